@@ -1,0 +1,1 @@
+"""The reference models that a searched model has to beat."""

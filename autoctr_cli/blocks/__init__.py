@@ -1,0 +1,1 @@
+"""The block types, each with its shapes, its cost and its torch module."""

@@ -1,0 +1,68 @@
+"""The self-attention block: AutoInt's interacting layers over embeddings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
+
+
+@dataclass(frozen=True)
+class Attention(BlockType):
+    def choices(self) -> Mapping[str, tuple[Option, ...]]:
+        return {"heads": (1, 2, 4), "layers": (1, 2, 3), "units": (8, 16, 32)}  # units are per head
+
+    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+        fields, cost = with_dense_as_field(inputs)
+        size = int(options["heads"]) * int(options["units"])
+        for width in _input_widths(inputs, options):
+            cost += Cost(4 * fields * width * size + 2 * fields**2 * size, 4 * width * size)
+        return Shape(fields * size, 0, inputs.width), cost
+
+    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+        return _Stack(inputs, options)
+
+
+def _input_widths(inputs: Shape, options: Mapping[str, Option]) -> list[int]:
+    return [inputs.width] + [int(options["heads"]) * int(options["units"])] * (int(options["layers"]) - 1)
+
+
+class _Stack(nn.Module):
+    """Layers of relu(softmax(Q K^T / sqrt(units)) V + R), flattened: [batch, fields * heads * units]."""
+
+    def __init__(self, inputs: Shape, options: Mapping[str, Option]) -> None:
+        super().__init__()
+        heads, units = int(options["heads"]), int(options["units"])
+        self.has_fields = bool(inputs.fields)
+        self.project = dense_as_field(inputs)
+        self.layers = nn.ModuleList(
+            nn.Linear(width, 4 * heads * units, bias=False) for width in _input_widths(inputs, options)
+        )
+        self.attend = _Attend(heads)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        parts = [inputs.fields()] if self.has_fields else []
+        if self.project:
+            parts.append(self.project(inputs.dense()).unsqueeze(1))
+        x = torch.cat(parts, 1)
+        for layer in self.layers:
+            x = self.attend(layer(x))
+        return x.flatten(1)
+
+
+class _Attend(nn.Module):
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, projected: Tensor) -> Tensor:
+        query, key, value, residual = projected.unflatten(2, (4, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        weights = (query @ key.mT * query.shape[-1] ** -0.5).softmax(-1)
+        return (weights @ value + residual).relu().transpose(1, 2).flatten(2)
+
+    def count_macs(self, projected: Tensor) -> int:
+        batch, fields, size = projected.shape
+        return 2 * batch * fields**2 * size // 4

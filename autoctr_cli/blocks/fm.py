@@ -1,0 +1,51 @@
+"""The factorisation-machine block: one number from all pairs of embeddings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
+
+
+@dataclass(frozen=True)
+class Fm(BlockType):
+    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+        fields, projection = with_dense_as_field(inputs)
+        pairs = Cost(3 * fields * inputs.width if inputs.fields else 0)
+        return Shape(1, 0, inputs.width), projection + pairs
+
+    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+        return _Machine(inputs)
+
+
+class _Machine(nn.Module):
+    """sum_i sum(e_i) + sum_{i<j} <e_i, e_j>, the projected dense inputs being one e: [batch, 1]."""
+
+    def __init__(self, inputs: Shape) -> None:
+        super().__init__()
+        self.project = dense_as_field(inputs)
+        self.pairs = _Pairs() if inputs.fields else None
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        extra = self.project(inputs.dense()) if self.project else None
+        if self.pairs:
+            return self.pairs(inputs, extra)
+        assert extra is not None
+        return extra.sum(1, keepdim=True)
+
+
+class _Pairs(nn.Module):
+    def forward(self, inputs: Inputs, extra: Tensor | None) -> Tensor:
+        total, value = inputs.of_fields(_total_and_value)
+        return value if extra is None else value + (extra * (total + 1)).sum(1, keepdim=True)
+
+    def count_macs(self, inputs: Inputs, extra: Tensor | None) -> int:
+        return 3 * (inputs.fields().numel() + (0 if extra is None else extra.numel()))
+
+
+def _total_and_value(fields: Tensor) -> tuple[Tensor, Tensor]:
+    total = fields.sum(1)
+    squares = (fields * fields).flatten(1).sum(1, keepdim=True)
+    return total, (total * (0.5 * total + 1)).sum(1, keepdim=True) - 0.5 * squares

@@ -1,0 +1,69 @@
+"""The tensors that reach one block, aligned on demand and shared with other blocks."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.base import Cost, Shape, linear_cost
+
+T = TypeVar("T")
+
+
+class Inputs:
+    """Blocks that read the same sources get the same tensors, computed once per forward pass."""
+
+    def __init__(
+        self, tensors: Mapping[Any, Tensor], sources: Sequence[Hashable], memo: dict[Any, Any]
+    ) -> None:
+        self._tensors, self._memo = tensors, memo
+        self._dense = tuple(source for source in sources if tensors[source].dim() == 2)
+        self._fields = tuple(source for source in sources if tensors[source].dim() == 3)
+
+    def flat(self) -> Tensor:
+        """Everything as one vector: [batch, dense + fields * width]."""
+        sources = self._dense + self._fields
+        return self._once(("flat", sources), lambda: _join([self._low(s).flatten(1) for s in sources]))
+
+    def dense(self) -> Tensor:
+        """The plain values: [batch, dense]."""
+        return self._once(("flat", self._dense), lambda: _join([self._low(s) for s in self._dense]))
+
+    def fields(self) -> Tensor:
+        """The embeddings: [batch, fields, width]."""
+        return self._once(("fields", self._fields), lambda: _join([self._tensors[s] for s in self._fields]))
+
+    def of_fields(self, term: Callable[[Tensor], T]) -> T:
+        """`term(self.fields())`, shared by all blocks that read these embeddings."""
+        return self._once((term, self._fields), lambda: term(self.fields()))
+
+    def _low(self, source: Hashable) -> Tensor:
+        return self._once(("low", source), lambda: working_precision(self._tensors[source]))
+
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+
+def working_precision(tensor: Tensor) -> Tensor:
+    """Cast once under autocast, which would otherwise widen each concatenation and cast it again."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
+
+
+def dense_as_field(inputs: Shape) -> nn.Linear | None:
+    """The projection that turns all dense inputs into one more embedding, if there are any."""
+    return nn.Linear(inputs.dense, inputs.width) if inputs.dense else None
+
+
+def with_dense_as_field(inputs: Shape) -> tuple[int, Cost]:
+    """The number of embeddings after `dense_as_field`, and its cost."""
+    if not inputs.dense:
+        return inputs.fields, Cost()
+    return inputs.fields + 1, linear_cost(inputs.dense, inputs.width)
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -1,0 +1,42 @@
+"""The normalisation and dropout layers that a recipe adds to blocks."""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.base import Cost, Style
+
+
+def normalisation(size: int, style: Style) -> nn.Module:
+    return nn.BatchNorm1d(size) if style.batch_norm else nn.Identity()
+
+
+def normalisation_cost(size: int, style: Style) -> Cost:
+    """No MACs: at prediction time the scale and shift fold into a neighbouring linear layer."""
+    return Cost(0, 2 * size if style.batch_norm else 0)
+
+
+class Dropout(nn.Module):
+    """Dropout that cuts each mask from a fixed random tape.
+
+    On a CPU, drawing a new mask takes longer than the matrix product before it.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.rate):
+            return x
+        size = x.numel()
+        tape = _tape(self.rate, max(1 << 20, 2 << size.bit_length()), x.dtype, x.device)
+        start = int(torch.randint(len(tape) - size, ()))
+        return x * tape[start : start + size].view(x.shape)
+
+
+@functools.lru_cache(maxsize=8)
+def _tape(rate: float, length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    keep = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
+    return (keep / (1 - rate)).to(device, dtype)

@@ -1,0 +1,78 @@
+"""Find a data set in the cache by its content and settings, or encode it there."""
+
+import hashlib
+import json
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from autoctr_cli.data import demo
+from autoctr_cli.data.fitting import fit_encoder
+from autoctr_cli.data.spec import PATH_KEYS, DatasetSpec
+from autoctr_cli.data.splits import split_chunks
+from autoctr_cli.data.store import FORMAT, Store, write_store
+from autoctr_cli.schema import plain
+
+log = logging.getLogger(__name__)
+
+_NOT_ENCODED = {"name", "source", "rare_below", *PATH_KEYS}
+
+
+def prepare(spec: DatasetSpec, cache: Path) -> Store:
+    files = {} if spec.generate else spec.files()
+    fingerprint = _fingerprint(spec, files)
+    folder = cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                _build(spec, files, fingerprint, folder)
+    store = Store(folder)
+    _describe(spec, files, store)
+    return store
+
+
+def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]]) -> str:
+    # Settings at their default are left out, so that a new setting changes no stored fingerprint.
+    defaults = plain(DatasetSpec())
+    settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
+    contents = {key: [_digest(path) for path in paths] for key, paths in files.items()}
+    return hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _build(spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, folder: Path) -> None:
+    log.info("Encoding %s into %s", spec.name, folder)
+    draft = folder.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
+    draft.mkdir()
+    try:
+        best_logloss = None
+        if spec.generate:
+            files, best_logloss = demo.write_demo(draft, spec.generate)
+            spec = replace(spec, label=demo.LABEL)
+        encoder = fit_encoder(spec, files)
+        write_store(draft, encoder, split_chunks(spec, files, encoder.columns), fingerprint, best_logloss)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _describe(spec: DatasetSpec, files: dict[str, list[Path]], store: Store) -> None:
+    if spec.generate:
+        log.info("The demo data is synthetic.")
+    for key, paths in files.items():
+        more = f" and {len(paths) - 3} more files" if len(paths) > 3 else ""
+        log.info("dataset.%s: %s%s", key, ", ".join(map(str, paths[:3])), more)
+    for split, size in store.summary.splits.items():
+        log.info("%s: %s rows, click rate %.4g", split, f"{size.rows:,}", size.click_rate)
+    log.info(
+        "Columns: %d numeric, %d categorical", len(store.encoder.numeric), len(store.encoder.categorical)
+    )

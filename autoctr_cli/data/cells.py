@@ -1,0 +1,85 @@
+"""Cells as the three things a model needs: category keys, numbers and labels."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.data.reader import Chunk
+
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
+NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_NO_CLICK = ("0", "-1", "false", "no", "f", "n")
+_CLICK = ("1", "+1", "true", "yes", "t", "y")
+
+
+def keys(chunk: Chunk, column: str) -> pa.Array:
+    """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
+    cells = chunk.columns[column]
+    if pa.types.is_floating(cells.type):
+        cells = _float_keys(cells)
+    try:
+        text = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
+    if pc.any(pc.or_(pc.ends_with(text, ".0"), pc.ends_with(text, ",0"))).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)[.,]0$", r"\1")
+    return text
+
+
+def numbers(chunk: Chunk, column: str) -> np.ndarray:
+    """Finite float64 values, with NaN for a missing one."""
+    cells = chunk.columns[column]
+    try:
+        present = pc.if_else(pc.equal(cells, ""), None, cells) if pa.types.is_string(cells.type) else cells
+        values = present.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        values = _spelled_numbers(chunk, column)
+    return np.clip(values.to_numpy(zero_copy_only=False), -1e30, 1e30)
+
+
+def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+    if is_count:
+        counts = numbers(chunk, column)
+        if (bad := ~(counts >= 0)).any():
+            raise chunk.refuse(column, int(bad.argmax()), "is not a count of clicks.")
+        return (counts > 0).astype(np.uint8)
+    position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(_NO_CLICK + _CLICK))
+    if position.null_count:
+        raise chunk.refuse(
+            column,
+            _first(position.is_null()),
+            "is not a label. Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true.",
+        )
+    return (position.to_numpy() >= len(_NO_CLICK)).astype(np.uint8)
+
+
+def _float_keys(cells: pa.Array) -> pa.Array:
+    """Whole floats are ids that lost their type. Arrow would print the long ones with an exponent."""
+    cells = cells.cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+    integers = pc.if_else(whole, cells, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+    return pc.if_else(pc.is_nan(cells), "", pc.if_else(whole, integers, cells.cast(pa.string())))
+
+
+def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
+    text = pc.ascii_lower(keys(chunk, column))
+    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+    commas = pc.match_substring_regex(text, DECIMAL_COMMA)
+    bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
+    if pc.any(bad).as_py():
+        raise chunk.refuse(
+            column, _first(bad), "is not a number. Mend it, or name the column in dataset.categorical."
+        )
+    if pc.any(commas).as_py() and pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
+        raise chunk.refuse(
+            column,
+            _first(commas),
+            "may have a decimal comma or a thousands separator. Save it with a decimal point and no grouping.",
+        )
+    return pc.replace_substring(text, ",", ".").cast(pa.float64())
+
+
+def _first(mask: pa.Array) -> int:
+    return pc.index(mask, True).as_py()

@@ -1,0 +1,159 @@
+"""The fitted mapping from raw columns to arrays, and its files."""
+
+import functools
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+from scipy.special import ndtri
+
+from autoctr_cli.data import cells
+from autoctr_cli.data.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.reader import Chunk
+from autoctr_cli.data.spec import Dialect
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import read_document, replacing, write_document
+from autoctr_cli.schema import Checked, parse, plain
+
+FORMAT = 1
+UNKNOWN, MISSING, RESERVED = 0, 1, 2
+FINE_BINS = 64
+_DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+
+
+class Encoded(NamedTuple):
+    dense: np.ndarray  # float32 [rows, numeric], standardised
+    bins: np.ndarray  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
+    ids: np.ndarray  # int32 [rows, categorical]: UNKNOWN, MISSING, then values by falling frequency
+
+
+@dataclass(frozen=True)
+class NumericColumn(Checked):
+    name: str
+    transform: Literal["quantile", "log_square"]
+    edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
+    low: float
+    high: float
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def dense(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((self.squash(values) - self.mean) / self.scale, -_DENSE_LIMIT, _DENSE_LIMIT)
+
+    def bins(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+
+    def squash(self, values: np.ndarray) -> np.ndarray:
+        if self.transform == "log_square":
+            values = np.nan_to_num(values)
+            return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
+        # Each quantile goes to its normal score, and equal quantiles to the mean of theirs.
+        knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
+        scores = ndtri((np.arange(FINE_BINS + 1) + 0.5) / (FINE_BINS + 1))
+        return np.nan_to_num(np.interp(values, knots, np.bincount(group, scores) / np.bincount(group)))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A column's values by falling training count, so that any rarity threshold keeps a prefix."""
+
+    name: str
+    values: pa.Array
+    counts: np.ndarray
+
+    def size(self, rare_below: int) -> int:
+        """The number of ids, reserved ones included, once rare values count as unknown."""
+        return RESERVED + len(self.counts) - int(np.searchsorted(self.counts[::-1], rare_below))
+
+    def ids(self, keys: pa.Array) -> np.ndarray:
+        return pc.add(pc.index_in(keys, self._keys), MISSING).fill_null(UNKNOWN).to_numpy()
+
+    @functools.cached_property
+    def _keys(self) -> pa.Array:
+        return pa.concat_arrays([pa.array([""]), self.values])
+
+
+@dataclass(frozen=True)
+class _Header(Checked):
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    categorical: dict[str, int]  # the length of each vocabulary, in the order of the values file
+    profiles: bool
+
+
+@dataclass(frozen=True)
+class Encoder:
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    categorical: tuple[Vocabulary, ...]
+    profiles: Profiles | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a file must have, the label aside."""
+        names = [column.name for column in self.numeric] + [column.name for column in self.categorical]
+        if self.profiles:
+            names = [name for name in (*names, KEY) if name not in JOINED]
+        return list(dict.fromkeys(names))
+
+    def encode(self, chunk: Chunk) -> Encoded:
+        if self.profiles:
+            chunk = self.profiles.join(chunk)
+        dense = np.empty((len(chunk), len(self.numeric)), np.float32)
+        bins = np.empty(dense.shape, np.uint8)
+        ids = np.empty((len(chunk), len(self.categorical)), np.int32)
+        for i, column in enumerate(self.numeric):
+            values = cells.numbers(chunk, column.name)
+            dense[:, i], bins[:, i] = column.dense(values), column.bins(values)
+        for i, vocabulary in enumerate(self.categorical):
+            ids[:, i] = vocabulary.ids(cells.keys(chunk, vocabulary.name))
+        return Encoded(dense, bins, ids)
+
+    def without_rare(self, rare_below: int) -> "Encoder":
+        """An encoder that knows only the values seen at least `rare_below` times."""
+        kept = [(v, v.size(rare_below) - RESERVED) for v in self.categorical]
+        return replace(
+            self, categorical=tuple(Vocabulary(v.name, v.values[:n], v.counts[:n]) for v, n in kept)
+        )
+
+    def save(self, folder: Path) -> None:
+        lengths = {v.name: len(v.values) for v in self.categorical}
+        header = _Header(self.dialect, self.label_is_count, self.numeric, lengths, bool(self.profiles))
+        values = pa.chunked_array([v.values for v in self.categorical], pa.string())
+        counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
+        _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
+        if self.profiles:
+            _write_table(folder / "profiles.parquet", self.profiles.table)
+        write_document(folder / "encoder.json", FORMAT, plain(header))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        path = folder / "encoder.json"
+        header = parse(_Header, read_document(path, FORMAT), str(path))
+        table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
+        if len(table) != sum(header.categorical.values()):
+            raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
+        for name, length in header.categorical.items():
+            part, start = table.slice(start, length), start + length
+            vocabularies.append(Vocabulary(name, part["value"].combine_chunks(), part["count"].to_numpy()))
+        profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
+        return cls(header.dialect, header.label_is_count, header.numeric, tuple(vocabularies), profiles)
+
+
+def _write_table(path: Path, table: pa.Table) -> None:
+    with replacing(path) as file:
+        pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
+
+
+def _read_table(path: Path) -> pa.Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read().combine_chunks()
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.") from None

@@ -1,0 +1,78 @@
+"""Where the table sits in a text file: its separator, its header and its first row."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from autoctr_cli.data.spec import Dialect
+from autoctr_cli.errors import UserError
+
+_HEAD_LINES = 50
+_SEPARATORS = ",\t;|"
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    quoted: bool
+    skip: int  # lines above the first row of data
+    names: list[str]
+
+
+def fold(name: str) -> str:
+    """A column name without the differences that saving a file brings: case and spacing."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layout:
+    """Find the table by its header: the first line that holds most of the `expected` names."""
+    with io.TextIOWrapper(pa.input_stream(path), dialect.encoding) as text:
+        lines = [line.strip("\ufeff\n") for line in itertools.islice(text, _HEAD_LINES)]
+    if not any(line.strip() for line in lines):
+        raise UserError(f"{path} is empty.")
+    wanted = {fold(name) for name in (*expected, *dialect.columns)}
+    tables = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
+
+    def fit(row: list[str], width: int) -> tuple[int, bool]:
+        return len(wanted.intersection(map(fold, row))), len(row) == width
+
+    separator = max(tables, key=lambda s: (max(fit(row, 0)[0] for row in tables[s]), _width(tables[s])))
+    rows = tables[separator]
+    width = _width(rows)
+    header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
+    named = fit(rows[header], width)[0] > 0
+    if not named:
+        header = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1), header)
+    # A stray quote in a TSV is data. Read as quoting, it would merge rows.
+    quoted = separator != "\t" or any(re.search(r'(^|\t)"[^\t]*"(\t|$)', line) for line in lines)
+    if named or not dialect.columns:
+        return Layout(separator, quoted, header + 1, rows[header])
+    return Layout(separator, quoted, header, _names_by_position(path, dialect, width))
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
+
+
+def _width(rows: list[list[str]]) -> int:
+    """The commonest number of cells; the greater one in a tie."""
+    widths = Counter(len(row) for row in rows if any(row))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _names_by_position(path: Path, dialect: Dialect, width: int) -> list[str]:
+    unlabelled = [name for name in dialect.columns if name != dialect.label]
+    for names in (list(dialect.columns), unlabelled):
+        if width == len(names):
+            return names
+    raise UserError(
+        f"{path} has no header and {width} columns. Expected {len(dialect.columns)} "
+        f"({dialect.columns[0]} to {dialect.columns[-1]}), or {len(unlabelled)} without the label."
+    )

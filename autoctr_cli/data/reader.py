@@ -1,0 +1,175 @@
+"""Stream a text, gzip or Parquet file as chunks of named columns."""
+
+import csv
+import functools
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from autoctr_cli.data.layout import Layout, find_layout, fold
+from autoctr_cli.data.spec import Dialect
+from autoctr_cli.errors import UserError, suggest
+
+log = logging.getLogger(__name__)
+
+_BLOCK_BYTES = 16 << 20
+_PARQUET_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Chunk:
+    path: Path
+    rows: np.ndarray  # each row's number in the file; the header counts, empty lines do not
+    columns: dict[str, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, keep: np.ndarray) -> "Chunk":
+        if keep.all():
+            return self
+        mask = pa.array(keep)
+        return replace(
+            self, rows=self.rows[keep], columns={n: c.filter(mask) for n, c in self.columns.items()}
+        )
+
+    def refuse(self, column: str, index: int, problem: str) -> UserError:
+        cell = self.columns[column][index].as_py()
+        shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
+        return UserError(f"{self.path}, row {self.rows[index]}, column {column!r}: {shown} {problem}")
+
+
+def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
+    """The file's columns that have a name."""
+    with _named_errors(path, dialect):
+        if _is_parquet(path):
+            return pyarrow.parquet.read_schema(path).names
+        return [name for name in find_layout(path, dialect, expected).names if name]
+
+
+def locate(name: str, names: Sequence[str], path: Path) -> int:
+    """The position of column `name`, whatever its case and spacing in this file."""
+    found = [i for i, n in enumerate(names) if n == name] or [
+        i for i, n in enumerate(names) if fold(n) == fold(name)
+    ]
+    if len(found) > 1:
+        raise UserError(f"{path} has {len(found)} columns named {name!r}. Rename or remove all but one.")
+    if not found:
+        raise UserError(f"{path} has no column {name!r}. {suggest(name, names)}")
+    return found[0]
+
+
+def read_chunks(
+    path: Path, dialect: Dialect, wanted: Sequence[str], keep_blank: bool = False
+) -> Iterator[Chunk]:
+    """The `wanted` columns. Text files give text, since inference would turn long ids into floats.
+
+    Rows of nothing but separators are left out, unless `keep_blank`.
+    """
+    with _named_errors(path, dialect):
+        if _is_parquet(path):
+            batches, done = _parquet_batches(path, wanted), 0
+        else:
+            layout = find_layout(path, dialect, wanted)
+            batches, done = _text_batches(path, dialect, layout, wanted), layout.skip
+        kept = 0
+        for columns in batches:
+            chunk = Chunk(
+                path, done + 1 + np.arange(len(columns[0])), dict(zip(wanted, columns, strict=True))
+            )
+            done += len(chunk)
+            blank = _blank_rows(columns)
+            if keep_blank:
+                kept += int(blank.sum())
+            else:
+                chunk = chunk.where(~blank)
+            if len(chunk):
+                yield chunk
+        if kept:
+            log.warning(
+                "%s: %d rows have only empty cells. They count as rows of missing values.", path, kept
+            )
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[list[pa.Array]]:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        names = file.schema_arrow.names
+        actual = [names[locate(name, names, path)] for name in wanted]
+        for batch in file.iter_batches(_PARQUET_ROWS, columns=actual):
+            yield [batch[name] for name in actual]
+
+
+def _text_batches(
+    path: Path, dialect: Dialect, layout: Layout, wanted: Sequence[str]
+) -> Iterator[list[pa.Array]]:
+    positions = [str(locate(name, layout.names, path)) for name in wanted]
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(layout.separator + " \t"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    names = [str(i) for i in range(len(layout.names))]
+    try:
+        with pyarrow.csv.open_csv(
+            pa.input_stream(path),
+            # Row numbers in errors are known only without threads.
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=layout.skip,
+                column_names=names,
+                encoding=dialect.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator,
+                quote_char='"' if layout.quoted else False,
+                newlines_in_values=layout.quoted,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), include_columns=positions
+            ),
+        ) as reader:
+            for batch in reader:
+                yield batch.columns
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise UserError(
+            f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} cells where {len(names)} are "
+            "expected. Mend or remove the row."
+        ) from None
+
+
+def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
+    empty = (pc.equal(c, "").fill_null(True) if pa.types.is_string(c.type) else c.is_null() for c in columns)
+    return functools.reduce(pc.and_, empty).to_numpy(zero_copy_only=False)
+
+
+@contextmanager
+def _named_errors(path: Path, dialect: Dialect) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise UserError(
+                f"{path} is not {dialect.encoding} text. Save it as UTF-8, or name its encoding, "
+                "as in dataset.encoding=cp1252."
+            ) from None
+        raise UserError(f"{path} cannot be read: {error}.") from None

@@ -1,0 +1,55 @@
+"""The torch module that a plan describes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.inputs import Inputs
+from autoctr_cli.space.architecture import DENSE, SPARSE
+from autoctr_cli.space.plan import Plan, Source
+
+_EMBEDDING_STD = 0.01
+
+
+class Network(nn.Module):
+    """Dense values [batch, dense] and table rows [batch, fields] to logits [batch].
+
+    All fields share one table. Its last column holds the per-value linear term, if there is one.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        # The table has an optimiser of its own, which takes the gradient of the looked-up rows.
+        table = torch.empty(plan.features.table_shape).normal_(std=_EMBEDDING_STD)
+        table[:, plan.features.width :] = 0
+        self.table = nn.Parameter(table, requires_grad=False)
+        self.blocks = nn.ModuleList(
+            step.type.build(step.inputs, step.options, plan.style) for step in plan.steps
+        )
+        self.head = _Head(plan.head_inputs, 1)
+
+    def forward(self, dense: Tensor, rows: Tensor) -> Tensor:
+        return self.from_embeddings(dense, nn.functional.embedding(rows, self.table))
+
+    def from_embeddings(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+        features = self.plan.features
+        if features.linear:
+            embeddings, weights = embeddings.split([features.width, 1], 2)
+        tensors: dict[Source, Tensor] = {DENSE: dense, SPARSE: embeddings.contiguous()}
+        memo: dict[Any, Any] = {}
+        for position, (step, block) in enumerate(zip(self.plan.steps, self.blocks, strict=True)):
+            tensors[position] = block(Inputs(tensors, step.sources, memo))
+        logits = self.head(Inputs(tensors, self.plan.head_sources, memo).flat())
+        return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+
+
+class _Head(nn.Linear):
+    """A linear layer to one fp32 logit. A matrix product with one column is far slower on a CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.weight.to(x.dtype)).sum(1).float() + self.bias
+
+    def count_macs(self, x: Tensor) -> int:
+        return x.numel()

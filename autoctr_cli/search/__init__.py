@@ -1,0 +1,1 @@
+"""The loop that joins searchers, executors and the journal."""

@@ -1,0 +1,1 @@
+"""The strategies that propose architectures and recipes."""

@@ -1,0 +1,1 @@
+"""Architectures as values: canonical form, plan, sampling, mutation and vectors."""

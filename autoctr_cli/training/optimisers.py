@@ -1,0 +1,186 @@
+"""Fused Adam for the blocks, and row-wise optimisers whose cost follows the batch, not the table."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
+
+
+def _fused_adam(
+    tensors: Sequence[list[Tensor]], step: Tensor, lr: float, decay: float = 0.0, eps: float = _EPS
+) -> None:
+    """One kernel over lists of weights, gradients, means and squares.
+
+    `torch.optim` reaches the same kernel, but spends longer in Python than a small step takes.
+    """
+    weights, grads, means, squares = tensors
+    torch._fused_adamw_(
+        weights,
+        grads,
+        means,
+        squares,
+        [],
+        [step] * len(weights),
+        lr=lr,
+        beta1=_BETA1,
+        beta2=_BETA2,
+        weight_decay=decay,
+        eps=eps,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+class Adam:
+    """AdamW, which is Adam when `decay` is 0."""
+
+    def __init__(self, weights: list[Tensor], decay: float = 0.0) -> None:
+        self._weights, self._decay = weights, decay
+        self._means, self._squares = ([torch.zeros_like(w) for w in weights] for _ in range(2))
+        self._step = weights[0].new_zeros(())
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        self._step += 1
+        grads = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+        _fused_adam([self._weights, grads, self._means, self._squares], self._step, lr, self._decay)
+        for weight in self._weights:
+            weight.grad = None
+
+
+class TableOptimiser(ABC):
+    """Each training step is a `lookup` of a batch's rows and then a `step` with their gradient."""
+
+    @abstractmethod
+    def lookup(self, rows: Tensor) -> Tensor:
+        """[batch, fields] rows to [batch, fields, columns] embeddings."""
+
+    @abstractmethod
+    def step(self, grad: Tensor, lr: float) -> None: ...
+
+    def settle(self) -> None:  # noqa: B027
+        """Bring the whole table up to date, before it is read from outside."""
+
+
+def table_optimiser(table: Tensor, l2: float, lookups: int) -> TableOptimiser:
+    """The optimiser for a table from which each batch makes `lookups` lookups."""
+    if not l2:
+        return SparseAdam(table)
+    return WholeTableAdam(table, l2) if len(table) <= 4 * lookups else LazyL2(table, l2)
+
+
+class _RowWise(TableOptimiser):
+    """Reads and writes only the distinct rows of each batch."""
+
+    def __init__(self, table: Tensor) -> None:
+        self._table = table.detach()
+        self._steps = 0
+        self._slots = torch.empty(len(table), dtype=torch.long, device=table.device)
+
+    def lookup(self, rows: Tensor) -> Tensor:
+        flat = rows.flatten().long()
+        # Distinct rows without sorting: each row's slot ends up naming one of its occurrences.
+        positions = torch.arange(len(flat), device=flat.device)
+        self._slots.scatter_(0, flat, positions)
+        self._rows = flat[self._slots.index_select(0, flat) == positions]
+        self._slots.scatter_(0, self._rows, positions[: len(self._rows)])
+        self._inverse = self._slots.index_select(0, flat)
+        self._weights = self._current(self._rows)
+        return self._weights.index_select(0, self._inverse).view(*rows.shape, -1)
+
+    def step(self, grad: Tensor, lr: float) -> None:
+        self._steps += 1
+        self._update(torch.zeros_like(self._weights).index_add_(0, self._inverse, grad.flatten(0, 1)), lr)
+        self._table.index_copy_(0, self._rows, self._weights)
+
+    def _current(self, rows: Tensor) -> Tensor:
+        return self._table.index_select(0, rows)
+
+    @abstractmethod
+    def _update(self, grad: Tensor, lr: float) -> None:
+        """Change `self._weights`, the batch's distinct rows, in place."""
+
+
+class SparseAdam(_RowWise):
+    """The arithmetic of `torch.optim.SparseAdam`: a row outside the batch does not change at all."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__(table)
+        self._means, self._squares = torch.zeros_like(table), torch.zeros_like(table)
+
+    def _update(self, grad: Tensor, lr: float) -> None:
+        means, squares = self._means.index_select(0, self._rows), self._squares.index_select(0, self._rows)
+        eps = _EPS / math.sqrt(1 - _BETA2**self._steps)  # SparseAdam adds it before the bias correction
+        _fused_adam(
+            [[self._weights], [grad], [means], [squares]], grad.new_full((), self._steps), lr, eps=eps
+        )
+        self._means.index_copy_(0, self._rows, means)
+        self._squares.index_copy_(0, self._rows, squares)
+
+
+class LazyL2(_RowWise):
+    """Stands in for Adam with L2 on the whole table, while touching only the batch's rows.
+
+    Under that optimiser an idle row shrinks by lr * l2 / sqrt(v) of itself at each step, and its v
+    forgets. Both are made up for in closed form when the row is next read. Momentum would spread a
+    gradient over the following idle steps, so here it is applied at once.
+    """
+
+    def __init__(self, table: Tensor, l2: float) -> None:
+        super().__init__(table)
+        self._l2 = l2
+        self._squares = torch.zeros_like(table)
+        self._lr_sum = 0.0
+        # Per row: the step count and the sum of rates when it was last up to date.
+        self._stamps = torch.zeros(len(table), 2, dtype=torch.float64, device=table.device)
+
+    def _current(self, rows: Tensor) -> Tensor:
+        weights, squares = self._table.index_select(0, rows), self._squares.index_select(0, rows)
+        idle_steps, idle_lr = (self._now() - self._stamps.index_select(0, rows)).float().split(1, 1)
+        remembered = (idle_steps * math.log(_BETA2)).exp_()
+        pull = (weights * self._l2).square_()
+        # While a row shrinks, its own pull feeds v. Half its first value stands for the mean.
+        self._row_squares = torch.addcmul(squares * remembered, pull, (1 - remembered) * 0.5)
+        scale = self._scale(torch.maximum(squares, self._row_squares))
+        return weights.mul_((idle_lr * -self._l2).div(scale).clamp_(min=-30).exp_())
+
+    def _update(self, grad: Tensor, lr: float) -> None:
+        full = grad.add(self._weights, alpha=self._l2)
+        scale = self._scale(self._row_squares.mul_(_BETA2).addcmul_(full, full, value=1 - _BETA2))
+        # The implicit form of the L2 step cannot overshoot zero, however large it is.
+        self._weights.addcdiv_(full, scale.add_(lr * self._l2), value=-lr)
+        self._lr_sum += lr
+        self._squares.index_copy_(0, self._rows, self._row_squares)
+        self._stamps[self._rows] = self._now()
+
+    def settle(self) -> None:
+        for rows in torch.arange(len(self._table), device=self._table.device).split(1 << 16):
+            self._table[rows] = self._current(rows)
+            self._squares[rows] = self._row_squares
+        self._stamps[:] = self._now()
+
+    def _now(self) -> Tensor:
+        return self._stamps.new_tensor([self._steps, self._lr_sum])
+
+    def _scale(self, squares: Tensor) -> Tensor:
+        return (squares / (1 - _BETA2 ** max(self._steps, 1))).sqrt_().add_(_EPS)
+
+
+class WholeTableAdam(TableOptimiser):
+    """Exactly Adam with L2 on the whole table, for a table that is not much larger than a batch."""
+
+    def __init__(self, table: Tensor, l2: float) -> None:
+        self._table = table.detach()
+        self._l2, self._adam = l2, Adam([self._table])
+
+    def lookup(self, rows: Tensor) -> Tensor:
+        self._rows = rows.flatten().long()
+        return self._table.index_select(0, self._rows).view(*rows.shape, -1)
+
+    def step(self, grad: Tensor, lr: float) -> None:
+        self._table.grad = (self._table * self._l2).index_add_(0, self._rows, grad.flatten(0, 1))
+        self._adam.step(lr)
