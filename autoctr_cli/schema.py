@@ -2,7 +2,7 @@
 
 import functools
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -44,6 +44,15 @@ def parse(cls: type[T], data: Any, source: str) -> T:
 def plain(value: Any) -> Any:
     """A dataclass as the dicts, lists and scalars that JSON and YAML hold."""
     return _adapter(type(value)).dump_python(value, mode="json")
+
+
+def flat_items(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts under dotted keys."""
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from flat_items(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def find_class(kind: str, built_in: Mapping[str, str], base: Any, key: str) -> Any:

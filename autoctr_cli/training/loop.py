@@ -62,7 +62,9 @@ def train(
     best = _Best(network, data, hardware)
     rows_seen = 0
     for done, (dense, rows, labels) in enumerate(batches, 1):
-        progress = max(done / steps, (time.monotonic() - started) / max(seconds, 1e-9))
+        # The clock sets out late, so that a slow first step does not alter a run that has time enough.
+        clock = 1.1 * (time.monotonic() - started) / max(seconds, 1e-9) - 0.1
+        progress = max(done / steps, clock)
         loss = step(dense, rows, labels, _rate(recipe, min(progress, 1) - 0.5 / steps))
         rows_seen += len(labels)
         if done % _NAN_CHECK_STEPS == 0 and not loss.isfinite():

@@ -24,6 +24,9 @@ class View:
 
     def rows(self, encoded: Encoded) -> np.ndarray:
         """Each field's row in the embedding table: int32 [rows, fields]."""
+        return self.ids(encoded) + self._offsets
+
+    def ids(self, encoded: Encoded) -> np.ndarray:
         ids = np.where(encoded.ids < self._known, encoded.ids, UNKNOWN)
         if self._hash_size:
             # Ids are in order of frequency, so the remainder spreads common values over distinct rows.
@@ -31,7 +34,7 @@ class View:
         if self._bins:
             coarse = (encoded.bins.astype(np.int32) * self._bins + FINE_BINS - 1) // FINE_BINS
             ids = np.concatenate([ids, coarse], 1)
-        return ids + self._offsets
+        return ids
 
     def tensors(self, encoded: Encoded, device: torch.device) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(encoded.dense).to(device), torch.from_numpy(self.rows(encoded)).to(device)

@@ -1,0 +1,116 @@
+"""LightGBM with native categoricals, tuned on validation rows by local search."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from autoctr_cli.baselines.result import Baseline, assess, rows_note
+from autoctr_cli.data.encoder import Encoded
+from autoctr_cli.data.store import Rows
+from autoctr_cli.seeds import derive_seed, stream
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.view import View
+from autoctr_cli.training.workbench import Workbench
+
+_GRID: dict[str, tuple[float, ...]] = {
+    "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
+    "learning_rate": (0.02, 0.05, 0.1, 0.2),
+    "min_data_in_leaf": (2, 5, 20, 50, 200),
+    "feature_fraction": (0.2, 0.35, 0.5, 0.8, 1.0),
+    "lambda_l2": (0, 1, 10, 100),
+    "cat_smooth": (1, 3, 10, 30, 100),
+    "cat_l2": (1, 10, 100),
+    "min_data_per_group": (5, 20, 100),
+    "max_cat_threshold": (4, 16, 32, 128),
+    "rare_below": (2, 10, 50, 200),
+}
+# In the order of _GRID: small trees for weak signal, large ones for strong interactions, the defaults.
+_STARTS = (
+    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 50),
+    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2),
+    (31, 0.1, 20, 1.0, 0, 10, 10, 100, 32, 10),
+)
+_MAX_FITS, _MAX_TREES, _PATIENCE = 30, 3000, 30
+_CELLS_PER_SECOND = 150_000
+_MAX_CELLS = 200_000_000
+
+Settings = dict[str, Any]
+
+
+def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
+    encoder, splits = bench.store.encoder, bench.store.summary.splits
+    columns = len(encoder.numeric) + len(encoder.categorical)
+    train, valid = bench.sample(
+        max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns), seed
+    )
+    # Walking the trees for the held-out rows has to fit into the time as well.
+    held_out = (splits["valid"].rows + splits["test"].rows) / len(train)
+    deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
+    results: list[tuple[float, Settings, lightgbm.Booster]] = []
+    best: Settings = {}
+    fits = 0
+    for settings in _proposals(best, stream(seed, "lightgbm")):
+        loss, booster = _fit(bench, settings, train, valid, derive_seed(seed, "lightgbm", fits), deadline)
+        fits += 1
+        results = [min([*results, (loss, settings, booster)], key=lambda result: result[0])]
+        best.update(results[0][1])
+        if fits == _MAX_FITS or time.monotonic() > deadline:
+            break
+    booster, view = results[0][2], _view(bench, best)
+    note = f"{booster.num_trees()} trees of {best['num_leaves']} leaves, the best of {fits} fits"
+
+    def predict(rows: Encoded) -> np.ndarray:
+        return np.asarray(
+            booster.predict(_matrix(view, rows), raw_score=True, num_threads=bench.hardware.threads)
+        )
+
+    return assess(bench.store, predict, None, note + rows_note(len(train), bench.store))
+
+
+def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
+    """The starting points, and then neighbours of `best`, which the caller keeps up to date."""
+    yield from (dict(zip(_GRID, start, strict=True)) for start in _STARTS)
+    while True:
+        settings = dict(best)
+        for name in rng.choice(list(_GRID), 3, replace=False).tolist():
+            at = _GRID[name].index(best[name])
+            settings[name] = _GRID[name][
+                rng.choice([i for i in (at - 1, at + 1) if 0 <= i < len(_GRID[name])])
+            ]
+        yield settings
+
+
+def _fit(
+    bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: int, deadline: float
+) -> tuple[float, lightgbm.Booster]:
+    view = _view(bench, settings)
+    params = {name: value for name, value in settings.items() if name != "rare_below"}
+    params |= {"objective": "binary", "seed": seed, "num_threads": bench.hardware.threads, "verbosity": -1}
+    params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+    categorical = list(range(len(view.features.field_sizes)))
+    matrices = [_matrix(view, rows.take(np.arange(len(rows)))) for rows in (train, valid)]
+    data = lightgbm.Dataset(matrices[0], train.labels, categorical_feature=categorical, params=params)
+    booster = lightgbm.Booster(params, data)
+    booster.add_valid(data.create_valid(matrices[1], valid.labels, params=params), "valid")
+    best_loss, best_trees = math.inf, 0
+    for trees in range(1, _MAX_TREES + 1):
+        booster.update()
+        if (loss := booster.eval_valid()[0][2]) < best_loss:
+            best_loss, best_trees = loss, trees
+        if trees >= best_trees + _PATIENCE or time.monotonic() > deadline:
+            break
+    return best_loss, lightgbm.Booster(model_str=booster.model_to_string(best_trees))
+
+
+def _view(bench: Workbench, settings: Settings) -> View:
+    return View(bench.store.encoder, Recipe(rare_below=settings["rare_below"]))
+
+
+def _matrix(view: View, encoded: Encoded) -> np.ndarray:
+    """Ids, then each number both transformed and as its quantile, with NaN where it is missing."""
+    numbers = [np.where(encoded.bins == 0, np.nan, values) for values in (encoded.dense, encoded.bins)]
+    return np.hstack([view.ids(encoded), *numbers], dtype=np.float32)

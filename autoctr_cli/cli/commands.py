@@ -1,0 +1,70 @@
+"""The commands and their help. This module imports nothing heavy, so `--help` is quick."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    settings: str  # its class in workflows.settings
+    summary: str
+    examples: tuple[str, ...]
+
+    @property
+    def function(self) -> str:
+        """The name of its config, of its module in `workflows`, and of its function there."""
+        return self.name.replace("-", "_")
+
+
+_OWN_DATA = "dataset=file dataset.path=clicks.csv dataset.label=clicked"
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "fit",
+            "FitSettings",
+            "Search, train, compare with baselines and write a model, all inside budget.minutes",
+            ("budget.minutes=2", f"{_OWN_DATA} budget.minutes=30 out=runs/model"),
+        ),
+        Command(
+            "preprocess",
+            "PreprocessSettings",
+            "Encode a data set into the cache. Other commands do this when they need it",
+            ("dataset=criteo dataset.path=train.txt", f"{_OWN_DATA} dataset.drop=[request_id]"),
+        ),
+        Command(
+            "search",
+            "SearchSettings",
+            "Search for the best training recipe and architecture",
+            (
+                f"{_OWN_DATA} out=runs/search",
+                "dataset=criteo searcher=evo trainer=paper fidelity=hash",
+                "resume=runs/search budget.minutes=120",
+                "-m seed=42,2019,1234",
+            ),
+        ),
+        Command(
+            "final-fit",
+            "FinalFitSettings",
+            "Train a search's result on all the data, write a model and compare it with baselines",
+            (
+                "run=runs/search out=runs/model",
+                "run=runs/search ensemble=1 baselines=runs/baselines",
+                "architecture=deepfm dataset=avazu",
+            ),
+        ),
+        Command(
+            "baselines",
+            "BaselinesSettings",
+            "Train the base rate, logistic regression, LightGBM, DeepFM, DLRM and AutoInt+",
+            (f"{_OWN_DATA} out=runs/baselines", "dataset=kdd models=[logistic,lightgbm] budget.minutes=5"),
+        ),
+        Command(
+            "predict",
+            "PredictSettings",
+            "Score raw rows: one click probability per row, in order",
+            ("model=runs/model input=new.csv output=scores.csv",),
+        ),
+    )
+}

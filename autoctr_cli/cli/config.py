@@ -1,0 +1,110 @@
+"""Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from autoctr_cli.cli.commands import Command
+from autoctr_cli.cli.overrides import Overrides
+from autoctr_cli.errors import UserError, suggest
+from autoctr_cli.runs.directory import read_config
+from autoctr_cli.schema import flat_items
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the configs inside the package. In a checkout they lie beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_FROM_SEARCH = ("dataset", "trainer", "blocks", "limits", "cache", "seed", "workers", "threads", "precision")
+
+
+def config_groups() -> dict[str, list[str]]:
+    folders = sorted(path for path in CONFIGS.iterdir() if path.is_dir() and path.name != "common")
+    return {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
+
+
+def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
+    earlier = _earlier_config(command, overrides)
+    # A key of the earlier run's searcher or trainer need not exist in the default one.
+    inherited = [key for key in earlier if key not in overrides.keys]
+    arguments = [
+        f"++{argument}"
+        if "." in argument.partition("=")[0] and argument.partition("=")[0] in _keys(earlier)
+        else argument
+        for argument in overrides.hydra
+    ]
+    config = _compose(command, arguments, config_dir)
+    for key, value in overrides.text.items():
+        if key not in _keys(config):
+            raise UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, _keys(config))}")
+        _set(config, key, value)
+    given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
+    config |= {key: earlier[key] for key in inherited}
+    if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
+        config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
+    for key, value in given.items():
+        _set(config, key, value)
+    if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:
+        raise UserError("dataset.path is set, but the data set is the generated demo. Add dataset=file.")
+    return config
+
+
+def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
+    if command.name == "search" and (folder := overrides.text.get("resume")):
+        return read_config(Path(folder).expanduser(), "search") | {"out": None}
+    if command.name == "final-fit" and (folder := overrides.text.get("run")):
+        path = Path(folder).expanduser()
+        return {key: value for key, value in read_config(path, "search").items() if key in _FROM_SEARCH}
+    return {}
+
+
+def _compose(command: Command, arguments: list[str], config_dir: Path | None) -> dict[str, Any]:
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        try:
+            composed = compose(command.function, [*arguments, *_search_path(config_dir)])
+            config: Any = OmegaConf.to_container(composed, resolve=True)
+            return config
+        except MissingConfigException as error:
+            group, _, name = str(error.missing_cfg_file).partition("/")
+            raise UserError(f"{group}={name} does not exist. {suggest(name, error.options or [])}") from None
+        except (HydraException, OmegaConfBaseException) as error:
+            if unknown := re.match(r"Could not override '([^']*)'", str(error)):
+                known = _keys(_compose_defaults(command)) + list(config_groups())
+                problem = f"{unknown[1]} is not a key of `autoctr {command.name}`."
+                raise UserError(f"{problem} {suggest(unknown[1], set(known) - {unknown[1]})}") from None
+            raise UserError(str(error).splitlines()[0]) from None
+
+
+def _compose_defaults(command: Command) -> Any:
+    return OmegaConf.to_container(compose(command.function))
+
+
+def _search_path(config_dir: Path | None) -> list[str]:
+    if config_dir is None:
+        return []
+    if not config_dir.is_dir():
+        raise UserError(f"--config-dir: {config_dir} is not a folder.")
+    for path in config_dir.rglob("*.yaml"):
+        if (CONFIGS / path.relative_to(config_dir)).exists():
+            raise UserError(f"{path} has the name of a built-in config, which would hide it. Rename it.")
+    quoted = str(config_dir.absolute()).replace("'", "\\'")
+    return [f"hydra.searchpath=['file://{quoted}']"]
+
+
+def _keys(config: Mapping[str, Any]) -> list[str]:
+    return [key for key, _ in flat_items(config)]
+
+
+def _is_under(key: str, given: list[str]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in given)
+
+
+def _set(config: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        config = config.setdefault(parent, {})
+    config[last] = value

@@ -1,0 +1,134 @@
+"""The `autoctr` entry point: arguments in, exit status out."""
+
+import argparse
+import errno
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli import __version__
+from autoctr_cli.cli.commands import COMMANDS, Command
+from autoctr_cli.cli.terminal import console, reporting, say
+from autoctr_cli.errors import RunError, UserError, suggest
+
+_BAD_PATH = (
+    errno.EACCES,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENAMETOOLONG,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EROFS,
+)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    errors = console(stderr=True)
+    try:
+        _dispatch(arguments)
+    except (UserError, RunError) as error:
+        say(errors, f"Error: {error}", "red")
+        return 2 if isinstance(error, UserError) else 1
+    except OSError as error:
+        say(
+            errors,
+            f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.",
+            "red",
+        )
+        return 2 if error.errno in _BAD_PATH else 1
+    except KeyboardInterrupt:
+        say(errors, "Interrupted.", "red")
+        return 130
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        listing = "\n".join(f"  {command.name:<12}{command.summary}" for command in COMMANDS.values())
+        print(
+            f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n\n`autoctr COMMAND --help` shows keys and examples."
+        )
+    elif arguments[0] == "--version":
+        print(f"autoctr {__version__}")
+    elif arguments[0] in COMMANDS:
+        _run_command(COMMANDS[arguments[0]], arguments[1:])
+    else:
+        raise UserError(f"{arguments[0]!r} is not a command. {suggest(arguments[0], COMMANDS)}")
+
+
+def _run_command(command: Command, arguments: Sequence[str]) -> None:
+    import yaml
+
+    from autoctr_cli.cli.config import build_config, config_groups
+    from autoctr_cli.cli.overrides import read_overrides
+
+    parser = _parser(command)
+    options = parser.parse_intermixed_args(arguments)
+    if options.help:
+        defaults = build_config(command, read_overrides([], sweep=False)[0])
+        groups = {
+            g: names for g, names in config_groups().items() if g in defaults and command.name != "predict"
+        }
+        parser.print_help()
+        print(
+            "\nconfig groups:" * bool(groups),
+            *(f"{g}={'|'.join(names)}" for g, names in groups.items()),
+            sep="\n  ",
+        )
+        print(
+            "\nkeys and their defaults:", *yaml.safe_dump(defaults, sort_keys=False).splitlines(), sep="\n  "
+        )
+        return
+    # Hydra's own spelling is `--cfg job`.
+    overrides = [override for override in options.overrides if not (options.cfg and override == "job")]
+    configs = [
+        build_config(command, each, options.config_dir)
+        for each in read_overrides(overrides, options.multirun)
+    ]
+    if options.multirun and len({config["out"] for config in configs}) < len(configs):
+        for number, config in enumerate(configs):
+            config["out"] = config["out"] and str(Path(config["out"], str(number)))
+    if options.cfg:
+        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+    else:
+        _execute(command, configs)
+
+
+def _parser(command: Command) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"autoctr {command.name}",
+        description=f"{command.summary}.",
+        epilog="\n  ".join(
+            ["examples:", *(f"autoctr {command.name} {example}" for example in command.examples)]
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="Hydra overrides")
+    parser.add_argument("-h", "--help", action="store_true", help="show this help")
+    parser.add_argument("--cfg", action="store_true", help="print the composed config and stop")
+    parser.add_argument("-m", "--multirun", action="store_true", help="run each combination of key=a,b,c")
+    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="also look for config groups in DIR")
+    return parser
+
+
+def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
+    """The imports here bring in torch, which help and `--cfg` do without."""
+    from autoctr_cli.cli.results import show
+    from autoctr_cli.schema import parse
+    from autoctr_cli.workflows import settings
+
+    workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
+    for checked in [parse(getattr(settings, command.settings), config, "config") for config in configs]:
+        with reporting(console(stderr=True)) as watch:
+            result = workflow(checked, watch)
+        show(result, console())

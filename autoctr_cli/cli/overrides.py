@@ -1,0 +1,82 @@
+"""Split command-line overrides into the ones Hydra parses and the ones that are the user's own text."""
+
+import csv
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from autoctr_cli.errors import UserError
+
+# Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
+# brackets, accents, `${x}`, `2024_01`. These keys bypass it.
+_TEXT = {
+    *("out", "cache", "resume", "run", "architecture", "baselines", "model", "input", "output"),
+    *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
+    *(f"dataset.{key}" for key in ("name", "label", "separator", "encoding")),
+}
+_TEXT_LISTS = {f"dataset.{key}" for key in ("numeric", "categorical", "drop", "columns")}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    hydra: list[str]
+    text: dict[str, Any]
+
+    @property
+    def keys(self) -> list[str]:
+        """Every key and group that the user set."""
+        return [*(_key(override) for override in self.hydra), *self.text]
+
+
+def read_overrides(arguments: Sequence[str], sweep: bool) -> list[Overrides]:
+    """One set of overrides, or with `sweep` one for each combination of the comma-separated values."""
+    axes = [_choices(argument, sweep) for argument in arguments]
+    return [
+        Overrides(
+            [c for c in choices if isinstance(c, str)], dict(c for c in choices if not isinstance(c, str))
+        )
+        for choices in itertools.product(*axes)
+    ]
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
+    if "=" not in argument and not argument.startswith("~"):
+        raise UserError(f"{argument!r} is not of the form key=value.")
+    key, value = _key(argument), argument.partition("=")[2]
+    if key in _TEXT_LISTS:
+        return [(key, _names(value))]
+    if key in _TEXT:
+        several = (
+            sweep and key != "dataset.separator" and _unquoted(value) == value and not Path(value).exists()
+        )
+        values = value.split(",") if several else [value]
+        return [(key, None if v in ("null", "") else "\t" if v == "\\t" else _unquoted(v)) for v in values]
+    try:
+        override = OverridesParser.create().parse_override(argument)
+    except HydraException:
+        raise UserError(f"{argument!r} cannot be read. Quote a value that has special characters.") from None
+    if not override.is_sweep_override():
+        return [argument]
+    if not sweep or not override.is_discrete_sweep():
+        raise UserError(f"{argument!r} has several values. Add -m to run each of a list of them.")
+    return [f"{override.get_key_element()}={each}" for each in override.sweep_string_iterator()]
+
+
+def _names(value: str) -> list[str]:
+    """`[a,b c,'d,e']` or `a,b c` as column names."""
+    inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    quote = "'" if inner.lstrip().startswith("'") or ",'" in inner or ", '" in inner else '"'
+    return [name.strip() for name in next(csv.reader([inner], quotechar=quote, skipinitialspace=True), [])]
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value

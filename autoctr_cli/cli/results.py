@@ -1,0 +1,149 @@
+"""Each command's result as text on standard output."""
+
+import functools
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from autoctr_cli.baselines.result import Baselines
+from autoctr_cli.cli.terminal import say, visible
+from autoctr_cli.metrics import Metrics
+from autoctr_cli.schema import plain
+from autoctr_cli.training.recipe_space import GRID
+from autoctr_cli.workflows.baselines import BaselinesRun
+from autoctr_cli.workflows.final_fit import Delivered
+from autoctr_cli.workflows.predict import Predicted
+from autoctr_cli.workflows.preprocess import Preprocessed
+from autoctr_cli.workflows.search import Searched
+
+_SCORE_COLUMNS = (
+    "",
+    "valid logloss",
+    "valid AUC",
+    "test logloss",
+    "test AUC",
+    "test NE",
+    "test calibration",
+    "MACs",
+)
+
+
+@functools.singledispatch
+def show(result: object, out: Console) -> None:
+    raise TypeError(f"no display for {type(result).__name__}")
+
+
+@show.register
+def _(result: Preprocessed, out: Console) -> None:
+    store = result.store
+    splits = store.summary.splits.items()
+    _table(
+        out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
+    )
+    numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
+    categorical = [(v.name, "categorical", f"{len(v.values):,}") for v in store.encoder.categorical]
+    _table(out, ("column", "role", "values seen twice"), numeric + categorical)
+    say(out, f"Cache: {store.folder}\nRun: {result.folder}")
+
+
+@show.register
+def _(result: Searched, out: Console) -> None:
+    rows = (
+        (c.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}")
+        for c in result.finalists[:5]
+    )
+    _table(out, ("architecture", "valid logloss", "seeds", "MACs"), rows)
+    stages = Counter(record.trial.stage for record in result.records)
+    failed = sum(record.outcome.status == "failed" for record in result.records)
+    say(
+        out,
+        f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
+        f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed.",
+    )
+    recipe = plain(result.finalists[0].recipe)
+    settings = (f"{k}={recipe[k]:g}" if isinstance(recipe[k], float) else f"{k}={recipe[k]}" for k in GRID)
+    say(out, f"Best recipe: {' '.join(settings)}")
+    if result.best_possible is not None:
+        say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
+    say(out, f"Next: autoctr final-fit run={shlex.quote(str(result.folder))}")
+
+
+@show.register
+def _(result: BaselinesRun, out: Console) -> None:
+    _table(out, _SCORE_COLUMNS, _baseline_rows(result.baselines))
+    _baseline_notes(out, result.baselines)
+    say(out, f"Run: {result.folder}")
+
+
+@show.register
+def _(result: Delivered, out: Console) -> None:
+    report = result.report
+    for number, member in enumerate(result.model.members):
+        say(out, f"Network {number}: {member.architecture.describe()}")
+    say(out, f"Model: {result.folder} ({report.params:,} parameters)")
+    ours = _score_row("autoctr", report.valid, report.test, report.macs)
+    _table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])
+    if result.baselines:
+        _baseline_notes(out, result.baselines)
+    if (best := report.best_possible_test_logloss) is not None:
+        say(
+            out,
+            f"Best possible test logloss on this synthetic data: {best:.5f}; this model: {report.test.logloss:.5f}",
+        )
+    if verdict := report.verdict:
+        gap = verdict.difference
+        verb = {"won": "won against", "tied": "tied with", "lost": "lost to"}[verdict.result]
+        say(
+            out,
+            f"Verdict: the search {verb} the best baseline, {verdict.baseline}. Test logloss differs by "
+            f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}).",
+            "bold",
+        )
+
+
+@show.register
+def _(result: Predicted, out: Console) -> None:
+    say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
+    unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
+    if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
+        say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
+
+
+def _score_row(name: str, valid: Metrics, test: Metrics, macs: int | None) -> tuple[str, ...]:
+    numbers = (valid.logloss, valid.auc, test.logloss, test.auc, test.normalised_entropy, test.calibration)
+    return (
+        name,
+        *(f"{number:.4f}" if number > 0.1 else f"{number:.5f}" for number in numbers),
+        "" if macs is None else f"{macs:,}",
+    )
+
+
+def _baseline_rows(baselines: Baselines) -> list[tuple[str, ...]]:
+    ranked = sorted(
+        ((name, b.scores) for name, b in baselines.trained.items()), key=lambda item: item[1].valid.logloss
+    )
+    return [_score_row(name, scores.valid, scores.test, scores.macs) for name, scores in ranked]
+
+
+def _baseline_notes(out: Console, baselines: Baselines) -> None:
+    for name, baseline in baselines.trained.items():
+        say(out, f"{name}: {baseline.scores.note}", "dim")
+    for reason in dict.fromkeys(baselines.left_out.values()):
+        names = ", ".join(name for name, why in baselines.left_out.items() if why == reason)
+        say(
+            out,
+            f"Not compared: {names} ({reason}). `autoctr baselines` trains them on a budget of their own.",
+        )
+
+
+def _table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for position, column in enumerate(columns):
+        table.add_column(column, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(visible, row))
+    out.print(table)

@@ -1,0 +1,1 @@
+"""From a search's finalists to a model and a verdict on it."""

@@ -1,0 +1,49 @@
+"""Run a fixed list of jobs in order, each of which may decline for lack of time."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from autoctr_cli.executors.base import Executor, Task, drive
+from autoctr_cli.progress import Status, Watcher
+
+
+@dataclass(frozen=True)
+class Job:
+    activity: str
+    start: Callable[[], Task | None]  # called when a worker is free
+    finish: Callable[[Any], None]  # gets the result or a Failure; not called if the deadline ends the job
+
+
+def run_jobs(executor: Executor, jobs: Iterable[Job], deadline: Callable[[], float], watch: Watcher) -> None:
+    drive(executor, _Queue(list(jobs), deadline, watch))
+
+
+class _Queue:
+    def __init__(self, jobs: list[Job], deadline: Callable[[], float], watch: Watcher) -> None:
+        self._waiting, self._deadline, self._watch = jobs, deadline, watch
+        self._running: list[Job] = []
+        self._done = 0
+
+    def next(self, running: list[Job]) -> tuple[Job, Task] | None:
+        while self._waiting:
+            job = self._waiting.pop(0)
+            if task := job.start():
+                self._running.append(job)
+                return job, task
+        return None
+
+    def done(self, job: Job, result: Any) -> None:
+        self._running.remove(job)
+        self._done += 1
+        job.finish(result)
+
+    def tick(self) -> float:
+        deadline = self._deadline()
+        if self._running:
+            total = self._done + len(self._running) + len(self._waiting)
+            self._watch(
+                Status(self._running[-1].activity, self._done, total, None, deadline - time.monotonic())
+            )
+        return deadline

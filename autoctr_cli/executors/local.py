@@ -1,0 +1,86 @@
+"""Worker processes on this machine. One that dies fails its own task and no other."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from autoctr_cli.executors.base import Executor, Failure, Task
+
+
+class LocalExecutor(Executor):
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self._idle: list[_Worker] = []
+        self._busy: dict[int, _Worker] = {}
+
+    def submit(self, ticket: int, task: Task) -> None:
+        self._idle = [worker for worker in self._idle if worker.process.is_alive()]
+        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker()
+        with contextlib.suppress(ConnectionError):  # it has just died, which `collect` will find
+            worker.pipe.send(task)
+
+    def collect(self, timeout: float) -> list[tuple[int, Any]]:
+        ready = wait([worker.pipe for worker in self._busy.values()], timeout)
+        results = []
+        for ticket in [ticket for ticket, worker in self._busy.items() if worker.pipe in ready]:
+            worker = self._busy[ticket]
+            try:
+                results.append((ticket, worker.pipe.recv()))
+                self._idle.append(worker)
+            except (EOFError, OSError):
+                results.append((ticket, Failure(worker.cause_of_death())))
+            del self._busy[ticket]
+        return results
+
+    def close(self) -> None:
+        for worker in [*self._idle, *self._busy.values()]:
+            worker.stop()
+        self._idle, self._busy = [], {}
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # Forking after LightGBM or torch has started threads hangs, so workers are spawned.
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+    def cause_of_death(self) -> str:
+        self.process.join(5)
+        self.stop()
+        code = self.process.exitcode or 0
+        if code >= 0:
+            return f"the worker exited with status {code}"
+        hint = ", which is what the system sends when memory runs out" if -code == signal.SIGKILL else ""
+        return f"the worker was killed by {signal.Signals(-code).name}{hint}"
+
+
+def _serve(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the driver handles it
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            pipe.poll(None)
+            try:
+                result = pipe.recv()()
+            except Exception as error:
+                result = Failure(f"{type(error).__name__}: {error}"[:500])
+            pipe.send(result)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,95 @@
+"""A run directory: its place, its lock, its config and its manifest."""
+
+import platform
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from autoctr_cli import __version__
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import read_document, write_document, write_text
+
+FORMAT = 1  # of the manifest, the config and the directory's layout
+_LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
+_LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
+
+
+def choose_folder(out: str | None, command: str) -> Path:
+    """Where a new run will go. A folder with anything to lose in it is refused."""
+    if out is None:
+        return Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+    folder = Path(out).expanduser()
+    if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
+        cure = f", or continue it with resume={out}" if command == "search" else ""
+        raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.")
+    return folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system releases the lock when its process ends, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    """Write the config and the manifest, which adds `facts` to the versions and the machine."""
+    write_config(folder, config)
+    versions = {"autoctr": __version__, "python": platform.python_version()}
+    manifest = {
+        "command": command,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "versions": versions | {name: version(name) for name in _LIBRARIES},
+        "platform": platform.platform(),
+    }
+    write_document(folder / _MANIFEST, FORMAT, manifest | dict(facts))
+
+
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    write_text(folder / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+
+
+def read_manifest(folder: Path, command: str) -> dict[str, Any]:
+    if not (folder / _MANIFEST).is_file():
+        raise UserError(
+            f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with `autoctr {command}`."
+        )
+    manifest = read_document(folder / _MANIFEST, FORMAT)
+    if manifest.get("command") != command:
+        raise UserError(
+            f"{folder} was written by `autoctr {manifest.get('command')}`, not `autoctr {command}`."
+        )
+    return manifest
+
+
+def read_config(folder: Path, command: str) -> dict[str, Any]:
+    """Read as plain YAML, so that `${...}` in a path or a column name stays text."""
+    read_manifest(folder, command)
+    try:
+        config = yaml.safe_load((folder / _CONFIG).read_bytes())
+    except (FileNotFoundError, yaml.YAMLError) as error:
+        raise UserError(f"{folder / _CONFIG} is missing or damaged: {error}") from None
+    if not isinstance(config, dict):
+        raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
+    return config
+
+
+def _holds_no_results(folder: Path) -> bool:
+    """Empty, or left by a run that ended before its first result."""
+    names = {path.name for path in folder.iterdir()}
+    return names <= ({_LOCK, _CONFIG, _MANIFEST} if _MANIFEST in names else {_LOCK})

@@ -1,0 +1,90 @@
+"""The search loop: run the planner's trials on an executor and journal each result."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from autoctr_cli.errors import RunError
+from autoctr_cli.executors.base import Executor, Failure, Task, drive
+from autoctr_cli.progress import Status, Watcher
+from autoctr_cli.runs.journal import FILES, TRIALS, Record, append_record, read_records, trim_torn_lines
+from autoctr_cli.search.leaders import finalists
+from autoctr_cli.search.planner import Planner
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.training.trial import Outcome, Stage, Trial
+
+log = logging.getLogger(__name__)
+
+BEST = "best.json"
+MAX_FAILURES_IN_A_ROW = 5
+_ACTIVITIES: dict[Stage, str] = {
+    "tune": "Tuning the recipe",
+    "initial": "Sampling architectures",
+    "search": "Searching architectures",
+    "refine": "Refining the recipe",
+    "reseed": "Re-seeding the leaders",
+}
+
+
+def run_search(
+    folder: Path, planner: Planner, evaluate: Callable[[Trial], Outcome], executor: Executor, watch: Watcher
+) -> list[Record]:
+    """Replay the journal in `folder` and go on from there. The caller holds the folder's lock."""
+    trim_torn_lines(folder)
+    for record in read_records(folder):
+        planner.tell(record)
+    drive(executor, _Sitting(folder, planner, evaluate, watch))
+    return planner.records
+
+
+class _Sitting:
+    """One uninterrupted stretch of a search."""
+
+    def __init__(
+        self, folder: Path, planner: Planner, evaluate: Callable[[Trial], Outcome], watch: Watcher
+    ) -> None:
+        self._folder, self._planner, self._evaluate, self._watch = folder, planner, evaluate, watch
+        self._origin = time.monotonic() - max((record.elapsed for record in planner.records), default=0.0)
+        self._activity = "Starting"
+        self._failures = 0
+        self._best: Architecture | None = None
+        self._take_stock()
+
+    def next(self, running: list[Trial]) -> tuple[Trial, Task] | None:
+        trial = self._planner.next(running, time.monotonic() - self._origin)
+        if trial is None:
+            return None
+        self._activity = _ACTIVITIES[trial.stage]
+        return trial, functools.partial(self._evaluate, trial)
+
+    def done(self, trial: Trial, result: Outcome | Failure) -> None:
+        if isinstance(result, Failure):
+            cost = self._planner.brief.bench.plan(trial.architecture, trial.recipe).cost
+            result = Outcome("failed", macs=cost.macs, params=cost.params, error=result.reason)
+            log.warning("Trial %d of %s failed: %s", trial.id, FILES[trial.stage], result.error)
+        record = Record(trial, result, time.monotonic() - self._origin)
+        append_record(self._folder, record)
+        self._planner.tell(record)
+        self._take_stock()
+        self._failures = 0 if result.status == "ok" else self._failures + 1
+        if self._failures >= MAX_FAILURES_IN_A_ROW:
+            raise RunError(f"{self._failures} trials in a row failed. The last: {result.error}")
+
+    def tick(self) -> float:
+        budget = self._planner.brief.budget
+        deadline = self._origin + budget.seconds
+        self._watch(
+            Status(self._activity, self._searched, budget.trials, self._loss, deadline - time.monotonic())
+        )
+        return deadline
+
+    def _take_stock(self) -> None:
+        records = self._planner.records
+        self._searched = sum(FILES[record.trial.stage] == TRIALS for record in records)
+        leader = next(iter(finalists(records)), None)
+        self._loss = leader.loss if leader else None
+        if leader and leader.architecture != self._best:
+            self._best = leader.architecture
+            self._best.save(self._folder / BEST)

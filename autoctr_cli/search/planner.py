@@ -1,0 +1,192 @@
+"""Decide the next trial of a search from its finished and running ones."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from autoctr_cli.runs.journal import FILES, TRIALS, Record
+from autoctr_cli.search.budget import Budget
+from autoctr_cli.search.leaders import contenders
+from autoctr_cli.search.starts import find_start
+from autoctr_cli.searchers.base import Searcher
+from autoctr_cli.searchers.tuner import Tried, propose_recipe
+from autoctr_cli.seeds import derive_seed, stream
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.space import Space, SpaceExhausted
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.training.trial import Stage, Trial
+from autoctr_cli.training.workbench import Workbench
+
+TRIAL_SHARE = 1 / 20  # of all the workers' time: the most that one tuned trial may take
+_INITIAL_SHARE = 1 / 3  # of the architecture trials, when the budget is small
+_LEADERS, _RUNS_EACH = 4, 3
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a search is asked to do."""
+
+    bench: Workbench
+    slots: int
+    recipes: RecipeSpace
+    limits: Limits
+    budget: Budget
+    workers: int
+    seed: int
+
+
+class Planner:
+    """Stages follow one another without waiting for each other's last trials."""
+
+    def __init__(self, brief: Brief, new_searcher: Callable[[Space], Searcher]) -> None:
+        self.brief, self._new_searcher = brief, new_searcher
+        self.records: list[Record] = []
+        self._nominal = 0.0
+        self._searcher: Searcher | None = None
+        self._exhausted = False
+        self._round_start = 0  # a new architecture, as after a larger budget, reopens the last two stages
+        budget, tunes = brief.budget, bool(brief.recipes.free)
+        self._tune, self._refine = (budget.tune, budget.refine) if tunes else (0.0, 0.0)
+        cap = TRIAL_SHARE * budget.seconds * brief.workers if tunes else math.inf
+        self._start = find_start(brief.bench, brief.slots, brief.recipes, brief.limits, cap)
+        first = brief.bench.nominal_seconds(self._start.architectures[0], self._start.recipes[0])
+        self._trial_seconds = max(cap, 2 * first)
+
+    def tell(self, record: Record) -> None:
+        trial = record.trial
+        self.records.append(record)
+        self._nominal += self.brief.bench.nominal_seconds(
+            trial.architecture, trial.recipe, record.outcome.rows_seen
+        )
+        if FILES[trial.stage] == TRIALS:
+            self._round_start = len(self.records)
+            self._searcher_for(trial.recipe).tell(trial, record.outcome)
+
+    def next(self, running: Sequence[Trial], elapsed: float) -> Trial | None:
+        """None means that nothing can start until a running trial ends."""
+        spent, budget = self._spent(elapsed), self.brief.budget
+        trials = [record.trial for record in self.records] + list(running)
+        searched = [trial for trial in trials if FILES[trial.stage] == TRIALS]
+        later = [r.trial for r in self.records[self._round_start :]] + list(running)
+        stages = [trial.stage for trial in later]
+        trial = None
+        if not searched and spent < self._tune and len(trials) < budget.count(self._tune):
+            trial = self._recipe_trial("tune", self._start.architectures[0], self._start.recipes, running)
+        in_time = spent < 1 - self._refine - budget.reseed or not searched
+        if not trial and in_time and len(searched) < budget.trials and not self._exhausted:
+            trial = self._architecture_trial(searched, running, spent)
+        if trial or not (ranked := contenders(self.records)):
+            return trial
+        if spent < 1 - budget.reseed and stages.count("refine") < budget.count(self._refine):
+            begun = (t.architecture for t in later if t.stage == "refine")
+            trial = self._recipe_trial("refine", next(begun, ranked[0].architecture), (), running)
+        if not trial and stages.count("reseed") < budget.count(budget.reseed):
+            trial = self._reseed_trial(running)
+        return trial
+
+    def _spent(self, elapsed: float) -> float:
+        """The share of the time that has gone.
+
+        One CPU worker has to repeat its trials for a seed, so it goes by nominal time, and by the
+        clock only on a machine much slower than the reference.
+        """
+        if self.brief.workers == 1 and self.brief.bench.hardware.kind == "cpu":
+            elapsed = max(self._nominal, 0.7 * elapsed - 5)
+        return elapsed / self.brief.budget.seconds
+
+    def _affordable(self, recipe: Recipe, architecture: Architecture) -> bool:
+        bench, limits = self.brief.bench, self.brief.limits
+        if limits != Limits() and not limits.allow(bench.plan(architecture, recipe).cost):
+            return False
+        return (
+            math.isinf(self._trial_seconds)
+            or bench.nominal_seconds(architecture, recipe) <= self._trial_seconds
+        )
+
+    def _searcher_for(self, recipe: Recipe) -> Searcher:
+        """All architecture trials share one recipe, which the first of them fixes."""
+        if self._searcher is None:
+            bench = self.brief.bench
+            groups = tuple(bench.features(recipe).groups)
+            affordable = functools.partial(self._affordable, recipe)
+            self._searcher = self._new_searcher(Space(bench.types, groups, self.brief.slots, affordable))
+        return self._searcher
+
+    def _architecture_trial(
+        self, searched: list[Trial], running: Sequence[Trial], spent: float
+    ) -> Trial | None:
+        budget = self.brief.budget
+        tuned = contenders(self.records) if not searched else []
+        recipe = searched[0].recipe if searched else tuned[0].recipe if tuned else self._start.recipes[0]
+        searcher = self._searcher_for(recipe)
+        space, pending = searcher.space, [trial for trial in running if FILES[trial.stage] == TRIALS]
+        number = self._free_id("search", running)
+        rng = stream(self.brief.seed, "architecture", number)
+        share = 1 - self._tune - self._refine - budget.reseed
+        initial = all(trial.stage == "initial" for trial in searched) and (
+            len(searched) < 2
+            or (
+                len(searched) < min(budget.initial, round(_INITIAL_SHARE * budget.trials))
+                and spent < self._tune + _INITIAL_SHARE * share
+            )
+        )
+        try:
+            if not initial:
+                return self._trial("search", searcher.ask(pending, rng), recipe, running)
+            taken = searcher.taken(pending)
+            known = (space.express(a.blocks) for a in self._start.architectures if self.brief.recipes.free)
+            fresh = next((a for a in known if a.key not in taken and space.admits(a)), None)
+            return self._trial("initial", fresh or space.sample(rng, taken), recipe, running)
+        except SpaceExhausted:
+            self._exhausted = True
+            return None
+
+    def _recipe_trial(
+        self, stage: Stage, architecture: Architecture, starts: Sequence[Recipe], running: Sequence[Trial]
+    ) -> Trial | None:
+        tried = [
+            Tried(
+                record.trial.recipe, record.outcome.valid_logloss, record.trial.architecture != architecture
+            )
+            for record in self.records
+            if record.trial.architecture == architecture or record.trial.stage == "tune"
+        ]
+        groups = self.brief.bench.features
+
+        def suits(recipe: Recipe) -> bool:
+            # Without bins, numeric data has no embeddings, and a block that reads them would vanish.
+            whole = architecture.canonical(groups(recipe).groups) == architecture
+            return whole and self._affordable(recipe, architecture)
+
+        rng = stream(self.brief.seed, "recipe", self._free_id(stage, running))
+        pending = [trial.recipe for trial in running if trial.architecture == architecture]
+        recipe = propose_recipe(self.brief.recipes, starts, tried, pending, suits, rng)
+        return recipe and self._trial(stage, architecture, recipe, running)
+
+    def _reseed_trial(self, running: Sequence[Trial]) -> Trial | None:
+        """Race the leaders: one whose mean falls behind makes way for the next."""
+        runs = {
+            leader: len(leader.losses)
+            + sum((t.architecture, t.recipe) == (leader.architecture, leader.recipe) for t in running)
+            for leader in contenders(self.records)[:_LEADERS]
+        }
+        leader = min(runs, key=runs.__getitem__)
+        if runs[leader] >= _RUNS_EACH:
+            return None
+        return self._trial("reseed", leader.architecture, leader.recipe, running)
+
+    def _trial(
+        self, stage: Stage, architecture: Architecture, recipe: Recipe, running: Sequence[Trial]
+    ) -> Trial:
+        number = self._free_id(stage, running)
+        return Trial(number, stage, architecture, recipe, derive_seed(self.brief.seed, FILES[stage], number))
+
+    def _free_id(self, stage: Stage, running: Sequence[Trial]) -> int:
+        """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""
+        trials = itertools.chain((record.trial for record in self.records), running)
+        used = {trial.id for trial in trials if FILES[trial.stage] == FILES[stage]}
+        return next(number for number in itertools.count() if number not in used)

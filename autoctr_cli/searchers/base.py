@@ -1,0 +1,51 @@
+"""The contract of a searcher."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from autoctr_cli.schema import Checked, find_class, parse
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.space import Space
+from autoctr_cli.training.trial import Outcome, Trial
+
+# Stored runs name a built-in searcher by its key here, so its class is free to move.
+_BUILT_IN = {
+    "evo": "autoctr_cli.searchers.evolution:Evolution",
+    "random": "autoctr_cli.searchers.random:RandomSearch",
+}
+
+
+@dataclass(frozen=True)
+class NoOptions(Checked):
+    pass
+
+
+class Searcher(ABC):
+    """Its state follows from what it was told, so replaying a journal restores it."""
+
+    Options: ClassVar[type] = NoOptions  # a dataclass of the keys in its config
+
+    def __init__(self, space: Space, options: Any) -> None:
+        self.space, self.options = space, options
+        self.history: list[tuple[Trial, Outcome]] = []
+
+    def tell(self, trial: Trial, outcome: Outcome) -> None:
+        self.history.append((trial, outcome))
+
+    @abstractmethod
+    def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+        """An admitted architecture that is neither told nor pending. `rng` is the only source of chance."""
+
+    def taken(self, pending: Sequence[Trial]) -> set[str]:
+        return {trial.architecture.key for trial in (*(told for told, _ in self.history), *pending)}
+
+
+def read_searcher(config: Mapping[str, Any]) -> tuple[type[Searcher], Any]:
+    """The class that the `searcher` config group names, and its checked options."""
+    options = dict(config)
+    cls = find_class(str(options.pop("kind", "")), _BUILT_IN, Searcher, "searcher.kind")
+    return cls, parse(cls.Options, options, "searcher")

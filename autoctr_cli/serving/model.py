@@ -1,0 +1,118 @@
+"""The delivered model: an encoder, one or more networks and a calibration, in a movable folder."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.torch
+from pydantic import Field
+
+from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
+from autoctr_cli.data.encoder import Encoded, Encoder
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import read_document, replacing, write_document
+from autoctr_cli.model.network import Network
+from autoctr_cli.schema import Checked, parse, plain
+from autoctr_cli.serving.calibration import Calibration
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.plan import check_blocks, make_plan
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.training.loop import predict_logits
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.view import View
+
+FORMAT = 1
+_INDEX = "model.json"
+
+
+@dataclass(frozen=True)
+class Member:
+    architecture: Architecture
+    recipe: Recipe
+    weights: bytes  # safetensors
+
+
+@dataclass(frozen=True)
+class _Entry(Checked):
+    architecture: Architecture
+    recipe: Recipe
+    sha256: str  # of its weights file
+
+
+@dataclass(frozen=True)
+class _Index(Checked):
+    networks: Annotated[tuple[_Entry, ...], Field(min_length=1)]
+    calibration: Calibration
+    block_types: dict[str, dict[str, Any]]
+
+
+def pack_weights(network: Network) -> bytes:
+    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in network.state_dict().items()})
+
+
+class Model:
+    """Predicts the calibrated mean of its networks' logits."""
+
+    def __init__(
+        self, encoder: Encoder, members: Sequence[Member], block_types: TypeConfigs, calibration: Calibration
+    ) -> None:
+        self.encoder = encoder.without_rare(min(member.recipe.rare_below for member in members))
+        self.members, self.calibration = list(members), calibration
+        used = {block.type for member in members for block in member.architecture.blocks}
+        self._block_types = {name: dict(config) for name, config in block_types.items() if name in used}
+        types = buildable_types(self._block_types)
+        self._views = [View(self.encoder, member.recipe) for member in members]
+        self.networks = []
+        for member, view in zip(members, self._views, strict=True):
+            check_blocks(member.architecture, types, _INDEX)
+            self.networks.append(
+                Network(make_plan(member.architecture, types, view.features, member.recipe.style))
+            )
+            self.networks[-1].load_state_dict(safetensors.torch.load(member.weights))
+
+    def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
+        each = [
+            predict_logits(network.to(hardware.device), view, hardware, encoded)
+            for network, view in zip(self.networks, self._views, strict=True)
+        ]
+        return self.calibration.apply(np.mean(each, axis=0, dtype=np.float64))
+
+    def save(self, folder: Path) -> None:
+        """The index comes last, so a folder that has one is whole."""
+        self.encoder.save(folder)
+        for number, member in enumerate(self.members):
+            with replacing(_weights_path(folder, number)) as file:
+                file.write(member.weights)
+        entries = tuple(
+            _Entry(m.architecture, m.recipe, hashlib.sha256(m.weights).hexdigest()) for m in self.members
+        )
+        write_document(folder / _INDEX, FORMAT, plain(_Index(entries, self.calibration, self._block_types)))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        if not (folder / _INDEX).is_file():
+            raise UserError(
+                f"model: {folder} has no {_INDEX}. Name the folder that `fit` or `final-fit` wrote."
+            )
+        index = parse(_Index, read_document(folder / _INDEX, FORMAT), str(folder / _INDEX))
+        members = []
+        for number, entry in enumerate(index.networks):
+            path = _weights_path(folder, number)
+            weights = path.read_bytes() if path.is_file() else b""
+            if hashlib.sha256(weights).hexdigest() != entry.sha256:
+                raise UserError(f"{path} is missing or damaged. Copy the model again.")
+            members.append(Member(entry.architecture, entry.recipe, weights))
+        encoder = Encoder.load(folder)
+        try:
+            return cls(encoder, members, index.block_types, index.calibration)
+        except RuntimeError:
+            raise UserError(
+                f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
+            ) from None
+
+
+def _weights_path(folder: Path, number: int) -> Path:
+    return folder / f"network-{number}.safetensors"

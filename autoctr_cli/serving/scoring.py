@@ -1,0 +1,48 @@
+"""Stream raw rows through a model into a CSV of probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from scipy.special import expit
+
+from autoctr_cli.data.encoder import UNKNOWN
+from autoctr_cli.data.reader import read_chunks
+from autoctr_cli.data.spec import Dialect
+from autoctr_cli.files import replacing
+from autoctr_cli.serving.model import Model
+from autoctr_cli.training.hardware import Hardware
+
+_MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: int
+    unseen: dict[
+        str, float
+    ]  # per categorical column, the share of values that were rare or absent in training
+
+
+def score_files(
+    model: Model, inputs: Sequence[Path], dialect: Dialect, output: Path, hardware: Hardware
+) -> Scored:
+    """`output` is replaced only once every row is scored."""
+    encoder, rows = model.encoder, 0
+    unseen = np.zeros(len(encoder.categorical))
+    with replacing(output) as file:
+        file.write(b"probability\n")
+        for path in inputs:
+            for chunk in read_chunks(path, dialect, encoder.columns, keep_blank=True):
+                encoded = encoder.encode(chunk)
+                probabilities = np.clip(expit(model.logits(encoded, hardware)), _MARGIN, 1 - _MARGIN)
+                pyarrow.csv.write_csv(pa.table([probabilities], [""]), file, pyarrow.csv.WriteOptions(False))
+                rows += len(chunk)
+                unseen += (encoded.ids == UNKNOWN).sum(0)
+    shares = (unseen / max(rows, 1)).tolist()
+    return Scored(
+        rows, {column.name: share for column, share in zip(encoder.categorical, shares, strict=True)}
+    )

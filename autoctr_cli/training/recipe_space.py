@@ -1,0 +1,142 @@
+"""The recipes that the `trainer` config group allows, and how one moves to more rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from autoctr_cli.data.encoder import Encoder
+from autoctr_cli.schema import Checked, Count, parse
+from autoctr_cli.training.recipe import Recipe
+
+AUTO = "auto"
+
+GRID: dict[str, tuple[Any, ...]] = {
+    "lr": (0.0005, 0.001, 0.002, 0.004, 0.007, 0.012, 0.02),
+    "schedule": ("one_cycle", "constant"),
+    "batch_size": (128, 256, 512, 1024, 2048, 4096),
+    "epochs": (1, 2, 3, 4, 6, 8, 12, 16, 24),
+    "embedding_l2": (1e-6, 1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1),
+    "weight_decay": (0.0, 0.3, 1.0, 3.0),
+    "dropout": (0.0, 0.1, 0.2, 0.35, 0.5),
+    "batch_norm": (False, True),
+    "width": (4, 8, 16, 32, 64, 128),
+    "rare_below": (2, 3, 5, 10, 30),
+    "bins": (0, 8, 16, 32, 64),
+    "linear": (0.0, 1.0, 2.0, 4.0),
+}
+# How often a mutation picks each setting, against 1 for the others.
+_ATTENTION = {"embedding_l2": 3.0, "epochs": 3.0, "lr": 2.5, "width": 2.5, "dropout": 1.5, "schedule": 0.2}
+
+_FIRST = Recipe(
+    lr=0.004,
+    schedule="one_cycle",
+    embedding_l2=0.003,
+    weight_decay=0.3,
+    dropout=0.2,
+    batch_norm=True,
+    bins=16,
+    linear=2.0,
+    base_rate_head=True,
+    validate_within_epochs=True,
+)
+# Starting points for weak signal, for strong interactions between ids, and for smooth signal.
+_DEPARTURES: tuple[dict[str, Any], ...] = (
+    {},
+    {"batch_norm": False, "dropout": 0.35, "weight_decay": 1.0},
+    {"width": 64, "embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0},
+    {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1, "width": 8, "rare_below": 10},
+)
+_PORTFOLIO_ROWS = 250_000  # up to here the starting points hold as they are
+
+
+@dataclass(frozen=True)
+class _Cap(Checked):
+    max_epochs: Count
+
+
+@dataclass(frozen=True)
+class RecipeSpace:
+    pinned: Mapping[str, Any]
+    free: tuple[str, ...]
+    max_epochs: int
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], rare_below: int) -> "RecipeSpace":
+        """A key that says `auto` is tuned. `rare_below` is what `trainer.rare_below=dataset` means."""
+        settings = dict(config)
+        cap = parse(_Cap, {"max_epochs": settings.pop("max_epochs", None)}, "trainer")
+        if settings.get("rare_below") == "dataset":
+            settings["rare_below"] = rare_below
+        free = tuple(name for name in GRID if settings.get(name) == AUTO)
+        checked = parse(Recipe, {k: v for k, v in settings.items() if k not in free}, "trainer")
+        pinned = {f.name: getattr(checked, f.name) for f in fields(Recipe) if f.name not in free}
+        return cls(pinned, free, cap.max_epochs)
+
+    def fitted_to(self, encoder: Encoder) -> "RecipeSpace":
+        """The space without the settings that have no effect on this data."""
+        idle = {"bins": 0} if not encoder.numeric else {"rare_below": 2} if not encoder.categorical else {}
+        free = tuple(name for name in self.free if name not in idle)
+        return replace(self, pinned={**idle, **self.pinned}, free=free)
+
+    def enforce(self, recipe: Recipe) -> Recipe:
+        recipe = replace(recipe, **self.pinned)
+        return replace(recipe, epochs=min(recipe.epochs, self.max_epochs))
+
+    def portfolio(self, rows: int) -> list[Recipe]:
+        """Recipes to start from, the soundest first."""
+        size = min(rows, _PORTFOLIO_ROWS)
+        batch_size, epochs = (128, 6) if size < 8000 else (512, 4) if size < 100_000 else (1024, 8)
+        first = replace(_FIRST, batch_size=batch_size, epochs=epochs)
+        starts = (carry_over(replace(first, **change), size, rows) for change in _DEPARTURES)
+        return list(dict.fromkeys(map(self.enforce, starts)))
+
+    def mutate(self, recipe: Recipe, rng: np.random.Generator) -> Recipe:
+        """Move one to three settings a step or two along their grids."""
+        weights = np.array([_ATTENTION.get(name, 1.0) for name in self.free])
+        count = min(int(rng.integers(1, 4)), len(self.free))
+        changes = {}
+        for name in rng.choice(self.free, count, replace=False, p=weights / weights.sum()).tolist():
+            grid, at = GRID[name], _position(recipe, name)
+            moves = [at + step for step in (-2, -1, -1, 1, 1, 2) if 0 <= at + step < len(grid)]
+            changes[name] = grid[rng.choice(moves)]
+        return self.enforce(replace(recipe, **changes))
+
+    def lighter(self, recipe: Recipe) -> list[Recipe]:
+        """`recipe`, and then ever smaller tables and fewer inputs, for meeting a limit."""
+        steps = [recipe]
+        for change in ({"width": 8}, {"width": 4}, {"bins": 0}, {"rare_below": 10}, {"rare_below": 30}):
+            steps.append(self.enforce(replace(steps[-1], **change)))
+        return list(dict.fromkeys(steps))
+
+    def vector(self, recipe: Recipe) -> list[float]:
+        """Grid positions of the free settings. A switch counts as two steps."""
+        return [_position(recipe, name) * (2.0 if len(GRID[name]) == 2 else 1.0) for name in self.free]
+
+
+def carry_over(recipe: Recipe, tuned_rows: int, rows: int) -> Recipe:
+    """The recipe for `rows` training rows that matches one tuned on `tuned_rows`.
+
+    The L2 is a prior whose weight against the summed loss stays the same. More rows need fewer
+    passes and allow larger batches, down to a single epoch.
+    """
+    growth = rows / tuned_rows
+    if growth == 1:
+        return recipe
+    batch_size = int(recipe.batch_size * 2 ** round(math.log2(growth) / 4))
+    return replace(
+        recipe,
+        embedding_l2=recipe.embedding_l2 / growth,
+        weight_decay=recipe.weight_decay / max(growth, 1) ** 0.25,
+        epochs=max(1, round(recipe.epochs / growth**0.4)),
+        batch_size=min(max(batch_size, min(recipe.batch_size, 128)), max(recipe.batch_size, 4096)),
+    )
+
+
+def _position(recipe: Recipe, name: str) -> int:
+    value, grid = getattr(recipe, name), GRID[name]
+    if value in grid:
+        return grid.index(value)
+    return int(np.abs(np.log((np.array(grid) + 1e-9) / (value + 1e-9))).argmin())

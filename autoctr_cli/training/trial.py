@@ -1,0 +1,32 @@
+"""A trial and its outcome: the vocabulary shared by searchers, executors and the journal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.training.recipe import Recipe
+
+# tune: recipes, before any architecture. initial and search: architectures, drawn at random and
+# then proposed by the searcher. refine: recipes, on the best architecture. reseed: repeats.
+Stage = Literal["tune", "initial", "search", "refine", "reseed"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: int
+    stage: Stage
+    architecture: Architecture
+    recipe: Recipe
+    seed: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["ok", "failed"]
+    valid_logloss: float | None = None
+    valid_auc: float | None = None
+    macs: int = 0
+    params: int = 0
+    rows_seen: int = 0
+    seconds: float = 0.0
+    error: str | None = None

@@ -1,0 +1,101 @@
+"""Plan, price and train networks on one data set at one fidelity."""
+
+import functools
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.data.store import Rows, Store
+from autoctr_cli.metrics import auc, logloss
+from autoctr_cli.seeds import stream
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.plan import Features, Plan, make_plan
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.training.loop import Data, Trained, train
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.trial import Outcome, Trial
+from autoctr_cli.training.view import View
+
+_MIN_VALID_ROWS = 200_000
+_TYPICAL_EARLY_STOP = 4  # epochs
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    rows: int | None = None  # training rows; None takes them all
+    hash_size: int | None = None
+    seed: int = 0  # picks the subsample, which all trials of a run share
+
+
+@dataclass(frozen=True)
+class Workbench:
+    store: Store
+    types: Mapping[str, BlockType]
+    hardware: Hardware
+    fidelity: Fidelity = Fidelity()
+    _features: dict[Recipe, Features] = field(default_factory=dict, init=False, compare=False)
+
+    @property
+    def train_rows(self) -> int:
+        rows = self.store.summary.splits["train"].rows
+        return min(rows, self.fidelity.rows or rows)
+
+    def features(self, recipe: Recipe) -> Features:
+        if recipe not in self._features:
+            self._features[recipe] = self._view(recipe).features
+        return self._features[recipe]
+
+    def plan(self, architecture: Architecture, recipe: Recipe) -> Plan:
+        return make_plan(architecture, self.types, self.features(recipe), recipe.style)
+
+    def nominal_seconds(
+        self, architecture: Architecture, recipe: Recipe, rows_seen: int | None = None
+    ) -> float:
+        """How long training takes on a reference core.
+
+        Budgets are planned with this and not with the clock, so that a seed repeats its trials.
+        """
+        if rows_seen is None:
+            epochs = (
+                min(recipe.epochs, _TYPICAL_EARLY_STOP) if recipe.schedule == "constant" else recipe.epochs
+            )
+            rows_seen = epochs * self.train_rows
+        plan = self.plan(architecture, recipe)
+        lookups = len(plan.features.field_sizes) * plan.features.table_shape[1]
+        per_row = 2e-6 + 1.2e-8 * lookups + (5e-11 if self.hardware.bf16 else 1e-10) * plan.cost.macs
+        speed_up = 100 if self.hardware.kind == "cuda" else self.hardware.threads**0.7
+        return 0.05 + rows_seen * (per_row / speed_up + 2.5e-3 / recipe.batch_size)
+
+    def data(self, recipe: Recipe) -> Data:
+        return Data(*_subsample(self.store, self.fidelity), self._view(recipe))
+
+    def sample(self, rows: int, seed: int) -> tuple[Rows, Rows]:
+        """At most about `rows` training rows, and validation rows to go with them."""
+        return _subsample(self.store, Fidelity(rows, seed=seed))
+
+    def train(
+        self, architecture: Architecture, recipe: Recipe, seed: int, seconds: float = math.inf
+    ) -> Trained:
+        self.hardware.claim()
+        return train(self.plan(architecture, recipe), recipe, self.data(recipe), self.hardware, seed, seconds)
+
+    def evaluate(self, trial: Trial, seconds: float = math.inf) -> Outcome:
+        started = time.monotonic()
+        trained = self.train(trial.architecture, trial.recipe, trial.seed, seconds)
+        labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost
+        scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
+        return Outcome("ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started)
+
+    def _view(self, recipe: Recipe) -> View:
+        return View(self.store.encoder, recipe, self.fidelity.hash_size)
+
+
+@functools.lru_cache(maxsize=2)
+def _subsample(store: Store, fidelity: Fidelity) -> tuple[Rows, Rows]:
+    valid_rows = fidelity.rows and max(fidelity.rows // 8, _MIN_VALID_ROWS)
+    return (
+        store.rows("train").sample(fidelity.rows, stream(fidelity.seed, "training subsample")),
+        store.rows("valid").sample(valid_rows, stream(fidelity.seed, "validation subsample")),
+    )

@@ -1,0 +1,144 @@
+"""`autoctr final-fit`: train a search's result on all the data, write the model and judge it."""
+
+import contextlib
+import functools
+import logging
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoctr_cli.baselines.lineup import Lineup
+from autoctr_cli.baselines.result import Baselines, load_baselines, save_baselines
+from autoctr_cli.blocks.base import Cost
+from autoctr_cli.delivery.finale import Finale, Order
+from autoctr_cli.delivery.pool import Pool
+from autoctr_cli.delivery.verdict import Verdict, judge
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import write_document
+from autoctr_cli.metrics import Metrics, score
+from autoctr_cli.model.measure import measure_cost
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.schema import plain
+from autoctr_cli.serving.calibration import Calibration, calibrate
+from autoctr_cli.serving.model import Model
+from autoctr_cli.training.loop import predict_rows
+from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.designs import Origin, from_architecture, from_run
+from autoctr_cli.workflows.record import record_run
+from autoctr_cli.workflows.settings import FinalFitSettings
+
+log = logging.getLogger(__name__)
+
+METRICS_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """The content of metrics.json."""
+
+    valid: Metrics
+    test: Metrics
+    macs: int
+    params: int
+    networks: int
+    best_possible_test_logloss: float | None  # known for generated data
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Delivered:
+    folder: Path
+    model: Model
+    report: Report
+    baselines: Baselines | None
+
+
+def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Delivered:
+    if (settings.run is None) == (settings.architecture is None):
+        raise UserError("Give either run=DIR, a search's folder, or architecture=FILE or a baseline's name.")
+    folder = choose_folder(settings.out, "final-fit")
+    bench = settings.workbench(settings.blocks.types)
+    started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
+    if settings.run:
+        origin = from_run(Path(settings.run).expanduser(), bench, recipes)
+        if origin.fingerprint != bench.store.summary.fingerprint:
+            log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
+    else:
+        origin = from_architecture(settings.architecture or "", bench, recipes)
+    minutes = settings.budget.minutes
+    given = given_baselines(settings.baselines, bench)
+    with locked(folder):
+        record_run(folder, "final-fit", settings, bench.store, {})
+        deadline = started + (60 * minutes if minutes else origin.seconds)
+        return deliver(folder, settings, bench, origin, given, deadline, watch)
+
+
+def given_baselines(setting: str | None, bench: Workbench) -> Baselines | None:
+    """The baselines of an earlier run, if the `baselines` key names one."""
+    if setting in (None, "auto", "none"):
+        return None
+    return load_baselines(Path(setting or "").expanduser(), bench.store)
+
+
+def deliver(
+    folder: Path,
+    settings: FinalFitSettings,
+    bench: Workbench,
+    origin: Origin,
+    baselines: Baselines | None,
+    deadline: float,
+    watch: Watcher,
+) -> Delivered:
+    """Train, write and judge the model. The caller holds the lock of `folder`."""
+    recipes = settings.recipes().fitted_to(bench.store.encoder)
+    order = Order(
+        designs=origin.designs,
+        retune=origin.retune,
+        recipes=recipes,
+        block_types=settings.blocks.types,
+        ensemble=settings.ensemble,
+        limits=settings.limits,
+        seed=settings.seed,
+        deadline=deadline,
+        patient=settings.budget.minutes is None,
+    )
+    lineup = Lineup(bench, recipes, settings.seed) if settings.baselines == "auto" else None
+    with (
+        tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as scratch,
+        contextlib.closing(settings.new_executor()) as executor,
+    ):
+        members = Finale(order, bench, executor, Pool(bench, settings.seed, Path(scratch)), watch).run(lineup)
+    baselines = lineup.results if lineup else baselines
+    model = Model(bench.store.encoder, members, settings.blocks.types, Calibration())
+    report = _finish(model, bench, baselines, settings)
+    model.save(folder)
+    if baselines:
+        save_baselines(folder, baselines, bench.store)
+    write_document(folder / "metrics.json", METRICS_FORMAT, plain(report))
+    return Delivered(folder, model, report, baselines)
+
+
+def _finish(
+    model: Model, bench: Workbench, baselines: Baselines | None, settings: FinalFitSettings
+) -> Report:
+    """Calibrate the model and score it as `predict` will run it. The test rows are read last."""
+    hardware = replace(bench.hardware, bf16=False, threads=settings.threads * settings.worker_count())
+    hardware.claim()
+    cost = sum(map(measure_cost, model.networks), Cost())
+    predict = functools.partial(model.logits, hardware=hardware)
+    valid, test = bench.store.rows("valid"), bench.store.rows("test")
+    valid_logits = predict_rows(predict, valid)
+    if settings.calibrate:
+        model.calibration = calibrate(valid.labels, valid_logits)
+    test_logits = predict_rows(predict, test)
+    return Report(
+        valid=score(valid.labels, model.calibration.apply(valid_logits)),
+        test=score(test.labels, test_logits),
+        macs=cost.macs,
+        params=cost.params,
+        networks=len(model.networks),
+        best_possible_test_logloss=(bench.store.summary.best_logloss or {}).get("test"),
+        verdict=judge(test.labels, test_logits, baselines, settings.seed) if baselines else None,
+    )

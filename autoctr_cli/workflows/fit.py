@@ -1,0 +1,67 @@
+"""`autoctr fit`: search, final fit, baselines and verdict inside one budget."""
+
+import logging
+import time
+from dataclasses import fields, replace
+from typing import Any
+
+from autoctr_cli.errors import UserError
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.search.starts import find_start
+from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.designs import Origin, from_run
+from autoctr_cli.workflows.final_fit import Delivered, deliver, given_baselines
+from autoctr_cli.workflows.record import record_run
+from autoctr_cli.workflows.search import NothingFinished, search
+from autoctr_cli.workflows.settings import FinalFitSettings, FitSettings, Minutes, SearchSettings
+
+log = logging.getLogger(__name__)
+
+_START_UP_SECONDS = 8.0  # what Python and its imports take before and after this module's clock
+_SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
+_MIN_FINAL_SECONDS = 30.0
+
+
+def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
+    deadline = time.monotonic() + settings.budget.seconds - _START_UP_SECONDS
+    folder = choose_folder(settings.out, "fit")
+    bench = settings.workbench(settings.blocks.types)
+    recipes = settings.recipes().fitted_to(bench.store.encoder)
+    start = find_start(bench, settings.blocks.slots, recipes, settings.limits, settings.budget.seconds)
+    fallback = Origin([(start.architectures[0], start.recipes[0])], False, _MIN_FINAL_SECONDS)
+    given = given_baselines(settings.baselines, bench)
+    if (left := deadline - time.monotonic()) < 5:
+        raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
+    timed = settings.budget.minutes is not None
+    minutes = _search_seconds(left, bench, fallback) / 60 if timed else None
+    searching = _narrowed(
+        settings, SearchSettings, out=str(folder / "search"), budget=replace(settings.budget, minutes=minutes)
+    )
+    with locked(folder):
+        try:
+            origin = from_run(search(searching, watch).folder, bench, recipes)
+        except NothingFinished:
+            log.warning(
+                "No trial finished in time, so the model is the starting network. Raise budget.minutes."
+            )
+            origin = fallback
+        record_run(folder, "fit", settings, bench.store, {})
+        final = _narrowed(
+            settings, FinalFitSettings, run=None, architecture=None, budget=Minutes(minutes=minutes)
+        )
+        end = deadline if timed else time.monotonic() + origin.seconds
+        return deliver(folder, final, bench, origin, given, end, watch)
+
+
+def _search_seconds(left: float, bench: Workbench, start: Origin) -> float:
+    """Two thirds of the time, or less where the final fit needs more to get through the data."""
+    final = max(_MIN_FINAL_SECONDS, 2.5 * bench.nominal_seconds(*start.designs[0]))
+    return max(min(_SEARCH_SHARE * left, left - final), _MIN_SEARCH_SHARE * left)
+
+
+def _narrowed(settings: FitSettings, cls: Any, **changes: Any) -> Any:
+    """The settings of one of the stages."""
+    return cls(
+        **{f.name: changes[f.name] if f.name in changes else getattr(settings, f.name) for f in fields(cls)}
+    )

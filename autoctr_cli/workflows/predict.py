@@ -1,0 +1,44 @@
+"""`autoctr predict`: score raw rows with a model."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import joblib
+
+from autoctr_cli.data.spec import find_files
+from autoctr_cli.errors import UserError
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.runs.directory import choose_folder, describe, locked
+from autoctr_cli.schema import plain
+from autoctr_cli.serving.model import Model
+from autoctr_cli.serving.scoring import Scored, score_files
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.workflows.settings import PredictSettings
+
+
+@dataclass(frozen=True)
+class Predicted:
+    output: Path
+    scored: Scored
+
+
+def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
+    if not (settings.model and settings.input):
+        raise UserError("Give a model and rows to score: autoctr predict model=DIR input=FILE output=FILE")
+    folder, source = choose_folder(settings.out, "predict"), Path(settings.model).expanduser()
+    model, inputs = Model.load(source), find_files(settings.input, "input")
+    output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
+    if output.is_dir():
+        raise UserError(f"output: {output} is a folder. Name a file.")
+    if output.exists() and any(output.samefile(path) for path in inputs):
+        raise UserError(f"output: {output} is also the input. Name another file.")
+    encoding = settings.dataset.encoding or model.encoder.dialect.encoding
+    separator = settings.dataset.separator or model.encoder.dialect.separator
+    dialect = replace(model.encoder.dialect, encoding=encoding, separator=separator)
+    threads = joblib.cpu_count() if settings.threads == "auto" else settings.threads
+    hardware = Hardware.choose(settings.device, "fp32", threads)
+    hardware.claim()
+    scored = score_files(model, inputs, dialect, output, hardware)
+    with locked(folder):
+        describe(folder, "predict", plain(settings), plain(scored))
+    return Predicted(output, scored)

@@ -1,0 +1,29 @@
+"""Write the config and the manifest of a run that reads a data set."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from autoctr_cli.data.store import Store
+from autoctr_cli.runs.directory import describe
+from autoctr_cli.schema import plain
+from autoctr_cli.workflows.settings import PreprocessSettings, TrainingSettings
+
+
+def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
+    """With absolute paths, so that the run can be used from any folder."""
+    cache = str(Path(settings.cache).expanduser().absolute())
+    return plain(replace(settings, cache=cache, dataset=settings.dataset.anchored()))
+
+
+def record_run(
+    folder: Path, command: str, settings: PreprocessSettings, store: Store, facts: Mapping[str, Any]
+) -> None:
+    hardware = {"cores": joblib.cpu_count()}
+    if isinstance(settings, TrainingSettings):
+        hardware |= plain(settings.hardware()) | {"workers": settings.worker_count()}
+    data = plain(store.summary) | {"columns": store.encoder.columns}
+    describe(folder, command, stored_config(settings), {"data": data, "hardware": hardware, **facts})

@@ -1,0 +1,144 @@
+"""The checked form of each command's config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import joblib
+from pydantic import Field
+
+from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.data.cache import prepare
+from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.store import Store
+from autoctr_cli.executors.base import Executor
+from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.schema import Checked, Count, Positive
+from autoctr_cli.search.budget import Budget
+from autoctr_cli.space.plan import Limits
+from autoctr_cli.training.hardware import DeviceChoice, Hardware, PrecisionChoice
+from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.training.workbench import Workbench
+
+_TRIALS_PER_GPU = 3
+_MAX_AUTO_WORKERS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlocksSettings(Checked):
+    slots: Annotated[int, Field(ge=1, le=16)]
+    types: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FidelitySettings(Checked):
+    rows: Annotated[int, Field(ge=50)] | Literal["auto"] | None
+    hash_size: Annotated[int, Field(ge=3)] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorSettings(Checked):
+    kind: Literal["local"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minutes(Checked):
+    minutes: Positive | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreprocessSettings(Checked):
+    out: str | None
+    cache: str
+    dataset: DatasetSpec
+
+    def store(self) -> Store:
+        return prepare(self.dataset, Path(self.cache))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(PreprocessSettings):
+    """What every command that trains has."""
+
+    seed: int
+    workers: Count | Literal["auto"]
+    threads: Count
+    device: DeviceChoice
+    precision: PrecisionChoice
+    executor: ExecutorSettings
+    trainer: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.recipes()  # a bad key is refused before any data is read
+
+    def recipes(self) -> RecipeSpace:
+        return RecipeSpace.from_config(self.trainer, self.dataset.rare_below)
+
+    def hardware(self) -> Hardware:
+        return Hardware.choose(self.device, self.precision, self.threads)
+
+    def workbench(self, block_types: dict[str, dict[str, Any]]) -> Workbench:
+        """On all the rows, with every built-in block type beside the given ones."""
+        types, hardware = buildable_types(block_types), self.hardware()
+        return Workbench(self.store(), types, hardware)
+
+    def worker_count(self) -> int:
+        if self.workers != "auto":
+            return self.workers
+        most = _TRIALS_PER_GPU if self.hardware().kind == "cuda" else _MAX_AUTO_WORKERS
+        return max(1, min(joblib.cpu_count() // self.threads, most))
+
+    def new_executor(self) -> Executor:
+        return LocalExecutor(self.worker_count())
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaselinesSettings(TrainingSettings):
+    budget: Minutes
+    models: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(TrainingSettings):
+    resume: str | None = None
+    searcher: dict[str, Any]
+    blocks: BlocksSettings
+    fidelity: FidelitySettings
+    budget: Budget
+    limits: Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinalFitSettings(TrainingSettings):
+    run: str | None
+    architecture: str | None
+    blocks: BlocksSettings
+    budget: Minutes
+    limits: Limits
+    ensemble: Annotated[int, Field(ge=1, le=32)]
+    calibrate: bool
+    baselines: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings(SearchSettings):
+    ensemble: Annotated[int, Field(ge=1, le=32)]
+    calibrate: bool
+    baselines: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingSettings(Checked):
+    encoding: str | None
+    separator: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(Checked):
+    out: str | None
+    model: str | None
+    input: str | None
+    output: str | None
+    threads: Count | Literal["auto"]
+    device: DeviceChoice
+    dataset: ReadingSettings

@@ -1,0 +1,12 @@
+# autoctr baselines dataset=criteo
+defaults:
+  - common/data
+  - common/training
+  - dataset: demo
+  - trainer: auto
+  - executor: local
+  - _self_
+
+models: [lightgbm, logistic, deepfm, dlrm, autoint] # also deepfm_small; the base rate is always there
+budget:
+  minutes: 30

@@ -1,0 +1,5 @@
+# @package _global_
+# No network above these is trained, and no model above them is delivered.
+limits:
+  macs: null # multiply-accumulates per example
+  params: null # embeddings included

@@ -1,0 +1,14 @@
+# autoctr search dataset=avazu dataset.path=train.gz
+defaults:
+  - /common/dataset@_here_
+  - _self_
+
+name: avazu
+path: data/avazu/train.gz
+source: train.gz of Avazu's competition, https://www.kaggle.com/c/avazu-ctr-prediction/data
+label: click
+categorical: [id, hour, C1, banner_pos, site_id, site_domain, site_category, app_id, app_domain,
+  app_category, device_id, device_ip, device_model, device_type, device_conn_type,
+  C14, C15, C16, C17, C18, C19, C20, C21]
+infer_roles: false
+rare_below: 5

@@ -1,0 +1,2 @@
+# autoctr search executor=local workers=4
+kind: local

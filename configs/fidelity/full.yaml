@@ -1,0 +1,3 @@
+# autoctr search fidelity=full
+rows: null
+hash_size: null

@@ -1,0 +1,14 @@
+# autoctr fit dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30
+defaults:
+  - common/data
+  - common/training
+  - common/search
+  - common/limits
+  - common/delivery
+  - dataset: demo
+  - trainer: auto
+  - executor: local
+  - searcher: evo
+  - blocks: paper
+  - fidelity: subsample
+  - _self_

@@ -1,0 +1,5 @@
+# autoctr preprocess dataset=criteo dataset.path=train.txt
+defaults:
+  - common/data
+  - dataset: demo
+  - _self_

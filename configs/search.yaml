@@ -1,0 +1,15 @@
+# autoctr search dataset=criteo searcher=evo
+defaults:
+  - common/data
+  - common/training
+  - common/search
+  - common/limits
+  - dataset: demo
+  - trainer: auto
+  - executor: local
+  - searcher: evo
+  - blocks: paper
+  - fidelity: subsample
+  - _self_
+
+resume: null # a search run to continue

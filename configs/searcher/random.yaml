@@ -1,0 +1,2 @@
+# autoctr search searcher=random
+kind: random

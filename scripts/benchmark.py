@@ -1,0 +1,69 @@
+"""Run the benchmark of docs/benchmarks.md. `benchmark_tables.py` prints its tables.
+
+    python scripts/benchmark.py criteo=DIR avazu=DIR kdd=DIR frappe=DIR --out runs/benchmark
+
+Each DIR holds train, valid and test files. Finished steps are skipped, so the script can be rerun.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+SEEDS = (42, 2019, 1234)
+STEPS = ("baselines", "search", "ensemble", "single", "random")
+# Per data set: its config, the minutes of one search, and the minutes of the baselines.
+DATA_SETS = {
+    "frappe": ("file", 15, 10),
+    "criteo": ("criteo", 4, 4),
+    "avazu": ("avazu", 4, 4),
+    "kdd": ("kdd", 4, 4),
+}
+
+
+def autoctr(command: str, out: Path, *overrides: str) -> None:
+    finished = out.with_suffix(".done")
+    if not finished.exists():
+        target = "resume" if command == "search" and (out / "manifest.json").exists() else "out"
+        subprocess.run([sys.executable, "-m", "autoctr_cli", command, f"{target}={out}", *overrides], check=True)
+        finished.touch()
+
+
+def run(name: str, folder: Path, options: argparse.Namespace) -> None:
+    config, minutes, baseline_minutes = DATA_SETS[name]
+    keys = {"path": "train", "valid_path": "valid", "test_path": "test"}
+    data = [f"dataset={config}", *(f"dataset.{key}={folder / split}.*" for key, split in keys.items())]
+    out = options.out / name
+    data += [f"cache={options.out / 'cache'}", f"workers={options.workers}"]
+    if "baselines" in options.steps:
+        models = "models=[lightgbm,logistic,deepfm_small]"
+        autoctr("baselines", out / "baselines", *data, models, f"budget.minutes={baseline_minutes}")
+    for seed in options.seeds:
+        search = [*data, f"budget.minutes={minutes}", f"seed={seed}"]
+        final = [f"run={out / f'evo-{seed}'}", f"baselines={out / 'baselines'}"]
+        if "search" in options.steps:
+            autoctr("search", out / f"evo-{seed}", *search)
+        if "ensemble" in options.steps:
+            autoctr("final-fit", out / f"ensemble-{seed}", *final)
+        if "single" in options.steps:
+            autoctr("final-fit", out / f"single-{seed}", *final, "ensemble=1")
+        if "random" in options.steps:
+            autoctr("search", out / f"random-{seed}", *search, "searcher=random")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", nargs="+", metavar="NAME=DIR")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--workers", default="auto")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    options = parser.parse_args()
+    for name, _, folder in (entry.partition("=") for entry in options.data):
+        if name not in DATA_SETS or not Path(folder).is_dir():
+            parser.error(f"{name}={folder} is not one of {', '.join(DATA_SETS)} with a folder")
+        run(name, Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
