@@ -23,8 +23,8 @@ def keys(chunk: Chunk, column: str) -> pa.Array:
         text = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
-    if pc.any(pc.or_(pc.ends_with(text, ".0"), pc.ends_with(text, ",0"))).as_py():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)[.,]0$", r"\1")
+    if pc.any(pc.or_(pc.match_substring(text, ".0"), pc.ends_with(text, ",0"))).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
     return text
 
 
@@ -76,7 +76,7 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
         raise chunk.refuse(
             column,
             _first(commas),
-            "may have a decimal comma or a thousands separator. Save it with a decimal point and no grouping.",
+            "may have a decimal comma or a thousands separator. Save it with a decimal point, ungrouped.",
         )
     return pc.replace_substring(text, ",", ".").cast(pa.float64())
 

@@ -40,8 +40,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     wanted = {fold(name) for name in (*expected, *dialect.columns)}
     tables = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
 
-    def fit(row: list[str], width: int) -> tuple[int, bool]:
-        return len(wanted.intersection(map(fold, row))), len(row) == width
+    def fit(row: list[str], width: int) -> tuple[int, bool, bool]:
+        return len(wanted.intersection(map(fold, row))), len(row) == width, any(row[1:])
 
     separator = max(tables, key=lambda s: (max(fit(row, 0)[0] for row in tables[s]), _width(tables[s])))
     rows = tables[separator]
@@ -49,7 +49,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
     named = fit(rows[header], width)[0] > 0
     if not named:
-        header = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1), header)
+        # A title fills the first cell alone. A row of data may have a single value further on.
+        header = next((i for i, row in enumerate(rows) if any(row[1:])), header)
     # A stray quote in a TSV is data. Read as quoting, it would merge rows.
     quoted = separator != "\t" or any(re.search(r'(^|\t)"[^\t]*"(\t|$)', line) for line in lines)
     if named or not dialect.columns:

@@ -1,7 +1,6 @@
 """Stream a text, gzip or Parquet file as chunks of named columns."""
 
 import csv
-import functools
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -158,8 +157,14 @@ def _text_batches(
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
-    empty = (pc.equal(c, "").fill_null(True) if pa.types.is_string(c.type) else c.is_null() for c in columns)
-    return functools.reduce(pc.and_, empty).to_numpy(zero_copy_only=False)
+    blank = np.ones(len(columns[0]), bool)
+    for cells in columns:
+        if not blank.any():
+            break
+        is_text = pa.types.is_string(cells.type)
+        empty = pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(True) if is_text else cells.is_null()
+        blank &= empty.to_numpy(zero_copy_only=False)
+    return blank
 
 
 @contextmanager

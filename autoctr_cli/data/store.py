@@ -125,7 +125,8 @@ def write_store(
         if not 0 < clicks[split] < rows[split]:
             raise UserError(
                 f"The {split} split has {clicks[split]} clicks in {rows[split]} rows of column "
-                f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, or check dataset.label."
+                f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, "
+                "or check dataset.label."
             )
     encoder.save(folder)
     sizes = {split: SplitSize(rows[split], clicks[split]) for split in SPLITS}
