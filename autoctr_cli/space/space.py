@@ -91,10 +91,10 @@ class Space:
         return rows.ravel()
 
     def _offers(self, block: Block) -> bool:
-        if block.type not in self.types:
+        if block.type not in self.types or block.raw not in self.raw_choices:
             return False
-        choices = self.types[block.type].choices()
-        return all(value in choices.get(name, ()) for name, value in block.options)
+        choices, options = self.types[block.type].choices(), dict(block.options)
+        return options.keys() == choices.keys() and all(options[name] in choices[name] for name in options)
 
     def _of_type(self, name: str, rng: np.random.Generator) -> Block:
         choices = sorted(self.types[name].choices().items())
