@@ -76,12 +76,14 @@ class Planner:
         trial = None
         if not searched and spent < self._tune and len(trials) < budget.count(self._tune):
             trial = self._recipe_trial("tune", self._start.architectures[0], self._start.recipes, running)
-        in_time = spent < 1 - self._refine - budget.reseed or not searched
+        # Whatever the nominal time says, the end of the real time belongs to the fresh seeds.
+        closing = elapsed >= (1 - budget.reseed) * budget.seconds
+        in_time = not searched or (spent < 1 - self._refine - budget.reseed and not closing)
         if not trial and in_time and len(searched) < budget.trials and not self._exhausted:
             trial = self._architecture_trial(searched, running, spent)
         if trial or not (ranked := contenders(self.records)):
             return trial
-        if spent < 1 - budget.reseed and stages.count("refine") < budget.count(self._refine):
+        if not closing and stages.count("refine") < budget.count(self._refine):
             begun = (t.architecture for t in later if t.stage == "refine")
             trial = self._recipe_trial("refine", next(begun, ranked[0].architecture), (), running)
         if not trial and stages.count("reseed") < budget.count(budget.reseed):
@@ -95,7 +97,7 @@ class Planner:
         clock only on a machine much slower than the reference.
         """
         if self.brief.workers == 1 and self.brief.bench.hardware.kind == "cpu":
-            elapsed = max(self._nominal, 0.7 * elapsed - 5)
+            elapsed = max(self._nominal, 0.75 * elapsed - 5)
         return elapsed / self.brief.budget.seconds
 
     def _affordable(self, recipe: Recipe, architecture: Architecture) -> bool:
