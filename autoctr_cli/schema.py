@@ -43,7 +43,8 @@ def parse(cls: type[T], data: Any, source: str) -> T:
 
 def plain(value: Any) -> Any:
     """A dataclass as the dicts, lists and scalars that JSON and YAML hold."""
-    return _adapter(type(value)).dump_python(value, mode="json")
+    cls: Any = type(value)
+    return _adapter(cls).dump_python(value, mode="json")
 
 
 def flat_items(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 SEEDS = (42, 2019, 1234)
-STEPS = ("baselines", "search", "ensemble", "single", "random")
+STEPS = ("baselines", "paper", "search", "ensemble", "single", "random")
 # Per data set: its config, the minutes of one search, and the minutes of the baselines.
 DATA_SETS = {
     "frappe": ("file", 15, 10),
@@ -25,7 +25,9 @@ def autoctr(command: str, out: Path, *overrides: str) -> None:
     finished = out.with_suffix(".done")
     if not finished.exists():
         target = "resume" if command == "search" and (out / "manifest.json").exists() else "out"
-        subprocess.run([sys.executable, "-m", "autoctr_cli", command, f"{target}={out}", *overrides], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "autoctr_cli", command, f"{target}={out}", *overrides], check=True
+        )
         finished.touch()
 
 
@@ -38,6 +40,8 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
     if "baselines" in options.steps:
         models = "models=[lightgbm,logistic,deepfm_small]"
         autoctr("baselines", out / "baselines", *data, models, f"budget.minutes={baseline_minutes}")
+    if "paper" in options.steps:
+        autoctr("baselines", out / "paper", *data, "models=[deepfm_small]", "trainer=paper")
     for seed in options.seeds:
         search = [*data, f"budget.minutes={minutes}", f"seed={seed}"]
         final = [f"run={out / f'evo-{seed}'}", f"baselines={out / 'baselines'}"]
@@ -52,7 +56,9 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", nargs="+", metavar="NAME=DIR")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--workers", default="auto")

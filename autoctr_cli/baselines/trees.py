@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightgbm
 import numpy as np
@@ -41,6 +41,12 @@ _MAX_CELLS = 200_000_000
 Settings = dict[str, Any]
 
 
+class _Fit(NamedTuple):
+    loss: float
+    booster: lightgbm.Booster
+    cut_short: bool
+
+
 def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
     encoder, splits = bench.store.encoder, bench.store.summary.splits
     columns = len(encoder.numeric) + len(encoder.categorical)
@@ -50,18 +56,22 @@ def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
     # Walking the trees for the held-out rows has to fit into the time as well.
     held_out = (splits["valid"].rows + splits["test"].rows) / len(train)
     deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
-    results: list[tuple[float, Settings, lightgbm.Booster]] = []
-    best: Settings = {}
-    fits = 0
-    for settings in _proposals(best, stream(seed, "lightgbm")):
-        loss, booster = _fit(bench, settings, train, valid, derive_seed(seed, "lightgbm", fits), deadline)
-        fits += 1
-        results = [min([*results, (loss, settings, booster)], key=lambda result: result[0])]
-        best.update(results[0][1])
+    span = deadline - time.monotonic()
+    best: _Fit | None = None
+    leader: Settings = {}
+    for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
+        # No starting point may use up the time of the others.
+        until = min(deadline, time.monotonic() + span / 4) if fits <= len(_STARTS) else deadline
+        fit = _fit(bench, settings, train, valid, derive_seed(seed, "lightgbm", fits), until)
+        if best is None or fit.loss < best.loss:
+            best = fit
+            leader.update(settings)
         if fits == _MAX_FITS or time.monotonic() > deadline:
             break
-    booster, view = results[0][2], _view(bench, best)
-    note = f"{booster.num_trees()} trees of {best['num_leaves']} leaves, the best of {fits} fits"
+    assert best is not None
+    booster, view = best.booster, _view(bench, leader)
+    note = f"{booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
+    note += ", still improving when its time ran out" if best.cut_short else ""
 
     def predict(rows: Encoded) -> np.ndarray:
         return np.asarray(
@@ -84,9 +94,7 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
         yield settings
 
 
-def _fit(
-    bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: int, deadline: float
-) -> tuple[float, lightgbm.Booster]:
+def _fit(bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: int, deadline: float) -> _Fit:
     view = _view(bench, settings)
     params = {name: value for name, value in settings.items() if name != "rare_below"}
     params |= {"objective": "binary", "seed": seed, "num_threads": bench.hardware.threads, "verbosity": -1}
@@ -103,7 +111,8 @@ def _fit(
             best_loss, best_trees = loss, trees
         if trees >= best_trees + _PATIENCE or time.monotonic() > deadline:
             break
-    return best_loss, lightgbm.Booster(model_str=booster.model_to_string(best_trees))
+    kept = lightgbm.Booster(model_str=booster.model_to_string(best_trees))
+    return _Fit(best_loss, kept, cut_short=trees < min(best_trees + _PATIENCE // 2, _MAX_TREES))
 
 
 def _view(bench: Workbench, settings: Settings) -> View:

@@ -54,7 +54,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
         listing = "\n".join(f"  {command.name:<12}{command.summary}" for command in COMMANDS.values())
         print(
-            f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n\n`autoctr COMMAND --help` shows keys and examples."
+            f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n\n"
+            "`autoctr COMMAND --help` shows keys and examples."
         )
     elif arguments[0] == "--version":
         print(f"autoctr {__version__}")

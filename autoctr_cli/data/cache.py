@@ -59,6 +59,7 @@ def _build(spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, fo
             files, best_logloss = demo.write_demo(draft, spec.generate)
             spec = replace(spec, label=demo.LABEL)
         encoder = fit_encoder(spec, files)
+        log.info("Fitted the encoder on the training rows; writing the arrays")
         write_store(draft, encoder, split_chunks(spec, files, encoder.columns), fingerprint, best_logloss)
         draft.rename(folder)
     finally:

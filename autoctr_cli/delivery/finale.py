@@ -21,7 +21,7 @@ from autoctr_cli.progress import Watcher
 from autoctr_cli.search.solo import tune_recipe
 from autoctr_cli.serving.calibration import calibrate
 from autoctr_cli.serving.model import Member
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.plan import Limits, smallest
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
@@ -145,10 +145,7 @@ def admissible(designs: Sequence[Design], bench: Workbench, order: Order) -> lis
                 kept.append((architecture, lighter))
                 break
     if not kept:
-        raise UserError(
-            f"No finalist meets the limits on the full data. The smallest have {min(c.macs for c in costs):,} "
-            f"MACs and {min(c.params for c in costs):,} parameters: raise limits.macs or limits.params."
-        )
+        raise UserError(f"No finalist meets the limits on the full data. {smallest(costs)}")
     return list(dict.fromkeys(kept))
 
 

@@ -1,8 +1,9 @@
 """Rank what a search has tried, allowing for the luck of single runs."""
 
+import itertools
 import statistics
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
@@ -10,6 +11,7 @@ from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.training.recipe import Recipe
 
 _RECIPES_PER_ARCHITECTURE = 2
+_UNLIKE = 4  # settings in which two recipes differ
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,45 @@ class Contender:
 
 
 def contenders(records: Iterable[Record]) -> list[Contender]:
-    """By rising mean loss. Only architectures with a line in trials.jsonl count."""
+    """By rising mean loss, with at most a few recipes for each architecture."""
+    seen: Counter[Architecture] = Counter()
+    kept = []
+    for contender in _ranked(records):
+        seen[contender.architecture] += 1
+        if seen[contender.architecture] <= _RECIPES_PER_ARCHITECTURE:
+            kept.append(contender)
+    return kept
+
+
+def finalists(records: Iterable[Record]) -> list[Contender]:
+    """The contenders, led by the best one that has also been trained on a fresh seed."""
+    ranked = contenders(records)
+    proven = next((i for i, contender in enumerate(ranked) if contender.reseeded), 0)
+    return ranked[proven : proven + 1] + ranked[:proven] + ranked[proven + 1 :]
+
+
+def varied_finalists(records: Sequence[Record], count: int) -> list[Contender]:
+    """Finalists, alternating with the best contenders whose recipes are unlike all before them.
+
+    The leaders tend to share a recipe and so their errors, which an ensemble cannot average away.
+    """
+    leaders, others = finalists(records), _ranked(records)
+    chosen: list[Contender] = []
+    while len(chosen) < count:
+        unlike = (c for c in others if all(_differences(c.recipe, k.recipe) >= _UNLIKE for k in chosen))
+        rest = (c for c in leaders if c not in chosen)
+        if not (pick := next(itertools.chain(unlike if len(chosen) % 2 else (), rest), None)):
+            break
+        chosen.append(pick)
+    return chosen
+
+
+def _differences(one: Recipe, other: Recipe) -> int:
+    return sum(value != vars(other)[name] for name, value in vars(one).items())
+
+
+def _ranked(records: Iterable[Record]) -> list[Contender]:
+    """Once there are architecture trials, only their architectures count."""
     runs: dict[tuple[Architecture, Recipe], list[Record]] = {}
     searched = set()
     for record in records:
@@ -36,7 +76,7 @@ def contenders(records: Iterable[Record]) -> list[Contender]:
             runs.setdefault((record.trial.architecture, record.trial.recipe), []).append(record)
             if FILES[record.trial.stage] == TRIALS:
                 searched.add(record.trial.architecture)
-    found = [
+    found = (
         Contender(
             *pair,
             losses=tuple(r.outcome.valid_logloss or 0.0 for r in group),
@@ -45,18 +85,5 @@ def contenders(records: Iterable[Record]) -> list[Contender]:
         )
         for pair, group in runs.items()
         if pair[0] in searched or not searched
-    ]
-    seen: Counter[Architecture] = Counter()
-    varied = []
-    for contender in sorted(found, key=lambda c: c.loss):
-        seen[contender.architecture] += 1
-        if seen[contender.architecture] <= _RECIPES_PER_ARCHITECTURE:
-            varied.append(contender)
-    return varied
-
-
-def finalists(records: Iterable[Record]) -> list[Contender]:
-    """The contenders, led by the best one that has also been trained on a fresh seed."""
-    ranked = contenders(records)
-    proven = next((i for i, contender in enumerate(ranked) if contender.reseeded), 0)
-    return ranked[proven : proven + 1] + ranked[:proven] + ranked[proven + 1 :]
+    )
+    return sorted(found, key=lambda contender: contender.loss)

@@ -161,13 +161,13 @@ class Planner:
 
         def suits(recipe: Recipe) -> bool:
             # Without bins, numeric data has no embeddings, and a block that reads them would vanish.
-            whole = architecture.canonical(groups(recipe).groups) == architecture
+            whole = architecture.pruned(groups(recipe).groups) == architecture
             return whole and self._affordable(recipe, architecture)
 
         rng = stream(self.brief.seed, "recipe", self._free_id(stage, running))
         pending = [trial.recipe for trial in running if trial.architecture == architecture]
         recipe = propose_recipe(self.brief.recipes, starts, tried, pending, suits, rng)
-        return recipe and self._trial(stage, architecture, recipe, running)
+        return self._trial(stage, architecture, recipe, running) if recipe else None
 
     def _reseed_trial(self, running: Sequence[Trial]) -> Trial | None:
         """Race the leaders: one whose mean falls behind makes way for the next."""

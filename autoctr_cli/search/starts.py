@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from autoctr_cli.errors import UserError
 from autoctr_cli.space.architecture import GROUPS, Architecture, Block
 from autoctr_cli.space.named import deepfm, product_network
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.plan import Limits, smallest
 from autoctr_cli.space.space import Space
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -36,10 +36,7 @@ def find_start(
             if within := [a for a in admitted if limits.allow(bench.plan(a, recipe).cost)]:
                 starts = [shortened(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)]
                 return Start(list(dict.fromkeys(within))[: 2 if candidates is _REFERENCES else 1], starts)
-    raise UserError(
-        f"No architecture meets the limits. The smallest have {min(c.macs for c in costs):,} MACs and "
-        f"{min(c.params for c in costs):,} parameters: raise limits.macs or limits.params."
-    )
+    raise UserError(f"No architecture meets the limits. {smallest(costs)}")
 
 
 def shortened(

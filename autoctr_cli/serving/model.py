@@ -78,7 +78,7 @@ class Model:
             predict_logits(network.to(hardware.device), view, hardware, encoded)
             for network, view in zip(self.networks, self._views, strict=True)
         ]
-        return self.calibration.apply(np.mean(each, axis=0, dtype=np.float64))
+        return self.calibration.apply(np.array(each, np.float64).mean(0))
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole."""

@@ -36,15 +36,21 @@ class Architecture:
         """Equal for equal networks, provided that both are in canonical form."""
         return hashlib.sha256(json.dumps(self.blocks).encode()).hexdigest()[:16]
 
-    def canonical(self, groups: Collection[str] = GROUPS) -> "Architecture":
-        """The same network on data with these raw `groups`: no empty blocks, in one fixed order."""
-        live: dict[int, Block] = {}
+    def pruned(self, groups: Collection[str] = GROUPS) -> "Architecture":
+        """The same network on data with these raw `groups`, without the blocks that nothing reaches."""
+        blocks: list[Block] = []
+        moved: dict[int, int] = {}
         for position, block in enumerate(self.blocks):
             raw = tuple(sorted({group for group in block.raw if group in groups}))
-            inputs = tuple({source for source in block.inputs if source in live})
+            inputs = tuple(sorted({moved[source] for source in block.inputs if source in moved}))
             if raw or inputs:
-                live[position] = Block(block.type, raw, inputs, block.options)
-        return Architecture(_least_order(live, {}))
+                moved[position] = len(blocks)
+                blocks.append(Block(block.type, raw, inputs, block.options))
+        return Architecture(tuple(blocks))
+
+    def canonical(self, groups: Collection[str] = GROUPS) -> "Architecture":
+        """The pruned network with its blocks in an order that depends on the graph alone."""
+        return Architecture(_least_order(dict(enumerate(self.pruned(groups).blocks)), {}))
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""

@@ -1,6 +1,6 @@
 """Every shape and cost of a network, worked out before anything is built."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style, linear_cost
@@ -42,6 +42,12 @@ class Limits(Checked):
         return cost.macs <= (self.macs or cost.macs) and cost.params <= (self.params or cost.params)
 
 
+def smallest(costs: Sequence[Cost]) -> str:
+    """The cure for limits that none of these costs meets."""
+    macs, params = min(cost.macs for cost in costs), min(cost.params for cost in costs)
+    return f"The smallest have {macs:,} MACs and {params:,} parameters: raise limits.macs or limits.params."
+
+
 @dataclass(frozen=True)
 class Step:
     type: BlockType
@@ -64,12 +70,12 @@ class Plan:
 def make_plan(
     architecture: Architecture, types: Mapping[str, BlockType], features: Features, style: Style
 ) -> Plan:
-    """Plan the architecture's canonical form, which drops inputs that these features lack."""
+    """Plan the blocks in their given order, without the inputs that these features lack."""
     nothing = Shape(0, 0, features.width)
     shapes: dict[Source, Shape] = dict(features.groups.items())
     rows, columns = features.table_shape
     steps, cost = [], Cost(0, rows * columns)
-    for position, block in enumerate(architecture.canonical(features.groups).blocks):
+    for position, block in enumerate(architecture.pruned(features.groups).blocks):
         sources: tuple[Source, ...] = (*block.raw, *block.inputs)
         inputs, options = sum((shapes[source] for source in sources), nothing), dict(block.options)
         shapes[position], block_cost = types[block.type].plan(inputs, options, style)

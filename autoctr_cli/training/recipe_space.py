@@ -49,6 +49,7 @@ _DEPARTURES: tuple[dict[str, Any], ...] = (
     {"width": 64, "embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0},
     {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1, "width": 8, "rare_below": 10},
 )
+_ECONOMIES = (("width", 8), ("width", 4), ("bins", 0), ("rare_below", 10), ("rare_below", 30))
 _PORTFOLIO_ROWS = 250_000  # up to here the starting points hold as they are
 
 
@@ -107,8 +108,9 @@ class RecipeSpace:
     def lighter(self, recipe: Recipe) -> list[Recipe]:
         """`recipe`, and then ever smaller tables and fewer inputs, for meeting a limit."""
         steps = [recipe]
-        for change in ({"width": 8}, {"width": 4}, {"bins": 0}, {"rare_below": 10}, {"rare_below": 30}):
-            steps.append(self.enforce(replace(steps[-1], **change)))
+        for name, value in _ECONOMIES:
+            tighter = max if name == "rare_below" else min
+            steps.append(self.enforce(replace(steps[-1], **{name: tighter(value, getattr(steps[-1], name))})))
         return list(dict.fromkeys(steps))
 
     def vector(self, recipe: Recipe) -> list[float]:

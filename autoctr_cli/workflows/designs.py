@@ -8,7 +8,7 @@ from autoctr_cli.errors import UserError
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.journal import read_records
 from autoctr_cli.schema import parse
-from autoctr_cli.search.leaders import finalists
+from autoctr_cli.search.leaders import varied_finalists
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.named import NAMED
 from autoctr_cli.space.plan import check_blocks
@@ -31,7 +31,7 @@ class Origin:
 
 def from_run(folder: Path, bench: Workbench, recipes: RecipeSpace) -> Origin:
     manifest, records = read_manifest(folder, "search"), read_records(folder)
-    if not (leaders := finalists(records)[:_FINALISTS]):
+    if not (leaders := varied_finalists(records, _FINALISTS)):
         raise UserError(f"run: {folder} has no finished trial. Continue it: autoctr search resume={folder}")
     rows = manifest["data"]["splits"]["train"]["rows"]
     tuned_rows = min(rows, manifest["fidelity"]["rows"] or rows)
@@ -42,9 +42,8 @@ def from_run(folder: Path, bench: Workbench, recipes: RecipeSpace) -> Origin:
         check_blocks(architecture, bench.types, str(folder))
     # A recipe suits newer rows of the same columns, but not another table or another trainer.
     tuned = parse(SearchSettings, read_config(folder, "search"), str(folder)).recipes().free
-    retune = set(manifest["data"]["columns"]) != set(bench.store.encoder.columns) or not set(
-        recipes.free
-    ) <= set(tuned)
+    same_columns = set(manifest["data"]["columns"]) == set(bench.store.encoder.columns)
+    retune = not same_columns or not set(recipes.free) <= set(tuned)
     if retune:
         designs = [(architecture, recipes.portfolio(bench.train_rows)[0]) for architecture, _ in designs]
     seconds = max(0.47 * records[-1].elapsed, _MIN_SECONDS)  # half, less the start and the end

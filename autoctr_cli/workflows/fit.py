@@ -40,7 +40,7 @@ def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
     )
     with locked(folder):
         try:
-            origin = from_run(search(searching, watch).folder, bench, recipes)
+            origin = from_run(search(searching, watch, bench.store).folder, bench, recipes)
         except NothingFinished:
             log.warning(
                 "No trial finished in time, so the model is the starting network. Raise budget.minutes."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import block_types, buildable_types
 from autoctr_cli.data.spec import PATH_KEYS
+from autoctr_cli.data.store import Store
 from autoctr_cli.errors import RunError, UserError
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.runs.directory import choose_folder, locked, read_config, read_manifest, write_config
@@ -50,11 +51,12 @@ class Searched:
     best_possible: float | None  # validation logloss, known for generated data
 
 
-def search(settings: SearchSettings, watch: Watcher = unwatched) -> Searched:
+def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | None = None) -> Searched:
+    """`store` is the data of `settings`, if the caller has prepared it already."""
     folder = _resumable_folder(settings) if settings.resume else choose_folder(settings.out, "search")
     searcher, options = read_searcher(settings.searcher)
     types, hardware = block_types(settings.blocks.types), settings.hardware()
-    bench = Workbench(settings.store(), types, hardware)
+    bench = Workbench(store or settings.store(), types, hardware)
     bench = replace(
         bench, fidelity=_stored_fidelity(folder, bench) if settings.resume else _fidelity(settings, bench)
     )

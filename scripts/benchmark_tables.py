@@ -1,0 +1,108 @@
+"""Print the Markdown tables of docs/benchmarks.md from the runs of `benchmark.py`.
+
+python scripts/benchmark_tables.py runs/benchmark
+"""
+
+import json
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.runs.journal import read_records
+from autoctr_cli.search.leaders import contenders, finalists
+
+Row = tuple[str, Callable[[Path], str]]
+
+
+def finished(folder: Path, step: str) -> list[Path]:
+    return sorted(marker.with_suffix("") for marker in folder.glob(f"{step}*.done"))
+
+
+def metrics(folder: Path, step: str) -> list[dict[str, Any]]:
+    return [json.loads((run / "metrics.json").read_text()) for run in finished(folder, step)]
+
+
+def baseline(folder: Path, step: str, name: str) -> list[dict[str, Any]]:
+    found = (json.loads((run / "baselines.json").read_text())["baselines"] for run in finished(folder, step))
+    return [scores[name] for scores in found if name in scores]
+
+
+def mean(values: Iterable[float]) -> str:
+    found = list(values)
+    if len(found) < 2:
+        return f"{found[0]:.4f}" if found else "not run"
+    return f"{statistics.fmean(found):.4f} ± {statistics.stdev(found):.4f}"
+
+
+def test_scores(runs: list[dict[str, Any]]) -> str:
+    if not runs:
+        return "not run"
+    return (
+        f"{mean(r['test']['logloss'] for r in runs)} / {statistics.fmean(r['test']['auc'] for r in runs):.4f}"
+    )
+
+
+def valid_loss(runs: list[dict[str, Any]]) -> str:
+    return mean(run["valid"]["logloss"] for run in runs)
+
+
+def verdicts(folder: Path) -> str:
+    results = Counter(run["verdict"]["result"] for run in metrics(folder, "ensemble"))
+    return ", ".join(f"{count} {result}" for result, count in results.items())
+
+
+def best_after(folder: Path, step: str, stages: set[str]) -> str:
+    """The best single trial of those stages, which is lucky by selection."""
+    runs = ([r for r in read_records(run) if r.trial.stage in stages] for run in finished(folder, step))
+    return mean(min(min(c.losses) for c in contenders(records)) for records in runs)
+
+
+def first_trial(folder: Path) -> str:
+    return mean(read_records(run)[0].outcome.valid_logloss or 0.0 for run in finished(folder, "evo"))
+
+
+def fresh_seeds(folder: Path, step: str) -> str:
+    """The named best on the seeds that did not put it among the leaders."""
+    means = []
+    for records in map(read_records, finished(folder, step)):
+        if len(losses := finalists(records)[0].losses) > 1:
+            means.append(statistics.fmean(losses[1:]))
+    return mean(means)
+
+
+RESULTS: list[Row] = [
+    ("autoctr", lambda f: test_scores(metrics(f, "ensemble"))),
+    ("autoctr, `ensemble=1`", lambda f: test_scores(metrics(f, "single"))),
+    ("LightGBM", lambda f: test_scores(baseline(f, "baselines", "lightgbm"))),
+    ("Logistic regression", lambda f: test_scores(baseline(f, "baselines", "logistic"))),
+    ("DeepFM 3 x 400, tuned", lambda f: test_scores(baseline(f, "baselines", "deepfm_small"))),
+    ("Base rate", lambda f: test_scores(baseline(f, "baselines", "base_rate"))),
+    ("Verdicts of `autoctr`", verdicts),
+]
+ABLATION: list[Row] = [
+    ("DeepFM 3 x 400, the paper's recipe", lambda f: valid_loss(baseline(f, "paper", "deepfm_small"))),
+    ("DeepFM 3 x 400, tuned", lambda f: valid_loss(baseline(f, "baselines", "deepfm_small"))),
+    ("Starting network, first recipe", first_trial),
+    ("Best trial after tuning", lambda f: best_after(f, "evo", {"tune"})),
+    ("... after evolution", lambda f: best_after(f, "evo", {"tune", "initial", "search"})),
+    ("... after refining", lambda f: best_after(f, "evo", {"tune", "initial", "search", "refine"})),
+    ("The named best on fresh seeds, `evo`", lambda f: fresh_seeds(f, "evo")),
+    ("The same, `random`", lambda f: fresh_seeds(f, "random")),
+    ("`ensemble=1`", lambda f: valid_loss(metrics(f, "single"))),
+    ("Ensemble", lambda f: valid_loss(metrics(f, "ensemble"))),
+]
+
+
+def main(out: Path) -> None:
+    folders = sorted(folder for folder in out.iterdir() if folder.is_dir() and any(folder.glob("*.done")))
+    for title, rows in (("Test logloss / AUC", RESULTS), ("Validation logloss", ABLATION)):
+        lines = [[title, *(folder.name for folder in folders)], ["---"] * (len(folders) + 1)]
+        lines += [[name, *map(cell, folders)] for name, cell in rows]
+        print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n", end="\n\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "runs/benchmark"))
