@@ -14,10 +14,10 @@ SEEDS = (42, 2019, 1234)
 STEPS = ("baselines", "paper", "search", "ensemble", "single", "random")
 # Per data set: its config, the minutes of one search, and the minutes of the baselines.
 DATA_SETS = {
-    "frappe": ("file", 15, 10),
-    "criteo": ("criteo", 4, 4),
-    "avazu": ("avazu", 4, 4),
-    "kdd": ("kdd", 4, 4),
+    "frappe": ("file", 15, 8),
+    "criteo": ("criteo", 4, 3),
+    "avazu": ("avazu", 4, 3),
+    "kdd": ("kdd", 4, 3),
 }
 
 

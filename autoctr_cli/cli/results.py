@@ -92,7 +92,7 @@ def _(result: Delivered, out: Console) -> None:
     if (best := report.best_possible_test_logloss) is not None:
         say(
             out,
-            f"Test logloss {report.test.logloss:.5f}; the best possible on this synthetic data is {best:.5f}.",
+            f"Test logloss {report.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.",
         )
     if verdict := report.verdict:
         gap = verdict.difference

@@ -91,5 +91,5 @@ def read_config(folder: Path, command: str) -> dict[str, Any]:
 
 def _holds_no_results(folder: Path) -> bool:
     """Empty, or left by a run that ended before its first result."""
-    names = {path.name for path in folder.iterdir()}
+    names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
     return names <= ({_LOCK, _CONFIG, _MANIFEST} if _MANIFEST in names else {_LOCK})

@@ -28,8 +28,8 @@ def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
     folder, source = choose_folder(settings.out, "predict"), Path(settings.model).expanduser()
     model, inputs = Model.load(source), find_files(settings.input, "input")
     output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
-    if output.is_dir():
-        raise UserError(f"output: {output} is a folder. Name a file.")
+    if output.exists() and not output.is_file():
+        raise UserError(f"output: {output} is a folder or a device. Name a file.")
     if output.exists() and any(output.samefile(path) for path in inputs):
         raise UserError(f"output: {output} is also the input. Name another file.")
     encoding = settings.dataset.encoding or model.encoder.dialect.encoding
@@ -38,7 +38,7 @@ def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
     threads = joblib.cpu_count() if settings.threads == "auto" else settings.threads
     hardware = Hardware.choose(settings.device, "fp32", threads)
     hardware.claim()
-    scored = score_files(model, inputs, dialect, output, hardware)
+    scored = score_files(model, inputs, dialect, output.resolve(), hardware)
     with locked(folder):
         describe(folder, "predict", plain(settings), plain(scored))
     return Predicted(output, scored)
