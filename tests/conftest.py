@@ -1,0 +1,163 @@
+"""The command line in this process, and one small click log, search and model that tests share."""
+
+import contextlib
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.special import expit
+
+from autoctr_cli.cli.main import run
+from autoctr_cli.executors.base import Executor, Failure
+from autoctr_cli.workflows.settings import TrainingSettings
+
+
+class InProcess(Executor):
+    """Runs the oldest task when a result is asked for, which spares the start of a worker."""
+
+    def __init__(self, workers=1):
+        self.workers, self._waiting = workers, []
+
+    def submit(self, ticket, task):
+        assert len(self._waiting) < self.workers
+        self._waiting.append((ticket, task))
+
+    def collect(self, timeout):
+        ticket, task = self._waiting.pop(0)
+        try:
+            return [(ticket, task())]
+        except Exception as error:
+            return [(ticket, Failure(f"{type(error).__name__}: {error}"))]
+
+    def close(self):
+        self._waiting = []
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+class Autoctr:
+    """Runs commands from `folder`. An exception that would be a traceback fails the test."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def attempt(self, *arguments):
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            contextlib.chdir(self.folder),
+            contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.redirect_stderr(io.StringIO()) as err,
+        ):
+            patch.setattr(TrainingSettings, "new_executor", lambda self: InProcess(self.worker_count()))
+            try:
+                return Result(run(arguments), out.getvalue(), err.getvalue())
+            finally:
+                torch.set_flush_denormal(False)  # training sets it for the whole process
+
+    def __call__(self, *arguments):
+        result = self.attempt(*arguments)
+        assert result.status == 0, result.err
+        return result
+
+    def refusal(self, *arguments):
+        """The message of a command that has to end as a user's mistake."""
+        result = self.attempt(*arguments)
+        assert (result.status, result.out) == (2, ""), result.err
+        return result.err[result.err.index("Error: ") :]
+
+
+@pytest.fixture
+def autoctr(tmp_path):
+    return Autoctr(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def in_process():
+    return InProcess
+
+
+@pytest.fixture(scope="session")
+def write_clicks():
+    """Writes train.csv, valid.csv and test.csv, always the same, and returns the overrides for them."""
+
+    def write(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng(0)
+        users, sites = rng.normal(size=40), 1.5 * rng.normal(size=6)
+        for split, rows in (("train", 1000), ("valid", 400), ("test", 400)):
+            user, site, price = rng.integers(40, size=rows), rng.integers(6, size=rows), rng.normal(size=rows)
+            table = {
+                "clicked": (rng.random(rows) < expit(users[user] + sites[site] + price - 0.5)).astype(int),
+                "user": np.char.add("u", user.astype(str)),
+                "site": np.char.add("s", site.astype(str)),
+                "price": np.where(rng.random(rows) < 0.05, np.nan, price.round(3)),
+            }
+            pd.DataFrame(table).to_csv(folder / f"{split}.csv", index=False)
+        return [
+            "dataset=file",
+            "dataset.label=clicked",
+            f"dataset.path={folder / 'train.csv'}",
+            f"dataset.valid_path={folder / 'valid.csv'}",
+            f"dataset.test_path={folder / 'test.csv'}",
+        ]
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Overrides for short, repeatable training with far more time than any machine needs."""
+    return ["workers=1", "device=cpu", "precision=fp32", "trainer.max_epochs=2", "budget.minutes=600"]
+
+
+@pytest.fixture(scope="session")
+def small_search(quick):
+    return [*quick, "budget.trials=5", "blocks.types.mlp.units=[32,64]"]
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """Where the session's fixtures run. Tests only read from its folder."""
+    return Autoctr(tmp_path_factory.mktemp("session"))
+
+
+@pytest.fixture(scope="session")
+def clicks(shared, write_clicks):
+    return write_clicks(shared.folder / "data")
+
+
+@pytest.fixture(scope="session")
+def searched(shared, clicks, small_search):
+    shared("search", *clicks, *small_search, "out=search")
+    return shared.folder / "search"
+
+
+@pytest.fixture(scope="session")
+def small_final_fit():
+    return ["device=cpu", "budget.minutes=600", "ensemble=2", "baselines=none"]
+
+
+@pytest.fixture(scope="session")
+def model(shared, searched, small_final_fit):
+    shared("final-fit", f"run={searched}", *small_final_fit, "out=model")
+    return shared.folder / "model"
+
+
+@pytest.fixture(scope="session")
+def journal():
+    """A run's journal lines without their timings: those of one file, or of all."""
+
+    def read(folder, name="*.jsonl"):
+        lines = [line for path in sorted(folder.glob(name)) for line in path.read_text().splitlines()]
+        return [{k: v for k, v in json.loads(x).items() if k not in ("seconds", "elapsed")} for x in lines]
+
+    return read

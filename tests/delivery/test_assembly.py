@@ -1,0 +1,82 @@
+"""Calibration, the choice of an ensemble and the verdict, on logits whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from autoctr_cli.baselines.result import Baseline, Baselines, Scores
+from autoctr_cli.blocks.base import Cost
+from autoctr_cli.delivery.verdict import judge
+from autoctr_cli.metrics import score
+from autoctr_cli.serving.calibration import Calibration, calibrate
+from autoctr_cli.serving.ensemble import choose_members
+from autoctr_cli.space.plan import Limits
+
+ROWS = 8000
+TRUTH = np.random.default_rng(0).normal(-1, 1.5, ROWS)
+LABELS = (np.random.default_rng(1).random(ROWS) < expit(TRUTH)).astype(np.uint8)
+
+
+def noisy(spread, seed):
+    return TRUTH + np.random.default_rng([2, seed]).normal(0, spread, ROWS)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(2.5, 1.0), (0.4, 0.0), (1.0, -2.0)])
+def test_calibration_agrees_with_logistic_regression(scale, shift):
+    logits = scale * TRUTH + shift
+    reference = LogisticRegression(C=1e9, tol=1e-8).fit(logits[:, None], LABELS)
+    found = calibrate(LABELS, logits)
+    assert (found.scale, found.shift) == pytest.approx(
+        (reference.coef_[0, 0], reference.intercept_[0]), abs=0.02
+    )
+
+
+def test_calibration_leaves_logits_alone_without_evidence():
+    fitted = LogisticRegression(C=1e9).fit(TRUTH[:, None], LABELS).decision_function(TRUTH[:, None])
+    assert calibrate(LABELS, fitted + 0.01) == Calibration()
+
+
+def test_calibration_stays_moderate_when_the_classes_separate():
+    probabilities = expit(calibrate(LABELS[:50], 2.0 * LABELS[:50] - 1).apply(np.array([-1.0, 1.0])))
+    assert 0.001 < probabilities[0] < 0.5 < probabilities[1] < 0.999
+
+
+def test_an_ensemble_takes_the_networks_that_complement_each_other():
+    logits = [noisy(8, 0), noisy(1, 1), noisy(1, 1), noisy(1, 2), noisy(1, 3)]
+    chosen = choose_members(LABELS, logits, [Cost(1, 1)] * 5, 3, Limits())
+    assert sorted(chosen) in ([1, 3, 4], [2, 3, 4])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_networks_that_hurt_are_left_out(size):
+    logits = [noisy(5, 0), noisy(0.1, 1), noisy(5, 2)]
+    assert choose_members(LABELS, logits, [Cost(1, 1)] * 3, size, Limits()) == [1]
+
+
+@pytest.mark.parametrize("limits", [Limits(macs=250), Limits(params=25)])
+def test_the_limits_hold_for_the_sum_of_the_members(limits):
+    logits, costs = [TRUTH, *(noisy(1, seed) for seed in range(4))], [Cost(300, 30), *[Cost(100, 10)] * 4]
+    chosen = choose_members(LABELS, logits, costs, 5, limits)
+    assert len(chosen) == 2
+    assert 0 not in chosen
+
+
+def baseline(valid_logits, test_logits):
+    return Baseline(Scores(score(LABELS, valid_logits), score(LABELS, test_logits), 0, ""), test_logits)
+
+
+@pytest.mark.parametrize(("spread", "result"), [(0.0, "won"), (0.7, "tied"), (1.5, "lost")])
+def test_the_verdict_follows_the_interval_of_the_difference(spread, result):
+    ours, theirs = noisy(spread, 0), noisy(0.7, 1)
+    verdict = judge(LABELS, ours, Baselines({"rival": baseline(theirs, theirs)}, {}), seed=0)
+    gap = verdict.difference
+    assert verdict.result == result
+    assert gap.mean == pytest.approx(log_loss(LABELS, expit(ours)) - log_loss(LABELS, expit(theirs)))
+    assert gap.low < gap.mean < gap.high
+
+
+def test_the_rival_is_chosen_on_validation_rows():
+    trained = {"best on test": baseline(noisy(2, 0), TRUTH), "best on valid": baseline(TRUTH, noisy(2, 0))}
+    assert judge(LABELS, TRUTH, Baselines(trained, {}), seed=0).baseline == "best on valid"

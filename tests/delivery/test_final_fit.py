@@ -1,0 +1,160 @@
+"""`final-fit`, `baselines` and `fit`, with real training on a small log."""
+
+import functools
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from scipy.special import expit
+from sklearn.metrics import log_loss, roc_auc_score
+
+from autoctr_cli.baselines.lineup import Lineup
+from autoctr_cli.delivery import student
+from autoctr_cli.serving.model import Model
+from autoctr_cli.training.workbench import Workbench
+
+MODELS = ("logistic", "lightgbm", "deepfm_small")
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture(scope="module")
+def baselines(shared, clicks, quick):
+    shared("baselines", *clicks, *quick, f"models=[{','.join(MODELS)}]", "out=baselines")
+    return shared.folder / "baselines"
+
+
+def test_the_model_is_made_of_searched_architectures_and_learns(model, searched, journal, shared):
+    metrics, members = read(model / "metrics.json"), Model.load(model).members
+    assert 1 <= len(members) == metrics["networks"] <= 2
+    tried = [line["architecture"] for line in journal(searched, "trials.jsonl")]
+    assert all(member.architecture.to_json() in tried for member in members)
+    labels = pd.read_csv(shared.folder / "data/test.csv").clicked
+    assert metrics["test"]["logloss"] < log_loss(labels, np.full(len(labels), labels.mean())) - 0.05
+    assert {path.suffix for path in model.iterdir()} <= {".json", ".yaml", ".parquet", ".safetensors", ""}
+    assert not list(model.glob("*.partial"))
+
+
+def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypatch, tmp_path):
+    students = []
+
+    def spy(bench, teachers, *rest, train=student.train_student):
+        trained = train(bench, teachers, *rest)
+        students.append(log_loss(bench.store.rows("valid").labels, expit(trained.valid_logits)))
+        return trained
+
+    monkeypatch.setattr(student, "train_student", spy)
+    keys = ["device=cpu", "budget.minutes=600", "ensemble=1", "baselines=none"]
+    autoctr("final-fit", f"run={searched}", *keys, "out=model")
+    metrics = read(tmp_path / "model/metrics.json")
+    assert metrics["networks"] == len(list((tmp_path / "model").glob("network-*"))) == 1
+    assert students
+    assert metrics["valid"]["logloss"] <= min(students) + 1e-6
+    assert min(students) < 0.62  # the click rate alone scores about 0.69
+
+
+@pytest.mark.parametrize("cost", ["macs", "params"])
+def test_the_whole_ensemble_keeps_to_a_limit(autoctr, searched, journal, small_final_fit, tmp_path, cost):
+    limit = int(1.5 * np.median([line[cost] for line in journal(searched, "trials.jsonl")]))
+    autoctr("final-fit", f"run={searched}", *small_final_fit, f"limits.{cost}={limit}", "out=model")
+    planned = sum(getattr(network.plan.cost, cost) for network in Model.load(tmp_path / "model").networks)
+    assert read(tmp_path / "model/metrics.json")[cost] == planned <= limit
+
+
+def test_an_impossible_limit_is_refused(autoctr, searched, small_final_fit, tmp_path):
+    refusal = autoctr.refusal("final-fit", f"run={searched}", *small_final_fit, "limits.macs=3", "out=model")
+    assert "raise limits.macs" in refusal
+    assert not (tmp_path / "model/model.json").exists()
+
+
+def test_no_model_is_written_when_every_finalist_fails(
+    autoctr, searched, small_final_fit, monkeypatch, tmp_path
+):
+    def train(*_):
+        raise MemoryError("cannot allocate")
+
+    monkeypatch.setattr(Workbench, "train", train)
+    result = autoctr.attempt("final-fit", f"run={searched}", *small_final_fit, "out=model")
+    assert result.status == 1
+    assert "cannot allocate" in result.err.splitlines()[-1]
+    assert not (tmp_path / "model/model.json").exists()
+
+
+def test_an_architecture_file_stands_in_for_a_run(autoctr, clicks, quick, tmp_path):
+    blocks = [
+        {"type": "dp", "raw": ["sparse"], "inputs": []},
+        {"type": "mlp", "raw": ["dense"], "inputs": [0], "units": 24},
+    ]
+    (tmp_path / "mine.json").write_text(json.dumps({"blocks": blocks}))
+    keys = ["architecture=mine.json", "ensemble=2", "baselines=none", "out=model"]
+    autoctr("final-fit", *clicks, *quick, *keys)
+    assert all(m.architecture.to_json()["blocks"] == blocks for m in Model.load(tmp_path / "model").members)
+
+
+def test_a_result_transfers_to_other_columns(autoctr, searched, small_final_fit, tmp_path):
+    result = autoctr(
+        "final-fit", f"run={searched}", *small_final_fit, "dataset=demo", "dataset.generate=400", "out=model"
+    )
+    assert "transferred" in result.err
+    assert {"ad", "region", "views"} <= set(Model.load(tmp_path / "model").encoder.columns)
+
+
+def test_baselines_report_what_scikit_learn_measures_and_beat_the_base_rate(baselines, shared):
+    summary = read(baselines / "baselines.json")
+    assert (set(summary["baselines"]), summary["left_out"]) == ({"base_rate", *MODELS}, {})
+    labels = pd.read_csv(shared.folder / "data/test.csv").clicked
+    scores = {name: each["test"] for name, each in summary["baselines"].items()}
+    for name, logits in safetensors.numpy.load_file(baselines / "baseline-logits.safetensors").items():
+        assert scores[name]["logloss"] == pytest.approx(log_loss(labels, expit(logits)), abs=1e-5)
+        assert scores[name]["auc"] == pytest.approx(roc_auc_score(labels, logits))
+    assert all(scores[name]["logloss"] < scores["base_rate"]["logloss"] - 0.05 for name in MODELS)
+
+
+def test_stored_baselines_give_the_verdict(autoctr, searched, small_final_fit, baselines, tmp_path):
+    result = autoctr("final-fit", f"run={searched}", *small_final_fit, f"baselines={baselines}", "out=model")
+    metrics, stored = read(tmp_path / "model/metrics.json"), read(baselines / "baselines.json")["baselines"]
+    best, verdict = min(stored, key=lambda name: stored[name]["valid"]["logloss"]), metrics["verdict"]
+    assert verdict["baseline"] == best
+    gap = metrics["test"]["logloss"] - stored[best]["test"]["logloss"]
+    assert verdict["difference"]["mean"] == pytest.approx(gap, abs=1e-6)
+    assert f"Verdict: the search {verdict['result']}" in result.out
+
+
+def test_baselines_of_other_data_are_refused(autoctr, baselines):
+    keys = ["architecture=deepfm_small", "dataset.generate=400", f"baselines={baselines}"]
+    assert "trained on other data" in autoctr.refusal("final-fit", *keys)
+
+
+def test_fit_searches_compares_and_leaves_a_model(
+    autoctr, clicks, small_search, journal, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(
+        "autoctr_cli.workflows.final_fit.Lineup", functools.partial(Lineup, names=["logistic"])
+    )
+    result = autoctr("fit", *clicks, *small_search, "ensemble=2", "out=model")
+    assert len(journal(tmp_path / "model/search", "trials.jsonl")) == 5
+    assert read(tmp_path / "model/metrics.json")["verdict"]["baseline"] == "logistic"
+    assert "Verdict: " in result.out
+    assert Model.load(tmp_path / "model").members
+
+
+def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
+    autoctr, write_clicks, quick, small_final_fit, tmp_path
+):
+    old = tmp_path / "old"
+    autoctr("search", *write_clicks(old), *quick, "budget.trials=1", "cache=old/cache", "out=old/run")
+    autoctr("final-fit", "run=old/run", *small_final_fit, "out=old/model")
+    for name in ("model", "test.csv"):
+        (old / name).rename(tmp_path / name)
+    shutil.rmtree(old)
+    autoctr("predict", "model=model", "input=test.csv", "output=scores.csv", "threads=1")
+    loss = log_loss(
+        pd.read_csv(tmp_path / "test.csv").clicked, pd.read_csv(tmp_path / "scores.csv").probability
+    )
+    assert loss == pytest.approx(read(tmp_path / "model/metrics.json")["test"]["logloss"], abs=1e-6)
+    assert not old.exists()
