@@ -70,7 +70,10 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
     if pc.any(bad).as_py():
         raise chunk.refuse(
-            column, _first(bad), "is not a number. Mend it, or name the column in dataset.categorical."
+            column,
+            _first(bad),
+            "is not a number. Write it without units or thousands separators, "
+            "or name the column in dataset.categorical.",
         )
     if pc.any(commas).as_py() and pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
         raise chunk.refuse(

@@ -14,6 +14,8 @@ from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.errors import UserError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
+# Amounts as a spreadsheet shows them: 1,234.50 or 1 234,50 or $12 or 12 kg or 7%.
+_AMOUNT = r"^[+-]?[$€£¥]?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
 _FEW_VALUES = 16
 _NUMERIC_SHARE = 0.98  # above it, the few cells that are not numbers are mistakes to report
 
@@ -59,8 +61,13 @@ def _role(name: str, sample: pa.Array) -> str:
     text = pc.ascii_lower(sample)
     text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
     numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
-    if _ID_NAME.search(name) or len(numeric) <= _NUMERIC_SHARE * len(text):
+    if _ID_NAME.search(name):
         return "categorical"
+    if len(numeric) <= _NUMERIC_SHARE * len(text):
+        # As categories, amounts would be nearly useless. As numbers, they are refused with the cure.
+        amounts = text.filter(pc.match_substring_regex(text, _AMOUNT))
+        formatted = len(amounts) > _NUMERIC_SHARE * len(text) and len(amounts.unique()) > _FEW_VALUES
+        return "numeric" if formatted else "categorical"
     values = pc.replace_substring(numeric, ",", ".").cast(pa.float64()).to_numpy()
     if (values != np.floor(values)).any():
         return "numeric"

@@ -221,3 +221,11 @@ def test_a_download_that_was_cut_short_is_refused_by_name(tmp_path, table, save,
 def test_a_benchmark_without_its_file_says_where_to_get_it(tmp_path):
     with pytest.raises(UserError, match=r"(?s)Get the archive.*dataset\.path="):
         DatasetSpec(path=str(tmp_path / "train.txt"), source="the archive").files()
+
+
+@pytest.mark.parametrize("spelling", ["${:.2f}", "{:,.2f}", "{:.1f} kg", "{:.0f}%"])
+def test_formatted_amounts_are_refused_and_not_taken_for_categories(table, save, load, spelling):
+    for number, row in enumerate(table[1:]):
+        row[1] = spelling.format(1000 + 7.5 * number)
+    with pytest.raises(UserError, match=r"row \d+, column 'price'.*without units or thousands separators"):
+        load(save(table, separator=";"))
