@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
@@ -70,8 +71,13 @@ def _compose(command: Command, arguments: list[str], config_dir: Path | None) ->
             return config
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).partition("/")
-            raise UserError(f"{group}={name} does not exist. {suggest(name, error.options or [])}") from None
-        except (HydraException, OmegaConfBaseException) as error:
+            own = f" For a file of your own: dataset=file dataset.path={name}" if group == "dataset" else ""
+            raise UserError(
+                f"{group}={name} does not exist. {suggest(name, error.options or [])}{own}"
+            ) from None
+        except yaml.YAMLError as error:
+            raise UserError(f"A config file is not valid YAML: {error}") from None
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
             if unknown := re.match(r"Could not override '([^']*)'", str(error)):
                 known = _keys(_compose_defaults(command)) + list(config_groups())
                 problem = f"{unknown[1]} is not a key of `autoctr {command.name}`."

@@ -97,6 +97,9 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     if options.multirun and len({config["out"] for config in configs}) < len(configs):
         for number, config in enumerate(configs):
             config["out"] = config["out"] and str(Path(config["out"], str(number)))
+    outputs = [config["output"] for config in configs if config.get("output")]
+    if len(set(outputs)) < len(outputs):
+        raise UserError("output: the runs of this sweep would replace each other's file. Leave it out.")
     if options.cfg:
         print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
     else:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,7 +54,7 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
         raise UserError(f"{argument!r} is not of the form key=value.")
     key, value = _key(argument), argument.partition("=")[2]
     if key in _TEXT_LISTS:
-        return [(key, _names(value))]
+        return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if key in _TEXT:
         several = (
             sweep and key != "dataset.separator" and _unquoted(value) == value and not Path(value).exists()

@@ -103,6 +103,8 @@ def _(result: Delivered, out: Console) -> None:
             f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}).",
             "bold",
         )
+    elif result.baselines:
+        say(out, "No verdict: only the base rate was trained.", "bold")
 
 
 @show.register

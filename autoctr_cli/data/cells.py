@@ -52,7 +52,11 @@ def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
             _first(position.is_null()),
             "is not a label. Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true.",
         )
-    return (position.to_numpy() >= len(_NO_CLICK)).astype(np.uint8)
+    spelling = position.to_numpy()
+    zeros, negatives = (spelling == _NO_CLICK.index(text) for text in ("0", "-1"))
+    if zeros.any() and negatives.any():
+        raise chunk.refuse(column, int(negatives.argmax()), "is a third label beside 0 and 1. Use only two.")
+    return (spelling >= len(_NO_CLICK)).astype(np.uint8)
 
 
 def _float_keys(cells: pa.Array) -> pa.Array:

@@ -47,7 +47,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     rows = tables[separator]
     width = _width(rows)
     header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
-    named = fit(rows[header], width)[0] > 0
+    # Where files may have no header, a cell of data can happen to equal one of the names.
+    named = fit(rows[header], width)[0] > len(dialect.columns) // 2
     if not named:
         # A title fills the first cell alone. A row of data may have a single value further on.
         header = next((i for i, row in enumerate(rows) if any(row[1:])), header)

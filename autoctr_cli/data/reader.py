@@ -50,7 +50,8 @@ def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> lis
     """The file's columns that have a name."""
     with _named_errors(path, dialect):
         if _is_parquet(path):
-            return pyarrow.parquet.read_schema(path).names
+            # pandas stores an unnamed index as __index_level_N__.
+            return [n for n in pyarrow.parquet.read_schema(path).names if not n.startswith("__index_level_")]
         return [name for name in find_layout(path, dialect, expected).names if name]
 
 
@@ -146,7 +147,7 @@ def _text_batches(
             ),
         ) as reader:
             for batch in reader:
-                yield batch.columns
+                yield batch.columns if layout.quoted else [_unquoted(column) for column in batch.columns]
     except pa.ArrowInvalid:
         if not ragged:
             raise
@@ -154,6 +155,14 @@ def _text_batches(
             f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} cells where {len(names)} are "
             "expected. Mend or remove the row."
         ) from None
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """Writers quote only the cells that need it, so a TSV may have some far below its first lines."""
+    if not pc.any(pc.starts_with(cells, '"')).as_py():
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:

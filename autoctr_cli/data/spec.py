@@ -2,6 +2,7 @@
 
 import codecs
 import glob
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +11,8 @@ from pydantic import Field
 
 from autoctr_cli.errors import UserError
 from autoctr_cli.schema import Checked, Count
+
+log = logging.getLogger(__name__)
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
 
@@ -75,7 +78,17 @@ class DatasetSpec(Checked):
                 f"No {self.name} data at {self.path}.\nGet {self.source}\n"
                 "Then put it there, or point at it with dataset.path=FILE."
             )
-        return {key: find_files(path, f"dataset.{key}") for key in PATH_KEYS if (path := getattr(self, key))}
+        files = {key: find_files(path, f"dataset.{key}") for key in PATH_KEYS if (path := getattr(self, key))}
+        return _kept_apart(files)
+
+
+def _kept_apart(files: dict[str, list[Path]]) -> dict[str, list[Path]]:
+    """A folder or glob at `path` may also match the held-out files, which must not be trained on."""
+    valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
+    training = [path for path in files["path"] if path.resolve() not in valid | test]
+    if valid & test or not training:
+        log.warning("One file was given for two splits, so the validation and test scores will flatter.")
+    return files | {"path": training or files["path"]}
 
 
 def find_files(pattern: str, key: str) -> list[Path]:

@@ -67,20 +67,25 @@ class Finale:
         self._end = order.deadline - min(3 + 0.6 * order.ensemble * each, left / 3)
 
     def run(self, lineup: Lineup | None) -> list[Member]:
-        order, pool = self._order, self._pool
-        distil = (
-            order.ensemble == 1 and bool(order.recipes.free) and self._bench.train_rows <= student.MAX_ROWS
-        )
-        baselines = (
-            self._baselines(lineup, self._after(_TEACHING_SHARE) if distil else self._end) if lineup else []
-        )
-        if order.retune and order.recipes.free:
-            self._run([self._tuning(), *baselines])
-            baselines = []
+        order, pool, workers = self._order, self._pool, self._executor.workers
+        tunes = bool(order.recipes.free)
+        distil = order.ensemble == 1 and tunes and self._bench.train_rows <= student.MAX_ROWS
+        if order.retune and tunes:
+            jobs, end = [self._tuning()], self._after(_TUNING_SHARE)
+            if lineup and workers > 1:  # tuning needs one worker only
+                jobs, lineup = jobs + self._baselines(lineup, end, workers - 1), None
+            self._run(jobs)
         count = _TEACHERS if distil else 2 * order.ensemble if order.ensemble > 1 else 1
         end = self._after(_TEACHING_SHARE) if distil else self._end
+        baselines = self._baselines(lineup, end, workers) if lineup else []
         first, *rest = pool.jobs(self._designs, count, end, order.patient)
-        self._run([first, *baselines, *rest])
+        if workers > 1 or not baselines:
+            self._run([first, *baselines, *rest])
+        elif order.patient:
+            self._run([*baselines, first, *rest])
+        else:  # the model comes first, but must leave the baselines their time
+            (first,) = pool.jobs(self._designs, 1, min(end, self._after(1 - _BASELINE_SHARE)), patient=False)
+            self._run([first, *baselines, *rest])
         if distil and len(pool.candidates) > 1:
             self._run(self._students())
         chosen = pool.choose(order.ensemble, order.limits)
@@ -98,8 +103,10 @@ class Finale:
         """The moment at which this share of the remaining time has gone."""
         return time.monotonic() + share * (self._end - time.monotonic())
 
-    def _baselines(self, lineup: Lineup, deadline: float) -> list[Job]:
-        worker_seconds = _BASELINE_SHARE * self._executor.workers * (self._end - time.monotonic())
+    def _baselines(self, lineup: Lineup, deadline: float, workers: int) -> list[Job]:
+        now = time.monotonic()
+        share = _BASELINE_SHARE * self._executor.workers * (self._end - now)
+        worker_seconds = min(share, 0.9 * workers * (deadline - now))
         lineup.drop_costly(worker_seconds)
         return lineup.jobs(worker_seconds, deadline)
 

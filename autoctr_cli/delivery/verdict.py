@@ -17,7 +17,12 @@ class Verdict:
     difference: Difference  # in test logloss, the model's minus the baseline's
 
 
-def judge(test_labels: np.ndarray, test_logits: np.ndarray, baselines: Baselines, seed: int) -> Verdict:
+def judge(
+    test_labels: np.ndarray, test_logits: np.ndarray, baselines: Baselines, seed: int
+) -> Verdict | None:
+    """None if there is only the base rate, since beating that says nothing."""
+    if set(baselines.trained) <= {"base_rate"}:
+        return None
     name = min(baselines.trained, key=lambda name: baselines.trained[name].scores.valid.logloss)
     gap = paired_bootstrap(
         test_labels, test_logits, baselines.trained[name].test_logits, stream(seed, "bootstrap")

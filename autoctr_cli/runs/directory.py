@@ -47,6 +47,14 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Lock the folder of a new run, which another run may have filled since it was chosen."""
+    with locked(folder):
+        choose_folder(str(folder), "")
+        yield
+
+
 def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     """Write the config and the manifest, which adds `facts` to the versions and the machine."""
     write_config(folder, config)
@@ -70,10 +78,9 @@ def read_manifest(folder: Path, command: str) -> dict[str, Any]:
             f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with `autoctr {command}`."
         )
     manifest = read_document(folder / _MANIFEST, FORMAT)
-    if manifest.get("command") != command:
-        raise UserError(
-            f"{folder} was written by `autoctr {manifest.get('command')}`, not `autoctr {command}`."
-        )
+    if (writer := manifest.get("command")) != command:
+        inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""
+        raise UserError(f"{folder} was written by `autoctr {writer}`, not `autoctr {command}`.{inner}")
     return manifest
 
 

@@ -11,6 +11,8 @@ from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.training.recipe import Recipe
 
 _RECIPES_PER_ARCHITECTURE = 2
+_LUCK = 1.05  # the most by which a single run is taken to flatter its loss
+_FAILED_RESEEDS = 2  # one may be the machine's fault
 _UNLIKE = 4  # settings in which two recipes differ
 
 
@@ -41,9 +43,9 @@ def contenders(records: Iterable[Record]) -> list[Contender]:
 
 
 def finalists(records: Iterable[Record]) -> list[Contender]:
-    """The contenders, led by the best one that has also been trained on a fresh seed."""
+    """The contenders, led by the best one that has held up on a fresh seed."""
     ranked = contenders(records)
-    proven = next((i for i, contender in enumerate(ranked) if contender.reseeded), 0)
+    proven = next((i for i, c in enumerate(ranked) if c.reseeded and c.loss <= _LUCK * ranked[0].loss), 0)
     return ranked[proven : proven + 1] + ranked[:proven] + ranked[proven + 1 :]
 
 
@@ -68,12 +70,16 @@ def _differences(one: Recipe, other: Recipe) -> int:
 
 
 def _ranked(records: Iterable[Record]) -> list[Contender]:
-    """Once there are architecture trials, only their architectures count."""
+    """Once there are architecture trials, only their architectures count. What keeps failing comes last."""
     runs: dict[tuple[Architecture, Recipe], list[Record]] = {}
     searched = set()
+    failures: Counter[tuple[Architecture, Recipe]] = Counter()
     for record in records:
-        if record.outcome.status == "ok":
-            runs.setdefault((record.trial.architecture, record.trial.recipe), []).append(record)
+        pair = record.trial.architecture, record.trial.recipe
+        if record.outcome.status != "ok":
+            failures[pair] += record.trial.stage == "reseed"
+        else:
+            runs.setdefault(pair, []).append(record)
             if FILES[record.trial.stage] == TRIALS:
                 searched.add(record.trial.architecture)
     found = (
@@ -86,4 +92,4 @@ def _ranked(records: Iterable[Record]) -> list[Contender]:
         for pair, group in runs.items()
         if pair[0] in searched or not searched
     )
-    return sorted(found, key=lambda contender: contender.loss)
+    return sorted(found, key=lambda c: (failures[c.architecture, c.recipe] >= _FAILED_RESEEDS, c.loss))

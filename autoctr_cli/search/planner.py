@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.search.budget import Budget
-from autoctr_cli.search.leaders import contenders
+from autoctr_cli.search.leaders import Contender, contenders
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.tuner import Tried, propose_recipe
@@ -21,7 +21,6 @@ from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.trial import Stage, Trial
 from autoctr_cli.training.workbench import Workbench
 
-TRIAL_SHARE = 1 / 20  # of all the workers' time: the most that one tuned trial may take
 _INITIAL_SHARE = 1 / 3  # of the architecture trials, when the budget is small
 _LEADERS, _RUNS_EACH = 4, 3
 
@@ -45,13 +44,13 @@ class Planner:
     def __init__(self, brief: Brief, new_searcher: Callable[[Space], Searcher]) -> None:
         self.brief, self._new_searcher = brief, new_searcher
         self.records: list[Record] = []
-        self._nominal = 0.0
+        self._nominal = self._late_seconds = 0.0
         self._searcher: Searcher | None = None
         self._exhausted = False
         self._round_start = 0  # a new architecture, as after a larger budget, reopens the last two stages
         budget, tunes = brief.budget, bool(brief.recipes.free)
         self._tune, self._refine = (budget.tune, budget.refine) if tunes else (0.0, 0.0)
-        cap = TRIAL_SHARE * budget.seconds * brief.workers if tunes else math.inf
+        cap = budget.trial_seconds(brief.workers) if tunes else math.inf
         self._start = find_start(brief.bench, brief.slots, brief.recipes, brief.limits, cap)
         first = brief.bench.nominal_seconds(self._start.architectures[0], self._start.recipes[0])
         self._trial_seconds = max(cap, 2 * first)
@@ -59,12 +58,16 @@ class Planner:
     def tell(self, record: Record) -> None:
         trial = record.trial
         self.records.append(record)
-        self._nominal += self.brief.bench.nominal_seconds(
-            trial.architecture, trial.recipe, record.outcome.rows_seen
-        )
+        outcome = record.outcome
+        if trial.stage in ("refine", "reseed"):
+            self._late_seconds += outcome.seconds / self.brief.workers
+        else:
+            self._nominal += self.brief.bench.nominal_seconds(
+                trial.architecture, trial.recipe, outcome.rows_seen
+            )
         if FILES[trial.stage] == TRIALS:
             self._round_start = len(self.records)
-            self._searcher_for(trial.recipe).tell(trial, record.outcome)
+            self._searcher_for(trial.recipe).tell(trial, outcome)
 
     def next(self, running: Sequence[Trial], elapsed: float) -> Trial | None:
         """None means that nothing can start until a running trial ends."""
@@ -76,12 +79,12 @@ class Planner:
         trial = None
         if not searched and spent < self._tune and len(trials) < budget.count(self._tune):
             trial = self._recipe_trial("tune", self._start.architectures[0], self._start.recipes, running)
-        # Whatever the nominal time says, the end of the real time belongs to the fresh seeds.
-        closing = elapsed >= (1 - budget.reseed) * budget.seconds
+        ranked = contenders(self.records)
+        closing = self._closing(elapsed, ranked)
         in_time = not searched or (spent < 1 - self._refine - budget.reseed and not closing)
         if not trial and in_time and len(searched) < budget.trials and not self._exhausted:
             trial = self._architecture_trial(searched, running, spent)
-        if trial or not (ranked := contenders(self.records)):
+        if trial or not ranked:
             return trial
         if not closing and stages.count("refine") < budget.count(self._refine):
             begun = (t.architecture for t in later if t.stage == "refine")
@@ -90,19 +93,28 @@ class Planner:
             trial = self._reseed_trial(running)
         return trial
 
+    def _closing(self, elapsed: float, ranked: Sequence[Contender]) -> bool:
+        """The end of the real time belongs to the fresh seeds, and is long enough for one to finish."""
+        budget, share = self.brief.budget, self.brief.budget.reseed
+        if ranked and share:
+            leader = self.brief.bench.nominal_seconds(ranked[0].architecture, ranked[0].recipe)
+            share = max(share, min(2.4 * leader / budget.seconds, share + self._refine))
+        return elapsed >= (1 - share) * budget.seconds
+
     def _spent(self, elapsed: float) -> float:
-        """The share of the time that has gone.
+        """The share of the time that has gone to tuning and architectures.
 
         One CPU worker has to repeat its trials for a seed, so it goes by nominal time, and by the
         clock only on a machine much slower than the reference.
         """
+        elapsed -= self._late_seconds
         if self.brief.workers == 1 and self.brief.bench.hardware.kind == "cpu":
             elapsed = max(self._nominal, 0.75 * elapsed - 5)
         return elapsed / self.brief.budget.seconds
 
     def _affordable(self, recipe: Recipe, architecture: Architecture) -> bool:
         bench, limits = self.brief.bench, self.brief.limits
-        if limits != Limits() and not limits.allow(bench.plan(architecture, recipe).cost):
+        if limits != Limits() and not limits.allow(bench.final_cost(architecture, recipe)):
             return False
         return (
             math.isinf(self._trial_seconds)

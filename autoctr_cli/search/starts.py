@@ -32,8 +32,8 @@ def find_start(
         space = Space(bench.types, tuple(bench.features(recipe).groups), slots)
         for candidates in (_REFERENCES, _single_blocks(space)):
             admitted = [a for a in (space.express(c.blocks) for c in candidates) if space.admits(a)]
-            costs += [bench.plan(architecture, recipe).cost for architecture in admitted]
-            if within := [a for a in admitted if limits.allow(bench.plan(a, recipe).cost)]:
+            costs += [bench.final_cost(architecture, recipe) for architecture in admitted]
+            if within := [a for a in admitted if limits.allow(bench.final_cost(a, recipe))]:
                 starts = [shortened(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)]
                 return Start(list(dict.fromkeys(within))[: 2 if candidates is _REFERENCES else 1], starts)
     raise UserError(f"No architecture meets the limits. {smallest(costs)}")

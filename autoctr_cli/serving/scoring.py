@@ -16,6 +16,7 @@ from autoctr_cli.files import replacing
 from autoctr_cli.serving.model import Model
 from autoctr_cli.training.hardware import Hardware
 
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 _MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
@@ -39,7 +40,7 @@ def score_files(
             for chunk in read_chunks(path, dialect, encoder.columns, keep_blank=True):
                 encoded = encoder.encode(chunk)
                 probabilities = np.clip(expit(model.logits(encoded, hardware)), _MARGIN, 1 - _MARGIN)
-                pyarrow.csv.write_csv(pa.table([probabilities], [""]), file, pyarrow.csv.WriteOptions(False))
+                pyarrow.csv.write_csv(pa.table([probabilities], [""]), file, _NO_HEADER)
                 rows += len(chunk)
                 unseen += (encoded.ids == UNKNOWN).sum(0)
     shares = (unseen / max(rows, 1)).tolist()

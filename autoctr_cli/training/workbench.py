@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.blocks.base import BlockType, Cost
 from autoctr_cli.data.store import Rows, Store
 from autoctr_cli.metrics import auc, logloss
 from autoctr_cli.seeds import stream
@@ -50,6 +50,13 @@ class Workbench:
     def plan(self, architecture: Architecture, recipe: Recipe) -> Plan:
         return make_plan(architecture, self.types, self.features(recipe), recipe.style)
 
+    def final_cost(self, architecture: Architecture, recipe: Recipe) -> Cost:
+        """The cost without hashing, which is the one that limits apply to."""
+        features = (
+            View(self.store.encoder, recipe).features if self.fidelity.hash_size else self.features(recipe)
+        )
+        return make_plan(architecture, self.types, features, recipe.style).cost
+
     def nominal_seconds(
         self, architecture: Architecture, recipe: Recipe, rows_seen: int | None = None
     ) -> float:
@@ -81,9 +88,9 @@ class Workbench:
         self.hardware.claim()
         return train(self.plan(architecture, recipe), recipe, self.data(recipe), self.hardware, seed, seconds)
 
-    def evaluate(self, trial: Trial, seconds: float = math.inf) -> Outcome:
+    def evaluate(self, trial: Trial) -> Outcome:
         started = time.monotonic()
-        trained = self.train(trial.architecture, trial.recipe, trial.seed, seconds)
+        trained = self.train(trial.architecture, trial.recipe, trial.seed)
         labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost
         scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
         return Outcome("ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started)

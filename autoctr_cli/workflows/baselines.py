@@ -9,7 +9,7 @@ from autoctr_cli.baselines.lineup import Lineup
 from autoctr_cli.baselines.result import Baselines, save_baselines
 from autoctr_cli.executors.jobs import run_jobs
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.runs.directory import choose_folder, claimed
 from autoctr_cli.workflows.record import record_run
 from autoctr_cli.workflows.settings import BaselinesSettings
 
@@ -28,7 +28,7 @@ def baselines(settings: BaselinesSettings, watch: Watcher = unwatched) -> Baseli
     lineup = Lineup(bench, settings.recipes().fitted_to(bench.store.encoder), settings.seed, settings.models)
     seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT
     deadline = time.monotonic() + seconds
-    with locked(folder), contextlib.closing(settings.new_executor()) as executor:
+    with claimed(folder), contextlib.closing(settings.new_executor()) as executor:
         record_run(folder, "baselines", settings, bench.store, {})
         try:
             # Jobs of unequal length leave gaps, so they are planned for less than all the time.

@@ -19,7 +19,7 @@ from autoctr_cli.files import write_document
 from autoctr_cli.metrics import Metrics, score
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.runs.directory import choose_folder, claimed
 from autoctr_cli.schema import plain
 from autoctr_cli.serving.calibration import Calibration, calibrate
 from autoctr_cli.serving.model import Model
@@ -62,14 +62,14 @@ def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Deliver
     bench = settings.workbench(settings.blocks.types)
     started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
     if settings.run:
-        origin = from_run(Path(settings.run).expanduser(), bench, recipes)
+        origin = from_run(Path(settings.run).expanduser(), bench, recipes, settings.limits)
         if origin.fingerprint != bench.store.summary.fingerprint:
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
     else:
         origin = from_architecture(settings.architecture or "", bench, recipes)
     minutes = settings.budget.minutes
     given = given_baselines(settings.baselines, bench)
-    with locked(folder):
+    with claimed(folder):
         record_run(folder, "final-fit", settings, bench.store, {})
         deadline = started + (60 * minutes if minutes else origin.seconds)
         return deliver(folder, settings, bench, origin, given, deadline, watch)

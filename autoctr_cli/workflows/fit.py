@@ -7,7 +7,7 @@ from typing import Any
 
 from autoctr_cli.errors import UserError
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.runs.directory import choose_folder, claimed
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.designs import Origin, from_run
@@ -38,15 +38,15 @@ def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
     searching = _narrowed(
         settings, SearchSettings, out=str(folder / "search"), budget=replace(settings.budget, minutes=minutes)
     )
-    with locked(folder):
+    with claimed(folder):
+        record_run(folder, "fit", settings, bench.store, {})
         try:
-            origin = from_run(search(searching, watch, bench.store).folder, bench, recipes)
+            origin = from_run(search(searching, watch, bench.store).folder, bench, recipes, settings.limits)
         except NothingFinished:
             log.warning(
                 "No trial finished in time, so the model is the starting network. Raise budget.minutes."
             )
             origin = fallback
-        record_run(folder, "fit", settings, bench.store, {})
         final = _narrowed(
             settings, FinalFitSettings, run=None, architecture=None, budget=Minutes(minutes=minutes)
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from autoctr_cli.data.demo import NEW_ROWS_FILE
 from autoctr_cli.data.store import Store
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, locked
+from autoctr_cli.runs.directory import choose_folder, claimed
 from autoctr_cli.workflows.record import record_run
 from autoctr_cli.workflows.settings import PreprocessSettings
 
@@ -21,7 +21,7 @@ class Preprocessed:
 def preprocess(settings: PreprocessSettings, watch: Watcher = unwatched) -> Preprocessed:
     folder = choose_folder(settings.out, "preprocess")
     store = settings.store()
-    with locked(folder):
+    with claimed(folder):
         record_run(folder, "preprocess", settings, store, {"cache": str(store.folder)})
         if settings.dataset.generate:
             shutil.copyfile(store.folder / NEW_ROWS_FILE, folder / NEW_ROWS_FILE)

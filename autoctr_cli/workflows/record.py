@@ -25,5 +25,10 @@ def record_run(
     hardware = {"cores": joblib.cpu_count()}
     if isinstance(settings, TrainingSettings):
         hardware |= plain(settings.hardware()) | {"workers": settings.worker_count()}
-    data = plain(store.summary) | {"columns": store.encoder.columns}
+    summary = plain(store.summary)
+    data = {
+        "fingerprint": summary["fingerprint"],
+        "splits": summary["splits"],
+        "columns": store.encoder.columns,
+    }
     describe(folder, command, stored_config(settings), {"data": data, "hardware": hardware, **facts})

@@ -11,12 +11,19 @@ from autoctr_cli.data.spec import PATH_KEYS
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import RunError, UserError
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, locked, read_config, read_manifest, write_config
+from autoctr_cli.runs.directory import (
+    choose_folder,
+    claimed,
+    locked,
+    read_config,
+    read_manifest,
+    write_config,
+)
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.schema import flat_items, parse, plain
 from autoctr_cli.search.leaders import Contender, finalists
 from autoctr_cli.search.loop import run_search
-from autoctr_cli.search.planner import TRIAL_SHARE, Brief, Planner
+from autoctr_cli.search.planner import Brief, Planner
 from autoctr_cli.search.starts import affordable_rows
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.named import product_network
@@ -72,11 +79,11 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
         settings.seed,
     )
     planner = Planner(brief, lambda space: searcher(space, options))
-    with locked(folder), contextlib.closing(executor), _resume_hint(folder):
+    hold = locked if settings.resume else claimed
+    with hold(folder), contextlib.closing(executor), _resume_hint(folder):
         if settings.resume:
             write_config(folder, stored_config(replace(settings, resume=None)))
         else:
-            choose_folder(str(folder), "search")  # another run may have filled it while the data was encoded
             record_run(folder, "search", settings, bench.store, {"fidelity": plain(bench.fidelity)})
         log.info("Searching on %s training rows, in %s", f"{bench.train_rows:,}", folder)
         records = run_search(folder, planner, bench.evaluate, executor, watch)
@@ -90,7 +97,7 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
 def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
     rows = settings.fidelity.rows
     if rows == "auto":
-        seconds = TRIAL_SHARE * settings.budget.seconds * settings.worker_count() / 2
+        seconds = settings.budget.trial_seconds(settings.worker_count()) / 2
         recipe = settings.recipes().portfolio(bench.train_rows)[0]
         rows = affordable_rows(
             replace(bench, types=buildable_types({})), product_network(128), recipe, seconds
@@ -128,5 +135,10 @@ def _resume_hint(folder: Path) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, OSError):
-        log.warning("Finished trials are kept. To go on: autoctr search resume=%s", folder)
+        log.warning(
+            "Finished trials are kept. Go on with\n  autoctr search resume=%s\nor use them with\n"
+            "  autoctr final-fit run=%s",
+            folder,
+            folder,
+        )
         raise

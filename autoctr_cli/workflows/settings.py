@@ -109,22 +109,26 @@ class SearchSettings(TrainingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinalFitSettings(TrainingSettings):
-    run: str | None
-    architecture: str | None
-    blocks: BlocksSettings
-    budget: Minutes
-    limits: Limits
+class DeliverySettings(TrainingSettings):
+    """What the commands that write a model have."""
+
     ensemble: Annotated[int, Field(ge=1, le=32)]
     calibrate: bool
     baselines: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitSettings(SearchSettings):
-    ensemble: Annotated[int, Field(ge=1, le=32)]
-    calibrate: bool
-    baselines: str | None
+class FinalFitSettings(DeliverySettings):
+    run: str | None
+    architecture: str | None
+    blocks: BlocksSettings
+    budget: Minutes
+    limits: Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings(DeliverySettings, SearchSettings):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)

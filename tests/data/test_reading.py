@@ -3,6 +3,7 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -229,3 +230,42 @@ def test_formatted_amounts_are_refused_and_not_taken_for_categories(table, save,
         row[1] = spelling.format(1000 + 7.5 * number)
     with pytest.raises(UserError, match=r"row \d+, column 'price'.*without units or thousands separators"):
         load(save(table, separator=";"))
+
+
+def test_held_out_files_inside_the_training_folder_are_not_trained_on(table, save, load, caplog):
+    save(table[:201], "log/train.csv")
+    valid, test = (
+        save([table[0], *table[201:251]], "log/valid.csv"),
+        save([table[0], *table[251:]], "log/test.csv"),
+    )
+    splits = load(valid.parent, valid_path=valid, test_path=test).summary.splits
+    assert [size.rows for size in splits.values()] == [200, 50, 50]
+    assert "flatter" not in caplog.text
+    load(valid.with_name("train.csv"), valid_path=valid, test_path=valid)
+    assert "flatter" in caplog.text
+
+
+def test_the_index_that_pandas_stores_in_parquet_is_no_feature(table, load, tmp_path):
+    frame = pd.DataFrame(table[1:], columns=table[0]).sample(frac=1, random_state=0)
+    frame.to_parquet(tmp_path / "log.parquet")
+    assert sorted(load(tmp_path / "log.parquet").encoder.columns) == sorted(table[0][1:])
+
+
+def test_a_quoted_cell_far_down_a_tsv_is_the_same_value(table, save, load, arrays):
+    clean = arrays(load(save(table, separator="\t")))
+    for row in table[100:]:
+        row[3] = f'"{row[3]}"'
+    np.testing.assert_equal(arrays(load(save(table, separator="\t"))), clean)
+
+
+def test_three_labels_are_refused(table, save, load):
+    for row in table[10:20]:
+        row[0] = "-1"
+    with pytest.raises(UserError, match="third label"):
+        load(save(table))
+
+
+def test_a_cell_that_equals_a_column_name_is_no_header(table, save, load):
+    table[5][3] = "site"
+    splits = load(save(table[1:]), columns=tuple(table[0])).summary.splits
+    assert sum(size.rows for size in splits.values()) == 300

@@ -80,3 +80,8 @@ def test_the_verdict_follows_the_interval_of_the_difference(spread, result):
 def test_the_rival_is_chosen_on_validation_rows():
     trained = {"best on test": baseline(noisy(2, 0), TRUTH), "best on valid": baseline(TRUTH, noisy(2, 0))}
     assert judge(LABELS, TRUTH, Baselines(trained, {}), seed=0).baseline == "best on valid"
+
+
+def test_beating_the_base_rate_alone_gives_no_verdict():
+    flat = 0 * TRUTH
+    assert judge(LABELS, TRUTH, Baselines({"base_rate": baseline(flat, flat)}, {}), seed=0) is None
