@@ -73,7 +73,8 @@ class Workbench:
         lookups = len(plan.features.field_sizes) * plan.features.table_shape[1]
         per_row = 2e-6 + 1.2e-8 * lookups + (5e-11 if self.hardware.bf16 else 1e-10) * plan.cost.macs
         speed_up = 100 if self.hardware.kind == "cuda" else self.hardware.threads**0.7
-        return 0.05 + rows_seen * (per_row / speed_up + 2.5e-3 / recipe.batch_size)
+        per_step = 2.5e-3 + 3e-9 * plan.cost.macs / speed_up  # Adam visits about one weight per MAC
+        return 0.05 + rows_seen * (per_row / speed_up + per_step / recipe.batch_size)
 
     def data(self, recipe: Recipe) -> Data:
         return Data(*_subsample(self.store, self.fidelity), self._view(recipe))

@@ -158,3 +158,12 @@ def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
     )
     assert loss == pytest.approx(read(tmp_path / "model/metrics.json")["test"]["logloss"], abs=1e-6)
     assert not old.exists()
+
+
+def test_a_limit_that_only_the_cheapest_trial_meets_delivers_it(
+    autoctr, searched, journal, small_final_fit, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("autoctr_cli.workflows.designs._FINALISTS", 1)
+    cheapest = min(line["macs"] for line in journal(searched))
+    autoctr("final-fit", f"run={searched}", *small_final_fit, f"limits.macs={cheapest}", "out=model")
+    assert read(tmp_path / "model/metrics.json")["macs"] == cheapest

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -121,3 +122,21 @@ def test_repeated_failures_stop_the_run_with_the_cause(search, journal, tmp_path
         search(evaluate=evaluate, trials=100)
     assert 1 < len(journal(tmp_path / "run")) < 20
     assert any(record.outcome.status == "ok" for record in search())
+
+
+def test_a_modestly_larger_budget_buys_more_architectures(search, formula, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    for module in ("search.loop", "executors.base"):
+        monkeypatch.setattr(f"autoctr_cli.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def evaluate(trial):
+        clock.now += 15  # two workers, half a minute each
+        return replace(formula(trial), seconds=30.0)
+
+    def architectures(minutes):
+        return len(
+            trials(search(evaluate=evaluate, workers=2, trials=1500, minutes=minutes), "initial", "search")
+        )
+
+    first = architectures(10)
+    assert architectures(10) == first < architectures(14)

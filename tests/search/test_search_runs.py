@@ -181,3 +181,9 @@ def test_resume_takes_moved_data_but_not_changed_data(autoctr, copied, write_cli
         file.write("1,u1,s1,0.5\n")
     assert "The data has changed" in autoctr.refusal("search", "resume=run", "budget.trials=7")
     assert journal(copied) == before
+
+
+def test_limits_apply_to_the_table_that_the_final_fit_will_have(autoctr, clicks, quick):
+    hashed = ["trainer=paper", "fidelity=hash", "fidelity.hash_size=3", "budget.trials=1"]
+    # Hashed, the table has 6 rows of 16. In full it has 50.
+    assert "raise limits" in autoctr.refusal("search", *clicks, *quick, *hashed, "limits.params=500")

@@ -1,0 +1,38 @@
+"""What a release stored still opens. Never regenerate these folders: add one for each new format.
+
+Each has a synthetic log, and the cache, search, model and predictions that its release made of it.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+
+def test_a_stored_model_predicts_what_it_did(autoctr, stored):
+    autoctr("predict", "model=model", "input=log.csv", "output=now.csv")
+    then, now = (pd.read_csv(stored / name)["probability"] for name in ("probabilities.csv", "now.csv"))
+    assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
+
+
+def test_a_stored_search_resumes_from_its_stored_cache(autoctr, stored, journal):
+    before = journal(stored / "search", "trials.jsonl")
+    assert "Encoding" not in autoctr("search", "resume=search", f"budget.trials={len(before) + 1}").err
+    *kept, added = journal(stored / "search", "trials.jsonl")
+    assert (kept, added["status"]) == (before, "ok")
+
+
+def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
+    autoctr("final-fit", "run=search", "baselines=model", "ensemble=2", "out=new")
+    metrics = json.loads((stored / "new/metrics.json").read_text())
+    baselines = json.loads((stored / "model/baselines.json").read_text())["baselines"]
+    assert metrics["verdict"]["baseline"] == min(
+        baselines, key=lambda name: baselines[name]["valid"]["logloss"]
+    )
