@@ -1,7 +1,6 @@
 # autoctr baselines dataset=criteo
 defaults:
-  - common/data
-  - common/training
+  - common/run
   - dataset: demo
   - trainer: auto
   - executor: local

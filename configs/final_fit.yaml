@@ -1,7 +1,6 @@
 # autoctr final-fit run=runs/search
 defaults:
-  - common/data
-  - common/training
+  - common/run
   - common/limits
   - common/delivery
   - dataset: demo

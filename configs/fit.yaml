@@ -1,7 +1,6 @@
 # autoctr fit dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30
 defaults:
-  - common/data
-  - common/training
+  - common/run
   - common/search
   - common/limits
   - common/delivery

@@ -1,5 +1,5 @@
 # autoctr preprocess dataset=criteo dataset.path=train.txt
 defaults:
-  - common/data
+  - common/run
   - dataset: demo
   - _self_

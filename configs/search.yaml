@@ -1,7 +1,6 @@
 # autoctr search dataset=criteo searcher=evo
 defaults:
-  - common/data
-  - common/training
+  - common/run
   - common/search
   - common/limits
   - dataset: demo

@@ -30,14 +30,10 @@ def config_groups() -> dict[str, list[str]]:
 
 def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
     earlier = _earlier_config(command, overrides)
-    # A key of the earlier run's searcher or trainer need not exist in the default one.
     inherited = [key for key in earlier if key not in overrides.keys]
-    arguments = [
-        f"++{argument}"
-        if "." in argument.partition("=")[0] and argument.partition("=")[0] in _keys(earlier)
-        else argument
-        for argument in overrides.hydra
-    ]
+    # A key of the earlier run's searcher or blocks need not exist in the default ones: `++` adds it.
+    addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
+    arguments = [f"++{each}" if each.startswith(addable) else each for each in overrides.hydra]
     config = _compose(command, arguments, config_dir)
     for key, value in overrides.text.items():
         if key not in _keys(config):

@@ -5,7 +5,7 @@ import functools
 import logging
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.baselines.lineup import Lineup
@@ -124,7 +124,7 @@ def _finish(
     model: Model, bench: Workbench, baselines: Baselines | None, settings: FinalFitSettings
 ) -> Report:
     """Calibrate the model and score it as `predict` will run it. The test rows are read last."""
-    hardware = replace(bench.hardware, bf16=False, threads=settings.threads * settings.worker_count())
+    hardware = settings.scoring_hardware()
     hardware.claim()
     cost = sum(map(measure_cost, model.networks), Cost())
     predict = functools.partial(model.logits, hardware=hardware)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import joblib
-
 from autoctr_cli.data.spec import find_files
 from autoctr_cli.errors import UserError
 from autoctr_cli.progress import Watcher, unwatched
@@ -12,7 +10,6 @@ from autoctr_cli.runs.directory import choose_folder, claimed, describe
 from autoctr_cli.schema import plain
 from autoctr_cli.serving.model import Model
 from autoctr_cli.serving.scoring import Scored, score_files
-from autoctr_cli.training.hardware import Hardware
 from autoctr_cli.workflows.settings import PredictSettings
 
 _MODEL_SUFFIXES = (".json", ".parquet", ".safetensors", ".yaml")
@@ -39,8 +36,7 @@ def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
     encoding = settings.dataset.encoding or model.encoder.dialect.encoding
     separator = settings.dataset.separator or model.encoder.dialect.separator
     dialect = replace(model.encoder.dialect, encoding=encoding, separator=separator)
-    threads = joblib.cpu_count() if settings.threads == "auto" else settings.threads
-    hardware = Hardware.choose(settings.device, "fp32", threads)
+    hardware = settings.scoring_hardware()
     hardware.claim()
     with claimed(folder):
         scored = score_files(model, inputs, dialect, output.resolve(), hardware)

@@ -10,7 +10,7 @@ import joblib
 from autoctr_cli.data.store import Store
 from autoctr_cli.runs.directory import describe
 from autoctr_cli.schema import plain
-from autoctr_cli.workflows.settings import PreprocessSettings, TrainingSettings
+from autoctr_cli.workflows.settings import PreprocessSettings
 
 
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
@@ -22,9 +22,7 @@ def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
 def record_run(
     folder: Path, command: str, settings: PreprocessSettings, store: Store, facts: Mapping[str, Any]
 ) -> None:
-    hardware = {"cores": joblib.cpu_count()}
-    if isinstance(settings, TrainingSettings):
-        hardware |= plain(settings.hardware()) | {"workers": settings.worker_count()}
+    hardware = plain(settings.hardware()) | {"cores": joblib.cpu_count(), "workers": settings.worker_count()}
     summary = plain(store.summary)
     data = {
         "fingerprint": summary["fingerprint"],

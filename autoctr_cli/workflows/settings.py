@@ -47,9 +47,33 @@ class Minutes(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreprocessSettings(Checked):
+class RunSettings(Checked):
+    """What every command has."""
+
     out: str | None
     cache: str
+    seed: int
+    workers: Count | Literal["auto"]
+    threads: Count
+    device: DeviceChoice
+    precision: PrecisionChoice
+
+    def hardware(self) -> Hardware:
+        return Hardware.choose(self.device, self.precision, self.threads)
+
+    def scoring_hardware(self) -> Hardware:
+        """For running a finished model: all the workers' threads in one process, and fp32."""
+        return Hardware.choose(self.device, "fp32", self.threads * self.worker_count())
+
+    def worker_count(self) -> int:
+        if self.workers != "auto":
+            return self.workers
+        most = _TRIALS_PER_GPU if self.hardware().kind == "cuda" else _MAX_AUTO_WORKERS
+        return max(1, min(joblib.cpu_count() // self.threads, most))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreprocessSettings(RunSettings):
     dataset: DatasetSpec
 
     def store(self) -> Store:
@@ -60,11 +84,6 @@ class PreprocessSettings(Checked):
 class TrainingSettings(PreprocessSettings):
     """What every command that trains has."""
 
-    seed: int
-    workers: Count | Literal["auto"]
-    threads: Count
-    device: DeviceChoice
-    precision: PrecisionChoice
     executor: ExecutorSettings
     trainer: dict[str, Any]
 
@@ -74,19 +93,10 @@ class TrainingSettings(PreprocessSettings):
     def recipes(self) -> RecipeSpace:
         return RecipeSpace.from_config(self.trainer, self.dataset.rare_below)
 
-    def hardware(self) -> Hardware:
-        return Hardware.choose(self.device, self.precision, self.threads)
-
     def workbench(self, block_types: dict[str, dict[str, Any]]) -> Workbench:
         """On all the rows, with every built-in block type beside the given ones."""
         types, hardware = buildable_types(block_types), self.hardware()
         return Workbench(self.store(), types, hardware)
-
-    def worker_count(self) -> int:
-        if self.workers != "auto":
-            return self.workers
-        most = _TRIALS_PER_GPU if self.hardware().kind == "cuda" else _MAX_AUTO_WORKERS
-        return max(1, min(joblib.cpu_count() // self.threads, most))
 
     def new_executor(self) -> Executor:
         return LocalExecutor(self.worker_count())
@@ -138,11 +148,8 @@ class ReadingSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(Checked):
-    out: str | None
+class PredictSettings(RunSettings):
     model: str | None
     input: str | None
     output: str | None
-    threads: Count | Literal["auto"]
-    device: DeviceChoice
     dataset: ReadingSettings

@@ -1,5 +1,7 @@
 # @package _global_
-# Keys of every command that trains.
+# Keys that every command accepts, so that one set of overrides serves a whole script.
+out: null # the run directory; by default a new one under runs/
+cache: .cache/autoctr
 seed: 42
 workers: auto # one per `threads` cores; three on a GPU
 threads: 1 # per worker
