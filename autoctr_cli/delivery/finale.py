@@ -29,6 +29,7 @@ from autoctr_cli.training.workbench import Workbench
 log = logging.getLogger(__name__)
 
 _BASELINE_SHARE = 0.35  # of all the workers' time
+_POOL = 1.5  # networks trained for each place in the ensemble
 _TUNING_SHARE = 0.45
 _TEACHERS, _TEACHING_SHARE = 5, 0.6
 
@@ -75,7 +76,7 @@ class Finale:
             if lineup and workers > 1:  # tuning needs one worker only
                 jobs, lineup = jobs + self._baselines(lineup, end, workers - 1), None
             self._run(jobs)
-        count = _TEACHERS if distil else 2 * order.ensemble if order.ensemble > 1 else 1
+        count = _TEACHERS if distil else int(_POOL * order.ensemble)
         end = self._after(_TEACHING_SHARE) if distil else self._end
         baselines = self._baselines(lineup, end, workers) if lineup else []
         first, *rest = pool.jobs(self._designs, count, end, order.patient)

@@ -36,7 +36,3 @@ def calibrate(labels: np.ndarray, logits: np.ndarray) -> Calibration:
     gain = 2 * len(labels) * (logloss(labels, logits) - logloss(labels, scale * logits + shift))
     trust = 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
     return Calibration(float(1 + trust * (scale - 1)), float(trust * shift))
-
-
-def calibrated_logloss(labels: np.ndarray, logits: np.ndarray) -> float:
-    return logloss(labels, calibrate(labels, logits).apply(logits))

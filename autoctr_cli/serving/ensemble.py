@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from autoctr_cli.blocks.base import Cost
-from autoctr_cli.serving.calibration import calibrated_logloss
+from autoctr_cli.metrics import row_losses
+from autoctr_cli.serving.calibration import calibrate
 from autoctr_cli.space.plan import Limits
 
 _MAX_ROWS = 200_000
-_TOLERANCE = 1.0  # in summed log-likelihood: less than this between two sizes is noise
 
 
 def choose_members(
@@ -17,24 +17,27 @@ def choose_members(
 ) -> list[int]:
     """Add the network that helps the mean logit most, up to `size` and while the total meets `limits`.
 
-    Of the ensembles on that path, the largest wins among those that validate about as well as the
-    best, since averaging is more reliable than selection.
+    Of the ensembles on that path, the largest wins among those within one standard error of the
+    best: on few validation rows, a small ensemble that scores better is mostly lucky.
     """
     stride = max(1, len(labels) // _MAX_ROWS)
     labels, logits = labels[::stride], [each[::stride] for each in logits]
     chosen: list[int] = []
-    losses: list[float] = []
+    path: list[np.ndarray] = []  # each ensemble's loss on each row
     total, cost = np.zeros(len(labels)), Cost()
     while len(chosen) < size:
         allowed = [i for i in range(len(logits)) if i not in chosen and limits.allow(cost + costs[i])]
         if not allowed:
             break
-        loss, best = min(
-            (calibrated_logloss(labels, (total + logits[i]) / (len(chosen) + 1)), i) for i in allowed
-        )
+        losses = {i: _calibrated_losses(labels, (total + logits[i]) / (len(chosen) + 1)) for i in allowed}
+        best = min(allowed, key=lambda i: losses[i].mean())
         chosen.append(best)
-        losses.append(loss)
+        path.append(losses[best])
         total, cost = total + logits[best], cost + costs[best]
-    return chosen[
-        : max(n for n, loss in enumerate(losses, 1) if loss <= min(losses) + _TOLERANCE / len(labels))
-    ]
+    lowest = min(path, key=np.mean)
+    gaps = (each - lowest for each in path)
+    return chosen[: max(n for n, gap in enumerate(gaps, 1) if gap.mean() <= gap.std() / len(gap) ** 0.5)]
+
+
+def _calibrated_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    return row_losses(labels, calibrate(labels, logits).apply(logits))
