@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli.runs.journal import read_records
-from autoctr_cli.search.leaders import contenders, finalists
+from autoctr_cli.search.leaders import finalists
 
 Row = tuple[str, Callable[[Path], str]]
 
@@ -49,6 +49,10 @@ def valid_loss(runs: list[dict[str, Any]]) -> str:
     return mean(run["valid"]["logloss"] for run in runs)
 
 
+def macs(runs: list[dict[str, Any]]) -> str:
+    return f"{statistics.fmean(run['macs'] for run in runs) / 1e6:.2f}M" if runs else "not run"
+
+
 def verdicts(folder: Path) -> str:
     results = Counter(run["verdict"]["result"] for run in metrics(folder, "ensemble"))
     return ", ".join(f"{count} {result}" for result, count in results.items())
@@ -56,12 +60,22 @@ def verdicts(folder: Path) -> str:
 
 def best_after(folder: Path, step: str, stages: set[str]) -> str:
     """The best single trial of those stages, which is lucky by selection."""
-    runs = ([r for r in read_records(run) if r.trial.stage in stages] for run in finished(folder, step))
-    return mean(min(min(c.losses) for c in contenders(records)) for records in runs)
+    runs = (
+        [r.outcome for r in read_records(run) if r.trial.stage in stages] for run in finished(folder, step)
+    )
+    return mean(min(o.valid_logloss for o in outcomes if o.valid_logloss is not None) for outcomes in runs)
 
 
 def first_trial(folder: Path) -> str:
     return mean(read_records(run)[0].outcome.valid_logloss or 0.0 for run in finished(folder, "evo"))
+
+
+def trial_counts(folder: Path) -> str:
+    runs = [Counter(r.trial.stage for r in read_records(run)) for run in finished(folder, "evo")]
+    stages = (("tune",), ("initial", "search"), ("refine",), ("reseed",))
+    return " / ".join(
+        f"{statistics.fmean(sum(run[s] for s in group) for run in runs):.0f}" for group in stages
+    )
 
 
 def fresh_seeds(folder: Path, step: str) -> str:
@@ -80,6 +94,7 @@ RESULTS: list[Row] = [
     ("Logistic regression", lambda f: test_scores(baseline(f, "baselines", "logistic"))),
     ("DeepFM 3 x 400, tuned", lambda f: test_scores(baseline(f, "baselines", "deepfm_small"))),
     ("Base rate", lambda f: test_scores(baseline(f, "baselines", "base_rate"))),
+    ("MACs, ensemble / single", lambda f: " / ".join(macs(metrics(f, s)) for s in ("ensemble", "single"))),
     ("Verdicts of `autoctr`", verdicts),
 ]
 ABLATION: list[Row] = [
@@ -90,9 +105,11 @@ ABLATION: list[Row] = [
     ("... after evolution", lambda f: best_after(f, "evo", {"tune", "initial", "search"})),
     ("... after refining", lambda f: best_after(f, "evo", {"tune", "initial", "search", "refine"})),
     ("The named best on fresh seeds, `evo`", lambda f: fresh_seeds(f, "evo")),
+    ("The same, seed 42 alone", lambda f: fresh_seeds(f, "evo-42")),
     ("The same, `random`", lambda f: fresh_seeds(f, "random")),
     ("`ensemble=1`", lambda f: valid_loss(metrics(f, "single"))),
     ("Ensemble", lambda f: valid_loss(metrics(f, "ensemble"))),
+    ("Trials: tune / architectures / refine / re-seed", trial_counts),
 ]
 
 
