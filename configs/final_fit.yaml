@@ -7,6 +7,7 @@ defaults:
   - trainer: auto
   - executor: local
   - blocks: paper
+  - experiment: null
   - _self_
 
 run: null # a search run; its data set, trainer, blocks, limits and seed are the defaults here

@@ -10,4 +10,5 @@ defaults:
   - searcher: evo
   - blocks: paper
   - fidelity: subsample
+  - experiment: null
   - _self_

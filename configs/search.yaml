@@ -9,6 +9,7 @@ defaults:
   - searcher: evo
   - blocks: paper
   - fidelity: subsample
+  - experiment: null
   - _self_
 
 resume: null # a search run to continue

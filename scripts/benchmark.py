@@ -6,9 +6,9 @@ Each DIR holds train, valid and test files. Finished steps are skipped, so the s
 """
 
 import argparse
-import subprocess
-import sys
 from pathlib import Path
+
+from stages import autoctr
 
 SEEDS = (42, 2019, 1234)
 STEPS = ("baselines", "paper", "search", "ensemble", "single", "random")
@@ -19,16 +19,6 @@ DATA_SETS = {
     "avazu": ("avazu", 4, 3),
     "kdd": ("kdd", 4, 3),
 }
-
-
-def autoctr(command: str, out: Path, *overrides: str) -> None:
-    finished = out.with_suffix(".done")
-    if not finished.exists():
-        target = "resume" if command == "search" and (out / "manifest.json").exists() else "out"
-        subprocess.run(
-            [sys.executable, "-m", "autoctr_cli", command, f"{target}={out}", *overrides], check=True
-        )
-        finished.touch()
 
 
 def run(name: str, folder: Path, options: argparse.Namespace) -> None:

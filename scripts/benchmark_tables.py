@@ -71,7 +71,7 @@ def first_trial(folder: Path) -> str:
 
 
 def trial_counts(folder: Path) -> str:
-    runs = [Counter(r.trial.stage for r in read_records(run)) for run in finished(folder, "evo")]
+    runs = [Counter[str](r.trial.stage for r in read_records(run)) for run in finished(folder, "evo")]
     stages = (("tune",), ("initial", "search"), ("refine",), ("reseed",))
     return " / ".join(
         f"{statistics.fmean(sum(run[s] for s in group) for run in runs):.0f}" for group in stages

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from autoctr_cli.cli.main import run
 from autoctr_cli.executors.base import Executor, Failure
-from autoctr_cli.workflows.settings import TrainingSettings
+from autoctr_cli.workflows.settings import WorkerSettings
 
 
 class InProcess(Executor):
@@ -57,7 +57,7 @@ class Autoctr:
             contextlib.redirect_stdout(io.StringIO()) as out,
             contextlib.redirect_stderr(io.StringIO()) as err,
         ):
-            patch.setattr(TrainingSettings, "new_executor", lambda self: InProcess(self.worker_count()))
+            patch.setattr(WorkerSettings, "new_executor", lambda self: InProcess(self.worker_count()))
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:

@@ -9,6 +9,7 @@ class Command:
     settings: str  # its class in workflows.settings
     summary: str
     examples: tuple[str, ...]
+    display: str = "results"  # the module of this package that shows its result
 
     @property
     def function(self) -> str:
@@ -65,6 +66,45 @@ COMMANDS = {
             "PredictSettings",
             "Score raw rows: one click probability per row, in order",
             ("model=runs/model input=new.csv output=scores.csv",),
+        ),
+        Command(
+            "rank-consistency",
+            "RankConsistencySettings",
+            "Measure how well cheap fidelities rank architectures, and name the cheapest to trust",
+            (
+                f"{_OWN_DATA} study.rows=[10000,50000]",
+                "dataset=criteo experiment=paper out=runs/study",
+                "resume=runs/study",
+            ),
+            "study_results",
+        ),
+        Command(
+            "compare",
+            "CompareSettings",
+            "Put searches and models side by side, as mean and spread over their seeds",
+            ("runs=[runs/sweep]", "runs=[runs/evo-*,runs/random-*] out=runs/comparison"),
+            "study_results",
+        ),
+        Command(
+            "transfer",
+            "TransferSettings",
+            "Train each search's best architecture on each search's data",
+            ("runs=[runs/criteo,runs/avazu,runs/kdd]",),
+            "study_results",
+        ),
+        Command(
+            "draw",
+            "DrawSettings",
+            "Draw an architecture as text, SVG and DOT",
+            ("run=runs/search", "run=runs/model out=runs/drawings", "architecture=dlrm"),
+            "study_results",
+        ),
+        Command(
+            "importance",
+            "ImportanceSettings",
+            "Show which block types matter at which position, as the guider learns it from a search",
+            ("run=runs/search",),
+            "study_results",
         ),
     )
 }

@@ -1,5 +1,6 @@
 """Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,15 +13,18 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from autoctr_cli.cli.commands import Command
-from autoctr_cli.cli.overrides import Overrides
+from autoctr_cli.cli.overrides import Overrides, read_overrides
 from autoctr_cli.errors import UserError, suggest
-from autoctr_cli.runs.directory import read_config
+from autoctr_cli.runs.directory import RESUMABLE, read_config
 from autoctr_cli.schema import flat_items
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_FROM_SEARCH = ("dataset", "trainer", "blocks", "limits", "cache", "seed", "workers", "threads", "precision")
+_FROM_SEARCH = (
+    *("dataset", "trainer", "blocks", "limits", "experiment"),
+    *("cache", "seed", "workers", "threads", "precision"),
+)
 
 
 def config_groups() -> dict[str, list[str]]:
@@ -30,6 +34,7 @@ def config_groups() -> dict[str, list[str]]:
 
 def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
     earlier = _earlier_config(command, overrides)
+    overrides = _with_experiment(command, overrides, earlier, config_dir)
     inherited = [key for key in earlier if key not in overrides.keys]
     # A key of the earlier run's searcher or blocks need not exist in the default ones: `++` adds it.
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
@@ -50,9 +55,34 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     return config
 
 
+def _with_experiment(
+    command: Command, overrides: Overrides, earlier: Mapping[str, Any], config_dir: Path | None
+) -> Overrides:
+    """Add the experiment's keys that the command has, and that neither the user nor an earlier run set.
+
+    A Hydra defaults list could not do this: it fails on a group that the command lacks.
+    """
+    chosen = [each for each in overrides.hydra if each.startswith("experiment=")]
+    if overrides.text.get("resume"):  # the run has the experiment's keys, or what replaced them
+        if chosen and not earlier.get("experiment"):
+            raise UserError("experiment cannot be set on resume. Start a new run.")
+        return overrides
+    if not chosen and not earlier.get("experiment"):
+        return overrides
+    config = _compose(command, chosen, config_dir)
+    known, decided = {*config, *_keys(config)}, [*overrides.keys, *(() if chosen else earlier)]
+    added = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in flat_items((config if chosen else earlier).get("experiment") or {})
+        if key in known and not _is_under(key, decided)
+    ]
+    (implied,) = read_overrides(added, sweep=False)
+    return Overrides(implied.hydra + overrides.hydra, implied.text | overrides.text)
+
+
 def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
-    if command.name == "search" and (folder := overrides.text.get("resume")):
-        return read_config(Path(folder).expanduser(), "search") | {"out": None}
+    if command.name in RESUMABLE and (folder := overrides.text.get("resume")):
+        return read_config(Path(folder).expanduser(), command.name) | {"out": None}
     if command.name == "final-fit" and (folder := overrides.text.get("run")):
         path = Path(folder).expanduser()
         return {key: value for key, value in read_config(path, "search").items() if key in _FROM_SEARCH}

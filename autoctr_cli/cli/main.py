@@ -52,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
-        listing = "\n".join(f"  {command.name:<12}{command.summary}" for command in COMMANDS.values())
+        listing = "\n".join(f"  {command.name:<18}{command.summary}" for command in COMMANDS.values())
         print(
             f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n\n"
             "`autoctr COMMAND --help` shows keys and examples."
@@ -76,7 +76,9 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     if options.help:
         defaults = build_config(command, read_overrides([], sweep=False)[0])
         groups = {
-            g: names for g, names in config_groups().items() if g in defaults and command.name != "predict"
+            group: names
+            for group, names in config_groups().items()
+            if command.name != "predict" and ("trainer" if group == "experiment" else group) in defaults
         }
         parser.print_help()
         print(
@@ -127,10 +129,11 @@ def _parser(command: Command) -> argparse.ArgumentParser:
 
 def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
     """The imports here bring in torch, which help and `--cfg` do without."""
-    from autoctr_cli.cli.results import show
+    from autoctr_cli.cli.display import show
     from autoctr_cli.schema import parse
     from autoctr_cli.workflows import settings
 
+    importlib.import_module(f"autoctr_cli.cli.{command.display}")
     workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
     for checked in [parse(getattr(settings, command.settings), config, "config") for config in configs]:
         with reporting(console(stderr=True)) as watch:

@@ -20,7 +20,7 @@ _TEXT = {
     *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
     *(f"dataset.{key}" for key in ("name", "label", "separator", "encoding")),
 }
-_TEXT_LISTS = {f"dataset.{key}" for key in ("numeric", "categorical", "drop", "columns")}
+_TEXT_LISTS = {"runs", *(f"dataset.{key}" for key in ("numeric", "categorical", "drop", "columns"))}
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
 
 
 def _names(value: str) -> list[str]:
-    """`[a,b c,'d,e']` or `a,b c` as column names."""
+    """`[a,b c,'d,e']` or `a,b c` as names."""
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
     quote = "'" if inner.lstrip().startswith("'") or ",'" in inner or ", '" in inner else '"'
     return [name.strip() for name in next(csv.reader([inner], quotechar=quote, skipinitialspace=True), [])]

@@ -1,17 +1,15 @@
-"""Each command's result as text on standard output."""
+"""The results of the commands that make and use a model."""
 
-import functools
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from autoctr_cli.baselines.result import Baselines
-from autoctr_cli.cli.terminal import say, visible
+from autoctr_cli.cli.display import show, table
+from autoctr_cli.cli.terminal import say
 from autoctr_cli.metrics import Metrics
+from autoctr_cli.report.diagram import as_text, graph
 from autoctr_cli.schema import plain
 from autoctr_cli.training.recipe_space import GRID
 from autoctr_cli.workflows.baselines import BaselinesRun
@@ -32,21 +30,16 @@ _SCORE_COLUMNS = (
 )
 
 
-@functools.singledispatch
-def show(result: object, out: Console) -> None:
-    raise TypeError(f"no display for {type(result).__name__}")
-
-
 @show.register
 def _(result: Preprocessed, out: Console) -> None:
     store = result.store
     splits = store.summary.splits.items()
-    _table(
+    table(
         out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
     )
     numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
     categorical = [(v.name, "categorical", f"{len(v.values):,}") for v in store.encoder.categorical]
-    _table(out, ("column", "role", "values seen twice"), numeric + categorical)
+    table(out, ("column", "role", "values seen twice"), numeric + categorical)
     say(out, f"Cache: {store.folder}\nRun: {result.folder}")
 
 
@@ -56,7 +49,8 @@ def _(result: Searched, out: Console) -> None:
         (c.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}")
         for c in result.finalists[:5]
     )
-    _table(out, ("architecture", "valid logloss", "seeds", "MACs"), rows)
+    table(out, ("architecture", "valid logloss", "seeds", "MACs"), rows)
+    say(out, as_text(graph(result.finalists[0].architecture, result.groups)) + "\n")
     stages = Counter(record.trial.stage for record in result.records)
     failed = sum(record.outcome.status == "failed" for record in result.records)
     say(
@@ -74,7 +68,7 @@ def _(result: Searched, out: Console) -> None:
 
 @show.register
 def _(result: BaselinesRun, out: Console) -> None:
-    _table(out, _SCORE_COLUMNS, _baseline_rows(result.baselines))
+    table(out, _SCORE_COLUMNS, _baseline_rows(result.baselines))
     _baseline_notes(out, result.baselines)
     say(out, f"Run: {result.folder}")
 
@@ -86,7 +80,7 @@ def _(result: Delivered, out: Console) -> None:
         say(out, f"Network {number}: {member.architecture.describe()}")
     say(out, f"Model: {result.folder} ({report.params:,} parameters)")
     ours = _score_row("autoctr", report.valid, report.test, report.macs)
-    _table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])
+    table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])
     if result.baselines:
         _baseline_notes(out, result.baselines)
     if (best := report.best_possible_test_logloss) is not None:
@@ -140,12 +134,3 @@ def _baseline_notes(out: Console, baselines: Baselines) -> None:
             out,
             f"Not compared: {names} ({reason}). `autoctr baselines` trains them on a budget of their own.",
         )
-
-
-def _table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for position, column in enumerate(columns):
-        table.add_column(column, justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(visible, row))
-    out.print(table)

@@ -125,7 +125,7 @@ class Finale:
         task = functools.partial(
             _best_recipe, self._bench, architecture, order.recipes, order.limits, order.seed, seconds
         )
-        return Job("Tuning the recipe", lambda: task, finish)
+        return Job.of("Tuning the recipe", task, finish)
 
     def _students(self) -> list[Job]:
         pool, bench = self._pool, self._bench

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from autoctr_cli.errors import RunError
+
 Task = Callable[[], Any]  # must be picklable, as must its result
 
+MAX_FAILURES_IN_A_ROW = 5
 _TICK = 0.5
 
 
@@ -16,6 +19,19 @@ class Failure:
     """Stands in for the result of a task that raised or whose worker died."""
 
     reason: str
+
+
+class FailureStreak:
+    """Stops a run whose trials keep failing."""
+
+    def __init__(self) -> None:
+        self._length = 0
+
+    def note(self, error: str | None) -> None:
+        """`error` is None for a trial that succeeded."""
+        self._length = 0 if error is None else self._length + 1
+        if self._length >= MAX_FAILURES_IN_A_ROW:
+            raise RunError(f"{self._length} trials in a row failed. The last: {error}")
 
 
 class Executor(ABC):

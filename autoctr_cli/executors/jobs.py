@@ -15,6 +15,11 @@ class Job:
     start: Callable[[], Task | None]  # called when a worker is free
     finish: Callable[[Any], None]  # gets the result or a Failure; not called if the deadline ends the job
 
+    @classmethod
+    def of(cls, activity: str, task: Task, finish: Callable[[Any], None]) -> "Job":
+        """A job that never declines."""
+        return cls(activity, lambda: task, finish)
+
 
 def run_jobs(executor: Executor, jobs: Iterable[Job], deadline: Callable[[], float], watch: Watcher) -> None:
     drive(executor, _Queue(list(jobs), deadline, watch))

@@ -1,9 +1,10 @@
 """A run directory: its place, its lock, its config and its manifest."""
 
+import glob
 import platform
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,7 @@ from autoctr_cli.files import read_document, write_document, write_text
 
 FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
+RESUMABLE = ("search", "rank-consistency")
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 
@@ -27,7 +29,7 @@ def choose_folder(out: str | None, command: str) -> Path:
         return Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
     folder = Path(out).expanduser()
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
-        cure = f", or continue it with resume={out}" if command == "search" else ""
+        cure = f", or continue it with resume={out}" if command in RESUMABLE else ""
         raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.")
     return folder
 
@@ -72,21 +74,37 @@ def write_config(folder: Path, config: Mapping[str, Any]) -> None:
     write_text(folder / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
 
-def read_manifest(folder: Path, command: str) -> dict[str, Any]:
+def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:
+    """The runs of those commands that are at or below each folder or glob."""
+    found: dict[Path, Path] = {}
+    for pattern in patterns:
+        path = Path(pattern).expanduser()
+        places = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
+        manifests = [manifest for place in places for manifest in sorted(place.rglob(_MANIFEST))]
+        runs = [m.parent for m in manifests if read_document(m, FORMAT).get("command") in commands]
+        if not runs:
+            raise UserError(f"runs: {pattern} holds no run of {_either(commands)}.")
+        found |= {run.resolve(): run for run in runs}
+    if not found:
+        raise UserError(f"Name runs of {_either(commands)}, as in runs=[runs/a,runs/b].")
+    return list(found.values())
+
+
+def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
     if not (folder / _MANIFEST).is_file():
         raise UserError(
-            f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with `autoctr {command}`."
+            f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with {_either(commands)}."
         )
     manifest = read_document(folder / _MANIFEST, FORMAT)
-    if (writer := manifest.get("command")) != command:
+    if (writer := manifest.get("command")) not in commands:
         inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""
-        raise UserError(f"{folder} was written by `autoctr {writer}`, not `autoctr {command}`.{inner}")
+        raise UserError(f"{folder} was written by `autoctr {writer}`, not {_either(commands)}.{inner}")
     return manifest
 
 
-def read_config(folder: Path, command: str) -> dict[str, Any]:
+def read_config(folder: Path, *commands: str) -> dict[str, Any]:
     """Read as plain YAML, so that `${...}` in a path or a column name stays text."""
-    read_manifest(folder, command)
+    read_manifest(folder, *commands)
     try:
         config = yaml.safe_load((folder / _CONFIG).read_bytes())
     except (FileNotFoundError, yaml.YAMLError) as error:
@@ -94,6 +112,10 @@ def read_config(folder: Path, command: str) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
     return config
+
+
+def _either(commands: Sequence[str]) -> str:
+    return " or ".join(f"`autoctr {command}`" for command in commands)
 
 
 def _holds_no_results(folder: Path) -> bool:

@@ -1,12 +1,10 @@
 """The append-only record of finished trials, which is all the state that a search has."""
 
-import json
-import os
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import without_version
+from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
 from autoctr_cli.schema import parse, plain
 from autoctr_cli.training.trial import Outcome, Stage, Trial
 
@@ -31,39 +29,25 @@ class Record:
 
 def read_records(folder: Path) -> list[Record]:
     """All whole lines, in the order in which their trials ended."""
-    records = [
-        _parse_line(line, f"{folder / name}, line {number}")
-        for name in dict.fromkeys(FILES.values())
-        for number, line in enumerate(_whole_lines(folder / name).splitlines(), 1)
-    ]
-    return sorted(records, key=lambda record: record.elapsed)
+    lines = (line for name in dict.fromkeys(FILES.values()) for line in read_lines(folder / name, FORMAT))
+    return sorted((_parse_line(*line) for line in lines), key=lambda record: record.elapsed)
+
+
+def architecture_trials(records: list[Record]) -> list[Record]:
+    return [record for record in records if FILES[record.trial.stage] == TRIALS]
 
 
 def trim_torn_lines(folder: Path) -> None:
-    """Drop the half of a line that a crash or a full disk left. The caller holds the run's lock."""
     for name in set(FILES.values()):
-        if (folder / name).exists():
-            os.truncate(folder / name, len(_whole_lines(folder / name)))
+        trim_torn_line(folder / name)
 
 
 def append_record(folder: Path, record: Record) -> None:
-    line = {"format": FORMAT, **plain(record.trial), **plain(record.outcome), "elapsed": record.elapsed}
-    with (folder / FILES[record.trial.stage]).open("ab") as file:
-        file.write(json.dumps(line).encode() + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
+    line = {**plain(record.trial), **plain(record.outcome), "elapsed": record.elapsed}
+    append_line(folder / FILES[record.trial.stage], FORMAT, line)
 
 
-def _whole_lines(path: Path) -> bytes:
-    content = path.read_bytes() if path.exists() else b""
-    return content[: content.rfind(b"\n") + 1]
-
-
-def _parse_line(line: bytes, source: str) -> Record:
-    try:
-        content = without_version(json.loads(line), FORMAT, source)
-    except ValueError:
-        raise UserError(f"{source} is damaged. Remove the line to go on without that trial.") from None
+def _parse_line(content: dict[str, Any], source: str) -> Record:
     parts = {
         name: {f.name: content[f.name] for f in fields(cls) if f.name in content}
         for name, cls in (("trial", Trial), ("outcome", Outcome))

@@ -6,10 +6,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from autoctr_cli.errors import RunError
-from autoctr_cli.executors.base import Executor, Failure, Task, drive
+from autoctr_cli.executors.base import Executor, Failure, FailureStreak, Task, drive
 from autoctr_cli.progress import Status, Watcher
-from autoctr_cli.runs.journal import FILES, TRIALS, Record, append_record, read_records, trim_torn_lines
+from autoctr_cli.runs.journal import (
+    FILES,
+    Record,
+    append_record,
+    architecture_trials,
+    read_records,
+    trim_torn_lines,
+)
 from autoctr_cli.search.leaders import finalists
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.space.architecture import Architecture
@@ -18,7 +24,6 @@ from autoctr_cli.training.trial import Outcome, Stage, Trial
 log = logging.getLogger(__name__)
 
 BEST = "best.json"
-MAX_FAILURES_IN_A_ROW = 5
 _ACTIVITIES: dict[Stage, str] = {
     "tune": "Tuning the recipe",
     "initial": "Sampling architectures",
@@ -48,7 +53,7 @@ class _Sitting:
         self._folder, self._planner, self._evaluate, self._watch = folder, planner, evaluate, watch
         self._origin = time.monotonic() - max((record.elapsed for record in planner.records), default=0.0)
         self._activity = "Starting"
-        self._failures = 0
+        self._failures = FailureStreak()
         self._best: Architecture | None = None
         self._take_stock()
 
@@ -68,9 +73,7 @@ class _Sitting:
         append_record(self._folder, record)
         self._planner.tell(record)
         self._take_stock()
-        self._failures = 0 if result.status == "ok" else self._failures + 1
-        if self._failures >= MAX_FAILURES_IN_A_ROW:
-            raise RunError(f"{self._failures} trials in a row failed. The last: {result.error}")
+        self._failures.note(result.error)
 
     def tick(self) -> float:
         budget = self._planner.brief.budget
@@ -82,7 +85,7 @@ class _Sitting:
 
     def _take_stock(self) -> None:
         records = self._planner.records
-        self._searched = sum(FILES[record.trial.stage] == TRIALS for record in records)
+        self._searched = len(architecture_trials(records))
         leader = next(iter(finalists(records)), None)
         self._loss = leader.loss if leader else None
         if leader and leader.architecture != self._best:

@@ -36,6 +36,7 @@ class Brief:
     budget: Budget
     workers: int
     seed: int
+    min_blocks: int = 1
 
 
 class Planner:
@@ -46,10 +47,12 @@ class Planner:
         self.records: list[Record] = []
         self._nominal = self._late_seconds = 0.0
         self._searcher: Searcher | None = None
-        self._exhausted = False
+        self.exhausted = False
         self._round_start = 0  # a new architecture, as after a larger budget, reopens the last two stages
         budget, tunes = brief.budget, bool(brief.recipes.free)
-        self._tune, self._refine = (budget.tune, budget.refine) if tunes else (0.0, 0.0)
+        # A recipe tuned on warm embeddings would not suit the final fit, which starts cold.
+        shares = (budget.tune, budget.refine) if tunes and not brief.bench.fidelity.warm else (0.0, 0.0)
+        self._tune, self._refine = shares
         cap = budget.trial_seconds(brief.workers) if tunes else math.inf
         self._start = find_start(brief.bench, brief.slots, brief.recipes, brief.limits, cap)
         first = brief.bench.nominal_seconds(self._start.architectures[0], self._start.recipes[0])
@@ -82,8 +85,10 @@ class Planner:
         ranked = contenders(self.records)
         closing = self._closing(elapsed, ranked)
         in_time = not searched or (spent < 1 - self._refine - budget.reseed and not closing)
-        if not trial and in_time and len(searched) < budget.trials and not self._exhausted:
+        if not trial and in_time and len(searched) < budget.trials and not self.exhausted:
             trial = self._architecture_trial(searched, running, spent)
+            if not trial and not self.exhausted:
+                return None
         if trial or not ranked:
             return trial
         if not closing and stages.count("refine") < budget.count(self._refine):
@@ -127,7 +132,8 @@ class Planner:
             bench = self.brief.bench
             groups = tuple(bench.features(recipe).groups)
             affordable = functools.partial(self._affordable, recipe)
-            self._searcher = self._new_searcher(Space(bench.types, groups, self.brief.slots, affordable))
+            space = Space(bench.types, groups, self.brief.slots, affordable, self.brief.min_blocks)
+            self._searcher = self._new_searcher(space)
         return self._searcher
 
     def _architecture_trial(
@@ -148,6 +154,8 @@ class Planner:
                 and spent < self._tune + _INITIAL_SHARE * share
             )
         )
+        if pending and not initial and not searcher.parallel:
+            return None
         try:
             if not initial:
                 return self._trial("search", searcher.ask(pending, rng), recipe, running)
@@ -156,7 +164,7 @@ class Planner:
             fresh = next((a for a in known if a.key not in taken and space.admits(a)), None)
             return self._trial("initial", fresh or space.sample(rng, taken), recipe, running)
         except SpaceExhausted:
-            self._exhausted = True
+            self.exhausted = True
             return None
 
     def _recipe_trial(

@@ -16,6 +16,9 @@ from autoctr_cli.training.trial import Outcome, Trial
 _BUILT_IN = {
     "evo": "autoctr_cli.searchers.evolution:Evolution",
     "random": "autoctr_cli.searchers.random:RandomSearch",
+    "rl": "autoctr_cli.searchers.reinforce:Reinforce",
+    "lanas": "autoctr_cli.searchers.lanas:Lanas",
+    "lanas_plus": "autoctr_cli.searchers.lanas:LanasPlus",
 }
 
 
@@ -28,13 +31,18 @@ class Searcher(ABC):
     """Its state follows from what it was told, so replaying a journal restores it."""
 
     Options: ClassVar[type] = NoOptions  # a dataclass of the keys in its config
+    parallel: ClassVar[bool] = True  # whether it may be asked while trials are pending
 
     def __init__(self, space: Space, options: Any) -> None:
         self.space, self.options = space, options
         self.history: list[tuple[Trial, Outcome]] = []
+        self.scored: list[tuple[Trial, Outcome]] = []  # the history without its failures
+        self._vectors: list[np.ndarray] = []
 
     def tell(self, trial: Trial, outcome: Outcome) -> None:
         self.history.append((trial, outcome))
+        if outcome.status == "ok":
+            self.scored.append((trial, outcome))
 
     @abstractmethod
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
@@ -42,6 +50,14 @@ class Searcher(ABC):
 
     def taken(self, pending: Sequence[Trial]) -> set[str]:
         return {trial.architecture.key for trial in (*(told for told, _ in self.history), *pending)}
+
+    def losses(self) -> np.ndarray:
+        return np.array([outcome.valid_logloss for _, outcome in self.scored])
+
+    def vectors(self) -> np.ndarray:
+        new = self.scored[len(self._vectors) :]
+        self._vectors += [self.space.vector(trial.architecture) for trial, _ in new]
+        return np.array(self._vectors)
 
 
 def read_searcher(config: Mapping[str, Any]) -> tuple[type[Searcher], Any]:

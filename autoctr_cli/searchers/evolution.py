@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from autoctr_cli.schema import Checked, Count, Natural, NonNegative
-from autoctr_cli.searchers import guider
 from autoctr_cli.searchers.base import Searcher
+from autoctr_cli.searchers.guider import MIN_HISTORY, Guider, Objective, fit_guider
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Outcome, Trial
+from autoctr_cli.training.trial import Trial
 
 _PARENT_TRIES = 10
+_ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
+_REFITS = 100  # the guider is refitted once the history has grown by this part of itself
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class EvolutionOptions(Checked):
     cost_weight: NonNegative = 0.1  # mu_3
     intensity: Natural = 10  # lambda
     neighbours: Count = 100
+    guider: Objective | Literal["random"] = "rank"
+    objective: Literal["a", "r", "c", "ar", "ac", "rc", "arc"] | None = None
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        if self.objective:
+            return tuple(_ABLATION_WEIGHT * (term in self.objective) for term in "arc")
+        return self.age_weight, self.loss_weight, self.cost_weight
 
 
 class Evolution(Searcher):
@@ -34,14 +45,7 @@ class Evolution(Searcher):
 
     def __init__(self, space: Space, options: EvolutionOptions) -> None:
         super().__init__(space, options)
-        self._scored: list[tuple[Trial, Outcome]] = []
-        self._vectors: list[np.ndarray] = []
-
-    def tell(self, trial: Trial, outcome: Outcome) -> None:
-        super().tell(trial, outcome)
-        if outcome.status == "ok":
-            self._scored.append((trial, outcome))
-            self._vectors.append(self.space.vector(trial.architecture))
+        self._fitted: tuple[int, Guider] | None = None
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken = self.taken(pending)
@@ -56,25 +60,26 @@ class Evolution(Searcher):
 
     def population(self) -> list[Architecture]:
         """The survivors, from the worst loss to the best."""
-        if not self._scored:
+        if not self.scored:
             return []
-        evolved = np.cumsum([trial.stage != "initial" for trial, _ in self._scored])
+        evolved = np.cumsum([trial.stage != "initial" for trial, _ in self.scored])
         ages = evolved[-1] - evolved  # the initial architectures share one age
         # A small budget has a small initial sample. The population starts at that size and grows.
         initial = sum(trial.stage == "initial" for trial, _ in self.history)
         size = min(self.options.population, max(initial, len(self.history) // 3, 1))
         max_age = (self.options.max_age or math.inf) * size / self.options.population
-        weights = (self.options.age_weight, self.options.loss_weight, self.options.cost_weight)
-        losses, costs = self._losses(), np.array([outcome.macs for _, outcome in self._scored])
-        kept = survivors(ages, losses, costs, size, max_age, weights)
-        return [self._scored[i][0].architecture for i in sorted(kept, key=lambda i: -losses[i])]
+        losses, costs = self.losses(), np.array([outcome.macs for _, outcome in self.scored])
+        kept = survivors(ages, losses, costs, size, max_age, self.options.weights)
+        return [self.scored[i][0].architecture for i in sorted(kept, key=lambda i: -losses[i])]
 
     def _most_promising(self, children: list[Architecture]) -> Architecture:
         """The children come in random order, which breaks ties."""
-        if len(self._scored) < guider.MIN_HISTORY:
+        count = len(self.scored)
+        if self.options.guider == "random" or count < MIN_HISTORY:
             return children[0]
+        count -= count % max(1, count // _REFITS)
+        if not self._fitted or self._fitted[0] != count:
+            history = self.vectors()[:count], self.losses()[:count]
+            self._fitted = count, fit_guider(*history, self.options.guider)
         candidates = np.array([self.space.vector(child) for child in children])
-        return children[guider.rank_candidates(np.array(self._vectors), self._losses(), candidates).argmax()]
-
-    def _losses(self) -> np.ndarray:
-        return np.array([outcome.valid_logloss for _, outcome in self._scored])
+        return children[self._fitted[1].scores(candidates).argmax()]

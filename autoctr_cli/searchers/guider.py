@@ -1,52 +1,89 @@
-"""The guider of Section 4.3: LambdaRank over architecture vectors."""
+"""The guider of Section 4.3: boosted trees over architecture vectors."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import lightgbm
 import numpy as np
 from scipy.stats import rankdata
 
+Objective = Literal["rank", "regression"]
+
 MIN_HISTORY = 8
 _MAX_HISTORY = 10_000  # LightGBM's limit on one query
 _MIN_ROUNDS, _MAX_ROUNDS, _PATIENCE = 30, 100, 10
 _TOP_RANKS = 100  # pairs that involve none of the top ranks are left out, which bounds the cost
+_TREES = {
+    # LightGBM's defaults cannot make a single split on a few dozen rows.
+    "min_data_in_leaf": 3,
+    "min_data_in_bin": 1,
+    "num_leaves": 7,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
 
 
-def rank_candidates(vectors: np.ndarray, losses: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """A score for each candidate, higher for better, learnt from a history in order of arrival."""
+@dataclass(frozen=True)
+class Guider:
+    booster: lightgbm.Booster | None  # None if the history's vectors do not differ enough to split
+    rounds: int
+    width: int
+
+    def scores(self, candidates: np.ndarray) -> np.ndarray:
+        """Higher for better."""
+        if self.booster is None:
+            return np.zeros(len(candidates))
+        return np.asarray(self.booster.predict(candidates, num_iteration=self.rounds, num_threads=1))
+
+    def gains(self) -> np.ndarray:
+        """What the splits on each entry of the vector add to the fit."""
+        if self.booster is None:
+            return np.zeros(self.width)
+        return self.booster.feature_importance("gain", self.rounds)
+
+
+def fit_guider(vectors: np.ndarray, losses: np.ndarray, objective: Objective = "rank") -> Guider:
+    """Learn from a history in order of arrival. Its newest fifth decides when to stop."""
     vectors, losses = vectors[-_MAX_HISTORY:], losses[-_MAX_HISTORY:]
     split = len(losses) - max(2, len(losses) // 5)
-    settings = {
-        "objective": "lambdarank",
-        "metric": "ndcg",
-        "eval_at": [3],
-        "label_gain": list(range(len(losses))),
-        "lambdarank_truncation_level": min(split, _TOP_RANKS),
-        # LightGBM's defaults cannot make a single split on a few dozen rows.
-        "min_data_in_leaf": 3,
-        "min_data_in_bin": 1,
-        "num_leaves": 7,
-        "num_threads": 1,
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
-    }
-    older = _query(vectors[:split], losses[:split], settings)
+    settings: dict[str, Any] = _TREES | {"objective": "regression", "metric": "l2"}
+    if objective == "rank":
+        settings |= {
+            "objective": "lambdarank",
+            "metric": "ndcg",
+            "eval_at": [3],
+            "label_gain": list(range(len(losses))),
+            "lambdarank_truncation_level": min(split, _TOP_RANKS),
+        }
+
+    def part(rows: slice, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        if objective == "rank":
+            labels = rankdata(-losses[rows], "min") - 1
+        else:  # in float32, close losses would round to the same label
+            labels = (losses.mean() - losses[rows]) / (losses.std() or 1)
+        return lightgbm.Dataset(
+            vectors[rows], labels, group=[len(labels)], params=settings, reference=reference
+        )
+
+    older = part(slice(split))
     if not any(older.construct().feature_num_bin(i) for i in range(vectors.shape[1])):
-        return np.zeros(len(candidates))
+        return Guider(None, 0, vectors.shape[1])
     booster = lightgbm.Booster(settings, older)
-    booster.add_valid(_query(vectors[split:], losses[split:], settings, older), "newest")
-    # NDCG@3 is too coarse to stop on from the first round: it would keep about three trees.
-    best_score, best_round = -1.0, _MIN_ROUNDS
+    booster.add_valid(part(slice(split, None), older), "newest")
+    return Guider(booster, _boost(booster), vectors.shape[1])
+
+
+def _boost(booster: lightgbm.Booster) -> int:
+    """The best round. NDCG@3 is too coarse to stop on from the first: it would keep about three trees."""
+    best_score, best_round = -np.inf, _MIN_ROUNDS
     for done in range(1, _MAX_ROUNDS + 1):
         booster.update()
-        if done >= _MIN_ROUNDS and (score := booster.eval_valid()[0][2]) > best_score:
-            best_score, best_round = score, done
+        if done >= _MIN_ROUNDS:
+            _, _, value, higher_is_better, *_ = booster.eval_valid()[0]
+            if (score := value if higher_is_better else -value) > best_score:
+                best_score, best_round = score, done
         if done >= best_round + _PATIENCE:
             break
-    return np.asarray(booster.predict(candidates, num_iteration=best_round, num_threads=1))
-
-
-def _query(
-    vectors: np.ndarray, losses: np.ndarray, settings: dict, reference: lightgbm.Dataset | None = None
-) -> lightgbm.Dataset:
-    labels = rankdata(-losses, "min") - 1
-    return lightgbm.Dataset(vectors, labels, group=[len(labels)], params=settings, reference=reference)
+    return best_round

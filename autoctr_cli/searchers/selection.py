@@ -12,7 +12,7 @@ def survivors(
     costs: np.ndarray,
     population: int,
     max_age: float,
-    weights: tuple[float, float, float],
+    weights: tuple[float, ...],
 ) -> np.ndarray:
     """Positions of the `population` lowest scores among those no older than `max_age`.
 

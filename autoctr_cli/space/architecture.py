@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +51,10 @@ class Architecture:
     def canonical(self, groups: Collection[str] = GROUPS) -> "Architecture":
         """The pruned network with its blocks in an order that depends on the graph alone."""
         return Architecture(_least_order(dict(enumerate(self.pruned(groups).blocks)), {}))
+
+    def orders(self) -> Iterator[tuple[Block, ...]]:
+        """The blocks in every order that keeps each one after its inputs."""
+        return _orders(dict(enumerate(self.blocks)), {})
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
@@ -111,15 +115,28 @@ def _parse_block(position: int, content: Any) -> Block:
     return Block(kind, tuple(raw), tuple(inputs), tuple(sorted(options.items())))
 
 
-def _least_order(waiting: dict[int, Block], placed: dict[int, int]) -> tuple[Block, ...]:
-    """The least of the sequences that the topological orders of the `waiting` blocks give."""
-    if not waiting:
-        return ()
-    ready = {
+def _ready(waiting: dict[int, Block], placed: dict[int, int]) -> dict[int, Block]:
+    """The waiting blocks whose inputs are all placed, with those inputs at their new positions."""
+    return {
         old: Block(block.type, block.raw, tuple(sorted(placed[i] for i in block.inputs)), block.options)
         for old, block in waiting.items()
         if all(i in placed for i in block.inputs)
     }
+
+
+def _orders(waiting: dict[int, Block], placed: dict[int, int]) -> Iterator[tuple[Block, ...]]:
+    if not waiting:
+        yield ()
+    for old, first in _ready(waiting, placed).items():
+        for rest in _orders({i: b for i, b in waiting.items() if i != old}, placed | {old: len(placed)}):
+            yield (first, *rest)
+
+
+def _least_order(waiting: dict[int, Block], placed: dict[int, int]) -> tuple[Block, ...]:
+    """The least of the sequences that the topological orders of the `waiting` blocks give."""
+    if not waiting:
+        return ()
+    ready = _ready(waiting, placed)
     first = min(ready.values(), key=_rank)
     # Equal blocks with the same readers are interchangeable. Other ties have to be followed.
     tied = {

@@ -1,5 +1,8 @@
 """Hand-designed networks as architectures."""
 
+from pathlib import Path
+
+from autoctr_cli.errors import UserError
 from autoctr_cli.space.architecture import DENSE, GROUPS, SPARSE, Architecture, Block
 
 
@@ -21,14 +24,23 @@ def product_network(units: int) -> Architecture:
     return Architecture((Block("dp", (SPARSE,)), *_tower(_mlp(units, GROUPS, (0,)), 1, 2)))
 
 
+WARM_START_MLP = Architecture((_mlp(128, GROUPS), _mlp(1024, (), (0,)), _mlp(128, (), (1,))))
 _INTERACTING_LAYERS = Block("attention", GROUPS, (), (("heads", 2), ("layers", 3), ("units", 32)))
 
-# The three networks of the paper's Appendix B.2.
+# The three networks of the paper's Appendix B.2. The sixth layer of DLRM's top is the head.
 PAPER_BASELINES = {
     "deepfm": deepfm(6, 1024),
     "dlrm": Architecture(
-        (_mlp(1024, (DENSE,)), _mlp(1024, (SPARSE,)), *_tower(_mlp(1024, (), (0, 1)), 2, 6))
+        (_mlp(1024, (DENSE,)), _mlp(1024, (SPARSE,)), *_tower(_mlp(1024, (), (0, 1)), 2, 5))
     ),
     "autoint": Architecture((*_tower(_mlp(1024, GROUPS), 0, 4), _INTERACTING_LAYERS)),
 }
 NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400)}
+
+
+def find_architecture(name: str) -> Architecture:
+    """What the `architecture` key stands for: a network above, or a file."""
+    path = Path(name).expanduser()
+    if name not in NAMED and not path.is_file():
+        raise UserError(f"architecture: {name} is neither a file nor one of {', '.join(NAMED)}.")
+    return NAMED[name] if name in NAMED else Architecture.load(path)

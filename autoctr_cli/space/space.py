@@ -23,12 +23,13 @@ class SpaceExhausted(Exception):
 
 @dataclass(frozen=True)
 class Space:
-    """Everything that it returns is canonical, has at least one block, and is `affordable`."""
+    """Everything that it returns is canonical, has at least `min_blocks` blocks, and is `affordable`."""
 
     types: Mapping[str, BlockType]
     groups: tuple[str, ...]
     slots: int = 7
     affordable: Callable[[Architecture], bool] = lambda _: True
+    min_blocks: int = 1
 
     @functools.cached_property
     def raw_choices(self) -> list[tuple[str, ...]]:
@@ -43,15 +44,16 @@ class Space:
     def admits(self, architecture: Architecture) -> bool:
         """Whether a canonical architecture lies in this space."""
         blocks = architecture.blocks
-        return (
-            0 < len(blocks) <= self.slots and all(map(self._offers, blocks)) and self.affordable(architecture)
-        )
+        fits = self.min_blocks <= len(blocks) <= self.slots
+        return fits and all(map(self._offers, blocks)) and self.affordable(architecture)
 
     def sample(self, rng: np.random.Generator, exclude: Container[str] = ()) -> Architecture:
         """A random architecture whose key is not in `exclude`. Each gene is drawn uniformly."""
         for attempt in range(_TRIES):
             # Under a tight limit hardly any full-sized draw is affordable, so later draws are smaller.
-            slots = self.slots if attempt < _TRIES // 10 else int(rng.integers(self.slots)) + 1
+            slots = (
+                self.slots if attempt < _TRIES // 10 else int(rng.integers(self.min_blocks, self.slots + 1))
+            )
             found = self.express([self._random_block(slot, rng) for slot in range(slots)])
             if found.key not in exclude and self.admits(found):
                 return found
@@ -90,6 +92,12 @@ class Space:
                 row[options + self.option_names.index(name)] = ordinal
         return rows.ravel()
 
+    def type_entries(self) -> dict[tuple[int, str], int]:
+        """Where the vector says that the block at a position has a type."""
+        per_slot = len(self.vector(Architecture(()))) // self.slots
+        pairs = itertools.product(range(self.slots), enumerate(self.types))
+        return {(slot, name): slot * per_slot + offset for slot, (offset, name) in pairs}
+
     def _offers(self, block: Block) -> bool:
         if block.type not in self.types or block.raw not in self.raw_choices:
             return False
@@ -101,7 +109,7 @@ class Space:
         return Block(name, options=tuple((option, _pick(values, rng)) for option, values in choices))
 
     def _random_block(self, slot: int, rng: np.random.Generator) -> Block:
-        name = _pick([_EMPTY.type, *self.types], rng)
+        name = _pick([_EMPTY.type] * (self.min_blocks < self.slots) + list(self.types), rng)
         if name == _EMPTY.type:
             return _EMPTY
         inputs = tuple(np.flatnonzero(rng.random(slot) < 0.5).tolist())

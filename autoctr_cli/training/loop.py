@@ -35,6 +35,7 @@ class Data:
     train: Rows
     valid: Rows
     view: View
+    table: Tensor | None = None  # pretrained embeddings to start from
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def predict_logits(network: Network, view: View, hardware: Hardware, encoded: En
 
 def _new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
     network = Network(plan)
+    if data.table is not None:
+        network.table.copy_(data.table)
     if recipe.base_rate_head:
         with torch.no_grad():
             network.head.weight.mul_(0.1)

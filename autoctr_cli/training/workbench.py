@@ -4,7 +4,9 @@ import functools
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
 
 from autoctr_cli.blocks.base import BlockType, Cost
 from autoctr_cli.data.store import Rows, Store
@@ -17,6 +19,7 @@ from autoctr_cli.training.loop import Data, Trained, train
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.trial import Outcome, Trial
 from autoctr_cli.training.view import View
+from autoctr_cli.training.warm import warm_table
 
 _MIN_VALID_ROWS = 200_000
 _TYPICAL_EARLY_STOP = 4  # epochs
@@ -27,6 +30,7 @@ class Fidelity:
     rows: int | None = None  # training rows; None takes them all
     hash_size: int | None = None
     seed: int = 0  # picks the subsample, which all trials of a run share
+    warm: Recipe | None = None  # pretrains the embeddings that trials start from
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,20 @@ class Workbench:
         self, architecture: Architecture, recipe: Recipe, seed: int, seconds: float = math.inf
     ) -> Trained:
         self.hardware.claim()
-        return train(self.plan(architecture, recipe), recipe, self.data(recipe), self.hardware, seed, seconds)
+        data = replace(self.data(recipe), table=self.warm_table(recipe))
+        return train(self.plan(architecture, recipe), recipe, data, self.hardware, seed, seconds)
+
+    def warm_table(self, recipe: Recipe) -> Tensor | None:
+        """Pretrained embeddings in the shape and row numbering of `recipe`, if this fidelity has them."""
+        if not self.fidelity.warm or not self.features(recipe).field_sizes:
+            return None
+        self.hardware.claim()
+        layout = {name: getattr(recipe, name) for name in ("width", "rare_below", "bins", "linear")}
+        pretraining, fidelity = replace(self.fidelity.warm, **layout), self.fidelity
+        return warm_table(self.store, pretraining, fidelity.hash_size, fidelity.seed, self.hardware)
 
     def evaluate(self, trial: Trial) -> Outcome:
+        self.warm_table(trial.recipe)  # pretraining is no part of a trial's seconds
         started = time.monotonic()
         trained = self.train(trial.architecture, trial.recipe, trial.seed)
         labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost

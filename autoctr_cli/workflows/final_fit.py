@@ -63,14 +63,14 @@ def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Deliver
     started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
     if settings.run:
         origin = from_run(Path(settings.run).expanduser(), bench, recipes, settings.limits)
-        if origin.fingerprint != bench.store.summary.fingerprint:
+        if origin.search and origin.search.fingerprint != bench.store.summary.fingerprint:
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
     else:
         origin = from_architecture(settings.architecture or "", bench, recipes)
     minutes = settings.budget.minutes
     given = given_baselines(settings.baselines, bench)
     with claimed(folder):
-        record_run(folder, "final-fit", settings, bench.store, {})
+        record_run(folder, "final-fit", settings, bench.store, {"search": plain(origin.search)})
         deadline = started + (60 * minutes if minutes else origin.seconds)
         return deliver(folder, settings, bench, origin, given, deadline, watch)
 

@@ -28,5 +28,7 @@ def record_run(
         "fingerprint": summary["fingerprint"],
         "splits": summary["splits"],
         "columns": store.encoder.columns,
+        "numeric": len(store.encoder.numeric),
+        "categorical": len(store.encoder.categorical),
     }
     describe(folder, command, stored_config(settings), {"data": data, "hardware": hardware, **facts})

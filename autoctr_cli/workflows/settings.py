@@ -1,6 +1,6 @@
 """The checked form of each command's config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +11,14 @@ from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.data.cache import prepare
 from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.data.store import Store
+from autoctr_cli.errors import UserError
 from autoctr_cli.executors.base import Executor
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.schema import Checked, Count, Positive
+from autoctr_cli.schema import Checked, Count, Positive, plain
 from autoctr_cli.search.budget import Budget
+from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.plan import Limits
+from autoctr_cli.studies.design import StudyOptions
 from autoctr_cli.training.hardware import DeviceChoice, Hardware, PrecisionChoice
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
@@ -28,12 +31,18 @@ _MAX_AUTO_WORKERS = 16
 class BlocksSettings(Checked):
     slots: Annotated[int, Field(ge=1, le=16)]
     types: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    min_blocks: Count = 1
+
+    def __post_init__(self) -> None:
+        if self.min_blocks > self.slots:
+            raise UserError(f"blocks.min_blocks is {self.min_blocks}, but blocks.slots is {self.slots}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FidelitySettings(Checked):
     rows: Annotated[int, Field(ge=50)] | Literal["auto"] | None
     hash_size: Annotated[int, Field(ge=3)] | None
+    warm: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,11 +90,19 @@ class PreprocessSettings(RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSettings(PreprocessSettings):
-    """What every command that trains has."""
-
+class WorkerSettings(RunSettings):
     executor: ExecutorSettings
+
+    def new_executor(self) -> Executor:
+        return LocalExecutor(self.worker_count())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(PreprocessSettings, WorkerSettings):
+    """What every command that trains on one data set has."""
+
     trainer: dict[str, Any]
+    experiment: dict[str, Any] = field(default_factory=dict)  # its keys are already applied
 
     def __post_init__(self) -> None:
         self.recipes()  # a bad key is refused before any data is read
@@ -98,9 +115,6 @@ class TrainingSettings(PreprocessSettings):
         types, hardware = buildable_types(block_types), self.hardware()
         return Workbench(self.store(), types, hardware)
 
-    def new_executor(self) -> Executor:
-        return LocalExecutor(self.worker_count())
-
 
 @dataclass(frozen=True, kw_only=True)
 class BaselinesSettings(TrainingSettings):
@@ -109,13 +123,22 @@ class BaselinesSettings(TrainingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchSettings(TrainingSettings):
+class ResumableSettings(TrainingSettings):
     resume: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(ResumableSettings):
     searcher: dict[str, Any]
     blocks: BlocksSettings
     fidelity: FidelitySettings
     budget: Budget
     limits: Limits
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # With the defaults filled in, a run from before an option existed equals one that leaves it alone.
+        self.searcher.update(plain(read_searcher(self.searcher)[1]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,3 +176,33 @@ class PredictSettings(RunSettings):
     input: str | None
     output: str | None
     dataset: ReadingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankConsistencySettings(ResumableSettings):
+    blocks: BlocksSettings
+    study: StudyOptions
+    budget: Minutes
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(RunSettings):
+    runs: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferSettings(WorkerSettings):
+    runs: tuple[str, ...]
+    cache: str | None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawSettings(RunSettings):
+    run: str | None
+    architecture: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportanceSettings(RunSettings):
+    run: str | None
+    top: Count

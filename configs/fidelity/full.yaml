@@ -1,3 +1,4 @@
 # autoctr search fidelity=full
 rows: null
 hash_size: null
+warm: false

@@ -7,3 +7,5 @@ loss_weight: 0.1 # mu_2
 cost_weight: 0.1 # mu_3
 intensity: 10 # lambda
 neighbours: 100 # mutants that the guider chooses from
+guider: rank # rank, regression or random
+objective: null # as in Table 4, in place of the weights: any of a (age), r (loss) and c (cost), such as ar

@@ -9,7 +9,7 @@ from scipy.stats import kendalltau
 
 from autoctr_cli.searchers.base import NoOptions
 from autoctr_cli.searchers.evolution import Evolution, EvolutionOptions
-from autoctr_cli.searchers.guider import MIN_HISTORY, rank_candidates
+from autoctr_cli.searchers.guider import MIN_HISTORY, fit_guider
 from autoctr_cli.searchers.random import RandomSearch
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.space import Space
@@ -63,20 +63,21 @@ def test_the_best_of_100_is_the_parent_a_tenth_of_the_time(space, play, monkeypa
 
 
 @pytest.mark.parametrize(("rows", "least_tau"), [(30, 0.2), (100, 0.4)])
-def test_the_guider_learns_a_ranking(space, objective, rows, least_tau):
+@pytest.mark.parametrize("kind", ["rank", "regression"])
+def test_the_guider_learns_a_ranking(space, objective, rows, least_tau, kind):
     taus = []
     for seed in range(3):
         rng = np.random.default_rng(seed)
         sample = [space.sample(rng) for _ in range(rows + 100)]
         vectors, losses = np.array([*map(space.vector, sample)]), np.array([*map(objective, sample)])
-        scores = rank_candidates(vectors[:rows], losses[:rows], vectors[rows:])
+        scores = fit_guider(vectors[:rows], losses[:rows], kind).scores(vectors[rows:])
         taus.append(kendalltau(scores, -losses[rows:]).statistic)
     assert np.mean(taus) > least_tau
 
 
 def test_the_guider_separates_two_tied_groups():
     vectors = np.random.default_rng(0).integers(2, size=(80, 6)).astype(np.float32)
-    scores = rank_candidates(vectors[:40], 0.5 - 0.1 * vectors[:40, 2], vectors[40:])
+    scores = fit_guider(vectors[:40], 0.5 - 0.1 * vectors[:40, 2]).scores(vectors[40:])
     good = vectors[40:, 2] == 1
     assert scores[good].min() > scores[~good].max()
 
@@ -87,7 +88,7 @@ def test_the_guider_has_no_preference_when_there_is_nothing_to_learn(equal, rows
     rng = np.random.default_rng(0)
     history = {"vectors": rng.random((rows, 6)), "losses": rng.random(rows)}
     history[equal][:] = 0.5
-    scores = rank_candidates(**history, candidates=rng.random((5, 6)))
+    scores = fit_guider(**history).scores(rng.random((5, 6)))
     assert scores.tolist() == [scores[0]] * 5
 
 

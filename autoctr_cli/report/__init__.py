@@ -1,0 +1,1 @@
+"""Results as files to look at: tables, charts and drawings."""

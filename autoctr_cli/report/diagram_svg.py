@@ -1,0 +1,89 @@
+"""An architecture's graph as SVG: layers from the inputs up, with long links passing between the boxes."""
+
+import html
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autoctr_cli.report.diagram import Node
+
+# A node's box, or a place in a higher layer that its output passes: (node, layer).
+Stop = tuple[int, int]
+
+_BOX_HEIGHT, _LAYER_HEIGHT, _GAP, _MARGIN, _LETTER = 30, 76, 22, 16, 7.9
+_SWEEPS = 4
+_ARROW = (
+    '<defs><marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" '
+    'orient="auto"><path d="M0 0L8 4L0 8z" fill="#555"/></marker></defs>'
+)
+
+
+def as_svg(nodes: Sequence[Node]) -> str:
+    layers: list[int] = []
+    for node in nodes:
+        layers.append(1 + max((layers[source] for source in node.sources), default=-1))
+    boxes = {(position, layer): nodes[position] for position, layer in enumerate(layers)}
+    widths = defaultdict(float, {stop: _LETTER * len(node.label) + 20 for stop, node in boxes.items()})
+    links = _links(boxes, layers)
+    xs, width = _place(_ordered(links), widths)
+    height = layers[-1] * _LAYER_HEIGHT + _BOX_HEIGHT + 2 * _MARGIN
+
+    def top(stop: Stop) -> int:
+        return _MARGIN + (layers[-1] - stop[1]) * _LAYER_HEIGHT
+
+    parts = [f'<rect width="100%" height="100%" fill="white"/>{_ARROW}']
+    for low, high in links:
+        # Arrows into one box land side by side, in the order of their sources.
+        sources = sorted((start for start, end in links if end == high), key=xs.__getitem__)
+        x = xs[high] + 0.8 * widths[high] * ((sources.index(low) + 0.5) / len(sources) - 0.5)
+        start, end = top(low), top(high) + _BOX_HEIGHT
+        path = f"M{xs[low]:.0f} {start}C{xs[low]:.0f} {start - 20} {x:.0f} {end + 26} {x:.0f} {end + 6}"
+        tail = f'V{end}" marker-end="url(#arrow)"' if high in boxes else f'V{top(high)}"'
+        parts.append(f'<path d="{path}{tail} fill="none" stroke="#555"/>')
+    for stop, node in boxes.items():
+        parts.append(
+            f'<rect x="{xs[stop] - widths[stop] / 2:.0f}" y="{top(stop)}" width="{widths[stop]:.0f}" '
+            f'height="{_BOX_HEIGHT}" rx="6" fill="{node.colour}" stroke="#555"/>'
+            f'<text x="{xs[stop]:.0f}" y="{top(stop) + 20}">{html.escape(node.label)}</text>'
+        )
+    size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'
+    text = 'font-family="monospace" font-size="13" text-anchor="middle"'
+    return "\n".join((f'<svg xmlns="http://www.w3.org/2000/svg" {size} {text}>', *parts, "</svg>\n"))
+
+
+def _links(boxes: dict[Stop, Node], layers: Sequence[int]) -> list[tuple[Stop, Stop]]:
+    """Links between neighbouring layers. All readers of one output share its way up."""
+    links: list[tuple[Stop, Stop]] = []
+    for (position, layer), node in boxes.items():
+        for source in node.sources:
+            way = [(source, level) for level in range(layers[source], layer)]
+            links += itertools.pairwise([*way, (position, layer)])
+    return list(dict.fromkeys(links))
+
+
+def _ordered(links: Sequence[tuple[Stop, Stop]]) -> list[list[Stop]]:
+    """Each layer from left to right. Sorting by the mean place of a stop's neighbours unties crossings."""
+    stops = sorted({stop for link in links for stop in link})
+    rows = [[stop for stop in stops if stop[1] == layer] for layer in range(stops[-1][1] + 1)]
+    neighbours = defaultdict(list)
+    for low, high in links:
+        neighbours[low].append(high)
+        neighbours[high].append(low)
+    for sweep in range(_SWEEPS + 1):
+        for fixed, row in itertools.pairwise(rows[::-1] if sweep % 2 else rows):
+            pull = {s: statistics.fmean(fixed.index(n) for n in neighbours[s] if n in fixed) for s in row}
+            row.sort(key=pull.__getitem__)
+    return rows
+
+
+def _place(rows: Sequence[Sequence[Stop]], widths: dict[Stop, float]) -> tuple[dict[Stop, float], float]:
+    """The middle of each stop, with each layer centred, and the drawing's width."""
+    spans = [sum(widths[stop] + _GAP for stop in row) for row in rows]
+    xs = {}
+    for row, span in zip(rows, spans, strict=True):
+        left = _MARGIN + (max(spans) - span) / 2
+        for stop in row:
+            xs[stop] = left + (widths[stop] + _GAP) / 2
+            left += widths[stop] + _GAP
+    return xs, max(spans) + 2 * _MARGIN

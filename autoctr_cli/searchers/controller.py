@@ -1,0 +1,116 @@
+"""The recurrent policy of the RL searcher: one step per block, and one head per gene."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.space.architecture import Architecture, Block
+from autoctr_cli.space.space import Space
+
+_TYPE, _RAW, _LINKS = 0, 1, 2  # a block's genes: its type, its raw inputs, its links, and then its options
+_EMPTY = _NO_RAW = 0
+_FIRST_CHANCE_TO_END = 0.1  # an untrained policy then builds as many blocks as random search does
+_FORBIDDEN = -1e9
+
+
+class Controller(nn.Module):
+    """Genomes are integer tensors [batch, slots, genes], in which a gene without effect is 0.
+
+    An empty block ends a genome, and every other block has an input. A genome is therefore an
+    architecture's blocks in one of their orders.
+    """
+
+    def __init__(self, space: Space, size: int) -> None:
+        super().__init__()
+        self._space, self._names = space, ["", *space.types]
+        self._options = [
+            (number, name, values)
+            for number, kind in enumerate(space.types.values(), 1)
+            for name, values in sorted(kind.choices().items())
+        ]
+        counts = [len(self._names), len(space.raw_choices), *[2] * (space.slots - 1)]
+        counts += [len(values) for _, _, values in self._options]
+        self._first_option = _LINKS + space.slots - 1
+        self._exists = torch.arange(max(counts)) < torch.tensor(counts)[:, None]  # [genes, choices]
+        self._owners = torch.tensor([number for number, _, _ in self._options], dtype=torch.long)
+        with torch.random.fork_rng([]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            self.encode = nn.Linear(self._exists.numel(), size, bias=False)
+            self.lstm = nn.LSTM(size, size, batch_first=True)
+            self.heads = nn.Linear(size, self._exists.numel())
+            self.heads.weight.zero_()
+            self.heads.bias.zero_()
+            odds = _FIRST_CHANCE_TO_END / (1 - _FIRST_CHANCE_TO_END)
+            self.heads.bias[_EMPTY] = math.log(odds * len(space.types))
+
+    def forward(self, genomes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each genome's log probability, and the summed entropy of the choices along it."""
+        encoded = self._encoded(genomes)
+        states, _ = self.lstm(torch.cat([torch.zeros_like(encoded[:, :1]), encoded[:, :-1]], 1))
+        log_chances = self._logits(states, genomes).log_softmax(-1)
+        chosen = log_chances.gather(-1, genomes[..., None])[..., 0]
+        entropy = -(log_chances.exp() * log_chances).sum(-1)
+        active = self._active(genomes)
+        return (chosen * active).sum((1, 2)), (entropy * active).sum((1, 2))
+
+    @torch.no_grad()
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        slots = self._space.slots
+        noise = torch.from_numpy(rng.gumbel(size=(count, slots, *self._exists.shape))).float()
+        genomes = torch.zeros(count, slots, len(self._exists), dtype=torch.long)
+        states = torch.zeros(count, slots, self.lstm.hidden_size)
+        previous, memory = torch.zeros_like(states[:, :1]), None
+        for slot in range(slots):
+            states[:, slot : slot + 1], memory = self.lstm(previous, memory)
+            for _ in range(2):  # the raw inputs on offer depend on the links, which the first pass draws
+                genomes[:, slot] = (self._logits(states, genomes) + noise)[:, slot].argmax(-1)
+                genomes *= self._active(genomes)
+            previous = self._encoded(genomes[:, slot : slot + 1])
+        return genomes
+
+    def genomes(self, orders: Sequence[Sequence[Block]]) -> Tensor:
+        genes = np.zeros((len(orders), self._space.slots, len(self._exists)), np.int64)
+        for genome, blocks in zip(genes, orders, strict=True):
+            for row, block in zip(genome, blocks, strict=False):
+                row[_TYPE] = kind = self._names.index(block.type)
+                row[_RAW] = self._space.raw_choices.index(block.raw)
+                for source in block.inputs:
+                    row[_LINKS + source] = 1
+                for gene, (owner, name, values) in enumerate(self._options, self._first_option):
+                    if owner == kind:
+                        row[gene] = values.index(dict(block.options)[name])
+        return torch.from_numpy(genes)
+
+    def architecture(self, genome: Tensor) -> Architecture:
+        blocks = []
+        for row in genome.tolist():
+            links = tuple(i for i, linked in enumerate(row[_LINKS : self._first_option]) if linked)
+            choices = zip(self._options, row[self._first_option :], strict=True)
+            options = tuple(
+                (name, values[at]) for (owner, name, values), at in choices if owner == row[_TYPE]
+            )
+            blocks.append(Block(self._names[row[_TYPE]], self._space.raw_choices[row[_RAW]], links, options))
+        return self._space.express(blocks)
+
+    def _encoded(self, genomes: Tensor) -> Tensor:
+        return self.encode(nn.functional.one_hot(genomes, self._exists.shape[1]).flatten(2).float())
+
+    def _logits(self, states: Tensor, genomes: Tensor) -> Tensor:
+        """[batch, slots, genes, choices]."""
+        allowed = self._exists.repeat(*genomes.shape[:2], 1, 1)
+        allowed[:, 0, _TYPE, _EMPTY] = False
+        allowed[:, :, _RAW, _NO_RAW] = genomes[:, :, _LINKS : self._first_option].any(-1)
+        return self.heads(states).unflatten(-1, self._exists.shape).masked_fill(~allowed, _FORBIDDEN)
+
+    def _active(self, genomes: Tensor) -> Tensor:
+        """Which genes have an effect: [batch, slots, genes]."""
+        kinds, slots = genomes[:, :, _TYPE], self._space.slots
+        filled = (kinds != _EMPTY).cumprod(1).bool()
+        active = filled[..., None].repeat(1, 1, len(self._exists))
+        active[:, 0, _TYPE], active[:, 1:, _TYPE] = True, filled[:, :-1]
+        active[:, :, _LINKS : self._first_option] &= torch.arange(slots - 1) < torch.arange(slots)[:, None]
+        active[:, :, self._first_option :] &= kinds[..., None] == self._owners
+        return active

@@ -1,0 +1,82 @@
+"""The RL searcher of the paper's Appendix B.1: REINFORCE on a recurrent controller."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from autoctr_cli.schema import Checked, Count, NonNegative, Positive
+from autoctr_cli.searchers.base import Searcher
+from autoctr_cli.searchers.controller import Controller
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.space import Space
+from autoctr_cli.training.optimisers import Adam
+from autoctr_cli.training.trial import Outcome, Trial
+
+_DRAWS = 256  # after which a policy that only repeats itself gives way to a random draw
+_MAX_ORDERS = 720
+
+
+@dataclass(frozen=True)
+class ReinforceOptions(Checked):
+    size: Count = 10  # of the input encoding and of the LSTM's state
+    lr: Positive = 0.01
+    entropy_weight: NonNegative = 0.1
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """On tensors this small, more threads only wait for cores that the workers are using."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Reinforce(Searcher):
+    """Every scored trial is one update. Those of the initial sample are the off-policy pass."""
+
+    Options = ReinforceOptions
+    options: ReinforceOptions
+
+    def __init__(self, space: Space, options: ReinforceOptions) -> None:
+        super().__init__(space, options)
+        self.controller = Controller(space, options.size)
+        self._optimiser = Adam(list(self.controller.parameters()))
+        self._rewards: list[float] = []
+
+    @_one_thread()
+    def tell(self, trial: Trial, outcome: Outcome) -> None:
+        super().tell(trial, outcome)
+        if outcome.status != "ok":
+            return
+        losses = self.losses()
+        self._rewards.append(losses[: max(len(losses) - 1, 1)].min() - losses[-1])
+        # Loglosses differ in the fourth digit. Unscaled, they would be lost beside the entropy term.
+        advantage = (self._rewards[-1] - np.mean(self._rewards)) / (np.std(self._rewards) or 1)
+        log_chance, entropy = self.likelihood(trial.architecture)
+        (-float(advantage) * log_chance - self.options.entropy_weight * entropy).backward()
+        self._optimiser.step(self.options.lr)
+
+    def likelihood(self, architecture: Architecture) -> tuple[torch.Tensor, torch.Tensor]:
+        """The log probability of drawing this network, and the entropy along the way.
+
+        A trial keeps the network and not the order in which its blocks were drawn, so all orders count.
+        """
+        orders = list(dict.fromkeys(itertools.islice(architecture.orders(), _MAX_ORDERS)))
+        log_chances, entropies = self.controller(self.controller.genomes(orders))
+        return log_chances.logsumexp(0), log_chances.detach().softmax(0) @ entropies
+
+    @_one_thread()
+    def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+        taken = self.taken(pending)
+        for count in (8, _DRAWS):
+            for architecture in map(self.controller.architecture, self.controller.sample(count, rng)):
+                if architecture.key not in taken and self.space.admits(architecture):
+                    return architecture
+        return self.space.sample(rng, taken)

@@ -1,0 +1,79 @@
+"""The findings of a rank-consistency study: each fidelity's agreement with the truth, and which to trust."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autoctr_cli.seeds import stream
+from autoctr_cli.studies.agreement import ndcg, tau_b, windowed_tau_b
+from autoctr_cli.studies.design import FULL, MIN_ARCHITECTURES, Design, Level
+from autoctr_cli.studies.trials import Outcomes
+
+TRUSTED_SHARE = 0.8  # of the ceiling
+_WINDOW_SHARE = 0.3  # the paper's window holds 30 of 100 architectures
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Agreement:
+    strategy: str
+    rows: int
+    hash_size: int | None
+    seconds: float  # of one trial, on average
+    tau: float
+    low: float  # with `high`, the 95% interval over resampled architectures
+    high: float
+    windows: tuple[float, ...]
+    ndcg: tuple[float, ...]  # at k = 1, 2, ...
+
+
+@dataclass(frozen=True)
+class Findings:
+    architectures: int
+    window: int
+    ceiling: Agreement  # of one run on all the rows with the mean of the other seeds
+    fidelities: tuple[Agreement, ...]
+    trusted: Agreement | None  # the ceiling if nothing cheaper will do; None if even the seeds disagree
+
+
+def complete(design: Design, outcomes: Outcomes) -> list[int]:
+    """The architectures that have an outcome at every level."""
+    levels = range(len(design.levels))
+    return [n for n in range(len(design.architectures)) if all((n, level) in outcomes for level in levels)]
+
+
+def analyse(design: Design, outcomes: Outcomes, seed: int) -> Findings:
+    numbers = complete(design, outcomes)
+    table = [[outcomes[number, level] for number in numbers] for level in range(len(design.levels))]
+    losses = np.array([[outcome.valid_logloss for outcome in row] for row in table])
+    seconds = np.array([[outcome.seconds for outcome in row] for row in table])
+    size = len(numbers)
+    counts = stream(seed, "resamples").multinomial(size, np.full(size, 1 / size), _RESAMPLES)
+    window = max(MIN_ARCHITECTURES, round(_WINDOW_SHARE * size))
+
+    def agreement(level: Level, time: float, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Agreement:
+        low, high = np.percentile(np.mean([tau_b(*pair, counts) for pair in pairs], 0), [2.5, 97.5]).tolist()
+        tau = float(np.mean([tau_b(*pair) for pair in pairs]))
+        windows = tuple(np.mean([windowed_tau_b(*pair, window) for pair in pairs], 0).tolist())
+        top = tuple(np.mean([ndcg(*pair) for pair in pairs], 0).tolist())
+        return Agreement(
+            level.strategy, level.rows, level.fidelity.hash_size, time, tau, low, high, windows, top
+        )
+
+    full = [position for position, level in enumerate(design.levels) if level.strategy == FULL]
+    left_out = [(losses[[other for other in full if other != one]].mean(0), losses[one]) for one in full]
+    ceiling = agreement(design.levels[full[0]], float(seconds[full].mean()), left_out)
+    fidelities = tuple(
+        agreement(level, float(seconds[position].mean()), [(losses[full].mean(0), losses[position])])
+        for position, level in enumerate(design.levels)
+        if position not in full
+    )
+    return Findings(size, window, ceiling, fidelities, _cheapest_to_trust(ceiling, fidelities))
+
+
+def _cheapest_to_trust(ceiling: Agreement, fidelities: Sequence[Agreement]) -> Agreement | None:
+    if ceiling.low <= 0:
+        return None
+    good = (each for each in fidelities if each.low > 0 and each.tau >= TRUSTED_SHARE * ceiling.tau)
+    return min((ceiling, *good), key=lambda each: each.seconds)

@@ -1,0 +1,112 @@
+"""What a rank-consistency study trains: random architectures, each at several levels of fidelity."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Annotated, Final, Literal
+
+from pydantic import Field
+
+from autoctr_cli.data.store import MIN_TRAIN_ROWS
+from autoctr_cli.errors import UserError
+from autoctr_cli.schema import Checked
+from autoctr_cli.seeds import stream
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.space import Space, SpaceExhausted
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.training.workbench import Fidelity, Workbench
+
+log = logging.getLogger(__name__)
+
+Strategy = Literal["subsample", "hash", "warm"]
+
+FULL: Final = "full"
+MIN_ARCHITECTURES = 5
+# The paper's subsamples have 0.5, 2, 5 and 10 million rows, of which it trains on 80%.
+_LARGEST, _SHARES = 8_000_000, (0.05, 0.2, 0.5, 1.0)
+_SMALLEST = 1000
+_HASH_SIZE, _MIN_HASH_SIZE = 10_000, 3
+
+
+@dataclass(frozen=True)
+class StudyOptions(Checked):
+    architectures: Annotated[int, Field(ge=MIN_ARCHITECTURES, le=2000)] = 30
+    repeats: Annotated[int, Field(ge=2, le=20)] = 3
+    rows: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["auto"] = "auto"
+    strategies: Annotated[tuple[Strategy, ...], Field(min_length=1)] = ("subsample", "hash", "warm")
+    hash_size: Annotated[int, Field(ge=_MIN_HASH_SIZE)] | Literal["auto"] = "auto"
+
+
+@dataclass(frozen=True)
+class Level(Checked):
+    strategy: Strategy | Literal["full"]
+    rows: int
+    fidelity: Fidelity
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Design(Checked):
+    architectures: tuple[Architecture, ...]
+    levels: tuple[Level, ...]  # each repeat of the ground truth is a level of its own
+
+
+def make_design(
+    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, slots: int, min_blocks: int, seed: int
+) -> Design:
+    """Each size has the recipe that a search on that many rows would start from."""
+    total = bench.train_rows
+    recipe = recipes.portfolio(total)[0]
+    levels = [Level(FULL, total, Fidelity(), recipe)] * options.repeats
+    sizes = _sizes(options, total)
+    for strategy, fidelity in _strategies(options, bench, recipe, seed).items():
+        levels += [Level(strategy, n, replace(fidelity, rows=n), recipes.portfolio(n)[0]) for n in sizes]
+    space = Space(bench.types, tuple(bench.features(recipe).groups), slots, min_blocks=min_blocks)
+    found: dict[str, Architecture] = {}
+    try:
+        for number in range(options.architectures):
+            architecture = space.sample(stream(seed, "study", number), found)
+            found[architecture.key] = architecture
+    except SpaceExhausted:
+        raise UserError(
+            f"study.architectures: the space gives only {len(found)}. Ask for fewer, or raise blocks.slots."
+        ) from None
+    return Design(tuple(found.values()), tuple(levels))
+
+
+def _sizes(options: StudyOptions, total: int) -> list[int]:
+    if options.rows == "auto":
+        sizes = [int(share * min(_LARGEST, total // 2)) for share in _SHARES]
+        return [rows for rows in sizes if rows >= _SMALLEST] or [max(sizes[-1], MIN_TRAIN_ROWS)]
+    for rows in options.rows:
+        if not MIN_TRAIN_ROWS <= rows <= total:
+            raise UserError(
+                f"study.rows: {rows:,} is not between {MIN_TRAIN_ROWS} and the {total:,} training rows."
+            )
+    return sorted(set(options.rows))
+
+
+def _strategies(
+    options: StudyOptions, bench: Workbench, recipe: Recipe, seed: int
+) -> dict[Strategy, Fidelity]:
+    """The strategies that make a difference on this data."""
+    largest = max((column.size(recipe.rare_below) for column in bench.store.encoder.categorical), default=0)
+    hash_size = options.hash_size
+    if hash_size == "auto":
+        hash_size = _HASH_SIZE if largest > _HASH_SIZE else max(largest // 4, _MIN_HASH_SIZE)
+    usable: dict[Strategy, Fidelity] = {"subsample": Fidelity(seed=seed)}
+    if largest > hash_size:
+        usable["hash"] = Fidelity(hash_size=hash_size, seed=seed)
+    if bench.features(recipe).field_sizes:
+        usable["warm"] = Fidelity(seed=seed, warm=recipe)
+    reasons = {"hash": f"no column has more than {hash_size:,} values", "warm": "there are no embeddings"}
+    idle = [
+        f"{name} would change nothing, as {reasons[name]}"
+        for name in options.strategies
+        if name not in usable
+    ]
+    if not usable.keys() & set(options.strategies):
+        raise UserError(f"study.strategies: {'; '.join(idle)}. Add subsample.")
+    for note in idle:
+        log.warning("Left out: %s.", note)
+    return {name: usable[name] for name in options.strategies if name in usable}

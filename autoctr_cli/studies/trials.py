@@ -1,0 +1,70 @@
+"""Train each architecture of a study at each level, and journal the outcomes."""
+
+import functools
+import itertools
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoctr_cli.executors.base import Executor, Failure, FailureStreak
+from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.progress import Watcher
+from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
+from autoctr_cli.schema import Natural, parse, plain
+from autoctr_cli.seeds import derive_seed
+from autoctr_cli.studies.design import Design
+from autoctr_cli.training.trial import Outcome, Trial
+from autoctr_cli.training.workbench import Workbench
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+JOURNAL = "outcomes.jsonl"
+
+Outcomes = dict[tuple[int, int], Outcome]  # by the positions of the architecture and the level
+
+
+@dataclass(frozen=True)
+class _Line:
+    architecture: Natural
+    level: Natural
+    outcome: Outcome
+
+
+def run_trials(
+    folder: Path,
+    design: Design,
+    bench: Workbench,
+    seed: int,
+    executor: Executor,
+    deadline: float,
+    watch: Watcher,
+) -> Outcomes:
+    """The successful outcomes. What is missing or failed in the journal is trained.
+
+    Architectures go one after another, so a study that is cut short is a smaller study.
+    """
+    trim_torn_line(folder / JOURNAL)
+    lines = (parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT))
+    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
+    streak = FailureStreak()
+
+    def job(number: int, position: int) -> Job:
+        level, own_seed = design.levels[position], derive_seed(seed, "study", number, position)
+        trial = Trial(number, "initial", design.architectures[number], level.recipe, own_seed)
+
+        def finish(result: Outcome | Failure) -> None:
+            outcome = Outcome("failed", error=result.reason) if isinstance(result, Failure) else result
+            append_line(folder / JOURNAL, FORMAT, plain(_Line(number, position, outcome)))
+            if outcome.status == "ok":
+                outcomes[number, position] = outcome
+            else:
+                log.warning("Architecture %d failed on %d rows: %s", number, level.rows, outcome.error)
+            streak.note(outcome.error)
+
+        task = functools.partial(replace(bench, fidelity=level.fidelity).evaluate, trial)
+        return Job.of("Training the architectures", task, finish)
+
+    cells = itertools.product(range(len(design.architectures)), range(len(design.levels)))
+    run_jobs(executor, [job(*cell) for cell in cells if cell not in outcomes], lambda: deadline, watch)
+    return outcomes

@@ -1,0 +1,82 @@
+"""Tell compared runs apart: by their data, and by the settings in which they differ."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.schema import flat_items
+
+# A key's scope is the searcher or trainer that it belongs to. It is compared within its scope only.
+Variant = dict[tuple[str, str], str]
+
+_NAME = ("", "")
+_SEARCH_GROUPS = ("blocks", "fidelity", "budget", "limits")
+_DELIVERY_KEYS = ("ensemble", "calibrate", "limits")
+
+
+def search_variant(config: Mapping[str, Any]) -> Variant:
+    """The settings that change what a search finds, other than the data and the seed."""
+    options = dict(config["searcher"])
+    kind = str(options.pop("kind"))
+    groups = {group: config[group] for group in _SEARCH_GROUPS}
+    return {_NAME: kind} | _scoped(kind, {"searcher": options}) | _scoped("search", groups) | _trainer(config)
+
+
+def model_variant(
+    config: Mapping[str, Any], search: Mapping[str, Any] | None = None, searched_on: str | None = None
+) -> Variant:
+    """`search` is the config of the model's search, and `searched_on` its data if that was another."""
+    own = _trainer(config) | _scoped("model", {key: config[key] for key in _DELIVERY_KEYS})
+    if "run" in config:  # the budget of `fit` is its search's
+        own |= _scoped("model", {"final-fit": {"budget": config["budget"]}})
+    if not search:
+        return {_NAME: str(config["architecture"] or config["run"])} | own
+    variant = search_variant(search)
+    variant[_NAME] += f" from {searched_on}" if searched_on else ""
+    variant[_NAME] += ", searched with another trainer" if search["trainer"] != config["trainer"] else ""
+    return {key: value for key, value in variant.items() if not key[0].startswith("trainer")} | own
+
+
+def labels(variants: Sequence[Variant]) -> list[str]:
+    """Each variant's name, with those of its settings that most of the others do not share."""
+    distinct = {tuple(sorted(variant.items())): variant for variant in variants}.values()
+    values: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for variant in distinct:
+        for key, value in variant.items():
+            values[key][value] += 1
+    scopes = Counter(scope for variant in distinct for scope in {scope for scope, _ in variant})
+
+    def label(variant: Variant) -> str:
+        unusual = (
+            f"{key[1]}={value}"
+            for key, value in variant.items()
+            if key != _NAME and 2 * values[key][value] <= scopes[key[0]]
+        )
+        return " ".join((variant[_NAME], *dict.fromkeys(unusual)))
+
+    return [label(variant) for variant in variants]
+
+
+def data_name(spec: Mapping[str, Any]) -> str:
+    return "/".join(Path(spec["path"]).parts[-2:]) if spec["name"] == "file" else spec["name"]
+
+
+def data_names(datasets: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """A distinct name for each fingerprint, given the `dataset` config that had it."""
+    names = {fingerprint: data_name(spec) for fingerprint, spec in datasets.items()}
+    uses = Counter(names.values())
+    return {key: name if uses[name] == 1 else f"{name} ({key[:6]})" for key, name in names.items()}
+
+
+def _trainer(config: Mapping[str, Any]) -> Variant:
+    name = "auto" if "auto" in config["trainer"].values() else "paper"
+    return {("trainer", "trainer"): name} | _scoped(f"trainer {name}", {"trainer": config["trainer"]})
+
+
+def _scoped(scope: str, config: Mapping[str, Any]) -> Variant:
+    return {
+        (scope, key): value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        for key, value in flat_items(config)
+    }

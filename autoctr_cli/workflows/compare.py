@@ -1,0 +1,114 @@
+"""`autoctr compare`: searches and models side by side."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import read_document
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.figures import plot_progress
+from autoctr_cli.report.tables import write_table
+from autoctr_cli.runs.directory import choose_folder, claimed, describe, find_runs, read_config, read_manifest
+from autoctr_cli.runs.journal import architecture_trials, read_records
+from autoctr_cli.schema import parse, plain
+from autoctr_cli.studies.comparison import (
+    ModelRow,
+    ModelRun,
+    SearchRow,
+    SearchRun,
+    model_rows,
+    progress,
+    search_rows,
+)
+from autoctr_cli.studies.variants import data_name, data_names, model_variant, search_variant
+from autoctr_cli.workflows.designs import Provenance
+from autoctr_cli.workflows.final_fit import METRICS_FORMAT, Report
+from autoctr_cli.workflows.settings import CompareSettings, FinalFitSettings, FitSettings, SearchSettings
+
+log = logging.getLogger(__name__)
+
+_SETTINGS: dict[str, Any] = {"search": SearchSettings, "final-fit": FinalFitSettings, "fit": FitSettings}
+
+
+@dataclass(frozen=True)
+class Compared:
+    folder: Path
+    searches: list[SearchRow]
+    models: list[ModelRow]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    folder: Path
+    manifest: dict[str, Any]
+    config: dict[str, Any]  # with the defaults of keys that are newer than the run
+
+    @classmethod
+    def read(cls, folder: Path) -> "_Stored":
+        manifest, config = read_manifest(folder, *_SETTINGS), read_config(folder, *_SETTINGS)
+        return cls(folder, manifest, plain(parse(_SETTINGS[manifest["command"]], config, str(folder))))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest["data"]["fingerprint"]
+
+
+def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
+    folder = choose_folder(settings.out, "compare")
+    stored = [_Stored.read(run) for run in find_runs(settings.runs, *_SETTINGS)]
+    names = data_names({run.fingerprint: run.config["dataset"] for run in stored})
+    searches, models = [], []
+    for run in stored:
+        read = _search if run.manifest["command"] == "search" else _model
+        match read(run, names[run.fingerprint]):
+            case SearchRun() as search:
+                searches.append(search)
+            case ModelRun() as model:
+                models.append(model)
+            case None:
+                log.warning("Left out: %s has no result yet.", run.folder)
+    if not searches and not models:
+        raise UserError("runs: none of them has a result yet.")
+    result = Compared(folder, search_rows(searches), model_rows(models))
+    for row in (*result.searches, *result.models):
+        if len(set(row.seeds)) < len(row.seeds):
+            log.warning("%s on %s repeats a seed, so its spread may be too small.", row.name, row.data)
+    points = progress(searches)
+    with claimed(folder):
+        describe(folder, "compare", plain(settings), {"runs": [str(run.folder) for run in stored]})
+        for name, rows in (("searches", result.searches), ("models", result.models), ("progress", points)):
+            if rows:
+                write_table(folder / f"{name}.csv", map(plain, rows))
+        if points:
+            plot_progress(folder / "progress.svg", points)
+    return result
+
+
+def _search(run: _Stored, data: str) -> SearchRun | None:
+    records = read_records(run.folder)
+    outcomes = [record.outcome for record in architecture_trials(records)]
+    if not any(outcome.status == "ok" for outcome in outcomes):
+        return None
+    losses = tuple(math.inf if o.valid_logloss is None else o.valid_logloss for o in outcomes)
+    return SearchRun(data, search_variant(run.config), run.config["seed"], records[-1].elapsed, losses)
+
+
+def _model(run: _Stored, data: str) -> ModelRun | None:
+    if not (path := run.folder / "metrics.json").exists():
+        return None
+    report = parse(Report, read_document(path, METRICS_FORMAT), str(path))
+    if run.manifest["command"] == "fit":
+        variant = model_variant(run.config, run.config)
+        seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)
+    elif run.manifest.get("search"):
+        search = parse(Provenance, run.manifest["search"], str(run.folder))
+        searched, seconds = plain(search.config), search.seconds
+        source = None if search.fingerprint == run.fingerprint else data_name(searched["dataset"])
+        variant = model_variant(run.config, searched, source)
+    else:
+        variant, seconds = model_variant(run.config), None
+    scores = report.test.logloss, report.test.auc, report.params, report.macs
+    return ModelRun(data, variant, run.config["seed"], seconds, *scores)

@@ -1,0 +1,51 @@
+"""`autoctr draw`: an architecture as text, SVG and DOT, as in the paper's Figure 6."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.errors import UserError
+from autoctr_cli.files import write_text
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.diagram import Node, as_dot, as_text, graph
+from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.runs.directory import choose_folder, claimed, describe, read_manifest
+from autoctr_cli.schema import plain
+from autoctr_cli.serving.model import Model
+from autoctr_cli.space.architecture import GROUPS
+from autoctr_cli.space.named import find_architecture
+from autoctr_cli.workflows.settings import DrawSettings
+from autoctr_cli.workflows.stored_search import StoredSearch
+
+
+@dataclass(frozen=True)
+class Drawn:
+    folder: Path
+    texts: dict[str, str]  # by the name of the drawing's files
+
+
+def draw(settings: DrawSettings, watch: Watcher = unwatched) -> Drawn:
+    if (settings.run is None) == (settings.architecture is None):
+        raise UserError(
+            "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
+        )
+    folder, graphs = choose_folder(settings.out, "draw"), _graphs(settings)
+    with claimed(folder):
+        describe(folder, "draw", plain(settings), {})
+        for name, nodes in graphs.items():
+            write_text(folder / f"{name}.dot", as_dot(nodes))
+            write_text(folder / f"{name}.svg", as_svg(nodes))
+    return Drawn(folder, {name: as_text(nodes) for name, nodes in graphs.items()})
+
+
+def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
+    if settings.run is None:
+        return {"architecture": graph(find_architecture(settings.architecture or ""), GROUPS)}
+    source = Path(settings.run).expanduser()
+    if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
+        run = StoredSearch.read(source)
+        return {"architecture": graph(run.best.architecture, run.groups)}
+    model = Model.load(source)
+    return {
+        f"network-{number}": graph(member.architecture, tuple(network.plan.features.groups))
+        for number, (member, network) in enumerate(zip(model.members, model.networks, strict=True))
+    }

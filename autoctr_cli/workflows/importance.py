@@ -1,0 +1,45 @@
+"""`autoctr importance`: which block types matter at which position."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.errors import UserError
+from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.figures import plot_importance
+from autoctr_cli.report.tables import write_table
+from autoctr_cli.runs.directory import choose_folder, claimed, describe
+from autoctr_cli.runs.journal import architecture_trials
+from autoctr_cli.schema import plain
+from autoctr_cli.searchers.guider import MIN_HISTORY
+from autoctr_cli.space.architecture import GROUPS
+from autoctr_cli.space.space import Space
+from autoctr_cli.studies.importance import Importance, type_importances
+from autoctr_cli.workflows.settings import ImportanceSettings
+from autoctr_cli.workflows.stored_search import StoredSearch
+
+
+@dataclass(frozen=True)
+class Weighed:
+    folder: Path
+    top: list[Importance]
+    trials: int
+
+
+def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> Weighed:
+    if not settings.run:
+        raise UserError("Give a search to learn from: autoctr importance run=DIR")
+    folder = choose_folder(settings.out, "importance")
+    run = StoredSearch.read(Path(settings.run).expanduser())
+    records = [record for record in architecture_trials(run.records) if record.outcome.status == "ok"]
+    space = Space(block_types(run.settings.blocks.types), GROUPS, run.settings.blocks.slots)
+    if len(records) < MIN_HISTORY or not (found := type_importances(space, records)):
+        raise UserError(
+            f"run: the guider learns nothing about block types from {len(records)} architectures. "
+            f"Try more: autoctr search resume={run.folder} with a larger budget."
+        )
+    with claimed(folder):
+        describe(folder, "importance", plain(settings), {"trials": len(records)})
+        write_table(folder / "importance.csv", map(plain, found))
+        plot_importance(folder / "importance.svg", found[: settings.top], len(records))
+    return Weighed(folder, found[: settings.top], len(records))

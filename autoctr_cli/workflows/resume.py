@@ -1,0 +1,85 @@
+"""Start a run that can be continued, or continue one whose settings and data are still the same."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.data.spec import PATH_KEYS
+from autoctr_cli.data.store import Store
+from autoctr_cli.errors import UserError
+from autoctr_cli.runs.directory import (
+    choose_folder,
+    claimed,
+    locked,
+    read_config,
+    read_manifest,
+    write_config,
+)
+from autoctr_cli.schema import flat_items, parse
+from autoctr_cli.workflows.record import record_run, stored_config
+from autoctr_cli.workflows.settings import ResumableSettings
+
+log = logging.getLogger(__name__)
+
+_FREE = {
+    "out",
+    "resume",
+    "cache",
+    "budget",
+    "experiment",
+    "workers",
+    "threads",
+    "device",
+    "precision",
+    "executor",
+}
+_MOVABLE = {f"dataset.{key}" for key in PATH_KEYS}  # the fingerprint decides whether the data is the same
+
+
+def run_folder(settings: ResumableSettings, command: str) -> Path:
+    if not settings.resume:
+        return choose_folder(settings.out, command)
+    folder = Path(settings.resume).expanduser()
+    before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
+    old, new = (dict(flat_items(stored_config(each))) for each in (before, settings))
+    for key in sorted(old.keys() | new.keys()):
+        if key.split(".")[0] not in _FREE and key not in _MOVABLE and old.get(key) != new.get(key):
+            raise UserError(
+                f"{key} is {old.get(key)!r} in {folder} and cannot change on resume. Start a new run."
+            )
+    if settings.out and Path(settings.out).expanduser().resolve() != folder.resolve():
+        raise UserError(f"A resumed run stays in {folder}. Leave out `out`.")
+    return folder
+
+
+def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]:
+    manifest = read_manifest(folder, command)
+    if manifest["data"]["fingerprint"] != store.summary.fingerprint:
+        raise UserError(
+            f"The data has changed since {folder} began, so new trials could not be compared with its own. "
+            "Restore the files, or start a new run."
+        )
+    return manifest
+
+
+@contextlib.contextmanager
+def sitting(
+    folder: Path, command: str, settings: ResumableSettings, store: Store, facts: Mapping[str, Any]
+) -> Iterator[None]:
+    """Hold the run's lock, and say how to go on if the work is cut short."""
+    with (locked if settings.resume else claimed)(folder):
+        if settings.resume:
+            write_config(folder, stored_config(replace(settings, resume=None)))
+        else:
+            record_run(folder, command, settings, store, facts)
+        try:
+            yield
+        except (KeyboardInterrupt, OSError):
+            name = shlex.quote(str(folder))
+            use = f"\nor use them with\n  autoctr final-fit run={name}" if command == "search" else ""
+            log.warning("Finished trials are kept. Go on with\n  autoctr %s resume=%s%s", command, name, use)
+            raise

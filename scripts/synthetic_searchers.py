@@ -1,0 +1,160 @@
+"""Run the searchers on a noisy formula over the real space, and print a table of docs/benchmarks.md.
+
+    python scripts/synthetic_searchers.py --out runs/synthetic
+
+Finished runs are kept in the folder, so the script can be rerun.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import time
+from pathlib import Path
+
+import joblib
+import numpy as np
+import yaml
+
+from autoctr_cli.blocks.base import Style
+from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.files import write_text
+from autoctr_cli.searchers.base import read_searcher
+from autoctr_cli.seeds import stream
+from autoctr_cli.space.architecture import GROUPS, Architecture
+from autoctr_cli.space.plan import Features, make_plan
+from autoctr_cli.space.space import Space
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.trial import Outcome, Trial
+
+SEARCHERS = {
+    **{name: (name, {}) for name in ("random", "rl", "lanas", "lanas_plus", "evo")},
+    "evo-regression": ("evo", {"guider": "regression"}),
+    "evo-unguided": ("evo", {"guider": "random"}),
+}
+INITIAL, WORKERS = 100, 3
+NOISE = 0.5  # of the spread among random architectures, which is about what seeds do on Frappe
+TYPES = block_types(yaml.safe_load((CONFIGS / "blocks" / "paper.yaml").read_text())["types"])
+CRITEO = Features(13, (10_000,) * 26, 16)
+
+
+def macs(architecture: Architecture) -> int:
+    return make_plan(architecture, TYPES, CRITEO, Style()).cost.macs
+
+
+# Like a real search, this space prices each candidate, which is part of a searcher's time.
+SPACE = Space(TYPES, GROUPS, affordable=lambda architecture: macs(architecture) > 0)
+
+
+class Objective:
+    """A sum of random effects, drawn anew for each seed. Random architectures score 0 with a spread of 1.
+
+    There is an effect for a type on its raw inputs, for a width at a depth, for a link between two
+    types, for a path through three, and for a type that feeds the head. Repeats of one count ever less.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._effects = seed, dict[tuple[object, ...], float]()
+        sample = [self._raw(SPACE.sample(stream(seed, "scale", n))) for n in range(300)]
+        self._mean, self._spread = statistics.fmean(sample), statistics.stdev(sample)
+
+    def __call__(self, architecture: Architecture) -> float:
+        return (self._raw(architecture) - self._mean) / self._spread
+
+    def _raw(self, architecture: Architecture) -> float:
+        blocks, depths = architecture.blocks, list[int]()
+        terms: list[tuple[object, ...]] = []
+        for position, block in enumerate(blocks):
+            depths.append(1 + max((depths[source] for source in block.inputs), default=0))
+            terms.append(("raw", block.type, block.raw))
+            terms += [("width", value, min(depths[-1], 3)) for _, value in block.options]
+            for source in (blocks[i] for i in block.inputs):
+                terms.append(("link", source.type, block.type))
+                terms += [("path", blocks[i].type, source.type, block.type) for i in source.inputs]
+            if not any(position in later.inputs for later in blocks):
+                terms.append(("head", block.type))
+        return sum(self._effect(term) * 2 * (1 - 0.5 ** terms.count(term)) for term in dict.fromkeys(terms))
+
+    def _effect(self, term: tuple[object, ...]) -> float:
+        if term not in self._effects:
+            self._effects[term] = stream(self._seed, repr(term)).normal() * (0.5 if term[0] == "path" else 1)
+        return self._effects[term]
+
+
+def search(name: str, seed: int, trials: int, path: Path) -> None:
+    """Three trials are in flight, as in the paper, unless the searcher allows only one."""
+    group, changes = SEARCHERS[name]
+    config = yaml.safe_load((CONFIGS / "searcher" / f"{group}.yaml").read_text())
+    cls, options = read_searcher(config | changes)
+    searcher, objective = cls(SPACE, options), Objective(seed)
+    pending: list[Trial] = []
+    result: dict[str, list[float]] = {"true": [], "seen": [], "seconds": []}
+    for number in range(trials):
+        started, rng = time.process_time(), stream(seed, "architecture", number)
+        if number < INITIAL:
+            trial = Trial(number, "initial", SPACE.sample(rng, searcher.taken(pending)), Recipe(), 0)
+        else:
+            trial = Trial(number, "search", searcher.ask(pending, rng), Recipe(), 0)
+        pending.append(trial)
+        result["true"].append(objective(trial.architecture))
+        result["seen"].append(result["true"][-1] + NOISE * stream(seed, trial.architecture.key).normal())
+        if len(pending) == (WORKERS if searcher.parallel else 1):
+            ended = pending.pop(0)
+            loss = 0.45 + 0.001 * result["seen"][ended.id]
+            searcher.tell(ended, Outcome("ok", loss, 0.8, macs(ended.architecture)))
+        result["seconds"].append(time.process_time() - started)
+    write_text(path, json.dumps(result))
+
+
+def row(name: str, runs: list[dict[str, list[float]]], randoms: list[dict[str, list[float]]]) -> list[str]:
+    def found(run: dict[str, list[float]]) -> float:
+        return run["true"][int(np.argmin(run["seen"]))]
+
+    def reached(run: dict[str, list[float]], target: float) -> float:
+        return next((count for count, seen in enumerate(run["seen"], 1) if seen <= target), np.inf)
+
+    pairs = list(zip(runs, randoms, strict=True))
+    counts = [reached(run, min(random["seen"])) for run, random in pairs]
+    return [
+        name,
+        f"{np.mean([*map(found, runs)]):.2f} ± {np.std([*map(found, runs)], ddof=1):.2f}",
+        f"{sum(found(run) < found(random) for run, random in pairs)} of {len(runs)}",
+        f"{np.median(counts):.0f} ({min(counts):.0f} to {max(counts):.0f})".replace("inf", "never"),
+        f"{np.mean([run['seconds'][-100:] for run in runs]):.3f}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--out", type=Path, default=Path("runs/synthetic"))
+    parser.add_argument("--trials", type=int, default=1500)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
+    parser.add_argument("--searchers", nargs="+", choices=SEARCHERS, default=SEARCHERS)
+    parser.add_argument("--jobs", type=int, default=-1)
+    options = parser.parse_args()
+    names = list(dict.fromkeys(("random", *options.searchers)))
+    paths = {
+        (name, seed): options.out / f"{name}-{options.trials}-{seed}.json"
+        for name, seed in itertools.product(names, options.seeds)
+    }
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        joblib.Parallel(options.jobs)(
+            joblib.delayed(search)(*key, options.trials, path)
+            for key, path in paths.items()
+            if not path.exists()
+        )
+    runs = {name: [json.loads(paths[name, seed].read_text()) for seed in options.seeds] for name in names}
+    header = [
+        "Searcher",
+        "True score of its best",
+        "Beats random",
+        "Trials to random's best",
+        "CPU s a trial",
+    ]
+    lines = [header, ["---"] * len(header), *(row(name, runs[name], runs["random"]) for name in names)]
+    print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
