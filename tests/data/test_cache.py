@@ -34,6 +34,7 @@ def folders(cache):
 
 def test_the_same_content_under_another_name_is_not_encoded_again(table, save, load, caplog):
     first = load(save(table))
+    caplog.clear()
     with caplog.at_level(logging.INFO):
         again = load(save(table, "copy.csv"), name="other", rare_below=5)
     assert again.folder == first.folder

@@ -11,12 +11,14 @@ from autoctr_cli.progress import unwatched
 from autoctr_cli.search.budget import Budget
 from autoctr_cli.search.loop import run_search
 from autoctr_cli.search.planner import Brief, Planner
-from autoctr_cli.searchers.evolution import Evolution, EvolutionOptions
+from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.plan import Limits
 from autoctr_cli.training.hardware import Hardware
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.trial import Outcome
 from autoctr_cli.training.workbench import Workbench
+
+QUICKER = {"evo": {"neighbours": 10}, "lanas": {"tries": 10, "update_every": 3}}
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +42,24 @@ def formula():
 def search(bench, formula, in_process, tmp_path):
     """Starts or continues the search in the folder `name`, and returns its records."""
 
-    def search(name="run", evaluate=formula, trainer="auto", workers=1, limits=None, slots=7, **budget):
+    def search(
+        name="run",
+        evaluate=formula,
+        trainer="auto",
+        workers=1,
+        limits=None,
+        slots=7,
+        searcher="evo",
+        **budget,
+    ):
+        cls, options = read_searcher({"kind": searcher} | QUICKER.get(searcher, {}))
         config = yaml.safe_load((CONFIGS / "trainer" / f"{trainer}.yaml").read_text())
         recipes, budget = (
             RecipeSpace.from_config(config, 2),
             Budget(**{"trials": 8, "minutes": None} | budget),
         )
         brief = Brief(bench, slots, recipes, limits or Limits(), budget, workers, seed=42)
-        planner = Planner(brief, lambda space: Evolution(space, EvolutionOptions(neighbours=10)))
+        planner = Planner(brief, lambda space: cls(space, options))
         (tmp_path / name).mkdir(exist_ok=True)
         return run_search(tmp_path / name, planner, evaluate, in_process(workers), unwatched)
 

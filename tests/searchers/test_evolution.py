@@ -13,6 +13,7 @@ from autoctr_cli.searchers.guider import MIN_HISTORY, fit_guider
 from autoctr_cli.searchers.random import RandomSearch
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.space import Space
+from autoctr_cli.training.trial import Outcome
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -92,11 +93,22 @@ def test_the_guider_has_no_preference_when_there_is_nothing_to_learn(equal, rows
     assert scores.tolist() == [scores[0]] * 5
 
 
-def test_evolution_beats_random_search_on_average(space, play):
-    def mean_best(cls, options):
-        histories = (play(cls(space, options), 50, 15, seed).history for seed in range(5))
-        return np.mean([min(outcome.valid_logloss for _, outcome in history) for history in histories])
+@pytest.mark.parametrize(
+    ("terms", "max_age", "expected"),
+    [("a", None, {8, 9}), ("r", None, {0, 1}), ("r", 4, {5, 6}), ("c", None, {3, 4}), ("rc", None, {2, 3})],
+)
+def test_each_term_of_table_4_keeps_its_own_survivors(space, play, terms, max_age, expected):
+    searcher = Evolution(space, EvolutionOptions(population=2, max_age=max_age, objective=terms))
+    trials = [trial for trial, _ in play(RandomSearch(space, NoOptions()), 10, 0).history]
+    for trial, macs in zip(trials, [9, 8, 3, 1, 2, 4, 5, 6, 7, 10], strict=True):
+        searcher.tell(trial, Outcome("ok", 0.4 + trial.id / 100, 0.7, macs))
+    assert set(searcher.population()) == {trials[number].architecture for number in expected}
 
-    assert (
-        mean_best(Evolution, EvolutionOptions(neighbours=30)) < mean_best(RandomSearch, NoOptions()) - 0.005
-    )
+
+@pytest.mark.parametrize("guider", ["rank", "regression"])
+def test_a_learnt_guider_picks_better_mutants_than_a_random_one(space, play, objective, guider):
+    def mean_pick(guider):
+        searcher = play(Evolution(space, EvolutionOptions(guider=guider, neighbours=30)), 100, 100)
+        return np.mean([objective(searcher.ask([], np.random.default_rng(n))) for n in range(30)])
+
+    assert mean_pick(guider) < mean_pick("random") - 0.002

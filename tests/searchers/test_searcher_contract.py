@@ -14,10 +14,14 @@ from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.trial import Trial
 
 
+def configured(name, space):
+    cls, options = read_searcher(yaml.safe_load((CONFIGS / "searcher" / f"{name}.yaml").read_text()))
+    return cls(space, options)
+
+
 @pytest.fixture(params=config_groups()["searcher"])
 def new_searcher(request):
-    cls, options = read_searcher(yaml.safe_load((CONFIGS / "searcher" / f"{request.param}.yaml").read_text()))
-    return lambda space: cls(space, options)
+    return lambda space: configured(request.param, space)
 
 
 def told(searcher):
@@ -57,3 +61,11 @@ def test_replaying_the_history_restores_the_state(new_searcher, play, space):
 def test_failed_trials_are_not_proposed_again(new_searcher, play, space, every):
     proposals = told(play(new_searcher(space), 15, 3, fails=lambda number: number % every == 0))
     assert len(set(proposals)) == 15
+
+
+@pytest.mark.parametrize("name", sorted(set(config_groups()["searcher"]) - {"random"}))
+def test_a_learning_searcher_beats_random_search(name, play, space):
+    def late_loss(name):
+        return np.mean([play(configured(name, space), 80, 30, seed).losses()[-30:] for seed in range(2)])
+
+    assert late_loss(name) < late_loss("random") - 0.005

@@ -53,6 +53,17 @@ def test_four_times_deepfm_macs_are_the_flops_of_table_2(dense, fields, printed)
     assert 4 * plan.cost.macs == pytest.approx(printed, rel=0.002)
 
 
+@pytest.mark.parametrize(
+    ("dense", "fields", "rows", "printed"),
+    [(0, 23, 1_544_488, 30.34e6), (3, 10, 6_019_086, 101.73e6)],
+    ids=["avazu", "kdd"],  # Criteo's printed count does not follow from Table 5; see docs/paper.md
+)
+def test_deepfm_has_the_parameters_of_table_2(dense, fields, rows, printed):
+    features = Features(dense, (rows, *[0] * (fields - 1)), 16)
+    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, features, Style())
+    assert plan.cost.params == pytest.approx(printed, rel=0.0002)
+
+
 @pytest.mark.parametrize("name", NAMED)
 def test_named_networks_can_be_planned_on_any_features(name):
     check_blocks(NAMED[name], TYPES, name)

@@ -1,0 +1,76 @@
+"""`fidelity=warm`: a pretrained table that is cached, and fits the hashing of the trials."""
+
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+
+from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.data.cache import prepare
+from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.errors import UserError
+from autoctr_cli.space.named import product_network
+from autoctr_cli.training import warm
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.workbench import Fidelity, Workbench
+
+RECIPE = Recipe(lr=0.01, batch_size=128, epochs=3)
+
+
+@pytest.fixture
+def new_bench(write_clicks, tmp_path):
+    write_clicks(tmp_path)
+
+    def new_bench(**fidelity):
+        paths = {f"{split}_path": str(tmp_path / f"{split}.csv") for split in ("valid", "test")}
+        spec = DatasetSpec(path=str(tmp_path / "train.csv"), label="clicked", **paths)
+        store = prepare(spec, tmp_path / "cache")
+        return Workbench(store, buildable_types({}), Hardware(), Fidelity(warm=RECIPE, **fidelity))
+
+    yield new_bench
+    torch.set_flush_denormal(False)
+
+
+def test_a_hashed_trial_starts_from_the_table_pretrained_under_the_same_hashing(new_bench):
+    tables = {}
+    for hash_size in (None, 8):
+        bench = new_bench(rows=200, hash_size=hash_size)
+        still = bench.train(product_network(8), replace(RECIPE, lr=1e-12, epochs=1), seed=0)
+        tables[hash_size] = bench.warm_table(RECIPE)
+        torch.testing.assert_close(still.network.table, tables[hash_size])
+        assert tables[hash_size].std() > 0.02  # a new table has 0.01
+    assert len(tables[8]) < len(tables[None])
+
+
+def test_the_table_is_trained_once_for_all_subsamples(new_bench, monkeypatch):
+    first = new_bench(rows=200).warm_table(RECIPE)
+    monkeypatch.setattr(warm, "train", None)
+    assert torch.equal(new_bench(rows=500).warm_table(RECIPE), first)
+
+
+def test_validation_and_test_labels_leave_no_trace_in_the_table(new_bench, tmp_path):
+    before = new_bench().warm_table(RECIPE)
+    for path in (tmp_path / "valid.csv", tmp_path / "test.csv"):
+        pd.read_csv(path).eval("clicked = 1 - clicked").to_csv(path, index=False)
+    shutil.rmtree(tmp_path / "cache")
+    assert torch.equal(new_bench().warm_table(RECIPE), before)
+
+
+def test_a_damaged_table_is_named_with_the_cure(new_bench):
+    bench = new_bench()
+    bench.warm_table(RECIPE)
+    next(bench.store.folder.glob("warm-*.safetensors")).write_bytes(b"torn")
+    with pytest.raises(UserError, match=r"warm-v1-.*Delete it"):
+        bench.warm_table(RECIPE)
+
+
+def test_a_warm_search_resumes_and_ends_in_a_model(autoctr, clicks, small_search, journal, tmp_path):
+    autoctr("search", *clicks, *small_search, "fidelity=warm", "fidelity.hash_size=8", "out=run")
+    autoctr("search", "resume=run", "budget.trials=6")
+    assert [line["status"] for line in journal(tmp_path / "run", "trials.jsonl")] == ["ok"] * 6
+    assert len(list(tmp_path.glob(".cache/*/*/warm-*.safetensors"))) == 1
+    autoctr("final-fit", "run=run", "baselines=none", "ensemble=2", "budget.minutes=600", "out=model")
+    assert (tmp_path / "model/model.json").is_file()
