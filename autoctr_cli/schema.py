@@ -38,7 +38,8 @@ def parse(cls: type[T], data: Any, source: str) -> T:
         # A union adds the name of its member to the location, which is no part of the key.
         key = ".".join(str(p) for p in problem["loc"] if str(p).isidentifier() or isinstance(p, int))
         value = "" if problem["type"] == "missing" else f" (got {str(problem['input'])[:80]!r})"
-        raise UserError(f"{source}: {key or 'content'}: {problem['msg']}{value}.") from None
+        message = "Input should be a list, as in [a,b]" if problem["type"] == "tuple_type" else problem["msg"]
+        raise UserError(f"{source}: {key or 'content'}: {message}{value}.") from None
 
 
 def plain(value: Any) -> Any:

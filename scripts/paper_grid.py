@@ -3,7 +3,7 @@
     python scripts/paper_grid.py criteo=train.txt avazu=train.gz kdd=training.txt --out runs/paper
 
 The studies of Sections 5 and 6.5 use the first data set. Finished steps are skipped, so the script can
-be rerun. For a rehearsal on samples, add for example `--seeds 42 --search budget.trials=20`.
+be rerun. For a rehearsal on samples, add `--out runs/rehearsal --seeds 42 --search budget.trials=20`.
 """
 
 import argparse
@@ -60,7 +60,9 @@ class Grid:
         return min(self.searches(name, {"evo": []}), key=loss)
 
     def report(self, command: str, title: str, runs: Iterable[Path]) -> None:
-        autoctr(command, self.results / title, f"runs={json.dumps([*map(str, runs)], ensure_ascii=False)}")
+        hardware = (key for key in self.options.all if key.startswith(("workers=", "threads=", "device=")))
+        listed = json.dumps([*map(str, runs)], ensure_ascii=False)
+        autoctr(command, self.results / title, f"runs={listed}", *hardware)
 
     def main_comparison(self) -> None:
         searches, models = [], []

@@ -53,6 +53,8 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     if "=" not in argument and not argument.startswith("~"):
         raise UserError(f"{argument!r} is not of the form key=value.")
     key, value = _key(argument), argument.partition("=")[2]
+    if key == "experiment":  # many Hydra projects spell it `+experiment=`
+        argument = argument.lstrip("+")
     if key in _TEXT_LISTS:
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if key in _TEXT:

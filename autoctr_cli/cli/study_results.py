@@ -75,7 +75,7 @@ def _(result: Compared, out: Console) -> None:
             (
                 row.name,
                 str(len(row.seeds)),
-                f"{row.trials.mean:.0f}",
+                _spread(row.trials, ".0f"),
                 _spread(row.best_valid_logloss, ".5f"),
                 _spread(row.search_minutes, ".1f"),
             )

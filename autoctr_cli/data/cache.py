@@ -24,7 +24,7 @@ _NOT_ENCODED = {"name", "source", "rare_below", *PATH_KEYS}
 def prepare(spec: DatasetSpec, cache: Path) -> Store:
     files = {} if spec.generate else spec.files()
     fingerprint = _fingerprint(spec, files)
-    folder = cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
+    folder = cached_folder(fingerprint, cache)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -33,6 +33,10 @@ def prepare(spec: DatasetSpec, cache: Path) -> Store:
     store = Store(folder)
     _describe(spec, files, store)
     return store
+
+
+def cached_folder(fingerprint: str, cache: Path) -> Path:
+    return cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
 
 
 def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]]) -> str:

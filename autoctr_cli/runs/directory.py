@@ -19,6 +19,7 @@ from autoctr_cli.files import read_document, write_document, write_text
 
 FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
+UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
 RESUMABLE = ("search", "rank-consistency")
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
@@ -121,4 +122,4 @@ def _either(commands: Sequence[str]) -> str:
 def _holds_no_results(folder: Path) -> bool:
     """Empty, or left by a run that ended before its first result."""
     names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
-    return names <= ({_LOCK, _CONFIG, _MANIFEST} if _MANIFEST in names else {_LOCK})
+    return names <= ({_LOCK, _CONFIG, _MANIFEST, UNFINISHED} if _MANIFEST in names else {_LOCK})

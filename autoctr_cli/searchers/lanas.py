@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from autoctr_cli.schema import Checked, Count, NonNegative, Positive
+from autoctr_cli.schema import Checked, Count, NonNegative
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.partition import Partition
 from autoctr_cli.space.architecture import Architecture
@@ -22,7 +22,7 @@ class TreeOptions(Checked):
     depth: Annotated[int, Field(ge=1, le=16)] = 5  # levels, so at most 16 leaves
     update_every: Count = 20  # trials
     exploration: NonNegative = 0.5  # UCB's trade-off
-    ridge: Positive = 0.1
+    ridge: Annotated[float, Field(ge=1e-6, allow_inf_nan=False)] = 0.1
     tries: Count = 200  # of rejection sampling
 
 

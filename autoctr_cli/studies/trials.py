@@ -40,14 +40,16 @@ def run_trials(
     deadline: float,
     watch: Watcher,
 ) -> Outcomes:
-    """The successful outcomes. What is missing or failed in the journal is trained.
+    """The successful outcomes. What the journal lacks is trained, and then what failed in it.
 
-    Architectures go one after another, so a study that is cut short is a smaller study.
+    Architectures go one after another, so a study that is cut short is a smaller study. One that fails
+    is dropped for this sitting.
     """
     trim_torn_line(folder / JOURNAL)
-    lines = (parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT))
+    lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT)]
     outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
-    streak = FailureStreak()
+    failed_before = {x.architecture for x in lines if x.outcome.status != "ok"}
+    streak, failed = FailureStreak(), set[int]()
 
     def job(number: int, position: int) -> Job:
         level, own_seed = design.levels[position], derive_seed(seed, "study", number, position)
@@ -58,13 +60,16 @@ def run_trials(
             append_line(folder / JOURNAL, FORMAT, plain(_Line(number, position, outcome)))
             if outcome.status == "ok":
                 outcomes[number, position] = outcome
-            else:
+                streak.note(None)
+            elif number not in failed:
+                failed.add(number)
                 log.warning("Architecture %d failed on %d rows: %s", number, level.rows, outcome.error)
-            streak.note(outcome.error)
+                streak.note(outcome.error)
 
         task = functools.partial(replace(bench, fidelity=level.fidelity).evaluate, trial)
-        return Job.of("Training the architectures", task, finish)
+        return Job("Training the architectures", lambda: None if number in failed else task, finish)
 
-    cells = itertools.product(range(len(design.architectures)), range(len(design.levels)))
+    numbers = sorted(range(len(design.architectures)), key=failed_before.__contains__)
+    cells = itertools.product(numbers, range(len(design.levels)))
     run_jobs(executor, [job(*cell) for cell in cells if cell not in outcomes], lambda: deadline, watch)
     return outcomes

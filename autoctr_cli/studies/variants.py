@@ -72,7 +72,10 @@ def data_names(datasets: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
 
 def _trainer(config: Mapping[str, Any]) -> Variant:
     name = "auto" if "auto" in config["trainer"].values() else "paper"
-    return {("trainer", "trainer"): name} | _scoped(f"trainer {name}", {"trainer": config["trainer"]})
+    shared = {"precision": config["precision"], "dataset": {"rare_below": config["dataset"]["rare_below"]}}
+    return _scoped("trainer", {"trainer": name} | shared) | _scoped(
+        f"trainer {name}", {"trainer": config["trainer"]}
+    )
 
 
 def _scoped(scope: str, config: Mapping[str, Any]) -> Variant:

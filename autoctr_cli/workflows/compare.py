@@ -11,7 +11,15 @@ from autoctr_cli.files import read_document
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.report.figures import plot_progress
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.runs.directory import choose_folder, claimed, describe, find_runs, read_config, read_manifest
+from autoctr_cli.runs.directory import (
+    UNFINISHED,
+    choose_folder,
+    claimed,
+    describe,
+    find_runs,
+    read_config,
+    read_manifest,
+)
 from autoctr_cli.runs.journal import architecture_trials, read_records
 from autoctr_cli.schema import parse, plain
 from autoctr_cli.studies.comparison import (
@@ -66,6 +74,8 @@ def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
         match read(run, names[run.fingerprint]):
             case SearchRun() as search:
                 searches.append(search)
+                if (run.folder / UNFINISHED).exists():
+                    log.warning("%s is unfinished, which skews its row. See `search resume=`.", run.folder)
             case ModelRun() as model:
                 models.append(model)
             case None:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +55,7 @@ def rank_consistency(settings: RankConsistencySettings, watch: Watcher = unwatch
         if (finished := len(complete(design, outcomes))) < MIN_ARCHITECTURES:
             raise RunError(
                 f"{finished} architectures have all their runs, and a ranking needs {MIN_ARCHITECTURES}. "
-                f"Go on with: autoctr {_COMMAND} resume={folder}"
+                f"Go on with: autoctr {_COMMAND} resume={shlex.quote(str(folder))} budget.minutes=null"
             )
         findings = analyse(design, outcomes, settings.seed)
         _write(folder, design, outcomes, findings)

@@ -12,6 +12,7 @@ from autoctr_cli.data.spec import PATH_KEYS
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError
 from autoctr_cli.runs.directory import (
+    UNFINISHED,
     choose_folder,
     claimed,
     locked,
@@ -76,8 +77,10 @@ def sitting(
             write_config(folder, stored_config(replace(settings, resume=None)))
         else:
             record_run(folder, command, settings, store, facts)
+        (folder / UNFINISHED).touch()
         try:
             yield
+            (folder / UNFINISHED).unlink()
         except (KeyboardInterrupt, OSError):
             name = shlex.quote(str(folder))
             use = f"\nor use them with\n  autoctr final-fit run={name}" if command == "search" else ""

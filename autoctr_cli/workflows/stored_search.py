@@ -1,10 +1,14 @@
 """A search run as later commands read it."""
 
 import functools
+import logging
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.data.cache import cached_folder, prepare
+from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.journal import Record, read_records
@@ -14,6 +18,8 @@ from autoctr_cli.space.architecture import DENSE, SPARSE
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 from autoctr_cli.workflows.settings import SearchSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,22 @@ class StoredSearch:
     @property
     def fingerprint(self) -> str:
         return self.manifest["data"]["fingerprint"]
+
+    def store(self, cache: str | None = None) -> Store:
+        """The data that it searched: from the cache, or else encoded again from its files."""
+        place = Path(cache or self.settings.cache)
+        if (folder := cached_folder(self.fingerprint, place)).exists():
+            return Store(folder)
+        try:
+            store = prepare(self.settings.dataset, place)
+        except UserError as error:
+            raise UserError(
+                f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "
+                f"autoctr search resume={shlex.quote(str(self.folder))} dataset.path=FILE"
+            ) from None
+        if store.summary.fingerprint != self.fingerprint:
+            log.warning("The data of %s has changed since its search.", self.folder)
+        return store
 
     @functools.cached_property
     def best(self) -> Contender:

@@ -4,11 +4,10 @@ import contextlib
 import functools
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.cache import prepare
 from autoctr_cli.errors import RunError
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
@@ -65,10 +64,9 @@ def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> Transfer
     jobs = []
     for fingerprint, name in names.items():
         owner = owners[fingerprint]
-        store = prepare(owner.settings.dataset, Path(settings.cache or owner.settings.cache))
-        if store.summary.fingerprint != fingerprint:
-            log.warning("The data of %s has changed since its search.", owner.folder)
-        bench = Workbench(store, types, settings.hardware())
+        store = owner.store(settings.cache)
+        precision = owner.settings.precision if settings.precision == "auto" else settings.precision
+        bench = Workbench(store, types, replace(settings, precision=precision).hardware())
         recipes = owner.settings.recipes().fitted_to(store.encoder)
         recipe = owner.recipe_for(owner.best.recipe, recipes, bench.train_rows)
         for run in runs:

@@ -27,6 +27,10 @@ def test_the_command_line_overrides_the_experiment(autoctr):
     assert (config["searcher"]["kind"], config["budget"]["trials"]) == ("rl", 7)
 
 
+def test_hydras_usual_plus_is_accepted(autoctr):
+    assert yaml.safe_load(autoctr("search", "+experiment=paper", "--cfg").out) == composed(autoctr, "search")
+
+
 def test_the_final_fit_inherits_a_single_network_and_the_recipe(autoctr, clicks, journal, tmp_path):
     small = ("budget.trials=3", "blocks.types.mlp.units=[32]", "trainer.max_epochs=2", "workers=1")
     autoctr("search", "experiment=paper", *clicks, *small, "out=run")

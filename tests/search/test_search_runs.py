@@ -149,6 +149,18 @@ def test_ctrl_c_keeps_the_finished_trials_for_a_final_fit(
     assert Model.load(tmp_path / "model").members
 
 
+def test_compare_warns_of_a_search_until_it_is_finished(autoctr, copied, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Workbench, "evaluate", interrupt)
+        assert autoctr.attempt("search", "resume=run", "budget.trials=6").status == 130
+    assert "run is unfinished" in autoctr("compare", "runs=[run]").err
+    autoctr("search", "resume=run")
+    assert "unfinished" not in autoctr("compare", "runs=[run]").err
+
+
 def test_a_larger_budget_adds_trials_and_is_remembered(autoctr, copied, searched, journal):
     autoctr("search", "resume=run", "budget.trials=7")
     lines = journal(copied, "trials.jsonl")

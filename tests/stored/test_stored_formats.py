@@ -1,6 +1,6 @@
 """What a release stored still opens. Never regenerate these folders: add one for each new format.
 
-Each has a synthetic log, and the cache, search, model and predictions that its release made of it.
+Each has a synthetic log, and the cache, search, study, model and predictions that its release made of it.
 """
 
 import json
@@ -36,3 +36,16 @@ def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
     assert metrics["verdict"]["baseline"] == min(
         baselines, key=lambda name: baselines[name]["valid"]["logloss"]
     )
+
+
+def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
+    then = pd.read_csv(stored / "study/global.csv")
+    (stored / "study/global.csv").unlink()
+    autoctr("rank-consistency", "resume=study")
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "study/global.csv"), then)
+
+
+@pytest.mark.parametrize("command", ["compare", "transfer"])
+def test_stored_runs_can_be_studied(autoctr, stored, command):
+    autoctr(command, "runs=[.]", "out=new")
+    assert len(pd.read_csv(stored / "new" / ("models.csv" if command == "compare" else "transfer.csv"))) == 1

@@ -27,15 +27,16 @@ def test_searches_are_mean_and_spread_over_their_seeds(autoctr, sweep, journal, 
     assert (tmp_path / "run/progress.svg").is_file()
 
 
-def test_an_ablation_is_named_by_the_setting_that_differs(autoctr, sweep, tmp_path):
+@pytest.mark.parametrize(("key", "default"), [("searcher.intensity", 10), ("dataset.rare_below", 2)])
+def test_an_ablation_is_named_by_the_setting_that_differs(autoctr, sweep, tmp_path, key, default):
     for name in ("a", "b", "c"):
         shutil.copytree(sweep / "0", tmp_path / name)
-    for name, intensity in (("b", 25), ("c", 50)):
-        config = tmp_path / name / "config.yaml"
-        config.write_text(config.read_text().replace("intensity: 10", f"intensity: {intensity}"))
+    for name, value in (("b", 25), ("c", 50)):
+        config, leaf = tmp_path / name / "config.yaml", key.partition(".")[2]
+        config.write_text(config.read_text().replace(f"{leaf}: {default}", f"{leaf}: {value}"))
     autoctr("compare", "runs=[a,b,c]", "out=run")
     names = set(pd.read_csv(tmp_path / "run/searches.csv")["name"])
-    assert names == {f"evo searcher.intensity={intensity}" for intensity in (10, 25, 50)}
+    assert names == {f"evo {key}={value}" for value in (default, 25, 50)}
 
 
 def test_a_model_is_listed_with_its_test_scores_and_cost(autoctr, model, tmp_path):
@@ -51,6 +52,7 @@ def test_architectures_move_between_data_with_and_without_numbers(
 ):
     clicks = write_clicks(tmp_path / "=[red]")
     autoctr("search", *clicks, "dataset.drop=[price]", *small_search, "trainer=paper", "out=sparse")
+    (tmp_path / "=[red]/train.csv").unlink()  # the cache still has it
     result = autoctr("transfer", f"runs=[{searched},sparse]", "workers=1", "device=cpu", "out=run")
     table = pd.read_csv(tmp_path / "run/transfer.csv").pivot(index="searched_on", columns="trained_on")
     assert table["test_logloss"].shape == (2, 2)

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
+from autoctr_cli.training.trial import Outcome
+from autoctr_cli.training.workbench import Workbench
+
 
 @pytest.fixture(scope="module")
 def study(shared, clicks, quick):
@@ -53,6 +56,7 @@ def test_a_torn_study_resumes_to_the_same_losses(autoctr, study, tmp_path):
     ("overrides", "named"),
     [
         (["study.rows=[5000]"], "1,000 training rows"),
+        (["study.rows=500"], "a list"),
         (["study.architectures=2"], "study.architectures"),
         (["study.strategies=[hash]", "study.hash_size=10000"], "would change nothing"),
         (["blocks.slots=1"], "the space gives only"),
@@ -61,3 +65,15 @@ def test_a_torn_study_resumes_to_the_same_losses(autoctr, study, tmp_path):
 def test_a_study_that_cannot_work_is_refused_before_it_starts(autoctr, clicks, tmp_path, overrides, named):
     assert named in autoctr.refusal("rank-consistency", *clicks, *overrides, "out=run")
     assert not (tmp_path / "run").exists()
+
+
+def test_an_architecture_that_always_fails_costs_only_itself(autoctr, clicks, quick, monkeypatch):
+    def evaluate(bench, trial):
+        if trial.id == 1:
+            raise MemoryError("too large")
+        return Outcome("ok", 0.5 + trial.id / 100, seconds=1)
+
+    monkeypatch.setattr(Workbench, "evaluate", evaluate)
+    result = autoctr("rank-consistency", *clicks, *quick, "study.architectures=8", "out=run")
+    assert (result.err.count("too large"), "Only 7 of 8" in result.out) == (1, True)
+    assert "Only 7 of 8" in autoctr("rank-consistency", "resume=run").out
