@@ -11,7 +11,7 @@ from pathlib import Path
 from stages import autoctr
 
 SEEDS = (42, 2019, 1234)
-STEPS = ("baselines", "paper", "search", "ensemble", "single", "random")
+STEPS = ("baselines", "paper", "deepfm", "search", "ensemble", "single", "random")
 # Per data set: its config, the minutes of one search, and the minutes of the baselines.
 DATA_SETS = {
     "frappe": ("file", 15, 8),
@@ -32,6 +32,8 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
         autoctr("baselines", out / "baselines", *data, models, f"budget.minutes={baseline_minutes}")
     if "paper" in options.steps:
         autoctr("baselines", out / "paper", *data, "models=[deepfm_small]", "trainer=paper")
+    if "deepfm" in options.steps:
+        autoctr("baselines", out / "deepfm", *data, "models=[deepfm_small]", f"budget.minutes={minutes}")
     for seed in options.seeds:
         search = [*data, f"budget.minutes={minutes}", f"seed={seed}"]
         final = [f"run={out / f'evo-{seed}'}", f"baselines={out / 'baselines'}"]

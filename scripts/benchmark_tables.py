@@ -100,6 +100,7 @@ RESULTS: list[Row] = [
 ABLATION: list[Row] = [
     ("DeepFM 3 x 400, the paper's recipe", lambda f: valid_loss(baseline(f, "paper", "deepfm_small"))),
     ("DeepFM 3 x 400, tuned", lambda f: valid_loss(baseline(f, "baselines", "deepfm_small"))),
+    ("... for as long as the search", lambda f: valid_loss(baseline(f, "deepfm", "deepfm_small"))),
     ("Starting network, first recipe", first_trial),
     ("Best trial after tuning", lambda f: best_after(f, "evo", {"tune"})),
     ("... after evolution", lambda f: best_after(f, "evo", {"tune", "initial", "search"})),
