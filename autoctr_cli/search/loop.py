@@ -3,19 +3,13 @@
 import functools
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 from autoctr_cli.executors.base import Executor, Failure, FailureStreak, Task, drive
 from autoctr_cli.progress import Status, Watcher
-from autoctr_cli.runs.journal import (
-    FILES,
-    Record,
-    append_record,
-    architecture_trials,
-    read_records,
-    trim_torn_lines,
-)
+from autoctr_cli.runs.journal import FILES, Record, append_record, read_records, trim_torn_lines
 from autoctr_cli.search.leaders import finalists
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.space.architecture import Architecture
@@ -52,7 +46,7 @@ class _Sitting:
     ) -> None:
         self._folder, self._planner, self._evaluate, self._watch = folder, planner, evaluate, watch
         self._origin = time.monotonic() - max((record.elapsed for record in planner.records), default=0.0)
-        self._activity = "Starting"
+        self._stage: Stage | None = None
         self._failures = FailureStreak()
         self._best: Architecture | None = None
         self._take_stock()
@@ -61,7 +55,7 @@ class _Sitting:
         trial = self._planner.next(running, time.monotonic() - self._origin)
         if trial is None:
             return None
-        self._activity = _ACTIVITIES[trial.stage]
+        self._stage = trial.stage
         return trial, functools.partial(self._evaluate, trial)
 
     def done(self, trial: Trial, result: Outcome | Failure) -> None:
@@ -78,14 +72,18 @@ class _Sitting:
     def tick(self) -> float:
         budget = self._planner.brief.budget
         deadline = self._origin + budget.seconds
-        self._watch(
-            Status(self._activity, self._searched, budget.trials, self._loss, deadline - time.monotonic())
-        )
+        shares = {"tune": budget.tune, "refine": budget.refine, "reseed": budget.reseed}
+        done, total = self._ended["initial"] + self._ended["search"], budget.trials
+        if self._stage is not None and self._stage in shares:
+            done = self._ended[self._stage]
+            total = max(done, budget.count(shares[self._stage]))  # a resumed search may repeat a stage
+        activity = _ACTIVITIES[self._stage] if self._stage else "Starting"
+        self._watch(Status(activity, done, total, self._loss, deadline - time.monotonic()))
         return deadline
 
     def _take_stock(self) -> None:
         records = self._planner.records
-        self._searched = len(architecture_trials(records))
+        self._ended = Counter(record.trial.stage for record in records)
         leader = next(iter(finalists(records)), None)
         self._loss = leader.loss if leader else None
         if leader and leader.architecture != self._best:

@@ -50,6 +50,7 @@ def search(bench, formula, in_process, tmp_path):
         limits=None,
         slots=7,
         searcher="evo",
+        watch=unwatched,
         **budget,
     ):
         cls, options = read_searcher({"kind": searcher} | QUICKER.get(searcher, {}))
@@ -61,6 +62,6 @@ def search(bench, formula, in_process, tmp_path):
         brief = Brief(bench, slots, recipes, limits or Limits(), budget, workers, seed=42)
         planner = Planner(brief, lambda space: cls(space, options))
         (tmp_path / name).mkdir(exist_ok=True)
-        return run_search(tmp_path / name, planner, evaluate, in_process(workers), unwatched)
+        return run_search(tmp_path / name, planner, evaluate, in_process(workers), watch)
 
     return search

@@ -140,3 +140,12 @@ def test_a_modestly_larger_budget_buys_more_architectures(search, formula, monke
 
     first = architectures(10)
     assert architectures(10) == first < architectures(14)
+
+
+def test_progress_counts_the_trials_of_the_current_stage(search):
+    shown = []
+    search(trials=10, watch=shown.append)
+    for activity, total in [("Tuning the recipe", 6), ("Searching architectures", 10)]:
+        statuses = [status for status in shown if status.activity == activity]
+        assert {status.total for status in statuses} == {total}
+        assert total - 1 in {status.done for status in statuses}
