@@ -55,7 +55,7 @@ def macs(runs: list[dict[str, Any]]) -> str:
 
 def verdicts(folder: Path) -> str:
     results = Counter(run["verdict"]["result"] for run in metrics(folder, "ensemble"))
-    return ", ".join(f"{count} {result}" for result, count in results.items())
+    return ", ".join(f"{count} {result}" for result, count in results.items()) or "not run"
 
 
 def best_after(folder: Path, step: str, stages: set[str]) -> str:
@@ -72,6 +72,8 @@ def first_trial(folder: Path) -> str:
 
 def trial_counts(folder: Path) -> str:
     runs = [Counter[str](r.trial.stage for r in read_records(run)) for run in finished(folder, "evo")]
+    if not runs:
+        return "not run"
     stages = (("tune",), ("initial", "search"), ("refine",), ("reseed",))
     return " / ".join(
         f"{statistics.fmean(sum(run[s] for s in group) for run in runs):.0f}" for group in stages
