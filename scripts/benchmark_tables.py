@@ -95,6 +95,7 @@ RESULTS: list[Row] = [
     ("LightGBM", lambda f: test_scores(baseline(f, "baselines", "lightgbm"))),
     ("Logistic regression", lambda f: test_scores(baseline(f, "baselines", "logistic"))),
     ("DeepFM 3 x 400, tuned", lambda f: test_scores(baseline(f, "baselines", "deepfm_small"))),
+    ("... with a search's budget", lambda f: test_scores(baseline(f, "deepfm", "deepfm_small"))),
     ("Base rate", lambda f: test_scores(baseline(f, "baselines", "base_rate"))),
     ("MACs, ensemble / single", lambda f: " / ".join(macs(metrics(f, s)) for s in ("ensemble", "single"))),
     ("Verdicts of `autoctr`", verdicts),
@@ -102,7 +103,7 @@ RESULTS: list[Row] = [
 ABLATION: list[Row] = [
     ("DeepFM 3 x 400, the paper's recipe", lambda f: valid_loss(baseline(f, "paper", "deepfm_small"))),
     ("DeepFM 3 x 400, tuned", lambda f: valid_loss(baseline(f, "baselines", "deepfm_small"))),
-    ("... for as long as the search", lambda f: valid_loss(baseline(f, "deepfm", "deepfm_small"))),
+    ("... with a search's budget", lambda f: valid_loss(baseline(f, "deepfm", "deepfm_small"))),
     ("Starting network, first recipe", first_trial),
     ("Best trial after tuning", lambda f: best_after(f, "evo", {"tune"})),
     ("... after evolution", lambda f: best_after(f, "evo", {"tune", "initial", "search"})),
