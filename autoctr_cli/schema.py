@@ -64,7 +64,8 @@ def find_class(kind: str, built_in: Mapping[str, str], base: Any, key: str) -> A
     try:
         found = pkgutil.resolve_name(built_in.get(kind, kind))
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"{key}: cannot import {kind!r}: {error}.") from None
+        cure = "Install its module, or put its folder on PYTHONPATH."
+        raise UserError(f"{key}: cannot import {kind!r}: {error}. {cure}") from None
     if not (isinstance(found, type) and issubclass(found, base)):
         raise UserError(f"{key}: {kind!r} is not a {base.__name__}.")
     return found

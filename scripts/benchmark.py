@@ -21,15 +21,28 @@ DATA_SETS = {
 }
 
 
-def run(name: str, folder: Path, options: argparse.Namespace) -> None:
-    config, minutes, baseline_minutes = DATA_SETS[name]
+def data_overrides(name: str, folder: Path, options: argparse.Namespace) -> list[str]:
     keys = {"path": "train", "valid_path": "valid", "test_path": "test"}
-    data = [f"dataset={config}", *(f"dataset.{key}={folder / split}.*" for key, split in keys.items())]
-    out = options.out / name
-    data += [f"cache={options.out / 'cache'}", f"workers={options.workers}"]
+    paths = (f"dataset.{key}={folder / split}.*" for key, split in keys.items())
+    return [
+        f"dataset={DATA_SETS[name][0]}",
+        *paths,
+        f"cache={options.out / 'cache'}",
+        f"workers={options.workers}",
+    ]
+
+
+def run_baselines(name: str, folder: Path, options: argparse.Namespace) -> Path:
+    keys = "models=[lightgbm,logistic,deepfm_small]", f"budget.minutes={DATA_SETS[name][2]}"
+    return autoctr(
+        "baselines", options.out / name / "baselines", *data_overrides(name, folder, options), *keys
+    )
+
+
+def run(name: str, folder: Path, options: argparse.Namespace) -> None:
+    data, minutes, out = data_overrides(name, folder, options), DATA_SETS[name][1], options.out / name
     if "baselines" in options.steps:
-        models = "models=[lightgbm,logistic,deepfm_small]"
-        autoctr("baselines", out / "baselines", *data, models, f"budget.minutes={baseline_minutes}")
+        run_baselines(name, folder, options)
     if "paper" in options.steps:
         autoctr("baselines", out / "paper", *data, "models=[deepfm_small]", "trainer=paper")
     if "deepfm" in options.steps:
@@ -47,20 +60,30 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
             autoctr("search", out / f"random-{seed}", *search, "searcher=random")
 
 
-def main() -> None:
+def parse_options(
+    description: str, steps: tuple[str, ...], out: Path
+) -> tuple[argparse.Namespace, dict[str, Path]]:
+    """The options, and the folder of each data set."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", nargs="+", metavar="NAME=DIR")
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--out", type=Path, default=out)
     parser.add_argument("--workers", default="auto")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    options = parser.parse_args()
+    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
+    options, folders = parser.parse_args(), {}
     for name, _, folder in (entry.partition("=") for entry in options.data):
         if name not in DATA_SETS or not Path(folder).is_dir():
             parser.error(f"{name}={folder} is not one of {', '.join(DATA_SETS)} with a folder")
-        run(name, Path(folder), options)
+        folders[name] = Path(folder)
+    return options, folders
+
+
+def main() -> None:
+    options, folders = parse_options(__doc__, STEPS, Path("runs/benchmark"))
+    for name, folder in folders.items():
+        run(name, folder, options)
 
 
 if __name__ == "__main__":

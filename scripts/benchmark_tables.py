@@ -53,8 +53,8 @@ def macs(runs: list[dict[str, Any]]) -> str:
     return f"{statistics.fmean(run['macs'] for run in runs) / 1e6:.2f}M" if runs else "not run"
 
 
-def verdicts(folder: Path) -> str:
-    results = Counter(run["verdict"]["result"] for run in metrics(folder, "ensemble"))
+def verdicts(folder: Path, step: str = "ensemble") -> str:
+    results = Counter(run["verdict"]["result"] for run in metrics(folder, step))
     return ", ".join(f"{count} {result}" for result, count in results.items()) or "not run"
 
 
@@ -70,8 +70,8 @@ def first_trial(folder: Path) -> str:
     return mean(read_records(run)[0].outcome.valid_logloss or 0.0 for run in finished(folder, "evo"))
 
 
-def trial_counts(folder: Path) -> str:
-    runs = [Counter[str](r.trial.stage for r in read_records(run)) for run in finished(folder, "evo")]
+def trial_counts(folder: Path, step: str = "evo") -> str:
+    runs = [Counter[str](r.trial.stage for r in read_records(run)) for run in finished(folder, step)]
     if not runs:
         return "not run"
     stages = (("tune",), ("initial", "search"), ("refine",), ("reseed",))

@@ -22,7 +22,8 @@ from autoctr_cli.cli.config import CONFIGS
 from autoctr_cli.files import write_text
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.seeds import stream
-from autoctr_cli.space.architecture import GROUPS, Architecture
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.columns import GROUPS
 from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.space import Space
 from autoctr_cli.training.recipe import Recipe

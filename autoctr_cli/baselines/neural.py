@@ -6,7 +6,7 @@ import time
 from autoctr_cli.baselines.result import Baseline, assess
 from autoctr_cli.search.solo import tune_recipe
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.training.loop import predict_logits
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
@@ -26,6 +26,6 @@ def designed_network(
     note = f"the best of {tuned.trials} recipes" if tuned.trials else "the given recipe"
     if trained.hurried:
         note += f", cut to {trained.rows_seen / bench.train_rows:.2g} epochs for lack of time"
-    view = bench.data(tuned.recipe).view
+    view = bench.data(tuned.recipe, architecture.drop).view
     predict = functools.partial(predict_logits, trained.network, view, bench.hardware)
     return assess(bench.store, predict, trained.network.plan.cost.macs, note)

@@ -3,24 +3,33 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 
 
 @dataclass(frozen=True)
 class Attention(BlockType):
+    function, defaults = "interaction", DENSE_OUTPUT
+
+    heads: Counts = (1, 2, 4)
+    layers: Counts = (1, 2, 3)
+    units: Counts = (8, 16, 32)  # per head
+
     def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"heads": (1, 2, 4), "layers": (1, 2, 3), "units": (8, 16, 32)}  # units are per head
+        return {"heads": self.heads, "layers": self.layers, "units": self.units}
 
     def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
         fields, cost = with_dense_as_field(inputs)
         size = int(options["heads"]) * int(options["units"])
         for width in _input_widths(inputs, options):
             cost += Cost(4 * fields * width * size + 2 * fields**2 * size, 4 * width * size)
-        return Shape(fields * size, 0, inputs.width), cost
+        return Shape(0, fields, size), cost
+
+    def overhead(self, inputs: Shape, options: Mapping[str, Option]) -> float:
+        """Each head's products are too small for a CPU's matrix units."""
+        return 5e-7 * with_dense_as_field(inputs)[0] * int(options["heads"]) * int(options["layers"])
 
     def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
         return _Stack(inputs, options)
@@ -31,12 +40,11 @@ def _input_widths(inputs: Shape, options: Mapping[str, Option]) -> list[int]:
 
 
 class _Stack(nn.Module):
-    """Layers of relu(softmax(Q K^T / sqrt(units)) V + R), flattened: [batch, fields * heads * units]."""
+    """Layers of relu(softmax(Q K^T / sqrt(units)) V + R): [batch, fields, heads * units]."""
 
     def __init__(self, inputs: Shape, options: Mapping[str, Option]) -> None:
         super().__init__()
         heads, units = int(options["heads"]), int(options["units"])
-        self.has_fields = bool(inputs.fields)
         self.project = dense_as_field(inputs)
         self.layers = nn.ModuleList(
             nn.Linear(width, 4 * heads * units, bias=False) for width in _input_widths(inputs, options)
@@ -44,13 +52,10 @@ class _Stack(nn.Module):
         self.attend = _Attend(heads)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        parts = [inputs.fields()] if self.has_fields else []
-        if self.project:
-            parts.append(self.project(inputs.dense()).unsqueeze(1))
-        x = torch.cat(parts, 1)
+        x = inputs.as_fields(self.project)
         for layer in self.layers:
             x = self.attend(layer(x))
-        return x.flatten(1)
+        return x
 
 
 class _Attend(nn.Module):

@@ -1,14 +1,21 @@
 """The contract of a block type."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal, get_args
 
+from pydantic import Field
 from torch import nn
 
-from autoctr_cli.schema import Checked
+from autoctr_cli.schema import Checked, Count
 
 Option = int | float | str
+Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
+Function = Literal["transform", "interaction"]
+Output = Literal["dense", "embedding"]
+OUTPUT = "output"
 
 
 @dataclass(frozen=True)
@@ -18,10 +25,15 @@ class Shape:
     dense: int
     fields: int
     width: int
+    b: "Shape | None" = None  # a block's second input set, if that differs from its first
 
     @property
     def flat(self) -> int:
         return self.dense + self.fields * self.width
+
+    @property
+    def second(self) -> "Shape":
+        return self.b or self
 
     def __add__(self, other: "Shape") -> "Shape":
         return Shape(self.dense + other.dense, self.fields + other.fields, self.width)
@@ -31,9 +43,10 @@ class Shape:
 class Cost:
     macs: int = 0  # multiply-accumulates per example
     params: int = 0
+    width: int = field(default=0, compare=False)  # values per example in the widest layer
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.macs + other.macs, self.params + other.params)
+        return Cost(self.macs + other.macs, self.params + other.params, max(self.width, other.width))
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,12 @@ class Style:
 @dataclass(frozen=True)
 class BlockType(Checked, ABC):
     """Subclasses are frozen dataclasses whose fields come from the `blocks` config group."""
+
+    function: ClassVar[Function] = "transform"  # an interaction multiplies its inputs with each other
+    two_sets: ClassVar[bool] = False  # whether it also reads `inputs.second`
+    defaults: ClassVar[Mapping[str, Option]] = {}  # of the options that a block may leave out
+
+    output: tuple[Output, ...] = field(default=(), kw_only=True)  # the output types to search
 
     def choices(self) -> Mapping[str, tuple[Option, ...]]:
         """Each option that a block of this type has, with the values to search, in order."""
@@ -71,6 +90,29 @@ class BlockType(Checked, ABC):
         A submodule that multiplies outside `nn.Linear` gives thop its rule through a method
         `count_macs(*arguments)`, which gets the arguments of `forward`.
         """
+
+    def overhead(self, inputs: Shape, options: Mapping[str, Option]) -> float:
+        """Seconds per training row on a reference core that its MACs do not account for."""
+        return 0.0
+
+    @functools.cached_property
+    def genes(self) -> dict[str, tuple[Option, ...]]:
+        """The options that a search sets, by name. One that can only be its default is none of them."""
+        choices = {**({OUTPUT: self.output} if self.output else {}), **self.choices()}
+        return {
+            name: choices[name] for name in sorted(choices) if choices[name] != (self.defaults.get(name),)
+        }
+
+    def split_options(self, given: Mapping[str, Option]) -> tuple[dict[str, Option], Option | None]:
+        """The options for `plan` and `build`, and the type that their output is then converted to."""
+        options = {**self.defaults, **given}
+        output = None if OUTPUT in self.choices() else options.pop(OUTPUT, None)
+        if output not in (None, *get_args(Output)):
+            raise ValueError(f"needs 'dense' or 'embedding' for {OUTPUT!r}, not {output!r}")
+        return options, output
+
+
+DENSE_OUTPUT: Mapping[str, Option] = {OUTPUT: "dense"}
 
 
 def linear_cost(inputs: int, outputs: int, bias: bool = True) -> Cost:

@@ -12,6 +12,10 @@ _BUILT_IN = {
     "fm": "autoctr_cli.blocks.fm:Fm",
     "dp": "autoctr_cli.blocks.dp:Dp",
     "attention": "autoctr_cli.blocks.attention:Attention",
+    "cross": "autoctr_cli.blocks.cross:Cross",
+    "cat": "autoctr_cli.blocks.cat:Cat",
+    "outer": "autoctr_cli.blocks.outer:Outer",
+    "gate": "autoctr_cli.blocks.gate:Gate",
 }
 
 TypeConfigs = Mapping[str, Mapping[str, Any]]

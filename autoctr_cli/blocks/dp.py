@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field, working_precision
 
 
 @dataclass(frozen=True)
 class Dp(BlockType):
+    function, defaults = "interaction", DENSE_OUTPUT
+
     def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
         if not inputs.fields:
             return inputs, Cost(inputs.dense)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 
 
 @dataclass(frozen=True)
 class Fm(BlockType):
+    function, defaults = "interaction", DENSE_OUTPUT
+
     def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
         fields, projection = with_dense_as_field(inputs)
         pairs = Cost(3 * fields * inputs.width if inputs.fields else 0)

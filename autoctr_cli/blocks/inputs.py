@@ -15,11 +15,20 @@ class Inputs:
     """Blocks that read the same sources get the same tensors, computed once per forward pass."""
 
     def __init__(
-        self, tensors: Mapping[Any, Tensor], sources: Sequence[Hashable], memo: dict[Any, Any]
+        self,
+        tensors: Mapping[Any, Tensor],
+        sources: Sequence[Hashable],
+        memo: dict[Any, Any],
+        second: Sequence[Hashable] = (),
     ) -> None:
-        self._tensors, self._memo = tensors, memo
+        self._tensors, self._memo, self._second = tensors, memo, second
         self._dense = tuple(source for source in sources if tensors[source].dim() == 2)
         self._fields = tuple(source for source in sources if tensors[source].dim() == 3)
+
+    @property
+    def second(self) -> "Inputs":
+        """The block's second input set, or the first again if it has no other."""
+        return Inputs(self._tensors, self._second, self._memo) if self._second else self
 
     def flat(self) -> Tensor:
         """Everything as one vector: [batch, dense + fields * width]."""
@@ -33,6 +42,11 @@ class Inputs:
     def fields(self) -> Tensor:
         """The embeddings: [batch, fields, width]."""
         return self._once(("fields", self._fields), lambda: _join([self._tensors[s] for s in self._fields]))
+
+    def as_fields(self, project: nn.Module | None) -> Tensor:
+        """The embeddings, and after them the one that `dense_as_field` makes of the plain values."""
+        parts = [self.fields()] if self._fields else []
+        return _join([*parts, project(self.dense()).unsqueeze(1)] if project else parts)
 
     def of_fields(self, term: Callable[[Tensor], T]) -> T:
         """`term(self.fields())`, shared by all blocks that read these embeddings."""

@@ -1,11 +1,20 @@
-"""The normalisation and dropout layers that a recipe adds to blocks."""
+"""The small layers that blocks share: resizing, normalisation and dropout."""
 
 import functools
 
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import Cost, Style
+from autoctr_cli.blocks.base import Cost, Style, linear_cost
+
+
+def resizing(inputs: int, outputs: int) -> nn.Module:
+    """One linear layer, where the sizes differ."""
+    return nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)
+
+
+def resizing_cost(inputs: int, outputs: int) -> Cost:
+    return Cost() if inputs == outputs else linear_cost(inputs, outputs, bias=False)
 
 
 def normalisation(size: int, style: Style) -> nn.Module:

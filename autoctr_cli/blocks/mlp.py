@@ -1,32 +1,49 @@
-"""The MLP block: one linear layer and a ReLU over all inputs as one vector."""
+"""The MLP block: linear layers with a ReLU over all inputs as one vector."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.layers import Dropout, normalisation, normalisation_cost
-from autoctr_cli.schema import Count
+from autoctr_cli.schema import Share
+
+_MAX_LAYERS = 64
 
 
 @dataclass(frozen=True)
 class Mlp(BlockType):
-    units: Annotated[tuple[Count, ...], Field(min_length=1)] = (32, 64, 128, 256, 512, 1024)
+    defaults: ClassVar[Mapping[str, Option]] = {**DENSE_OUTPUT, "layers": 1, "dropout": "recipe"}
+
+    units: Counts = (32, 64, 128, 256, 512, 1024)
+    layers: Counts = (1,)
+    dropout: Annotated[tuple[Share | Literal["recipe"], ...], Field(min_length=1)] = ("recipe",)
 
     def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"units": self.units}
+        return {"units": self.units, "layers": self.layers, "dropout": self.dropout}
+
+    def check(self, options: Mapping[str, Option]) -> None:
+        super().check(options)
+        rate = options["dropout"]
+        if rate != "recipe" and (isinstance(rate, str) or not 0 <= rate < 1):
+            raise ValueError(f"needs 'recipe' or a number from 0 to below 1 for 'dropout', not {rate!r}")
+        if int(options["layers"]) > _MAX_LAYERS:
+            raise ValueError(f"has at most {_MAX_LAYERS} 'layers', not {options['layers']}")
 
     def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
-        units = int(options["units"])
-        cost = linear_cost(inputs.flat, units, bias=not style.batch_norm) + normalisation_cost(units, style)
+        units, cost = int(options["units"]), Cost()
+        for size in [inputs.flat] + [units] * (int(options["layers"]) - 1):
+            cost += linear_cost(size, units, bias=not style.batch_norm) + normalisation_cost(units, style)
         return Shape(units, 0, inputs.width), cost
 
     def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
-        return _Layer(inputs.flat, int(options["units"]), style)
+        if options["dropout"] != "recipe":
+            style = replace(style, dropout=float(options["dropout"]))
+        return _Tower(inputs.flat, int(options["units"]), int(options["layers"]), style)
 
 
 class _Layer(nn.Module):
@@ -38,5 +55,16 @@ class _Layer(nn.Module):
         self.norm = normalisation(units, style)
         self.dropout = Dropout(style.dropout)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        return self.dropout(self.norm(self.linear(inputs.flat())).relu_())
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dropout(self.norm(self.linear(x)).relu_())
+
+
+class _Tower(_Layer):
+    """The first layer's weights are its own, under the names that stored models have."""
+
+    def __init__(self, inputs: int, units: int, layers: int, style: Style) -> None:
+        super().__init__(inputs, units, style)
+        self.above = nn.Sequential(*(_Layer(units, units, style) for _ in range(layers - 1)))
+
+    def forward(self, inputs: Inputs) -> Tensor:  # type: ignore[override]
+        return self.above(super().forward(inputs.flat()))

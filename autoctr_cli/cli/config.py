@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from autoctr_cli.cli.commands import Command
-from autoctr_cli.cli.overrides import Overrides, read_overrides
+from autoctr_cli.cli.overrides import GROUPS, Overrides, read_overrides
 from autoctr_cli.errors import UserError, suggest
 from autoctr_cli.runs.directory import RESUMABLE, read_config
 from autoctr_cli.schema import flat_items
@@ -41,15 +41,19 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     arguments = [f"++{each}" if each.startswith(addable) else each for each in overrides.hydra]
     config = _compose(command, arguments, config_dir)
     for key, value in overrides.text.items():
-        if key not in _keys(config):
+        if key not in _keys(config) and not (
+            _is_under(key, [GROUPS]) and "groups" in config.get("dataset", {})
+        ):
             raise UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, _keys(config))}")
         _set(config, key, value)
     given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
     config |= {key: earlier[key] for key in inherited}
     if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
-    for key, value in given.items():
+    for key, value in (given | overrides.text).items():
         _set(config, key, value)
+    if config.get("trial") is not None and "ensemble" not in overrides.keys:
+        config["ensemble"] = 1  # the cost on the Pareto front is that of one network
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:
         raise UserError("dataset.path is set, but the data set is the generated demo. Add dataset=file.")
     return config
@@ -138,5 +142,6 @@ def _is_under(key: str, given: list[str]) -> bool:
 def _set(config: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     for parent in parents:
-        config = config.setdefault(parent, {})
+        config[parent] = config.get(parent) or {}
+        config = config[parent]
     config[last] = value

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
@@ -16,10 +17,11 @@ from autoctr_cli.errors import UserError
 # Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
 _TEXT = {
-    *("out", "cache", "resume", "run", "architecture", "baselines", "model", "input", "output"),
+    *("out", "cache", "resume", "run", "architecture", "base", "baselines", "model", "input", "output"),
     *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
     *(f"dataset.{key}" for key in ("name", "label", "separator", "encoding")),
 }
+GROUPS = "dataset.groups"
 _TEXT_LISTS = {"runs", *(f"dataset.{key}" for key in ("numeric", "categorical", "drop", "columns"))}
 
 
@@ -55,7 +57,12 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     key, value = _key(argument), argument.partition("=")[2]
     if key == "experiment":  # many Hydra projects spell it `+experiment=`
         argument = argument.lstrip("+")
-    if key in _TEXT_LISTS:
+    if key == GROUPS and not argument.startswith("~"):
+        return [
+            (key, _groups(each))
+            for each in (re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value])
+        ]
+    if key in _TEXT_LISTS or (key.startswith(f"{GROUPS}.") and not argument.startswith("~")):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if key in _TEXT:
         several = (
@@ -79,6 +86,16 @@ def _names(value: str) -> list[str]:
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
     quote = "'" if inner.lstrip().startswith("'") or ",'" in inner or ", '" in inner else '"'
     return [name.strip() for name in next(csv.reader([inner], quotechar=quote, skipinitialspace=True), [])]
+
+
+def _groups(value: str) -> Any:
+    """`{user:[a,b],ad:[c]}` with every name as text, or None."""
+    try:
+        return None if value in ("null", "") else yaml.load(value, yaml.BaseLoader) or None
+    except yaml.YAMLError:
+        raise UserError(
+            f"{GROUPS} cannot be read. Write it as {{user:[a,b],ad:[c]}}, and quote odd names."
+        ) from None
 
 
 def _unquoted(value: str) -> str:

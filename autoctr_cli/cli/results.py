@@ -9,7 +9,7 @@ from autoctr_cli.baselines.result import Baselines
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.metrics import Metrics
-from autoctr_cli.report.diagram import as_text, graph
+from autoctr_cli.report.diagram import as_text
 from autoctr_cli.schema import plain
 from autoctr_cli.training.recipe_space import GRID
 from autoctr_cli.workflows.baselines import BaselinesRun
@@ -50,7 +50,22 @@ def _(result: Searched, out: Console) -> None:
         for c in result.finalists[:5]
     )
     table(out, ("architecture", "valid logloss", "seeds", "MACs"), rows)
-    say(out, as_text(graph(result.finalists[0].architecture, result.groups)) + "\n")
+    say(out, as_text(result.drawing))
+    table(
+        out,
+        ("Pareto front: trial", "valid logloss", "seeds", "MACs", "ms for one row", "µs a row in a batch"),
+        (
+            (
+                row.trial,
+                f"{row.valid_logloss:.5f}",
+                str(row.seeds),
+                f"{row.macs:,}",
+                f"{row.latency_ms:.2f}",
+                f"{row.batch_us_per_row:.2f}",
+            )
+            for row in result.front
+        ),
+    )
     stages = Counter(record.trial.stage for record in result.records)
     failed = sum(record.outcome.status == "failed" for record in result.records)
     say(
@@ -64,6 +79,7 @@ def _(result: Searched, out: Console) -> None:
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
     say(out, f"Next: autoctr final-fit run={shlex.quote(str(result.folder))}")
+    say(out, "Add trial=NAME to it for one network from the Pareto front.")
 
 
 @show.register
@@ -78,6 +94,8 @@ def _(result: Delivered, out: Console) -> None:
     report = result.report
     for number, member in enumerate(result.model.members):
         say(out, f"Network {number}: {member.architecture.describe()}")
+    if report.left_out:
+        say(out, f"Columns that the model does without: {', '.join(report.left_out)}")
     say(out, f"Model: {result.folder} ({report.params:,} parameters)")
     ours = _score_row("autoctr", report.valid, report.test, report.macs)
     table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])

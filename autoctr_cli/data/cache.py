@@ -18,7 +18,7 @@ from autoctr_cli.schema import plain
 
 log = logging.getLogger(__name__)
 
-_NOT_ENCODED = {"name", "source", "rare_below", *PATH_KEYS}
+_NOT_ENCODED = {"name", "source", "rare_below", "groups", *PATH_KEYS}
 
 
 def prepare(spec: DatasetSpec, cache: Path) -> Store:

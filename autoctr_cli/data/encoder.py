@@ -1,6 +1,7 @@
 """The fitted mapping from raw columns to arrays, and its files."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -97,10 +98,14 @@ class Encoder:
     @property
     def columns(self) -> list[str]:
         """The columns that a file must have, the label aside."""
-        names = [column.name for column in self.numeric] + [column.name for column in self.categorical]
         if self.profiles:
-            names = [name for name in (*names, KEY) if name not in JOINED]
-        return list(dict.fromkeys(names))
+            return [name for name in dict.fromkeys((*self.features, KEY)) if name not in JOINED]
+        return self.features
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that a network can read."""
+        return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
 
     def encode(self, chunk: Chunk) -> Encoded:
         if self.profiles:
@@ -120,6 +125,14 @@ class Encoder:
         kept = [(v, v.size(rare_below) - RESERVED) for v in self.categorical]
         return replace(
             self, categorical=tuple(Vocabulary(v.name, v.values[:n], v.counts[:n]) for v, n in kept)
+        )
+
+    def only(self, features: Collection[str]) -> "Encoder":
+        return replace(
+            self,
+            numeric=tuple(column for column in self.numeric if column.name in features),
+            categorical=tuple(column for column in self.categorical if column.name in features),
+            profiles=self.profiles if set(JOINED) & set(features) else None,
         )
 
     def save(self, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import glob
 import logging
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -57,6 +58,15 @@ class DatasetSpec(Checked):
     rare_below: Annotated[int, Field(ge=2)] = 2  # the threshold of `trainer=paper`
     max_values: Count = 2_000_000
     split_seed: int = 0
+    groups: dict[str, tuple[str, ...]] | None = None  # the columns under each label
+
+    def __post_init__(self) -> None:
+        for label in self.groups or ():
+            if label in ("dense", "sparse") or not re.fullmatch(r"[^\W\d]\w*", label):
+                raise UserError(
+                    f"dataset.groups: {label!r} cannot be a label. Use letters, digits and _, "
+                    "start with a letter, and avoid dense and sparse."
+                )
 
     @property
     def dialect(self) -> Dialect:

@@ -21,7 +21,7 @@ from autoctr_cli.progress import Watcher
 from autoctr_cli.search.solo import tune_recipe
 from autoctr_cli.serving.calibration import calibrate
 from autoctr_cli.serving.model import Member
-from autoctr_cli.space.plan import Limits, smallest
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
@@ -153,7 +153,7 @@ def admissible(designs: Sequence[Design], bench: Workbench, order: Order) -> lis
                 kept.append((architecture, lighter))
                 break
     if not kept:
-        raise UserError(f"No finalist meets the limits on the full data. {smallest(costs)}")
+        raise UserError(f"No finalist meets the limits on the full data. {order.limits.cure(costs)}")
     return list(dict.fromkeys(kept))
 
 

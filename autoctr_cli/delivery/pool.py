@@ -18,7 +18,7 @@ from autoctr_cli.seeds import derive_seed
 from autoctr_cli.serving.ensemble import choose_members
 from autoctr_cli.serving.model import Member, pack_weights
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.training.loop import Trained
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.workbench import Workbench

@@ -40,7 +40,7 @@ def train_student(
     deadline = time.monotonic() + seconds
     bench.hardware.claim()
     teacher = Model(bench.store.encoder, teachers, block_types, calibration)
-    data = bench.data(recipe)
+    data = bench.data(recipe, architecture.drop)
     label = functools.partial(teacher.logits, hardware=bench.hardware)
     data = replace(data, train=teaching_rows(data.train, label, COPIES, stream(seed, "teaching rows")))
     return train(

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.space.architecture import DENSE, SPARSE
+from autoctr_cli.blocks.outputs import Outlet
+from autoctr_cli.space.columns import DENSE, SPARSE
 from autoctr_cli.space.plan import Plan, Source
 
 _EMBEDDING_STD = 0.01
@@ -28,7 +29,9 @@ class Network(nn.Module):
         self.blocks = nn.ModuleList(
             step.type.build(step.inputs, step.options, plan.style) for step in plan.steps
         )
+        self.outlets = nn.ModuleList(Outlet(step.produced, step.output) for step in plan.steps)
         self.head = _Head(plan.head_inputs, 1)
+        self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
 
     def forward(self, dense: Tensor, rows: Tensor) -> Tensor:
         return self.from_embeddings(dense, nn.functional.embedding(rows, self.table))
@@ -39,10 +42,26 @@ class Network(nn.Module):
             embeddings, weights = embeddings.split([features.width, 1], 2)
         tensors: dict[Source, Tensor] = {DENSE: dense, SPARSE: embeddings.contiguous()}
         memo: dict[Any, Any] = {}
-        for position, (step, block) in enumerate(zip(self.plan.steps, self.blocks, strict=True)):
-            tensors[position] = block(Inputs(tensors, step.sources, memo))
+        for part, select in zip(self.plan.parts, self.parts, strict=True):
+            tensors[part] = select(tensors[part.of])
+        steps = zip(self.plan.steps, self.blocks, self.outlets, strict=True)
+        for position, (step, block, outlet) in enumerate(steps):
+            tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
         logits = self.head(Inputs(tensors, self.plan.head_sources, memo).flat())
         return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+
+
+class _Part(nn.Module):
+    """x[:, positions]."""
+
+    positions: Tensor
+
+    def __init__(self, positions: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("positions", torch.tensor(positions), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, self.positions)
 
 
 class _Head(nn.Linear):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import statistics
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from autoctr_cli.files import replacing
 
@@ -25,6 +26,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
 }
+Point = tuple[float, float]
 _DASHES = ("solid", "dashdot", "dotted")
 
 
@@ -67,19 +69,37 @@ def line_chart(path: Path, panels: Sequence[Panel]) -> None:
                 axes.set_xticks(panel.log_ticks, [f"{tick:,}" for tick in panel.log_ticks])
             else:
                 axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-            axes.set(title=_printable(panel.title), xlabel=panel.x_label, ylabel=panel.y_label)
+            axes.set(title=printable(panel.title), xlabel=panel.x_label, ylabel=panel.y_label)
             if panel.top is not None:
                 lowest = min(min(line.band[0] if line.band else line.y) for line in panel.lines)
                 axes.set_ylim(lowest - 0.05 * (panel.top - lowest), panel.top)
-            legend = [_printable(line.name) for line in panel.lines]
+            legend = [printable(line.name) for line in panel.lines]
             axes.legend(handles, legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def front_chart(
+    path: Path, front: Mapping[str, Point], others: Sequence[Point], x_label: str, y_label: str
+) -> None:
+    """Named points joined by steps, over a logarithmic x axis. Others far above them are cut off."""
+    with _figure(path, 1, 4.0) as (axes,):
+        xs, ys = zip(*front.values(), strict=True)
+        axes.scatter([x for x, _ in others], [y for _, y in others], s=12, color="darkgrey")
+        axes.step(xs, ys, where="post", marker="o")
+        for name, point in front.items():
+            axes.annotate(printable(name), point, xytext=(-4, -12), textcoords="offset points", ha="right")
+        top = max(*ys, statistics.median(y for _, y in (*others, *front.values())))
+        if margin := 0.15 * (top - min(ys)):
+            axes.set_ylim(min(ys) - margin, top + margin)
+        axes.set(xscale="log", title="The Pareto front", xlabel=x_label, ylabel=y_label)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
 
 
 def bar_chart(path: Path, bars: Mapping[str, float], title: str, x_label: str, y_label: str) -> None:
     with _figure(path, 1, 4.0) as (axes,):
         axes.bar(range(len(bars)), list(bars.values()))
-        axes.set_xticks(range(len(bars)), [_printable(name) for name in bars], rotation=60, ha="right")
-        axes.set(title=_printable(title), xlabel=x_label, ylabel=y_label)
+        axes.set_xticks(range(len(bars)), [printable(name) for name in bars], rotation=60, ha="right")
+        axes.set(title=printable(title), xlabel=x_label, ylabel=y_label)
 
 
 @contextlib.contextmanager
@@ -92,6 +112,6 @@ def _figure(path: Path, panels: int, height: float) -> Iterator[list[Axes]]:
             figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """XML cannot hold control characters."""
     return re.sub(r"[\x00-\x1f]", " ", text)

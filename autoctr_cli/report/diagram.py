@@ -1,13 +1,17 @@
 """An architecture as a graph of labelled nodes, and that graph as text and as DOT."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.columns import Columns
+from autoctr_cli.space.labels import propagate, spell
 
 _RAW_COLOUR, _HEAD_COLOUR = "#eeeeee", "#ffffff"
-_COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4")
+_COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")
+_REST = "remaining columns"
 _USUAL_TYPES = ("mlp", "fm", "dp")  # they keep their colours from drawing to drawing
 
 
@@ -16,19 +20,50 @@ class Node:
     label: str
     sources: tuple[int, ...]  # positions of earlier nodes
     colour: str
+    note: str = ""  # what its output is about
 
 
-def graph(architecture: Architecture, groups: Sequence[str]) -> list[Node]:
-    """The raw `groups`, the blocks that they reach, and the head."""
-    blocks = architecture.pruned(groups).blocks
-    types = list(dict.fromkeys((*_USUAL_TYPES, *(block.type for block in blocks))))
-    nodes = [Node(group, (), _RAW_COLOUR) for group in groups]
-    for position, block in enumerate(blocks):
-        label = " ".join((f"{position}:", block.type, *(f"{name}={value}" for name, value in block.options)))
-        sources = (*map(groups.index, block.raw), *(len(groups) + source for source in block.inputs))
-        nodes.append(Node(label, sources, _COLOURS[types.index(block.type) % len(_COLOURS)]))
-    read = {source for node in nodes for source in node.sources}
-    return [*nodes, Node("head", tuple(i for i in range(len(nodes)) if i not in read), _HEAD_COLOUR)]
+def graph(architecture: Architecture, columns: Columns, types: Mapping[str, BlockType]) -> list[Node]:
+    """The raw inputs, the blocks that they reach, and the head."""
+    columns, groups = columns.without(architecture.drop), architecture.groups
+    architecture = architecture.pruned(columns.raw_inputs(groups))
+    blocks, for_head = architecture.blocks, _for_head(architecture, columns)
+    read = {*for_head, *(name for block in blocks for name in (*block.raw, *block.raw_b))}
+    raw = [name for name in (*columns.raw_inputs(groups), _REST) if name in read]
+    kinds = list(dict.fromkeys((*_USUAL_TYPES, *(block.type for block in blocks))))
+    nodes = [Node(name, (), _RAW_COLOUR) for name in raw]
+    for position, meaning in enumerate(propagate(blocks, types, columns, groups)):
+        block = blocks[position]
+        words = [f"{position}:", block.type, *(f"{name}={value}" for name, value in block.options)]
+        if second := block.raw_b + block.inputs_b:
+            words.append(f"b={','.join(map(str, second))}")
+        words += ["(base)"] * (position < architecture.fixed)
+        sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
+        colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
+        nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, spell(meaning)))
+    to_head = (*map(raw.index, for_head), *(len(raw) + position for position in architecture.to_head()))
+    return [*nodes, Node("head", to_head, _HEAD_COLOUR, left_out(architecture))]
+
+
+def left_out(architecture: Architecture) -> str:
+    """Such as `without group context and column id`."""
+    drop = set(architecture.drop)
+    groups = {label: names for label, names in architecture.groups if names and drop >= set(names)}
+    named = {name for names in groups.values() for name in names}
+    parts = [f"group {label} ({', '.join(names)})" for label, names in groups.items()]
+    parts += [f"column {name}" for name in architecture.drop if name not in named]
+    return f"without {' and '.join(parts)}" if parts else ""
+
+
+def _for_head(architecture: Architecture, columns: Columns) -> list[str]:
+    """The raw inputs that make up the columns that go straight to the head."""
+    groups, taken = architecture.groups, architecture.kept_from_head()
+    found: list[str] = []
+    for name in columns.raw_inputs(groups):
+        unread, own = columns.unread((*taken, *found), groups), columns.select((name,), groups)
+        if all(set(part) <= set(free) for part, free in zip(own, unread, strict=True)):
+            found.append(name)
+    return found + [_REST] * any(columns.unread((*taken, *found), groups))
 
 
 def as_text(nodes: Sequence[Node]) -> str:
@@ -43,15 +78,14 @@ def as_text(nodes: Sequence[Node]) -> str:
                 row += ("└├" if rail == first else "┴┼")[goes_on] + fill
             else:
                 row += ("│" if goes_on else fill) + fill
-        rows.append(f"{row}● {node.label}")
+        rows.append(f"{row}● {node.label}{f'  [{node.note}]' if node.note else ''}")
     return "\n".join(rows)
 
 
 def as_dot(nodes: Sequence[Node]) -> str:
     lines = ["rankdir=BT", 'node [shape=box, style="rounded,filled", fontname="sans-serif"]']
     for position, node in enumerate(nodes):
-        lines.append(
-            f'n{position} [label={json.dumps(node.label, ensure_ascii=False)}, fillcolor="{node.colour}"]'
-        )
+        label = json.dumps(f"{node.label}\n{node.note}".strip(), ensure_ascii=False)
+        lines.append(f'n{position} [label={label}, fillcolor="{node.colour}"]')
         lines += [f"n{source} -> n{position}" for source in node.sources]
     return "digraph architecture {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"

@@ -6,12 +6,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from autoctr_cli.report.charts import printable
 from autoctr_cli.report.diagram import Node
 
 # A node's box, or a place in a higher layer that its output passes: (node, layer).
 Stop = tuple[int, int]
 
 _BOX_HEIGHT, _LAYER_HEIGHT, _GAP, _MARGIN, _LETTER = 30, 76, 22, 16, 7.9
+_FONT_SIZE, _NOTE_SIZE = 13, 10
 _SWEEPS = 4
 _ARROW = (
     '<defs><marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" '
@@ -24,7 +26,7 @@ def as_svg(nodes: Sequence[Node]) -> str:
     for node in nodes:
         layers.append(1 + max((layers[source] for source in node.sources), default=-1))
     boxes = {(position, layer): nodes[position] for position, layer in enumerate(layers)}
-    widths = defaultdict(float, {stop: _LETTER * len(node.label) + 20 for stop, node in boxes.items()})
+    widths = defaultdict(float, {stop: _width(node) for stop, node in boxes.items()})
     links = _links(boxes, layers)
     xs, width = _place(_ordered(links), widths)
     height = layers[-1] * _LAYER_HEIGHT + _BOX_HEIGHT + 2 * _MARGIN
@@ -42,14 +44,26 @@ def as_svg(nodes: Sequence[Node]) -> str:
         tail = f'V{end}" marker-end="url(#arrow)"' if high in boxes else f'V{top(high)}"'
         parts.append(f'<path d="{path}{tail} fill="none" stroke="#555"/>')
     for stop, node in boxes.items():
+        baseline = top(stop) + (13 if node.note else 20)
         parts.append(
             f'<rect x="{xs[stop] - widths[stop] / 2:.0f}" y="{top(stop)}" width="{widths[stop]:.0f}" '
             f'height="{_BOX_HEIGHT}" rx="6" fill="{node.colour}" stroke="#555"/>'
-            f'<text x="{xs[stop]:.0f}" y="{top(stop) + 20}">{html.escape(node.label)}</text>'
+            f'<text x="{xs[stop]:.0f}" y="{baseline}">{_escaped(node.label)}</text>'
         )
+        if node.note:
+            place = f'x="{xs[stop]:.0f}" y="{top(stop) + 26}" font-size="{_NOTE_SIZE}" fill="#444"'
+            parts.append(f"<text {place}>{_escaped(node.note)}</text>")
     size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'
-    text = 'font-family="monospace" font-size="13" text-anchor="middle"'
+    text = f'font-family="monospace" font-size="{_FONT_SIZE}" text-anchor="middle"'
     return "\n".join((f'<svg xmlns="http://www.w3.org/2000/svg" {size} {text}>', *parts, "</svg>\n"))
+
+
+def _width(node: Node) -> float:
+    return _LETTER * max(len(node.label), len(node.note) * _NOTE_SIZE / _FONT_SIZE) + 20
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
 
 
 def _links(boxes: dict[Stop, Node], layers: Sequence[int]) -> list[tuple[Stop, Stop]]:

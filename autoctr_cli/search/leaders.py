@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.trial import Trial
 
 _RECIPES_PER_ARCHITECTURE = 2
 _LUCK = 1.05  # the most by which a single run is taken to flatter its loss
@@ -25,6 +26,7 @@ class Contender:
     losses: tuple[float, ...]
     macs: int
     reseeded: bool
+    first: Trial
 
     @property
     def loss(self) -> float:
@@ -71,25 +73,31 @@ def _differences(one: Recipe, other: Recipe) -> int:
 
 def _ranked(records: Iterable[Record]) -> list[Contender]:
     """Once there are architecture trials, only their architectures count. What keeps failing comes last."""
+    records = list(records)
+    searched = {
+        r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"
+    }
+    failures = Counter(
+        (r.trial.architecture, r.trial.recipe)
+        for r in records
+        if r.trial.stage == "reseed" and r.outcome.status != "ok"
+    )
+    found = (c for c in all_contenders(records) if c.architecture in searched or not searched)
+    return sorted(found, key=lambda c: (failures[c.architecture, c.recipe] >= _FAILED_RESEEDS, c.loss))
+
+
+def all_contenders(records: Iterable[Record]) -> list[Contender]:
     runs: dict[tuple[Architecture, Recipe], list[Record]] = {}
-    searched = set()
-    failures: Counter[tuple[Architecture, Recipe]] = Counter()
     for record in records:
-        pair = record.trial.architecture, record.trial.recipe
-        if record.outcome.status != "ok":
-            failures[pair] += record.trial.stage == "reseed"
-        else:
-            runs.setdefault(pair, []).append(record)
-            if FILES[record.trial.stage] == TRIALS:
-                searched.add(record.trial.architecture)
-    found = (
+        if record.outcome.status == "ok":
+            runs.setdefault((record.trial.architecture, record.trial.recipe), []).append(record)
+    return [
         Contender(
             *pair,
             losses=tuple(r.outcome.valid_logloss or 0.0 for r in group),
             macs=group[0].outcome.macs,
             reseeded=any(r.trial.stage == "reseed" for r in group),
+            first=group[0].trial,
         )
         for pair, group in runs.items()
-        if pair[0] in searched or not searched
-    )
-    return sorted(found, key=lambda c: (failures[c.architecture, c.recipe] >= _FAILED_RESEEDS, c.loss))
+    ]

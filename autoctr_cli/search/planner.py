@@ -4,8 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from autoctr_cli.errors import UserError
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.search.budget import Budget
 from autoctr_cli.search.leaders import Contender, contenders
@@ -14,7 +17,8 @@ from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.tuner import Tried, propose_recipe
 from autoctr_cli.seeds import derive_seed, stream
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
+from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.space import Space, SpaceExhausted
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -30,13 +34,12 @@ class Brief:
     """What a search is asked to do."""
 
     bench: Workbench
-    slots: int
+    outline: Outline
     recipes: RecipeSpace
     limits: Limits
     budget: Budget
     workers: int
     seed: int
-    min_blocks: int = 1
 
 
 class Planner:
@@ -54,7 +57,7 @@ class Planner:
         shares = (budget.tune, budget.refine) if tunes and not brief.bench.fidelity.warm else (0.0, 0.0)
         self._tune, self._refine = shares
         cap = budget.trial_seconds(brief.workers) if tunes else math.inf
-        self._start = find_start(brief.bench, brief.slots, brief.recipes, brief.limits, cap)
+        self._start = find_start(brief.bench, brief.outline, brief.recipes, brief.limits, cap)
         first = brief.bench.nominal_seconds(self._start.architectures[0], self._start.recipes[0])
         self._trial_seconds = max(cap, 2 * first)
 
@@ -117,10 +120,12 @@ class Planner:
             elapsed = max(self._nominal, 0.75 * elapsed - 5)
         return elapsed / self.brief.budget.seconds
 
+    def _within_limits(self, recipe: Recipe, architecture: Architecture) -> bool:
+        limits = self.brief.limits
+        return limits == Limits() or limits.allow(self.brief.bench.final_cost(architecture, recipe))
+
     def _affordable(self, recipe: Recipe, architecture: Architecture) -> bool:
-        bench, limits = self.brief.bench, self.brief.limits
-        if limits != Limits() and not limits.allow(bench.final_cost(architecture, recipe)):
-            return False
+        bench = self.brief.bench
         return (
             math.isinf(self._trial_seconds)
             or bench.nominal_seconds(architecture, recipe) <= self._trial_seconds
@@ -129,10 +134,12 @@ class Planner:
     def _searcher_for(self, recipe: Recipe) -> Searcher:
         """All architecture trials share one recipe, which the first of them fixes."""
         if self._searcher is None:
-            bench = self.brief.bench
-            groups = tuple(bench.features(recipe).groups)
-            affordable = functools.partial(self._affordable, recipe)
-            space = Space(bench.types, groups, self.brief.slots, affordable, self.brief.min_blocks)
+            space = replace(
+                self.brief.outline.space(self.brief.bench.features(recipe).columns),
+                affordable=functools.partial(self._affordable, recipe),
+                within_limits=functools.partial(self._within_limits, recipe),
+                economy=self._start.architectures[0].drop,
+            )
             self._searcher = self._new_searcher(space)
         return self._searcher
 
@@ -147,7 +154,8 @@ class Planner:
         number = self._free_id("search", running)
         rng = stream(self.brief.seed, "architecture", number)
         share = 1 - self._tune - self._refine - budget.reseed
-        initial = all(trial.stage == "initial" for trial in searched) and (
+        sampling = searcher.initial_sample and all(trial.stage == "initial" for trial in searched)
+        initial = sampling and (
             len(searched) < 2
             or (
                 len(searched) < min(budget.initial, round(_INITIAL_SHARE * budget.trials))
@@ -158,9 +166,11 @@ class Planner:
             return None
         try:
             if not initial:
-                return self._trial("search", searcher.ask(pending, rng), recipe, running)
+                return self._trial("search", _checked_proposal(searcher, pending, rng), recipe, running)
             taken = searcher.taken(pending)
-            known = (space.express(a.blocks) for a in self._start.architectures if self.brief.recipes.free)
+            known = (
+                space.adopt(a) for a in self._start.architectures if self.brief.recipes.free or space.base
+            )
             fresh = next((a for a in known if a.key not in taken and space.admits(a)), None)
             return self._trial("initial", fresh or space.sample(rng, taken), recipe, running)
         except SpaceExhausted:
@@ -177,12 +187,14 @@ class Planner:
             for record in self.records
             if record.trial.architecture == architecture or record.trial.stage == "tune"
         ]
-        groups = self.brief.bench.features
 
         def suits(recipe: Recipe) -> bool:
             # Without bins, numeric data has no embeddings, and a block that reads them would vanish.
-            whole = architecture.pruned(groups(recipe).groups) == architecture
-            return whole and self._affordable(recipe, architecture)
+            columns = self.brief.bench.features(recipe).columns.without(architecture.drop)
+            whole = architecture.pruned(columns.raw_inputs(architecture.groups)) == architecture
+            return (
+                whole and self._within_limits(recipe, architecture) and self._affordable(recipe, architecture)
+            )
 
         rng = stream(self.brief.seed, "recipe", self._free_id(stage, running))
         pending = [trial.recipe for trial in running if trial.architecture == architecture]
@@ -212,3 +224,15 @@ class Planner:
         trials = itertools.chain((record.trial for record in self.records), running)
         used = {trial.id for trial in trials if FILES[trial.stage] == FILES[stage]}
         return next(number for number in itertools.count() if number not in used)
+
+
+def _checked_proposal(searcher: Searcher, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+    """A user's searcher is held to the space and the limits like any other."""
+    asked = searcher.ask(pending, rng)
+    architecture = searcher.space.adopt(asked)
+    if architecture.key in searcher.taken(pending) or not searcher.space.admits(architecture):
+        raise UserError(
+            f"searcher: {type(searcher).__name__} proposed {asked.describe()}, which was tried already or is "
+            "outside the space or the limits. Check a proposal with self.taken and self.space.admits."
+        )
+    return architecture

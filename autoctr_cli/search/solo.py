@@ -9,7 +9,7 @@ from autoctr_cli.search.starts import affordable_rows, shortened
 from autoctr_cli.searchers.tuner import Tried, propose_recipe
 from autoctr_cli.seeds import derive_seed, stream
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.training.loop import Diverged, Trained
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace, carry_over

@@ -1,11 +1,20 @@
 """The networks and recipes that a search starts from, within the limits and the time."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from autoctr_cli.blocks.base import Option
 from autoctr_cli.errors import UserError
-from autoctr_cli.space.architecture import GROUPS, Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import GROUPS, SPARSE
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import deepfm, product_network
-from autoctr_cli.space.plan import Limits, smallest
+from autoctr_cli.space.outline import Outline
+from autoctr_cli.space.plan import Features
 from autoctr_cli.space.space import Space
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -13,7 +22,12 @@ from autoctr_cli.training.workbench import Workbench
 
 _MIN_ROWS, _MAX_ROWS = 50_000, 1_600_000  # the paper trains on 80% of 2 million rows
 _MIN_CLICKS, _EPOCHS = 1000, 6
-_REFERENCES = (product_network(128), deepfm(2, 128), product_network(32), deepfm(1, 32))
+_ECONOMIES = 16
+_DOTS_ALONE = Architecture(  # layers over the dot products alone, and the features straight to the head
+    (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", GROUPS))
+)
+_CROSS = Architecture((Block("cross", GROUPS, (), (("units", 32),)),))
+_REFERENCES = (product_network(128), _DOTS_ALONE, _CROSS, deepfm(2, 128), product_network(32), deepfm(1, 32))
 
 
 @dataclass(frozen=True)
@@ -23,20 +37,28 @@ class Start:
 
 
 def find_start(
-    bench: Workbench, slots: int, recipes: RecipeSpace, limits: Limits, trial_seconds: float
+    bench: Workbench, outline: Outline, recipes: RecipeSpace, limits: Limits, trial_seconds: float
 ) -> Start:
-    """The hand-designed networks that the space and the limits admit, or else one cheap block."""
+    """The hand-designed networks that the space and the limits admit, or else one cheap block.
+
+    To meet the limits, the recipe is lightened first, and then columns are left out.
+    """
     first, *others = recipes.portfolio(bench.train_rows)
-    costs = []
-    for recipe in recipes.lighter(first):
-        space = Space(bench.types, tuple(bench.features(recipe).groups), slots)
-        for candidates in (_REFERENCES, _single_blocks(space)):
-            admitted = [a for a in (space.express(c.blocks) for c in candidates) if space.admits(a)]
-            costs += [bench.final_cost(architecture, recipe) for architecture in admitted]
-            if within := [a for a in admitted if limits.allow(bench.final_cost(a, recipe))]:
+    lighter, costs = recipes.lighter(first), []
+    economies = _economies(bench.features(lighter[-1])) if outline.drop_features and not outline.base else []
+    for recipe, drop in [*((recipe, ()) for recipe in lighter), *((lighter[-1], drop) for drop in economies)]:
+        space = replace(outline, min_blocks=1).space(bench.features(recipe).columns)
+        for candidates, count in _candidates(space):
+            adopted = dict.fromkeys(space.adopt(replace(each, drop=drop)) for each in candidates)
+            priced = {each: bench.final_cost(each, recipe) for each in adopted if space.admits(each)}
+            costs += [cost for architecture, cost in priced.items() if architecture != space.root]
+            within = [architecture for architecture, cost in priced.items() if limits.allow(cost)]
+            # A base that leaves no room for a block is no start for a search.
+            if any(architecture != space.root for architecture in within):
                 starts = [shortened(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)]
-                return Start(list(dict.fromkeys(within))[: 2 if candidates is _REFERENCES else 1], starts)
-    raise UserError(f"No architecture meets the limits. {smallest(costs)}")
+                return Start(within[:count], starts)
+    subject = "No addition to the base" if outline.base else "No architecture"
+    raise UserError(f"{subject} meets the limits. {limits.cure(costs)}")
 
 
 def shortened(
@@ -54,9 +76,28 @@ def affordable_rows(bench: Workbench, architecture: Architecture, recipe: Recipe
     return int(max(least, min(seconds / (_EPOCHS * per_row), _MAX_ROWS)))
 
 
-def _single_blocks(space: Space) -> list[Architecture]:
-    return [
-        Architecture((Block(name, raw, (), tuple(sorted((k, v[0]) for k, v in kind.choices().items()))),))
+def _candidates(space: Space) -> Iterator[tuple[list[Architecture], int]]:
+    """Ever cheaper networks, and how many of them to start from. A base by itself always comes first."""
+    alone = [Architecture(())] * bool(space.base)
+    yield [*alone, *_REFERENCES], 3 if space.menu else 2
+    singles = [
+        Architecture((Block(name, raw, (), tuple((k, choose(values)) for k, values in kind.genes.items())),))
+        for choose in (lambda values: values[0], _least)
         for name, kind in space.types.items()
         for raw in (GROUPS, *space.raw_choices[1:])
     ]
+    yield [*alone, *singles], 1
+
+
+def _least(values: Sequence[Option]) -> Option:
+    return values[0] if any(isinstance(value, str) for value in values) else min(values)
+
+
+def _economies(features: Features) -> list[tuple[str, ...]]:
+    """Ever more columns to leave out, those with the largest tables first, until one is left."""
+    rows = Counter(dict.fromkeys(features.columns.names, 0))
+    for name, size in zip(features.columns.fields, features.field_sizes, strict=True):
+        rows[name] += size
+    names = [name for name, _ in rows.most_common()]
+    counts = np.unique(np.linspace(0, len(names) - 1, _ECONOMIES + 1).round().astype(int))
+    return [tuple(names[:count]) for count in sorted({1, *counts.tolist()}) if 0 < count < len(names)]

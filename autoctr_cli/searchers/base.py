@@ -19,6 +19,7 @@ _BUILT_IN = {
     "rl": "autoctr_cli.searchers.reinforce:Reinforce",
     "lanas": "autoctr_cli.searchers.lanas:Lanas",
     "lanas_plus": "autoctr_cli.searchers.lanas:LanasPlus",
+    "grow": "autoctr_cli.searchers.grow:Grow",
 }
 
 
@@ -32,6 +33,7 @@ class Searcher(ABC):
 
     Options: ClassVar[type] = NoOptions  # a dataclass of the keys in its config
     parallel: ClassVar[bool] = True  # whether it may be asked while trials are pending
+    initial_sample: ClassVar[bool] = True  # whether random architectures come before its first proposal
 
     def __init__(self, space: Space, options: Any) -> None:
         self.space, self.options = space, options

@@ -1,5 +1,6 @@
 """The recurrent policy of the RL searcher: one step per block, and one head per gene."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,12 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.space.architecture import Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.aware import AwareGenes
+from autoctr_cli.space.block import Block
 from autoctr_cli.space.space import Space
 
-_TYPE, _RAW, _LINKS = 0, 1, 2  # a block's genes: its type, its raw inputs, its links, and then its options
+# A block's genes: its type, its raw inputs, its links, its options, and the raw inputs and links of set b.
+_TYPE, _RAW, _LINKS = 0, 1, 2
 _EMPTY = _NO_RAW = 0
 _FIRST_CHANCE_TO_END = 0.1  # an untrained policy then builds as many blocks as random search does
+_FIRST_DROPS = 0.25  # the columns that it leaves out, on average
 _FORBIDDEN = -1e9
 
 
@@ -29,11 +34,15 @@ class Controller(nn.Module):
         self._options = [
             (number, name, values)
             for number, kind in enumerate(space.types.values(), 1)
-            for name, values in sorted(kind.choices().items())
+            for name, values in kind.genes.items()
         ]
-        counts = [len(self._names), len(space.raw_choices), *[2] * (space.slots - 1)]
-        counts += [len(values) for _, _, values in self._options]
-        self._first_option = _LINKS + space.slots - 1
+        self._fixed = len(space.root.blocks)
+        self._sources = self._fixed + space.slots - 1
+        self._two_sets = torch.tensor([False, *(kind.two_sets for kind in space.types.values())])
+        one_set = [len(space.raw_choices), *[2] * self._sources]
+        counts = [len(self._names), *one_set, *(len(values) for _, _, values in self._options)]
+        self._first_option, self._raw_b = _LINKS + self._sources, len(counts)
+        counts += one_set * bool(self._two_sets.any())
         self._exists = torch.arange(max(counts)) < torch.tensor(counts)[:, None]  # [genes, choices]
         self._owners = torch.tensor([number for number, _, _ in self._options], dtype=torch.long)
         with torch.random.fork_rng([]), torch.no_grad():
@@ -45,6 +54,32 @@ class Controller(nn.Module):
             self.heads.bias.zero_()
             odds = _FIRST_CHANCE_TO_END / (1 - _FIRST_CHANCE_TO_END)
             self.heads.bias[_EMPTY] = math.log(odds * len(space.types))
+            self._start_aware(self.heads.bias.view(self._exists.shape))
+        if columns := len(space.droppable):
+            self.drops = nn.Parameter(torch.full((columns,), math.log(_FIRST_DROPS / columns)))
+
+    def _start_aware(self, bias: Tensor) -> None:
+        """In a feature-aware space, it starts with the few links and the raw inputs of a random draw."""
+        if isinstance(genes := self._space.genes, AwareGenes):
+            choices = self._space.raw_choices
+            for raw in (_RAW, self._raw_b)[: 1 + (self._raw_b < len(bias))]:
+                bias[raw, : len(choices)] = torch.from_numpy(
+                    genes.chances(choices, [1.0] * len(choices))
+                ).log()
+                bias[raw + 1 : raw + 1 + self._sources, 1] = -math.log(max(self._sources / 2, 1))
+
+    def sample_drop(self, rng: np.random.Generator) -> list[str]:
+        """Each column is left out by a choice of its own, before the first block."""
+        if not (names := self._space.droppable):
+            return []
+        left_out = rng.random(len(names)) < self.drops.detach().sigmoid().numpy()
+        return [*self._space.economy, *itertools.compress(names, left_out)]
+
+    def drop_log_chance(self, drop: Sequence[str]) -> Tensor | float:
+        if not (names := self._space.droppable):
+            return 0.0
+        signs = torch.tensor([1.0 if name in drop else -1.0 for name in names])
+        return nn.functional.logsigmoid(signs * self.drops).sum()
 
     def forward(self, genomes: Tensor) -> tuple[Tensor, Tensor]:
         """Each genome's log probability, and the summed entropy of the choices along it."""
@@ -76,24 +111,33 @@ class Controller(nn.Module):
         for genome, blocks in zip(genes, orders, strict=True):
             for row, block in zip(genome, blocks, strict=False):
                 row[_TYPE] = kind = self._names.index(block.type)
-                row[_RAW] = self._space.raw_choices.index(block.raw)
-                for source in block.inputs:
-                    row[_LINKS + source] = 1
+                sets = (_RAW, block.raw, block.inputs), (self._raw_b, block.raw_b, block.inputs_b)
+                for gene, raw, links in sets[: 1 + bool(block.raw_b or block.inputs_b)]:
+                    row[gene] = self._space.raw_choices.index(raw)
+                    row[[gene + 1 + source for source in links]] = 1
+                options = {**self._space.types[block.type].defaults, **dict(block.options)}
                 for gene, (owner, name, values) in enumerate(self._options, self._first_option):
                     if owner == kind:
-                        row[gene] = values.index(dict(block.options)[name])
+                        row[gene] = values.index(options[name])
         return torch.from_numpy(genes)
 
-    def architecture(self, genome: Tensor) -> Architecture:
+    def architecture(self, genome: Tensor, drop: Sequence[str] = ()) -> Architecture:
         blocks = []
         for row in genome.tolist():
-            links = tuple(i for i, linked in enumerate(row[_LINKS : self._first_option]) if linked)
-            choices = zip(self._options, row[self._first_option :], strict=True)
+            choices = zip(self._options, row[self._first_option : self._raw_b], strict=True)
             options = tuple(
                 (name, values[at]) for (owner, name, values), at in choices if owner == row[_TYPE]
             )
-            blocks.append(Block(self._names[row[_TYPE]], self._space.raw_choices[row[_RAW]], links, options))
-        return self._space.express(blocks)
+            first, second = (
+                self._input_set(row[_RAW : self._first_option]),
+                self._input_set(row[self._raw_b :]),
+            )
+            blocks.append(Block(self._names[row[_TYPE]], *first, options, *second))
+        return self._space.express(blocks, drop)
+
+    def _input_set(self, genes: list[int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        raw, *links = genes or [_NO_RAW]
+        return self._space.raw_choices[raw], tuple(source for source, linked in enumerate(links) if linked)
 
     def _encoded(self, genomes: Tensor) -> Tensor:
         return self.encode(nn.functional.one_hot(genomes, self._exists.shape[1]).flatten(2).float())
@@ -111,6 +155,10 @@ class Controller(nn.Module):
         filled = (kinds != _EMPTY).cumprod(1).bool()
         active = filled[..., None].repeat(1, 1, len(self._exists))
         active[:, 0, _TYPE], active[:, 1:, _TYPE] = True, filled[:, :-1]
-        active[:, :, _LINKS : self._first_option] &= torch.arange(slots - 1) < torch.arange(slots)[:, None]
-        active[:, :, self._first_option :] &= kinds[..., None] == self._owners
+        earlier = torch.arange(self._sources) < self._fixed + torch.arange(slots)[:, None]
+        active[:, :, _LINKS : self._first_option] &= earlier
+        active[:, :, self._first_option : self._raw_b] &= kinds[..., None] == self._owners
+        if self._raw_b < len(self._exists):
+            active[:, :, self._raw_b :] &= self._two_sets[kinds][..., None]
+            active[:, :, self._raw_b + 1 :] &= earlier
         return active

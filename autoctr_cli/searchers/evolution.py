@@ -9,7 +9,7 @@ import numpy as np
 
 from autoctr_cli.schema import Checked, Count, Natural, NonNegative
 from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import MIN_HISTORY, Guider, Objective, fit_guider
+from autoctr_cli.searchers.guider import Guide, Objective
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
@@ -17,7 +17,6 @@ from autoctr_cli.training.trial import Trial
 
 _PARENT_TRIES = 10
 _ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
-_REFITS = 100  # the guider is refitted once the history has grown by this part of itself
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Evolution(Searcher):
 
     def __init__(self, space: Space, options: EvolutionOptions) -> None:
         super().__init__(space, options)
-        self._fitted: tuple[int, Guider] | None = None
+        self._guide = Guide(self, options.guider)
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken = self.taken(pending)
@@ -55,7 +54,7 @@ class Evolution(Searcher):
                 len(population), p=parent_probabilities(len(population), self.options.intensity)
             )
             if children := self.space.neighbours(population[rank], self.options.neighbours, rng, taken):
-                return self._most_promising(children)
+                return self._guide.most_promising(children)
         return self.space.sample(rng, taken)
 
     def population(self) -> list[Architecture]:
@@ -71,15 +70,3 @@ class Evolution(Searcher):
         losses, costs = self.losses(), np.array([outcome.macs for _, outcome in self.scored])
         kept = survivors(ages, losses, costs, size, max_age, self.options.weights)
         return [self.scored[i][0].architecture for i in sorted(kept, key=lambda i: -losses[i])]
-
-    def _most_promising(self, children: list[Architecture]) -> Architecture:
-        """The children come in random order, which breaks ties."""
-        count = len(self.scored)
-        if self.options.guider == "random" or count < MIN_HISTORY:
-            return children[0]
-        count -= count % max(1, count // _REFITS)
-        if not self._fitted or self._fitted[0] != count:
-            history = self.vectors()[:count], self.losses()[:count]
-            self._fitted = count, fit_guider(*history, self.options.guider)
-        candidates = np.array([self.space.vector(child) for child in children])
-        return children[self._fitted[1].scores(candidates).argmax()]

@@ -7,12 +7,16 @@ import lightgbm
 import numpy as np
 from scipy.stats import rankdata
 
+from autoctr_cli.searchers.base import Searcher
+from autoctr_cli.space.architecture import Architecture
+
 Objective = Literal["rank", "regression"]
 
 MIN_HISTORY = 8
 _MAX_HISTORY = 10_000  # LightGBM's limit on one query
 _MIN_ROUNDS, _MAX_ROUNDS, _PATIENCE = 30, 100, 10
 _TOP_RANKS = 100  # pairs that involve none of the top ranks are left out, which bounds the cost
+_REFITS = 100  # a guide refits once the history has grown by this part of itself
 _TREES = {
     # LightGBM's defaults cannot make a single split on a few dozen rows.
     "min_data_in_leaf": 3,
@@ -42,6 +46,26 @@ class Guider:
         if self.booster is None:
             return np.zeros(self.width)
         return self.booster.feature_importance("gain", self.rounds)
+
+
+class Guide:
+    """Picks among a searcher's candidates, with a guider that keeps up with its history."""
+
+    def __init__(self, searcher: Searcher, objective: Objective | Literal["random"]) -> None:
+        self._searcher, self._objective = searcher, objective
+        self._fitted: tuple[int, Guider] | None = None
+
+    def most_promising(self, candidates: list[Architecture]) -> Architecture:
+        """The candidates come in random order, which breaks ties."""
+        searcher, count = self._searcher, len(self._searcher.scored)
+        if self._objective == "random" or count < MIN_HISTORY:
+            return candidates[0]
+        count -= count % max(1, count // _REFITS)
+        if not self._fitted or self._fitted[0] != count:
+            history = searcher.vectors()[:count], searcher.losses()[:count]
+            self._fitted = count, fit_guider(*history, self._objective)
+        vectors = np.array([searcher.space.vector(candidate) for candidate in candidates])
+        return candidates[self._fitted[1].scores(vectors).argmax()]
 
 
 def fit_guider(vectors: np.ndarray, losses: np.ndarray, objective: Objective = "rank") -> Guider:

@@ -70,13 +70,23 @@ class Reinforce(Searcher):
         """
         orders = list(dict.fromkeys(itertools.islice(architecture.orders(), _MAX_ORDERS)))
         log_chances, entropies = self.controller(self.controller.genomes(orders))
-        return log_chances.logsumexp(0), log_chances.detach().softmax(0) @ entropies
+        log_chance = log_chances.logsumexp(0) + self.controller.drop_log_chance(architecture.drop)
+        return log_chance, log_chances.detach().softmax(0) @ entropies
 
     @_one_thread()
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken = self.taken(pending)
         for count in (8, _DRAWS):
-            for architecture in map(self.controller.architecture, self.controller.sample(count, rng)):
+            for genome in self.controller.sample(count, rng):
+                architecture = self._up_to_the_limits(genome, self.controller.sample_drop(rng))
                 if architecture.key not in taken and self.space.admits(architecture):
                     return architecture
         return self.space.sample(rng, taken)
+
+    def _up_to_the_limits(self, genome: torch.Tensor, drop: Sequence[str]) -> Architecture:
+        """As many of the genome's blocks as the limits allow, in the order in which they were drawn."""
+        for count in range(len(genome), 0, -1):
+            architecture = self.controller.architecture(genome[:count], drop)
+            if self.space.within_limits(architecture):
+                break
+        return architecture

@@ -7,7 +7,7 @@ import numpy as np
 from autoctr_cli.blocks.base import Cost
 from autoctr_cli.metrics import row_losses
 from autoctr_cli.serving.calibration import calibrate
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 
 _MAX_ROWS = 200_000
 

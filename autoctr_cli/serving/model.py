@@ -63,8 +63,8 @@ class Model:
         self.members, self.calibration = list(members), calibration
         used = {block.type for member in members for block in member.architecture.blocks}
         self._block_types = {name: dict(config) for name, config in block_types.items() if name in used}
-        types = buildable_types(self._block_types)
-        self._views = [View(self.encoder, member.recipe) for member in members]
+        self.types = types = buildable_types(self._block_types)
+        self._views = [View(self.encoder, m.recipe, drop=m.architecture.drop) for m in members]
         self.networks = []
         for member, view in zip(members, self._views, strict=True):
             check_blocks(member.architecture, types, _INDEX)
@@ -72,6 +72,12 @@ class Model:
                 Network(make_plan(member.architecture, types, view.features, member.recipe.style))
             )
             self.networks[-1].load_state_dict(safetensors.torch.load(member.weights))
+
+    @property
+    def left_out(self) -> list[str]:
+        """The encoder's columns that no network reads."""
+        read = {name for view in self._views for name in view.features.columns.names}
+        return [name for name in self.encoder.features if name not in read]
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         each = [
@@ -81,8 +87,8 @@ class Model:
         return self.calibration.apply(np.array(each, np.float64).mean(0))
 
     def save(self, folder: Path) -> None:
-        """The index comes last, so a folder that has one is whole."""
-        self.encoder.save(folder)
+        """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
+        self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(folder)
         for number, member in enumerate(self.members):
             with replacing(_weights_path(folder, number)) as file:
                 file.write(member.weights)

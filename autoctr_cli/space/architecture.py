@@ -3,78 +3,104 @@
 import functools
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import core_schema
 
-from autoctr_cli.blocks.base import Option
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import read_document, write_document
+from autoctr_cli.space.block import Block, names
+from autoctr_cli.space.columns import GROUPS, Grouping, grouping
+from autoctr_cli.space.ordering import least_order, orders
 
 FORMAT = 1
 MAX_BLOCKS = 64
-DENSE, SPARSE = "dense", "sparse"
-GROUPS = (DENSE, SPARSE)
-
-
-class Block(NamedTuple):
-    type: str
-    raw: tuple[str, ...] = ()
-    inputs: tuple[int, ...] = ()
-    options: tuple[tuple[str, Option], ...] = ()  # sorted by name
 
 
 @dataclass(frozen=True)
 class Architecture:
     blocks: tuple[Block, ...]
+    groups: Grouping = ()  # the columns behind each label that blocks may read
+    drop: tuple[str, ...] = ()  # columns that the network does without
+    # Each is a count of leading blocks that were a network of their own, and keep their links to the head.
+    bases: tuple[int, ...] = ()
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for equal networks, provided that both are in canonical form."""
-        return hashlib.sha256(json.dumps(self.blocks).encode()).hexdigest()[:16]
+        """Equal for equal networks on one grouping, provided that both are in canonical form."""
+        blocks = [block if block.raw_b or block.inputs_b else block[:4] for block in self.blocks]
+        content = [blocks, self.drop, self.bases] if self.drop or self.bases else blocks
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
-    def pruned(self, groups: Collection[str] = GROUPS) -> "Architecture":
-        """The same network on data with these raw `groups`, without the blocks that nothing reaches."""
+    @property
+    def fixed(self) -> int:
+        """How many blocks belong to the base."""
+        return max(self.bases, default=0)
+
+    @property
+    def labels_read(self) -> set[str]:
+        return {name for block in self.blocks for name in (*block.raw, *block.raw_b)} - set(GROUPS)
+
+    def pruned(self, raw: Collection[str] | None = None) -> "Architecture":
+        """The same network on data with only these `raw` inputs, without the blocks that nothing reaches."""
         blocks: list[Block] = []
         moved: dict[int, int] = {}
         for position, block in enumerate(self.blocks):
-            raw = tuple(sorted({group for group in block.raw if group in groups}))
-            inputs = tuple(sorted({moved[source] for source in block.inputs if source in moved}))
-            if raw or inputs:
+            if (left := block.pruned(raw, moved)) is not None:
                 moved[position] = len(blocks)
-                blocks.append(Block(block.type, raw, inputs, block.options))
-        return Architecture(tuple(blocks))
+                blocks.append(left)
+        bases = tuple(sum(position < count for position in moved) for count in self.bases)
+        return Architecture(tuple(blocks), self.groups, self.drop, bases)
 
-    def canonical(self, groups: Collection[str] = GROUPS) -> "Architecture":
-        """The pruned network with its blocks in an order that depends on the graph alone."""
-        return Architecture(_least_order(dict(enumerate(self.pruned(groups).blocks)), {}))
+    def canonical(self, raw: Collection[str] | None = None) -> "Architecture":
+        """The pruned network, with the blocks after its base in an order that depends on the graph alone."""
+        pruned = self.pruned(raw)
+        blocks = pruned.blocks[: pruned.fixed] + least_order(pruned.blocks, pruned.fixed)
+        return Architecture(blocks, self.groups, self.drop, pruned.bases)
 
     def orders(self) -> Iterator[tuple[Block, ...]]:
-        """The blocks in every order that keeps each one after its inputs."""
-        return _orders(dict(enumerate(self.blocks)), {})
+        """The blocks after the base, in every order that keeps each one after its inputs."""
+        return orders(self.blocks, self.fixed)
+
+    def to_head(self) -> list[int]:
+        """The blocks that the head reads: those that no block reads, or none of their own base."""
+        ends = [min(n for n in (*self.bases, len(self.blocks)) if n > i) for i in range(len(self.blocks))]
+        read = {i for reader, block in enumerate(self.blocks) for i in block.links if reader < ends[i]}
+        return [position for position in range(len(self.blocks)) if position not in read]
+
+    def kept_from_head(self) -> tuple[str, ...]:
+        """The raw inputs whose columns the head does not read."""
+        blocks = self.blocks[: min(self.bases, default=len(self.blocks))]
+        return tuple(sorted({name for block in blocks for name in (*block.raw, *block.raw_b)}))
+
+    def merged_into(self, base: "Architecture") -> "Architecture":
+        """`base` as it is, and these blocks beside it. The base decides which columns are dropped."""
+        count = len(base.blocks)
+        if count in self.bases and self.blocks[:count] == base.blocks:
+            return self
+        moved = {position: count + position for position in range(len(self.blocks))}
+        return replace(
+            base,
+            blocks=base.blocks + tuple(block.relinked(moved) for block in self.blocks),
+            groups=grouping(dict(self.groups) | dict(base.groups)),
+            bases=tuple(sorted({*base.bases, count})),
+        )
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
-        parts = []
-        for position, block in enumerate(self.blocks):
-            options = f"[{','.join(str(value) for _, value in block.options)}]" if block.options else ""
-            parts.append(f"{position}={block.type}{options}({','.join(map(str, block.raw + block.inputs))})")
-        return " ".join(parts) or "linear"
+        parts = [f"{position}={block.describe()}" for position, block in enumerate(self.blocks)]
+        if self.bases:
+            parts[: self.fixed] = ["base"]
+        return (" ".join(parts) or "linear") + (f" without {','.join(self.drop)}" if self.drop else "")
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "blocks": [
-                {
-                    "type": block.type,
-                    "raw": list(block.raw),
-                    "inputs": list(block.inputs),
-                    **dict(block.options),
-                }
-                for block in self.blocks
-            ]
+        groups = {label: list(columns) for label, columns in self.groups}
+        optional = {"groups": groups, "drop": list(self.drop), "bases": list(self.bases)}
+        return {"blocks": [block.to_json() for block in self.blocks]} | {
+            k: v for k, v in optional.items() if v
         }
 
     @classmethod
@@ -82,7 +108,17 @@ class Architecture:
         blocks = content.get("blocks") if isinstance(content, dict) else None
         if not isinstance(blocks, list) or len(blocks) > MAX_BLOCKS:
             raise ValueError(f'an architecture is {{"blocks": [...]}} with at most {MAX_BLOCKS} blocks')
-        return cls(tuple(_parse_block(position, block) for position, block in enumerate(blocks)))
+        groups, bases = content.get("groups", {}), content.get("bases", [])
+        if not isinstance(groups, dict) or groups.keys() & set(GROUPS):
+            raise ValueError(f'"groups" maps labels other than {list(GROUPS)} to lists of columns')
+        if not isinstance(bases, list) or any(type(n) is not int or not 0 <= n <= len(blocks) for n in bases):
+            raise ValueError(f'"bases" lists counts of leading blocks, not {bases!r}')
+        return cls(
+            tuple(Block.from_json(position, block) for position, block in enumerate(blocks)),
+            grouping({label: names(columns, f"group {label!r}") for label, columns in groups.items()}),
+            names(content.get("drop", []), '"drop"'),
+            tuple(bases),
+        )
 
     def save(self, path: Path) -> None:
         write_document(path, FORMAT, self.to_json())
@@ -99,61 +135,3 @@ class Architecture:
         """Inside any other document, an architecture has the same JSON form as in its own file."""
         writer = core_schema.plain_serializer_function_ser_schema(cls.to_json)
         return core_schema.no_info_plain_validator_function(cls.from_json, serialization=writer)
-
-
-def _parse_block(position: int, content: Any) -> Block:
-    if not isinstance(content, dict) or not isinstance(content.get("type"), str):
-        raise ValueError(f'block {position} needs a "type"')
-    options = dict(content)
-    kind, raw, inputs = options.pop("type"), options.pop("raw", []), options.pop("inputs", [])
-    if not isinstance(raw, list) or any(group not in GROUPS for group in raw):
-        raise ValueError(f'block {position}: "raw" lists groups among {list(GROUPS)}, not {raw!r}')
-    if not isinstance(inputs, list) or any(type(i) is not int or not 0 <= i < position for i in inputs):
-        raise ValueError(f'block {position}: "inputs" lists positions of earlier blocks, not {inputs!r}')
-    if not all(isinstance(value, Option) for value in options.values()):
-        raise ValueError(f"block {position}: options are numbers or text, not {options!r}")
-    return Block(kind, tuple(raw), tuple(inputs), tuple(sorted(options.items())))
-
-
-def _ready(waiting: dict[int, Block], placed: dict[int, int]) -> dict[int, Block]:
-    """The waiting blocks whose inputs are all placed, with those inputs at their new positions."""
-    return {
-        old: Block(block.type, block.raw, tuple(sorted(placed[i] for i in block.inputs)), block.options)
-        for old, block in waiting.items()
-        if all(i in placed for i in block.inputs)
-    }
-
-
-def _orders(waiting: dict[int, Block], placed: dict[int, int]) -> Iterator[tuple[Block, ...]]:
-    if not waiting:
-        yield ()
-    for old, first in _ready(waiting, placed).items():
-        for rest in _orders({i: b for i, b in waiting.items() if i != old}, placed | {old: len(placed)}):
-            yield (first, *rest)
-
-
-def _least_order(waiting: dict[int, Block], placed: dict[int, int]) -> tuple[Block, ...]:
-    """The least of the sequences that the topological orders of the `waiting` blocks give."""
-    if not waiting:
-        return ()
-    ready = _ready(waiting, placed)
-    first = min(ready.values(), key=_rank)
-    # Equal blocks with the same readers are interchangeable. Other ties have to be followed.
-    tied = {
-        tuple(reader for reader, block in waiting.items() if old in block.inputs): old
-        for old in ready
-        if ready[old] == first
-    }
-    rests = [
-        _least_order({i: block for i, block in waiting.items() if i != old}, placed | {old: len(placed)})
-        for old in tied.values()
-    ]
-    return (first, *(rests[0] if len(rests) == 1 else min(rests, key=_ranks)))
-
-
-def _rank(block: Block) -> tuple[Any, ...]:
-    return block.inputs[::-1], block.type, block.raw, block.options
-
-
-def _ranks(blocks: Sequence[Block]) -> list[tuple[Any, ...]]:
-    return [_rank(block) for block in blocks]

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from autoctr_cli.errors import UserError
-from autoctr_cli.space.architecture import DENSE, GROUPS, SPARSE, Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import DENSE, GROUPS, SPARSE
 
 
 def _mlp(units: int, raw: tuple[str, ...] = (), inputs: tuple[int, ...] = ()) -> Block:
@@ -38,9 +40,9 @@ PAPER_BASELINES = {
 NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400)}
 
 
-def find_architecture(name: str) -> Architecture:
-    """What the `architecture` key stands for: a network above, or a file."""
+def find_architecture(name: str, key: str = "architecture") -> Architecture:
+    """What the `architecture` or `base` key stands for: a network above, or a file."""
     path = Path(name).expanduser()
     if name not in NAMED and not path.is_file():
-        raise UserError(f"architecture: {name} is neither a file nor one of {', '.join(NAMED)}.")
+        raise UserError(f"{key}: {name} is neither a file nor one of {', '.join(NAMED)}.")
     return NAMED[name] if name in NAMED else Architecture.load(path)

@@ -1,14 +1,25 @@
 """Every shape and cost of a network, worked out before anything is built."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.outputs import plan_output
 from autoctr_cli.errors import UserError, suggest
-from autoctr_cli.schema import Checked, Count
-from autoctr_cli.space.architecture import DENSE, SPARSE, Architecture
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.columns import DENSE, GROUPS, SPARSE, Columns, Selection
 
-Source = str | int  # a raw group's name, or a block's position
+
+class Part(NamedTuple):
+    """Some of the dense values, or some of the embeddings."""
+
+    of: str
+    positions: tuple[int, ...]
+
+
+Source = str | Part | int  # all of `dense` or `sparse`, a part of one, or a block's position
 
 
 @dataclass(frozen=True)
@@ -19,33 +30,28 @@ class Features:
     field_sizes: tuple[int, ...]  # embedding rows of each field
     width: int
     linear: float = 0.0  # the scale of a per-value term added to the logit; 0 leaves it out
+    names: Columns | None = None
+
+    @functools.cached_property
+    def columns(self) -> Columns:
+        return self.names or Columns(("",) * self.dense, ("",) * len(self.field_sizes))
 
     @property
-    def groups(self) -> dict[str, Shape]:
-        shapes = {
-            DENSE: Shape(self.dense, 0, self.width),
-            SPARSE: Shape(0, len(self.field_sizes), self.width),
-        }
-        return {name: shape for name, shape in shapes.items() if shape.flat}
+    def groups(self) -> tuple[str, ...]:
+        return self.columns.raw_inputs()
 
     @property
     def table_shape(self) -> tuple[int, int]:
         return sum(self.field_sizes), self.width + bool(self.linear)
 
-
-@dataclass(frozen=True)
-class Limits(Checked):
-    macs: Count | None = None
-    params: Count | None = None
-
-    def allow(self, cost: Cost) -> bool:
-        return cost.macs <= (self.macs or cost.macs) and cost.params <= (self.params or cost.params)
-
-
-def smallest(costs: Sequence[Cost]) -> str:
-    """The cure for limits that none of these costs meets."""
-    macs, params = min(cost.macs for cost in costs), min(cost.params for cost in costs)
-    return f"The smallest have {macs:,} MACs and {params:,} parameters: raise limits.macs or limits.params."
+    def without(self, drop: Collection[str]) -> "Features":
+        if not drop:
+            return self
+        kept = self.columns.kept(drop)
+        sizes = tuple(self.field_sizes[field] for field in kept.fields)
+        return Features(
+            len(kept.dense), sizes, self.width, self.linear if sizes else 0.0, self.columns.at(kept)
+        )
 
 
 @dataclass(frozen=True)
@@ -53,16 +59,19 @@ class Step:
     type: BlockType
     options: Mapping[str, Option]
     sources: tuple[Source, ...]
+    second_sources: tuple[Source, ...]
     inputs: Shape
-    output: Shape
+    produced: Shape  # by its module
+    output: Shape  # in the type that later blocks get
 
 
 @dataclass(frozen=True)
 class Plan:
-    features: Features
+    features: Features  # without the dropped columns
     style: Style
     steps: tuple[Step, ...]
-    head_sources: tuple[Source, ...]  # whatever no block reads
+    parts: tuple[Part, ...]
+    head_sources: tuple[Source, ...]
     head_inputs: int
     cost: Cost
 
@@ -71,30 +80,64 @@ def make_plan(
     architecture: Architecture, types: Mapping[str, BlockType], features: Features, style: Style
 ) -> Plan:
     """Plan the blocks in their given order, without the inputs that these features lack."""
-    nothing = Shape(0, 0, features.width)
-    shapes: dict[Source, Shape] = dict(features.groups.items())
-    rows, columns = features.table_shape
-    steps, cost = [], Cost(0, rows * columns)
-    for position, block in enumerate(architecture.pruned(features.groups).blocks):
-        sources: tuple[Source, ...] = (*block.raw, *block.inputs)
-        inputs, options = sum((shapes[source] for source in sources), nothing), dict(block.options)
-        shapes[position], block_cost = types[block.type].plan(inputs, options, style)
-        steps.append(Step(types[block.type], options, sources, inputs, shapes[position]))
-        cost += block_cost
-    read = {source for step in steps for source in step.sources}
-    head = tuple(source for source in shapes if source not in read)
-    head_inputs = sum(shapes[source].flat for source in head)
-    return Plan(features, style, tuple(steps), head, head_inputs, cost + linear_cost(head_inputs, 1))
+    features = features.without(architecture.drop)
+    columns, groups, width = features.columns, architecture.groups, features.width
+    architecture = architecture.pruned(columns.raw_inputs(groups))
+    shapes: dict[Source, Shape] = {}
+
+    def gather(raw: Selection, links: Collection[int]) -> tuple[tuple[Source, ...], Shape]:
+        found = _raw_sources(raw, features)
+        shapes.update(found)
+        sources = (*found, *links)
+        return sources, sum((shapes[source] for source in sources), Shape(0, 0, width))
+
+    rows, table_width = features.table_shape
+    steps, cost = [], Cost(0, rows * table_width)
+    for position, block in enumerate(architecture.blocks):
+        kind, second_sources = types[block.type], tuple[Source, ...]()
+        sources, inputs = gather(columns.select(block.raw, groups), block.inputs)
+        if block.raw_b or block.inputs_b:
+            second_sources, second = gather(columns.select(block.raw_b, groups), block.inputs_b)
+            inputs = replace(inputs, b=second)
+        options, output = kind.split_options(dict(block.options))
+        produced, block_cost = kind.plan(inputs, options, style)
+        shapes[position], output_cost = plan_output(produced, output, width)
+        steps.append(Step(kind, options, sources, second_sources, inputs, produced, shapes[position]))
+        cost += block_cost + output_cost
+    head, shape = gather(columns.unread(architecture.kept_from_head(), groups), architecture.to_head())
+    parts = tuple(source for source in shapes if isinstance(source, Part))
+    return Plan(features, style, tuple(steps), parts, head, shape.flat, cost + linear_cost(shape.flat, 1))
+
+
+def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:
+    sources: dict[Source, Shape] = {}
+    if dense := len(raw.dense):
+        sources[DENSE if dense == features.dense else Part(DENSE, raw.dense)] = Shape(
+            dense, 0, features.width
+        )
+    if fields := len(raw.fields):
+        whole = fields == len(features.field_sizes)
+        sources[SPARSE if whole else Part(SPARSE, raw.fields)] = Shape(0, fields, features.width)
+    return sources
 
 
 def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], source: str) -> None:
     """Refuse an architecture from outside the search whose blocks cannot be built."""
+    known = [*GROUPS, *dict(architecture.groups)]
     for position, block in enumerate(architecture.blocks):
         if block.type not in types:
             raise UserError(
                 f"{source}: block {position} has unknown type {block.type!r}. {suggest(block.type, types)}"
             )
+        place, kind = f"{source}: block {position} ({block.type})", types[block.type]
+        if unknown := [name for name in (*block.raw, *block.raw_b) if name not in known]:
+            raise UserError(
+                f'{place} reads {unknown[0]!r}, which is neither in its "groups" nor in dataset.groups. '
+                f"{suggest(unknown[0], known)}"
+            )
+        if (block.raw_b or block.inputs_b) and not kind.two_sets:
+            raise UserError(f'{place} takes one input set. Remove "raw_b" and "inputs_b".')
         try:
-            types[block.type].check(dict(block.options))
+            kind.check(kind.split_options(dict(block.options))[0])
         except ValueError as error:
-            raise UserError(f"{source}: block {position} ({block.type}) {error}.") from None
+            raise UserError(f"{place} {error}.") from None

@@ -1,19 +1,21 @@
-"""The search space of the paper's Section 3: sampling, mutation and the vector encoding."""
+"""The search space: which architectures it holds, and how to reach them."""
 
 import functools
 import itertools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from autoctr_cli.blocks.base import BlockType
-from autoctr_cli.space.architecture import Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.aware import AwareGenes
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.genes import Genes, Genome
+from autoctr_cli.space.labels import interacts, labels_in, propagate
+from autoctr_cli.space.menu import Menu, Raw, subsets
 
-T = TypeVar("T")
-
-_EMPTY = Block("")
 _TRIES = 2000
 
 
@@ -23,38 +25,59 @@ class SpaceExhausted(Exception):
 
 @dataclass(frozen=True)
 class Space:
-    """Everything that it returns is canonical, has at least `min_blocks` blocks, and is `affordable`."""
+    """Everything that it returns is canonical and admitted. `slots` and `min_blocks` count after the base."""
 
     types: Mapping[str, BlockType]
-    groups: tuple[str, ...]
+    groups: tuple[str, ...]  # those of `dense` and `sparse` that the data has
     slots: int = 7
-    affordable: Callable[[Architecture], bool] = lambda _: True
+    affordable: Callable[[Architecture], bool] = lambda _: True  # in time
     min_blocks: int = 1
+    within_limits: Callable[[Architecture], bool] = lambda _: True
+    menu: Menu | None = None  # makes it feature-aware
+    base: Architecture | None = None  # pruned for the data
+    economy: tuple[str, ...] = ()  # columns to leave out, where nothing meets the limits with them
 
     @functools.cached_property
-    def raw_choices(self) -> list[tuple[str, ...]]:
-        return [
-            raw for n in range(len(self.groups) + 1) for raw in itertools.combinations(sorted(self.groups), n)
-        ]
+    def root(self) -> Architecture:
+        """What all its architectures extend: the base, or no block at all."""
+        empty = Architecture((), self.menu.groups if self.menu else ())
+        return empty.merged_into(self.base) if self.base else empty
 
     @functools.cached_property
-    def option_names(self) -> list[str]:
-        return sorted({name for kind in self.types.values() for name in kind.choices()})
+    def raw_choices(self) -> list[Raw]:
+        return self.menu.raw_choices if self.menu else subsets(self.groups)
+
+    @functools.cached_property
+    def genes(self) -> Genes:
+        parts = self.types, self.raw_choices, self.slots, self.root.blocks, self.min_blocks >= self.slots
+        return AwareGenes(*parts, self.menu) if self.menu else Genes(*parts)
+
+    @functools.cached_property
+    def droppable(self) -> list[str]:
+        return self.menu.columns.names if self.menu and self.menu.drops else []
 
     def admits(self, architecture: Architecture) -> bool:
-        """Whether a canonical architecture lies in this space."""
-        blocks = architecture.blocks
-        fits = self.min_blocks <= len(blocks) <= self.slots
-        return fits and all(map(self._offers, blocks)) and self.affordable(architecture)
+        """Whether a canonical architecture lies in this space. A base does so by itself."""
+        first = len(self.root.blocks)
+        added = architecture.blocks[first:]
+        return (
+            architecture.blocks[:first] == self.root.blocks
+            and (self.min_blocks <= len(added) <= self.slots or bool(self.base and not added))
+            and all(map(self._offers, added))
+            and self._uses_features_well(architecture)
+            and self.within_limits(architecture)
+            and self.affordable(architecture)
+        )
 
     def sample(self, rng: np.random.Generator, exclude: Container[str] = ()) -> Architecture:
-        """A random architecture whose key is not in `exclude`. Each gene is drawn uniformly."""
+        """A random architecture whose key is not in `exclude`."""
         for attempt in range(_TRIES):
             # Under a tight limit hardly any full-sized draw is affordable, so later draws are smaller.
             slots = (
                 self.slots if attempt < _TRIES // 10 else int(rng.integers(self.min_blocks, self.slots + 1))
             )
-            found = self.express([self._random_block(slot, rng) for slot in range(slots)])
+            blocks, drop = self.genes.draw(slots, rng)
+            found = self.express(blocks, (*drop, *self.economy))
             if found.key not in exclude and self.admits(found):
                 return found
         raise SpaceExhausted
@@ -63,9 +86,75 @@ class Space:
         self, parent: Architecture, count: int, rng: np.random.Generator, exclude: Container[str] = ()
     ) -> list[Architecture]:
         """Up to `count` distinct architectures, each one gene away from `parent`, in random order."""
+        return self._distinct(parent, self.genes.mutants(parent, rng), count, exclude)
+
+    def extensions(
+        self, parent: Architecture, count: int, rng: np.random.Generator, exclude: Container[str] = ()
+    ) -> list[Architecture]:
+        """Up to `count` distinct architectures, each with one block or one link more than `parent`."""
+        return self._distinct(parent, self.genes.extensions(parent, rng), count, exclude)
+
+    def express(self, blocks: Sequence[Block], drop: Sequence[str] = ()) -> Architecture:
+        """The network that a row of slots after the base stands for."""
+        root = self.root
+        drop = tuple(sorted(set(drop))) if self.droppable else root.drop
+        whole = replace(
+            root, blocks=(*root.blocks, *(self._usual(block, drop) for block in blocks)), drop=drop
+        )
+        return whole.canonical((*self.groups, *dict(root.groups)))
+
+    def adopt(self, architecture: Architecture) -> Architecture:
+        """An architecture from elsewhere in this space's form, beside the base if there is one."""
+        if self.base and not architecture.bases:
+            architecture = architecture.merged_into(self.base)
+        return self.express(architecture.blocks[architecture.fixed :], architecture.drop)
+
+    def vector(self, architecture: Architecture) -> np.ndarray:
+        """A row for each slot, and then a mark for each dropped column.
+
+        A row has the type one-hot, the raw inputs, the links multi-hot and the options as ordinals
+        from 1. The raw inputs and links of a second set follow, if any type has one.
+        """
+        entries, first = self._entries, len(self.root.blocks)
+        rows = np.zeros((self.slots, len(entries)), np.float32)
+        for row, block in zip(rows, architecture.blocks[first:], strict=False):
+            row[entries["type", block.type]] = 1
+            sets = (("a", block.raw, block.inputs), ("b", block.raw_b, block.inputs_b))
+            for side, raw, links in sets[: 1 + self.types[block.type].two_sets]:
+                for source in (*(raw if self.menu else [raw]), *links):
+                    row[entries[side, source]] = 1
+            options = {**self.types[block.type].defaults, **dict(block.options)}
+            for name, values in self.types[block.type].genes.items():
+                row[entries["option", name]] = values.index(options[name]) + 1
+        dropped = np.array([name in architecture.drop for name in self.droppable], np.float32)
+        return np.concatenate([rows.ravel(), dropped])
+
+    def type_entries(self) -> dict[tuple[int, str], int]:
+        """Where the vector says that the block at a position has a type."""
+        first, entries = len(self.root.blocks), self._entries
+        pairs = itertools.product(range(self.slots), self.types)
+        return {(first + slot, name): slot * len(entries) + entries["type", name] for slot, name in pairs}
+
+    @functools.cached_property
+    def _entries(self) -> dict[tuple[str, object], int]:
+        """The layout of a slot's row. Labelled raw inputs are multi-hot, and the paper's one-hot."""
+        raw = (*GROUPS, *dict(self.menu.groups)) if self.menu else self.raw_choices
+        sources = [*raw, *range(len(self.root.blocks) + self.slots - 1)]
+        parts: dict[str, Sequence[object]] = {
+            "type": list(self.types),
+            "a": sources,
+            "option": sorted({name for kind in self.types.values() for name in kind.genes}),
+            "b": sources * any(kind.two_sets for kind in self.types.values()),
+        }
+        keys = ((part, name) for part, names in parts.items() for name in names)
+        return {key: position for position, key in enumerate(keys)}
+
+    def _distinct(
+        self, parent: Architecture, genomes: Iterator[Genome], count: int, exclude: Container[str]
+    ) -> list[Architecture]:
         found, seen = [], {parent.key}
-        for genome in itertools.islice(self._mutants(parent, rng), 3 * count + 30):
-            child = self.express(genome)
+        for genome in itertools.islice(genomes, 3 * count + 30):
+            child = self.express(*genome)
             if child.key not in seen and child.key not in exclude and self.admits(child):
                 found.append(child)
                 if len(found) == count:
@@ -73,88 +162,41 @@ class Space:
             seen.add(child.key)
         return found
 
-    def express(self, genome: Sequence[Block]) -> Architecture:
-        """The network that a row of slots stands for."""
-        return Architecture(tuple(genome)).canonical(self.groups)
-
-    def vector(self, architecture: Architecture) -> np.ndarray:
-        """Per slot: type and raw inputs one-hot, links multi-hot, options as ordinals from 1."""
-        names = list(self.types)
-        links = len(names) + len(self.raw_choices)
-        options = links + self.slots - 1
-        rows = np.zeros((self.slots, options + len(self.option_names)), np.float32)
-        for row, block in zip(rows, architecture.blocks, strict=False):
-            row[names.index(block.type)] = row[len(names) + self.raw_choices.index(block.raw)] = 1
-            for source in block.inputs:
-                row[links + source] = 1
-            for name, value in block.options:
-                ordinal = self.types[block.type].choices()[name].index(value) + 1
-                row[options + self.option_names.index(name)] = ordinal
-        return rows.ravel()
-
-    def type_entries(self) -> dict[tuple[int, str], int]:
-        """Where the vector says that the block at a position has a type."""
-        per_slot = len(self.vector(Architecture(()))) // self.slots
-        pairs = itertools.product(range(self.slots), enumerate(self.types))
-        return {(slot, name): slot * per_slot + offset for slot, (offset, name) in pairs}
+    def _usual(self, block: Block, drop: tuple[str, ...]) -> Block:
+        """The one spelling of a block: no option at its default, and its columns under their first name."""
+        if block.options and block.type in self.types:
+            defaults = self.types[block.type].defaults.items()
+            block = block._replace(
+                options=tuple(option for option in block.options if option not in defaults)
+            )
+        if menu := self.menu:
+            return block._replace(
+                raw=menu.usual_name(block.raw, drop), raw_b=menu.usual_name(block.raw_b, drop)
+            )
+        return block
 
     def _offers(self, block: Block) -> bool:
-        if block.type not in self.types or block.raw not in self.raw_choices:
+        kind = self.types.get(block.type)
+        if not kind or block.raw not in self.raw_choices or block.raw_b not in self.raw_choices:
             return False
-        choices, options = self.types[block.type].choices(), dict(block.options)
-        return options.keys() == choices.keys() and all(options[name] in choices[name] for name in options)
+        if (block.raw_b or block.inputs_b) and not kind.two_sets:
+            return False
+        given = dict(block.options)
+        options = {**kind.defaults, **given}
+        return given.keys() <= kind.genes.keys() and all(options.get(k) in v for k, v in kind.genes.items())
 
-    def _of_type(self, name: str, rng: np.random.Generator) -> Block:
-        choices = sorted(self.types[name].choices().items())
-        return Block(name, options=tuple((option, _pick(values, rng)) for option, values in choices))
-
-    def _random_block(self, slot: int, rng: np.random.Generator) -> Block:
-        name = _pick([_EMPTY.type] * (self.min_blocks < self.slots) + list(self.types), rng)
-        if name == _EMPTY.type:
-            return _EMPTY
-        inputs = tuple(np.flatnonzero(rng.random(slot) < 0.5).tolist())
-        return self._of_type(name, rng)._replace(raw=_pick(self.raw_choices, rng), inputs=inputs)
-
-    def _mutants(self, parent: Architecture, rng: np.random.Generator) -> Iterator[list[Block]]:
-        while True:
-            genome = self._lay_out(parent, rng)
-            for slot in rng.permutation(self.slots).tolist():
-                yield [*genome[:slot], self._mutate(genome[slot], slot, rng), *genome[slot + 1 :]]
-
-    def _lay_out(self, parent: Architecture, rng: np.random.Generator) -> list[Block]:
-        """The parent's blocks in random slots, in a random valid order.
-
-        The other slots hold blocks without inputs, which one mutation can bring to life.
-        """
-        free = sorted(rng.permutation(self.slots)[: len(parent.blocks)].tolist())
-        genome = [self._of_type(_pick(list(self.types), rng), rng) for _ in range(self.slots)]
-        placed: dict[int, int] = {}
-        for slot in free:
-            ready = [
-                i for i, b in enumerate(parent.blocks) if i not in placed and set(b.inputs) <= placed.keys()
-            ]
-            chosen = _pick(ready, rng)
-            placed[chosen], block = slot, parent.blocks[chosen]
-            genome[slot] = block._replace(inputs=tuple(placed[i] for i in block.inputs))
-        return genome
-
-    def _mutate(self, block: Block, slot: int, rng: np.random.Generator) -> Block:
-        choices = self.types[block.type].choices()
-        tunable = [name for name, values in choices.items() if len(set(values)) > 1]
-        gene = _pick(["type", "raw"] + ["link"] * (slot > 0) + ["option"] * bool(tunable), rng)
-        if gene == "raw":
-            return block._replace(raw=_pick([raw for raw in self.raw_choices if raw != block.raw], rng))
-        if gene == "link":
-            return block._replace(inputs=tuple(set(block.inputs) ^ {int(rng.integers(slot))}))
-        if gene == "option":
-            name, options = _pick(tunable, rng), dict(block.options)
-            options[name] = _pick([value for value in choices[name] if value != options[name]], rng)
-            return block._replace(options=tuple(options.items()))
-        name = _pick([name for name in (_EMPTY.type, *self.types) if name != block.type], rng)
-        if name == _EMPTY.type:
-            return _EMPTY
-        return self._of_type(name, rng)._replace(raw=block.raw, inputs=block.inputs)
-
-
-def _pick(values: Sequence[T], rng: np.random.Generator) -> T:
-    return values[int(rng.random() * len(values))]
+    def _uses_features_well(self, architecture: Architecture) -> bool:
+        """Some column is kept, and each interaction has two labels to cross, if there are two."""
+        dropped = set(architecture.drop)
+        if not (dropped < set(self.droppable) if self.droppable else architecture.drop == self.root.drop):
+            return False
+        if not self.menu:
+            return True
+        columns, groups = self.menu.columns.without(architecture.drop), self.menu.groups
+        if len(columns.labels(GROUPS, groups)) < 2:
+            return True
+        pairs = zip(
+            architecture.blocks, propagate(architecture.blocks, self.types, columns, groups), strict=True
+        )
+        added = itertools.islice(pairs, len(self.root.blocks), None)
+        return all(len(labels_in(meaning)) > 1 for block, meaning in added if interacts(block, self.types))

@@ -11,7 +11,8 @@ from autoctr_cli.errors import UserError
 from autoctr_cli.schema import Checked
 from autoctr_cli.seeds import stream
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.space import Space, SpaceExhausted
+from autoctr_cli.space.outline import Outline
+from autoctr_cli.space.space import SpaceExhausted
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Fidelity, Workbench
@@ -52,7 +53,7 @@ class Design(Checked):
 
 
 def make_design(
-    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, slots: int, min_blocks: int, seed: int
+    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, outline: Outline, seed: int
 ) -> Design:
     """Each size has the recipe that a search on that many rows would start from."""
     total = bench.train_rows
@@ -61,7 +62,7 @@ def make_design(
     sizes = _sizes(options, total)
     for strategy, fidelity in _strategies(options, bench, recipe, seed).items():
         levels += [Level(strategy, n, replace(fidelity, rows=n), recipes.portfolio(n)[0]) for n in sizes]
-    space = Space(bench.types, tuple(bench.features(recipe).groups), slots, min_blocks=min_blocks)
+    space = outline.space(bench.features(recipe).columns)
     found: dict[str, Architecture] = {}
     try:
         for number in range(options.architectures):

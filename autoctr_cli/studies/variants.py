@@ -8,11 +8,11 @@ from typing import Any
 
 from autoctr_cli.schema import flat_items
 
-# A key's scope is the searcher or trainer that it belongs to. It is compared within its scope only.
+# A key's scope is the searcher, space or trainer that it belongs to. It is compared within its scope only.
 Variant = dict[tuple[str, str], str]
 
 _NAME = ("", "")
-_SEARCH_GROUPS = ("blocks", "fidelity", "budget", "limits")
+_SEARCH_GROUPS = ("fidelity", "budget", "limits", "base")
 _DELIVERY_KEYS = ("ensemble", "calibrate", "limits")
 
 
@@ -20,8 +20,17 @@ def search_variant(config: Mapping[str, Any]) -> Variant:
     """The settings that change what a search finds, other than the data and the seed."""
     options = dict(config["searcher"])
     kind = str(options.pop("kind"))
-    groups = {group: config[group] for group in _SEARCH_GROUPS}
-    return {_NAME: kind} | _scoped(kind, {"searcher": options}) | _scoped("search", groups) | _trainer(config)
+    blocks = dict(config["blocks"])
+    space = blocks.pop("name")
+    groups = {"blocks": space} | {group: config[group] for group in _SEARCH_GROUPS}
+    labelled = {"dataset": {"groups": ",".join(config["dataset"]["groups"] or ["null"])}}
+    return (
+        {_NAME: kind}
+        | _scoped(kind, {"searcher": options})
+        | _scoped("search", groups)
+        | _scoped(f"blocks {space}", {"blocks": blocks} | (labelled if blocks["feature_groups"] else {}))
+        | _trainer(config)
+    )
 
 
 def model_variant(
@@ -30,7 +39,7 @@ def model_variant(
     """`search` is the config of the model's search, and `searched_on` its data if that was another."""
     own = _trainer(config) | _scoped("model", {key: config[key] for key in _DELIVERY_KEYS})
     if "run" in config:  # the budget of `fit` is its search's
-        own |= _scoped("model", {"final-fit": {"budget": config["budget"]}})
+        own |= _scoped("model", {"final-fit": {key: config[key] for key in ("budget", "base", "trial")}})
     if not search:
         return {_NAME: str(config["architecture"] or config["run"])} | own
     variant = search_variant(search)

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -76,12 +76,13 @@ class Workbench:
         plan = self.plan(architecture, recipe)
         lookups = len(plan.features.field_sizes) * plan.features.table_shape[1]
         per_row = 2e-6 + 1.2e-8 * lookups + (5e-11 if self.hardware.bf16 else 1e-10) * plan.cost.macs
+        per_row += sum(step.type.overhead(step.inputs, step.options) for step in plan.steps)
         speed_up = 100 if self.hardware.kind == "cuda" else self.hardware.threads**0.7
         per_step = 2.5e-3 + 3e-9 * plan.cost.macs / speed_up  # Adam visits about one weight per MAC
         return 0.05 + rows_seen * (per_row / speed_up + per_step / recipe.batch_size)
 
-    def data(self, recipe: Recipe) -> Data:
-        return Data(*_subsample(self.store, self.fidelity), self._view(recipe))
+    def data(self, recipe: Recipe, drop: Collection[str] = ()) -> Data:
+        return Data(*_subsample(self.store, self.fidelity), self._view(recipe, drop))
 
     def sample(self, rows: int, seed: int) -> tuple[Rows, Rows]:
         """At most about `rows` training rows, and validation rows to go with them."""
@@ -91,7 +92,9 @@ class Workbench:
         self, architecture: Architecture, recipe: Recipe, seed: int, seconds: float = math.inf
     ) -> Trained:
         self.hardware.claim()
-        data = replace(self.data(recipe), table=self.warm_table(recipe))
+        data, table = self.data(recipe, architecture.drop), self.warm_table(recipe)
+        if table is not None:
+            data = replace(data, table=data.view.table(table))
         return train(self.plan(architecture, recipe), recipe, data, self.hardware, seed, seconds)
 
     def warm_table(self, recipe: Recipe) -> Tensor | None:
@@ -111,8 +114,8 @@ class Workbench:
         scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
         return Outcome("ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started)
 
-    def _view(self, recipe: Recipe) -> View:
-        return View(self.store.encoder, recipe, self.fidelity.hash_size)
+    def _view(self, recipe: Recipe, drop: Collection[str] = ()) -> View:
+        return View(self.store.encoder, recipe, self.fidelity.hash_size, drop)
 
 
 @functools.lru_cache(maxsize=2)

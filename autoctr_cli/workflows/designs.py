@@ -1,16 +1,19 @@
 """What a final fit starts from: a search's finalists, or one given architecture."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.delivery.pool import Design
+from autoctr_cli.errors import UserError
 from autoctr_cli.search.leaders import Contender, varied_finalists
-from autoctr_cli.space.named import find_architecture
-from autoctr_cli.space.plan import Limits, check_blocks
+from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
+from autoctr_cli.space.plan import check_blocks
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.trial import Trial
 from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.settings import SearchSettings
+from autoctr_cli.workflows.outline import Mover, load_architecture
+from autoctr_cli.workflows.settings import FinalFitSettings, SearchSettings
 from autoctr_cli.workflows.stored_search import StoredSearch
 
 _FINALISTS = 12
@@ -35,22 +38,29 @@ class Origin:
     search: Provenance | None = None
 
 
-def from_run(folder: Path, bench: Workbench, recipes: RecipeSpace, limits: Limits) -> Origin:
-    run = StoredSearch.read(folder)
-    finished = [record.trial for record in run.records if record.outcome.status == "ok"]
-    for trial in finished:
-        check_blocks(trial.architecture, bench.types, str(folder))
+def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace) -> Origin:
+    run, mover, base = StoredSearch.read(folder), Mover(settings.dataset, bench.store), _base(settings, bench)
+
+    @functools.cache
+    def placed(found: Architecture) -> Architecture:
+        check_blocks(found, bench.types, str(folder))
+        return _merged(mover.move(found), base)
 
     def design(source: Trial | Contender) -> Design:
-        return source.architecture, run.recipe_for(source.recipe, recipes, bench.train_rows)
+        return placed(source.architecture), run.recipe_for(source.recipe, recipes, bench.train_rows)
 
-    within = [record for record in run.records if limits.allow(bench.final_cost(*design(record.trial)))]
-    # If nothing meets the limits, the final fit gets every trial, to say how small the smallest is.
-    designs = [design(source) for source in varied_finalists(within, _FINALISTS) or finished]
-    # A recipe suits newer rows of the same columns, but not another table or another trainer.
+    if settings.trial is not None:
+        designs = [design(run.trial(str(settings.trial)))]
+    else:
+        within = [r for r in run.records if settings.limits.allow(bench.final_cost(*design(r.trial)))]
+        finished = [record.trial for record in run.records if record.outcome.status == "ok"]
+        # If nothing meets the limits, the final fit gets every trial, to say how small the smallest is.
+        designs = [design(source) for source in varied_finalists(within, _FINALISTS) or finished]
+    # A recipe suits newer rows of the same columns, but not another table, trainer or base.
     tuned = () if run.settings.fidelity.warm else run.settings.recipes().free
     same_columns = set(run.manifest["data"]["columns"]) == set(bench.store.encoder.columns)
-    retune = not same_columns or not set(recipes.free) <= set(tuned)
+    merged = len(placed(run.best.architecture).blocks) > len(run.best.architecture.blocks)
+    retune = merged or not same_columns or not set(recipes.free) <= set(tuned)
     if retune:
         designs = [(architecture, recipes.portfolio(bench.train_rows)[0]) for architecture, _ in designs]
     elapsed = run.records[-1].elapsed
@@ -58,7 +68,23 @@ def from_run(folder: Path, bench: Workbench, recipes: RecipeSpace, limits: Limit
     return Origin(designs, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
 
 
-def from_architecture(name: str, bench: Workbench, recipes: RecipeSpace) -> Origin:
-    architecture = find_architecture(name)
-    check_blocks(architecture, bench.types, name)
+def from_architecture(
+    name: str, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace
+) -> Origin:
+    architecture = _merged(
+        load_architecture(name, "architecture", settings.dataset, bench), _base(settings, bench)
+    )
     return Origin([(architecture, recipes.portfolio(bench.train_rows)[0])], True, _SECONDS_WITHOUT_SEARCH)
+
+
+def _base(settings: FinalFitSettings, bench: Workbench) -> Architecture | None:
+    return load_architecture(settings.base, "base", settings.dataset, bench) if settings.base else None
+
+
+def _merged(architecture: Architecture, base: Architecture | None) -> Architecture:
+    whole = architecture.merged_into(base) if base else architecture
+    if len(whole.blocks) > MAX_BLOCKS:
+        raise UserError(
+            f"base: with it the network has {len(whole.blocks)} blocks, and {MAX_BLOCKS} is the most."
+        )
+    return whole

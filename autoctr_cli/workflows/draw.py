@@ -1,8 +1,9 @@
 """`autoctr draw`: an architecture as text, SVG and DOT, as in the paper's Figure 6."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import write_text
 from autoctr_cli.progress import Watcher, unwatched
@@ -11,7 +12,8 @@ from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.runs.directory import choose_folder, claimed, describe, read_manifest
 from autoctr_cli.schema import plain
 from autoctr_cli.serving.model import Model
-from autoctr_cli.space.architecture import GROUPS
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.named import find_architecture
 from autoctr_cli.workflows.settings import DrawSettings
 from autoctr_cli.workflows.stored_search import StoredSearch
@@ -39,13 +41,23 @@ def draw(settings: DrawSettings, watch: Watcher = unwatched) -> Drawn:
 
 def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
     if settings.run is None:
-        return {"architecture": graph(find_architecture(settings.architecture or ""), GROUPS)}
+        architecture = find_architecture(settings.architecture or "")
+        return {"architecture": graph(*_without_data(architecture), buildable_types({}))}
     source = Path(settings.run).expanduser()
     if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
         run = StoredSearch.read(source)
-        return {"architecture": graph(run.best.architecture, run.groups)}
+        # Only labels depend on the block types, whose classes a user's own run would have to import.
+        types = buildable_types(run.settings.blocks.types if run.best.architecture.groups else {})
+        return {"architecture": graph(run.best.architecture, run.columns(run.best.recipe), types)}
     model = Model.load(source)
     return {
-        f"network-{number}": graph(member.architecture, tuple(network.plan.features.groups))
+        f"network-{number}": graph(member.architecture, network.plan.features.columns, model.types)
         for number, (member, network) in enumerate(zip(model.members, model.networks, strict=True))
     }
+
+
+def _without_data(architecture: Architecture) -> tuple[Architecture, Columns]:
+    """Each column counts as both numeric and categorical, and a label without columns as one column."""
+    groups = {label: (label,) for label in architecture.labels_read} | dict(architecture.groups)
+    names = tuple(dict.fromkeys(name for members in groups.values() for name in members)) or ("",)
+    return replace(architecture, groups=grouping(groups)), Columns(names, names)

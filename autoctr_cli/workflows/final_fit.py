@@ -45,6 +45,7 @@ class Report:
     networks: int
     best_possible_test_logloss: float | None  # known for generated data
     verdict: Verdict | None
+    left_out: tuple[str, ...] = ()  # columns that no network reads
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,17 @@ class Delivered:
 def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Delivered:
     if (settings.run is None) == (settings.architecture is None):
         raise UserError("Give either run=DIR, a search's folder, or architecture=FILE or a baseline's name.")
+    if settings.trial is not None and settings.run is None:
+        raise UserError("trial names a trial of a search. Add run=DIR.")
     folder = choose_folder(settings.out, "final-fit")
     bench = settings.workbench(settings.blocks.types)
     started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
     if settings.run:
-        origin = from_run(Path(settings.run).expanduser(), bench, recipes, settings.limits)
+        origin = from_run(Path(settings.run).expanduser(), settings, bench, recipes)
         if origin.search and origin.search.fingerprint != bench.store.summary.fingerprint:
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
     else:
-        origin = from_architecture(settings.architecture or "", bench, recipes)
+        origin = from_architecture(settings.architecture or "", settings, bench, recipes)
     minutes = settings.budget.minutes
     given = given_baselines(settings.baselines, bench)
     with claimed(folder):
@@ -141,4 +144,5 @@ def _finish(
         networks=len(model.networks),
         best_possible_test_logloss=(bench.store.summary.best_logloss or {}).get("test"),
         verdict=judge(test.labels, test_logits, baselines, settings.seed) if baselines else None,
+        left_out=tuple(model.left_out),
     )

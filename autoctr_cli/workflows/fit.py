@@ -12,6 +12,7 @@ from autoctr_cli.search.starts import find_start
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.designs import Origin, from_run
 from autoctr_cli.workflows.final_fit import Delivered, deliver, given_baselines
+from autoctr_cli.workflows.outline import Anchors
 from autoctr_cli.workflows.record import record_run
 from autoctr_cli.workflows.search import NothingFinished, search
 from autoctr_cli.workflows.settings import FinalFitSettings, FitSettings, Minutes, SearchSettings
@@ -28,7 +29,8 @@ def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
     folder = choose_folder(settings.out, "fit")
     bench = settings.workbench(settings.blocks.types)
     recipes = settings.recipes().fitted_to(bench.store.encoder)
-    start = find_start(bench, settings.blocks.slots, recipes, settings.limits, settings.budget.seconds)
+    outline = Anchors.find(settings.blocks, settings.base, settings.dataset, bench).outline(settings.blocks)
+    start = find_start(bench, outline, recipes, settings.limits, settings.budget.seconds)
     fallback = Origin([(start.architectures[0], start.recipes[0])], False, _MIN_FINAL_SECONDS)
     given = given_baselines(settings.baselines, bench)
     if (left := deadline - time.monotonic()) < 5:
@@ -38,18 +40,17 @@ def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
     searching = _narrowed(
         settings, SearchSettings, out=str(folder / "search"), budget=replace(settings.budget, minutes=minutes)
     )
+    unset = dict.fromkeys(("run", "architecture", "base", "trial"))  # the search's networks hold the base
+    final = _narrowed(settings, FinalFitSettings, budget=Minutes(minutes=minutes), **unset)
     with claimed(folder):
         record_run(folder, "fit", settings, bench.store, {})
         try:
-            origin = from_run(search(searching, watch, bench.store).folder, bench, recipes, settings.limits)
+            origin = from_run(search(searching, watch, bench.store).folder, final, bench, recipes)
         except NothingFinished:
             log.warning(
                 "No trial finished in time, so the model is the starting network. Raise budget.minutes."
             )
             origin = fallback
-        final = _narrowed(
-            settings, FinalFitSettings, run=None, architecture=None, budget=Minutes(minutes=minutes)
-        )
         end = deadline if timed else time.monotonic() + origin.seconds
         return deliver(folder, final, bench, origin, given, end, watch)
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.errors import UserError
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.report.figures import plot_importance
@@ -12,8 +11,6 @@ from autoctr_cli.runs.directory import choose_folder, claimed, describe
 from autoctr_cli.runs.journal import architecture_trials
 from autoctr_cli.schema import plain
 from autoctr_cli.searchers.guider import MIN_HISTORY
-from autoctr_cli.space.architecture import GROUPS
-from autoctr_cli.space.space import Space
 from autoctr_cli.studies.importance import Importance, type_importances
 from autoctr_cli.workflows.settings import ImportanceSettings
 from autoctr_cli.workflows.stored_search import StoredSearch
@@ -32,7 +29,9 @@ def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> Weig
     folder = choose_folder(settings.out, "importance")
     run = StoredSearch.read(Path(settings.run).expanduser())
     records = [record for record in architecture_trials(run.records) if record.outcome.status == "ok"]
-    space = Space(block_types(run.settings.blocks.types), GROUPS, run.settings.blocks.slots)
+    space = run.anchors.outline(run.settings.blocks).space(
+        run.columns((records or run.records)[0].trial.recipe)
+    )
     if len(records) < MIN_HISTORY or not (found := type_importances(space, records)):
         raise UserError(
             f"run: the guider learns nothing about block types from {len(records)} architectures. "

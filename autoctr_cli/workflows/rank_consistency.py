@@ -19,6 +19,7 @@ from autoctr_cli.studies.consistency import Findings, analyse, complete
 from autoctr_cli.studies.design import MIN_ARCHITECTURES, Design, make_design
 from autoctr_cli.studies.trials import Outcomes, run_trials
 from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.outline import Anchors
 from autoctr_cli.workflows.resume import resumed_manifest, run_folder, sitting
 from autoctr_cli.workflows.settings import RankConsistencySettings
 
@@ -43,7 +44,8 @@ def rank_consistency(settings: RankConsistencySettings, watch: Watcher = unwatch
         design = parse(Design, resumed_manifest(folder, _COMMAND, bench.store)["design"], str(folder))
     else:
         recipes = settings.recipes().fitted_to(bench.store.encoder)
-        design = make_design(settings.study, bench, recipes, blocks.slots, blocks.min_blocks, settings.seed)
+        outline = Anchors.find(blocks, None, settings.dataset, bench).outline(blocks)
+        design = make_design(settings.study, bench, recipes, outline, settings.seed)
     deadline = time.monotonic() + 60 * (settings.budget.minutes or math.inf)
     with (
         sitting(folder, _COMMAND, settings, bench.store, {"design": plain(design)}),

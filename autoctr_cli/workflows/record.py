@@ -30,5 +30,8 @@ def record_run(
         "columns": store.encoder.columns,
         "numeric": len(store.encoder.numeric),
         "categorical": len(store.encoder.categorical),
+        "features": {
+            role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")
+        },
     }
     describe(folder, command, stored_config(settings), {"data": data, "hardware": hardware, **facts})

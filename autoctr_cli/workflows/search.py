@@ -5,10 +5,12 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr_cli.blocks.catalogue import block_types, buildable_types
+from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import RunError, UserError
+from autoctr_cli.model.audition import try_out
 from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.diagram import Node, graph
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.schema import parse, plain
 from autoctr_cli.search.leaders import Contender, finalists
@@ -18,10 +20,14 @@ from autoctr_cli.search.starts import affordable_rows
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.named import product_network
 from autoctr_cli.training.workbench import Fidelity, Workbench
+from autoctr_cli.workflows.front import FrontRow, write_front
+from autoctr_cli.workflows.outline import Anchors
 from autoctr_cli.workflows.resume import resumed_manifest, run_folder, sitting
 from autoctr_cli.workflows.settings import SearchSettings
 
 log = logging.getLogger(__name__)
+
+_SHOWN = 12  # columns of a group
 
 
 class NothingFinished(RunError):
@@ -33,7 +39,8 @@ class Searched:
     folder: Path
     records: list[Record]
     finalists: list[Contender]
-    groups: tuple[str, ...]  # the raw groups of the best network
+    front: list[FrontRow]
+    drawing: list[Node]  # of the best network
     best_possible: float | None  # validation logloss, known for generated data
 
 
@@ -41,25 +48,26 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
     """`store` is the data of `settings`, if the caller has prepared it already."""
     folder = run_folder(settings, "search")
     searcher, options = read_searcher(settings.searcher)
-    types, hardware = block_types(settings.blocks.types), settings.hardware()
-    bench = Workbench(store or settings.store(), types, hardware)
-    bench = replace(bench, fidelity=_fidelity(settings, bench, folder))
+    hardware = settings.hardware()
+    bench = Workbench(store or settings.store(), buildable_types(settings.blocks.types), hardware)
+    if settings.resume:
+        manifest = resumed_manifest(folder, "search", bench.store)
+        fidelity = parse(Fidelity, manifest["fidelity"], str(folder))
+        anchors = parse(Anchors, manifest.get("space", {}), str(folder))
+    else:
+        fidelity = _fidelity(settings, bench)
+        anchors = Anchors.find(settings.blocks, settings.base, settings.dataset, bench)
+    bench, outline = replace(bench, fidelity=fidelity), anchors.outline(settings.blocks)
+    try_out(outline.types)
     executor = settings.new_executor()
     recipes = settings.recipes().fitted_to(bench.store.encoder)
-    brief = Brief(
-        bench,
-        settings.blocks.slots,
-        recipes,
-        settings.limits,
-        settings.budget,
-        executor.workers,
-        settings.seed,
-        settings.blocks.min_blocks,
-    )
+    brief = Brief(bench, outline, recipes, settings.limits, settings.budget, executor.workers, settings.seed)
     planner = Planner(brief, lambda space: searcher(space, options))
-    facts = {"fidelity": plain(bench.fidelity)}
+    facts = {"fidelity": plain(fidelity), "space": plain(anchors)}
     with sitting(folder, "search", settings, bench.store, facts), contextlib.closing(executor):
         log.info("Searching on %s training rows, in %s", f"{bench.train_rows:,}", folder)
+        for label, names in outline.groups:
+            log.info("Group %s: %s%s", label, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
         if bench.fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
         records = run_search(folder, planner, bench.evaluate, executor, watch)
@@ -71,13 +79,14 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
                     "No architecture with blocks.min_blocks blocks meets the limits and the time."
                 )
             raise NothingFinished("No trial finished in time. Raise budget.minutes, or lower fidelity.rows.")
-    groups = tuple(bench.features(leaders[0].recipe).groups)
-    return Searched(folder, records, leaders, groups, (bench.store.summary.best_logloss or {}).get("valid"))
+        executor.close()  # latency is measured with the workers gone
+        front = write_front(folder, records, bench)
+    columns, best_logloss = bench.features(leaders[0].recipe).columns, bench.store.summary.best_logloss or {}
+    nodes = graph(leaders[0].architecture, columns, bench.types)
+    return Searched(folder, records, leaders, front, nodes, best_logloss.get("valid"))
 
 
-def _fidelity(settings: SearchSettings, bench: Workbench, folder: Path) -> Fidelity:
-    if settings.resume:
-        return parse(Fidelity, resumed_manifest(folder, "search", bench.store)["fidelity"], str(folder))
+def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
     rows, recipe = settings.fidelity.rows, settings.recipes().portfolio(bench.train_rows)[0]
     if rows == "auto":
         seconds = settings.budget.trial_seconds(settings.worker_count()) / 2

@@ -17,7 +17,7 @@ from autoctr_cli.executors.local import LocalExecutor
 from autoctr_cli.schema import Checked, Count, Positive, plain
 from autoctr_cli.search.budget import Budget
 from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.studies.design import StudyOptions
 from autoctr_cli.training.hardware import DeviceChoice, Hardware, PrecisionChoice
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -32,6 +32,9 @@ class BlocksSettings(Checked):
     slots: Annotated[int, Field(ge=1, le=16)]
     types: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
     min_blocks: Count = 1
+    name: str = "paper"
+    feature_groups: bool = False
+    drop_features: bool = False
 
     def __post_init__(self) -> None:
         if self.min_blocks > self.slots:
@@ -134,6 +137,7 @@ class SearchSettings(ResumableSettings):
     fidelity: FidelitySettings
     budget: Budget
     limits: Limits
+    base: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -157,6 +161,8 @@ class FinalFitSettings(DeliverySettings):
     blocks: BlocksSettings
     budget: Minutes
     limits: Limits
+    base: str | None = None
+    trial: int | str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

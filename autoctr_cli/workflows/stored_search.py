@@ -14,9 +14,13 @@ from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.journal import Record, read_records
 from autoctr_cli.schema import parse
 from autoctr_cli.search.leaders import Contender, finalists
-from autoctr_cli.space.architecture import DENSE, SPARSE
+from autoctr_cli.search.pareto import trial_name
+from autoctr_cli.space.columns import Columns
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
+from autoctr_cli.training.trial import Trial
+from autoctr_cli.training.view import columns_of
+from autoctr_cli.workflows.outline import Anchors
 from autoctr_cli.workflows.settings import SearchSettings
 
 log = logging.getLogger(__name__)
@@ -63,10 +67,25 @@ class StoredSearch:
         return finalists(self.records)[0]
 
     @property
-    def groups(self) -> tuple[str, ...]:
-        """The raw groups that its best network had, known without opening the data."""
-        numeric, categorical = (self.manifest["data"].get(role, 1) for role in ("numeric", "categorical"))
-        return (DENSE,) * bool(numeric) + (SPARSE,) * bool(categorical or self.best.recipe.bins)
+    def anchors(self) -> Anchors:
+        return parse(Anchors, self.manifest.get("space", {}), str(self.folder))
+
+    def columns(self, recipe: Recipe) -> Columns:
+        """What its networks read under `recipe`, known without opening the data."""
+        data = self.manifest["data"]
+        unnamed = {role: [role] * data.get(role, 1) for role in ("numeric", "categorical")}
+        return columns_of(**data.get("features", unnamed), recipe=recipe)
+
+    def trial(self, name: str) -> Trial:
+        found = {trial_name(r.trial): r for r in self.records if r.trial.stage != "reseed"}
+        if name not in found:
+            raise UserError(
+                f"trial: {self.folder} has no trial {name!r}. Give an id of its trials.jsonl, "
+                "or a name from its pareto.csv."
+            )
+        if found[name].outcome.status != "ok":
+            raise UserError(f"trial: {name} failed in the search: {found[name].outcome.error}")
+        return found[name].trial
 
     def recipe_for(self, recipe: Recipe, recipes: RecipeSpace, rows: int) -> Recipe:
         """A trial's recipe, carried over from the search's subsample to `rows` training rows."""

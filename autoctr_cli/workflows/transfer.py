@@ -22,6 +22,7 @@ from autoctr_cli.studies.variants import data_names
 from autoctr_cli.training.loop import predict_logits, predict_rows
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.outline import Mover
 from autoctr_cli.workflows.settings import TransferSettings
 from autoctr_cli.workflows.stored_search import StoredSearch
 
@@ -69,8 +70,9 @@ def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> Transfer
         bench = Workbench(store, types, replace(settings, precision=precision).hardware())
         recipes = owner.settings.recipes().fitted_to(store.encoder)
         recipe = owner.recipe_for(owner.best.recipe, recipes, bench.train_rows)
+        mover = Mover(owner.settings.dataset, store)
         for run in runs:
-            task = functools.partial(_score, bench, run.best.architecture, recipe, settings.seed)
+            task = functools.partial(_score, bench, mover.move(run.best.architecture), recipe, settings.seed)
             jobs.append(Job.of("Training", task, functools.partial(finish, run.folder, name)))
     with claimed(folder), contextlib.closing(settings.new_executor()) as executor:
         describe(folder, "transfer", plain(settings), {"data": {name: key for key, name in names.items()}})
@@ -81,7 +83,8 @@ def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> Transfer
 
 
 def _score(bench: Workbench, architecture: Architecture, recipe: Recipe, seed: int) -> Scores:
-    trained, data = bench.train(architecture, recipe, derive_seed(seed, "transfer")), bench.data(recipe)
+    trained = bench.train(architecture, recipe, derive_seed(seed, "transfer"))
+    data = bench.data(recipe, architecture.drop)
     rows, cost = bench.store.rows("test"), trained.network.plan.cost
     predict = functools.partial(predict_logits, trained.network, data.view, bench.hardware)
     test = score(rows.labels, predict_rows(predict, rows))

@@ -11,6 +11,7 @@ label_is_count: false
 numeric: []
 categorical: []
 drop: []
+groups: null # labels for feature-aware search, as in {user:[id,age],ad:[campaign]}; null clusters the columns
 infer_roles: true # whether columns in none of the three lists are used
 columns: [] # the column order of files without a header
 separator: null # found from the file

@@ -3,3 +3,4 @@
 limits:
   macs: null # multiply-accumulates per example
   params: null # embeddings included
+  width: null # values per example in any block's output or hidden layer

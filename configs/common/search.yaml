@@ -1,5 +1,6 @@
 # @package _global_
 # Keys of the commands that search.
+base: null # an architecture to keep and add to: a JSON file, deepfm, dlrm, autoint or deepfm_small
 budget:
   trials: 1500 # architectures
   minutes: 60 # null for no time limit

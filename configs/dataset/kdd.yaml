@@ -12,6 +12,12 @@ numeric: [Impression, Depth, Position]
 categorical: [DisplayURL, AdID, AdvertiserID, QueryID, KeywordID, TitleID, DescriptionID, UserID]
 columns: [Click, Impression, DisplayURL, AdID, AdvertiserID, Depth, Position, QueryID, KeywordID,
   TitleID, DescriptionID, UserID]
+groups:
+  user: [UserID, Gender, Age] # the last two with dataset.profile_path
+  query: [QueryID]
+  ad: [DisplayURL, AdID, AdvertiserID, KeywordID, TitleID, DescriptionID]
+  context: [Depth, Position]
+  counts: [Impression]
 infer_roles: false
 transform: log_square
 rare_below: 10

@@ -12,7 +12,7 @@ from autoctr_cli.delivery.verdict import judge
 from autoctr_cli.metrics import score
 from autoctr_cli.serving.calibration import Calibration, calibrate
 from autoctr_cli.serving.ensemble import choose_members
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
 
 ROWS = 8000
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, ROWS)

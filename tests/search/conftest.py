@@ -12,7 +12,8 @@ from autoctr_cli.search.budget import Budget
 from autoctr_cli.search.loop import run_search
 from autoctr_cli.search.planner import Brief, Planner
 from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.space.plan import Limits
+from autoctr_cli.space.limits import Limits
+from autoctr_cli.space.outline import Outline
 from autoctr_cli.training.hardware import Hardware
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.trial import Outcome
@@ -59,7 +60,9 @@ def search(bench, formula, in_process, tmp_path):
             RecipeSpace.from_config(config, 2),
             Budget(**{"trials": 8, "minutes": None} | budget),
         )
-        brief = Brief(bench, slots, recipes, limits or Limits(), budget, workers, seed=42)
+        brief = Brief(
+            bench, Outline(bench.types, slots), recipes, limits or Limits(), budget, workers, seed=42
+        )
         planner = Planner(brief, lambda space: cls(space, options))
         (tmp_path / name).mkdir(exist_ok=True)
         return run_search(tmp_path / name, planner, evaluate, in_process(workers), watch)

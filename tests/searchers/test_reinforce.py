@@ -9,7 +9,8 @@ import torch
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.searchers.reinforce import Reinforce, ReinforceOptions
-from autoctr_cli.space.architecture import GROUPS, Block
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import GROUPS
 from autoctr_cli.space.space import Space
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.trial import Outcome, Trial

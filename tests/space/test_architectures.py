@@ -9,7 +9,8 @@ import pytest
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.errors import UserError
 from autoctr_cli.schema import parse, plain
-from autoctr_cli.space.architecture import Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
 from autoctr_cli.space.named import NAMED
 from autoctr_cli.space.plan import check_blocks
 

@@ -8,9 +8,11 @@ from autoctr_cli.blocks.base import Cost, Style
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.model.network import Network
-from autoctr_cli.space.architecture import Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import NAMED, PAPER_BASELINES
-from autoctr_cli.space.plan import Features, Limits, check_blocks, make_plan
+from autoctr_cli.space.plan import Features, check_blocks, make_plan
 from autoctr_cli.space.space import Space
 
 TYPES = buildable_types({"mlp": {"units": [3, 8]}})

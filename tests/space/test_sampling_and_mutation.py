@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.space.architecture import GROUPS, Architecture, Block
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import GROUPS
 from autoctr_cli.space.named import NAMED
 from autoctr_cli.space.space import Space, SpaceExhausted
 

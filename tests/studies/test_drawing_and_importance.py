@@ -10,7 +10,7 @@ import pytest
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.runs.journal import Record
-from autoctr_cli.space.architecture import GROUPS
+from autoctr_cli.space.columns import GROUPS
 from autoctr_cli.space.space import Space
 from autoctr_cli.studies.importance import type_importances
 from autoctr_cli.training.recipe import Recipe

@@ -1,0 +1,41 @@
+"""The labels that `dataset.groups` gives to a data set's columns."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+from autoctr_cli.data.encoder import Encoder
+from autoctr_cli.data.layout import fold
+from autoctr_cli.data.profile import JOINED
+from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.errors import UserError, suggest
+
+log = logging.getLogger(__name__)
+
+OTHER = "other"
+
+
+def stated_groups(spec: DatasetSpec, encoder: Encoder) -> dict[str, list[str]]:
+    """Each label's features. Those without a label go under `other`, if there are labels at all."""
+    features = encoder.features
+    unused = {fold(name) for name in (*spec.drop, *spec.columns, *JOINED)}
+    groups = {}
+    for label, names in (spec.groups or {}).items():
+        for name in names:
+            if not among([name], features) and fold(name) not in unused:
+                problem = f"dataset.groups.{label}: {name!r} is not a feature. {suggest(name, features)}"
+                if not spec.source:
+                    raise UserError(problem)
+                log.warning(problem)  # a preset's labels must not keep anyone from choosing its columns
+        if found := among(names, features):
+            groups[label] = found
+    labelled = {name for members in groups.values() for name in members}
+    if groups and (rest := [name for name in features if name not in labelled]):
+        groups[OTHER] = [*groups.get(OTHER, []), *rest]
+    return groups
+
+
+def among(names: Iterable[str], features: Sequence[str]) -> list[str]:
+    """The features that have one of these names, whatever its case and spacing."""
+    exact = set(names)
+    folded = {fold(name) for name in exact - set(features)}
+    return [name for name in features if name in exact or fold(name) in folded]

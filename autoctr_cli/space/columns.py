@@ -1,0 +1,83 @@
+"""Which of a data set's columns a block's raw inputs stand for."""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+DENSE, SPARSE = "dense", "sparse"
+GROUPS = (DENSE, SPARSE)  # the raw inputs that need no labels
+
+Grouping = tuple[tuple[str, tuple[str, ...]], ...]  # labels in order, each with its columns
+
+
+def grouping(groups: Mapping[str, Iterable[str]]) -> Grouping:
+    return tuple((label, tuple(groups[label])) for label in sorted(groups))
+
+
+class Selection(NamedTuple):
+    """Positions among the dense values and among the embeddings."""
+
+    dense: tuple[int, ...]
+    fields: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The column behind each dense value and each embedding. A binned number is behind one of each."""
+
+    dense: tuple[str, ...]
+    fields: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.dense + self.fields))
+
+    def at(self, selection: Selection) -> "Columns":
+        return Columns(
+            tuple(self.dense[i] for i in selection.dense), tuple(self.fields[i] for i in selection.fields)
+        )
+
+    def kept(self, drop: Collection[str]) -> Selection:
+        """What is left without these columns. Data that has no others keeps them."""
+        left = Selection(*(_positions(part, set(part) - set(drop)) for part in (self.dense, self.fields)))
+        return left if any(left) else self.select(GROUPS, ())
+
+    def without(self, drop: Collection[str]) -> "Columns":
+        return self.at(self.kept(drop)) if drop else self
+
+    def select(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
+        """Each column once, however many of the `raw` inputs hold it."""
+        return _select(self, raw, groups)
+
+    def unread(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
+        pairs = zip(self.select(GROUPS, ()), self.select(raw, groups), strict=True)
+        return Selection(*(tuple(sorted(set(every) - set(read))) for every, read in pairs))
+
+    def raw_inputs(self, groups: Grouping = ()) -> tuple[str, ...]:
+        """The raw inputs that hold anything."""
+        return tuple(name for name in (*GROUPS, *dict(groups)) if any(self.select((name,), groups)))
+
+    def labels(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
+        """The labels of what these raw inputs hold."""
+        return _labels(self, raw, groups)
+
+
+@functools.lru_cache(maxsize=4096)
+def _select(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> Selection:
+    named = {column for label, members in groups if label in raw for column in members}
+    parts = (DENSE, columns.dense), (SPARSE, columns.fields)
+    return Selection(*(_positions(part, set(part) if name in raw else named) for name, part in parts))
+
+
+@functools.lru_cache(maxsize=4096)
+def _labels(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
+    whole = set(columns.at(columns.select(raw, ())).names)
+    live = columns.raw_inputs(groups)
+    return frozenset(
+        label for label, members in groups if label in live and (label in raw or whole & set(members))
+    )
+
+
+def _positions(columns: tuple[str, ...], wanted: set[str]) -> tuple[int, ...]:
+    return tuple(position for position, column in enumerate(columns) if column in wanted)

@@ -1,0 +1,53 @@
+"""Write a search's Pareto front, with the measured latency of each network on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.model.latency import measure_latency
+from autoctr_cli.report.charts import front_chart
+from autoctr_cli.report.tables import write_table
+from autoctr_cli.runs.journal import Record
+from autoctr_cli.schema import plain
+from autoctr_cli.search.leaders import Contender, all_contenders
+from autoctr_cli.search.pareto import pareto_front, trial_name
+from autoctr_cli.training.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class FrontRow:
+    trial: str  # for `final-fit trial=`
+    valid_logloss: float  # the mean over its seeds
+    seeds: int
+    macs: int
+    params: int  # without hashing
+    width: int
+    latency_ms: float
+    batch_us_per_row: float
+    architecture: str
+
+
+def write_front(folder: Path, records: Sequence[Record], bench: Workbench) -> list[FrontRow]:
+    everything = all_contenders(records)
+    rows = [_row(contender, bench) for contender in pareto_front(everything)]
+    write_table(folder / "pareto.csv", map(plain, rows))
+    named = {row.trial: (row.macs, row.valid_logloss) for row in rows}
+    others = [(each.macs, each.loss) for each in everything]
+    front_chart(folder / "pareto.svg", named, others, "MACs per example", "Validation logloss")
+    return rows
+
+
+def _row(contender: Contender, bench: Workbench) -> FrontRow:
+    design = contender.architecture, contender.recipe
+    cost, (alone, batched) = bench.final_cost(*design), measure_latency(bench.plan(*design))
+    return FrontRow(
+        trial_name(contender.first),
+        contender.loss,
+        len(contender.losses),
+        cost.macs,
+        cost.params,
+        cost.width,
+        round(1e3 * alone, 4),
+        round(1e6 * batched, 4),
+        contender.architecture.describe(),
+    )
