@@ -41,6 +41,8 @@ COMMANDS = {
             (
                 f"{_OWN_DATA} out=runs/search",
                 "dataset=criteo searcher=evo trainer=paper fidelity=hash",
+                "dataset=kdd blocks=extended limits.macs=100000",
+                "base=deepfm_small searcher=grow",
                 "resume=runs/search budget.minutes=120",
                 "-m seed=42,2019,1234",
             ),
@@ -52,6 +54,7 @@ COMMANDS = {
             (
                 "run=runs/search out=runs/model",
                 "run=runs/search ensemble=1 baselines=runs/baselines",
+                "run=runs/search trial=12",
                 "architecture=deepfm dataset=avazu",
             ),
         ),

@@ -38,9 +38,8 @@ class Block(NamedTuple):
 
     def describe(self) -> str:
         """Such as `mlp[128](dense,0)`, or `cross[32](user|ad)` for two input sets."""
-        options = ",".join(
-            str(value) if name == "units" else f"{name}={value}" for name, value in self.options
-        )
+        named = [f"{name}={value}" for name, value in self.options if name != "units"]
+        options = ",".join([*(str(value) for name, value in self.options if name == "units"), *named])
         sets = (",".join(map(str, each)) for each in (self.raw + self.inputs, self.raw_b + self.inputs_b))
         return f"{self.type}{f'[{options}]' if options else ''}({'|'.join(filter(None, sets))})"
 

@@ -10,7 +10,7 @@ from autoctr_cli.searchers.base import read_searcher
 every_searcher = pytest.mark.parametrize("searcher", config_groups()["searcher"])
 
 
-@every_searcher
+@pytest.mark.parametrize("searcher", sorted(set(config_groups()["searcher"]) - {"grow"}))
 def test_the_initial_sample_depends_on_the_seed_alone(search, searcher):
     def initial(name, searcher):
         return [r.trial for r in search(name, searcher=searcher, trials=12) if r.trial.stage == "initial"]

@@ -87,7 +87,7 @@ def test_an_architecture_survives_its_file_and_other_documents(tmp_path, name):
 def test_a_written_file_may_leave_out_empty_lists_and_order_options_freely():
     block = {"units": 8, "type": "attention", "raw": ["sparse"], "layers": 1, "heads": 2}
     found = Architecture.from_json({"blocks": [block, {"type": "fm", "inputs": [0]}]})
-    assert found.describe() == "0=attention[2,1,8](sparse) 1=fm(0)"
+    assert found.describe() == "0=attention[8,heads=2,layers=1](sparse) 1=fm(0)"
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,12 @@ def test_a_written_file_may_leave_out_empty_lists_and_order_options_freely():
         ([{"type": "fm"}] * 65, "at most 64"),
         (["fm"], 'block 0 needs a "type"'),
         ([{"type": "fm", "raw": "dense"}], 'block 0: "raw"'),
-        ([{"type": "fm", "raw": ["text"]}], 'block 0: "raw"'),
+        ([{"type": "fm", "raw": ["text"]}], "block 0.*reads 'text'"),
+        ([{"type": "fm", "raw": ["dense"], "raw_b": ["sparse"]}], "block 0.*one input set"),
+        ([{"type": "cross", "units": 8, "inputs_b": [0]}], 'block 0: "inputs_b"'),
+        ([{"type": "fm", "output": "embeddings"}], "block 0.*'dense' or 'embedding'"),
+        *(([{"type": "mlp", "units": 8, "dropout": rate}], "'dropout'") for rate in (1, -0.1, "high")),
+        ([{"type": "mlp", "units": 8, "layers": 5000}], "at most 64 'layers'"),
         ([{"type": "fm"}, {"type": "fm", "inputs": [1]}], 'block 1: "inputs"'),
         ([{"type": "fm"}, {"type": "fm", "inputs": [-1]}], 'block 1: "inputs"'),
         ([{"type": "fm"}, {"type": "fm", "inputs": [False]}], 'block 1: "inputs"'),

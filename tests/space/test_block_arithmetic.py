@@ -1,6 +1,7 @@
 """Each block's values and gradients against naive loops."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,7 +14,8 @@ from autoctr_cli.errors import UserError
 
 TYPES = buildable_types({})
 BATCH, WIDTH = 5, 4
-OPTIONS = {"attention": {"heads": 2, "layers": 2, "units": 3}, "mlp": {"units": 6}}
+OPTIONS = {"attention": {"heads": 2, "layers": 2, "units": 3}, "mlp": {"units": 6, "layers": 2}}
+OPTIONS |= {kind: {"units": 3} for kind in ("cross", "outer", "gate")}
 SOURCES = {
     "dense": ("x",),
     "sparse": ("e",),
@@ -28,10 +30,15 @@ def make_tensors(dtype):
     return {name: torch.randn(BATCH, *shape, dtype=dtype).requires_grad_() for name, shape in shapes.items()}
 
 
-def build(kind, tensors, sources):
+def shape(tensors, sources):
     dense, fields = (sum(tensors[s].shape[1] for s in sources if tensors[s].dim() == d) for d in (2, 3))
-    module = TYPES[kind].build(Shape(dense, fields, WIDTH), OPTIONS.get(kind, {}), Style())
-    return module.to(tensors["x"].dtype)
+    return Shape(dense, fields, WIDTH)
+
+
+def build(kind, tensors, sources, second=()):
+    inputs = replace(shape(tensors, sources), b=shape(tensors, second) if second else None)
+    options, _ = TYPES[kind].split_options(OPTIONS.get(kind, {}))
+    return TYPES[kind].build(inputs, options, Style()).to(tensors["x"].dtype)
 
 
 def aligned(module, dense, fields):
@@ -51,7 +58,34 @@ def naive_dp(module, dense, fields):
 
 
 def naive_mlp(module, dense, fields):
-    return (module.linear.weight @ torch.cat(dense + fields) + module.linear.bias).clamp(min=0)
+    x = torch.cat(dense + fields)
+    for layer in (module, *module.above):
+        x = (layer.linear.weight @ x + layer.linear.bias).clamp(min=0)
+    return x
+
+
+def naive_cat(module, dense, fields):
+    return torch.cat(dense + fields)
+
+
+def resized(layer, parts):
+    return layer.weight @ torch.cat(parts) if len(torch.cat(parts)) != 3 else torch.cat(parts)
+
+
+def naive_cross(module, dense, fields, second):
+    a, b = resized(module.first, dense + fields), resized(module.second, second)
+    return torch.outer(a, b) @ module.cross.weight + module.cross.bias + b
+
+
+def naive_outer(module, dense, fields, second):
+    a, b = resized(module.first[0], dense + fields), resized(module.second[0], second)
+    return torch.stack([i * j for i in a for j in b])
+
+
+def naive_gate(module, dense, fields, second):
+    hidden = (module.hidden.weight @ torch.cat(second) + module.hidden.bias).clamp(min=0)
+    scales = 2 / (1 + (-module.scales.weight @ hidden - module.scales.bias).exp())
+    return torch.cat(aligned(module, dense, fields) if fields else dense) * scales
 
 
 def naive_attention(module, dense, fields):
@@ -69,25 +103,34 @@ def naive_attention(module, dense, fields):
     return torch.cat(vectors)
 
 
-NAIVE = {"fm": naive_fm, "dp": naive_dp, "mlp": naive_mlp, "attention": naive_attention}
+TWO_SETS = {"cross": naive_cross, "outer": naive_outer, "gate": naive_gate}
+NAIVE = {"fm": naive_fm, "dp": naive_dp, "mlp": naive_mlp, "attention": naive_attention, "cat": naive_cat}
+NAIVE |= TWO_SETS
 
 
-def row_by_row(kind, module, tensors, sources):
+def row_by_row(kind, module, tensors, sources, second):
+    def parts(sources, row):
+        dense = [tensors[s][row] for s in sources if tensors[s].dim() == 2]
+        return dense, [field for s in sources if tensors[s].dim() == 3 for field in tensors[s][row]]
+
     rows = []
     for row in range(BATCH):
-        dense = [tensors[s][row] for s in sources if tensors[s].dim() == 2]
-        fields = [field for s in sources if tensors[s].dim() == 3 for field in tensors[s][row]]
-        rows.append(NAIVE[kind](module, dense, fields))
+        other = [list(itertools.chain(*parts(second or sources, row)))] if kind in TWO_SETS else []
+        rows.append(NAIVE[kind](module, *parts(sources, row), *other))
     return torch.stack(rows)
 
 
-def assert_same_values_and_gradients(blocks, bf16):
+def assert_same_values_and_gradients(blocks, bf16, second=()):
     """The `blocks`, as (type, sources), run in one forward pass and so share what they can."""
     tensors, memo = make_tensors(torch.float32 if bf16 else torch.float64), {}
-    built = [(kind, build(kind, tensors, sources), sources) for kind, sources in blocks]
+    built = [(kind, build(kind, tensors, sources, second), sources) for kind, sources in blocks]
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-        fast = torch.cat([module(Inputs(tensors, sources, memo)) for _, module, sources in built], 1)
-    slow = torch.cat([row_by_row(kind, module, tensors, sources) for kind, module, sources in built], 1)
+        fast = torch.cat(
+            [module(Inputs(tensors, sources, memo, second)).flatten(1) for _, module, sources in built], 1
+        )
+    slow = torch.cat(
+        [row_by_row(kind, module, tensors, sources, second) for kind, module, sources in built], 1
+    )
     assert fast.shape == slow.shape
     leaves = [*tensors.values(), *(p for _, module, _ in built for p in module.parameters())]
     upstream = torch.randn_like(slow)
@@ -103,6 +146,18 @@ def assert_same_values_and_gradients(blocks, bf16):
 @pytest.mark.parametrize("kind", NAIVE)
 def test_a_block_matches_its_naive_loop(kind, sources):
     assert_same_values_and_gradients([(kind, SOURCES[sources])], bf16=False)
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(["dense", "sparse", "mixed"], 2)))
+@pytest.mark.parametrize("kind", TWO_SETS)
+def test_a_block_with_two_input_sets_matches_its_naive_loop(kind, first, second):
+    assert_same_values_and_gradients([(kind, SOURCES[first])], bf16=False, second=SOURCES[second])
+
+
+@pytest.mark.parametrize(("own", "expected"), [("recipe", 0.2), (0.0, 0.0), (0.4, 0.4)])
+def test_an_mlp_has_its_own_dropout_or_the_recipes(own, expected):
+    module = TYPES["mlp"].build(Shape(3, 0, 4), {"units": 2, "layers": 2, "dropout": own}, Style(dropout=0.2))
+    assert [layer.rate for layer in module.modules() if isinstance(layer, Dropout)] == [expected] * 2
 
 
 @pytest.mark.parametrize("sources", SOURCES)
@@ -134,7 +189,7 @@ def test_dropout_zeroes_its_share_keeps_the_mean_and_varies():
 
 def test_a_block_type_is_configured_by_name_or_by_class():
     types = block_types({"mlp": {"units": [8]}, "wide": {"kind": "autoctr_cli.blocks.mlp:Mlp", "units": [9]}})
-    assert [kind.choices() for kind in types.values()] == [{"units": (8,)}, {"units": (9,)}]
+    assert [kind.genes for kind in types.values()] == [{"units": (8,)}, {"units": (9,)}]
 
 
 @pytest.mark.parametrize(

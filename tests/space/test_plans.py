@@ -4,44 +4,56 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr_cli.blocks.base import Cost, Style
+from autoctr_cli.blocks.base import Cost, Shape, Style
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import NAMED, PAPER_BASELINES
+from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.plan import Features, check_blocks, make_plan
-from autoctr_cli.space.space import Space
 
-TYPES = buildable_types({"mlp": {"units": [3, 8]}})
+BOTH = {"output": ["dense", "embedding"]}
+SIZES = {"units": [3, 4, 8], **BOTH}  # 4 is the width, which needs no mending
+TYPES = buildable_types(
+    {"mlp": {"layers": [1, 3], "dropout": ["recipe", 0.3], **SIZES}}
+    | dict.fromkeys(("cross", "outer", "gate", "attention"), SIZES)
+    | dict.fromkeys(("fm", "dp", "cat"), BOTH)
+)
 FEATURES = {
     "dense": Features(3, (), 4),
     "sparse": Features(0, (5, 7, 3), 4),
     "mixed": Features(3, (5, 7, 3), 4, linear=1.0),
+    "labelled": Features(2, (5, 7, 3, 4), 4, 1.0, Columns(("age", "price"), ("user", "ad", "site", "price"))),
 }
+LABELS = grouping({"ads": ["ad", "price"], "context": ["site"], "users": ["user", "age"]})
 
 
 @pytest.mark.parametrize("style", [Style(), Style(batch_norm=True, dropout=0.1)], ids=["plain", "normalised"])
 @pytest.mark.parametrize("kind", FEATURES)
 def test_random_networks_have_their_planned_shapes_and_costs(kind, style):
     features, rng = FEATURES[kind], np.random.default_rng(style.batch_norm * 1)
-    space, outputs = Space(TYPES, tuple(features.groups)), []
-    for _ in range(12):
+    outline = Outline(TYPES, groups=LABELS, drop_features=True) if features.names else Outline(TYPES)
+    space, outputs = outline.space(features.columns), []
+    for _ in range(20):
         architecture = space.sample(rng)
         plan = make_plan(architecture, TYPES, features, style)
         network = Network(plan)
         assert measure_cost(network) == plan.cost, architecture.describe()
         outputs.clear()
-        for block in network.blocks:
-            block.register_forward_hook(lambda _, __, output: outputs.append(output.shape))
-        dense, rows = torch.randn(6, features.dense), torch.randint(15, (6, len(features.field_sizes)))
+        for outlet in network.outlets:
+            outlet.register_forward_hook(lambda _, __, output: outputs.append(output.shape))
+        dense = torch.randn(6, plan.features.dense)
+        rows = torch.randint(3, (6, len(plan.features.field_sizes)))
         with torch.autocast("cpu", torch.bfloat16, enabled=style.batch_norm):
             logits = network(dense, rows)
         logits.sum().backward()
         assert (logits.shape, logits.dtype) == ((6,), torch.float32)
-        assert outputs == [(6, step.output.flat) for step in plan.steps]
+        shapes = [step.output for step in plan.steps]
+        assert outputs == [(6, s.fields, s.width) if s.fields else (6, s.dense) for s in shapes]
         assert all(weight.grad is not None for weight in network.blocks.parameters())
 
 
@@ -91,3 +103,72 @@ def test_a_network_that_loses_every_block_is_a_linear_model():
 def test_limits_are_inclusive_and_optional():
     limits = Limits(), Limits(10, 20), Limits(macs=9), Limits(params=19)
     assert [limit.allow(Cost(10, 20)) for limit in limits] == [True, True, False, False]
+    assert [Limits(width=width).allow(Cost(10, 20, 5)) for width in (4, 5)] == [False, True]
+
+
+def block_cost(kind, inputs, **options):
+    return TYPES[kind].plan(inputs, TYPES[kind].split_options(options)[0], Style())
+
+
+@pytest.mark.parametrize(("a", "b", "out", "f", "d"), [(13, 20, 32, 26, 16), (100, 7, 5, 3, 8)])
+def test_costs_follow_table_1_of_the_disclosure(a, b, out, f, d):
+    assert block_cost("mlp", Shape(a, 0, d), units=out)[1] == Cost(a * out, a * out + out)
+    cross = block_cost("cross", Shape(a, 0, d, Shape(b, 0, d)), units=out)[1]
+    assert cross.params == (a + b + 2) * out
+    assert cross.macs == (a + b) * out + 2 * out  # the table gives the leading term
+    assert block_cost("dp", Shape(0, f, d))[1] == Cost(d * f**2, 0)
+    assert block_cost("fm", Shape(0, f, d)) == (Shape(1, 0, d), Cost(f * d * 3, 0))
+    assert block_cost("cat", Shape(a, f, d)) == (Shape(a + f * d, 0, d), Cost())
+
+
+def test_a_cross_net_resizes_only_a_set_of_another_size():
+    assert block_cost("cross", Shape(8, 0, 4, Shape(5, 0, 4)), units=8)[1].params == (5 + 2) * 8
+
+
+def test_a_dot_processor_works_across_the_embeddings_of_several_blocks():
+    towers = [
+        Block("mlp", (label,), (), (("output", "embedding"), ("units", units)))
+        for label, units in (("users", 4), ("ads", 9))
+    ]
+    architecture = Architecture((*towers, Block("dp", (), (0, 1))), LABELS)
+    network, seen = Network(make_plan(architecture, TYPES, FEATURES["labelled"], Style())), []
+    for module in (*network.blocks, *network.outlets):
+        module.register_forward_hook(lambda _, __, output: seen.append(output))
+    network(torch.randn(6, 2), torch.randint(19, (6, 4)))
+    users, _, ads, _, _, dots = seen
+    assert network.outlets[0].mend is None
+    ads = ads @ network.outlets[1].mend.weight.T + network.outlets[1].mend.bias
+    pairs = (users, users), (users, ads), (ads, ads)
+    torch.testing.assert_close(dots, torch.stack([(a * b).sum(1) for a, b in pairs], 1))
+
+
+def test_a_block_reads_its_groups_columns_once_and_the_head_reads_the_rest():
+    architecture = Architecture((Block("cat", ("ads", "dense")),), LABELS)
+    network, seen = Network(make_plan(architecture, TYPES, FEATURES["labelled"], Style())), []
+    network.head.register_forward_hook(lambda _, inputs, __: seen.extend(inputs))
+    dense, rows = torch.randn(6, 2), torch.randint(19, (6, 4))
+    network(dense, rows)
+    ad_price_user_site = network.table[rows[:, [1, 3, 0, 2]], :4]
+    assert torch.equal(seen[0], torch.cat([dense, ad_price_user_site.flatten(1)], 1))
+
+
+def test_a_dropped_column_saves_its_table_and_its_inputs():
+    whole, less = (
+        make_plan(Architecture((), drop=drop), TYPES, FEATURES["labelled"], Style()).cost
+        for drop in ((), ("ad", "price"))
+    )
+    inputs = 1 + 2 * 4
+    assert (whole.macs - less.macs, whole.params - less.params) == (inputs, (7 + 4) * 5 + inputs)
+
+
+@pytest.mark.parametrize(
+    ("block", "width"),
+    [
+        (Block("dp", ("sparse",)), 6),
+        (Block("mlp", ("dense",), (), (("output", "embedding"), ("units", 50))), 50),
+        (Block("gate", ("dense",), (), (("units", 40),)), 40),
+        (Block("outer", ("dense",), (), (("units", 5),)), 25),
+    ],
+)
+def test_the_width_is_that_of_the_widest_layer(block, width):
+    assert make_plan(Architecture((block,)), TYPES, FEATURES["mixed"], Style()).cost.width == width

@@ -1,0 +1,160 @@
+"""Labels, dropped columns, second input sets and bases in the extended space."""
+
+import itertools
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+
+from autoctr_cli.blocks.base import Style
+from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.report.diagram import graph
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import GROUPS, Columns, grouping
+from autoctr_cli.space.labels import propagate, spell
+from autoctr_cli.space.named import NAMED, deepfm
+from autoctr_cli.space.outline import Outline
+from autoctr_cli.space.plan import Features, make_plan
+
+TYPES = block_types(yaml.safe_load((CONFIGS / "blocks/extended.yaml").read_text())["types"])
+COLUMNS = Columns(("age", "price"), ("uid", "city", "ad_id", "site"))
+LABELS = grouping({"ad": ["ad_id", "price"], "context": ["site"], "user": ["uid", "city", "age"]})
+OUTLINE = Outline(TYPES, groups=LABELS, drop_features=True)
+SPACE = OUTLINE.space(COLUMNS)
+UNITS = (("units", 32),)
+
+
+def samples(space, count):
+    rng = np.random.default_rng(0)
+    return [space.sample(rng) for _ in range(count)]
+
+
+def test_labels_propagate_by_each_blocks_function():
+    blocks = (
+        Block("mlp", ("user",), (), UNITS),
+        Block("dp", ("ad", "user")),
+        Block("cat", ("context",), (1,)),
+        Block("cross", (), (0,), UNITS, ("context",)),
+        Block("mlp", ("dense",), (), UNITS),
+    )
+    assert [spell(meaning) for meaning in propagate(blocks, TYPES, COLUMNS, LABELS)] == [
+        "user",
+        "ad-user interaction",
+        "context + ad-user interaction",
+        "context-user interaction",
+        "ad + user",
+    ]
+
+
+def test_a_drawing_shows_labels_what_goes_to_the_head_and_what_was_left_out():
+    architecture = Architecture((Block("dp", ("ad", "user")),), LABELS, drop=("city",))
+    nodes = graph(architecture, COLUMNS, TYPES)
+    assert [(node.label, node.sources, node.note) for node in nodes] == [
+        ("ad", (), ""),
+        ("context", (), ""),
+        ("user", (), ""),
+        ("0: dp", (0, 2), "ad-user interaction"),
+        ("head", (1, 3), "without column city"),
+    ]
+    assert (
+        graph(replace(architecture, drop=("site",)), COLUMNS, TYPES)[-1].note
+        == "without group context (site)"
+    )
+
+
+def test_samples_and_their_neighbours_are_canonical_and_survive_their_file():
+    rng = np.random.default_rng(1)
+    for parent in samples(SPACE, 25):
+        for member in (parent, *SPACE.neighbours(parent, 4, rng), *SPACE.extensions(parent, 4, rng)):
+            assert SPACE.admits(member)
+            assert SPACE.adopt(member) == member
+            assert Architecture.from_json(json.loads(json.dumps(member.to_json()))) == member
+
+
+def test_every_order_of_a_network_with_second_sets_has_one_canonical_form():
+    for architecture in samples(replace(SPACE, slots=5), 60):
+        assert {SPACE.express(order, architecture.drop) for order in architecture.orders()} == {architecture}
+
+
+def test_equal_blocks_are_told_apart_by_the_set_that_reads_them():
+    fm = Block("fm", ("sparse",))
+    one, other = (SPACE.express([fm, fm, Block("cross", ("ad",), (a,), UNITS, (), (1 - a,))]) for a in (0, 1))
+    assert one == other
+
+
+def test_one_network_has_one_spelling():
+    def key(block, drop=()):
+        return SPACE.express([block], drop).key
+
+    assert key(Block("dp", ("ad", "context", "user"))) == key(Block("dp", GROUPS))
+    assert key(Block("dp", ("ad", "user")), ["site"]) == key(Block("dp", GROUPS), ["site"])
+    assert key(Block("mlp", GROUPS, (), (("layers", 1), *UNITS))) == key(Block("mlp", GROUPS, (), UNITS))
+    assert key(Block("cross", GROUPS, (), UNITS, GROUPS)) == key(Block("cross", (), (), UNITS, GROUPS))
+    assert key(Block("dp", GROUPS), ["site"]) != key(Block("dp", GROUPS))
+
+
+def test_distinct_architectures_have_distinct_vectors():
+    found = set(samples(SPACE, 300))
+    assert len({SPACE.vector(architecture).tobytes() for architecture in found}) == len(found)
+
+
+def test_proposals_suit_inputs_to_the_function_of_a_block():
+    firsts = [architecture.blocks[0] for architecture in samples(replace(SPACE, slots=1), 1500)]
+    labelled = [block for block in firsts if block.raw[0] not in GROUPS]
+    sizes = {kind: Counter(len(b.raw) for b in labelled if b.type == kind) for kind in ("dp", "mlp")}
+    assert sizes["dp"][1] == 0 < sizes["dp"][2]  # an interaction crosses groups
+    assert sizes["mlp"][1] > 1.5 * sizes["mlp"][2]  # a transform is a tower
+    pairs = [(b.raw, b.raw_b) for b in labelled if b.raw_b and b.raw_b[0] not in GROUPS]
+    assert np.mean([not set(a) & set(b) for a, b in pairs]) > 0.6
+
+
+def test_mutations_drop_columns_and_groups_and_bring_them_back():
+    parent, rng = SPACE.express([Block("dp", GROUPS)], ["site"]), np.random.default_rng(0)
+    drops = {child.drop for child in SPACE.neighbours(parent, 300, rng)}
+    assert {(), ("site", "uid"), ("ad_id", "price", "site")} <= drops
+
+
+def test_some_column_is_always_kept():
+    assert not SPACE.admits(SPACE.express([Block("cat", GROUPS)], COLUMNS.names))
+
+
+@pytest.mark.parametrize("labels", [1, 2, 9])
+def test_any_number_of_labels_gives_a_space(labels):
+    names = tuple(f"c{i}" for i in range(labels))
+    space = replace(OUTLINE, groups=grouping({f"g{name}": [name] for name in names})).space(
+        Columns((), names)
+    )
+    assert len(set(samples(space, 20))) > 10
+
+
+@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize(
+    "outline", [OUTLINE, Outline({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
+)
+def test_a_base_stays_as_it_is_and_keeps_its_links_to_the_head(name, outline):
+    base, rng = NAMED[name], np.random.default_rng(0)
+    space = replace(outline, base=base, slots=3).space(COLUMNS)
+    parents = samples(space, 10)
+    family = [*parents, *itertools.chain(*(space.neighbours(parent, 5, rng) for parent in parents))]
+    for member in family:
+        assert member.blocks[: len(base.blocks)] == base.blocks
+        assert len(member.blocks) <= len(base.blocks) + 3
+        assert set(base.to_head()) <= set(member.to_head())
+        assert not member.drop
+    added = [block for member in family for block in member.blocks[len(base.blocks) :]]
+    assert any(set(block.links) & set(base.to_head()) for block in added)
+
+
+def test_a_merged_network_feeds_the_head_all_that_its_parts_did():
+    base, found = Architecture((Block("fm", ("sparse",)),)), deepfm(2, 32)
+    merged = found.merged_into(base)
+    assert merged.describe() == "base 1=mlp[32](dense,sparse) 2=mlp[32](1) 3=fm(dense,sparse)"
+    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3)
+    assert merged.merged_into(base) == merged
+    again = Architecture((Block("dp", GROUPS),)).merged_into(merged)
+    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3, 4)

@@ -1,0 +1,131 @@
+"""Groups, dropped columns and bases, through the commands."""
+
+import json
+
+import pandas as pd
+import pytest
+import safetensors.torch
+import yaml
+from sklearn.metrics import log_loss
+
+GROUPS = "dataset.groups={who:[user],where:[site]}"
+BASE = {"blocks": [{"type": "mlp", "raw": ["sparse"], "inputs": [], "units": 7}]}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_text(json.dumps(content))
+        return name
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["dataset.groups={no:[010,a b],b:['${x}']}"], {"no": ["010", "a b"], "b": ["${x}"]}),
+        (["dataset.groups.user=[a,no]", "+dataset.groups.ad=[é]"], {"user": ["a", "no"], "ad": ["é"]}),
+        (["dataset=kdd", "dataset.groups={all:[AdID]}"], {"all": ["AdID"]}),
+        (["dataset=kdd", "dataset.groups=null"], None),
+    ],
+)
+def test_groups_are_taken_as_typed(autoctr, overrides, expected):
+    assert yaml.safe_load(autoctr("search", *overrides, "--cfg").out)["dataset"]["groups"] == expected
+
+
+@pytest.mark.parametrize("preset", ["kdd", "avazu"])
+def test_a_presets_labels_cover_each_of_its_columns_once(autoctr, preset):
+    dataset = yaml.safe_load(autoctr("search", f"dataset={preset}", "--cfg").out)["dataset"]
+    labelled = [
+        name for names in dataset["groups"].values() for name in names if name not in ("Gender", "Age")
+    ]
+    assert sorted(labelled) == sorted(dataset["numeric"] + dataset["categorical"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"), [([GROUPS], {"who", "where", "other"}), ([], {"cluster0", "cluster1"})]
+)
+def test_a_feature_aware_search_is_drawn_resumed_and_delivered(
+    autoctr, clicks, short, single, labels, names, journal, tmp_path, read
+):
+    search = "search", *clicks, *short, "blocks=extended", *labels
+    autoctr(*search, "budget.trials=12", "budget.initial=4", "out=whole")
+    autoctr(*search, "budget.trials=12", "budget.initial=4", "out=run")
+    path = tmp_path / "run/trials.jsonl"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:7]))
+    autoctr("search", "resume=run")
+    lines = journal(tmp_path / "run")
+    assert lines == journal(tmp_path / "whole")
+    assert all(line["status"] == "ok" and line["architecture"]["groups"].keys() == names for line in lines)
+    labelled = next(x for x in lines if any(names & set(b["raw"]) for b in x["architecture"]["blocks"]))
+    autoctr("final-fit", "run=run", f"trial={labelled['id']}", *single, "out=model")
+    drawn = autoctr("draw", "run=model", "out=drawing").out
+    assert any(
+        f"● {name}\n" in drawn and name in (tmp_path / "drawing/network-0.svg").read_text() for name in names
+    )
+    assert read("model/model.json")["networks"][0]["architecture"] == labelled["architecture"]
+
+
+@pytest.mark.parametrize("drop", [["user"], ["price"], ["site", "user"]])
+def test_a_model_needs_neither_the_table_nor_the_cells_of_a_dropped_column(
+    autoctr, shared, clicks, single, drop, write, read, tmp_path
+):
+    file = write("net.json", {"blocks": [{"type": "fm", "raw": ["dense", "sparse"]}], "drop": drop})
+    out = autoctr("final-fit", *clicks, *single, f"architecture={file}", "calibrate=false", "out=model").out
+    assert f"does without: {', '.join(sorted(drop, reverse=True))}" in out
+    assert sorted(read("model/metrics.json")["left_out"]) == drop
+    rows = sum(size + 2 for name, size in (("user", 40), ("site", 6)) if name not in drop)
+    assert len(safetensors.torch.load_file(tmp_path / "model/network-0.safetensors")["table"]) == rows
+    test = pd.read_csv(shared.folder / "data/test.csv")
+    test.drop(columns=drop).to_csv(tmp_path / "fewer.csv", index=False)
+    autoctr("predict", "model=model", "input=fewer.csv", "output=scores.csv")
+    scores = pd.read_csv(tmp_path / "scores.csv")["probability"]
+    assert log_loss(test["clicked"], scores) == pytest.approx(read("model/metrics.json")["test"]["logloss"])
+
+
+def test_warm_embeddings_serve_a_network_without_some_columns(autoctr, clicks, short, journal, tmp_path):
+    tight = "blocks=extended", "fidelity=warm", "trainer=paper", "limits.params=400"
+    autoctr("search", *clicks, *short, *tight, "out=run")
+    assert all(x["status"] == "ok" and "user" in x["architecture"]["drop"] for x in journal(tmp_path / "run"))
+
+
+def test_a_file_takes_its_labels_from_the_data_and_loses_those_that_it_lacks(
+    autoctr, clicks, single, write, read
+):
+    blocks = [{"type": "dp", "raw": ["who", "query"]}]
+    file = write("net.json", {"blocks": blocks, "groups": {"who": ["UserID"], "query": ["QueryID"]}})
+    result = autoctr("final-fit", *clicks, *single, GROUPS, f"architecture={file}", "out=model")
+    assert "no group 'query'" in result.err
+    assert read("model/model.json")["networks"][0]["architecture"]["groups"]["who"] == ["user"]
+    typo = write("typo.json", {"blocks": [{"type": "dp", "raw": ["whoo"]}]})
+    assert "Did you mean 'who'" in autoctr.refusal("final-fit", *clicks, GROUPS, f"architecture={typo}")
+
+
+@pytest.mark.parametrize("blocks", ["paper", "extended"])
+def test_a_search_adds_to_a_base_whose_file_it_no_longer_needs(
+    autoctr, clicks, short, single, blocks, write, read, journal, tmp_path
+):
+    autoctr("search", *clicks, *short, f"blocks={blocks}", f"base={write('my=base.json', BASE)}", "out=run")
+    (tmp_path / "my=base.json").unlink()
+    autoctr("search", "resume=run", "budget.trials=8")
+    networks = [line["architecture"]["blocks"] for line in journal(tmp_path / "run")]
+    assert networks[0] == BASE["blocks"]
+    assert all(each[:1] == BASE["blocks"] and len(each) > 1 for each in networks[1:])
+    assert len(networks) == 8
+    autoctr("final-fit", "run=run", *single, "out=model")
+    assert read("model/model.json")["networks"][0]["architecture"]["blocks"][:1] == BASE["blocks"]
+
+
+def test_a_result_is_merged_into_a_base_at_the_final_fit(autoctr, searched, single, read):
+    autoctr("final-fit", f"run={searched}", "base=deepfm_small", *single, "out=model")
+    blocks = read("model/model.json")["networks"][0]["architecture"]["blocks"]
+    found = json.loads((searched / "best.json").read_text())["blocks"]
+    assert [block.get("units") for block in blocks[:4]] == [400, 400, 400, None]
+    assert blocks[4:] == [block | {"inputs": [i + 4 for i in block["inputs"]]} for block in found]
+
+
+def test_a_bad_base_is_refused_before_any_training(autoctr, clicks, short):
+    assert "base: deepfn is neither a file" in autoctr.refusal("search", *clicks, *short, "base=deepfn")
+    message = autoctr.refusal("fit", *clicks, *short, "base=deepfm_small", "limits.macs=100000")
+    assert "No addition to the base meets the limits" in message
