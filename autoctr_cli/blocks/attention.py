@@ -25,7 +25,9 @@ class Attention(BlockType):
         size = int(options["heads"]) * int(options["units"])
         for width in _input_widths(inputs, options):
             cost += Cost(4 * fields * width * size + 2 * fields**2 * size, 4 * width * size)
-        return Shape(0, fields, size), cost
+        return Shape(0, fields, size), cost + Cost(
+            width=fields * max(4 * size, fields * int(options["heads"]))
+        )
 
     def overhead(self, inputs: Shape, options: Mapping[str, Option]) -> float:
         """Each head's products are too small for a CPU's matrix units."""

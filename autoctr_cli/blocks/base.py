@@ -76,7 +76,9 @@ class BlockType(Checked, ABC):
         if set(options) != set(self.choices()):
             raise ValueError(f"takes the options {sorted(self.choices())}, not {sorted(options)}")
         for name, value in options.items():
-            if type(self.choices()[name][0]) is int and not (type(value) is int and 0 < value <= 65536):
+            choices = self.choices()[name]
+            counts = all(type(choice) is int and choice > 0 for choice in choices)
+            if counts and not (type(value) is int and (0 < value <= 65536 or value in choices)):
                 raise ValueError(f"needs a whole number from 1 to 65536 for {name!r}, not {value!r}")
 
     @abstractmethod

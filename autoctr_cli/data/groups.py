@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 OTHER = "other"
 
 
-def stated_groups(spec: DatasetSpec, encoder: Encoder) -> dict[str, list[str]]:
+def stated_groups(spec: DatasetSpec, encoder: Encoder, strict: bool) -> dict[str, list[str]]:
     """Each label's features. Those without a label go under `other`, if there are labels at all."""
     features = encoder.features
     unused = {fold(name) for name in (*spec.drop, *spec.columns, *JOINED)}
@@ -23,9 +23,9 @@ def stated_groups(spec: DatasetSpec, encoder: Encoder) -> dict[str, list[str]]:
         for name in names:
             if not among([name], features) and fold(name) not in unused:
                 problem = f"dataset.groups.{label}: {name!r} is not a feature. {suggest(name, features)}"
-                if not spec.source:
+                if strict:
                     raise UserError(problem)
-                log.warning(problem)  # a preset's labels must not keep anyone from choosing its columns
+                log.warning(problem)
         if found := among(names, features):
             groups[label] = found
     labelled = {name for members in groups.values() for name in members}

@@ -49,6 +49,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
     # Where files may have no header, a cell of data can happen to equal one of the names.
     named = fit(rows[header], width)[0] > len(dialect.columns) // 2
+    # A model that does without most columns needs only the others.
+    named |= bool(expected) and {*map(fold, expected)} <= {*map(fold, rows[header])}
     if not named:
         # A title fills the first cell alone. A row of data may have a single value further on.
         header = next((i for i, row in enumerate(rows) if any(row[1:])), header)

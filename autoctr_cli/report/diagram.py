@@ -58,12 +58,8 @@ def left_out(architecture: Architecture) -> str:
 def _for_head(architecture: Architecture, columns: Columns) -> list[str]:
     """The raw inputs that make up the columns that go straight to the head."""
     groups, taken = architecture.groups, architecture.kept_from_head()
-    found: list[str] = []
-    for name in columns.raw_inputs(groups):
-        unread, own = columns.unread((*taken, *found), groups), columns.select((name,), groups)
-        if all(set(part) <= set(free) for part, free in zip(own, unread, strict=True)):
-            found.append(name)
-    return found + [_REST] * any(columns.unread((*taken, *found), groups))
+    found = columns.cover(taken, groups)
+    return [*found, *[_REST] * any(columns.unread(taken + found, groups))]
 
 
 def as_text(nodes: Sequence[Node]) -> str:

@@ -76,11 +76,18 @@ class Architecture:
         blocks = self.blocks[: min(self.bases, default=len(self.blocks))]
         return tuple(sorted({name for block in blocks for name in (*block.raw, *block.raw_b)}))
 
+    def holds(self, base: "Architecture") -> bool:
+        """Whether that is its base already, perhaps pruned for data with only one kind of feature."""
+        forms = (
+            base.pruned({*kinds, *base.labels_read}).blocks for kinds in (GROUPS, GROUPS[:1], GROUPS[1:])
+        )
+        return any(len(form) in self.bases and self.blocks[: len(form)] == form for form in forms)
+
     def merged_into(self, base: "Architecture") -> "Architecture":
         """`base` as it is, and these blocks beside it. The base decides which columns are dropped."""
-        count = len(base.blocks)
-        if count in self.bases and self.blocks[:count] == base.blocks:
+        if self.holds(base):
             return self
+        count = len(base.blocks)
         moved = {position: count + position for position in range(len(self.blocks))}
         return replace(
             base,

@@ -58,6 +58,14 @@ class Columns:
         """The raw inputs that hold anything."""
         return tuple(name for name in (*GROUPS, *dict(groups)) if any(self.select((name,), groups)))
 
+    def cover(self, raw: tuple[str, ...], groups: Grouping) -> tuple[str, ...]:
+        """The further raw inputs that hold only columns which `raw` does not, each column once."""
+        found: tuple[str, ...] = ()
+        for name in self.raw_inputs(groups):
+            pairs = zip(self.select((name,), groups), self.unread(raw + found, groups), strict=True)
+            found += (name,) * all(set(own) <= set(free) for own, free in pairs)
+        return found
+
     def labels(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
         """The labels of what these raw inputs hold."""
         return _labels(self, raw, groups)

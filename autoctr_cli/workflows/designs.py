@@ -1,13 +1,15 @@
 """What a final fit starts from: a search's finalists, or one given architecture."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.delivery.pool import Design
 from autoctr_cli.errors import UserError
 from autoctr_cli.search.leaders import Contender, varied_finalists
 from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.plan import check_blocks
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.trial import Trial
@@ -40,11 +42,12 @@ class Origin:
 
 def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace) -> Origin:
     run, mover, base = StoredSearch.read(folder), Mover(settings.dataset, bench.store), _base(settings, bench)
+    columns = bench.features(recipes.portfolio(bench.train_rows)[0]).columns
 
     @functools.cache
     def placed(found: Architecture) -> Architecture:
         check_blocks(found, bench.types, str(folder))
-        return _merged(mover.move(found), base)
+        return _merged(mover.move(found), base, columns)
 
     def design(source: Trial | Contender) -> Design:
         return placed(source.architecture), run.recipe_for(source.recipe, recipes, bench.train_rows)
@@ -71,18 +74,26 @@ def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes
 def from_architecture(
     name: str, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace
 ) -> Origin:
-    architecture = _merged(
-        load_architecture(name, "architecture", settings.dataset, bench), _base(settings, bench)
-    )
-    return Origin([(architecture, recipes.portfolio(bench.train_rows)[0])], True, _SECONDS_WITHOUT_SEARCH)
+    recipe = recipes.portfolio(bench.train_rows)[0]
+    given = load_architecture(name, "architecture", settings.dataset, bench)
+    architecture = _merged(given, _base(settings, bench), bench.features(recipe).columns)
+    return Origin([(architecture, recipe)], True, _SECONDS_WITHOUT_SEARCH)
 
 
 def _base(settings: FinalFitSettings, bench: Workbench) -> Architecture | None:
     return load_architecture(settings.base, "base", settings.dataset, bench) if settings.base else None
 
 
-def _merged(architecture: Architecture, base: Architecture | None) -> Architecture:
-    whole = architecture.merged_into(base) if base else architecture
+def _merged(architecture: Architecture, base: Architecture | None, columns: Columns) -> Architecture:
+    """A `cat` block keeps those links to the head that the architecture would lose beside the base."""
+    if not base or architecture.holds(base):
+        return architecture
+    groups, blocks = grouping(dict(architecture.groups) | dict(base.groups)), architecture.blocks
+    direct = set(columns.cover(architecture.kept_from_head(), groups))
+    raw = tuple(sorted(direct - set(columns.cover(base.kept_from_head(), groups))))
+    links = tuple(i for i in architecture.to_head() if any(i in block.links for block in blocks))
+    carriers = (Block("cat", raw, links),) * bool(raw or links)
+    whole = replace(architecture, blocks=blocks + carriers).merged_into(base)
     if len(whole.blocks) > MAX_BLOCKS:
         raise UserError(
             f"base: with it the network has {len(whole.blocks)} blocks, and {MAX_BLOCKS} is the most."

@@ -46,6 +46,10 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
         return choose_folder(settings.out, command)
     folder = Path(settings.resume).expanduser()
     before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
+    if not (
+        before.blocks.feature_groups or settings.blocks.feature_groups
+    ):  # a preset may have gained labels
+        before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
     old, new = (dict(flat_items(stored_config(each))) for each in (before, settings))
     for key in sorted(old.keys() | new.keys()):
         if key.split(".")[0] not in _FREE and key not in _MOVABLE and old.get(key) != new.get(key):

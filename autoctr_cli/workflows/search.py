@@ -8,7 +8,6 @@ from pathlib import Path
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import RunError, UserError
-from autoctr_cli.model.audition import try_out
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.report.diagram import Node, graph
 from autoctr_cli.runs.journal import Record
@@ -58,7 +57,6 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
         fidelity = _fidelity(settings, bench)
         anchors = Anchors.find(settings.blocks, settings.base, settings.dataset, bench)
     bench, outline = replace(bench, fidelity=fidelity), anchors.outline(settings.blocks)
-    try_out(outline.types)
     executor = settings.new_executor()
     recipes = settings.recipes().fitted_to(bench.store.encoder)
     brief = Brief(bench, outline, recipes, settings.limits, settings.budget, executor.workers, settings.seed)

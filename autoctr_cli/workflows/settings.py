@@ -127,13 +127,13 @@ class BaselinesSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ResumableSettings(TrainingSettings):
+    blocks: BlocksSettings
     resume: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(ResumableSettings):
     searcher: dict[str, Any]
-    blocks: BlocksSettings
     fidelity: FidelitySettings
     budget: Budget
     limits: Limits
@@ -186,7 +186,6 @@ class PredictSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RankConsistencySettings(ResumableSettings):
-    blocks: BlocksSettings
     study: StudyOptions
     budget: Minutes
 

@@ -36,16 +36,16 @@ def test_columns_that_describe_one_thing_form_one_cluster(log):
 
 def test_stated_groups_match_any_case_may_overlap_and_leave_the_rest_to_other(log):
     spec = replace(log[0], drop=("gone",), groups={"who": ("USER", " city", "gone"), "ids": ("user", "ad")})
-    groups = stated_groups(spec, log[1].encoder)
+    groups = stated_groups(spec, log[1].encoder, strict=True)
     assert (groups["who"], groups["ids"]) == (["user", "city"], ["user", "ad"])
     assert sorted(groups["other"]) == ["age", "brand", "hour", "light", "price", "shift"]
 
 
-def test_a_misspelt_column_is_refused_but_a_presets_unused_one_is_not(log):
+def test_a_misspelt_column_is_refused_or_else_skipped(log):
     spec = replace(log[0], groups={"who": ("user", "citty")})
     with pytest.raises(UserError, match=r"dataset\.groups\.who: 'citty'.*Did you mean 'city'"):
-        stated_groups(spec, log[1].encoder)
-    assert stated_groups(replace(spec, source="a preset"), log[1].encoder)["who"] == ["user"]
+        stated_groups(spec, log[1].encoder, strict=True)
+    assert stated_groups(spec, log[1].encoder, strict=False)["who"] == ["user"]
 
 
 @pytest.mark.parametrize("label", ["dense", "a.b", "", "7"])

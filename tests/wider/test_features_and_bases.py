@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -84,20 +85,36 @@ def test_a_model_needs_neither_the_table_nor_the_cells_of_a_dropped_column(
     assert log_loss(test["clicked"], scores) == pytest.approx(read("model/metrics.json")["test"]["logloss"])
 
 
+def test_a_presets_model_reads_a_file_of_just_the_columns_that_it_keeps(autoctr, single, write, tmp_path):
+    names = yaml.safe_load(autoctr("search", "dataset=kdd", "--cfg").out)["dataset"]["columns"]
+    table = pd.DataFrame(np.random.default_rng(0).integers(3, size=(600, len(names))), columns=names)
+    table.to_csv(tmp_path / "log.txt", sep="\t", header=False, index=False)
+    table[["UserID", "Depth"]].to_csv(tmp_path / "few.csv", index=False)
+    file = write("net.json", {"blocks": [], "drop": [n for n in names[1:] if n not in ("UserID", "Depth")]})
+    autoctr("final-fit", "dataset=kdd", "dataset.path=log.txt", *single, f"architecture={file}", "out=model")
+    for name in ("log.txt", "few.csv"):
+        autoctr("predict", "model=model", f"input={name}", f"output={name}.out")
+    assert (tmp_path / "few.csv.out").read_text() == (tmp_path / "log.txt.out").read_text()
+
+
 def test_warm_embeddings_serve_a_network_without_some_columns(autoctr, clicks, short, journal, tmp_path):
     tight = "blocks=extended", "fidelity=warm", "trainer=paper", "limits.params=400"
     autoctr("search", *clicks, *short, *tight, "out=run")
     assert all(x["status"] == "ok" and "user" in x["architecture"]["drop"] for x in journal(tmp_path / "run"))
 
 
-def test_a_file_takes_its_labels_from_the_data_and_loses_those_that_it_lacks(
+def test_a_file_takes_its_labels_from_the_data_and_keeps_blocks_whose_label_it_lacks(
     autoctr, clicks, single, write, read
 ):
-    blocks = [{"type": "dp", "raw": ["who", "query"]}]
-    file = write("net.json", {"blocks": blocks, "groups": {"who": ["UserID"], "query": ["QueryID"]}})
+    blocks = [{"type": "dp", "raw": ["who", "query", "cluster1"]}]
+    groups = {"who": ["UserID"], "query": ["QueryID"], "cluster1": ["site", "AdID"]}
+    file = write("net.json", {"blocks": blocks, "groups": groups, "drop": ["site"]})
     result = autoctr("final-fit", *clicks, *single, GROUPS, f"architecture={file}", "out=model")
     assert "no group 'query'" in result.err
-    assert read("model/model.json")["networks"][0]["architecture"]["groups"]["who"] == ["user"]
+    moved = read("model/model.json")["networks"][0]["architecture"]
+    assert (moved["groups"]["who"], sorted(moved["groups"]["query"])) == (["user"], ["price", "site", "user"])
+    assert 0 < len(moved["groups"]["cluster1"]) < 3
+    assert "drop" not in moved  # another log's column of the same name
     typo = write("typo.json", {"blocks": [{"type": "dp", "raw": ["whoo"]}]})
     assert "Did you mean 'who'" in autoctr.refusal("final-fit", *clicks, GROUPS, f"architecture={typo}")
 
@@ -122,7 +139,40 @@ def test_a_result_is_merged_into_a_base_at_the_final_fit(autoctr, searched, sing
     blocks = read("model/model.json")["networks"][0]["architecture"]["blocks"]
     found = json.loads((searched / "best.json").read_text())["blocks"]
     assert [block.get("units") for block in blocks[:4]] == [400, 400, 400, None]
-    assert blocks[4:] == [block | {"inputs": [i + 4 for i in block["inputs"]]} for block in found]
+    assert blocks[4 : 4 + len(found)] == [
+        block | {"inputs": [i + 4 for i in block["inputs"]]} for block in found
+    ]
+
+
+def test_a_merged_architecture_keeps_its_own_links_to_the_head(autoctr, clicks, single, write, read):
+    own = {"blocks": [*BASE["blocks"], {"type": "dp", "inputs": [0]}], "bases": [1]}
+    autoctr(
+        "final-fit",
+        *clicks,
+        *single,
+        f"architecture={write('own.json', own)}",
+        "base=deepfm_small",
+        "out=model",
+    )
+    last = read("model/model.json")["networks"][0]["architecture"]["blocks"][-1]
+    assert last == {"type": "cat", "raw": ["dense"], "inputs": [4]}
+
+
+def test_a_base_is_not_merged_twice_where_the_data_pruned_it(autoctr, clicks, short, single, write, read):
+    base = write("base.json", {"blocks": [{"type": "fm", "raw": ["dense"]}, *BASE["blocks"]]})
+    autoctr("search", *clicks, *short, "dataset.drop=[price]", f"base={base}", "budget.trials=2", "out=run")
+    autoctr("final-fit", "run=run", f"base={base}", *single, "out=model")
+    assert read("model/model.json")["networks"][0]["architecture"] == {
+        key: value for key, value in read("run/best.json").items() if key != "format"
+    }
+
+
+def test_labels_that_the_space_ignores_get_a_warning_and_may_change_on_resume(autoctr, clicks, short):
+    assert (
+        "no effect"
+        in autoctr("search", *clicks, *short, "blocks=paper", GROUPS, "budget.trials=1", "out=run").err
+    )
+    autoctr("search", "resume=run", "dataset.groups={all:[user]}", "budget.trials=2")
 
 
 def test_a_bad_base_is_refused_before_any_training(autoctr, clicks, short):

@@ -62,14 +62,26 @@ def test_an_own_block_and_searcher_go_through_search_final_fit_and_prediction(
     ("old", "new", "problem"),
     [
         ("Shape(units, 0,", "Shape(units + 1, 0,", r"gives the shape \(2, 16\) .* says \(2, 17\)"),
-        ("(size + 1) * units", "size * units", "has 384 parameters, but its plan says 368"),
+        ("(size + 1) * units", "size * units", "has 16 more parameters"),
+        ("macs=size * units, ", "", "has 368 more MACs"),
+        ("self.units}", "(None,)}", "numbers or text"),
         ("forward(inputs.flat())", "forward(inputs.flot())", "raises AttributeError"),
     ],
 )
 def test_a_block_that_breaks_its_plan_is_refused(own, autoctr, clicks, short, old, new, problem):
     own("my_blocks.py", old, new)
-    message = autoctr.refusal("search", *clicks, *short, "--config-dir", "my-configs", "blocks=mine")
+    message = autoctr.refusal("fit", *clicks, *short, "--config-dir", "my-configs", "blocks=mine")
     assert re.search(rf"blocks\.types\.swish.*{problem}", message)
+
+
+def test_an_option_of_zero_reaches_the_model(own, autoctr, clicks, single, read, tmp_path):
+    own("my_blocks.py", "self.units}", "self.units, 'extra': (0, 1)}")
+    (tmp_path / "net.json").write_text(
+        '{"blocks": [{"type": "swish", "raw": ["dense"], "units": 5, "extra": 0}]}'
+    )
+    mine = "--config-dir", "my-configs", "blocks=mine"
+    autoctr("final-fit", *clicks, *single, *mine, "architecture=net.json", "out=model")
+    assert read("model/model.json")["networks"][0]["architecture"]["blocks"][0]["extra"] == 0
 
 
 def test_an_own_searcher_cannot_get_past_the_limits(own, autoctr, clicks, short, journal, tmp_path):
