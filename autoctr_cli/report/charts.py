@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 import statistics
 import warnings
@@ -27,6 +28,7 @@ _STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
 }
 Point = tuple[float, float]
+_NAME_PIXELS = 25
 _DASHES = ("solid", "dashdot", "dotted")
 
 
@@ -85,14 +87,21 @@ def front_chart(
         xs, ys = zip(*front.values(), strict=True)
         axes.scatter([x for x, _ in others], [y for _, y in others], s=12, color="darkgrey")
         axes.step(xs, ys, where="post", marker="o")
-        for name, point in front.items():
-            axes.annotate(printable(name), point, xytext=(-4, -12), textcoords="offset points", ha="right")
         top = max(*ys, statistics.median(y for _, y in (*others, *front.values())))
         if margin := 0.15 * (top - min(ys)):
             axes.set_ylim(min(ys) - margin, top + margin)
         axes.set(xscale="log", title="The Pareto front", xlabel=x_label, ylabel=y_label)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+        axes.autoscale_view()
+        named: list[Any] = []
+        for name, point in reversed(front.items()):  # where names would collide, the better point's stays
+            pixel = axes.transData.transform(point)
+            if all(math.dist(pixel, other) > _NAME_PIXELS for other in named):
+                axes.annotate(
+                    printable(name), point, xytext=(-4, -12), textcoords="offset points", ha="right"
+                )
+                named.append(pixel)
 
 
 def bar_chart(path: Path, bars: Mapping[str, float], title: str, x_label: str, y_label: str) -> None:
