@@ -12,17 +12,14 @@ from benchmark import DATA_SETS, data_overrides, parse_options, run_baselines
 from benchmark_tables import fresh_seeds, macs, metrics, test_scores, trial_counts, valid_loss, verdicts
 from stages import autoctr
 
+MINUTES = {"frappe": 10, "criteo": 3, "avazu": 3, "kdd": 3}  # of one search
 QUARTER_MACS = 80_000  # the two upper layers of a 3 x 400 DeepFM alone cost four times this
 # Per arm: the data sets that it runs on, what it adds to the search, and what to the final fit.
 ARMS = {
     "paper": (DATA_SETS, ["blocks=paper"], []),
     "extended": (DATA_SETS, ["blocks=extended"], []),
     "unlabelled": (["kdd"], ["blocks=extended", "dataset.groups=null"], []),
-    "limited": (
-        ["frappe"],
-        ["blocks=extended", f"limits.macs={QUARTER_MACS}", "budget.minutes=6"],
-        ["ensemble=1"],
-    ),
+    "limited": (["frappe"], ["blocks=extended", f"limits.macs={QUARTER_MACS}"], ["ensemble=1"]),
 }
 
 
@@ -34,7 +31,7 @@ def run(name: str, folder: Path, arm: str, options: argparse.Namespace) -> None:
             "search",
             out / f"{arm}-search-{seed}",
             *data,
-            f"budget.minutes={DATA_SETS[name][1]}",
+            f"budget.minutes={MINUTES[name]}",
             f"seed={seed}",
             *searching,
         )
