@@ -33,6 +33,7 @@ COMMANDS = {
             "PreprocessSettings",
             "Encode a data set into the cache. Other commands do this when they need it",
             ("dataset=criteo dataset.path=train.txt", f"{_OWN_DATA} dataset.drop=[request_id]"),
+            "data_results",
         ),
         Command(
             "search",
@@ -69,6 +70,7 @@ COMMANDS = {
             "PredictSettings",
             "Score raw rows: one click probability per row, in order",
             ("model=runs/model input=new.csv output=scores.csv",),
+            "data_results",
         ),
         Command(
             "rank-consistency",

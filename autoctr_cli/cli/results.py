@@ -1,4 +1,4 @@
-"""The results of the commands that make and use a model."""
+"""The results of the commands that search and train."""
 
 import shlex
 from collections import Counter
@@ -14,8 +14,6 @@ from autoctr_cli.schema import plain
 from autoctr_cli.training.recipe_space import GRID
 from autoctr_cli.workflows.baselines import BaselinesRun
 from autoctr_cli.workflows.final_fit import Delivered
-from autoctr_cli.workflows.predict import Predicted
-from autoctr_cli.workflows.preprocess import Preprocessed
 from autoctr_cli.workflows.search import Searched
 
 _SCORE_COLUMNS = (
@@ -28,19 +26,6 @@ _SCORE_COLUMNS = (
     "test calibration",
     "MACs",
 )
-
-
-@show.register
-def _(result: Preprocessed, out: Console) -> None:
-    store = result.store
-    splits = store.summary.splits.items()
-    table(
-        out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
-    )
-    numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
-    categorical = [(v.name, "categorical", f"{len(v.values):,}") for v in store.encoder.categorical]
-    table(out, ("column", "role", "values seen twice"), numeric + categorical)
-    say(out, f"Cache: {store.folder}\nRun: {result.folder}")
 
 
 @show.register
@@ -117,14 +102,6 @@ def _(result: Delivered, out: Console) -> None:
         )
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
-
-
-@show.register
-def _(result: Predicted, out: Console) -> None:
-    say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
-    unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
-    if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
-        say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
 
 
 def _score_row(name: str, valid: Metrics, test: Metrics, macs: int | None) -> tuple[str, ...]:

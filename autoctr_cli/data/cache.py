@@ -1,19 +1,22 @@
 """Find a data set in the cache by its content and settings, or encode it there."""
 
+import contextlib
 import hashlib
 import json
 import logging
 import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from autoctr_cli.data import demo
-from autoctr_cli.data.fitting import fit_encoder
+from autoctr_cli.data.fitting import encode_log
 from autoctr_cli.data.spec import PATH_KEYS, DatasetSpec
-from autoctr_cli.data.splits import split_chunks
+from autoctr_cli.data.spill import Spill
 from autoctr_cli.data.store import FORMAT, Store, write_store
+from autoctr_cli.parallel import ordered_map
 from autoctr_cli.schema import plain
 
 log = logging.getLogger(__name__)
@@ -21,15 +24,15 @@ log = logging.getLogger(__name__)
 _NOT_ENCODED = {"name", "source", "rare_below", "groups", *PATH_KEYS}
 
 
-def prepare(spec: DatasetSpec, cache: Path) -> Store:
+def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
     files = {} if spec.generate else spec.files()
-    fingerprint = _fingerprint(spec, files)
+    fingerprint = _fingerprint(spec, files, threads)
     folder = cached_folder(fingerprint, cache)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
-                _build(spec, files, fingerprint, folder)
+                _build(spec, files, fingerprint, folder, threads)
     store = Store(folder)
     _describe(spec, files, store)
     return store
@@ -39,11 +42,11 @@ def cached_folder(fingerprint: str, cache: Path) -> Path:
     return cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
 
 
-def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]]) -> str:
+def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]], threads: int) -> str:
     # Settings at their default are left out, so that a new setting changes no stored fingerprint.
     defaults = plain(DatasetSpec())
     settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
-    contents = {key: [_digest(path) for path in paths] for key, paths in files.items()}
+    contents = {key: list(ordered_map(_digest, paths, threads)) for key, paths in files.items()}
     return hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -52,7 +55,9 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _build(spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, folder: Path) -> None:
+def _build(
+    spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, folder: Path, threads: int
+) -> None:
     log.info("Encoding %s into %s", spec.name, folder)
     draft = folder.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
@@ -62,9 +67,11 @@ def _build(spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, fo
         if spec.generate:
             files, best_logloss = demo.write_demo(draft, spec.generate)
             spec = replace(spec, label=demo.LABEL)
-        encoder = fit_encoder(spec, files)
-        log.info("Fitted the encoder on the training rows; writing the arrays")
-        write_store(draft, encoder, split_chunks(spec, files, encoder.columns), fingerprint, best_logloss)
+        with tempfile.TemporaryFile(dir=draft) as scratch:
+            encoder, chunks = encode_log(spec, files, Spill(scratch), threads)
+            log.info("Fitted the encoder on the training rows; writing the arrays")
+            with contextlib.closing(chunks):
+                write_store(draft, encoder, chunks, fingerprint, best_logloss)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

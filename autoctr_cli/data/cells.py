@@ -1,10 +1,18 @@
 """Cells as the three things a model needs: category keys, numbers and labels."""
 
+from collections.abc import Callable, Sized
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.data.reader import Chunk
+from autoctr_cli.data.reader import Chunk, may_hold
+from autoctr_cli.errors import UserError
+
+T = TypeVar("T", bound=Sized)
+Reader = Callable[[Chunk, str], T]
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
@@ -12,6 +20,20 @@ NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 _CLICK = ("1", "+1", "true", "yes", "t", "y")
+
+
+def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
+    """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
+    cells = chunk.columns[column]
+    if not (pa.types.is_string(cells.type) or pa.types.is_integer(cells.type)):
+        return read(chunk, column), np.arange(len(cells))
+    coded = pc.dictionary_encode(cells, null_encoding="encode")
+    distinct = replace(chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary})
+    try:
+        return read(distinct, column), coded.indices.to_numpy()
+    except UserError:
+        read(chunk, column)  # refuses the same cell, and knows its row
+        raise
 
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
@@ -23,7 +45,7 @@ def keys(chunk: Chunk, column: str) -> pa.Array:
         text = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
-    if pc.any(pc.or_(pc.match_substring(text, ".0"), pc.ends_with(text, ",0"))).as_py():
+    if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
     return text
 
@@ -40,6 +62,10 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
 
 
 def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+    return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
+
+
+def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
     if is_count:
         counts = numbers(chunk, column)
         if (bad := ~(counts >= 0)).any():

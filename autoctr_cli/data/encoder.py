@@ -1,12 +1,14 @@
 """The fitted mapping from raw columns to arrays, and its files."""
 
 import functools
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -24,6 +26,8 @@ FORMAT = 1
 UNKNOWN, MISSING, RESERVED = 0, 1, 2
 FINE_BINS = 64
 _DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+
+Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
 
 
 class Encoded(NamedTuple):
@@ -65,15 +69,27 @@ class Vocabulary:
     name: str
     values: pa.Array
     counts: np.ndarray
+    _lock: ClassVar = threading.Lock()
 
     def size(self, rare_below: int) -> int:
         """The number of ids, reserved ones included, once rare values count as unknown."""
         return RESERVED + len(self.counts) - int(np.searchsorted(self.counts[::-1], rare_below))
 
     def ids(self, keys: pa.Array) -> np.ndarray:
-        return pc.add(pc.index_in(keys, self._keys), MISSING).fill_null(UNKNOWN).to_numpy()
+        """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
+        if len(self.values) <= 4 * len(keys) + 1000:
+            return self.ids_in_bulk(keys)
+        with self._lock:  # pandas fills its hash table on first use
+            positions = self._index.get_indexer(pd.Index(keys.to_numpy(zero_copy_only=False), object))
+        return (positions + MISSING).astype(np.int32)  # an absent key is at -1, which gives UNKNOWN
+
+    def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._keys().to_numpy(zero_copy_only=False), object)
+
     def _keys(self) -> pa.Array:
         return pa.concat_arrays([pa.array([""]), self.values])
 
@@ -110,15 +126,21 @@ class Encoder:
     def encode(self, chunk: Chunk) -> Encoded:
         if self.profiles:
             chunk = self.profiles.join(chunk)
-        dense = np.empty((len(chunk), len(self.numeric)), np.float32)
+        numbers = (cells.by_value(chunk, column.name, cells.numbers) for column in self.numeric)
+        keys = ((each, *cells.by_value(chunk, each.name, cells.keys)) for each in self.categorical)
+        return self.assemble(len(chunk), numbers, ((each.ids(found), codes) for each, found, codes in keys))
+
+    def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
+        """From each numeric column's raw values, and each categorical column's ids."""
+        dense = np.empty((len(self.numeric), rows), np.float32)
         bins = np.empty(dense.shape, np.uint8)
-        ids = np.empty((len(chunk), len(self.categorical)), np.int32)
-        for i, column in enumerate(self.numeric):
-            values = cells.numbers(chunk, column.name)
-            dense[:, i], bins[:, i] = column.dense(values), column.bins(values)
-        for i, vocabulary in enumerate(self.categorical):
-            ids[:, i] = vocabulary.ids(cells.keys(chunk, vocabulary.name))
-        return Encoded(dense, bins, ids)
+        fields = np.empty((len(self.categorical), rows), np.int32)
+        for i, (column, (values, codes)) in enumerate(zip(self.numeric, numbers, strict=True)):
+            dense[i] = column.dense(values).astype(np.float32).take(codes)
+            bins[i] = column.bins(values).astype(np.uint8).take(codes)
+        for i, (values, codes) in enumerate(ids):
+            fields[i] = values.take(codes)
+        return Encoded(*(np.ascontiguousarray(each.T) for each in (dense, bins, fields)))
 
     def without_rare(self, rare_below: int) -> "Encoder":
         """An encoder that knows only the values seen at least `rare_below` times."""

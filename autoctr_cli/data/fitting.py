@@ -1,46 +1,52 @@
-"""Fit an encoder in one pass over the training rows, in bounded memory."""
+"""Fit an encoder on a log's training rows and encode all its rows, in bounded memory."""
 
+from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from autoctr_cli.data import cells
+from autoctr_cli.data.counting import count_values, number_values
 from autoctr_cli.data.encoder import FINE_BINS, Encoder, NumericColumn, Vocabulary
-from autoctr_cli.data.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.roles import Roles, infer_roles, stated_roles
+from autoctr_cli.data.scan import scan_log
 from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.data.splits import split_chunks
+from autoctr_cli.data.spill import Spill, Spilled
+from autoctr_cli.data.splits import SPLITS, TRAIN, allotted_chunks
+from autoctr_cli.data.store import Rows
 from autoctr_cli.errors import UserError
-from autoctr_cli.seeds import stream
+from autoctr_cli.parallel import ordered_map
 
 _ROLE_ROWS = 100_000
-_SAMPLE_ROWS = 200_000
+_COUNTING_THREADS = 3  # a column of millions of values takes each some hundreds of megabytes
 
 
-def fit_encoder(spec: DatasetSpec, files: dict[str, list[Path]]) -> Encoder:
-    roles = _roles(spec, files)
-    profiles = Profiles.read(files["profile_path"]) if "profile_path" in files else None
-    columns = list(dict.fromkeys(roles.numeric + roles.categorical + ((KEY,) if profiles else ())))
-    counters = {name: _Counter(spec.max_values) for name in roles.categorical + (JOINED if profiles else ())}
-    sample = _RowSample(len(roles.numeric))
-    for _, chunk in split_chunks(spec, files, columns, train_only=True):
-        cells.labels(chunk, spec.label, spec.label_is_count)  # a bad label is refused before the long part
-        if profiles:
-            chunk = profiles.join(chunk)
-        for name, counter in counters.items():
-            counter.add(cells.keys(chunk, name))
-        if roles.numeric:
-            sample.add(np.column_stack([cells.numbers(chunk, name) for name in roles.numeric]))
-    return Encoder(
-        spec.dialect,
-        spec.label_is_count,
-        tuple(_fit_numeric(spec, name, sample.rows[:, i]) for i, name in enumerate(roles.numeric)),
-        tuple(counter.vocabulary(name) for name, counter in counters.items()),
-        profiles,
-    )
+def encode_log(
+    spec: DatasetSpec, files: dict[str, list[Path]], spill: Spill, threads: int
+) -> tuple[Encoder, Generator[dict[str, Rows], None, None]]:
+    """The encoder, and each chunk's rows by split."""
+    scan = scan_log(spec, files, _roles(spec, files), spill, threads)
+
+    def fit(column: int) -> tuple[Vocabulary, list[Spilled[np.ndarray]]]:
+        parts = [piece.keys[column] for piece in scan.pieces]
+        vocabulary = count_values(scan.roles.categorical[column], parts, spec.max_values)
+        return vocabulary, number_values(vocabulary, parts)
+
+    fitted = list(ordered_map(fit, range(len(scan.roles.categorical)), min(threads, _COUNTING_THREADS)))
+    numeric = tuple(_fit_numeric(spec, name, scan.sample[:, i]) for i, name in enumerate(scan.roles.numeric))
+    encoder = Encoder(spec.dialect, spec.label_is_count, numeric, tuple(v for v, _ in fitted), scan.profiles)
+
+    def encode(number: int) -> dict[str, Rows]:
+        piece = scan.pieces[number]
+        splits, labels = piece.rows.get()
+        ids = zip((numbered[number].get() for _, numbered in fitted), piece.codes.get(), strict=True)
+        rows = Rows(encoder.assemble(len(labels), piece.numbers.get(), ids), labels)
+        positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
+        return {split: Rows(rows.take(each), labels[each]) for split, each in positions.items()}
+
+    return encoder, ordered_map(encode, range(len(scan.pieces)), threads)
 
 
 def _roles(spec: DatasetSpec, files: dict[str, list[Path]]) -> Roles:
@@ -49,7 +55,8 @@ def _roles(spec: DatasetSpec, files: dict[str, list[Path]]) -> Roles:
         raise UserError(f"{files['path'][0]} has no columns to learn from beside the label {spec.label!r}.")
     parts: dict[str, list[pa.Array]] = {name: [] for name in rest}
     seen = 0
-    for _, chunk in split_chunks(spec, files, rest, train_only=True) if rest else ():
+    for chunk, splits in allotted_chunks(spec, files, rest, train_only=True) if rest else ():
+        chunk = chunk.where(splits == TRAIN)
         for name in rest:
             parts[name].append(cells.keys(chunk, name))
         if (seen := seen + len(chunk)) >= _ROLE_ROWS:
@@ -72,47 +79,3 @@ def _fit_numeric(spec: DatasetSpec, name: str, values: np.ndarray) -> NumericCol
     squashed = column.squash(values)
     spread = float(squashed.std())
     return replace(column, mean=float(squashed.mean()), scale=spread if spread > 1e-9 else 1.0)
-
-
-class _Counter:
-    """Value counts that are exact up to twice `limit` distinct values, and then forget the rarest."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._parts = [pa.table({"values": pa.array([], pa.string()), "counts": pa.array([], pa.int64())})]
-
-    def add(self, keys: pa.Array) -> None:
-        self._parts.append(pa.Table.from_struct_array(pc.value_counts(keys.filter(pc.not_equal(keys, "")))))
-        if sum(map(len, self._parts[1:])) > max(len(self._parts[0]), 100_000):
-            merged = self._merged()
-            self._parts = [_commonest(merged, self._limit) if len(merged) > 2 * self._limit else merged]
-
-    def vocabulary(self, name: str) -> Vocabulary:
-        # Values seen once stay unknown. They are what trains the row that unseen values will use.
-        merged = self._merged()
-        kept = _commonest(merged.filter(pc.greater(merged["counts"], 1)), self._limit)
-        return Vocabulary(name, kept["values"].combine_chunks(), kept["counts"].to_numpy())
-
-    def _merged(self) -> pa.Table:
-        sums = (
-            pa.concat_tables(self._parts).group_by("values", use_threads=False).aggregate([("counts", "sum")])
-        )
-        return pa.table({"values": sums["values"], "counts": sums["counts_sum"]})
-
-
-def _commonest(table: pa.Table, limit: int) -> pa.Table:
-    return table.take(pc.sort_indices(table, [("counts", "descending"), ("values", "ascending")])[:limit])
-
-
-class _RowSample:
-    """A uniform sample of rows: those that drew the smallest random numbers."""
-
-    def __init__(self, width: int) -> None:
-        self.rows = np.empty((0, width))
-        self._draws = np.empty(0)
-        self._rng = stream(0, "numeric sample")
-
-    def add(self, rows: np.ndarray) -> None:
-        draws = np.concatenate([self._draws, self._rng.random(len(rows))])
-        keep = np.argsort(draws, kind="stable")[:_SAMPLE_ROWS]
-        self.rows, self._draws = np.concatenate([self.rows, rows])[keep], draws[keep]

@@ -1,6 +1,7 @@
 """Stream a text, gzip or Parquet file as chunks of named columns."""
 
 import csv
+import itertools
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,9 @@ from autoctr_cli.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
 
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
+_CHUNK_BLOCKS = 24
+_LONG_ROW_BYTES = 16 << 20
 _PARQUET_ROWS = 1 << 16
 
 
@@ -44,6 +47,12 @@ class Chunk:
         cell = self.columns[column][index].as_py()
         shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
         return UserError(f"{self.path}, row {self.rows[index]}, column {column!r}: {shown} {problem}")
+
+
+def may_hold(text: pa.Array, characters: bytes) -> bool:
+    """False if no cell has one of these ASCII characters, which is far quicker to learn from the bytes."""
+    content = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    return any((content == character).any() for character in characters)
 
 
 def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
@@ -80,6 +89,8 @@ def read_chunks(
         else:
             layout = find_layout(path, dialect, wanted)
             batches, done = _text_batches(path, dialect, layout, wanted), layout.skip
+            if not layout.quoted:
+                batches = (list(map(_unquoted, columns)) for columns in batches)
         kept = 0
         for columns in batches:
             chunk = Chunk(
@@ -115,6 +126,24 @@ def _parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[list[pa.Arra
 def _text_batches(
     path: Path, dialect: Dialect, layout: Layout, wanted: Sequence[str]
 ) -> Iterator[list[pa.Array]]:
+    done = 0
+    try:
+        blocks = _text_blocks(path, dialect, layout, wanted, _BLOCK_BYTES)
+        while group := list(itertools.islice(blocks, _CHUNK_BLOCKS)):
+            columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in group), strict=True)]
+            done += len(columns[0])
+            yield columns
+    except pa.ArrowInvalid as error:
+        if "straddl" not in str(error):  # Arrow's word for a row that is longer than a block
+            raise
+        for block in _text_blocks(path, dialect, layout, wanted, _LONG_ROW_BYTES):
+            yield block.slice(min(done, len(block))).columns
+            done = max(done - len(block), 0)
+
+
+def _text_blocks(
+    path: Path, dialect: Dialect, layout: Layout, wanted: Sequence[str], size: int
+) -> Iterator[pa.RecordBatch]:
     positions = [str(locate(name, layout.names, path)) for name in wanted]
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -131,7 +160,7 @@ def _text_batches(
             # Row numbers in errors are known only without threads.
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=_BLOCK_BYTES,
+                block_size=size,
                 skip_rows=layout.skip,
                 column_names=names,
                 encoding=dialect.encoding,
@@ -146,8 +175,7 @@ def _text_batches(
                 column_types=dict.fromkeys(names, pa.string()), include_columns=positions
             ),
         ) as reader:
-            for batch in reader:
-                yield batch.columns if layout.quoted else [_unquoted(column) for column in batch.columns]
+            yield from reader
     except pa.ArrowInvalid:
         if not ragged:
             raise
@@ -159,7 +187,7 @@ def _text_batches(
 
 def _unquoted(cells: pa.Array) -> pa.Array:
     """Writers quote only the cells that need it, so a TSV may have some far below its first lines."""
-    if not pc.any(pc.starts_with(cells, '"')).as_py():
+    if not may_hold(cells, b'"'):
         return cells
     inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
     return pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)

@@ -2,16 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.data import cells
 from autoctr_cli.data.encoder import Encoded, Encoder
-from autoctr_cli.data.reader import Chunk
 from autoctr_cli.data.splits import SPLITS
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import read_document, write_document
@@ -103,7 +101,7 @@ def _open_once(folder: Path) -> Store:
 def write_store(
     folder: Path,
     encoder: Encoder,
-    chunks: Iterable[tuple[str, Chunk]],
+    chunks: Iterable[Mapping[str, Rows]],
     fingerprint: str,
     best_logloss: dict[str, float] | None,
 ) -> None:
@@ -111,12 +109,11 @@ def write_store(
     clicks: Counter[str] = Counter()
     with ExitStack() as stack:
         files = {s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in _ARRAYS] for s in SPLITS}
-        for split, chunk in chunks:
-            labels = cells.labels(chunk, encoder.dialect.label, encoder.label_is_count)
-            for file, array in zip(files[split], (*encoder.encode(chunk), labels), strict=True):
-                file.write(array.tobytes())
-            rows[split] += len(labels)
-            clicks[split] += int(labels.sum())
+        for split, part in (item for chunk in chunks for item in chunk.items()):
+            for file, array in zip(files[split], (*part.features, part.labels), strict=True):
+                file.write(array.data)
+            rows[split] += len(part)
+            clicks[split] += int(part.labels.sum())
     if rows["train"] < MIN_TRAIN_ROWS:
         raise UserError(
             f"dataset.path gives {rows['train']} training rows; at least {MIN_TRAIN_ROWS} are needed."

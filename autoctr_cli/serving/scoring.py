@@ -1,7 +1,7 @@
 """Stream raw rows through a model into a CSV of probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,10 @@ import pyarrow.csv
 from scipy.special import expit
 
 from autoctr_cli.data.encoder import UNKNOWN
-from autoctr_cli.data.reader import read_chunks
+from autoctr_cli.data.reader import Chunk, read_chunks
 from autoctr_cli.data.spec import Dialect
 from autoctr_cli.files import replacing
+from autoctr_cli.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.serving.model import Model
 from autoctr_cli.training.hardware import Hardware
 
@@ -34,15 +35,24 @@ def score_files(
     """`output` is replaced only once every row is scored."""
     encoder, rows = model.encoder, 0
     unseen = np.zeros(len(encoder.categorical))
+
+    def score(chunk: Chunk) -> tuple[pa.Buffer, int, np.ndarray]:
+        hardware.claim()
+        encoded, text = encoder.encode(chunk), pa.BufferOutputStream()
+        probabilities = np.clip(expit(model.logits(encoded, hardware)), _MARGIN, 1 - _MARGIN)
+        pyarrow.csv.write_csv(pa.table([probabilities], [""]), text, _NO_HEADER)
+        return text.getvalue(), len(chunk), np.count_nonzero(encoded.ids == UNKNOWN, axis=0)
+
+    chunks = (
+        chunk for path in inputs for chunk in read_chunks(path, dialect, encoder.columns, keep_blank=True)
+    )
+    threads = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
+    hardware = replace(hardware, threads=hardware.threads // threads)
     with replacing(output) as file:
         file.write(b"probability\n")
-        for path in inputs:
-            for chunk in read_chunks(path, dialect, encoder.columns, keep_blank=True):
-                encoded = encoder.encode(chunk)
-                probabilities = np.clip(expit(model.logits(encoded, hardware)), _MARGIN, 1 - _MARGIN)
-                pyarrow.csv.write_csv(pa.table([probabilities], [""]), file, _NO_HEADER)
-                rows += len(chunk)
-                unseen += (encoded.ids == UNKNOWN).sum(0)
+        for text, count, unknown in ordered_map(score, chunks, threads):
+            file.write(text)
+            rows, unseen = rows + count, unseen + unknown
     shares = (unseen / max(rows, 1)).tolist()
     return Scored(
         rows, {column.name: share for column, share in zip(encoder.categorical, shares, strict=True)}

@@ -1,5 +1,6 @@
 """The checked form of each command's config."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -75,7 +76,11 @@ class RunSettings(Checked):
 
     def scoring_hardware(self) -> Hardware:
         """For running a finished model: all the workers' threads in one process, and fp32."""
-        return Hardware.choose(self.device, "fp32", self.threads * self.worker_count())
+        return Hardware.choose(self.device, "fp32", self.cores())
+
+    def cores(self) -> int:
+        """How many of this machine's cores the command may use."""
+        return min(joblib.cpu_count(), sys.maxsize if self.workers == "auto" else self.workers * self.threads)
 
     def worker_count(self) -> int:
         if self.workers != "auto":
@@ -89,7 +94,7 @@ class PreprocessSettings(RunSettings):
     dataset: DatasetSpec
 
     def store(self) -> Store:
-        return prepare(self.dataset, Path(self.cache))
+        return prepare(self.dataset, Path(self.cache), self.cores())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ class StoredSearch:
         if (folder := cached_folder(self.fingerprint, place)).exists():
             return Store(folder)
         try:
-            store = prepare(self.settings.dataset, place)
+            store = prepare(self.settings.dataset, place, self.settings.cores())
         except UserError as error:
             raise UserError(
                 f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "

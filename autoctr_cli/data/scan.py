@@ -1,0 +1,108 @@
+"""The one parse of a log. Each chunk's columns are put aside as distinct values and each row's code."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr_cli.data import cells
+from autoctr_cli.data.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.reader import Chunk
+from autoctr_cli.data.roles import Roles
+from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.spill import Spill, Spilled
+from autoctr_cli.data.splits import TRAIN, allotted_chunks
+from autoctr_cli.parallel import ordered_map
+from autoctr_cli.seeds import stream
+
+_SAMPLE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One chunk."""
+
+    rows: Spilled[tuple[np.ndarray, np.ndarray]]  # each row's position in SPLITS, and its label
+    numbers: Spilled[list[tuple[np.ndarray, np.ndarray]]]  # per numeric column: values and codes
+    codes: Spilled[list[np.ndarray]]  # per categorical column
+    keys: list[Spilled[tuple[pa.Array, np.ndarray]]]  # likewise: keys and their counts in training rows
+
+
+@dataclass(frozen=True)
+class Scan:
+    roles: Roles  # with the columns that the profiles add
+    profiles: Profiles | None
+    pieces: list[Piece]
+    sample: np.ndarray  # [rows, numeric], of the training rows
+
+
+def scan_log(
+    spec: DatasetSpec, files: dict[str, list[Path]], roles: Roles, spill: Spill, threads: int
+) -> Scan:
+    profiles = Profiles.read(files["profile_path"]) if "profile_path" in files else None
+    columns = list(dict.fromkeys(roles.numeric + roles.categorical + ((KEY,) if profiles else ())))
+    roles = Roles(roles.numeric, tuple(dict.fromkeys(roles.categorical + (JOINED if profiles else ()))))
+    sample, pieces = _RowSample(len(roles.numeric)), []
+
+    def tasks() -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
+        for chunk, splits in allotted_chunks(spec, files, columns):
+            yield chunk, splits, sample.draw(splits == TRAIN)
+
+    def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[Piece, np.ndarray, np.ndarray]:
+        chunk, splits, draws = task
+        labels = cells.labels(chunk, spec.label, spec.label_is_count)
+        chunk = profiles.join(chunk) if profiles else chunk
+        numbers = {name: _coded(chunk, name, cells.numbers) for name in roles.numeric}
+        codes, keys, training = [], [], np.flatnonzero(splits == TRAIN)
+        for name in roles.categorical:
+            values, column = _coded(chunk, name, cells.keys)
+            counts = np.bincount(column.take(training), minlength=len(values)).astype(np.int32)
+            keys.append(spill.put((values, counts)))
+            codes.append(column)
+        picked = np.flatnonzero(draws < sample.bar)
+        piece = Piece(spill.put((splits, labels)), spill.put(list(numbers.values())), spill.put(codes), keys)
+        return piece, draws[picked], _values_at(numbers, picked)
+
+    for piece, draws, rows in ordered_map(put_aside, tasks(), threads):
+        pieces.append(piece)
+        sample.add(draws, rows)
+    return Scan(roles, profiles, pieces, sample.rows())
+
+
+def _coded(chunk: Chunk, column: str, read: cells.Reader[cells.T]) -> tuple[cells.T, np.ndarray]:
+    values, codes = cells.by_value(chunk, column, read)
+    return values, codes.astype(np.min_scalar_type(len(values)))
+
+
+def _values_at(numbers: Mapping[str, tuple[np.ndarray, np.ndarray]], rows: np.ndarray) -> np.ndarray:
+    columns = [values[codes[rows]] for values, codes in numbers.values()]
+    return np.column_stack(columns) if columns else np.empty((len(rows), 0))
+
+
+class _RowSample:
+    """A uniform sample of rows: those that drew the smallest random numbers."""
+
+    def __init__(self, width: int) -> None:
+        self.bar = 1.0  # a row that drew more cannot be among them
+        self._draws, self._rows = [np.empty(0)], [np.empty((0, width))]
+        self._rng = stream(0, "numeric sample")
+
+    def draw(self, eligible: np.ndarray) -> np.ndarray:
+        draws = np.ones(len(eligible))
+        draws[eligible] = self._rng.random(np.count_nonzero(eligible))
+        return draws
+
+    def add(self, draws: np.ndarray, rows: np.ndarray) -> None:
+        self._draws.append(draws)
+        self._rows.append(rows)
+        if sum(map(len, self._draws)) > 1.5 * _SAMPLE_ROWS:
+            self.rows()
+            self.bar = self._draws[0][-1]
+
+    def rows(self) -> np.ndarray:
+        draws = np.concatenate(self._draws)
+        keep = np.argsort(draws)[:_SAMPLE_ROWS]
+        self._draws, self._rows = [draws[keep]], [np.concatenate(self._rows).take(keep, 0)]
+        return self._rows[0]
