@@ -1,5 +1,6 @@
-"""Work through a stream on several threads, in order and in bounded memory."""
+"""Threads that work through a stream, and a worker process's place among its siblings."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,10 +10,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_THREADS = 8  # each holds a chunk, and one parser feeds no more than this
+WORKER_NUMBER = "AUTOCTR_WORKER"
+
+
+def worker_number() -> int:
+    """Counts a machine's worker processes from 0."""
+    return int(os.environ.get(WORKER_NUMBER, 0))
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """Like `map`. `Executor.map` would read all the items first."""
+    """Like `map`, in bounded memory. `Executor.map` would read all the items first."""
     threads = min(threads, MAX_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:

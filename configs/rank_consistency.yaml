@@ -19,7 +19,7 @@ study:
   architectures: 30
   repeats: 3 # runs on all the rows, whose mean is the ground truth
   rows: auto # a list of subsample sizes, in training rows
-  strategies: [subsample, hash, warm]
+  strategies: [subsample, hash, warm] # also halving
   hash_size: auto # 10,000, or a quarter of the largest column if none is larger
 budget:
   minutes: null

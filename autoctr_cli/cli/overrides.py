@@ -18,6 +18,7 @@ from autoctr_cli.errors import UserError
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
 _TEXT = {
     *("out", "cache", "resume", "run", "architecture", "base", "baselines", "model", "input", "output"),
+    "executor.address",
     *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
     *(f"dataset.{key}" for key in ("name", "label", "separator", "encoding")),
 }

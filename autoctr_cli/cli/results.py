@@ -58,6 +58,8 @@ def _(result: Searched, out: Console) -> None:
         f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
         f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed.",
     )
+    if stopped := sum(record.outcome.stopped for record in result.records):
+        say(out, f"Halving stopped {stopped} of the architectures early.")
     recipe = plain(result.finalists[0].recipe)
     settings = (f"{k}={recipe[k]:g}" if isinstance(recipe[k], float) else f"{k}={recipe[k]}" for k in GRID)
     say(out, f"Best recipe: {' '.join(settings)}")

@@ -61,8 +61,11 @@ def _advice(found: Findings) -> str:
             f"tau-b between seeds, {ceiling.tau:.2f}, with an interval above 0."
         )
     hashing = "" if best.strategy == "subsample" else f" fidelity.hash_size={best.hash_size or 'null'}"
+    keys = f"fidelity.rows={best.rows}{hashing}"
+    if best.strategy == "halving":
+        keys = f"fidelity.rows=null fidelity.rungs=[{min(best.rows / ceiling.rows, 0.99):.2g}]"
     return (
-        f"Cheapest fidelity to trust: fidelity={best.strategy} fidelity.rows={best.rows}{hashing}. "
+        f"Cheapest fidelity to trust: fidelity={best.strategy} {keys}. "
         f"Its tau-b is {best.tau:.2f} beside {ceiling.tau:.2f} between seeds, "
         f"in {best.seconds / ceiling.seconds:.0%} of the time."
     )

@@ -37,7 +37,7 @@ class Summary(Checked):
     best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
     """A split, or the part of it at the ascending positions `subset`."""
 
@@ -75,7 +75,12 @@ class Store:
 
     def __reduce__(self) -> tuple[object, tuple[Path]]:
         """A worker is sent the folder alone, and opens it once."""
-        return _open_once, (self.folder,)
+        return open_once, (self.folder,)
+
+    def files(self) -> list[Path]:
+        """What another machine needs in order to open it."""
+        arrays = [self.folder / f"{split}.{array}" for split in SPLITS for array in _ARRAYS]
+        return [*arrays, *self.folder.glob("*.json"), *self.folder.glob("*.parquet")]
 
     def rows(self, split: str) -> Rows:
         count, numeric = self.summary.splits[split].rows, len(self.encoder.numeric)
@@ -94,7 +99,7 @@ class Store:
 
 
 @functools.lru_cache(maxsize=4)
-def _open_once(folder: Path) -> Store:
+def open_once(folder: Path) -> Store:
     return Store(folder)
 
 

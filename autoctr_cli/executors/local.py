@@ -1,6 +1,7 @@
 """Worker processes on this machine. One that dies fails its own task and no other."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -9,17 +10,19 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from autoctr_cli.executors.base import Executor, Failure, Task
+from autoctr_cli.parallel import WORKER_NUMBER
 
 
 class LocalExecutor(Executor):
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
+    def __init__(self, workers: int, first: int = 0) -> None:
+        """The processes are numbered from `first`."""
+        self.workers, self._first = workers, first
         self._idle: list[_Worker] = []
         self._busy: dict[int, _Worker] = {}
 
     def submit(self, ticket: int, task: Task) -> None:
         self._idle = [worker for worker in self._idle if worker.process.is_alive()]
-        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker()
+        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker(self._free_number())
         with contextlib.suppress(ConnectionError):  # it has just died, which `collect` will find
             worker.pipe.send(task)
 
@@ -41,13 +44,18 @@ class LocalExecutor(Executor):
             worker.stop()
         self._idle, self._busy = [], {}
 
+    def _free_number(self) -> int:
+        taken = {worker.number for worker in self._busy.values()}
+        return next(number for number in itertools.count(self._first) if number not in taken)
+
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number = number
         # Forking after LightGBM or torch has started threads hangs, so workers are spawned.
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, number), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -66,7 +74,8 @@ class _Worker:
         return f"the worker was killed by {signal.Signals(-code).name}{hint}"
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, number: int) -> None:
+    os.environ[WORKER_NUMBER] = str(number)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the driver handles it
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):

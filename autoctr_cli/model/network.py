@@ -68,6 +68,8 @@ class _Head(nn.Linear):
     """A linear layer to one fp32 logit. A matrix product with one column is far slower on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type):
+            return x.mv(self.weight[0]) + self.bias
         return (x * self.weight.to(x.dtype)).sum(1).float() + self.bias
 
     def count_macs(self, x: Tensor) -> int:

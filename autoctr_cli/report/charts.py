@@ -95,7 +95,7 @@ def front_chart(
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         axes.autoscale_view()
         named: list[Any] = []
-        for name, point in reversed(front.items()):  # where names would collide, the better point's stays
+        for name, point in reversed([*front.items()]):  # of names that would collide, the better one stays
             pixel = axes.transData.transform(point)
             if all(math.dist(pixel, other) > _NAME_PIXELS for other in named):
                 axes.annotate(

@@ -89,7 +89,7 @@ def _ranked(records: Iterable[Record]) -> list[Contender]:
 def all_contenders(records: Iterable[Record]) -> list[Contender]:
     runs: dict[tuple[Architecture, Recipe], list[Record]] = {}
     for record in records:
-        if record.outcome.status == "ok":
+        if record.outcome.status == "ok" and not record.outcome.stopped:
             runs.setdefault((record.trial.architecture, record.trial.recipe), []).append(record)
     return [
         Contender(

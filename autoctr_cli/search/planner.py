@@ -11,6 +11,7 @@ import numpy as np
 from autoctr_cli.errors import UserError
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.search.budget import Budget
+from autoctr_cli.search.halving import bars, projected
 from autoctr_cli.search.leaders import Contender, contenders
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.searchers.base import Searcher
@@ -73,7 +74,7 @@ class Planner:
             )
         if FILES[trial.stage] == TRIALS:
             self._round_start = len(self.records)
-            self._searcher_for(trial.recipe).tell(trial, outcome)
+            self._searcher_for(trial.recipe).tell(trial, projected(outcome, self.records))
 
     def next(self, running: Sequence[Trial], elapsed: float) -> Trial | None:
         """None means that nothing can start until a running trial ends."""
@@ -217,7 +218,10 @@ class Planner:
         self, stage: Stage, architecture: Architecture, recipe: Recipe, running: Sequence[Trial]
     ) -> Trial:
         number = self._free_id(stage, running)
-        return Trial(number, stage, architecture, recipe, derive_seed(self.brief.seed, FILES[stage], number))
+        seed, fidelity = derive_seed(self.brief.seed, FILES[stage], number), self.brief.bench.fidelity
+        # Recipes learn at different paces, so only architectures are compared before their end.
+        hurdles = bars(self.records, len(fidelity.rungs), fidelity.keep) if FILES[stage] == TRIALS else ()
+        return Trial(number, stage, architecture, recipe, seed, hurdles)
 
     def _free_id(self, stage: Stage, running: Sequence[Trial]) -> int:
         """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""

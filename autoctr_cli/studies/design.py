@@ -19,7 +19,7 @@ from autoctr_cli.training.workbench import Fidelity, Workbench
 
 log = logging.getLogger(__name__)
 
-Strategy = Literal["subsample", "hash", "warm"]
+Strategy = Literal["subsample", "hash", "warm", "halving"]
 
 FULL: Final = "full"
 MIN_ARCHITECTURES = 5
@@ -61,7 +61,10 @@ def make_design(
     levels = [Level(FULL, total, Fidelity(), recipe)] * options.repeats
     sizes = _sizes(options, total)
     for strategy, fidelity in _strategies(options, bench, recipe, seed).items():
-        levels += [Level(strategy, n, replace(fidelity, rows=n), recipes.portfolio(n)[0]) for n in sizes]
+        if strategy == "halving":  # all the rows, stopped at the cost of a subsample
+            levels += [Level(strategy, n, Fidelity(rungs=(n / total,)), recipe) for n in sizes]
+        else:
+            levels += [Level(strategy, n, replace(fidelity, rows=n), recipes.portfolio(n)[0]) for n in sizes]
     space = outline.space(bench.features(recipe).columns)
     found: dict[str, Architecture] = {}
     try:
@@ -95,7 +98,7 @@ def _strategies(
     hash_size = options.hash_size
     if hash_size == "auto":
         hash_size = _HASH_SIZE if largest > _HASH_SIZE else max(largest // 4, _MIN_HASH_SIZE)
-    usable: dict[Strategy, Fidelity] = {"subsample": Fidelity(seed=seed)}
+    usable: dict[Strategy, Fidelity] = {"subsample": Fidelity(seed=seed), "halving": Fidelity()}
     if largest > hash_size:
         usable["hash"] = Fidelity(hash_size=hash_size, seed=seed)
     if bench.features(recipe).field_sizes:

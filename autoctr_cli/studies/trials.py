@@ -53,7 +53,8 @@ def run_trials(
 
     def job(number: int, position: int) -> Job:
         level, own_seed = design.levels[position], derive_seed(seed, "study", number, position)
-        trial = Trial(number, "initial", design.architectures[number], level.recipe, own_seed)
+        impassable = (0.0,) * len(level.fidelity.rungs)
+        trial = Trial(number, "initial", design.architectures[number], level.recipe, own_seed, impassable)
 
         def finish(result: Outcome | Failure) -> None:
             outcome = Outcome("failed", error=result.reason) if isinstance(result, Failure) else result

@@ -1,5 +1,6 @@
-"""Shuffled batches sliced from windows of a memory-mapped split."""
+"""Batches of a split: from a copy that stays on the device if it fits, or else from the memory map."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,8 @@ from autoctr_cli.training.view import View
 
 _RUN_ROWS = 64
 _WINDOW_ROWS = 1 << 18
+_PIECE_ROWS = 1 << 16
+_CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 48 << 20, 1 << 30  # of one split, for each worker
 
 Batch = tuple[Tensor, Tensor, Tensor]  # dense values, table rows, targets
 
@@ -23,14 +26,53 @@ def batches_per_epoch(rows: int, batch_size: int) -> int:
 def shuffled_batches(
     rows: Rows, view: View, batch_size: int, rng: np.random.Generator, device: torch.device
 ) -> Iterator[Batch]:
-    """Epoch after epoch, without end. Each window reaches the device in one transfer."""
+    """Epoch after epoch, without end. The host hands the device something once a window, not once a step."""
+    resident = _resident(rows, view, device) if _fits(rows, view, device) else None
     while True:
         for window in _windows(len(rows), max(1, _WINDOW_ROWS // batch_size) * batch_size, rng):
-            dense, ids = view.tensors(rows.take(window), device)
-            labels = torch.from_numpy(rows.labels[window]).to(device, torch.float32)
+            if resident:
+                (dense, ids, labels), order = resident, torch.from_numpy(window).to(device)
+            else:  # the map is read in the file's order, and the copy is shuffled batch by batch
+                ascending = window.argsort()
+                dense, ids, labels = _tensors(rows, window[ascending], view, device)
+                order = torch.from_numpy(_inverse(ascending)).to(device)
             for start in range(0, len(window) - 1, batch_size):
-                batch = slice(start, start + batch_size)
-                yield dense[batch], ids[batch], labels[batch]
+                batch = order[start : start + batch_size]
+                yield dense.index_select(0, batch), ids.index_select(0, batch), labels.index_select(0, batch)
+
+
+def ordered_pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
+    """All the rows once, in their order."""
+    if _fits(rows, view, device):
+        return iter([_resident(rows, view, device)])
+    return _pieces(rows, view, device)
+
+
+def _fits(rows: Rows, view: View, device: torch.device) -> bool:
+    size = 4 * len(rows) * (view.features.dense + len(view.features.field_sizes) + 1)
+    return size <= (_CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES)
+
+
+@functools.lru_cache(maxsize=2)  # the training and validation rows, which a search's trials share
+def _resident(rows: Rows, view: View, device: torch.device) -> Batch:
+    dense, ids, labels = (torch.cat(parts) for parts in zip(*_pieces(rows, view, device), strict=True))
+    return dense, ids, labels
+
+
+def _pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
+    for start in range(0, len(rows), _PIECE_ROWS):
+        yield _tensors(rows, np.arange(start, min(start + _PIECE_ROWS, len(rows))), view, device)
+
+
+def _tensors(rows: Rows, positions: np.ndarray, view: View, device: torch.device) -> Batch:
+    labels = torch.from_numpy(rows.labels[positions]).to(device, torch.float32)
+    return *view.tensors(rows.take(positions), device), labels
+
+
+def _inverse(permutation: np.ndarray) -> np.ndarray:
+    inverse = np.empty_like(permutation)
+    inverse[permutation] = np.arange(len(permutation))
+    return inverse
 
 
 def _windows(rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

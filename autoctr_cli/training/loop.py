@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +16,13 @@ from autoctr_cli.metrics import log_odds, logloss
 from autoctr_cli.model.network import Network
 from autoctr_cli.seeds import stream
 from autoctr_cli.space.plan import Plan
-from autoctr_cli.training.batches import batches_per_epoch, shuffled_batches
+from autoctr_cli.training.batches import batches_per_epoch, ordered_pieces, shuffled_batches
 from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.optimisers import Adam, table_optimiser
 from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.step import Stepper
 from autoctr_cli.training.view import View
 
-_PREDICT_ROWS = 2048
+_CPU_PREDICT_ROWS, _GPU_PREDICT_ROWS = 1024, 8192
 _WARM_UP = 0.15
 _NAN_CHECK_STEPS = 200
 
@@ -44,24 +45,38 @@ class Trained:
     valid_logits: np.ndarray
     rows_seen: int
     hurried: bool  # whether the time limit shortened the schedule
+    rungs: tuple[float, ...] = ()  # the validation logloss at each rung that it reached
+    stopped: bool = False  # whether the last of them ended it
+
+
+class Rung(NamedTuple):
+    share: float  # of the recipe's usual epochs
+    bar: float | None  # a higher validation logloss ends the training
 
 
 def train(
-    plan: Plan, recipe: Recipe, data: Data, hardware: Hardware, seed: int, seconds: float = math.inf
+    plan: Plan,
+    recipe: Recipe,
+    data: Data,
+    hardware: Hardware,
+    seed: int,
+    seconds: float = math.inf,
+    rungs: Sequence[Rung] = (),
 ) -> Trained:
     """Train a new network. If the recipe would outlast `seconds`, its schedule is squeezed into them."""
     started = time.monotonic()
     torch.manual_seed(seed)
     network = _new_network(plan, recipe, data).to(hardware.device)
-    step = _Stepper(network, recipe, hardware)
+    step = Stepper(network, recipe, hardware)
     batches = shuffled_batches(
         data.train, data.view, recipe.batch_size, stream(seed, "batches"), hardware.device
     )
     per_epoch = batches_per_epoch(len(data.train), recipe.batch_size)
     steps = recipe.epochs * per_epoch
     interval = _validation_interval(recipe, data, per_epoch)
-    best = _Best(network, data, hardware)
-    rows_seen = 0
+    best = _Best(network)
+    rows_seen, reached, stopped = 0, list[float](), False
+    marks = [max(1, round(rung.share * recipe.usual_epochs * per_epoch)) for rung in rungs]
     for done, (dense, rows, labels) in enumerate(batches, 1):
         # The clock sets out late, so that a slow first step does not alter a run that has time enough.
         clock = 1.1 * (time.monotonic() - started) / max(seconds, 1e-9) - 0.1
@@ -72,12 +87,21 @@ def train(
             raise Diverged(f"the training loss became {loss.item()} by step {done}")
         # At the high rates of a cycle's first half, a validation score says little.
         due = done % interval == 0 and (recipe.schedule == "constant" or progress >= 0.5)
-        if due or progress >= 1:
-            step.settle()
-            improved = best.validate()
-            if progress >= 1 or (recipe.schedule == "constant" and not improved):
+        if not (due or progress >= 1 or done in marks):
+            continue
+        step.settle()
+        score, logits = _validate(network, data, hardware)
+        if progress < 1 and done in marks:
+            bars = [rung.bar for rung, mark in zip(rungs, marks, strict=True) if mark == done]
+            reached += [score] * len(bars)
+            stopped = any(bar is not None and score > bar for bar in bars)
+        last = stopped or progress >= 1
+        if due or last:
+            improved = best.offer(score, logits, last)
+            if last or (recipe.schedule == "constant" and not improved):
                 break
-    return Trained(best.restore(), best.logits, rows_seen, hurried=progress >= 1 and done < steps)
+    hurried = progress >= 1 and done < steps
+    return Trained(best.restore(), best.logits, rows_seen, hurried, tuple(reached), stopped)
 
 
 def predict_rows(predict: Callable[[Encoded], np.ndarray], rows: Rows) -> np.ndarray:
@@ -86,13 +110,25 @@ def predict_rows(predict: Callable[[Encoded], np.ndarray], rows: Rows) -> np.nda
     return np.concatenate([predict(rows.take(piece)) for piece in pieces])
 
 
-@torch.no_grad()
 def predict_logits(network: Network, view: View, hardware: Hardware, encoded: Encoded) -> np.ndarray:
+    return _logits(network, hardware, *view.tensors(encoded, hardware.device))
+
+
+@torch.no_grad()
+def _logits(network: Network, hardware: Hardware, dense: Tensor, rows: Tensor) -> np.ndarray:
     network.eval()
-    dense, rows = view.tensors(encoded, hardware.device)
+    size = _CPU_PREDICT_ROWS if dense.is_cpu else _GPU_PREDICT_ROWS
     with hardware.autocast():
-        batches = zip(dense.split(_PREDICT_ROWS), rows.split(_PREDICT_ROWS), strict=True)
+        batches = zip(dense.split(size), rows.split(size), strict=True)
         return torch.cat([network(*batch) for batch in batches]).cpu().numpy()
+
+
+def _validate(network: Network, data: Data, hardware: Hardware) -> tuple[float, np.ndarray]:
+    pieces = ordered_pieces(data.valid, data.view, hardware.device)
+    logits = np.concatenate([_logits(network, hardware, dense, rows) for dense, rows, _ in pieces])
+    if not np.isfinite(logits).all():
+        raise Diverged("the network predicts NaN or infinity on validation rows")
+    return logloss(data.valid.labels, logits), logits
 
 
 def _new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
@@ -122,60 +158,24 @@ def _validation_interval(recipe: Recipe, data: Data, per_epoch: int) -> int:
     return max(1, per_epoch // max(parts, 1))
 
 
-class _Stepper:
-    """One update of the blocks and the table."""
-
-    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
-        self._network, self._hardware = network, hardware
-        weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
-        self._optimisers = [
-            Adam([w for w in weights if w.dim() > 1], recipe.weight_decay),
-            Adam([w for w in weights if w.dim() <= 1]),
-        ]
-        lookups = recipe.batch_size * len(network.plan.features.field_sizes)
-        self._table = table_optimiser(network.table, recipe.embedding_l2, lookups) if lookups else None
-
-    def __call__(self, dense: Tensor, rows: Tensor, targets: Tensor, lr: float) -> Tensor:
-        if not self._network.training:
-            self._network.train()
-        embeddings = (
-            self._table.lookup(rows).requires_grad_() if self._table else dense.new_empty(len(rows), 0, 1)
-        )
-        with self._hardware.autocast():
-            logits = self._network.from_embeddings(dense, embeddings)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
-        loss.backward()
-        for optimiser in self._optimisers:
-            optimiser.step(lr)
-        if self._table and embeddings.grad is not None:
-            self._table.step(embeddings.grad, lr)
-        return loss.detach()
-
-    def settle(self) -> None:
-        if self._table:
-            self._table.settle()
-
-
 class _Best:
     """The weights with the lowest validation logloss so far."""
 
-    def __init__(self, network: Network, data: Data, hardware: Hardware) -> None:
-        self._network, self._data, self._hardware = network, data, hardware
-        self._loss = math.inf
+    def __init__(self, network: Network) -> None:
+        self._network, self._loss = network, math.inf
+        self._weights: dict[str, Tensor] = {}
 
-    def validate(self) -> bool:
-        """Score the network as it is now, and say whether it is the best."""
-        valid, view = self._data.valid, self._data.view
-        logits = predict_rows(lambda rows: predict_logits(self._network, view, self._hardware, rows), valid)
-        if not np.isfinite(logits).all():
-            raise Diverged("the network predicts NaN or infinity on validation rows")
-        loss = logloss(valid.labels, logits)
+    def offer(self, loss: float, logits: np.ndarray, last: bool) -> bool:
+        """Say whether the network is at its best. Its weights need no copy if they are the `last`."""
         if loss >= self._loss:
             return False
         self._loss, self.logits = loss, logits
-        self._weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
+        self._weights.clear()  # before the next copy is made, since a table can be large
+        if not last:
+            self._weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
         return True
 
     def restore(self) -> Network:
-        self._network.load_state_dict(self._weights)
+        if self._weights:
+            self._network.load_state_dict(self._weights)
         return self._network.eval()

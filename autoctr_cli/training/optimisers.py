@@ -7,7 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from autoctr_cli.training.table_rows import put_rows, sum_rows
+
 _BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
+_SETTLE_ROWS = 1 << 14
 
 
 def _fused_adam(
@@ -74,11 +77,15 @@ def table_optimiser(table: Tensor, l2: float, lookups: int) -> TableOptimiser:
 
 
 class _RowWise(TableOptimiser):
-    """Reads and writes only the distinct rows of each batch."""
+    """Reads and writes only the rows of each batch.
+
+    A CPU takes each distinct row once. Counting them would make the host wait for a GPU, so there
+    each occurrence of a row makes the same update.
+    """
 
     def __init__(self, table: Tensor) -> None:
         self._table = table.detach()
-        self._steps = 0
+        self._steps, self.distinct = 0, table.is_cpu
         self._slots = torch.empty(len(table), dtype=torch.long, device=table.device)
 
     def lookup(self, rows: Tensor) -> Tensor:
@@ -86,7 +93,11 @@ class _RowWise(TableOptimiser):
         # Distinct rows without sorting: each row's slot ends up naming one of its occurrences.
         positions = torch.arange(len(flat), device=flat.device)
         self._slots.scatter_(0, flat, positions)
-        self._rows = flat[self._slots.index_select(0, flat) == positions]
+        self._rows, self._inverse = flat, self._slots.index_select(0, flat)
+        if not self.distinct:
+            self._weights = self._current(flat)
+            return self._weights.view(*rows.shape, -1).clone()
+        self._rows = flat.masked_select(self._inverse == positions)
         self._slots.scatter_(0, self._rows, positions[: len(self._rows)])
         self._inverse = self._slots.index_select(0, flat)
         self._weights = self._current(self._rows)
@@ -94,15 +105,16 @@ class _RowWise(TableOptimiser):
 
     def step(self, grad: Tensor, lr: float) -> None:
         self._steps += 1
-        self._update(torch.zeros_like(self._weights).index_add_(0, self._inverse, grad.flatten(0, 1)), lr)
-        self._table.index_copy_(0, self._rows, self._weights)
+        sums = sum_rows(grad.flatten(0, 1), self._inverse, len(self._rows))
+        self._update(sums if self.distinct else sums.index_select(0, self._inverse), lr)
+        put_rows(self._table, self._rows, self._weights)
 
     def _current(self, rows: Tensor) -> Tensor:
         return self._table.index_select(0, rows)
 
     @abstractmethod
     def _update(self, grad: Tensor, lr: float) -> None:
-        """Change `self._weights`, the batch's distinct rows, in place."""
+        """Change `self._weights`, the batch's rows, in place."""
 
 
 class SparseAdam(_RowWise):
@@ -118,8 +130,8 @@ class SparseAdam(_RowWise):
         _fused_adam(
             [[self._weights], [grad], [means], [squares]], grad.new_full((), self._steps), lr, eps=eps
         )
-        self._means.index_copy_(0, self._rows, means)
-        self._squares.index_copy_(0, self._rows, squares)
+        put_rows(self._means, self._rows, means)
+        put_rows(self._squares, self._rows, squares)
 
 
 class LazyL2(_RowWise):
@@ -134,13 +146,13 @@ class LazyL2(_RowWise):
         super().__init__(table)
         self._l2 = l2
         self._squares = torch.zeros_like(table)
-        self._lr_sum = 0.0
         # Per row: the step count and the sum of rates when it was last up to date.
         self._stamps = torch.zeros(len(table), 2, dtype=torch.float64, device=table.device)
+        self._now = self._stamps.new_zeros(2)
 
     def _current(self, rows: Tensor) -> Tensor:
         weights, squares = self._table.index_select(0, rows), self._squares.index_select(0, rows)
-        idle_steps, idle_lr = (self._now() - self._stamps.index_select(0, rows)).float().split(1, 1)
+        idle_steps, idle_lr = (self._now - self._stamps.index_select(0, rows)).float().split(1, 1)
         remembered = (idle_steps * math.log(_BETA2)).exp_()
         pull = (weights * self._l2).square_()
         # While a row shrinks, its own pull feeds v. Half its first value stands for the mean.
@@ -153,18 +165,17 @@ class LazyL2(_RowWise):
         scale = self._scale(self._row_squares.mul_(_BETA2).addcmul_(full, full, value=1 - _BETA2))
         # The implicit form of the L2 step cannot overshoot zero, however large it is.
         self._weights.addcdiv_(full, scale.add_(lr * self._l2), value=-lr)
-        self._lr_sum += lr
-        self._squares.index_copy_(0, self._rows, self._row_squares)
-        self._stamps[self._rows] = self._now()
+        self._now[0].add_(1)
+        self._now[1].add_(lr)
+        put_rows(self._squares, self._rows, self._row_squares)
+        put_rows(self._stamps, self._rows, self._now.repeat(len(self._rows), 1))
 
     def settle(self) -> None:
-        for rows in torch.arange(len(self._table), device=self._table.device).split(1 << 16):
-            self._table[rows] = self._current(rows)
-            self._squares[rows] = self._row_squares
-        self._stamps[:] = self._now()
-
-    def _now(self) -> Tensor:
-        return self._stamps.new_tensor([self._steps, self._lr_sum])
+        for start in range(0, len(self._table), _SETTLE_ROWS):
+            part = slice(start, min(start + _SETTLE_ROWS, len(self._table)))
+            self._table[part] = self._current(torch.arange(part.start, part.stop, device=self._table.device))
+            self._squares[part] = self._row_squares
+        self._stamps[:] = self._now
 
     def _scale(self, squares: Tensor) -> Tensor:
         return (squares / (1 - _BETA2 ** max(self._steps, 1))).sqrt_().add_(_EPS)
@@ -182,5 +193,7 @@ class WholeTableAdam(TableOptimiser):
         return self._table.index_select(0, self._rows).view(*rows.shape, -1)
 
     def step(self, grad: Tensor, lr: float) -> None:
-        self._table.grad = (self._table * self._l2).index_add_(0, self._rows, grad.flatten(0, 1))
+        self._table.grad = sum_rows(grad.flatten(0, 1), self._rows, len(self._table)).add_(
+            self._table, alpha=self._l2
+        )
         self._adam.step(lr)

@@ -8,6 +8,8 @@ from pydantic import Field
 from autoctr_cli.blocks.base import Style
 from autoctr_cli.schema import Checked, Count, NonNegative, Positive, Share
 
+_TYPICAL_EARLY_STOP = 4  # epochs
+
 
 @dataclass(frozen=True)
 class Recipe(Checked):
@@ -27,6 +29,10 @@ class Recipe(Checked):
     linear: NonNegative = 0.0  # the scale of a per-value term added to the logit
     base_rate_head: bool = False  # whether the network starts by predicting the click rate
     validate_within_epochs: bool = False
+
+    @property
+    def usual_epochs(self) -> int:
+        return min(self.epochs, _TYPICAL_EARLY_STOP) if self.schedule == "constant" else self.epochs
 
     @property
     def style(self) -> Style:

@@ -18,6 +18,7 @@ class Trial:
     architecture: Architecture
     recipe: Recipe
     seed: int
+    bars: tuple[float | None, ...] = ()  # under halving, the highest logloss that passes each rung
 
 
 @dataclass(frozen=True)
@@ -30,3 +31,5 @@ class Outcome:
     rows_seen: int = 0
     seconds: float = 0.0
     error: str | None = None
+    rungs: tuple[float, ...] = ()  # under halving, the validation logloss at each rung that it reached
+    stopped: bool = False  # whether it ended at the last of them

@@ -34,6 +34,14 @@ class View:
         self._kept = columns.kept(drop) if drop else None
         self.features = self._whole.without(drop)
         self._offsets = np.cumsum([0, *self.features.field_sizes], dtype=np.int32)[:-1]
+        self._key = (self._known.tobytes(), hash_size, recipe.bins, columns, frozenset(drop))
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both make the same tensors of encoded rows."""
+        return isinstance(other, View) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def rows(self, encoded: Encoded) -> np.ndarray:
         """Each field's row in the embedding table: int32 [rows, fields]."""

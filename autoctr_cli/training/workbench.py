@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -15,14 +15,13 @@ from autoctr_cli.seeds import stream
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Features, Plan, make_plan
 from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.loop import Data, Trained, train
+from autoctr_cli.training.loop import Data, Rung, Trained, train
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.trial import Outcome, Trial
 from autoctr_cli.training.view import View
 from autoctr_cli.training.warm import warm_table
 
 _MIN_VALID_ROWS = 200_000
-_TYPICAL_EARLY_STOP = 4  # epochs
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Fidelity:
     hash_size: int | None = None
     seed: int = 0  # picks the subsample, which all trials of a run share
     warm: Recipe | None = None  # pretrains the embeddings that trials start from
+    rungs: tuple[float, ...] = ()  # the shares of its training at which halving may stop a trial
+    keep: float = 0.5  # the share of trials that pass a rung
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,7 @@ class Workbench:
         Budgets are planned with this and not with the clock, so that a seed repeats its trials.
         """
         if rows_seen is None:
-            epochs = (
-                min(recipe.epochs, _TYPICAL_EARLY_STOP) if recipe.schedule == "constant" else recipe.epochs
-            )
-            rows_seen = epochs * self.train_rows
+            rows_seen = recipe.usual_epochs * self.train_rows
         plan = self.plan(architecture, recipe)
         lookups = len(plan.features.field_sizes) * plan.features.table_shape[1]
         per_row = 2e-6 + 1.2e-8 * lookups + (5e-11 if self.hardware.bf16 else 1e-10) * plan.cost.macs
@@ -89,13 +87,18 @@ class Workbench:
         return _subsample(self.store, Fidelity(rows, seed=seed))
 
     def train(
-        self, architecture: Architecture, recipe: Recipe, seed: int, seconds: float = math.inf
+        self,
+        architecture: Architecture,
+        recipe: Recipe,
+        seed: int,
+        seconds: float = math.inf,
+        rungs: Sequence[Rung] = (),
     ) -> Trained:
         self.hardware.claim()
         data, table = self.data(recipe, architecture.drop), self.warm_table(recipe)
         if table is not None:
             data = replace(data, table=data.view.table(table))
-        return train(self.plan(architecture, recipe), recipe, data, self.hardware, seed, seconds)
+        return train(self.plan(architecture, recipe), recipe, data, self.hardware, seed, seconds, rungs)
 
     def warm_table(self, recipe: Recipe) -> Tensor | None:
         """Pretrained embeddings in the shape and row numbering of `recipe`, if this fidelity has them."""
@@ -109,10 +112,12 @@ class Workbench:
     def evaluate(self, trial: Trial) -> Outcome:
         self.warm_table(trial.recipe)  # pretraining is no part of a trial's seconds
         started = time.monotonic()
-        trained = self.train(trial.architecture, trial.recipe, trial.seed)
+        rungs = list(map(Rung, self.fidelity.rungs, trial.bars))
+        trained = self.train(trial.architecture, trial.recipe, trial.seed, rungs=rungs)
         labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost
         scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
-        return Outcome("ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started)
+        spent = trained.rows_seen, time.monotonic() - started
+        return Outcome("ok", *scores, cost.macs, cost.params, *spent, None, trained.rungs, trained.stopped)
 
     def _view(self, recipe: Recipe, drop: Collection[str] = ()) -> View:
         return View(self.store.encoder, recipe, self.fidelity.hash_size, drop)

@@ -10,6 +10,7 @@ from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, claimed, describe
 from autoctr_cli.runs.journal import architecture_trials
 from autoctr_cli.schema import plain
+from autoctr_cli.search.halving import as_projected
 from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
 from autoctr_cli.workflows.settings import ImportanceSettings
@@ -28,7 +29,9 @@ def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> Weig
         raise UserError("Give a search to learn from: autoctr importance run=DIR")
     folder = choose_folder(settings.out, "importance")
     run = StoredSearch.read(Path(settings.run).expanduser())
-    records = [record for record in architecture_trials(run.records) if record.outcome.status == "ok"]
+    records = [
+        record for record in architecture_trials(as_projected(run.records)) if record.outcome.status == "ok"
+    ]
     space = run.anchors.outline(run.settings.blocks).space(
         run.columns((records or run.records)[0].trial.recipe)
     )

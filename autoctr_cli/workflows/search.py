@@ -59,7 +59,9 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
     bench, outline = replace(bench, fidelity=fidelity), anchors.outline(settings.blocks)
     executor = settings.new_executor()
     recipes = settings.recipes().fitted_to(bench.store.encoder)
-    brief = Brief(bench, outline, recipes, settings.limits, settings.budget, executor.workers, settings.seed)
+    brief = Brief(
+        bench, outline, recipes, settings.limits, settings.budget, settings.worker_count(), settings.seed
+    )
     planner = Planner(brief, lambda space: searcher(space, options))
     facts = {"fidelity": plain(fidelity), "space": plain(anchors)}
     with sitting(folder, "search", settings, bench.store, facts), contextlib.closing(executor):
@@ -91,6 +93,7 @@ def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
         rows = affordable_rows(
             replace(bench, types=buildable_types({})), product_network(128), recipe, seconds
         )
+    asked = settings.fidelity
     return Fidelity(
-        rows, settings.fidelity.hash_size, settings.seed, recipe if settings.fidelity.warm else None
+        rows, asked.hash_size, settings.seed, recipe if asked.warm else None, asked.rungs, asked.keep
     )

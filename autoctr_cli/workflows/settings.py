@@ -14,7 +14,6 @@ from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError
 from autoctr_cli.executors.base import Executor
-from autoctr_cli.executors.local import LocalExecutor
 from autoctr_cli.schema import Checked, Count, Positive, plain
 from autoctr_cli.search.budget import Budget
 from autoctr_cli.searchers.base import read_searcher
@@ -23,9 +22,9 @@ from autoctr_cli.studies.design import StudyOptions
 from autoctr_cli.training.hardware import DeviceChoice, Hardware, PrecisionChoice
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.machines import ExecutorSettings, local_workers, survey
 
-_TRIALS_PER_GPU = 3
-_MAX_AUTO_WORKERS = 16
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +46,12 @@ class FidelitySettings(Checked):
     rows: Annotated[int, Field(ge=50)] | Literal["auto"] | None
     hash_size: Annotated[int, Field(ge=3)] | None
     warm: bool = False
+    rungs: tuple[_Fraction, ...] = ()
+    keep: _Fraction = 0.5
 
-
-@dataclass(frozen=True, kw_only=True)
-class ExecutorSettings(Checked):
-    kind: Literal["local"]
+    def __post_init__(self) -> None:
+        if list(self.rungs) != sorted(set(self.rungs)):
+            raise UserError(f"fidelity.rungs must rise, as in [0.125,0.25,0.5], not {list(self.rungs)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,10 +83,7 @@ class RunSettings(Checked):
         return min(joblib.cpu_count(), sys.maxsize if self.workers == "auto" else self.workers * self.threads)
 
     def worker_count(self) -> int:
-        if self.workers != "auto":
-            return self.workers
-        most = _TRIALS_PER_GPU if self.hardware().kind == "cuda" else _MAX_AUTO_WORKERS
-        return max(1, min(joblib.cpu_count() // self.threads, most))
+        return local_workers(self.hardware()) if self.workers == "auto" else self.workers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +99,25 @@ class WorkerSettings(RunSettings):
     executor: ExecutorSettings
 
     def new_executor(self) -> Executor:
-        return LocalExecutor(self.worker_count())
+        open_ended = self.executor.address and self.workers == "auto"
+        return self.executor.start(None if open_ended else self.worker_count())
+
+    def hardware(self) -> Hardware:
+        return self._survey()[0] if self.executor.address else super().hardware()
+
+    def scoring_hardware(self) -> Hardware:
+        """The driver of a cluster of GPUs need not have one."""
+        if self.executor.address and self.device == "cuda":
+            return Hardware.choose("auto", "fp32", self.cores())
+        return super().scoring_hardware()
+
+    def worker_count(self) -> int:
+        return (
+            self._survey()[1] if self.executor.address and self.workers == "auto" else super().worker_count()
+        )
+
+    def _survey(self) -> tuple[Hardware, int]:
+        return survey(self.executor, self.device, self.precision, self.threads)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,9 @@ def test_hashing_bounds_a_field_and_keeps_unknown_and_missing_apart():
 
 @pytest.mark.parametrize("count", [7, 300, 301, 1000, 1021, 1022])
 @pytest.mark.parametrize("subset", [False, True])
-def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset):
+@pytest.mark.parametrize("room", [0, 1 << 30], ids=["streamed", "resident"])
+def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset, room):
+    monkeypatch.setattr(batches, "_CPU_RESIDENT_BYTES", room)
     monkeypatch.setattr(batches, "_WINDOW_ROWS", 170)
     chosen = np.arange(count) * (2 if subset else 1)
     numbers = np.arange(chosen[-1] + 1)[:, None]
@@ -121,6 +123,13 @@ def test_a_fast_path_learns_as_well_as_the_plain_one(hardware, values):
     plain, fast = fit(TUNED, data), fit(TUNED, make_data(TUNED, values=values), hardware)
     losses = [logloss(data.valid.labels, trained.valid_logits) for trained in (plain, fast)]
     assert losses[1] == pytest.approx(losses[0], abs=0.015)
+
+
+def test_streamed_and_resident_rows_train_the_same_network(monkeypatch):
+    data = make_data(TUNED)
+    resident = fit(TUNED, data).valid_logits
+    monkeypatch.setattr(batches, "_CPU_RESIDENT_BYTES", 0)
+    assert np.array_equal(fit(TUNED, data).valid_logits, resident)
 
 
 def test_the_seed_decides_the_result():

@@ -1,0 +1,98 @@
+"""What runs on a Dask worker: keep copies of the data, and run each task in a process of its own.
+
+A thread could not be stopped at the deadline, a crash would take the worker with it, and Dask would
+count the mapped data against the worker's memory limit.
+"""
+
+import contextlib
+import functools
+import multiprocessing
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from distributed import get_worker
+
+from autoctr_cli import __version__
+from autoctr_cli.executors.base import Failure
+from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.executors.parcels import run_parcel
+
+_POLL_SECONDS = 0.2
+
+_lock = threading.Lock()
+_idle: dict[int, LocalExecutor] = {}  # by number, which decides a process's GPU
+_busy: set[int] = set()
+_stopped: set[str] = set()  # drivers that have ended
+
+
+@dataclass(frozen=True)
+class Lacking:
+    worker: str
+    folders: list[Path]
+
+
+def serve(version: str, owner: str, content: bytes, folders: list[str], send_data: bool) -> Any:
+    """The packed result, a `Failure`, or the data that this worker is `Lacking`."""
+    if version != __version__:
+        raise ImportError(f"a worker has autoctr {__version__}")
+    worker, places = get_worker(), {}
+    for folder in map(Path, folders):
+        # A cache folder's name is the fingerprint of its data, and it appears only once it is whole.
+        shared = not send_data and folder.is_dir()
+        places[folder] = folder if shared else _copy(worker, folder.name)
+    if lacking := [folder for folder, place in places.items() if not place.is_dir()]:
+        return Lacking(worker.address, lacking)
+    with _lock:
+        number = min(set(range(len(_busy) + 1)) - _busy)
+        _busy.add(number)
+        process = _idle.pop(number, None) or LocalExecutor(1, first=number)
+        multiprocessing.current_process().daemon = False  # Dask's default forbids child processes
+    try:
+        process.submit(0, functools.partial(run_parcel, content, places))
+        while owner not in _stopped:
+            for _, result in process.collect(_POLL_SECONDS):
+                return result
+        return Failure("its run has ended")
+    finally:
+        with _lock:
+            if owner in _stopped:
+                process.close()
+            _busy.remove(number)
+            _idle[number] = process
+
+
+def stop(owner: str) -> None:
+    """End a driver's tasks, and give back the memory of idle processes."""
+    with _lock:
+        _stopped.add(owner)
+        for process in _idle.values():
+            process.close()
+
+
+def has_copy(name: str, dask_worker: Any) -> bool:
+    return _copy(dask_worker, name).is_dir()
+
+
+def receive(name: str, file: str, start: int, content: bytes, dask_worker: Any) -> None:
+    """Two drivers that send the same data at once write the same bytes to the same places."""
+    if has_copy(name, dask_worker):
+        return
+    path = _copy(dask_worker, name).with_suffix(".partial") / file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    with path.open("r+b") as target:
+        target.seek(start)
+        target.write(content)
+
+
+def finish_copy(name: str, dask_worker: Any) -> None:
+    copy = _copy(dask_worker, name)
+    with contextlib.suppress(FileNotFoundError):  # another driver finished first
+        copy.with_suffix(".partial").rename(copy)
+
+
+def _copy(worker: Any, name: str) -> Path:
+    """Dask removes a worker's local directory when the worker ends."""
+    return Path(worker.local_directory, "autoctr", name)

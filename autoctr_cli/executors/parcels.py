@@ -1,0 +1,47 @@
+"""A task as bytes for another machine, where its data may lie in another folder."""
+
+import io
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.executors.base import Task
+
+
+@dataclass(frozen=True)
+class Parcel:
+    content: bytes
+    files: dict[Path, list[Path]]  # of each cache folder that the task reads
+
+
+def pack(task: Task) -> Parcel:
+    from autoctr_cli.data.store import Store  # a Dask worker imports this module, and needs no pandas
+
+    files: dict[Path, list[Path]] = {}
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: Any) -> str | None:
+            if not isinstance(value, Store):
+                return None
+            files[value.folder] = value.files()
+            return str(value.folder)
+
+    content = io.BytesIO()
+    Packer(content).dump(task)
+    return Parcel(content.getvalue(), files)
+
+
+def run_parcel(content: bytes, places: Mapping[Path, Path]) -> bytes:
+    """The result stays packed until it reaches the driver, so Dask's processes never import torch."""
+    from autoctr_cli.data.store import open_once
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, folder: str) -> Any:
+            return open_once(places[Path(folder)])
+
+    return pickle.dumps(Unpacker(io.BytesIO(content)).load()())
+
+
+unpack_result = pickle.loads

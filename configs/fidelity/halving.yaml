@@ -1,0 +1,6 @@
+# autoctr search fidelity=halving
+rows: auto # as in fidelity=subsample; null for all rows
+hash_size: null
+warm: false
+rungs: [0.125, 0.25, 0.5] # the shares of its training at which an architecture may be stopped
+keep: 0.5 # the share of those at a rung that go on

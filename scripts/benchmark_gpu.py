@@ -1,0 +1,62 @@
+"""Measure trials per hour on this machine's GPUs, beside the plain trainer on the first of them.
+
+    python scripts/benchmark_gpu.py
+
+A trial is one epoch of the paper's recipe on 2M synthetic rows, of which 80% are for training.
+"""
+
+from contextlib import closing
+from functools import partial
+
+from plain_trainer import train_plainly
+from speed_setup import ONE_EPOCH, criteo_bench, new_parser, random_architectures, run_all
+
+from autoctr_cli.errors import UserError
+from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.training.trial import Trial
+from autoctr_cli.workflows.machines import local_workers
+
+SEARCH = 1500  # architectures, as in the paper
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    parser.add_argument("--architectures", type=int, default=100)
+    parser.add_argument("--plain", type=int, default=20, help="how many of them the plain trainer gets")
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--workers", type=int, help="by default as under workers=auto")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the script")
+    options = parser.parse_args()
+    try:
+        hardware = Hardware.choose(options.device, "auto", 1)
+    except UserError as error:
+        parser.error(str(error))
+    bench = criteo_bench(options.out, options.rows, hardware)
+    architectures = random_architectures(bench, options.architectures)
+    trials = [
+        partial(bench.evaluate, Trial(n, "initial", a, ONE_EPOCH, n)) for n, a in enumerate(architectures)
+    ]
+    plainly = [
+        partial(train_plainly, bench, each, bench.train_rows, 0) for each in architectures[: options.plain]
+    ]
+    with closing(LocalExecutor(1)) as executor:
+        plain = run_all(executor, [plainly[0], *plainly])[0][1:]  # the first warms up
+    with closing(LocalExecutor(options.workers or local_workers(hardware))) as executor:
+        run_all(executor, trials[:1] * executor.workers)
+        outcomes, seconds = run_all(executor, trials[: len(plain)])
+        each = run_all(executor, trials)[1] / len(trials)
+    plain_seconds = sum(spent for _, spent in plain)
+    for name, total, losses in (
+        ("Plain", plain_seconds, [loss for loss, _ in plain]),
+        (f"Ours, {executor.workers} workers", seconds, [outcome.valid_logloss for outcome in outcomes]),
+    ):
+        print(
+            f"{name}: {3600 * len(plain) / total:,.0f} trials an hour, {plain_seconds / total:.1f}x, "
+            f"mean validation logloss {sum(losses) / len(losses):.4f}"
+        )
+    print(f"{SEARCH:,} architectures, extrapolated from {len(trials)}: {SEARCH * each / 60:.0f} minutes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The plain eager trainer that the paper describes, as a yardstick. It shares no arithmetic with ours.
+
+One sparse `nn.Embedding` per field, `SparseAdam` and `Adam`, fp32, and batches that are in memory.
+"""
+
+import time
+
+import numpy as np
+import torch
+from speed_setup import ONE_EPOCH, sampled
+from torch import Tensor, nn
+
+from autoctr_cli.metrics import logloss
+from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.block import Block
+from autoctr_cli.training.workbench import Workbench
+
+
+class PlainNetwork(nn.Module):
+    """An architecture of `blocks=paper`."""
+
+    def __init__(self, architecture: Architecture, dense: int, sizes: tuple[int, ...], width: int) -> None:
+        super().__init__()
+        self.blocks, self.layers = architecture.blocks, nn.ModuleList()
+        self.tables = nn.ModuleList(nn.Embedding(size, width, sparse=True) for size in sizes)
+        for weight in self.tables.parameters():
+            nn.init.normal_(weight, std=0.01)
+        flat: dict[str | int, int] = {"dense": dense, "sparse": len(sizes) * width}
+        for position, block in enumerate(self.blocks):
+            values = sum(flat[source] for source in _sources(block) if source != "sparse")
+            fields = len(sizes) * ("sparse" in block.raw)
+            if block.type == "mlp":
+                flat[position] = int(dict(block.options)["units"])
+                self.layers.append(nn.Linear(values + fields * width, flat[position]))
+                continue
+            projects = values and (fields or block.type == "fm")
+            self.layers.append(nn.Linear(values, width) if projects else nn.Identity())
+            count = fields + bool(values)
+            flat[position] = 1 if block.type == "fm" else count * (count + 1) // 2 if fields else values
+        read = {source for block in self.blocks for source in _sources(block)}
+        self.unread = [source for source in flat if source not in read]
+        self.head = nn.Linear(sum(flat[source] for source in self.unread), 1)
+
+    def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
+        sparse = torch.stack([table(ids[:, i]) for i, table in enumerate(self.tables)], 1)
+        flat: dict[str | int, Tensor] = {"dense": dense, "sparse": sparse.flatten(1)}
+        for position, (block, layer) in enumerate(zip(self.blocks, self.layers, strict=True)):
+            sources = _sources(block)
+            if block.type == "mlp":
+                flat[position] = layer(torch.cat([flat[source] for source in sources], 1)).relu()
+                continue
+            values = [flat[source] for source in sources if source != "sparse"]
+            projected = [layer(torch.cat(values, 1)).unsqueeze(1)] if values else []
+            if "sparse" not in block.raw:
+                x = projected[0].squeeze(1)
+                flat[position] = x.sum(1, keepdim=True) if block.type == "fm" else x * x
+                continue
+            fields = torch.cat([sparse, *projected], 1)
+            if block.type == "fm":
+                pairs = 0.5 * (fields.sum(1).square() - fields.square().sum(1))
+                flat[position] = (fields.sum(1) + pairs).sum(1, keepdim=True)
+            else:
+                rows, columns = torch.triu_indices(fields.shape[1], fields.shape[1])
+                flat[position] = torch.bmm(fields, fields.mT)[:, rows, columns]
+        return self.head(torch.cat([flat[source] for source in self.unread], 1)).squeeze(1)
+
+
+def _sources(block: Block) -> list[str | int]:
+    return [*block.raw, *block.inputs]
+
+
+def train_plainly(bench: Workbench, architecture: Architecture, rows: int, seed: int) -> tuple[float, float]:
+    """The validation logloss after one epoch, and the seconds from building the network to that figure."""
+    torch.set_num_threads(bench.hardware.threads)
+    data, recipe, device = sampled(bench, rows), ONE_EPOCH, bench.hardware.device
+    train, valid = (each.take(np.arange(len(each))) for each in (data.train, data.valid))
+    torch.manual_seed(seed)
+    order = torch.randperm(len(data.train))
+    arrays = (train.dense, data.view.ids(train).astype(np.int64), data.train.labels.astype(np.float32))
+    batches = [torch.from_numpy(each)[order].to(device).split(recipe.batch_size) for each in arrays]
+    held_out = [
+        torch.from_numpy(a).to(device).split(recipe.batch_size) for a in (valid.dense, data.view.ids(valid))
+    ]
+    started, features = time.perf_counter(), data.view.features
+    network = PlainNetwork(architecture, features.dense, features.field_sizes, features.width).to(device)
+    weights = [*network.layers.parameters(), *network.head.parameters()]
+    optimisers = (
+        torch.optim.SparseAdam(list(network.tables.parameters()), recipe.lr),
+        torch.optim.Adam(weights, recipe.lr),
+    )
+    for dense, ids, labels in zip(*batches, strict=True):
+        network.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(network(dense, ids), labels).backward()
+        for optimiser in optimisers:
+            optimiser.step()
+    with torch.no_grad():
+        logits = torch.cat([network(*batch) for batch in zip(*held_out, strict=True)]).cpu().numpy()
+    return logloss(data.valid.labels, logits), time.perf_counter() - started

@@ -1,0 +1,86 @@
+"""What a GPU needs, checked without one."""
+
+import contextlib
+import math
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.model.network import Network
+from autoctr_cli.parallel import WORKER_NUMBER, worker_number
+from autoctr_cli.progress import unwatched
+from autoctr_cli.space.outline import Outline
+from autoctr_cli.space.plan import Features, make_plan
+from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.training.optimisers import LazyL2, SparseAdam
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.step import Stepper
+from autoctr_cli.workflows import machines
+
+TUNED = Recipe(batch_size=8, batch_norm=True, dropout=0.1, linear=1.0, width=4)
+
+
+@pytest.mark.parametrize(("l2", "size"), [(0, 500), (0.1, 500), (0.1, 5)], ids=["sparse", "lazy", "whole"])
+def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
+    """The meta device holds no values, so whatever would wait for one fails on it."""
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # which meta does not have
+    types = block_types(yaml.safe_load((CONFIGS / "blocks" / "extended.yaml").read_text())["types"])
+    features, recipe = Features(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
+    space, rng, untried = Outline(types).space(features.columns), np.random.default_rng(0), set(types)
+    batch = torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8)
+    while untried:
+        architecture = space.sample(rng)
+        untried -= {block.type for block in architecture.blocks}
+        network = Network(make_plan(architecture, types, features, recipe.style)).to("meta")
+        loss = Stepper(network, recipe, Hardware())(*(tensor.to("meta") for tensor in batch), 0.01)
+        assert loss.is_meta
+
+
+@pytest.mark.parametrize("make", [SparseAdam, lambda table: LazyL2(table, 0.05)], ids=["sparse", "lazy"])
+@pytest.mark.parametrize("rows", [8, 2000])
+def test_updating_every_occurrence_equals_updating_each_distinct_row(make, rows):
+    start, batches = torch.randn(300, 5), torch.randint(250, (10, rows, 3), dtype=torch.int32)
+    tables = start.clone(), start.clone()
+    for table, distinct in zip(tables, (True, False), strict=True):
+        optimiser = make(table)
+        optimiser.distinct = distinct
+        for batch in batches:
+            embeddings = optimiser.lookup(batch).requires_grad_()
+            embeddings.sum(1).sin().sum().backward()
+            optimiser.step(embeddings.grad, 0.01)
+        optimiser.settle()
+    assert not torch.allclose(tables[0], start)
+    torch.testing.assert_close(*tables)
+
+
+def test_workers_are_numbered_from_zero():
+    numbers = []
+    with contextlib.closing(LocalExecutor(2)) as executor:
+        run_jobs(executor, [Job.of("", worker_number, numbers.append)] * 5, lambda: math.inf, unwatched)
+    assert set(numbers) == {0, 1}
+
+
+def test_three_workers_go_to_each_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(machines.joblib, "cpu_count", lambda: 32)
+    hardware, devices = Hardware("cuda"), []
+    for number in range(machines.local_workers(hardware)):
+        monkeypatch.setenv(WORKER_NUMBER, str(number))
+        devices.append(str(hardware.device))
+    assert devices == ["cuda:0", "cuda:1"] * 3
+
+
+def test_a_worker_chooses_its_own_hardware(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    sent = {device: pickle.dumps(Hardware.choose(device, "fp32", 2)) for device in ("auto", "cpu")}
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert pickle.loads(sent["auto"]) == Hardware("cuda", False, 2)
+    assert pickle.loads(sent["cpu"]) == Hardware("cpu", False, 2)

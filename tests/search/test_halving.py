@@ -1,0 +1,87 @@
+"""`fidelity=halving`: its rule, and searches and studies that use it."""
+
+import json
+
+import numpy as np
+import pytest
+
+from autoctr_cli.runs.journal import Record, read_records
+from autoctr_cli.search.halving import bars, projected
+from autoctr_cli.search.leaders import all_contenders
+from autoctr_cli.training.trial import Outcome
+
+RUNGS = (0.125, 0.25, 0.5)
+
+
+def ended(loss, *rungs, stopped=False):
+    return Record(None, Outcome("ok", loss, rungs=rungs, stopped=stopped), 0.0)
+
+
+def test_a_bar_is_a_quantile_of_those_that_reached_its_rung():
+    earlier = [ended(0.1, 0.5, 0.3), ended(0.2, 0.6, 0.4), ended(0.9, 0.9, stopped=True), ended(0.1)]
+    assert bars(earlier, 2, 0.5) == (0.6, None)
+    assert bars(earlier, 2, 0.25) == (pytest.approx(0.55), None)
+
+
+def test_a_stopped_trial_is_told_as_far_behind_as_it_was_at_its_rung():
+    earlier = [ended(0.1, 0.5), ended(0.2, 0.6), ended(0.3, 0.7)]
+    assert projected(ended(0.65, 0.65, stopped=True).outcome, earlier).valid_logloss == pytest.approx(0.25)
+    assert projected(earlier[2].outcome, earlier).valid_logloss == 0.3
+
+
+@pytest.fixture(scope="module")
+def halving(clicks, quick):
+    recipes = ["budget.tune=0", "budget.refine=0", "budget.reseed=0", "budget.initial=4"]
+    return [*clicks, *quick, *recipes, "blocks=paper", "blocks.types.mlp.units=[32]", "searcher=random"]
+
+
+@pytest.fixture(scope="module")
+def halved(shared, halving):
+    shared("search", *halving, "fidelity=halving", "budget.trials=14", "out=halved")
+    return shared.folder / "halved"
+
+
+def test_weak_trials_stop_at_a_rung_and_cannot_lead(halved):
+    records = read_records(halved)
+    whole = records[0].outcome.rows_seen
+    assert 3 < sum(record.outcome.stopped for record in records) < len(records) - 3
+    for number, record in enumerate(records):
+        outcome = record.outcome
+        behind = [
+            len(others) >= 3 and loss > np.median(others)
+            for k, loss in enumerate(outcome.rungs)
+            for others in [[r.outcome.rungs[k] for r in records[:number] if len(r.outcome.rungs) > k]]
+        ]
+        assert behind == [False] * (len(behind) - 1) + [outcome.stopped]
+        share = RUNGS[len(behind) - 1] if outcome.stopped else 1
+        assert outcome.rows_seen == pytest.approx(share * whole, rel=0.05)
+    finished = {record.trial.architecture for record in records if not record.outcome.stopped}
+    assert {contender.architecture for contender in all_contenders(records)} == finished
+
+
+def test_a_trial_that_passes_every_rung_scores_as_without_halving(autoctr, halving, halved, journal):
+    autoctr("search", *halving, "fidelity=full", "budget.trials=14", "out=plain")
+    pairs = zip(journal(halved), journal(autoctr.folder / "plain"), strict=True)
+    passed = [(ours["valid_logloss"], plain["valid_logloss"]) for ours, plain in pairs if not ours["stopped"]]
+    np.testing.assert_allclose(*zip(*passed, strict=True), atol=1e-6)
+
+
+def test_a_resumed_search_stops_the_same_trials(autoctr, halving, journal):
+    autoctr("search", *halving, "searcher=evo", "fidelity=halving", "budget.trials=12", "out=run")
+    whole, path = journal(autoctr.folder / "run"), autoctr.folder / "run" / "trials.jsonl"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:7]))
+    autoctr("search", "resume=run")
+    assert journal(autoctr.folder / "run") == whole
+
+
+def test_a_study_ranks_by_the_loss_at_each_rung(autoctr, clicks, quick):
+    study = ["study.architectures=5", "study.repeats=2", "study.strategies=[halving]", "study.rows=[250,500]"]
+    autoctr("rank-consistency", *clicks, *quick, *study, "out=study")
+    lines = [json.loads(line) for line in (autoctr.folder / "study/outcomes.jsonl").read_text().splitlines()]
+    seen = [line["outcome"]["rows_seen"] for line in lines if line["architecture"] == 0]
+    assert seen == pytest.approx([2000, 2000, 500, 1000], rel=0.05)
+
+
+@pytest.mark.parametrize("override", ["fidelity.rungs=[0.5,0.25]", "fidelity.rungs=[1]", "fidelity.keep=0"])
+def test_rungs_that_make_no_sense_are_refused(autoctr, override):
+    assert override.partition("=")[0] in autoctr.refusal("search", "fidelity=halving", override)
