@@ -21,12 +21,15 @@ DATA_SETS = {
 }
 
 
-def data_overrides(name: str, folder: Path, options: argparse.Namespace) -> list[str]:
+def split_paths(folder: Path) -> list[str]:
     keys = {"path": "train", "valid_path": "valid", "test_path": "test"}
-    paths = (f"dataset.{key}={folder / split}.*" for key, split in keys.items())
+    return [f"dataset.{key}={folder / split}.*" for key, split in keys.items()]
+
+
+def data_overrides(name: str, folder: Path, options: argparse.Namespace) -> list[str]:
     return [
         f"dataset={DATA_SETS[name][0]}",
-        *paths,
+        *split_paths(folder),
         f"cache={options.out / 'cache'}",
         f"workers={options.workers}",
     ]

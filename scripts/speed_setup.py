@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,11 @@ def train_ours(bench: Workbench, architecture: Architecture, rows: int, seed: in
 
 
 def run_all(executor: Executor, tasks: Sequence[Task]) -> tuple[list[Any], float]:
-    """The results in the order in which they came, and the seconds for all of them."""
-    results: list[Any] = []
+    """The results in the order of the tasks, and the seconds for all of them."""
+    results: list[Any] = [None] * len(tasks)
+    jobs = [Job.of("", task, partial(results.__setitem__, n)) for n, task in enumerate(tasks)]
     started = time.perf_counter()
-    run_jobs(executor, [Job.of("", task, results.append) for task in tasks], lambda: math.inf, unwatched)
+    run_jobs(executor, jobs, lambda: math.inf, unwatched)
     if failure := next((result for result in results if isinstance(result, Failure)), None):
         raise SystemExit(failure.reason)
     return results, time.perf_counter() - started

@@ -1,7 +1,6 @@
 """Stream a text, gzip or Parquet file as chunks of named columns."""
 
 import csv
-import itertools
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from autoctr_cli.errors import UserError, suggest
 log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
-_CHUNK_BLOCKS = 24
+_CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
 _LONG_ROW_BYTES = 16 << 20
 _PARQUET_ROWS = 1 << 16
 
@@ -120,7 +119,8 @@ def _parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[list[pa.Arra
         names = file.schema_arrow.names
         actual = [names[locate(name, names, path)] for name in wanted]
         for batch in file.iter_batches(_PARQUET_ROWS, columns=actual):
-            yield [batch[name] for name in actual]
+            columns = (batch[name] for name in actual)
+            yield [c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in columns]
 
 
 def _text_batches(
@@ -129,7 +129,7 @@ def _text_batches(
     done = 0
     try:
         blocks = _text_blocks(path, dialect, layout, wanted, _BLOCK_BYTES)
-        while group := list(itertools.islice(blocks, _CHUNK_BLOCKS)):
+        for group in _groups(blocks):
             columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in group), strict=True)]
             done += len(columns[0])
             yield columns
@@ -139,6 +139,17 @@ def _text_batches(
         for block in _text_blocks(path, dialect, layout, wanted, _LONG_ROW_BYTES):
             yield block.slice(min(done, len(block))).columns
             done = max(done - len(block), 0)
+
+
+def _groups(blocks: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group: list[pa.RecordBatch] = []
+    for block in blocks:
+        group.append(block)
+        if len(group) >= _CHUNK_BLOCKS or sum(map(len, group)) >= _CHUNK_ROWS:
+            yield group
+            group = []
+    if group:
+        yield group
 
 
 def _text_blocks(

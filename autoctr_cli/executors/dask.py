@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,32 @@ from autoctr_cli import __version__
 from autoctr_cli.errors import RunError, UserError
 from autoctr_cli.executors import dask_worker
 from autoctr_cli.executors.base import Executor, Failure, Task
-from autoctr_cli.executors.parcels import Parcel, pack, unpack_result
+from autoctr_cli.executors.parcels import Parcel, Unfit, pack, unpack_result
 
 log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 16 << 20
-_DELIVERIES = 5  # of data for one task, since a worker may leave while it gets them
+_FAILED_DELIVERIES = 3  # of data for one task, since a worker may leave while it gets them
 _CENSUS_SECONDS, _NOTICE_SECONDS = 1.0, 60.0
 _LOOPBACK = "127.0.0.1"
+_RESUME = "Finished trials are kept: a search or a study goes on with resume=DIR."
 
 
 class DaskExecutor(Executor):
-    """Each thread of a Dask worker takes one task. Dask repeats a task whose worker has gone."""
+    """Dask places each task, and repeats one whose worker has gone."""
 
-    def __init__(self, address: str | None, workers: int | None, send_data: bool = False) -> None:
-        """`workers` is the size of an own cluster, or else the most tasks at once."""
+    def __init__(
+        self,
+        address: str | None,
+        workers: int | None,
+        send_data: bool = False,
+        places: Callable[[int], int] = int,
+    ) -> None:
+        """`workers` is the size of an own cluster, or else the most tasks at once.
+
+        `places` says how many tasks a Dask worker with so many threads should get.
+        """
+        self._places = places
         self._address, self._most, self._send_data = address, workers, send_data
         self._link: _Link | None = None
         self._running: dict[concurrent.futures.Future[Any], int] = {}
@@ -41,8 +53,8 @@ class DaskExecutor(Executor):
         """One task waits in an empty cluster, so that the run goes on when a worker joins."""
         if not self._address:
             return self._most or 1
-        threads = max(1, self._connected().threads())
-        return min(threads, self._most or threads)
+        places = max(1, sum(map(self._places, self._connected().threads())))
+        return min(places, self._most or places)
 
     def submit(self, ticket: int, task: Task) -> None:
         link, parcel, future = self._connected(), pack(task), concurrent.futures.Future[Any]()
@@ -77,24 +89,25 @@ class _Link:
     def __init__(self, address: str | None, workers: int, send_data: bool) -> None:
         self._stack, self._owner, self._send_data = contextlib.ExitStack(), uuid.uuid4().hex, send_data
         self._sending: dict[tuple[str, Path], threading.Lock] = defaultdict(threading.Lock)
-        self._threads, self._next_census, self._next_notice = 0, 0.0, 0.0
+        self._threads, self._next_census, self._next_notice = list[int](), 0.0, 0.0
         self._futures: set[Any] = set()
         # A student's task holds its teachers' weights, which is no mistake.
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
         try:
             target = address or self._stack.enter_context(_own_cluster(workers))
             self._client = self._stack.enter_context(Client(target, set_as_default=False))
-        except (OSError, ValueError) as error:
+        except Exception as error:
             self._stack.close()
             raise UserError(
                 f"executor.address: no Dask scheduler answers at {address or _LOOPBACK} ({error}). "
                 "Give the address that `dask scheduler` prints, as in tcp://host:8786."
             ) from None
 
-    def threads(self) -> int:
+    def threads(self) -> list[int]:
+        """Of each worker."""
         if (now := time.monotonic()) >= self._next_census:
             try:
-                self._threads = sum(self._client.nthreads().values())
+                self._threads = list(self._client.nthreads().values())
             except Exception as error:
                 raise _gone(error) from None
             self._next_census = now + _CENSUS_SECONDS
@@ -105,8 +118,8 @@ class _Link:
 
     def run(self, parcel: Parcel) -> Any:
         """A worker that lacks the task's data says so, is sent it, and gets the task again."""
-        worker, problem = None, "each worker left before it could use them"
-        for _ in range(_DELIVERIES):
+        worker, problems = None, list[Exception]()
+        while len(problems) < _FAILED_DELIVERIES:
             try:
                 answer = self._answer(parcel, worker)
             except KilledWorker:
@@ -118,15 +131,17 @@ class _Link:
                     f"The Dask cluster cannot run autoctr: {type(error).__name__}: {error}. "
                     f"Install autoctr {__version__} for its scheduler and every worker."
                 ) from None
+            if isinstance(answer, Unfit):
+                raise UserError(f"The Dask worker {answer.reason}\nMend or remove it. {_RESUME}")
             if not isinstance(answer, dask_worker.Lacking):
                 return answer if isinstance(answer, Failure) else unpack_result(answer)
             try:
                 for folder in answer.folders:
                     self._send(answer.worker, folder, parcel.files[folder])
                 worker = answer.worker
-            except OSError as error:
-                worker, problem = None, str(error)
-        return Failure(f"the data could not be sent to a Dask worker: {problem}")
+            except Exception as error:
+                worker, problems = None, [*problems, error]
+        return Failure(f"the data could not be sent to a Dask worker: {problems[-1]}")
 
     def close(self) -> None:
         with self._stack, contextlib.suppress(Exception):  # the scheduler may be gone already
@@ -164,7 +179,7 @@ class _Link:
                 with path.open("rb") as file:
                     for start in range(0, max(path.stat().st_size, 1), _PIECE_BYTES):
                         call(dask_worker.receive, path.name, start, file.read(_PIECE_BYTES))
-            call(dask_worker.finish_copy)
+            call(dask_worker.finish_copy, [path.name for path in files])
 
 
 def _own_cluster(workers: int) -> LocalCluster:
@@ -181,7 +196,4 @@ def _own_cluster(workers: int) -> LocalCluster:
 
 
 def _gone(error: BaseException) -> RunError:
-    return RunError(
-        f"The Dask scheduler is gone ({type(error).__name__}). Finished trials are kept: "
-        "a search or a study goes on with resume=DIR."
-    )
+    return RunError(f"The Dask scheduler is gone ({type(error).__name__}). {_RESUME}")

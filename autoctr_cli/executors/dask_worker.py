@@ -17,12 +17,14 @@ from distributed import get_worker
 from autoctr_cli import __version__
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.executors.parcels import run_parcel
+from autoctr_cli.executors.parcels import Unfit, run_parcel
 
 _POLL_SECONDS = 0.2
+_IDLE_SECONDS = 300.0  # after which a process gives back its memory, in case its driver was killed
 
 _lock = threading.Lock()
-_idle: dict[int, LocalExecutor] = {}  # by number, which decides a process's GPU
+_processes: dict[int, LocalExecutor] = {}  # by number, which decides a process's GPU
+_timers: dict[int, threading.Timer] = {}
 _busy: set[int] = set()
 _stopped: set[str] = set()  # drivers that have ended
 
@@ -34,10 +36,10 @@ class Lacking:
 
 
 def serve(version: str, owner: str, content: bytes, folders: list[str], send_data: bool) -> Any:
-    """The packed result, a `Failure`, or the data that this worker is `Lacking`."""
-    if version != __version__:
-        raise ImportError(f"a worker has autoctr {__version__}")
+    """The packed result, a `Failure`, `Unfit`, or the data that this worker is `Lacking`."""
     worker, places = get_worker(), {}
+    if version != __version__:
+        return Unfit(f"{worker.address} has autoctr {__version__}, and not {version}.")
     for folder in map(Path, folders):
         # A cache folder's name is the fingerprint of its data, and it appears only once it is whole.
         shared = not send_data and folder.is_dir()
@@ -47,28 +49,36 @@ def serve(version: str, owner: str, content: bytes, folders: list[str], send_dat
     with _lock:
         number = min(set(range(len(_busy) + 1)) - _busy)
         _busy.add(number)
-        process = _idle.pop(number, None) or LocalExecutor(1, first=number)
+        process = _processes.setdefault(number, LocalExecutor(1, first=number))
+        if timer := _timers.pop(number, None):
+            timer.cancel()
         multiprocessing.current_process().daemon = False  # Dask's default forbids child processes
     try:
         process.submit(0, functools.partial(run_parcel, content, places))
         while owner not in _stopped:
             for _, result in process.collect(_POLL_SECONDS):
-                return result
+                return Unfit(f"{worker.address}: {result.reason}") if isinstance(result, Unfit) else result
         return Failure("its run has ended")
     finally:
         with _lock:
             if owner in _stopped:
                 process.close()
             _busy.remove(number)
-            _idle[number] = process
+            timer = _timers[number] = threading.Timer(_IDLE_SECONDS, _close_idle, [number])
+            timer.daemon = True
+            timer.start()
 
 
 def stop(owner: str) -> None:
     """End a driver's tasks, and give back the memory of idle processes."""
+    _stopped.add(owner)
+    _close_idle(*_processes)
+
+
+def _close_idle(*numbers: int) -> None:
     with _lock:
-        _stopped.add(owner)
-        for process in _idle.values():
-            process.close()
+        for number in set(numbers) - _busy:
+            _processes[number].close()
 
 
 def has_copy(name: str, dask_worker: Any) -> bool:
@@ -82,13 +92,17 @@ def receive(name: str, file: str, start: int, content: bytes, dask_worker: Any) 
     path = _copy(dask_worker, name).with_suffix(".partial") / file
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
+    if path.stat().st_size < start:
+        raise OSError("the worker restarted while it got them")
     with path.open("r+b") as target:
         target.seek(start)
         target.write(content)
 
 
-def finish_copy(name: str, dask_worker: Any) -> None:
+def finish_copy(name: str, files: list[str], dask_worker: Any) -> None:
     copy = _copy(dask_worker, name)
+    if not (copy.is_dir() or all((copy.with_suffix(".partial") / file).exists() for file in files)):
+        raise OSError("the worker restarted while it got them")
     with contextlib.suppress(FileNotFoundError):  # another driver finished first
         copy.with_suffix(".partial").rename(copy)
 

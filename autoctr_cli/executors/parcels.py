@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.errors import UserError
 from autoctr_cli.executors.base import Task
 
 
@@ -14,6 +15,13 @@ from autoctr_cli.executors.base import Task
 class Parcel:
     content: bytes
     files: dict[Path, list[Path]]  # of each cache folder that the task reads
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """A machine lacks what every task needs, such as a GPU or a user's module."""
+
+    reason: str
 
 
 def pack(task: Task) -> Parcel:
@@ -33,7 +41,7 @@ def pack(task: Task) -> Parcel:
     return Parcel(content.getvalue(), files)
 
 
-def run_parcel(content: bytes, places: Mapping[Path, Path]) -> bytes:
+def run_parcel(content: bytes, places: Mapping[Path, Path]) -> bytes | Unfit:
     """The result stays packed until it reaches the driver, so Dask's processes never import torch."""
     from autoctr_cli.data.store import open_once
 
@@ -41,7 +49,11 @@ def run_parcel(content: bytes, places: Mapping[Path, Path]) -> bytes:
         def persistent_load(self, folder: str) -> Any:
             return open_once(places[Path(folder)])
 
-    return pickle.dumps(Unpacker(io.BytesIO(content)).load()())
+    try:
+        task = Unpacker(io.BytesIO(content)).load()
+    except (ImportError, UserError) as error:
+        return Unfit(str(error))
+    return pickle.dumps(task())
 
 
 unpack_result = pickle.loads

@@ -51,6 +51,7 @@ class Planner:
         self.records: list[Record] = []
         self._nominal = self._late_seconds = 0.0
         self._searcher: Searcher | None = None
+        self._workers = brief.workers  # the most so far, since a cluster can grow
         self.exhausted = False
         self._round_start = 0  # a new architecture, as after a larger budget, reopens the last two stages
         budget, tunes = brief.budget, bool(brief.recipes.free)
@@ -67,7 +68,7 @@ class Planner:
         self.records.append(record)
         outcome = record.outcome
         if trial.stage in ("refine", "reseed"):
-            self._late_seconds += outcome.seconds / self.brief.workers
+            self._late_seconds += outcome.seconds / self._workers
         else:
             self._nominal += self.brief.bench.nominal_seconds(
                 trial.architecture, trial.recipe, outcome.rows_seen
@@ -78,6 +79,7 @@ class Planner:
 
     def next(self, running: Sequence[Trial], elapsed: float) -> Trial | None:
         """None means that nothing can start until a running trial ends."""
+        self._workers = max(self._workers, len(running) + 1)
         spent, budget = self._spent(elapsed), self.brief.budget
         trials = [record.trial for record in self.records] + list(running)
         searched = [trial for trial in trials if FILES[trial.stage] == TRIALS]
@@ -117,7 +119,7 @@ class Planner:
         clock only on a machine much slower than the reference.
         """
         elapsed -= self._late_seconds
-        if self.brief.workers == 1 and self.brief.bench.hardware.kind == "cpu":
+        if self._workers == 1 and self.brief.bench.hardware.kind == "cpu":
             elapsed = max(self._nominal, 0.75 * elapsed - 5)
         return elapsed / self.brief.budget.seconds
 

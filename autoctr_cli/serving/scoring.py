@@ -1,6 +1,8 @@
 """Stream raw rows through a model into a CSV of probabilities."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,11 +45,16 @@ def score_files(
         pyarrow.csv.write_csv(pa.table([probabilities], [""]), text, _NO_HEADER)
         return text.getvalue(), len(chunk), np.count_nonzero(encoded.ids == UNKNOWN, axis=0)
 
-    chunks = (
+    chunks: Iterator[Chunk] = (
         chunk for path in inputs for chunk in read_chunks(path, dialect, encoder.columns, keep_blank=True)
     )
-    threads = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
-    hardware = replace(hardware, threads=hardware.threads // threads)
+    # Chunks go side by side, and the cores that this leaves over work within each.
+    first = list(
+        itertools.islice(chunks, min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1)
+    )
+    threads, chunks = max(1, len(first)), itertools.chain(iter(first), chunks)
+    hardware = replace(hardware, threads=math.ceil(hardware.threads / threads))
+    del first
     with replacing(output) as file:
         file.write(b"probability\n")
         for text, count, unknown in ordered_map(score, chunks, threads):

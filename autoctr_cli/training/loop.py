@@ -66,7 +66,7 @@ def train(
     """Train a new network. If the recipe would outlast `seconds`, its schedule is squeezed into them."""
     started = time.monotonic()
     torch.manual_seed(seed)
-    network = _new_network(plan, recipe, data).to(hardware.device)
+    network = new_network(plan, recipe, data).to(hardware.device)
     step = Stepper(network, recipe, hardware)
     batches = shuffled_batches(
         data.train, data.view, recipe.batch_size, stream(seed, "batches"), hardware.device
@@ -81,7 +81,7 @@ def train(
         # The clock sets out late, so that a slow first step does not alter a run that has time enough.
         clock = 1.1 * (time.monotonic() - started) / max(seconds, 1e-9) - 0.1
         progress = max(done / steps, clock)
-        loss = step(dense, rows, labels, _rate(recipe, min(progress, 1) - 0.5 / steps))
+        loss = step(dense, rows, labels, learning_rate(recipe, min(progress, 1) - 0.5 / steps))
         rows_seen += len(labels)
         if done % _NAN_CHECK_STEPS == 0 and not loss.isfinite():
             raise Diverged(f"the training loss became {loss.item()} by step {done}")
@@ -90,16 +90,16 @@ def train(
         if not (due or progress >= 1 or done in marks):
             continue
         step.settle()
-        score, logits = _validate(network, data, hardware)
-        if progress < 1 and done in marks:
+        score, logits = validate(network, data, hardware)
+        ended = progress >= 1 or (due and recipe.schedule == "constant" and score >= best.loss)
+        if not ended and done in marks:
             bars = [rung.bar for rung, mark in zip(rungs, marks, strict=True) if mark == done]
-            reached += [score] * len(bars)
-            stopped = any(bar is not None and score > bar for bar in bars)
-        last = stopped or progress >= 1
-        if due or last:
-            improved = best.offer(score, logits, last)
-            if last or (recipe.schedule == "constant" and not improved):
-                break
+            reached += [min(score, best.loss)] * len(bars)  # what it would deliver if it ended here
+            stopped = any(bar is not None and reached[-1] > bar for bar in bars)
+        if due or ended or stopped:
+            best.offer(score, logits, last=ended or stopped)
+        if ended or stopped:
+            break
     hurried = progress >= 1 and done < steps
     return Trained(best.restore(), best.logits, rows_seen, hurried, tuple(reached), stopped)
 
@@ -123,7 +123,7 @@ def _logits(network: Network, hardware: Hardware, dense: Tensor, rows: Tensor) -
         return torch.cat([network(*batch) for batch in batches]).cpu().numpy()
 
 
-def _validate(network: Network, data: Data, hardware: Hardware) -> tuple[float, np.ndarray]:
+def validate(network: Network, data: Data, hardware: Hardware) -> tuple[float, np.ndarray]:
     pieces = ordered_pieces(data.valid, data.view, hardware.device)
     logits = np.concatenate([_logits(network, hardware, dense, rows) for dense, rows, _ in pieces])
     if not np.isfinite(logits).all():
@@ -131,7 +131,7 @@ def _validate(network: Network, data: Data, hardware: Hardware) -> tuple[float, 
     return logloss(data.valid.labels, logits), logits
 
 
-def _new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
+def new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
     network = Network(plan)
     if data.table is not None:
         network.table.copy_(data.table)
@@ -142,7 +142,7 @@ def _new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
     return network
 
 
-def _rate(recipe: Recipe, progress: float) -> float:
+def learning_rate(recipe: Recipe, progress: float) -> float:
     if recipe.schedule == "constant":
         return recipe.lr
     if progress < _WARM_UP:
@@ -162,18 +162,17 @@ class _Best:
     """The weights with the lowest validation logloss so far."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._loss = network, math.inf
+        self._network, self.loss = network, math.inf
         self._weights: dict[str, Tensor] = {}
 
-    def offer(self, loss: float, logits: np.ndarray, last: bool) -> bool:
-        """Say whether the network is at its best. Its weights need no copy if they are the `last`."""
-        if loss >= self._loss:
-            return False
-        self._loss, self.logits = loss, logits
+    def offer(self, loss: float, logits: np.ndarray, last: bool) -> None:
+        """The network's weights need no copy if they are the `last`."""
+        if loss >= self.loss:
+            return
+        self.loss, self.logits = loss, logits
         self._weights.clear()  # before the next copy is made, since a table can be large
         if not last:
             self._weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
-        return True
 
     def restore(self) -> Network:
         if self._weights:

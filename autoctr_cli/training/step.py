@@ -18,13 +18,13 @@ class Stepper:
             Adam([w for w in weights if w.dim() <= 1]),
         ]
         lookups = recipe.batch_size * len(network.plan.features.field_sizes)
-        self._table = table_optimiser(network.table, recipe.embedding_l2, lookups) if lookups else None
+        self.table = table_optimiser(network.table, recipe.embedding_l2, lookups) if lookups else None
 
     def __call__(self, dense: Tensor, rows: Tensor, targets: Tensor, lr: float) -> Tensor:
         if not self._network.training:
             self._network.train()
         embeddings = (
-            self._table.lookup(rows).requires_grad_() if self._table else dense.new_empty(len(rows), 0, 1)
+            self.table.lookup(rows).requires_grad_() if self.table else dense.new_empty(len(rows), 0, 1)
         )
         with self._hardware.autocast():
             logits = self._network.from_embeddings(dense, embeddings)
@@ -32,10 +32,10 @@ class Stepper:
         loss.backward()
         for optimiser in self._optimisers:
             optimiser.step(lr)
-        if self._table and embeddings.grad is not None:
-            self._table.step(embeddings.grad, lr)
+        if self.table and embeddings.grad is not None:
+            self.table.step(embeddings.grad, lr)
         return loss.detach()
 
     def settle(self) -> None:
-        if self._table:
-            self._table.settle()
+        if self.table:
+            self.table.settle()

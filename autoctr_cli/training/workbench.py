@@ -116,8 +116,10 @@ class Workbench:
         trained = self.train(trial.architecture, trial.recipe, trial.seed, rungs=rungs)
         labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost
         scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
-        spent = trained.rows_seen, time.monotonic() - started
-        return Outcome("ok", *scores, cost.macs, cost.params, *spent, None, trained.rungs, trained.stopped)
+        outcome = Outcome(
+            "ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started
+        )
+        return replace(outcome, rungs=trained.rungs, stopped=trained.stopped)
 
     def _view(self, recipe: Recipe, drop: Collection[str] = ()) -> View:
         return View(self.store.encoder, recipe, self.fidelity.hash_size, drop)

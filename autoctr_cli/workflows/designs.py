@@ -56,8 +56,9 @@ def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes
         designs = [design(run.trial(str(settings.trial)))]
     else:
         within = [r for r in run.records if settings.limits.allow(bench.final_cost(*design(r.trial)))]
-        finished = [record.trial for record in run.records if record.outcome.status == "ok"]
-        # If nothing meets the limits, the final fit gets every trial, to say how small the smallest is.
+        scored = (record for record in run.records if record.outcome.status == "ok")
+        finished = [record.trial for record in sorted(scored, key=lambda r: r.outcome.valid_logloss or 0.0)]
+        # Failing those, one that halving stopped may do, or the final fit says how small the smallest is.
         designs = [design(source) for source in varied_finalists(within, _FINALISTS) or finished]
     # A recipe suits newer rows of the same columns, but not another table, trainer or base.
     tuned = () if run.settings.fidelity.warm else run.settings.recipes().free

@@ -25,6 +25,7 @@ _MIN_FINAL_SECONDS = 30.0
 
 
 def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
+    settings.worker_count()  # waiting for a cluster's first worker is no part of the budget
     deadline = time.monotonic() + settings.budget.seconds - _START_UP_SECONDS
     folder = choose_folder(settings.out, "fit")
     bench = settings.workbench(settings.blocks.types)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -32,7 +33,7 @@ class ExecutorSettings(Checked):
         if self.address and self.kind != "dask":
             raise UserError("executor.address is that of a Dask scheduler. Add executor=dask.")
 
-    def start(self, workers: int | None) -> Executor:
+    def start(self, workers: int | None, places: Callable[[int], int] = int) -> Executor:
         """On the user's cluster, `workers` is the most to use, and None stands for all."""
         if self.kind == "local":
             return LocalExecutor(workers or 1)
@@ -40,28 +41,45 @@ class ExecutorSettings(Checked):
             raise UserError("executor=dask needs Dask. Install it with: pip install 'autoctr[dask]'")
         from autoctr_cli.executors.dask import DaskExecutor
 
-        return DaskExecutor(self.address, workers, self.send_data)
+        return DaskExecutor(self.address, workers, self.send_data, places)
+
+
+@dataclass(frozen=True)
+class Machine:
+    hardware: Hardware
+    gpus: int
+
+    @classmethod
+    def here(cls, hardware: Hardware) -> "Machine":
+        return cls(hardware, torch.cuda.device_count() if hardware.kind == "cuda" else 0)
+
+    def places(self, cores: int) -> int:
+        """How many trials it should run at once on so many cores."""
+        return max(1, min(cores // self.hardware.threads, _TRIALS_PER_GPU * self.gpus or cores))
 
 
 def local_workers(hardware: Hardware) -> int:
     """What `workers=auto` means on this machine."""
-    most = _TRIALS_PER_GPU * torch.cuda.device_count() if hardware.kind == "cuda" else _MAX_CPU_WORKERS
-    return max(1, min(joblib.cpu_count() // hardware.threads, most))
+    machine = Machine.here(hardware)
+    places = machine.places(joblib.cpu_count())
+    return places if machine.gpus else min(places, _MAX_CPU_WORKERS)
 
 
-@functools.lru_cache(maxsize=4)
 def survey(
     cluster: ExecutorSettings, device: DeviceChoice, precision: PrecisionChoice, threads: int
-) -> tuple[Hardware, int]:
-    """One worker's hardware and the number of workers, by which a budget is planned."""
-    found: list[Hardware | Failure] = []
-    job = Job.of("", functools.partial(_own_hardware, device, precision, threads), found.append)
+) -> tuple[Machine, int]:
+    """One worker's machine, and the cluster's places if all are like it. A budget is planned by these."""
+    found: list[Machine | Failure] = []
+    job = Job.of("", functools.partial(_own_machine, device, precision, threads), found.append)
     with contextlib.closing(cluster.start(None)) as executor:
         run_jobs(executor, [job], lambda: math.inf, unwatched)
-        if isinstance(found[0], Failure):
-            raise UserError(f"A Dask worker cannot train: {found[0].reason.removeprefix('UserError: ')}")
-        return replace(found[0], asked=(device, precision)), executor.workers
+    if isinstance(machine := found[0], Failure):
+        raise UserError(f"A Dask worker cannot train: {machine.reason.removeprefix('UserError: ')}")
+    with contextlib.closing(cluster.start(None, machine.places)) as executor:
+        return replace(
+            machine, hardware=replace(machine.hardware, asked=(device, precision))
+        ), executor.workers
 
 
-def _own_hardware(device: DeviceChoice, precision: PrecisionChoice, threads: int) -> Hardware:
-    return replace(Hardware.choose(device, precision, threads), asked=None)
+def _own_machine(device: DeviceChoice, precision: PrecisionChoice, threads: int) -> Machine:
+    return Machine.here(replace(Hardware.choose(device, precision, threads), asked=None))

@@ -1,5 +1,6 @@
 """The checked form of each command's config."""
 
+import functools
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +23,7 @@ from autoctr_cli.studies.design import StudyOptions
 from autoctr_cli.training.hardware import DeviceChoice, Hardware, PrecisionChoice
 from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.machines import ExecutorSettings, local_workers, survey
+from autoctr_cli.workflows.machines import ExecutorSettings, Machine, local_workers, survey
 
 _Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -99,11 +100,12 @@ class WorkerSettings(RunSettings):
     executor: ExecutorSettings
 
     def new_executor(self) -> Executor:
-        open_ended = self.executor.address and self.workers == "auto"
-        return self.executor.start(None if open_ended else self.worker_count())
+        if not self._cluster:
+            return self.executor.start(self.worker_count())
+        return self.executor.start(None if self.workers == "auto" else self.workers, self._cluster[0].places)
 
     def hardware(self) -> Hardware:
-        return self._survey()[0] if self.executor.address else super().hardware()
+        return self._cluster[0].hardware if self._cluster else super().hardware()
 
     def scoring_hardware(self) -> Hardware:
         """The driver of a cluster of GPUs need not have one."""
@@ -112,12 +114,15 @@ class WorkerSettings(RunSettings):
         return super().scoring_hardware()
 
     def worker_count(self) -> int:
-        return (
-            self._survey()[1] if self.executor.address and self.workers == "auto" else super().worker_count()
-        )
+        return self._cluster[1] if self._cluster and self.workers == "auto" else super().worker_count()
 
-    def _survey(self) -> tuple[Hardware, int]:
-        return survey(self.executor, self.device, self.precision, self.threads)
+    @functools.cached_property
+    def _cluster(self) -> tuple[Machine, int] | None:
+        return (
+            survey(self.executor, self.device, self.precision, self.threads)
+            if self.executor.address
+            else None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

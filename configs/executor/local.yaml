@@ -1,2 +1,3 @@
 # autoctr search executor=local workers=4
 kind: local
+address: null # for executor=dask

@@ -1,6 +1,7 @@
 """Real Dask schedulers and workers, all on loopback."""
 
 import contextlib
+import importlib
 import json
 import math
 import os
@@ -127,6 +128,22 @@ def test_a_task_waits_for_a_worker_and_the_deadline_ends_it_there(cluster):
         executor.close()
         wait_for(lambda: not psutil.pid_exists(pid["pid"]))
         assert results_of(executor, {"later": partial(pow, 2, 3)}) == {"later": 8}
+
+
+def test_a_worker_without_a_users_module_ends_the_run_by_name(cluster, monkeypatch, tmp_path):
+    cluster.add_worker()
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere" / "only_here.py").write_text("def task(): pass")
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    with (
+        contextlib.closing(DaskExecutor(cluster.address, None)) as executor,
+        pytest.raises(UserError, match=r"tcp://127\.0\.0\.1:\d+: No module named 'only_here'"),
+    ):
+        results_of(executor, {"task": importlib.import_module("only_here").task})
+
+
+def test_an_address_needs_the_dask_executor(autoctr):
+    assert "Add executor=dask" in autoctr.refusal("search", "executor.address=tcp://127.0.0.1:1")
 
 
 def test_its_own_cluster_listens_on_loopback_alone_and_survives_a_crash():

@@ -1,0 +1,78 @@
+"""Race halving against plain evolution, and print the table of docs/benchmarks.md.
+
+    python scripts/benchmark_halving.py frappe=DIR generated=2000000
+
+DIR holds train, valid and test files. A number stands for that many rows of the synthetic demo data.
+Each search's named best is trained again on fresh seeds. Finished steps are skipped.
+"""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+
+from benchmark import SEEDS, split_paths
+from benchmark_tables import mean, trial_counts
+from stages import autoctr
+
+from autoctr_cli.metrics import logloss
+from autoctr_cli.seeds import derive_seed
+from autoctr_cli.workflows.stored_search import StoredSearch
+
+# Per arm: its fidelity, and its share of --minutes.
+ARMS = {
+    "plain-whole": ("subsample", 1.0),
+    "plain-third": ("subsample", 1 / 3),
+    "halving-third": ("halving", 1 / 3),
+    "halving-whole": ("halving", 1.0),
+}
+FRESH_SEEDS = 2
+
+
+def reseeded(folder: Path) -> float:
+    """On all the rows, so that searches on different subsamples can be compared."""
+    kept = folder.with_name(f"{folder.name}.fresh.json")
+    if not kept.exists():
+        run = StoredSearch.read(folder)
+        bench = run.settings.workbench(run.settings.blocks.types)
+        recipes = run.settings.recipes().fitted_to(bench.store.encoder)
+        design = run.best.architecture, run.recipe_for(run.best.recipe, recipes, bench.train_rows)
+        trained = (
+            bench.train(*design, derive_seed(run.settings.seed, "fresh", n)) for n in range(FRESH_SEEDS)
+        )
+        kept.write_text(
+            json.dumps([logloss(bench.store.rows("valid").labels, t.valid_logits) for t in trained])
+        )
+    return statistics.fmean(json.loads(kept.read_text()))
+
+
+def data_keys(source: str) -> list[str]:
+    return (
+        [f"dataset.generate={source}"] if source.isdigit() else ["dataset=file", *split_paths(Path(source))]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", nargs="+", metavar="NAME=SOURCE")
+    parser.add_argument("--out", type=Path, default=Path("runs/halving"))
+    parser.add_argument("--minutes", type=float, default=9)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    options = parser.parse_args()
+    lines = ["| Data | Search | Valid logloss on fresh seeds | Trials |", "|---|---|---|---|"]
+    for name, _, source in (entry.partition("=") for entry in options.data):
+        for arm in options.arms:
+            fidelity, share = ARMS[arm]
+            keys = [*data_keys(source), f"cache={options.out / 'cache'}", "workers=1", f"fidelity={fidelity}"]
+            keys.append(f"budget.minutes={share * options.minutes:g}")
+            losses = [
+                reseeded(autoctr("search", options.out / name / f"{arm}-{seed}", *keys, f"seed={seed}"))
+                for seed in options.seeds
+            ]
+            lines.append(f"| {name} | {arm} | {mean(losses)} | {trial_counts(options.out / name, arm)} |")
+    print(*lines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
