@@ -44,6 +44,7 @@ COMMANDS = {
                 "dataset=criteo searcher=evo trainer=paper fidelity=hash",
                 "dataset=kdd blocks=extended limits.macs=100000",
                 "base=deepfm_small searcher=grow",
+                "fidelity=halving executor=dask executor.address=tcp://head:8786",
                 "resume=runs/search budget.minutes=120",
                 "-m seed=42,2019,1234",
             ),

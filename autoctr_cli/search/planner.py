@@ -119,9 +119,9 @@ class Planner:
         clock only on a machine much slower than the reference.
         """
         elapsed -= self._late_seconds
-        if self._workers == 1 and self.brief.bench.hardware.kind == "cpu":
-            elapsed = max(self._nominal, 0.75 * elapsed - 5)
-        return elapsed / self.brief.budget.seconds
+        alone = self._workers == 1 and self.brief.bench.hardware.kind == "cpu"
+        nominal = alone and self._nominal >= 0.75 * elapsed - 5
+        return (self._nominal if nominal else elapsed) / self.brief.budget.seconds
 
     def _within_limits(self, recipe: Recipe, architecture: Architecture) -> bool:
         limits = self.brief.limits
