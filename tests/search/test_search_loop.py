@@ -124,11 +124,24 @@ def test_repeated_failures_stop_the_run_with_the_cause(search, journal, tmp_path
     assert any(record.outcome.status == "ok" for record in search())
 
 
-def test_a_modestly_larger_budget_buys_more_architectures(search, formula, monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     for module in ("search.loop", "executors.base"):
         monkeypatch.setattr(f"autoctr_cli.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
 
+
+def test_one_worker_far_slower_than_the_reference_still_gives_each_stage_its_share(search, formula, clock):
+    def evaluate(trial):
+        clock.now += 12
+        return replace(formula(trial), seconds=12.0)
+
+    stages = [record.trial.stage for record in search(evaluate=evaluate, trials=1500, minutes=10)]
+    assert [stages.count(stage) for stage in ("tune", "refine", "reseed")] == pytest.approx([15, 10, 6], abs=1)
+
+
+def test_a_modestly_larger_budget_buys_more_architectures(search, formula, clock):
     def evaluate(trial):
         clock.now += 15  # two workers, half a minute each
         return replace(formula(trial), seconds=30.0)
