@@ -21,7 +21,7 @@ from autoctr_cli.space.named import deepfm
 
 # pyarrow's defaults, which infer the types. The second reads the whole file into memory, on all cores.
 _OPEN = """import sys, pyarrow.csv as c
-options = c.ReadOptions(autogenerate_column_names=True), c.ParseOptions("\\t")
+options = c.ReadOptions(autogenerate_column_names=True), c.ParseOptions(delimiter="\\t")
 """
 STREAMED = f"{_OPEN}for batch in c.open_csv(sys.argv[1], *options): pass"
 AT_ONCE = f"{_OPEN}c.read_csv(sys.argv[1], *options)"
