@@ -48,7 +48,7 @@ class _Processor(nn.Module):
         self.dots = _Dots()
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.dots(inputs, self.project(inputs.dense()) if self.project else None)
+        return self.dots(inputs, inputs.projected(self.project))
 
 
 class _Dots(nn.Module):

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
@@ -31,7 +33,7 @@ class _Machine(nn.Module):
         self.pairs = _Pairs() if inputs.fields else None
 
     def forward(self, inputs: Inputs) -> Tensor:
-        extra = self.project(inputs.dense()) if self.project else None
+        extra = inputs.projected(self.project)
         if self.pairs:
             return self.pairs(inputs, extra)
         assert extra is not None
@@ -48,6 +50,21 @@ class _Pairs(nn.Module):
 
 
 def _total_and_value(fields: Tensor) -> tuple[Tensor, Tensor]:
-    total = fields.sum(1)
-    squares = (fields * fields).flatten(1).sum(1, keepdim=True)
-    return total, (total * (0.5 * total + 1)).sum(1, keepdim=True) - 0.5 * squares
+    return _Terms.apply(fields)
+
+
+class _Terms(torch.autograd.Function):
+    """The sum of the embeddings, and their FM value. Autograd would make four passes for one."""
+
+    @staticmethod
+    def forward(ctx: Any, fields: Tensor) -> tuple[Tensor, Tensor]:
+        total = fields.sum(1)
+        ctx.save_for_backward(fields, total)
+        squares = torch.linalg.vector_norm(fields.flatten(1), dim=1, keepdim=True).square()
+        return total, (total * (0.5 * total + 1)).sum(1, keepdim=True) - 0.5 * squares
+
+    @staticmethod
+    def backward(ctx: Any, of_total: Tensor, of_value: Tensor) -> Tensor:
+        fields, total = ctx.saved_tensors
+        shared = torch.addcmul(of_total, of_value, total + 1)
+        return torch.addcmul(shared.unsqueeze(1), of_value.unsqueeze(1), fields, value=-1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import Cost, Shape, linear_cost
+from autoctr_cli.blocks.layers import Joint
 
 T = TypeVar("T")
 
@@ -39,6 +40,20 @@ class Inputs:
         """The plain values: [batch, dense]."""
         return self._once(("flat", self._dense), lambda: _join([self._low(s) for s in self._dense]))
 
+    def parts(self, outputs: int, dense: bool = False) -> list[Tensor]:
+        """`flat()` or `dense()` for a `Joint` layer: in parts, where adding up their products is cheaper."""
+        parts = [self._tensors[source].flatten(1) for source in self._dense + (() if dense else self._fields)]
+        cheaper = sum(part.shape[1] for part in parts) > outputs * (len(parts) - 1)
+        if cheaper and not torch.is_autocast_enabled(parts[0].device.type):
+            return parts
+        return [self.dense() if dense else self.flat()]
+
+    def projected(self, project: nn.Module | None) -> Tensor | None:
+        """The plain values through the layer of `dense_as_field`."""
+        if isinstance(project, Joint):
+            return project(*self.parts(project.out_features, dense=True))
+        return project(self.dense()) if project else None
+
     def fields(self) -> Tensor:
         """The embeddings: [batch, fields, width]."""
         return self._once(("fields", self._fields), lambda: _join([self._tensors[s] for s in self._fields]))
@@ -46,7 +61,8 @@ class Inputs:
     def as_fields(self, project: nn.Module | None) -> Tensor:
         """The embeddings, and after them the one that `dense_as_field` makes of the plain values."""
         parts = [self.fields()] if self._fields else []
-        return _join([*parts, project(self.dense()).unsqueeze(1)] if project else parts)
+        extra = self.projected(project)
+        return _join(parts if extra is None else [*parts, extra.unsqueeze(1)])
 
     def of_fields(self, term: Callable[[Tensor], T]) -> T:
         """`term(self.fields())`, shared by all blocks that read these embeddings."""
@@ -69,7 +85,7 @@ def working_precision(tensor: Tensor) -> Tensor:
 
 def dense_as_field(inputs: Shape) -> nn.Linear | None:
     """The projection that turns all dense inputs into one more embedding, if there are any."""
-    return nn.Linear(inputs.dense, inputs.width) if inputs.dense else None
+    return Joint(inputs.dense, inputs.width) if inputs.dense else None
 
 
 def with_dense_as_field(inputs: Shape) -> tuple[int, Cost]:

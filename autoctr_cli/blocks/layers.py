@@ -8,6 +8,22 @@ from torch import Tensor, nn
 from autoctr_cli.blocks.base import Cost, Style, linear_cost
 
 
+class Joint(nn.Linear):
+    """A linear layer over several [batch, n] parts, which spares copying them into one."""
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        if len(parts) == 1:
+            return super().forward(parts[0])
+        weights = self.weight.split([part.shape[1] for part in parts], 1)
+        total = nn.functional.linear(parts[0], weights[0], self.bias)
+        for part, weight in zip(parts[1:], weights[1:], strict=True):
+            total.addmm_(part, weight.T)
+        return total
+
+    def count_macs(self, *parts: Tensor) -> int:
+        return len(parts[0]) * self.weight.numel()
+
+
 def resizing(inputs: int, outputs: int) -> nn.Module:
     """One linear layer, where the sizes differ."""
     return nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.blocks.layers import Dropout, normalisation, normalisation_cost
+from autoctr_cli.blocks.layers import Dropout, Joint, normalisation, normalisation_cost
 from autoctr_cli.schema import Share
 
 _MAX_LAYERS = 64
@@ -51,12 +51,12 @@ class _Layer(nn.Module):
 
     def __init__(self, inputs: int, units: int, style: Style) -> None:
         super().__init__()
-        self.linear = nn.Linear(inputs, units, bias=not style.batch_norm)
+        self.linear = Joint(inputs, units, bias=not style.batch_norm)
         self.norm = normalisation(units, style)
         self.dropout = Dropout(style.dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.dropout(self.norm(self.linear(x)).relu_())
+    def forward(self, *parts: Tensor) -> Tensor:
+        return self.dropout(self.norm(self.linear(*parts)).relu_())
 
 
 class _Tower(_Layer):
@@ -67,4 +67,4 @@ class _Tower(_Layer):
         self.above = nn.Sequential(*(_Layer(units, units, style) for _ in range(layers - 1)))
 
     def forward(self, inputs: Inputs) -> Tensor:  # type: ignore[override]
-        return self.above(super().forward(inputs.flat()))
+        return self.above(super().forward(*inputs.parts(self.linear.out_features)))

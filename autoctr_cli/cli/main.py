@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import signal
 import sys
@@ -27,7 +28,9 @@ _BAD_PATH = (
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would spend most of a second collecting torch's modules
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

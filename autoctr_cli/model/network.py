@@ -47,7 +47,7 @@ class Network(nn.Module):
         steps = zip(self.plan.steps, self.blocks, self.outlets, strict=True)
         for position, (step, block, outlet) in enumerate(steps):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
-        logits = self.head(Inputs(tensors, self.plan.head_sources, memo).flat())
+        logits = self.head(*Inputs(tensors, self.plan.head_sources, memo).parts(1))
         return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
 
 
@@ -67,10 +67,12 @@ class _Part(nn.Module):
 class _Head(nn.Linear):
     """A linear layer to one fp32 logit. A matrix product with one column is far slower on a CPU."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type):
-            return x.mv(self.weight[0]) + self.bias
-        return (x * self.weight.to(x.dtype)).sum(1).float() + self.bias
+    def forward(self, *parts: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(parts[0].device.type):
+            (x,) = parts
+            return (x * self.weight.to(x.dtype)).sum(1).float() + self.bias
+        weights = self.weight[0].split([part.shape[1] for part in parts])
+        return sum(map(torch.mv, parts, weights), self.bias)
 
-    def count_macs(self, x: Tensor) -> int:
-        return x.numel()
+    def count_macs(self, *parts: Tensor) -> int:
+        return sum(part.numel() for part in parts)

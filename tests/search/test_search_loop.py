@@ -138,7 +138,9 @@ def test_one_worker_far_slower_than_the_reference_still_gives_each_stage_its_sha
         return replace(formula(trial), seconds=12.0)
 
     stages = [record.trial.stage for record in search(evaluate=evaluate, trials=1500, minutes=10)]
-    assert [stages.count(stage) for stage in ("tune", "refine", "reseed")] == pytest.approx([15, 10, 6], abs=1)
+    assert [stages.count(stage) for stage in ("tune", "refine", "reseed")] == pytest.approx(
+        [15, 10, 6], abs=1
+    )
 
 
 def test_a_modestly_larger_budget_buys_more_architectures(search, formula, clock):

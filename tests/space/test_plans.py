@@ -149,7 +149,7 @@ def test_a_block_reads_its_groups_columns_once_and_the_head_reads_the_rest():
     dense, rows = torch.randn(6, 2), torch.randint(19, (6, 4))
     network(dense, rows)
     ad_price_user_site = network.table[rows[:, [1, 3, 0, 2]], :4]
-    assert torch.equal(seen[0], torch.cat([dense, ad_price_user_site.flatten(1)], 1))
+    assert torch.equal(torch.cat(seen, 1), torch.cat([dense, ad_price_user_site.flatten(1)], 1))
 
 
 def test_a_dropped_column_saves_its_table_and_its_inputs():
