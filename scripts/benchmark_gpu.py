@@ -5,6 +5,7 @@
 A trial is one epoch of the paper's recipe on 2M synthetic rows, of which 80% are for training.
 """
 
+import statistics
 from contextlib import closing
 from functools import partial
 
@@ -53,7 +54,7 @@ def main() -> None:
     ):
         print(
             f"{name}: {3600 * len(plain) / total:,.0f} trials an hour, {plain_seconds / total:.1f}x, "
-            f"mean validation logloss {sum(losses) / len(losses):.4f}"
+            f"median validation logloss {statistics.median(losses):.4f}"
         )
     print(f"{SEARCH:,} architectures, extrapolated from {len(trials)}: {SEARCH * each / 60:.0f} minutes")
 

@@ -70,10 +70,11 @@ def report_rate(bench: Workbench, architectures: list[Architecture], rows: int) 
         )
         print(
             f"{name}: {speed:,.0f} rows/s, {seconds['plain'].sum() / total:.2f}x, "
-            f"{share:.0%} of the matrix rate, logloss {losses[name].mean():.4f} "
-            f"({gaps.mean():+.4f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.4f})"
+            f"{share:.0%} of the matrix rate, median logloss {np.median(losses[name]):.4f}, "
+            f"from the plain one's {np.median(gaps):+.4f} (in size {np.median(abs(gaps)):.4f})"
         )
-    print(f"Seed noise of one run: {np.std(losses['fp32'] - losses['fp32, another seed']) / 2**0.5:.4f}")
+    # Medians, since networks that square their inputs again and again have huge losses under any trainer.
+    print(f"Between two seeds, in size: {np.median(abs(losses['fp32'] - losses['fp32, another seed'])):.4f}")
 
 
 def report_fixed_cost(bench: Workbench, architectures: list[Architecture]) -> None:

@@ -11,6 +11,7 @@ from autoctr_cli.space.columns import DENSE, SPARSE
 from autoctr_cli.space.plan import Plan, Source
 
 _EMBEDDING_STD = 0.01
+_DRAWS = 1 << 20
 
 
 class Network(nn.Module):
@@ -23,7 +24,7 @@ class Network(nn.Module):
         super().__init__()
         self.plan = plan
         # The table has an optimiser of its own, which takes the gradient of the looked-up rows.
-        table = torch.empty(plan.features.table_shape).normal_(std=_EMBEDDING_STD)
+        table = _random_table(*plan.features.table_shape)
         table[:, plan.features.width :] = 0
         self.table = nn.Parameter(table, requires_grad=False)
         self.blocks = nn.ModuleList(
@@ -49,6 +50,16 @@ class Network(nn.Module):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
         logits = self.head(*Inputs(tensors, self.plan.head_sources, memo).parts(1))
         return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+
+
+def _random_table(rows: int, columns: int) -> Tensor:
+    """A large table repeats its draws from random offsets. Drawing them all is most of a trial's set-up."""
+    table = torch.empty(rows, columns)
+    drawn = table.view(-1)[:_DRAWS].normal_(std=_EMBEDDING_STD)
+    for part in table.view(-1)[_DRAWS:].split(_DRAWS // 2) if table.numel() > _DRAWS else ():
+        start = int(torch.randint(_DRAWS // 2, ()))
+        part.copy_(drawn[start : start + len(part)])
+    return table
 
 
 class _Part(nn.Module):

@@ -172,3 +172,10 @@ def test_a_dropped_column_saves_its_table_and_its_inputs():
 )
 def test_the_width_is_that_of_the_widest_layer(block, width):
     assert make_plan(Architecture((block,)), TYPES, FEATURES["mixed"], Style()).cost.width == width
+
+
+def test_a_large_table_starts_as_normal_noise_throughout():
+    network = Network(make_plan(Architecture(()), TYPES, Features(0, (150_001,), 16), Style()))
+    for part in network.table.split(10_000)[:-1]:
+        assert (part.mean(), part.std()) == pytest.approx((0, 0.01), abs=2e-4)
+    assert network.table[-1].abs().max() < 0.06
