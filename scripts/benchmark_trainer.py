@@ -118,7 +118,7 @@ def report_table_size(bench: Workbench) -> None:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--architectures", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=24, help="of each training")
+    parser.add_argument("--steps", type=int, default=20, help="of each training")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     bench = criteo_bench(options.out, LOG_ROWS, Hardware.choose("cpu", "auto", 1))
