@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.data.reader import Chunk, may_hold
+from autoctr_cli.data.reader import Chunk
+from autoctr_cli.data.text import may_hold
 from autoctr_cli.errors import UserError
 
 T = TypeVar("T", bound=Sized)

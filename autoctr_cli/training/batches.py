@@ -33,9 +33,9 @@ def shuffled_batches(
             if resident:
                 (dense, ids, labels), order = resident, torch.from_numpy(window).to(device)
             else:  # the map is read in the file's order, and the copy is shuffled batch by batch
-                ascending = window.argsort()
-                dense, ids, labels = _tensors(rows, window[ascending], view, device)
-                order = torch.from_numpy(_inverse(ascending)).to(device)
+                ascending, places = np.unique(window, return_inverse=True)
+                dense, ids, labels = _tensors(rows, ascending, view, device)
+                order = torch.from_numpy(places).to(device)
             for start in range(0, len(window) - 1, batch_size):
                 batch = order[start : start + batch_size]
                 yield dense.index_select(0, batch), ids.index_select(0, batch), labels.index_select(0, batch)
@@ -67,12 +67,6 @@ def _pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
 def _tensors(rows: Rows, positions: np.ndarray, view: View, device: torch.device) -> Batch:
     labels = torch.from_numpy(rows.labels[positions]).to(device, torch.float32)
     return *view.tensors(rows.take(positions), device), labels
-
-
-def _inverse(permutation: np.ndarray) -> np.ndarray:
-    inverse = np.empty_like(permutation)
-    inverse[permutation] = np.arange(len(permutation))
-    return inverse
 
 
 def _windows(rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -16,8 +16,8 @@ from autoctr_cli.parallel import ordered_map
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(reader, "_BLOCK_BYTES", 200)
-    monkeypatch.setattr(reader, "_CHUNK_BLOCKS", 2)
+    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 200)
+    monkeypatch.setattr("autoctr_cli.data.text._CHUNK_BLOCKS", 2)
     monkeypatch.setattr(counting, "_BATCH", 50)
 
 

@@ -1,0 +1,103 @@
+"""Parse delimited text into batches of text columns."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from autoctr_cli.data.layout import Layout
+from autoctr_cli.data.spec import Dialect
+from autoctr_cli.errors import UserError
+
+_BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
+_CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
+_LONG_ROW_BYTES = 16 << 20
+
+
+def text_batches(
+    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]
+) -> Iterator[list[pa.Array]]:
+    done = 0
+    try:
+        blocks = _text_blocks(path, dialect, layout, positions, _BLOCK_BYTES)
+        for group in _groups(blocks):
+            columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in group), strict=True)]
+            done += len(columns[0])
+            yield columns
+    except pa.ArrowInvalid as error:
+        if "straddl" not in str(error):  # Arrow's word for a row that is longer than a block
+            raise
+        for block in _text_blocks(path, dialect, layout, positions, _LONG_ROW_BYTES):
+            yield block.slice(min(done, len(block))).columns
+            done = max(done - len(block), 0)
+
+
+def _groups(blocks: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group: list[pa.RecordBatch] = []
+    for block in blocks:
+        group.append(block)
+        if len(group) >= _CHUNK_BLOCKS or sum(map(len, group)) >= _CHUNK_ROWS:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _text_blocks(
+    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], size: int
+) -> Iterator[pa.RecordBatch]:
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(layout.separator + " \t"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    names = [str(i) for i in range(len(layout.names))]
+    try:
+        with pyarrow.csv.open_csv(
+            pa.input_stream(path),
+            # Row numbers in errors are known only without threads.
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=size,
+                skip_rows=layout.skip,
+                column_names=names,
+                encoding=dialect.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator,
+                quote_char='"' if layout.quoted else False,
+                newlines_in_values=layout.quoted,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), include_columns=[names[i] for i in positions]
+            ),
+        ) as reader:
+            yield from reader
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise UserError(
+            f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} cells where {len(names)} are "
+            "expected. Mend or remove the row."
+        ) from None
+
+
+def unquoted(cells: pa.Array) -> pa.Array:
+    """Writers quote only the cells that need it, so a TSV may have some far below its first lines."""
+    if not may_hold(cells, b'"'):
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
+
+
+def may_hold(text: pa.Array, characters: bytes) -> bool:
+    """False if no cell has one of these ASCII characters, which is far quicker to learn from the bytes."""
+    content = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    return any((content == character).any() for character in characters)
