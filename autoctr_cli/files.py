@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 
 from autoctr_cli.errors import UserError
 
+FORMULA_STARTS = tuple("=+-@\t\r")  # a spreadsheet would run text that begins with one of these
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:

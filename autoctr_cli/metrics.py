@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+Weights = np.ndarray | None  # of the rows
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -31,32 +33,44 @@ def row_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return np.logaddexp(0.0, np.where(labels > 0, -logits, logits).astype(np.float64))
 
 
-def logloss(labels: np.ndarray, logits: np.ndarray) -> float:
-    return float(row_losses(labels, logits).mean())
+def logloss(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
+    return float(np.average(row_losses(labels, logits), weights=weights))
 
 
-def auc(labels: np.ndarray, logits: np.ndarray) -> float:
+def auc(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
     """The chance that a click outranks a non-click; a tie counts as half."""
+    if weights is not None:
+        levels = np.unique(logits, return_inverse=True)[1]
+        clicks, others = (np.bincount(levels, weights * (labels == label)) for label in (1, 0))
+        return float(clicks @ (others.cumsum() - others / 2) / (clicks.sum() * others.sum()))
     clicks, others = np.sort(logits[labels > 0]), np.sort(logits[labels == 0])
     below = np.searchsorted(others, clicks, "left").sum() + np.searchsorted(others, clicks, "right").sum()
     return float(below / (2 * len(clicks) * len(others)))
 
 
-def score(labels: np.ndarray, logits: np.ndarray) -> Metrics:
-    rate, loss = float(labels.mean()), logloss(labels, logits)
-    entropy = logloss(labels, np.full(len(labels), log_odds(rate)))
-    return Metrics(loss, auc(labels, logits), loss / entropy, float(expit(logits).mean()) / rate)
+def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Metrics:
+    rate, predicted = (float(np.average(each, weights=weights)) for each in (labels, expit(logits)))
+    loss = logloss(labels, logits, weights)
+    entropy = logloss(labels, np.full(len(labels), log_odds(rate)), weights)
+    return Metrics(loss, auc(labels, logits, weights), loss / entropy, predicted / rate)
 
 
 def paired_bootstrap(
-    labels: np.ndarray, ours: np.ndarray, theirs: np.ndarray, rng: np.random.Generator, draws: int = 2000
+    labels: np.ndarray,
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    rng: np.random.Generator,
+    draws: int = 2000,
+    weights: Weights = None,
 ) -> Difference:
     """Our logloss minus theirs, with a percentile interval from resampling the same rows for both."""
     gaps = row_losses(labels, ours) - row_losses(labels, theirs)
+    if weights is not None:
+        gaps, weights = gaps[weights > 0], weights[weights > 0]
     # Random groups of rows are as independent as rows are, and bound the cost on a large split.
     groups = min(len(gaps), 10_000)
     group = rng.permutation(len(gaps)) % groups
-    sums, sizes = np.bincount(group, gaps), np.bincount(group)
+    sums, sizes = np.bincount(group, gaps if weights is None else gaps * weights), np.bincount(group, weights)
     picks = (rng.integers(groups, size=groups) for _ in range(draws))
     low, high = np.percentile([sums[pick].sum() / sizes[pick].sum() for pick in picks], [2.5, 97.5])
-    return Difference(float(gaps.mean()), float(low), float(high))
+    return Difference(float(np.average(gaps, weights=weights)), float(low), float(high))

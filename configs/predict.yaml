@@ -1,11 +1,9 @@
-# autoctr predict model=runs/model input=new.csv output=scores.csv
+# autoctr predict model=runs/model input=new.csv output=scores.csv keep=[request_id]
 defaults:
   - common/run
+  - common/new_rows
   - _self_
 
-model: null
-input: null # a file, folder or glob, with or without the label column
 output: null # by default probabilities.csv in the run directory
-dataset: # by default as in training
-  encoding: null
-  separator: null
+keep: [] # columns of the input to copy into the output
+escape: true # whether a copied cell that a spreadsheet would run as a formula gets a leading '

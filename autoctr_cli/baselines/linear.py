@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from autoctr_cli.baselines.result import Baseline, assess, rows_note
 from autoctr_cli.data.encoder import Encoded
-from autoctr_cli.metrics import log_odds, logloss
+from autoctr_cli.metrics import log_odds
 from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.view import View
 from autoctr_cli.training.workbench import Workbench
@@ -24,14 +24,14 @@ _MAX_CELLS = 100_000_000
 
 
 def base_rate(bench: Workbench) -> Baseline:
-    logit = log_odds(bench.store.summary.splits["train"].click_rate)
+    logit = log_odds(bench.store.rows("train").click_rate)
     return assess(bench.store, lambda rows: np.full(len(rows.ids), logit), 0, "the click rate, for every row")
 
 
 def logistic_regression(bench: Workbench, seed: int, seconds: float) -> Baseline:
     deadline = time.monotonic() + 0.7 * seconds
     view = View(bench.store.encoder, Recipe(bins=16))
-    fields, columns = len(view.features.field_sizes), view.features.table_shape[0]
+    fields, columns = view.features.lookups, view.features.table_shape[0]
 
     def matrix(encoded: Encoded) -> scipy.sparse.csr_matrix:
         ids = view.rows(encoded)
@@ -50,8 +50,8 @@ def logistic_regression(bench: Workbench, seed: int, seconds: float) -> Baseline
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         for strength in _STRENGTHS:
-            model.set_params(C=strength).fit(train_matrix, train.labels)
-            loss = logloss(valid.labels, model.decision_function(valid_matrix))
+            model.set_params(C=strength).fit(train_matrix, train.labels, train.weights)
+            loss = valid.logloss(model.decision_function(valid_matrix))
             if loss < best_loss:
                 best_loss, best = loss, copy.deepcopy(model)
             if strength >= 4 * best.C or time.monotonic() > deadline:

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from autoctr_cli.data.cache import same_rows
 from autoctr_cli.data.encoder import Encoded
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import read_document, replacing, write_document
-from autoctr_cli.metrics import Metrics, score
+from autoctr_cli.metrics import Metrics
 from autoctr_cli.schema import Checked, parse, plain
 from autoctr_cli.serving.calibration import calibrate
 from autoctr_cli.training.loop import predict_rows
@@ -44,9 +45,9 @@ def assess(store: Store, predict: Callable[[Encoded], np.ndarray], macs: int | N
     """Calibrate a finished baseline as a searched model is, and only then read the test rows."""
     valid, test = store.rows("valid"), store.rows("test")
     valid_logits = predict_rows(predict, valid)
-    calibration = calibrate(valid.labels, valid_logits)
+    calibration = calibrate(valid.labels, valid_logits, valid.weights)
     test_logits = calibration.apply(predict_rows(predict, test)).astype(np.float32)
-    metrics = score(valid.labels, calibration.apply(valid_logits)), score(test.labels, test_logits)
+    metrics = valid.score(calibration.apply(valid_logits)), test.score(test_logits)
     return Baseline(Scores(*metrics, macs, note), test_logits)
 
 
@@ -73,7 +74,7 @@ def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
 
 def load_baselines(folder: Path, store: Store) -> Baselines:
     summary = parse(_Summary, read_document(folder / _SUMMARY, FORMAT), str(folder / _SUMMARY))
-    if summary.fingerprint != store.summary.fingerprint:
+    if not same_rows(summary.fingerprint, store.summary.fingerprint):
         raise UserError(
             f"baselines: {folder} was trained on other data. Use baselines=auto to train them here."
         )

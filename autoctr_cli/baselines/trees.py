@@ -10,6 +10,7 @@ import numpy as np
 
 from autoctr_cli.baselines.result import Baseline, assess, rows_note
 from autoctr_cli.data.encoder import Encoded
+from autoctr_cli.data.fields import RESERVED
 from autoctr_cli.data.store import Rows
 from autoctr_cli.seeds import derive_seed, stream
 from autoctr_cli.training.recipe import Recipe
@@ -37,6 +38,7 @@ _STARTS = (
 _MAX_FITS, _MAX_TREES, _PATIENCE = 30, 3000, 30
 _CELLS_PER_SECOND = 150_000
 _MAX_CELLS = 200_000_000
+_INDICATORS = 64
 
 Settings = dict[str, Any]
 
@@ -49,7 +51,7 @@ class _Fit(NamedTuple):
 
 def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
     encoder, splits = bench.store.encoder, bench.store.summary.splits
-    columns = len(encoder.numeric) + len(encoder.categorical)
+    columns = len(encoder.numeric) + encoder.slots
     train, valid = bench.sample(
         max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns), seed
     )
@@ -99,11 +101,15 @@ def _fit(bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: i
     params = {name: value for name, value in settings.items() if name != "rare_below"}
     params |= {"objective": "binary", "seed": seed, "num_threads": bench.hardware.threads, "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    categorical = list(range(len(view.features.field_sizes)))
+    categorical = list(range(view.features.lookups))
     matrices = [_matrix(view, rows.take(np.arange(len(rows)))) for rows in (train, valid)]
-    data = lightgbm.Dataset(matrices[0], train.labels, categorical_feature=categorical, params=params)
+    data = lightgbm.Dataset(
+        matrices[0], train.labels, weight=train.weights, categorical_feature=categorical, params=params
+    )
     booster = lightgbm.Booster(params, data)
-    booster.add_valid(data.create_valid(matrices[1], valid.labels, params=params), "valid")
+    booster.add_valid(
+        data.create_valid(matrices[1], valid.labels, weight=valid.weights, params=params), "valid"
+    )
     best_loss, best_trees = math.inf, 0
     for trees in range(1, _MAX_TREES + 1):
         booster.update()
@@ -120,6 +126,12 @@ def _view(bench: Workbench, settings: Settings) -> View:
 
 
 def _matrix(view: View, encoded: Encoded) -> np.ndarray:
-    """Ids, then each number both transformed and as its quantile, with NaN where it is missing."""
+    """Ids, then each number both transformed and as its quantile, with NaN where it is missing.
+
+    A list also has an indicator for each of its commonest items, which may be in any of its slots.
+    """
+    ids, common = view.ids(encoded), RESERVED + np.arange(_INDICATORS)
+    fields = np.split(ids, np.cumsum(view.features.slots)[:-1], 1) if view.features.lists else []
+    indicators = [(items[:, :, None] == common).any(1) for items in fields if items.shape[1] > 1]
     numbers = [np.where(encoded.bins == 0, np.nan, values) for values in (encoded.dense, encoded.bins)]
-    return np.hstack([view.ids(encoded), *numbers], dtype=np.float32)
+    return np.hstack([ids, *numbers, *indicators], dtype=np.float32)

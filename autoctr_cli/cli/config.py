@@ -13,14 +13,16 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from autoctr_cli.cli.commands import Command
+from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.overrides import GROUPS, Overrides, read_overrides
 from autoctr_cli.errors import UserError, suggest
-from autoctr_cli.runs.directory import RESUMABLE, read_config
+from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
 from autoctr_cli.schema import flat_items
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_RESULTS = ("search", *MODELS)
 _FROM_SEARCH = (
     *("dataset", "trainer", "blocks", "limits", "experiment"),
     *("cache", "seed", "workers", "threads", "precision"),
@@ -52,6 +54,8 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
+    if overrides.text.get("resume") and "dataset" in earlier and "dataset.rules" not in overrides.keys:
+        config["dataset"]["rules"] = earlier["dataset"].get("rules", 1)  # `dataset=file` may have moved on
     if config.get("trial") is not None and "ensemble" not in overrides.keys:
         config["ensemble"] = 1  # the cost on the Pareto front is that of one network
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:
@@ -89,7 +93,7 @@ def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
         return read_config(Path(folder).expanduser(), command.name) | {"out": None}
     if command.name == "final-fit" and (folder := overrides.text.get("run")):
         path = Path(folder).expanduser()
-        return {key: value for key, value in read_config(path, "search").items() if key in _FROM_SEARCH}
+        return {key: value for key, value in read_config(path, *_RESULTS).items() if key in _FROM_SEARCH}
     return {}
 
 
@@ -102,6 +106,8 @@ def _compose(command: Command, arguments: list[str], config_dir: Path | None) ->
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).partition("/")
             own = f" For a file of your own: dataset=file dataset.path={name}" if group == "dataset" else ""
+            if name.endswith(SUFFIXES):
+                raise UserError(f"{group}: no file at {name}.") from None
             raise UserError(
                 f"{group}={name} does not exist. {suggest(name, error.options or [])}{own}"
             ) from None

@@ -1,24 +1,41 @@
 """The results of the commands that stream a file, which start without the libraries for training."""
 
+import shlex
+
 from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
+from autoctr_cli.data.census import MAX_DISTINCT
+from autoctr_cli.data.store import Store
+from autoctr_cli.workflows.evaluate import Evaluated
+from autoctr_cli.workflows.inspect import Column, Inspected, role_name
 from autoctr_cli.workflows.predict import Predicted
 from autoctr_cli.workflows.preprocess import Preprocessed
+
+_EXAMPLE_WIDTH = 28
 
 
 @show.register
 def _(result: Preprocessed, out: Console) -> None:
     store = result.store
-    splits = store.summary.splits.items()
-    table(
-        out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
-    )
+    _splits(out, store)
     numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
-    categorical = [(v.name, "categorical", f"{len(v.values):,}") for v in store.encoder.categorical]
+    categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
     table(out, ("column", "role", "values seen twice"), numeric + categorical)
     say(out, f"Cache: {store.folder}\nRun: {result.folder}")
+
+
+@show.register
+def _(result: Inspected, out: Console) -> None:
+    _splits(out, result.store)
+    table(
+        out, ("column", "role", "distinct", "missing", "examples", "note"), map(_column_row, result.columns)
+    )
+    for warning in result.warnings:
+        say(out, f"Warning: {warning}", "yellow")
+    say(out, f"Edit {result.config} if a role is wrong.")
+    say(out, f"Next: autoctr fit dataset={shlex.quote(str(result.config))}")
 
 
 @show.register
@@ -27,3 +44,33 @@ def _(result: Predicted, out: Console) -> None:
     unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
     if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
         say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
+
+
+@show.register
+def _(result: Evaluated, out: Console) -> None:
+    found = result.metrics
+    scores = (result.click_rate, found.logloss, found.auc, found.normalised_entropy, found.calibration)
+    row = (f"{result.scored.rows:,}", *(f"{each:.5f}" for each in scores))
+    table(out, ("rows", "click rate", "logloss", "AUC", "NE", "calibration"), [row])
+    if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
+        table(
+            out, ("column", "unseen or rare in training"), ((name, f"{share:.1%}") for name, share in unseen)
+        )
+    say(out, f"Run: {result.folder}")
+
+
+def _splits(out: Console, store: Store) -> None:
+    splits = store.summary.splits.items()
+    table(
+        out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
+    )
+
+
+def _column_row(column: Column) -> tuple[str, ...]:
+    if column.missing is None:
+        return column.name, column.role, "", "", "", column.note
+    distinct = f"over {MAX_DISTINCT:,}" if column.distinct is None else f"{column.distinct:,}"
+    examples = " ".join(", ".join(column.examples).split())
+    if len(examples) > _EXAMPLE_WIDTH:
+        examples = f"{examples[: _EXAMPLE_WIDTH - 1]}…"
+    return column.name, column.role, distinct, f"{column.missing:.1%}", examples, column.note

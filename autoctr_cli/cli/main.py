@@ -81,7 +81,7 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
         groups = {
             group: names
             for group, names in config_groups().items()
-            if command.name != "predict" and ("trainer" if group == "experiment" else group) in defaults
+            if "model" not in defaults and ("trainer" if group == "experiment" else group) in defaults
         }
         parser.print_help()
         print(

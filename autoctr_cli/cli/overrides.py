@@ -12,6 +12,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from autoctr_cli.cli.dataset_file import SUFFIXES, read_dataset_file
 from autoctr_cli.errors import UserError
 
 # Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
@@ -20,10 +21,19 @@ _TEXT = {
     *("out", "cache", "resume", "run", "architecture", "base", "baselines", "model", "input", "output"),
     "executor.address",
     *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
-    *(f"dataset.{key}" for key in ("name", "label", "separator", "encoding")),
+    *(
+        f"dataset.{key}"
+        for key in ("name", "label", "separator", "encoding", "time", "weight", "list_separator")
+    ),
 }
 GROUPS = "dataset.groups"
-_TEXT_LISTS = {"runs", *(f"dataset.{key}" for key in ("numeric", "categorical", "drop", "columns"))}
+_TEXT_LISTS = {
+    *("runs", "keep"),
+    *(
+        f"dataset.{key}"
+        for key in ("numeric", "categorical", "multi_valued", "timestamps", "drop", "columns")
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -41,11 +51,19 @@ def read_overrides(arguments: Sequence[str], sweep: bool) -> list[Overrides]:
     """One set of overrides, or with `sweep` one for each combination of the comma-separated values."""
     axes = [_choices(argument, sweep) for argument in arguments]
     return [
-        Overrides(
+        _with_dataset_file(
             [c for c in choices if isinstance(c, str)], dict(c for c in choices if not isinstance(c, str))
         )
         for choices in itertools.product(*axes)
     ]
+
+
+def _with_dataset_file(hydra: list[str], text: dict[str, Any]) -> Overrides:
+    """The file's keys hold wherever the command line is silent."""
+    if "dataset" not in text:
+        return Overrides(hydra, text)
+    keys, given = read_dataset_file(text.pop("dataset")), {*map(_key, hydra)}
+    return Overrides(["dataset=file", *hydra], {k: v for k, v in keys.items() if k not in given} | text)
 
 
 def _key(override: str) -> str:
@@ -58,6 +76,10 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     key, value = _key(argument), argument.partition("=")[2]
     if key == "experiment":  # many Hydra projects spell it `+experiment=`
         argument = argument.lstrip("+")
+    if key == "dataset" and value.endswith(SUFFIXES):
+        paths = [Path(each).expanduser() for each in (value.split(",") if sweep else [_unquoted(value)])]
+        if all(path.is_file() for path in paths):
+            return [(key, path) for path in paths]
     if key == GROUPS and not argument.startswith("~"):
         return [
             (key, _groups(each))
@@ -67,7 +89,7 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if key in _TEXT:
         several = (
-            sweep and key != "dataset.separator" and _unquoted(value) == value and not Path(value).exists()
+            sweep and not key.endswith("separator") and _unquoted(value) == value and not Path(value).exists()
         )
         values = value.split(",") if several else [value]
         return [(key, None if v in ("null", "") else "\t" if v == "\\t" else _unquoted(v)) for v in values]

@@ -88,6 +88,12 @@ def _(result: Delivered, out: Console) -> None:
     table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])
     if result.baselines:
         _baseline_notes(out, result.baselines)
+    if report.negative_rate < 1:
+        say(
+            out,
+            f"These are the scores of the sampled log. "
+            f"Predictions allow for its keeping {report.negative_rate:.3g} of the non-clicks.",
+        )
     if (best := report.best_possible_test_logloss) is not None:
         say(
             out,

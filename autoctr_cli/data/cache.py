@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import logging
+import math
 import shutil
 import tempfile
 from dataclasses import replace
@@ -15,13 +16,16 @@ from autoctr_cli.data import demo
 from autoctr_cli.data.fitting import encode_log
 from autoctr_cli.data.spec import PATH_KEYS, DatasetSpec
 from autoctr_cli.data.spill import Spill
-from autoctr_cli.data.store import FORMAT, Store, write_store
+from autoctr_cli.data.splits import Log
+from autoctr_cli.data.store import FORMAT, Store, Summary, write_store
+from autoctr_cli.errors import UserError
+from autoctr_cli.metrics import log_odds
 from autoctr_cli.parallel import ordered_map
 from autoctr_cli.schema import plain
 
 log = logging.getLogger(__name__)
 
-_NOT_ENCODED = {"name", "source", "rare_below", "groups", *PATH_KEYS}
+_NOT_ENCODED = {"name", "source", "rare_below", "groups", "negative_rate", "rules", *PATH_KEYS}
 
 
 def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
@@ -35,6 +39,7 @@ def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
                 _build(spec, files, fingerprint, folder, threads)
     store = Store(folder)
     _describe(spec, files, store)
+    _check_sampling(spec, store)
     return store
 
 
@@ -42,12 +47,18 @@ def cached_folder(fingerprint: str, cache: Path) -> Path:
     return cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
 
 
+def same_rows(fingerprint: str, other: str) -> bool:
+    """Whether two encodings differ at most in `dataset.rules`, which changes no split or label."""
+    return fingerprint.partition("-")[0] == other.partition("-")[0]
+
+
 def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]], threads: int) -> str:
     # Settings at their default are left out, so that a new setting changes no stored fingerprint.
     defaults = plain(DatasetSpec())
     settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
     contents = {key: list(ordered_map(_digest, paths, threads)) for key, paths in files.items()}
-    return hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
+    digest = hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
+    return digest if spec.rules == 1 else f"{digest}-r{spec.rules}"
 
 
 def _digest(path: Path) -> str:
@@ -68,10 +79,16 @@ def _build(
             files, best_logloss = demo.write_demo(draft, spec.generate)
             spec = replace(spec, label=demo.LABEL)
         with tempfile.TemporaryFile(dir=draft) as scratch:
-            encoder, chunks = encode_log(spec, files, Spill(scratch), threads)
+            encoder, notices, chunks = encode_log(Log(spec, files), Spill(scratch), threads)
             log.info("Fitted the encoder on the training rows; writing the arrays")
             with contextlib.closing(chunks):
-                write_store(draft, encoder, chunks, fingerprint, best_logloss)
+                write_store(
+                    draft,
+                    encoder,
+                    chunks,
+                    Summary(fingerprint, {}, best_logloss, notices),
+                    spec.path or spec.name,
+                )
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -88,3 +105,24 @@ def _describe(spec: DatasetSpec, files: dict[str, list[Path]], store: Store) -> 
     log.info(
         "Columns: %d numeric, %d categorical", len(store.encoder.numeric), len(store.encoder.categorical)
     )
+    if spec.time and not (spec.valid_path and spec.test_path):
+        log.info("The held-out rows are the latest by %r.", spec.time)
+    notices = store.summary.notices
+    for reason in dict.fromkeys(notices.dropped.values()):
+        names = ", ".join(repr(name) for name, why in notices.dropped.items() if why == reason)
+        log.warning("Dropped %s: %s. To keep a column, give it a role.", names, reason)
+    for warning in notices.warnings:
+        log.warning(warning)
+
+
+def _check_sampling(spec: DatasetSpec, store: Store) -> None:
+    """Calibration on whole validation rows would undo the sampling, and the stated rate undo it again."""
+    if not spec.valid_path or spec.negative_rate > 0.5:
+        return
+    train, valid = (store.summary.splits[split].click_rate for split in ("train", "valid"))
+    if log_odds(valid) - log_odds(train) < 0.75 * math.log(spec.negative_rate):
+        raise UserError(
+            f"dataset.negative_rate is for all the files, but {spec.valid_path} seems to have all its "
+            f"non-clicks: its click rate is {valid:.3g}, and that of training {train:.3g}. Sample it alike, "
+            "or leave out dataset.valid_path and dataset.test_path."
+        )

@@ -1,4 +1,4 @@
-"""Cells as the three things a model needs: category keys, numbers and labels."""
+"""Cells as category keys, numbers, labels and weights."""
 
 from collections.abc import Callable, Sized
 from dataclasses import replace
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.data.reader import Chunk
+from autoctr_cli.data.spec import Dialect
 from autoctr_cli.data.text import may_hold
 from autoctr_cli.errors import UserError
 
@@ -18,6 +19,14 @@ Reader = Callable[[Chunk, str], T]
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
+# What R, databases and pandas write for a missing value, or pandas reads as one.
+_NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
+SPELLINGS = dict.fromkeys(_NO_VALUE, "") | {
+    "True": "true",
+    "TRUE": "true",
+    "False": "false",
+    "FALSE": "false",
+}
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 _CLICK = ("1", "+1", "true", "yes", "t", "y")
@@ -40,14 +49,26 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
 def keys(chunk: Chunk, column: str) -> pa.Array:
     """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
     cells = chunk.columns[column]
-    if pa.types.is_floating(cells.type):
-        cells = _float_keys(cells)
     try:
-        text = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+        if pa.types.is_floating(cells.type):
+            cells = _float_keys(cells)
+        elif hasattr(cells, "value_lengths") and hasattr(cells, "flatten"):  # one of Arrow's lists
+            lists = cells.cast(pa.list_(pa.string()))
+            items = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+            cells = pc.binary_join(items, chunk.dialect.list_separator)
+        return tidied(cells.cast(pa.string()), chunk.dialect)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
+
+
+def tidied(text: pa.Array, dialect: Dialect) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text).fill_null("")
     if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
+    if dialect.common_spellings:
+        found = pc.index_in(text, pa.array(list(SPELLINGS)))
+        if found.null_count < len(found):
+            text = pc.coalesce(pa.array(list(SPELLINGS.values())).take(found), text)
     return text
 
 
@@ -64,6 +85,13 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
 
 def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
     return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
+
+
+def weights(chunk: Chunk, column: str) -> np.ndarray:
+    found = np.take(*by_value(chunk, column, numbers))
+    if (bad := ~((found >= 0) & (found < 1e30))).any():
+        raise chunk.refuse(column, int(bad.argmax()), "is not a weight. Use a number of 0 or more.")
+    return found.astype(np.float32)
 
 
 def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:

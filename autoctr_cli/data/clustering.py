@@ -38,7 +38,8 @@ def _levels(store: Store) -> np.ndarray:
     columns = {
         column.name: encoded.bins[:, i].astype(int) * levels // 65 for i, column in enumerate(encoder.numeric)
     }
-    for vocabulary, ids in zip(encoder.categorical, encoded.ids.T, strict=True):
+    for vocabulary, span in zip(encoder.categorical, encoder.spans, strict=True):
+        ids = encoded.ids[:, span.start]
         ranks = np.argsort(np.argsort(-np.bincount(ids), kind="stable"))
         columns[vocabulary.name] = np.minimum(ranks[ids], levels - 1)
     return np.column_stack([columns[name] for name in encoder.features])

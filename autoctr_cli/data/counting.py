@@ -9,13 +9,16 @@ import pyarrow.compute as pc
 from autoctr_cli.data.encoder import Vocabulary
 from autoctr_cli.data.spill import Spilled
 
-Keys = Spilled[tuple[pa.Array, np.ndarray]]
+Part = Spilled[tuple[pa.Array, np.ndarray]]
 
 _BATCH = 1_000_000  # keys that are merged or looked up together, since each time builds a hash table
 
 
-def count_values(name: str, parts: Sequence[Keys], limit: int) -> Vocabulary:
-    """Counts are exact up to twice `limit` distinct values. Beyond that, the rarest are forgotten."""
+def count_values(parts: Sequence[Part], limit: int) -> tuple[pa.Array, np.ndarray, int]:
+    """The values that recur, commonest first, with their counts, and the count of empty cells.
+
+    Counts are exact up to twice `limit` distinct values. Beyond that, the rarest are forgotten.
+    """
     values, counts = pa.array([], pa.string()), np.empty(0, np.int64)
     for batch in _batches(parts):
         if len(values) > 2 * limit:
@@ -25,14 +28,15 @@ def count_values(name: str, parts: Sequence[Keys], limit: int) -> Vocabulary:
         coded = pc.dictionary_encode(pa.concat_arrays([values, *seen]))
         weights = np.concatenate([counts, *(weights[weights > 0] for _, weights in batch)])
         values, counts = coded.dictionary, np.bincount(coded.indices.to_numpy(), weights).astype(np.int64)
+    missing = int(counts[pc.equal(values, "").to_numpy(zero_copy_only=False)].sum())
     # Values seen once stay unknown. They are what trains the row that unseen values will use.
     table = pa.table({"value": values, "count": counts})
     table = table.filter(pc.and_(pc.greater(table["count"], 1), pc.not_equal(table["value"], "")))
     table = table.sort_by([("count", "descending"), ("value", "ascending")])[:limit]
-    return Vocabulary(name, table["value"].combine_chunks(), table["count"].to_numpy())
+    return table["value"].combine_chunks(), table["count"].to_numpy(), missing
 
 
-def number_values(vocabulary: Vocabulary, parts: Sequence[Keys]) -> list[Spilled[np.ndarray]]:
+def number_values(vocabulary: Vocabulary, parts: Sequence[Part]) -> list[Spilled[np.ndarray]]:
     """The ids of each part's keys."""
     numbered = []
     for batch in _batches(parts):
@@ -42,7 +46,7 @@ def number_values(vocabulary: Vocabulary, parts: Sequence[Keys]) -> list[Spilled
     return numbered
 
 
-def _batches(parts: Sequence[Keys]) -> Iterator[list[tuple[pa.Array, np.ndarray]]]:
+def _batches(parts: Sequence[Part]) -> Iterator[list[tuple[pa.Array, np.ndarray]]]:
     batch, size = [], 0
     for part in parts:
         batch.append(part.get())

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Iterable, Sequence
 
-from autoctr_cli.data.encoder import Encoder
 from autoctr_cli.data.layout import fold
 from autoctr_cli.data.profile import JOINED
 from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
@@ -14,10 +14,10 @@ log = logging.getLogger(__name__)
 OTHER = "other"
 
 
-def stated_groups(spec: DatasetSpec, encoder: Encoder, strict: bool) -> dict[str, list[str]]:
+def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, list[str]]:
     """Each label's features. Those without a label go under `other`, if there are labels at all."""
-    features = encoder.features
-    unused = {fold(name) for name in (*spec.drop, *spec.columns, *JOINED)}
+    features = store.encoder.features
+    unused = {fold(name) for name in (*spec.drop, *spec.columns, *JOINED, *store.summary.notices.dropped)}
     groups = {}
     for label, names in (spec.groups or {}).items():
         for name in names:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -16,6 +15,7 @@ from autoctr_cli.errors import UserError
 
 _HEAD_LINES = 50
 _SEPARATORS = ",\t;|"
+MAX_COLUMNS, MAX_ROW_BYTES = 10_000, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,28 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
+def words(name: str) -> str:
+    """`userID_2` as `user id 2`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(
+            f"{path} has {columns:,} columns, and {MAX_COLUMNS:,} is the most. Save fewer of them."
+        )
+
+
+def too_long(path: Path, row: str) -> UserError:
+    return UserError(
+        f"{path}, {row}: a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the most. "
+        "Look for a quote that is never closed."
+    )
+
+
 def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layout:
     """Find the table by its header: the first line that holds most of the `expected` names."""
-    with io.TextIOWrapper(pa.input_stream(path), dialect.encoding) as text:
-        lines = [line.strip("\ufeff\n") for line in itertools.islice(text, _HEAD_LINES)]
+    lines = _first_lines(path, dialect.encoding)
     if not any(line.strip() for line in lines):
         raise UserError(f"{path} is empty.")
     wanted = {fold(name) for name in (*expected, *dialect.columns)}
@@ -46,6 +64,7 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     separator = max(tables, key=lambda s: (max(fit(row, 0)[0] for row in tables[s]), _width(tables[s])))
     rows = tables[separator]
     width = _width(rows)
+    check_width(path, width)
     header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
     # Where files may have no header, a cell of data can happen to equal one of the names.
     named = fit(rows[header], width)[0] > len(dialect.columns) // 2
@@ -61,7 +80,18 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     return Layout(separator, quoted, header, _names_by_position(path, dialect, width))
 
 
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    lines: list[str] = []
+    with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
+        while len(lines) < _HEAD_LINES and (line := text.readline(MAX_ROW_BYTES)):
+            if len(line) == MAX_ROW_BYTES:
+                raise too_long(path, f"row {len(lines) + 1}")
+            lines.append(line.strip("\ufeff\n"))
+    return lines
+
+
 def _split(lines: list[str], separator: str) -> list[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     return [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from autoctr_cli.data.layout import find_layout, fold
+from autoctr_cli.data.layout import check_width, find_layout, fold
 from autoctr_cli.data.spec import Dialect
 from autoctr_cli.data.text import text_batches, unquoted
 from autoctr_cli.errors import UserError, suggest
@@ -20,13 +20,15 @@ from autoctr_cli.errors import UserError, suggest
 log = logging.getLogger(__name__)
 
 _PARQUET_ROWS = 1 << 16
+MAX_CELL_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
 class Chunk:
-    path: Path
-    rows: np.ndarray  # each row's number in the file; the header counts, empty lines do not
+    path: Path | str
+    rows: np.ndarray  # each row's number in the file, where the header counts
     columns: dict[str, pa.Array]
+    dialect: Dialect
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,6 +41,10 @@ class Chunk:
             self, rows=self.rows[keep], columns={n: c.filter(mask) for n, c in self.columns.items()}
         )
 
+    def part(self, start: int, size: int) -> "Chunk":
+        columns = {name: cells.slice(start, size) for name, cells in self.columns.items()}
+        return replace(self, rows=self.rows[start : start + size], columns=columns)
+
     def refuse(self, column: str, index: int, problem: str) -> UserError:
         cell = self.columns[column][index].as_py()
         shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
@@ -49,12 +55,14 @@ def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> lis
     """The file's columns that have a name."""
     with _named_errors(path, dialect):
         if _is_parquet(path):
+            names = pyarrow.parquet.read_schema(path).names
+            check_width(path, len(names))
             # pandas stores an unnamed index as __index_level_N__.
-            return [n for n in pyarrow.parquet.read_schema(path).names if not n.startswith("__index_level_")]
+            return [name for name in names if not name.startswith("__index_level_")]
         return [name for name in find_layout(path, dialect, expected).names if name]
 
 
-def locate(name: str, names: Sequence[str], path: Path) -> int:
+def locate(name: str, names: Sequence[str], path: Path | str) -> int:
     """The position of column `name`, whatever its case and spacing in this file."""
     found = [i for i, n in enumerate(names) if n == name] or [
         i for i, n in enumerate(names) if fold(n) == fold(name)
@@ -71,7 +79,8 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """The `wanted` columns. Text files give text, since inference would turn long ids into floats.
 
-    Rows of nothing but separators are left out, unless `keep_blank`.
+    Rows of nothing but separators are left out, unless `keep_blank`. Arrow cannot tell them from empty
+    lines, so in that case it skips those unseen, and they are missing from the row numbers.
     """
     with _named_errors(path, dialect):
         if _is_parquet(path):
@@ -79,14 +88,14 @@ def read_chunks(
         else:
             layout = find_layout(path, dialect, wanted)
             positions = [locate(name, layout.names, path) for name in wanted]
-            batches, done = text_batches(path, dialect, layout, positions), layout.skip
+            batches, done = text_batches(path, dialect, layout, positions, not keep_blank), layout.skip
             if not layout.quoted:
                 batches = (list(map(unquoted, columns)) for columns in batches)
         kept = 0
         for columns in batches:
-            chunk = Chunk(
-                path, done + 1 + np.arange(len(columns[0])), dict(zip(wanted, columns, strict=True))
-            )
+            rows = done + 1 + np.arange(len(columns[0]))
+            chunk = Chunk(path, rows, dict(zip(wanted, columns, strict=True)), dialect)
+            _check_cells(chunk)
             done += len(chunk)
             blank = _blank_rows(columns)
             if keep_blank:
@@ -113,6 +122,19 @@ def _parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[list[pa.Arra
         for batch in file.iter_batches(_PARQUET_ROWS, columns=actual):
             columns = (batch[name] for name in actual)
             yield [c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in columns]
+
+
+def _check_cells(chunk: Chunk) -> None:
+    for name, cells in chunk.columns.items():
+        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+            sizes = pc.binary_length(cells)
+            if (longest := pc.max(sizes).as_py() or 0) > MAX_CELL_BYTES:
+                problem = f"goes on for {longest:,} bytes, and {MAX_CELL_BYTES:,} is the most for a cell."
+                raise chunk.refuse(
+                    name,
+                    pc.index(sizes, longest).as_py(),
+                    f"{problem} Mend it, or name the column in dataset.drop.",
+                )
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:

@@ -1,88 +1,113 @@
-"""Decide which columns of a table are numeric and which are categorical."""
+"""Each column's role: the one that the config gives it, or else the one that its cells suggest."""
 
-import re
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from autoctr_cli.data import cells
+from autoctr_cli.data import cells, times
+from autoctr_cli.data.fields import TIME_KINDS, Reading
+from autoctr_cli.data.inference import Role, infer_role
 from autoctr_cli.data.reader import column_names, locate
-from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.spec import ROLE_KEYS
+from autoctr_cli.data.splits import TRAIN, Log
 from autoctr_cli.errors import UserError
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
-# Amounts as a spreadsheet shows them: 1,234.50 or 1 234,50 or $12 or 12 kg or 7%.
-_AMOUNT = r"^[+-]?[$€£¥]?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
-_FEW_VALUES = 16
-_NUMERIC_SHARE = 0.98  # above it, the few cells that are not numbers are mistakes to report
+ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
+_SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Integers that could be ids or counts appear in both lists, and training weighs the two."""
-
     numeric: tuple[str, ...]
-    categorical: tuple[str, ...]
+    fields: tuple[tuple[str, Reading], ...]
+    guessed: frozenset[str] = frozenset()  # the columns that may go if they turn out to be useless
+    dropped: dict[str, str] = field(default_factory=dict)  # with the reason
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.numeric, *(name for name, _ in self.fields)]))
 
 
-def stated_roles(spec: DatasetSpec, path: Path) -> tuple[Roles, list[str]]:
-    """The roles that the config gives, and the columns that it leaves to inference."""
-    names = column_names(path, spec.dialect, [spec.label, *spec.numeric, *spec.categorical])
-    try:
-        label = locate(spec.label, names, path)
-    except UserError as error:
-        raise UserError(f"{error} Name the label column with dataset.label=NAME.") from None
-    dropped = {locate(name, names, path) for name in spec.drop}
-    stated = {name: locate(name, names, path) for name in (*spec.numeric, *spec.categorical)}
-    if label in stated.values():
-        raise UserError(f"The label {spec.label!r} cannot be in dataset.numeric or dataset.categorical.")
-    numeric, categorical = (
-        tuple(name for name in dict.fromkeys(group) if stated[name] not in dropped)
-        for group in (spec.numeric, spec.categorical)
+def find_roles(log: Log) -> tuple[Log, Roles]:
+    """The roles, and the log with all that it takes to read and split it."""
+    stated, rest, time = _stated(log)
+    log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
+    spec, samples = log.spec, _samples(log, rest)
+    found = {name: infer_role(name, samples[name], spec.rules, spec.list_separator) for name in rest}
+    # A model never meets its training times again, so only their hour and weekday can serve.
+    if time in found and infer_role("time", samples[time], 2) != "timestamp":
+        del found[time]
+    elif time in found:
+        found[time] = "timestamp"
+
+    def having(*roles: Role) -> list[str]:
+        return [name for name, role in found.items() if role in roles]
+
+    log, warnings = log.with_day_order(having("timestamp")), []
+    for name in having("timestamp"):
+        if log.spec.day_first is None and name != time and times.year_comes_last(samples[name]):
+            found[name] = "categorical"
+            warnings.append(
+                f"Column {name!r} counts as text, since its dates may have the day or the month first. "
+                "Add dataset.day_first=true or dataset.day_first=false."
+            )
+    lists = Reading("list", spec.max_items)
+    fields = [
+        *((name, Reading()) for name in (*stated["categorical"], *having("categorical", "both"))),
+        *((name, lists) for name in (*stated["multi_valued"], *having("multi_valued"))),
+        *(
+            (name, Reading(kind, lenient=name in found and name != time))
+            for name in (*stated["timestamps"], *having("timestamp"))
+            for kind in TIME_KINDS
+        ),
+    ]
+    roles = Roles((*stated["numeric"], *having("numeric", "both")), tuple(fields), warnings=tuple(warnings))
+    guessed = frozenset(found if spec.rules > 1 else ())
+    return log, replace(roles, guessed=guessed, dropped=dict.fromkeys(having("row_id"), ROW_ID))
+
+
+def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
+    """The columns under each of ROLE_KEYS, those left to inference, and the file's name for the time."""
+    spec, path = log.spec, log.files["path"][0]
+    given = [name for key in ROLE_KEYS for name in getattr(spec, key)]
+    names = column_names(path, spec.dialect, [spec.label, *given])
+
+    def place(key: str, name: str) -> int:
+        try:
+            return locate(name, names, path)
+        except UserError as error:
+            cure = (
+                "Name the label column with dataset.label=NAME." if key == "label" else f"See dataset.{key}."
+            )
+            raise UserError(f"{error} {cure}") from None
+
+    label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
+    others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
+    places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
+    used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
+    if clashes := [key for key, positions in used.items() if label in positions]:
+        raise UserError(f"The label {spec.label!r} cannot be in dataset.{clashes[0]}.")
+    settled = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
+    return (
+        {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()},
+        [name for i, name in enumerate(names) if i not in settled and spec.infer_roles],
+        names[others["time"]] if spec.time else None,
     )
-    settled = {label, *dropped, *stated.values()}
-    rest = [name for i, name in enumerate(names) if i not in settled] if spec.infer_roles else []
-    return Roles(numeric, categorical), rest
 
 
-def infer_roles(samples: dict[str, pa.Array]) -> Roles:
-    """Roles from each column's name and a sample of its training keys."""
-    found = {name: _role(name, sample) for name, sample in samples.items()}
-    return Roles(
-        tuple(name for name, role in found.items() if role != "categorical"),
-        tuple(name for name, role in found.items() if role != "numeric"),
-    )
-
-
-def _role(name: str, sample: pa.Array) -> str:
-    text = pc.ascii_lower(sample)
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
-    numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
-    if _ID_NAME.search(name):
-        return "categorical"
-    if len(numeric) <= _NUMERIC_SHARE * len(text):
-        # As categories, amounts would be nearly useless. As numbers, they are refused with the cure.
-        amounts = text.filter(pc.match_substring_regex(text, _AMOUNT))
-        formatted = len(amounts) > _NUMERIC_SHARE * len(text) and len(amounts.unique()) > _FEW_VALUES
-        return "numeric" if formatted else "categorical"
-    values = pc.replace_substring(numeric, ",", ".").cast(pa.float64()).to_numpy()
-    if (values != np.floor(values)).any():
-        return "numeric"
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= _FEW_VALUES or np.abs(distinct).max() >= 1e15 or _is_rough(counts):
-        return "categorical"
-    return "both" if len(distinct) < len(values) / 2 else "numeric"
-
-
-def _is_rough(counts: np.ndarray) -> bool:
-    """Neighbouring amounts are about equally common. Neighbouring ids need not be."""
-    left, right = counts[:-1], counts[1:]
-    common = left + right >= 20
-    left, right = left[common], right[common]
-    jumps = (np.abs(left - right) > 3 * np.sqrt(left + right)) & (
-        np.maximum(left, right) > 1.5 * np.minimum(left, right)
-    )
-    return len(jumps) >= 8 and jumps.mean() > 0.4
+def _samples(log: Log, columns: Sequence[str]) -> dict[str, pa.Array]:
+    """The keys of the first training rows."""
+    parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
+    seen = 0
+    for chunk, splits in log.chunks(columns, train_only=True) if columns else ():
+        chunk = chunk.where(splits == TRAIN)
+        for name in columns:
+            parts[name].append(cells.keys(chunk, name))
+        if (seen := seen + len(chunk)) >= _SAMPLE_ROWS:
+            break
+    return {
+        name: pa.chunked_array(part, pa.string())[:_SAMPLE_ROWS].combine_chunks()
+        for name, part in parts.items()
+    }

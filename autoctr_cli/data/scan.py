@@ -1,19 +1,18 @@
 """The one parse of a log. Each chunk's columns are put aside as distinct values and each row's code."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from autoctr_cli.data import cells
+from autoctr_cli.data.fields import Reading
 from autoctr_cli.data.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.reader import Chunk
 from autoctr_cli.data.roles import Roles
-from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.data.spill import Spill, Spilled
-from autoctr_cli.data.splits import TRAIN, allotted_chunks
+from autoctr_cli.data.splits import TRAIN, Log
 from autoctr_cli.parallel import ordered_map
 from autoctr_cli.seeds import stream
 
@@ -24,10 +23,12 @@ _SAMPLE_ROWS = 200_000
 class Piece:
     """One chunk."""
 
-    rows: Spilled[tuple[np.ndarray, np.ndarray]]  # each row's position in SPLITS, and its label
+    rows: Spilled[tuple[np.ndarray, np.ndarray, np.ndarray | None]]  # positions in SPLITS, labels, weights
     numbers: Spilled[list[tuple[np.ndarray, np.ndarray]]]  # per numeric column: values and codes
-    codes: Spilled[list[np.ndarray]]  # per categorical column
+    codes: Spilled[list[tuple[np.ndarray, np.ndarray | None]]]  # per field: codes, and the lengths of lists
     keys: list[Spilled[tuple[pa.Array, np.ndarray]]]  # likewise: keys and their counts in training rows
+    longest: list[int]  # likewise: the most keys in a training row
+    training_rows: int
 
 
 @dataclass(frozen=True)
@@ -38,36 +39,39 @@ class Scan:
     sample: np.ndarray  # [rows, numeric], of the training rows
 
 
-def scan_log(
-    spec: DatasetSpec, files: dict[str, list[Path]], roles: Roles, spill: Spill, threads: int
-) -> Scan:
+def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
+    spec, files = log.spec, log.files
     profiles = Profiles.read(files["profile_path"]) if "profile_path" in files else None
-    columns = list(dict.fromkeys(roles.numeric + roles.categorical + ((KEY,) if profiles else ())))
-    roles = Roles(roles.numeric, tuple(dict.fromkeys(roles.categorical + (JOINED if profiles else ()))))
+    columns = [*roles.columns, *filter(None, [spec.weight, KEY if profiles else None])]
+    joined = [(name, Reading()) for name in JOINED if profiles]
+    roles = replace(roles, fields=tuple(dict.fromkeys([*roles.fields, *joined])))
     sample, pieces = _RowSample(len(roles.numeric)), []
 
     def tasks() -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
-        for chunk, splits in allotted_chunks(spec, files, columns):
+        for chunk, splits in log.chunks(columns):
             yield chunk, splits, sample.draw(splits == TRAIN)
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[Piece, np.ndarray, np.ndarray]:
         chunk, splits, draws = task
         labels = cells.labels(chunk, spec.label, spec.label_is_count)
+        rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
         chunk = profiles.join(chunk) if profiles else chunk
         numbers = {name: _coded(chunk, name, cells.numbers) for name in roles.numeric}
-        codes, keys, training = [], [], np.flatnonzero(splits == TRAIN)
-        for name in roles.categorical:
-            values, column = _coded(chunk, name, cells.keys)
-            counts = np.bincount(column.take(training), minlength=len(values)).astype(np.int32)
-            keys.append(spill.put((values, counts)))
-            codes.append(column)
+        codes, keys, longest, training = [], [], [], np.flatnonzero(splits == TRAIN)
+        for name, reading in roles.fields:
+            found, column = _coded(chunk, name, reading.keys)
+            counts = np.bincount(column.take(training), minlength=len(found)).astype(np.int32)
+            lengths = found.lengths
+            longest.append(1 if lengths is None else int(lengths[counts > 0].max(initial=1)))
+            keys.append(spill.put((found.values, counts if lengths is None else counts.repeat(lengths))))
+            codes.append((column, lengths))
         picked = np.flatnonzero(draws < sample.bar)
-        piece = Piece(spill.put((splits, labels)), spill.put(list(numbers.values())), spill.put(codes), keys)
+        piece = Piece(rows, spill.put(list(numbers.values())), spill.put(codes), keys, longest, len(training))
         return piece, draws[picked], _values_at(numbers, picked)
 
-    for piece, draws, rows in ordered_map(put_aside, tasks(), threads):
+    for piece, draws, values in ordered_map(put_aside, tasks(), threads):
         pieces.append(piece)
-        sample.add(draws, rows)
+        sample.add(draws, values)
     return Scan(roles, profiles, pieces, sample.rows())
 
 

@@ -16,6 +16,10 @@ from autoctr_cli.schema import Checked, Count
 log = logging.getLogger(__name__)
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
+ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
+MAX_ITEMS = 1000
+
+Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Dialect(Checked):
     columns: tuple[str, ...] = ()  # the column order of files that have no header
     separator: str | None = None
     encoding: str = "utf-8"
+    day_first: bool | None = None  # in dates such as 01/02/2024
+    list_separator: str = "|"
+    common_spellings: bool = False  # whether the category NA is a missing one, and TRUE is true
 
     def __post_init__(self) -> None:
         try:
@@ -49,11 +56,20 @@ class DatasetSpec(Checked):
     label_is_count: bool = False
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    multi_valued: tuple[str, ...] = ()
+    timestamps: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
-    infer_roles: bool = True  # whether columns in none of the three lists are used
+    infer_roles: bool = True  # whether columns in none of those lists are used
+    rules: Annotated[int, Field(ge=1, le=2)] = 1  # of inference, and of the spellings of categories
+    time: str | None = None
+    weight: str | None = None
+    negative_rate: Rate = 1.0  # the share of the non-clicks that the log kept
     columns: tuple[str, ...] = ()
     separator: str | None = None
     encoding: str = "utf-8"
+    day_first: bool | None = None
+    list_separator: Annotated[str, Field(min_length=1)] = "|"
+    max_items: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 32
     transform: Literal["quantile", "log_square"] = "quantile"
     rare_below: Annotated[int, Field(ge=2)] = 2  # the threshold of `trainer=paper`
     max_values: Count = 2_000_000
@@ -70,7 +86,8 @@ class DatasetSpec(Checked):
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.label, self.columns, self.separator, self.encoding)
+        spelling = self.separator, self.encoding, self.day_first, self.list_separator, self.rules > 1
+        return Dialect(self.label, self.columns, *spelling)
 
     def anchored(self) -> "DatasetSpec":
         """The same spec with absolute paths, so that a run can be continued from any folder."""

@@ -8,38 +8,39 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from autoctr_cli.data.layout import Layout
+from autoctr_cli.data.layout import MAX_ROW_BYTES, Layout, too_long
 from autoctr_cli.data.spec import Dialect
 from autoctr_cli.errors import UserError
 
 _BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
 _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
-_LONG_ROW_BYTES = 16 << 20
 
 
 def text_batches(
-    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]
+    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], empty_lines: bool
 ) -> Iterator[list[pa.Array]]:
+    """With `empty_lines`, each of them is a row of empty cells."""
     done = 0
-    try:
-        blocks = _text_blocks(path, dialect, layout, positions, _BLOCK_BYTES)
-        for group in _groups(blocks):
-            columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in group), strict=True)]
-            done += len(columns[0])
-            yield columns
-    except pa.ArrowInvalid as error:
-        if "straddl" not in str(error):  # Arrow's word for a row that is longer than a block
-            raise
-        for block in _text_blocks(path, dialect, layout, positions, _LONG_ROW_BYTES):
-            yield block.slice(min(done, len(block))).columns
-            done = max(done - len(block), 0)
+    for size, count in ((_BLOCK_BYTES, _CHUNK_BLOCKS), (MAX_ROW_BYTES, 1)):
+        repeated = done
+        try:
+            for group in _groups(_text_blocks(path, dialect, layout, positions, size, empty_lines), count):
+                columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in group), strict=True)]
+                skipped = min(repeated, len(columns[0]))
+                done, repeated = done + len(columns[0]) - skipped, repeated - skipped
+                yield [column.slice(skipped) for column in columns]
+            return
+        except pa.ArrowInvalid as error:
+            if "straddl" not in str(error):  # Arrow's word for a row that is longer than a block
+                raise
+    raise too_long(path, f"after row {layout.skip + done}")
 
 
-def _groups(blocks: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+def _groups(blocks: Iterator[pa.RecordBatch], count: int) -> Iterator[list[pa.RecordBatch]]:
     group: list[pa.RecordBatch] = []
     for block in blocks:
         group.append(block)
-        if len(group) >= _CHUNK_BLOCKS or sum(map(len, group)) >= _CHUNK_ROWS:
+        if len(group) >= count or sum(map(len, group)) >= _CHUNK_ROWS:
             yield group
             group = []
     if group:
@@ -47,7 +48,7 @@ def _groups(blocks: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
 
 
 def _text_blocks(
-    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], size: int
+    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], size: int, empty_lines: bool
 ) -> Iterator[pa.RecordBatch]:
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -73,6 +74,7 @@ def _text_blocks(
                 delimiter=layout.separator,
                 quote_char='"' if layout.quoted else False,
                 newlines_in_values=layout.quoted,
+                ignore_empty_lines=not empty_lines,
                 invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(

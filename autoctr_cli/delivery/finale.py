@@ -131,7 +131,8 @@ class Finale:
         pool, bench = self._pool, self._bench
         chosen = pool.choose(_TEACHERS, Limits())
         mean = np.mean([pool.candidates[number].valid_logits for number in chosen], axis=0)
-        calibration = calibrate(bench.store.rows("valid").labels, mean)
+        valid = bench.store.rows("valid")
+        calibration = calibrate(valid.labels, mean, valid.weights)
         teachers = [pool.member(number) for number in chosen]
         trainer = functools.partial(
             student.train_student, bench, teachers, self._order.block_types, calibration

@@ -83,9 +83,9 @@ class Pool:
     def choose(self, size: int, limits: Limits) -> list[int]:
         if not self.candidates:
             raise RunError(f"No network was trained: {self._cause}.")
-        labels = self._bench.store.rows("valid").labels
+        valid = self._bench.store.rows("valid")
         logits, costs = [c.valid_logits for c in self.candidates], [c.cost for c in self.candidates]
-        return choose_members(labels, logits, costs, size, limits)
+        return choose_members(valid.labels, logits, costs, size, limits, valid.weights)
 
     def member(self, number: int) -> Member:
         return replace(self.candidates[number].member, weights=(self._scratch / str(number)).read_bytes())

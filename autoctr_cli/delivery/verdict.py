@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from autoctr_cli.baselines.result import Baselines
-from autoctr_cli.metrics import Difference, paired_bootstrap
+from autoctr_cli.metrics import Difference, Weights, paired_bootstrap
 from autoctr_cli.seeds import stream
 
 
@@ -18,13 +18,17 @@ class Verdict:
 
 
 def judge(
-    test_labels: np.ndarray, test_logits: np.ndarray, baselines: Baselines, seed: int
+    test_labels: np.ndarray, test_logits: np.ndarray, baselines: Baselines, seed: int, weights: Weights = None
 ) -> Verdict | None:
     """None if there is only the base rate, since beating that says nothing."""
     if set(baselines.trained) <= {"base_rate"}:
         return None
     name = min(baselines.trained, key=lambda name: baselines.trained[name].scores.valid.logloss)
     gap = paired_bootstrap(
-        test_labels, test_logits, baselines.trained[name].test_logits, stream(seed, "bootstrap")
+        test_labels,
+        test_logits,
+        baselines.trained[name].test_logits,
+        stream(seed, "bootstrap"),
+        weights=weights,
     )
     return Verdict("won" if gap.high < 0 else "lost" if gap.low > 0 else "tied", name, gap)

@@ -30,5 +30,5 @@ def measure_latency(plan: Plan) -> tuple[float, float]:
 def _seconds(network: Network, rows: int, runs: int) -> float:
     features = network.plan.features
     dense = torch.randn(rows, features.dense)
-    ids = torch.randint(max(len(network.table), 1), (rows, len(features.field_sizes)))
+    ids = torch.randint(max(len(network.table), 1), (rows, features.lookups))
     return statistics.median(timeit.repeat(lambda: network(dense, ids), number=1, repeat=runs + 1)[1:])

@@ -17,7 +17,7 @@ def measure_cost(network: Network) -> Cost:
 
         rules: dict[type, Any] = {type(m): _own_rule for m in network.modules() if hasattr(m, "count_macs")}
         features = network.plan.features
-        example = torch.zeros(1, features.dense), torch.zeros(1, len(features.field_sizes), dtype=torch.long)
+        example = torch.zeros(1, features.dense), torch.zeros(1, features.lookups, dtype=torch.long)
         # thop leaves buffers on what it profiles. The copy shares the table, which can be large.
         twin = copy.deepcopy(network, {id(network.table): network.table})
         macs, _ = thop.profile(twin, example, custom_ops=rules | {nn.BatchNorm1d: _folded}, verbose=False)

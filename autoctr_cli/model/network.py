@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.outputs import Outlet
+from autoctr_cli.data.fields import MISSING
 from autoctr_cli.space.columns import DENSE, SPARSE
-from autoctr_cli.space.plan import Plan, Source
+from autoctr_cli.space.plan import Features, Plan, Source
 
 _EMBEDDING_STD = 0.01
 _DRAWS = 1 << 20
 
 
 class Network(nn.Module):
-    """Dense values [batch, dense] and table rows [batch, fields] to logits [batch].
+    """Dense values [batch, dense] and table rows [batch, lookups] to logits [batch].
 
     All fields share one table. Its last column holds the per-value linear term, if there is one.
     """
@@ -35,10 +36,12 @@ class Network(nn.Module):
         self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
 
     def forward(self, dense: Tensor, rows: Tensor) -> Tensor:
-        return self.from_embeddings(dense, nn.functional.embedding(rows, self.table))
+        return self.from_embeddings(dense, rows, nn.functional.embedding(rows, self.table))
 
-    def from_embeddings(self, dense: Tensor, embeddings: Tensor) -> Tensor:
+    def from_embeddings(self, dense: Tensor, rows: Tensor, embeddings: Tensor) -> Tensor:
         features = self.plan.features
+        if features.lists:
+            embeddings = _pooled(features, rows, embeddings)
         if features.linear:
             embeddings, weights = embeddings.split([features.width, 1], 2)
         tensors: dict[Source, Tensor] = {DENSE: dense, SPARSE: embeddings.contiguous()}
@@ -50,6 +53,21 @@ class Network(nn.Module):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
         logits = self.head(*Inputs(tensors, self.plan.head_sources, memo).parts(1))
         return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+
+
+def _pooled(features: Features, rows: Tensor, embeddings: Tensor) -> Tensor:
+    """Each list as the mean of its items. The missing value pads a list, and stands for an empty one."""
+    fields, start, slots = [], 0, list(features.lists)
+    for size, ids, items in zip(
+        features.field_sizes, rows.split(slots, 1), embeddings.split(slots, 1), strict=True
+    ):
+        if ids.shape[1] > 1:
+            present = (ids != start + MISSING).to(items.dtype).unsqueeze(2)
+            shares = present + (1 - present.amax(1, keepdim=True))
+            items = (items * shares).sum(1, keepdim=True) / shares.sum(1, keepdim=True)
+        fields.append(items)
+        start += size
+    return torch.cat(fields, 1)
 
 
 def _random_table(rows: int, columns: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from autoctr_cli.files import write_text
+from autoctr_cli.files import FORMULA_STARTS, write_text
 from autoctr_cli.schema import flat_items
 
 
@@ -19,5 +19,4 @@ def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
         value = " ".join(map(str, value))
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -21,6 +21,7 @@ FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
 UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
 RESUMABLE = ("search", "rank-consistency")
+MODELS = ("fit", "final-fit")  # the commands whose run is a model
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 

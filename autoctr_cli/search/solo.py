@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass, replace
 
 from autoctr_cli.errors import RunError
-from autoctr_cli.metrics import logloss
 from autoctr_cli.search.starts import affordable_rows, shortened
 from autoctr_cli.searchers.tuner import Tried, propose_recipe
 from autoctr_cli.seeds import derive_seed, stream
@@ -64,7 +63,7 @@ def tune_recipe(
         except Diverged:
             tried.append(Tried(recipe, None))
             continue
-        loss = logloss(bench.data(recipe).valid.labels, trained.valid_logits)
+        loss = bench.data(recipe).valid.logloss(trained.valid_logits)
         tried.append(Tried(recipe, loss))
         if not best or loss < best[0]:
             best = loss, recipe, trained

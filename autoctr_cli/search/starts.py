@@ -23,6 +23,7 @@ from autoctr_cli.training.workbench import Workbench
 _MIN_ROWS, _MAX_ROWS = 50_000, 1_600_000  # the paper trains on 80% of 2 million rows
 _MIN_CLICKS, _EPOCHS = 1000, 6
 _ECONOMIES = 16
+_HEAVY_MACS = 20_000_000  # as the dot products of some hundreds of columns are
 _DOTS_ALONE = Architecture(  # layers over the dot products alone, and the features straight to the head
     (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", GROUPS))
 )
@@ -53,6 +54,7 @@ def find_start(
             priced = {each: bench.final_cost(each, recipe) for each in adopted if space.admits(each)}
             costs += [cost for architecture, cost in priced.items() if architecture != space.root]
             within = [architecture for architecture, cost in priced.items() if limits.allow(cost)]
+            within.sort(key=lambda architecture: priced[architecture].macs > _HEAVY_MACS and not space.base)
             # A base that leaves no room for a block is no start for a search.
             if any(architecture != space.root for architecture in within):
                 starts = [shortened(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)]

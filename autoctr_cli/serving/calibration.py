@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from autoctr_cli.metrics import logloss
+from autoctr_cli.metrics import Weights, logloss
 from autoctr_cli.schema import Checked
 
 _CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from noise, and a margin
@@ -21,18 +21,22 @@ class Calibration(Checked):
         return self.scale * logits + self.shift
 
 
-def calibrate(labels: np.ndarray, logits: np.ndarray) -> Calibration:
+def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Calibration:
     logits = logits.astype(np.float64)
+    weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
+    weights *= weights.sum() / (weights @ weights)  # uneven weights give the evidence of fewer rows
     # Platt's softened targets keep the scale finite when the classes separate.
-    clicks = int(labels.sum())
-    targets = np.where(labels > 0, (clicks + 1) / (clicks + 2), 1 / (len(labels) - clicks + 2))
+    rows, clicks = weights.sum(), weights @ labels
+    targets = np.where(labels > 0, (clicks + 1) / (clicks + 2), 1 / (rows - clicks + 2))
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = point[0] * logits + point[1]
-        errors = expit(scaled) - targets
-        return (np.logaddexp(0, scaled) - targets * scaled).sum(), np.array([errors @ logits, errors.sum()])
+        errors = weights * (expit(scaled) - targets)
+        return weights @ (np.logaddexp(0, scaled) - targets * scaled), np.array(
+            [errors @ logits, errors.sum()]
+        )
 
     scale, shift = minimize(loss_and_gradient, [1.0, 0.0], jac=True, method="L-BFGS-B").x
-    gain = 2 * len(labels) * (logloss(labels, logits) - logloss(labels, scale * logits + shift))
+    gain = 2 * rows * (logloss(labels, logits, weights) - logloss(labels, scale * logits + shift, weights))
     trust = 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
     return Calibration(float(1 + trust * (scale - 1)), float(trust * shift))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autoctr_cli.blocks.base import Cost
-from autoctr_cli.metrics import row_losses
+from autoctr_cli.metrics import Weights, row_losses
 from autoctr_cli.serving.calibration import calibrate
 from autoctr_cli.space.limits import Limits
 
@@ -13,15 +13,22 @@ _MAX_ROWS = 200_000
 
 
 def choose_members(
-    labels: np.ndarray, logits: Sequence[np.ndarray], costs: Sequence[Cost], size: int, limits: Limits
+    labels: np.ndarray,
+    logits: Sequence[np.ndarray],
+    costs: Sequence[Cost],
+    size: int,
+    limits: Limits,
+    weights: Weights = None,
 ) -> list[int]:
     """Add the network that helps the mean logit most, up to `size` and while the total meets `limits`.
 
     Of the ensembles on that path, the largest wins among those within one standard error of the
     best: on few validation rows, a small ensemble that scores better is mostly lucky.
     """
-    stride = max(1, len(labels) // _MAX_ROWS)
-    labels, logits = labels[::stride], [each[::stride] for each in logits]
+    rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
+    rows = rows[:: max(1, len(rows) // _MAX_ROWS)]
+    labels, logits = labels[rows], [each[rows] for each in logits]
+    weights = np.ones(len(rows)) if weights is None else weights[rows]
     chosen: list[int] = []
     path: list[np.ndarray] = []  # each ensemble's loss on each row
     total, cost = np.zeros(len(labels)), Cost()
@@ -29,7 +36,9 @@ def choose_members(
         allowed = [i for i in range(len(logits)) if i not in chosen and limits.allow(cost + costs[i])]
         if not allowed:
             break
-        losses = {i: _calibrated_losses(labels, (total + logits[i]) / (len(chosen) + 1)) for i in allowed}
+        losses = {
+            i: _calibrated_losses(labels, (total + logits[i]) / (len(chosen) + 1), weights) for i in allowed
+        }
         best = min(allowed, key=lambda i: losses[i].mean())
         chosen.append(best)
         path.append(losses[best])
@@ -39,5 +48,5 @@ def choose_members(
     return chosen[: max(n for n, gap in enumerate(gaps, 1) if gap.mean() <= gap.std() / len(gap) ** 0.5)]
 
 
-def _calibrated_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return row_losses(labels, calibrate(labels, logits).apply(logits))
+def _calibrated_losses(labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights * row_losses(labels, calibrate(labels, logits, weights).apply(logits))

@@ -1,6 +1,7 @@
 """The delivered model: an encoder, one or more networks and a calibration, in a movable folder."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +10,18 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors.torch
 from pydantic import Field
+from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.data.encoder import Encoded, Encoder
+from autoctr_cli.data.spec import Rate
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import read_document, replacing, write_document
 from autoctr_cli.model.network import Network
 from autoctr_cli.schema import Checked, parse, plain
 from autoctr_cli.serving.calibration import Calibration
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import check_blocks, make_plan
+from autoctr_cli.space.plan import check_blocks, check_size, make_plan
 from autoctr_cli.training.hardware import Hardware
 from autoctr_cli.training.loop import predict_logits
 from autoctr_cli.training.recipe import Recipe
@@ -26,6 +29,7 @@ from autoctr_cli.training.view import View
 
 FORMAT = 1
 _INDEX = "model.json"
+MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class _Index(Checked):
     networks: Annotated[tuple[_Entry, ...], Field(min_length=1)]
     calibration: Calibration
     block_types: dict[str, dict[str, Any]]
+    negative_rate: Rate = 1.0
 
 
 def pack_weights(network: Network) -> bytes:
@@ -57,34 +62,47 @@ class Model:
     """Predicts the calibrated mean of its networks' logits."""
 
     def __init__(
-        self, encoder: Encoder, members: Sequence[Member], block_types: TypeConfigs, calibration: Calibration
+        self,
+        encoder: Encoder,
+        members: Sequence[Member],
+        block_types: TypeConfigs,
+        calibration: Calibration,
+        negative_rate: float = 1.0,
     ) -> None:
         self.encoder = encoder.without_rare(min(member.recipe.rare_below for member in members))
         self.members, self.calibration = list(members), calibration
+        self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for member in members for block in member.architecture.blocks}
         self._block_types = {name: dict(config) for name, config in block_types.items() if name in used}
         self.types = types = buildable_types(self._block_types)
-        self._views = [View(self.encoder, m.recipe, drop=m.architecture.drop) for m in members]
+        self.views = [View(self.encoder, m.recipe, drop=m.architecture.drop) for m in members]
         self.networks = []
-        for member, view in zip(members, self._views, strict=True):
+        for member, view in zip(members, self.views, strict=True):
             check_blocks(member.architecture, types, _INDEX)
-            self.networks.append(
-                Network(make_plan(member.architecture, types, view.features, member.recipe.style))
-            )
+            plan = make_plan(member.architecture, types, view.features, member.recipe.style)
+            check_size(plan, _INDEX)
+            self.networks.append(Network(plan).eval())
             self.networks[-1].load_state_dict(safetensors.torch.load(member.weights))
 
     @property
     def left_out(self) -> list[str]:
         """The encoder's columns that no network reads."""
-        read = {name for view in self._views for name in view.features.columns.names}
+        read = {name for view in self.views for name in view.features.columns.names}
         return [name for name in self.encoder.features if name not in read]
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
+        """For rows that are sampled as the training rows were."""
         each = [
             predict_logits(network.to(hardware.device), view, hardware, encoded)
-            for network, view in zip(self.networks, self._views, strict=True)
+            for network, view in zip(self.networks, self.views, strict=True)
         ]
         return self.calibration.apply(np.array(each, np.float64).mean(0))
+
+    def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
+        """For rows as they occur, with all their non-clicks."""
+        return np.clip(
+            expit(self.logits(encoded, hardware) + math.log(self.negative_rate)), MARGIN, 1 - MARGIN
+        )
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
@@ -95,11 +113,15 @@ class Model:
         entries = tuple(
             _Entry(m.architecture, m.recipe, hashlib.sha256(m.weights).hexdigest()) for m in self.members
         )
-        write_document(folder / _INDEX, FORMAT, plain(_Index(entries, self.calibration, self._block_types)))
+        write_document(
+            folder / _INDEX,
+            FORMAT,
+            plain(_Index(entries, self.calibration, self._block_types, self.negative_rate)),
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
-        if not (folder / _INDEX).is_file():
+        if not is_model(folder):
             raise UserError(
                 f"model: {folder} has no {_INDEX}. Name the folder that `fit` or `final-fit` wrote."
             )
@@ -113,11 +135,15 @@ class Model:
             members.append(Member(entry.architecture, entry.recipe, weights))
         encoder = Encoder.load(folder)
         try:
-            return cls(encoder, members, index.block_types, index.calibration)
+            return cls(encoder, members, index.block_types, index.calibration, index.negative_rate)
         except RuntimeError:
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
             ) from None
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / _INDEX).is_file()
 
 
 def _weights_path(folder: Path, number: int) -> Path:

@@ -11,6 +11,8 @@ from autoctr_cli.errors import UserError, suggest
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import DENSE, GROUPS, SPARSE, Columns, Selection
 
+MAX_MACS = 10**9  # per example; the paper's largest networks have five million
+
 
 class Part(NamedTuple):
     """Some of the dense values, or some of the embeddings."""
@@ -31,10 +33,19 @@ class Features:
     width: int
     linear: float = 0.0  # the scale of a per-value term added to the logit; 0 leaves it out
     names: Columns | None = None
+    lists: tuple[int, ...] = ()  # the lookups of each field, if any field has several
 
     @functools.cached_property
     def columns(self) -> Columns:
         return self.names or Columns(("",) * self.dense, ("",) * len(self.field_sizes))
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return self.lists or (1,) * len(self.field_sizes)
+
+    @functools.cached_property
+    def lookups(self) -> int:
+        return sum(self.slots)
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -49,9 +60,9 @@ class Features:
             return self
         kept = self.columns.kept(drop)
         sizes = tuple(self.field_sizes[field] for field in kept.fields)
-        return Features(
-            len(kept.dense), sizes, self.width, self.linear if sizes else 0.0, self.columns.at(kept)
-        )
+        lists = tuple(self.lists[field] for field in kept.fields) if self.lists else ()
+        linear = self.linear if sizes else 0.0
+        return Features(len(kept.dense), sizes, self.width, linear, self.columns.at(kept), lists)
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,15 @@ def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:
         whole = fields == len(features.field_sizes)
         sources[SPARSE if whole else Part(SPARSE, raw.fields)] = Shape(0, fields, features.width)
     return sources
+
+
+def check_size(plan: Plan, source: str) -> None:
+    """Refuse a network from outside the search before it takes the memory."""
+    if plan.cost.macs > MAX_MACS:
+        raise UserError(
+            f"{source}: the network has {plan.cost.macs:,} MACs on this data, and {MAX_MACS:,} is the most. "
+            "Use fewer units or layers."
+        )
 
 
 def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], source: str) -> None:

@@ -15,7 +15,7 @@ _WINDOW_ROWS = 1 << 18
 _PIECE_ROWS = 1 << 16
 _CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 48 << 20, 1 << 30  # of one split, for each worker
 
-Batch = tuple[Tensor, Tensor, Tensor]  # dense values, table rows, targets
+Batch = tuple[Tensor, Tensor, Tensor]  # dense values, table rows, and labels or [label, weight] pairs
 
 
 def batches_per_epoch(rows: int, batch_size: int) -> int:
@@ -49,7 +49,7 @@ def ordered_pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Bat
 
 
 def _fits(rows: Rows, view: View, device: torch.device) -> bool:
-    size = 4 * len(rows) * (view.features.dense + len(view.features.field_sizes) + 1)
+    size = 4 * len(rows) * (view.features.dense + view.features.lookups + 1)
     return size <= (_CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES)
 
 
@@ -65,8 +65,10 @@ def _pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
 
 
 def _tensors(rows: Rows, positions: np.ndarray, view: View, device: torch.device) -> Batch:
-    labels = torch.from_numpy(rows.labels[positions]).to(device, torch.float32)
-    return *view.tensors(rows.take(positions), device), labels
+    targets = rows.labels[positions]
+    if rows.weights is not None:
+        targets = np.column_stack([targets, rows.weights[positions]])
+    return *view.tensors(rows.take(positions), device), torch.from_numpy(targets).to(device, torch.float32)
 
 
 def _windows(rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

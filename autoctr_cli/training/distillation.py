@@ -24,7 +24,8 @@ def teaching_rows(
     parts = [real, *(_altered(real, rng) for _ in range(copies))]
     features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
     unlabelled = Rows(features, np.empty(len(features.ids), np.uint8))
-    return Rows(features, expit(predict_rows(teacher, unlabelled)).astype(np.float32))
+    weights = None if train.weights is None else np.tile(train.weights, len(parts))
+    return Rows(features, expit(predict_rows(teacher, unlabelled)).astype(np.float32), None, weights)
 
 
 def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:

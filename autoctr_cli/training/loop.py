@@ -12,7 +12,7 @@ from torch import Tensor
 
 from autoctr_cli.data.encoder import Encoded
 from autoctr_cli.data.store import Rows
-from autoctr_cli.metrics import log_odds, logloss
+from autoctr_cli.metrics import log_odds
 from autoctr_cli.model.network import Network
 from autoctr_cli.seeds import stream
 from autoctr_cli.space.plan import Plan
@@ -128,7 +128,7 @@ def validate(network: Network, data: Data, hardware: Hardware) -> tuple[float, n
     logits = np.concatenate([_logits(network, hardware, dense, rows) for dense, rows, _ in pieces])
     if not np.isfinite(logits).all():
         raise Diverged("the network predicts NaN or infinity on validation rows")
-    return logloss(data.valid.labels, logits), logits
+    return data.valid.logloss(logits), logits
 
 
 def new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
@@ -138,7 +138,7 @@ def new_network(plan: Plan, recipe: Recipe, data: Data) -> Network:
     if recipe.base_rate_head:
         with torch.no_grad():
             network.head.weight.mul_(0.1)
-            network.head.bias.fill_(log_odds(float(data.train.labels.mean())))
+            network.head.bias.fill_(log_odds(data.train.click_rate))
     return network
 
 

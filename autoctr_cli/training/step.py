@@ -17,7 +17,7 @@ class Stepper:
             Adam([w for w in weights if w.dim() > 1], recipe.weight_decay),
             Adam([w for w in weights if w.dim() <= 1]),
         ]
-        lookups = recipe.batch_size * len(network.plan.features.field_sizes)
+        lookups = recipe.batch_size * network.plan.features.lookups
         self.table = table_optimiser(network.table, recipe.embedding_l2, lookups) if lookups else None
 
     def __call__(self, dense: Tensor, rows: Tensor, targets: Tensor, lr: float) -> Tensor:
@@ -27,8 +27,9 @@ class Stepper:
             self.table.lookup(rows).requires_grad_() if self.table else dense.new_empty(len(rows), 0, 1)
         )
         with self._hardware.autocast():
-            logits = self._network.from_embeddings(dense, embeddings)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
+            logits = self._network.from_embeddings(dense, rows, embeddings)
+        targets, weights = targets.unbind(1) if targets.dim() > 1 else (targets, None)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, weights)
         loss.backward()
         for optimiser in self._optimisers:
             optimiser.step(lr)

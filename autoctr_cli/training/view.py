@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr_cli.data.encoder import FINE_BINS, RESERVED, UNKNOWN, Encoded, Encoder
+from autoctr_cli.data.encoder import FINE_BINS, Encoded, Encoder
+from autoctr_cli.data.fields import RESERVED, UNKNOWN
 from autoctr_cli.space.columns import Columns
 from autoctr_cli.space.plan import Features
 from autoctr_cli.training.recipe import Recipe
@@ -22,19 +23,32 @@ class View:
     def __init__(
         self, encoder: Encoder, recipe: Recipe, hash_size: int | None = None, drop: Collection[str] = ()
     ) -> None:
-        self._known = np.array([v.size(recipe.rare_below) for v in encoder.categorical], np.int32)
-        self._hash_size, self._bins = hash_size, recipe.bins
-        sizes = [min(size, hash_size or size) for size in self._known.tolist()]
-        sizes += [recipe.bins + 1] * len(encoder.numeric) if recipe.bins else []
+        known = [v.size(recipe.rare_below) for v in encoder.categorical]
+        slots = [v.reading.slots for v in encoder.categorical]
+        self.known = np.array(known, np.int32).repeat(slots)  # ids from here on count as unknown
+        self._hash_size, self.bins = hash_size, recipe.bins
+        binned = len(encoder.numeric) if recipe.bins else 0
+        sizes = [min(size, hash_size or size) for size in known] + [recipe.bins + 1] * binned
+        slots += [1] * binned
         numeric = [column.name for column in encoder.numeric]
         columns = columns_of(numeric, [column.name for column in encoder.categorical], recipe)
         self._whole = Features(
-            len(numeric), tuple(sizes), recipe.width, recipe.linear if sizes else 0.0, columns
+            len(numeric),
+            tuple(sizes),
+            recipe.width,
+            recipe.linear if sizes else 0.0,
+            columns,
+            tuple(slots) * (sum(slots) > len(slots)),
         )
         self._kept = columns.kept(drop) if drop else None
+        kept = self._kept or columns.kept(())
+        self.kept_dense = np.array(kept.dense, int)
+        self.kept_slots = np.flatnonzero(np.isin(np.arange(len(slots)).repeat(slots), kept.fields))
         self.features = self._whole.without(drop)
-        self._offsets = np.cumsum([0, *self.features.field_sizes], dtype=np.int32)[:-1]
-        self._key = (self._known.tobytes(), hash_size, recipe.bins, columns, frozenset(drop))
+        self.offsets = np.cumsum([0, *self.features.field_sizes], dtype=np.int32)[:-1].repeat(
+            self.features.slots
+        )
+        self._key = (self.known.tobytes(), hash_size, recipe.bins, columns, frozenset(drop))
 
     def __eq__(self, other: object) -> bool:
         """Whether both make the same tensors of encoded rows."""
@@ -44,21 +58,21 @@ class View:
         return hash(self._key)
 
     def rows(self, encoded: Encoded) -> np.ndarray:
-        """Each field's row in the embedding table: int32 [rows, fields]."""
-        return self.ids(encoded) + self._offsets
+        """Each lookup's row in the embedding table: int32 [rows, lookups]."""
+        return self.ids(encoded) + self.offsets
 
     def ids(self, encoded: Encoded) -> np.ndarray:
-        ids = np.where(encoded.ids < self._known, encoded.ids, UNKNOWN)
+        ids = np.where(encoded.ids < self.known, encoded.ids, UNKNOWN)
         if self._hash_size:
             # Ids are in order of frequency, so the remainder spreads common values over distinct rows.
             ids = np.where(ids < RESERVED, ids, RESERVED + (ids - RESERVED) % (self._hash_size - RESERVED))
-        if self._bins:
-            coarse = (encoded.bins.astype(np.int32) * self._bins + FINE_BINS - 1) // FINE_BINS
+        if self.bins:
+            coarse = (encoded.bins.astype(np.int32) * self.bins + FINE_BINS - 1) // FINE_BINS
             ids = np.concatenate([ids, coarse], 1)
-        return ids.take(np.array(self._kept.fields, int), 1) if self._kept else ids
+        return ids.take(self.kept_slots, 1) if self._kept else ids
 
     def tensors(self, encoded: Encoded, device: torch.device) -> tuple[Tensor, Tensor]:
-        dense = encoded.dense.take(np.array(self._kept.dense, int), 1) if self._kept else encoded.dense
+        dense = encoded.dense.take(self.kept_dense, 1) if self._kept else encoded.dense
         return torch.from_numpy(dense).to(device), torch.from_numpy(self.rows(encoded)).to(device)
 
     def table(self, whole: Tensor) -> Tensor:

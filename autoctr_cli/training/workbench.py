@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autoctr_cli.blocks.base import BlockType, Cost
 from autoctr_cli.data.store import Rows, Store
-from autoctr_cli.metrics import auc, logloss
+from autoctr_cli.metrics import auc
 from autoctr_cli.seeds import stream
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Features, Plan, make_plan
@@ -72,7 +72,7 @@ class Workbench:
         if rows_seen is None:
             rows_seen = recipe.usual_epochs * self.train_rows
         plan = self.plan(architecture, recipe)
-        lookups = len(plan.features.field_sizes) * plan.features.table_shape[1]
+        lookups = plan.features.lookups * plan.features.table_shape[1]
         per_row = 2e-6 + 1.2e-8 * lookups + (5e-11 if self.hardware.bf16 else 1e-10) * plan.cost.macs
         per_row += sum(step.type.overhead(step.inputs, step.options) for step in plan.steps)
         speed_up = 100 if self.hardware.kind == "cuda" else self.hardware.threads**0.7
@@ -114,8 +114,8 @@ class Workbench:
         started = time.monotonic()
         rungs = list(map(Rung, self.fidelity.rungs, trial.bars))
         trained = self.train(trial.architecture, trial.recipe, trial.seed, rungs=rungs)
-        labels, cost = self.data(trial.recipe).valid.labels, trained.network.plan.cost
-        scores = logloss(labels, trained.valid_logits), auc(labels, trained.valid_logits)
+        valid, cost = self.data(trial.recipe).valid, trained.network.plan.cost
+        scores = valid.logloss(trained.valid_logits), auc(valid.labels, trained.valid_logits, valid.weights)
         outcome = Outcome(
             "ok", *scores, cost.macs, cost.params, trained.rows_seen, time.monotonic() - started
         )

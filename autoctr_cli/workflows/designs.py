@@ -1,17 +1,21 @@
-"""What a final fit starts from: a search's finalists, or one given architecture."""
+"""What a final fit starts from: a search's finalists, a model's networks, or one given architecture."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from autoctr_cli.delivery.pool import Design
 from autoctr_cli.errors import UserError
+from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
 from autoctr_cli.search.leaders import Contender, varied_finalists
+from autoctr_cli.serving.model import Model, is_model
 from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.plan import check_blocks
-from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.training.recipe_space import AUTO, RecipeSpace, carry_over
 from autoctr_cli.training.trial import Trial
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.outline import Mover, load_architecture
@@ -21,6 +25,9 @@ from autoctr_cli.workflows.stored_search import StoredSearch
 _FINALISTS = 12
 _MIN_SECONDS = 30.0
 _SECONDS_WITHOUT_SEARCH = 600.0
+_REFIT_PACE = 3.0  # leaves time for some more seeds, and for the baselines
+
+_Placer = Callable[[Architecture], Architecture]
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,17 @@ class Origin:
 
 
 def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace) -> Origin:
-    run, mover, base = StoredSearch.read(folder), Mover(settings.dataset, bench.store), _base(settings, bench)
-    columns = bench.features(recipes.portfolio(bench.train_rows)[0]).columns
-
-    @functools.cache
-    def placed(found: Architecture) -> Architecture:
-        check_blocks(found, bench.types, str(folder))
-        return _merged(mover.move(found), base, columns)
+    """A model stands for its networks. Only `trial`, or a `fit` that was cut short, needs its search."""
+    manifest, placed = read_manifest(folder, "search", *MODELS), _placer(folder, settings, bench, recipes)
+    if manifest["command"] == "fit" and (settings.trial is not None or not is_model(folder)):
+        folder = folder / "search"
+    elif manifest["command"] in MODELS:
+        if settings.trial is not None:
+            raise UserError(
+                f"trial names a trial of a search, and {folder} is a model. Give its search as run."
+            )
+        return _from_model(folder, manifest, placed, bench, recipes)
+    run = StoredSearch.read(folder)
 
     def design(source: Trial | Contender) -> Design:
         return placed(source.architecture), run.recipe_for(source.recipe, recipes, bench.train_rows)
@@ -70,6 +81,36 @@ def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes
     elapsed = run.records[-1].elapsed
     seconds = max(0.47 * elapsed, _MIN_SECONDS)  # half, less the start and the end
     return Origin(designs, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
+
+
+def _from_model(
+    folder: Path, manifest: dict[str, Any], placed: _Placer, bench: Workbench, recipes: RecipeSpace
+) -> Origin:
+    designs, rows = (
+        [(m.architecture, m.recipe) for m in Model.load(folder).members],
+        manifest["data"]["splits"]["train"]["rows"],
+    )
+    moved = [(placed(a), recipes.enforce(carry_over(r, rows, bench.train_rows))) for a, r in designs]
+    merged = len(moved[0][0].blocks) > len(designs[0][0].blocks)
+    trainer = read_config(folder, *MODELS)["trainer"]
+    tuned = all(trainer.get(name) == AUTO for name in recipes.free)
+    if retune := merged or not tuned or set(manifest["data"]["columns"]) != set(bench.store.encoder.columns):
+        moved = [(architecture, recipes.portfolio(bench.train_rows)[0]) for architecture, _ in moved]
+    seconds = _MIN_SECONDS + _REFIT_PACE * sum(bench.nominal_seconds(*design) for design in moved)
+    return Origin(list(dict.fromkeys(moved)), retune, max(seconds, _SECONDS_WITHOUT_SEARCH * retune))
+
+
+def _placer(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace) -> _Placer:
+    """Fits a run's architectures to this data, and merges them into the base."""
+    mover, base = Mover(settings.dataset, bench.store), _base(settings, bench)
+    columns = bench.features(recipes.portfolio(bench.train_rows)[0]).columns
+
+    @functools.cache
+    def placed(found: Architecture) -> Architecture:
+        check_blocks(found, bench.types, str(folder))
+        return _merged(mover.move(found), base, columns)
+
+    return placed
 
 
 def from_architecture(

@@ -11,12 +11,13 @@ from pathlib import Path
 from autoctr_cli.baselines.lineup import Lineup
 from autoctr_cli.baselines.result import Baselines, load_baselines, save_baselines
 from autoctr_cli.blocks.base import Cost
+from autoctr_cli.data.cache import same_rows
 from autoctr_cli.delivery.finale import Finale, Order
 from autoctr_cli.delivery.pool import Pool
 from autoctr_cli.delivery.verdict import Verdict, judge
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import write_document
-from autoctr_cli.metrics import Metrics, score
+from autoctr_cli.metrics import Metrics
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.runs.directory import choose_folder, claimed
@@ -46,6 +47,7 @@ class Report:
     best_possible_test_logloss: float | None  # known for generated data
     verdict: Verdict | None
     left_out: tuple[str, ...] = ()  # columns that no network reads
+    negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class Delivered:
 
 def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Delivered:
     if (settings.run is None) == (settings.architecture is None):
-        raise UserError("Give either run=DIR, a search's folder, or architecture=FILE or a baseline's name.")
+        raise UserError(
+            "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
+        )
     if settings.trial is not None and settings.run is None:
         raise UserError("trial names a trial of a search. Add run=DIR.")
     folder = choose_folder(settings.out, "final-fit")
@@ -66,7 +70,7 @@ def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Deliver
     started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
     if settings.run:
         origin = from_run(Path(settings.run).expanduser(), settings, bench, recipes)
-        if origin.search and origin.search.fingerprint != bench.store.summary.fingerprint:
+        if origin.search and not same_rows(origin.search.fingerprint, bench.store.summary.fingerprint):
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
     else:
         origin = from_architecture(settings.architecture or "", settings, bench, recipes)
@@ -114,7 +118,9 @@ def deliver(
     ):
         members = Finale(order, bench, executor, Pool(bench, settings.seed, Path(scratch)), watch).run(lineup)
     baselines = lineup.results if lineup else baselines
-    model = Model(bench.store.encoder, members, settings.blocks.types, Calibration())
+    model = Model(
+        bench.store.encoder, members, settings.blocks.types, Calibration(), settings.dataset.negative_rate
+    )
     report = _finish(model, bench, baselines, settings)
     model.save(folder)
     if baselines:
@@ -134,15 +140,18 @@ def _finish(
     valid, test = bench.store.rows("valid"), bench.store.rows("test")
     valid_logits = predict_rows(predict, valid)
     if settings.calibrate:
-        model.calibration = calibrate(valid.labels, valid_logits)
+        model.calibration = calibrate(valid.labels, valid_logits, valid.weights)
     test_logits = predict_rows(predict, test)
     return Report(
-        valid=score(valid.labels, model.calibration.apply(valid_logits)),
-        test=score(test.labels, test_logits),
+        valid=valid.score(model.calibration.apply(valid_logits)),
+        test=test.score(test_logits),
         macs=cost.macs,
         params=cost.params,
         networks=len(model.networks),
         best_possible_test_logloss=(bench.store.summary.best_logloss or {}).get("test"),
-        verdict=judge(test.labels, test_logits, baselines, settings.seed) if baselines else None,
+        verdict=judge(test.labels, test_logits, baselines, settings.seed, test.weights)
+        if baselines
+        else None,
         left_out=tuple(model.left_out),
+        negative_rate=model.negative_rate,
     )

@@ -16,7 +16,8 @@ from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
 from autoctr_cli.space.columns import grouping
 from autoctr_cli.space.named import find_architecture
 from autoctr_cli.space.outline import Outline
-from autoctr_cli.space.plan import check_blocks
+from autoctr_cli.space.plan import check_blocks, check_size
+from autoctr_cli.training.recipe import Recipe
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.settings import BlocksSettings
 
@@ -43,9 +44,7 @@ class Anchors(Checked):
                 log.warning("dataset.groups has no effect in this space. It needs blocks=extended.")
             return cls({}, kept)
         # A preset's labels must not keep anyone from choosing among its columns.
-        groups = stated_groups(spec, bench.store.encoder, strict=not spec.source) or clustered_groups(
-            bench.store
-        )
+        groups = stated_groups(spec, bench.store, strict=not spec.source) or clustered_groups(bench.store)
         return cls(groups | {label: [*names] for label, names in (kept.groups if kept else ())}, kept)
 
     def outline(self, blocks: BlocksSettings) -> Outline:
@@ -56,6 +55,7 @@ class Anchors(Checked):
 def load_architecture(name: str, key: str, spec: DatasetSpec, bench: Workbench) -> Architecture:
     architecture = Mover(spec, bench.store).move(find_architecture(name, key))
     check_blocks(architecture, bench.types, name)
+    check_size(bench.plan(architecture, Recipe()), name)
     return architecture
 
 
@@ -98,7 +98,7 @@ class Mover:
     @functools.cached_property
     def _stated(self) -> dict[str, list[str]]:
         """The labels may be inherited from a search on other columns, so a stray name is no error."""
-        return stated_groups(self._spec, self._store.encoder, strict=False)
+        return stated_groups(self._spec, self._store, strict=False)
 
     @functools.cached_property
     def _clusters(self) -> dict[str, list[str]]:

@@ -1,15 +1,15 @@
 """`autoctr predict`: score raw rows with a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.data.spec import find_files
 from autoctr_cli.errors import UserError
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.runs.directory import choose_folder, claimed, describe
 from autoctr_cli.schema import plain
-from autoctr_cli.serving.model import Model
-from autoctr_cli.serving.scoring import Scored, score_files
+from autoctr_cli.serving.output import PROBABILITY, write_scores
+from autoctr_cli.serving.scoring import Scored
+from autoctr_cli.workflows.new_rows import open_rows
 from autoctr_cli.workflows.settings import PredictSettings
 
 _MODEL_SUFFIXES = (".json", ".parquet", ".safetensors", ".yaml")
@@ -22,23 +22,19 @@ class Predicted:
 
 
 def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
-    if not (settings.model and settings.input):
-        raise UserError("Give a model and rows to score: autoctr predict model=DIR input=FILE output=FILE")
-    folder, source = choose_folder(settings.out, "predict"), Path(settings.model).expanduser()
-    model, inputs = Model.load(source), find_files(settings.input, "input")
+    folder, rows = choose_folder(settings.out, "predict"), open_rows(settings, "predict")
     output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
     if output.exists() and not output.is_file():
         raise UserError(f"output: {output} is a folder or a device. Name a file.")
-    if output.exists() and any(output.samefile(path) for path in inputs):
+    if output.exists() and any(output.samefile(path) for path in rows.inputs):
         raise UserError(f"output: {output} is also the input. Name another file.")
-    if output.resolve().parent == source.resolve() and output.suffix in _MODEL_SUFFIXES:
+    if output.resolve().parent == rows.source.resolve() and output.suffix in _MODEL_SUFFIXES:
         raise UserError(f"output: {output} could replace a part of the model. Name a .csv file.")
-    encoding = settings.dataset.encoding or model.encoder.dialect.encoding
-    separator = settings.dataset.separator or model.encoder.dialect.separator
-    dialect = replace(model.encoder.dialect, encoding=encoding, separator=separator)
-    hardware = settings.scoring_hardware()
-    hardware.claim()
+    if PROBABILITY in settings.keep:
+        raise UserError(
+            f"keep: the output has a column {PROBABILITY!r} of its own. Rename that of the input."
+        )
     with claimed(folder):
-        scored = score_files(model, inputs, dialect, output.resolve(), hardware)
-        describe(folder, "predict", plain(settings), plain(scored))
-    return Predicted(output, scored)
+        write_scores(rows.scoring, output.resolve(), list(dict.fromkeys(settings.keep)), settings.escape)
+        describe(folder, "predict", plain(settings), plain(rows.scoring.scored))
+    return Predicted(output, rows.scoring.scored)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.data.leaks import leak_warnings
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import RunError, UserError
 from autoctr_cli.progress import Watcher, unwatched
@@ -68,6 +69,8 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
         log.info("Searching on %s training rows, in %s", f"{bench.train_rows:,}", folder)
         for label, names in outline.groups:
             log.info("Group %s: %s%s", label, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
+        for warning in () if settings.resume else leak_warnings(bench.store).values():
+            log.warning(warning)
         if bench.fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
         records = run_search(folder, planner, bench.evaluate, executor, watch)

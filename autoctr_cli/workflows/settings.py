@@ -11,7 +11,7 @@ from pydantic import Field
 
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.spec import DatasetSpec, Rate
 from autoctr_cli.data.store import Store
 from autoctr_cli.errors import UserError
 from autoctr_cli.executors.base import Executor
@@ -199,14 +199,45 @@ class FitSettings(DeliverySettings, SearchSettings):
 class ReadingSettings(Checked):
     encoding: str | None
     separator: str | None
+    day_first: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(RunSettings):
+class LabelledSettings(ReadingSettings):
+    label: str | None
+    weight: str | None
+    negative_rate: Rate | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringSettings(RunSettings):
     model: str | None
     input: str | None
-    output: str | None
     dataset: ReadingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(ScoringSettings):
+    output: str | None
+    keep: tuple[str, ...]
+    escape: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(ScoringSettings):
+    dataset: LabelledSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(RunSettings):
+    model: str | None
+    output: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings(RunSettings):
+    run: str | None
+    output: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

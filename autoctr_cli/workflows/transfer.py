@@ -11,7 +11,6 @@ from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.errors import RunError
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.metrics import logloss, score
 from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, claimed, describe, find_runs
@@ -87,10 +86,8 @@ def _score(bench: Workbench, architecture: Architecture, recipe: Recipe, seed: i
     data = bench.data(recipe, architecture.drop)
     rows, cost = bench.store.rows("test"), trained.network.plan.cost
     predict = functools.partial(predict_logits, trained.network, data.view, bench.hardware)
-    test = score(rows.labels, predict_rows(predict, rows))
-    return Scores(
-        logloss(data.valid.labels, trained.valid_logits), test.logloss, test.auc, cost.macs, cost.params
-    )
+    test = rows.score(predict_rows(predict, rows))
+    return Scores(data.valid.logloss(trained.valid_logits), test.logloss, test.auc, cost.macs, cost.params)
 
 
 def _write(result: Transferred) -> None:

@@ -4,3 +4,4 @@ defaults:
   - _self_
 
 name: file
+rules: 2

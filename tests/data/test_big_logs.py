@@ -9,7 +9,8 @@ import pytest
 
 from autoctr_cli.data import counting, reader, scan
 from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.encoder import MISSING, RESERVED, UNKNOWN, Vocabulary
+from autoctr_cli.data.encoder import Vocabulary
+from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.data.spec import DatasetSpec, Dialect
 from autoctr_cli.parallel import ordered_map
 

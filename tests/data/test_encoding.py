@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.data.encoder import MISSING, RESERVED, UNKNOWN, Encoder
+from autoctr_cli.data.encoder import Encoder
+from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
+from autoctr_cli.data.inference import infer_role
 from autoctr_cli.data.reader import read_chunks
-from autoctr_cli.data.roles import infer_roles
 from autoctr_cli.errors import UserError
 
 
@@ -209,8 +210,8 @@ def draws():
     ],
 )
 def test_a_columns_role_follows_from_its_name_and_values(name, cells, numeric, categorical):
-    roles = infer_roles({name: pa.array(map(str, cells))})
-    assert (roles.numeric, roles.categorical) == ((name,) * numeric, (name,) * categorical)
+    role = infer_role(name, pa.array(map(str, cells)), rules=1)
+    assert role == ("both" if numeric and categorical else "numeric" if numeric else "categorical")
 
 
 @pytest.mark.parametrize(

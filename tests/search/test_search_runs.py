@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from autoctr_cli.data.encoder import RESERVED
+from autoctr_cli.data.fields import RESERVED
 from autoctr_cli.serving.model import Model
 from autoctr_cli.training.workbench import Workbench
 

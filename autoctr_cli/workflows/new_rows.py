@@ -1,0 +1,38 @@
+"""What `predict` and `evaluate` share: a model, and files to read as it read its own."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoctr_cli.data.spec import Dialect, find_files
+from autoctr_cli.data.times import day_order_in
+from autoctr_cli.errors import UserError
+from autoctr_cli.serving.model import Model
+from autoctr_cli.serving.scoring import Scoring
+from autoctr_cli.workflows.settings import ScoringSettings
+
+
+@dataclass(frozen=True)
+class NewRows:
+    source: Path  # the model's folder
+    model: Model
+    inputs: list[Path]
+    dialect: Dialect
+    scoring: Scoring
+
+
+def open_rows(settings: ScoringSettings, command: str) -> NewRows:
+    if not (settings.model and settings.input):
+        raise UserError(f"Give a model and rows to score: autoctr {command} model=DIR input=FILE")
+    source, asked = Path(settings.model).expanduser(), settings.dataset
+    model, inputs = Model.load(source), find_files(settings.input, "input")
+    learnt = model.encoder.dialect
+    dialect = replace(
+        learnt, encoding=asked.encoding or learnt.encoding, separator=asked.separator or learnt.separator
+    )
+    order = asked.day_first
+    if order is None:
+        order = day_order_in(inputs, dialect, model.encoder.timestamps)
+    dialect = replace(dialect, day_first=learnt.day_first if order is None else order)
+    hardware = settings.scoring_hardware()
+    hardware.claim()
+    return NewRows(source, model, inputs, dialect, Scoring(model, inputs, dialect, hardware))
