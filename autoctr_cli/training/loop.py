@@ -25,6 +25,7 @@ from autoctr_cli.training.view import View
 _CPU_PREDICT_ROWS, _GPU_PREDICT_ROWS = 1024, 8192
 _WARM_UP = 0.15
 _NAN_CHECK_STEPS = 200
+_PART_ROWS = 250_000  # the fewest between two validations within an epoch
 
 
 class Diverged(Exception):
@@ -154,7 +155,7 @@ def _validation_interval(recipe: Recipe, data: Data, per_epoch: int) -> int:
     """Steps between validations: an epoch, or a part of a long one where that costs little."""
     if not recipe.validate_within_epochs:
         return per_epoch
-    parts = min(len(data.train) // max(250_000, 2 * len(data.valid)), 8)
+    parts = min(len(data.train) // max(_PART_ROWS, 2 * len(data.valid)), 8)
     return max(1, per_epoch // max(parts, 1))
 
 

@@ -36,7 +36,7 @@ def test_columns_that_describe_one_thing_form_one_cluster(log):
 
 def test_stated_groups_match_any_case_may_overlap_and_leave_the_rest_to_other(log):
     spec = replace(log[0], drop=("gone",), groups={"who": ("USER", " city", "gone"), "ids": ("user", "ad")})
-    groups = stated_groups(spec, log[1].encoder, strict=True)
+    groups = stated_groups(spec, log[1], strict=True)
     assert (groups["who"], groups["ids"]) == (["user", "city"], ["user", "ad"])
     assert sorted(groups["other"]) == ["age", "brand", "hour", "light", "price", "shift"]
 
@@ -44,8 +44,8 @@ def test_stated_groups_match_any_case_may_overlap_and_leave_the_rest_to_other(lo
 def test_a_misspelt_column_is_refused_or_else_skipped(log):
     spec = replace(log[0], groups={"who": ("user", "citty")})
     with pytest.raises(UserError, match=r"dataset\.groups\.who: 'citty'.*Did you mean 'city'"):
-        stated_groups(spec, log[1].encoder, strict=True)
-    assert stated_groups(spec, log[1].encoder, strict=False)["who"] == ["user"]
+        stated_groups(spec, log[1], strict=True)
+    assert stated_groups(spec, log[1], strict=False)["who"] == ["user"]
 
 
 @pytest.mark.parametrize("label", ["dense", "a.b", "", "7"])

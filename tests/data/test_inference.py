@@ -1,0 +1,104 @@
+"""Roles that follow from a column's name and cells, columns that are dropped, and leaks."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from autoctr_cli.data import roles
+from autoctr_cli.data.inference import infer_role
+from autoctr_cli.data.leaks import leak_warnings
+from autoctr_cli.errors import UserError
+
+ROWS = 2000
+
+
+def draws():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "role"),
+    [
+        ("item", draws().integers(400, size=ROWS), "categorical"),
+        ("campaignNo", draws().integers(400, size=ROWS), "categorical"),
+        ("userid", draws().integers(10**6, size=ROWS), "categorical"),
+        ("clicks_per_user", draws().poisson(3, ROWS), "numeric"),
+        ("user_age", draws().integers(18, 70, ROWS), "numeric"),
+        ("n_ads", draws().integers(4, size=ROWS), "numeric"),
+        ("x", draws().poisson(2, ROWS), "numeric"),
+        ("x", draws().integers(7, size=ROWS), "categorical"),
+        ("x", draws().integers(200, size=ROWS), "both"),
+        ("x", draws().lognormal(14, 2, ROWS).astype(int), "numeric"),
+        ("Unnamed: 0", range(ROWS), "row_id"),
+        ("x", draws().permutation(3 * ROWS)[:ROWS], "row_id"),
+        ("ts", 1_700_000_000 + draws().integers(10**6, size=ROWS), "timestamp"),
+        ("x", 1_700_000_000 + draws().integers(10**6, size=ROWS), "timestamp"),
+        ("user", 1_700_000_000 + draws().integers(10**6, size=ROWS), "categorical"),
+        ("date", draws().integers(20240301, 20240329, ROWS), "timestamp"),
+        ("dwell_time", draws().lognormal(3, 1, ROWS), "numeric"),
+        ("hour", draws().integers(24, size=ROWS), "both"),
+        ("release", ["10.1.12", "9.12.10"] * 50, "categorical"),
+        ("month", ["may", "jun"] * 50, "categorical"),
+        ("genre_ids", ["1|2", "2", "3|1", ""] * 50, "multi_valued"),
+        ("title", [f"story {n} | part {n}" for n in range(100)], "categorical"),
+    ],
+)
+def test_a_role_follows_from_the_name_and_the_cells(name, cells, role):
+    assert infer_role(name, pa.array(map(str, cells)), rules=2) == role
+
+
+@pytest.fixture
+def log(tmp_path):
+    def write(**columns):
+        rng = draws()
+        frame = pd.DataFrame({"label": rng.random(ROWS) < 0.2, "site": rng.choice(list("abc"), ROWS)})
+        frame.assign(**columns).to_csv(tmp_path / "log.csv", index=False)
+        return tmp_path / "log.csv"
+
+    return write
+
+
+USELESS = {"row": range(ROWS), "uuid": [f"r{n}" for n in range(ROWS)], "app": "x", "rate": 0.5, "void": ""}
+
+
+def test_row_ids_and_constants_are_dropped_with_a_notice_each_time(log, load, caplog):
+    for _ in range(2):
+        caplog.clear()
+        assert load(log(**USELESS), rules=2).encoder.columns == ["site"]
+        assert all(repr(name) in caplog.text for name in USELESS)
+
+
+def test_a_stated_role_or_the_first_rules_keep_them(log, load):
+    stated = load(log(**USELESS), rules=2, categorical=("uuid", "app"), numeric=("row",))
+    assert set(stated.encoder.columns) == {"site", "uuid", "app", "row"}
+    assert set(load(log(**USELESS)).encoder.columns) == {"site", *USELESS}
+
+
+def test_a_column_that_is_constant_or_unique_only_at_first_is_kept(monkeypatch, log, load):
+    monkeypatch.setattr(roles, "_SAMPLE_ROWS", 100)
+    path = log(late=["a"] * 1000 + ["b"] * 1000, visitor=[f"v{n % 500}" for n in range(ROWS)])
+    assert load(path, rules=2).encoder.columns == ["site", "late", "visitor"]
+
+
+def test_a_log_of_useless_columns_is_refused_with_the_reasons(log, load):
+    with pytest.raises(UserError, match=r"no columns to learn from.*'site' was dropped: it is constant"):
+        load(log(site="x"), rules=2)
+
+
+def test_other_tools_spellings_of_missing_and_true_are_one_value(log, load, arrays):
+    clean = arrays(load(log(flag=["true", "", "false", ""] * 500), rules=2))
+    np.testing.assert_equal(arrays(load(log(flag=["TRUE", "NA", "False", "NULL"] * 500), rules=2)), clean)
+
+
+def test_columns_that_give_the_label_away_are_found_and_honest_ones_are_not(log, load):
+    rng = np.random.default_rng(1)
+    path = log(
+        dwell=lambda f: f.label * rng.lognormal(size=ROWS),
+        click_id=lambda f: np.where(f.label, [f"c{n}" for n in range(ROWS)], ""),
+        bought=lambda f: f.label & (rng.random(ROWS) < 0.4),
+        events=lambda f: np.where(f.label, "view|click", "view|hover"),
+        score=lambda f: 1.2 * f.label + rng.normal(size=ROWS),
+        visitor=[f"v{n % 900}" for n in range(ROWS)],
+    )
+    assert set(leak_warnings(load(path, rules=2))) == {"dwell", "click_id", "bought", "events"}

@@ -1,0 +1,150 @@
+"""Times in any spelling give one hour and weekday, and split a log into past and future."""
+
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from autoctr_cli.data import splits
+from autoctr_cli.data.splits import SPLITS
+from autoctr_cli.errors import UserError
+
+START = datetime(2024, 3, 1, tzinfo=UTC)
+MOMENTS = [START + timedelta(minutes=97 * n) for n in range(300)]
+SPELLINGS = {
+    **{
+        spelling: lambda t, spelling=spelling: t.strftime(spelling)
+        for spelling in (
+            "%Y-%m-%dT%H:%M:%S.%fZ",
+            "%Y/%m/%d %H:%M",
+            "%d.%m.%Y %H:%M",
+            "%d/%m/%y %H:%M:%S",
+            "%m/%d/%Y %I:%M:%S %p",
+            "%d-%b-%y %H:%M",
+            "%B %d, %Y at %I:%M%p",
+            "%a, %d %b %Y %H:%M:%S GMT",
+            "%d/%b/%Y:%H:%M:%S +0000",
+            "%Y-%m-%d %H:%M:%S UTC",
+            "%Y%m%d%H%M%S",
+        )
+    },
+    "unpadded": lambda t: f"{t.month}/{t.day}/{t.year} {t.hour}:{t.minute:02d}",
+    "another zone": lambda t: t.astimezone(timezone(timedelta(hours=-3.5))).isoformat(),
+    "zone, spelt": lambda t: t.astimezone(timezone(timedelta(hours=5.5))).strftime("%d %b %Y %H:%M %z"),
+    "unix": lambda t: str(int(t.timestamp())),
+    "unix with a fraction": lambda t: str(t.timestamp() + 0.25),
+    "milliseconds": lambda t: str(int(1000 * t.timestamp())),
+    "nanoseconds": lambda t: f"{int(t.timestamp())}000000000",
+}
+
+
+@pytest.fixture
+def timed(table, save):
+    def write(spell=lambda t: t.strftime("%Y-%m-%d %H:%M:%S"), moments=MOMENTS, name=None):
+        rows = ([*row, spell(moment)] for row, moment in zip(table[1:], moments, strict=True))
+        return save([[*table[0], "shown_at"], *rows], name, separator=";")
+
+    return write
+
+
+def values(store, kind):
+    """The field's value in each row, split after split."""
+    encoder = store.encoder
+    ((field, span),) = (
+        pair for pair in zip(encoder.categorical, encoder.spans, strict=True) if pair[0].reading.kind == kind
+    )
+    ids = np.concatenate([store.rows(split).features.ids[:, span.start] for split in SPLITS])
+    return [["unknown", "missing", *field.values.to_pylist()][each] for each in ids]
+
+
+def test_a_timestamp_gives_its_hour_and_weekday(timed, load):
+    store = load(timed(), rules=2, time="shown_at")
+    assert values(store, "hour") == [str(moment.hour) for moment in MOMENTS]
+    assert values(store, "weekday") == [moment.strftime("%a") for moment in MOMENTS]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("time", [None, "Shown At"])
+def test_every_spelling_gives_the_clean_files_arrays(timed, load, arrays, spelling, time):
+    found, clean = (load(path, rules=2, time=time) for path in (timed(SPELLINGS[spelling]), timed()))
+    np.testing.assert_equal(arrays(found), arrays(clean))
+
+
+def test_a_spreadsheets_serial_numbers_are_read_in_a_named_column(timed, load, arrays):
+    serial = timed(lambda t: f"{45352 + (t - START) / timedelta(days=1):.6f}".replace(".", ","))
+    found, clean = (load(path, timestamps=("shown_at",)) for path in (serial, timed()))
+    np.testing.assert_equal(arrays(found), arrays(clean))
+
+
+def test_parquet_timestamps_are_read_like_text(timed, load, arrays, tmp_path):
+    frame = pd.read_csv(timed(), sep=";", dtype=str).assign(shown_at=MOMENTS)
+    frame.assign(shown_at=frame.shown_at.dt.tz_convert("Asia/Tokyo")).to_parquet(tmp_path / "log.parquet")
+    np.testing.assert_equal(arrays(load(tmp_path / "log.parquet", rules=2)), arrays(load(timed(), rules=2)))
+
+
+def test_a_date_alone_gives_only_its_weekday(timed, load):
+    fields = load(timed(lambda t: t.strftime("%d.%m.%Y")), rules=2).encoder.categorical
+    assert [each.reading.kind for each in fields if each.name == "shown_at"] == ["weekday"]
+
+
+def test_the_order_of_day_and_month_is_found_in_a_later_chunk(monkeypatch, timed, load, arrays):
+    clean = arrays(load(timed(), rules=2))
+    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 300)
+    monkeypatch.setattr("autoctr_cli.data.text._CHUNK_BLOCKS", 1)
+    np.testing.assert_equal(arrays(load(timed(lambda t: t.strftime("%d/%m/%Y %H:%M")), rules=2)), clean)
+
+
+def test_dates_that_read_both_ways_are_never_guessed(timed, load, arrays, caplog):
+    early = [START + timedelta(minutes=45 * n) for n in range(300)]
+    path = timed(lambda t: t.strftime("%d/%m/%Y %H:%M"), early, "early.csv")
+    with pytest.raises(UserError, match=r"early\.csv, row 2, column 'shown_at'.*dataset\.day_first"):
+        load(path, rules=2, time="shown_at")
+    assert not load(path, rules=2).encoder.timestamps
+    assert "dataset.day_first" in caplog.text
+    stated, clean = load(path, rules=2, day_first=True), load(timed(moments=early), rules=2)
+    np.testing.assert_equal(arrays(stated), arrays(clean))
+
+
+@pytest.mark.parametrize("cell", ["soon", "2024-02-30 10:00:00", "2024-03-01 25:00"])
+def test_a_cell_that_is_no_time_is_refused_where_the_role_is_stated(timed, load, caplog, cell):
+    path = timed(lambda t: cell if t in MOMENTS[100:104] else t.isoformat(), name="bad.csv")
+    for stated in ({"time": "shown_at"}, {"timestamps": ("shown_at",)}):
+        with pytest.raises(UserError, match=rf"bad\.csv, row 102, column 'shown_at': '{cell}' is not a date"):
+            load(path, rules=2, **stated)
+    assert load(path, rules=2).encoder.timestamps == ["shown_at"]
+    assert "not times" in caplog.text
+
+
+def test_a_row_without_a_time_cannot_be_split(timed, load):
+    with pytest.raises(UserError, match="row 9, column 'shown_at': an empty cell"):
+        load(timed(lambda t: "" if t == MOMENTS[7] else t.isoformat()), time="shown_at")
+
+
+def days_by_split(load, save, days, **settings):
+    """The price gives each row's day away."""
+    rows = [[str(n % 2), str(day), str(day)] for n, day in enumerate(days)]
+    path = save([["label", "day", "price"], *rows])
+    store = load(path, time="day", numeric=("price",), transform="log_square", rules=2, **settings)
+    assert store.encoder.features == ["price"]
+    return [store.rows(split).features.dense[:, 0] for split in SPLITS]
+
+
+@pytest.mark.parametrize("sample", [10**6, 100], ids=["exact", "thinned"])
+def test_the_latest_rows_are_held_out_whatever_the_order_of_the_file(monkeypatch, load, save, sample):
+    monkeypatch.setattr(splits, "_TIME_SAMPLE", sample)
+    train, valid, test = days_by_split(load, save, np.random.default_rng(0).permutation(1000) / 1000)
+    assert train.max() < valid.min() <= valid.max() < test.min()
+    assert [len(valid), len(test)] == pytest.approx([100, 100], abs=0 if sample > 1000 else 60)
+
+
+def test_rows_of_one_time_stay_together(load, save):
+    found = days_by_split(load, save, [0] * 100 + [1] * 20 + [2] * 180)
+    assert list(map(len, found)) == [100, 20, 180]
+    with pytest.raises(UserError, match=r"dataset\.time: column 'day'.*2 times"):
+        days_by_split(load, save, [0, 1] * 150)
+
+
+def test_a_split_with_its_own_file_takes_no_rows_by_time(timed, load):
+    store = load(timed(), time="shown_at", test_path=timed(), drop=("shown_at",))
+    assert [size.rows for size in store.summary.splits.values()] == [270, 30, 300]
