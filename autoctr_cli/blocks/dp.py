@@ -92,7 +92,7 @@ class _Triangle(torch.autograd.Function):
 
 def _columns(matrix: Tensor, index: Tensor) -> Tensor:
     """matrix[:, index]. bf16 is moved as integers, since torch would convert it to fp32 and back."""
-    index = index.expand(len(matrix), -1)
+    index = index.expand(matrix.shape[0], -1)  # len() would fix the batch size of an export
     if matrix.dtype == torch.bfloat16:
         return matrix.view(torch.int16).gather(1, index).view(torch.bfloat16)
     return matrix.gather(1, index)

@@ -1,0 +1,76 @@
+"""`autoctr export`: write a model as ONNX with its encoder file, once onnxruntime agrees with torch."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.errors import RunError, UserError
+from autoctr_cli.files import replacing
+from autoctr_cli.progress import Status, Watcher, unwatched
+from autoctr_cli.runs.directory import choose_folder, claimed, describe
+from autoctr_cli.schema import plain
+from autoctr_cli.serving.encoder_file import as_json
+from autoctr_cli.serving.model import Model
+from autoctr_cli.serving.onnx_check import ROWS, largest_difference, make_probe, require_extra
+from autoctr_cli.serving.onnx_file import as_onnx, check_size
+from autoctr_cli.workflows.settings import ExportSettings
+
+
+@dataclass(frozen=True)
+class Exported:
+    output: Path
+    encoder: Path
+    inputs: dict[str, int]  # each one's number of columns
+    checked_rows: int
+    largest_difference: float  # in probability, between onnxruntime and torch
+
+
+def export(settings: ExportSettings, watch: Watcher = unwatched) -> Exported:
+    if not settings.model:
+        raise UserError("Give a model to export: autoctr export model=DIR output=FILE.onnx")
+    require_extra()
+    folder = choose_folder(settings.out, "export")
+    output, beside = _paths(Path(settings.output).expanduser() if settings.output else folder / "model.onnx")
+    model = Model.load(Path(settings.model).expanduser())
+    check_size(model)
+    watch(Status("Exporting and checking", 0, 1, None, math.inf))
+    probe = make_probe(model)
+    try:
+        content = as_onnx(model, probe.inputs)
+        difference = largest_difference(content, probe)
+    except Exception as error:  # torch and onnxruntime have no common class of errors
+        raise _failure(model, error) from error
+    inputs = {name: each.shape[1] for name, each in probe.inputs.items()}
+    with claimed(folder):
+        with replacing(output) as graph_file, replacing(beside) as encoder_file:
+            graph_file.write(content)
+            encoder_file.write(as_json(model.encoder))
+        facts = {"inputs": inputs, "checked_rows": ROWS, "largest_difference": difference}
+        describe(folder, "export", plain(settings), facts)
+    return Exported(output, beside, inputs, ROWS, difference)
+
+
+def _paths(output: Path) -> tuple[Path, Path]:
+    """No part of a model ends as these two do, and a link is replaced and not followed."""
+    if output.suffix != ".onnx" and not output.is_dir():
+        raise UserError(f"output: {output} must end in .onnx, so that it can replace no part of a model.")
+    beside = output.parent / f"{output.stem}.encoder.json"
+    for path in (output, beside):
+        if path.exists() and not path.is_file():
+            raise UserError(f"output: {path} is a folder or a device. Name a file, such as model.onnx.")
+    return output, beside
+
+
+def _failure(model: Model, error: BaseException) -> Exception:
+    while error.__cause__:
+        error = error.__cause__
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+    used = sorted({block.type for member in model.members for block in member.architecture.blocks})
+    own = [name for name in used if not type(model.types[name]).__module__.startswith("autoctr_cli.")]
+    if not own:
+        return RunError(f"The export failed, and nothing was written: {reason}.")
+    return UserError(
+        f"blocks.types.{' or '.join(own)} cannot be exported, and nothing was written: {reason}.\n"
+        "Its forward must use torch operations that ONNX has, branch on no tensor's values, "
+        "and take the batch size from x.shape[0], not len(x)."
+    )
