@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import functools
 import gc
 import importlib
 import signal
@@ -24,6 +25,7 @@ _BAD_PATH = (
     errno.ENOTDIR,
     errno.EROFS,
 )
+_WRITE_PAGES = ("fit", "final-fit", "report")
 
 
 def main() -> None:
@@ -138,6 +140,10 @@ def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
 
     importlib.import_module(f"autoctr_cli.cli.{command.display}")
     workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
+    if command.name in _WRITE_PAGES:  # a page shows a command line, which only this package can spell
+        from autoctr_cli.cli.reproduce import spell
+
+        workflow = functools.partial(workflow, spell=spell)
     for checked in [parse(getattr(settings, command.settings), config, "config") for config in configs]:
         with reporting(console(stderr=True)) as watch:
             result = workflow(checked, watch)

@@ -1,40 +1,23 @@
 """The results of the commands that search and train."""
 
 import shlex
-from collections import Counter
 
 from rich.console import Console
 
-from autoctr_cli.baselines.result import Baselines
+from autoctr_cli.baselines.result import Baselines, Scores
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.metrics import Metrics
+from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text
-from autoctr_cli.schema import plain
-from autoctr_cli.training.recipe_space import GRID
+from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.workflows.baselines import BaselinesRun
 from autoctr_cli.workflows.final_fit import Delivered
 from autoctr_cli.workflows.search import Searched
 
-_SCORE_COLUMNS = (
-    "",
-    "valid logloss",
-    "valid AUC",
-    "test logloss",
-    "test AUC",
-    "test NE",
-    "test calibration",
-    "MACs",
-)
-
 
 @show.register
 def _(result: Searched, out: Console) -> None:
-    rows = (
-        (c.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}")
-        for c in result.finalists[:5]
-    )
-    table(out, ("architecture", "valid logloss", "seeds", "MACs"), rows)
+    table(out, *leaders_table(result.finalists[:5]))
     say(out, as_text(result.drawing))
     table(
         out,
@@ -51,18 +34,8 @@ def _(result: Searched, out: Console) -> None:
             for row in result.front
         ),
     )
-    stages = Counter(record.trial.stage for record in result.records)
-    failed = sum(record.outcome.status == "failed" for record in result.records)
-    say(
-        out,
-        f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
-        f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed.",
-    )
-    if stopped := sum(record.outcome.stopped for record in result.records):
-        say(out, f"Halving stopped {stopped} of the architectures early.")
-    recipe = plain(result.finalists[0].recipe)
-    settings = (f"{k}={recipe[k]:g}" if isinstance(recipe[k], float) else f"{k}={recipe[k]}" for k in GRID)
-    say(out, f"Best recipe: {' '.join(settings)}")
+    say(out, trial_counts(result.records))
+    say(out, f"Best recipe: {recipe_text(result.finalists[0].recipe)}")
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
     say(out, f"Next: autoctr final-fit run={shlex.quote(str(result.folder))}")
@@ -71,7 +44,7 @@ def _(result: Searched, out: Console) -> None:
 
 @show.register
 def _(result: BaselinesRun, out: Console) -> None:
-    table(out, _SCORE_COLUMNS, _baseline_rows(result.baselines))
+    table(out, *scores_table(_scores(result.baselines)))
     _baseline_notes(out, result.baselines)
     say(out, f"Run: {result.folder}")
 
@@ -84,8 +57,7 @@ def _(result: Delivered, out: Console) -> None:
     if report.left_out:
         say(out, f"Columns that the model does without: {', '.join(report.left_out)}")
     say(out, f"Model: {result.folder} ({report.params:,} parameters)")
-    ours = _score_row("autoctr", report.valid, report.test, report.macs)
-    table(out, _SCORE_COLUMNS, [ours, *(_baseline_rows(result.baselines) if result.baselines else ())])
+    table(out, *scores_table(_scores(result.baselines), report.scores))
     if result.baselines:
         _baseline_notes(out, result.baselines)
     if report.negative_rate < 1:
@@ -110,30 +82,16 @@ def _(result: Delivered, out: Console) -> None:
         )
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
+    if result.page:
+        say(out, f"Report: {result.page}")
 
 
-def _score_row(name: str, valid: Metrics, test: Metrics, macs: int | None) -> tuple[str, ...]:
-    numbers = (valid.logloss, valid.auc, test.logloss, test.auc, test.normalised_entropy, test.calibration)
-    return (
-        name,
-        *(f"{number:.4f}" if number > 0.1 else f"{number:.5f}" for number in numbers),
-        "" if macs is None else f"{macs:,}",
-    )
-
-
-def _baseline_rows(baselines: Baselines) -> list[tuple[str, ...]]:
-    ranked = sorted(
-        ((name, b.scores) for name, b in baselines.trained.items()), key=lambda item: item[1].valid.logloss
-    )
-    return [_score_row(name, scores.valid, scores.test, scores.macs) for name, scores in ranked]
+def _scores(baselines: Baselines | None) -> dict[str, Scores]:
+    return {name: each.scores for name, each in baselines.trained.items()} if baselines else {}
 
 
 def _baseline_notes(out: Console, baselines: Baselines) -> None:
     for name, baseline in baselines.trained.items():
         say(out, f"{name}: {baseline.scores.note}", "dim")
-    for reason in dict.fromkeys(baselines.left_out.values()):
-        names = ", ".join(name for name, why in baselines.left_out.items() if why == reason)
-        say(
-            out,
-            f"Not compared: {names} ({reason}). `autoctr baselines` trains them on a budget of their own.",
-        )
+    for sentence in not_compared(baselines.left_out):
+        say(out, sentence)

@@ -1,6 +1,7 @@
-"""Line and bar charts as SVG files."""
+"""Line and bar charts as SVG."""
 
 import contextlib
+import io
 import itertools
 import math
 import re
@@ -8,15 +9,12 @@ import statistics
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
-
-from autoctr_cli.files import replacing
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -30,6 +28,9 @@ _STYLE: dict[Any, Any] = {
 Point = tuple[float, float]
 _NAME_PIXELS = 25
 _DASHES = ("solid", "dashdot", "dotted")
+_DOTS: dict[str, Any] = {"ls": "", "marker": "o", "markersize": 5, "alpha": 0.7, "markeredgewidth": 0}
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+_BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15), "ncols": 2}
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Line:
     y: Sequence[float]
     band: tuple[Sequence[float], Sequence[float]] | None = None
     reference: bool = False  # drawn in grey, as what the other lines are measured against
+    dots: bool = False  # its points are not joined
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,22 @@ class Panel:
     lines: Sequence[Line]
     log_ticks: Sequence[int] = ()  # a logarithmic x axis with these ticks, and a marker on each point
     top: float | None = None
+    marked: bool = False  # whether each point has a marker
 
 
-def line_chart(path: Path, panels: Sequence[Panel]) -> None:
+def line_chart(panels: Sequence[Panel], legend_below: bool = False) -> str:
     """The panels lie one above the other. A name has the same look in all of them."""
     names = dict.fromkeys(line.name for panel in panels for line in panel.lines if not line.reference)
     looks = dict(zip(names, itertools.cycle(itertools.product(_DASHES, range(10)))))
-    with _figure(path, len(panels), 4.0) as all_axes:
+    with _figure(len(panels)) as all_axes:
         for axes, panel in zip(all_axes, panels, strict=True):
             handles = []
             for line in panel.lines:
                 dashes, number = ("dashed", None) if line.reference else looks[line.name]
                 colour = "dimgrey" if number is None else f"C{number}"
-                marked = len(line.x) == 1 or (panel.log_ticks and not line.reference)
-                handles += axes.plot(line.x, line.y, color=colour, ls=dashes, marker="o" if marked else "")
+                marked = len(line.x) == 1 or ((panel.log_ticks or panel.marked) and not line.reference)
+                look = _DOTS if line.dots else {"ls": dashes, "marker": "o" if marked else ""}
+                handles += axes.plot(line.x, line.y, color=colour, **look)
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=colour, alpha=0.12, linewidth=0)
             if panel.log_ticks:
@@ -76,14 +80,13 @@ def line_chart(path: Path, panels: Sequence[Panel]) -> None:
                 lowest = min(min(line.band[0] if line.band else line.y) for line in panel.lines)
                 axes.set_ylim(lowest - 0.05 * (panel.top - lowest), panel.top)
             legend = [printable(line.name) for line in panel.lines]
-            axes.legend(handles, legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+            axes.legend(handles, legend, frameon=False, **(_BELOW if legend_below else _BESIDE))
+        return _svg(all_axes[0])
 
 
-def front_chart(
-    path: Path, front: Mapping[str, Point], others: Sequence[Point], x_label: str, y_label: str
-) -> None:
+def front_chart(front: Mapping[str, Point], others: Sequence[Point], x_label: str, y_label: str) -> str:
     """Named points joined by steps, over a logarithmic x axis. Others far above them are cut off."""
-    with _figure(path, 1, 4.0) as (axes,):
+    with _figure(1) as (axes,):
         xs, ys = zip(*front.values(), strict=True)
         axes.scatter([x for x, _ in others], [y for _, y in others], s=12, color="darkgrey")
         axes.step(xs, ys, where="post", marker="o")
@@ -102,23 +105,29 @@ def front_chart(
                     printable(name), point, xytext=(-4, -12), textcoords="offset points", ha="right"
                 )
                 named.append(pixel)
+        return _svg(axes)
 
 
-def bar_chart(path: Path, bars: Mapping[str, float], title: str, x_label: str, y_label: str) -> None:
-    with _figure(path, 1, 4.0) as (axes,):
+def bar_chart(bars: Mapping[str, float], title: str, x_label: str, y_label: str) -> str:
+    with _figure(1) as (axes,):
         axes.bar(range(len(bars)), list(bars.values()))
         axes.set_xticks(range(len(bars)), [printable(name) for name in bars], rotation=60, ha="right")
         axes.set(title=printable(title), xlabel=x_label, ylabel=y_label)
+        return _svg(axes)
 
 
 @contextlib.contextmanager
-def _figure(path: Path, panels: int, height: float) -> Iterator[list[Axes]]:
+def _figure(panels: int) -> Iterator[list[Axes]]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text
-        figure = Figure((6.4, height * panels))
+        figure = Figure((6.4, 4.0 * panels))
         yield list(figure.subplots(panels, squeeze=False, gridspec_kw={"hspace": 0.35})[:, 0])
-        with replacing(path) as file:
-            figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})
+
+
+def _svg(axes: Axes) -> str:
+    text = io.StringIO()
+    cast(Figure, axes.figure).savefig(text, format="svg", bbox_inches="tight", metadata={"Date": None})
+    return text.getvalue()
 
 
 def printable(text: str) -> str:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from autoctr_cli.files import write_text
 from autoctr_cli.report.charts import Line, Panel, bar_chart, line_chart
 from autoctr_cli.studies.comparison import Point
 from autoctr_cli.studies.consistency import Agreement, Findings
@@ -25,6 +26,11 @@ def window_centres(findings: Findings) -> list[float]:
 
 
 def plot_consistency(folder: Path, findings: Findings) -> None:
+    for name, panel in consistency_panels(findings).items():
+        write_text(folder / f"{name}.svg", line_chart([panel]))
+
+
+def consistency_panels(findings: Findings) -> dict[str, Panel]:
     top, sizes = findings.ceiling, sorted({each.rows for each in findings.fidelities})
     lines = []
     for strategy, group in itertools.groupby(findings.fidelities, lambda each: each.strategy):
@@ -32,18 +38,17 @@ def plot_consistency(folder: Path, findings: Findings) -> None:
         lines.append(Line(strategy, rows, taus, (lows, highs)))
     lines.append(Line(_CEILING, (sizes[0], top.rows), [top.tau] * 2, ([top.low] * 2, [top.high] * 2), True))
     title = f"Rank consistency of {findings.architectures} architectures, with 95% intervals"
-    panel = Panel(title, "Training rows", "Kendall's tau-b", lines, [*sizes, top.rows])
-    line_chart(folder / "global.svg", [panel])
+    overall = Panel(title, "Training rows", "Kendall's tau-b", lines, [*sizes, top.rows])
 
     local = local_fidelities(findings)
     named = [*((each.strategy, each) for each in local), (_CEILING, top)]
     on_rows = f"on {local[0].rows:,} training rows"
     lines = [Line(name, window_centres(findings), e.windows, reference=e is top) for name, e in named]
     title = f"Windows of {findings.window} architectures, {on_rows}"
-    panel = Panel(title, "True rank of the window's middle", "Kendall's tau-b", lines)
-    line_chart(folder / "windows.svg", [panel])
+    windows = Panel(title, "True rank of the window's middle", "Kendall's tau-b", lines)
     lines = [Line(name, range(1, len(e.ndcg) + 1), e.ndcg, reference=e is top) for name, e in named]
-    line_chart(folder / "ndcg.svg", [Panel(f"The top of the ranking, {on_rows}", "k", "NDCG@k", lines)])
+    ndcg = Panel(f"The top of the ranking, {on_rows}", "k", "NDCG@k", lines)
+    return {"global": overall, "windows": windows, "ndcg": ndcg}
 
 
 def plot_progress(path: Path, points: Sequence[Point]) -> None:
@@ -57,13 +62,13 @@ def plot_progress(path: Path, points: Sequence[Point]) -> None:
         )
         top = high + 0.25 * (high - low) if high > low else None
         panels.append(Panel(data, "Architectures tried", "Best validation logloss", lines, top=top))
-    line_chart(path, panels)
+    write_text(path, line_chart(panels))
 
 
 def plot_importance(path: Path, importances: Sequence[Importance], trials: int) -> None:
     bars = {f"{each.position}_{each.type}": each.share for each in importances}
     title = f"What the guider learnt from {trials:,} architectures"
-    bar_chart(path, bars, title, "Position and block type", "Share of the gain")
+    write_text(path, bar_chart(bars, title, "Position and block type", "Share of the gain"))
 
 
 def _curve(name: str, points: Sequence[Point]) -> Line:

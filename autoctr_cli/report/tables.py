@@ -1,11 +1,13 @@
 """Rows of results as CSV files."""
 
+import csv
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from autoctr_cli.errors import UserError
 from autoctr_cli.files import FORMULA_STARTS, write_text
 from autoctr_cli.schema import flat_items
 
@@ -14,6 +16,22 @@ def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Nested values become columns such as `test_auc_mean`."""
     records = [{key.replace(".", "_"): _cell(value) for key, value in flat_items(row)} for row in rows]
     write_text(path, pd.DataFrame(records, dtype=object).to_csv(index=False))
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """The filled cells of each row, as text. A table without rows has no file."""
+    if not path.exists():
+        return []
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file, restkey=""))
+    except (csv.Error, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+    return [{key: _text(cell) for key, cell in row.items() if key and cell} for row in rows]
+
+
+def _text(cell: str) -> str:
+    return cell[1:] if cell[0] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _cell(value: Any) -> Any:

@@ -68,6 +68,7 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
         "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions | {name: version(name) for name in _LIBRARIES},
         "platform": platform.platform(),
+        "started_in": str(Path.cwd()),  # what the config's relative paths are relative to
     }
     write_document(folder / _MANIFEST, FORMAT, manifest | dict(facts))
 
@@ -93,7 +94,7 @@ def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:
 
 
 def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
-    if not (folder / _MANIFEST).is_file():
+    if not is_run(folder):
         raise UserError(
             f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with {_either(commands)}."
         )
@@ -114,6 +115,10 @@ def read_config(folder: Path, *commands: str) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
     return config
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / _MANIFEST).is_file()
 
 
 def _either(commands: Sequence[str]) -> str:

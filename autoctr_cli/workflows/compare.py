@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.errors import UserError
-from autoctr_cli.files import read_document
 from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.figures import plot_progress
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import (
@@ -33,7 +34,7 @@ from autoctr_cli.studies.comparison import (
 )
 from autoctr_cli.studies.variants import data_name, data_names, model_variant, search_variant
 from autoctr_cli.workflows.designs import Provenance
-from autoctr_cli.workflows.final_fit import METRICS_FORMAT, Report
+from autoctr_cli.workflows.model_metrics import read_metrics
 from autoctr_cli.workflows.settings import CompareSettings, FinalFitSettings, FitSettings, SearchSettings
 
 log = logging.getLogger(__name__)
@@ -68,27 +69,32 @@ def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
     folder = choose_folder(settings.out, "compare")
     stored = [_Stored.read(run) for run in find_runs(settings.runs, *_SETTINGS)]
     names = data_names({run.fingerprint: run.config["dataset"] for run in stored})
-    searches, models = [], []
+    searches, models, warnings = [], [], []
     for run in stored:
         read = _search if run.manifest["command"] == "search" else _model
         match read(run, names[run.fingerprint]):
             case SearchRun() as search:
                 searches.append(search)
                 if (run.folder / UNFINISHED).exists():
-                    log.warning("%s is unfinished, which skews its row. See `search resume=`.", run.folder)
+                    warnings.append(f"{run.folder} is unfinished, which skews its row. See `search resume=`.")
             case ModelRun() as model:
                 models.append(model)
             case None:
-                log.warning("Left out: %s has no result yet.", run.folder)
-    if not searches and not models:
-        raise UserError("runs: none of them has a result yet.")
+                warnings.append(f"Left out: {run.folder} has no result yet.")
     result = Compared(folder, search_rows(searches), model_rows(models))
     for row in (*result.searches, *result.models):
         if len(set(row.seeds)) < len(row.seeds):
-            log.warning("%s on %s repeats a seed, so its spread may be too small.", row.name, row.data)
+            warnings.append(f"{row.name} on {row.data} repeats a seed, so its spread may be too small.")
+    for warning in warnings:
+        log.warning(warning)
+    if not searches and not models:
+        raise UserError("runs: none of them has a result yet.")
+    specs = {names[run.fingerprint]: parse(DatasetSpec, run.config["dataset"], "dataset") for run in stored}
+    caveats = [f"{name}: {caveat}" for name, spec in specs.items() for caveat in data_caveats(spec)]
+    facts = {"runs": [str(run.folder) for run in stored], "caveats": caveats + warnings}
     points = progress(searches)
     with claimed(folder):
-        describe(folder, "compare", plain(settings), {"runs": [str(run.folder) for run in stored]})
+        describe(folder, "compare", plain(settings), facts)
         for name, rows in (("searches", result.searches), ("models", result.models), ("progress", points)):
             if rows:
                 write_table(folder / f"{name}.csv", map(plain, rows))
@@ -107,9 +113,8 @@ def _search(run: _Stored, data: str) -> SearchRun | None:
 
 
 def _model(run: _Stored, data: str) -> ModelRun | None:
-    if not (path := run.folder / "metrics.json").exists():
+    if not (report := read_metrics(run.folder)):
         return None
-    report = parse(Report, read_document(path, METRICS_FORMAT), str(path))
     if run.manifest["command"] == "fit":
         variant = model_variant(run.config, run.config)
         seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)

@@ -5,21 +5,30 @@ import functools
 import logging
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from autoctr_cli.baselines.lineup import Lineup
 from autoctr_cli.baselines.result import Baselines, load_baselines, save_baselines
 from autoctr_cli.blocks.base import Cost
 from autoctr_cli.data.cache import same_rows
+from autoctr_cli.delivery.diagnostics import (
+    Diagnostics,
+    calibration_curve,
+    data_notices,
+    importance_seconds,
+    permutation_importance,
+)
 from autoctr_cli.delivery.finale import Finale, Order
 from autoctr_cli.delivery.pool import Pool
-from autoctr_cli.delivery.verdict import Verdict, judge
+from autoctr_cli.delivery.verdict import judge
 from autoctr_cli.errors import UserError
-from autoctr_cli.files import write_document
-from autoctr_cli.metrics import Metrics
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.render import PAGE, write_page
 from autoctr_cli.runs.directory import choose_folder, claimed
 from autoctr_cli.schema import plain
 from autoctr_cli.serving.calibration import Calibration, calibrate
@@ -27,27 +36,15 @@ from autoctr_cli.serving.model import Model
 from autoctr_cli.training.loop import predict_rows
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.designs import Origin, from_architecture, from_run
+from autoctr_cli.workflows.model_metrics import Report, write_metrics
+from autoctr_cli.workflows.pages.model import model_page
+from autoctr_cli.workflows.pages.run import Run, Speller
 from autoctr_cli.workflows.record import record_run
 from autoctr_cli.workflows.settings import FinalFitSettings
 
 log = logging.getLogger(__name__)
 
-METRICS_FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Report:
-    """The content of metrics.json."""
-
-    valid: Metrics
-    test: Metrics
-    macs: int
-    params: int
-    networks: int
-    best_possible_test_logloss: float | None  # known for generated data
-    verdict: Verdict | None
-    left_out: tuple[str, ...] = ()  # columns that no network reads
-    negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
+_PAGE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,12 @@ class Delivered:
     model: Model
     report: Report
     baselines: Baselines | None
+    page: Path | None  # None if it could not be written
 
 
-def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Delivered:
+def final_fit(
+    settings: FinalFitSettings, watch: Watcher = unwatched, spell: Speller | None = None
+) -> Delivered:
     if (settings.run is None) == (settings.architecture is None):
         raise UserError(
             "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
@@ -79,7 +79,7 @@ def final_fit(settings: FinalFitSettings, watch: Watcher = unwatched) -> Deliver
     with claimed(folder):
         record_run(folder, "final-fit", settings, bench.store, {"search": plain(origin.search)})
         deadline = started + (60 * minutes if minutes else origin.seconds)
-        return deliver(folder, settings, bench, origin, given, deadline, watch)
+        return deliver(folder, settings, bench, origin, given, deadline, watch, spell)
 
 
 def given_baselines(setting: str | None, bench: Workbench) -> Baselines | None:
@@ -97,9 +97,13 @@ def deliver(
     baselines: Baselines | None,
     deadline: float,
     watch: Watcher,
+    spell: Speller | None,
 ) -> Delivered:
     """Train, write and judge the model. The caller holds the lock of `folder`."""
     recipes = settings.recipes().fitted_to(bench.store.encoder)
+    notices = data_notices(bench.store)  # now, so that its time comes out of the training's
+    allowance = importance_seconds(settings.budget.minutes or origin.seconds / 60)
+    reserve = min(allowance + _PAGE_SECONDS, max(deadline - time.monotonic(), 0) / 4)
     order = Order(
         designs=origin.designs,
         retune=origin.retune,
@@ -108,7 +112,7 @@ def deliver(
         ensemble=settings.ensemble,
         limits=settings.limits,
         seed=settings.seed,
-        deadline=deadline,
+        deadline=deadline - reserve,
         patient=settings.budget.minutes is None,
     )
     lineup = Lineup(bench, recipes, settings.seed) if settings.baselines == "auto" else None
@@ -121,17 +125,33 @@ def deliver(
     model = Model(
         bench.store.encoder, members, settings.blocks.types, Calibration(), settings.dataset.negative_rate
     )
-    report = _finish(model, bench, baselines, settings)
+    report, test_logits = _finish(model, bench, baselines, settings)
     model.save(folder)
     if baselines:
         save_baselines(folder, baselines, bench.store)
-    write_document(folder / "metrics.json", METRICS_FORMAT, plain(report))
-    return Delivered(folder, model, report, baselines)
+    write_metrics(folder, report)
+    with _optional("the model's diagnostics"):
+        curve = calibration_curve(bench.store.rows("test"), test_logits)
+        shuffled = permutation_importance(model, bench, settings.scoring_hardware(), allowance, settings.seed)
+        Diagnostics(notices, curve, shuffled).save(folder)
+    page = None
+    with _optional("the report"):
+        page = write_page(folder / PAGE, model_page(Run.read(folder, spell), model))
+    return Delivered(folder, model, report, baselines, page)
+
+
+@contextlib.contextmanager
+def _optional(what: str) -> Iterator[None]:
+    """The model is on disk by now, and nothing that only describes it may fail its run."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("The model is saved, but %s could not be written: %r", what, error)
 
 
 def _finish(
     model: Model, bench: Workbench, baselines: Baselines | None, settings: FinalFitSettings
-) -> Report:
+) -> tuple[Report, np.ndarray]:
     """Calibrate the model and score it as `predict` will run it. The test rows are read last."""
     hardware = settings.scoring_hardware()
     hardware.claim()
@@ -142,7 +162,7 @@ def _finish(
     if settings.calibrate:
         model.calibration = calibrate(valid.labels, valid_logits, valid.weights)
     test_logits = predict_rows(predict, test)
-    return Report(
+    report = Report(
         valid=valid.score(model.calibration.apply(valid_logits)),
         test=test.score(test_logits),
         macs=cost.macs,
@@ -155,3 +175,4 @@ def _finish(
         left_out=tuple(model.left_out),
         negative_rate=model.negative_rate,
     )
+    return report, test_logits

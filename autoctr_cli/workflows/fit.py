@@ -13,6 +13,7 @@ from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.designs import Origin, from_run
 from autoctr_cli.workflows.final_fit import Delivered, deliver, given_baselines
 from autoctr_cli.workflows.outline import Anchors
+from autoctr_cli.workflows.pages.run import Speller
 from autoctr_cli.workflows.record import record_run
 from autoctr_cli.workflows.search import NothingFinished, search
 from autoctr_cli.workflows.settings import FinalFitSettings, FitSettings, Minutes, SearchSettings
@@ -24,7 +25,7 @@ _SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
 _MIN_FINAL_SECONDS = 30.0
 
 
-def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
+def fit(settings: FitSettings, watch: Watcher = unwatched, spell: Speller | None = None) -> Delivered:
     settings.worker_count()  # waiting for a cluster's first worker is no part of the budget
     deadline = time.monotonic() + settings.budget.seconds - _START_UP_SECONDS
     folder = choose_folder(settings.out, "fit")
@@ -53,7 +54,7 @@ def fit(settings: FitSettings, watch: Watcher = unwatched) -> Delivered:
             )
             origin = fallback
         end = deadline if timed else time.monotonic() + origin.seconds
-        return deliver(folder, final, bench, origin, given, end, watch)
+        return deliver(folder, final, bench, origin, given, end, watch, spell)
 
 
 def _search_seconds(left: float, bench: Workbench, start: Origin) -> float:

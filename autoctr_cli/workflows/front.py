@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoctr_cli.files import write_text
 from autoctr_cli.model.latency import measure_latency
-from autoctr_cli.report.charts import front_chart
+from autoctr_cli.report.run_charts import pareto_chart
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.schema import plain
@@ -31,9 +32,7 @@ def write_front(folder: Path, records: Sequence[Record], bench: Workbench) -> li
     everything = all_contenders(records)
     rows = [_row(contender, bench) for contender in pareto_front(everything)]
     write_table(folder / "pareto.csv", map(plain, rows))
-    named = {row.trial: (row.macs, row.valid_logloss) for row in rows}
-    others = [(each.macs, each.loss) for each in everything]
-    front_chart(folder / "pareto.svg", named, others, "MACs per example", "Validation logloss")
+    write_text(folder / "pareto.svg", pareto_chart(everything))
     return rows
 
 

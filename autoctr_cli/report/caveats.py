@@ -1,0 +1,43 @@
+"""What a reader must know before trusting a score."""
+
+from collections.abc import Mapping
+
+from autoctr_cli.data.spec import DatasetSpec
+
+SYNTHETIC = "The data is synthetic, so the scores say nothing about a real log."
+
+
+def data_caveats(spec: DatasetSpec) -> list[str]:
+    caveats = [SYNTHETIC] if spec.generate else [_split(spec)]
+    if spec.negative_rate < 1:
+        caveats.append(
+            f"The log kept {100 * spec.negative_rate:.3g}% of its non-clicks. Scores and click rates are "
+            "those of this down-sampled log; a model's predictions are corrected for it."
+        )
+    if spec.weight:
+        caveats.append(f"Every score is weighted by column {spec.weight!r}.")
+    return caveats
+
+
+def not_compared(left_out: Mapping[str, str]) -> list[str]:
+    """A sentence for each reason why baselines were left out."""
+    return [
+        f"Not compared: {', '.join(name for name, why in left_out.items() if why == reason)} ({reason}). "
+        "`autoctr baselines` trains them on a budget of their own."
+        for reason in dict.fromkeys(left_out.values())
+    ]
+
+
+def _split(spec: DatasetSpec) -> str:
+    paths = {"validation": spec.valid_path, "test": spec.test_path}
+    own, drawn = (" and ".join(n for n, path in paths.items() if bool(path) == has) for has in (True, False))
+    how = (
+        f"the log's latest by column {spec.time!r}"
+        if spec.time
+        else "drawn at random, not by time, so scores on later traffic may be worse"
+    )
+    parts = [f"The {own} rows come from files of their own."] * bool(own)
+    parts += [f"The {drawn} rows are {how}."] * bool(drawn)
+    if len({spec.path, *filter(None, paths.values())}) <= sum(map(bool, paths.values())):
+        parts.append("One file was given for two splits, so the scores flatter.")
+    return " ".join(parts)

@@ -1,0 +1,51 @@
+"""The results of searches and models as tables and sentences, for the terminal and the page alike."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from autoctr_cli.baselines.result import Scores
+from autoctr_cli.report.page import Table
+from autoctr_cli.runs.journal import Record
+from autoctr_cli.schema import plain
+from autoctr_cli.search.leaders import Contender
+from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.training.recipe_space import GRID
+
+_SCORES = ("valid logloss", "valid AUC", "test logloss", "test AUC", "test NE", "test calibration", "MACs")
+
+
+def scores_table(baselines: Mapping[str, Scores], ours: Scores | None = None) -> Table:
+    ranked = sorted(baselines.items(), key=lambda item: item[1].valid.logloss)
+    return Table(("", *_SCORES), [_row(*each) for each in ([("autoctr", ours)] if ours else []) + ranked])
+
+
+def score_text(number: float) -> str:
+    return f"{number:.4f}" if number > 0.1 else f"{number:.5f}"
+
+
+def leaders_table(leaders: Iterable[Contender]) -> Table:
+    rows = [(c.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}") for c in leaders]
+    return Table(("architecture", "valid logloss", "seeds", "MACs"), rows)
+
+
+def trial_counts(records: Sequence[Record]) -> str:
+    stages = Counter(record.trial.stage for record in records)
+    failed = sum(record.outcome.status == "failed" for record in records)
+    stopped = sum(record.outcome.stopped for record in records)
+    return (
+        f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
+        f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed."
+    ) + (f"\nHalving stopped {stopped} of the architectures early." if stopped else "")
+
+
+def recipe_text(recipe: Recipe) -> str:
+    values = plain(recipe)
+    return " ".join(
+        f"{k}={values[k]:g}" if isinstance(values[k], float) else f"{k}={values[k]}" for k in GRID
+    )
+
+
+def _row(name: str, scores: Scores) -> tuple[str, ...]:
+    valid, test = scores.valid, scores.test
+    numbers = (valid.logloss, valid.auc, test.logloss, test.auc, test.normalised_entropy, test.calibration)
+    return name, *map(score_text, numbers), "" if scores.macs is None else f"{scores.macs:,}"

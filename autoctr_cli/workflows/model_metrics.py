@@ -1,0 +1,40 @@
+"""A model's metrics.json."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.baselines.result import Scores
+from autoctr_cli.delivery.verdict import Verdict
+from autoctr_cli.files import read_document, write_document
+from autoctr_cli.metrics import Metrics
+from autoctr_cli.schema import parse, plain
+
+FORMAT = 1
+_FILE = "metrics.json"
+
+
+@dataclass(frozen=True)
+class Report:
+    valid: Metrics
+    test: Metrics
+    macs: int
+    params: int
+    networks: int
+    best_possible_test_logloss: float | None  # known for generated data
+    verdict: Verdict | None
+    left_out: tuple[str, ...] = ()  # columns that no network reads
+    negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(self.valid, self.test, self.macs, "")
+
+
+def write_metrics(folder: Path, report: Report) -> None:
+    write_document(folder / _FILE, FORMAT, plain(report))
+
+
+def read_metrics(folder: Path) -> Report | None:
+    """None until the final fit has ended."""
+    path = folder / _FILE
+    return parse(Report, read_document(path, FORMAT), str(path)) if path.exists() else None

@@ -1,0 +1,1 @@
+"""Read each kind of run directory, and say what its report holds."""
