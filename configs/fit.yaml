@@ -9,6 +9,6 @@ defaults:
   - executor: local
   - searcher: evo
   - blocks: paper
-  - fidelity: subsample
+  - fidelity: halving
   - experiment: null
   - _self_

@@ -8,7 +8,7 @@ defaults:
   - executor: local
   - searcher: evo
   - blocks: paper
-  - fidelity: subsample
+  - fidelity: halving
   - experiment: null
   - _self_
 

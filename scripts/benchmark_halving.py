@@ -15,16 +15,17 @@ from benchmark import SEEDS, split_paths
 from benchmark_tables import mean, trial_counts
 from stages import autoctr
 
-from autoctr_cli.metrics import logloss
 from autoctr_cli.seeds import derive_seed
 from autoctr_cli.workflows.stored_search import StoredSearch
 
-# Per arm: its fidelity, and its share of --minutes.
+# Per arm: its keys, and its share of --minutes.
 ARMS = {
-    "plain-whole": ("subsample", 1.0),
-    "plain-third": ("subsample", 1 / 3),
-    "halving-third": ("halving", 1 / 3),
-    "halving-whole": ("halving", 1.0),
+    "plain-whole": (["fidelity=subsample"], 1.0),
+    "plain-third": (["fidelity=subsample"], 1 / 3),
+    "halving-third": (["fidelity=halving"], 1 / 3),
+    "unstretched-third": (["fidelity=halving", "fidelity.stretch=1"], 1 / 3),
+    # No trial reaches this rung before its end, which leaves the stretching alone.
+    "unstopped-third": (["fidelity=halving", "fidelity.rungs=[0.99999]"], 1 / 3),
 }
 FRESH_SEEDS = 2
 
@@ -40,9 +41,7 @@ def reseeded(folder: Path) -> float:
         trained = (
             bench.train(*design, derive_seed(run.settings.seed, "fresh", n)) for n in range(FRESH_SEEDS)
         )
-        kept.write_text(
-            json.dumps([logloss(bench.store.rows("valid").labels, t.valid_logits) for t in trained])
-        )
+        kept.write_text(json.dumps([bench.store.rows("valid").logloss(t.valid_logits) for t in trained]))
     return statistics.fmean(json.loads(kept.read_text()))
 
 
@@ -56,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", metavar="NAME=SOURCE")
     parser.add_argument("--out", type=Path, default=Path("runs/halving"))
-    parser.add_argument("--minutes", type=float, default=9)
+    parser.add_argument("--minutes", type=float, default=6)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()
@@ -64,7 +63,7 @@ def main() -> None:
     for name, _, source in (entry.partition("=") for entry in options.data):
         for arm in options.arms:
             fidelity, share = ARMS[arm]
-            keys = [*data_keys(source), f"cache={options.out / 'cache'}", "workers=1", f"fidelity={fidelity}"]
+            keys = [*data_keys(source), f"cache={options.out / 'cache'}", "workers=1", *fidelity]
             keys.append(f"budget.minutes={share * options.minutes:g}")
             losses = [
                 reseeded(autoctr("search", options.out / name / f"{arm}-{seed}", *keys, f"seed={seed}"))

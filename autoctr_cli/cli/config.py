@@ -22,6 +22,8 @@ from autoctr_cli.schema import flat_items
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+# A group may have raised these since a run began, and naming it again on resume must not change them.
+_KEPT_ON_RESUME = ("dataset.rules", "fidelity.stretch")
 _RESULTS = ("search", *MODELS)
 _FROM_SEARCH = (
     *("dataset", "trainer", "blocks", "limits", "experiment"),
@@ -54,8 +56,9 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
-    if overrides.text.get("resume") and "dataset" in earlier and "dataset.rules" not in overrides.keys:
-        config["dataset"]["rules"] = earlier["dataset"].get("rules", 1)  # `dataset=file` may have moved on
+    for key in _KEPT_ON_RESUME if overrides.text.get("resume") else ():
+        if key in _keys(config) and key not in overrides.keys:
+            _set(config, key, dict(flat_items(earlier)).get(key, 1))
     if config.get("trial") is not None and "ensemble" not in overrides.keys:
         config["ensemble"] = 1  # the cost on the Pareto front is that of one network
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:

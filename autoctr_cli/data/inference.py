@@ -34,6 +34,7 @@ _NEARLY_ALL = 0.98  # above it, the few cells that are not like the rest are mis
 _LIST_SHARE = 0.02
 _MIN_CELLS = 30
 _RECENT = 1e9, 2e9  # 2001 to 2033, in Unix time
+_SERIALS = 36_526, 51_136  # 2000 to 2040, in the days that a spreadsheet counts
 
 
 def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|") -> Role:
@@ -64,6 +65,16 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
     return "both" if len(distinct) < len(values) / 2 else "numeric"
 
 
+def may_group_thousands(sample: pa.Array) -> bool:
+    """As in 980 and 1.250: a writer of decimals would have given both three places, or 1.25 two."""
+    dotted = sample.filter(pc.match_substring(sample, "."))
+    return (
+        _share(pc.match_substring_regex(dotted, r"^-?[1-9]\d{0,2}\.\d{3}$")) == 1
+        and pc.ends_with(dotted, "0").true_count > 0
+        and _share(pc.match_substring_regex(sample, r"^-?\d{3}$")) > 0.01
+    )
+
+
 def _holds_lists(text: pa.Array, separator: str) -> bool:
     """Lists share their items. A bar in a title or an address makes pieces that are as rare as the cells."""
     if _share(pc.match_substring(text, separator)) < _LIST_SHARE:
@@ -82,6 +93,8 @@ def _spells_times(name: str, text: pa.Array) -> bool:
 def _counts_time(name: str, values: np.ndarray) -> bool:
     named = bool(_TIME_NAME.search(words(name)))
     if named and times.written_in_digits(np.unique(values)) is not None:
+        return True
+    if named and len(values) and ((values > _SERIALS[0]) & (values < _SERIALS[1])).all():
         return True
     seconds = times.unix_seconds(values)
     recent = seconds[(seconds > _RECENT[0]) & (seconds < _RECENT[1])]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from autoctr_cli.data import cells, times
 from autoctr_cli.data.fields import TIME_KINDS, Reading
-from autoctr_cli.data.inference import Role, infer_role
+from autoctr_cli.data.inference import Role, infer_role, may_group_thousands
 from autoctr_cli.data.reader import column_names, locate
 from autoctr_cli.data.spec import ROLE_KEYS
 from autoctr_cli.data.splits import TRAIN, Log
@@ -53,6 +53,12 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
                 f"Column {name!r} counts as text, since its dates may have the day or the month first. "
                 "Add dataset.day_first=true or dataset.day_first=false."
             )
+    warnings += [
+        f"Column {name!r} may have points between its thousands, which are read as decimal points. If so, "
+        "save it ungrouped."
+        for name in having("numeric")
+        if may_group_thousands(samples[name])
+    ]
     lists = Reading("list", spec.max_items)
     fields = [
         *((name, Reading()) for name in (*stated["categorical"], *having("categorical", "both"))),

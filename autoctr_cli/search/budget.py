@@ -24,9 +24,12 @@ class Budget(Checked):
     def seconds(self) -> float:
         return math.inf if self.minutes is None else 60 * self.minutes
 
-    def trial_seconds(self, workers: int) -> float:
-        """The most for one tuned trial: a twentieth of all the workers' time, and a tenth of the clock's."""
-        return self.seconds * min(workers / 20, 1 / 10)
+    def trial_seconds(self, workers: int, stretch: float = 1.0) -> float:
+        """The most for one tuned trial: a twentieth of all the workers' time, and a tenth of the clock's.
+
+        Halving may stretch that, up to a fifth of the clock's.
+        """
+        return self.seconds * min(stretch * min(workers / 20, 1 / 10), 1 / 5)
 
     def count(self, share: float) -> int:
         """The most trials for a stage with this share: it keeps pace with a small `trials`."""

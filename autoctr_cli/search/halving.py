@@ -9,16 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr_cli.runs.journal import Record
-from autoctr_cli.training.trial import Outcome
+from autoctr_cli.runs.journal import FILES, TRIALS, Record
+from autoctr_cli.training.trial import Outcome, Stage
+from autoctr_cli.training.workbench import Fidelity
 
 _MIN_ARRIVALS = 3  # before that many have reached a rung, it stops nobody
 
 
-def bars(earlier: Sequence[Record], rungs: int, keep: float) -> tuple[float | None, ...]:
-    """The highest validation logloss that passes each rung."""
-    arrivals = ([r.outcome.rungs[k] for r in earlier if len(r.outcome.rungs) > k] for k in range(rungs))
-    return tuple(float(np.quantile(each, keep)) if len(each) >= _MIN_ARRIVALS else None for each in arrivals)
+def bars(stage: Stage, earlier: Sequence[Record], fidelity: Fidelity) -> tuple[float | None, ...]:
+    """The highest validation logloss that passes each rung.
+
+    Recipes learn at different paces, so they are judged early only where time is short and trials are
+    stretched. There the first trial already sets the bars.
+    """
+    short = fidelity.stretch > 1
+    if stage == "reseed" or not (short or FILES[stage] == TRIALS):
+        return ()
+    least, rungs = 1 if short else _MIN_ARRIVALS, range(len(fidelity.rungs))
+    arrivals = ([r.outcome.rungs[k] for r in earlier if len(r.outcome.rungs) > k] for k in rungs)
+    return tuple(float(np.quantile(each, fidelity.keep)) if len(each) >= least else None for each in arrivals)
 
 
 def projected(outcome: Outcome, earlier: Sequence[Record]) -> Outcome:

@@ -11,7 +11,7 @@ import numpy as np
 from autoctr_cli.errors import UserError
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.search.budget import Budget
-from autoctr_cli.search.halving import bars, projected
+from autoctr_cli.search.halving import as_projected, bars, projected
 from autoctr_cli.search.leaders import Contender, contenders
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.searchers.base import Searcher
@@ -58,7 +58,7 @@ class Planner:
         # A recipe tuned on warm embeddings would not suit the final fit, which starts cold.
         shares = (budget.tune, budget.refine) if tunes and not brief.bench.fidelity.warm else (0.0, 0.0)
         self._tune, self._refine = shares
-        cap = budget.trial_seconds(brief.workers) if tunes else math.inf
+        cap = budget.trial_seconds(brief.workers, brief.bench.fidelity.stretch) if tunes else math.inf
         self._start = find_start(brief.bench, brief.outline, brief.recipes, brief.limits, cap)
         first = brief.bench.nominal_seconds(self._start.architectures[0], self._start.recipes[0])
         self._trial_seconds = max(cap, 2 * first)
@@ -187,7 +187,7 @@ class Planner:
             Tried(
                 record.trial.recipe, record.outcome.valid_logloss, record.trial.architecture != architecture
             )
-            for record in self.records
+            for record in as_projected(self.records)
             if record.trial.architecture == architecture or record.trial.stage == "tune"
         ]
 
@@ -221,9 +221,7 @@ class Planner:
     ) -> Trial:
         number = self._free_id(stage, running)
         seed, fidelity = derive_seed(self.brief.seed, FILES[stage], number), self.brief.bench.fidelity
-        # Recipes learn at different paces, so only architectures are compared before their end.
-        hurdles = bars(self.records, len(fidelity.rungs), fidelity.keep) if FILES[stage] == TRIALS else ()
-        return Trial(number, stage, architecture, recipe, seed, hurdles)
+        return Trial(number, stage, architecture, recipe, seed, bars(stage, self.records, fidelity))
 
     def _free_id(self, stage: Stage, running: Sequence[Trial]) -> int:
         """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""

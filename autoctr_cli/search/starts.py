@@ -73,9 +73,17 @@ def shortened(
 
 def affordable_rows(bench: Workbench, architecture: Architecture, recipe: Recipe, seconds: float) -> int:
     """A subsample that takes `seconds` for a few epochs, but is large enough to rank networks on."""
-    per_row = bench.nominal_seconds(architecture, recipe, 1_000_000) / 1_000_000
     least = max(_MIN_ROWS, _MIN_CLICKS / bench.store.summary.splits["train"].click_rate)
-    return int(max(least, min(seconds / (_EPOCHS * per_row), _MAX_ROWS)))
+    return int(max(least, min(seconds / _row_seconds(bench, architecture, recipe) + 1e-6, _MAX_ROWS)))
+
+
+def ample_seconds(bench: Workbench, architecture: Architecture, recipe: Recipe, rows: int | None) -> float:
+    """What those epochs take on `rows`, or on as many as a subsample would like to have."""
+    return min(bench.train_rows, rows or _MAX_ROWS) * _row_seconds(bench, architecture, recipe)
+
+
+def _row_seconds(bench: Workbench, architecture: Architecture, recipe: Recipe) -> float:
+    return _EPOCHS * (bench.nominal_seconds(architecture, recipe, 1_000_000) / 1_000_000)
 
 
 def _candidates(space: Space) -> Iterator[tuple[list[Architecture], int]]:

@@ -32,6 +32,7 @@ class Fidelity:
     warm: Recipe | None = None  # pretrains the embeddings that trials start from
     rungs: tuple[float, ...] = ()  # the shares of its training at which halving may stop a trial
     keep: float = 0.5  # the share of trials that pass a rung
+    stretch: float = 1.0  # how many times longer than without halving a trial may be
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from autoctr_cli.schema import parse, plain
 from autoctr_cli.search.leaders import Contender, finalists
 from autoctr_cli.search.loop import run_search
 from autoctr_cli.search.planner import Brief, Planner
-from autoctr_cli.search.starts import affordable_rows
+from autoctr_cli.search.starts import affordable_rows, ample_seconds
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.named import product_network
 from autoctr_cli.training.workbench import Fidelity, Workbench
@@ -90,13 +90,14 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
 
 
 def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
-    rows, recipe = settings.fidelity.rows, settings.recipes().portfolio(bench.train_rows)[0]
-    if rows == "auto":
-        seconds = settings.budget.trial_seconds(settings.worker_count()) / 2
-        rows = affordable_rows(
-            replace(bench, types=buildable_types({})), product_network(128), recipe, seconds
-        )
-    asked = settings.fidelity
-    return Fidelity(
-        rows, asked.hash_size, settings.seed, recipe if asked.warm else None, asked.rungs, asked.keep
-    )
+    """The starting network takes half of a trial's time. Halving stretches that only as far as it needs."""
+    asked, recipes, workers = settings.fidelity, settings.recipes(), settings.worker_count()
+    recipe = recipes.portfolio(bench.train_rows)[0]
+    start = replace(bench, types=buildable_types({})), product_network(128), recipe
+    need = 2 * ample_seconds(*start, None if asked.rows == "auto" else asked.rows or bench.train_rows)
+    most = asked.stretch if asked.rungs and recipes.free else 1.0
+    stretch = min(max(need / settings.budget.trial_seconds(workers), 1.0), most)
+    seconds = settings.budget.trial_seconds(workers, stretch) / 2
+    rows = affordable_rows(*start, seconds) if asked.rows == "auto" else asked.rows
+    warm = recipe if asked.warm else None
+    return Fidelity(rows, asked.hash_size, settings.seed, warm, asked.rungs, asked.keep, stretch)

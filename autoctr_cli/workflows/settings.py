@@ -49,6 +49,7 @@ class FidelitySettings(Checked):
     warm: bool = False
     rungs: tuple[_Fraction, ...] = ()
     keep: _Fraction = 0.5
+    stretch: Annotated[float, Field(ge=1, le=10)] = 1.0
 
     def __post_init__(self) -> None:
         if list(self.rungs) != sorted(set(self.rungs)):

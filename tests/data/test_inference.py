@@ -91,6 +91,13 @@ def test_other_tools_spellings_of_missing_and_true_are_one_value(log, load, arra
     np.testing.assert_equal(arrays(load(log(flag=["TRUE", "NA", "False", "NULL"] * 500), rules=2)), clean)
 
 
+def test_points_that_may_group_thousands_are_pointed_out(log, load):
+    sizes = draws().integers(3000, size=ROWS)
+    path = log(size=[f"{n:,}".replace(",", ".") for n in sizes], rate=[f"{n / 1000 + 1:.3f}" for n in sizes])
+    (warning,) = load(path, rules=2).summary.notices.warnings
+    assert "'size' may have points between its thousands" in warning
+
+
 def test_columns_that_give_the_label_away_are_found_and_honest_ones_are_not(log, load):
     rng = np.random.default_rng(1)
     path = log(

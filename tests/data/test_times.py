@@ -34,6 +34,7 @@ SPELLINGS = {
     "zone, spelt": lambda t: t.astimezone(timezone(timedelta(hours=5.5))).strftime("%d %b %Y %H:%M %z"),
     "unix": lambda t: str(int(t.timestamp())),
     "unix with a fraction": lambda t: str(t.timestamp() + 0.25),
+    "spreadsheet": lambda t: f"{45352 + (t - START) / timedelta(days=1):.6f}".replace(".", ","),
     "milliseconds": lambda t: str(int(1000 * t.timestamp())),
     "nanoseconds": lambda t: f"{int(t.timestamp())}000000000",
 }
@@ -68,12 +69,6 @@ def test_a_timestamp_gives_its_hour_and_weekday(timed, load):
 @pytest.mark.parametrize("time", [None, "Shown At"])
 def test_every_spelling_gives_the_clean_files_arrays(timed, load, arrays, spelling, time):
     found, clean = (load(path, rules=2, time=time) for path in (timed(SPELLINGS[spelling]), timed()))
-    np.testing.assert_equal(arrays(found), arrays(clean))
-
-
-def test_a_spreadsheets_serial_numbers_are_read_in_a_named_column(timed, load, arrays):
-    serial = timed(lambda t: f"{45352 + (t - START) / timedelta(days=1):.6f}".replace(".", ","))
-    found, clean = (load(path, timestamps=("shown_at",)) for path in (serial, timed()))
     np.testing.assert_equal(arrays(found), arrays(clean))
 
 

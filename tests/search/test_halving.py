@@ -5,10 +5,17 @@ import json
 import numpy as np
 import pytest
 
+from autoctr_cli.cli.commands import COMMANDS
+from autoctr_cli.cli.config import build_config
+from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.runs.journal import Record, read_records
+from autoctr_cli.schema import parse
 from autoctr_cli.search.halving import bars, projected
 from autoctr_cli.search.leaders import all_contenders
 from autoctr_cli.training.trial import Outcome
+from autoctr_cli.training.workbench import Fidelity
+from autoctr_cli.workflows import search
+from autoctr_cli.workflows.settings import SearchSettings
 
 RUNGS = (0.125, 0.25, 0.5)
 
@@ -19,8 +26,36 @@ def ended(loss, *rungs, stopped=False):
 
 def test_a_bar_is_a_quantile_of_those_that_reached_its_rung():
     earlier = [ended(0.1, 0.5, 0.3), ended(0.2, 0.6, 0.4), ended(0.9, 0.9, stopped=True), ended(0.1)]
-    assert bars(earlier, 2, 0.5) == (0.6, None)
-    assert bars(earlier, 2, 0.25) == (pytest.approx(0.55), None)
+    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
+    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
+
+
+def test_only_stretched_trials_have_bars_for_recipes_and_from_the_first_trial_on():
+    earlier, stretched = [ended(0.1, 0.5)], Fidelity(rungs=RUNGS[:2], stretch=2)
+    assert bars("tune", earlier * 3, Fidelity(rungs=RUNGS[:2])) == ()
+    assert [bars(stage, earlier, stretched) for stage in ("tune", "reseed")] == [(0.5, None), ()]
+
+
+@pytest.mark.parametrize(("seconds", "stretch"), [(4000, 1), (1000, 2), (100, 3)])
+def test_trials_are_stretched_only_as_far_as_the_rows_need(monkeypatch, shared, clicks, seconds, stretch):
+    """The starting network takes 50 seconds, and should have half of a trial's time."""
+    monkeypatch.setattr(search, "ample_seconds", lambda *_: 50)
+    keys = [*clicks, "workers=1", f"budget.minutes={seconds / 60}", f"cache={shared.folder / 'cache'}"]
+    config = build_config(COMMANDS["search"], *read_overrides([*keys, "fidelity=halving"], sweep=False))
+    settings = parse(SearchSettings, config, "config")
+    assert search._fidelity(settings, settings.workbench({})).stretch == pytest.approx(stretch)
+
+
+def test_a_search_that_stops_recipes_too_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
+    monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
+    autoctr("search", *clicks, *small_search, "fidelity.keep=0.01", "budget.trials=10", "out=run")
+    run = autoctr.folder / "run"
+    whole, recipes = journal(run), (run / "recipes.jsonl").read_text().splitlines(keepends=True)
+    assert any(line["stopped"] for line in journal(run, "recipes.jsonl"))
+    for path in run.glob("*.jsonl"):
+        path.write_text("".join(recipes[:3]) if path.stem == "recipes" else "")
+    autoctr("search", "resume=run")
+    assert journal(run) == whole
 
 
 def test_a_stopped_trial_is_told_as_far_behind_as_it_was_at_its_rung():

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
+
+import autoctr_cli
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name)
@@ -27,6 +30,23 @@ def test_a_stored_search_resumes_from_its_stored_cache(autoctr, stored, journal)
     assert "Encoding" not in autoctr("search", "resume=search", f"budget.trials={len(before) + 1}").err
     *kept, added = journal(stored / "search", "trials.jsonl")
     assert (kept, added["status"]) == (before, "ok")
+
+
+def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journal):
+    """Even when the command that began it is repeated, and `dataset=file` has newer rules."""
+    shutil.rmtree(stored / "cache")
+    dataset = yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
+    keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in ("path", "label"))]
+    keys.append(f"dataset.groups={json.dumps(dataset['groups']) if dataset.get('groups') else 'null'}")
+    assert "Encoding" in autoctr("search", "resume=search", *keys).err
+
+
+def test_a_stored_model_is_loaded_evaluated_and_refitted(autoctr, stored):
+    found = autoctr_cli.load(stored / "model").predict(pd.read_csv(stored / "log.csv"))
+    assert found == pytest.approx(pd.read_csv(stored / "probabilities.csv").probability, abs=1e-5)
+    assert "logloss" in autoctr("evaluate", "model=model", "input=log.csv").out
+    keys = ["dataset=file", "dataset.path=log.csv", "baselines=model", "ensemble=2"]
+    assert "Verdict" in autoctr("final-fit", "run=model", *keys).out
 
 
 def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
