@@ -36,7 +36,8 @@ def test_the_model_is_made_of_searched_architectures_and_learns(model, searched,
     assert all(member.architecture.to_json() in tried for member in members)
     labels = pd.read_csv(shared.folder / "data/test.csv").clicked
     assert metrics["test"]["logloss"] < log_loss(labels, np.full(len(labels), labels.mean())) - 0.05
-    assert {path.suffix for path in model.iterdir()} <= {".json", ".yaml", ".parquet", ".safetensors", ""}
+    kinds = {".json", ".yaml", ".parquet", ".safetensors", ".html", ""}
+    assert {path.suffix for path in model.iterdir()} <= kinds
     assert not list(model.glob("*.partial"))
 
 
