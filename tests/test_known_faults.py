@@ -212,5 +212,6 @@ def test_a_stated_sampling_rate_is_corrected_for(train, autoctr, metrics, tmp_pa
     autoctr("evaluate", "model=model", "input=whole.csv", "out=whole")
     autoctr("evaluate", "model=model", "input=log.csv", "dataset.negative_rate=0.1", "out=kept")
     assert [metrics(name)["calibration"] for name in ("whole", "kept")] == pytest.approx([1, 1], abs=0.15)
-    mixed = ["dataset.negative_rate=0.1", "dataset.valid_path=whole.csv"]
-    assert "whole.csv seems to have all its non-clicks" in autoctr.refusal("preprocess", *DATA, *mixed)
+    for split in ("valid", "test"):
+        mixed = ["dataset.negative_rate=0.1", f"dataset.{split}_path=whole.csv"]
+        assert "whole.csv seems to have all its non-clicks" in autoctr.refusal("preprocess", *DATA, *mixed)

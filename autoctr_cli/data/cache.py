@@ -116,13 +116,14 @@ def _describe(spec: DatasetSpec, files: dict[str, list[Path]], store: Store) -> 
 
 
 def _check_sampling(spec: DatasetSpec, store: Store) -> None:
-    """Calibration on whole validation rows would undo the sampling, and the stated rate undo it again."""
-    if not spec.valid_path or spec.negative_rate > 0.5:
-        return
-    train, valid = (store.summary.splits[split].click_rate for split in ("train", "valid"))
-    if log_odds(valid) - log_odds(train) < 0.75 * math.log(spec.negative_rate):
-        raise UserError(
-            f"dataset.negative_rate is for all the files, but {spec.valid_path} seems to have all its "
-            f"non-clicks: its click rate is {valid:.3g}, and that of training {train:.3g}. Sample it alike, "
-            "or leave out dataset.valid_path and dataset.test_path."
-        )
+    """Whole validation rows would have the sampling undone twice, and whole test rows not at all."""
+    train = store.summary.splits["train"].click_rate
+    for split, path in (("valid", spec.valid_path), ("test", spec.test_path)):
+        rate = store.summary.splits[split].click_rate
+        whole = log_odds(rate) - log_odds(train) < 0.75 * math.log(spec.negative_rate)
+        if path and whole and spec.negative_rate <= 0.5:
+            raise UserError(
+                f"dataset.negative_rate is for all the files, but {path} seems to have all its non-clicks: "
+                f"its click rate is {rate:.3g}, and that of training {train:.3g}. Sample it alike, or leave "
+                f"out dataset.{split}_path and score the model on that file with `autoctr evaluate`."
+            )

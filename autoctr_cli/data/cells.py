@@ -48,15 +48,27 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
     """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
+    return tidied(_texts(chunk, column), chunk.dialect)
+
+
+def items(chunk: Chunk, column: str) -> tuple[pa.Array, np.ndarray]:
+    """The keys of the lists' items, without the missing ones, and the row of each."""
+    lists = pc.split_pattern(_texts(chunk, column), chunk.dialect.list_separator)
+    found = tidied(pc.list_flatten(lists), chunk.dialect)
+    present = pc.not_equal(found, "").to_numpy(zero_copy_only=False)
+    return found.filter(present), pc.list_parent_indices(lists).to_numpy()[present]
+
+
+def _texts(chunk: Chunk, column: str) -> pa.Array:
     cells = chunk.columns[column]
     try:
         if pa.types.is_floating(cells.type):
             cells = _float_keys(cells)
         elif hasattr(cells, "value_lengths") and hasattr(cells, "flatten"):  # one of Arrow's lists
             lists = cells.cast(pa.list_(pa.string()))
-            items = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
-            cells = pc.binary_join(items, chunk.dialect.list_separator)
-        return tidied(cells.cast(pa.string()), chunk.dialect)
+            filled = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+            cells = pc.binary_join(filled, chunk.dialect.list_separator)
+        return cells.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
 
@@ -132,7 +144,7 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
             column,
             _first(bad),
             "is not a number. Write it without units or thousands separators, "
-            "or name the column in dataset.categorical.",
+            "or train with the column in dataset.categorical.",
         )
     if pc.any(commas).as_py() and pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
         raise chunk.refuse(

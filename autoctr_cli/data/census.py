@@ -37,11 +37,8 @@ class Census:
         blank = pc.is_in(pc.ascii_lower(keys), pa.array(blanks)).to_numpy(zero_copy_only=False)
         self.rows, self.missing = self.rows + len(codes), self.missing + int(blank[codes].sum())
         if self.distinct is not None:
-            keys = keys.filter(~blank)
-            if is_list:
-                items = pc.list_flatten(pc.split_pattern(keys, chunk.dialect.list_separator))
-                keys = cells.tidied(items, chunk.dialect)
-            self.values = pa.concat_arrays([self.values, keys.filter(pc.not_equal(keys, ""))]).unique()
+            present = cells.items(chunk, column)[0] if is_list else keys.filter(~blank)
+            self.values = pa.concat_arrays([self.values, present]).unique()
 
 
 def take_census(

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field
 
 from autoctr_cli.data import cells, times
@@ -55,11 +54,9 @@ class Reading(Checked):
         return np.where(matrix == last, MISSING, matrix)
 
     def _items(self, chunk: Chunk, column: str) -> Keys:
-        lists = pc.split_pattern(cells.keys(chunk, column), chunk.dialect.list_separator)
-        items = cells.tidied(pc.list_flatten(lists), chunk.dialect)
-        present = pc.not_equal(items, "").to_numpy(zero_copy_only=False)
-        lengths = np.bincount(pc.list_parent_indices(lists).to_numpy()[present], minlength=len(lists))
-        return Keys(items.filter(present).filter(_places(lengths) < self.slots), lengths.clip(max=self.slots))
+        items, rows = cells.items(chunk, column)
+        lengths = np.bincount(rows, minlength=len(chunk))
+        return Keys(items.filter(_places(lengths) < self.slots), lengths.clip(max=self.slots))
 
     def _clock(self, chunk: Chunk, column: str) -> pa.Array:
         found = times.seconds(chunk, column)

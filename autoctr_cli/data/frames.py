@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from autoctr_cli.data import cells
 from autoctr_cli.data.encoder import Encoder, Vocabulary
+from autoctr_cli.data.fields import TIME_KINDS
 from autoctr_cli.data.reader import Chunk, locate
 from autoctr_cli.errors import UserError
 
@@ -22,7 +23,9 @@ _ROUNDING = 1e-15  # pandas' fast parser is off by a few last bits
 class FrameReader:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._spellers = {v.name: _Speller(v) for v in encoder.categorical if v.reading.kind == "category"}
+        self._spellers = {
+            v.name: _Speller(v) for v in encoder.categorical if v.reading.kind not in TIME_KINDS
+        }
         self._numeric = {column.name for column in encoder.numeric}
 
     def read(self, frame: pd.DataFrame) -> Chunk:
@@ -42,8 +45,8 @@ class FrameReader:
             typed = typed.dictionary_decode() if pa.types.is_dictionary(typed.type) else typed
         except (pa.ArrowException, OverflowError):  # cells of several types, or integers beyond 64 bits
             return pa.array([self._text(cell, speller) for cell in column], pa.string())
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-        if not speller or name in self._numeric or not any(kind(typed.type) for kind in kinds):
+        truths = pa.types.is_boolean(typed.type) and name not in self._numeric
+        if not speller or not (truths or pa.types.is_integer(typed.type) or pa.types.is_floating(typed.type)):
             return typed
         coded = typed.dictionary_encode()
         texts = [speller.spell(cell, typed.type == pa.float32()) for cell in coded.dictionary.to_pylist()]

@@ -17,6 +17,7 @@ from autoctr_cli.data.layout import words
 Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id"]
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
+_JOINED_ID = re.compile(r"[a-z]{3}(?<!pa)(?<!val)(?<!b)id$")  # as in placementid, but not in maxbid
 _ENTITY_NAME = re.compile(
     r"\b(user|customer|item|product|sku|ad|advertiser|campaign|creative|publisher|site|app|shop|store|seller"
     r"|brand|category|segment|device|city|region|country|type)(id| no| number| key)?$"
@@ -25,7 +26,9 @@ _COUNT_NAME = re.compile(
     r"^(n|num|number of|total) |\b(counts?|cnt|clicks|views|visits|impressions|purchases|orders|sessions"
     r"|price|amount|quantity|age|duration|seconds|minutes|hours|days)\b"
 )
-_TIME_NAME = re.compile(r"(time|timestamp|date|\b(ts|dt|ds|epoch|day|hour|at|when))( (s|ms|us|ns|utc))?$")
+_TIME_NAME = re.compile(
+    r"(time|timestamp|(?<!candi)date|\b(ts|dt|ds|epoch|day|hour|at|when))( (s|ms|us|ns|utc))?$"
+)
 # Amounts as a spreadsheet shows them: 1,234.50 or 1 234,50 or $12 or 12 kg or 7%.
 _AMOUNT = r"^[+-]?[$€£¥]?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
 _VERSION = r"^\d+\.\d+\.\d\d?$"  # as like a version number as a date
@@ -35,6 +38,7 @@ _LIST_SHARE = 0.02
 _MIN_CELLS = 30
 _RECENT = 1e9, 2e9  # 2001 to 2033, in Unix time
 _SERIALS = 36_526, 51_136  # 2000 to 2040, in the days that a spreadsheet counts
+_LONGEST_LOG_DAYS = 3660
 
 
 def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|") -> Role:
@@ -58,7 +62,8 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
     if (values != np.floor(values)).any():
         return "numeric"
     distinct, counts = np.unique(values, return_counts=True)
-    if rules > 1 and (role := _plainly(words(name), values, distinct, counts)):
+    role = _plainly(words(name), values, distinct, counts) if rules > 1 else None
+    if role and (role != "numeric" or len(numeric) == len(text)):  # a count may end in "5+"
         return role
     if len(distinct) <= _FEW_VALUES or np.abs(distinct).max() >= 1e15 or _is_rough(counts):
         return "categorical"
@@ -92,10 +97,10 @@ def _spells_times(name: str, text: pa.Array) -> bool:
 
 def _counts_time(name: str, values: np.ndarray) -> bool:
     named = bool(_TIME_NAME.search(words(name)))
-    if named and times.written_in_digits(np.unique(values)) is not None:
+    if named and np.isfinite(times.written_in_digits(values)).sum() > _NEARLY_ALL * len(values):
         return True
     if named and len(values) and ((values > _SERIALS[0]) & (values < _SERIALS[1])).all():
-        return True
+        return bool(np.ptp(values) < _LONGEST_LOG_DAYS)
     seconds = times.unix_seconds(values)
     recent = seconds[(seconds > _RECENT[0]) & (seconds < _RECENT[1])]
     if len(recent) <= _NEARLY_ALL * len(values):
@@ -107,6 +112,8 @@ def _counts_time(name: str, values: np.ndarray) -> bool:
 
 def _plainly(name: str, values: np.ndarray, distinct: np.ndarray, counts: np.ndarray) -> Role | None:
     """The role of integers whose name or shape leaves no doubt."""
+    if _JOINED_ID.search(name):
+        return "categorical"
     if _ENTITY_NAME.search(name) and not re.search(r"\b(per|by|on|of|for|since)\b|^(n|num) ", name):
         return None if _COUNT_NAME.search(name) else "categorical"
     if _COUNT_NAME.search(name):

@@ -1,5 +1,6 @@
 """Cells as moments in time, however they are spelt. A cell that names a time zone is read as UTC."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 from autoctr_cli.data import cells
 from autoctr_cli.data.reader import Chunk, read_chunks
 from autoctr_cli.data.spec import Dialect
+
+log = logging.getLogger(__name__)
 
 UNREADABLE = np.inf
 NOT_A_TIME = "is not a date or time. Write it as 2024-03-31 or 2024-03-31 14:05:00."
@@ -24,9 +27,10 @@ _DATE = (
 )
 MOMENT = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
-    r"(?:(?:t|:|,? +(?:at )?)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r"(?:(?:t|:|,? +(?:at )?)(?P<hour>[01]?\d|2[0-3]):?(?P<minute>[0-5]\d)"
+    r"(?::?(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|[a-z]{2,3}t)?"
+    r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
 _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
@@ -34,7 +38,10 @@ _DAY_SECONDS = 86400
 
 
 def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarray:
-    """Unix time, NaN for a missing cell, or UNREADABLE. With `plain_numbers`, a number stays as it is."""
+    """Unix time, NaN for a missing cell, or UNREADABLE.
+
+    With `plain_numbers` only the order counts: any number will do, and Unix times come to one unit.
+    """
     text = cells.keys(chunk, column)
     for zone in (None, "UTC"):  # most logs hold ISO 8601, which Arrow reads far faster
         try:
@@ -47,20 +54,24 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarra
     numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
     found, spelt = np.full(len(text), np.nan), ~(missing | numeric)
     numbers = _floats(text.filter(numeric))
-    found[numeric] = numbers if plain_numbers else _counted(numbers)
+    found[numeric] = np.fmin(numbers, unix_seconds(numbers)) if plain_numbers else _counted(numbers)
     found[spelt] = _spelt(chunk.where(spelt), column, text.filter(spelt))
     return np.where(np.isnan(found) & ~missing, UNREADABLE, found)
 
 
-def written_in_digits(numbers: np.ndarray) -> np.ndarray | None:
-    """The Unix times of numbers such as 20240331 or 2024033114, if all of them are like that."""
-    if not len(numbers) or not ((numbers >= 19e6) & (numbers < 21e12) & (numbers == np.floor(numbers))).all():
-        return None
-    text = pd.Series(numbers.astype(np.int64)).astype(str)
-    if len(text[0]) not in _DIGITS_ONLY or not text.str.fullmatch(rf"(19|20)\d{{{len(text[0]) - 2}}}").all():
-        return None
-    found = _unix(text, _DIGITS_ONLY[len(text[0])])
-    return None if np.isnan(found).any() else found
+def written_in_digits(numbers: np.ndarray) -> np.ndarray:
+    """The Unix times of numbers such as 20240331 or 2024033114: UNREADABLE for 20240230, NaN for others.
+
+    Unix times of the 2030s have ten such digits too, but few of them spell a date.
+    """
+    found = np.full(len(numbers), np.nan)
+    for length, spelling in _DIGITS_ONLY.items():
+        alike = np.isin(numbers // 10.0 ** (length - 2), (19, 20)) & (numbers == np.floor(numbers))
+        if alike.any():
+            moments = _unix(pd.Series(numbers[alike].astype(np.int64)).astype(str), spelling)
+            if np.isnan(moments).mean() <= 0.5:
+                found[alike] = np.nan_to_num(moments, nan=UNREADABLE)
+    return found
 
 
 def unix_seconds(numbers: np.ndarray) -> np.ndarray:
@@ -84,6 +95,16 @@ def day_order(columns: Iterable[pa.Array]) -> bool | None:
     return None
 
 
+def reading_order(shown: bool | None, learnt: bool | None) -> bool | None:
+    """The order of day and month in new rows: the one that they show, or else that of the training files."""
+    if shown is not None and learnt is not None and shown != learnt:
+        log.warning(
+            "Unlike in training, a date has the %s first, so all the dates are read that way.",
+            "day" if shown else "month",
+        )
+    return learnt if shown is None else shown
+
+
 def day_order_in(paths: Sequence[Path], dialect: Dialect, columns: Sequence[str]) -> bool | None:
     """Reads on until a date shows the order. A log in order of time may take twelve days to get there."""
     for path in paths if columns else ():
@@ -102,10 +123,9 @@ def _day_and_month(text: pa.Array) -> pd.DataFrame:
 
 
 def _counted(numbers: np.ndarray) -> np.ndarray:
-    if (written := written_in_digits(numbers)) is not None:
-        return written
     serial = (numbers > _SPREADSHEET_EPOCH) & (numbers < 80_000)
-    return np.where(serial, np.round((numbers - _SPREADSHEET_EPOCH) * _DAY_SECONDS), unix_seconds(numbers))
+    counted = np.where(serial, np.round((numbers - _SPREADSHEET_EPOCH) * _DAY_SECONDS), unix_seconds(numbers))
+    return np.where(np.isnan(written := written_in_digits(numbers)), counted, written)
 
 
 def _spelt(chunk: Chunk, column: str, text: pa.Array) -> np.ndarray:

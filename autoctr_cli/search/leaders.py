@@ -67,6 +67,18 @@ def varied_finalists(records: Sequence[Record], count: int) -> list[Contender]:
     return chosen
 
 
+def has_leader_with(architecture: Architecture, records: Sequence[Record]) -> bool:
+    """Whether there would be a contender if halving stopped an architecture trial of `architecture`."""
+    searched = _searched(records) | {architecture}
+    return any(contender.architecture in searched for contender in all_contenders(records))
+
+
+def _searched(records: Iterable[Record]) -> set[Architecture]:
+    return {
+        r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"
+    }
+
+
 def _differences(one: Recipe, other: Recipe) -> int:
     return sum(value != vars(other)[name] for name, value in vars(one).items())
 
@@ -74,9 +86,7 @@ def _differences(one: Recipe, other: Recipe) -> int:
 def _ranked(records: Iterable[Record]) -> list[Contender]:
     """Once there are architecture trials, only their architectures count. What keeps failing comes last."""
     records = list(records)
-    searched = {
-        r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"
-    }
+    searched = _searched(records)
     failures = Counter(
         (r.trial.architecture, r.trial.recipe)
         for r in records

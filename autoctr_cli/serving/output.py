@@ -41,7 +41,8 @@ def write_scores(scoring: Scoring, output: Path, keep: Sequence[str], escape: bo
 
 def _as_written(chunk: Chunk, column: str) -> pa.Array:
     found = chunk.columns[column]
-    is_text = pa.types.is_string(found.type) or pa.types.is_large_string(found.type)
+    kind = found.type.value_type if pa.types.is_dictionary(found.type) else found.type
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
     return found.cast(pa.string()).fill_null("") if is_text else cells.keys(chunk, column)
 
 

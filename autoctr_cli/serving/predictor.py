@@ -32,7 +32,8 @@ class Predictor:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"predict takes a pandas DataFrame, not {type(frame).__name__}")
         encoder, chunk = self._model.encoder, self._reader.read(frame)
-        if (order := times.day_order(cells.keys(chunk, name) for name in encoder.timestamps)) is not None:
-            chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
+        shown = times.day_order(cells.keys(chunk, name) for name in encoder.timestamps)
+        order = times.reading_order(shown, chunk.dialect.day_first)
+        chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
         pieces = (encoder.encode(chunk.part(start, _ROWS)) for start in range(0, len(chunk), _ROWS))
         return np.concatenate([np.empty(0), *(self._model.probabilities(p, Hardware()) for p in pieces)])

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import yaml
 
+from autoctr_cli.data import cells, times
 from autoctr_cli.data.census import take_census
 from autoctr_cli.data.demo import write_demo
 from autoctr_cli.data.encoder import Encoder, Vocabulary
 from autoctr_cli.data.groups import among
 from autoctr_cli.data.leaks import leak_warnings
 from autoctr_cli.data.profile import JOINED
-from autoctr_cli.data.reader import column_names
+from autoctr_cli.data.reader import column_names, read_chunks
 from autoctr_cli.data.spec import DatasetSpec
 from autoctr_cli.data.store import Store
 from autoctr_cli.files import write_document, write_text
@@ -56,13 +57,15 @@ def inspect(settings: PreprocessSettings, watch: Watcher = unwatched) -> Inspect
     with tempfile.TemporaryDirectory() as scratch:
         files = write_demo(Path(scratch), spec.generate)[0] if spec.generate else spec.files()
         columns = _columns(spec, store, files["path"], leaks)
+        logs = [path for key, paths in files.items() if key != "profile_path" for path in paths]
+        flawed = _flawed_times(store.encoder, logs)
     warnings = [*store.summary.notices.warnings, *leaks.values()]
     with claimed(folder):
         record_run(folder, "inspect", settings, store, {})
         write_document(
             folder / "columns.json", FORMAT, {"columns": list(map(plain, columns)), "warnings": warnings}
         )
-        write_text(folder / "dataset.yaml", _HEADING + _config(spec, store))
+        write_text(folder / "dataset.yaml", _HEADING + _config(spec, store, flawed))
     return Inspected(folder, folder / "dataset.yaml", store, columns, warnings)
 
 
@@ -102,15 +105,27 @@ def _columns(spec: DatasetSpec, store: Store, paths: list[Path], leaks: dict[str
     ]
 
 
-def _config(spec: DatasetSpec, store: Store) -> str:
-    """The data set with every role spelt out, and otherwise only what differs from `dataset=file`."""
+def _flawed_times(encoder: Encoder, paths: list[Path]) -> set[str]:
+    """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
+    inferred = list(dict.fromkeys(v.name for v in encoder.categorical if v.reading.lenient))
+    return {
+        name
+        for path in (paths if inferred else ())
+        for chunk in read_chunks(path, encoder.dialect, inferred)
+        for name in inferred
+        if times.UNREADABLE in cells.by_value(chunk, name, times.seconds)[0]
+    }
+
+
+def _config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
+    """The data set with its roles spelt out, and otherwise only what differs from `dataset=file`."""
     encoder = store.encoder
     explicit = replace(
         spec.anchored(),
         numeric=tuple(column.name for column in encoder.numeric),
         categorical=_of_kind(encoder, "category"),
         multi_valued=_of_kind(encoder, "list"),
-        timestamps=tuple(encoder.timestamps),
+        timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,
     )

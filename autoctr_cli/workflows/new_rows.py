@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.data.spec import Dialect, find_files
-from autoctr_cli.data.times import day_order_in
+from autoctr_cli.data.times import day_order_in, reading_order
 from autoctr_cli.errors import UserError
 from autoctr_cli.serving.model import Model
 from autoctr_cli.serving.scoring import Scoring
@@ -31,8 +31,8 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
     )
     order = asked.day_first
     if order is None:
-        order = day_order_in(inputs, dialect, model.encoder.timestamps)
-    dialect = replace(dialect, day_first=learnt.day_first if order is None else order)
+        order = reading_order(day_order_in(inputs, dialect, model.encoder.timestamps), learnt.day_first)
+    dialect = replace(dialect, day_first=order)
     hardware = settings.scoring_hardware()
     hardware.claim()
     return NewRows(source, model, inputs, dialect, Scoring(model, inputs, dialect, hardware))

@@ -51,6 +51,12 @@ def test_each_column_is_shown_with_its_role_cardinality_and_missing_share(autoct
     assert all(f" {name} " in shown for name in frame)
 
 
+def test_the_yaml_works_for_times_with_a_flawed_cell(autoctr, frame, tmp_path):
+    frame.assign(at=["unknown", *frame["at"][1:]]).to_csv(tmp_path / "dt=1/my lög.csv", index=False)
+    autoctr("inspect", *DATA, "out=run")
+    assert store_of(autoctr, "dataset=run/dataset.yaml").encoder.timestamps == ["at"]
+
+
 def test_the_yaml_gives_the_same_encoding_and_obeys_edits_and_overrides(autoctr, frame, tmp_path):
     autoctr("inspect", *DATA, "dataset.time=at", "out=run")
     inferred, stated = (

@@ -27,6 +27,8 @@ SPELLINGS = {
             "%d/%b/%Y:%H:%M:%S +0000",
             "%Y-%m-%d %H:%M:%S UTC",
             "%Y%m%d%H%M%S",
+            "%Y%m%dT%H%M%S",
+            "%Y-%m-%d %H:%M:%S CEST",
         )
     },
     "unpadded": lambda t: f"{t.month}/{t.day}/{t.year} {t.hour}:{t.minute:02d}",
@@ -36,6 +38,7 @@ SPELLINGS = {
     "unix with a fraction": lambda t: str(t.timestamp() + 0.25),
     "spreadsheet": lambda t: f"{45352 + (t - START) / timedelta(days=1):.6f}".replace(".", ","),
     "milliseconds": lambda t: str(int(1000 * t.timestamp())),
+    "two units": lambda t: str(int((1000 if t.day < 10 else 1) * t.timestamp())),
     "nanoseconds": lambda t: f"{int(t.timestamp())}000000000",
 }
 
@@ -109,6 +112,20 @@ def test_a_cell_that_is_no_time_is_refused_where_the_role_is_stated(timed, load,
             load(path, rules=2, **stated)
     assert load(path, rules=2).encoder.timestamps == ["shown_at"]
     assert "not times" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["0", "2024023110"])
+def test_a_bad_cell_among_dates_in_digits_spoils_no_other(timed, load, cell):
+    path = timed(lambda t: cell if t == MOMENTS[100] else t.strftime("%Y%m%d%H"))
+    with pytest.raises(UserError, match=f"row 102, column 'shown_at': '{cell}' is not a date"):
+        load(path, rules=2, timestamps=("shown_at",))
+    assert set(values(load(path, rules=2), "hour")) == {"unknown", *map(str, range(24))}
+
+
+def test_unix_times_of_the_2030s_are_not_taken_for_dates_in_digits(timed, load):
+    later = [moment + timedelta(days=3500) for moment in MOMENTS]
+    store = load(timed(SPELLINGS["unix"], later), rules=2, time="shown_at", timestamps=("shown_at",))
+    assert values(store, "hour") == [str(moment.hour) for moment in later]
 
 
 def test_a_row_without_a_time_cannot_be_split(timed, load):

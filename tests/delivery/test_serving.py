@@ -10,6 +10,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
+from autoctr_cli.data.times import reading_order
 
 
 @pytest.fixture
@@ -84,6 +85,31 @@ def test_ids_that_floats_cannot_tell_apart_are_refused(autoctr, tmp_path, quick)
     assert len(set(model.predict(frame[:4]))) == 4
     with pytest.raises(autoctr_cli.UserError, match=r"column 'ad_id'.*lost digits.*dtype=str"):
         model.predict(frame.astype(float))
+
+
+def test_padded_ids_are_found_in_a_list_and_in_a_column_of_two_roles(autoctr, tmp_path, quick):
+    ids = [f"{n % 7:03d}" for n in range(400)]
+    text = pd.DataFrame({"label": [0, 1, 1] * 133 + [0], "slot": ids, "tags": ids[::-1]})
+    text.to_csv(tmp_path / "log.csv", index=False)
+    keys = ["architecture=deepfm_small", "trainer=paper", "ensemble=1", "baselines=none", "out=model"]
+    roles = ["dataset.numeric=[slot]", "dataset.categorical=[slot]", "dataset.multi_valued=[tags]"]
+    autoctr("final-fit", "dataset=file", "dataset.path=log.csv", *roles, *quick, *keys)
+    model = autoctr_cli.load(tmp_path / "model")
+    assert model.predict(pd.read_csv(tmp_path / "log.csv")).tolist() == model.predict(text).tolist()
+
+
+def test_a_new_order_of_day_and_month_is_followed_with_a_warning(caplog):
+    assert [reading_order(None, True), reading_order(True, None), reading_order(True, True)] == [True] * 3
+    assert not caplog.text
+    assert reading_order(False, True) is False
+    assert "month first" in caplog.text
+
+
+def test_carried_parquet_categories_keep_their_text(autoctr, real_model, text, tmp_path):
+    ids = ["NA", "12.0", " a "]
+    text[:3].assign(key=pd.Categorical(ids)).to_parquet(tmp_path / "new.parquet")
+    autoctr("predict", f"model={real_model}", "input=new.parquet", "output=s.csv", "keep=[key]")
+    assert pd.read_csv(tmp_path / "s.csv", dtype=str, keep_default_na=False).key.tolist() == ids
 
 
 def test_other_date_spellings_score_the_same(autoctr, real_model, text, scores, tmp_path):

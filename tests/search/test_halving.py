@@ -10,6 +10,7 @@ from autoctr_cli.cli.config import build_config
 from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.runs.journal import Record, read_records
 from autoctr_cli.schema import parse
+from autoctr_cli.search import planner
 from autoctr_cli.search.halving import bars, projected
 from autoctr_cli.search.leaders import all_contenders
 from autoctr_cli.training.trial import Outcome
@@ -44,6 +45,17 @@ def test_trials_are_stretched_only_as_far_as_the_rows_need(monkeypatch, shared, 
     config = build_config(COMMANDS["search"], *read_overrides([*keys, "fidelity=halving"], sweep=False))
     settings = parse(SearchSettings, config, "config")
     assert search._fidelity(settings, settings.workbench({})).stretch == pytest.approx(stretch)
+
+
+def test_the_bars_of_recipes_never_leave_a_search_without_a_result(
+    monkeypatch, autoctr, clicks, small_search, journal
+):
+    monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
+    monkeypatch.setattr(planner, "bars", lambda *asked: tuple(bar and 0.0 for bar in bars(*asked)))
+    autoctr("search", *clicks, *small_search, "searcher=grow", "out=run")
+    assert [line["stopped"] for line in journal(autoctr.folder / "run", "trials.jsonl")] == [False] + [
+        True
+    ] * 4
 
 
 def test_a_search_that_stops_recipes_too_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
