@@ -38,7 +38,10 @@ def parse(cls: type[T], data: Any, source: str) -> T:
         # A union adds the name of its member to the location, which is no part of the key.
         key = ".".join(str(p) for p in problem["loc"] if str(p).isidentifier() or isinstance(p, int))
         value = "" if problem["type"] == "missing" else f" (got {str(problem['input'])[:80]!r})"
-        message = "Input should be a list, as in [a,b]" if problem["type"] == "tuple_type" else problem["msg"]
+        message = {
+            "tuple_type": "Input should be a list, as in [a,b]",
+            "dataclass_type": "Input should be a group of keys, each set as GROUP.KEY=VALUE",
+        }.get(problem["type"], problem["msg"])
         raise UserError(f"{source}: {key or 'content'}: {message}{value}.") from None
 
 

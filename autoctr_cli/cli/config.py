@@ -16,7 +16,7 @@ from autoctr_cli.cli.commands import Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.overrides import GROUPS, Overrides, read_overrides
 from autoctr_cli.errors import UserError, suggest
-from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
+from autoctr_cli.runs.directory import MODELS, RESUMABLE, how_to_finish, read_config
 from autoctr_cli.schema import flat_items
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -44,6 +44,9 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
     arguments = [f"++{each}" if each.startswith(addable) else each for each in overrides.hydra]
     config = _compose(command, arguments, config_dir)
+    if command.name == "fit" and (folder := overrides.text.get("resume")):
+        steps = how_to_finish(Path(folder).expanduser())
+        raise UserError(f"resume is not a key of `autoctr fit`. Its stages are continued one by one.{steps}")
     for key, value in overrides.text.items():
         if key not in _keys(config) and not (
             _is_under(key, [GROUPS]) and "groups" in config.get("dataset", {})
@@ -112,7 +115,7 @@ def _compose(command: Command, arguments: list[str], config_dir: Path | None) ->
             if name.endswith(SUFFIXES):
                 raise UserError(f"{group}: no file at {name}.") from None
             raise UserError(
-                f"{group}={name} does not exist. {suggest(name, error.options or [])}{own}"
+                f"{group}={name} is not an option. {suggest(name, error.options or [])}{own}"
             ) from None
         except yaml.YAMLError as error:
             raise UserError(f"A config file is not valid YAML: {error}") from None

@@ -7,7 +7,6 @@ from rich.console import Console
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.data.census import MAX_DISTINCT
-from autoctr_cli.data.store import Store
 from autoctr_cli.workflows.evaluate import Evaluated
 from autoctr_cli.workflows.inspect import Column, Inspected, role_name
 from autoctr_cli.workflows.predict import Predicted
@@ -19,7 +18,8 @@ _EXAMPLE_WIDTH = 28
 @show.register
 def _(result: Preprocessed, out: Console) -> None:
     store = result.store
-    _splits(out, store)
+    splits = ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
+    table(out, ("split", "rows", "click rate"), splits)
     numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
     categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
     table(out, ("column", "role", "values seen twice"), numeric + categorical)
@@ -28,7 +28,6 @@ def _(result: Preprocessed, out: Console) -> None:
 
 @show.register
 def _(result: Inspected, out: Console) -> None:
-    _splits(out, result.store)
     table(
         out, ("column", "role", "distinct", "missing", "examples", "note"), map(_column_row, result.columns)
     )
@@ -57,13 +56,6 @@ def _(result: Evaluated, out: Console) -> None:
             out, ("column", "unseen or rare in training"), ((name, f"{share:.1%}") for name, share in unseen)
         )
     say(out, f"Run: {result.folder}")
-
-
-def _splits(out: Console, store: Store) -> None:
-    splits = store.summary.splits.items()
-    table(
-        out, ("split", "rows", "click rate"), ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in splits)
-    )
 
 
 def _column_row(column: Column) -> tuple[str, ...]:

@@ -77,7 +77,12 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     from autoctr_cli.cli.overrides import read_overrides
 
     parser = _parser(command)
-    options = parser.parse_intermixed_args(arguments)
+    options, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        key = unknown[0].lstrip("-").partition("=")[0]
+        raise UserError(
+            f"{unknown[0]} is not an option. Settings are written without dashes, as {key}=VALUE."
+        )
     if options.help:
         defaults = build_config(command, read_overrides([], sweep=False)[0])
         groups = {

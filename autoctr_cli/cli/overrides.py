@@ -72,7 +72,7 @@ def _key(override: str) -> str:
 
 def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     if "=" not in argument and not argument.startswith("~"):
-        raise UserError(f"{argument!r} is not of the form key=value.")
+        raise UserError(f"{argument!r} is not of the form key=value. Quote a value that has spaces.")
     key, value = _key(argument), argument.partition("=")[2]
     if key == "experiment":  # many Hydra projects spell it `+experiment=`
         argument = argument.lstrip("+")
@@ -100,7 +100,9 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     if not override.is_sweep_override():
         return [argument]
     if not sweep or not override.is_discrete_sweep():
-        raise UserError(f"{argument!r} has several values. Add -m to run each of a list of them.")
+        raise UserError(
+            f"{argument!r} has several values. Add -m to run each of them. A decimal takes a point."
+        )
     return [f"{override.get_key_element()}={each}" for each in override.sweep_string_iterator()]
 
 

@@ -1,7 +1,5 @@
 """The results of the commands that search and train."""
 
-import shlex
-
 from rich.console import Console
 
 from autoctr_cli.baselines.result import Baselines, Scores
@@ -10,6 +8,7 @@ from autoctr_cli.cli.terminal import say
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
+from autoctr_cli.runs.directory import final_fit_line
 from autoctr_cli.workflows.baselines import BaselinesRun
 from autoctr_cli.workflows.final_fit import Delivered
 from autoctr_cli.workflows.search import Searched
@@ -38,7 +37,7 @@ def _(result: Searched, out: Console) -> None:
     say(out, f"Best recipe: {recipe_text(result.finalists[0].recipe)}")
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
-    say(out, f"Next: autoctr final-fit run={shlex.quote(str(result.folder))}")
+    say(out, f"Next: {final_fit_line(result.folder)}")
     say(out, "Add trial=NAME to it for one network from the Pareto front.")
 
 
@@ -76,12 +75,14 @@ def _(result: Delivered, out: Console) -> None:
         verb = {"won": "won against", "tied": "tied with", "lost": "lost to"}[verdict.result]
         say(
             out,
-            f"Verdict: the search {verb} the best baseline, {verdict.baseline}. Test logloss differs by "
-            f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}).",
+            f"Verdict: the model {verb} {verdict.baseline}, the best baseline on the validation rows. "
+            f"Test logloss differs by {gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}).",
             "bold",
         )
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
+    for warning in report.warnings:
+        say(out, warning, "yellow")
     if result.page:
         say(out, f"Report: {result.page}")
 

@@ -32,6 +32,7 @@ _BASELINE_SHARE = 0.35  # of all the workers' time
 _POOL = 1.5  # networks trained for each place in the ensemble
 _TUNING_SHARE = 0.45
 _TEACHERS, _TEACHING_SHARE = 5, 0.6
+_GRACE_SECONDS = 30.0  # for the first network on a busy machine: a late model is better than none
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Finale:
         left = order.deadline - time.monotonic()
         self._end = order.deadline - min(3 + 0.6 * order.ensemble * each, left / 3)
 
-    def run(self, lineup: Lineup | None) -> list[Member]:
+    def run(self, lineup: Lineup | None) -> tuple[list[Member], bool]:
+        """The model's networks, and whether the time shortened the training of any."""
         order, pool, workers = self._order, self._pool, self._executor.workers
         tunes = bool(order.recipes.free)
         distil = order.ensemble == 1 and tunes and self._bench.train_rows <= student.MAX_ROWS
@@ -90,13 +92,13 @@ class Finale:
         if distil and len(pool.candidates) > 1:
             self._run(self._students())
         chosen = pool.choose(order.ensemble, order.limits)
-        if any(pool.candidates[number].hurried for number in chosen):
-            log.warning("Training was shortened to keep to the time. A larger budget.minutes may do better.")
-        return [pool.member(number) for number in chosen]
+        return [pool.member(number) for number in chosen], pool.hurried(chosen)
 
     def _run(self, jobs: list[Job]) -> None:
         def deadline() -> float:
-            return math.inf if self._order.patient and not self._pool.candidates else self._end
+            if self._pool.candidates:
+                return self._end
+            return math.inf if self._order.patient else self._end + _GRACE_SECONDS
 
         run_jobs(self._executor, jobs, deadline, self._watch)
 

@@ -29,6 +29,7 @@ Design = tuple[Architecture, Recipe]
 Trainer = Callable[[Architecture, Recipe, int, float], Trained]  # as Workbench.train
 
 _REPEAT_PENALTY = 2.5  # in ranks: a design's next seed comes before a design this much further down
+_LEAST_SECONDS = 5.0  # for the first network
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Pool:
     def jobs(self, designs: Sequence[Design], count: int, deadline: float, patient: bool) -> list[Job]:
         """Train `count` networks, the better designs on more seeds, as far as they fit before `deadline`.
 
-        The first is always started. It is squeezed into the time, unless the pool is `patient`.
+        The first is always started. It is squeezed into the time, unless the pool is `patient`, but never
+        into so little that it learns nothing, as when its worker was slow to start.
         """
         order = sorted(
             (rank + _REPEAT_PENALTY * repeat, rank) for rank in range(len(designs)) for repeat in range(count)
@@ -74,9 +76,8 @@ class Pool:
                 return None
             self._started += 1
             until = math.inf if first and patient else time.time() + left
-            return functools.partial(
-                _train, trainer, design, derive_seed(self._seed, "final", self._started), until
-            )
+            seed = derive_seed(self._seed, "final", self._started)
+            return functools.partial(_train, trainer, design, seed, until, _LEAST_SECONDS * first)
 
         return Job("Training the finalists", start, functools.partial(self._finish, nominal))
 
@@ -86,6 +87,9 @@ class Pool:
         valid = self._bench.store.rows("valid")
         logits, costs = [c.valid_logits for c in self.candidates], [c.cost for c in self.candidates]
         return choose_members(valid.labels, logits, costs, size, limits, valid.weights)
+
+    def hurried(self, numbers: Sequence[int]) -> bool:
+        return any(self.candidates[number].hurried for number in numbers)
 
     def member(self, number: int) -> Member:
         return replace(self.candidates[number].member, weights=(self._scratch / str(number)).read_bytes())
@@ -100,10 +104,10 @@ class Pool:
         self._pace = (self._pace + result.seconds / nominal) / 2
 
 
-def _train(trainer: Trainer, design: Design, seed: int, until: float) -> Candidate:
+def _train(trainer: Trainer, design: Design, seed: int, until: float, least: float) -> Candidate:
     """`until` is on the wall clock. A part of the time is kept for the last validation."""
     started = time.time()
-    trained = trainer(*design, seed, 0.85 * (until - started))
+    trained = trainer(*design, seed, max(0.85 * (until - started), least))
     member = Member(*design, pack_weights(trained.network))
     return Candidate(
         member, trained.network.plan.cost, trained.valid_logits, time.time() - started, trained.hurried

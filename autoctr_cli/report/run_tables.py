@@ -35,7 +35,7 @@ def trial_counts(records: Sequence[Record]) -> str:
     return (
         f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
         f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed."
-    ) + (f"\nHalving stopped {stopped} of the architectures early." if stopped else "")
+    ) + (f"\nHalving stopped {stopped} of them early." if stopped else "")
 
 
 def recipe_text(recipe: Recipe) -> str:

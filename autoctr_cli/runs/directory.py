@@ -3,6 +3,7 @@
 import glob
 import platform
 import secrets
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,15 +26,38 @@ MODELS = ("fit", "final-fit")  # the commands whose run is a model
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 
-def choose_folder(out: str | None, command: str) -> Path:
-    """Where a new run will go. A folder with anything to lose in it is refused."""
+def choose_folder(out: str | None, command: str, search: Path | None = None) -> Path:
+    """Where a new run will go. A folder with anything to lose in it is refused.
+
+    The final fit of `search` may go into the unfinished `fit` that this search belongs to.
+    """
     if out is None:
         return Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
     folder = Path(out).expanduser()
+    if search and _is_unfinished_fit(folder) and search.resolve() == (folder / "search").resolve():
+        return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
         cure = f", or continue it with resume={out}" if command in RESUMABLE else ""
-        raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.")
+        raise UserError(
+            f"out: {folder} already holds files. Choose another folder{cure}.{how_to_finish(folder)}"
+        )
     return folder
+
+
+def final_fit_line(search: Path) -> str:
+    """The command that makes a model of a search. That of an unfinished `fit` goes where `fit` was told."""
+    inside = search.name == "search" and _is_unfinished_fit(search.parent)
+    out = f" out={shlex.quote(str(search.parent))}" if inside else ""
+    return f"autoctr final-fit run={shlex.quote(str(search))}{out}"
+
+
+def how_to_finish(folder: Path) -> str:
+    """Lines to add to a message if the folder holds a `fit` without a model, and otherwise none."""
+    if not _is_unfinished_fit(folder):
+        return ""
+    search = folder / "search"
+    resume = f"\n  autoctr search resume={shlex.quote(str(search))}" * (search / UNFINISHED).exists()
+    return f"\n{folder} holds an unfinished fit. Finish it with{resume}\n  {final_fit_line(search)}"
 
 
 @contextmanager
@@ -52,10 +76,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, search: Path | None = None) -> Iterator[None]:
     """Lock the folder of a new run, which another run may have filled since it was chosen."""
     with locked(folder):
-        choose_folder(str(folder), "")
+        choose_folder(str(folder), "", search)
         yield
 
 
@@ -125,7 +149,11 @@ def _either(commands: Sequence[str]) -> str:
     return " or ".join(f"`autoctr {command}`" for command in commands)
 
 
-def _holds_no_results(folder: Path) -> bool:
+def _is_unfinished_fit(folder: Path) -> bool:
+    return is_run(folder) and is_run(folder / "search") and _holds_no_results(folder, beside="search")
+
+
+def _holds_no_results(folder: Path, beside: str = "") -> bool:
     """Empty, or left by a run that ended before its first result."""
-    names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
+    names = {path.name for path in folder.iterdir() if not path.match(".*.partial")} - {beside}
     return names <= ({_LOCK, _CONFIG, _MANIFEST, UNFINISHED} if _MANIFEST in names else {_LOCK})

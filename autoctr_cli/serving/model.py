@@ -18,6 +18,7 @@ from autoctr_cli.data.spec import Rate
 from autoctr_cli.errors import UserError
 from autoctr_cli.files import read_document, replacing, write_document
 from autoctr_cli.model.network import Network
+from autoctr_cli.runs.directory import how_to_finish
 from autoctr_cli.schema import Checked, parse, plain
 from autoctr_cli.serving.calibration import Calibration
 from autoctr_cli.space.architecture import Architecture
@@ -124,6 +125,7 @@ class Model:
         if not is_model(folder):
             raise UserError(
                 f"model: {folder} has no {_INDEX}. Name the folder that `fit` or `final-fit` wrote."
+                + how_to_finish(folder)
             )
         index = parse(_Index, read_document(folder / _INDEX, FORMAT), str(folder / _INDEX))
         members = []

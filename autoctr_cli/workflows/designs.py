@@ -8,7 +8,7 @@ from typing import Any
 
 from autoctr_cli.delivery.pool import Design
 from autoctr_cli.errors import UserError
-from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
+from autoctr_cli.runs.directory import MODELS, is_run, read_config, read_manifest
 from autoctr_cli.search.leaders import Contender, varied_finalists
 from autoctr_cli.serving.model import Model, is_model
 from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
@@ -50,7 +50,8 @@ class Origin:
 def from_run(folder: Path, settings: FinalFitSettings, bench: Workbench, recipes: RecipeSpace) -> Origin:
     """A model stands for its networks. Only `trial`, or a `fit` that was cut short, needs its search."""
     manifest, placed = read_manifest(folder, "search", *MODELS), _placer(folder, settings, bench, recipes)
-    if manifest["command"] == "fit" and (settings.trial is not None or not is_model(folder)):
+    has_search = manifest["command"] == "fit" or (manifest["command"] in MODELS and is_run(folder / "search"))
+    if has_search and (settings.trial is not None or not is_model(folder)):
         folder = folder / "search"
     elif manifest["command"] in MODELS:
         if settings.trial is not None:

@@ -6,7 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -65,18 +65,19 @@ def final_fit(
         )
     if settings.trial is not None and settings.run is None:
         raise UserError("trial names a trial of a search. Add run=DIR.")
-    folder = choose_folder(settings.out, "final-fit")
+    search = Path(settings.run).expanduser() if settings.run else None
+    folder = choose_folder(settings.out, "final-fit", search)
     bench = settings.workbench(settings.blocks.types)
     started, recipes = time.monotonic(), settings.recipes().fitted_to(bench.store.encoder)
-    if settings.run:
-        origin = from_run(Path(settings.run).expanduser(), settings, bench, recipes)
+    if search:
+        origin = from_run(search, settings, bench, recipes)
         if origin.search and not same_rows(origin.search.fingerprint, bench.store.summary.fingerprint):
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
     else:
         origin = from_architecture(settings.architecture or "", settings, bench, recipes)
     minutes = settings.budget.minutes
     given = given_baselines(settings.baselines, bench)
-    with claimed(folder):
+    with claimed(folder, search):
         record_run(folder, "final-fit", settings, bench.store, {"search": plain(origin.search)})
         deadline = started + (60 * minutes if minutes else origin.seconds)
         return deliver(folder, settings, bench, origin, given, deadline, watch, spell)
@@ -120,12 +121,14 @@ def deliver(
         tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as scratch,
         contextlib.closing(settings.new_executor()) as executor,
     ):
-        members = Finale(order, bench, executor, Pool(bench, settings.seed, Path(scratch)), watch).run(lineup)
+        pool = Pool(bench, settings.seed, Path(scratch))
+        members, shortened = Finale(order, bench, executor, pool, watch).run(lineup)
     baselines = lineup.results if lineup else baselines
     model = Model(
         bench.store.encoder, members, settings.blocks.types, Calibration(), settings.dataset.negative_rate
     )
     report, test_logits = _finish(model, bench, baselines, settings)
+    report = replace(report, shortened=shortened)
     model.save(folder)
     if baselines:
         save_baselines(folder, baselines, bench.store)

@@ -7,7 +7,7 @@ from typing import Any
 
 from autoctr_cli.errors import UserError
 from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed
+from autoctr_cli.runs.directory import choose_folder, claimed, how_to_finish
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.training.workbench import Workbench
 from autoctr_cli.workflows.designs import Origin, from_run
@@ -54,7 +54,11 @@ def fit(settings: FitSettings, watch: Watcher = unwatched, spell: Speller | None
             )
             origin = fallback
         end = deadline if timed else time.monotonic() + origin.seconds
-        return deliver(folder, final, bench, origin, given, end, watch, spell)
+        try:
+            return deliver(folder, final, bench, origin, given, end, watch, spell)
+        except KeyboardInterrupt:
+            log.warning("The search is kept.%s", how_to_finish(folder))
+            raise
 
 
 def _search_seconds(left: float, bench: Workbench, start: Origin) -> float:

@@ -11,6 +11,9 @@ from autoctr_cli.schema import parse, plain
 
 FORMAT = 1
 _FILE = "metrics.json"
+_USELESS_ENTROPY = 0.9995
+_USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
+_SHORTENED = "Training was shortened to keep to the time. A larger budget.minutes may do better."
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,15 @@ class Report:
     verdict: Verdict | None
     left_out: tuple[str, ...] = ()  # columns that no network reads
     negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
+    shortened: bool = False  # whether the time limit cut a network's schedule
 
     @property
     def scores(self) -> Scores:
         return Scores(self.valid, self.test, self.macs, "")
+
+    @property
+    def warnings(self) -> list[str]:
+        return [_USELESS] * (self.test.normalised_entropy >= _USELESS_ENTROPY) + [_SHORTENED] * self.shortened
 
 
 def write_metrics(folder: Path, report: Report) -> None:

@@ -1,5 +1,6 @@
 """What `predict` and `evaluate` share: a model, and files to read as it read its own."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from autoctr_cli.errors import UserError
 from autoctr_cli.serving.model import Model
 from autoctr_cli.serving.scoring import Scoring
 from autoctr_cli.workflows.settings import ScoringSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
     dialect = replace(
         learnt, encoding=asked.encoding or learnt.encoding, separator=asked.separator or learnt.separator
     )
+    if not asked.encoding and learnt.encoding != Dialect.encoding:
+        log.warning(
+            "The input is read as %s, like the training files. See dataset.encoding.", learnt.encoding
+        )
     order = asked.day_first
     if order is None:
         order = reading_order(day_order_in(inputs, dialect, model.encoder.timestamps), learnt.day_first)

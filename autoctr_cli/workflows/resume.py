@@ -15,6 +15,7 @@ from autoctr_cli.runs.directory import (
     UNFINISHED,
     choose_folder,
     claimed,
+    final_fit_line,
     locked,
     read_config,
     read_manifest,
@@ -87,6 +88,6 @@ def sitting(
             (folder / UNFINISHED).unlink()
         except (KeyboardInterrupt, OSError):
             name = shlex.quote(str(folder))
-            use = f"\nor use them with\n  autoctr final-fit run={name}" if command == "search" else ""
+            use = f"\nor use them with\n  {final_fit_line(folder)}" if command == "search" else ""
             log.warning("Finished trials are kept. Go on with\n  autoctr %s resume=%s%s", command, name, use)
             raise

@@ -34,9 +34,10 @@ print(sorted({"torch", "lightgbm", "sklearn"} & set(sys.modules)))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_examples_in_the_help_compose(autoctr, searched, tmp_path, command):
+def test_the_examples_in_the_help_compose(autoctr, searched, model, tmp_path, command):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/search").symlink_to(searched)
+    (tmp_path / "runs/model").symlink_to(model)
     assert command in autoctr("--help").out
     examples = autoctr(command, "--help").out.partition("examples:\n")[2].partition("\n\n")[0].splitlines()
     assert examples
@@ -92,6 +93,8 @@ def test_awkward_paths_pass_through_every_stage(autoctr, write_clicks, quick, sm
         ("search seed=abc", "seed: "),
         ("search seed=1,2", "-m"),
         ("search seed", "key=value"),
+        ("predict --model runs/model", "model=VALUE"),
+        ("search budget=1", "GROUP.KEY=VALUE"),
         ("search seed=${nothing}", "nothing"),
         ("search budget.trials=0", "budget.trials"),
         ("search budget.minutes=-1", "budget.minutes"),

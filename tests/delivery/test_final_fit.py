@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from autoctr_cli.baselines.lineup import Lineup
 from autoctr_cli.delivery import student
 from autoctr_cli.serving.model import Model
 from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.workflows.model_metrics import read_metrics
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -123,7 +125,7 @@ def test_stored_baselines_give_the_verdict(autoctr, searched, small_final_fit, b
     assert verdict["baseline"] == best
     gap = metrics["test"]["logloss"] - stored[best]["test"]["logloss"]
     assert verdict["difference"]["mean"] == pytest.approx(gap, abs=1e-6)
-    assert f"Verdict: the search {verdict['result']}" in result.out
+    assert f"Verdict: the model {verdict['result']}" in result.out
 
 
 def test_baselines_of_other_data_are_refused(autoctr, baselines):
@@ -142,6 +144,40 @@ def test_fit_searches_compares_and_leaves_a_model(
     assert read(tmp_path / "model/metrics.json")["verdict"]["baseline"] == "logistic"
     assert "Verdict: " in result.out
     assert Model.load(tmp_path / "model").members
+
+
+def test_an_interrupted_fit_is_finished_in_its_own_folder(
+    autoctr, clicks, small_search, small_final_fit, monkeypatch, tmp_path
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("autoctr_cli.workflows.fit.deliver", interrupt)
+    fit, cure = ("fit", *clicks, *small_search, "budget.trials=1", "out=m"), "final-fit run=m/search out=m"
+    assert cure in autoctr.attempt(*fit).err
+    for retry in (fit, ("fit", "resume=m"), ("predict", "model=m", "input=new.csv")):
+        assert cure in autoctr.refusal(*retry)
+    autoctr(*cure.split(), *small_final_fit)
+    assert Model.load(tmp_path / "m").members
+    assert "Leaderboard" in (tmp_path / "m/report.html").read_text()
+    assert "already holds files" in autoctr.refusal(*cure.split())
+
+
+@pytest.mark.parametrize("least", [0, 1e6])
+def test_a_model_that_had_no_time_says_so(autoctr, searched, monkeypatch, tmp_path, least):
+    """Without its least time, the first network would take a single step."""
+    monkeypatch.setattr("autoctr_cli.delivery.pool._LEAST_SECONDS", least)
+    monkeypatch.setattr("autoctr_cli.delivery.finale._GRACE_SECONDS", 1e6)
+    shown = autoctr("final-fit", f"run={searched}", "budget.minutes=1e-6", "baselines=none", "out=m").out
+    for text in (shown, (tmp_path / "m/report.html").read_text()):
+        assert ("was shortened" in text) == (not least)
+
+
+def test_a_model_no_better_than_the_click_rate_is_warned_of(model):
+    report = read_metrics(model)
+    assert not report.warnings
+    (warning,) = replace(report, test=replace(report.test, normalised_entropy=1.0)).warnings
+    assert "Do not rely on it" in warning
 
 
 def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(

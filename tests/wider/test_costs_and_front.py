@@ -39,7 +39,7 @@ def test_the_smallest_cost_of_a_refusal_is_the_limit_that_can_be_met(
 
 def test_the_front_holds_exactly_the_trials_that_none_beats(searched, journal):
     runs = pd.DataFrame(journal(searched)).astype({"architecture": str, "recipe": str})
-    runs = runs[runs["status"] == "ok"]
+    runs = runs[~runs["stopped"]]
     means = runs.groupby(["architecture", "recipe", "macs"], as_index=False)["valid_logloss"].mean()
     points = set(zip(means["macs"], means["valid_logloss"], strict=True))
     unbeaten = sorted(p for p in points if not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points))

@@ -1,7 +1,6 @@
 """The pages of a model and of the baselines."""
 
 import contextlib
-import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.report.page import Bars, Facts, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.run_charts import calibration_chart
 from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
-from autoctr_cli.runs.directory import is_run
+from autoctr_cli.runs.directory import final_fit_line, is_run
 from autoctr_cli.schema import parse
 from autoctr_cli.search.leaders import all_contenders
 from autoctr_cli.serving.model import Model
@@ -54,7 +53,7 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     if not (report := read_metrics(run.folder)):
         return _page_without_model(run)
     model, lineup = model or Model.load(run.folder), _baselines(run.folder)
-    found, caveats = Diagnostics.load(run.folder), not_compared(lineup.left_out)
+    found, caveats = Diagnostics.load(run.folder), report.warnings + not_compared(lineup.left_out)
     scores = _scores(lineup, report.scores)
     if (best := report.best_possible_test_logloss) is not None:
         scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")
@@ -91,7 +90,7 @@ def baselines_page(run: Run) -> Page:
 def _page_without_model(run: Run) -> Page:
     if not is_run(folder := run.folder / "search"):
         raise UserError(f"{run.folder} has no metrics.json: its final fit did not end. Run it again.")
-    cure = f"Make one with `autoctr final-fit run={shlex.quote(str(folder))}`."
+    cure = f"Make one with `{final_fit_line(folder)}`."
     page = search_page(Run.read(folder, None), f"This fit is unfinished, and has no model. {cure}")
     return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
 
@@ -120,7 +119,8 @@ def _headline(report: Report, lineup: _Baselines) -> Headline:
         f"The model {verb} the best baseline, {_NAMES.get(verdict.baseline, verdict.baseline)}.",
         f"Its test logloss is {loss} against {score_text(theirs)}: {abs(gap.mean) / theirs:.2%} "
         f"{'lower' if gap.mean < 0 else 'higher'}, {chance}. The 95% interval of the difference is "
-        f"{gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of test rows, not the seed.",
+        f"{gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of test rows, not the seed. "
+        "That baseline is the best on the validation rows.",
         verdict.result,
         figures,
     )
