@@ -119,7 +119,8 @@ def test_unfinished_runs_say_so(odd_fit, report, tmp_path):
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
 def test_runs_of_earlier_releases_get_pages(stored, report):
-    assert "Not stored with this model" in report(stored / "model").text
+    has_diagnostics = (stored / "model/diagnostics.json").exists()
+    assert ("Not stored with this model" in report(stored / "model").text) != has_diagnostics
     assert set(report(stored / "search").of("h2")) >= OF_SEARCH
     study = report(stored / "study")
     for tau in pd.read_csv(stored / "study/global.csv")["tau"]:

@@ -36,7 +36,8 @@ def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journ
     """Even when the command that began it is repeated, and `dataset=file` has newer rules."""
     shutil.rmtree(stored / "cache")
     dataset = yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
-    keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in ("path", "label"))]
+    given = [key for key in ("path", "label", "time", "weight", "negative_rate") if dataset.get(key)]
+    keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in given)]
     keys.append(f"dataset.groups={json.dumps(dataset['groups']) if dataset.get('groups') else 'null'}")
     assert "Encoding" in autoctr("search", "resume=search", *keys).err
 
@@ -45,7 +46,8 @@ def test_a_stored_model_is_loaded_evaluated_and_refitted(autoctr, stored):
     found = autoctr_cli.load(stored / "model").predict(pd.read_csv(stored / "log.csv"))
     assert found == pytest.approx(pd.read_csv(stored / "probabilities.csv").probability, abs=1e-5)
     assert "logloss" in autoctr("evaluate", "model=model", "input=log.csv").out
-    keys = ["dataset=file", "dataset.path=log.csv", "baselines=model", "ensemble=2"]
+    newer_rules = ["dataset=file"] * ("rules" not in (stored / "model/config.yaml").read_text())
+    keys = [*newer_rules, "dataset.path=log.csv", "baselines=model", "ensemble=2"]
     assert "Verdict" in autoctr("final-fit", "run=model", *keys).out
 
 
