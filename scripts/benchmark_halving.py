@@ -20,6 +20,11 @@ from autoctr_cli.workflows.stored_search import StoredSearch
 
 # Per arm: its keys, and its share of --minutes.
 ARMS = {
+    # No search: the starting network under the first recipe.
+    "start": (
+        ["fidelity=full", "budget.trials=1", *(f"budget.{s}=0" for s in ("tune", "refine", "reseed"))],
+        10,
+    ),
     "plain-whole": (["fidelity=subsample"], 1.0),
     "plain-third": (["fidelity=subsample"], 1 / 3),
     "halving-third": (["fidelity=halving"], 1 / 3),
