@@ -56,7 +56,9 @@ class _Dots(nn.Module):
         shared = inputs.of_fields(_triangle)
         if extra is None:
             return shared
-        mixed = (inputs.of_fields(working_precision) * extra.unsqueeze(1)).sum(2)
+        fields, row = inputs.of_fields(working_precision), extra.unsqueeze(1)
+        # A CPU broadcasts bf16 slowly, and takes small fp32 matrix products slowly.
+        mixed = (row @ fields.mT).squeeze(1) if fields.dtype == torch.bfloat16 else (fields * row).sum(2)
         return torch.cat([shared, mixed, (extra * extra).sum(1, keepdim=True)], 1)
 
     def count_macs(self, inputs: Inputs, extra: Tensor | None) -> int:

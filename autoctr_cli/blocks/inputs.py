@@ -10,6 +10,7 @@ from autoctr_cli.blocks.base import Cost, Shape, linear_cost
 from autoctr_cli.blocks.layers import Joint
 
 T = TypeVar("T")
+_BF16_SUM_COST = 4  # of one more product's output value, in copied input values
 
 
 class Inputs:
@@ -42,9 +43,9 @@ class Inputs:
 
     def parts(self, outputs: int, dense: bool = False) -> list[Tensor]:
         """`flat()` or `dense()` for a `Joint` layer: in parts, where adding up their products is cheaper."""
-        parts = [self._tensors[source].flatten(1) for source in self._dense + (() if dense else self._fields)]
-        cheaper = sum(part.shape[1] for part in parts) > outputs * (len(parts) - 1)
-        if cheaper and not torch.is_autocast_enabled(parts[0].device.type):
+        parts = [self._low(source).flatten(1) for source in self._dense + (() if dense else self._fields)]
+        extra = outputs * (len(parts) - 1) * (_BF16_SUM_COST if parts[0].dtype == torch.bfloat16 else 1)
+        if parts[0].is_cpu and sum(part.shape[1] for part in parts) > extra:
             return parts
         return [self.dense() if dense else self.flat()]
 

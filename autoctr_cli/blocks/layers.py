@@ -14,7 +14,7 @@ class Joint(nn.Linear):
     def forward(self, *parts: Tensor) -> Tensor:
         if len(parts) == 1:
             return super().forward(parts[0])
-        weights = self.weight.split([part.shape[1] for part in parts], 1)
+        weights = self.weight.to(parts[0].dtype).split([part.shape[1] for part in parts], 1)
         total = nn.functional.linear(parts[0], weights[0], self.bias)
         for part, weight in zip(parts[1:], weights[1:], strict=True):
             total.addmm_(part, weight.T)

@@ -94,14 +94,14 @@ class _Part(nn.Module):
 
 
 class _Head(nn.Linear):
-    """A linear layer to one fp32 logit. A matrix product with one column is far slower on a CPU."""
+    """A linear layer to one fp32 logit. On a CPU, `mv` is the faster in fp32 and `linear` in bf16."""
 
     def forward(self, *parts: Tensor) -> Tensor:
-        if torch.is_autocast_enabled(parts[0].device.type):
-            (x,) = parts
-            return (x * self.weight.to(x.dtype)).sum(1).float() + self.bias
-        weights = self.weight[0].split([part.shape[1] for part in parts])
-        return sum(map(torch.mv, parts, weights), self.bias)
+        weights = self.weight[0].to(parts[0].dtype).split([part.shape[1] for part in parts])
+        if parts[0].dtype != torch.bfloat16:
+            return sum(map(torch.mv, parts, weights), self.bias)
+        products = (nn.functional.linear(x, w.unsqueeze(0)) for x, w in zip(parts, weights, strict=True))
+        return sum(products, self.bias).squeeze(1)
 
     def count_macs(self, *parts: Tensor) -> int:
         return sum(part.numel() for part in parts)
