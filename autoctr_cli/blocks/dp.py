@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
-from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field, working_precision
+from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,14 @@ class _Processor(nn.Module):
 
 class _Dots(nn.Module):
     def forward(self, inputs: Inputs, extra: Tensor | None) -> Tensor:
-        shared = inputs.of_fields(_triangle)
+        shared = inputs.of_fields(_triangle, low=True)
         if extra is None:
             return shared
-        fields, row = inputs.of_fields(working_precision), extra.unsqueeze(1)
-        # A CPU broadcasts bf16 slowly, and takes small fp32 matrix products slowly.
-        mixed = (row @ fields.mT).squeeze(1) if fields.dtype == torch.bfloat16 else (fields * row).sum(2)
+        fields = inputs.fields(low=True)
+        if fields.dtype == torch.bfloat16:  # a CPU broadcasts bf16 slowly, but is quick at its products
+            mixed = torch.bmm(fields, extra.unsqueeze(2)).squeeze(2)
+        else:
+            mixed = (fields * extra.unsqueeze(1)).sum(2)
         return torch.cat([shared, mixed, (extra * extra).sum(1, keepdim=True)], 1)
 
     def count_macs(self, inputs: Inputs, extra: Tensor | None) -> int:
@@ -67,7 +69,7 @@ class _Dots(nn.Module):
 
 
 def _triangle(fields: Tensor) -> Tensor:
-    return _Triangle.apply(working_precision(fields))
+    return _Triangle.apply(fields)
 
 
 class _Triangle(torch.autograd.Function):

@@ -55,9 +55,10 @@ class Inputs:
             return project(*self.parts(project.out_features, dense=True))
         return project(self.dense()) if project else None
 
-    def fields(self) -> Tensor:
-        """The embeddings: [batch, fields, width]."""
-        return self._once(("fields", self._fields), lambda: _join([self._tensors[s] for s in self._fields]))
+    def fields(self, low: bool = False) -> Tensor:
+        """The embeddings: [batch, fields, width], in the working precision if `low`."""
+        read = self._low if low else self._tensors.__getitem__
+        return self._once(("fields", self._fields, low), lambda: _join([read(s) for s in self._fields]))
 
     def as_fields(self, project: nn.Module | None) -> Tensor:
         """The embeddings, and after them the one that `dense_as_field` makes of the plain values."""
@@ -65,12 +66,12 @@ class Inputs:
         extra = self.projected(project)
         return _join(parts if extra is None else [*parts, extra.unsqueeze(1)])
 
-    def of_fields(self, term: Callable[[Tensor], T]) -> T:
-        """`term(self.fields())`, shared by all blocks that read these embeddings."""
-        return self._once((term, self._fields), lambda: term(self.fields()))
+    def of_fields(self, term: Callable[[Tensor], T], low: bool = False) -> T:
+        """`term(self.fields(low))`, shared by all blocks that read these embeddings."""
+        return self._once((term, self._fields, low), lambda: term(self.fields(low)))
 
     def _low(self, source: Hashable) -> Tensor:
-        return self._once(("low", source), lambda: working_precision(self._tensors[source]))
+        return self._once(("low", source), lambda: _working_precision(self._tensors[source]))
 
     def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._memo:
@@ -78,7 +79,7 @@ class Inputs:
         return self._memo[key]
 
 
-def working_precision(tensor: Tensor) -> Tensor:
+def _working_precision(tensor: Tensor) -> Tensor:
     """Cast once under autocast, which would otherwise widen each concatenation and cast it again."""
     kind = tensor.device.type
     return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
