@@ -1,6 +1,7 @@
 """Race halving against plain evolution, and print the table of docs/benchmarks.md.
 
-    python scripts/benchmark_halving.py frappe=DIR generated=2000000
+    python scripts/benchmark_halving.py frappe=DIR
+    python scripts/benchmark_halving.py generated=2000000 --minutes 6
 
 DIR holds train, valid and test files. A number stands for that many rows of the synthetic demo data.
 Each search's named best is trained again on fresh seeds. Finished steps are skipped.
@@ -60,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", metavar="NAME=SOURCE")
     parser.add_argument("--out", type=Path, default=Path("runs/halving"))
-    parser.add_argument("--minutes", type=float, default=6)
+    parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()

@@ -19,13 +19,12 @@ _MIN_ARRIVALS = 3  # before that many have reached a rung, it stops nobody
 def bars(stage: Stage, earlier: Sequence[Record], fidelity: Fidelity) -> tuple[float | None, ...]:
     """The highest validation logloss that passes each rung.
 
-    Recipes learn at different paces, so they are judged early only where time is short and trials are
-    stretched. There the first trial already sets the bars.
+    Recipes have none: one with a stronger L2 can be far behind at half time and still end ahead.
+    Where time is short and trials are stretched, the first architecture already sets the bars.
     """
-    short = fidelity.stretch > 1
-    if stage == "reseed" or not (short or FILES[stage] == TRIALS):
+    if FILES[stage] != TRIALS:
         return ()
-    least, rungs = 1 if short else _MIN_ARRIVALS, range(len(fidelity.rungs))
+    least, rungs = 1 if fidelity.stretch > 1 else _MIN_ARRIVALS, range(len(fidelity.rungs))
     arrivals = ([r.outcome.rungs[k] for r in earlier if len(r.outcome.rungs) > k] for k in rungs)
     return tuple(float(np.quantile(each, fidelity.keep)) if len(each) >= least else None for each in arrivals)
 

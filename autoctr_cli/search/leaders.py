@@ -67,12 +67,6 @@ def varied_finalists(records: Sequence[Record], count: int) -> list[Contender]:
     return chosen
 
 
-def has_leader_with(architecture: Architecture, records: Sequence[Record]) -> bool:
-    """Whether there would be a contender if halving stopped an architecture trial of `architecture`."""
-    searched = _searched(records) | {architecture}
-    return any(contender.architecture in searched for contender in all_contenders(records))
-
-
 def _searched(records: Iterable[Record]) -> set[Architecture]:
     return {
         r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"

@@ -12,7 +12,7 @@ from autoctr_cli.errors import UserError
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
 from autoctr_cli.search.budget import Budget
 from autoctr_cli.search.halving import as_projected, bars, projected
-from autoctr_cli.search.leaders import Contender, contenders, has_leader_with
+from autoctr_cli.search.leaders import Contender, contenders
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.tuner import Tried, propose_recipe
@@ -221,10 +221,7 @@ class Planner:
     ) -> Trial:
         number = self._free_id(stage, running)
         seed, fidelity = derive_seed(self.brief.seed, FILES[stage], number), self.brief.bench.fidelity
-        asked = bars(stage, self.records, fidelity)
-        if asked and FILES[stage] == TRIALS and not has_leader_with(architecture, self.records):
-            asked = (None,) * len(asked)  # or the recipe trials' bars could stop every architecture
-        return Trial(number, stage, architecture, recipe, seed, asked)
+        return Trial(number, stage, architecture, recipe, seed, bars(stage, self.records, fidelity))
 
     def _free_id(self, stage: Stage, running: Sequence[Trial]) -> int:
         """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""

@@ -77,9 +77,16 @@ def affordable_rows(bench: Workbench, architecture: Architecture, recipe: Recipe
     return int(max(least, min(seconds / _row_seconds(bench, architecture, recipe) + 1e-6, _MAX_ROWS)))
 
 
-def ample_seconds(bench: Workbench, architecture: Architecture, recipe: Recipe, rows: int | None) -> float:
-    """What those epochs take on `rows`, or on as many as a subsample would like to have."""
-    return min(bench.train_rows, rows or _MAX_ROWS) * _row_seconds(bench, architecture, recipe)
+def ample_seconds(
+    bench: Workbench, architecture: Architecture, portfolio: Sequence[Recipe], rows: int | None
+) -> float:
+    """A trial long enough for those epochs twice over, and for each starting recipe whole.
+
+    It trains on `rows`, or on as many as a subsample would like to have.
+    """
+    rows = min(bench.train_rows, rows or _MAX_ROWS)
+    whole = (r.usual_epochs * bench.nominal_seconds(architecture, r, rows) + 1e-6 for r in portfolio)
+    return max(2 * rows * _row_seconds(bench, architecture, portfolio[0]), *whole)
 
 
 def _row_seconds(bench: Workbench, architecture: Architecture, recipe: Recipe) -> float:

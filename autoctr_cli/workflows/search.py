@@ -92,12 +92,12 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
 def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
     """The starting network takes half of a trial's time. Halving stretches that only as far as it needs."""
     asked, recipes, workers = settings.fidelity, settings.recipes(), settings.worker_count()
-    recipe = recipes.portfolio(bench.train_rows)[0]
-    start = replace(bench, types=buildable_types({})), product_network(128), recipe
-    need = 2 * ample_seconds(*start, None if asked.rows == "auto" else asked.rows or bench.train_rows)
+    portfolio = recipes.portfolio(bench.train_rows)
+    start, recipe = (replace(bench, types=buildable_types({})), product_network(128)), portfolio[0]
+    need = ample_seconds(*start, portfolio, None if asked.rows == "auto" else asked.rows or bench.train_rows)
     most = asked.stretch if asked.rungs and recipes.free else 1.0
     stretch = min(max(need / settings.budget.trial_seconds(workers), 1.0), most)
     seconds = settings.budget.trial_seconds(workers, stretch) / 2
-    rows = affordable_rows(*start, seconds) if asked.rows == "auto" else asked.rows
+    rows = affordable_rows(*start, recipe, seconds) if asked.rows == "auto" else asked.rows
     warm = recipe if asked.warm else None
     return Fidelity(rows, asked.hash_size, settings.seed, warm, asked.rungs, asked.keep, stretch)

@@ -1,6 +1,7 @@
 """`fidelity=halving`: its rule, and searches and studies that use it."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,9 @@ from autoctr_cli.schema import parse
 from autoctr_cli.search import planner
 from autoctr_cli.search.halving import bars, projected
 from autoctr_cli.search.leaders import all_contenders
+from autoctr_cli.search.starts import ample_seconds, shortened
+from autoctr_cli.space.named import product_network
+from autoctr_cli.training.recipe_space import GRID, RecipeSpace
 from autoctr_cli.training.trial import Outcome
 from autoctr_cli.training.workbench import Fidelity
 from autoctr_cli.workflows import search
@@ -25,29 +29,44 @@ def ended(loss, *rungs, stopped=False):
     return Record(None, Outcome("ok", loss, rungs=rungs, stopped=stopped), 0.0)
 
 
+def settings_of(shared, keys):
+    keys = [*keys, "workers=1", "fidelity=halving", f"cache={shared.folder / 'cache'}"]
+    config = build_config(COMMANDS["search"], *read_overrides(keys, sweep=False))
+    return parse(SearchSettings, config, "config")
+
+
 def test_a_bar_is_a_quantile_of_those_that_reached_its_rung():
     earlier = [ended(0.1, 0.5, 0.3), ended(0.2, 0.6, 0.4), ended(0.9, 0.9, stopped=True), ended(0.1)]
     assert bars("search", earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
     assert bars("search", earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
 
 
-def test_only_stretched_trials_have_bars_for_recipes_and_from_the_first_trial_on():
+def test_stretched_architectures_have_bars_from_the_first_trial_on_and_recipes_never():
     earlier, stretched = [ended(0.1, 0.5)], Fidelity(rungs=RUNGS[:2], stretch=2)
-    assert bars("tune", earlier * 3, Fidelity(rungs=RUNGS[:2])) == ()
-    assert [bars(stage, earlier, stretched) for stage in ("tune", "reseed")] == [(0.5, None), ()]
+    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2])) == (None, None)
+    assert bars("search", earlier, stretched) == (0.5, None)
+    assert {bars(stage, earlier * 3, stretched) for stage in ("tune", "refine", "reseed")} == {()}
 
 
 @pytest.mark.parametrize(("seconds", "stretch"), [(4000, 1), (1000, 2), (100, 3)])
 def test_trials_are_stretched_only_as_far_as_the_rows_need(monkeypatch, shared, clicks, seconds, stretch):
-    """The starting network takes 50 seconds, and should have half of a trial's time."""
-    monkeypatch.setattr(search, "ample_seconds", lambda *_: 50)
-    keys = [*clicks, "workers=1", f"budget.minutes={seconds / 60}", f"cache={shared.folder / 'cache'}"]
-    config = build_config(COMMANDS["search"], *read_overrides([*keys, "fidelity=halving"], sweep=False))
-    settings = parse(SearchSettings, config, "config")
+    monkeypatch.setattr(search, "ample_seconds", lambda *_: 100)
+    settings = settings_of(shared, [*clicks, f"budget.minutes={seconds / 60}"])
     assert search._fidelity(settings, settings.workbench({})).stretch == pytest.approx(stretch)
 
 
-def test_the_bars_of_recipes_never_leave_a_search_without_a_result(
+def test_a_stretched_trial_has_time_for_every_starting_recipe(shared, clicks):
+    settings = settings_of(shared, clicks)
+    bench, network = settings.workbench({}), product_network(128)
+    recipes = RecipeSpace({}, tuple(GRID), max_epochs=24)
+    first = recipes.portfolio(bench.train_rows)[0]
+    long = replace(first, epochs=24)
+    seconds = [ample_seconds(bench, network, portfolio, None) for portfolio in ([first], [first, long])]
+    cut, whole = (shortened(bench, network, long, recipes, each) for each in seconds)
+    assert cut.epochs < whole.epochs == long.epochs
+
+
+def test_strict_bars_never_leave_a_search_without_a_result(
     monkeypatch, autoctr, clicks, small_search, journal
 ):
     monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
@@ -58,12 +77,12 @@ def test_the_bars_of_recipes_never_leave_a_search_without_a_result(
     ] * 4
 
 
-def test_a_search_that_stops_recipes_too_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
+def test_a_stretched_search_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
     monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
     autoctr("search", *clicks, *small_search, "fidelity.keep=0.01", "budget.trials=10", "out=run")
     run = autoctr.folder / "run"
     whole, recipes = journal(run), (run / "recipes.jsonl").read_text().splitlines(keepends=True)
-    assert any(line["stopped"] for line in journal(run, "recipes.jsonl"))
+    assert any(line["stopped"] for line in journal(run, "trials.jsonl"))
     for path in run.glob("*.jsonl"):
         path.write_text("".join(recipes[:3]) if path.stem == "recipes" else "")
     autoctr("search", "resume=run")
