@@ -57,8 +57,8 @@ class Inputs:
 
     def fields(self, low: bool = False) -> Tensor:
         """The embeddings: [batch, fields, width], in the working precision if `low`."""
-        read = self._low if low else self._tensors.__getitem__
-        return self._once(("fields", self._fields, low), lambda: _join([read(s) for s in self._fields]))
+        parts = [self._low(source) if low else self._tensors[source] for source in self._fields]
+        return self._once(("fields", self._fields, *(part.dtype for part in parts)), lambda: _join(parts))
 
     def as_fields(self, project: nn.Module | None) -> Tensor:
         """The embeddings, and after them the one that `dense_as_field` makes of the plain values."""

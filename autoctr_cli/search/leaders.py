@@ -67,12 +67,6 @@ def varied_finalists(records: Sequence[Record], count: int) -> list[Contender]:
     return chosen
 
 
-def _searched(records: Iterable[Record]) -> set[Architecture]:
-    return {
-        r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"
-    }
-
-
 def _differences(one: Recipe, other: Recipe) -> int:
     return sum(value != vars(other)[name] for name, value in vars(one).items())
 
@@ -80,7 +74,9 @@ def _differences(one: Recipe, other: Recipe) -> int:
 def _ranked(records: Iterable[Record]) -> list[Contender]:
     """Once there are architecture trials, only their architectures count. What keeps failing comes last."""
     records = list(records)
-    searched = _searched(records)
+    searched = {
+        r.trial.architecture for r in records if FILES[r.trial.stage] == TRIALS and r.outcome.status == "ok"
+    }
     failures = Counter(
         (r.trial.architecture, r.trial.recipe)
         for r in records

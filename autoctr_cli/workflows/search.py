@@ -93,7 +93,8 @@ def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
     """The starting network takes half of a trial's time. Halving stretches that only as far as it needs."""
     asked, recipes, workers = settings.fidelity, settings.recipes(), settings.worker_count()
     portfolio = recipes.portfolio(bench.train_rows)
-    start, recipe = (replace(bench, types=buildable_types({})), product_network(128)), portfolio[0]
+    recipe = portfolio[0]
+    start = replace(bench, types=buildable_types({})), product_network(128)
     need = ample_seconds(*start, portfolio, None if asked.rows == "auto" else asked.rows or bench.train_rows)
     most = asked.stretch if asked.rungs and recipes.free else 1.0
     stretch = min(max(need / settings.budget.trial_seconds(workers), 1.0), most)
