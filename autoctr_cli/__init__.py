@@ -3,10 +3,10 @@
 import os
 from typing import TYPE_CHECKING
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 
 if TYPE_CHECKING:
-    from autoctr_cli.serving.predictor import Predictor
+    from autoctr_cli.ensemble.predictor import Predictor
 
 __all__ = ["UserError", "load"]
 __version__ = "0.1.0"
@@ -14,6 +14,6 @@ __version__ = "0.1.0"
 
 def load(folder: str | os.PathLike[str]) -> "Predictor":
     """Open the model that `fit` or `final-fit` wrote, to `predict` on data frames."""
-    from autoctr_cli.serving.predictor import Predictor  # it brings in torch, which `--help` does without
+    from autoctr_cli.ensemble.predictor import Predictor  # it brings in torch, which `--help` does without
 
     return Predictor(folder)

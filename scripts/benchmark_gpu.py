@@ -12,11 +12,11 @@ from functools import partial
 from plain_trainer import train_plainly
 from speed_setup import ONE_EPOCH, criteo_bench, new_parser, random_architectures, run_all
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.trial import Trial
-from autoctr_cli.workflows.machines import local_workers
+from autoctr_cli.executors.workers import local_workers
+from autoctr_cli.model.hardware import Hardware
 
 SEARCH = 1500  # architectures, as in the paper
 

@@ -16,8 +16,8 @@ from benchmark import SEEDS, split_paths
 from benchmark_tables import mean, trial_counts
 from stages import autoctr
 
-from autoctr_cli.seeds import derive_seed
-from autoctr_cli.workflows.stored_search import StoredSearch
+from autoctr_cli.core.seeds import derive_seed
+from autoctr_cli.search.stored import StoredSearch
 
 # Per arm: its keys, and its share of --minutes.
 ARMS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli.runs.journal import read_records
-from autoctr_cli.search.leaders import finalists
+from autoctr_cli.search.leaderboard import finalists
 
 Row = tuple[str, Callable[[Path], str]]
 

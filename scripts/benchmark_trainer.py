@@ -26,13 +26,13 @@ from speed_setup import (
 )
 
 from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.named import product_network
 from autoctr_cli.space.plan import make_plan
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.step import Stepper
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.training.data import Workbench
+from autoctr_cli.training.state import Stepper
 
 LOG_ROWS = 800_000  # gives a table of about 260,000 rows
 TABLE_ROWS = (260_000, 6_000_000)
@@ -41,7 +41,7 @@ PARTS = ("rate", "fixed", "workers", "table")
 
 def matrix_rate(hardware: Hardware) -> float:
     """MACs a second in a product of two 1024 x 1024 matrices."""
-    hardware.claim()
+    hardware.activate()
     x = torch.randn(1024, 1024, dtype=torch.bfloat16 if hardware.bf16 else torch.float32)
     return 1024**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=20))
 
@@ -95,7 +95,7 @@ def report_workers(bench: Workbench, architectures: list[Architecture], rows: in
 
 def report_table_size(bench: Workbench) -> None:
     """The same batches, with their rows spread over ever larger tables."""
-    bench.hardware.claim()
+    bench.hardware.activate()
     data, size = sampled(bench, 40 * ONE_EPOCH.batch_size), ONE_EPOCH.batch_size
     dense, rows = data.view.tensors(data.train.take(np.arange(len(data.train))), bench.hardware.device)
     labels = torch.from_numpy(data.train.labels).float()

@@ -24,21 +24,21 @@ from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.commands import COMMANDS
 from autoctr_cli.cli.config import build_config
 from autoctr_cli.cli.overrides import read_overrides
+from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import parse
+from autoctr_cli.core.metrics import logloss
+from autoctr_cli.core.seeds import stream
 from autoctr_cli.executors.base import Task
-from autoctr_cli.metrics import logloss
-from autoctr_cli.schema import parse
+from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.searchers.guider import fit_guider
-from autoctr_cli.seeds import stream
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.named import product_network
 from autoctr_cli.studies.agreement import ndcg, tau_b
 from autoctr_cli.training.batches import batches_per_epoch, shuffled_batches
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.loop import Rung, learning_rate, new_network, train, validate
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.step import Stepper
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.outline import Anchors
-from autoctr_cli.workflows.settings import SearchSettings
+from autoctr_cli.training.state import Stepper
 
 RUNGS = (0.125, 0.25, 0.5)
 START = product_network(128)
@@ -47,7 +47,7 @@ Scores = dict[str, tuple[float, float]]  # by method: the validation logloss and
 
 
 def proxies(bench: Workbench, architecture: Architecture, recipe: Recipe, table: Tensor) -> Scores:
-    bench.hardware.claim()
+    bench.hardware.activate()
     plan, data, found = bench.plan(architecture, recipe), bench.data(recipe), {}
     brief = {share: replace(recipe, epochs=max(1, round(share * recipe.epochs))) for share in (1 / 8, 1 / 4)}
     runs = {
@@ -70,7 +70,7 @@ def proxies(bench: Workbench, architecture: Architecture, recipe: Recipe, table:
 
 def shared_table(bench: Workbench, architectures: Sequence[Architecture], recipe: Recipe) -> list[Scores]:
     """All the networks train one table in turn, each for an eighth of its steps, as a supernet would."""
-    bench.hardware.claim()
+    bench.hardware.activate()
     started, data = time.perf_counter(), bench.data(recipe)
     torch.manual_seed(0)
     networks = [new_network(bench.plan(each, recipe), recipe, data) for each in architectures]
@@ -82,7 +82,7 @@ def shared_table(bench: Workbench, architectures: Sequence[Architecture], recipe
     for done in range(rounds):
         for stepper in steppers:
             stepper(*next(batches), learning_rate(recipe, (done + 0.5) / rounds))
-    steppers[0].settle()
+    steppers[0].flush()
     losses = [validate(network, data, bench.hardware)[0] for network in networks]
     return [
         {"Shared table, an eighth": (loss, (time.perf_counter() - started) / len(losses))} for loss in losses
@@ -110,7 +110,7 @@ def main() -> None:
     settings = parse(SearchSettings, build_config(COMMANDS["search"], overrides), "config")
     bench = Workbench(settings.store(), block_types(settings.blocks.types), settings.hardware())
     recipe = settings.recipes().fitted_to(bench.store.encoder).portfolio(bench.train_rows)[0]
-    outline = Anchors.find(settings.blocks, None, settings.dataset, bench).outline(settings.blocks)
+    outline = StoredSpace.find(settings.blocks, None, settings.dataset, bench).outline(settings.blocks)
     most = 2 * bench.nominal_seconds(START, recipe)  # as a search on a small budget allows
     space = replace(outline, drop_features=False).space(bench.features(recipe).columns)
     space = replace(space, affordable=lambda each: bench.nominal_seconds(each, recipe) <= most)

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 from scipy.special import expit
 
-from autoctr_cli.files import replacing
-from autoctr_cli.seeds import stream
+from autoctr_cli.core.files import replacing
+from autoctr_cli.core.seeds import stream
 
 # Of the order of the real columns' numbers of values.
 SIZES = (

@@ -10,10 +10,10 @@ import torch
 from speed_setup import ONE_EPOCH, sampled
 from torch import Tensor, nn
 
-from autoctr_cli.metrics import logloss
+from autoctr_cli.core.metrics import logloss
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.training.data import Workbench
 
 
 class PlainNetwork(nn.Module):

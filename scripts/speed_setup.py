@@ -12,19 +12,19 @@ from typing import Any
 from criteo_shaped import COUNTS, SIZES, write_log
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.metrics import logloss
+from autoctr_cli.core.progress import unwatched
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.store.cache import prepare
 from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.metrics import logloss
-from autoctr_cli.progress import unwatched
-from autoctr_cli.seeds import stream
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.outline import Outline
-from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.loop import Data, train
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.workbench import Workbench
 
 ONE_EPOCH = Recipe(epochs=1)  # of the paper's recipe
 
@@ -49,7 +49,7 @@ def criteo_bench(out: Path, rows: int, hardware: Hardware) -> Workbench:
 
 
 def random_architectures(bench: Workbench, count: int) -> list[Architecture]:
-    space = Outline(bench.types).space(bench.features(ONE_EPOCH).columns)
+    space = SpaceSpec(bench.types).space(bench.features(ONE_EPOCH).columns)
     return [space.sample(stream(0, "speed", number)) for number in range(count)]
 
 
@@ -61,7 +61,7 @@ def sampled(bench: Workbench, rows: int) -> Data:
 
 def train_ours(bench: Workbench, architecture: Architecture, rows: int, seed: int) -> tuple[float, float]:
     """As `train_plainly`, but the seconds also cover reading the batches from the memory map."""
-    bench.hardware.claim()
+    bench.hardware.activate()
     data, started = sampled(bench, rows), time.perf_counter()
     trained = train(bench.plan(architecture, ONE_EPOCH), ONE_EPOCH, data, bench.hardware, seed)
     return logloss(data.valid.labels, trained.valid_logits), time.perf_counter() - started

@@ -19,15 +19,15 @@ import yaml
 from autoctr_cli.blocks.base import Style
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS
-from autoctr_cli.files import write_text
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.files import write_text
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.seeds import stream
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome, Trial
 
 SEARCHERS = {
     **{name: (name, {}) for name in ("random", "rl", "lanas", "lanas_plus", "evo")},
@@ -45,7 +45,7 @@ def macs(architecture: Architecture) -> int:
 
 
 # Like a real search, this space prices each candidate, which is part of a searcher's time.
-SPACE = Space(TYPES, GROUPS, affordable=lambda architecture: macs(architecture) > 0)
+SPACE = Space(TYPES, KINDS, affordable=lambda architecture: macs(architecture) > 0)
 
 
 class Objective:

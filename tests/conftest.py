@@ -12,8 +12,8 @@ import torch
 from scipy.special import expit
 
 from autoctr_cli.cli.main import run
+from autoctr_cli.config.commands import WorkerSettings
 from autoctr_cli.executors.base import Executor, Failure
-from autoctr_cli.workflows.settings import WorkerSettings
 
 
 class InProcess(Executor):

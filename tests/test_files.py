@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import read_document, replacing, write_document, write_text
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, replacing, write_document, write_text
 
 
 def test_a_file_changes_only_when_its_write_is_complete(tmp_path):

@@ -11,11 +11,11 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import autoctr_cli
-from autoctr_cli.data import cache
-from autoctr_cli.data.fields import MISSING, UNKNOWN
-from autoctr_cli.data.store import Store
+from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
+from autoctr_cli.data.store import cache
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.training import loop
-from autoctr_cli.training.step import Stepper
+from autoctr_cli.training.state import Stepper
 
 DATA = ["dataset=file", "dataset.path=log.csv", "workers=1", "device=cpu", "precision=fp32"]
 NETWORK = {"blocks": [{"type": "mlp", "raw": ["dense", "sparse"], "inputs": [], "units": 8}]}
@@ -144,7 +144,7 @@ def test_the_space_adapts_to_one_kind_of_column(autoctr, tmp_path, journal, role
 
 def test_preprocessing_streams_and_a_full_disk_leaves_no_cache(monkeypatch, autoctr, tmp_path):
     clicks().to_csv(tmp_path / "log.csv", index=False)
-    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 100)
+    monkeypatch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", 100)
     write, sizes = cache.write_store, []
 
     def until_the_disk_is_full(chunks):

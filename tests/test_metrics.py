@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from autoctr_cli import metrics
+from autoctr_cli.core import metrics
 
 
 def draw(rows, seed=0):

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Literal, get_args
 from pydantic import Field
 from torch import nn
 
-from autoctr_cli.schema import Checked, Count
+from autoctr_cli.core.checked import Checked, Count
 
 Option = int | float | str
 Counts = Annotated[tuple[Count, ...], Field(min_length=1)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoctr_cli.blocks.base import BlockType
-from autoctr_cli.schema import find_class, parse
+from autoctr_cli.core.checked import find_class, parse
 
 # Stored runs and models name a built-in type by its key here, so its class is free to move.
 _BUILT_IN = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import Cost, Shape, linear_cost
-from autoctr_cli.blocks.layers import Joint
+from autoctr_cli.blocks.layers import ConcatLinear
 
 T = TypeVar("T")
 _BF16_SUM_COST = 4  # of one more product's output value, in copied input values
@@ -51,7 +51,7 @@ class Inputs:
 
     def projected(self, project: nn.Module | None) -> Tensor | None:
         """The plain values through the layer of `dense_as_field`."""
-        if isinstance(project, Joint):
+        if isinstance(project, ConcatLinear):
             return project(*self.parts(project.out_features, dense=True))
         return project(self.dense()) if project else None
 
@@ -87,7 +87,7 @@ def _working_precision(tensor: Tensor) -> Tensor:
 
 def dense_as_field(inputs: Shape) -> nn.Linear | None:
     """The projection that turns all dense inputs into one more embedding, if there are any."""
-    return Joint(inputs.dense, inputs.width) if inputs.dense else None
+    return ConcatLinear(inputs.dense, inputs.width) if inputs.dense else None
 
 
 def with_dense_as_field(inputs: Shape) -> tuple[int, Cost]:

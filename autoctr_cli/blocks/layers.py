@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from autoctr_cli.blocks.base import Cost, Style, linear_cost
 
 
-class Joint(nn.Linear):
+class ConcatLinear(nn.Linear):
     """A linear layer over several [batch, n] parts, which spares copying them into one."""
 
     def forward(self, *parts: Tensor) -> Tensor:

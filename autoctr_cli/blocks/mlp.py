@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.blocks.layers import Dropout, Joint, normalisation, normalisation_cost
-from autoctr_cli.schema import Share
+from autoctr_cli.blocks.layers import ConcatLinear, Dropout, normalisation, normalisation_cost
+from autoctr_cli.core.checked import Share
 
 _MAX_LAYERS = 64
 
@@ -51,7 +51,7 @@ class _Layer(nn.Module):
 
     def __init__(self, inputs: int, units: int, style: Style) -> None:
         super().__init__()
-        self.linear = Joint(inputs, units, bias=not style.batch_norm)
+        self.linear = ConcatLinear(inputs, units, bias=not style.batch_norm)
         self.norm = normalisation(units, style)
         self.dropout = Dropout(style.dropout)
 

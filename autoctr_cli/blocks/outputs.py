@@ -17,7 +17,7 @@ def plan_output(produced: Shape, output: Option | None, width: int) -> tuple[Sha
     return shape, cost
 
 
-class Outlet(nn.Module):
+class OutputAdapter(nn.Module):
     """What a block `produced`, in the shape that `plan_output` gave."""
 
     def __init__(self, produced: Shape, output: Shape) -> None:

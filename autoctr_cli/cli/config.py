@@ -14,10 +14,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from autoctr_cli.cli.commands import Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
-from autoctr_cli.cli.overrides import GROUPS, Overrides, read_overrides
-from autoctr_cli.errors import UserError, suggest
+from autoctr_cli.cli.overrides import GROUPS_KEY, Overrides, read_overrides
+from autoctr_cli.core.checked import flat_items
+from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.runs.directory import MODELS, RESUMABLE, how_to_finish, read_config
-from autoctr_cli.schema import flat_items
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
@@ -49,7 +49,7 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         raise UserError(f"resume is not a key of `autoctr fit`. Its stages are continued one by one.{steps}")
     for key, value in overrides.text.items():
         if key not in _keys(config) and not (
-            _is_under(key, [GROUPS]) and "groups" in config.get("dataset", {})
+            _is_under(key, [GROUPS_KEY]) and "groups" in config.get("dataset", {})
         ):
             raise UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, _keys(config))}")
         _set(config, key, value)

@@ -6,17 +6,17 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.data.census import MAX_DISTINCT
-from autoctr_cli.workflows.evaluate import Evaluated
-from autoctr_cli.workflows.inspect import Column, Inspected, role_name
-from autoctr_cli.workflows.predict import Predicted
-from autoctr_cli.workflows.preprocess import Preprocessed
+from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
+from autoctr_cli.workflows.evaluate import EvaluateResult
+from autoctr_cli.workflows.inspect import Column, InspectResult, role_name
+from autoctr_cli.workflows.predict import PredictResult
+from autoctr_cli.workflows.preprocess import PreprocessResult
 
 _EXAMPLE_WIDTH = 28
 
 
 @show.register
-def _(result: Preprocessed, out: Console) -> None:
+def _(result: PreprocessResult, out: Console) -> None:
     store = result.store
     splits = ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
     table(out, ("split", "rows", "click rate"), splits)
@@ -27,7 +27,7 @@ def _(result: Preprocessed, out: Console) -> None:
 
 
 @show.register
-def _(result: Inspected, out: Console) -> None:
+def _(result: InspectResult, out: Console) -> None:
     table(
         out, ("column", "role", "distinct", "missing", "examples", "note"), map(_column_row, result.columns)
     )
@@ -38,7 +38,7 @@ def _(result: Inspected, out: Console) -> None:
 
 
 @show.register
-def _(result: Predicted, out: Console) -> None:
+def _(result: PredictResult, out: Console) -> None:
     say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
     unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
     if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
@@ -46,7 +46,7 @@ def _(result: Predicted, out: Console) -> None:
 
 
 @show.register
-def _(result: Evaluated, out: Console) -> None:
+def _(result: EvaluateResult, out: Console) -> None:
     found = result.metrics
     scores = (result.click_rate, found.logloss, found.auc, found.normalised_entropy, found.calibration)
     row = (f"{result.scored.rows:,}", *(f"{each:.5f}" for each in scores))

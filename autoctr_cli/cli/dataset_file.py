@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 
 SUFFIXES = (".yaml", ".yml")
 

@@ -4,11 +4,11 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.workflows.export import Exported
+from autoctr_cli.workflows.export import ExportResult
 
 
 @show.register
-def _exported(result: Exported, out: Console) -> None:
+def _exported(result: ExportResult, out: Console) -> None:
     inputs = ", ".join(f"{name} [rows, {columns}]" for name, columns in result.inputs.items())
     say(out, f"Wrote {result.output}: {inputs} -> probability [rows]")
     say(out, f"Wrote {result.encoder}: how raw cells become those inputs")

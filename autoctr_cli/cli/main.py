@@ -14,7 +14,7 @@ from typing import Any
 from autoctr_cli import __version__
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.terminal import console, reporting, say
-from autoctr_cli.errors import RunError, UserError, suggest
+from autoctr_cli.core.errors import RunError, UserError, suggest
 
 _BAD_PATH = (
     errno.EACCES,
@@ -140,15 +140,15 @@ def _parser(command: Command) -> argparse.ArgumentParser:
 def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
     """The imports here bring in torch, which help and `--cfg` do without."""
     from autoctr_cli.cli.display import show
-    from autoctr_cli.schema import parse
-    from autoctr_cli.workflows import settings
+    from autoctr_cli.config import commands as settings
+    from autoctr_cli.core.checked import parse
 
     importlib.import_module(f"autoctr_cli.cli.{command.display}")
     workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
     if command.name in _WRITE_PAGES:  # a page shows a command line, which only this package can spell
-        from autoctr_cli.cli.reproduce import spell
+        from autoctr_cli.cli.reproduce import format_command
 
-        workflow = functools.partial(workflow, spell=spell)
+        workflow = functools.partial(workflow, format_command=format_command)
     for checked in [parse(getattr(settings, command.settings), config, "config") for config in configs]:
         with reporting(console(stderr=True)) as watch:
             result = workflow(checked, watch)

@@ -13,7 +13,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from autoctr_cli.cli.dataset_file import SUFFIXES, read_dataset_file
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 
 # Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
@@ -26,7 +26,7 @@ _TEXT = {
         for key in ("name", "label", "separator", "encoding", "time", "weight", "list_separator")
     ),
 }
-GROUPS = "dataset.groups"
+GROUPS_KEY = "dataset.groups"
 _TEXT_LISTS = {
     *("runs", "keep"),
     *(
@@ -80,12 +80,12 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
         paths = [Path(each).expanduser() for each in (value.split(",") if sweep else [_unquoted(value)])]
         if all(path.is_file() for path in paths):
             return [(key, path) for path in paths]
-    if key == GROUPS and not argument.startswith("~"):
+    if key == GROUPS_KEY and not argument.startswith("~"):
         return [
             (key, _groups(each))
             for each in (re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value])
         ]
-    if key in _TEXT_LISTS or (key.startswith(f"{GROUPS}.") and not argument.startswith("~")):
+    if key in _TEXT_LISTS or (key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if key in _TEXT:
         several = (
@@ -119,7 +119,7 @@ def _groups(value: str) -> Any:
         return None if value in ("null", "") else yaml.load(value, yaml.BaseLoader) or None
     except yaml.YAMLError:
         raise UserError(
-            f"{GROUPS} cannot be read. Write it as {{user:[a,b],ad:[c]}}, and quote odd names."
+            f"{GROUPS_KEY} cannot be read. Write it as {{user:[a,b],ad:[c]}}, and quote odd names."
         ) from None
 
 

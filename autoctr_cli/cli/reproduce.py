@@ -12,17 +12,17 @@ import yaml
 
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.config import CONFIGS, build_config, config_groups
-from autoctr_cli.cli.overrides import GROUPS, read_overrides
+from autoctr_cli.cli.overrides import GROUPS_KEY, read_overrides
+from autoctr_cli.config import commands as settings
+from autoctr_cli.core.checked import flat_items, parse, plain
 from autoctr_cli.runs.directory import MODELS, is_run, read_config
-from autoctr_cli.schema import flat_items, parse, plain
-from autoctr_cli.workflows import settings
 
 _DEFAULT_CACHE = (".cache", "autoctr")
 _ROUNDS = 3  # one key can move another's default, as `trial` does that of `ensemble`
 _ABSENT: Any = object()
 
 
-def spell(name: str, config: Mapping[str, Any]) -> tuple[str, list[str]]:
+def format_command(name: str, config: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The line, and the keys in which its config still differs. It is checked by composing it."""
     command = COMMANDS[name]
     wanted, source = _checked(command, config), config.get("run")
@@ -103,7 +103,7 @@ def _differences(
         if not (isinstance(want, dict) and isinstance(have, dict)):
             if want != have:
                 yield key, want
-        elif key == GROUPS or (key == "blocks.types" and [*want] != [*have]):
+        elif key == GROUPS_KEY or (key == "blocks.types" and [*want] != [*have]):
             if [*want.items()] != [*have.items()]:  # their order decides what a seed draws
                 yield key, want
         else:
@@ -114,14 +114,14 @@ def _overrides(key: str, value: Any, composed: Mapping[str, Any]) -> list[str]:
     there = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
     if value is _ABSENT:
         return [f"~{key}"] * there
-    if there and isinstance(value, dict) and key != GROUPS:  # Hydra would merge the two
+    if there and isinstance(value, dict) and key != GROUPS_KEY:  # Hydra would merge the two
         return [f"~{key}", f"++{_override(key, value)}"]
     return [("" if there else "++") + _override(key, value)]
 
 
 def _override(key: str, value: Any) -> str:
     """The plainest spelling that is read back as `value`."""
-    if key == GROUPS:
+    if key == GROUPS_KEY:
         return f"{key}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}"
     if not read_overrides([f"{key}=x"], sweep=False)[0].text:
         return f"{key}={_for_hydra(value)}"

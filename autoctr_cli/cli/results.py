@@ -2,20 +2,20 @@
 
 from rich.console import Console
 
-from autoctr_cli.baselines.result import Baselines, Scores
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
+from autoctr_cli.evaluation.baselines import Baselines, Scores
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line
-from autoctr_cli.workflows.baselines import BaselinesRun
-from autoctr_cli.workflows.final_fit import Delivered
-from autoctr_cli.workflows.search import Searched
+from autoctr_cli.workflows.baselines import BaselinesResult
+from autoctr_cli.workflows.final_fit import FitResult
+from autoctr_cli.workflows.search import SearchResult
 
 
 @show.register
-def _(result: Searched, out: Console) -> None:
+def _(result: SearchResult, out: Console) -> None:
     table(out, *leaders_table(result.finalists[:5]))
     say(out, as_text(result.drawing))
     table(
@@ -42,14 +42,14 @@ def _(result: Searched, out: Console) -> None:
 
 
 @show.register
-def _(result: BaselinesRun, out: Console) -> None:
+def _(result: BaselinesResult, out: Console) -> None:
     table(out, *scores_table(_scores(result.baselines)))
     _baseline_notes(out, result.baselines)
     say(out, f"Run: {result.folder}")
 
 
 @show.register
-def _(result: Delivered, out: Console) -> None:
+def _(result: FitResult, out: Console) -> None:
     report = result.report
     for number, member in enumerate(result.model.members):
         say(out, f"Network {number}: {member.architecture.describe()}")

@@ -8,17 +8,17 @@ from rich.console import Console
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table
-from autoctr_cli.workflows.compare import Compared
-from autoctr_cli.workflows.draw import Drawn
-from autoctr_cli.workflows.importance import Weighed
-from autoctr_cli.workflows.rank_consistency import Studied
-from autoctr_cli.workflows.transfer import Transferred
+from autoctr_cli.workflows.compare import CompareResult
+from autoctr_cli.workflows.draw import DrawResult
+from autoctr_cli.workflows.importance import ImportanceResult
+from autoctr_cli.workflows.rank_consistency import ConsistencyResult
+from autoctr_cli.workflows.transfer import TransferResult
 
 _FEW_TRIALS = 100
 
 
 @show.register
-def _(result: Studied, out: Console) -> None:
+def _(result: ConsistencyResult, out: Console) -> None:
     found = result.findings
     table(out, *fidelities_table(found))
     if found.architectures < result.planned:
@@ -32,7 +32,7 @@ def _(result: Studied, out: Console) -> None:
 
 
 @show.register
-def _(result: Compared, out: Console) -> None:
+def _(result: CompareResult, out: Console) -> None:
     for data in dict.fromkeys(row.data for row in (*result.searches, *result.models)):
         for each in comparison_tables(data, result.searches, result.models):
             table(out, *each)
@@ -40,7 +40,7 @@ def _(result: Compared, out: Console) -> None:
 
 
 @show.register
-def _(result: Transferred, out: Console) -> None:
+def _(result: TransferResult, out: Console) -> None:
     def cell(source: Path, target: str) -> str:
         scores = result.scores.get((source, target))
         return f"{scores.test_logloss:.4f} / {scores.test_auc:.4f}" if scores else "failed"
@@ -54,13 +54,13 @@ def _(result: Transferred, out: Console) -> None:
 
 
 @show.register
-def _(result: Drawn, out: Console) -> None:
+def _(result: DrawResult, out: Console) -> None:
     for name, text in result.texts.items():
         say(out, f"{text}\n{result.folder / name}.svg and .dot\n")
 
 
 @show.register
-def _(result: Weighed, out: Console) -> None:
+def _(result: ImportanceResult, out: Console) -> None:
     rows = (
         (f"{each.position}_{each.type}", f"{each.share:.1%}", str(each.trials), f"{each.logloss_gap:+.5f}")
         for each in result.top

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from autoctr_cli.progress import Status, Watcher
+from autoctr_cli.core.progress import Status, Watcher
 
 _LOG_SECONDS = 15.0  # between progress lines, where standard error is a file
 

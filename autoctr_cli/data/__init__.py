@@ -1,1 +1,1 @@
-"""Raw rows to arrays: readers, the encoder, the memory-mapped store and the demo generator."""
+"""Raw rows to arrays. A row passes through `io`, `schema`, `features` and `store`, in that order."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from autoctr_cli.errors import RunError
+from autoctr_cli.core.errors import RunError
 
 Task = Callable[[], Any]  # must be picklable, as must its result
 
@@ -52,9 +52,9 @@ class Executor(ABC):
 
 class Work(Protocol):
     def next(self, running: list[Any]) -> tuple[Any, Task] | None:
-        """A label and a task to start beside the `running` labels, or None if there is none now."""
+        """A key and a task to start beside the `running` keys, or None if there is none now."""
 
-    def done(self, label: Any, result: Any) -> None: ...
+    def done(self, key: Any, result: Any) -> None: ...
 
     def tick(self) -> float:
         """Called often, to show progress. Returns the `time.monotonic()` at which to give up."""

@@ -15,16 +15,16 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster
 
 from autoctr_cli import __version__
-from autoctr_cli.errors import RunError, UserError
+from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.executors import dask_worker
 from autoctr_cli.executors.base import Executor, Failure, Task
-from autoctr_cli.executors.parcels import Parcel, Unfit, pack, unpack_result
+from autoctr_cli.executors.serialisation import SerialisedTask, UnusableWorker, pack, unpack_result
 
 log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 16 << 20
 _FAILED_DELIVERIES = 3  # of data for one task, since a worker may leave while it gets them
-_CENSUS_SECONDS, _NOTICE_SECONDS = 1.0, 60.0
+_COUNT_SECONDS, _NOTICE_SECONDS = 1.0, 60.0
 _LOOPBACK = "127.0.0.1"
 _RESUME = "Finished trials are kept: a search or a study goes on with resume=DIR."
 
@@ -45,7 +45,7 @@ class DaskExecutor(Executor):
         """
         self._places = places
         self._address, self._most, self._send_data = address, workers, send_data
-        self._link: _Link | None = None
+        self._connection: _Connection | None = None
         self._running: dict[concurrent.futures.Future[Any], int] = {}
 
     @property
@@ -57,12 +57,12 @@ class DaskExecutor(Executor):
         return min(places, self._most or places)
 
     def submit(self, ticket: int, task: Task) -> None:
-        link, parcel, future = self._connected(), pack(task), concurrent.futures.Future[Any]()
+        connection, serialised, future = self._connected(), pack(task), concurrent.futures.Future[Any]()
         self._running[future] = ticket
 
         def attend() -> None:
             try:
-                future.set_result(link.run(parcel))
+                future.set_result(connection.run(serialised))
             except BaseException as error:
                 future.set_exception(error)
 
@@ -74,22 +74,22 @@ class DaskExecutor(Executor):
         return [(self._running.pop(future), future.result()) for future in ended]
 
     def close(self) -> None:
-        link, self._link, self._running = self._link, None, {}
-        if link:
-            link.close()
+        connection, self._connection, self._running = self._connection, None, {}
+        if connection:
+            connection.close()
 
-    def _connected(self) -> "_Link":
-        self._link = self._link or _Link(self._address, self._most or 1, self._send_data)
-        return self._link
+    def _connected(self) -> "_Connection":
+        self._connection = self._connection or _Connection(self._address, self._most or 1, self._send_data)
+        return self._connection
 
 
-class _Link:
+class _Connection:
     """One connection, with the tasks that were started through it."""
 
     def __init__(self, address: str | None, workers: int, send_data: bool) -> None:
         self._stack, self._owner, self._send_data = contextlib.ExitStack(), uuid.uuid4().hex, send_data
         self._sending: dict[tuple[str, Path], threading.Lock] = defaultdict(threading.Lock)
-        self._threads, self._next_census, self._next_notice = list[int](), 0.0, 0.0
+        self._threads, self._next_count, self._next_notice = list[int](), 0.0, 0.0
         self._futures: set[Any] = set()
         # A student's task holds its teachers' weights, which is no mistake.
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
@@ -105,23 +105,23 @@ class _Link:
 
     def threads(self) -> list[int]:
         """Of each worker."""
-        if (now := time.monotonic()) >= self._next_census:
+        if (now := time.monotonic()) >= self._next_count:
             try:
                 self._threads = list(self._client.nthreads().values())
             except Exception as error:
                 raise _gone(error) from None
-            self._next_census = now + _CENSUS_SECONDS
+            self._next_count = now + _COUNT_SECONDS
             if not self._threads and now >= self._next_notice:
                 log.warning("The Dask cluster has no worker. Waiting for one to join.")
                 self._next_notice = now + _NOTICE_SECONDS
         return self._threads
 
-    def run(self, parcel: Parcel) -> Any:
+    def run(self, serialised: SerialisedTask) -> Any:
         """A worker that lacks the task's data says so, is sent it, and gets the task again."""
         worker, problems = None, list[Exception]()
         while len(problems) < _FAILED_DELIVERIES:
             try:
-                answer = self._answer(parcel, worker)
+                answer = self._answer(serialised, worker)
             except KilledWorker:
                 return Failure("several Dask workers died or left while they ran it")
             except (concurrent.futures.CancelledError, OSError) as error:
@@ -131,13 +131,13 @@ class _Link:
                     f"The Dask cluster cannot run autoctr: {type(error).__name__}: {error}. "
                     f"Install autoctr {__version__} for its scheduler and every worker."
                 ) from None
-            if isinstance(answer, Unfit):
+            if isinstance(answer, UnusableWorker):
                 raise UserError(f"The Dask worker {answer.reason}\nMend or remove it. {_RESUME}")
-            if not isinstance(answer, dask_worker.Lacking):
+            if not isinstance(answer, dask_worker.MissingData):
                 return answer if isinstance(answer, Failure) else unpack_result(answer)
             try:
                 for folder in answer.folders:
-                    self._send(answer.worker, folder, parcel.files[folder])
+                    self._send(answer.worker, folder, serialised.files[folder])
                 worker = answer.worker
             except Exception as error:
                 worker, problems = None, [*problems, error]
@@ -148,13 +148,13 @@ class _Link:
             self._client.cancel(list(self._futures))
             self._client.run(dask_worker.stop, self._owner, on_error="ignore")
 
-    def _answer(self, parcel: Parcel, worker: str | None) -> Any:
+    def _answer(self, serialised: SerialisedTask, worker: str | None) -> Any:
         future = self._client.submit(
             dask_worker.serve,
             __version__,
             self._owner,
-            parcel.content,
-            [str(folder) for folder in parcel.files],
+            serialised.content,
+            [str(folder) for folder in serialised.files],
             self._send_data,
             key=f"autoctr-{uuid.uuid4().hex}",
             pure=False,

@@ -17,7 +17,7 @@ from distributed import get_worker
 from autoctr_cli import __version__
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.executors.parcels import Unfit, run_parcel
+from autoctr_cli.executors.serialisation import UnusableWorker, run_serialised
 
 _POLL_SECONDS = 0.2
 _IDLE_SECONDS = 300.0  # after which a process gives back its memory, in case its driver was killed
@@ -30,7 +30,7 @@ _stopped: set[str] = set()  # drivers that have ended
 
 
 @dataclass(frozen=True)
-class Lacking:
+class MissingData:
     worker: str
     folders: list[Path]
 
@@ -39,13 +39,13 @@ def serve(version: str, owner: str, content: bytes, folders: list[str], send_dat
     """The packed result, a `Failure`, `Unfit`, or the data that this worker is `Lacking`."""
     worker, places = get_worker(), {}
     if version != __version__:
-        return Unfit(f"{worker.address} has autoctr {__version__}, and not {version}.")
+        return UnusableWorker(f"{worker.address} has autoctr {__version__}, and not {version}.")
     for folder in map(Path, folders):
         # A cache folder's name is the fingerprint of its data, and it appears only once it is whole.
         shared = not send_data and folder.is_dir()
         places[folder] = folder if shared else _copy(worker, folder.name)
     if lacking := [folder for folder, place in places.items() if not place.is_dir()]:
-        return Lacking(worker.address, lacking)
+        return MissingData(worker.address, lacking)
     with _lock:
         number = min(set(range(len(_busy) + 1)) - _busy)
         _busy.add(number)
@@ -54,10 +54,14 @@ def serve(version: str, owner: str, content: bytes, folders: list[str], send_dat
             timer.cancel()
         multiprocessing.current_process().daemon = False  # Dask's default forbids child processes
     try:
-        process.submit(0, functools.partial(run_parcel, content, places))
+        process.submit(0, functools.partial(run_serialised, content, places))
         while owner not in _stopped:
             for _, result in process.collect(_POLL_SECONDS):
-                return Unfit(f"{worker.address}: {result.reason}") if isinstance(result, Unfit) else result
+                return (
+                    UnusableWorker(f"{worker.address}: {result.reason}")
+                    if isinstance(result, UnusableWorker)
+                    else result
+                )
         return Failure("its run has ended")
     finally:
         with _lock:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from autoctr_cli.core.progress import Status, Watcher
 from autoctr_cli.executors.base import Executor, Task, drive
-from autoctr_cli.progress import Status, Watcher
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import threading
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from autoctr_cli.core.parallel import WORKER_NUMBER
 from autoctr_cli.executors.base import Executor, Failure, Task
-from autoctr_cli.parallel import WORKER_NUMBER
 
 
 class LocalExecutor(Executor):

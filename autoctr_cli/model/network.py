@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.blocks.outputs import Outlet
-from autoctr_cli.data.fields import MISSING
+from autoctr_cli.blocks.outputs import OutputAdapter
+from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.space.columns import DENSE, SPARSE
 from autoctr_cli.space.plan import Features, Plan, Source
 
@@ -31,7 +31,7 @@ class Network(nn.Module):
         self.blocks = nn.ModuleList(
             step.type.build(step.inputs, step.options, plan.style) for step in plan.steps
         )
-        self.outlets = nn.ModuleList(Outlet(step.produced, step.output) for step in plan.steps)
+        self.outlets = nn.ModuleList(OutputAdapter(step.produced, step.output) for step in plan.steps)
         self.head = _Head(plan.head_inputs, 1)
         self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.config.dataset import DatasetSpec
 
 SYNTHETIC = "The data is synthetic, so the scores say nothing about a real log."
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import Columns
-from autoctr_cli.space.labels import propagate, spell
+from autoctr_cli.space.semantics import describe_meaning, propagate
 
 _RAW_COLOUR, _HEAD_COLOUR = "#eeeeee", "#ffffff"
 _COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")
@@ -40,7 +40,7 @@ def graph(architecture: Architecture, columns: Columns, types: Mapping[str, Bloc
         words += ["(base)"] * (position < architecture.fixed)
         sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
         colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
-        nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, spell(meaning)))
+        nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
     to_head = (*map(raw.index, for_head), *(len(raw) + position for position in architecture.to_head()))
     return [*nodes, Node("head", to_head, _HEAD_COLOUR, left_out(architecture))]
 
@@ -48,9 +48,9 @@ def graph(architecture: Architecture, columns: Columns, types: Mapping[str, Bloc
 def left_out(architecture: Architecture) -> str:
     """Such as `without group context and column id`."""
     drop = set(architecture.drop)
-    groups = {label: names for label, names in architecture.groups if names and drop >= set(names)}
+    groups = {group: names for group, names in architecture.groups if names and drop >= set(names)}
     named = {name for names in groups.values() for name in names}
-    parts = [f"group {label} ({', '.join(names)})" for label, names in groups.items()]
+    parts = [f"group {group} ({', '.join(names)})" for group, names in groups.items()]
     parts += [f"column {name}" for name in architecture.drop if name not in named]
     return f"without {' and '.join(parts)}" if parts else ""
 

@@ -78,7 +78,7 @@ def _links(boxes: dict[Stop, Node], layers: Sequence[int]) -> list[tuple[Stop, S
 
 def _ordered(links: Sequence[tuple[Stop, Stop]]) -> list[list[Stop]]:
     """Each layer from left to right. Sorting by the mean place of a stop's neighbours unties crossings."""
-    stops = sorted({stop for link in links for stop in link})
+    stops = sorted({stop for connection in links for stop in connection})
     rows = [[stop for stop in stops if stop[1] == layer] for layer in range(stops[-1][1] + 1)]
     neighbours = defaultdict(list)
     for low, high in links:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoctr_cli.files import write_text
+from autoctr_cli.core.files import write_text
 from autoctr_cli.report.charts import Line, Panel, bar_chart, line_chart
 from autoctr_cli.studies.comparison import Point
 from autoctr_cli.studies.consistency import Agreement, Findings

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autoctr_cli.metrics import Difference
+from autoctr_cli.core.metrics import Difference
 
 
 class Table(NamedTuple):

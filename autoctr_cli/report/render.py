@@ -8,8 +8,8 @@ from pathlib import Path
 
 import jinja2
 
-from autoctr_cli.files import replacing
-from autoctr_cli.metrics import Difference
+from autoctr_cli.core.files import replacing
+from autoctr_cli.core.metrics import Difference
 from autoctr_cli.report.page import Page
 
 PAGE = "report.html"

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import FORMULA_STARTS, write_text
-from autoctr_cli.schema import flat_items
+from autoctr_cli.core.checked import flat_items
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import FORMULA_STARTS, write_text
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -15,8 +15,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from autoctr_cli import __version__
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import read_document, write_document, write_text
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, write_document, write_text
 
 FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
@@ -76,7 +76,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def claimed(folder: Path, search: Path | None = None) -> Iterator[None]:
+def new_run(folder: Path, search: Path | None = None) -> Iterator[None]:
     """Lock the folder of a new run, which another run may have filled since it was chosen."""
     with locked(folder):
         choose_folder(str(folder), "", search)

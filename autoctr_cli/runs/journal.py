@@ -4,14 +4,14 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
-from autoctr_cli.schema import parse, plain
-from autoctr_cli.training.trial import Outcome, Stage, Trial
 
 FORMAT = 1
 TRIALS = "trials.jsonl"
 # Ids count from 0 within each file.
-FILES: dict[Stage, str] = {
+FILES: dict[StageName, str] = {
     "tune": "recipes.jsonl",
     "initial": TRIALS,
     "search": TRIALS,

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import without_version
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import without_version
 
 
 def append_line(path: Path, version: int, content: Mapping[str, Any]) -> None:

@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from autoctr_cli.evaluation.trial import Outcome, StageName
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
-from autoctr_cli.training.trial import Outcome, Stage
-from autoctr_cli.training.workbench import Fidelity
+from autoctr_cli.training.data import Fidelity
 
 _MIN_ARRIVALS = 3  # before that many have reached a rung, it stops nobody
 
 
-def bars(stage: Stage, earlier: Sequence[Record], fidelity: Fidelity) -> tuple[float | None, ...]:
+def bars(stage: StageName, earlier: Sequence[Record], fidelity: Fidelity) -> tuple[float | None, ...]:
     """The highest validation logloss that passes each rung.
 
     Recipes have none: one with a stronger L2 can be far behind at half time and still end ahead.

@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from autoctr_cli.core.progress import Status, Watcher
+from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
 from autoctr_cli.executors.base import Executor, Failure, FailureStreak, Task, drive
-from autoctr_cli.progress import Status, Watcher
 from autoctr_cli.runs.journal import FILES, Record, append_record, read_records, trim_torn_lines
-from autoctr_cli.search.leaders import finalists
+from autoctr_cli.search.leaderboard import finalists
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.training.trial import Outcome, Stage, Trial
 
 log = logging.getLogger(__name__)
 
 BEST = "best.json"
-_ACTIVITIES: dict[Stage, str] = {
+_ACTIVITIES: dict[StageName, str] = {
     "tune": "Tuning the recipe",
     "initial": "Sampling architectures",
     "search": "Searching architectures",
@@ -46,7 +46,7 @@ class _Sitting:
     ) -> None:
         self._folder, self._planner, self._evaluate, self._watch = folder, planner, evaluate, watch
         self._origin = time.monotonic() - max((record.elapsed for record in planner.records), default=0.0)
-        self._stage: Stage | None = None
+        self._stage: StageName | None = None
         self._failures = FailureStreak()
         self._best: Architecture | None = None
         self._take_stock()

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.runs.journal import FILES, TRIALS
-from autoctr_cli.search.leaders import Contender
-from autoctr_cli.training.trial import Trial
+from autoctr_cli.search.leaderboard import ScoredCandidate
 
 
-def pareto_front(contenders: Iterable[Contender]) -> list[Contender]:
+def pareto_front(contenders: Iterable[ScoredCandidate]) -> list[ScoredCandidate]:
     """From the cheapest to the best."""
-    front: list[Contender] = []
-    for contender in sorted(contenders, key=lambda each: (each.macs, each.loss)):
-        if not front or contender.loss < front[-1].loss:
-            front.append(contender)
+    front: list[ScoredCandidate] = []
+    for scored in sorted(contenders, key=lambda each: (each.macs, each.loss)):
+        if not front or scored.loss < front[-1].loss:
+            front.append(scored)
     return front
 
 

@@ -8,23 +8,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.search import Budget
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.seeds import derive_seed, stream
+from autoctr_cli.evaluation.trial import StageName, Trial
 from autoctr_cli.runs.journal import FILES, TRIALS, Record
-from autoctr_cli.search.budget import Budget
 from autoctr_cli.search.halving import as_projected, bars, projected
-from autoctr_cli.search.leaders import Contender, contenders
+from autoctr_cli.search.leaderboard import ScoredCandidate, contenders
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.tuner import Tried, propose_recipe
-from autoctr_cli.seeds import derive_seed, stream
+from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.limits import Limits
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.space import Space, SpaceExhausted
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.recipe_space import RecipeSpace
-from autoctr_cli.training.trial import Stage, Trial
-from autoctr_cli.training.workbench import Workbench
 
 _INITIAL_SHARE = 1 / 3  # of the architecture trials, when the budget is small
 _LEADERS, _RUNS_EACH = 4, 3
@@ -35,7 +35,7 @@ class Brief:
     """What a search is asked to do."""
 
     bench: Workbench
-    outline: Outline
+    outline: SpaceSpec
     recipes: RecipeSpace
     limits: Limits
     budget: Budget
@@ -104,7 +104,7 @@ class Planner:
             trial = self._reseed_trial(running)
         return trial
 
-    def _closing(self, elapsed: float, ranked: Sequence[Contender]) -> bool:
+    def _closing(self, elapsed: float, ranked: Sequence[ScoredCandidate]) -> bool:
         """The end of the real time belongs to the fresh seeds, and is long enough for one to finish."""
         budget, share = self.brief.budget, self.brief.budget.reseed
         if ranked and share:
@@ -141,7 +141,7 @@ class Planner:
                 self.brief.outline.space(self.brief.bench.features(recipe).columns),
                 affordable=functools.partial(self._affordable, recipe),
                 within_limits=functools.partial(self._within_limits, recipe),
-                economy=self._start.architectures[0].drop,
+                forced_drop=self._start.architectures[0].drop,
             )
             self._searcher = self._new_searcher(space)
         return self._searcher
@@ -181,10 +181,10 @@ class Planner:
             return None
 
     def _recipe_trial(
-        self, stage: Stage, architecture: Architecture, starts: Sequence[Recipe], running: Sequence[Trial]
+        self, stage: StageName, architecture: Architecture, starts: Sequence[Recipe], running: Sequence[Trial]
     ) -> Trial | None:
         tried = [
-            Tried(
+            RecipeResult(
                 record.trial.recipe, record.outcome.valid_logloss, record.trial.architecture != architecture
             )
             for record in as_projected(self.records)
@@ -217,13 +217,13 @@ class Planner:
         return self._trial("reseed", leader.architecture, leader.recipe, running)
 
     def _trial(
-        self, stage: Stage, architecture: Architecture, recipe: Recipe, running: Sequence[Trial]
+        self, stage: StageName, architecture: Architecture, recipe: Recipe, running: Sequence[Trial]
     ) -> Trial:
         number = self._free_id(stage, running)
         seed, fidelity = derive_seed(self.brief.seed, FILES[stage], number), self.brief.bench.fidelity
         return Trial(number, stage, architecture, recipe, seed, bars(stage, self.records, fidelity))
 
-    def _free_id(self, stage: Stage, running: Sequence[Trial]) -> int:
+    def _free_id(self, stage: StageName, running: Sequence[Trial]) -> int:
         """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""
         trials = itertools.chain((record.trial for record in self.records), running)
         used = {trial.id for trial in trials if FILES[trial.stage] == FILES[stage]}

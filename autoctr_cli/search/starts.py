@@ -7,47 +7,52 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr_cli.blocks.base import Option
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS, SPARSE
+from autoctr_cli.space.columns import KINDS, SPARSE
 from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import deepfm, product_network
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.plan import Features
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.recipe_space import RecipeSpace
-from autoctr_cli.training.workbench import Workbench
 
 _MIN_ROWS, _MAX_ROWS = 50_000, 1_600_000  # the paper trains on 80% of 2 million rows
 _MIN_CLICKS, _EPOCHS = 1000, 6
-_ECONOMIES = 16
+_REDUCTIONS = 16
 _HEAVY_MACS = 20_000_000  # as the dot products of some hundreds of columns are
 _DOTS_ALONE = Architecture(  # layers over the dot products alone, and the features straight to the head
-    (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", GROUPS))
+    (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", KINDS))
 )
-_CROSS = Architecture((Block("cross", GROUPS, (), (("units", 32),)),))
+_CROSS = Architecture((Block("cross", KINDS, (), (("units", 32),)),))
 _REFERENCES = (product_network(128), _DOTS_ALONE, _CROSS, deepfm(2, 128), product_network(32), deepfm(1, 32))
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingPoint:
     architectures: list[Architecture]  # recipes are tuned on the first
     recipes: list[Recipe]
 
 
 def find_start(
-    bench: Workbench, outline: Outline, recipes: RecipeSpace, limits: Limits, trial_seconds: float
-) -> Start:
+    bench: Workbench, outline: SpaceSpec, recipes: RecipeSpace, limits: Limits, trial_seconds: float
+) -> StartingPoint:
     """The hand-designed networks that the space and the limits admit, or else one cheap block.
 
     To meet the limits, the recipe is lightened first, and then columns are left out.
     """
     first, *others = recipes.portfolio(bench.train_rows)
     lighter, costs = recipes.lighter(first), []
-    economies = _economies(bench.features(lighter[-1])) if outline.drop_features and not outline.base else []
-    for recipe, drop in [*((recipe, ()) for recipe in lighter), *((lighter[-1], drop) for drop in economies)]:
+    drop_steps = (
+        _drop_steps(bench.features(lighter[-1])) if outline.drop_features and not outline.base else []
+    )
+    for recipe, drop in [
+        *((recipe, ()) for recipe in lighter),
+        *((lighter[-1], drop) for drop in drop_steps),
+    ]:
         space = replace(outline, min_blocks=1).space(bench.features(recipe).columns)
         for candidates, count in _candidates(space):
             adopted = dict.fromkeys(space.adopt(replace(each, drop=drop)) for each in candidates)
@@ -57,13 +62,15 @@ def find_start(
             within.sort(key=lambda architecture: priced[architecture].macs > _HEAVY_MACS and not space.base)
             # A base that leaves no room for a block is no start for a search.
             if any(architecture != space.root for architecture in within):
-                starts = [shortened(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)]
-                return Start(within[:count], starts)
+                starts = [
+                    fewer_epochs(bench, within[0], r, recipes, trial_seconds) for r in (recipe, *others)
+                ]
+                return StartingPoint(within[:count], starts)
     subject = "No addition to the base" if outline.base else "No architecture"
     raise UserError(f"{subject} meets the limits. {limits.cure(costs)}")
 
 
-def shortened(
+def fewer_epochs(
     bench: Workbench, architecture: Architecture, recipe: Recipe, recipes: RecipeSpace, seconds: float
 ) -> Recipe:
     """The recipe with as many of its epochs as fit into `seconds`, if they are free to change."""
@@ -96,12 +103,12 @@ def _row_seconds(bench: Workbench, architecture: Architecture, recipe: Recipe) -
 def _candidates(space: Space) -> Iterator[tuple[list[Architecture], int]]:
     """Ever cheaper networks, and how many of them to start from. A base by itself always comes first."""
     alone = [Architecture(())] * bool(space.base)
-    yield [*alone, *_REFERENCES], 3 if space.menu else 2
+    yield [*alone, *_REFERENCES], 3 if space.features else 2
     singles = [
         Architecture((Block(name, raw, (), tuple((k, choose(values)) for k, values in kind.genes.items())),))
         for choose in (lambda values: values[0], _least)
         for name, kind in space.types.items()
-        for raw in (GROUPS, *space.raw_choices[1:])
+        for raw in (KINDS, *space.raw_choices[1:])
     ]
     yield [*alone, *singles], 1
 
@@ -110,11 +117,11 @@ def _least(values: Sequence[Option]) -> Option:
     return values[0] if any(isinstance(value, str) for value in values) else min(values)
 
 
-def _economies(features: Features) -> list[tuple[str, ...]]:
+def _drop_steps(features: Features) -> list[tuple[str, ...]]:
     """Ever more columns to leave out, those with the largest tables first, until one is left."""
     rows = Counter(dict.fromkeys(features.columns.names, 0))
     for name, size in zip(features.columns.fields, features.field_sizes, strict=True):
         rows[name] += size
     names = [name for name, _ in rows.most_common()]
-    counts = np.unique(np.linspace(0, len(names) - 1, _ECONOMIES + 1).round().astype(int))
+    counts = np.unique(np.linspace(0, len(names) - 1, _REDUCTIONS + 1).round().astype(int))
     return [tuple(names[:count]) for count in sorted({1, *counts.tolist()}) if 0 < count < len(names)]

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from autoctr_cli.schema import Checked, find_class, parse
+from autoctr_cli.core.checked import Checked, find_class, parse
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Outcome, Trial
 
 # Stored runs name a built-in searcher by its key here, so its class is free to move.
 _BUILT_IN = {

@@ -73,7 +73,7 @@ class Controller(nn.Module):
         if not (names := self._space.droppable):
             return []
         left_out = rng.random(len(names)) < self.drops.detach().sigmoid().numpy()
-        return [*self._space.economy, *itertools.compress(names, left_out)]
+        return [*self._space.forced_drop, *itertools.compress(names, left_out)]
 
     def drop_log_chance(self, drop: Sequence[str]) -> Tensor | float:
         if not (names := self._space.droppable):

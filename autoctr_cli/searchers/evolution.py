@@ -7,13 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from autoctr_cli.schema import Checked, Count, Natural, NonNegative
+from autoctr_cli.core.checked import Checked, Count, Natural, NonNegative
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import Guide, Objective
+from autoctr_cli.searchers.guider import GuidedChoice, Objective
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Trial
 
 _PARENT_TRIES = 10
 _ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
@@ -44,7 +44,7 @@ class Evolution(Searcher):
 
     def __init__(self, space: Space, options: EvolutionOptions) -> None:
         super().__init__(space, options)
-        self._guide = Guide(self, options.guider)
+        self._guide = GuidedChoice(self, options.guider)
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken = self.taken(pending)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.schema import Checked, Count
+from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import Guide
+from autoctr_cli.searchers.guider import GuidedChoice
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Trial
 
 _PARENT_TRIES = 30
 
@@ -29,11 +29,11 @@ class Grow(Searcher):
 
     def __init__(self, space: Space, options: GrowOptions) -> None:
         super().__init__(space, options)
-        self._guide = Guide(self, "rank")
+        self._guide = GuidedChoice(self, "rank")
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken, space = self.taken(pending), self.space
-        root = space.express((), space.economy)
+        root = space.express((), space.forced_drop)
         if root.key not in taken and space.admits(root):  # a base, by itself
             return root
         for parent in self._parents(root, len(taken), rng):

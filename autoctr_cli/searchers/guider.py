@@ -48,7 +48,7 @@ class Guider:
         return self.booster.feature_importance("gain", self.rounds)
 
 
-class Guide:
+class GuidedChoice:
     """Picks among a searcher's candidates, with a guider that keeps up with its history."""
 
     def __init__(self, searcher: Searcher, objective: Objective | Literal["random"]) -> None:

@@ -7,12 +7,12 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from autoctr_cli.schema import Checked, Count, NonNegative
+from autoctr_cli.core.checked import Checked, Count, NonNegative
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.partition import Partition
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Trial
 
 _MUTANTS = 20
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.training.trial import Trial
 
 
 class RandomSearch(Searcher):

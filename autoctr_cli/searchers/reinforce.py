@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr_cli.schema import Checked, Count, NonNegative, Positive
+from autoctr_cli.core.checked import Checked, Count, NonNegative, Positive
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.controller import Controller
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
 from autoctr_cli.training.optimisers import Adam
-from autoctr_cli.training.trial import Outcome, Trial
 
 _DRAWS = 256  # after which a policy that only repeats itself gives way to a random draw
 _MAX_ORDERS = 720

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
 
 _PARENTS = 3
@@ -18,7 +18,7 @@ _CURIOSITY = 0.7
 
 
 @dataclass(frozen=True)
-class Tried:
+class RecipeResult:
     recipe: Recipe
     loss: float | None  # None if it failed
     elsewhere: bool = False  # measured on another architecture, so only a hint
@@ -27,7 +27,7 @@ class Tried:
 def propose_recipe(
     space: RecipeSpace,
     starts: Sequence[Recipe],
-    tried: Sequence[Tried],
+    tried: Sequence[RecipeResult],
     pending: Collection[Recipe],
     affordable: Callable[[Recipe], bool],
     rng: np.random.Generator,
@@ -57,7 +57,7 @@ def propose_recipe(
     return candidates[int(np.argmin(mean - _CURIOSITY * spread))]
 
 
-def _scores(tried: Sequence[Tried]) -> np.ndarray:
+def _scores(tried: Sequence[RecipeResult]) -> np.ndarray:
     """Losses on a log scale above the best, so that one bad recipe does not flatten the good ones."""
     losses = np.array([np.nan if t.loss is None else t.loss for t in tried])
     gaps = np.nan_to_num(losses, nan=np.nanmax(losses)) - np.nanmin(losses)

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic_core import core_schema
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import read_document, write_document
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, write_document
 from autoctr_cli.space.block import Block, names
-from autoctr_cli.space.columns import GROUPS, Grouping, grouping
+from autoctr_cli.space.columns import KINDS, Grouping, grouping
 from autoctr_cli.space.ordering import least_order, orders
 
 FORMAT = 1
@@ -23,7 +23,7 @@ MAX_BLOCKS = 64
 @dataclass(frozen=True)
 class Architecture:
     blocks: tuple[Block, ...]
-    groups: Grouping = ()  # the columns behind each label that blocks may read
+    groups: Grouping = ()  # the columns behind each group that blocks may read
     drop: tuple[str, ...] = ()  # columns that the network does without
     # Each is a count of leading blocks that were a network of their own, and keep their links to the head.
     bases: tuple[int, ...] = ()
@@ -41,8 +41,8 @@ class Architecture:
         return max(self.bases, default=0)
 
     @property
-    def labels_read(self) -> set[str]:
-        return {name for block in self.blocks for name in (*block.raw, *block.raw_b)} - set(GROUPS)
+    def groups_read(self) -> set[str]:
+        return {name for block in self.blocks for name in (*block.raw, *block.raw_b)} - set(KINDS)
 
     def pruned(self, raw: Collection[str] | None = None) -> "Architecture":
         """The same network on data with only these `raw` inputs, without the blocks that nothing reaches."""
@@ -78,9 +78,7 @@ class Architecture:
 
     def holds(self, base: "Architecture") -> bool:
         """Whether that is its base already, perhaps pruned for data with only one kind of feature."""
-        forms = (
-            base.pruned({*kinds, *base.labels_read}).blocks for kinds in (GROUPS, GROUPS[:1], GROUPS[1:])
-        )
+        forms = (base.pruned({*kinds, *base.groups_read}).blocks for kinds in (KINDS, KINDS[:1], KINDS[1:]))
         return any(len(form) in self.bases and self.blocks[: len(form)] == form for form in forms)
 
     def merged_into(self, base: "Architecture") -> "Architecture":
@@ -104,7 +102,7 @@ class Architecture:
         return (" ".join(parts) or "linear") + (f" without {','.join(self.drop)}" if self.drop else "")
 
     def to_json(self) -> dict[str, Any]:
-        groups = {label: list(columns) for label, columns in self.groups}
+        groups = {group: list(columns) for group, columns in self.groups}
         optional = {"groups": groups, "drop": list(self.drop), "bases": list(self.bases)}
         return {"blocks": [block.to_json() for block in self.blocks]} | {
             k: v for k, v in optional.items() if v
@@ -116,13 +114,13 @@ class Architecture:
         if not isinstance(blocks, list) or len(blocks) > MAX_BLOCKS:
             raise ValueError(f'an architecture is {{"blocks": [...]}} with at most {MAX_BLOCKS} blocks')
         groups, bases = content.get("groups", {}), content.get("bases", [])
-        if not isinstance(groups, dict) or groups.keys() & set(GROUPS):
-            raise ValueError(f'"groups" maps labels other than {list(GROUPS)} to lists of columns')
+        if not isinstance(groups, dict) or groups.keys() & set(KINDS):
+            raise ValueError(f'"groups" maps names other than {list(KINDS)} to lists of columns')
         if not isinstance(bases, list) or any(type(n) is not int or not 0 <= n <= len(blocks) for n in bases):
             raise ValueError(f'"bases" lists counts of leading blocks, not {bases!r}')
         return cls(
             tuple(Block.from_json(position, block) for position, block in enumerate(blocks)),
-            grouping({label: names(columns, f"group {label!r}") for label, columns in groups.items()}),
+            grouping({group: names(columns, f"group {group!r}") for group, columns in groups.items()}),
             names(content.get("drop", []), '"drop"'),
             tuple(bases),
         )

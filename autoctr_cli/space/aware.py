@@ -1,4 +1,4 @@
-"""Feature-aware genes: raw inputs are drawn by how well their labels suit the block's function."""
+"""Feature-aware genes: raw inputs are drawn by how well their feature groups suit the block's function."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ import numpy as np
 
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
+from autoctr_cli.space.feature_choices import FeatureChoices, Raw
 from autoctr_cli.space.genes import Genes, Genome, pick
-from autoctr_cli.space.labels import interacts, labels_in, propagate
-from autoctr_cli.space.menu import Menu, Raw
+from autoctr_cli.space.semantics import groups_in, interacts, propagate
 
 _PREFERRED = 3.0
 _LINKS = 1.0  # expected per input set, where there are blocks enough
@@ -19,19 +19,19 @@ _DROP_CHANCE = 0.2
 
 @dataclass(frozen=True)
 class AwareGenes(Genes):
-    menu: Menu
+    features: FeatureChoices
 
     def draw(self, slots: int, rng: np.random.Generator) -> Genome:
         """All sizes are equally likely. With many types, hardly a slot would stay empty by itself."""
         blocks: list[Block] = []
         for _ in range(slots if self.full else int(rng.integers(1, slots + 1))):
             blocks.append(self.new_block(pick(list(self.types), rng), blocks, rng))
-        drops = self.menu.drops
+        drops = self.features.drops
         return Genome(blocks, pick(drops, rng) if drops and rng.random() < _DROP_CHANCE else ())
 
     def chances(self, choices: Sequence[Raw], merits: Sequence[float]) -> np.ndarray:
-        """No input, unlabelled inputs and labelled ones get equal shares, each divided by merit."""
-        kinds = np.array([0 if not raw else 1 if raw[0] in GROUPS else 2 for raw in choices])
+        """No input, whole kinds and feature groups get equal shares, each divided by merit."""
+        kinds = np.array([0 if not raw else 1 if raw[0] in KINDS else 2 for raw in choices])
         weights = np.array(merits) + 1e-9
         totals, best = np.bincount(kinds, weights), np.zeros(3)
         np.maximum.at(best, kinds, np.minimum(weights, 1))
@@ -40,7 +40,7 @@ class AwareGenes(Genes):
 
     def _round(self, parent: Architecture, rng: np.random.Generator) -> Iterator[Genome]:
         genomes = list(super()._round(parent, rng))
-        if drops := self.menu.drops:
+        if drops := self.features.drops:
             dropped = set(parent.drop)
             undone = [step for step in drops if dropped >= set(step)]
             step = set(pick(undone if undone and rng.random() < 0.3 else drops, rng))
@@ -60,23 +60,25 @@ class AwareGenes(Genes):
         choices: Sequence[Raw],
         rng: np.random.Generator,
     ) -> Raw:
-        columns, groups = self.menu.columns, self.menu.groups
+        columns, groups = self.features.columns, self.features.groups
         meanings = propagate([*self.base, *before], self.types, columns, groups)
         crossed = {term for meaning in meanings for term in meaning}
         links = block.inputs if gene == "raw" else block.inputs_b
-        linked = labels_in(*(meanings[source] for source in links))
-        first = columns.labels(block.raw, groups) | labels_in(*(meanings[source] for source in block.inputs))
+        linked = groups_in(*(meanings[source] for source in links))
+        first = columns.groups_of(block.raw, groups) | groups_in(
+            *(meanings[source] for source in block.inputs)
+        )
 
         def merit(raw: Raw) -> float:
-            labels = linked | columns.labels(raw, groups)
+            read = linked | columns.groups_of(raw, groups)
             if gene == "raw_b":  # the other side of an interaction
-                return _PREFERRED if labels and not labels & first else 1.0
+                return _PREFERRED if read and not read & first else 1.0
             if not raw and not links:
                 return 0.0
             if not groups:
                 return 1.0
             if not interacts(block, self.types) or self.types[block.type].two_sets:
-                return _PREFERRED if len(labels) == 1 else 1.0  # a tower, or one side of an interaction
-            return 0.0 if len(labels) < 2 else 1.0 if labels in crossed else _PREFERRED
+                return _PREFERRED if len(read) == 1 else 1.0  # a tower, or one side of an interaction
+            return 0.0 if len(read) < 2 else 1.0 if read in crossed else _PREFERRED
 
         return choices[rng.choice(len(choices), p=self.chances(choices, [merit(raw) for raw in choices]))]

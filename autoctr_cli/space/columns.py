@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 DENSE, SPARSE = "dense", "sparse"
-GROUPS = (DENSE, SPARSE)  # the raw inputs that need no labels
+KINDS = (DENSE, SPARSE)  # the raw inputs that need no groups
 
-Grouping = tuple[tuple[str, tuple[str, ...]], ...]  # labels in order, each with its columns
+Grouping = tuple[tuple[str, tuple[str, ...]], ...]  # groups in order, each with its columns
 
 
 def grouping(groups: Mapping[str, Iterable[str]]) -> Grouping:
-    return tuple((label, tuple(groups[label])) for label in sorted(groups))
+    return tuple((group, tuple(groups[group])) for group in sorted(groups))
 
 
 class Selection(NamedTuple):
@@ -41,7 +41,7 @@ class Columns:
     def kept(self, drop: Collection[str]) -> Selection:
         """What is left without these columns. Data that has no others keeps them."""
         left = Selection(*(_positions(part, set(part) - set(drop)) for part in (self.dense, self.fields)))
-        return left if any(left) else self.select(GROUPS, ())
+        return left if any(left) else self.select(KINDS, ())
 
     def without(self, drop: Collection[str]) -> "Columns":
         return self.at(self.kept(drop)) if drop else self
@@ -51,12 +51,12 @@ class Columns:
         return _select(self, raw, groups)
 
     def unread(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
-        pairs = zip(self.select(GROUPS, ()), self.select(raw, groups), strict=True)
+        pairs = zip(self.select(KINDS, ()), self.select(raw, groups), strict=True)
         return Selection(*(tuple(sorted(set(every) - set(read))) for every, read in pairs))
 
     def raw_inputs(self, groups: Grouping = ()) -> tuple[str, ...]:
         """The raw inputs that hold anything."""
-        return tuple(name for name in (*GROUPS, *dict(groups)) if any(self.select((name,), groups)))
+        return tuple(name for name in (*KINDS, *dict(groups)) if any(self.select((name,), groups)))
 
     def cover(self, raw: tuple[str, ...], groups: Grouping) -> tuple[str, ...]:
         """The further raw inputs that hold only columns which `raw` does not, each column once."""
@@ -66,24 +66,24 @@ class Columns:
             found += (name,) * all(set(own) <= set(free) for own, free in pairs)
         return found
 
-    def labels(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
-        """The labels of what these raw inputs hold."""
-        return _labels(self, raw, groups)
+    def groups_of(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
+        """The groups of what these raw inputs hold."""
+        return _groups_of(self, raw, groups)
 
 
 @functools.lru_cache(maxsize=4096)
 def _select(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> Selection:
-    named = {column for label, members in groups if label in raw for column in members}
+    named = {column for group, members in groups if group in raw for column in members}
     parts = (DENSE, columns.dense), (SPARSE, columns.fields)
     return Selection(*(_positions(part, set(part) if name in raw else named) for name, part in parts))
 
 
 @functools.lru_cache(maxsize=4096)
-def _labels(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
+def _groups_of(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
     whole = set(columns.at(columns.select(raw, ())).names)
     live = columns.raw_inputs(groups)
     return frozenset(
-        label for label, members in groups if label in live and (label in raw or whole & set(members))
+        group for group, members in groups if group in live and (group in raw or whole & set(members))
     )
 
 

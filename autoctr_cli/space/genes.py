@@ -10,7 +10,7 @@ import numpy as np
 from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.menu import Raw
+from autoctr_cli.space.feature_choices import Raw
 
 T = TypeVar("T")
 

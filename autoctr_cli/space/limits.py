@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autoctr_cli.blocks.base import Cost
-from autoctr_cli.schema import Checked, Count
+from autoctr_cli.core.checked import Checked, Count
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import DENSE, GROUPS, SPARSE
+from autoctr_cli.space.columns import DENSE, KINDS, SPARSE
 
 
 def _mlp(units: int, raw: tuple[str, ...] = (), inputs: tuple[int, ...] = ()) -> Block:
@@ -18,16 +18,16 @@ def _tower(first: Block, position: int, depth: int) -> tuple[Block, ...]:
 
 
 def deepfm(depth: int, units: int) -> Architecture:
-    return Architecture((*_tower(_mlp(units, GROUPS), 0, depth), Block("fm", GROUPS)))
+    return Architecture((*_tower(_mlp(units, KINDS), 0, depth), Block("fm", KINDS)))
 
 
 def product_network(units: int) -> Architecture:
     """Two layers over the raw features and the dot products of their embeddings."""
-    return Architecture((Block("dp", (SPARSE,)), *_tower(_mlp(units, GROUPS, (0,)), 1, 2)))
+    return Architecture((Block("dp", (SPARSE,)), *_tower(_mlp(units, KINDS, (0,)), 1, 2)))
 
 
-WARM_START_MLP = Architecture((_mlp(128, GROUPS), _mlp(1024, (), (0,)), _mlp(128, (), (1,))))
-_INTERACTING_LAYERS = Block("attention", GROUPS, (), (("heads", 2), ("layers", 3), ("units", 32)))
+WARM_START_MLP = Architecture((_mlp(128, KINDS), _mlp(1024, (), (0,)), _mlp(128, (), (1,))))
+_INTERACTING_LAYERS = Block("attention", KINDS, (), (("heads", 2), ("layers", 3), ("units", 32)))
 
 # The three networks of the paper's Appendix B.2. The sixth layer of DLRM's top is the head.
 PAPER_BASELINES = {
@@ -35,7 +35,7 @@ PAPER_BASELINES = {
     "dlrm": Architecture(
         (_mlp(1024, (DENSE,)), _mlp(1024, (SPARSE,)), *_tower(_mlp(1024, (), (0, 1)), 2, 5))
     ),
-    "autoint": Architecture((*_tower(_mlp(1024, GROUPS), 0, 4), _INTERACTING_LAYERS)),
+    "autoint": Architecture((*_tower(_mlp(1024, KINDS), 0, 4), _INTERACTING_LAYERS)),
 }
 NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400)}
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.outputs import plan_output
-from autoctr_cli.errors import UserError, suggest
+from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.columns import DENSE, GROUPS, SPARSE, Columns, Selection
+from autoctr_cli.space.columns import DENSE, KINDS, SPARSE, Columns, Selection
 
 MAX_MACS = 10**9  # per example; the paper's largest networks have five million
 
@@ -48,7 +48,7 @@ class Features:
         return sum(self.slots)
 
     @property
-    def groups(self) -> tuple[str, ...]:
+    def kinds(self) -> tuple[str, ...]:
         return self.columns.raw_inputs()
 
     @property
@@ -143,7 +143,7 @@ def check_size(plan: Plan, source: str) -> None:
 
 def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], source: str) -> None:
     """Refuse an architecture from outside the search whose blocks cannot be built."""
-    known = [*GROUPS, *dict(architecture.groups)]
+    known = [*KINDS, *dict(architecture.groups)]
     for position, block in enumerate(architecture.blocks):
         if block.type not in types:
             raise UserError(

@@ -11,10 +11,10 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.aware import AwareGenes
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
+from autoctr_cli.space.feature_choices import FeatureChoices, Raw, subsets
 from autoctr_cli.space.genes import Genes, Genome
-from autoctr_cli.space.labels import interacts, labels_in, propagate
-from autoctr_cli.space.menu import Menu, Raw, subsets
+from autoctr_cli.space.semantics import groups_in, interacts, propagate
 
 _TRIES = 2000
 
@@ -28,33 +28,33 @@ class Space:
     """Everything that it returns is canonical and admitted. `slots` and `min_blocks` count after the base."""
 
     types: Mapping[str, BlockType]
-    groups: tuple[str, ...]  # those of `dense` and `sparse` that the data has
+    kinds: tuple[str, ...]  # those of `dense` and `sparse` that the data has
     slots: int = 7
     affordable: Callable[[Architecture], bool] = lambda _: True  # in time
     min_blocks: int = 1
     within_limits: Callable[[Architecture], bool] = lambda _: True
-    menu: Menu | None = None  # makes it feature-aware
+    features: FeatureChoices | None = None  # makes it feature-aware
     base: Architecture | None = None  # pruned for the data
-    economy: tuple[str, ...] = ()  # columns to leave out, where nothing meets the limits with them
+    forced_drop: tuple[str, ...] = ()  # columns to leave out, where nothing meets the limits with them
 
     @functools.cached_property
     def root(self) -> Architecture:
         """What all its architectures extend: the base, or no block at all."""
-        empty = Architecture((), self.menu.groups if self.menu else ())
+        empty = Architecture((), self.features.groups if self.features else ())
         return empty.merged_into(self.base) if self.base else empty
 
     @functools.cached_property
     def raw_choices(self) -> list[Raw]:
-        return self.menu.raw_choices if self.menu else subsets(self.groups)
+        return self.features.raw_choices if self.features else subsets(self.kinds)
 
     @functools.cached_property
     def genes(self) -> Genes:
         parts = self.types, self.raw_choices, self.slots, self.root.blocks, self.min_blocks >= self.slots
-        return AwareGenes(*parts, self.menu) if self.menu else Genes(*parts)
+        return AwareGenes(*parts, self.features) if self.features else Genes(*parts)
 
     @functools.cached_property
     def droppable(self) -> list[str]:
-        return self.menu.columns.names if self.menu and self.menu.drops else []
+        return self.features.columns.names if self.features and self.features.drops else []
 
     def admits(self, architecture: Architecture) -> bool:
         """Whether a canonical architecture lies in this space. A base does so by itself."""
@@ -77,7 +77,7 @@ class Space:
                 self.slots if attempt < _TRIES // 10 else int(rng.integers(self.min_blocks, self.slots + 1))
             )
             blocks, drop = self.genes.draw(slots, rng)
-            found = self.express(blocks, (*drop, *self.economy))
+            found = self.express(blocks, (*drop, *self.forced_drop))
             if found.key not in exclude and self.admits(found):
                 return found
         raise SpaceExhausted
@@ -101,7 +101,7 @@ class Space:
         whole = replace(
             root, blocks=(*root.blocks, *(self._usual(block, drop) for block in blocks)), drop=drop
         )
-        return whole.canonical((*self.groups, *dict(root.groups)))
+        return whole.canonical((*self.kinds, *dict(root.groups)))
 
     def adopt(self, architecture: Architecture) -> Architecture:
         """An architecture from elsewhere in this space's form, beside the base if there is one."""
@@ -121,7 +121,7 @@ class Space:
             row[entries["type", block.type]] = 1
             sets = (("a", block.raw, block.inputs), ("b", block.raw_b, block.inputs_b))
             for side, raw, links in sets[: 1 + self.types[block.type].two_sets]:
-                for source in (*(raw if self.menu else [raw]), *links):
+                for source in (*(raw if self.features else [raw]), *links):
                     row[entries[side, source]] = 1
             options = {**self.types[block.type].defaults, **dict(block.options)}
             for name, values in self.types[block.type].genes.items():
@@ -137,8 +137,8 @@ class Space:
 
     @functools.cached_property
     def _entries(self) -> dict[tuple[str, object], int]:
-        """The layout of a slot's row. Labelled raw inputs are multi-hot, and the paper's one-hot."""
-        raw = (*GROUPS, *dict(self.menu.groups)) if self.menu else self.raw_choices
+        """The layout of a slot's row. Grouped raw inputs are multi-hot, and the paper's one-hot."""
+        raw = (*KINDS, *dict(self.features.groups)) if self.features else self.raw_choices
         sources = [*raw, *range(len(self.root.blocks) + self.slots - 1)]
         parts: dict[str, Sequence[object]] = {
             "type": list(self.types),
@@ -169,9 +169,10 @@ class Space:
             block = block._replace(
                 options=tuple(option for option in block.options if option not in defaults)
             )
-        if menu := self.menu:
+        if features := self.features:
             return block._replace(
-                raw=menu.usual_name(block.raw, drop), raw_b=menu.usual_name(block.raw_b, drop)
+                raw=features.usual_name(block.raw, drop),
+                raw_b=features.usual_name(block.raw_b, drop),
             )
         return block
 
@@ -186,17 +187,17 @@ class Space:
         return given.keys() <= kind.genes.keys() and all(options.get(k) in v for k, v in kind.genes.items())
 
     def _uses_features_well(self, architecture: Architecture) -> bool:
-        """Some column is kept, and each interaction has two labels to cross, if there are two."""
+        """Some column is kept, and each interaction has two groups to cross, if there are two."""
         dropped = set(architecture.drop)
         if not (dropped < set(self.droppable) if self.droppable else architecture.drop == self.root.drop):
             return False
-        if not self.menu:
+        if not self.features:
             return True
-        columns, groups = self.menu.columns.without(architecture.drop), self.menu.groups
-        if len(columns.labels(GROUPS, groups)) < 2:
+        columns, groups = self.features.columns.without(architecture.drop), self.features.groups
+        if len(columns.groups_of(KINDS, groups)) < 2:
             return True
         pairs = zip(
             architecture.blocks, propagate(architecture.blocks, self.types, columns, groups), strict=True
         )
         added = itertools.islice(pairs, len(self.root.blocks), None)
-        return all(len(labels_in(meaning)) > 1 for block, meaning in added if interacts(block, self.types))
+        return all(len(groups_in(meaning)) > 1 for block, meaning in added if interacts(block, self.types))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from autoctr_cli.studies.variants import Variant, labels
+from autoctr_cli.studies.variants import Variant, variant_names
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _groups(runs: Sequence[R]) -> Iterator[tuple[Row, list[R]]]:
     groups: defaultdict[tuple[str, str], list[R]] = defaultdict(list)
     for data in dict.fromkeys(run.data for run in runs):
         on_data = [run for run in runs if run.data == data]
-        for name, run in zip(labels([run.variant for run in on_data]), on_data, strict=True):
+        for name, run in zip(variant_names([run.variant for run in on_data]), on_data, strict=True):
             groups[data, name].append(run)
     for (data, name), group in groups.items():
         minutes = [run.search_seconds / 60 for run in group if run.search_seconds is not None]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.seeds import stream
+from autoctr_cli.core.seeds import stream
 from autoctr_cli.studies.agreement import ndcg, tau_b, windowed_tau_b
-from autoctr_cli.studies.design import FULL, MIN_ARCHITECTURES, Design, Level
+from autoctr_cli.studies.design import FULL, MIN_ARCHITECTURES, Level, StudyDesign
 from autoctr_cli.studies.trials import Outcomes
 
 TRUSTED_SHARE = 0.8  # of the ceiling
@@ -37,13 +37,13 @@ class Findings:
     trusted: Agreement | None  # the ceiling if nothing cheaper will do; None if even the seeds disagree
 
 
-def complete(design: Design, outcomes: Outcomes) -> list[int]:
+def complete(design: StudyDesign, outcomes: Outcomes) -> list[int]:
     """The architectures that have an outcome at every level."""
     levels = range(len(design.levels))
     return [n for n in range(len(design.architectures)) if all((n, level) in outcomes for level in levels)]
 
 
-def analyse(design: Design, outcomes: Outcomes, seed: int) -> Findings:
+def analyse(design: StudyDesign, outcomes: Outcomes, seed: int) -> Findings:
     numbers = complete(design, outcomes)
     table = [[outcomes[number, level] for number in numbers] for level in range(len(design.levels))]
     losses = np.array([[outcome.valid_logloss for outcome in row] for row in table])

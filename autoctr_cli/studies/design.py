@@ -6,16 +6,16 @@ from typing import Annotated, Final, Literal
 
 from pydantic import Field
 
-from autoctr_cli.data.store import MIN_TRAIN_ROWS
-from autoctr_cli.errors import UserError
-from autoctr_cli.schema import Checked
-from autoctr_cli.seeds import stream
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.store.arrays import MIN_TRAIN_ROWS
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.space import SpaceExhausted
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Fidelity, Workbench
 from autoctr_cli.training.recipe_space import RecipeSpace
-from autoctr_cli.training.workbench import Fidelity, Workbench
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +47,14 @@ class Level(Checked):
 
 
 @dataclass(frozen=True)
-class Design(Checked):
+class StudyDesign(Checked):
     architectures: tuple[Architecture, ...]
     levels: tuple[Level, ...]  # each repeat of the ground truth is a level of its own
 
 
 def make_design(
-    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, outline: Outline, seed: int
-) -> Design:
+    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, outline: SpaceSpec, seed: int
+) -> StudyDesign:
     """Each size has the recipe that a search on that many rows would start from."""
     total = bench.train_rows
     recipe = recipes.portfolio(total)[0]
@@ -75,7 +75,7 @@ def make_design(
         raise UserError(
             f"study.architectures: the space gives only {len(found)}. Ask for fewer, or raise blocks.slots."
         ) from None
-    return Design(tuple(found.values()), tuple(levels))
+    return StudyDesign(tuple(found.values()), tuple(levels))
 
 
 def _sizes(options: StudyOptions, total: int) -> list[int]:

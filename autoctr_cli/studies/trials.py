@@ -6,15 +6,15 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autoctr_cli.core.checked import Natural, parse, plain
+from autoctr_cli.core.progress import Watcher
+from autoctr_cli.core.seeds import derive_seed
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.executors.base import Executor, Failure, FailureStreak
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.progress import Watcher
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
-from autoctr_cli.schema import Natural, parse, plain
-from autoctr_cli.seeds import derive_seed
-from autoctr_cli.studies.design import Design
-from autoctr_cli.training.trial import Outcome, Trial
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.studies.design import StudyDesign
+from autoctr_cli.training.data import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class _Line:
 
 def run_trials(
     folder: Path,
-    design: Design,
+    design: StudyDesign,
     bench: Workbench,
     seed: int,
     executor: Executor,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.schema import flat_items
+from autoctr_cli.core.checked import flat_items
 
 # A key's scope is the searcher, space or trainer that it belongs to. It is compared within its scope only.
 Variant = dict[tuple[str, str], str]
@@ -23,12 +23,12 @@ def search_variant(config: Mapping[str, Any]) -> Variant:
     blocks = dict(config["blocks"])
     space = blocks.pop("name")
     groups = {"blocks": space} | {group: config[group] for group in _SEARCH_GROUPS}
-    labelled = {"dataset": {"groups": ",".join(config["dataset"]["groups"] or ["null"])}}
+    grouped = {"dataset": {"groups": ",".join(config["dataset"]["groups"] or ["null"])}}
     return (
         {_NAME: kind}
         | _scoped(kind, {"searcher": options})
         | _scoped("search", groups)
-        | _scoped(f"blocks {space}", {"blocks": blocks} | (labelled if blocks["feature_groups"] else {}))
+        | _scoped(f"blocks {space}", {"blocks": blocks} | (grouped if blocks["feature_groups"] else {}))
         | _trainer(config)
     )
 
@@ -48,7 +48,7 @@ def model_variant(
     return {key: value for key, value in variant.items() if not key[0].startswith("trainer")} | own
 
 
-def labels(variants: Sequence[Variant]) -> list[str]:
+def variant_names(variants: Sequence[Variant]) -> list[str]:
     """Each variant's name, with those of its settings that most of the others do not share."""
     distinct = {tuple(sorted(variant.items())): variant for variant in variants}.values()
     values: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -57,7 +57,7 @@ def labels(variants: Sequence[Variant]) -> list[str]:
             values[key][value] += 1
     scopes = Counter(scope for variant in distinct for scope in {scope for scope, _ in variant})
 
-    def label(variant: Variant) -> str:
+    def name_of(variant: Variant) -> str:
         unusual = (
             f"{key[1]}={value}"
             for key, value in variant.items()
@@ -65,7 +65,7 @@ def labels(variants: Sequence[Variant]) -> list[str]:
         )
         return " ".join((variant[_NAME], *dict.fromkeys(unusual)))
 
-    return [label(variant) for variant in variants]
+    return [name_of(variant) for variant in variants]
 
 
 def data_name(spec: Mapping[str, Any]) -> str:

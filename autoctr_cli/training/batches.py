@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr_cli.data.store import Rows
-from autoctr_cli.training.view import View
+from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.model.view import FeatureView
 
 _RUN_ROWS = 64
 _WINDOW_ROWS = 1 << 18
@@ -24,7 +24,7 @@ def batches_per_epoch(rows: int, batch_size: int) -> int:
 
 
 def shuffled_batches(
-    rows: Rows, view: View, batch_size: int, rng: np.random.Generator, device: torch.device
+    rows: Rows, view: FeatureView, batch_size: int, rng: np.random.Generator, device: torch.device
 ) -> Iterator[Batch]:
     """Epoch after epoch, without end. The host hands the device something once a window, not once a step."""
     resident = _resident(rows, view, device) if _fits(rows, view, device) else None
@@ -41,30 +41,30 @@ def shuffled_batches(
                 yield dense.index_select(0, batch), ids.index_select(0, batch), labels.index_select(0, batch)
 
 
-def ordered_pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
+def ordered_pieces(rows: Rows, view: FeatureView, device: torch.device) -> Iterator[Batch]:
     """All the rows once, in their order."""
     if _fits(rows, view, device):
         return iter([_resident(rows, view, device)])
     return _pieces(rows, view, device)
 
 
-def _fits(rows: Rows, view: View, device: torch.device) -> bool:
+def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
     size = 4 * len(rows) * (view.features.dense + view.features.lookups + 1)
     return size <= (_CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES)
 
 
 @functools.lru_cache(maxsize=2)  # the training and validation rows, which a search's trials share
-def _resident(rows: Rows, view: View, device: torch.device) -> Batch:
+def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
     dense, ids, labels = (torch.cat(parts) for parts in zip(*_pieces(rows, view, device), strict=True))
     return dense, ids, labels
 
 
-def _pieces(rows: Rows, view: View, device: torch.device) -> Iterator[Batch]:
+def _pieces(rows: Rows, view: FeatureView, device: torch.device) -> Iterator[Batch]:
     for start in range(0, len(rows), _PIECE_ROWS):
         yield _tensors(rows, np.arange(start, min(start + _PIECE_ROWS, len(rows))), view, device)
 
 
-def _tensors(rows: Rows, positions: np.ndarray, view: View, device: torch.device) -> Batch:
+def _tensors(rows: Rows, positions: np.ndarray, view: FeatureView, device: torch.device) -> Batch:
     targets = rows.labels[positions]
     if rows.weights is not None:
         targets = np.column_stack([targets, rows.weights[positions]])

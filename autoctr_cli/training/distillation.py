@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from autoctr_cli.data.encoder import Encoded
-from autoctr_cli.data.store import Rows
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.store.arrays import Rows
 from autoctr_cli.training.loop import predict_rows
 
 _SWAP_SHARE = 0.15

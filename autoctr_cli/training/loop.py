@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr_cli.data.encoder import Encoded
-from autoctr_cli.data.store import Rows
-from autoctr_cli.metrics import log_odds
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.metrics import log_odds
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
-from autoctr_cli.seeds import stream
+from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.plan import Plan
 from autoctr_cli.training.batches import batches_per_epoch, ordered_pieces, shuffled_batches
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.step import Stepper
-from autoctr_cli.training.view import View
+from autoctr_cli.training.state import Stepper
 
 _CPU_PREDICT_ROWS, _GPU_PREDICT_ROWS = 1024, 8192
 _WARM_UP = 0.15
@@ -36,7 +36,7 @@ class Diverged(Exception):
 class Data:
     train: Rows
     valid: Rows
-    view: View
+    view: FeatureView
     table: Tensor | None = None  # pretrained embeddings to start from
 
 
@@ -45,7 +45,7 @@ class Trained:
     network: Network  # with the weights that validated best
     valid_logits: np.ndarray
     rows_seen: int
-    hurried: bool  # whether the time limit shortened the schedule
+    shortened: bool  # whether the time limit shortened the schedule
     rungs: tuple[float, ...] = ()  # the validation logloss at each rung that it reached
     stopped: bool = False  # whether the last of them ended it
 
@@ -90,7 +90,7 @@ def train(
         due = done % interval == 0 and (recipe.schedule == "constant" or progress >= 0.5)
         if not (due or progress >= 1 or done in marks):
             continue
-        step.settle()
+        step.flush()
         score, logits = validate(network, data, hardware)
         ended = progress >= 1 or (due and recipe.schedule == "constant" and score >= best.loss)
         if not ended and done in marks:
@@ -101,8 +101,8 @@ def train(
             best.offer(score, logits, last=ended or stopped)
         if ended or stopped:
             break
-    hurried = progress >= 1 and done < steps
-    return Trained(best.restore(), best.logits, rows_seen, hurried, tuple(reached), stopped)
+    shortened = progress >= 1 and done < steps
+    return Trained(best.restore(), best.logits, rows_seen, shortened, tuple(reached), stopped)
 
 
 def predict_rows(predict: Callable[[Encoded], np.ndarray], rows: Rows) -> np.ndarray:
@@ -111,7 +111,7 @@ def predict_rows(predict: Callable[[Encoded], np.ndarray], rows: Rows) -> np.nda
     return np.concatenate([predict(rows.take(piece)) for piece in pieces])
 
 
-def predict_logits(network: Network, view: View, hardware: Hardware, encoded: Encoded) -> np.ndarray:
+def predict_logits(network: Network, view: FeatureView, hardware: Hardware, encoded: Encoded) -> np.ndarray:
     return _logits(network, hardware, *view.tensors(encoded, hardware.device))
 
 

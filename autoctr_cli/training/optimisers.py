@@ -10,7 +10,7 @@ from torch import Tensor
 from autoctr_cli.training.table_rows import put_rows, sum_rows
 
 _BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
-_SETTLE_ROWS = 1 << 14
+_FLUSH_ROWS = 1 << 14
 
 
 def _fused_adam(
@@ -65,7 +65,7 @@ class TableOptimiser(ABC):
     @abstractmethod
     def step(self, grad: Tensor, lr: float) -> None: ...
 
-    def settle(self) -> None:  # noqa: B027
+    def flush(self) -> None:  # noqa: B027
         """Bring the whole table up to date, before it is read from outside."""
 
 
@@ -170,9 +170,9 @@ class LazyL2(_RowWise):
         put_rows(self._squares, self._rows, self._row_squares)
         put_rows(self._stamps, self._rows, self._now.repeat(len(self._rows), 1))
 
-    def settle(self) -> None:
-        for start in range(0, len(self._table), _SETTLE_ROWS):
-            part = slice(start, min(start + _SETTLE_ROWS, len(self._table)))
+    def flush(self) -> None:
+        for start in range(0, len(self._table), _FLUSH_ROWS):
+            part = slice(start, min(start + _FLUSH_ROWS, len(self._table)))
             self._table[part] = self._current(torch.arange(part.start, part.stop, device=self._table.device))
             self._squares[part] = self._row_squares
         self._stamps[:] = self._now

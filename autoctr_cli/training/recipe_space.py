@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autoctr_cli.data.encoder import Encoder
-from autoctr_cli.schema import Checked, Count, parse
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import Checked, Count, parse
+from autoctr_cli.data.features.encoder import Encoder
 
 AUTO = "auto"
 
@@ -49,7 +49,7 @@ _DEPARTURES: tuple[dict[str, Any], ...] = (
     {"width": 64, "embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0},
     {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1, "width": 8, "rare_below": 10},
 )
-_ECONOMIES = (("width", 8), ("width", 4), ("bins", 0), ("rare_below", 10), ("rare_below", 30))
+_REDUCTIONS = (("width", 8), ("width", 4), ("bins", 0), ("rare_below", 10), ("rare_below", 30))
 _PORTFOLIO_ROWS = 250_000  # up to here the starting points hold as they are
 
 
@@ -108,7 +108,7 @@ class RecipeSpace:
     def lighter(self, recipe: Recipe) -> list[Recipe]:
         """`recipe`, and then ever smaller tables and fewer inputs, for meeting a limit."""
         steps = [recipe]
-        for name, value in _ECONOMIES:
+        for name, value in _REDUCTIONS:
             tighter = max if name == "rare_below" else min
             steps.append(self.enforce(replace(steps[-1], **{name: tighter(value, getattr(steps[-1], name))})))
         return list(dict.fromkeys(steps))

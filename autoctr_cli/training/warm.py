@@ -11,17 +11,17 @@ from filelock import FileLock
 from torch import Tensor
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.store import Store
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import replacing
-from autoctr_cli.schema import plain
-from autoctr_cli.seeds import derive_seed, stream
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import replacing
+from autoctr_cli.core.seeds import derive_seed, stream
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.named import WARM_START_MLP
 from autoctr_cli.space.plan import make_plan
-from autoctr_cli.training.hardware import Hardware
 from autoctr_cli.training.loop import Data, train
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.view import View
 
 FORMAT = 1
 _STOPPING_SHARE, _MAX_STOPPING_ROWS = 0.1, 200_000
@@ -34,13 +34,15 @@ def warm_table(store: Store, recipe: Recipe, hash_size: int | None, seed: int, h
     if not path.exists():
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                table = _pretrain(store, recipe, View(store.encoder, recipe, hash_size), seed, hardware)
+                table = _pretrain(
+                    store, recipe, FeatureView(store.encoder, recipe, hash_size), seed, hardware
+                )
                 with replacing(path) as file:
                     file.write(safetensors.torch.save({"table": table}))
     return _load(path)
 
 
-def _pretrain(store: Store, recipe: Recipe, view: View, seed: int, hardware: Hardware) -> Tensor:
+def _pretrain(store: Store, recipe: Recipe, view: FeatureView, seed: int, hardware: Hardware) -> Tensor:
     """Some training rows decide when to stop, so the rows that score the trials leave no trace."""
     rows = store.rows("train")
     held = rows.sample(min(int(_STOPPING_SHARE * len(rows)), _MAX_STOPPING_ROWS), stream(seed, "warm rows"))

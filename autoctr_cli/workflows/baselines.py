@@ -5,30 +5,30 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.baselines.lineup import Lineup
-from autoctr_cli.baselines.result import Baselines, save_baselines
+from autoctr_cli.config.commands import BaselinesSettings
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.ensemble.baselines import Lineup
+from autoctr_cli.evaluation.baselines import Baselines, save_baselines
 from autoctr_cli.executors.jobs import run_jobs
-from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed
-from autoctr_cli.workflows.record import record_run
-from autoctr_cli.workflows.settings import BaselinesSettings
+from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.workflows.setup import record_run
 
 _NO_LIMIT = 1e9  # seconds
 
 
 @dataclass(frozen=True)
-class BaselinesRun:
+class BaselinesResult:
     folder: Path
     baselines: Baselines
 
 
-def baselines(settings: BaselinesSettings, watch: Watcher = unwatched) -> BaselinesRun:
+def baselines(settings: BaselinesSettings, watch: Watcher = unwatched) -> BaselinesResult:
     folder = choose_folder(settings.out, "baselines")
     bench = settings.workbench({})
     lineup = Lineup(bench, settings.recipes().fitted_to(bench.store.encoder), settings.seed, settings.models)
     seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT
     deadline = time.monotonic() + seconds
-    with claimed(folder), contextlib.closing(settings.new_executor()) as executor:
+    with new_run(folder), contextlib.closing(settings.new_executor()) as executor:
         record_run(folder, "baselines", settings, bench.store, {})
         try:
             # Jobs of unequal length leave gaps, so they are planned for less than all the time.
@@ -37,4 +37,4 @@ def baselines(settings: BaselinesSettings, watch: Watcher = unwatched) -> Baseli
             )
         finally:
             save_baselines(folder, lineup.results, bench.store)
-    return BaselinesRun(folder, lineup.results)
+    return BaselinesResult(folder, lineup.results)

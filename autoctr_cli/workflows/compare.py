@@ -6,23 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.errors import UserError
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import CompareSettings, FinalFitSettings, FitSettings, SearchSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.ensemble.finalists import Provenance
+from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.figures import plot_progress
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import (
     UNFINISHED,
     choose_folder,
-    claimed,
     describe,
     find_runs,
+    new_run,
     read_config,
     read_manifest,
 )
 from autoctr_cli.runs.journal import architecture_trials, read_records
-from autoctr_cli.schema import parse, plain
 from autoctr_cli.studies.comparison import (
     ModelRow,
     ModelRun,
@@ -33,9 +36,6 @@ from autoctr_cli.studies.comparison import (
     search_rows,
 )
 from autoctr_cli.studies.variants import data_name, data_names, model_variant, search_variant
-from autoctr_cli.workflows.designs import Provenance
-from autoctr_cli.workflows.model_metrics import read_metrics
-from autoctr_cli.workflows.settings import CompareSettings, FinalFitSettings, FitSettings, SearchSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ _SETTINGS: dict[str, Any] = {"search": SearchSettings, "final-fit": FinalFitSett
 
 
 @dataclass(frozen=True)
-class Compared:
+class CompareResult:
     folder: Path
     searches: list[SearchRow]
     models: list[ModelRow]
@@ -65,7 +65,7 @@ class _Stored:
         return self.manifest["data"]["fingerprint"]
 
 
-def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
+def compare(settings: CompareSettings, watch: Watcher = unwatched) -> CompareResult:
     folder = choose_folder(settings.out, "compare")
     stored = [_Stored.read(run) for run in find_runs(settings.runs, *_SETTINGS)]
     names = data_names({run.fingerprint: run.config["dataset"] for run in stored})
@@ -81,7 +81,7 @@ def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
                 models.append(model)
             case None:
                 warnings.append(f"Left out: {run.folder} has no result yet.")
-    result = Compared(folder, search_rows(searches), model_rows(models))
+    result = CompareResult(folder, search_rows(searches), model_rows(models))
     for row in (*result.searches, *result.models):
         if len(set(row.seeds)) < len(row.seeds):
             warnings.append(f"{row.name} on {row.data} repeats a seed, so its spread may be too small.")
@@ -93,7 +93,7 @@ def compare(settings: CompareSettings, watch: Watcher = unwatched) -> Compared:
     caveats = [f"{name}: {caveat}" for name, spec in specs.items() for caveat in data_caveats(spec)]
     facts = {"runs": [str(run.folder) for run in stored], "caveats": caveats + warnings}
     points = progress(searches)
-    with claimed(folder):
+    with new_run(folder):
         describe(folder, "compare", plain(settings), facts)
         for name, rows in (("searches", result.searches), ("models", result.models), ("progress", points)):
             if rows:

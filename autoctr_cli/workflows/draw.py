@@ -4,39 +4,39 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import write_text
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import DrawSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import write_text
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.ensemble.model import Model
 from autoctr_cli.report.diagram import Node, as_dot, as_text, graph
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.runs.directory import choose_folder, claimed, describe, read_manifest
-from autoctr_cli.schema import plain
-from autoctr_cli.serving.model import Model
+from autoctr_cli.runs.directory import choose_folder, describe, new_run, read_manifest
+from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.named import find_architecture
-from autoctr_cli.workflows.settings import DrawSettings
-from autoctr_cli.workflows.stored_search import StoredSearch
 
 
 @dataclass(frozen=True)
-class Drawn:
+class DrawResult:
     folder: Path
     texts: dict[str, str]  # by the name of the drawing's files
 
 
-def draw(settings: DrawSettings, watch: Watcher = unwatched) -> Drawn:
+def draw(settings: DrawSettings, watch: Watcher = unwatched) -> DrawResult:
     if (settings.run is None) == (settings.architecture is None):
         raise UserError(
             "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
         )
     folder, graphs = choose_folder(settings.out, "draw"), _graphs(settings)
-    with claimed(folder):
+    with new_run(folder):
         describe(folder, "draw", plain(settings), {})
         for name, nodes in graphs.items():
             write_text(folder / f"{name}.dot", as_dot(nodes))
             write_text(folder / f"{name}.svg", as_svg(nodes))
-    return Drawn(folder, {name: as_text(nodes) for name, nodes in graphs.items()})
+    return DrawResult(folder, {name: as_text(nodes) for name, nodes in graphs.items()})
 
 
 def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
@@ -46,7 +46,7 @@ def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
     source = Path(settings.run).expanduser()
     if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
         run = StoredSearch.read(source)
-        # Only labels depend on the block types, whose classes a user's own run would have to import.
+        # Only notes on groups depend on the block types, whose classes may be a user's own.
         types = buildable_types(run.settings.blocks.types if run.best.architecture.groups else {})
         return {"architecture": graph(run.best.architecture, run.columns(run.best.recipe), types)}
     model = Model.load(source)
@@ -57,7 +57,7 @@ def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
 
 
 def _without_data(architecture: Architecture) -> tuple[Architecture, Columns]:
-    """Each column counts as both numeric and categorical, and a label without columns as one column."""
-    groups = {label: (label,) for label in architecture.labels_read} | dict(architecture.groups)
+    """Each column counts as both numeric and categorical, and a group without columns as one column."""
+    groups = {group: (group,) for group in architecture.groups_read} | dict(architecture.groups)
     names = tuple(dict.fromkeys(name for members in groups.values() for name in members)) or ("",)
     return replace(architecture, groups=grouping(groups)), Columns(names, names)

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 from scipy.special import logit
 
-from autoctr_cli.data import cells
-from autoctr_cli.data.groups import among
-from autoctr_cli.data.reader import Chunk, column_names, locate
-from autoctr_cli.errors import UserError
-from autoctr_cli.files import write_document
-from autoctr_cli.metrics import Metrics, score
-from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed, describe
-from autoctr_cli.schema import plain
-from autoctr_cli.serving.scoring import Scored
+from autoctr_cli.config.commands import EvaluateSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import write_document
+from autoctr_cli.core.metrics import Metrics, score
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk, column_names, locate
+from autoctr_cli.data.store.groups import among
+from autoctr_cli.ensemble.scoring import ScoringStats
+from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.workflows.new_rows import NewRows, open_rows
-from autoctr_cli.workflows.settings import EvaluateSettings
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +27,14 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Evaluated:
+class EvaluateResult:
     folder: Path
     metrics: Metrics
     click_rate: float
-    scored: Scored
+    scored: ScoringStats
 
 
-def evaluate(settings: EvaluateSettings, watch: Watcher = unwatched) -> Evaluated:
+def evaluate(settings: EvaluateSettings, watch: Watcher = unwatched) -> EvaluateResult:
     folder, rows = choose_folder(settings.out, "evaluate"), open_rows(settings, "evaluate")
     encoder, rate = rows.model.encoder, settings.dataset.negative_rate
     label, weight = _outcome_columns(settings, rows)
@@ -62,11 +62,11 @@ def evaluate(settings: EvaluateSettings, watch: Watcher = unwatched) -> Evaluate
             "The scores need both classes."
         )
     metrics, click_rate = score(labels, logits, weights), float(np.average(labels, weights=weights))
-    with claimed(folder):
+    with new_run(folder):
         describe(folder, "evaluate", plain(settings), {})
         content = plain(metrics) | {"click_rate": click_rate} | plain(rows.scoring.scored)
         write_document(folder / "metrics.json", FORMAT, content)
-    return Evaluated(folder, metrics, click_rate, rows.scoring.scored)
+    return EvaluateResult(folder, metrics, click_rate, rows.scoring.scored)
 
 
 def _outcome_columns(settings: EvaluateSettings, rows: NewRows) -> tuple[str, str | None]:

@@ -4,20 +4,20 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.errors import RunError, UserError
-from autoctr_cli.files import replacing
-from autoctr_cli.progress import Status, Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed, describe
-from autoctr_cli.schema import plain
-from autoctr_cli.serving.encoder_file import as_json
-from autoctr_cli.serving.model import Model
-from autoctr_cli.serving.onnx_check import ROWS, largest_difference, make_probe, require_extra
-from autoctr_cli.serving.onnx_file import as_onnx, check_size
-from autoctr_cli.workflows.settings import ExportSettings
+from autoctr_cli.config.commands import ExportSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.core.files import replacing
+from autoctr_cli.core.progress import Status, Watcher, unwatched
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.export.encoder_file import as_json
+from autoctr_cli.export.onnx_check import ROWS, largest_difference, make_probe, require_extra
+from autoctr_cli.export.onnx_file import as_onnx, check_size
+from autoctr_cli.runs.directory import choose_folder, describe, new_run
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     output: Path
     encoder: Path
     inputs: dict[str, int]  # each one's number of columns
@@ -25,7 +25,7 @@ class Exported:
     largest_difference: float  # in probability, between onnxruntime and torch
 
 
-def export(settings: ExportSettings, watch: Watcher = unwatched) -> Exported:
+def export(settings: ExportSettings, watch: Watcher = unwatched) -> ExportResult:
     if not settings.model:
         raise UserError("Give a model to export: autoctr export model=DIR output=FILE.onnx")
     require_extra()
@@ -41,13 +41,13 @@ def export(settings: ExportSettings, watch: Watcher = unwatched) -> Exported:
     except Exception as error:  # torch and onnxruntime have no common class of errors
         raise _failure(model, error) from error
     inputs = {name: each.shape[1] for name, each in probe.inputs.items()}
-    with claimed(folder):
+    with new_run(folder):
         with replacing(output) as graph_file, replacing(beside) as encoder_file:
             graph_file.write(content)
             encoder_file.write(as_json(model.encoder))
         facts = {"inputs": inputs, "checked_rows": ROWS, "largest_difference": difference}
         describe(folder, "export", plain(settings), facts)
-    return Exported(output, beside, inputs, ROWS, difference)
+    return ExportResult(output, beside, inputs, ROWS, difference)
 
 
 def _paths(output: Path) -> tuple[Path, Path]:

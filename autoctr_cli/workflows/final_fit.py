@@ -11,36 +11,36 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.baselines.lineup import Lineup
-from autoctr_cli.baselines.result import Baselines, load_baselines, save_baselines
 from autoctr_cli.blocks.base import Cost
-from autoctr_cli.data.cache import same_rows
-from autoctr_cli.delivery.diagnostics import (
+from autoctr_cli.config.commands import FinalFitSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.data.store.cache import same_rows
+from autoctr_cli.ensemble.baselines import Lineup
+from autoctr_cli.ensemble.builder import Finale, Order
+from autoctr_cli.ensemble.calibration import Calibration, calibrate
+from autoctr_cli.ensemble.finalists import Origin, from_architecture, from_run
+from autoctr_cli.ensemble.library import Pool
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.evaluation.baselines import Baselines, load_baselines, save_baselines
+from autoctr_cli.evaluation.diagnostics import (
     Diagnostics,
     calibration_curve,
     data_notices,
     importance_seconds,
     permutation_importance,
 )
-from autoctr_cli.delivery.finale import Finale, Order
-from autoctr_cli.delivery.pool import Pool
-from autoctr_cli.delivery.verdict import judge
-from autoctr_cli.errors import UserError
+from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
+from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.model.measure import measure_cost
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.report.pages.model import model_page
+from autoctr_cli.report.pages.run import CommandFormatter, Run
 from autoctr_cli.report.render import PAGE, write_page
-from autoctr_cli.runs.directory import choose_folder, claimed
-from autoctr_cli.schema import plain
-from autoctr_cli.serving.calibration import Calibration, calibrate
-from autoctr_cli.serving.model import Model
+from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.loop import predict_rows
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.designs import Origin, from_architecture, from_run
-from autoctr_cli.workflows.model_metrics import Report, write_metrics
-from autoctr_cli.workflows.pages.model import model_page
-from autoctr_cli.workflows.pages.run import Run, Speller
-from autoctr_cli.workflows.record import record_run
-from autoctr_cli.workflows.settings import FinalFitSettings
+from autoctr_cli.workflows.setup import record_run
 
 log = logging.getLogger(__name__)
 
@@ -48,17 +48,17 @@ _PAGE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Delivered:
+class FitResult:
     folder: Path
     model: Model
-    report: Report
+    report: ModelMetrics
     baselines: Baselines | None
     page: Path | None  # None if it could not be written
 
 
 def final_fit(
-    settings: FinalFitSettings, watch: Watcher = unwatched, spell: Speller | None = None
-) -> Delivered:
+    settings: FinalFitSettings, watch: Watcher = unwatched, format_command: CommandFormatter | None = None
+) -> FitResult:
     if (settings.run is None) == (settings.architecture is None):
         raise UserError(
             "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
@@ -77,10 +77,10 @@ def final_fit(
         origin = from_architecture(settings.architecture or "", settings, bench, recipes)
     minutes = settings.budget.minutes
     given = given_baselines(settings.baselines, bench)
-    with claimed(folder, search):
+    with new_run(folder, search):
         record_run(folder, "final-fit", settings, bench.store, {"search": plain(origin.search)})
         deadline = started + (60 * minutes if minutes else origin.seconds)
-        return deliver(folder, settings, bench, origin, given, deadline, watch, spell)
+        return deliver(folder, settings, bench, origin, given, deadline, watch, format_command)
 
 
 def given_baselines(setting: str | None, bench: Workbench) -> Baselines | None:
@@ -98,8 +98,8 @@ def deliver(
     baselines: Baselines | None,
     deadline: float,
     watch: Watcher,
-    spell: Speller | None,
-) -> Delivered:
+    format_command: CommandFormatter | None,
+) -> FitResult:
     """Train, write and judge the model. The caller holds the lock of `folder`."""
     recipes = settings.recipes().fitted_to(bench.store.encoder)
     notices = data_notices(bench.store)  # now, so that its time comes out of the training's
@@ -139,8 +139,8 @@ def deliver(
         Diagnostics(notices, curve, shuffled).save(folder)
     page = None
     with _optional("the report"):
-        page = write_page(folder / PAGE, model_page(Run.read(folder, spell), model))
-    return Delivered(folder, model, report, baselines, page)
+        page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), model))
+    return FitResult(folder, model, report, baselines, page)
 
 
 @contextlib.contextmanager
@@ -154,10 +154,10 @@ def _optional(what: str) -> Iterator[None]:
 
 def _finish(
     model: Model, bench: Workbench, baselines: Baselines | None, settings: FinalFitSettings
-) -> tuple[Report, np.ndarray]:
+) -> tuple[ModelMetrics, np.ndarray]:
     """Calibrate the model and score it as `predict` will run it. The test rows are read last."""
     hardware = settings.scoring_hardware()
-    hardware.claim()
+    hardware.activate()
     cost = sum(map(measure_cost, model.networks), Cost())
     predict = functools.partial(model.logits, hardware=hardware)
     valid, test = bench.store.rows("valid"), bench.store.rows("test")
@@ -165,7 +165,7 @@ def _finish(
     if settings.calibrate:
         model.calibration = calibrate(valid.labels, valid_logits, valid.weights)
     test_logits = predict_rows(predict, test)
-    report = Report(
+    report = ModelMetrics(
         valid=valid.score(model.calibration.apply(valid_logits)),
         test=test.score(test_logits),
         macs=cost.macs,

@@ -5,18 +5,18 @@ import time
 from dataclasses import fields, replace
 from typing import Any
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed, how_to_finish
+from autoctr_cli.config.commands import FinalFitSettings, FitSettings, SearchSettings, TimeBudget
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.ensemble.finalists import Origin, from_run
+from autoctr_cli.report.pages.run import CommandFormatter
+from autoctr_cli.runs.directory import choose_folder, how_to_finish, new_run
+from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.designs import Origin, from_run
-from autoctr_cli.workflows.final_fit import Delivered, deliver, given_baselines
-from autoctr_cli.workflows.outline import Anchors
-from autoctr_cli.workflows.pages.run import Speller
-from autoctr_cli.workflows.record import record_run
+from autoctr_cli.training.data import Workbench
+from autoctr_cli.workflows.final_fit import FitResult, deliver, given_baselines
 from autoctr_cli.workflows.search import NothingFinished, search
-from autoctr_cli.workflows.settings import FinalFitSettings, FitSettings, Minutes, SearchSettings
+from autoctr_cli.workflows.setup import record_run
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +25,17 @@ _SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
 _MIN_FINAL_SECONDS = 30.0
 
 
-def fit(settings: FitSettings, watch: Watcher = unwatched, spell: Speller | None = None) -> Delivered:
+def fit(
+    settings: FitSettings, watch: Watcher = unwatched, format_command: CommandFormatter | None = None
+) -> FitResult:
     settings.worker_count()  # waiting for a cluster's first worker is no part of the budget
     deadline = time.monotonic() + settings.budget.seconds - _START_UP_SECONDS
     folder = choose_folder(settings.out, "fit")
     bench = settings.workbench(settings.blocks.types)
     recipes = settings.recipes().fitted_to(bench.store.encoder)
-    outline = Anchors.find(settings.blocks, settings.base, settings.dataset, bench).outline(settings.blocks)
+    outline = StoredSpace.find(settings.blocks, settings.base, settings.dataset, bench).outline(
+        settings.blocks
+    )
     start = find_start(bench, outline, recipes, settings.limits, settings.budget.seconds)
     fallback = Origin([(start.architectures[0], start.recipes[0])], False, _MIN_FINAL_SECONDS)
     given = given_baselines(settings.baselines, bench)
@@ -43,8 +47,8 @@ def fit(settings: FitSettings, watch: Watcher = unwatched, spell: Speller | None
         settings, SearchSettings, out=str(folder / "search"), budget=replace(settings.budget, minutes=minutes)
     )
     unset = dict.fromkeys(("run", "architecture", "base", "trial"))  # the search's networks hold the base
-    final = _narrowed(settings, FinalFitSettings, budget=Minutes(minutes=minutes), **unset)
-    with claimed(folder):
+    final = _narrowed(settings, FinalFitSettings, budget=TimeBudget(minutes=minutes), **unset)
+    with new_run(folder):
         record_run(folder, "fit", settings, bench.store, {})
         try:
             origin = from_run(search(searching, watch, bench.store).folder, final, bench, recipes)
@@ -55,7 +59,7 @@ def fit(settings: FitSettings, watch: Watcher = unwatched, spell: Speller | None
             origin = fallback
         end = deadline if timed else time.monotonic() + origin.seconds
         try:
-            return deliver(folder, final, bench, origin, given, end, watch, spell)
+            return deliver(folder, final, bench, origin, given, end, watch, format_command)
         except KeyboardInterrupt:
             log.warning("The search is kept.%s", how_to_finish(folder))
             raise

@@ -3,28 +3,28 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import ImportanceSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.report.figures import plot_importance
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.runs.directory import choose_folder, claimed, describe
+from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.runs.journal import architecture_trials
-from autoctr_cli.schema import plain
 from autoctr_cli.search.halving import as_projected
+from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
-from autoctr_cli.workflows.settings import ImportanceSettings
-from autoctr_cli.workflows.stored_search import StoredSearch
 
 
 @dataclass(frozen=True)
-class Weighed:
+class ImportanceResult:
     folder: Path
     top: list[Importance]
     trials: int
 
 
-def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> Weighed:
+def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> ImportanceResult:
     if not settings.run:
         raise UserError("Give a search to learn from: autoctr importance run=DIR")
     folder = choose_folder(settings.out, "importance")
@@ -40,8 +40,8 @@ def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> Weig
             f"run: the guider learns nothing about block types from {len(records)} architectures. "
             f"Try more: autoctr search resume={run.folder} with a larger budget."
         )
-    with claimed(folder):
+    with new_run(folder):
         describe(folder, "importance", plain(settings), {"trials": len(records)})
         write_table(folder / "importance.csv", map(plain, found))
         plot_importance(folder / "importance.svg", found[: settings.top], len(records))
-    return Weighed(folder, found[: settings.top], len(records))
+    return ImportanceResult(folder, found[: settings.top], len(records))

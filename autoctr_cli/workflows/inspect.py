@@ -6,22 +6,23 @@ from pathlib import Path
 
 import yaml
 
-from autoctr_cli.data import cells, times
-from autoctr_cli.data.census import take_census
-from autoctr_cli.data.demo import write_demo
-from autoctr_cli.data.encoder import Encoder, Vocabulary
-from autoctr_cli.data.groups import among
-from autoctr_cli.data.leaks import leak_warnings
-from autoctr_cli.data.profile import JOINED
-from autoctr_cli.data.reader import column_names, read_chunks
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.data.store import Store
-from autoctr_cli.files import write_document, write_text
-from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed
-from autoctr_cli.schema import plain
-from autoctr_cli.workflows.record import record_run
-from autoctr_cli.workflows.settings import PreprocessSettings
+from autoctr_cli.config.commands import PreprocessSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.files import write_document, write_text
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.profile import JOINED
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import column_names, read_chunks
+from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.column_stats import column_stats
+from autoctr_cli.data.schema.leaks import leak_warnings
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.demo import write_demo
+from autoctr_cli.data.store.groups import among
+from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.workflows.setup import record_run
 
 FORMAT = 1
 _ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
@@ -43,7 +44,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Inspected:
+class InspectResult:
     folder: Path
     config: Path
     store: Store
@@ -51,7 +52,7 @@ class Inspected:
     warnings: list[str]
 
 
-def inspect(settings: PreprocessSettings, watch: Watcher = unwatched) -> Inspected:
+def inspect(settings: PreprocessSettings, watch: Watcher = unwatched) -> InspectResult:
     folder, store, spec = choose_folder(settings.out, "inspect"), settings.store(), settings.dataset
     leaks = leak_warnings(store)
     with tempfile.TemporaryDirectory() as scratch:
@@ -60,13 +61,13 @@ def inspect(settings: PreprocessSettings, watch: Watcher = unwatched) -> Inspect
         logs = [path for key, paths in files.items() if key != "profile_path" for path in paths]
         flawed = _flawed_times(store.encoder, logs)
     warnings = [*store.summary.notices.warnings, *leaks.values()]
-    with claimed(folder):
+    with new_run(folder):
         record_run(folder, "inspect", settings, store, {})
         write_document(
             folder / "columns.json", FORMAT, {"columns": list(map(plain, columns)), "warnings": warnings}
         )
         write_text(folder / "dataset.yaml", _HEADING + _config(spec, store, flawed))
-    return Inspected(folder, folder / "dataset.yaml", store, columns, warnings)
+    return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)
 
 
 def role_name(field: Vocabulary) -> str:
@@ -88,7 +89,7 @@ def _columns(spec: DatasetSpec, store: Store, paths: list[Path], leaks: dict[str
     # Whatever is wrong with a column that the user leaves out, it is not read.
     read = [name for name in names if name in roles or name in dropped]
     numeric, lists = ([n for n in roles if role in roles[n]] for role in ("numeric", "multi-valued"))
-    census = take_census(paths, encoder.dialect, read, numeric, lists)
+    stats = column_stats(paths, encoder.dialect, read, numeric, lists)
     notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
     return [
         Column(
@@ -99,7 +100,7 @@ def _columns(spec: DatasetSpec, store: Store, paths: list[Path], leaks: dict[str
             c.examples,
             notes.get(name, ""),
         )
-        if (c := census.get(name))
+        if (c := stats.get(name))
         else Column(name, "dropped", None, None, [], "by the config")
         for name in names
     ]

@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr_cli.data.spec import Dialect, find_files
-from autoctr_cli.data.times import day_order_in, reading_order
-from autoctr_cli.errors import UserError
-from autoctr_cli.serving.model import Model
-from autoctr_cli.serving.scoring import Scoring
-from autoctr_cli.workflows.settings import ScoringSettings
+from autoctr_cli.config.commands import ScoringSettings
+from autoctr_cli.config.dataset import Dialect, find_files
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema.times import day_order_in, reading_order
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.ensemble.scoring import Scoring
 
 log = logging.getLogger(__name__)
 
@@ -41,5 +41,5 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
         order = reading_order(day_order_in(inputs, dialect, model.encoder.timestamps), learnt.day_first)
     dialect = replace(dialect, day_first=order)
     hardware = settings.scoring_hardware()
-    hardware.claim()
+    hardware.activate()
     return NewRows(source, model, inputs, dialect, Scoring(model, inputs, dialect, hardware))

@@ -3,25 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.progress import Watcher, unwatched
-from autoctr_cli.runs.directory import choose_folder, claimed, describe
-from autoctr_cli.schema import plain
-from autoctr_cli.serving.output import PROBABILITY, write_scores
-from autoctr_cli.serving.scoring import Scored
+from autoctr_cli.config.commands import PredictSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.ensemble.scoring import ScoringStats
+from autoctr_cli.export.probabilities import PROBABILITY, write_scores
+from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.workflows.new_rows import open_rows
-from autoctr_cli.workflows.settings import PredictSettings
 
 _MODEL_SUFFIXES = (".json", ".parquet", ".safetensors", ".yaml")
 
 
 @dataclass(frozen=True)
-class Predicted:
+class PredictResult:
     output: Path
-    scored: Scored
+    scored: ScoringStats
 
 
-def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
+def predict(settings: PredictSettings, watch: Watcher = unwatched) -> PredictResult:
     folder, rows = choose_folder(settings.out, "predict"), open_rows(settings, "predict")
     output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
     if output.exists() and not output.is_file():
@@ -34,7 +34,7 @@ def predict(settings: PredictSettings, watch: Watcher = unwatched) -> Predicted:
         raise UserError(
             f"keep: the output has a column {PROBABILITY!r} of its own. Rename that of the input."
         )
-    with claimed(folder):
+    with new_run(folder):
         write_scores(rows.scoring, output.resolve(), list(dict.fromkeys(settings.keep)), settings.escape)
         describe(folder, "predict", plain(settings), plain(rows.scoring.scored))
-    return Predicted(output, rows.scoring.scored)
+    return PredictResult(output, rows.scoring.scored)

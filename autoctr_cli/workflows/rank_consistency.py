@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.errors import RunError
-from autoctr_cli.files import write_document
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import RankConsistencySettings
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import RunError
+from autoctr_cli.core.files import write_document
+from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.report.figures import plot_consistency, window_centres
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.schema import parse, plain
+from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.studies.consistency import Findings, analyse, complete
-from autoctr_cli.studies.design import MIN_ARCHITECTURES, Design, make_design
+from autoctr_cli.studies.design import MIN_ARCHITECTURES, StudyDesign, make_design
 from autoctr_cli.studies.trials import Outcomes, run_trials
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.outline import Anchors
-from autoctr_cli.workflows.resume import resumed_manifest, run_folder, sitting
-from autoctr_cli.workflows.settings import RankConsistencySettings
+from autoctr_cli.training.data import Workbench
+from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder
 
 log = logging.getLogger(__name__)
 
@@ -30,25 +30,25 @@ _COMMAND = "rank-consistency"
 
 
 @dataclass(frozen=True)
-class Studied:
+class ConsistencyResult:
     folder: Path
     findings: Findings
     planned: int  # architectures
 
 
-def rank_consistency(settings: RankConsistencySettings, watch: Watcher = unwatched) -> Studied:
+def rank_consistency(settings: RankConsistencySettings, watch: Watcher = unwatched) -> ConsistencyResult:
     folder, blocks = run_folder(settings, _COMMAND), settings.blocks
     types, hardware = block_types(blocks.types), settings.hardware()
     bench = Workbench(settings.store(), types, hardware)
     if settings.resume:
-        design = parse(Design, resumed_manifest(folder, _COMMAND, bench.store)["design"], str(folder))
+        design = parse(StudyDesign, resumed_manifest(folder, _COMMAND, bench.store)["design"], str(folder))
     else:
         recipes = settings.recipes().fitted_to(bench.store.encoder)
-        outline = Anchors.find(blocks, None, settings.dataset, bench).outline(blocks)
+        outline = StoredSpace.find(blocks, None, settings.dataset, bench).outline(blocks)
         design = make_design(settings.study, bench, recipes, outline, settings.seed)
     deadline = time.monotonic() + 60 * (settings.budget.minutes or math.inf)
     with (
-        sitting(folder, _COMMAND, settings, bench.store, {"design": plain(design)}),
+        resumable_run(folder, _COMMAND, settings, bench.store, {"design": plain(design)}),
         contextlib.closing(settings.new_executor()) as executor,
     ):
         sizes = len(design.architectures), len(design.levels)
@@ -61,10 +61,10 @@ def rank_consistency(settings: RankConsistencySettings, watch: Watcher = unwatch
             )
         findings = analyse(design, outcomes, settings.seed)
         _write(folder, design, outcomes, findings)
-    return Studied(folder, findings, len(design.architectures))
+    return ConsistencyResult(folder, findings, len(design.architectures))
 
 
-def _write(folder: Path, design: Design, outcomes: Outcomes, findings: Findings) -> None:
+def _write(folder: Path, design: StudyDesign, outcomes: Outcomes, findings: Findings) -> None:
     write_document(folder / "consistency.json", FORMAT, plain(findings))
     overall, windows, top = (list[dict[str, object]]() for _ in range(3))
     for each in (*findings.fidelities, findings.ceiling):

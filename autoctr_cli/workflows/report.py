@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.errors import UserError
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import ReportSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.report.page import Page
+from autoctr_cli.report.pages.model import baselines_page, model_page
+from autoctr_cli.report.pages.run import CommandFormatter, Run
+from autoctr_cli.report.pages.search import search_page
+from autoctr_cli.report.pages.studies import comparison_page, consistency_page, transfer_page
 from autoctr_cli.report.render import PAGE, write_page
-from autoctr_cli.runs.directory import MODELS, choose_folder, claimed, describe, is_run
-from autoctr_cli.schema import plain
-from autoctr_cli.workflows.pages.model import baselines_page, model_page
-from autoctr_cli.workflows.pages.run import Run, Speller
-from autoctr_cli.workflows.pages.search import search_page
-from autoctr_cli.workflows.pages.studies import comparison_page, consistency_page, transfer_page
-from autoctr_cli.workflows.settings import ReportSettings
+from autoctr_cli.runs.directory import MODELS, choose_folder, describe, is_run, new_run
 
 _PAGES: dict[str, Callable[[Run], Page]] = {
     **dict.fromkeys(MODELS, model_page),
@@ -27,22 +27,24 @@ _PAGES: dict[str, Callable[[Run], Page]] = {
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportResult:
     page: Path
     verdict: str
 
 
-def report(settings: ReportSettings, watch: Watcher = unwatched, spell: Speller | None = None) -> Reported:
+def report(
+    settings: ReportSettings, watch: Watcher = unwatched, format_command: CommandFormatter | None = None
+) -> ReportResult:
     if settings.run is None:
         raise UserError("run is not set. Name a search, a model, a comparison or a study: run=runs/model")
     folder = choose_folder(settings.out, "report")
     output = Path(settings.output).expanduser() if settings.output else folder / PAGE
     _check_output(output, folder)
-    run = Run.read(Path(settings.run).expanduser(), spell)
+    run = Run.read(Path(settings.run).expanduser(), format_command)
     page = _PAGES[run.about.command](run)
-    with claimed(folder):
+    with new_run(folder):
         describe(folder, "report", plain(settings), {})
-        return Reported(write_page(output, page), page.headline.verdict)
+        return ReportResult(write_page(output, page), page.headline.verdict)
 
 
 def _check_output(output: Path, folder: Path) -> None:

@@ -8,22 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.data.spec import PATH_KEYS
-from autoctr_cli.data.store import Store
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.commands import ResumableSettings
+from autoctr_cli.config.dataset import PATH_KEYS
+from autoctr_cli.core.checked import flat_items, parse
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.runs.directory import (
     UNFINISHED,
     choose_folder,
-    claimed,
     final_fit_line,
     locked,
+    new_run,
     read_config,
     read_manifest,
     write_config,
 )
-from autoctr_cli.schema import flat_items, parse
-from autoctr_cli.workflows.record import record_run, stored_config
-from autoctr_cli.workflows.settings import ResumableSettings
+from autoctr_cli.workflows.setup import record_run, stored_config
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
     before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
     if not (
         before.blocks.feature_groups or settings.blocks.feature_groups
-    ):  # a preset may have gained labels
+    ):  # a preset may have gained groups
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
     old, new = (dict(flat_items(stored_config(each))) for each in (before, settings))
     for key in sorted(old.keys() | new.keys()):
@@ -73,11 +73,11 @@ def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]
 
 
 @contextlib.contextmanager
-def sitting(
+def resumable_run(
     folder: Path, command: str, settings: ResumableSettings, store: Store, facts: Mapping[str, Any]
 ) -> Iterator[None]:
     """Hold the run's lock, and say how to go on if the work is cut short."""
-    with (locked if settings.resume else claimed)(folder):
+    with (locked if settings.resume else new_run)(folder):
         if settings.resume:
             write_config(folder, stored_config(replace(settings, resume=None)))
         else:

@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.leaks import leak_warnings
-from autoctr_cli.data.store import Store
-from autoctr_cli.errors import RunError, UserError
-from autoctr_cli.progress import Watcher, unwatched
+from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.data.schema.leaks import leak_warnings
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.report.diagram import Node, graph
+from autoctr_cli.report.front import FrontRow, write_front
 from autoctr_cli.runs.journal import Record
-from autoctr_cli.schema import parse, plain
-from autoctr_cli.search.leaders import Contender, finalists
+from autoctr_cli.search.adaptation import StoredSpace
+from autoctr_cli.search.leaderboard import ScoredCandidate, finalists
 from autoctr_cli.search.loop import run_search
 from autoctr_cli.search.planner import Brief, Planner
 from autoctr_cli.search.starts import affordable_rows, ample_seconds
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.named import product_network
-from autoctr_cli.training.workbench import Fidelity, Workbench
-from autoctr_cli.workflows.front import FrontRow, write_front
-from autoctr_cli.workflows.outline import Anchors
-from autoctr_cli.workflows.resume import resumed_manifest, run_folder, sitting
-from autoctr_cli.workflows.settings import SearchSettings
+from autoctr_cli.training.data import Fidelity, Workbench
+from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +35,16 @@ class NothingFinished(RunError):
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchResult:
     folder: Path
     records: list[Record]
-    finalists: list[Contender]
+    finalists: list[ScoredCandidate]
     front: list[FrontRow]
     drawing: list[Node]  # of the best network
     best_possible: float | None  # validation logloss, known for generated data
 
 
-def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | None = None) -> Searched:
+def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | None = None) -> SearchResult:
     """`store` is the data of `settings`, if the caller has prepared it already."""
     folder = run_folder(settings, "search")
     searcher, options = read_searcher(settings.searcher)
@@ -53,10 +53,10 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
     if settings.resume:
         manifest = resumed_manifest(folder, "search", bench.store)
         fidelity = parse(Fidelity, manifest["fidelity"], str(folder))
-        anchors = parse(Anchors, manifest.get("space", {}), str(folder))
+        anchors = parse(StoredSpace, manifest.get("space", {}), str(folder))
     else:
         fidelity = _fidelity(settings, bench)
-        anchors = Anchors.find(settings.blocks, settings.base, settings.dataset, bench)
+        anchors = StoredSpace.find(settings.blocks, settings.base, settings.dataset, bench)
     bench, outline = replace(bench, fidelity=fidelity), anchors.outline(settings.blocks)
     executor = settings.new_executor()
     recipes = settings.recipes().fitted_to(bench.store.encoder)
@@ -65,10 +65,10 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
     )
     planner = Planner(brief, lambda space: searcher(space, options))
     facts = {"fidelity": plain(fidelity), "space": plain(anchors)}
-    with sitting(folder, "search", settings, bench.store, facts), contextlib.closing(executor):
+    with resumable_run(folder, "search", settings, bench.store, facts), contextlib.closing(executor):
         log.info("Searching on %s training rows, in %s", f"{bench.train_rows:,}", folder)
-        for label, names in outline.groups:
-            log.info("Group %s: %s%s", label, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
+        for group, names in outline.groups:
+            log.info("Group %s: %s%s", group, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
         for warning in () if settings.resume else leak_warnings(bench.store).values():
             log.warning(warning)
         if bench.fidelity.warm:
@@ -86,7 +86,7 @@ def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | 
         front = write_front(folder, records, bench)
     columns, best_logloss = bench.features(leaders[0].recipe).columns, bench.store.summary.best_logloss or {}
     nodes = graph(leaders[0].architecture, columns, bench.types)
-    return Searched(folder, records, leaders, front, nodes, best_logloss.get("valid"))
+    return SearchResult(folder, records, leaders, front, nodes, best_logloss.get("valid"))
 
 
 def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:

@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.errors import RunError
+from autoctr_cli.config.commands import TransferSettings
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import RunError
+from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.progress import Watcher, unwatched
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.runs.directory import choose_folder, claimed, describe, find_runs
-from autoctr_cli.schema import plain
-from autoctr_cli.seeds import derive_seed
+from autoctr_cli.runs.directory import choose_folder, describe, find_runs, new_run
+from autoctr_cli.search.adaptation import ArchitectureAdapter
+from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.studies.variants import data_names
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.loop import predict_logits, predict_rows
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.outline import Mover
-from autoctr_cli.workflows.settings import TransferSettings
-from autoctr_cli.workflows.stored_search import StoredSearch
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +38,23 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Transferred:
+class TransferResult:
     folder: Path
     sources: dict[Path, str]  # each run, and the name of the data that it searched
     targets: list[str]
     scores: dict[tuple[Path, str], Scores]  # a training that failed is missing
 
 
-def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> Transferred:
+def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> TransferResult:
     """On one data set all architectures share a recipe and a seed, so that only they differ."""
     folder = choose_folder(settings.out, "transfer")
     runs = [StoredSearch.read(run) for run in find_runs(settings.runs, "search")]
     owners = {run.fingerprint: run for run in reversed(runs)}
     names = data_names({run.fingerprint: plain(owners[run.fingerprint].settings.dataset) for run in runs})
     types = buildable_types({k: v for run in runs for k, v in run.settings.blocks.types.items()})
-    result = Transferred(folder, {run.folder: names[run.fingerprint] for run in runs}, [*names.values()], {})
+    result = TransferResult(
+        folder, {run.folder: names[run.fingerprint] for run in runs}, [*names.values()], {}
+    )
 
     def finish(source: Path, target: str, scores: Scores | Failure) -> None:
         if isinstance(scores, Failure):
@@ -69,11 +71,13 @@ def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> Transfer
         bench = Workbench(store, types, replace(settings, precision=precision).hardware())
         recipes = owner.settings.recipes().fitted_to(store.encoder)
         recipe = owner.recipe_for(owner.best.recipe, recipes, bench.train_rows)
-        mover = Mover(owner.settings.dataset, store)
+        adapter = ArchitectureAdapter(owner.settings.dataset, store)
         for run in runs:
-            task = functools.partial(_score, bench, mover.move(run.best.architecture), recipe, settings.seed)
+            task = functools.partial(
+                _score, bench, adapter.move(run.best.architecture), recipe, settings.seed
+            )
             jobs.append(Job.of("Training", task, functools.partial(finish, run.folder, name)))
-    with claimed(folder), contextlib.closing(settings.new_executor()) as executor:
+    with new_run(folder), contextlib.closing(settings.new_executor()) as executor:
         describe(folder, "transfer", plain(settings), {"data": {name: key for key, name in names.items()}})
         run_jobs(executor, jobs, lambda: math.inf, watch)
     if not result.scores:
@@ -90,7 +94,7 @@ def _score(bench: Workbench, architecture: Architecture, recipe: Recipe, seed: i
     return Scores(data.valid.logloss(trained.valid_logits), test.logloss, test.auc, cost.macs, cost.params)
 
 
-def _write(result: Transferred) -> None:
+def _write(result: TransferResult) -> None:
     rows = (
         {"run": str(source), "searched_on": origin, "trained_on": target, **plain(scores)}
         for source, origin in result.sources.items()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
-from autoctr_cli.serving.model import Model
+from autoctr_cli.ensemble.model import Model
 
 ROWS = 300
 

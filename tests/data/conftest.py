@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.data.splits import SPLITS
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.data.schema.splits import SPLITS
+from autoctr_cli.data.store.cache import prepare
 
 
 @pytest.fixture

@@ -7,18 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.data import counting, reader, scan
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.encoder import Vocabulary
-from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.data.spec import DatasetSpec, Dialect
-from autoctr_cli.parallel import ordered_map
+from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.data.features import counting, scan
+from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.io import reader
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
+from autoctr_cli.data.store.cache import prepare
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 200)
-    monkeypatch.setattr("autoctr_cli.data.text._CHUNK_BLOCKS", 2)
+    monkeypatch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", 200)
+    monkeypatch.setattr("autoctr_cli.data.io.text._CHUNK_BLOCKS", 2)
     monkeypatch.setattr(counting, "_BATCH", 50)
 
 

@@ -11,16 +11,16 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.encoder import Encoder
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.errors import UserError
-from autoctr_cli.metrics import log_odds, logloss
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.metrics import log_odds, logloss
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.store.cache import prepare
 
 FILL = """
 import logging, pathlib, sys
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.config.dataset import DatasetSpec
 logging.basicConfig(level="INFO", stream=sys.stdout)
 print(flush=True)
 sys.stdin.read()

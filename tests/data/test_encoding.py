@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.data.encoder import Encoder
-from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.data.inference import infer_role
-from autoctr_cli.data.reader import read_chunks
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.io.reader import read_chunks
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
+from autoctr_cli.data.schema.inference import infer_role
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.clustering import clustered_groups
-from autoctr_cli.data.groups import stated_groups
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.data.store.clustering import clustered_groups
+from autoctr_cli.data.store.groups import stated_groups
 
 
 @pytest.fixture(scope="module")

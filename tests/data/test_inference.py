@@ -5,10 +5,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.data import roles
-from autoctr_cli.data.inference import infer_role
-from autoctr_cli.data.leaks import leak_warnings
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema import roles
+from autoctr_cli.data.schema.inference import infer_role
+from autoctr_cli.data.schema.leaks import leak_warnings
 
 ROWS = 2000
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from autoctr_cli.data.layout import MAX_COLUMNS, MAX_ROW_BYTES
-from autoctr_cli.data.reader import MAX_CELL_BYTES
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.layout import MAX_COLUMNS, MAX_ROW_BYTES
+from autoctr_cli.data.io.reader import MAX_CELL_BYTES
 
 
 def test_too_many_columns_are_refused(save, load):

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 import torch
 
-from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.data.reader import read_chunks
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.data.io.reader import read_chunks
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.model.network import Network
+from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import make_plan
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.view import View
 
 CELLS = ["a|b|c", "a", "", "b|a", "a|d"] * 60
 
@@ -57,7 +57,7 @@ def test_a_list_scores_as_the_mean_of_its_items(encode, drop):
     for array in encoded:
         array[:, : array.shape[1] - 3 * (array is encoded.ids)] = 1
     recipe = Recipe(bins=8, linear=1.0)
-    view = View(encoder, recipe, drop=drop)
+    view = FeatureView(encoder, recipe, drop=drop)
     network = Network(make_plan(Architecture(()), {}, view.features, recipe.style))
     network.table.normal_()
     whole, *items, empty = network(*view.tensors(encoded, torch.device("cpu"))).tolist()

@@ -13,13 +13,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoctr_cli.data import cells, times
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.encoder import FINE_BINS, Encoder
-from autoctr_cli.data.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.data.reader import Chunk, read_chunks
-from autoctr_cli.data.spec import DatasetSpec, Dialect
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.encoder import FINE_BINS, Encoder
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
+from autoctr_cli.data.store.cache import prepare
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 NAMES = ["label", "user id", "préis"]

@@ -9,9 +9,9 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from autoctr_cli.data import reader
-from autoctr_cli.data.spec import DatasetSpec, Dialect
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import reader
 
 COLUMNS = ("label", "price", "user_id", "site")
 
@@ -108,7 +108,7 @@ def test_parquet_gives_the_arrays_of_plain_text(tmp_path, table, save, load, arr
 
 def test_small_chunks_give_the_arrays_of_one_chunk(monkeypatch, table, save, load, assert_same):
     with monkeypatch.context() as patch:
-        patch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 500)
+        patch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", 500)
         store = load(save(table, separator=";"))
     assert_same(store)
 
@@ -177,7 +177,7 @@ def test_an_awkward_cell_arrives_whole(save, separator, cell, value):
 )
 @pytest.mark.parametrize("block", [500, 1 << 20], ids=["chunks", "whole"])
 def test_a_bad_row_is_refused_with_file_row_and_column(monkeypatch, table, save, load, row, problem, block):
-    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", block)
+    monkeypatch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", block)
     table[200] = row
     with pytest.raises(UserError, match=rf"bad\.csv, row 202{problem}"):
         load(save([["Title"], *table], "bad.csv"))

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.data import splits
-from autoctr_cli.data.splits import SPLITS
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema import splits
+from autoctr_cli.data.schema.splits import SPLITS
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 MOMENTS = [START + timedelta(minutes=97 * n) for n in range(300)]
@@ -45,8 +45,8 @@ SPELLINGS = {
 
 @pytest.fixture
 def timed(table, save):
-    def write(spell=lambda t: t.strftime("%Y-%m-%d %H:%M:%S"), moments=MOMENTS, name=None):
-        rows = ([*row, spell(moment)] for row, moment in zip(table[1:], moments, strict=True))
+    def write(format_command=lambda t: t.strftime("%Y-%m-%d %H:%M:%S"), moments=MOMENTS, name=None):
+        rows = ([*row, format_command(moment)] for row, moment in zip(table[1:], moments, strict=True))
         return save([[*table[0], "shown_at"], *rows], name, separator=";")
 
     return write
@@ -88,8 +88,8 @@ def test_a_date_alone_gives_only_its_weekday(timed, load):
 
 def test_the_order_of_day_and_month_is_found_in_a_later_chunk(monkeypatch, timed, load, arrays):
     clean = arrays(load(timed(), rules=2))
-    monkeypatch.setattr("autoctr_cli.data.text._BLOCK_BYTES", 300)
-    monkeypatch.setattr("autoctr_cli.data.text._CHUNK_BLOCKS", 1)
+    monkeypatch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", 300)
+    monkeypatch.setattr("autoctr_cli.data.io.text._CHUNK_BLOCKS", 1)
     np.testing.assert_equal(arrays(load(timed(lambda t: t.strftime("%d/%m/%Y %H:%M")), rules=2)), clean)
 
 

@@ -6,12 +6,12 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from autoctr_cli.baselines.result import Baseline, Baselines, Scores
 from autoctr_cli.blocks.base import Cost
-from autoctr_cli.delivery.verdict import judge
-from autoctr_cli.metrics import score
-from autoctr_cli.serving.calibration import Calibration, calibrate
-from autoctr_cli.serving.ensemble import choose_members
+from autoctr_cli.core.metrics import score
+from autoctr_cli.ensemble.calibration import Calibration, calibrate
+from autoctr_cli.ensemble.selection import choose_members
+from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
+from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.space.limits import Limits
 
 ROWS = 8000

@@ -20,17 +20,17 @@ import yaml
 from scipy.special import logit
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.encoder import Vocabulary
-from autoctr_cli.data.profile import Profiles
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.features.profile import Profiles
+from autoctr_cli.ensemble.calibration import Calibration
+from autoctr_cli.ensemble.model import Member, Model, pack_weights
+from autoctr_cli.export import onnx_file
 from autoctr_cli.model.network import Network
+from autoctr_cli.model.view import FeatureView
 from autoctr_cli.plugins import BlockType, Cost, Shape
-from autoctr_cli.serving import onnx_file
-from autoctr_cli.serving.calibration import Calibration
-from autoctr_cli.serving.model import Member, Model, pack_weights
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import make_plan
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.view import View
 from autoctr_cli.workflows import export
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -94,7 +94,7 @@ def save_model(folder, encoder, networks, flaw=""):
     configs, members = {"own": {"kind": f"{__name__}:Own", "flaw": flaw}}, []
     for content, recipe in networks:
         architecture = Architecture.from_json(content)
-        features = View(encoder, recipe, drop=architecture.drop).features
+        features = FeatureView(encoder, recipe, drop=architecture.drop).features
         network = Network(make_plan(architecture, buildable_types(configs), features, recipe.style))
         network.table.normal_(std=0.4)
         for name, buffer in network.named_buffers():

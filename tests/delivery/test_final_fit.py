@@ -12,11 +12,11 @@ import safetensors.numpy
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from autoctr_cli.baselines.lineup import Lineup
-from autoctr_cli.delivery import student
-from autoctr_cli.serving.model import Model
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.model_metrics import read_metrics
+from autoctr_cli.ensemble import student
+from autoctr_cli.ensemble.baselines import Lineup
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.evaluation.model_metrics import read_metrics
+from autoctr_cli.training.data import Workbench
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -166,8 +166,8 @@ def test_an_interrupted_fit_is_finished_in_its_own_folder(
 @pytest.mark.parametrize("least", [0, 1e6])
 def test_a_model_that_had_no_time_says_so(autoctr, searched, monkeypatch, tmp_path, least):
     """Without its least time, the first network would take a single step."""
-    monkeypatch.setattr("autoctr_cli.delivery.pool._LEAST_SECONDS", least)
-    monkeypatch.setattr("autoctr_cli.delivery.finale._GRACE_SECONDS", 1e6)
+    monkeypatch.setattr("autoctr_cli.ensemble.library._LEAST_SECONDS", least)
+    monkeypatch.setattr("autoctr_cli.ensemble.builder._GRACE_SECONDS", 1e6)
     shown = autoctr("final-fit", f"run={searched}", "budget.minutes=1e-6", "baselines=none", "out=m").out
     for text in (shown, (tmp_path / "m/report.html").read_text()):
         assert ("was shortened" in text) == (not least)
@@ -200,7 +200,7 @@ def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
 def test_a_limit_that_only_the_cheapest_trial_meets_delivers_it(
     autoctr, searched, journal, small_final_fit, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("autoctr_cli.workflows.designs._FINALISTS", 1)
+    monkeypatch.setattr("autoctr_cli.ensemble.finalists._FINALISTS", 1)
     cheapest = min(line["macs"] for line in journal(searched))
     autoctr("final-fit", f"run={searched}", *small_final_fit, f"limits.macs={cheapest}", "out=model")
     assert read(tmp_path / "model/metrics.json")["macs"] == cheapest

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import autoctr_cli
-from autoctr_cli.metrics import paired_bootstrap, score
+from autoctr_cli.core.metrics import paired_bootstrap, score
 
 DATA = ["dataset=file", "dataset.path=log.csv", "dataset.weight=weight"]
 

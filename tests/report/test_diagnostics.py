@@ -7,16 +7,16 @@ from scipy.special import expit
 from scipy.stats import binomtest
 from sklearn.metrics import log_loss
 
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.encoder import Encoded
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.data.store import Rows
-from autoctr_cli.delivery import diagnostics
-from autoctr_cli.delivery.diagnostics import calibration_curve, permutation_importance, shuffled_rises
-from autoctr_cli.serving.model import Model
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.workbench import Workbench
-from autoctr_cli.workflows.stored_search import StoredSearch
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.evaluation import diagnostics
+from autoctr_cli.evaluation.diagnostics import calibration_curve, permutation_importance, shuffled_rises
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.training.data import Workbench
 
 
 def test_a_bin_has_its_weighted_rate_and_a_wilson_interval():

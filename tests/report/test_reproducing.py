@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from autoctr_cli.cli.commands import COMMANDS
-from autoctr_cli.cli.reproduce import spell
-from autoctr_cli.schema import parse
-from autoctr_cli.workflows import settings
+from autoctr_cli.cli.reproduce import format_command
+from autoctr_cli.config import commands as settings
+from autoctr_cli.core.checked import parse
 
 
 def composed(autoctr, command, *arguments):
@@ -37,7 +37,7 @@ def checked(command, config):
 )
 def test_only_what_differs_from_the_defaults_is_spelt(autoctr, line):
     command, *arguments = line.split()
-    spelt, unset = spell(command, composed(autoctr, command, *arguments))
+    spelt, unset = format_command(command, composed(autoctr, command, *arguments))
     assert (sorted(shlex.split(spelt)), unset) == (sorted(["autoctr", *line.split()]), [])
 
 
@@ -47,7 +47,7 @@ def test_odd_names_survive_a_real_shell(autoctr):
     config["dataset"] |= {"path": "a b/$(x),y=1.csv", "label": "null", "separator": "\t", "drop": names}
     config["dataset"] |= {"groups": {"b": names[:5], "a": names[5:]}, "name": "criteo"}
     config["blocks"]["types"] = {"dp": {}, "mine": {"kind": "own.blocks:Mine", "units": [4]}}
-    line, unset = spell("fit", config)
+    line, unset = format_command("fit", config)
     echoed = subprocess.run(["sh", "-c", f"printf '%s\\n' {line}"], capture_output=True, check=True).stdout
     again = composed(autoctr, *echoed.decode().splitlines()[1:])
     assert (again, unset) == (config, [])
@@ -57,7 +57,7 @@ def test_odd_names_survive_a_real_shell(autoctr):
 def test_a_name_that_no_override_can_spell_is_admitted(autoctr):
     config = composed(autoctr, "fit")
     config["dataset"]["drop"] = [" padded "]
-    assert spell("fit", config)[1] == ["dataset.drop"]
+    assert format_command("fit", config)[1] == ["dataset.drop"]
 
 
 def test_runs_of_a_sweep_resumed_runs_and_final_fits_round_trip(

@@ -15,11 +15,11 @@ import dask
 import psutil
 import pytest
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import unwatched
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.dask import DaskExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.progress import unwatched
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 # A block that holds the first trial that trains it, so that its worker can be killed in mid-trial.

@@ -12,18 +12,18 @@ import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.parallel import WORKER_NUMBER, worker_number
+from autoctr_cli.core.progress import unwatched
+from autoctr_cli.executors import workers as machines
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
-from autoctr_cli.parallel import WORKER_NUMBER, worker_number
-from autoctr_cli.progress import unwatched
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.plan import Features, make_plan
-from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.space.spec import SpaceSpec
 from autoctr_cli.training.optimisers import LazyL2, SparseAdam
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.step import Stepper
-from autoctr_cli.workflows import machines
+from autoctr_cli.training.state import Stepper
 
 TUNED = Recipe(batch_size=8, batch_norm=True, dropout=0.1, linear=1.0, width=4)
 
@@ -34,7 +34,7 @@ def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # which meta does not have
     types = block_types(yaml.safe_load((CONFIGS / "blocks" / "extended.yaml").read_text())["types"])
     features, recipe = Features(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
-    space, rng, untried = Outline(types).space(features.columns), np.random.default_rng(0), set(types)
+    space, rng, untried = SpaceSpec(types).space(features.columns), np.random.default_rng(0), set(types)
     batch = torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8)
     while untried:
         architecture = space.sample(rng)
@@ -56,7 +56,7 @@ def test_updating_every_occurrence_equals_updating_each_distinct_row(make, rows)
             embeddings = optimiser.lookup(batch).requires_grad_()
             embeddings.sum(1).sin().sum().backward()
             optimiser.step(embeddings.grad, 0.01)
-        optimiser.settle()
+        optimiser.flush()
     assert not torch.allclose(tables[0], start)
     torch.testing.assert_close(*tables)
 

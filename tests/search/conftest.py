@@ -5,19 +5,19 @@ import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.progress import unwatched
-from autoctr_cli.search.budget import Budget
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.search import Budget
+from autoctr_cli.core.progress import unwatched
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.evaluation.trial import Outcome
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.search.loop import run_search
 from autoctr_cli.search.planner import Brief, Planner
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.limits import Limits
-from autoctr_cli.space.outline import Outline
-from autoctr_cli.training.hardware import Hardware
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Workbench
 from autoctr_cli.training.recipe_space import RecipeSpace
-from autoctr_cli.training.trial import Outcome
-from autoctr_cli.training.workbench import Workbench
 
 QUICKER = {"evo": {"neighbours": 10}, "lanas": {"tries": 10, "update_every": 3}}
 
@@ -61,7 +61,7 @@ def search(bench, formula, in_process, tmp_path):
             Budget(**{"trials": 8, "minutes": None} | budget),
         )
         brief = Brief(
-            bench, Outline(bench.types, slots), recipes, limits or Limits(), budget, workers, seed=42
+            bench, SpaceSpec(bench.types, slots), recipes, limits or Limits(), budget, workers, seed=42
         )
         planner = Planner(brief, lambda space: cls(space, options))
         (tmp_path / name).mkdir(exist_ok=True)

@@ -9,18 +9,18 @@ import pytest
 from autoctr_cli.cli.commands import COMMANDS
 from autoctr_cli.cli.config import build_config
 from autoctr_cli.cli.overrides import read_overrides
+from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.core.checked import parse
+from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.runs.journal import Record, read_records
-from autoctr_cli.schema import parse
 from autoctr_cli.search import planner
 from autoctr_cli.search.halving import bars, projected
-from autoctr_cli.search.leaders import all_contenders
-from autoctr_cli.search.starts import ample_seconds, shortened
+from autoctr_cli.search.leaderboard import all_contenders
+from autoctr_cli.search.starts import ample_seconds, fewer_epochs
 from autoctr_cli.space.named import product_network
+from autoctr_cli.training.data import Fidelity
 from autoctr_cli.training.recipe_space import GRID, RecipeSpace
-from autoctr_cli.training.trial import Outcome
-from autoctr_cli.training.workbench import Fidelity
 from autoctr_cli.workflows import search
-from autoctr_cli.workflows.settings import SearchSettings
 
 RUNGS = (0.125, 0.25, 0.5)
 
@@ -62,7 +62,7 @@ def test_a_stretched_trial_has_time_for_every_starting_recipe(shared, clicks):
     first = recipes.portfolio(bench.train_rows)[0]
     long = replace(first, epochs=24)
     seconds = [ample_seconds(bench, network, portfolio, None) for portfolio in ([first], [first, long])]
-    cut, whole = (shortened(bench, network, long, recipes, each) for each in seconds)
+    cut, whole = (fewer_epochs(bench, network, long, recipes, each) for each in seconds)
     assert cut.epochs < whole.epochs == long.epochs
 
 
@@ -122,7 +122,7 @@ def test_weak_trials_stop_at_a_rung_and_cannot_lead(halved):
         share = RUNGS[len(behind) - 1] if outcome.stopped else 1
         assert outcome.rows_seen == pytest.approx(share * whole, rel=0.05)
     finished = {record.trial.architecture for record in records if not record.outcome.stopped}
-    assert {contender.architecture for contender in all_contenders(records)} == finished
+    assert {scored.architecture for scored in all_contenders(records)} == finished
 
 
 def test_a_trial_that_passes_every_rung_scores_as_without_halving(autoctr, halving, halved, journal):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.runs.journal import read_records
 
 

@@ -10,10 +10,10 @@ from functools import partial
 
 import pytest
 
+from autoctr_cli.core.progress import unwatched
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.progress import unwatched
 
 
 @pytest.fixture

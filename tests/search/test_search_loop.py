@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autoctr_cli.errors import RunError, UserError
+from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.limits import Limits

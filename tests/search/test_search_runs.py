@@ -11,9 +11,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from autoctr_cli.data.fields import RESERVED
-from autoctr_cli.serving.model import Model
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.data.schema.fields import RESERVED
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.training.data import Workbench
 
 # The real command with real workers, which stands still once it has journalled its second architecture.
 STALLING_SEARCH = """

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome, Trial
 
 
 @pytest.fixture(scope="session")

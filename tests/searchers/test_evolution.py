@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
+from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.searchers.base import NoOptions
 from autoctr_cli.searchers.evolution import Evolution, EvolutionOptions
 from autoctr_cli.searchers.guider import MIN_HISTORY, fit_guider
 from autoctr_cli.searchers.random import RandomSearch
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.trial import Outcome
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.lanas import Lanas, LanasPlus, TreeOptions, TreePlusOptions
 from autoctr_cli.searchers.partition import Partition
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Trial
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from autoctr_cli.cli.config import CONFIGS
-from autoctr_cli.searchers.tuner import Tried, propose_recipe
-from autoctr_cli.training.recipe import Recipe
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
 from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 
@@ -29,7 +29,7 @@ def tune(space, count, seed=0, loss=distance, affordable=lambda recipe: True):
     while len(tried) < count and (
         recipe := propose_recipe(space, space.portfolio(50_000), tried, (), affordable, rng)
     ):
-        tried.append(Tried(recipe, loss(recipe)))
+        tried.append(RecipeResult(recipe, loss(recipe)))
     return tried
 
 
@@ -64,7 +64,9 @@ def test_told_and_pending_recipes_use_up_a_small_space():
     space, rng = trainer("paper", batch_norm="auto"), np.random.default_rng(0)
     first, second = starts = space.portfolio(1000)
     assert propose_recipe(space, starts, [], [first], lambda recipe: True, rng) == second
-    assert propose_recipe(space, starts, [Tried(first, 0.5)], [second], lambda recipe: True, rng) is None
+    assert (
+        propose_recipe(space, starts, [RecipeResult(first, 0.5)], [second], lambda recipe: True, rng) is None
+    )
 
 
 @pytest.mark.parametrize("rows", [1000, 40_000_000])

@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.reinforce import Reinforce, ReinforceOptions
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.space import Space
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome, Trial
 
-SMALL = Space(block_types({"mlp": {"units": [32, 64]}, "fm": {}}), GROUPS, 2)
+SMALL = Space(block_types({"mlp": {"units": [32, 64]}, "fm": {}}), KINDS, 2)
 
 
 def every_small_network():

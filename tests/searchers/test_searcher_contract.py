@@ -8,10 +8,10 @@ import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS, config_groups
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.space import Space, SpaceExhausted
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Trial
 
 
 def configured(name, space):

@@ -8,16 +8,16 @@ import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS, config_groups
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.named import deepfm
-from autoctr_cli.space.outline import Outline
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome, Trial
+from autoctr_cli.space.spec import SpaceSpec
 
 TYPES = block_types(yaml.safe_load((CONFIGS / "blocks/extended.yaml").read_text())["types"])
 COLUMNS = Columns(("price",), ("uid", "noise", "ad_id"))
-OUTLINE = Outline(
+OUTLINE = SpaceSpec(
     TYPES, 4, groups=grouping({"ad": ["ad_id", "price"], "user": ["uid", "noise"]}), drop_features=True
 )
 QUICKER = {"evo": {"neighbours": 20}, "lanas": {"tries": 10}, "grow": {"candidates": 10}}

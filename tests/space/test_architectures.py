@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.errors import UserError
-from autoctr_cli.schema import parse, plain
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.named import NAMED

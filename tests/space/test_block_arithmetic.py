@@ -10,7 +10,7 @@ from autoctr_cli.blocks.base import Shape, Style
 from autoctr_cli.blocks.catalogue import block_types, buildable_types
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.layers import Dropout
-from autoctr_cli.errors import UserError
+from autoctr_cli.core.errors import UserError
 
 TYPES = buildable_types({})
 BATCH, WIDTH = 5, 4

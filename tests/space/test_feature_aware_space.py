@@ -15,16 +15,16 @@ from autoctr_cli.cli.config import CONFIGS
 from autoctr_cli.report.diagram import graph
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS, Columns, grouping
-from autoctr_cli.space.labels import propagate, spell
+from autoctr_cli.space.columns import KINDS, Columns, grouping
 from autoctr_cli.space.named import NAMED, deepfm
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.plan import Features, make_plan
+from autoctr_cli.space.semantics import describe_meaning, propagate
+from autoctr_cli.space.spec import SpaceSpec
 
 TYPES = block_types(yaml.safe_load((CONFIGS / "blocks/extended.yaml").read_text())["types"])
 COLUMNS = Columns(("age", "price"), ("uid", "city", "ad_id", "site"))
 LABELS = grouping({"ad": ["ad_id", "price"], "context": ["site"], "user": ["uid", "city", "age"]})
-OUTLINE = Outline(TYPES, groups=LABELS, drop_features=True)
+OUTLINE = SpaceSpec(TYPES, groups=LABELS, drop_features=True)
 SPACE = OUTLINE.space(COLUMNS)
 UNITS = (("units", 32),)
 
@@ -42,7 +42,7 @@ def test_labels_propagate_by_each_blocks_function():
         Block("cross", (), (0,), UNITS, ("context",)),
         Block("mlp", ("dense",), (), UNITS),
     )
-    assert [spell(meaning) for meaning in propagate(blocks, TYPES, COLUMNS, LABELS)] == [
+    assert [describe_meaning(meaning) for meaning in propagate(blocks, TYPES, COLUMNS, LABELS)] == [
         "user",
         "ad-user interaction",
         "context + ad-user interaction",
@@ -91,11 +91,11 @@ def test_one_network_has_one_spelling():
     def key(block, drop=()):
         return SPACE.express([block], drop).key
 
-    assert key(Block("dp", ("ad", "context", "user"))) == key(Block("dp", GROUPS))
-    assert key(Block("dp", ("ad", "user")), ["site"]) == key(Block("dp", GROUPS), ["site"])
-    assert key(Block("mlp", GROUPS, (), (("layers", 1), *UNITS))) == key(Block("mlp", GROUPS, (), UNITS))
-    assert key(Block("cross", GROUPS, (), UNITS, GROUPS)) == key(Block("cross", (), (), UNITS, GROUPS))
-    assert key(Block("dp", GROUPS), ["site"]) != key(Block("dp", GROUPS))
+    assert key(Block("dp", ("ad", "context", "user"))) == key(Block("dp", KINDS))
+    assert key(Block("dp", ("ad", "user")), ["site"]) == key(Block("dp", KINDS), ["site"])
+    assert key(Block("mlp", KINDS, (), (("layers", 1), *UNITS))) == key(Block("mlp", KINDS, (), UNITS))
+    assert key(Block("cross", KINDS, (), UNITS, KINDS)) == key(Block("cross", (), (), UNITS, KINDS))
+    assert key(Block("dp", KINDS), ["site"]) != key(Block("dp", KINDS))
 
 
 def test_distinct_architectures_have_distinct_vectors():
@@ -105,22 +105,22 @@ def test_distinct_architectures_have_distinct_vectors():
 
 def test_proposals_suit_inputs_to_the_function_of_a_block():
     firsts = [architecture.blocks[0] for architecture in samples(replace(SPACE, slots=1), 1500)]
-    labelled = [block for block in firsts if block.raw[0] not in GROUPS]
+    labelled = [block for block in firsts if block.raw[0] not in KINDS]
     sizes = {kind: Counter(len(b.raw) for b in labelled if b.type == kind) for kind in ("dp", "mlp")}
     assert sizes["dp"][1] == 0 < sizes["dp"][2]  # an interaction crosses groups
     assert sizes["mlp"][1] > 1.5 * sizes["mlp"][2]  # a transform is a tower
-    pairs = [(b.raw, b.raw_b) for b in labelled if b.raw_b and b.raw_b[0] not in GROUPS]
+    pairs = [(b.raw, b.raw_b) for b in labelled if b.raw_b and b.raw_b[0] not in KINDS]
     assert np.mean([not set(a) & set(b) for a, b in pairs]) > 0.6
 
 
 def test_mutations_drop_columns_and_groups_and_bring_them_back():
-    parent, rng = SPACE.express([Block("dp", GROUPS)], ["site"]), np.random.default_rng(0)
+    parent, rng = SPACE.express([Block("dp", KINDS)], ["site"]), np.random.default_rng(0)
     drops = {child.drop for child in SPACE.neighbours(parent, 300, rng)}
     assert {(), ("site", "uid"), ("ad_id", "price", "site")} <= drops
 
 
 def test_some_column_is_always_kept():
-    assert not SPACE.admits(SPACE.express([Block("cat", GROUPS)], COLUMNS.names))
+    assert not SPACE.admits(SPACE.express([Block("cat", KINDS)], COLUMNS.names))
 
 
 @pytest.mark.parametrize("labels", [1, 2, 9])
@@ -134,7 +134,7 @@ def test_any_number_of_labels_gives_a_space(labels):
 
 @pytest.mark.parametrize("name", NAMED)
 @pytest.mark.parametrize(
-    "outline", [OUTLINE, Outline({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
+    "outline", [OUTLINE, SpaceSpec({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
 )
 def test_a_base_stays_as_it_is_and_keeps_its_links_to_the_head(name, outline):
     base, rng = NAMED[name], np.random.default_rng(0)
@@ -156,5 +156,5 @@ def test_a_merged_network_feeds_the_head_all_that_its_parts_did():
     assert merged.describe() == "base 1=mlp[32](dense,sparse) 2=mlp[32](1) 3=fm(dense,sparse)"
     assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3)
     assert merged.merged_into(base) == merged
-    again = Architecture((Block("dp", GROUPS),)).merged_into(merged)
+    again = Architecture((Block("dp", KINDS),)).merged_into(merged)
     assert make_plan(again, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3, 4)

@@ -13,8 +13,8 @@ from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import NAMED, PAPER_BASELINES
-from autoctr_cli.space.outline import Outline
 from autoctr_cli.space.plan import Features, check_blocks, make_plan
+from autoctr_cli.space.spec import SpaceSpec
 
 BOTH = {"output": ["dense", "embedding"]}
 SIZES = {"units": [3, 4, 8], **BOTH}  # 4 is the width, which needs no mending
@@ -36,7 +36,7 @@ LABELS = grouping({"ads": ["ad", "price"], "context": ["site"], "users": ["user"
 @pytest.mark.parametrize("kind", FEATURES)
 def test_random_networks_have_their_planned_shapes_and_costs(kind, style):
     features, rng = FEATURES[kind], np.random.default_rng(style.batch_norm * 1)
-    outline = Outline(TYPES, groups=LABELS, drop_features=True) if features.names else Outline(TYPES)
+    outline = SpaceSpec(TYPES, groups=LABELS, drop_features=True) if features.names else SpaceSpec(TYPES)
     space, outputs = outline.space(features.columns), []
     for _ in range(20):
         architecture = space.sample(rng)

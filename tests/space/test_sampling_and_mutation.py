@@ -8,19 +8,19 @@ import pytest
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.named import NAMED
 from autoctr_cli.space.space import Space, SpaceExhausted
 
 TYPES = block_types({"mlp": {"units": [8, 16]}, "fm": {}, "dp": {}})
-KINDS = [Block("fm"), Block("dp"), *(Block("mlp", options=(("units", n),)) for n in (8, 16))]
-RAW = [(), ("dense",), ("sparse",), GROUPS]
-FULL, SMALL = Space(TYPES, GROUPS), Space(TYPES, GROUPS, slots=2)
+BLOCKS = [Block("fm"), Block("dp"), *(Block("mlp", options=(("units", n),)) for n in (8, 16))]
+RAW = [(), ("dense",), ("sparse",), KINDS]
+FULL, SMALL = Space(TYPES, KINDS), Space(TYPES, KINDS, slots=2)
 
 
 def genomes():
     """Every filling of two slots, with the network that it stands for."""
-    first = [kind._replace(raw=raw) for kind in KINDS for raw in RAW]
+    first = [kind._replace(raw=raw) for kind in BLOCKS for raw in RAW]
     second = [block._replace(inputs=inputs) for block in first for inputs in [(), (0,)]]
     return {genome: Architecture(genome).canonical() for genome in itertools.product(first, second)}
 
@@ -34,7 +34,7 @@ def one_gene_apart(left, right):
     return genes == 1 or not (b.raw or b.inputs)
 
 
-@pytest.mark.parametrize("groups", [GROUPS, ("dense",), ("sparse",)])
+@pytest.mark.parametrize("groups", [KINDS, ("dense",), ("sparse",)])
 def test_samples_and_neighbours_are_canonical_admitted_and_distinct(groups):
     space, rng = Space(TYPES, groups), np.random.default_rng(0)
     for _ in range(10):
@@ -83,16 +83,16 @@ def test_excluded_neighbours_are_not_offered():
 
 
 def test_sampling_lists_a_small_space_once_and_then_says_so():
-    space, rng, seen = Space(TYPES, GROUPS, slots=1), np.random.default_rng(0), set()
-    for _ in range(len(KINDS) * 3):
+    space, rng, seen = Space(TYPES, KINDS, slots=1), np.random.default_rng(0), set()
+    for _ in range(len(BLOCKS) * 3):
         seen.add(space.sample(rng, seen).key)
-    assert seen == {Architecture((kind._replace(raw=raw),)).key for kind in KINDS for raw in RAW[1:]}
+    assert seen == {Architecture((kind._replace(raw=raw),)).key for kind in BLOCKS for raw in RAW[1:]}
     with pytest.raises(SpaceExhausted):
         space.sample(rng, seen)
 
 
 def test_a_tight_limit_holds_for_samples_and_neighbours():
-    space = Space(TYPES, GROUPS, affordable=lambda found: [b.type for b in found.blocks] == ["fm"])
+    space = Space(TYPES, KINDS, affordable=lambda found: [b.type for b in found.blocks] == ["fm"])
     rng = np.random.default_rng(0)
     parent = space.sample(rng)
     family = {member.blocks for member in [parent, *space.neighbours(parent, 100, rng)]}
@@ -103,10 +103,10 @@ def test_a_tight_limit_holds_for_samples_and_neighbours():
     "blocks",
     [
         (),
-        (Block("fm", GROUPS),) * 8,
-        (Block("attention", GROUPS),),
-        (Block("mlp", GROUPS),),
-        (Block("fm", GROUPS, (), (("units", 8),)),),
+        (Block("fm", KINDS),) * 8,
+        (Block("attention", KINDS),),
+        (Block("mlp", KINDS),),
+        (Block("fm", KINDS, (), (("units", 8),)),),
         NAMED["deepfm_small"].canonical().blocks,
     ],
     ids=["empty", "too long", "other type", "option missing", "other option", "other width"],
@@ -116,12 +116,12 @@ def test_networks_outside_the_space_are_not_admitted(blocks):
 
 
 def test_a_network_that_reads_a_missing_group_is_not_admitted():
-    assert not Space(TYPES, ("sparse",)).admits(Architecture((Block("fm", GROUPS),)))
+    assert not Space(TYPES, ("sparse",)).admits(Architecture((Block("fm", KINDS),)))
 
 
 def test_a_vector_holds_type_raw_inputs_links_and_width_per_slot():
-    blocks = Block("dp", ("sparse",)), Block("mlp", GROUPS, (0,), (("units", 16),))
-    assert Space(TYPES, GROUPS, slots=3).vector(Architecture(blocks)).reshape(3, -1).tolist() == [
+    blocks = Block("dp", ("sparse",)), Block("mlp", KINDS, (0,), (("units", 16),))
+    assert Space(TYPES, KINDS, slots=3).vector(Architecture(blocks)).reshape(3, -1).tolist() == [
         [*(0, 0, 1), *(0, 0, 1, 0), *(0, 0), 0],
         [*(1, 0, 0), *(0, 0, 0, 1), *(1, 0), 2],
         [0] * 10,

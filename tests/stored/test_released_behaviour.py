@@ -14,9 +14,9 @@ import pytest
 import yaml
 
 import autoctr_cli
-from autoctr_cli.schema import flat_items, parse, plain
-from autoctr_cli.training.trial import Outcome
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.core.checked import flat_items, parse, plain
+from autoctr_cli.evaluation.trial import Outcome
+from autoctr_cli.training.data import Workbench
 
 RELEASE = Path(__file__).parent / "release-0.1"
 

@@ -5,13 +5,13 @@ import pytest
 from scipy.stats import kendalltau, rankdata
 from sklearn.metrics import ndcg_score
 
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.space.named import deepfm
 from autoctr_cli.studies.agreement import ndcg, tau_b, windowed_tau_b
 from autoctr_cli.studies.consistency import analyse
-from autoctr_cli.studies.design import Design, Level
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome
-from autoctr_cli.training.workbench import Fidelity
+from autoctr_cli.studies.design import Level, StudyDesign
+from autoctr_cli.training.data import Fidelity
 
 
 @pytest.fixture(params=range(3))
@@ -51,7 +51,7 @@ def findings(seed_noise, *cheap_noises):
         for number, worth in enumerate(rng.normal(size=40))
         for level, (_, rows, noise) in enumerate(plan)
     }
-    return analyse(Design((deepfm(1, 8),) * 40, levels), outcomes, seed=0)
+    return analyse(StudyDesign((deepfm(1, 8),) * 40, levels), outcomes, seed=0)
 
 
 def test_the_cheapest_fidelity_that_nears_the_ceiling_is_trusted():

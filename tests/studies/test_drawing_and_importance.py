@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.runs.journal import Record
-from autoctr_cli.space.columns import GROUPS
+from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.space import Space
 from autoctr_cli.studies.importance import type_importances
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.trial import Outcome, Trial
 
 
 def draw(autoctr, folder, *blocks):
@@ -54,7 +54,7 @@ def test_a_search_and_each_network_of_a_model_are_drawn(autoctr, searched, model
 
 
 def test_a_planted_block_type_is_the_most_important():
-    space = Space(block_types({"mlp": {"units": [32]}, "fm": {}, "dp": {}}), GROUPS, min_blocks=7)
+    space = Space(block_types({"mlp": {"units": [32]}, "fm": {}, "dp": {}}), KINDS, min_blocks=7)
     rng, records = np.random.default_rng(0), []
     for number in range(200):
         architecture = space.sample(rng)

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
-from autoctr_cli.training.trial import Outcome
-from autoctr_cli.training.workbench import Workbench
+from autoctr_cli.evaluation.trial import Outcome
+from autoctr_cli.training.data import Workbench
 
 
 @pytest.fixture(scope="module")

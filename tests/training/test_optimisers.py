@@ -62,10 +62,10 @@ def test_lazy_l2_writes_only_the_rows_of_the_batch_until_it_settles():
         take_step(optimiser, rows, lambda embeddings: embeddings.sin().sum(), lr)
         assert (table != before).any(1).nonzero().flatten().tolist() == rows.unique().tolist()
     current = optimiser.lookup(torch.arange(50)[:, None])[:, 0]
-    optimiser.settle()
+    optimiser.flush()
     assert (table[40:].abs() < start[40:].abs()).all()
     torch.testing.assert_close(table, current)
-    optimiser.settle()
+    optimiser.flush()
     torch.testing.assert_close(table, current)
 
 
@@ -84,7 +84,7 @@ def test_lazy_l2_ends_near_adam_on_the_whole_table():
                 return binary_cross_entropy_with_logits(embeddings.sum((1, 2)), targets)
 
             take_step(optimiser, rows, loss, 0.02 * (1 - step / steps))
-        optimiser.settle()
+        optimiser.flush()
         return table
 
     exact = fit(lambda table: WholeTableAdam(table, l2))

@@ -10,17 +10,17 @@ import torch
 from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.encoder import Encoded, Encoder, NumericColumn, Vocabulary
-from autoctr_cli.data.spec import Dialect
-from autoctr_cli.data.store import Rows
-from autoctr_cli.errors import UserError
-from autoctr_cli.metrics import log_odds, logloss
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.metrics import log_odds, logloss
+from autoctr_cli.data.features.encoder import Encoded, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.named import deepfm
 from autoctr_cli.space.plan import make_plan
 from autoctr_cli.training import batches, loop
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.view import View
 
 CPU = Hardware()
 VALUES = 8
@@ -58,7 +58,7 @@ def make_rows(count, numeric, categorical, seed):
 
 def make_data(recipe, rows=2000, numeric=2, categorical=2, values=VALUES):
     train, valid = make_rows(rows, numeric, categorical, 0)[0], make_rows(1000, numeric, categorical, 1)[0]
-    return loop.Data(train, valid, View(make_encoder(numeric, categorical, values), recipe))
+    return loop.Data(train, valid, FeatureView(make_encoder(numeric, categorical, values), recipe))
 
 
 def fit(recipe, data, hardware=CPU, seed=0, **limit):
@@ -67,14 +67,14 @@ def fit(recipe, data, hardware=CPU, seed=0, **limit):
 
 
 def test_a_view_turns_rare_values_unknown_and_gives_each_field_its_own_rows():
-    view = View(make_encoder(1, 2), Recipe(rare_below=7, bins=4))
+    view = FeatureView(make_encoder(1, 2), Recipe(rare_below=7, bins=4))
     ids, bins = np.array([[0, 1], [4, 5], [9, 2], [2, 4]]), np.array([[0], [16], [17], [64]], np.uint8)
     assert view.features.field_sizes == (5, 5, 5)
     assert view.rows(Encoded(None, bins, ids)).tolist() == [[0, 6, 10], [4, 5, 11], [0, 7, 12], [2, 9, 14]]
 
 
 def test_hashing_bounds_a_field_and_keeps_unknown_and_missing_apart():
-    view = View(make_encoder(0, 1), Recipe(), hash_size=5)
+    view = FeatureView(make_encoder(0, 1), Recipe(), hash_size=5)
     assert view.features.field_sizes == (5,)
     assert (
         view.rows(Encoded(None, None, np.arange(10)[:, None])).ravel().tolist() == [0, 1, *[2, 3, 4] * 3][:10]
@@ -91,7 +91,7 @@ def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset
     numbers = np.arange(chosen[-1] + 1)[:, None]
     features = Encoded(numbers.astype(np.float32), numbers[:, :0], numbers % 7)
     rows = Rows(features, (numbers[:, 0] % 3 == 0).astype(np.uint8), chosen if subset else None)
-    view, rng = View(make_encoder(1, 1), Recipe()), np.random.default_rng(0)
+    view, rng = FeatureView(make_encoder(1, 1), Recipe()), np.random.default_rng(0)
     stream, orders = batches.shuffled_batches(rows, view, 30, rng, CPU.device), []
     for _ in range(3):
         epoch = list(itertools.islice(stream, batches.batches_per_epoch(count, 30)))
@@ -155,14 +155,14 @@ def test_a_constant_rate_stops_at_the_first_rise_and_keeps_the_epoch_before():
 def test_a_last_batch_of_one_row_and_predicting_one_row_both_work():
     data = make_data(TUNED, rows=2 * TUNED.batch_size + 1)
     trained = fit(TUNED, data)
-    assert (trained.rows_seen, trained.hurried) == (2 * TUNED.batch_size * TUNED.epochs, False)
+    assert (trained.rows_seen, trained.shortened) == (2 * TUNED.batch_size * TUNED.epochs, False)
     alone = loop.predict_logits(trained.network, data.view, CPU, data.valid.take(np.array([3])))
     assert alone == pytest.approx(trained.valid_logits[3:4], abs=1e-5)
 
 
 def test_training_without_time_left_still_returns_a_validated_network():
     trained = fit(TUNED, make_data(TUNED), seconds=0)
-    assert (trained.hurried, trained.rows_seen) == (True, TUNED.batch_size)
+    assert (trained.shortened, trained.rows_seen) == (True, TUNED.batch_size)
     assert np.isfinite(trained.valid_logits).all()
 
 

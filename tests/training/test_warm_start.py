@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.data.cache import prepare
-from autoctr_cli.data.spec import DatasetSpec
-from autoctr_cli.errors import UserError
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.named import product_network
 from autoctr_cli.training import warm
-from autoctr_cli.training.hardware import Hardware
-from autoctr_cli.training.recipe import Recipe
-from autoctr_cli.training.workbench import Fidelity, Workbench
+from autoctr_cli.training.data import Fidelity, Workbench
 
 RECIPE = Recipe(lr=0.01, batch_size=128, epochs=3)
 

@@ -1,1 +1,0 @@
-"""The reference models that a searched model has to beat."""

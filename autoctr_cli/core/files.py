@@ -1,0 +1,59 @@
+"""Writes that land whole or not at all, and JSON documents that carry a format version."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from autoctr_cli.core.errors import UserError
+
+FORMULA_STARTS = tuple("=+-@\t\r")  # a spreadsheet would run text that begins with one of these
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_document(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": version, **content}, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_document(path: Path, version: int) -> dict[str, Any]:
+    """The content of a document of format `version` or older."""
+    try:
+        return without_version(json.loads(path.read_bytes()), version, str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{path} does not exist.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+
+
+def without_version(content: Any, version: int, source: str) -> dict[str, Any]:
+    """Check and remove the `format` key. Files that users write may leave it out."""
+    if not isinstance(content, dict):
+        raise UserError(f"{source} does not hold a JSON object.")
+    found = content.pop("format", 1)
+    if not isinstance(found, int) or found > version:
+        raise UserError(
+            f"{source} has format {found!r}; this release reads up to {version}. Upgrade autoctr."
+        )
+    return content

@@ -1,0 +1,1 @@
+"""Cells to arrays: the encoder, and how it is fitted."""

@@ -1,0 +1,241 @@
+"""The fitted mapping from raw columns to arrays, and its files."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+from scipy.special import ndtri
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.checked import Checked, parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, replacing, write_document
+from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN, FieldType
+
+FORMAT = 2
+FINE_BINS = 64
+DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+
+Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
+
+
+class Encoded(NamedTuple):
+    dense: np.ndarray  # float32 [rows, numeric], standardised
+    bins: np.ndarray  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
+    ids: np.ndarray  # int32 [rows, slots]: UNKNOWN, MISSING, then values by falling frequency
+
+
+@dataclass(frozen=True)
+class NumericColumn(Checked):
+    name: str
+    transform: Literal["quantile", "log_square"]
+    edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
+    low: float
+    high: float
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def dense(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
+
+    def bins(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+
+    def squash(self, values: np.ndarray) -> np.ndarray:
+        if self.transform == "log_square":
+            values = np.nan_to_num(values)
+            return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
+        return np.nan_to_num(np.interp(values, *self.normal_scores()))
+
+    def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
+        knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
+        scores = ndtri((np.arange(FINE_BINS + 1) + 0.5) / (FINE_BINS + 1))
+        return knots, np.bincount(group, scores) / np.bincount(group)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A field's values by falling training count, so that any rarity threshold keeps a prefix."""
+
+    name: str  # of its column, which may have other fields
+    values: pa.Array
+    counts: np.ndarray
+    reading: FieldType = field(default_factory=FieldType)
+    _lock: ClassVar = threading.Lock()
+
+    def size(self, rare_below: int) -> int:
+        """The number of ids, reserved ones included, once rare values count as unknown."""
+        return RESERVED + len(self.counts) - int(np.searchsorted(self.counts[::-1], rare_below))
+
+    def coded(self, chunk: Chunk) -> Coded:
+        keys, codes = cells.by_value(chunk, self.name, self.reading.keys)
+        return self.reading.spread(self.ids(keys.values), keys.lengths), codes
+
+    def ids(self, keys: pa.Array) -> np.ndarray:
+        """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
+        if len(self.values) <= 4 * len(keys) + 1000:
+            return self.ids_in_bulk(keys)
+        with self._lock:  # pandas fills its hash table on first use
+            positions = self._index.get_indexer(pd.Index(keys.to_numpy(zero_copy_only=False), object))
+        return (positions + MISSING).astype(np.int32)  # an absent key is at -1, which gives UNKNOWN
+
+    def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._keys().to_numpy(zero_copy_only=False), object)
+
+    def _keys(self) -> pa.Array:
+        return pa.concat_arrays([pa.array([""]), self.values])
+
+
+@dataclass(frozen=True)
+class _Field(Checked):
+    name: str
+    values: int  # the length of its vocabulary
+    reading: FieldType = field(default_factory=FieldType)
+
+
+@dataclass(frozen=True)
+class _Header(Checked):
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    fields: tuple[_Field, ...]  # in the order of the values file
+    profiles: bool
+    weight: str | None = None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    categorical: tuple[Vocabulary, ...]
+    profiles: Profiles | None = None
+    weight: str | None = None  # the column that weighs labelled rows
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a file must have, the label aside."""
+        if self.profiles:
+            return [name for name in dict.fromkeys((*self.features, KEY)) if name not in JOINED]
+        return self.features
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that a network can read."""
+        return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
+
+    @property
+    def timestamps(self) -> list[str]:
+        return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """Where each field's slots are in `Encoded.ids`."""
+        ends = itertools.accumulate((v.reading.slots for v in self.categorical), initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+    @property
+    def slots(self) -> int:
+        return sum(v.reading.slots for v in self.categorical)
+
+    def encode(self, chunk: Chunk) -> Encoded:
+        if self.profiles:
+            chunk = self.profiles.join(chunk)
+        numbers = (cells.by_value(chunk, column.name, cells.numbers) for column in self.numeric)
+        return self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
+
+    def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
+        """From each numeric column's raw values, and each field's ids as [slots, distinct cells]."""
+        dense = np.empty((len(self.numeric), rows), np.float32)
+        bins = np.empty(dense.shape, np.uint8)
+        fields = np.empty((self.slots, rows), np.int32)
+        for i, (column, (values, codes)) in enumerate(zip(self.numeric, numbers, strict=True)):
+            dense[i] = column.dense(values).astype(np.float32).take(codes)
+            bins[i] = column.bins(values).astype(np.uint8).take(codes)
+        for span, (values, codes) in zip(self.spans, ids, strict=True):
+            for slot, each in zip(fields[span], values, strict=True):
+                slot[:] = each.take(codes)
+        return Encoded(*(np.ascontiguousarray(each.T) for each in (dense, bins, fields)))
+
+    def without_rare(self, rare_below: int) -> "Encoder":
+        """An encoder that knows only the values seen at least `rare_below` times."""
+        kept = [(v, v.size(rare_below) - RESERVED) for v in self.categorical]
+        return replace(
+            self, categorical=tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
+        )
+
+    def only(self, features: Collection[str]) -> "Encoder":
+        return replace(
+            self,
+            numeric=tuple(column for column in self.numeric if column.name in features),
+            categorical=tuple(column for column in self.categorical if column.name in features),
+            profiles=self.profiles if set(JOINED) & set(features) else None,
+        )
+
+    def save(self, folder: Path) -> None:
+        fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)
+        header = _Header(
+            self.dialect, self.label_is_count, self.numeric, fields, bool(self.profiles), self.weight
+        )
+        values = pa.chunked_array([v.values for v in self.categorical], pa.string())
+        counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
+        _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
+        if self.profiles:
+            _write_table(folder / "profiles.parquet", self.profiles.table)
+        write_document(folder / "encoder.json", FORMAT, plain(header))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        path = folder / "encoder.json"
+        content = read_document(path, FORMAT)
+        if isinstance(content.get("categorical"), dict):  # format 1, which had one field for each column
+            content["fields"] = [
+                {"name": name, "values": n} for name, n in content.pop("categorical").items()
+            ]
+        header = parse(_Header, content, str(path))
+        table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
+        if len(table) != sum(each.values for each in header.fields):
+            raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
+        for each in header.fields:
+            part, start = table.slice(start, each.values), start + each.values
+            values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
+            vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
+        profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
+        return cls(
+            header.dialect,
+            header.label_is_count,
+            header.numeric,
+            tuple(vocabularies),
+            profiles,
+            header.weight,
+        )
+
+
+def _write_table(path: Path, table: pa.Table) -> None:
+    with replacing(path) as file:
+        pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
+
+
+def _read_table(path: Path) -> pa.Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read().combine_chunks()
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.") from None

@@ -1,0 +1,115 @@
+"""Fit an encoder on a log's training rows and encode all its rows, in bounded memory."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.data.features.counting import count_values, number_values
+from autoctr_cli.data.features.encoder import FINE_BINS, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.scan import Scan, scan_log
+from autoctr_cli.data.features.spill import Spill, Spilled
+from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
+from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, find_roles
+from autoctr_cli.data.schema.splits import SPLITS, Log
+from autoctr_cli.data.store.arrays import Notices, Rows
+
+_COUNTING_THREADS = 3  # a column of millions of values takes each some hundreds of megabytes
+_REPEATING_SHARE = 0.01  # of the rows; a column in which no more have a value that recurs is a row id
+
+
+class _Field(NamedTuple):
+    position: int  # in the scan
+    vocabulary: Vocabulary
+    ids: list[Spilled[np.ndarray]]  # of each piece's keys
+    useless: str | None  # why, if it is
+
+
+def encode_log(
+    log: Log, spill: Spill, threads: int
+) -> tuple[Encoder, Notices, Generator[dict[str, Rows], None, None]]:
+    """The encoder, what its user should know, and each chunk's rows by split."""
+    log, roles = find_roles(log)
+    spec, scan = log.spec, scan_log(log, roles, spill, threads)
+    fitted = ordered_map(
+        lambda i: _fit_field(spec, scan, i), range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)
+    )
+    fields, useless = [], {}
+    for field in fitted:
+        if field.useless:
+            useless[field.vocabulary.name] = field.useless
+        else:
+            fields.append(field)
+    numeric = {}
+    for i, name in enumerate(roles.numeric):
+        if name in roles.guessed and len(np.unique(scan.sample[:, i])) == 1:
+            useless[name] = CONSTANT
+        else:
+            numeric[i] = _fit_numeric(spec, name, scan.sample[:, i])
+    vocabularies = tuple(field.vocabulary for field in fields)
+    encoder = Encoder(
+        spec.dialect, spec.label_is_count, tuple(numeric.values()), vocabularies, scan.profiles, spec.weight
+    )
+    dropped = roles.dropped | {name: why for name, why in useless.items() if name not in encoder.features}
+    if not encoder.features:
+        reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
+        raise UserError(
+            f"{log.files['path'][0]} has no columns to learn from beside the label {spec.label!r}.{reasons}"
+        )
+
+    def encode(number: int) -> dict[str, Rows]:
+        piece = scan.pieces[number]
+        (splits, labels, weights), numbers, codes = piece.rows.get(), piece.numbers.get(), piece.codes.get()
+        ids = (
+            (f.vocabulary.reading.spread(f.ids[number].get(), codes[f.position][1]), codes[f.position][0])
+            for f in fields
+        )
+        rows = Rows(encoder.assemble(len(labels), (numbers[i] for i in numeric), ids), labels)
+        positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
+        return {
+            split: Rows(rows.take(each), labels[each], None, None if weights is None else weights[each])
+            for split, each in positions.items()
+        }
+
+    notices = Notices(dropped, (*roles.warnings, *_unread_times(vocabularies)))
+    return encoder, notices, ordered_map(encode, range(len(scan.pieces)), threads)
+
+
+def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> _Field:
+    (name, reading), parts = scan.roles.fields[position], [piece.keys[position] for piece in scan.pieces]
+    values, counts, missing = count_values(parts, spec.max_values)
+    slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
+    vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
+    rows, useless = sum(piece.training_rows for piece in scan.pieces), None
+    if rows and (reading.kind in TIME_KINDS or (name in scan.roles.guessed and reading.kind == "category")):
+        if rows in (missing, *counts[:1]):
+            useless = CONSTANT if reading.kind == "category" else "all its times share an hour and a weekday"
+        elif counts.sum() + missing <= _REPEATING_SHARE * rows and len(counts) < spec.max_values:
+            useless = ROW_ID
+    return _Field(position, vocabulary, [] if useless else number_values(vocabulary, parts), useless)
+
+
+def _unread_times(vocabularies: tuple[Vocabulary, ...]) -> list[str]:
+    found = {v.name: v for v in vocabularies if v.reading.lenient}
+    return [
+        f"Column {name!r} has {each.counts[at]:,} training cells that are not times. They count as a "
+        "value of their own. To have the first one shown, name the column in dataset.timestamps."
+        for name, each in found.items()
+        if (at := pc.index(each.values, NO_TIME).as_py()) >= 0
+    ]
+
+
+def _fit_numeric(spec: DatasetSpec, name: str, values: np.ndarray) -> NumericColumn:
+    present = values[~np.isnan(values)]
+    if not len(present):
+        values = present = np.zeros(1)
+    low, *edges, high = np.quantile(present, np.linspace(0, 1, FINE_BINS + 1), method="lower").tolist()
+    column = NumericColumn(name, spec.transform, tuple(edges), low, high)
+    squashed = column.squash(values)
+    spread = float(squashed.std())
+    return replace(column, mean=float(squashed.mean()), scale=spread if spread > 1e-9 else 1.0)

@@ -1,0 +1,114 @@
+"""The one parse of a log. Each chunk's columns are put aside as distinct values and each row's code."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.features.spill import Spill, Spilled
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import FieldType
+from autoctr_cli.data.schema.roles import Roles
+from autoctr_cli.data.schema.splits import TRAIN, Log
+
+_SAMPLE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class ScannedChunk:
+    """One chunk."""
+
+    rows: Spilled[tuple[np.ndarray, np.ndarray, np.ndarray | None]]  # positions in SPLITS, labels, weights
+    numbers: Spilled[list[tuple[np.ndarray, np.ndarray]]]  # per numeric column: values and codes
+    codes: Spilled[list[tuple[np.ndarray, np.ndarray | None]]]  # per field: codes, and the lengths of lists
+    keys: list[Spilled[tuple[pa.Array, np.ndarray]]]  # likewise: keys and their counts in training rows
+    longest: list[int]  # likewise: the most keys in a training row
+    training_rows: int
+
+
+@dataclass(frozen=True)
+class Scan:
+    roles: Roles  # with the columns that the profiles add
+    profiles: Profiles | None
+    pieces: list[ScannedChunk]
+    sample: np.ndarray  # [rows, numeric], of the training rows
+
+
+def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
+    spec, files = log.spec, log.files
+    profiles = Profiles.read(files["profile_path"]) if "profile_path" in files else None
+    columns = [*roles.columns, *filter(None, [spec.weight, KEY if profiles else None])]
+    joined = [(name, FieldType()) for name in JOINED if profiles]
+    roles = replace(roles, fields=tuple(dict.fromkeys([*roles.fields, *joined])))
+    sample, pieces = _RowSample(len(roles.numeric)), []
+
+    def tasks() -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
+        for chunk, splits in log.chunks(columns):
+            yield chunk, splits, sample.draw(splits == TRAIN)
+
+    def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
+        chunk, splits, draws = task
+        labels = cells.labels(chunk, spec.label, spec.label_is_count)
+        rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
+        chunk = profiles.join(chunk) if profiles else chunk
+        numbers = {name: _coded(chunk, name, cells.numbers) for name in roles.numeric}
+        codes, keys, longest, training = [], [], [], np.flatnonzero(splits == TRAIN)
+        for name, reading in roles.fields:
+            found, column = _coded(chunk, name, reading.keys)
+            counts = np.bincount(column.take(training), minlength=len(found)).astype(np.int32)
+            lengths = found.lengths
+            longest.append(1 if lengths is None else int(lengths[counts > 0].max(initial=1)))
+            keys.append(spill.put((found.values, counts if lengths is None else counts.repeat(lengths))))
+            codes.append((column, lengths))
+        picked = np.flatnonzero(draws < sample.bar)
+        piece = ScannedChunk(
+            rows, spill.put(list(numbers.values())), spill.put(codes), keys, longest, len(training)
+        )
+        return piece, draws[picked], _values_at(numbers, picked)
+
+    for piece, draws, values in ordered_map(put_aside, tasks(), threads):
+        pieces.append(piece)
+        sample.add(draws, values)
+    return Scan(roles, profiles, pieces, sample.rows())
+
+
+def _coded(chunk: Chunk, column: str, read: cells.Reader[cells.T]) -> tuple[cells.T, np.ndarray]:
+    values, codes = cells.by_value(chunk, column, read)
+    return values, codes.astype(np.min_scalar_type(len(values)))
+
+
+def _values_at(numbers: Mapping[str, tuple[np.ndarray, np.ndarray]], rows: np.ndarray) -> np.ndarray:
+    columns = [values[codes[rows]] for values, codes in numbers.values()]
+    return np.column_stack(columns) if columns else np.empty((len(rows), 0))
+
+
+class _RowSample:
+    """A uniform sample of rows: those that drew the smallest random numbers."""
+
+    def __init__(self, width: int) -> None:
+        self.bar = 1.0  # a row that drew more cannot be among them
+        self._draws, self._rows = [np.empty(0)], [np.empty((0, width))]
+        self._rng = stream(0, "numeric sample")
+
+    def draw(self, eligible: np.ndarray) -> np.ndarray:
+        draws = np.ones(len(eligible))
+        draws[eligible] = self._rng.random(np.count_nonzero(eligible))
+        return draws
+
+    def add(self, draws: np.ndarray, rows: np.ndarray) -> None:
+        self._draws.append(draws)
+        self._rows.append(rows)
+        if sum(map(len, self._draws)) > 1.5 * _SAMPLE_ROWS:
+            self.rows()
+            self.bar = self._draws[0][-1]
+
+    def rows(self) -> np.ndarray:
+        draws = np.concatenate(self._draws)
+        keep = np.argsort(draws)[:_SAMPLE_ROWS]
+        self._draws, self._rows = [draws[keep]], [np.concatenate(self._rows).take(keep, 0)]
+        return self._rows[0]

@@ -1,0 +1,1 @@
+"""Files, folders and frames as chunks of cells."""

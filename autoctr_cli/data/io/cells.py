@@ -1,0 +1,159 @@
+"""Cells as category keys, numbers, labels and weights."""
+
+from collections.abc import Callable, Sized
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.io.text import may_hold
+
+T = TypeVar("T", bound=Sized)
+Reader = Callable[[Chunk, str], T]
+
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
+NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
+# What R, databases and pandas write for a missing value, or pandas reads as one.
+_NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
+SPELLINGS = dict.fromkeys(_NO_VALUE, "") | {
+    "True": "true",
+    "TRUE": "true",
+    "False": "false",
+    "FALSE": "false",
+}
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_NO_CLICK = ("0", "-1", "false", "no", "f", "n")
+_CLICK = ("1", "+1", "true", "yes", "t", "y")
+
+
+def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
+    """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
+    cells = chunk.columns[column]
+    if not (pa.types.is_string(cells.type) or pa.types.is_integer(cells.type)):
+        return read(chunk, column), np.arange(len(cells))
+    coded = pc.dictionary_encode(cells, null_encoding="encode")
+    distinct = replace(chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary})
+    try:
+        return read(distinct, column), coded.indices.to_numpy()
+    except UserError:
+        read(chunk, column)  # refuses the same cell, and knows its row
+        raise
+
+
+def keys(chunk: Chunk, column: str) -> pa.Array:
+    """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
+    return tidied(_texts(chunk, column), chunk.dialect)
+
+
+def items(chunk: Chunk, column: str) -> tuple[pa.Array, np.ndarray]:
+    """The keys of the lists' items, without the missing ones, and the row of each."""
+    lists = pc.split_pattern(_texts(chunk, column), chunk.dialect.list_separator)
+    found = tidied(pc.list_flatten(lists), chunk.dialect)
+    present = pc.not_equal(found, "").to_numpy(zero_copy_only=False)
+    return found.filter(present), pc.list_parent_indices(lists).to_numpy()[present]
+
+
+def _texts(chunk: Chunk, column: str) -> pa.Array:
+    cells = chunk.columns[column]
+    try:
+        if pa.types.is_floating(cells.type):
+            cells = _float_keys(cells)
+        elif hasattr(cells, "value_lengths") and hasattr(cells, "flatten"):  # one of Arrow's lists
+            lists = cells.cast(pa.list_(pa.string()))
+            filled = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+            cells = pc.binary_join(filled, chunk.dialect.list_separator)
+        return cells.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
+
+
+def tidied(text: pa.Array, dialect: Dialect) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text).fill_null("")
+    if may_hold(text, b".,"):
+        text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
+    if dialect.common_spellings:
+        found = pc.index_in(text, pa.array(list(SPELLINGS)))
+        if found.null_count < len(found):
+            text = pc.coalesce(pa.array(list(SPELLINGS.values())).take(found), text)
+    return text
+
+
+def numbers(chunk: Chunk, column: str) -> np.ndarray:
+    """Finite float64 values, with NaN for a missing one."""
+    cells = chunk.columns[column]
+    try:
+        present = pc.if_else(pc.equal(cells, ""), None, cells) if pa.types.is_string(cells.type) else cells
+        values = present.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        values = _spelled_numbers(chunk, column)
+    return np.clip(values.to_numpy(zero_copy_only=False), -1e30, 1e30)
+
+
+def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+    return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
+
+
+def weights(chunk: Chunk, column: str) -> np.ndarray:
+    found = np.take(*by_value(chunk, column, numbers))
+    if (bad := ~((found >= 0) & (found < 1e30))).any():
+        raise chunk.refuse(column, int(bad.argmax()), "is not a weight. Use a number of 0 or more.")
+    return found.astype(np.float32)
+
+
+def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+    if is_count:
+        counts = numbers(chunk, column)
+        if (bad := ~(counts >= 0)).any():
+            raise chunk.refuse(column, int(bad.argmax()), "is not a count of clicks.")
+        return (counts > 0).astype(np.uint8)
+    position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(_NO_CLICK + _CLICK))
+    if position.null_count:
+        raise chunk.refuse(
+            column,
+            _first(position.is_null()),
+            "is not a label. Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true.",
+        )
+    spelling = position.to_numpy()
+    zeros, negatives = (spelling == _NO_CLICK.index(text) for text in ("0", "-1"))
+    if zeros.any() and negatives.any():
+        raise chunk.refuse(column, int(negatives.argmax()), "is a third label beside 0 and 1. Use only two.")
+    return (spelling >= len(_NO_CLICK)).astype(np.uint8)
+
+
+def _float_keys(cells: pa.Array) -> pa.Array:
+    """Whole floats are ids that lost their type. Arrow would print the long ones with an exponent."""
+    cells = cells.cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+    integers = pc.if_else(whole, cells, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+    return pc.if_else(pc.is_nan(cells), "", pc.if_else(whole, integers, cells.cast(pa.string())))
+
+
+def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
+    text = pc.ascii_lower(keys(chunk, column))
+    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+    commas = pc.match_substring_regex(text, DECIMAL_COMMA)
+    bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
+    if pc.any(bad).as_py():
+        raise chunk.refuse(
+            column,
+            _first(bad),
+            "is not a number. Write it without units or thousands separators, "
+            "or train with the column in dataset.categorical.",
+        )
+    if pc.any(commas).as_py() and pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
+        raise chunk.refuse(
+            column,
+            _first(commas),
+            "may have a decimal comma or a thousands separator. Save it with a decimal point, ungrouped.",
+        )
+    return pc.replace_substring(text, ",", ".").cast(pa.float64())
+
+
+def _first(mask: pa.Array) -> int:
+    return pc.index(mask, True).as_py()

@@ -1,0 +1,105 @@
+"""A pandas frame as a chunk of the cells that its file had, before pandas took ids for numbers."""
+
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk, locate
+from autoctr_cli.data.schema.fields import TIME_KINDS
+
+_SOURCE = "The frame"
+_EXACT = 2**53  # every whole number below it has a float of its own
+_ROUNDING = 1e-15  # pandas' fast parser is off by a few last bits
+
+
+class FrameReader:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._known = {
+            v.name: _KnownValues(v) for v in encoder.categorical if v.reading.kind not in TIME_KINDS
+        }
+        self._numeric = {column.name for column in encoder.numeric}
+
+    def read(self, frame: pd.DataFrame) -> Chunk:
+        """Rows are numbered by position, from 0."""
+        names = [str(name) for name in frame.columns]
+        columns = {
+            name: self._cells(name, frame.iloc[:, locate(name, names, _SOURCE)])
+            for name in self._encoder.columns
+        }
+        return Chunk(_SOURCE, np.arange(len(frame)), columns, self._encoder.dialect)
+
+    def _cells(self, name: str, column: pd.Series) -> pa.Array:
+        known = self._known.get(name)
+        try:
+            typed = pa.array(column, from_pandas=True)
+            typed = typed.combine_chunks() if isinstance(typed, pa.ChunkedArray) else typed
+            typed = typed.dictionary_decode() if pa.types.is_dictionary(typed.type) else typed
+        except (pa.ArrowException, OverflowError):  # cells of several types, or integers beyond 64 bits
+            return pa.array([self._text(cell, known) for cell in column], pa.string())
+        truths = pa.types.is_boolean(typed.type) and name not in self._numeric
+        if not known or not (truths or pa.types.is_integer(typed.type) or pa.types.is_floating(typed.type)):
+            return typed
+        coded = typed.dictionary_encode()
+        texts = [known.text_of(cell, typed.type == pa.float32()) for cell in coded.dictionary.to_pylist()]
+        return pa.array(texts, pa.string()).take(coded.indices)
+
+    def _text(self, cell: Any, known: "_KnownValues | None") -> str | None:
+        if isinstance(cell, list | tuple | set | np.ndarray):
+            return self._encoder.dialect.list_separator.join(map(str, cell))
+        if pd.isna(cell):
+            return None
+        return known.text_of(cell) if known and isinstance(cell, numbers.Real) else str(cell)
+
+
+class _KnownValues:
+    """Finds the known value that a number was read from: 7 from 007, or 1.2e19 from all its digits."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def text_of(self, number: Any, single: bool = False) -> str:
+        if isinstance(number, bool):
+            known = (text for text in (str(number), str(number).upper()) if text in self._truths)
+            return next(known, str(number).lower())
+        exact = isinstance(number, numbers.Integral) or (
+            float(number).is_integer() and abs(number) < (2**24 if single else _EXACT)
+        )
+        values, texts = self._numbers
+        margin = 0.0 if exact or np.isinf(number) else abs(number) * (2**-23 if single else _ROUNDING)
+        low, high = (
+            values.searchsorted(float(number) - margin),
+            values.searchsorted(float(number) + margin, "right"),
+        )
+        near = texts[low:high].to_pylist()
+        if exact:
+            near = [text for text in near if not text.isdecimal() or int(text) == number]
+            return near[0] if near and str(int(number)) not in near else str(int(number))
+        if len({text.lstrip("+0") for text in near}) > 1 and abs(number) >= 2**24:
+            raise UserError(
+                f"{_SOURCE}, column {self._vocabulary.name!r}: {number!r} has lost digits, and may be "
+                f"{near[0]} or {near[1]}. Read the column as text, with dtype=str."
+            )
+        return near[0] if near else str(number)
+
+    @functools.cached_property
+    def _numbers(self) -> tuple[np.ndarray, pa.Array]:
+        """The known values that pandas would read as numbers, in ascending order."""
+        known = self._vocabulary.values
+        texts = known.filter(pc.match_substring_regex(known, cells.NUMBER, ignore_case=True))
+        values = texts.cast(pa.float64()).to_numpy()
+        order = np.argsort(values, kind="stable")
+        return values[order], texts.take(order)
+
+    @functools.cached_property
+    def _truths(self) -> list[str]:
+        known = self._vocabulary.values
+        return known.filter(pc.is_in(known, pa.array(["True", "TRUE", "False", "FALSE"]))).to_pylist()

@@ -1,0 +1,1 @@
+"""What a log's columns are, and which split each row belongs to."""

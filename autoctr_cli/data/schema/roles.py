@@ -1,0 +1,120 @@
+"""Each column's role: the one that the config gives it, or else the one that its cells suggest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from autoctr_cli.config.dataset import ROLE_KEYS
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import column_names, locate
+from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
+from autoctr_cli.data.schema.inference import Role, infer_role, may_group_thousands
+from autoctr_cli.data.schema.splits import TRAIN, Log
+
+ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
+_SAMPLE_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Roles:
+    numeric: tuple[str, ...]
+    fields: tuple[tuple[str, FieldType], ...]
+    guessed: frozenset[str] = frozenset()  # the columns that may go if they turn out to be useless
+    dropped: dict[str, str] = field(default_factory=dict)  # with the reason
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.numeric, *(name for name, _ in self.fields)]))
+
+
+def find_roles(log: Log) -> tuple[Log, Roles]:
+    """The roles, and the log with all that it takes to read and split it."""
+    stated, rest, time = _stated(log)
+    log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
+    spec, samples = log.spec, _samples(log, rest)
+    found = {name: infer_role(name, samples[name], spec.rules, spec.list_separator) for name in rest}
+    # A model never meets its training times again, so only their hour and weekday can serve.
+    if time in found and infer_role("time", samples[time], 2) != "timestamp":
+        del found[time]
+    elif time in found:
+        found[time] = "timestamp"
+
+    def having(*roles: Role) -> list[str]:
+        return [name for name, role in found.items() if role in roles]
+
+    log, warnings = log.with_day_order(having("timestamp")), []
+    for name in having("timestamp"):
+        if log.spec.day_first is None and name != time and times.year_comes_last(samples[name]):
+            found[name] = "categorical"
+            warnings.append(
+                f"Column {name!r} counts as text, since its dates may have the day or the month first. "
+                "Add dataset.day_first=true or dataset.day_first=false."
+            )
+    warnings += [
+        f"Column {name!r} may have points between its thousands, which are read as decimal points. If so, "
+        "save it ungrouped."
+        for name in having("numeric")
+        if may_group_thousands(samples[name])
+    ]
+    lists = FieldType("list", spec.max_items)
+    fields = [
+        *((name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))),
+        *((name, lists) for name in (*stated["multi_valued"], *having("multi_valued"))),
+        *(
+            (name, FieldType(kind, lenient=name in found and name != time))
+            for name in (*stated["timestamps"], *having("timestamp"))
+            for kind in TIME_KINDS
+        ),
+    ]
+    roles = Roles((*stated["numeric"], *having("numeric", "both")), tuple(fields), warnings=tuple(warnings))
+    guessed = frozenset(found if spec.rules > 1 else ())
+    return log, replace(roles, guessed=guessed, dropped=dict.fromkeys(having("row_id"), ROW_ID))
+
+
+def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
+    """The columns under each of ROLE_KEYS, those left to inference, and the file's name for the time."""
+    spec, path = log.spec, log.files["path"][0]
+    given = [name for key in ROLE_KEYS for name in getattr(spec, key)]
+    names = column_names(path, spec.dialect, [spec.label, *given])
+
+    def place(key: str, name: str) -> int:
+        try:
+            return locate(name, names, path)
+        except UserError as error:
+            cure = (
+                "Name the label column with dataset.label=NAME." if key == "label" else f"See dataset.{key}."
+            )
+            raise UserError(f"{error} {cure}") from None
+
+    label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
+    others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
+    places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
+    used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
+    if clashes := [key for key, positions in used.items() if label in positions]:
+        raise UserError(f"The label {spec.label!r} cannot be in dataset.{clashes[0]}.")
+    settled = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
+    return (
+        {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()},
+        [name for i, name in enumerate(names) if i not in settled and spec.infer_roles],
+        names[others["time"]] if spec.time else None,
+    )
+
+
+def _samples(log: Log, columns: Sequence[str]) -> dict[str, pa.Array]:
+    """The keys of the first training rows."""
+    parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
+    seen = 0
+    for chunk, splits in log.chunks(columns, train_only=True) if columns else ():
+        chunk = chunk.where(splits == TRAIN)
+        for name in columns:
+            parts[name].append(cells.keys(chunk, name))
+        if (seen := seen + len(chunk)) >= _SAMPLE_ROWS:
+            break
+    return {
+        name: pa.chunked_array(part, pa.string())[:_SAMPLE_ROWS].combine_chunks()
+        for name, part in parts.items()
+    }

@@ -1,0 +1,90 @@
+"""Stream a data set's rows, each with the split that it belongs to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.schema import times
+
+SPLITS = ("train", "valid", "test")
+TRAIN, _HELD_OUT = 0, (1, 2)  # positions in SPLITS
+_HELD_OUT_SHARE = 0.1
+_TIME_SAMPLE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Log:
+    """Each split without files of its own takes a tenth of the rows at `path`: at random, or the latest."""
+
+    spec: DatasetSpec
+    files: dict[str, list[Path]]
+    cuts: tuple[float, ...] = ()  # the times at which those splits begin
+
+    def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
+        spec, rng = self.spec, stream(self.spec.split_seed, "split")
+        wanted, timed = [spec.label, *columns], [spec.time] if spec.time and self.cuts else []
+        for chunk in self._read("path", [*wanted, *timed]):
+            if timed:
+                lots, places = [TRAIN, *self._drawn], np.searchsorted(self.cuts, self._times(chunk), "right")
+            else:  # one draw per row, so the split does not depend on how the file is cut into chunks
+                lots, places = [*self._drawn, TRAIN], (rng.random(len(chunk)) // _HELD_OUT_SHARE).astype(int)
+            yield chunk, np.array(lots, np.uint8).take(places, mode="clip")
+        for split in () if train_only else _HELD_OUT:
+            for chunk in self._read(f"{SPLITS[split]}_path", wanted):
+                yield chunk, np.full(len(chunk), split, np.uint8)
+
+    def with_day_order(self, columns: Sequence[str]) -> "Log":
+        if self.spec.day_first is not None:
+            return self
+        paths = [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
+        found = times.day_order_in(paths, self.spec.dialect, list(dict.fromkeys(columns)))
+        return replace(self, spec=replace(self.spec, day_first=found))
+
+    def cut_by_time(self) -> "Log":
+        """Rows of one time stay together, so each cut is at the time that comes nearest to its share."""
+        if not (self.spec.time and self._drawn):
+            return self
+        moments, counts = np.unique(self._time_sample(), return_counts=True)
+        if 0 < len(moments) <= len(self._drawn):
+            raise UserError(
+                f"dataset.time: column {self.spec.time!r} of {self.files['path'][0]} has {len(moments)} "
+                f"times, too few for {len(self._drawn) + 1} splits. Without the key, the split is random."
+            )
+        later, end, cuts = np.cumsum(counts[::-1])[::-1] / counts.sum(), len(moments), list[float]()
+        for earlier in range(len(self._drawn) if len(moments) else 0, 0, -1):
+            goal = _HELD_OUT_SHARE + (later[end] if cuts else 0)
+            end = earlier + int(np.abs(later[earlier:end] - goal).argmin())
+            cuts.insert(0, float(moments[end]))
+        return replace(self, cuts=tuple(cuts))
+
+    @property
+    def _drawn(self) -> list[int]:
+        return [split for split in _HELD_OUT if f"{SPLITS[split]}_path" not in self.files]
+
+    def _read(self, key: str, columns: Sequence[str]) -> Iterator[Chunk]:
+        for path in self.files.get(key, ()):
+            yield from read_chunks(path, self.spec.dialect, list(dict.fromkeys(columns)))
+
+    def _times(self, chunk: Chunk) -> np.ndarray:
+        column = self.spec.time or ""
+        found = np.take(*cells.by_value(chunk, column, lambda c, name: times.seconds(c, name, True)))
+        if (bad := ~np.isfinite(found)).any():
+            raise chunk.refuse(column, int(bad.argmax()), times.NOT_A_TIME)
+        return found
+
+    def _time_sample(self) -> np.ndarray:
+        """Every row's time, or that of every second, fourth and so on."""
+        kept, step, done = np.empty(0), 1, 0
+        for chunk in self._read("path", [self.spec.label, self.spec.time or ""]):
+            kept, done = np.concatenate([kept, self._times(chunk)[-done % step :: step]]), done + len(chunk)
+            while len(kept) > _TIME_SAMPLE:
+                kept, step = kept[::2], 2 * step
+        return kept

@@ -1,0 +1,1 @@
+"""Encoded splits in a memory-mapped cache."""

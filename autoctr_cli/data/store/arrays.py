@@ -1,0 +1,182 @@
+"""An encoded data set on disk, read through memory maps that processes share."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from autoctr_cli.core.checked import Checked, parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, write_document
+from autoctr_cli.core.metrics import Metrics, logloss, score
+from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.schema.splits import SPLITS
+
+FORMAT = 1
+MIN_TRAIN_ROWS = 50
+_ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
+
+
+@dataclass(frozen=True)
+class SplitSize(Checked):
+    rows: int
+    clicks: int
+
+    @property
+    def click_rate(self) -> float:
+        return self.clicks / self.rows
+
+
+@dataclass(frozen=True)
+class Notices(Checked):
+    dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DataSummary(Checked):
+    fingerprint: str
+    splits: dict[str, SplitSize]
+    best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
+    notices: Notices = field(default_factory=Notices)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A split, or the part of it at the ascending positions `subset`."""
+
+    features: Encoded
+    all_labels: np.ndarray
+    subset: np.ndarray | None = None
+    all_weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.all_labels if self.subset is None else self.subset)
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        return self.all_labels if self.subset is None else self.all_labels[self.subset]
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        """With a mean of 1, so that their unit changes neither the loss nor the pull of a penalty."""
+        if self.all_weights is None:
+            return None
+        weights = self.all_weights if self.subset is None else self.all_weights[self.subset]
+        return weights / np.float32(weights.mean(dtype=np.float64))
+
+    @property
+    def click_rate(self) -> float:
+        return float(np.average(self.labels, weights=self.weights))
+
+    def logloss(self, logits: np.ndarray) -> float:
+        return logloss(self.labels, logits, self.weights)
+
+    def score(self, logits: np.ndarray) -> Metrics:
+        return score(self.labels, logits, self.weights)
+
+    def take(self, positions: np.ndarray) -> Encoded:
+        if self.subset is not None:
+            positions = self.subset[positions]
+        return Encoded(*(array.take(positions, axis=0) for array in self.features))
+
+    def sample(self, rows: int | None, rng: np.random.Generator) -> "Rows":
+        """About `rows` random rows with the click rate of the whole, and at least one of each class."""
+        if rows is None or rows >= len(self):
+            return self
+        counted = True if self.weights is None else self.weights > 0
+        classes = [np.flatnonzero((self.labels == label) & counted) for label in (0, 1)]
+        share = min(rows / sum(map(len, classes)), 1)
+        parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
+        chosen = np.sort(np.concatenate(parts))
+        return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.summary = parse(
+            DataSummary, read_document(folder / "data.json", FORMAT), str(folder / "data.json")
+        )
+        self.encoder = Encoder.load(folder)
+
+    def __reduce__(self) -> tuple[object, tuple[Path]]:
+        """A worker is sent the folder alone, and opens it once."""
+        return open_once, (self.folder,)
+
+    def files(self) -> list[Path]:
+        """What another machine needs in order to open it."""
+        arrays = [self.folder / f"{split}.{array}" for split in SPLITS for array in _arrays(self.encoder)]
+        return [*arrays, *self.folder.glob("*.json"), *self.folder.glob("*.parquet")]
+
+    def rows(self, split: str) -> Rows:
+        count, numeric = self.summary.splits[split].rows, len(self.encoder.numeric)
+        widths = {"dense": (numeric,), "bins": (numeric,), "ids": (self.encoder.slots,)}
+        maps = {
+            name: self._map(split, name, (count, *widths.get(name, ()))) for name in _arrays(self.encoder)
+        }
+        return Rows(Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"))
+
+    def _map(self, split: str, array: str, shape: tuple[int, ...]) -> np.ndarray:
+        if 0 in shape:
+            return np.empty(shape, _ARRAYS[array])
+        path = self.folder / f"{split}.{array}"
+        try:
+            return np.asarray(np.memmap(path, _ARRAYS[array], "r", shape=shape))
+        except (FileNotFoundError, ValueError):
+            raise UserError(f"{path} is damaged. Delete {self.folder} to have it built again.") from None
+
+
+@functools.lru_cache(maxsize=4)
+def open_once(folder: Path) -> Store:
+    return Store(folder)
+
+
+def _arrays(encoder: Encoder) -> list[str]:
+    return [name for name in _ARRAYS if name != "weights" or encoder.weight]
+
+
+def write_store(
+    folder: Path, encoder: Encoder, chunks: Iterable[Mapping[str, Rows]], facts: DataSummary, source: str
+) -> None:
+    """`facts` lacks the splits' sizes. `source` names the files in a refusal."""
+    rows: Counter[str] = Counter()
+    clicks: Counter[str] = Counter()
+    weighty: set[tuple[str, int]] = set()  # the classes that have some weight in each split
+    with ExitStack() as stack:
+        files = {
+            s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in _arrays(encoder)]
+            for s in SPLITS
+        }
+        for split, part in (item for chunk in chunks for item in chunk.items()):
+            arrays = [*part.features, part.labels]
+            if part.all_weights is not None:
+                arrays.append(part.all_weights)
+                weighty |= {(split, label) for label in np.unique(part.labels[part.all_weights > 0]).tolist()}
+            for file, array in zip(files[split], arrays, strict=True):
+                file.write(array.data)
+            rows[split] += len(part)
+            clicks[split] += int(part.labels.sum())
+    if rows["train"] < MIN_TRAIN_ROWS:
+        raise UserError(
+            f"{source} gives {rows['train']} training rows; at least {MIN_TRAIN_ROWS} are needed."
+        )
+    for split in SPLITS:
+        if not 0 < clicks[split] < rows[split]:
+            raise UserError(
+                f"{source}: the {split} split has {clicks[split]} clicks in {rows[split]} rows of column "
+                f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, "
+                "or check dataset.label."
+            )
+        if encoder.weight and not {(split, 0), (split, 1)} <= weighty:
+            raise UserError(
+                f"{source}: column {encoder.weight!r} gives no weight to one class of the {split} split. "
+                "Check dataset.weight."
+            )
+    encoder.save(folder)
+    sizes = {split: SplitSize(rows[split], clicks[split]) for split in SPLITS}
+    write_document(folder / "data.json", FORMAT, plain(replace(facts, splits=sizes)))

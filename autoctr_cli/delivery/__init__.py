@@ -1,1 +1,0 @@
-"""From a search's finalists to a model and a verdict on it."""

@@ -1,0 +1,1 @@
+"""Choosing, calibrating, storing and running a model's members."""

@@ -1,0 +1,42 @@
+"""Platt scaling that follows the validation rows only as far as they give evidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.metrics import Weights, logloss
+
+_CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from noise, and a margin
+
+
+@dataclass(frozen=True)
+class Calibration(Checked):
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def apply(self, logits: np.ndarray) -> np.ndarray:
+        return self.scale * logits + self.shift
+
+
+def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Calibration:
+    logits = logits.astype(np.float64)
+    weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
+    weights *= weights.sum() / (weights @ weights)  # uneven weights give the evidence of fewer rows
+    # Platt's softened targets keep the scale finite when the classes separate.
+    rows, clicks = weights.sum(), weights @ labels
+    targets = np.where(labels > 0, (clicks + 1) / (clicks + 2), 1 / (rows - clicks + 2))
+
+    def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = point[0] * logits + point[1]
+        errors = weights * (expit(scaled) - targets)
+        return weights @ (np.logaddexp(0, scaled) - targets * scaled), np.array(
+            [errors @ logits, errors.sum()]
+        )
+
+    scale, shift = minimize(loss_and_gradient, [1.0, 0.0], jac=True, method="L-BFGS-B").x
+    gain = 2 * rows * (logloss(labels, logits, weights) - logloss(labels, scale * logits + shift, weights))
+    trust = 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
+    return Calibration(float(1 + trust * (scale - 1)), float(trust * shift))

@@ -1,0 +1,1 @@
+"""A trial's cost and outcome, and a model's scores, verdict and diagnostics."""

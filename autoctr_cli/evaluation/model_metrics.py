@@ -1,0 +1,48 @@
+"""A model's metrics.json."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.files import read_document, write_document
+from autoctr_cli.core.metrics import Metrics
+from autoctr_cli.evaluation.baselines import Scores
+from autoctr_cli.evaluation.verdict import Verdict
+
+FORMAT = 1
+_FILE = "metrics.json"
+_USELESS_ENTROPY = 0.9995
+_USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
+_SHORTENED = "Training was shortened to keep to the time. A larger budget.minutes may do better."
+
+
+@dataclass(frozen=True)
+class ModelMetrics:
+    valid: Metrics
+    test: Metrics
+    macs: int
+    params: int
+    networks: int
+    best_possible_test_logloss: float | None  # known for generated data
+    verdict: Verdict | None
+    left_out: tuple[str, ...] = ()  # columns that no network reads
+    negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
+    shortened: bool = False  # whether the time limit cut a network's schedule
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(self.valid, self.test, self.macs, "")
+
+    @property
+    def warnings(self) -> list[str]:
+        return [_USELESS] * (self.test.normalised_entropy >= _USELESS_ENTROPY) + [_SHORTENED] * self.shortened
+
+
+def write_metrics(folder: Path, report: ModelMetrics) -> None:
+    write_document(folder / _FILE, FORMAT, plain(report))
+
+
+def read_metrics(folder: Path) -> ModelMetrics | None:
+    """None until the final fit has ended."""
+    path = folder / _FILE
+    return parse(ModelMetrics, read_document(path, FORMAT), str(path)) if path.exists() else None

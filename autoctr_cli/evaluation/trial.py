@@ -1,0 +1,35 @@
+"""A trial and its outcome: the vocabulary shared by searchers, executors and the journal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.space.architecture import Architecture
+
+# tune: recipes, before any architecture. initial and search: architectures, drawn at random and
+# then proposed by the searcher. refine: recipes, on the best architecture. reseed: repeats.
+StageName = Literal["tune", "initial", "search", "refine", "reseed"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: int
+    stage: StageName
+    architecture: Architecture
+    recipe: Recipe
+    seed: int
+    bars: tuple[float | None, ...] = ()  # under halving, the highest logloss that passes each rung
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["ok", "failed"]
+    valid_logloss: float | None = None
+    valid_auc: float | None = None
+    macs: int = 0
+    params: int = 0
+    rows_seen: int = 0
+    seconds: float = 0.0
+    error: str | None = None
+    rungs: tuple[float, ...] = ()  # under halving, the validation logloss at each rung that it reached
+    stopped: bool = False  # whether it ended at the last of them

@@ -1,0 +1,1 @@
+"""A model or its probabilities as files for other programs."""

@@ -1,0 +1,46 @@
+"""The public JSON file that tells any program how raw cells become an exported model's inputs."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import RESERVED
+
+FORMAT = 1  # docs/onnx.md defines it
+
+
+def as_json(encoder: Encoder) -> bytes:
+    """Without indents, since vocabularies run to millions of values."""
+    content = {
+        "format": FORMAT,
+        "numbers": [column.name for column in encoder.numeric],
+        "missing_numbers": cells.NO_NUMBER,
+        "spellings": cells.SPELLINGS if encoder.dialect.common_spellings else {},
+        "list_separator": encoder.dialect.list_separator,
+        "fields": [
+            {
+                "column": field.name,
+                "kind": field.reading.kind,
+                "slots": field.reading.slots,
+                "ids": {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)},
+            }
+            for field in encoder.categorical
+        ],
+        "join": _join(encoder.profiles, encoder.dialect) if encoder.profiles else None,
+    }
+    return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+
+
+def _join(profiles: Profiles, dialect: Dialect) -> dict[str, Any]:
+    """The model's own join says what each user gets, so that one who is listed twice gets the same here."""
+    users = profiles.table[KEY].drop_null().unique()
+    users = users.filter(~np.isnan(users.to_numpy()))
+    joined = profiles.join(Chunk("", np.arange(len(users)), {KEY: users}, dialect))
+    columns = {name: cells.keys(joined, name).to_pylist() for name in JOINED}
+    return {"on": KEY, "keys": users.to_pylist(), "columns": columns}

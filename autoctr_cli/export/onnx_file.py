@@ -1,0 +1,65 @@
+"""A model as the bytes of one ONNX file."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import numpy as np
+import torch
+
+from autoctr_cli import __version__
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.export.graph import Graph
+from autoctr_cli.export.probabilities import PROBABILITY
+
+_OPSET = 18
+_MAX_BYTES = 2**31 - 2**25  # protobuf's limit, less room for the nodes
+
+
+def check_size(model: Model) -> None:
+    if (size := sum(len(member.weights) for member in model.members)) > _MAX_BYTES:
+        raise UserError(
+            f"model: its weights take {size / 1e9:.2f} GB, and one ONNX file holds {_MAX_BYTES / 1e9:.2f}. "
+            "Make a smaller one with `autoctr final-fit` and ensemble=1 or limits.params."
+        )
+
+
+def as_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
+    """`inputs` are examples of three rows or more."""
+    graph, example = Graph(model).eval(), {name: torch.tensor(each[:3]) for name, each in inputs.items()}
+    rows = torch.export.Dim("rows")
+    shapes = {name: {0: rows} for name in example}
+    with _silence(), torch.no_grad():
+        graph(**example)  # blocks cache their index tensors, and must not cache the tracer's fake ones
+        # Left to trace by itself, the ONNX exporter would fall back on a fixed batch size.
+        traced = torch.export.export(graph, (), example, dynamic_shapes=shapes, strict=False)
+        program = torch.onnx.export(
+            traced,
+            dynamic_shapes=shapes,  # for the axis's name
+            output_names=[PROBABILITY],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    made = program.model
+    made.producer_name, made.producer_version = "autoctr", __version__
+    for node in made.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    made.graph.metadata_props.clear()
+    return program.model_proto.SerializeToString()
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """The exporter warns, logs and prints about its own insides."""
+    before, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    finally:
+        logging.disable(before)

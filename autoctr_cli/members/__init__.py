@@ -1,0 +1,1 @@
+"""Networks, trees and linear models behind one protocol."""

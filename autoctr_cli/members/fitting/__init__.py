@@ -1,0 +1,1 @@
+"""How each kind of member is fitted. Scoring never imports this package."""

@@ -1,0 +1,137 @@
+"""LightGBM with native categoricals, tuned on validation rows by local search."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import lightgbm
+import numpy as np
+
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.seeds import derive_seed, stream
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.schema.fields import RESERVED
+from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.evaluation.baselines import Baseline, assess, rows_note
+from autoctr_cli.model.view import FeatureView
+from autoctr_cli.training.data import Workbench
+
+_GRID: dict[str, tuple[float, ...]] = {
+    "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
+    "learning_rate": (0.02, 0.05, 0.1, 0.2),
+    "min_data_in_leaf": (2, 5, 20, 50, 200),
+    "feature_fraction": (0.2, 0.35, 0.5, 0.8, 1.0),
+    "lambda_l2": (0, 1, 10, 100),
+    "cat_smooth": (1, 3, 10, 30, 100),
+    "cat_l2": (1, 10, 100),
+    "min_data_per_group": (5, 20, 100),
+    "max_cat_threshold": (4, 16, 32, 128),
+    "rare_below": (2, 10, 50, 200),
+}
+# In the order of _GRID: small trees for weak signal, large ones for strong interactions, the defaults.
+_STARTS = (
+    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 50),
+    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2),
+    (31, 0.1, 20, 1.0, 0, 10, 10, 100, 32, 10),
+)
+_MAX_FITS, _MAX_TREES, _PATIENCE = 30, 3000, 30
+_CELLS_PER_SECOND = 150_000
+_MAX_CELLS = 200_000_000
+_INDICATORS = 64
+
+Settings = dict[str, Any]
+
+
+class _Fit(NamedTuple):
+    loss: float
+    booster: lightgbm.Booster
+    cut_short: bool
+
+
+def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
+    encoder, splits = bench.store.encoder, bench.store.summary.splits
+    columns = len(encoder.numeric) + encoder.slots
+    train, valid = bench.sample(
+        max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns), seed
+    )
+    # Walking the trees for the held-out rows has to fit into the time as well.
+    held_out = (splits["valid"].rows + splits["test"].rows) / len(train)
+    deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
+    span = deadline - time.monotonic()
+    best: _Fit | None = None
+    leader: Settings = {}
+    for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
+        # No starting point may use up the time of the others.
+        until = min(deadline, time.monotonic() + span / 4) if fits <= len(_STARTS) else deadline
+        fit = _fit(bench, settings, train, valid, derive_seed(seed, "lightgbm", fits), until)
+        if best is None or fit.loss < best.loss:
+            best = fit
+            leader.update(settings)
+        if fits == _MAX_FITS or time.monotonic() > deadline:
+            break
+    assert best is not None
+    booster, view = best.booster, _view(bench, leader)
+    note = f"{booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
+    note += ", still improving when its time ran out" if best.cut_short else ""
+
+    def predict(rows: Encoded) -> np.ndarray:
+        return np.asarray(
+            booster.predict(_matrix(view, rows), raw_score=True, num_threads=bench.hardware.threads)
+        )
+
+    return assess(bench.store, predict, None, note + rows_note(len(train), bench.store))
+
+
+def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
+    """The starting points, and then neighbours of `best`, which the caller keeps up to date."""
+    yield from (dict(zip(_GRID, start, strict=True)) for start in _STARTS)
+    while True:
+        settings = dict(best)
+        for name in rng.choice(list(_GRID), 3, replace=False).tolist():
+            at = _GRID[name].index(best[name])
+            settings[name] = _GRID[name][
+                rng.choice([i for i in (at - 1, at + 1) if 0 <= i < len(_GRID[name])])
+            ]
+        yield settings
+
+
+def _fit(bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: int, deadline: float) -> _Fit:
+    view = _view(bench, settings)
+    params = {name: value for name, value in settings.items() if name != "rare_below"}
+    params |= {"objective": "binary", "seed": seed, "num_threads": bench.hardware.threads, "verbosity": -1}
+    params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+    categorical = list(range(view.features.lookups))
+    matrices = [_matrix(view, rows.take(np.arange(len(rows)))) for rows in (train, valid)]
+    data = lightgbm.Dataset(
+        matrices[0], train.labels, weight=train.weights, categorical_feature=categorical, params=params
+    )
+    booster = lightgbm.Booster(params, data)
+    booster.add_valid(
+        data.create_valid(matrices[1], valid.labels, weight=valid.weights, params=params), "valid"
+    )
+    best_loss, best_trees = math.inf, 0
+    for trees in range(1, _MAX_TREES + 1):
+        booster.update()
+        if (loss := booster.eval_valid()[0][2]) < best_loss:
+            best_loss, best_trees = loss, trees
+        if trees >= best_trees + _PATIENCE or time.monotonic() > deadline:
+            break
+    kept = lightgbm.Booster(model_str=booster.model_to_string(best_trees))
+    return _Fit(best_loss, kept, cut_short=trees < min(best_trees + _PATIENCE // 2, _MAX_TREES))
+
+
+def _view(bench: Workbench, settings: Settings) -> FeatureView:
+    return FeatureView(bench.store.encoder, Recipe(rare_below=settings["rare_below"]))
+
+
+def _matrix(view: FeatureView, encoded: Encoded) -> np.ndarray:
+    """Ids, then each number both transformed and as its quantile, with NaN where it is missing.
+
+    A list also has an indicator for each of its commonest items, which may be in any of its slots.
+    """
+    ids, common = view.ids(encoded), RESERVED + np.arange(_INDICATORS)
+    fields = np.split(ids, np.cumsum(view.features.slots)[:-1], 1) if view.features.lists else []
+    indicators = [(items[:, :, None] == common).any(1) for items in fields if items.shape[1] > 1]
+    numbers = [np.where(encoded.bins == 0, np.nan, values) for values in (encoded.dense, encoded.bins)]
+    return np.hstack([ids, *numbers, *indicators], dtype=np.float32)

@@ -1,0 +1,78 @@
+"""Where and in which precision a network runs."""
+
+import ctypes
+import functools
+import platform
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.parallel import worker_number
+
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+PrecisionChoice = Literal["auto", "fp32", "bf16"]
+_Choices = Annotated[tuple[DeviceChoice, PrecisionChoice] | None, Field(exclude=True)]
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    kind: str = "cpu"
+    bf16: bool = False
+    threads: int = 1
+    asked: _Choices = field(default=None, compare=False)
+
+    @classmethod
+    def choose(cls, device: DeviceChoice, precision: PrecisionChoice, threads: int) -> "Hardware":
+        kind = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        if device == "cuda" and kind == "cpu":
+            raise UserError(
+                "device=cuda, but torch finds no GPU. Install a CUDA build of torch, or use device=cpu."
+            )
+        bf16 = _has_bf16(kind) if precision == "auto" else precision == "bf16"
+        return cls(kind, bf16, threads, (device, precision))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker makes the choice again, for its own machine."""
+        if self.asked:
+            return Hardware.choose, (*self.asked, self.threads)
+        return Hardware, (self.kind, self.bf16, self.threads)
+
+    @property
+    def device(self) -> torch.device:
+        """A machine's workers take its GPUs in turn."""
+        if self.kind == "cpu":
+            return torch.device("cpu")
+        return torch.device(self.kind, worker_number() % torch.cuda.device_count())
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.kind, torch.bfloat16, enabled=self.bf16)
+
+    def activate(self) -> None:
+        """Set up this thread for running networks."""
+        torch.set_num_threads(self.threads)
+        # L2 drives unused weights into the denormal range, where a CPU is many times slower.
+        torch.set_flush_denormal(True)
+        if self.kind == "cuda":
+            torch.cuda.set_device(self.device)
+        _keep_freed_memory()
+
+
+def _has_bf16(kind: str) -> bool:
+    """Emulated bf16 is slower than fp32, so only native instructions count."""
+    if kind == "cuda":
+        return torch.cuda.get_device_capability()[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, and fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)

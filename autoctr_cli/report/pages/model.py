@@ -1,0 +1,213 @@
+"""The pages of a model and of the baselines."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from autoctr_cli.core.checked import parse
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document
+from autoctr_cli.data.store.cache import same_rows
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.evaluation import baselines
+from autoctr_cli.evaluation.baselines import Scores
+from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
+from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
+from autoctr_cli.report.caveats import not_compared
+from autoctr_cli.report.diagram import graph
+from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.report.page import Bars, Facts, Folded, Headline, Image, Page, Part, Sections
+from autoctr_cli.report.pages.run import Run
+from autoctr_cli.report.pages.search import read_search, search_page, search_sections
+from autoctr_cli.report.run_charts import calibration_chart
+from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
+from autoctr_cli.runs.directory import final_fit_line, is_run
+from autoctr_cli.search.leaderboard import all_contenders
+
+_NAMES = {"logistic": "logistic regression", "lightgbm": "LightGBM", "base_rate": "the base rate"}
+_VERDICTS = {
+    "won": ("beat", "more than chance would explain"),
+    "tied": ("tied with", "which chance could explain"),
+    "lost": ("lost to", "more than chance would explain"),
+}
+_COLUMNS = 20  # bars before the fold
+_NOT_STORED = "Not stored with this model. Run `autoctr final-fit` on it for a model that has this."
+
+
+@dataclass(frozen=True)
+class _Baselines:
+    """The part of baselines.json that needs no data."""
+
+    baselines: dict[str, Scores] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Searched:
+    fingerprint: str
+    seconds: float
+
+
+def model_page(run: Run, model: Model | None = None) -> Page:
+    """`model` is the run's, if the caller holds it."""
+    if not (report := read_metrics(run.folder)):
+        return _page_without_model(run)
+    model, lineup = model or Model.load(run.folder), _baselines(run.folder)
+    found, caveats = Diagnostics.load(run.folder), report.warnings + not_compared(lineup.left_out)
+    scores = _scores(lineup, report.scores)
+    if (best := report.best_possible_test_logloss) is not None:
+        scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")
+    sections: Sections = {
+        "Scores": scores,
+        "Column importance": _importance(found.importance, report) if found else [_NOT_STORED],
+        "Calibration": [
+            "The test rows, in groups of about equal size by their prediction. In all, the model predicts "
+            f"{report.test.calibration:.3f} times the clicks that happened.",
+            Image(calibration_chart(found.calibration), "Observed against predicted click rate")
+            if found
+            else _NOT_STORED,
+        ],
+        "Architecture": _networks(model, report),
+    }
+    run, searched = _with_search(run, caveats)
+    headline, notices = _headline(report, lineup), found.notices if found else None
+    return run.data_page("Model", headline, caveats, sections | searched, notices)
+
+
+def baselines_page(run: Run) -> Page:
+    if not (lineup := _baselines(run.folder)).baselines:
+        raise UserError(f"{run.folder} holds no trained baseline. Run `autoctr baselines` again.")
+    name, best = min(lineup.baselines.items(), key=lambda item: item[1].valid.logloss)
+    headline = Headline(
+        f"The best baseline is {_NAMES.get(name, name)}.",
+        f"It has the lowest validation logloss, and a test logloss of {score_text(best.test.logloss)}.",
+    )
+    return run.data_page(
+        "Baselines", headline, not_compared(lineup.left_out), {"Scores": _scores(lineup)}, None
+    )
+
+
+def _page_without_model(run: Run) -> Page:
+    if not is_run(folder := run.folder / "search"):
+        raise UserError(f"{run.folder} has no metrics.json: its final fit did not end. Run it again.")
+    cure = f"Make one with `{final_fit_line(folder)}`."
+    page = search_page(Run.read(folder, None), f"This fit is unfinished, and has no model. {cure}")
+    return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
+
+
+def _baselines(folder: Path) -> _Baselines:
+    path = folder / "baselines.json"
+    return parse(_Baselines, read_document(path, baselines.FORMAT) if path.exists() else {}, str(path))
+
+
+def _headline(report: ModelMetrics, lineup: _Baselines) -> Headline:
+    loss = score_text(report.test.logloss)
+    figures = {
+        "Test logloss": loss,
+        "Test AUC": score_text(report.test.auc),
+        "Networks": str(report.networks),
+        "Parameters": f"{report.params:,}",
+        "MACs per example": f"{report.macs:,}",
+    }
+    if not (verdict := report.verdict):
+        why = "Only the base rate was trained" if lineup.baselines else "The baselines were left out"
+        detail = f"{why}, so it is not known whether a simpler model would do as well."
+        return Headline("No verdict: the model was compared with no other.", detail, "", figures)
+    gap, (verb, chance) = verdict.difference, _VERDICTS[verdict.result]
+    theirs = report.test.logloss - gap.mean
+    return Headline(
+        f"The model {verb} the best baseline, {_NAMES.get(verdict.baseline, verdict.baseline)}.",
+        f"Its test logloss is {loss} against {score_text(theirs)}: {abs(gap.mean) / theirs:.2%} "
+        f"{'lower' if gap.mean < 0 else 'higher'}, {chance}. The 95% interval of the difference is "
+        f"{gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of test rows, not the seed. "
+        "That baseline is the best on the validation rows.",
+        verdict.result,
+        figures,
+    )
+
+
+def _scores(lineup: _Baselines, ours: Scores | None = None) -> list[Part]:
+    notes = {name: scores.note for name, scores in lineup.baselines.items()}
+    return [
+        scores_table(lineup.baselines, ours),
+        "Lower logloss is better. NE is logloss over that of the click rate alone, and calibration is "
+        "predicted over observed clicks. The validation rows made the choices, so trust the test scores.",
+        *([Folded("How each baseline was tuned", [Facts(notes)])] if notes else []),
+    ]
+
+
+def _importance(found: PermutationImportance | None, report: ModelMetrics) -> list[Part]:
+    if not found:
+        return ["Not measured: with so many columns and MACs, it would have overrun its share of the budget."]
+    ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
+    names, rest = ("column", "rise in logloss, with its 95% interval"), dict(ranked[_COLUMNS:])
+    some = f" To bound the cost, it is of the first {found.networks} of the {report.networks} networks."
+    return [
+        f"How much worse the model does on {found.rows:,} validation rows when one column is shuffled. "
+        "A column that others can stand in for counts less." + some * (found.networks < report.networks),
+        Bars(names, dict(ranked[:_COLUMNS])),
+        *([Folded(f"{len(rest)} more, on a scale of their own", [Bars(names, rest)])] if rest else []),
+    ]
+
+
+def _networks(model: Model, report: ModelMetrics) -> list[Part]:
+    """Networks of one architecture share a drawing."""
+    numbers: dict[str, list[int]] = {}
+    for number, member in enumerate(model.members):
+        nodes = graph(member.architecture, model.views[number].features.columns, model.types)
+        numbers.setdefault(as_svg(nodes), []).append(number)
+    drawn = [
+        Folded(
+            f"Network{'s' * (len(group) > 1)} {', '.join(map(str, group))}",
+            [
+                Image(svg, model.members[group[0]].architecture.describe()),
+                Folded(
+                    "Recipes", [Facts({f"Network {n}": recipe_text(model.members[n].recipe) for n in group})]
+                ),
+            ],
+        )
+        for svg, group in numbers.items()
+    ]
+    lead = f"The model averages the logits of {report.networks} networks. {drawn[0].title}:"
+    return [
+        *(
+            [f"The model does without these columns: {', '.join(report.left_out)}."]
+            if report.left_out
+            else []
+        ),
+        lead if report.networks > 1 else "The model is one network.",
+        *drawn[0].parts,
+        *drawn[1:],
+    ]
+
+
+def _with_search(run: Run, caveats: list[str]) -> tuple[Run, Sections]:
+    """The sections of the model's search, and the run with the place where that search is now."""
+    source = run.config.get("run")
+    if run.about.command == "fit":
+        with contextlib.suppress(UserError):
+            inner = Run.read(run.folder / "search", None)
+            if all_contenders((search := read_search(inner)).records):
+                return run, search_sections(inner, search)
+            caveats.append("No trial finished in time, so the model is the starting network.")
+            return run, {}
+    elif not run.manifest.get("search"):
+        start = (
+            f"the networks of {source}" if source else f"the architecture {run.config.get('architecture')}"
+        )
+        return run, {"Search": [f"No search is recorded for this model. It was trained from {start}."]}
+    else:
+        searched = parse(_Searched, run.manifest["search"], f"The manifest of {run.folder}")
+        if not same_rows(searched.fingerprint, run.data.fingerprint):
+            caveats.append("The search was on other data, so its scores cannot be compared with the model's.")
+        # The two may have been moved together. Another search in its place has no trial of that very time.
+        for place in (run.place(str(source)), run.folder.resolve().parent / Path(str(source)).name):
+            with contextlib.suppress(UserError, OSError):
+                inner = Run.read(place / "search" if is_run(place / "search") else place, run.format_command)
+                search = read_search(inner, searched.seconds)
+                if search.records and search.records[-1].elapsed == searched.seconds:
+                    again: Sections = {"Reproduce": ["Its search:", *inner.command()]}
+                    moved = replace(run, config=run.config | {"run": str(place)})
+                    return moved, search_sections(inner, search) | again
+    gone = "Its search is gone or unreadable, so the progress, Pareto front and leaderboard are missing."
+    return run, {"Search": [gone]}

@@ -1,0 +1,130 @@
+"""A stored run, and what every page says of it: its data, and the command that repeats it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.arrays import Notices, SplitSize, Store
+from autoctr_cli.data.store.cache import cached_folder
+from autoctr_cli.evaluation.diagnostics import data_notices
+from autoctr_cli.report.caveats import data_caveats
+from autoctr_cli.report.page import Code, Facts, Headline, Page, Part, Sections, Table
+from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
+from autoctr_cli.studies.variants import data_name
+
+# From a command's name and config: its shell line, and the keys that no override could set.
+CommandFormatter = Callable[[str, Mapping[str, Any]], tuple[str, list[str]]]
+
+COMMANDS = (*MODELS, "search", "baselines", "rank-consistency", "compare", "transfer")
+_PATHS = ("run", "architecture", "base", "baselines")  # the keys that are stored as they were typed
+
+
+@dataclass(frozen=True)
+class _Data:
+    fingerprint: str
+    splits: Annotated[dict[Literal["train", "valid", "test"], SplitSize], Field(min_length=3)]
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    command: str
+    created: str
+    versions: dict[str, str]
+    started_in: str = "."  # earlier releases did not keep it
+    caveats: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    manifest: dict[str, Any]
+    config: dict[str, Any]
+    about: _Manifest
+    format_command: CommandFormatter | None
+
+    @classmethod
+    def read(cls, folder: Path, format_command: CommandFormatter | None) -> "Run":
+        manifest = read_manifest(folder, *COMMANDS)
+        about = parse(_Manifest, manifest, f"The manifest of {folder}")
+        return cls(folder, manifest, read_config(folder, *COMMANDS), about, format_command)
+
+    @functools.cached_property
+    def spec(self) -> DatasetSpec:
+        return parse(DatasetSpec, self.config.get("dataset"), f"The dataset of {self.folder}")
+
+    @functools.cached_property
+    def data(self) -> _Data:
+        return parse(_Data, self.manifest.get("data"), f"The manifest of {self.folder}")
+
+    def place(self, path: str) -> Path:
+        """A path of its config, from any working directory."""
+        return Path(self.about.started_in, Path(path).expanduser())
+
+    def page(self, title: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
+        versions = ", ".join(f"{name} {version}" for name, version in self.about.versions.items())
+        made = f"It was run on {self.about.created[:10]}, with {versions}."
+        if self.about.command not in ("compare", "transfer"):
+            made += " Where time is the limit, another machine's speed may change the result."
+        again = [*self.command(), *sections.pop("Reproduce", ()), made]
+        return Page(title, headline, [*self.about.caveats, *caveats], sections | {"Reproduce": again})
+
+    def data_page(
+        self, kind: str, headline: Headline, caveats: list[str], sections: Sections, notices: Notices | None
+    ) -> Page:
+        """The page of a run on one data set. Without `notices`, they are looked for in the cache."""
+        notices = notices or self._cached_notices()
+        unknown = "Leak warnings and automatically dropped columns are not shown: the run's cache is gone."
+        caveats = [*(notices.warnings if notices else ()), *data_caveats(self.spec), *caveats]
+        dropped = dict.fromkeys(self.spec.drop, "by the config") | (notices.dropped if notices else {})
+        title = f"{kind} on {data_name(plain(self.spec))}"
+        sections = sections | {"Data": self._data(dropped)}
+        return self.page(title, headline, caveats if notices else [*caveats, unknown], sections)
+
+    def command(self) -> list[Part]:
+        stored = "The settings are in the run's config.yaml."
+        if not self.format_command:
+            return [stored]
+        config = dict(self.config)
+        for key in _PATHS:
+            value = config.get(key)
+            if isinstance(value, str) and value not in ("auto", "none") and self.place(value).exists():
+                config[key] = str(self.place(value))
+        if isinstance(config.get("runs"), list):
+            config["runs"] = [str(self.place(str(each))) for each in config["runs"]]
+        try:
+            line, unset = self.format_command(self.about.command, config)
+        except UserError as error:
+            return [f"{stored} This installation cannot repeat them: {error}"]
+        return [Code(line), *([f"No override can set {', '.join(unset)}. {stored}"] if unset else [])]
+
+    def _cached_notices(self) -> Notices | None:
+        try:
+            cache = self.place(str(self.config.get("cache")))
+            return data_notices(Store(cached_folder(self.data.fingerprint, cache)))
+        except (UserError, OSError):
+            return None
+
+    def _data(self, dropped: Mapping[str, str]) -> list[Part]:
+        spec, tested = self.spec, self.about.command in (*MODELS, "baselines")
+        splits = [
+            (name, f"{size.rows:,}", f"{size.click_rate:.2%}")
+            for name, size in self.data.splits.items()
+            if size.rows and (tested or name != "test")
+        ]
+        files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
+        facts = {
+            "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",
+            "Label": spec.label,
+            "Columns": ", ".join(self.data.columns),
+            "Dropped": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
+        }
+        rate = "unweighted click rate" if spec.weight else "click rate"
+        return [Facts({k: v for k, v in facts.items() if v}), Table(("split", "rows", rate), splits)]

@@ -1,0 +1,155 @@
+"""The pages of a rank-consistency study, a comparison and a transfer."""
+
+import math
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autoctr_cli.config.commands import RankConsistencySettings
+from autoctr_cli.core.checked import parse
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.evaluation.trial import Outcome
+from autoctr_cli.report.caveats import SYNTHETIC
+from autoctr_cli.report.charts import line_chart
+from autoctr_cli.report.figures import consistency_panels
+from autoctr_cli.report.page import Headline, Image, Page, Part, Sections, Table
+from autoctr_cli.report.pages.run import Run
+from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table
+from autoctr_cli.report.tables import read_table
+from autoctr_cli.runs.lines import read_lines
+from autoctr_cli.studies import trials
+from autoctr_cli.studies.comparison import ModelRow, SearchRow
+from autoctr_cli.studies.consistency import analyse, complete
+from autoctr_cli.studies.design import MIN_ARCHITECTURES, StudyDesign
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    architecture: int
+    level: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class _Transfer:
+    run: str
+    searched_on: str
+    trained_on: str
+    test_logloss: float
+    test_auc: float
+
+
+def consistency_page(run: Run) -> Page:
+    """From the journal, which an unfinished study has too."""
+    seed = parse(RankConsistencySettings, run.config, str(run.folder)).seed
+    design = parse(StudyDesign, run.manifest.get("design"), f"The manifest of {run.folder}")
+    lines = (parse(_Trial, *line) for line in read_lines(run.folder / trials.JOURNAL, trials.FORMAT))
+    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
+    done, planned = len(complete(design, outcomes)), len(design.architectures)
+    caveats = [
+        f"Only {done} of {planned} architectures have all their runs. "
+        f"Go on with `autoctr rank-consistency resume={shlex.quote(str(run.folder))}`."
+    ] * (done < planned)
+    if done < MIN_ARCHITECTURES:
+        headline = Headline(
+            "The study has no result yet.", f"A ranking needs {MIN_ARCHITECTURES} architectures."
+        )
+        return run.data_page("Rank consistency", headline, caveats, {}, None)
+    found = analyse(design, outcomes, seed)
+    verdict, _, detail = advice(found).partition(". ")
+    question = f"The study asks whether cheap trials rank {done} random architectures as full training does."
+    sections: Sections = {
+        "Fidelities": [
+            "Kendall's tau-b is 1 for the true order and 0 for a random one. The agreement between seeds is "
+            "about the most that a fidelity can reach.",
+            fidelities_table(found),
+        ],
+        "Charts": [
+            Image(line_chart([p], legend_below=True), p.title) for p in consistency_panels(found).values()
+        ],
+    }
+    return run.data_page(
+        "Rank consistency", Headline(verdict, f"{detail} {question}"), caveats, sections, None
+    )
+
+
+def comparison_page(run: Run) -> Page:
+    searches, models = (
+        _rows(run.folder / "searches.csv", SearchRow),
+        _rows(run.folder / "models.csv", ModelRow),
+    )
+    if not (names := list(dict.fromkeys(row.data for row in (*searches, *models)))):
+        raise UserError(f"{run.folder} has neither searches.csv nor models.csv. Run `autoctr compare` again.")
+    sections: Sections = {f"On {data}": comparison_tables(data, searches, models) for data in names}
+    if (chart := run.folder / "progress.svg").exists():
+        progress = Image(chart.read_text("utf-8", "replace"), "The best validation logloss so far")
+        sections["Search progress"] = [
+            "A curve is the mean over seeds, and ends with its shortest.",
+            progress,
+        ]
+    verdicts, details = zip(*(_leader(data, searches, models) for data in names), strict=True)
+    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in names and not run.about.caveats)
+    caveats += ["A search's best trial is lucky by selection: judge close searchers by their models."] * bool(
+        searches
+    )
+    headline = Headline(" ".join(verdicts), " ".join((*details, "Tables give means ± standard deviations.")))
+    return run.page("Comparison", headline, caveats, sections)
+
+
+def transfer_page(run: Run) -> Page:
+    if not (rows := _rows(run.folder / "transfer.csv", _Transfer)):
+        raise UserError(f"{run.folder} has no transfer.csv. Run `autoctr transfer` again.")
+    targets, sources = [*dict.fromkeys(r.trained_on for r in rows)], {r.run: r.searched_on for r in rows}
+    cells = {(r.run, r.trained_on): f"{r.test_logloss:.4f} / {r.test_auc:.4f}" for r in rows}
+    table = Table(
+        ("searched on", *(f"on {target}" for target in targets)),
+        [(f"{data} ({s})", *(cells.get((s, t), "missing") for t in targets)) for s, data in sources.items()],
+    )
+    winners = [min((r for r in rows if r.trained_on == t), key=lambda r: r.test_logloss) for t in targets]
+    own = sum(winner.searched_on == winner.trained_on for winner in winners)
+    headline = Headline(
+        f"On {own} of {len(targets)} data sets, the best architecture is one that was searched there.",
+        "Each search's best architecture was trained on each data set, as one network.",
+    )
+    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in targets) + [
+        "Each score is of one seed, so a small gap may be chance."
+    ]
+    parts: list[Part] = ["Test logloss / AUC. Each search's own report describes its data.", table]
+    return run.page("Transfer", headline, caveats, {"Scores": parts})
+
+
+def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tuple[str, str]:
+    """The best row on `data`, and whether its lead is clear. Models count before searches."""
+    tested = [(row, row.test_logloss) for row in models if row.data == data]
+    searched = [(row, row.best_valid_logloss) for row in searches if row.data == data]
+    measure, ranked = (
+        ("test", tested) if len(tested) >= min(len(searched), 2) and tested else ("validation", searched)
+    )
+    (first, best), *others = sorted(ranked, key=lambda pair: pair[1].mean)
+    if not others:
+        return (
+            f"On {data}, only {first.name} was run.",
+            f"On {data} its {measure} logloss is {best.mean:.5f}.",
+        )
+    (second, next_best), verdict = others[0], f"On {data}, {first.name} has the lowest {measure} logloss."
+    gap, clear = next_best.mean - best.mean, "but a single seed cannot show that this is more than chance"
+    if best.sd is not None and next_best.sd is not None:
+        error = math.sqrt(best.sd**2 / len(first.seeds) + next_best.sd**2 / len(second.seeds))
+        clear = (
+            f"which is {'more' if gap > 2 * error else 'no more'} than twice the standard error over seeds"
+        )
+    return verdict, f"On {data} it leads {second.name} by {gap:.5f}, {clear}."
+
+
+def _rows(path: Path, cls: type[T]) -> list[T]:
+    """A table's rows as they were before `write_table` flattened their spreads and seeds."""
+    rows = []
+    for cells in read_table(path):
+        row: dict[str, Any] = {"search_minutes": None, **cells, "seeds": cells.get("seeds", "").split()}
+        for name in (key.removesuffix("_mean") for key in cells if key.endswith("_mean")):
+            row[name] = {"mean": cells[f"{name}_mean"], "sd": cells.get(f"{name}_sd")}
+        rows.append(parse(cls, row, str(path)))
+    return rows

@@ -1,0 +1,112 @@
+"""Fit the configured space, and architectures from elsewhere, to the columns of a data set."""
+
+import functools
+import logging
+from dataclasses import dataclass, field, replace
+
+from autoctr_cli.blocks.catalogue import block_types
+from autoctr_cli.config.commands import BlocksSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.clustering import clustered_groups
+from autoctr_cli.data.store.groups import among, stated_groups
+from autoctr_cli.model.block_check import check_block_types
+from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
+from autoctr_cli.space.columns import grouping
+from autoctr_cli.space.named import find_architecture
+from autoctr_cli.space.plan import check_blocks, check_size
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Workbench
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredSpace(Checked):
+    """What a run's manifest keeps of its space, since the base's file and the clustering could change."""
+
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    base: Architecture | None = None
+
+    @classmethod
+    def find(
+        cls, blocks: BlocksSettings, base: str | None, spec: DatasetSpec, bench: Workbench
+    ) -> "StoredSpace":
+        check_block_types(bench.types)
+        kept = load_architecture(base, "base", spec, bench) if base else None
+        if kept and len(kept.blocks) + blocks.slots > MAX_BLOCKS:
+            raise UserError(
+                f"base: its {len(kept.blocks)} blocks and blocks.slots add up to more than {MAX_BLOCKS}."
+            )
+        if not blocks.feature_groups:
+            if spec.groups and not spec.source:
+                log.warning("dataset.groups has no effect in this space. It needs blocks=extended.")
+            return cls({}, kept)
+        # A preset's groups must not keep anyone from choosing among its columns.
+        groups = stated_groups(spec, bench.store, strict=not spec.source) or clustered_groups(bench.store)
+        return cls(groups | {group: [*names] for group, names in (kept.groups if kept else ())}, kept)
+
+    def outline(self, blocks: BlocksSettings) -> SpaceSpec:
+        types, groups = block_types(blocks.types), grouping(self.groups)
+        return SpaceSpec(types, blocks.slots, blocks.min_blocks, groups, blocks.drop_features, self.base)
+
+
+def load_architecture(name: str, key: str, spec: DatasetSpec, bench: Workbench) -> Architecture:
+    architecture = ArchitectureAdapter(spec, bench.store).move(find_architecture(name, key))
+    check_blocks(architecture, bench.types, name)
+    check_size(bench.plan(architecture, Recipe()), name)
+    return architecture
+
+
+class ArchitectureAdapter:
+    """Gives an architecture's groups and dropped columns their meaning on one data set."""
+
+    def __init__(self, spec: DatasetSpec, store: Store) -> None:
+        self._spec, self._store = spec, store
+        self._warned: set[str] = set()
+
+    def move(self, architecture: Architecture) -> Architecture:
+        """`dataset.groups` decides. On the log that it came from, an architecture's own groups come next."""
+        features = self._store.encoder.features
+        known = {name for _, names in architecture.groups for name in names}
+        # Two logs may share a few column names by chance, as Criteo and Avazu do.
+        at_home = not known or 2 * len(among(known, features)) > len(known)
+        for name in architecture.drop if at_home else ():
+            if not among([name], features):
+                self._warn(f"The architecture drops {name!r}, which is not a feature of this data.")
+        drop = tuple(sorted(among(architecture.drop, features))) if at_home else ()
+        if not (architecture.groups or architecture.groups_read):
+            return replace(architecture, drop=drop)
+        groups = {
+            group: among(names, features) for group, names in architecture.groups if at_home
+        } | self._stated
+        for group in sorted(architecture.groups_read):
+            if not groups.get(group) and (names := self._stand_in(group, architecture)):
+                groups[group] = names
+        return replace(architecture, groups=grouping(groups), drop=drop)
+
+    def _stand_in(self, group: str, architecture: Architecture) -> list[str] | None:
+        """None for a group that nothing defines, which is a mistake."""
+        if group in self._clusters:
+            return self._clusters[group]
+        if group not in dict(architecture.groups):
+            return None
+        self._warn(f"This data has no group {group!r}, so blocks that read it read all columns.")
+        return self._store.encoder.features
+
+    @functools.cached_property
+    def _stated(self) -> dict[str, list[str]]:
+        """The groups may be inherited from a search on other columns, so a stray name is no error."""
+        return stated_groups(self._spec, self._store, strict=False)
+
+    @functools.cached_property
+    def _clusters(self) -> dict[str, list[str]]:
+        return clustered_groups(self._store)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)

@@ -1,0 +1,95 @@
+"""A search run as later commands read it."""
+
+import functools
+import logging
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.checked import parse
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.cache import cached_folder, prepare
+from autoctr_cli.evaluation.trial import Trial
+from autoctr_cli.model.view import columns_of
+from autoctr_cli.runs.directory import read_config, read_manifest
+from autoctr_cli.runs.journal import Record, read_records
+from autoctr_cli.search.adaptation import StoredSpace
+from autoctr_cli.search.leaderboard import ScoredCandidate, finalists
+from autoctr_cli.search.pareto import trial_name
+from autoctr_cli.space.columns import Columns
+from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredSearch:
+    folder: Path
+    manifest: dict[str, Any]
+    settings: SearchSettings
+    records: list[Record]  # at least one of them succeeded
+
+    @classmethod
+    def read(cls, folder: Path) -> "StoredSearch":
+        manifest, records = read_manifest(folder, "search"), read_records(folder)
+        if not any(record.outcome.status == "ok" for record in records):
+            raise UserError(f"{folder} has no finished trial. Continue it: autoctr search resume={folder}")
+        return cls(
+            folder, manifest, parse(SearchSettings, read_config(folder, "search"), str(folder)), records
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest["data"]["fingerprint"]
+
+    def store(self, cache: str | None = None) -> Store:
+        """The data that it searched: from the cache, or else encoded again from its files."""
+        place = Path(cache or self.settings.cache)
+        if (folder := cached_folder(self.fingerprint, place)).exists():
+            return Store(folder)
+        try:
+            store = prepare(self.settings.dataset, place, self.settings.cores())
+        except UserError as error:
+            raise UserError(
+                f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "
+                f"autoctr search resume={shlex.quote(str(self.folder))} dataset.path=FILE"
+            ) from None
+        if store.summary.fingerprint != self.fingerprint:
+            log.warning("The data of %s has changed since its search.", self.folder)
+        return store
+
+    @functools.cached_property
+    def best(self) -> ScoredCandidate:
+        return finalists(self.records)[0]
+
+    @property
+    def anchors(self) -> StoredSpace:
+        return parse(StoredSpace, self.manifest.get("space", {}), str(self.folder))
+
+    def columns(self, recipe: Recipe) -> Columns:
+        """What its networks read under `recipe`, known without opening the data."""
+        data = self.manifest["data"]
+        unnamed = {role: [role] * data.get(role, 1) for role in ("numeric", "categorical")}
+        return columns_of(**data.get("features", unnamed), recipe=recipe)
+
+    def trial(self, name: str) -> Trial:
+        found = {trial_name(r.trial): r for r in self.records if r.trial.stage != "reseed"}
+        if name not in found:
+            raise UserError(
+                f"trial: {self.folder} has no trial {name!r}. Give an id of its trials.jsonl, "
+                "or a name from its pareto.csv."
+            )
+        if found[name].outcome.status != "ok":
+            raise UserError(f"trial: {name} failed in the search: {found[name].outcome.error}")
+        return found[name].trial
+
+    def recipe_for(self, recipe: Recipe, recipes: RecipeSpace, rows: int) -> Recipe:
+        """A trial's recipe, carried over from the search's subsample to `rows` training rows."""
+        searched = self.manifest["data"]["splits"]["train"]["rows"]
+        return recipes.enforce(
+            carry_over(recipe, min(searched, self.manifest["fidelity"]["rows"] or searched), rows)
+        )

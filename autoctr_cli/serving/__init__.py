@@ -1,1 +1,0 @@
-"""The delivered model and prediction with it."""
