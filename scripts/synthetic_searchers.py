@@ -20,7 +20,7 @@ from autoctr_cli.blocks.base import Style
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import CONFIGS
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.core.files import write_text
+from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import read_searcher
@@ -105,7 +105,7 @@ def search(name: str, seed: int, trials: int, path: Path) -> None:
             loss = 0.45 + 0.001 * result["seen"][ended.id]
             searcher.tell(ended, Outcome("ok", loss, 0.8, macs(ended.architecture)))
         result["seconds"].append(time.process_time() - started)
-    write_text(path, json.dumps(result))
+    write_file(path, json.dumps(result))
 
 
 def row(name: str, runs: list[dict[str, list[float]]], randoms: list[dict[str, list[float]]]) -> list[str]:

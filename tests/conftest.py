@@ -12,29 +12,8 @@ import torch
 from scipy.special import expit
 
 from autoctr_cli.cli.main import run
-from autoctr_cli.config.commands import WorkerSettings
-from autoctr_cli.executors.base import Executor, Failure
-
-
-class InProcess(Executor):
-    """Runs the oldest task when a result is asked for, which spares the start of a worker."""
-
-    def __init__(self, workers=1):
-        self.workers, self._waiting = workers, []
-
-    def submit(self, ticket, task):
-        assert len(self._waiting) < self.workers
-        self._waiting.append((ticket, task))
-
-    def collect(self, timeout):
-        ticket, task = self._waiting.pop(0)
-        try:
-            return [(ticket, task())]
-        except Exception as error:
-            return [(ticket, Failure(f"{type(error).__name__}: {error}"))]
-
-    def close(self):
-        self._waiting = []
+from autoctr_cli.executors import workers
+from autoctr_cli.executors.in_process import InProcessExecutor
 
 
 @dataclass(frozen=True)
@@ -57,7 +36,7 @@ class Autoctr:
             contextlib.redirect_stdout(io.StringIO()) as out,
             contextlib.redirect_stderr(io.StringIO()) as err,
         ):
-            patch.setattr(WorkerSettings, "new_executor", lambda self: InProcess(self.worker_count()))
+            patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:
@@ -82,7 +61,7 @@ def autoctr(tmp_path):
 
 @pytest.fixture(scope="session")
 def in_process():
-    return InProcess
+    return InProcessExecutor
 
 
 @pytest.fixture(scope="session")

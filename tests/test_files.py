@@ -5,12 +5,12 @@ import json
 import pytest
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, replacing, write_document, write_text
+from autoctr_cli.core.files import read_document, replacing, write_document, write_file
 
 
 def test_a_file_changes_only_when_its_write_is_complete(tmp_path):
     path = tmp_path / "new" / "folder" / "notes.txt"
-    write_text(path, "old")
+    write_file(path, "old")
     with replacing(path) as file:
         file.write(b"new")
         file.flush()
@@ -37,7 +37,7 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(tmp_path, failure
 
 def test_a_written_file_has_ordinary_permissions(tmp_path):
     (tmp_path / "plain").write_text("")
-    write_text(tmp_path / "atomic", "")
+    write_file(tmp_path / "atomic", "")
     assert (tmp_path / "atomic").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import nn
 
 from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.core.cost import Cost
 
 Option = int | float | str
 Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
@@ -37,16 +38,6 @@ class Shape:
 
     def __add__(self, other: "Shape") -> "Shape":
         return Shape(self.dense + other.dense, self.fields + other.fields, self.width)
-
-
-@dataclass(frozen=True)
-class Cost:
-    macs: int = 0  # multiply-accumulates per example
-    params: int = 0
-    width: int = field(default=0, compare=False)  # values per example in the widest layer
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.macs + other.macs, self.params + other.params, max(self.width, other.width))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs
+from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)

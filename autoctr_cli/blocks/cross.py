@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.layers import Dropout, normalisation, normalisation_cost, resizing, resizing_cost
+from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)

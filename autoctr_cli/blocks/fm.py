@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Option, Shape, Style
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Option, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
+from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 from autoctr_cli.blocks.layers import normalisation, normalisation_cost
+from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)

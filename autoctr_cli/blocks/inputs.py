@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import Cost, Shape, linear_cost
+from autoctr_cli.blocks.base import Shape, linear_cost
 from autoctr_cli.blocks.layers import ConcatLinear
+from autoctr_cli.core.cost import Cost
 
 T = TypeVar("T")
 _BF16_SUM_COST = 4  # of one more product's output value, in copied input values

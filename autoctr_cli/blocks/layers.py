@@ -5,7 +5,8 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import Cost, Style, linear_cost
+from autoctr_cli.blocks.base import Style, linear_cost
+from autoctr_cli.core.cost import Cost
 
 
 class ConcatLinear(nn.Linear):

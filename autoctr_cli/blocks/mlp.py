@@ -7,10 +7,12 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Cost, Counts, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.layers import ConcatLinear, Dropout, normalisation, normalisation_cost
+from autoctr_cli.config.search import MLP_UNITS
 from autoctr_cli.core.checked import Share
+from autoctr_cli.core.cost import Cost
 
 _MAX_LAYERS = 64
 
@@ -19,7 +21,7 @@ _MAX_LAYERS = 64
 class Mlp(BlockType):
     defaults: ClassVar[Mapping[str, Option]] = {**DENSE_OUTPUT, "layers": 1, "dropout": "recipe"}
 
-    units: Counts = (32, 64, 128, 256, 512, 1024)
+    units: Counts = MLP_UNITS
     layers: Counts = (1,)
     dropout: Annotated[tuple[Share | Literal["recipe"], ...], Field(min_length=1)] = ("recipe",)
 

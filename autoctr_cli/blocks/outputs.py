@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import Cost, Option, Shape, linear_cost
+from autoctr_cli.blocks.base import Option, Shape, linear_cost
+from autoctr_cli.core.cost import Cost
 
 
 def plan_output(produced: Shape, output: Option | None, width: int) -> tuple[Shape, Cost]:

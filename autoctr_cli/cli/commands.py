@@ -1,19 +1,22 @@
 """The commands and their help. This module imports nothing heavy, so `--help` is quick."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from autoctr_cli.config import commands as keys
 
 
 @dataclass(frozen=True)
 class Command:
     name: str
-    settings: str  # its class in workflows.settings
+    settings: type[Any]
     summary: str
     examples: tuple[str, ...]
     display: str = "results"  # the module of this package that shows its result
 
     @property
     def function(self) -> str:
-        """The name of its config, of its module in `workflows`, and of its function there."""
+        """The name of its module in `workflows`, and of its function there."""
         return self.name.replace("-", "_")
 
 
@@ -24,27 +27,27 @@ COMMANDS = {
     for command in (
         Command(
             "fit",
-            "FitSettings",
+            keys.FitSettings,
             "Search, train, compare with baselines and write a model, all inside budget.minutes",
             ("budget.minutes=2", f"{_OWN_DATA} budget.minutes=30 out=runs/model"),
         ),
         Command(
             "inspect",
-            "PreprocessSettings",
+            keys.PreprocessSettings,
             "Show each column's role and any warnings, and write a dataset YAML to edit",
             (_OWN_DATA, f"{_OWN_DATA} dataset.time=shown_at out=runs/columns"),
             "data_results",
         ),
         Command(
             "preprocess",
-            "PreprocessSettings",
+            keys.PreprocessSettings,
             "Encode a data set into the cache. Other commands do this when they need it",
             ("dataset=criteo dataset.path=train.txt", f"{_OWN_DATA} dataset.drop=[request_id]"),
             "data_results",
         ),
         Command(
             "search",
-            "SearchSettings",
+            keys.SearchSettings,
             "Search for the best training recipe and architecture",
             (
                 f"{_OWN_DATA} out=runs/search",
@@ -58,7 +61,7 @@ COMMANDS = {
         ),
         Command(
             "final-fit",
-            "FinalFitSettings",
+            keys.FinalFitSettings,
             "Train a search's result on all the data, write a model and compare it with baselines",
             (
                 "run=runs/search out=runs/model",
@@ -70,13 +73,13 @@ COMMANDS = {
         ),
         Command(
             "baselines",
-            "BaselinesSettings",
+            keys.BaselinesSettings,
             "Train the base rate, logistic regression, LightGBM, DeepFM, DLRM and AutoInt+",
             (f"{_OWN_DATA} out=runs/baselines", "dataset=kdd models=[logistic,lightgbm] budget.minutes=5"),
         ),
         Command(
             "predict",
-            "PredictSettings",
+            keys.PredictSettings,
             "Score raw rows: one click probability per row, in order",
             (
                 "model=runs/model input=new.csv output=scores.csv",
@@ -86,28 +89,28 @@ COMMANDS = {
         ),
         Command(
             "evaluate",
-            "EvaluateSettings",
+            keys.EvaluateSettings,
             "Score a model on a labelled log, and show how many of its values are new",
             ("model=runs/model input=last-week.csv",),
             "data_results",
         ),
         Command(
             "export",
-            "ExportSettings",
+            keys.ExportSettings,
             "Write a model as ONNX with an encoder file, and check it in onnxruntime",
             ("model=runs/model output=model.onnx",),
-            "export_results",
+            "data_results",
         ),
         Command(
             "report",
-            "ReportSettings",
+            keys.ReportSettings,
             "Write one HTML page about a search, a model, a comparison or a study",
             ("run=runs/model", "run=runs/search output=search.html"),
-            "report_results",
+            "study_results",
         ),
         Command(
             "rank-consistency",
-            "RankConsistencySettings",
+            keys.RankConsistencySettings,
             "Measure how well cheap fidelities rank architectures, and name the cheapest to trust",
             (
                 f"{_OWN_DATA} study.rows=[10000,50000]",
@@ -118,28 +121,28 @@ COMMANDS = {
         ),
         Command(
             "compare",
-            "CompareSettings",
+            keys.CompareSettings,
             "Put searches and models side by side, as mean and spread over their seeds",
             ("runs=[runs/sweep]", "runs=[runs/evo-*,runs/random-*] out=runs/comparison"),
             "study_results",
         ),
         Command(
             "transfer",
-            "TransferSettings",
+            keys.TransferSettings,
             "Train each search's best architecture on each search's data",
             ("runs=[runs/criteo,runs/avazu,runs/kdd]",),
             "study_results",
         ),
         Command(
             "draw",
-            "DrawSettings",
+            keys.DrawSettings,
             "Draw an architecture as text, SVG and DOT",
             ("run=runs/search", "run=runs/model out=runs/drawings", "architecture=dlrm"),
             "study_results",
         ),
         Command(
             "importance",
-            "ImportanceSettings",
+            keys.ImportanceSettings,
             "Show which block types matter at which position, as the guider learns it from a search",
             ("run=runs/search",),
             "study_results",

@@ -1,8 +1,9 @@
 """Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
 
+import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from autoctr_cli.cli.commands import Command
+from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
+from autoctr_cli.cli.defaults import groups_of, register
 from autoctr_cli.cli.overrides import GROUPS_KEY, Overrides, read_overrides
-from autoctr_cli.core.checked import flat_items
+from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.runs.directory import MODELS, RESUMABLE, how_to_finish, read_config
 
@@ -32,17 +34,27 @@ _FROM_SEARCH = (
 
 
 def config_groups() -> dict[str, list[str]]:
-    folders = sorted(path for path in CONFIGS.iterdir() if path.is_dir() and path.name != "common")
+    folders = sorted(path for path in CONFIGS.iterdir() if path.is_dir())
     return {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
+
+
+def compose_option(group: str, name: str) -> Any:
+    register(COMMANDS["search"])
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return OmegaConf.to_container(compose(f"{group}/{name}")[group])
 
 
 def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
     earlier = _earlier_config(command, overrides)
     overrides = _with_experiment(command, overrides, earlier, config_dir)
     inherited = [key for key in earlier if key not in overrides.keys]
-    # A key of the earlier run's searcher or blocks need not exist in the default ones: `++` adds it.
+    # `++` sets a key whether it exists or not. One of the earlier run's searcher or blocks need not exist in
+    # the default ones, and one that a script adds with `+` may have come to exist since.
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
-    arguments = [f"++{each}" if each.startswith(addable) else each for each in overrides.hydra]
+    either = (each.startswith(addable) or re.match(r"\+\w+\.", each) for each in overrides.hydra)
+    arguments = [
+        f"++{each.lstrip('+')}" if adds else each for each, adds in zip(overrides.hydra, either, strict=True)
+    ]
     config = _compose(command, arguments, config_dir)
     if command.name == "fit" and (folder := overrides.text.get("resume")):
         steps = how_to_finish(Path(folder).expanduser())
@@ -51,7 +63,7 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         if key not in _keys(config) and not (
             _is_under(key, [GROUPS_KEY]) and "groups" in config.get("dataset", {})
         ):
-            raise UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, _keys(config))}")
+            raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)
     given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
     config |= {key: earlier[key] for key in inherited}
@@ -104,9 +116,10 @@ def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
 
 
 def _compose(command: Command, arguments: list[str], config_dir: Path | None) -> dict[str, Any]:
+    search_path = _search_path(config_dir, register(command))
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         try:
-            composed = compose(command.function, [*arguments, *_search_path(config_dir)])
+            composed = compose(command.function, [*arguments, *search_path])
             config: Any = OmegaConf.to_container(composed, resolve=True)
             return config
         except MissingConfigException as error:
@@ -120,24 +133,47 @@ def _compose(command: Command, arguments: list[str], config_dir: Path | None) ->
         except yaml.YAMLError as error:
             raise UserError(f"A config file is not valid YAML: {error}") from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
-            if unknown := re.match(r"Could not override '([^']*)'", str(error)):
-                known = _keys(_compose_defaults(command)) + list(config_groups())
-                problem = f"{unknown[1]} is not a key of `autoctr {command.name}`."
-                raise UserError(f"{problem} {suggest(unknown[1], set(known) - {unknown[1]})}") from None
+            known = _keys(plain(command.settings()))
+            if key := _first_unknown(command, arguments, search_path):
+                raise _unknown_key(key, command, {*known, *config_groups()} - {key}) from None
             raise UserError(str(error).splitlines()[0]) from None
 
 
-def _compose_defaults(command: Command) -> Any:
-    return OmegaConf.to_container(compose(command.function))
+def _first_unknown(command: Command, arguments: list[str], search_path: list[str]) -> str | None:
+    """The first key that is set, but that the command lacks under the chosen groups and the added keys."""
+    keys = {each: each.partition("=")[0] for each in arguments if each[0] not in "+~"}
+    groups = groups_of(command)
+    with contextlib.suppress(HydraException, OmegaConfBaseException, ValueError):
+        config: Any = OmegaConf.to_container(
+            compose(
+                command.function,
+                [*(a for a in arguments if a not in keys or keys[a] in groups), *search_path],
+            )
+        )
+        return next(
+            (
+                k
+                for k in keys.values()
+                if k not in groups and not any(_is_under(name, [k]) for name in _keys(config))
+            ),
+            None,
+        )
+    return None
 
 
-def _search_path(config_dir: Path | None) -> list[str]:
+def _unknown_key(key: str, command: Command, known: Iterable[str]) -> UserError:
+    return UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, known)}")
+
+
+def _search_path(config_dir: Path | None, registered: list[str]) -> list[str]:
     if config_dir is None:
         return []
     if not config_dir.is_dir():
         raise UserError(f"--config-dir: {config_dir} is not a folder.")
     for path in config_dir.rglob("*.yaml"):
-        if (CONFIGS / path.relative_to(config_dir)).exists():
+        if (CONFIGS / (name := path.relative_to(config_dir))).exists() or name.with_suffix(
+            ""
+        ).as_posix() in registered:
             raise UserError(f"{path} has the name of a built-in config, which would hide it. Rename it.")
     quoted = str(config_dir.absolute()).replace("'", "\\'")
     return [f"hydra.searchpath=['file://{quoted}']"]

@@ -1,4 +1,4 @@
-"""The results of the commands that stream a file, which start without the libraries for training."""
+"""The results of the commands that start without the libraries for training."""
 
 import shlex
 
@@ -7,8 +7,10 @@ from rich.console import Console
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
+from autoctr_cli.data.store.inspection import ColumnSummary, role_name
 from autoctr_cli.workflows.evaluate import EvaluateResult
-from autoctr_cli.workflows.inspect import Column, InspectResult, role_name
+from autoctr_cli.workflows.export import ExportResult
+from autoctr_cli.workflows.inspect import InspectResult
 from autoctr_cli.workflows.predict import PredictResult
 from autoctr_cli.workflows.preprocess import PreprocessResult
 
@@ -58,7 +60,7 @@ def _(result: EvaluateResult, out: Console) -> None:
     say(out, f"Run: {result.folder}")
 
 
-def _column_row(column: Column) -> tuple[str, ...]:
+def _column_row(column: ColumnSummary) -> tuple[str, ...]:
     if column.missing is None:
         return column.name, column.role, "", "", "", column.note
     distinct = f"over {MAX_DISTINCT:,}" if column.distinct is None else f"{column.distinct:,}"
@@ -66,3 +68,12 @@ def _column_row(column: Column) -> tuple[str, ...]:
     if len(examples) > _EXAMPLE_WIDTH:
         examples = f"{examples[: _EXAMPLE_WIDTH - 1]}…"
     return column.name, column.role, distinct, f"{column.missing:.1%}", examples, column.note
+
+
+@show.register
+def _(result: ExportResult, out: Console) -> None:
+    inputs = ", ".join(f"{name} [rows, {columns}]" for name, columns in result.inputs.items())
+    say(out, f"Wrote {result.output}: {inputs} -> probability [rows]")
+    say(out, f"Wrote {result.encoder}: how raw cells become those inputs")
+    checked = f"Checked in onnxruntime on {result.checked_rows:,} synthetic rows."
+    say(out, f"{checked} The largest difference from torch is {result.largest_difference:.1e}.")

@@ -74,6 +74,7 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     import yaml
 
     from autoctr_cli.cli.config import build_config, config_groups
+    from autoctr_cli.cli.defaults import groups_of
     from autoctr_cli.cli.overrides import read_overrides
 
     parser = _parser(command)
@@ -85,17 +86,9 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
         )
     if options.help:
         defaults = build_config(command, read_overrides([], sweep=False)[0])
-        groups = {
-            group: names
-            for group, names in config_groups().items()
-            if "model" not in defaults and ("trainer" if group == "experiment" else group) in defaults
-        }
+        groups = [f"{group}={'|'.join(config_groups()[group])}" for group in sorted(groups_of(command))]
         parser.print_help()
-        print(
-            "\nconfig groups:" * bool(groups),
-            *(f"{g}={'|'.join(names)}" for g, names in groups.items()),
-            sep="\n  ",
-        )
+        print("\nconfig groups:" * bool(groups), *groups, sep="\n  ")
         print(
             "\nkeys and their defaults:", *yaml.safe_dump(defaults, sort_keys=False).splitlines(), sep="\n  "
         )
@@ -140,16 +133,15 @@ def _parser(command: Command) -> argparse.ArgumentParser:
 def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
     """The imports here bring in torch, which help and `--cfg` do without."""
     from autoctr_cli.cli.display import show
-    from autoctr_cli.config import commands as settings
     from autoctr_cli.core.checked import parse
 
     importlib.import_module(f"autoctr_cli.cli.{command.display}")
     workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
-    if command.name in _WRITE_PAGES:  # a page shows a command line, which only this package can spell
+    if command.name in _WRITE_PAGES:  # a page shows a command line, which only this package can write
         from autoctr_cli.cli.reproduce import format_command
 
         workflow = functools.partial(workflow, format_command=format_command)
-    for checked in [parse(getattr(settings, command.settings), config, "config") for config in configs]:
-        with reporting(console(stderr=True)) as watch:
-            result = workflow(checked, watch)
+    for checked in [parse(command.settings, config, "config") for config in configs]:
+        with reporting(console(stderr=True)):
+            result = workflow(checked)
         show(result, console())

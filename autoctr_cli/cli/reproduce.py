@@ -8,16 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from autoctr_cli.cli.commands import COMMANDS, Command
-from autoctr_cli.cli.config import CONFIGS, build_config, config_groups
+from autoctr_cli.cli.config import build_config, compose_option, config_groups
 from autoctr_cli.cli.overrides import GROUPS_KEY, read_overrides
-from autoctr_cli.config import commands as settings
+from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import flat_items, parse, plain
 from autoctr_cli.runs.directory import MODELS, is_run, read_config
 
-_DEFAULT_CACHE = (".cache", "autoctr")
+_DEFAULT_CACHE = Path(RunSettings.cache).parts
 _ROUNDS = 3  # one key can move another's default, as `trial` does that of `ensemble`
 _ABSENT: Any = object()
 
@@ -61,7 +59,7 @@ def _composed(
 
 def _checked(command: Command, config: Mapping[str, Any]) -> dict[str, Any]:
     """With the defaults of newer keys, and without the keys that only say where a run was written."""
-    checked = plain(parse(getattr(settings, command.settings), config, "config"))
+    checked = plain(parse(command.settings, config, "config"))
     if Path(checked["cache"] or "").parts[-2:] == _DEFAULT_CACHE:
         checked["cache"] = str(Path(*_DEFAULT_CACHE))
     return {key: value for key, value in checked.items() if key not in ("out", "resume", "run", "experiment")}
@@ -69,10 +67,7 @@ def _checked(command: Command, config: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _options(group: str) -> dict[str, dict[str, Any]]:
-    return {
-        name: yaml.safe_load((CONFIGS / group / f"{name}.yaml").read_bytes())
-        for name in config_groups()[group]
-    }
+    return {name: compose_option(group, name) for name in config_groups()[group]}
 
 
 def _groups(

@@ -6,7 +6,7 @@ from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.baselines import Baselines, Scores
 from autoctr_cli.report.caveats import not_compared
-from autoctr_cli.report.diagram import as_text
+from autoctr_cli.report.diagram import as_text, search_graph
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line
 from autoctr_cli.workflows.baselines import BaselinesResult
@@ -16,28 +16,26 @@ from autoctr_cli.workflows.search import SearchResult
 
 @show.register
 def _(result: SearchResult, out: Console) -> None:
-    table(out, *leaders_table(result.finalists[:5]))
-    say(out, as_text(result.drawing))
-    table(
-        out,
-        ("Pareto front: trial", "valid logloss", "seeds", "MACs", "ms for one row", "µs a row in a batch"),
+    table(out, *leaders_table(result.run.leaderboard.finalists()[:5]))
+    say(out, as_text(search_graph(result.run)))
+    front = (
         (
-            (
-                row.trial,
-                f"{row.valid_logloss:.5f}",
-                str(row.seeds),
-                f"{row.macs:,}",
-                f"{row.latency_ms:.2f}",
-                f"{row.batch_us_per_row:.2f}",
-            )
-            for row in result.front
-        ),
+            r.trial,
+            f"{r.valid_logloss:.5f}",
+            str(r.seeds),
+            f"{r.macs:,}",
+            f"{r.latency_ms:.2f}",
+            f"{r.batch_us_per_row:.2f}",
+        )
+        for r in result.front
     )
-    say(out, trial_counts(result.records))
-    say(out, f"Best recipe: {recipe_text(result.finalists[0].recipe)}")
+    heads = "Pareto front: trial", "valid logloss", "seeds", "MACs", "ms for one row", "µs a row in a batch"
+    table(out, heads, front)
+    say(out, trial_counts(result.run.records))
+    say(out, f"Best recipe: {recipe_text(result.run.best.first.recipe)}")
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
-    say(out, f"Next: {final_fit_line(result.folder)}")
+    say(out, f"Next: {final_fit_line(result.run.folder)}")
     say(out, "Add trial=NAME to it for one network from the Pareto front.")
 
 
@@ -50,27 +48,27 @@ def _(result: BaselinesResult, out: Console) -> None:
 
 @show.register
 def _(result: FitResult, out: Console) -> None:
-    report = result.report
-    for number, member in enumerate(result.model.members):
-        say(out, f"Network {number}: {member.architecture.describe()}")
-    if report.left_out:
-        say(out, f"Columns that the model does without: {', '.join(report.left_out)}")
-    say(out, f"Model: {result.folder} ({report.params:,} parameters)")
-    table(out, *scores_table(_scores(result.baselines), report.scores))
+    metrics = result.metrics
+    for number, member in enumerate(result.model.networks):
+        say(out, f"Network {number}: {member.candidate.architecture.describe()}")
+    if metrics.left_out:
+        say(out, f"Columns that the model does without: {', '.join(metrics.left_out)}")
+    say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
+    table(out, *scores_table(_scores(result.baselines), metrics.scores))
     if result.baselines:
         _baseline_notes(out, result.baselines)
-    if report.negative_rate < 1:
+    if metrics.negative_rate < 1:
         say(
             out,
             f"These are the scores of the sampled log. "
-            f"Predictions allow for its keeping {report.negative_rate:.3g} of the non-clicks.",
+            f"Predictions allow for its keeping {metrics.negative_rate:.3g} of the non-clicks.",
         )
-    if (best := report.best_possible_test_logloss) is not None:
+    if (best := metrics.best_possible_test_logloss) is not None:
         say(
             out,
-            f"Test logloss {report.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.",
+            f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.",
         )
-    if verdict := report.verdict:
+    if verdict := metrics.verdict:
         gap = verdict.difference
         verb = {"won": "won against", "tied": "tied with", "lost": "lost to"}[verdict.result]
         say(
@@ -81,7 +79,7 @@ def _(result: FitResult, out: Console) -> None:
         )
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
-    for warning in report.warnings:
+    for warning in metrics.warnings:
         say(out, warning, "yellow")
     if result.page:
         say(out, f"Report: {result.page}")

@@ -1,17 +1,17 @@
-"""The results of the commands that study searches."""
+"""The results of the commands that study or report on runs."""
 
 import shlex
-from pathlib import Path
 
 from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table
+from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table, transfer_table
 from autoctr_cli.workflows.compare import CompareResult
 from autoctr_cli.workflows.draw import DrawResult
 from autoctr_cli.workflows.importance import ImportanceResult
 from autoctr_cli.workflows.rank_consistency import ConsistencyResult
+from autoctr_cli.workflows.report import ReportResult
 from autoctr_cli.workflows.transfer import TransferResult
 
 _FEW_TRIALS = 100
@@ -41,15 +41,7 @@ def _(result: CompareResult, out: Console) -> None:
 
 @show.register
 def _(result: TransferResult, out: Console) -> None:
-    def cell(source: Path, target: str) -> str:
-        scores = result.scores.get((source, target))
-        return f"{scores.test_logloss:.4f} / {scores.test_auc:.4f}" if scores else "failed"
-
-    rows = (
-        (f"{data} ({source})", *(cell(source, target) for target in result.targets))
-        for source, data in result.sources.items()
-    )
-    table(out, ("searched on", *(f"on {target}" for target in result.targets)), rows)
+    table(out, *transfer_table(result.rows))
     say(out, f"Test logloss / AUC. Table: {result.folder / 'transfer.csv'}")
 
 
@@ -72,3 +64,9 @@ def _(result: ImportanceResult, out: Console) -> None:
     )
     caveat = ", which are too few to rely on" if result.trials < _FEW_TRIALS else ""
     say(out, f"From {result.trials:,} architectures{caveat}. Table and plot: {result.folder}")
+
+
+@show.register
+def _(result: ReportResult, out: Console) -> None:
+    say(out, result.verdict, "bold")
+    say(out, f"Report: {result.page}")

@@ -1,20 +1,31 @@
-"""How long a search may take, and how that is shared among its stages."""
+"""What a search or a study is told: its budget, and the `blocks` and `fidelity` groups."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from autoctr_cli.core.checked import Checked, Count, Positive, Share
 from autoctr_cli.core.errors import UserError
 
+Strategy = Literal["subsample", "hash", "warm", "halving"]
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
+MIN_ARCHITECTURES, MIN_HASH_SIZE = 5, 3
+MLP_UNITS = (32, 64, 128, 256, 512, 1024)
+
 
 @dataclass(frozen=True)
 class Budget(Checked):
-    trials: Count = 1500
-    minutes: Positive | None = 60.0
+    """How long a search may take, and how that is shared among its stages."""
+
+    trials: Count = 1500  # architectures
+    minutes: Positive | None = 60.0  # None for no time limit
     initial: Count = 100  # random architectures before the searcher's first proposal, at most
-    tune: Share = 0.3
-    refine: Share = 0.2
-    reseed: Share = 0.12
+    tune: Share = 0.3  # the share of the time for recipes, before the architectures
+    refine: Share = 0.2  # for recipes on the best architecture
+    reseed: Share = 0.12  # for repeating the leaders on fresh seeds
 
     def __post_init__(self) -> None:
         if self.tune + self.refine + self.reseed > 0.9:
@@ -34,3 +45,61 @@ class Budget(Checked):
     def count(self, share: float) -> int:
         """The most trials for a stage with this share: it keeps pace with a small `trials`."""
         return round(share * min(2 * self.trials, 160))
+
+
+@dataclass(frozen=True)
+class TimeBudget(Checked):
+    """The budget of a command that has no stages."""
+
+    minutes: Positive | None = None
+
+
+def paper_blocks(units: Sequence[int] = MLP_UNITS) -> dict[str, dict[str, Any]]:
+    return {"mlp": {"units": list(units)}, "fm": {}, "dp": {}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlocksSettings(Checked):
+    """The `blocks` group. The defaults are the paper's space."""
+
+    name: str = "paper"
+    slots: Annotated[int, Field(ge=1, le=16)] = 7  # the most blocks, beside those of a base
+    min_blocks: Count = 1
+    feature_groups: bool = False  # whether blocks choose among dataset.groups, or else among clusters
+    drop_features: bool = False  # whether an architecture may leave out columns and groups
+    types: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] = field(default_factory=paper_blocks)
+
+    def __post_init__(self) -> None:
+        if self.min_blocks > self.slots:
+            raise UserError(f"blocks.min_blocks is {self.min_blocks}, but blocks.slots is {self.slots}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FidelitySettings(Checked):
+    """The `fidelity` group. The defaults are a plain subsample."""
+
+    rows: Annotated[int, Field(ge=50)] | Literal["auto"] | None = "auto"  # None for all training rows
+    hash_size: Annotated[int, Field(ge=MIN_HASH_SIZE)] | None = None  # the most embedding rows per column
+    warm: bool = False  # whether trials start from pretrained embeddings
+    rungs: tuple[_Fraction, ...] = ()  # the shares of its training at which halving may stop a trial
+    keep: _Fraction = 0.5  # the share of the trials at a rung that go on
+    stretch: Annotated[float, Field(ge=1, le=10)] = 1.0  # how many times longer halving may make a trial
+
+    def __post_init__(self) -> None:
+        if list(self.rungs) != sorted(set(self.rungs)):
+            raise UserError(f"fidelity.rungs must rise, as in [0.125,0.25,0.5], not {list(self.rungs)}.")
+
+
+@dataclass(frozen=True)
+class StudyOptions(Checked):
+    """The `study` keys of a rank-consistency study."""
+
+    architectures: Annotated[int, Field(ge=MIN_ARCHITECTURES, le=2000)] = 30
+    repeats: Annotated[int, Field(ge=2, le=20)] = 3  # runs on all the rows, whose mean is the ground truth
+    rows: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["auto"] = "auto"  # subsample sizes
+    strategies: Annotated[tuple[Strategy, ...], Field(min_length=1)] = ("subsample", "hash", "warm")
+    hash_size: Annotated[int, Field(ge=MIN_HASH_SIZE)] | Literal["auto"] = "auto"
+
+
+HALVING = FidelitySettings(rungs=(0.125, 0.25, 0.5), stretch=3.0)
+STUDY_BLOCKS = BlocksSettings(slots=5, min_blocks=5, types=paper_blocks([128]))

@@ -42,7 +42,7 @@ def parse(cls: type[T], data: Any, source: str) -> T:
             "tuple_type": "Input should be a list, as in [a,b]",
             "dataclass_type": "Input should be a group of keys, each set as GROUP.KEY=VALUE",
         }.get(problem["type"], problem["msg"])
-        raise UserError(f"{source}: {key or 'content'}: {message}{value}.") from None
+        raise UserError(f"{source}: {key and f'{key}: '}{message}{value}.") from None
 
 
 def plain(value: Any) -> Any:

@@ -6,10 +6,12 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
+from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 
+T = TypeVar("T")
 FORMULA_STARTS = tuple("=+-@\t\r")  # a spreadsheet would run text that begins with one of these
 
 
@@ -28,13 +30,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def write_document(path: Path, version: int, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format": version, **content}, indent=2, ensure_ascii=False) + "\n")
+    write_file(path, json.dumps({"format": version, **content}, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_document(path: Path, version: int) -> dict[str, Any]:
@@ -45,6 +47,10 @@ def read_document(path: Path, version: int) -> dict[str, Any]:
         raise UserError(f"{path} does not exist.") from None
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
+
+
+def load_document(cls: type[T], path: Path, version: int) -> T:
+    return parse(cls, read_document(path, version), str(path))
 
 
 def without_version(content: Any, version: int, source: str) -> dict[str, Any]:

@@ -1,71 +1,74 @@
 """Share a span of time among the baselines, as jobs for an executor."""
 
 import functools
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+
+import numpy as np
 
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.evaluation.baselines import Baseline, Baselines
-from autoctr_cli.executors.base import Failure, Task
+from autoctr_cli.ensemble.calibration import calibrate
+from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
+from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job
-from autoctr_cli.members.fitting.linear import base_rate, logistic_regression
-from autoctr_cli.members.fitting.network import designed_network
-from autoctr_cli.members.fitting.trees import boosted_trees
-from autoctr_cli.space.named import NAMED, PAPER_BASELINES
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.executors.workers import Workers
+from autoctr_cli.members.fitting import Learner
+from autoctr_cli.members.fitting.linear import fit_base_rate, fit_logistic
+from autoctr_cli.members.fitting.network import fit_tuned_network
+from autoctr_cli.members.fitting.trees import fit_trees
+from autoctr_cli.members.trees import TreeMember
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.space.named import NAMED
+from autoctr_cli.space.plan import Candidate
+from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
-Trainer = Callable[[Workbench, int, float], Baseline]
-
-DEFAULT = ("lightgbm", "logistic", *PAPER_BASELINES)
 _WEIGHTS = {"lightgbm": 5.0, "logistic": 1.0}
 _NETWORK_WEIGHT = 4.0
 
 
-class Lineup:
-    """The base rate is always in it. `results` fills up as the jobs end."""
+class BaselineSuite:
+    """The named baselines and the base rate. `results` fills up as the jobs end."""
 
     def __init__(
-        self, bench: Workbench, recipes: RecipeSpace, seed: int, names: Sequence[str] = DEFAULT
+        self, names: Sequence[str], data: TrainingData, recipes: RecipeSpace, workers: Workers, seed: int
     ) -> None:
-        self._bench, self._recipes, self._seed = bench, recipes, seed
-        self._trainers: dict[str, Trainer] = {"lightgbm": boosted_trees, "logistic": logistic_regression}
-        self._trainers |= {name: functools.partial(designed_network, a, recipes) for name, a in NAMED.items()}
-        self._names = [name for name in dict.fromkeys(names) if name != "base_rate"]
-        for name in self._names:
-            if name not in self._trainers:
-                raise UserError(f"models: {name!r} is not a baseline. {suggest(name, self._trainers)}")
-        self.results = Baselines(
-            {"base_rate": base_rate(bench)}, dict.fromkeys(self._names, "ran out of time")
+        hardware, cost_model = workers.hardware, workers.cost_model
+        learners: dict[str, Learner] = {"lightgbm": fit_trees, "logistic": fit_logistic}
+        learners |= {
+            name: functools.partial(fit_tuned_network, a, recipes, cost_model) for name, a in NAMED.items()
+        }
+        if unknown := [name for name in names if name not in (*learners, "base_rate")]:
+            raise UserError(f"models: {unknown[0]!r} is not a baseline. {suggest(unknown[0], learners)}")
+        self._learners = {name: learners[name] for name in names if name in learners}
+        self._fit, first = (
+            functools.partial(_fit, data, hardware, seed),
+            recipes.portfolio(data.train_rows)[0],
         )
+        self._needs = {
+            n: 3 * cost_model.seconds(data, Candidate(NAMED[n], first)) for n in names if n in NAMED
+        }
+        base_rate = self._fit(fit_base_rate, 0, math.inf)
+        self.results = Baselines({"base_rate": base_rate}, dict.fromkeys(self._learners, "ran out of time"))
 
     def drop_costly(self, worker_seconds: float) -> None:
         """Leave out the networks that could not try a few recipes in their share: they would be straw men."""
-        first = self._recipes.portfolio(self._bench.train_rows)[0]
-        needs = {n: 3 * self._bench.nominal_seconds(NAMED[n], first) for n in self._names if n in NAMED}
-        for name in sorted(needs, key=needs.__getitem__, reverse=True):
-            if needs[name] > self._share(name) * worker_seconds:
-                self._names.remove(name)
+        for name in sorted(self._needs, key=self._needs.__getitem__, reverse=True):
+            if self._needs[name] > self._share(name) * worker_seconds:
+                del self._learners[name]
                 self.results.left_out[name] = "too costly for this budget"
 
     def jobs(self, worker_seconds: float, deadline: float) -> list[Job]:
-        return [
-            Job(
-                "Training baselines",
-                functools.partial(self._start, name, self._share(name) * worker_seconds, deadline),
-                functools.partial(self._finish, name),
-            )
-            for name in self._names
-        ]
+        until, jobs = time.time() + deadline - time.monotonic(), []
+        for name, learner in self._learners.items():
+            task = functools.partial(self._fit, learner, self._share(name) * worker_seconds, until)
+            jobs.append(Job.of("Training baselines", task, functools.partial(self._finish, name)))
+        return jobs
 
     def _share(self, name: str) -> float:
-        return _WEIGHTS.get(name, _NETWORK_WEIGHT) / sum(
-            _WEIGHTS.get(n, _NETWORK_WEIGHT) for n in self._names
-        )
-
-    def _start(self, name: str, seconds: float, deadline: float) -> Task:
-        until = time.time() + deadline - time.monotonic()
-        return functools.partial(_train, self._trainers[name], self._bench, self._seed, seconds, until)
+        weights = {each: _WEIGHTS.get(each, _NETWORK_WEIGHT) for each in self._learners}
+        return weights[name] / sum(weights.values())
 
     def _finish(self, name: str, result: Baseline | Failure) -> None:
         if isinstance(result, Failure):
@@ -75,6 +78,20 @@ class Lineup:
             del self.results.left_out[name]
 
 
-def _train(trainer: Trainer, bench: Workbench, seed: int, seconds: float, until: float) -> Baseline:
-    """`until` is on the wall clock, which counts the worker's start-up too."""
-    return trainer(bench, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
+def _fit(
+    data: TrainingData, hardware: Hardware, seed: int, learner: Learner, seconds: float, until: float
+) -> Baseline:
+    """Calibrate a baseline as a searched model is, and only then read the test rows.
+
+    `until` is on the wall clock, which counts the worker's start-up too.
+    """
+    fitted = learner(data, hardware, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
+    member, valid, test = fitted.member, data.store.rows("valid"), data.store.rows("test")
+    valid_logits = fitted.logits(valid, hardware)
+    calibration = calibrate(valid.labels, valid_logits, valid.weights)
+    test_logits = calibration.apply(test.predict(lambda rows: member.logits(rows, hardware))).astype(
+        np.float32
+    )
+    metrics = valid.score(calibration.apply(valid_logits)), test.score(test_logits)
+    macs = None if isinstance(member, TreeMember) else member.cost.macs
+    return Baseline(Scores(*metrics, macs, fitted.note), test_logits)

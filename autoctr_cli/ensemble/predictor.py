@@ -10,6 +10,7 @@ import pandas as pd
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.frames import FrameReader
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.fields import TIME_KINDS
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
 
@@ -21,7 +22,9 @@ class Predictor:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._model = Model.load(Path(folder).expanduser())
-        self._reader = FrameReader(self._model.encoder)
+        encoder = self._model.encoder
+        known = {v.name: v.values for v in encoder.categorical if v.reading.kind not in TIME_KINDS}
+        self._reader = FrameReader(encoder.columns, {c.name for c in encoder.numeric}, known, encoder.dialect)
 
     @property
     def columns(self) -> list[str]:

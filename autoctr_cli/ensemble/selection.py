@@ -1,13 +1,13 @@
-"""Choose the networks of an ensemble on validation rows."""
+"""Choose the members of an ensemble on validation rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from autoctr_cli.blocks.base import Cost
+from autoctr_cli.config.limits import Limits
+from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.metrics import Weights, row_losses
 from autoctr_cli.ensemble.calibration import calibrate
-from autoctr_cli.space.limits import Limits
 
 _MAX_ROWS = 200_000
 
@@ -20,7 +20,7 @@ def choose_members(
     limits: Limits,
     weights: Weights = None,
 ) -> list[int]:
-    """Add the network that helps the mean logit most, up to `size` and while the total meets `limits`.
+    """Add the member that helps the mean logit most, up to `size` and while the total meets `limits`.
 
     Of the ensembles on that path, the largest wins among those within one standard error of the
     best: on few validation rows, a small ensemble that scores better is mostly lucky.

@@ -2,31 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.core.files import read_document, write_document
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.metrics import Difference, row_losses
-from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.data.schema.leaks import leak_warnings
-from autoctr_cli.data.store.arrays import Notices, Rows, Store
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.training.data import Workbench
-from autoctr_cli.training.loop import predict_logits
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.data.schema.roles import Notices
 
 FORMAT = 1
 _FILE = "diagnostics.json"
 _Z = 1.96  # of a 95% interval
 _BINS, _BIN_CLICKS, _EDGE_ROWS = 10, 10, 100_000
-_MIN_ROWS, _ENOUGH_ROWS, _MAX_ROWS = 200, 1000, 20_000
-_FORWARD_SHARE = 2 / 3  # of the nominal time of training on a row; a half was measured on 300 columns
-_CALL_SECONDS = 1e-3  # of running a network, on however few rows
 
 
 @dataclass(frozen=True)
@@ -59,13 +51,7 @@ class Diagnostics:
     def load(cls, folder: Path) -> "Diagnostics | None":
         """None for a model of an earlier release."""
         path = folder / _FILE
-        return parse(cls, read_document(path, FORMAT), str(path)) if path.exists() else None
-
-
-def data_notices(store: Store) -> Notices:
-    """The encoder's notices, with the columns that may leak the label first."""
-    notices = store.summary.notices
-    return replace(notices, warnings=(*leak_warnings(store).values(), *notices.warnings))
+        return load_document(cls, path, FORMAT) if path.exists() else None
 
 
 def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
@@ -85,39 +71,6 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     return tuple(bins)
 
 
-def importance_seconds(minutes: float) -> float:
-    """The nominal seconds that a final fit with this budget gives to permutation importance."""
-    return min(max(2 * minutes, 1.0), 60.0)
-
-
-def permutation_importance(
-    model: Model, bench: Workbench, hardware: Hardware, seconds: float, seed: int
-) -> PermutationImportance | None:
-    """On as many rows as fit into nominal `seconds`. Networks are given up before the rows get too few."""
-    valid, reference = bench.store.rows("valid"), replace(bench, hardware=Hardware())
-    designs = [(member.architecture, member.recipe) for member in model.members]
-    per_row = [reference.nominal_seconds(*each, 1) - reference.nominal_seconds(*each, 0) for each in designs]
-    for count in range(len(designs), 0, -1):
-        read = {name for view in model.views[:count] for name in view.features.columns.names}
-        per_pass = seconds / (len(read) + 1) - count * _CALL_SECONDS
-        size = min(int(per_pass / (_FORWARD_SHARE * sum(per_row[:count]))), _MAX_ROWS)
-        if size >= min(_ENOUGH_ROWS, len(valid)):
-            break
-    if size < min(_MIN_ROWS, len(valid)):
-        return None
-
-    def predict(encoded: Encoded) -> np.ndarray:
-        pairs = zip(model.networks[:count], model.views, strict=False)
-        each = [
-            predict_logits(network.to(hardware.device), view, hardware, encoded) for network, view in pairs
-        ]
-        return model.calibration.apply(np.array(each, np.float64).mean(0))
-
-    rng = stream(seed, "importance")
-    rows, names = valid.sample(size, rng), [name for name in model.encoder.features if name in read]
-    return PermutationImportance(len(rows), count, shuffled_rises(predict, rows, model.encoder, names, rng))
-
-
 def shuffled_rises(
     predict: Callable[[Encoded], np.ndarray],
     rows: Rows,
@@ -126,7 +79,7 @@ def shuffled_rises(
     rng: np.random.Generator,
 ) -> dict[str, Difference]:
     """All that was made of a column moves together, so the model sees only values that could occur."""
-    encoded, order = rows.take(np.arange(len(rows))), rng.permutation(len(rows))
+    encoded, order = rows.take(), rng.permutation(len(rows))
     numeric = np.array([column.name for column in encoder.numeric], object)
     fields = encoder.categorical
     slots = np.array([v.name for v in fields], object).repeat([v.reading.slots for v in fields])

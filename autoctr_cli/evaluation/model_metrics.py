@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.core.files import read_document, write_document
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.verdict import Verdict
@@ -45,4 +45,4 @@ def write_metrics(folder: Path, report: ModelMetrics) -> None:
 def read_metrics(folder: Path) -> ModelMetrics | None:
     """None until the final fit has ended."""
     path = folder / _FILE
-    return parse(ModelMetrics, read_document(path, FORMAT), str(path)) if path.exists() else None
+    return load_document(ModelMetrics, path, FORMAT) if path.exists() else None

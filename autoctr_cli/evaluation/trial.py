@@ -5,6 +5,7 @@ from typing import Literal
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.plan import Candidate
 
 # tune: recipes, before any architecture. initial and search: architectures, drawn at random and
 # then proposed by the searcher. refine: recipes, on the best architecture. reseed: repeats.
@@ -19,6 +20,10 @@ class Trial:
     recipe: Recipe
     seed: int
     bars: tuple[float | None, ...] = ()  # under halving, the highest logloss that passes each rung
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.architecture, self.recipe)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,13 @@ class Failure:
     reason: str
 
 
+def attempt(task: Task) -> Any:
+    try:
+        return task()
+    except Exception as error:
+        return Failure(f"{type(error).__name__}: {error}"[:500])
+
+
 class FailureStreak:
     """Stops a run whose trials keep failing."""
 

@@ -1,11 +1,12 @@
 """Run a fixed list of jobs in order, each of which may decline for lack of time."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from autoctr_cli.core.progress import Status, Watcher
+from autoctr_cli.core.progress import Status
 from autoctr_cli.executors.base import Executor, Task, drive
 
 
@@ -21,13 +22,15 @@ class Job:
         return cls(activity, lambda: task, finish)
 
 
-def run_jobs(executor: Executor, jobs: Iterable[Job], deadline: Callable[[], float], watch: Watcher) -> None:
-    drive(executor, _Queue(list(jobs), deadline, watch))
+def run_jobs(
+    executor: Executor, jobs: Iterable[Job], deadline: Callable[[], float] = lambda: math.inf
+) -> None:
+    drive(executor, _Queue(list(jobs), deadline))
 
 
 class _Queue:
-    def __init__(self, jobs: list[Job], deadline: Callable[[], float], watch: Watcher) -> None:
-        self._waiting, self._deadline, self._watch = jobs, deadline, watch
+    def __init__(self, jobs: list[Job], deadline: Callable[[], float]) -> None:
+        self._waiting, self._deadline = jobs, deadline
         self._running: list[Job] = []
         self._done = 0
 
@@ -48,7 +51,5 @@ class _Queue:
         deadline = self._deadline()
         if self._running:
             total = self._done + len(self._running) + len(self._waiting)
-            self._watch(
-                Status(self._running[-1].activity, self._done, total, None, deadline - time.monotonic())
-            )
+            Status(self._running[-1].activity, self._done, total, None, deadline - time.monotonic()).report()
         return deadline

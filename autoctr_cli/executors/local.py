@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from autoctr_cli.core.parallel import WORKER_NUMBER
-from autoctr_cli.executors.base import Executor, Failure, Task
+from autoctr_cli.executors.base import Executor, Failure, Task, attempt
 
 
 class LocalExecutor(Executor):
@@ -81,11 +81,7 @@ def _serve(pipe: Connection, number: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             pipe.poll(None)
-            try:
-                result = pipe.recv()()
-            except Exception as error:
-                result = Failure(f"{type(error).__name__}: {error}"[:500])
-            pipe.send(result)
+            pipe.send(attempt(lambda: pipe.recv()()))  # a task can fail while it is unpickled, too
 
 
 def _exit_with_parent() -> None:

@@ -1,85 +1,105 @@
-"""The machines that a command trains on: this one, or those of a Dask cluster."""
+"""The workers that a command trains on: processes of this machine, or those of a Dask cluster."""
 
 import contextlib
 import functools
 import importlib.util
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from pathlib import Path
+from typing import Any
 
 import joblib
 import torch
+from filelock import FileLock
 
-from autoctr_cli.core.checked import Checked
+from autoctr_cli.config.run import ExecutorSettings, RunSettings
+from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import unwatched
-from autoctr_cli.executors.base import Executor, Failure
+from autoctr_cli.core.files import load_document, write_document
+from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.evaluation.gauge import gauge, machine_key
+from autoctr_cli.executors.base import Executor, Failure, Task
+from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.model.hardware import DeviceChoice, Hardware, PrecisionChoice
+from autoctr_cli.model.hardware import Hardware
 
 _TRIALS_PER_GPU = 3
 _MAX_CPU_WORKERS = 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExecutorSettings(Checked):
-    kind: Literal["local", "dask"]
-    address: str | None = None
-    send_data: bool = False
-
-    def __post_init__(self) -> None:
-        if self.address and self.kind != "dask":
-            raise UserError("executor.address is that of a Dask scheduler. Add executor=dask.")
-
-    def start(self, workers: int | None, places: Callable[[int], int] = int) -> Executor:
-        """On the user's cluster, `workers` is the most to use, and None stands for all."""
-        if self.kind == "local":
-            return LocalExecutor(workers or 1)
-        if not importlib.util.find_spec("distributed"):
-            raise UserError("executor=dask needs Dask. Install it with: pip install 'autoctr[dask]'")
-        from autoctr_cli.executors.dask import DaskExecutor
-
-        return DaskExecutor(self.address, workers, self.send_data, places)
+_COST_FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Machine:
+    """What one worker's machine trains with."""
+
     hardware: Hardware
     gpus: int
+    key: str  # of its cost model
 
     @classmethod
-    def here(cls, hardware: Hardware) -> "Machine":
-        return cls(hardware, torch.cuda.device_count() if hardware.kind == "cuda" else 0)
+    def here(cls, settings: RunSettings) -> "Machine":
+        hardware = replace(Hardware.choose(settings.device, settings.precision, settings.threads), asked=None)
+        return cls(
+            hardware, torch.cuda.device_count() if hardware.kind == "cuda" else 0, machine_key(hardware)
+        )
 
     def places(self, cores: int) -> int:
         """How many trials it should run at once on so many cores."""
         return max(1, min(cores // self.hardware.threads, _TRIALS_PER_GPU * self.gpus or cores))
 
 
-def local_workers(hardware: Hardware) -> int:
-    """What `workers=auto` means on this machine."""
-    machine = Machine.here(hardware)
-    places = machine.places(joblib.cpu_count())
-    return places if machine.gpus else min(places, _MAX_CPU_WORKERS)
+class Workers:
+    """An executor, with the hardware and the number of workers by which a budget is planned.
+
+    A cluster is planned as if all its machines were like the first that answers.
+    """
+
+    def __init__(self, settings: RunSettings) -> None:
+        executor = getattr(settings, "executor", ExecutorSettings())
+        self._settings, asked = settings, None if settings.workers == "auto" else settings.workers
+        if executor.address:
+            with contextlib.closing(new_executor(executor, None)) as first:
+                self._machine = _run(first, "Waiting for a worker", functools.partial(Machine.here, settings))
+        else:
+            self._machine = Machine.here(settings)
+            places = self._machine.places(joblib.cpu_count())
+            asked = asked or (places if self._machine.gpus else min(places, _MAX_CPU_WORKERS))
+        self.executor = new_executor(executor, asked, self._machine.places)
+        self.count = asked if asked and executor.address else self.executor.workers
+        self.hardware = replace(self._machine.hardware, asked=(settings.device, settings.precision))
+
+    @functools.cached_property
+    def cost_model(self) -> CostModel:
+        """Gauged once and then kept in the cache, since new timings would give a seed other trials."""
+        path = Path(self._settings.cache).expanduser() / f"cost-v{_COST_FORMAT}-{self._machine.key}.json"
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # a cache may be shared and read-only
+                stack.enter_context(FileLock(path.with_suffix(".lock")))
+            with contextlib.suppress(UserError):  # not there yet, or damaged
+                return load_document(CostModel, path, _COST_FORMAT)
+            model = _run(self.executor, "Gauging this machine", functools.partial(gauge, self.hardware))
+            with contextlib.suppress(OSError):
+                write_document(path, _COST_FORMAT, plain(model))
+            return model
 
 
-def survey(
-    cluster: ExecutorSettings, device: DeviceChoice, precision: PrecisionChoice, threads: int
-) -> tuple[Machine, int]:
-    """One worker's machine, and the cluster's places if all are like it. A budget is planned by these."""
-    found: list[Machine | Failure] = []
-    job = Job.of("", functools.partial(_own_machine, device, precision, threads), found.append)
-    with contextlib.closing(cluster.start(None)) as executor:
-        run_jobs(executor, [job], lambda: math.inf, unwatched)
-    if isinstance(machine := found[0], Failure):
-        raise UserError(f"A Dask worker cannot train: {machine.reason.removeprefix('UserError: ')}")
-    with contextlib.closing(cluster.start(None, machine.places)) as executor:
-        return replace(
-            machine, hardware=replace(machine.hardware, asked=(device, precision))
-        ), executor.workers
+def new_executor(
+    settings: ExecutorSettings, workers: int | None, places: Callable[[int], int] = int
+) -> Executor:
+    """On the user's cluster, `workers` is the most to use, and None stands for all."""
+    if settings.kind != "dask":
+        return LocalExecutor(workers or 1) if settings.kind == "local" else InProcessExecutor()
+    if not importlib.util.find_spec("distributed"):
+        raise UserError("executor=dask needs Dask. Install it with: pip install 'autoctr[dask]'")
+    from autoctr_cli.executors.dask import DaskExecutor
+
+    return DaskExecutor(settings.address, workers, settings.send_data, places)
 
 
-def _own_machine(device: DeviceChoice, precision: PrecisionChoice, threads: int) -> Machine:
-    return Machine.here(replace(Hardware.choose(device, precision, threads), asked=None))
+def _run(executor: Executor, activity: str, task: Task) -> Any:
+    results: list[Any] = []
+    run_jobs(executor, [Job.of(activity, task, results.append)])
+    if isinstance(results[0], Failure):
+        raise UserError(f"A worker cannot train: {results[0].reason.removeprefix('UserError: ')}")
+    return results[0]

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.data.features.encoder import DENSE_LIMIT, FINE_BINS, NumericColumn
+from autoctr_cli.data.features.encoder import DENSE_LIMIT, FINE_BINS, Encoded, NumericColumn
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.ensemble.model import MARGIN, Model
-from autoctr_cli.model.network import Network
-from autoctr_cli.model.view import FeatureView
 
 NUMBERS, IDS = "numbers", "ids"
 _LARGEST = 1e30  # as in a file, where infinity is read as this
@@ -26,14 +24,17 @@ class Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
-        self.members = nn.ModuleList(map(_Member, model.networks, model.views))
-        self.scale = _exact(model.calibration.scale / len(model.networks))
+        self.members = nn.ModuleList(model.members)
+        self.scale = _exact(model.calibration.scale / len(model.members))
         self.shift = _exact(model.calibration.shift + math.log(model.negative_rate))
         self.least, self.most = _exact(MARGIN), _exact(1 - MARGIN)
 
     def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
-        dense, bins = self.numeric(numbers) if self.numeric else (None, None)
-        total = torch.stack([member(dense, bins, ids) for member in self.members]).double().sum(0)
+        # A member never reads a kind of input that it has no columns of, so an empty one stands in.
+        absent = torch.empty(1, 0, dtype=torch.int64)
+        dense, bins = self.numeric(numbers) if self.numeric else (absent.float(), absent)
+        encoded = Encoded(dense, bins, absent if ids is None else ids.clamp(min=UNKNOWN))
+        total = torch.stack([member(encoded).double() for member in self.members]).sum(0)
         return (total * self.scale + self.shift).sigmoid().clamp(self.least, self.most)
 
 
@@ -63,27 +64,6 @@ class _Numeric(nn.Module):
         squashed = torch.where(self.logarithmic, torch.where(x > 2, (log * log).floor(), x), normal)
         dense = (squashed.masked_fill(missing, 0) - self.mean) / self.scale
         return dense.clamp(-DENSE_LIMIT, DENSE_LIMIT).float(), (below + 1).masked_fill(missing, 0)
-
-
-class _Member(nn.Module):
-    """One network behind its `View`."""
-
-    def __init__(self, network: Network, view: FeatureView) -> None:
-        super().__init__()
-        self.network, self.bins = network, view.bins
-        self.known, self.offsets, self.kept_dense, self.kept_slots = (
-            torch.tensor(each, dtype=torch.int64)
-            for each in (view.known, view.offsets, view.kept_dense, view.kept_slots)
-        )
-
-    def forward(self, dense: Tensor | None, bins: Tensor | None, ids: Tensor | None) -> Tensor:
-        fields = [] if ids is None else [ids.masked_fill((ids < 0) | (ids >= self.known), UNKNOWN)]
-        if self.bins and bins is not None:
-            fields.append((bins * self.bins + (FINE_BINS - 1)) // FINE_BINS)
-        # A network never reads a kind of input that it has no columns of, so an empty one stands in.
-        rows = torch.cat(fields, 1).index_select(1, self.kept_slots) if fields else self.kept_slots[None]
-        values = torch.empty(1, 0) if dense is None else dense.index_select(1, self.kept_dense)
-        return self.network(values, rows + self.offsets)
 
 
 def _exact(values: object) -> Tensor:

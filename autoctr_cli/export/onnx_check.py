@@ -34,7 +34,7 @@ def require_extra() -> None:
 
 def make_probe(model: Model) -> Probe:
     encoder, rng, rows = model.encoder, np.random.default_rng(0), np.arange(ROWS)
-    thresholds = [member.recipe.rare_below for member in model.members]
+    thresholds = [member.view.rare_below for member in model.members]
     numbers = [_numbers(column, rng) for column in encoder.numeric]
     ids = [_ids(field, thresholds, rng) for field in encoder.categorical]
     encoded = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import torch
 
-from autoctr_cli.blocks.base import BlockType, Option, Style
+from autoctr_cli.blocks.base import BlockType, Option
 from autoctr_cli.blocks.inputs import Inputs
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.model.network import Network
@@ -18,7 +19,7 @@ from autoctr_cli.space.plan import Features, make_plan
 _ROWS = 2
 _FEATURES = Features(3, (2,) * 5, 4)
 _INPUTS = (KINDS, (DENSE,), (SPARSE,))
-_STYLES = (Style(), Style(batch_norm=True, dropout=0.1))
+_RECIPES = (Recipe(), Recipe(batch_norm=True, dropout=0.1))
 
 
 def check_block_types(types: Mapping[str, BlockType]) -> None:
@@ -29,14 +30,14 @@ def check_block_types(types: Mapping[str, BlockType]) -> None:
         for option, values in kind.choices().items():
             if not values or not all(isinstance(value, Option) for value in values):
                 raise UserError(f"{place}: the choices of {option!r} are numbers or text, not {values!r}.")
-        for block, style in itertools.product(_blocks(name, kind), _STYLES):
+        for block, recipe in itertools.product(_blocks(name, kind), _RECIPES):
             try:
-                problem = _problem(block, kind, style)
+                problem = _problem(block, kind, recipe)
             except Exception as error:  # whatever the user's code raises
                 problem = f"it raises {type(error).__name__}: {error}"
             if problem:
                 raise UserError(
-                    f"{place}: {problem}. That is {block.describe()} with batch_norm={style.batch_norm}, "
+                    f"{place}: {problem}. That is {block.describe()} with batch_norm={recipe.batch_norm}, "
                     "where dense is 3 values and sparse is 5 embeddings of width 4."
                 )
 
@@ -50,8 +51,8 @@ def _blocks(name: str, kind: BlockType) -> list[Block]:
     return blocks + [Block(name, KINDS, (), tuple(options.items())) for options in others]
 
 
-def _problem(block: Block, kind: BlockType, style: Style) -> str | None:
-    plan = make_plan(Architecture((block,)), {block.type: kind}, _FEATURES, style)
+def _problem(block: Block, kind: BlockType, recipe: Recipe) -> str | None:
+    plan = make_plan(Architecture((block,)), {block.type: kind}, _FEATURES, recipe)
     (step,) = plan.steps
     network, planned = Network(plan), step.produced
     kind.check(step.options)

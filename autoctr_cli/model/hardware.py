@@ -3,17 +3,18 @@
 import ctypes
 import functools
 import platform
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+import sys
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
+import joblib
 import torch
 from pydantic import Field
 
+from autoctr_cli.config.run import DeviceChoice, PrecisionChoice, RunSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import worker_number
 
-DeviceChoice = Literal["auto", "cpu", "cuda"]
-PrecisionChoice = Literal["auto", "fp32", "bf16"]
 _Choices = Annotated[tuple[DeviceChoice, PrecisionChoice] | None, Field(exclude=True)]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
@@ -35,6 +36,11 @@ class Hardware:
             )
         bf16 = _has_bf16(kind) if precision == "auto" else precision == "bf16"
         return cls(kind, bf16, threads, (device, precision))
+
+    def at(self, precision: PrecisionChoice) -> "Hardware":
+        """The same under `auto`, and otherwise in that precision."""
+        asked = self.asked and (self.asked[0], precision)
+        return self if precision == "auto" else replace(self, bf16=precision == "bf16", asked=asked)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker makes the choice again, for its own machine."""
@@ -62,11 +68,23 @@ class Hardware:
         _keep_freed_memory()
 
 
+def usable_cores(settings: RunSettings) -> int:
+    """How many of this machine's cores a command may use."""
+    return min(
+        joblib.cpu_count(), sys.maxsize if settings.workers == "auto" else settings.workers * settings.threads
+    )
+
+
+def scoring_hardware(settings: RunSettings) -> Hardware:
+    """For running a finished model: all the workers' threads in one process, and fp32."""
+    return Hardware.choose(settings.device, "fp32", usable_cores(settings))
+
+
 def _has_bf16(kind: str) -> bool:
     """Emulated bf16 is slower than fp32, so only native instructions count."""
     if kind == "cuda":
         return torch.cuda.get_device_capability()[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @functools.cache

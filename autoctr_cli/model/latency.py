@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.plan import Plan
 
@@ -29,6 +30,6 @@ def measure_latency(plan: Plan) -> tuple[float, float]:
 
 def _seconds(network: Network, rows: int, runs: int) -> float:
     features = network.plan.features
-    dense = torch.randn(rows, features.dense)
     ids = torch.randint(max(len(network.table), 1), (rows, features.lookups))
-    return statistics.median(timeit.repeat(lambda: network(dense, ids), number=1, repeat=runs + 1)[1:])
+    batch = Batch(torch.randn(rows, features.dense), ids)
+    return statistics.median(timeit.repeat(lambda: network(batch), number=1, repeat=runs + 1)[1:])

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from autoctr_cli.blocks.base import Cost
+from autoctr_cli.core.cost import Cost
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.network import Network
 
 
@@ -17,10 +18,10 @@ def measure_cost(network: Network) -> Cost:
 
         rules: dict[type, Any] = {type(m): _own_rule for m in network.modules() if hasattr(m, "count_macs")}
         features = network.plan.features
-        example = torch.zeros(1, features.dense), torch.zeros(1, features.lookups, dtype=torch.long)
+        batch = Batch(torch.zeros(1, features.dense), torch.zeros(1, features.lookups, dtype=torch.long))
         # thop leaves buffers on what it profiles. The copy shares the table, which can be large.
         twin = copy.deepcopy(network, {id(network.table): network.table})
-        macs, _ = thop.profile(twin, example, custom_ops=rules | {nn.BatchNorm1d: _folded}, verbose=False)
+        macs, _ = thop.profile(twin, (batch,), custom_ops=rules | {nn.BatchNorm1d: _folded}, verbose=False)
     return Cost(round(macs), sum(parameter.numel() for parameter in network.parameters()))
 
 

@@ -1,22 +1,28 @@
 """The torch module that a plan describes."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.outputs import OutputAdapter
 from autoctr_cli.data.schema.fields import MISSING
+from autoctr_cli.model.batch import Batch
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.columns import DENSE, SPARSE
 from autoctr_cli.space.plan import Features, Plan, Source
 
 _EMBEDDING_STD = 0.01
 _DRAWS = 1 << 20
+_PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}
 
 
 class Network(nn.Module):
-    """Dense values [batch, dense] and table rows [batch, lookups] to logits [batch].
+    """A planned network: a `Batch` to logits [batch].
 
     All fields share one table. Its last column holds the per-value linear term, if there is one.
     """
@@ -35,16 +41,22 @@ class Network(nn.Module):
         self.head = _Head(plan.head_inputs, 1)
         self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
 
-    def forward(self, dense: Tensor, rows: Tensor) -> Tensor:
-        return self.from_embeddings(dense, rows, nn.functional.embedding(rows, self.table))
+    @torch.no_grad()
+    def predict(self, batch: Batch, hardware: Hardware) -> np.ndarray:
+        self.eval()
+        with hardware.autocast():
+            return torch.cat([self(part) for part in batch.split(_PREDICT_ROWS[hardware.kind])]).cpu().numpy()
 
-    def from_embeddings(self, dense: Tensor, rows: Tensor, embeddings: Tensor) -> Tensor:
+    def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
+        """Training passes the `embeddings` of the batch's ids, to get their gradient."""
         features = self.plan.features
+        if embeddings is None:
+            embeddings = nn.functional.embedding(batch.ids, self.table)
         if features.lists:
-            embeddings = _pooled(features, rows, embeddings)
+            embeddings = _pooled(features, batch.ids, embeddings)
         if features.linear:
             embeddings, weights = embeddings.split([features.width, 1], 2)
-        tensors: dict[Source, Tensor] = {DENSE: dense, SPARSE: embeddings.contiguous()}
+        tensors: dict[Source, Tensor] = {DENSE: batch.numbers, SPARSE: embeddings.contiguous()}
         memo: dict[Any, Any] = {}
         for part, select in zip(self.plan.parts, self.parts, strict=True):
             tensors[part] = select(tensors[part.of])
@@ -105,3 +117,7 @@ class _Head(nn.Linear):
 
     def count_macs(self, *parts: Tensor) -> int:
         return sum(part.numel() for part in parts)
+
+
+def dump_tensors(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})

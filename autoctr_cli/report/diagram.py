@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import Columns
 from autoctr_cli.space.semantics import describe_meaning, propagate
@@ -43,6 +46,19 @@ def graph(architecture: Architecture, columns: Columns, types: Mapping[str, Bloc
         nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
     to_head = (*map(raw.index, for_head), *(len(raw) + position for position in architecture.to_head()))
     return [*nodes, Node("head", to_head, _HEAD_COLOUR, left_out(architecture))]
+
+
+def search_graph(search: StoredSearch) -> list[Node]:
+    """Of its best network. Only notes on groups need the block types, whose classes may be a user's own."""
+    architecture, recipe = search.best.candidate
+    types = buildable_types(search.settings.blocks.types if architecture.groups else {})
+    return graph(architecture, search.columns(recipe), types)
+
+
+def model_graphs(model: Model) -> list[list[Node]]:
+    return [
+        graph(each.candidate.architecture, each.view.features.columns, model.types) for each in model.networks
+    ]
 
 
 def left_out(architecture: Architecture) -> str:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoctr_cli.core.files import write_text
+from autoctr_cli.core.files import write_file
 from autoctr_cli.report.charts import Line, Panel, bar_chart, line_chart
 from autoctr_cli.studies.comparison import Point
 from autoctr_cli.studies.consistency import Agreement, Findings
@@ -27,7 +27,7 @@ def window_centres(findings: Findings) -> list[float]:
 
 def plot_consistency(folder: Path, findings: Findings) -> None:
     for name, panel in consistency_panels(findings).items():
-        write_text(folder / f"{name}.svg", line_chart([panel]))
+        write_file(folder / f"{name}.svg", line_chart([panel]))
 
 
 def consistency_panels(findings: Findings) -> dict[str, Panel]:
@@ -62,13 +62,13 @@ def plot_progress(path: Path, points: Sequence[Point]) -> None:
         )
         top = high + 0.25 * (high - low) if high > low else None
         panels.append(Panel(data, "Architectures tried", "Best validation logloss", lines, top=top))
-    write_text(path, line_chart(panels))
+    write_file(path, line_chart(panels))
 
 
 def plot_importance(path: Path, importances: Sequence[Importance], trials: int) -> None:
     bars = {f"{each.position}_{each.type}": each.share for each in importances}
     title = f"What the guider learnt from {trials:,} architectures"
-    write_text(path, bar_chart(bars, title, "Position and block type", "Share of the gain"))
+    write_file(path, bar_chart(bars, title, "Position and block type", "Share of the gain"))
 
 
 def _curve(name: str, points: Sequence[Point]) -> Line:

@@ -6,17 +6,16 @@ import numpy as np
 
 from autoctr_cli.evaluation.diagnostics import Bin
 from autoctr_cli.report.charts import Line, Panel, front_chart, line_chart
-from autoctr_cli.runs.journal import Record
-from autoctr_cli.search.leaderboard import ScoredCandidate
-from autoctr_cli.search.pareto import pareto_front, trial_name
+from autoctr_cli.runs.journal import Record, trial_name
+from autoctr_cli.search.leaderboard import Leaderboard
 
 _STAGES = {"recipes": ("tune", "refine"), "architectures": ("initial", "search"), "fresh seeds": ("reseed",)}
 _SHOWN = 0.8  # the share of the trials below the top of the chart, which a wild one would flatten
 
 
-def pareto_chart(contenders: Sequence[ScoredCandidate]) -> str:
-    named = {trial_name(each.first): (each.macs, each.loss) for each in pareto_front(contenders)}
-    others = [(each.macs, each.loss) for each in contenders]
+def pareto_chart(leaderboard: Leaderboard) -> str:
+    named = {trial_name(each.first): (each.macs, each.loss) for each in leaderboard.pareto_front()}
+    others = [(each.macs, each.loss) for each in leaderboard.scored.values()]
     return front_chart(named, others, "MACs per example", "Validation logloss")
 
 

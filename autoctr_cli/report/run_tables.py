@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.recipe import GRID, Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.report.page import Table
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
-from autoctr_cli.training.recipe_space import GRID
 
 _SCORES = ("valid logloss", "valid AUC", "test logloss", "test AUC", "test NE", "test calibration", "MACs")
 
@@ -24,7 +23,9 @@ def score_text(number: float) -> str:
 
 
 def leaders_table(leaders: Iterable[ScoredCandidate]) -> Table:
-    rows = [(c.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}") for c in leaders]
+    rows = [
+        (c.first.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}") for c in leaders
+    ]
     return Table(("architecture", "valid logloss", "seeds", "MACs"), rows)
 
 

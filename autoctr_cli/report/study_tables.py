@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from autoctr_cli.report.page import Table
 from autoctr_cli.studies.comparison import ModelRow, SearchRow, Spread
 from autoctr_cli.studies.consistency import TRUSTED_SHARE, Agreement, Findings
+from autoctr_cli.studies.transfer import TransferRow
 
 _FLOPS_PER_MAC = 4  # as the paper's Table 2 counts them
 
@@ -84,6 +85,16 @@ def comparison_tables(data: str, searches: Sequence[SearchRow], models: Sequence
         Table((f"models on {data}", "seeds", "test logloss", "test AUC", *sizes, "search minutes"), trained),
     )
     return [table for table in tables if table.rows]
+
+
+def transfer_table(rows: Sequence[TransferRow]) -> Table:
+    """Test logloss / AUC."""
+    targets, sources = [*dict.fromkeys(r.trained_on for r in rows)], {r.run: r.searched_on for r in rows}
+    cells = {(r.run, r.trained_on): f"{r.test_logloss:.4f} / {r.test_auc:.4f}" for r in rows}
+    lines = [
+        (f"{data} ({s})", *(cells.get((s, t), "failed") for t in targets)) for s, data in sources.items()
+    ]
+    return Table(("searched on", *(f"on {target}" for target in targets)), lines)
 
 
 def _spread(value: Spread | None, spec: str, scale: float = 1.0) -> str:

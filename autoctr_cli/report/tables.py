@@ -9,13 +9,13 @@ import pandas as pd
 
 from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import FORMULA_STARTS, write_text
+from autoctr_cli.core.files import FORMULA_STARTS, write_file
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Nested values become columns such as `test_auc_mean`."""
     records = [{key.replace(".", "_"): _cell(value) for key, value in flat_items(row)} for row in rows]
-    write_text(path, pd.DataFrame(records, dtype=object).to_csv(index=False))
+    write_file(path, pd.DataFrame(records, dtype=object).to_csv(index=False))
 
 
 def read_table(path: Path) -> list[dict[str, str]]:

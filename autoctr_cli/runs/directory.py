@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from autoctr_cli import __version__
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, write_document, write_text
+from autoctr_cli.core.files import read_document, write_document, write_file
 
 FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
@@ -98,7 +98,7 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    write_text(folder / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+    write_file(folder / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
 
 def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:

@@ -24,7 +24,12 @@ FILES: dict[StageName, str] = {
 class Record:
     trial: Trial
     outcome: Outcome
-    elapsed: float  # the run's seconds when the trial ended, over all its sittings
+    elapsed: float  # the run's seconds when the trial ended, over all its resumptions
+
+
+def trial_name(trial: Trial) -> str:
+    """An architecture trial's id, or that of a recipe trial after an `r`."""
+    return str(trial.id) if FILES[trial.stage] == TRIALS else f"r{trial.id}"
 
 
 def read_records(folder: Path) -> list[Record]:

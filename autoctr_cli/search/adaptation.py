@@ -5,9 +5,9 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.config.commands import BlocksSettings
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
@@ -15,11 +15,12 @@ from autoctr_cli.data.store.clustering import clustered_groups
 from autoctr_cli.data.store.groups import among, stated_groups
 from autoctr_cli.model.block_check import check_block_types
 from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
-from autoctr_cli.space.columns import grouping
+from autoctr_cli.space.block import Block
+from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.named import find_architecture
 from autoctr_cli.space.plan import check_blocks, check_size
 from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,10 @@ class StoredSpace(Checked):
 
     @classmethod
     def find(
-        cls, blocks: BlocksSettings, base: str | None, spec: DatasetSpec, bench: Workbench
+        cls, blocks: BlocksSettings, base: str | None, spec: DatasetSpec, data: TrainingData
     ) -> "StoredSpace":
-        check_block_types(bench.types)
-        kept = load_architecture(base, "base", spec, bench) if base else None
+        check_block_types(data.types)
+        kept = load_architecture(base, "base", spec, data) if base else None
         if kept and len(kept.blocks) + blocks.slots > MAX_BLOCKS:
             raise UserError(
                 f"base: its {len(kept.blocks)} blocks and blocks.slots add up to more than {MAX_BLOCKS}."
@@ -46,19 +47,36 @@ class StoredSpace(Checked):
                 log.warning("dataset.groups has no effect in this space. It needs blocks=extended.")
             return cls({}, kept)
         # A preset's groups must not keep anyone from choosing among its columns.
-        groups = stated_groups(spec, bench.store, strict=not spec.source) or clustered_groups(bench.store)
+        groups = stated_groups(spec, data.store, strict=not spec.source) or clustered_groups(data.store)
         return cls(groups | {group: [*names] for group, names in (kept.groups if kept else ())}, kept)
 
-    def outline(self, blocks: BlocksSettings) -> SpaceSpec:
+    def spec(self, blocks: BlocksSettings) -> SpaceSpec:
         types, groups = block_types(blocks.types), grouping(self.groups)
         return SpaceSpec(types, blocks.slots, blocks.min_blocks, groups, blocks.drop_features, self.base)
 
 
-def load_architecture(name: str, key: str, spec: DatasetSpec, bench: Workbench) -> Architecture:
-    architecture = ArchitectureAdapter(spec, bench.store).move(find_architecture(name, key))
-    check_blocks(architecture, bench.types, name)
-    check_size(bench.plan(architecture, Recipe()), name)
+def load_architecture(name: str, key: str, spec: DatasetSpec, data: TrainingData) -> Architecture:
+    architecture = ArchitectureAdapter(spec, data.store).adapt(find_architecture(name, key))
+    check_blocks(architecture, data.types, name)
+    check_size(data.plan(architecture, Recipe()), name)
     return architecture
+
+
+def merged_with_base(architecture: Architecture, base: Architecture | None, columns: Columns) -> Architecture:
+    """A `cat` block keeps those links to the head that the architecture would lose beside the base."""
+    if not base or architecture.holds(base):
+        return architecture
+    groups, blocks = grouping(dict(architecture.groups) | dict(base.groups)), architecture.blocks
+    direct = set(columns.cover(architecture.kept_from_head(), groups))
+    raw = tuple(sorted(direct - set(columns.cover(base.kept_from_head(), groups))))
+    links = tuple(i for i in architecture.to_head() if any(i in block.links for block in blocks))
+    carriers = (Block("cat", raw, links),) * bool(raw or links)
+    whole = replace(architecture, blocks=blocks + carriers).merged_into(base)
+    if len(whole.blocks) > MAX_BLOCKS:
+        raise UserError(
+            f"base: with it the network has {len(whole.blocks)} blocks, and {MAX_BLOCKS} is the most."
+        )
+    return whole
 
 
 class ArchitectureAdapter:
@@ -68,7 +86,7 @@ class ArchitectureAdapter:
         self._spec, self._store = spec, store
         self._warned: set[str] = set()
 
-    def move(self, architecture: Architecture) -> Architecture:
+    def adapt(self, architecture: Architecture) -> Architecture:
         """`dataset.groups` decides. On the log that it came from, an architecture's own groups come next."""
         features = self._store.encoder.features
         known = {name for _, names in architecture.groups for name in names}

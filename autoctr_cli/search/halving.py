@@ -3,51 +3,53 @@
 A trial is given its bars when it starts, so it needs no word from the driver and leaves no checkpoint.
 """
 
-import statistics
-from collections.abc import Sequence
+import bisect
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from autoctr_cli.evaluation.trial import Outcome, StageName
-from autoctr_cli.runs.journal import FILES, TRIALS, Record
+from autoctr_cli.runs.journal import Record
 from autoctr_cli.training.data import Fidelity
 
 _MIN_ARRIVALS = 3  # before that many have reached a rung, it stops nobody
 
 
-def bars(stage: StageName, earlier: Sequence[Record], fidelity: Fidelity) -> tuple[float | None, ...]:
-    """The highest validation logloss that passes each rung.
+class Halving:
+    """What the trials so far scored at each rung, in sorted lists."""
 
-    Recipes have none: one with a stronger L2 can be far behind at half time and still end ahead.
-    Where time is short and trials are stretched, the first architecture already sets the bars.
-    """
-    if FILES[stage] != TRIALS:
-        return ()
-    least, rungs = 1 if fidelity.stretch > 1 else _MIN_ARRIVALS, range(len(fidelity.rungs))
-    arrivals = ([r.outcome.rungs[k] for r in earlier if len(r.outcome.rungs) > k] for k in rungs)
-    return tuple(float(np.quantile(each, fidelity.keep)) if len(each) >= least else None for each in arrivals)
+    def __init__(self) -> None:
+        self._arrived, self._finished, self._final = (defaultdict[int, list[float]](list) for _ in range(3))
+
+    def tell(self, record: Record) -> Record:
+        """The record as a searcher should see it.
+
+        A stopped trial gets the loss to expect of it, had it gained what the finished ones did. That is
+        never better than their median: it was stopped for being behind them.
+        """
+        outcome, last = record.outcome, len(record.outcome.rungs) - 1
+        for rung, loss in enumerate(outcome.rungs):
+            bisect.insort(self._arrived[rung], loss)
+            if not outcome.stopped:
+                bisect.insort(self._finished[rung], loss)
+                bisect.insort(self._final[rung], outcome.valid_logloss or 0.0)
+        if not (outcome.stopped and self._finished[last]):
+            return record
+        behind = max(outcome.rungs[last] - _quantile(self._finished[last], 0.5), 0.0)
+        return replace(
+            record, outcome=replace(outcome, valid_logloss=_quantile(self._final[last], 0.5) + behind)
+        )
+
+    def bars(self, fidelity: Fidelity) -> tuple[float | None, ...]:
+        """The highest validation logloss with which an architecture passes each rung.
+
+        Where time is short and trials are stretched, the first architecture already sets the bars.
+        """
+        least = 1 if fidelity.stretch > 1 else _MIN_ARRIVALS
+        arrivals = (self._arrived[rung] for rung in range(len(fidelity.rungs)))
+        return tuple(_quantile(each, fidelity.keep) if len(each) >= least else None for each in arrivals)
 
 
-def projected(outcome: Outcome, earlier: Sequence[Record]) -> Outcome:
-    """A stopped trial's outcome with the loss to expect of it, had it gained what the finished ones did.
-
-    That is never better than their median: it was stopped for being behind them.
-    """
-    if not outcome.stopped:
-        return outcome
-    rung = len(outcome.rungs) - 1
-    finished = [r.outcome for r in earlier if not r.outcome.stopped and len(r.outcome.rungs) > rung]
-    if not finished:
-        return outcome
-    behind = outcome.rungs[rung] - statistics.median(each.rungs[rung] for each in finished)
-    typical = statistics.median(each.valid_logloss or 0.0 for each in finished)
-    return replace(outcome, valid_logloss=typical + max(behind, 0.0))
-
-
-def as_projected(records: Sequence[Record]) -> list[Record]:
-    """The records as the searcher was told them."""
-    return [
-        replace(record, outcome=projected(record.outcome, records[:n])) if record.outcome.stopped else record
-        for n, record in enumerate(records)
-    ]
+def _quantile(ordered: list[float], share: float) -> float:
+    below, rest = divmod(share * (len(ordered) - 1), 1)
+    return float(np.quantile(ordered[int(below) : int(below) + 2], rest))

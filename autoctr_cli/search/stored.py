@@ -14,20 +14,30 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder, prepare
 from autoctr_cli.evaluation.trial import Trial
+from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import columns_of
 from autoctr_cli.runs.directory import read_config, read_manifest
-from autoctr_cli.runs.journal import Record, read_records
+from autoctr_cli.runs.journal import Record, read_records, trial_name
 from autoctr_cli.search.adaptation import StoredSpace
-from autoctr_cli.search.leaderboard import ScoredCandidate, finalists
-from autoctr_cli.search.pareto import trial_name
+from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
 from autoctr_cli.space.columns import Columns
-from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """What a model's manifest keeps of its search."""
+
+    config: SearchSettings
+    fingerprint: str  # of the data that was searched
+    seconds: float
+
+
+@dataclass(frozen=True)
 class StoredSearch:
+    """A search's folder, with its settings and its journal."""
+
     folder: Path
     manifest: dict[str, Any]
     settings: SearchSettings
@@ -52,7 +62,7 @@ class StoredSearch:
         if (folder := cached_folder(self.fingerprint, place)).exists():
             return Store(folder)
         try:
-            store = prepare(self.settings.dataset, place, self.settings.cores())
+            store = prepare(self.settings.dataset, place, usable_cores(self.settings))
         except UserError as error:
             raise UserError(
                 f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "
@@ -63,11 +73,15 @@ class StoredSearch:
         return store
 
     @functools.cached_property
+    def leaderboard(self) -> Leaderboard:
+        return Leaderboard(self.records)
+
+    @functools.cached_property
     def best(self) -> ScoredCandidate:
-        return finalists(self.records)[0]
+        return self.leaderboard.finalists()[0]
 
     @property
-    def anchors(self) -> StoredSpace:
+    def space(self) -> StoredSpace:
         return parse(StoredSpace, self.manifest.get("space", {}), str(self.folder))
 
     def columns(self, recipe: Recipe) -> Columns:
@@ -87,9 +101,8 @@ class StoredSearch:
             raise UserError(f"trial: {name} failed in the search: {found[name].outcome.error}")
         return found[name].trial
 
-    def recipe_for(self, recipe: Recipe, recipes: RecipeSpace, rows: int) -> Recipe:
-        """A trial's recipe, carried over from the search's subsample to `rows` training rows."""
-        searched = self.manifest["data"]["splits"]["train"]["rows"]
-        return recipes.enforce(
-            carry_over(recipe, min(searched, self.manifest["fidelity"]["rows"] or searched), rows)
-        )
+    @property
+    def train_rows(self) -> int:
+        """How many rows its trials trained on."""
+        rows = self.manifest["data"]["splits"]["train"]["rows"]
+        return min(rows, self.manifest["fidelity"]["rows"] or rows)

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, find_class, parse
+from autoctr_cli.config.searchers import NoOptions
+from autoctr_cli.core.checked import find_class, parse
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
@@ -21,11 +21,6 @@ _BUILT_IN = {
     "lanas_plus": "autoctr_cli.searchers.lanas:LanasPlus",
     "grow": "autoctr_cli.searchers.grow:Grow",
 }
-
-
-@dataclass(frozen=True)
-class NoOptions(Checked):
-    pass
 
 
 class Searcher(ABC):

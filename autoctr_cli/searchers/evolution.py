@@ -2,40 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, Count, Natural, NonNegative
+from autoctr_cli.config.searchers import EvolutionOptions
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import GuidedChoice, Objective
+from autoctr_cli.searchers.guider import GuidedChoice
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
 
 _PARENT_TRIES = 10
-_ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
-
-
-@dataclass(frozen=True)
-class EvolutionOptions(Checked):
-    population: Count = 100  # p
-    max_age: Count | None = 200  # q
-    age_weight: NonNegative = 1.0  # mu_1
-    loss_weight: NonNegative = 0.1  # mu_2
-    cost_weight: NonNegative = 0.1  # mu_3
-    intensity: Natural = 10  # lambda
-    neighbours: Count = 100
-    guider: Objective | Literal["random"] = "rank"
-    objective: Literal["a", "r", "c", "ar", "ac", "rc", "arc"] | None = None
-
-    @property
-    def weights(self) -> tuple[float, ...]:
-        if self.objective:
-            return tuple(_ABLATION_WEIGHT * (term in self.objective) for term in "arc")
-        return self.age_weight, self.loss_weight, self.cost_weight
 
 
 class Evolution(Searcher):

@@ -1,11 +1,10 @@
 """The disclosure's gradual search: each architecture is an earlier one with one more component."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.config.searchers import GrowOptions
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.guider import GuidedChoice
@@ -13,13 +12,6 @@ from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
 
 _PARENT_TRIES = 30
-
-
-@dataclass(frozen=True)
-class GrowOptions(Checked):
-    seedlings: Count = 4  # architectures of one block, before any is grown further
-    beam: Count = 4  # the best architectures that share the next steps
-    candidates: Count = 30  # extensions that the guider chooses from
 
 
 class Grow(Searcher):

@@ -7,10 +7,9 @@ import lightgbm
 import numpy as np
 from scipy.stats import rankdata
 
+from autoctr_cli.config.searchers import Objective
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.space.architecture import Architecture
-
-Objective = Literal["rank", "regression"]
 
 MIN_HISTORY = 8
 _MAX_HISTORY = 10_000  # LightGBM's limit on one query

@@ -1,13 +1,11 @@
 """LaNAS and LaNAS+ of the paper's Appendix B.1: UCB picks a region, and a rollout draws from it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
-from autoctr_cli.core.checked import Checked, Count, NonNegative
+from autoctr_cli.config.searchers import TreeOptions, TreePlusOptions
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.partition import Partition
@@ -15,20 +13,6 @@ from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import Space
 
 _MUTANTS = 20
-
-
-@dataclass(frozen=True)
-class TreeOptions(Checked):
-    depth: Annotated[int, Field(ge=1, le=16)] = 5  # levels, so at most 16 leaves
-    update_every: Count = 20  # trials
-    exploration: NonNegative = 0.5  # UCB's trade-off
-    ridge: Annotated[float, Field(ge=1e-6, allow_inf_nan=False)] = 0.1
-    tries: Count = 200  # of rejection sampling
-
-
-@dataclass(frozen=True)
-class TreePlusOptions(TreeOptions):
-    candidates: Annotated[float, Field(gt=0, le=1)] = 0.5  # the share of a region that competes to be parent
 
 
 class Lanas(Searcher):

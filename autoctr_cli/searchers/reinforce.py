@@ -3,12 +3,11 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from autoctr_cli.core.checked import Checked, Count, NonNegative, Positive
+from autoctr_cli.config.searchers import ReinforceOptions
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.controller import Controller
@@ -18,13 +17,6 @@ from autoctr_cli.training.optimisers import Adam
 
 _DRAWS = 256  # after which a policy that only repeats itself gives way to a random draw
 _MAX_ORDERS = 720
-
-
-@dataclass(frozen=True)
-class ReinforceOptions(Checked):
-    size: Count = 10  # of the input encoding and of the LSTM's state
-    lr: Positive = 0.01
-    entropy_weight: NonNegative = 0.1
 
 
 @contextlib.contextmanager

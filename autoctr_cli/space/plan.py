@@ -5,13 +5,22 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from autoctr_cli.blocks.base import BlockType, Cost, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import BlockType, Option, Shape, Style, linear_cost
 from autoctr_cli.blocks.outputs import plan_output
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import DENSE, KINDS, SPARSE, Columns, Selection
 
 MAX_MACS = 10**9  # per example; the paper's largest networks have five million
+
+
+class Candidate(NamedTuple):
+    """An architecture under one recipe."""
+
+    architecture: Architecture
+    recipe: Recipe
 
 
 class Part(NamedTuple):
@@ -46,10 +55,6 @@ class Features:
     @functools.cached_property
     def lookups(self) -> int:
         return sum(self.slots)
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        return self.columns.raw_inputs()
 
     @property
     def table_shape(self) -> tuple[int, int]:
@@ -88,10 +93,10 @@ class Plan:
 
 
 def make_plan(
-    architecture: Architecture, types: Mapping[str, BlockType], features: Features, style: Style
+    architecture: Architecture, types: Mapping[str, BlockType], features: Features, recipe: Recipe
 ) -> Plan:
     """Plan the blocks in their given order, without the inputs that these features lack."""
-    features = features.without(architecture.drop)
+    features, style = features.without(architecture.drop), Style(recipe.batch_norm, recipe.dropout)
     columns, groups, width = features.columns, architecture.groups, features.width
     architecture = architecture.pruned(columns.raw_inputs(groups))
     shapes: dict[Source, Shape] = {}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.aware import AwareGenes
 from autoctr_cli.space.block import Block
@@ -29,7 +30,7 @@ class Space:
 
     types: Mapping[str, BlockType]
     kinds: tuple[str, ...]  # those of `dense` and `sparse` that the data has
-    slots: int = 7
+    slots: int = BlocksSettings.slots
     affordable: Callable[[Architecture], bool] = lambda _: True  # in time
     min_blocks: int = 1
     within_limits: Callable[[Architecture], bool] = lambda _: True

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import Columns, Grouping
 from autoctr_cli.space.feature_choices import FeatureChoices
@@ -13,7 +14,7 @@ from autoctr_cli.space.space import Space
 @dataclass(frozen=True)
 class SpaceSpec:
     types: Mapping[str, BlockType]
-    slots: int = 7
+    slots: int = BlocksSettings.slots
     min_blocks: int = 1
     groups: Grouping = ()
     drop_features: bool = False

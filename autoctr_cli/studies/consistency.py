@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autoctr_cli.config.search import MIN_ARCHITECTURES
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.studies.agreement import ndcg, tau_b, windowed_tau_b
-from autoctr_cli.studies.design import FULL, MIN_ARCHITECTURES, Level, StudyDesign
+from autoctr_cli.studies.design import FULL, Level, StudyDesign
 from autoctr_cli.studies.trials import Outcomes
 
 TRUSTED_SHARE = 0.8  # of the ceiling

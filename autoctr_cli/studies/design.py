@@ -2,11 +2,10 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Annotated, Final, Literal
-
-from pydantic import Field
+from typing import Final, Literal
 
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.search import MIN_HASH_SIZE, Strategy, StudyOptions
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
@@ -14,28 +13,17 @@ from autoctr_cli.data.store.arrays import MIN_TRAIN_ROWS
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import SpaceExhausted
 from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import Fidelity, Workbench
+from autoctr_cli.training.data import Fidelity, TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
 log = logging.getLogger(__name__)
 
-Strategy = Literal["subsample", "hash", "warm", "halving"]
 
 FULL: Final = "full"
-MIN_ARCHITECTURES = 5
 # The paper's subsamples have 0.5, 2, 5 and 10 million rows, of which it trains on 80%.
 _LARGEST, _SHARES = 8_000_000, (0.05, 0.2, 0.5, 1.0)
 _SMALLEST = 1000
-_HASH_SIZE, _MIN_HASH_SIZE = 10_000, 3
-
-
-@dataclass(frozen=True)
-class StudyOptions(Checked):
-    architectures: Annotated[int, Field(ge=MIN_ARCHITECTURES, le=2000)] = 30
-    repeats: Annotated[int, Field(ge=2, le=20)] = 3
-    rows: Annotated[tuple[int, ...], Field(min_length=1)] | Literal["auto"] = "auto"
-    strategies: Annotated[tuple[Strategy, ...], Field(min_length=1)] = ("subsample", "hash", "warm")
-    hash_size: Annotated[int, Field(ge=_MIN_HASH_SIZE)] | Literal["auto"] = "auto"
+_HASH_SIZE = 10_000
 
 
 @dataclass(frozen=True)
@@ -53,19 +41,19 @@ class StudyDesign(Checked):
 
 
 def make_design(
-    options: StudyOptions, bench: Workbench, recipes: RecipeSpace, outline: SpaceSpec, seed: int
+    options: StudyOptions, data: TrainingData, recipes: RecipeSpace, spec: SpaceSpec, seed: int
 ) -> StudyDesign:
     """Each size has the recipe that a search on that many rows would start from."""
-    total = bench.train_rows
+    total = data.train_rows
     recipe = recipes.portfolio(total)[0]
     levels = [Level(FULL, total, Fidelity(), recipe)] * options.repeats
     sizes = _sizes(options, total)
-    for strategy, fidelity in _strategies(options, bench, recipe, seed).items():
+    for strategy, fidelity in _strategies(options, data, recipe, seed).items():
         if strategy == "halving":  # all the rows, stopped at the cost of a subsample
             levels += [Level(strategy, n, Fidelity(rungs=(n / total,)), recipe) for n in sizes]
         else:
             levels += [Level(strategy, n, replace(fidelity, rows=n), recipes.portfolio(n)[0]) for n in sizes]
-    space = outline.space(bench.features(recipe).columns)
+    space = spec.space(data.features(recipe).columns)
     found: dict[str, Architecture] = {}
     try:
         for number in range(options.architectures):
@@ -91,17 +79,17 @@ def _sizes(options: StudyOptions, total: int) -> list[int]:
 
 
 def _strategies(
-    options: StudyOptions, bench: Workbench, recipe: Recipe, seed: int
+    options: StudyOptions, data: TrainingData, recipe: Recipe, seed: int
 ) -> dict[Strategy, Fidelity]:
     """The strategies that make a difference on this data."""
-    largest = max((column.size(recipe.rare_below) for column in bench.store.encoder.categorical), default=0)
+    largest = max((column.size(recipe.rare_below) for column in data.store.encoder.categorical), default=0)
     hash_size = options.hash_size
     if hash_size == "auto":
-        hash_size = _HASH_SIZE if largest > _HASH_SIZE else max(largest // 4, _MIN_HASH_SIZE)
+        hash_size = _HASH_SIZE if largest > _HASH_SIZE else max(largest // 4, MIN_HASH_SIZE)
     usable: dict[Strategy, Fidelity] = {"subsample": Fidelity(seed=seed), "halving": Fidelity()}
     if largest > hash_size:
         usable["hash"] = Fidelity(hash_size=hash_size, seed=seed)
-    if bench.features(recipe).field_sizes:
+    if data.features(recipe).field_sizes:
         usable["warm"] = Fidelity(seed=seed, warm=recipe)
     reasons = {"hash": f"no column has more than {hash_size:,} values", "warm": "there are no embeddings"}
     idle = [

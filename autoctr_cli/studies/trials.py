@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.core.checked import Natural, parse, plain
-from autoctr_cli.core.progress import Watcher
 from autoctr_cli.core.seeds import derive_seed
+from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.evaluation.trial import Outcome, Trial
-from autoctr_cli.executors.base import Executor, Failure, FailureStreak
+from autoctr_cli.executors.base import Failure, FailureStreak
 from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
 from autoctr_cli.studies.design import StudyDesign
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 
@@ -31,24 +32,23 @@ class _Line:
     outcome: Outcome
 
 
+def read_outcomes(folder: Path) -> tuple[Outcomes, set[int]]:
+    """The successful outcomes, and the architectures that have failed."""
+    lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT)]
+    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
+    return outcomes, {x.architecture for x in lines if x.outcome.status != "ok"}
+
+
 def run_trials(
-    folder: Path,
-    design: StudyDesign,
-    bench: Workbench,
-    seed: int,
-    executor: Executor,
-    deadline: float,
-    watch: Watcher,
+    folder: Path, design: StudyDesign, data: TrainingData, workers: Workers, seed: int, deadline: float
 ) -> Outcomes:
     """The successful outcomes. What the journal lacks is trained, and then what failed in it.
 
     Architectures go one after another, so a study that is cut short is a smaller study. One that fails
-    is dropped for this sitting.
+    is dropped until the study is resumed.
     """
     trim_torn_line(folder / JOURNAL)
-    lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT)]
-    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
-    failed_before = {x.architecture for x in lines if x.outcome.status != "ok"}
+    outcomes, failed_before = read_outcomes(folder)
     streak, failed = FailureStreak(), set[int]()
 
     def job(number: int, position: int) -> Job:
@@ -67,10 +67,12 @@ def run_trials(
                 log.warning("Architecture %d failed on %d rows: %s", number, level.rows, outcome.error)
                 streak.note(outcome.error)
 
-        task = functools.partial(replace(bench, fidelity=level.fidelity).evaluate, trial)
+        task = functools.partial(
+            Evaluator(replace(data, fidelity=level.fidelity), workers.hardware).evaluate, trial
+        )
         return Job("Training the architectures", lambda: None if number in failed else task, finish)
 
     numbers = sorted(range(len(design.architectures)), key=failed_before.__contains__)
     cells = itertools.product(numbers, range(len(design.levels)))
-    run_jobs(executor, [job(*cell) for cell in cells if cell not in outcomes], lambda: deadline, watch)
+    run_jobs(workers.executor, [job(*cell) for cell in cells if cell not in outcomes], lambda: deadline)
     return outcomes

@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.view import FeatureView
 
 _RUN_ROWS = 64
 _WINDOW_ROWS = 1 << 18
-_PIECE_ROWS = 1 << 16
 _CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 48 << 20, 1 << 30  # of one split, for each worker
-
-Batch = tuple[Tensor, Tensor, Tensor]  # dense values, table rows, and labels or [label, weight] pairs
 
 
 def batches_per_epoch(rows: int, batch_size: int) -> int:
@@ -31,21 +29,19 @@ def shuffled_batches(
     while True:
         for window in _windows(len(rows), max(1, _WINDOW_ROWS // batch_size) * batch_size, rng):
             if resident:
-                (dense, ids, labels), order = resident, torch.from_numpy(window).to(device)
+                whole, order = resident, torch.from_numpy(window).to(device)
             else:  # the map is read in the file's order, and the copy is shuffled batch by batch
                 ascending, places = np.unique(window, return_inverse=True)
-                dense, ids, labels = _tensors(rows, ascending, view, device)
-                order = torch.from_numpy(places).to(device)
+                whole, order = _batch(rows, ascending, view).to(device), torch.from_numpy(places).to(device)
             for start in range(0, len(window) - 1, batch_size):
-                batch = order[start : start + batch_size]
-                yield dense.index_select(0, batch), ids.index_select(0, batch), labels.index_select(0, batch)
+                yield whole.take(order[start : start + batch_size])
 
 
 def ordered_pieces(rows: Rows, view: FeatureView, device: torch.device) -> Iterator[Batch]:
     """All the rows once, in their order."""
     if _fits(rows, view, device):
         return iter([_resident(rows, view, device)])
-    return _pieces(rows, view, device)
+    return (_batch(rows, piece, view).to(device) for piece in rows.pieces())
 
 
 def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
@@ -55,20 +51,13 @@ def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
 
 @functools.lru_cache(maxsize=2)  # the training and validation rows, which a search's trials share
 def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
-    dense, ids, labels = (torch.cat(parts) for parts in zip(*_pieces(rows, view, device), strict=True))
-    return dense, ids, labels
+    return Batch.join([_batch(rows, piece, view).to(device) for piece in rows.pieces()])
 
 
-def _pieces(rows: Rows, view: FeatureView, device: torch.device) -> Iterator[Batch]:
-    for start in range(0, len(rows), _PIECE_ROWS):
-        yield _tensors(rows, np.arange(start, min(start + _PIECE_ROWS, len(rows))), view, device)
-
-
-def _tensors(rows: Rows, positions: np.ndarray, view: FeatureView, device: torch.device) -> Batch:
-    targets = rows.labels[positions]
-    if rows.weights is not None:
-        targets = np.column_stack([targets, rows.weights[positions]])
-    return *view.tensors(rows.take(positions), device), torch.from_numpy(targets).to(device, torch.float32)
+def _batch(rows: Rows, positions: np.ndarray, view: FeatureView) -> Batch:
+    labels = torch.from_numpy(rows.labels[positions]).float()
+    weights = None if rows.weights is None else torch.from_numpy(rows.weights[positions]).float()
+    return replace(view.batch(rows.take(positions)), labels=labels, weights=weights)
 
 
 def _windows(rows: int, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.store.arrays import Rows
-from autoctr_cli.training.loop import predict_rows
+from autoctr_cli.data.features.rows import Rows
 
 _SWAP_SHARE = 0.15
 
@@ -20,12 +19,12 @@ def teaching_rows(
     On its own training rows a teacher repeats the labels. What it knows beyond them shows on the
     altered rows.
     """
-    real = train.take(np.arange(len(train)))
+    real = train.take()
     parts = [real, *(_altered(real, rng) for _ in range(copies))]
     features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
     unlabelled = Rows(features, np.empty(len(features.ids), np.uint8))
     weights = None if train.weights is None else np.tile(train.weights, len(parts))
-    return Rows(features, expit(predict_rows(teacher, unlabelled)).astype(np.float32), None, weights)
+    return Rows(features, expit(unlabelled.predict(teacher)).astype(np.float32), None, weights)
 
 
 def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:

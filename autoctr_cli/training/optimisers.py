@@ -1,11 +1,13 @@
 """Fused Adam for the blocks, and row-wise optimisers whose cost follows the batch, not the table."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from autoctr_cli.training.table_rows import put_rows, sum_rows
 
@@ -13,29 +15,8 @@ _BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
 _FLUSH_ROWS = 1 << 14
 
 
-def _fused_adam(
-    tensors: Sequence[list[Tensor]], step: Tensor, lr: float, decay: float = 0.0, eps: float = _EPS
-) -> None:
-    """One kernel over lists of weights, gradients, means and squares.
-
-    `torch.optim` reaches the same kernel, but spends longer in Python than a small step takes.
-    """
-    weights, grads, means, squares = tensors
-    torch._fused_adamw_(
-        weights,
-        grads,
-        means,
-        squares,
-        [],
-        [step] * len(weights),
-        lr=lr,
-        beta1=_BETA1,
-        beta2=_BETA2,
-        weight_decay=decay,
-        eps=eps,
-        amsgrad=False,
-        maximize=False,
-    )
+# `torch.optim.AdamW` reaches the same kernel, but spends longer in Python than a small step takes.
+_fused_adam = functools.partial(adamw, fused=True, amsgrad=False, maximize=False, beta1=_BETA1, beta2=_BETA2)
 
 
 class Adam:
@@ -44,19 +25,32 @@ class Adam:
     def __init__(self, weights: list[Tensor], decay: float = 0.0) -> None:
         self._weights, self._decay = weights, decay
         self._means, self._squares = ([torch.zeros_like(w) for w in weights] for _ in range(2))
-        self._step = weights[0].new_zeros(())
+        self._steps = [w.new_zeros(()) for w in weights]
+        self.state = [*self._means, *self._squares, *self._steps]
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        self._step += 1
         grads = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
-        _fused_adam([self._weights, grads, self._means, self._squares], self._step, lr, self._decay)
+        _fused_adam(
+            self._weights,
+            grads,
+            self._means,
+            self._squares,
+            [],
+            self._steps,
+            lr=lr,
+            weight_decay=self._decay,
+            eps=_EPS,
+        )
         for weight in self._weights:
             weight.grad = None
 
 
 class TableOptimiser(ABC):
     """Each training step is a `lookup` of a batch's rows and then a `step` with their gradient."""
+
+    state: list[Tensor]  # with `steps`, all that it remembers
+    steps = 0
 
     @abstractmethod
     def lookup(self, rows: Tensor) -> Tensor:
@@ -69,11 +63,9 @@ class TableOptimiser(ABC):
         """Bring the whole table up to date, before it is read from outside."""
 
 
-def table_optimiser(table: Tensor, l2: float, lookups: int) -> TableOptimiser:
-    """The optimiser for a table from which each batch makes `lookups` lookups."""
-    if not l2:
-        return SparseAdam(table)
-    return WholeTableAdam(table, l2) if len(table) <= 4 * lookups else LazyL2(table, l2)
+def table_optimiser_type(rows: int, l2: float, lookups: int) -> Callable[[Tensor, float], TableOptimiser]:
+    """The optimiser for a table of so many `rows`, from which each batch makes `lookups` lookups."""
+    return SparseAdam if not l2 else WholeTableAdam if rows <= 4 * lookups else LazyL2
 
 
 class _RowWise(TableOptimiser):
@@ -85,7 +77,7 @@ class _RowWise(TableOptimiser):
 
     def __init__(self, table: Tensor) -> None:
         self._table = table.detach()
-        self._steps, self.distinct = 0, table.is_cpu
+        self.distinct = table.is_cpu
         self._slots = torch.empty(len(table), dtype=torch.long, device=table.device)
 
     def lookup(self, rows: Tensor) -> Tensor:
@@ -104,7 +96,7 @@ class _RowWise(TableOptimiser):
         return self._weights.index_select(0, self._inverse).view(*rows.shape, -1)
 
     def step(self, grad: Tensor, lr: float) -> None:
-        self._steps += 1
+        self.steps += 1
         sums = sum_rows(grad.flatten(0, 1), self._inverse, len(self._rows))
         self._update(sums if self.distinct else sums.index_select(0, self._inverse), lr)
         put_rows(self._table, self._rows, self._weights)
@@ -120,16 +112,15 @@ class _RowWise(TableOptimiser):
 class SparseAdam(_RowWise):
     """The arithmetic of `torch.optim.SparseAdam`: a row outside the batch does not change at all."""
 
-    def __init__(self, table: Tensor) -> None:
+    def __init__(self, table: Tensor, l2: float = 0.0) -> None:
         super().__init__(table)
-        self._means, self._squares = torch.zeros_like(table), torch.zeros_like(table)
+        self._means, self._squares = self.state = [torch.zeros_like(table), torch.zeros_like(table)]
 
     def _update(self, grad: Tensor, lr: float) -> None:
         means, squares = self._means.index_select(0, self._rows), self._squares.index_select(0, self._rows)
-        eps = _EPS / math.sqrt(1 - _BETA2**self._steps)  # SparseAdam adds it before the bias correction
-        _fused_adam(
-            [[self._weights], [grad], [means], [squares]], grad.new_full((), self._steps), lr, eps=eps
-        )
+        eps = _EPS / math.sqrt(1 - _BETA2**self.steps)  # SparseAdam adds it before the bias correction
+        before = grad.new_full((), self.steps - 1)
+        _fused_adam([self._weights], [grad], [means], [squares], [], [before], lr=lr, weight_decay=0, eps=eps)
         put_rows(self._means, self._rows, means)
         put_rows(self._squares, self._rows, squares)
 
@@ -149,6 +140,7 @@ class LazyL2(_RowWise):
         # Per row: the step count and the sum of rates when it was last up to date.
         self._stamps = torch.zeros(len(table), 2, dtype=torch.float64, device=table.device)
         self._now = self._stamps.new_zeros(2)
+        self.state = [self._squares, self._stamps, self._now]
 
     def _current(self, rows: Tensor) -> Tensor:
         weights, squares = self._table.index_select(0, rows), self._squares.index_select(0, rows)
@@ -178,7 +170,7 @@ class LazyL2(_RowWise):
         self._stamps[:] = self._now
 
     def _scale(self, squares: Tensor) -> Tensor:
-        return (squares / (1 - _BETA2 ** max(self._steps, 1))).sqrt_().add_(_EPS)
+        return (squares / (1 - _BETA2 ** max(self.steps, 1))).sqrt_().add_(_EPS)
 
 
 class WholeTableAdam(TableOptimiser):
@@ -187,6 +179,7 @@ class WholeTableAdam(TableOptimiser):
     def __init__(self, table: Tensor, l2: float) -> None:
         self._table = table.detach()
         self._l2, self._adam = l2, Adam([self._table])
+        self.state = self._adam.state
 
     def lookup(self, rows: Tensor) -> Tensor:
         self._rows = rows.flatten().long()

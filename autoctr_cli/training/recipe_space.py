@@ -2,31 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.core.checked import Checked, Count, parse
+from autoctr_cli.config.recipe import GRID, Recipe, read_trainer
 from autoctr_cli.data.features.encoder import Encoder
 
-AUTO = "auto"
-
-GRID: dict[str, tuple[Any, ...]] = {
-    "lr": (0.0005, 0.001, 0.002, 0.004, 0.007, 0.012, 0.02),
-    "schedule": ("one_cycle", "constant"),
-    "batch_size": (128, 256, 512, 1024, 2048, 4096),
-    "epochs": (1, 2, 3, 4, 6, 8, 12, 16, 24),
-    "embedding_l2": (1e-6, 1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1),
-    "weight_decay": (0.0, 0.3, 1.0, 3.0),
-    "dropout": (0.0, 0.1, 0.2, 0.35, 0.5),
-    "batch_norm": (False, True),
-    "width": (4, 8, 16, 32, 64, 128),
-    "rare_below": (2, 3, 5, 10, 30),
-    "bins": (0, 8, 16, 32, 64),
-    "linear": (0.0, 1.0, 2.0, 4.0),
-}
 # How often a mutation picks each setting, against 1 for the others.
 _ATTENTION = {"embedding_l2": 3.0, "epochs": 3.0, "lr": 2.5, "width": 2.5, "dropout": 1.5, "schedule": 0.2}
 
@@ -54,33 +37,17 @@ _PORTFOLIO_ROWS = 250_000  # up to here the starting points hold as they are
 
 
 @dataclass(frozen=True)
-class _Cap(Checked):
-    max_epochs: Count
-
-
-@dataclass(frozen=True)
 class RecipeSpace:
     pinned: Mapping[str, Any]
     free: tuple[str, ...]
     max_epochs: int
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any], rare_below: int) -> "RecipeSpace":
-        """A key that says `auto` is tuned. `rare_below` is what `trainer.rare_below=dataset` means."""
-        settings = dict(config)
-        cap = parse(_Cap, {"max_epochs": settings.pop("max_epochs", None)}, "trainer")
-        if settings.get("rare_below") == "dataset":
-            settings["rare_below"] = rare_below
-        free = tuple(name for name in GRID if settings.get(name) == AUTO)
-        checked = parse(Recipe, {k: v for k, v in settings.items() if k not in free}, "trainer")
-        pinned = {f.name: getattr(checked, f.name) for f in fields(Recipe) if f.name not in free}
-        return cls(pinned, free, cap.max_epochs)
-
-    def fitted_to(self, encoder: Encoder) -> "RecipeSpace":
-        """The space without the settings that have no effect on this data."""
+    def of(cls, trainer: Mapping[str, Any], rare_below: int, encoder: Encoder) -> "RecipeSpace":
+        """What the `trainer` group allows, without the settings that have no effect on this data."""
+        pinned, free, max_epochs = read_trainer(trainer, rare_below)
         idle = {"bins": 0} if not encoder.numeric else {"rare_below": 2} if not encoder.categorical else {}
-        free = tuple(name for name in self.free if name not in idle)
-        return replace(self, pinned={**idle, **self.pinned}, free=free)
+        return cls(idle | pinned, tuple(name for name in free if name not in idle), max_epochs)
 
     def enforce(self, recipe: Recipe) -> Recipe:
         recipe = replace(recipe, **self.pinned)

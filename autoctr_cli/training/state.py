@@ -1,42 +1,84 @@
-"""One update of a network's blocks and table. It never waits for the device."""
+"""A network in training, with all that it takes to go on later or in another process."""
 
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.model.network import Network
-from autoctr_cli.training.optimisers import Adam, table_optimiser
+from autoctr_cli.model.network import Network, dump_tensors
+from autoctr_cli.training.optimisers import Adam, table_optimiser_type
 
 
-class Stepper:
-    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
-        self._network, self._hardware = network, hardware
+@dataclass(frozen=True)
+class Checkpoint:
+    """Weights and how they validated."""
+
+    loss: float = math.inf
+    valid_logits: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    weights: dict[str, Tensor] = field(default_factory=dict)  # empty if they are the network's own
+
+
+class TrainingState:
+    """A network, its optimisers' moments, its steps and its random stream, and its best weights so far."""
+
+    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware, seed: int) -> None:
+        self.network, self.recipe, self.hardware, self.seed = network, recipe, hardware, seed
+        self.steps, self.rows_seen, self.best, self.rng = 0, 0, Checkpoint(), torch.get_rng_state()
         weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
         self._optimisers = [
             Adam([w for w in weights if w.dim() > 1], recipe.weight_decay),
             Adam([w for w in weights if w.dim() <= 1]),
         ]
         lookups = recipe.batch_size * network.plan.features.lookups
-        self.table = table_optimiser(network.table, recipe.embedding_l2, lookups) if lookups else None
+        optimiser = table_optimiser_type(len(network.table), recipe.embedding_l2, lookups)
+        self.table = optimiser(network.table, recipe.embedding_l2) if lookups else None
 
-    def __call__(self, dense: Tensor, rows: Tensor, targets: Tensor, lr: float) -> Tensor:
-        if not self._network.training:
-            self._network.train()
-        embeddings = (
-            self.table.lookup(rows).requires_grad_() if self.table else dense.new_empty(len(rows), 0, 1)
-        )
-        with self._hardware.autocast():
-            logits = self._network.from_embeddings(dense, rows, embeddings)
-        targets, weights = targets.unbind(1) if targets.dim() > 1 else (targets, None)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, targets, weights)
+    def step(self, batch: Batch, lr: float) -> Tensor:
+        """Update the blocks and the table, and return the loss. It never waits for the device."""
+        assert batch.labels is not None
+        if not self.network.training:
+            self.network.train()
+        embeddings = self.table.lookup(batch.ids).requires_grad_() if self.table else None
+        with self.hardware.autocast():
+            logits = self.network(batch, embeddings)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
         loss.backward()
         for optimiser in self._optimisers:
             optimiser.step(lr)
-        if self.table and embeddings.grad is not None:
+        if self.table and embeddings is not None and embeddings.grad is not None:
             self.table.step(embeddings.grad, lr)
+        self.steps, self.rows_seen = self.steps + 1, self.rows_seen + len(batch)
         return loss.detach()
 
-    def flush(self) -> None:
+    def dump(self) -> bytes:
+        """As safetensors. This is no stored format yet: only the same release can `restore` it."""
+        counts = torch.tensor([self.seed, self.steps, self.rows_seen])
+        best = {f"best.{name}": tensor for name, tensor in self.best.weights.items()}
+        best |= {
+            "loss": torch.tensor(self.best.loss, dtype=torch.float64),
+            "logits": torch.tensor(self.best.valid_logits),
+        }
+        return dump_tensors(self._tensors() | best | {"counts": counts})
+
+    def restore(self, content: bytes) -> None:
+        """Become the state that was dumped, which had the same plan and recipe."""
+        stored = safetensors.torch.load(content)
+        for name, tensor in self._tensors().items():
+            tensor.copy_(stored[name])
+        self.seed, self.steps, self.rows_seen = stored["counts"].tolist()
+        weights = {name.removeprefix("best."): stored[name] for name in stored if name.startswith("best.")}
+        self.best = Checkpoint(stored["loss"].item(), stored["logits"].numpy(), weights)
         if self.table:
-            self.table.flush()
+            self.table.steps = self.steps
+
+    def _tensors(self) -> dict[str, Tensor]:
+        moments = (tensor for each in (*self._optimisers, self.table) if each for tensor in each.state)
+        return (
+            self.network.state_dict() | {f"moment.{n}": t for n, t in enumerate(moments)} | {"rng": self.rng}
+        )

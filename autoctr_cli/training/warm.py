@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -14,32 +13,40 @@ from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import replacing
+from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.network import dump_tensors
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.named import WARM_START_MLP
 from autoctr_cli.space.plan import make_plan
-from autoctr_cli.training.loop import Data, train
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.loop import TrainingSet, new_state, train
 
 FORMAT = 1
 _STOPPING_SHARE, _MAX_STOPPING_ROWS = 0.1, 200_000
 
 
-def warm_table(store: Store, recipe: Recipe, hash_size: int | None, seed: int, hardware: Hardware) -> Tensor:
-    """The table that `recipe` trains on all training rows, in the row numbering of that `hash_size`."""
-    key = hashlib.sha256(json.dumps([plain(recipe), hash_size, seed], sort_keys=True).encode()).hexdigest()
-    path = store.folder / f"warm-v{FORMAT}-{key[:24]}.safetensors"
+def warm_table(data: TrainingData, recipe: Recipe, hardware: Hardware) -> Tensor | None:
+    """Pretrained embeddings in the shape and row numbering of `recipe`, if the data's fidelity has them."""
+    fidelity = data.fidelity
+    if not fidelity.warm or not data.features(recipe).field_sizes:
+        return None
+    recipe = replace(
+        fidelity.warm, **{k: getattr(recipe, k) for k in ("width", "rare_below", "bins", "linear")}
+    )
+    key = json.dumps([plain(recipe), fidelity.hash_size, fidelity.seed], sort_keys=True)
+    path = data.store.folder / f"warm-v{FORMAT}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
     if not path.exists():
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                table = _pretrain(
-                    store, recipe, FeatureView(store.encoder, recipe, hash_size), seed, hardware
-                )
-                with replacing(path) as file:
-                    file.write(safetensors.torch.save({"table": table}))
-    return _load(path)
+                table = _pretrain(data.store, recipe, data.view(recipe), fidelity.seed, hardware)
+                write_file(path, dump_tensors({"table": table}))
+    try:
+        return safetensors.torch.load_file(path)["table"]
+    except (safetensors.SafetensorError, KeyError):
+        raise UserError(f"{path} is damaged. Delete it to have it trained again.") from None
 
 
 def _pretrain(store: Store, recipe: Recipe, view: FeatureView, seed: int, hardware: Hardware) -> Tensor:
@@ -48,13 +55,8 @@ def _pretrain(store: Store, recipe: Recipe, view: FeatureView, seed: int, hardwa
     held = rows.sample(min(int(_STOPPING_SHARE * len(rows)), _MAX_STOPPING_ROWS), stream(seed, "warm rows"))
     kept = np.ones(len(rows), bool)
     kept[held.subset] = False
-    data = Data(replace(rows, subset=np.flatnonzero(kept)), held, view)
-    plan = make_plan(WARM_START_MLP, buildable_types({}), view.features, recipe.style)
-    return train(plan, recipe, data, hardware, derive_seed(seed, "warm")).network.table.detach().cpu()
-
-
-def _load(path: Path) -> Tensor:
-    try:
-        return safetensors.torch.load_file(path)["table"]
-    except (safetensors.SafetensorError, KeyError):
-        raise UserError(f"{path} is damaged. Delete it to have it trained again.") from None
+    data = TrainingSet(replace(rows, subset=np.flatnonzero(kept)), held, view)
+    plan = make_plan(WARM_START_MLP, buildable_types({}), view.features, recipe)
+    return (
+        train(new_state(plan, recipe, data, hardware, derive_seed(seed, "warm")), data).best_network().table
+    )

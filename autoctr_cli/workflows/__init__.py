@@ -1,1 +1,1 @@
-"""One function per command, driven by plain dataclasses."""
+"""One function per command. Each takes its dataclass of `config.commands`, and needs no Hydra."""

@@ -1,18 +1,13 @@
 """`autoctr compare`: searches and models side by side."""
 
 import logging
-import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from autoctr_cli.config.commands import CompareSettings, FinalFitSettings, FitSettings, SearchSettings
+from autoctr_cli.config.commands import CompareSettings
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import Watcher, unwatched
-from autoctr_cli.ensemble.finalists import Provenance
-from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.figures import plot_progress
 from autoctr_cli.report.tables import write_table
@@ -22,10 +17,7 @@ from autoctr_cli.runs.directory import (
     describe,
     find_runs,
     new_run,
-    read_config,
-    read_manifest,
 )
-from autoctr_cli.runs.journal import architecture_trials, read_records
 from autoctr_cli.studies.comparison import (
     ModelRow,
     ModelRun,
@@ -35,11 +27,10 @@ from autoctr_cli.studies.comparison import (
     progress,
     search_rows,
 )
-from autoctr_cli.studies.variants import data_name, data_names, model_variant, search_variant
+from autoctr_cli.studies.stored_runs import COMPARABLE, ComparedRun, as_model, as_search
+from autoctr_cli.studies.variants import data_names
 
 log = logging.getLogger(__name__)
-
-_SETTINGS: dict[str, Any] = {"search": SearchSettings, "final-fit": FinalFitSettings, "fit": FitSettings}
 
 
 @dataclass(frozen=True)
@@ -49,29 +40,13 @@ class CompareResult:
     models: list[ModelRow]
 
 
-@dataclass(frozen=True)
-class _Stored:
-    folder: Path
-    manifest: dict[str, Any]
-    config: dict[str, Any]  # with the defaults of keys that are newer than the run
-
-    @classmethod
-    def read(cls, folder: Path) -> "_Stored":
-        manifest, config = read_manifest(folder, *_SETTINGS), read_config(folder, *_SETTINGS)
-        return cls(folder, manifest, plain(parse(_SETTINGS[manifest["command"]], config, str(folder))))
-
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest["data"]["fingerprint"]
-
-
-def compare(settings: CompareSettings, watch: Watcher = unwatched) -> CompareResult:
+def compare(settings: CompareSettings) -> CompareResult:
     folder = choose_folder(settings.out, "compare")
-    stored = [_Stored.read(run) for run in find_runs(settings.runs, *_SETTINGS)]
+    stored = [ComparedRun.read(run) for run in find_runs(settings.runs, *COMPARABLE)]
     names = data_names({run.fingerprint: run.config["dataset"] for run in stored})
     searches, models, warnings = [], [], []
     for run in stored:
-        read = _search if run.manifest["command"] == "search" else _model
+        read = as_search if run.manifest["command"] == "search" else as_model
         match read(run, names[run.fingerprint]):
             case SearchRun() as search:
                 searches.append(search)
@@ -101,29 +76,3 @@ def compare(settings: CompareSettings, watch: Watcher = unwatched) -> CompareRes
         if points:
             plot_progress(folder / "progress.svg", points)
     return result
-
-
-def _search(run: _Stored, data: str) -> SearchRun | None:
-    records = read_records(run.folder)
-    outcomes = [record.outcome for record in architecture_trials(records)]
-    if not any(outcome.status == "ok" for outcome in outcomes):
-        return None
-    losses = tuple(math.inf if o.valid_logloss is None else o.valid_logloss for o in outcomes)
-    return SearchRun(data, search_variant(run.config), run.config["seed"], records[-1].elapsed, losses)
-
-
-def _model(run: _Stored, data: str) -> ModelRun | None:
-    if not (report := read_metrics(run.folder)):
-        return None
-    if run.manifest["command"] == "fit":
-        variant = model_variant(run.config, run.config)
-        seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)
-    elif run.manifest.get("search"):
-        search = parse(Provenance, run.manifest["search"], str(run.folder))
-        searched, seconds = plain(search.config), search.seconds
-        source = None if search.fingerprint == run.fingerprint else data_name(searched["dataset"])
-        variant = model_variant(run.config, searched, source)
-    else:
-        variant, seconds = model_variant(run.config), None
-    scores = report.test.logloss, report.test.auc, report.params, report.macs
-    return ModelRun(data, variant, run.config["seed"], seconds, *scores)

@@ -7,10 +7,9 @@ from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import DrawSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import write_text
-from autoctr_cli.core.progress import Watcher, unwatched
+from autoctr_cli.core.files import write_file
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.report.diagram import Node, as_dot, as_text, graph
+from autoctr_cli.report.diagram import Node, as_dot, as_text, graph, model_graphs, search_graph
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.runs.directory import choose_folder, describe, new_run, read_manifest
 from autoctr_cli.search.stored import StoredSearch
@@ -25,7 +24,7 @@ class DrawResult:
     texts: dict[str, str]  # by the name of the drawing's files
 
 
-def draw(settings: DrawSettings, watch: Watcher = unwatched) -> DrawResult:
+def draw(settings: DrawSettings) -> DrawResult:
     if (settings.run is None) == (settings.architecture is None):
         raise UserError(
             "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
@@ -34,8 +33,8 @@ def draw(settings: DrawSettings, watch: Watcher = unwatched) -> DrawResult:
     with new_run(folder):
         describe(folder, "draw", plain(settings), {})
         for name, nodes in graphs.items():
-            write_text(folder / f"{name}.dot", as_dot(nodes))
-            write_text(folder / f"{name}.svg", as_svg(nodes))
+            write_file(folder / f"{name}.dot", as_dot(nodes))
+            write_file(folder / f"{name}.svg", as_svg(nodes))
     return DrawResult(folder, {name: as_text(nodes) for name, nodes in graphs.items()})
 
 
@@ -45,15 +44,9 @@ def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
         return {"architecture": graph(*_without_data(architecture), buildable_types({}))}
     source = Path(settings.run).expanduser()
     if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
-        run = StoredSearch.read(source)
-        # Only notes on groups depend on the block types, whose classes may be a user's own.
-        types = buildable_types(run.settings.blocks.types if run.best.architecture.groups else {})
-        return {"architecture": graph(run.best.architecture, run.columns(run.best.recipe), types)}
+        return {"architecture": search_graph(StoredSearch.read(source))}
     model = Model.load(source)
-    return {
-        f"network-{number}": graph(member.architecture, network.plan.features.columns, model.types)
-        for number, (member, network) in enumerate(zip(model.members, model.networks, strict=True))
-    }
+    return {f"network-{number}": nodes for number, nodes in enumerate(model_graphs(model))}
 
 
 def _without_data(architecture: Architecture) -> tuple[Architecture, Columns]:

@@ -13,7 +13,6 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_document
 from autoctr_cli.core.metrics import Metrics, score
-from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, column_names, locate
 from autoctr_cli.data.store.groups import among
@@ -34,7 +33,7 @@ class EvaluateResult:
     scored: ScoringStats
 
 
-def evaluate(settings: EvaluateSettings, watch: Watcher = unwatched) -> EvaluateResult:
+def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     folder, rows = choose_folder(settings.out, "evaluate"), open_rows(settings, "evaluate")
     encoder, rate = rows.model.encoder, settings.dataset.negative_rate
     label, weight = _outcome_columns(settings, rows)

@@ -8,7 +8,7 @@ from autoctr_cli.config.commands import ExportSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.files import replacing
-from autoctr_cli.core.progress import Status, Watcher, unwatched
+from autoctr_cli.core.progress import Status
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.encoder_file import as_json
 from autoctr_cli.export.onnx_check import ROWS, largest_difference, make_probe, require_extra
@@ -25,7 +25,7 @@ class ExportResult:
     largest_difference: float  # in probability, between onnxruntime and torch
 
 
-def export(settings: ExportSettings, watch: Watcher = unwatched) -> ExportResult:
+def export(settings: ExportSettings) -> ExportResult:
     if not settings.model:
         raise UserError("Give a model to export: autoctr export model=DIR output=FILE.onnx")
     require_extra()
@@ -33,7 +33,7 @@ def export(settings: ExportSettings, watch: Watcher = unwatched) -> ExportResult
     output, beside = _paths(Path(settings.output).expanduser() if settings.output else folder / "model.onnx")
     model = Model.load(Path(settings.model).expanduser())
     check_size(model)
-    watch(Status("Exporting and checking", 0, 1, None, math.inf))
+    Status("Exporting and checking", 0, 1, None, math.inf).report()
     probe = make_probe(model)
     try:
         content = as_onnx(model, probe.inputs)
@@ -65,8 +65,11 @@ def _failure(model: Model, error: BaseException) -> Exception:
     while error.__cause__:
         error = error.__cause__
     reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
-    used = sorted({block.type for member in model.members for block in member.architecture.blocks})
-    own = [name for name in used if not type(model.types[name]).__module__.startswith("autoctr_cli.")]
+    own = [
+        name
+        for name in sorted(model.block_types)
+        if not type(model.types[name]).__module__.startswith("autoctr_cli.")
+    ]
     if not own:
         return RunError(f"The export failed, and nothing was written: {reason}.")
     return UserError(

@@ -6,12 +6,11 @@ from pathlib import Path
 from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.report.figures import plot_importance
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.runs.journal import architecture_trials
-from autoctr_cli.search.halving import as_projected
+from autoctr_cli.search.halving import Halving
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
@@ -24,17 +23,14 @@ class ImportanceResult:
     trials: int
 
 
-def importance(settings: ImportanceSettings, watch: Watcher = unwatched) -> ImportanceResult:
+def importance(settings: ImportanceSettings) -> ImportanceResult:
     if not settings.run:
         raise UserError("Give a search to learn from: autoctr importance run=DIR")
     folder = choose_folder(settings.out, "importance")
     run = StoredSearch.read(Path(settings.run).expanduser())
-    records = [
-        record for record in architecture_trials(as_projected(run.records)) if record.outcome.status == "ok"
-    ]
-    space = run.anchors.outline(run.settings.blocks).space(
-        run.columns((records or run.records)[0].trial.recipe)
-    )
+    projected = architecture_trials(list(map(Halving().tell, run.records)))
+    records = [record for record in projected if record.outcome.status == "ok"]
+    space = run.space.spec(run.settings.blocks).space(run.columns((records or run.records)[0].trial.recipe))
     if len(records) < MIN_HISTORY or not (found := type_importances(space, records)):
         raise UserError(
             f"run: the guider learns nothing about block types from {len(records)} architectures. "

@@ -1,32 +1,21 @@
 """`autoctr inspect`: show what becomes of each column, and write that down as a config to edit."""
 
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from autoctr_cli.config.commands import PreprocessSettings
-from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import plain
-from autoctr_cli.core.files import write_document, write_text
-from autoctr_cli.core.progress import Watcher, unwatched
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
-from autoctr_cli.data.features.profile import JOINED
-from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import column_names, read_chunks
-from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.column_stats import column_stats
-from autoctr_cli.data.schema.leaks import leak_warnings
+from autoctr_cli.core.files import write_document, write_file
+from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.demo import write_demo
-from autoctr_cli.data.store.groups import among
+from autoctr_cli.data.store.inspection import ColumnSummary, describe_columns, explicit_config, flawed_times
+from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.workflows.setup import record_run
+from autoctr_cli.workflows.setup import open_store, record_run
 
 FORMAT = 1
-_ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
-_ALWAYS_WRITTEN = ("label", "numeric", "categorical", "multi_valued", "timestamps", "drop", "time", "weight")
 _HEADING = """\
 # Edit this file, and use it as: autoctr fit dataset=THIS_FILE
 # A column may be both numeric and categorical. One that no list names gets an inferred role.
@@ -34,107 +23,27 @@ _HEADING = """\
 
 
 @dataclass(frozen=True)
-class Column:
-    name: str
-    role: str
-    distinct: int | None  # None where there are too many to count
-    missing: float | None  # None for a column that was not read
-    examples: list[str]
-    note: str
-
-
-@dataclass(frozen=True)
 class InspectResult:
     folder: Path
     config: Path
     store: Store
-    columns: list[Column]
+    columns: list[ColumnSummary]
     warnings: list[str]
 
 
-def inspect(settings: PreprocessSettings, watch: Watcher = unwatched) -> InspectResult:
-    folder, store, spec = choose_folder(settings.out, "inspect"), settings.store(), settings.dataset
-    leaks = leak_warnings(store)
+def inspect(settings: PreprocessSettings) -> InspectResult:
+    folder, store, spec = choose_folder(settings.out, "inspect"), open_store(settings), settings.dataset
+    leaks = store.leak_warnings()
     with tempfile.TemporaryDirectory() as scratch:
-        files = write_demo(Path(scratch), spec.generate)[0] if spec.generate else spec.files()
-        columns = _columns(spec, store, files["path"], leaks)
+        files = write_demo(Path(scratch), spec.generate)[0] if spec.generate else dataset_files(spec)
+        columns = describe_columns(spec, store, files["path"], leaks)
         logs = [path for key, paths in files.items() if key != "profile_path" for path in paths]
-        flawed = _flawed_times(store.encoder, logs)
+        flawed = flawed_times(store.encoder, logs)
     warnings = [*store.summary.notices.warnings, *leaks.values()]
     with new_run(folder):
-        record_run(folder, "inspect", settings, store, {})
+        record_run(folder, "inspect", settings, store, Workers(settings))
         write_document(
             folder / "columns.json", FORMAT, {"columns": list(map(plain, columns)), "warnings": warnings}
         )
-        write_text(folder / "dataset.yaml", _HEADING + _config(spec, store, flawed))
+        write_file(folder / "dataset.yaml", _HEADING + explicit_config(spec, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)
-
-
-def role_name(field: Vocabulary) -> str:
-    return _ROLES[field.reading.kind]
-
-
-def _columns(spec: DatasetSpec, store: Store, paths: list[Path], leaks: dict[str, str]) -> list[Column]:
-    encoder, dropped = store.encoder, store.summary.notices.dropped
-    names = column_names(paths[0], encoder.dialect, [spec.label, *encoder.columns])
-    uses = [
-        *((name, key) for key in ("label", "time", "weight") if (name := getattr(spec, key))),
-        *((column.name, "numeric") for column in encoder.numeric),
-        *((field.name, role_name(field)) for field in encoder.categorical),
-    ]
-    roles: dict[str, list[str]] = {}
-    for used, role in uses:
-        for name in among([used], names):
-            roles.setdefault(name, []).append(role)
-    # Whatever is wrong with a column that the user leaves out, it is not read.
-    read = [name for name in names if name in roles or name in dropped]
-    numeric, lists = ([n for n in roles if role in roles[n]] for role in ("numeric", "multi-valued"))
-    stats = column_stats(paths, encoder.dialect, read, numeric, lists)
-    notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
-    return [
-        Column(
-            name,
-            ", ".join(roles.get(name, ["dropped"])),
-            c.distinct,
-            c.missing / c.rows,
-            c.examples,
-            notes.get(name, ""),
-        )
-        if (c := stats.get(name))
-        else Column(name, "dropped", None, None, [], "by the config")
-        for name in names
-    ]
-
-
-def _flawed_times(encoder: Encoder, paths: list[Path]) -> set[str]:
-    """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
-    inferred = list(dict.fromkeys(v.name for v in encoder.categorical if v.reading.lenient))
-    return {
-        name
-        for path in (paths if inferred else ())
-        for chunk in read_chunks(path, encoder.dialect, inferred)
-        for name in inferred
-        if times.UNREADABLE in cells.by_value(chunk, name, times.seconds)[0]
-    }
-
-
-def _config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
-    """The data set with its roles spelt out, and otherwise only what differs from `dataset=file`."""
-    encoder = store.encoder
-    explicit = replace(
-        spec.anchored(),
-        numeric=tuple(column.name for column in encoder.numeric),
-        categorical=_of_kind(encoder, "category"),
-        multi_valued=_of_kind(encoder, "list"),
-        timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
-        drop=(*spec.drop, *store.summary.notices.dropped),
-        day_first=encoder.dialect.day_first,
-    )
-    defaults = plain(DatasetSpec())
-    keys = {k: v for k, v in plain(explicit).items() if k in (*_ALWAYS_WRITTEN, "rules") or v != defaults[k]}
-    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
-
-
-def _of_kind(encoder: Encoder, kind: str) -> tuple[str, ...]:
-    joined = JOINED if encoder.profiles else ()
-    return tuple(v.name for v in encoder.categorical if v.reading.kind == kind and v.name not in joined)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.config.commands import ScoringSettings
-from autoctr_cli.config.dataset import Dialect, find_files
+from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.times import day_order_in, reading_order
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.ensemble.scoring import Scoring
+from autoctr_cli.model.hardware import scoring_hardware
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,6 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
     if order is None:
         order = reading_order(day_order_in(inputs, dialect, model.encoder.timestamps), learnt.day_first)
     dialect = replace(dialect, day_first=order)
-    hardware = settings.scoring_hardware()
+    hardware = scoring_hardware(settings)
     hardware.activate()
     return NewRows(source, model, inputs, dialect, Scoring(model, inputs, dialect, hardware))

@@ -6,7 +6,6 @@ from pathlib import Path
 from autoctr_cli.config.commands import PredictSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.ensemble.scoring import ScoringStats
 from autoctr_cli.export.probabilities import PROBABILITY, write_scores
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
@@ -21,7 +20,7 @@ class PredictResult:
     scored: ScoringStats
 
 
-def predict(settings: PredictSettings, watch: Watcher = unwatched) -> PredictResult:
+def predict(settings: PredictSettings) -> PredictResult:
     folder, rows = choose_folder(settings.out, "predict"), open_rows(settings, "predict")
     output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
     if output.exists() and not output.is_file():

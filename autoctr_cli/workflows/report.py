@@ -7,7 +7,6 @@ from pathlib import Path
 from autoctr_cli.config.commands import ReportSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import Watcher, unwatched
 from autoctr_cli.report.page import Page
 from autoctr_cli.report.pages.model import baselines_page, model_page
 from autoctr_cli.report.pages.run import CommandFormatter, Run
@@ -32,9 +31,7 @@ class ReportResult:
     verdict: str
 
 
-def report(
-    settings: ReportSettings, watch: Watcher = unwatched, format_command: CommandFormatter | None = None
-) -> ReportResult:
+def report(settings: ReportSettings, format_command: CommandFormatter | None = None) -> ReportResult:
     if settings.run is None:
         raise UserError("run is not set. Name a search, a model, a comparison or a study: run=runs/model")
     folder = choose_folder(settings.out, "report")

@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from autoctr_cli.config.commands import ResumableSettings
+from autoctr_cli.config.commands import ResumableSettings, SearchSettings
 from autoctr_cli.config.dataset import PATH_KEYS
+from autoctr_cli.config.run import RunSettings
+from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
@@ -23,22 +25,13 @@ from autoctr_cli.runs.directory import (
     read_manifest,
     write_config,
 )
-from autoctr_cli.workflows.setup import record_run, stored_config
+from autoctr_cli.searchers.base import read_searcher
+from autoctr_cli.workflows.setup import Setup, record_run, stored_config
 
 log = logging.getLogger(__name__)
 
-_FREE = {
-    "out",
-    "resume",
-    "cache",
-    "budget",
-    "experiment",
-    "workers",
-    "threads",
-    "device",
-    "precision",
-    "executor",
-}
+Settings = TypeVar("Settings", bound=ResumableSettings)
+_FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor"} - {"seed"}
 _MOVABLE = {f"dataset.{key}" for key in PATH_KEYS}  # the fingerprint decides whether the data is the same
 
 
@@ -51,7 +44,7 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
         before.blocks.feature_groups or settings.blocks.feature_groups
     ):  # a preset may have gained groups
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
-    old, new = (dict(flat_items(stored_config(each))) for each in (before, settings))
+    old, new = (dict(flat_items(stored_config(with_searcher_defaults(each)))) for each in (before, settings))
     for key in sorted(old.keys() | new.keys()):
         if key.split(".")[0] not in _FREE and key not in _MOVABLE and old.get(key) != new.get(key):
             raise UserError(
@@ -60,6 +53,15 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
     if settings.out and Path(settings.out).expanduser().resolve() != folder.resolve():
         raise UserError(f"A resumed run stays in {folder}. Leave out `out`.")
     return folder
+
+
+def with_searcher_defaults(settings: Settings) -> Settings:
+    """With those of a user's own searcher too, whose class the settings do not import."""
+    if not isinstance(settings, SearchSettings):
+        return settings
+    return replace(
+        settings, searcher=with_defaults(settings.searcher, read_searcher(settings.searcher)[0].Options)
+    )
 
 
 def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]:
@@ -74,14 +76,14 @@ def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]
 
 @contextlib.contextmanager
 def resumable_run(
-    folder: Path, command: str, settings: ResumableSettings, store: Store, facts: Mapping[str, Any]
+    folder: Path, command: str, settings: ResumableSettings, setup: Setup, **facts: Any
 ) -> Iterator[None]:
     """Hold the run's lock, and say how to go on if the work is cut short."""
     with (locked if settings.resume else new_run)(folder):
         if settings.resume:
             write_config(folder, stored_config(replace(settings, resume=None)))
         else:
-            record_run(folder, command, settings, store, facts)
+            record_run(folder, command, settings, setup.data.store, setup.workers, **facts)
         (folder / UNFINISHED).touch()
         try:
             yield

@@ -1,29 +1,25 @@
 """`autoctr search`: look for the best recipe and architecture, or continue doing so."""
 
-import contextlib
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.core.progress import Watcher, unwatched
-from autoctr_cli.data.schema.leaks import leak_warnings
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.report.diagram import Node, graph
+from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.report.front import FrontRow, write_front
-from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.adaptation import StoredSpace
-from autoctr_cli.search.leaderboard import ScoredCandidate, finalists
+from autoctr_cli.search.fidelity import choose_fidelity
 from autoctr_cli.search.loop import run_search
-from autoctr_cli.search.planner import Brief, Planner
-from autoctr_cli.search.starts import affordable_rows, ample_seconds
+from autoctr_cli.search.planner import Planner
+from autoctr_cli.search.problem import SearchProblem
+from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.space.named import product_network
-from autoctr_cli.training.data import Fidelity, Workbench
-from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder
+from autoctr_cli.training.data import Fidelity
+from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
+from autoctr_cli.workflows.setup import Setup, training_setup
 
 log = logging.getLogger(__name__)
 
@@ -36,69 +32,82 @@ class NothingFinished(RunError):
 
 @dataclass(frozen=True)
 class SearchResult:
-    folder: Path
-    records: list[Record]
-    finalists: list[ScoredCandidate]
+    """A finished search, with its Pareto front."""
+
+    run: StoredSearch
     front: list[FrontRow]
-    drawing: list[Node]  # of the best network
     best_possible: float | None  # validation logloss, known for generated data
 
 
-def search(settings: SearchSettings, watch: Watcher = unwatched, store: Store | None = None) -> SearchResult:
-    """`store` is the data of `settings`, if the caller has prepared it already."""
+def search(settings: SearchSettings) -> SearchResult:
+    settings = with_searcher_defaults(settings)
     folder = run_folder(settings, "search")
-    searcher, options = read_searcher(settings.searcher)
-    hardware = settings.hardware()
-    bench = Workbench(store or settings.store(), buildable_types(settings.blocks.types), hardware)
-    if settings.resume:
-        manifest = resumed_manifest(folder, "search", bench.store)
-        fidelity = parse(Fidelity, manifest["fidelity"], str(folder))
-        anchors = parse(StoredSpace, manifest.get("space", {}), str(folder))
-    else:
-        fidelity = _fidelity(settings, bench)
-        anchors = StoredSpace.find(settings.blocks, settings.base, settings.dataset, bench)
-    bench, outline = replace(bench, fidelity=fidelity), anchors.outline(settings.blocks)
-    executor = settings.new_executor()
-    recipes = settings.recipes().fitted_to(bench.store.encoder)
-    brief = Brief(
-        bench, outline, recipes, settings.limits, settings.budget, settings.worker_count(), settings.seed
+    with training_setup(settings, settings.blocks.types) as setup:
+        return search_in(folder, settings, setup)
+
+
+def search_in(folder: Path, settings: SearchSettings, setup: Setup) -> SearchResult:
+    (searcher, options), workers = read_searcher(settings.searcher), setup.workers
+    space, cost_model, fidelity = (_resumed if settings.resume else _new)(folder, settings, setup)
+    data, spec = replace(setup.data, fidelity=fidelity), space.spec(settings.blocks)
+    bounds = settings.limits, settings.budget, workers.count
+    problem = SearchProblem(
+        data, cost_model, spec, setup.recipes, *bounds, settings.seed, workers.hardware.kind == "cpu"
     )
-    planner = Planner(brief, lambda space: searcher(space, options))
-    facts = {"fidelity": plain(fidelity), "space": plain(anchors)}
-    with resumable_run(folder, "search", settings, bench.store, facts), contextlib.closing(executor):
-        log.info("Searching on %s training rows, in %s", f"{bench.train_rows:,}", folder)
-        for group, names in outline.groups:
+    planner = Planner(problem, lambda space: searcher(space, options))
+    with resumable_run(
+        folder, "search", settings, setup, fidelity=fidelity, space=space, cost_model=cost_model
+    ):
+        log.info("Searching on %s training rows, in %s", f"{data.train_rows:,}", folder)
+        for group, names in spec.groups:
             log.info("Group %s: %s%s", group, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
-        for warning in () if settings.resume else leak_warnings(bench.store).values():
+        for warning in () if settings.resume else data.store.leak_warnings().values():
             log.warning(warning)
-        if bench.fidelity.warm:
+        if fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
-        records = run_search(folder, planner, bench.evaluate, executor, watch)
-        if not (leaders := finalists(records)):
-            if records:
-                raise RunError(f"Every trial failed. The last: {records[-1].outcome.error}")
-            if planner.exhausted:
-                raise UserError(
-                    "No architecture with blocks.min_blocks blocks meets the limits and the time."
-                )
-            raise NothingFinished("No trial finished in time. Raise budget.minutes, or lower fidelity.rows.")
-        executor.close()  # latency is measured with the workers gone
-        front = write_front(folder, records, bench)
-    columns, best_logloss = bench.features(leaders[0].recipe).columns, bench.store.summary.best_logloss or {}
-    nodes = graph(leaders[0].architecture, columns, bench.types)
-    return SearchResult(folder, records, leaders, front, nodes, best_logloss.get("valid"))
+        run_search(folder, planner, Evaluator(data, workers.hardware).evaluate, workers.executor)
+        workers.executor.close()  # latency is measured with the workers gone
+        if not planner.history.leaderboard.best():
+            raise _no_result(planner)
+        front = write_front(folder, planner.history.leaderboard, data)
+    return SearchResult(
+        StoredSearch.read(folder), front, (data.store.summary.best_logloss or {}).get("valid")
+    )
 
 
-def _fidelity(settings: SearchSettings, bench: Workbench) -> Fidelity:
-    """The starting network takes half of a trial's time. Halving stretches that only as far as it needs."""
-    asked, recipes, workers = settings.fidelity, settings.recipes(), settings.worker_count()
-    portfolio = recipes.portfolio(bench.train_rows)
-    recipe = portfolio[0]
-    start = replace(bench, types=buildable_types({})), product_network(128)
-    need = ample_seconds(*start, portfolio, None if asked.rows == "auto" else asked.rows or bench.train_rows)
-    most = asked.stretch if asked.rungs and recipes.free else 1.0
-    stretch = min(max(need / settings.budget.trial_seconds(workers), 1.0), most)
-    seconds = settings.budget.trial_seconds(workers, stretch) / 2
-    rows = affordable_rows(*start, recipe, seconds) if asked.rows == "auto" else asked.rows
-    warm = recipe if asked.warm else None
-    return Fidelity(rows, asked.hash_size, settings.seed, warm, asked.rungs, asked.keep, stretch)
+def _new(folder: Path, settings: SearchSettings, setup: Setup) -> tuple[StoredSpace, CostModel, Fidelity]:
+    space, workers = (
+        StoredSpace.find(settings.blocks, settings.base, settings.dataset, setup.data),
+        setup.workers,
+    )
+    return (
+        space,
+        workers.cost_model,
+        choose_fidelity(settings, setup.data.store, workers.cost_model, setup.recipes, workers.count),
+    )
+
+
+def _resumed(folder: Path, settings: SearchSettings, setup: Setup) -> tuple[StoredSpace, CostModel, Fidelity]:
+    """It plans as it did before. Only on another device, precision or thread count would that mislead."""
+    manifest, workers, source = (
+        resumed_manifest(folder, "search", setup.data.store),
+        setup.workers,
+        str(folder),
+    )
+    cost_model = CostModel.ungauged(workers.hardware)
+    if "cost_model" in manifest:
+        same = plain(workers.hardware).items() <= manifest["hardware"].items()
+        cost_model = parse(CostModel, manifest["cost_model"], source) if same else workers.cost_model
+    return (
+        parse(StoredSpace, manifest.get("space", {}), source),
+        cost_model,
+        parse(Fidelity, manifest["fidelity"], source),
+    )
+
+
+def _no_result(planner: Planner) -> Exception:
+    if records := planner.history.records:
+        return RunError(f"Every trial failed. The last: {records[-1].outcome.error}")
+    if planner.architectures.exhausted:
+        return UserError("No architecture with blocks.min_blocks blocks meets the limits and the time.")
+    return NothingFinished("No trial finished in time. Raise budget.minutes, or lower fidelity.rows.")

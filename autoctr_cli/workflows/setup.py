@@ -1,16 +1,48 @@
-"""Write the config and the manifest of a run that reads a data set."""
+"""What the commands that read a data set begin with, and what their manifests say of it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import joblib
 
-from autoctr_cli.config.commands import PreprocessSettings
+from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
+from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.executors.workers import Workers
+from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.runs.directory import describe
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.recipe_space import RecipeSpace
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All the training rows, the recipes that may be tried on them, and the workers that will."""
+
+    data: TrainingData
+    recipes: RecipeSpace
+    workers: Workers
+    started: float  # on time.monotonic(); waiting for a cluster's first worker is no part of a budget
+
+
+@contextlib.contextmanager
+def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iterator[Setup]:
+    """With every built-in block type beside the given ones. No worker outlives it."""
+    types, workers = buildable_types(block_types), Workers(settings)
+    with contextlib.closing(workers.executor):
+        started, data = time.monotonic(), TrainingData(open_store(settings), types)
+        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
+        yield Setup(data, recipes, workers, started)
+
+
+def open_store(settings: PreprocessSettings) -> Store:
+    return prepare(settings.dataset, Path(settings.cache), usable_cores(settings))
 
 
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
@@ -20,18 +52,16 @@ def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
 
 
 def record_run(
-    folder: Path, command: str, settings: PreprocessSettings, store: Store, facts: Mapping[str, Any]
+    folder: Path, command: str, settings: PreprocessSettings, store: Store, workers: Workers, **facts: Any
 ) -> None:
-    hardware = plain(settings.hardware()) | {"cores": joblib.cpu_count(), "workers": settings.worker_count()}
-    summary = plain(store.summary)
-    data = {
-        "fingerprint": summary["fingerprint"],
-        "splits": summary["splits"],
+    """Write the config and the manifest, which also keeps the dataclasses in `facts`."""
+    hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
+    names = {role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")}
+    data = {key: value for key, value in plain(store.summary).items() if key in ("fingerprint", "splits")}
+    data |= {
         "columns": store.encoder.columns,
-        "numeric": len(store.encoder.numeric),
-        "categorical": len(store.encoder.categorical),
-        "features": {
-            role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")
-        },
+        **{role: len(names[role]) for role in names},
+        "features": names,
     }
-    describe(folder, command, stored_config(settings), {"data": data, "hardware": hardware, **facts})
+    kept = {"data": data, "hardware": hardware} | {key: plain(value) for key, value in facts.items()}
+    describe(folder, command, stored_config(settings), kept)

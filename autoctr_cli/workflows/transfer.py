@@ -3,102 +3,69 @@
 import contextlib
 import functools
 import logging
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import TransferSettings
-from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError
-from autoctr_cli.core.progress import Watcher, unwatched
-from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.executors.workers import Workers
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, describe, find_runs, new_run
 from autoctr_cli.search.adaptation import ArchitectureAdapter
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.plan import Candidate
+from autoctr_cli.studies.transfer import TransferRow, train_transferred
 from autoctr_cli.studies.variants import data_names
-from autoctr_cli.training.data import Workbench
-from autoctr_cli.training.loop import predict_logits, predict_rows
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Scores:
-    valid_logloss: float
-    test_logloss: float
-    test_auc: float
-    macs: int
-    params: int
-
-
-@dataclass(frozen=True)
 class TransferResult:
     folder: Path
-    sources: dict[Path, str]  # each run, and the name of the data that it searched
-    targets: list[str]
-    scores: dict[tuple[Path, str], Scores]  # a training that failed is missing
+    rows: list[TransferRow]  # a training that failed is missing
 
 
-def transfer(settings: TransferSettings, watch: Watcher = unwatched) -> TransferResult:
+def transfer(settings: TransferSettings) -> TransferResult:
     """On one data set all architectures share a recipe and a seed, so that only they differ."""
     folder = choose_folder(settings.out, "transfer")
     runs = [StoredSearch.read(run) for run in find_runs(settings.runs, "search")]
     owners = {run.fingerprint: run for run in reversed(runs)}
     names = data_names({run.fingerprint: plain(owners[run.fingerprint].settings.dataset) for run in runs})
     types = buildable_types({k: v for run in runs for k, v in run.settings.blocks.types.items()})
-    result = TransferResult(
-        folder, {run.folder: names[run.fingerprint] for run in runs}, [*names.values()], {}
-    )
+    cells = [(str(run.folder), names[run.fingerprint], target) for run in runs for target in names.values()]
+    workers, jobs, found = Workers(settings), [], dict[tuple[str, str, str], TransferRow]()
 
-    def finish(source: Path, target: str, scores: Scores | Failure) -> None:
-        if isinstance(scores, Failure):
-            log.warning("%s failed on %s: %s", source, target, scores.reason)
+    def finish(cell: tuple[str, str, str], row: TransferRow | Failure) -> None:
+        if isinstance(row, Failure):
+            log.warning("%s failed on %s: %s", cell[0], cell[2], row.reason)
         else:
-            result.scores[source, target] = scores
-            _write(result)
+            found[cell] = row
+            write_table(folder / "transfer.csv", (plain(found[each]) for each in cells if each in found))
 
-    jobs = []
     for fingerprint, name in names.items():
         owner = owners[fingerprint]
-        store = owner.store(settings.cache)
-        precision = owner.settings.precision if settings.precision == "auto" else settings.precision
-        bench = Workbench(store, types, replace(settings, precision=precision).hardware())
-        recipes = owner.settings.recipes().fitted_to(store.encoder)
-        recipe = owner.recipe_for(owner.best.recipe, recipes, bench.train_rows)
-        adapter = ArchitectureAdapter(owner.settings.dataset, store)
+        data, own = TrainingData(owner.store(settings.cache), types), owner.settings
+        recipes = RecipeSpace.of(own.trainer, own.dataset.rare_below, data.store.encoder)
+        recipe = recipes.enforce(carry_over(owner.best.first.recipe, owner.train_rows, data.train_rows))
+        hardware = workers.hardware.at(own.precision if settings.precision == "auto" else settings.precision)
+        adapter = ArchitectureAdapter(own.dataset, data.store)
         for run in runs:
-            task = functools.partial(
-                _score, bench, adapter.move(run.best.architecture), recipe, settings.seed
+            cell, candidate = (
+                (str(run.folder), names[run.fingerprint], name),
+                Candidate(adapter.adapt(run.best.first.architecture), recipe),
             )
-            jobs.append(Job.of("Training", task, functools.partial(finish, run.folder, name)))
-    with new_run(folder), contextlib.closing(settings.new_executor()) as executor:
+            task = functools.partial(train_transferred, cell, candidate, data, hardware, settings.seed)
+            jobs.append(Job.of("Training", task, functools.partial(finish, cell)))
+    with new_run(folder), contextlib.closing(workers.executor):
         describe(folder, "transfer", plain(settings), {"data": {name: key for key, name in names.items()}})
-        run_jobs(executor, jobs, lambda: math.inf, watch)
-    if not result.scores:
+        run_jobs(workers.executor, jobs)
+    if not found:
         raise RunError("Every training failed.")
-    return result
-
-
-def _score(bench: Workbench, architecture: Architecture, recipe: Recipe, seed: int) -> Scores:
-    trained = bench.train(architecture, recipe, derive_seed(seed, "transfer"))
-    data = bench.data(recipe, architecture.drop)
-    rows, cost = bench.store.rows("test"), trained.network.plan.cost
-    predict = functools.partial(predict_logits, trained.network, data.view, bench.hardware)
-    test = rows.score(predict_rows(predict, rows))
-    return Scores(data.valid.logloss(trained.valid_logits), test.logloss, test.auc, cost.macs, cost.params)
-
-
-def _write(result: TransferResult) -> None:
-    rows = (
-        {"run": str(source), "searched_on": origin, "trained_on": target, **plain(scores)}
-        for source, origin in result.sources.items()
-        for target in result.targets
-        if (scores := result.scores.get((source, target)))
-    )
-    write_table(result.folder / "transfer.csv", rows)
+    return TransferResult(folder, [found[each] for each in cells if each in found])

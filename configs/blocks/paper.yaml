@@ -1,11 +1,5 @@
 # autoctr search blocks=paper
-name: paper
-slots: 7 # the most blocks in an architecture, beside those of a base
-min_blocks: 1 # the fewest
-feature_groups: false # as in blocks=extended
-drop_features: false
-types:
-  mlp:
-    units: [32, 64, 128, 256, 512, 1024]
-  fm: {}
-  dp: {}
+# The keys and their defaults are those of BlocksSettings in autoctr_cli/config/search.py.
+defaults:
+  - /common/blocks@_here_
+  - _self_

@@ -1,9 +1,5 @@
 # autoctr fit dataset=demo
+# The keys and their defaults are those of DEMO in autoctr_cli/config/dataset.py.
 defaults:
-  - /common/dataset@_here_
+  - /common/demo@_here_
   - _self_
-
-name: demo
-generate: 60000
-label: clicked
-numeric: [price, views, quality]

@@ -1,7 +1,5 @@
 # autoctr fit dataset=file dataset.path=clicks.csv dataset.label=clicked
+# The keys and their defaults are those of FILE in autoctr_cli/config/dataset.py.
 defaults:
-  - /common/dataset@_here_
+  - /common/file@_here_
   - _self_
-
-name: file
-rules: 2

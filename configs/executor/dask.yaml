@@ -1,4 +1,7 @@
 # autoctr search executor=dask executor.address=tcp://host:8786
+# Without an address, it starts a cluster on this machine's loopback.
+defaults:
+  - /common/executor@_here_
+  - _self_
+
 kind: dask
-address: null # of your scheduler; null starts a cluster on this machine's loopback
-send_data: false # true copies the data even to a worker that can see the cache

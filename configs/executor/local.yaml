@@ -1,3 +1,5 @@
 # autoctr search executor=local workers=4
-kind: local
-address: null # for executor=dask
+# The keys and their defaults are those of ExecutorSettings in autoctr_cli/config/run.py.
+defaults:
+  - /common/executor@_here_
+  - _self_

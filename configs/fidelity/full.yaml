@@ -1,4 +1,7 @@
 # autoctr search fidelity=full
+# Every training row.
+defaults:
+  - /common/fidelity@_here_
+  - _self_
+
 rows: null
-hash_size: null
-warm: false

@@ -1,4 +1,7 @@
 # autoctr search fidelity=hash
-rows: auto # as in fidelity=subsample; null for all rows
-hash_size: 10000 # the most embedding rows per column during the search
-warm: false
+# A subsample, with each column folded into so many embedding rows.
+defaults:
+  - /common/fidelity@_here_
+  - _self_
+
+hash_size: 10000

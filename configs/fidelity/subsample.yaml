@@ -1,4 +1,5 @@
 # autoctr search fidelity=subsample fidelity.rows=500000
-rows: auto # training rows; auto takes what the budget allows, from 50,000 to 1,600,000
-hash_size: null
-warm: false
+# The keys and their defaults are those of FidelitySettings in autoctr_cli/config/search.py.
+defaults:
+  - /common/fidelity@_here_
+  - _self_

@@ -1,7 +1,5 @@
 # autoctr search searcher=lanas
-kind: lanas
-depth: 5 # levels of the tree
-update_every: 20 # trials between fits of the tree
-exploration: 0.5 # UCB's trade-off
-ridge: 0.1 # the penalty of each node's regression
-tries: 200 # random draws to hit the chosen region; then the closest is taken
+# The keys and their defaults are those of TreeOptions in autoctr_cli/config/searchers.py.
+defaults:
+  - /common/lanas@_here_
+  - _self_

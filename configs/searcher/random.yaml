@@ -1,2 +1,5 @@
 # autoctr search searcher=random
-kind: random
+# It has no options.
+defaults:
+  - /common/random@_here_
+  - _self_

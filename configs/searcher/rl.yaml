@@ -1,5 +1,5 @@
 # autoctr search searcher=rl
-kind: rl
-size: 10 # of the input encoding and of the LSTM's state
-lr: 0.01
-entropy_weight: 0.1
+# The keys and their defaults are those of ReinforceOptions in autoctr_cli/config/searchers.py.
+defaults:
+  - /common/rl@_here_
+  - _self_

@@ -15,8 +15,8 @@ import yaml
 
 import autoctr_cli
 from autoctr_cli.core.checked import flat_items, parse, plain
+from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.evaluation.trial import Outcome
-from autoctr_cli.training.data import Workbench
 
 RELEASE = Path(__file__).parent / "release-0.1"
 
@@ -42,7 +42,7 @@ def replay(autoctr, stored, monkeypatch):
             proposed.append(plain(trial))
             return parse(Outcome, recorded[len(proposed) - 1], path.name)
 
-        monkeypatch.setattr(Workbench, "evaluate", evaluate)
+        monkeypatch.setattr(Evaluator, "evaluate", evaluate)
         for module in ("search.loop", "executors.base"):
             monkeypatch.setattr(f"autoctr_cli.{module}.time", SimpleNamespace(monotonic=lambda: 0.0))
         autoctr("search", *head["overrides"])

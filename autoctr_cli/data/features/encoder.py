@@ -6,7 +6,7 @@ import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,9 +32,11 @@ Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each ro
 
 
 class Encoded(NamedTuple):
-    dense: np.ndarray  # float32 [rows, numeric], standardised
-    bins: np.ndarray  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
-    ids: np.ndarray  # int32 [rows, slots]: UNKNOWN, MISSING, then values by falling frequency
+    """Rows as the encoder gives them: NumPy arrays, or tensors inside an exported graph."""
+
+    dense: Any  # float32 [rows, numeric], standardised
+    bins: Any  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
+    ids: Any  # int32 [rows, slots]: UNKNOWN, MISSING, then values by falling frequency
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.features.counting import count_values, number_values
 from autoctr_cli.data.features.encoder import FINE_BINS, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.features.scan import Scan, scan_log
 from autoctr_cli.data.features.spill import Spill, Spilled
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
-from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, find_roles
+from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
 from autoctr_cli.data.schema.splits import SPLITS, Log
-from autoctr_cli.data.store.arrays import Notices, Rows
 
 _COUNTING_THREADS = 3  # a column of millions of values takes each some hundreds of megabytes
 _REPEATING_SHARE = 0.01  # of the rows; a column in which no more have a value that recurs is a row id

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, locate
-from autoctr_cli.data.schema.fields import TIME_KINDS
 
 _SOURCE = "The frame"
 _EXACT = 2**53  # every whole number below it has a float of its own
@@ -21,21 +21,21 @@ _ROUNDING = 1e-15  # pandas' fast parser is off by a few last bits
 
 
 class FrameReader:
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._known = {
-            v.name: _KnownValues(v) for v in encoder.categorical if v.reading.kind not in TIME_KINDS
-        }
-        self._numeric = {column.name for column in encoder.numeric}
+    """Reads the `columns` of frames. `known` has the values of each categorical one."""
+
+    def __init__(
+        self, columns: list[str], numeric: set[str], known: Mapping[str, pa.Array], dialect: Dialect
+    ) -> None:
+        self._columns, self._numeric, self._dialect = columns, numeric, dialect
+        self._known = {name: _KnownValues(name, values) for name, values in known.items()}
 
     def read(self, frame: pd.DataFrame) -> Chunk:
         """Rows are numbered by position, from 0."""
         names = [str(name) for name in frame.columns]
         columns = {
-            name: self._cells(name, frame.iloc[:, locate(name, names, _SOURCE)])
-            for name in self._encoder.columns
+            name: self._cells(name, frame.iloc[:, locate(name, names, _SOURCE)]) for name in self._columns
         }
-        return Chunk(_SOURCE, np.arange(len(frame)), columns, self._encoder.dialect)
+        return Chunk(_SOURCE, np.arange(len(frame)), columns, self._dialect)
 
     def _cells(self, name: str, column: pd.Series) -> pa.Array:
         known = self._known.get(name)
@@ -54,7 +54,7 @@ class FrameReader:
 
     def _text(self, cell: Any, known: "_KnownValues | None") -> str | None:
         if isinstance(cell, list | tuple | set | np.ndarray):
-            return self._encoder.dialect.list_separator.join(map(str, cell))
+            return self._dialect.list_separator.join(map(str, cell))
         if pd.isna(cell):
             return None
         return known.text_of(cell) if known and isinstance(cell, numbers.Real) else str(cell)
@@ -63,8 +63,8 @@ class FrameReader:
 class _KnownValues:
     """Finds the known value that a number was read from: 7 from 007, or 1.2e19 from all its digits."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, name: str, values: pa.Array) -> None:
+        self._name, self._values = name, values
 
     def text_of(self, number: Any, single: bool = False) -> str:
         if isinstance(number, bool):
@@ -85,7 +85,7 @@ class _KnownValues:
             return near[0] if near and str(int(number)) not in near else str(int(number))
         if len({text.lstrip("+0") for text in near}) > 1 and abs(number) >= 2**24:
             raise UserError(
-                f"{_SOURCE}, column {self._vocabulary.name!r}: {number!r} has lost digits, and may be "
+                f"{_SOURCE}, column {self._name!r}: {number!r} has lost digits, and may be "
                 f"{near[0]} or {near[1]}. Read the column as text, with dtype=str."
             )
         return near[0] if near else str(number)
@@ -93,7 +93,7 @@ class _KnownValues:
     @functools.cached_property
     def _numbers(self) -> tuple[np.ndarray, pa.Array]:
         """The known values that pandas would read as numbers, in ascending order."""
-        known = self._vocabulary.values
+        known = self._values
         texts = known.filter(pc.match_substring_regex(known, cells.NUMBER, ignore_case=True))
         values = texts.cast(pa.float64()).to_numpy()
         order = np.argsort(values, kind="stable")
@@ -101,5 +101,5 @@ class _KnownValues:
 
     @functools.cached_property
     def _truths(self) -> list[str]:
-        known = self._vocabulary.values
+        known = self._values
         return known.filter(pc.is_in(known, pa.array(["True", "TRUE", "False", "FALSE"]))).to_pylist()

@@ -152,10 +152,8 @@ def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
 def _named_errors(path: Path, dialect: Dialect) -> Iterator[None]:
     try:
         yield
-    except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
-        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-            raise UserError(
-                f"{path} is not {dialect.encoding} text. Save it as UTF-8, or name its encoding, "
-                "as in dataset.encoding=cp1252."
-            ) from None
+    except UnicodeError:
+        cure = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1252."
+        raise UserError(f"{path} is not {dialect.encoding} text. {cure}") from None
+    except (pa.ArrowException, OSError, csv.Error) as error:
         raise UserError(f"{path} cannot be read: {error}.") from None

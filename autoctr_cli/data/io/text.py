@@ -25,15 +25,21 @@ def text_batches(
         repeated = done
         try:
             for chunk in _chunks(_text_blocks(path, dialect, layout, positions, size, empty_lines), count):
-                columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in chunk), strict=True)]
+                columns = [_as_text(parts) for parts in zip(*(b.columns for b in chunk), strict=True)]
                 skipped = min(repeated, len(columns[0]))
                 done, repeated = done + len(columns[0]) - skipped, repeated - skipped
                 yield [column.slice(skipped) for column in columns]
             return
-        except pa.ArrowInvalid as error:
-            if "straddl" not in str(error):  # Arrow's word for a row that is longer than a block
-                raise
+        except pa.ArrowInvalid:  # ragged rows and bad bytes raise other errors, so a row outgrew its block
+            continue
     raise too_long(path, f"after row {layout.skip + done}")
+
+
+def _as_text(parts: Sequence[pa.Array]) -> pa.Array:
+    try:
+        return pa.concat_arrays(parts).cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise UnicodeError from error
 
 
 def _chunks(blocks: Iterator[pa.RecordBatch], count: int) -> Iterator[list[pa.RecordBatch]]:
@@ -78,7 +84,7 @@ def _text_blocks(
                 invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), include_columns=[names[i] for i in positions]
+                column_types=dict.fromkeys(names, pa.binary()), include_columns=[names[i] for i in positions]
             ),
         ) as reader:
             yield from reader

@@ -1,27 +1,21 @@
 """Find columns that give the label away, from training rows alone."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from autoctr_cli.core.metrics import auc
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.store.arrays import Store
 
-_ROWS = 100_000
 _TOO_GOOD = 0.95  # AUC of one column
 _SURE, _MIN_SURE_ROWS, _MIN_SURE_SHARE = 0.995, 30, 0.1
 
 
-def leak_warnings(store: Store) -> dict[str, str]:
+def find_leaks(levels: Iterable[tuple[str, np.ndarray]], labels: np.ndarray) -> dict[str, str]:
     """By column. Each value's click rate is learnt on half of the rows, and tried on the other half."""
-    rows = store.rows("train").sample(_ROWS, stream(0, "leaks"))
-    encoded, encoder, labels = rows.take(np.arange(len(rows))), store.encoder, rows.labels
-    learn = stream(0, "leak halves").random(len(rows)) < 0.5
+    learn = stream(0, "leak halves").random(len(labels)) < 0.5
     if not all(0 < labels[half].mean() < 1 for half in (learn, ~learn)):
         return {}
-    levels = [(column.name, encoded.bins[:, [i]]) for i, column in enumerate(encoder.numeric)]
-    levels += [
-        (v.name, encoded.ids[:, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True)
-    ]
     found = {name: sign for name, each in levels if (sign := _sign(each, labels, learn))}
     return {
         name: f"Column {name!r} may leak the label: {sign}. If it is not known before the click, add it to "

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from autoctr_cli.config.dataset import ROLE_KEYS
+from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import column_names, locate
@@ -16,6 +17,12 @@ from autoctr_cli.data.schema.splits import TRAIN, Log
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
 _SAMPLE_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Notices(Checked):
+    dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, parse, plain
+from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, write_document
-from autoctr_cli.core.metrics import Metrics, logloss, score
+from autoctr_cli.core.files import load_document, write_document
+from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.data.schema.leaks import find_leaks
+from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
 
 FORMAT = 1
 MIN_TRAIN_ROWS = 50
+_LEAK_ROWS = 100_000
 _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
 
 
@@ -32,12 +36,6 @@ class SplitSize(Checked):
 
 
 @dataclass(frozen=True)
-class Notices(Checked):
-    dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class DataSummary(Checked):
     fingerprint: str
     splits: dict[str, SplitSize]
@@ -45,63 +43,10 @@ class DataSummary(Checked):
     notices: Notices = field(default_factory=Notices)
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A split, or the part of it at the ascending positions `subset`."""
-
-    features: Encoded
-    all_labels: np.ndarray
-    subset: np.ndarray | None = None
-    all_weights: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.all_labels if self.subset is None else self.subset)
-
-    @functools.cached_property
-    def labels(self) -> np.ndarray:
-        return self.all_labels if self.subset is None else self.all_labels[self.subset]
-
-    @functools.cached_property
-    def weights(self) -> np.ndarray | None:
-        """With a mean of 1, so that their unit changes neither the loss nor the pull of a penalty."""
-        if self.all_weights is None:
-            return None
-        weights = self.all_weights if self.subset is None else self.all_weights[self.subset]
-        return weights / np.float32(weights.mean(dtype=np.float64))
-
-    @property
-    def click_rate(self) -> float:
-        return float(np.average(self.labels, weights=self.weights))
-
-    def logloss(self, logits: np.ndarray) -> float:
-        return logloss(self.labels, logits, self.weights)
-
-    def score(self, logits: np.ndarray) -> Metrics:
-        return score(self.labels, logits, self.weights)
-
-    def take(self, positions: np.ndarray) -> Encoded:
-        if self.subset is not None:
-            positions = self.subset[positions]
-        return Encoded(*(array.take(positions, axis=0) for array in self.features))
-
-    def sample(self, rows: int | None, rng: np.random.Generator) -> "Rows":
-        """About `rows` random rows with the click rate of the whole, and at least one of each class."""
-        if rows is None or rows >= len(self):
-            return self
-        counted = True if self.weights is None else self.weights > 0
-        classes = [np.flatnonzero((self.labels == label) & counted) for label in (0, 1)]
-        share = min(rows / sum(map(len, classes)), 1)
-        parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
-        chosen = np.sort(np.concatenate(parts))
-        return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
-
-
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.summary = parse(
-            DataSummary, read_document(folder / "data.json", FORMAT), str(folder / "data.json")
-        )
+        self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
         self.encoder = Encoder.load(folder)
 
     def __reduce__(self) -> tuple[object, tuple[Path]]:
@@ -120,6 +65,20 @@ class Store:
             name: self._map(split, name, (count, *widths.get(name, ()))) for name in _arrays(self.encoder)
         }
         return Rows(Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"))
+
+    def leak_warnings(self) -> dict[str, str]:
+        rows = self.rows("train").sample(_LEAK_ROWS, stream(0, "leaks"))
+        encoded, encoder = rows.take(), self.encoder
+        levels = [(column.name, encoded.bins[:, [i]]) for i, column in enumerate(encoder.numeric)]
+        levels += [
+            (v.name, encoded.ids[:, at]) for v, at in zip(encoder.categorical, encoder.spans, strict=True)
+        ]
+        return find_leaks(levels, rows.labels)
+
+    def notices(self) -> Notices:
+        """The encoder's notices, with the columns that may leak the label first."""
+        notices = self.summary.notices
+        return replace(notices, warnings=(*self.leak_warnings().values(), *notices.warnings))
 
     def _map(self, split: str, array: str, shape: tuple[int, ...]) -> np.ndarray:
         if 0 in shape:

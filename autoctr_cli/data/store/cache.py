@@ -19,6 +19,7 @@ from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.features.fitting import encode_log
 from autoctr_cli.data.features.spill import Spill
+from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
@@ -29,7 +30,7 @@ _NOT_ENCODED = {"name", "source", "rare_below", "groups", "negative_rate", "rule
 
 
 def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
-    files = {} if spec.generate else spec.files()
+    files = {} if spec.generate else dataset_files(spec)
     fingerprint = _fingerprint(spec, files, threads)
     folder = cached_folder(fingerprint, cache)
     if not folder.exists():

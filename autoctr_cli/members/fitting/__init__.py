@@ -1,1 +1,14 @@
 """How each kind of member is fitted. Scoring never imports this package."""
+
+from collections.abc import Callable
+
+from autoctr_cli.members.base import Fitted
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.training.data import TrainingData
+
+# From the data, the hardware, a seed and the seconds that it may take. It never reads the test rows.
+Learner = Callable[[TrainingData, Hardware, int, float], Fitted]
+
+
+def rows_note(used: int, data: TrainingData) -> str:
+    return f", on {used:,} of {data.train_rows:,} training rows for lack of time" * (used < data.train_rows)

@@ -7,46 +7,53 @@ import warnings
 
 import numpy as np
 import scipy.sparse
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.evaluation.baselines import Baseline, assess, rows_note
-from autoctr_cli.model.view import FeatureView
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.fitting import rows_note
+from autoctr_cli.members.linear import LINEAR_FEATURES, LinearMember
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.training.data import TrainingData
 
 _STRENGTHS = 0.01 * 2.0 ** np.arange(14)  # C, from the strongest penalty to the weakest
 _CELLS_PER_SECOND = 500_000  # what the whole path of penalties gets through
 _MAX_CELLS = 100_000_000
 
 
-def base_rate(bench: Workbench) -> Baseline:
-    logit = log_odds(bench.store.rows("train").click_rate)
-    return assess(bench.store, lambda rows: np.full(len(rows.ids), logit), 0, "the click rate, for every row")
+def fit_base_rate(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    features = data.features(LINEAR_FEATURES)
+    weights = np.append(
+        np.zeros(features.table_shape[0] + features.dense), log_odds(data.splits()[0].click_rate)
+    )
+    return Fitted(
+        LinearMember(torch.from_numpy(weights), data.store.encoder), "the click rate, for every row"
+    )
 
 
-def logistic_regression(bench: Workbench, seed: int, seconds: float) -> Baseline:
+def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    hardware.activate()
     deadline = time.monotonic() + 0.7 * seconds
-    view = FeatureView(bench.store.encoder, Recipe(bins=16))
+    view = data.view(LINEAR_FEATURES)
     fields, columns = view.features.lookups, view.features.table_shape[0]
 
     def matrix(encoded: Encoded) -> scipy.sparse.csr_matrix:
-        ids = view.rows(encoded)
+        ids = view.batch(encoded).ids.numpy()
         starts = np.arange(0, ids.size + 1, fields)
         one_hot = scipy.sparse.csr_matrix((np.ones(ids.size), ids.ravel(), starts), (len(ids), columns))
         return scipy.sparse.hstack([one_hot, scipy.sparse.csr_matrix(encoded.dense)], "csr")
 
-    train, valid = bench.sample(
-        max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // fields), seed
-    )
-    train_matrix, valid_matrix = (matrix(rows.take(np.arange(len(rows)))) for rows in (train, valid))
+    most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // fields)
+    train, valid = data.subsample(most, seed).splits()
+    train_matrix, valid_matrix = (matrix(rows.take()) for rows in (train, valid))
     model = LogisticRegression(max_iter=200, warm_start=True)
     best_loss, best = math.inf, model
     with (
-        threadpool_limits(bench.hardware.threads),
+        threadpool_limits(hardware.threads),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         for strength in _STRENGTHS:
@@ -56,7 +63,5 @@ def logistic_regression(bench: Workbench, seed: int, seconds: float) -> Baseline
                 best_loss, best = loss, copy.deepcopy(model)
             if strength >= 4 * best.C or time.monotonic() > deadline:
                 break
-    note = f"C={best.C:g}{rows_note(len(train), bench.store)}"
-    return assess(
-        bench.store, lambda rows: best.decision_function(matrix(rows)), fields + view.features.dense, note
-    )
+    member = LinearMember(torch.from_numpy(np.append(best.coef_, best.intercept_)), data.store.encoder)
+    return Fitted(member, f"C={best.C:g}{rows_note(len(train), data)}")

@@ -1,31 +1,53 @@
-"""A hand-designed network, tuned and trained as a searched one is."""
+"""Fit a network: under a given recipe, or under the best that the time allows finding."""
 
-import functools
 import time
 
-from autoctr_cli.evaluation.baselines import Baseline, assess
+from autoctr_cli.config.limits import Limits
+from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.network import NetworkMember
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.search.recipe_tuning import tune_recipe
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.limits import Limits
-from autoctr_cli.training.data import Workbench
-from autoctr_cli.training.loop import predict_logits
+from autoctr_cli.space.plan import Candidate
+from autoctr_cli.training.candidate import train_candidate
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.loop import Trained
 from autoctr_cli.training.recipe_space import RecipeSpace
 
 
-def designed_network(
-    architecture: Architecture, recipes: RecipeSpace, bench: Workbench, seed: int, seconds: float
-) -> Baseline:
-    splits, first = bench.store.summary.splits, recipes.portfolio(bench.train_rows)[0]
-    scoring = bench.nominal_seconds(architecture, first, splits["valid"].rows + splits["test"].rows) / 2
+def fit_network(
+    candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+) -> Fitted:
+    return as_fitted(candidate, train_candidate(candidate, data, hardware, seed, seconds), data)
+
+
+def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:
+    member = NetworkMember(candidate, trained.best_network(), data.store.encoder)
+    note = f", cut to {trained.rows_seen / data.train_rows:.2g} epochs for lack of time" * trained.shortened
+    return Fitted(member, note, trained.shortened, trained.best.valid_logits)
+
+
+def fit_tuned_network(
+    architecture: Architecture,
+    recipes: RecipeSpace,
+    cost_model: CostModel,
+    data: TrainingData,
+    hardware: Hardware,
+    seed: int,
+    seconds: float,
+) -> Fitted:
+    """A hand-designed network, tuned and trained as a searched one is."""
+    splits, first = data.store.summary.splits, Candidate(architecture, recipes.portfolio(data.train_rows)[0])
+    scoring = cost_model.seconds(data, first, splits["valid"].rows + splits["test"].rows) / 2
     seconds = max(0.9 * seconds - scoring, seconds / 2)
     deadline = time.monotonic() + seconds
     # A large log is tuned on a subsample, and half of the time is kept for training on all of it.
-    large = bench.nominal_seconds(architecture, first) > seconds / 4 and bench.train_rows > 50_000
-    tuned = tune_recipe(bench, architecture, recipes, Limits(), seed, seconds * (0.4 if large else 0.9))
-    trained = tuned.trained or bench.train(architecture, tuned.recipe, seed, deadline - time.monotonic())
-    note = f"the best of {tuned.trials} recipes" if tuned.trials else "the given recipe"
-    if trained.shortened:
-        note += f", cut to {trained.rows_seen / bench.train_rows:.2g} epochs for lack of time"
-    view = bench.data(tuned.recipe, architecture.drop).view
-    predict = functools.partial(predict_logits, trained.network, view, bench.hardware)
-    return assess(bench.store, predict, trained.network.plan.cost.macs, note)
+    share = 0.4 if cost_model.seconds(data, first) > seconds / 4 and data.train_rows > 50_000 else 0.9
+    tuned = tune_recipe(architecture, recipes, Limits(), cost_model, data, hardware, seed, share * seconds)
+    candidate = Candidate(architecture, tuned.recipe)
+    trained = tuned.trained or train_candidate(candidate, data, hardware, seed, deadline - time.monotonic())
+    fitted, note = as_fitted(candidate, trained, data), f"the best of {tuned.trials} recipes"
+    return Fitted(
+        fitted.member, (note if tuned.trials else "the given recipe") + fitted.note, fitted.shortened
+    )

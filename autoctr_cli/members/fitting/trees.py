@@ -10,12 +10,13 @@ import numpy as np
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.seeds import derive_seed, stream
-from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.schema.fields import RESERVED
-from autoctr_cli.data.store.arrays import Rows
-from autoctr_cli.evaluation.baselines import Baseline, assess, rows_note
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.fitting import rows_note
+from autoctr_cli.members.trees import TreeMember, tree_columns
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.training.data import TrainingData
 
 _GRID: dict[str, tuple[float, ...]] = {
     "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
@@ -38,7 +39,6 @@ _STARTS = (
 _MAX_FITS, _MAX_TREES, _PATIENCE = 30, 3000, 30
 _CELLS_PER_SECOND = 150_000
 _MAX_CELLS = 200_000_000
-_INDICATORS = 64
 
 Settings = dict[str, Any]
 
@@ -49,12 +49,12 @@ class _Fit(NamedTuple):
     cut_short: bool
 
 
-def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
-    encoder, splits = bench.store.encoder, bench.store.summary.splits
+def fit_trees(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    hardware.activate()
+    encoder, splits = data.store.encoder, data.store.summary.splits
     columns = len(encoder.numeric) + encoder.slots
-    train, valid = bench.sample(
-        max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns), seed
-    )
+    most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns)
+    train, valid = data.subsample(most, seed).splits()
     # Walking the trees for the held-out rows has to fit into the time as well.
     held_out = (splits["valid"].rows + splits["test"].rows) / len(train)
     deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
@@ -64,23 +64,20 @@ def boosted_trees(bench: Workbench, seed: int, seconds: float) -> Baseline:
     for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
         # No starting point may use up the time of the others.
         until = min(deadline, time.monotonic() + span / 4) if fits <= len(_STARTS) else deadline
-        fit = _fit(bench, settings, train, valid, derive_seed(seed, "lightgbm", fits), until)
+        params = settings | {"seed": derive_seed(seed, "lightgbm", fits), "num_threads": hardware.threads}
+        fit = _fit(data.view(Recipe(rare_below=params.pop("rare_below"))), params, train, valid, until)
         if best is None or fit.loss < best.loss:
             best = fit
             leader.update(settings)
         if fits == _MAX_FITS or time.monotonic() > deadline:
             break
     assert best is not None
-    booster, view = best.booster, _view(bench, leader)
+    booster = best.booster
     note = f"{booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
     note += ", still improving when its time ran out" if best.cut_short else ""
-
-    def predict(rows: Encoded) -> np.ndarray:
-        return np.asarray(
-            booster.predict(_matrix(view, rows), raw_score=True, num_threads=bench.hardware.threads)
-        )
-
-    return assess(bench.store, predict, None, note + rows_note(len(train), bench.store))
+    return Fitted(
+        TreeMember(booster, leader["rare_below"], encoder), note + rows_note(len(train), data), best.cut_short
+    )
 
 
 def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
@@ -96,13 +93,11 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
         yield settings
 
 
-def _fit(bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: int, deadline: float) -> _Fit:
-    view = _view(bench, settings)
-    params = {name: value for name, value in settings.items() if name != "rare_below"}
-    params |= {"objective": "binary", "seed": seed, "num_threads": bench.hardware.threads, "verbosity": -1}
+def _fit(view: FeatureView, params: Settings, train: Rows, valid: Rows, deadline: float) -> _Fit:
+    params |= {"objective": "binary", "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
     categorical = list(range(view.features.lookups))
-    matrices = [_matrix(view, rows.take(np.arange(len(rows)))) for rows in (train, valid)]
+    matrices = [tree_columns(view, rows.take()).numpy() for rows in (train, valid)]
     data = lightgbm.Dataset(
         matrices[0], train.labels, weight=train.weights, categorical_feature=categorical, params=params
     )
@@ -119,19 +114,3 @@ def _fit(bench: Workbench, settings: Settings, train: Rows, valid: Rows, seed: i
             break
     kept = lightgbm.Booster(model_str=booster.model_to_string(best_trees))
     return _Fit(best_loss, kept, cut_short=trees < min(best_trees + _PATIENCE // 2, _MAX_TREES))
-
-
-def _view(bench: Workbench, settings: Settings) -> FeatureView:
-    return FeatureView(bench.store.encoder, Recipe(rare_below=settings["rare_below"]))
-
-
-def _matrix(view: FeatureView, encoded: Encoded) -> np.ndarray:
-    """Ids, then each number both transformed and as its quantile, with NaN where it is missing.
-
-    A list also has an indicator for each of its commonest items, which may be in any of its slots.
-    """
-    ids, common = view.ids(encoded), RESERVED + np.arange(_INDICATORS)
-    fields = np.split(ids, np.cumsum(view.features.slots)[:-1], 1) if view.features.lists else []
-    indicators = [(items[:, :, None] == common).any(1) for items in fields if items.shape[1] > 1]
-    numbers = [np.where(encoded.bins == 0, np.nan, values) for values in (encoded.dense, encoded.bins)]
-    return np.hstack([ids, *numbers, *indicators], dtype=np.float32)

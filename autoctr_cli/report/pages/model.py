@@ -1,20 +1,18 @@
 """The pages of a model and of the baselines."""
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.evaluation import baselines
-from autoctr_cli.evaluation.baselines import Scores
+from autoctr_cli.evaluation.baselines import BaselineScores, Scores
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
 from autoctr_cli.report.caveats import not_compared
-from autoctr_cli.report.diagram import graph
+from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.report.page import Bars, Facts, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
@@ -22,7 +20,7 @@ from autoctr_cli.report.pages.search import read_search, search_page, search_sec
 from autoctr_cli.report.run_charts import calibration_chart
 from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
 from autoctr_cli.runs.directory import final_fit_line, is_run
-from autoctr_cli.search.leaderboard import all_contenders
+from autoctr_cli.search.stored import Provenance
 
 _NAMES = {"logistic": "logistic regression", "lightgbm": "LightGBM", "base_rate": "the base rate"}
 _VERDICTS = {
@@ -34,56 +32,42 @@ _COLUMNS = 20  # bars before the fold
 _NOT_STORED = "Not stored with this model. Run `autoctr final-fit` on it for a model that has this."
 
 
-@dataclass(frozen=True)
-class _Baselines:
-    """The part of baselines.json that needs no data."""
-
-    baselines: dict[str, Scores] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class _Searched:
-    fingerprint: str
-    seconds: float
-
-
 def model_page(run: Run, model: Model | None = None) -> Page:
     """`model` is the run's, if the caller holds it."""
-    if not (report := read_metrics(run.folder)):
+    if not (metrics := read_metrics(run.folder)):
         return _page_without_model(run)
-    model, lineup = model or Model.load(run.folder), _baselines(run.folder)
-    found, caveats = Diagnostics.load(run.folder), report.warnings + not_compared(lineup.left_out)
-    scores = _scores(lineup, report.scores)
-    if (best := report.best_possible_test_logloss) is not None:
+    model, rivals = model or Model.load(run.folder), BaselineScores.read(run.folder)
+    found, caveats = Diagnostics.load(run.folder), metrics.warnings + not_compared(rivals.left_out)
+    scores = _scores(rivals, metrics.scores)
+    if (best := metrics.best_possible_test_logloss) is not None:
         scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")
     sections: Sections = {
         "Scores": scores,
-        "Column importance": _importance(found.importance, report) if found else [_NOT_STORED],
+        "Column importance": _importance(found.importance, metrics) if found else [_NOT_STORED],
         "Calibration": [
             "The test rows, in groups of about equal size by their prediction. In all, the model predicts "
-            f"{report.test.calibration:.3f} times the clicks that happened.",
+            f"{metrics.test.calibration:.3f} times the clicks that happened.",
             Image(calibration_chart(found.calibration), "Observed against predicted click rate")
             if found
             else _NOT_STORED,
         ],
-        "Architecture": _networks(model, report),
+        "Architecture": _networks(model, metrics),
     }
     run, searched = _with_search(run, caveats)
-    headline, notices = _headline(report, lineup), found.notices if found else None
+    headline, notices = _headline(metrics, rivals), found.notices if found else None
     return run.data_page("Model", headline, caveats, sections | searched, notices)
 
 
 def baselines_page(run: Run) -> Page:
-    if not (lineup := _baselines(run.folder)).baselines:
+    if not (rivals := BaselineScores.read(run.folder)).baselines:
         raise UserError(f"{run.folder} holds no trained baseline. Run `autoctr baselines` again.")
-    name, best = min(lineup.baselines.items(), key=lambda item: item[1].valid.logloss)
+    name, best = min(rivals.baselines.items(), key=lambda item: item[1].valid.logloss)
     headline = Headline(
         f"The best baseline is {_NAMES.get(name, name)}.",
         f"It has the lowest validation logloss, and a test logloss of {score_text(best.test.logloss)}.",
     )
     return run.data_page(
-        "Baselines", headline, not_compared(lineup.left_out), {"Scores": _scores(lineup)}, None
+        "Baselines", headline, not_compared(rivals.left_out), {"Scores": _scores(rivals)}, None
     )
 
 
@@ -95,26 +79,21 @@ def _page_without_model(run: Run) -> Page:
     return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
 
 
-def _baselines(folder: Path) -> _Baselines:
-    path = folder / "baselines.json"
-    return parse(_Baselines, read_document(path, baselines.FORMAT) if path.exists() else {}, str(path))
-
-
-def _headline(report: ModelMetrics, lineup: _Baselines) -> Headline:
-    loss = score_text(report.test.logloss)
+def _headline(metrics: ModelMetrics, rivals: BaselineScores) -> Headline:
+    loss = score_text(metrics.test.logloss)
     figures = {
         "Test logloss": loss,
-        "Test AUC": score_text(report.test.auc),
-        "Networks": str(report.networks),
-        "Parameters": f"{report.params:,}",
-        "MACs per example": f"{report.macs:,}",
+        "Test AUC": score_text(metrics.test.auc),
+        "Networks": str(metrics.networks),
+        "Parameters": f"{metrics.params:,}",
+        "MACs per example": f"{metrics.macs:,}",
     }
-    if not (verdict := report.verdict):
-        why = "Only the base rate was trained" if lineup.baselines else "The baselines were left out"
+    if not (verdict := metrics.verdict):
+        why = "Only the base rate was trained" if rivals.baselines else "The baselines were left out"
         detail = f"{why}, so it is not known whether a simpler model would do as well."
         return Headline("No verdict: the model was compared with no other.", detail, "", figures)
     gap, (verb, chance) = verdict.difference, _VERDICTS[verdict.result]
-    theirs = report.test.logloss - gap.mean
+    theirs = metrics.test.logloss - gap.mean
     return Headline(
         f"The model {verb} the best baseline, {_NAMES.get(verdict.baseline, verdict.baseline)}.",
         f"Its test logloss is {loss} against {score_text(theirs)}: {abs(gap.mean) / theirs:.2%} "
@@ -126,56 +105,56 @@ def _headline(report: ModelMetrics, lineup: _Baselines) -> Headline:
     )
 
 
-def _scores(lineup: _Baselines, ours: Scores | None = None) -> list[Part]:
-    notes = {name: scores.note for name, scores in lineup.baselines.items()}
+def _scores(rivals: BaselineScores, ours: Scores | None = None) -> list[Part]:
+    notes = {name: scores.note for name, scores in rivals.baselines.items()}
     return [
-        scores_table(lineup.baselines, ours),
+        scores_table(rivals.baselines, ours),
         "Lower logloss is better. NE is logloss over that of the click rate alone, and calibration is "
         "predicted over observed clicks. The validation rows made the choices, so trust the test scores.",
         *([Folded("How each baseline was tuned", [Facts(notes)])] if notes else []),
     ]
 
 
-def _importance(found: PermutationImportance | None, report: ModelMetrics) -> list[Part]:
+def _importance(found: PermutationImportance | None, metrics: ModelMetrics) -> list[Part]:
     if not found:
         return ["Not measured: with so many columns and MACs, it would have overrun its share of the budget."]
     ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
     names, rest = ("column", "rise in logloss, with its 95% interval"), dict(ranked[_COLUMNS:])
-    some = f" To bound the cost, it is of the first {found.networks} of the {report.networks} networks."
+    some = f" To bound the cost, it is of the first {found.networks} of the {metrics.networks} networks."
     return [
         f"How much worse the model does on {found.rows:,} validation rows when one column is shuffled. "
-        "A column that others can stand in for counts less." + some * (found.networks < report.networks),
+        "A column that others can stand in for counts less." + some * (found.networks < metrics.networks),
         Bars(names, dict(ranked[:_COLUMNS])),
         *([Folded(f"{len(rest)} more, on a scale of their own", [Bars(names, rest)])] if rest else []),
     ]
 
 
-def _networks(model: Model, report: ModelMetrics) -> list[Part]:
+def _networks(model: Model, metrics: ModelMetrics) -> list[Part]:
     """Networks of one architecture share a drawing."""
     numbers: dict[str, list[int]] = {}
-    for number, member in enumerate(model.members):
-        nodes = graph(member.architecture, model.views[number].features.columns, model.types)
+    candidates = [each.candidate for each in model.networks]
+    for number, nodes in enumerate(model_graphs(model)):
         numbers.setdefault(as_svg(nodes), []).append(number)
     drawn = [
         Folded(
             f"Network{'s' * (len(group) > 1)} {', '.join(map(str, group))}",
             [
-                Image(svg, model.members[group[0]].architecture.describe()),
+                Image(svg, candidates[group[0]].architecture.describe()),
                 Folded(
-                    "Recipes", [Facts({f"Network {n}": recipe_text(model.members[n].recipe) for n in group})]
+                    "Recipes", [Facts({f"Network {n}": recipe_text(candidates[n].recipe) for n in group})]
                 ),
             ],
         )
         for svg, group in numbers.items()
     ]
-    lead = f"The model averages the logits of {report.networks} networks. {drawn[0].title}:"
+    lead = f"The model averages the logits of {metrics.networks} networks. {drawn[0].title}:"
     return [
         *(
-            [f"The model does without these columns: {', '.join(report.left_out)}."]
-            if report.left_out
+            [f"The model does without these columns: {', '.join(metrics.left_out)}."]
+            if metrics.left_out
             else []
         ),
-        lead if report.networks > 1 else "The model is one network.",
+        lead if metrics.networks > 1 else "The model is one network.",
         *drawn[0].parts,
         *drawn[1:],
     ]
@@ -187,7 +166,7 @@ def _with_search(run: Run, caveats: list[str]) -> tuple[Run, Sections]:
     if run.about.command == "fit":
         with contextlib.suppress(UserError):
             inner = Run.read(run.folder / "search", None)
-            if all_contenders((search := read_search(inner)).records):
+            if (search := read_search(inner)).leaderboard.scored:
                 return run, search_sections(inner, search)
             caveats.append("No trial finished in time, so the model is the starting network.")
             return run, {}
@@ -197,7 +176,7 @@ def _with_search(run: Run, caveats: list[str]) -> tuple[Run, Sections]:
         )
         return run, {"Search": [f"No search is recorded for this model. It was trained from {start}."]}
     else:
-        searched = parse(_Searched, run.manifest["search"], f"The manifest of {run.folder}")
+        searched = parse(Provenance, run.manifest["search"], f"The manifest of {run.folder}")
         if not same_rows(searched.fingerprint, run.data.fingerprint):
             caveats.append("The search was on other data, so its scores cannot be compared with the model's.")
         # The two may have been moved together. Another search in its place has no trial of that very time.

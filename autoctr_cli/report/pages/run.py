@@ -11,9 +11,9 @@ from pydantic import Field
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.store.arrays import Notices, SplitSize, Store
+from autoctr_cli.data.schema.roles import Notices
+from autoctr_cli.data.store.arrays import SplitSize, Store
 from autoctr_cli.data.store.cache import cached_folder
-from autoctr_cli.evaluation.diagnostics import data_notices
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.page import Code, Facts, Headline, Page, Part, Sections, Table
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
@@ -108,7 +108,7 @@ class Run:
     def _cached_notices(self) -> Notices | None:
         try:
             cache = self.place(str(self.config.get("cache")))
-            return data_notices(Store(cached_folder(self.data.fingerprint, cache)))
+            return Store(cached_folder(self.data.fingerprint, cache)).notices()
         except (UserError, OSError):
             return None
 

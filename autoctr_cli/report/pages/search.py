@@ -3,10 +3,9 @@
 import math
 import shlex
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.core.checked import parse
-from autoctr_cli.report.diagram import graph
+from autoctr_cli.report.diagram import search_graph
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.report.page import Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
@@ -14,9 +13,7 @@ from autoctr_cli.report.run_charts import pareto_chart, trials_chart
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, score_text, trial_counts
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.runs.directory import UNFINISHED
-from autoctr_cli.runs.journal import architecture_trials, read_records
-from autoctr_cli.search.leaderboard import all_contenders, finalists
-from autoctr_cli.search.pareto import pareto_front, trial_name
+from autoctr_cli.runs.journal import architecture_trials, read_records, trial_name
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.training.data import Fidelity
 
@@ -27,7 +24,7 @@ def search_page(run: Run, *caveats: str) -> Page:
     search, name, notes = read_search(run), shlex.quote(str(run.folder)), list(caveats)
     if (run.folder / UNFINISHED).exists():
         notes.append(f"The search is unfinished. Continue it with `autoctr search resume={name}`.")
-    if not all_contenders(search.records):
+    if not search.leaderboard.scored:
         headline = Headline(
             "The search has no finished trial, so no result yet.", trial_counts(search.records)
         )
@@ -44,12 +41,8 @@ def search_page(run: Run, *caveats: str) -> Page:
             "MACs per example": f"{best.macs:,}",
         },
     )
-    types = buildable_types(search.settings.blocks.types if best.architecture.groups else {})
-    drawing = as_svg(graph(best.architecture, search.columns(best.recipe), types))
-    network: list[Part] = [
-        Image(drawing, best.architecture.describe()),
-        f"Recipe: {recipe_text(best.recipe)}",
-    ]
+    drawing = Image(as_svg(search_graph(search)), best.first.architecture.describe())
+    network: list[Part] = [drawing, f"Recipe: {recipe_text(best.first.recipe)}"]
     return run.data_page(
         "Search", headline, notes, {"Architecture": network} | search_sections(run, search), None
     )
@@ -62,7 +55,7 @@ def read_search(run: Run, until: float = math.inf) -> StoredSearch:
 
 
 def search_sections(run: Run, search: StoredSearch) -> Sections:
-    records, everything = search.records, all_contenders(search.records)
+    records, leaderboard = search.records, search.leaderboard
     fidelity = parse(Fidelity, run.manifest.get("fidelity"), f"The manifest of {run.folder}")
     rows = run.data.splits["train"].rows
     kind, minutes = search.settings.searcher["kind"], records[-1].elapsed / 60
@@ -70,14 +63,8 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
     hashed = f", hashed to {fidelity.hash_size:,} values a column" if fidelity.hash_size else ""
     latencies = {row.get("trial"): row.get("latency_ms", "") for row in read_table(run.folder / "pareto.csv")}
     front = [
-        (
-            name := trial_name(c.first),
-            f"{c.loss:.5f}",
-            str(len(c.losses)),
-            f"{c.macs:,}",
-            latencies.get(name, "-"),
-        )
-        for c in pareto_front(everything)
+        (trial_name(c.first), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}")
+        for c in leaderboard.pareto_front()
     ]
     return {
         "Search progress": [
@@ -88,13 +75,16 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
         "Pareto front": [
             "No other trial is both cheaper and better than these. "
             "To train one, add trial=NAME to `autoctr final-fit`.",
-            Image(pareto_chart(everything), "Validation logloss against MACs"),
-            Table(("trial", "valid logloss", "seeds", "MACs", "ms for one row"), front),
+            Image(pareto_chart(leaderboard), "Validation logloss against MACs"),
+            Table(
+                ("trial", "valid logloss", "seeds", "MACs", "ms for one row"),
+                [(*row, latencies.get(row[0], "-")) for row in front],
+            ),
             *([] if latencies else ["This run did not store the latencies."]),
         ],
         "Leaderboard": [
             "By mean validation logloss. The first is the best that held up on a fresh seed, if any did. "
             "An architecture appears once for each of its two best recipes.",
-            leaders_table(finalists(records)[:_LEADERS]),
+            leaders_table(leaderboard.finalists()[:_LEADERS]),
         ],
     }

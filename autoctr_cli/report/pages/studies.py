@@ -2,52 +2,34 @@
 
 import math
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from autoctr_cli.config.commands import RankConsistencySettings
+from autoctr_cli.config.search import MIN_ARCHITECTURES
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.report.caveats import SYNTHETIC
 from autoctr_cli.report.charts import line_chart
 from autoctr_cli.report.figures import consistency_panels
-from autoctr_cli.report.page import Headline, Image, Page, Part, Sections, Table
+from autoctr_cli.report.page import Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
-from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table
+from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table, transfer_table
 from autoctr_cli.report.tables import read_table
-from autoctr_cli.runs.lines import read_lines
-from autoctr_cli.studies import trials
 from autoctr_cli.studies.comparison import ModelRow, SearchRow
 from autoctr_cli.studies.consistency import analyse, complete
-from autoctr_cli.studies.design import MIN_ARCHITECTURES, StudyDesign
+from autoctr_cli.studies.design import StudyDesign
+from autoctr_cli.studies.transfer import TransferRow
+from autoctr_cli.studies.trials import read_outcomes
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class _Trial:
-    architecture: int
-    level: int
-    outcome: Outcome
-
-
-@dataclass(frozen=True)
-class _Transfer:
-    run: str
-    searched_on: str
-    trained_on: str
-    test_logloss: float
-    test_auc: float
 
 
 def consistency_page(run: Run) -> Page:
     """From the journal, which an unfinished study has too."""
     seed = parse(RankConsistencySettings, run.config, str(run.folder)).seed
     design = parse(StudyDesign, run.manifest.get("design"), f"The manifest of {run.folder}")
-    lines = (parse(_Trial, *line) for line in read_lines(run.folder / trials.JOURNAL, trials.FORMAT))
-    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
+    outcomes, _ = read_outcomes(run.folder)
     done, planned = len(complete(design, outcomes)), len(design.architectures)
     caveats = [
         f"Only {done} of {planned} architectures have all their runs. "
@@ -100,14 +82,9 @@ def comparison_page(run: Run) -> Page:
 
 
 def transfer_page(run: Run) -> Page:
-    if not (rows := _rows(run.folder / "transfer.csv", _Transfer)):
+    if not (rows := _rows(run.folder / "transfer.csv", TransferRow)):
         raise UserError(f"{run.folder} has no transfer.csv. Run `autoctr transfer` again.")
-    targets, sources = [*dict.fromkeys(r.trained_on for r in rows)], {r.run: r.searched_on for r in rows}
-    cells = {(r.run, r.trained_on): f"{r.test_logloss:.4f} / {r.test_auc:.4f}" for r in rows}
-    table = Table(
-        ("searched on", *(f"on {target}" for target in targets)),
-        [(f"{data} ({s})", *(cells.get((s, t), "missing") for t in targets)) for s, data in sources.items()],
-    )
+    targets = list(dict.fromkeys(row.trained_on for row in rows))
     winners = [min((r for r in rows if r.trained_on == t), key=lambda r: r.test_logloss) for t in targets]
     own = sum(winner.searched_on == winner.trained_on for winner in winners)
     headline = Headline(
@@ -117,7 +94,10 @@ def transfer_page(run: Run) -> Page:
     caveats = [f"demo: {SYNTHETIC}"] * ("demo" in targets) + [
         "Each score is of one seed, so a small gap may be chance."
     ]
-    parts: list[Part] = ["Test logloss / AUC. Each search's own report describes its data.", table]
+    parts: list[Part] = [
+        "Test logloss / AUC. Each search's own report describes its data.",
+        transfer_table(rows),
+    ]
     return run.page("Transfer", headline, caveats, {"Scores": parts})
 
 

@@ -1,16 +1,16 @@
-"""The bounds on what a network may cost."""
+"""The `limits` keys: no network above them is trained, and no model above them is delivered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autoctr_cli.blocks.base import Cost
 from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)
 class Limits(Checked):
     macs: Count | None = None
-    params: Count | None = None
+    params: Count | None = None  # embeddings included
     width: Count | None = None
 
     def allow(self, cost: Cost) -> bool:

@@ -1,0 +1,83 @@
+"""The `searcher` group: the options of each built-in searcher."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from autoctr_cli.core.checked import Checked, Count, Natural, NonNegative, Positive, parse, plain
+
+Objective = Literal["rank", "regression"]
+_ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
+
+
+@dataclass(frozen=True)
+class NoOptions(Checked):
+    pass
+
+
+@dataclass(frozen=True)
+class EvolutionOptions(Checked):
+    population: Count = 100  # p; smaller while the run has few trials
+    max_age: Count | None = 200  # q; shrinks with the population; None for no threshold
+    age_weight: NonNegative = 1.0  # mu_1
+    loss_weight: NonNegative = 0.1  # mu_2
+    cost_weight: NonNegative = 0.1  # mu_3
+    intensity: Natural = 10  # lambda
+    neighbours: Count = 100  # mutants that the guider chooses from
+    guider: Objective | Literal["random"] = "rank"
+    objective: Literal["a", "r", "c", "ar", "ac", "rc", "arc"] | None = None  # in place of the weights
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        if self.objective:
+            return tuple(_ABLATION_WEIGHT * (term in self.objective) for term in "arc")
+        return self.age_weight, self.loss_weight, self.cost_weight
+
+
+@dataclass(frozen=True)
+class ReinforceOptions(Checked):
+    size: Count = 10  # of the input encoding and of the LSTM's state
+    lr: Positive = 0.01
+    entropy_weight: NonNegative = 0.1
+
+
+@dataclass(frozen=True)
+class TreeOptions(Checked):
+    depth: Annotated[int, Field(ge=1, le=16)] = 5  # levels, so at most 16 leaves
+    update_every: Count = 20  # trials
+    exploration: NonNegative = 0.5  # UCB's trade-off
+    ridge: Annotated[float, Field(ge=1e-6, allow_inf_nan=False)] = 0.1  # the penalty of each regression
+    tries: Count = 200  # of rejection sampling
+
+
+@dataclass(frozen=True)
+class TreePlusOptions(TreeOptions):
+    candidates: Annotated[float, Field(gt=0, le=1)] = 0.5  # the share of a region that competes to be parent
+
+
+@dataclass(frozen=True)
+class GrowOptions(Checked):
+    seedlings: Count = 4  # architectures of one block, before any is grown further
+    beam: Count = 4  # the best architectures that share the next steps
+    candidates: Count = 30  # extensions that the guider chooses from
+
+
+OPTIONS: dict[str, type] = {
+    "evo": EvolutionOptions,
+    "random": NoOptions,
+    "rl": ReinforceOptions,
+    "lanas": TreeOptions,
+    "lanas_plus": TreePlusOptions,
+    "grow": GrowOptions,
+}
+
+
+def with_defaults(searcher: Mapping[str, Any], options: type | None = None) -> dict[str, Any]:
+    """So that a run from before an option existed equals one that leaves it alone.
+
+    Only the class of a user's own searcher knows its `options`.
+    """
+    given, cls = dict(searcher), options or OPTIONS.get(str(searcher.get("kind")))
+    return {"kind": given.pop("kind"), **plain(parse(cls, given, "searcher"))} if cls else given

@@ -1,0 +1,29 @@
+"""Turn a trial into its outcome."""
+
+import time
+from dataclasses import dataclass
+
+from autoctr_cli.core.metrics import auc
+from autoctr_cli.evaluation.trial import Outcome, Trial
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.training.candidate import train_candidate
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.loop import Rung
+from autoctr_cli.training.warm import warm_table
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Trains a trial and scores it on the validation rows. It never reads the test rows."""
+
+    data: TrainingData
+    hardware: Hardware
+
+    def evaluate(self, trial: Trial) -> Outcome:
+        warm_table(self.data, trial.recipe, self.hardware)  # pretraining is no part of a trial's seconds
+        started, rungs = time.monotonic(), list(map(Rung, self.data.fidelity.rungs, trial.bars))
+        trained = train_candidate(trial.candidate, self.data, self.hardware, trial.seed, rungs=rungs)
+        (_, valid), cost = self.data.splits(), trained.network.plan.cost
+        scores = trained.best.loss, auc(valid.labels, trained.best.valid_logits, valid.weights)
+        spent = trained.rows_seen, time.monotonic() - started
+        return Outcome("ok", *scores, cost.macs, cost.params, *spent, None, trained.rungs, trained.stopped)

@@ -1,0 +1,73 @@
+"""The contract of a member: one fitted predictor of a model, or a baseline."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.core.checked import find_class
+from autoctr_cli.core.cost import Cost
+from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.view import FeatureView
+
+# Stored models name a kind by its key here. Scoring imports only the kinds that it meets.
+_KINDS = {
+    "network": "autoctr_cli.members.network:NetworkMember",
+    "trees": "autoctr_cli.members.trees:TreeMember",
+    "linear": "autoctr_cli.members.linear:LinearMember",
+}
+
+
+@dataclass(frozen=True)
+class StoredMember:
+    """A member as it is written to disk or sent to another process."""
+
+    kind: str
+    settings: dict[str, Any]  # JSON
+    weights: bytes  # safetensors
+
+    def load(self, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
+        return find_class(self.kind, _KINDS, Member, "model.json").load(self, encoder, types).eval()
+
+
+class Member(nn.Module, ABC):
+    """Encoded rows to logits. `forward` is its definition, and is what gets exported."""
+
+    view: FeatureView
+    cost: Cost
+
+    @abstractmethod
+    def forward(self, encoded: Encoded) -> Tensor: ...
+
+    @abstractmethod
+    def dump(self) -> StoredMember: ...
+
+    @classmethod
+    @abstractmethod
+    def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member": ...
+
+    @torch.no_grad()
+    def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
+        """What `forward` gives, by the fastest way that its kind has."""
+        return self(encoded).numpy()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A new member, and how its fitting went."""
+
+    member: Member
+    note: str = ""  # how it was tuned, and what lack of time cost it
+    shortened: bool = False
+    valid_logits: np.ndarray | None = None  # of all the validation rows, if the fitting has them
+
+    def logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
+        known = self.valid_logits
+        return valid.predict(lambda rows: self.member.logits(rows, hardware)) if known is None else known

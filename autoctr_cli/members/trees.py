@@ -1,0 +1,103 @@
+"""LightGBM's trees as a member."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+import torch
+from torch import Tensor
+
+from autoctr_cli.blocks.base import BlockType
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.cost import Cost
+from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.schema.fields import RESERVED
+from autoctr_cli.members.base import Member, StoredMember
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.view import FeatureView
+
+_INDICATORS = 64
+
+
+class TreeMember(Member):
+    """Boosted trees over `tree_columns`."""
+
+    def __init__(self, booster: lightgbm.Booster, rare_below: int, encoder: Encoder) -> None:
+        super().__init__()
+        self.booster, self.view, self.cost = (
+            booster,
+            FeatureView(encoder, Recipe(rare_below=rare_below)),
+            Cost(),
+        )
+
+    def forward(self, encoded: Encoded) -> Tensor:
+        """All trees descend a level at a time. A leaf is its own child."""
+        columns, nodes = tree_columns(self.view, encoded).double(), self._nodes
+        at = nodes["roots"].expand(columns.shape[0], -1)
+        for _ in range(len(nodes["levels"])):
+            x = columns.gather(1, nodes["column"][at])
+            among = (nodes["categories"][at] == x.unsqueeze(2)).any(2)
+            left = among | (x <= nodes["threshold"][at]) | (x.isnan() & nodes["missing_left"][at])
+            at = torch.where(left, nodes["left"][at], nodes["right"][at])
+        return nodes["value"][at].sum(1)
+
+    def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
+        columns = tree_columns(self.view, encoded).numpy()
+        return np.asarray(self.booster.predict(columns, raw_score=True, num_threads=hardware.threads))
+
+    def dump(self) -> StoredMember:
+        text = np.frombuffer(self.booster.model_to_string().encode(), np.uint8)
+        return StoredMember(
+            "trees", {"rare_below": self.view.rare_below}, safetensors.numpy.save({"text": text})
+        )
+
+    @classmethod
+    def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
+        text = safetensors.numpy.load(stored.weights)["text"].tobytes().decode()
+        return cls(lightgbm.Booster(model_str=text), stored.settings["rare_below"], encoder)
+
+    @functools.cached_property
+    def _nodes(self) -> dict[str, Tensor]:
+        table = self.booster.trees_to_dataframe()
+        place, own, listed = (
+            pd.Index(table.node_index).get_indexer,
+            table.node_index,
+            table.decision_type == "==",
+        )
+        threshold = table.threshold.mask(listed).astype(float)
+        arrays = {
+            "roots": np.flatnonzero(table.node_depth == 1),
+            "levels": np.arange(table.node_depth.max()),
+            "column": pd.Index(self.booster.feature_name()).get_indexer(table.split_feature).clip(0),
+            "threshold": threshold,
+            "categories": table.threshold.where(listed, "nan")
+            .astype(str)
+            .str.split("||", expand=True, regex=False)
+            .astype(float),
+            # Where training met no missing value, LightGBM takes one for 0.
+            "missing_left": np.where(
+                table.missing_type == "NaN", table.missing_direction == "left", threshold >= 0
+            ),
+            "left": place(table.left_child.fillna(own)),
+            "right": place(table.right_child.fillna(own)),
+            "value": table.value.astype(float),
+        }
+        return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
+
+
+def tree_columns(view: FeatureView, encoded: Encoded) -> Tensor:
+    """Ids, then each number both transformed and as its quantile, with NaN where it is missing.
+
+    A list also has an indicator for each of its commonest items, which may be in any of its slots.
+    """
+    ids, bins, common = view.ids(encoded), torch.as_tensor(encoded.bins), RESERVED + torch.arange(_INDICATORS)
+    fields = ids.split(list(view.features.lists), 1) if view.features.lists else ()
+    indicators = [(items.unsqueeze(2) == common).any(1) for items in fields if items.shape[1] > 1]
+    numbers = [
+        each.float().masked_fill(bins == 0, math.nan) for each in (torch.as_tensor(encoded.dense), bins)
+    ]
+    return torch.cat([part.float() for part in (ids, *numbers, *indicators) if part.shape[1]], 1)

@@ -1,5 +1,0 @@
-# autoctr preprocess dataset=criteo dataset.path=train.txt
-defaults:
-  - common/run
-  - dataset: demo
-  - _self_
