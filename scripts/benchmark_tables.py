@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.ensemble import finalists
 from autoctr_cli.runs.journal import read_records
-from autoctr_cli.search.leaderboard import finalists
 
 Row = tuple[str, Callable[[Path], str]]
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,13 @@ import torch
 from scipy.special import expit
 
 from autoctr_cli.cli.main import run
+from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.in_process import InProcessExecutor
+
+pytest_plugins = [
+    f"fixtures.{path.stem}" for path in sorted(Path(__file__).with_name("fixtures").glob("*.py"))
+]
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Autoctr:
     """Runs commands from `folder`. An exception that would be a traceback fails the test."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.gauge = folder, CostModel.ungauged  # timing the machine would slow every test
 
     def attempt(self, *arguments):
         with (
@@ -37,6 +43,7 @@ class Autoctr:
             contextlib.redirect_stderr(io.StringIO()) as err,
         ):
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
+            patch.setattr(workers, "gauge", self.gauge)
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:

@@ -10,6 +10,7 @@ from autoctr_cli.cli.commands import COMMANDS
 from autoctr_cli.cli.config import build_config
 from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.config.recipe import GRID
 from autoctr_cli.core.checked import parse
 from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.runs.journal import Record, read_records
@@ -19,7 +20,7 @@ from autoctr_cli.search.leaderboard import all_contenders
 from autoctr_cli.search.starts import ample_seconds, fewer_epochs
 from autoctr_cli.space.named import product_network
 from autoctr_cli.training.data import Fidelity
-from autoctr_cli.training.recipe_space import GRID, RecipeSpace
+from autoctr_cli.training.recipe_space import RecipeSpace
 from autoctr_cli.workflows import search
 
 RUNGS = (0.125, 0.25, 0.5)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.limits import Limits
 
 
 def trials(records, *stages):

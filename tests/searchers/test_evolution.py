@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
+from autoctr_cli.config.searchers import EvolutionOptions, NoOptions
 from autoctr_cli.evaluation.trial import Outcome
-from autoctr_cli.searchers.base import NoOptions
-from autoctr_cli.searchers.evolution import Evolution, EvolutionOptions
+from autoctr_cli.searchers.evolution import Evolution
 from autoctr_cli.searchers.guider import MIN_HISTORY, fit_guider
 from autoctr_cli.searchers.random import RandomSearch
 from autoctr_cli.searchers.selection import parent_probabilities, survivors

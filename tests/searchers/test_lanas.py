@@ -7,8 +7,9 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.searchers import TreeOptions, TreePlusOptions
 from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.searchers.lanas import Lanas, LanasPlus, TreeOptions, TreePlusOptions
+from autoctr_cli.searchers.lanas import Lanas, LanasPlus
 from autoctr_cli.searchers.partition import Partition
 from autoctr_cli.space.space import Space
 

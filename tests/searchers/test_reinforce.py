@@ -9,8 +9,9 @@ import torch
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.searchers import ReinforceOptions
 from autoctr_cli.evaluation.trial import Outcome, Trial
-from autoctr_cli.searchers.reinforce import Reinforce, ReinforceOptions
+from autoctr_cli.searchers.reinforce import Reinforce
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.space import Space

@@ -15,7 +15,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds, logloss
 from autoctr_cli.data.features.encoder import Encoded, Encoder, NumericColumn, Vocabulary
-from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.named import deepfm

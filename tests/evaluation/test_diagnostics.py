@@ -9,11 +9,12 @@ from sklearn.metrics import log_loss
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.store.arrays import Rows
+from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.ensemble.importance import permutation_importance
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation import diagnostics
-from autoctr_cli.evaluation.diagnostics import calibration_curve, permutation_importance, shuffled_rises
+from autoctr_cli.evaluation.diagnostics import calibration_curve, shuffled_rises
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.training.data import Workbench

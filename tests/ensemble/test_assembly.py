@@ -6,13 +6,13 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from autoctr_cli.blocks.base import Cost
+from autoctr_cli.config.limits import Limits
+from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.metrics import score
 from autoctr_cli.ensemble.calibration import Calibration, calibrate
 from autoctr_cli.ensemble.selection import choose_members
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.verdict import judge
-from autoctr_cli.space.limits import Limits
 
 ROWS = 8000
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, ROWS)

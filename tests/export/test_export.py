@@ -24,8 +24,9 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.features.encoder import Vocabulary
 from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.ensemble.calibration import Calibration
-from autoctr_cli.ensemble.model import Member, Model, pack_weights
+from autoctr_cli.ensemble.model import Model, pack_weights
 from autoctr_cli.export import onnx_file
+from autoctr_cli.members.base import Member
 from autoctr_cli.model.network import Network
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.plugins import BlockType, Cost, Shape

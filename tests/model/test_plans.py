@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr_cli.blocks.base import Cost, Shape, Style
+from autoctr_cli.blocks.base import Shape, Style
 from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.config.limits import Limits
+from autoctr_cli.core.cost import Cost
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import Columns, grouping
-from autoctr_cli.space.limits import Limits
 from autoctr_cli.space.named import NAMED, PAPER_BASELINES
 from autoctr_cli.space.plan import Features, check_blocks, make_plan
 from autoctr_cli.space.spec import SpaceSpec
