@@ -3,6 +3,7 @@
 import errno
 import json
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
 from autoctr_cli.data.store import cache
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.training import loop
-from autoctr_cli.training.state import Stepper
+from autoctr_cli.training.state import TrainingState
 
 DATA = ["dataset=file", "dataset.path=log.csv", "workers=1", "device=cpu", "precision=fp32"]
 NETWORK = {"blocks": [{"type": "mlp", "raw": ["dense", "sparse"], "inputs": [], "units": 8}]}
@@ -90,7 +91,7 @@ def test_an_id_with_and_without_a_decimal_point_is_one_id(train, store):
 
 def test_a_nan_loss_fails_its_trial_and_the_search_goes_on(monkeypatch, autoctr, tmp_path, journal):
     clicks().to_csv(tmp_path / "log.csv", index=False)
-    build, built = loop.new_network, []
+    build, built = loop.Network, []
 
     def poison_the_second(*arguments):
         built.append(build(*arguments))
@@ -98,7 +99,7 @@ def test_a_nan_loss_fails_its_trial_and_the_search_goes_on(monkeypatch, autoctr,
             built[-1].table.fill_(np.nan)
         return built[-1]
 
-    monkeypatch.setattr(loop, "new_network", poison_the_second)
+    monkeypatch.setattr(loop, "Network", poison_the_second)
     keys = ["trainer=paper", "trainer.max_epochs=1", "budget.trials=3", "blocks.types.mlp.units=[32]"]
     autoctr("search", *DATA, *keys, "out=run")
     trials = journal(tmp_path / "run", "trials.jsonl")
@@ -184,14 +185,18 @@ def test_the_deadline_ends_a_running_trial(autoctr, tmp_path, monkeypatch, in_pr
 def test_a_large_epoch_is_validated_in_parts_and_the_best_weights_return(monkeypatch, train, metrics):
     """Training turns harmful after the first part."""
     monkeypatch.setattr(loop, "_PART_ROWS", 100)
-    step, validate, losses = Stepper.__call__, loop.validate, []
-    monkeypatch.setattr(Stepper, "__call__", lambda s, d, r, y, lr: step(s, d, r, 1 - y if losses else y, lr))
+    step, validate, losses = TrainingState.step, loop.validate, []
+
+    def harmful(state, batch, lr):
+        return step(state, replace(batch, labels=1 - batch.labels) if losses else batch, lr)
+
+    monkeypatch.setattr(TrainingState, "step", harmful)
     monkeypatch.setattr(loop, "validate", lambda *a: losses.append(found := validate(*a)) or found)
     keys = ["trainer.validate_within_epochs=true", "trainer.max_epochs=1", "calibrate=false"]
     train(clicks(8000), *keys)
     assert len(losses) > 1
-    assert metrics()["valid"]["logloss"] == pytest.approx(min(loss for loss, _ in losses), abs=1e-6)
-    assert metrics()["valid"]["logloss"] < losses[-1][0]
+    assert metrics()["valid"]["logloss"] == pytest.approx(min(each.loss for each in losses), abs=1e-6)
+    assert metrics()["valid"]["logloss"] < losses[-1].loss
 
 
 def test_a_named_time_keeps_the_future_out_of_training(train, store):

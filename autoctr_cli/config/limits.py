@@ -9,6 +9,8 @@ from autoctr_cli.core.cost import Cost
 
 @dataclass(frozen=True)
 class Limits(Checked):
+    """The most that a network, or a model's networks together, may cost."""
+
     macs: Count | None = None
     params: Count | None = None  # embeddings included
     width: Count | None = None

@@ -14,11 +14,13 @@ _ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
 
 @dataclass(frozen=True)
 class NoOptions(Checked):
-    pass
+    """The options of a searcher that has none."""
 
 
 @dataclass(frozen=True)
 class EvolutionOptions(Checked):
+    """The options of `evo`, with the defaults of the paper's Appendix C.2."""
+
     population: Count = 100  # p; smaller while the run has few trials
     max_age: Count | None = 200  # q; shrinks with the population; None for no threshold
     age_weight: NonNegative = 1.0  # mu_1
@@ -38,6 +40,8 @@ class EvolutionOptions(Checked):
 
 @dataclass(frozen=True)
 class ReinforceOptions(Checked):
+    """The options of `rl`."""
+
     size: Count = 10  # of the input encoding and of the LSTM's state
     lr: Positive = 0.01
     entropy_weight: NonNegative = 0.1
@@ -45,6 +49,8 @@ class ReinforceOptions(Checked):
 
 @dataclass(frozen=True)
 class TreeOptions(Checked):
+    """The options of `lanas`."""
+
     depth: Annotated[int, Field(ge=1, le=16)] = 5  # levels, so at most 16 leaves
     update_every: Count = 20  # trials
     exploration: NonNegative = 0.5  # UCB's trade-off
@@ -54,11 +60,15 @@ class TreeOptions(Checked):
 
 @dataclass(frozen=True)
 class TreePlusOptions(TreeOptions):
+    """The options of `lanas_plus`."""
+
     candidates: Annotated[float, Field(gt=0, le=1)] = 0.5  # the share of a region that competes to be parent
 
 
 @dataclass(frozen=True)
 class GrowOptions(Checked):
+    """The options of `grow`."""
+
     seedlings: Count = 4  # architectures of one block, before any is grown further
     beam: Count = 4  # the best architectures that share the next steps
     candidates: Count = 30  # extensions that the guider chooses from

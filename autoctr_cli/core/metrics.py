@@ -6,10 +6,13 @@ import numpy as np
 from scipy.special import expit
 
 Weights = np.ndarray | None  # of the rows
+_DRAWS = 2000
 
 
 @dataclass(frozen=True)
 class Metrics:
+    """The scores of one split."""
+
     logloss: float
     auc: float
     normalised_entropy: float  # logloss over that of the split's own click rate
@@ -60,7 +63,6 @@ def paired_bootstrap(
     ours: np.ndarray,
     theirs: np.ndarray,
     rng: np.random.Generator,
-    draws: int = 2000,
     weights: Weights = None,
 ) -> Difference:
     """Our logloss minus theirs, with a percentile interval from resampling the same rows for both."""
@@ -71,6 +73,6 @@ def paired_bootstrap(
     groups = min(len(gaps), 10_000)
     group = rng.permutation(len(gaps)) % groups
     sums, sizes = np.bincount(group, gaps if weights is None else gaps * weights), np.bincount(group, weights)
-    picks = (rng.integers(groups, size=groups) for _ in range(draws))
+    picks = (rng.integers(groups, size=groups) for _ in range(_DRAWS))
     low, high = np.percentile([sums[pick].sum() / sizes[pick].sum() for pick in picks], [2.5, 97.5])
     return Difference(float(np.average(gaps, weights=weights)), float(low), float(high))

@@ -34,21 +34,15 @@ class BaselineSuite:
     def __init__(
         self, names: Sequence[str], data: TrainingData, recipes: RecipeSpace, workers: Workers, seed: int
     ) -> None:
-        hardware, cost_model = workers.hardware, workers.cost_model
         learners: dict[str, Learner] = {"lightgbm": fit_trees, "logistic": fit_logistic}
-        learners |= {
-            name: functools.partial(fit_tuned_network, a, recipes, cost_model) for name, a in NAMED.items()
-        }
-        if unknown := [name for name in names if name not in (*learners, "base_rate")]:
-            raise UserError(f"models: {unknown[0]!r} is not a baseline. {suggest(unknown[0], learners)}")
+        first, self._needs = recipes.portfolio(data.train_rows)[0], dict[str, float]()
+        for name in filter(NAMED.__contains__, names):
+            learners[name] = functools.partial(fit_tuned_network, NAMED[name], recipes, workers.cost_model)
+            self._needs[name] = 3 * workers.cost_model.seconds(data, Candidate(NAMED[name], first))
+        if name := next((name for name in names if name not in (*learners, "base_rate")), ""):
+            raise UserError(f"models: {name!r} is not a baseline. {suggest(name, {**learners, **NAMED})}")
         self._learners = {name: learners[name] for name in names if name in learners}
-        self._fit, first = (
-            functools.partial(_fit, data, hardware, seed),
-            recipes.portfolio(data.train_rows)[0],
-        )
-        self._needs = {
-            n: 3 * cost_model.seconds(data, Candidate(NAMED[n], first)) for n in names if n in NAMED
-        }
+        self._fit = functools.partial(_fit, data, workers.hardware, seed)
         base_rate = self._fit(fit_base_rate, 0, math.inf)
         self.results = Baselines({"base_rate": base_rate}, dict.fromkeys(self._learners, "ran out of time"))
 
@@ -86,12 +80,10 @@ def _fit(
     `until` is on the wall clock, which counts the worker's start-up too.
     """
     fitted = learner(data, hardware, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
-    member, valid, test = fitted.member, data.store.rows("valid"), data.store.rows("test")
+    valid, test = data.store.rows("valid"), data.store.rows("test")
     valid_logits = fitted.logits(valid, hardware)
     calibration = calibrate(valid.labels, valid_logits, valid.weights)
-    test_logits = calibration.apply(test.predict(lambda rows: member.logits(rows, hardware))).astype(
-        np.float32
-    )
+    test_logits = calibration.apply(fitted.predict(test, hardware)).astype(np.float32)
     metrics = valid.score(calibration.apply(valid_logits)), test.score(test_logits)
-    macs = None if isinstance(member, TreeMember) else member.cost.macs
+    macs = None if isinstance(fitted.member, TreeMember) else fitted.member.cost.macs
     return Baseline(Scores(*metrics, macs, fitted.note), test_logits)

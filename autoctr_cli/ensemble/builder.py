@@ -1,10 +1,11 @@
 """Train the finalists and the baselines side by side, and choose the model's members in time."""
 
 import functools
+import itertools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,11 @@ from autoctr_cli.config.commands import FinalFitSettings
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.ensemble import student
 from autoctr_cli.ensemble.baselines import BaselineSuite
 from autoctr_cli.ensemble.calibration import calibrate
 from autoctr_cli.ensemble.finalists import Finalists
 from autoctr_cli.ensemble.library import LibraryEntry, MemberLibrary
+from autoctr_cli.ensemble.student import MAX_TEACHING_ROWS, Teacher, student_recipes
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
@@ -43,40 +44,31 @@ class EnsembleBuilder:
     """Fills a library of members until `deadline`, and chooses an ensemble from it."""
 
     settings: FinalFitSettings
+    finalists: Finalists
     recipes: RecipeSpace
     library: MemberLibrary
     workers: Workers
     deadline: float  # on time.monotonic()
 
-    def build(self, finalists: Finalists, baselines: BaselineSuite | None) -> list[LibraryEntry]:
-        data, size, count, tunes = (
-            self.library.data,
-            self.settings.ensemble,
-            self.workers.executor.workers,
-            bool(self.recipes.free),
-        )
-        self._retune, splits = finalists.retune, data.store.summary.splits
-        self._candidates = self._within_limits(finalists.candidates)
+    def build(self, baselines: BaselineSuite | None) -> list[LibraryEntry]:
+        size, count, data = self.settings.ensemble, self.workers.executor.workers, self.library.data
+        self._candidates = self._within_limits(self.finalists.candidates)
         # The chosen networks still have to score the held-out rows, in fp32, and be written.
-        each = self.workers.cost_model.seconds(
-            data, self._candidates[0], splits["valid"].rows + splits["test"].rows
-        )
+        each = self._seconds(self._candidates[0], data.held_out_rows)
         self.deadline -= min(3 + 0.6 * size * each, (self.deadline - time.monotonic()) / 3)
-        if finalists.retune and tunes:
+        if self.finalists.retune and self.recipes.free:
             jobs = [self._tuning()]
             if baselines and count > 1:  # tuning needs one worker only
-                jobs, baselines = (
-                    jobs + self._baselines(baselines, self._after(_TUNING_SHARE), count - 1),
-                    None,
-                )
+                jobs += self._baselines(baselines, self._after(_TUNING_SHARE), count - 1)
+                baselines = None
             self._run(jobs)
-        distil = size == 1 and tunes and data.train_rows <= student.MAX_ROWS
+        distil = size == 1 and self.recipes.free and data.train_rows <= MAX_TEACHING_ROWS
         end = self._after(_TEACHING_SHARE) if distil else self.deadline
         rivals = self._baselines(baselines, end, count) if baselines else []
         first, *rest = self._networks(_TEACHERS if distil else int(_LIBRARY * size), end)
         if count > 1 or not rivals:
             self._run([first, *rivals, *rest])
-        elif self._may_overrun:
+        elif not self.settings.budget.minutes:
             self._run([*rivals, first, *rest])
         else:  # the model comes first, but must leave the baselines their time
             self._run([*self._networks(1, min(end, self._after(1 - _BASELINE_SHARE))), *rivals, *rest])
@@ -84,29 +76,24 @@ class EnsembleBuilder:
             self._run(self._students())
         return self.library.choose(size, self.settings.limits)
 
-    @property
-    def _may_overrun(self) -> bool:
-        """Where the user set no time, the first network is trained in full."""
-        return self.settings.budget.minutes is None
-
-    def _run(self, jobs: list[Job]) -> None:
-        grace = math.inf if self._may_overrun else _GRACE_SECONDS
+    def _run(self, jobs: Iterable[Job]) -> None:
+        grace = _GRACE_SECONDS if self.settings.budget.minutes else math.inf
         run_jobs(self.workers.executor, jobs, lambda: self.deadline + (0 if self.library.entries else grace))
 
     def _after(self, share: float) -> float:
         """The moment at which this share of the remaining time has gone."""
         return time.monotonic() + share * (self.deadline - time.monotonic())
 
-    def _networks(self, count: int, deadline: float) -> list[Job]:
-        """The better candidates get more seeds."""
-        library, ranks, jobs = self.library, range(len(self._candidates)), []
-        for _, rank in sorted((rank + _REPEAT_PENALTY * n, rank) for rank in ranks for n in range(count))[
-            :count
-        ]:
-            learner = functools.partial(fit_network, self._candidates[rank])
-            seconds = self.workers.cost_model.seconds(library.data, self._candidates[rank])
-            jobs.append(library.job("Training the finalists", learner, seconds, deadline, self._may_overrun))
-        return jobs
+    def _seconds(self, candidate: Candidate, rows: int | None = None) -> float:
+        return self.workers.cost_model.seconds(self.library.data, candidate, rows)
+
+    def _networks(self, count: int, deadline: float) -> Iterator[Job]:
+        """The better candidates get more seeds. Where the user set no time, the first is trained in full."""
+        seeds = itertools.product(enumerate(self._candidates), range(count))
+        for *_, candidate in sorted((rank + _REPEAT_PENALTY * n, rank, c) for (rank, c), n in seeds)[:count]:
+            learner, seconds = functools.partial(fit_network, candidate), self._seconds(candidate)
+            untimed = not self.settings.budget.minutes
+            yield self.library.job("Training the finalists", learner, seconds, deadline, may_overrun=untimed)
 
     def _baselines(self, baselines: BaselineSuite, deadline: float, workers: int) -> list[Job]:
         now = time.monotonic()
@@ -126,28 +113,22 @@ class EnsembleBuilder:
         task = functools.partial(_best_recipe, *what, *where, self._after(_TUNING_SHARE) - time.monotonic())
         return Job.of("Tuning the recipe", task, finish)
 
-    def _students(self) -> list[Job]:
-        library, jobs = self.library, []
-        chosen, (_, valid) = library.choose(_TEACHERS, Limits()), library.data.splits()
-        calibration = calibrate(
-            valid.labels, np.mean([each.valid_logits for each in chosen], 0), valid.weights
-        )
-        teaching = [each.stored for each in chosen], self.settings.blocks.types, calibration
-        best = stored_candidate(chosen[0].stored)
-        for recipe in dict.fromkeys(map(self.recipes.enforce, student.student_recipes(best.recipe))):
-            learner = functools.partial(
-                student.fit_student, candidate := best._replace(recipe=recipe), *teaching
-            )
+    def _students(self) -> Iterator[Job]:
+        teachers, (_, valid) = self.library.choose(_TEACHERS, Limits()), self.library.data.splits()
+        calibration = calibrate(valid.labels, np.mean([t.valid_logits for t in teachers], 0), valid.weights)
+        teacher = Teacher([each.stored for each in teachers], self.settings.blocks.types, calibration)
+        architecture, recipe = stored_candidate(teachers[0].stored)
+        for each in dict.fromkeys(map(self.recipes.enforce, student_recipes(recipe))):
+            learner = functools.partial(teacher.fit_student, student := Candidate(architecture, each))
             # A student that has to hurry still learns, so it is started on an optimistic estimate.
-            seconds = 1.5 * self.workers.cost_model.seconds(library.data, candidate)
-            jobs.append(library.job("Distilling the ensemble", learner, seconds, self.deadline))
-        return jobs
+            seconds = 1.5 * self._seconds(student)
+            yield self.library.job("Distilling the ensemble", learner, seconds, self.deadline)
 
     def _within_limits(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that meet the limits, with a lighter recipe if theirs is only a guess."""
         kept, costs, limits = [], [], self.settings.limits
         for architecture, recipe in candidates:
-            for lighter in self.recipes.lighter(recipe) if self._retune else [recipe]:
+            for lighter in self.recipes.lighter(recipe) if self.finalists.retune else [recipe]:
                 costs.append(self.library.data.plan(architecture, lighter).cost)
                 if limits.allow(costs[-1]):
                     kept.append(Candidate(architecture, lighter))

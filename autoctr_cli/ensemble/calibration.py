@@ -14,6 +14,8 @@ _CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from n
 
 @dataclass(frozen=True)
 class Calibration(Checked):
+    """A linear map of the logits."""
+
     scale: float = 1.0
     shift: float = 0.0
 
@@ -32,9 +34,8 @@ def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = point[0] * logits + point[1]
         errors = weights * (expit(scaled) - targets)
-        return weights @ (np.logaddexp(0, scaled) - targets * scaled), np.array(
-            [errors @ logits, errors.sum()]
-        )
+        loss = weights @ (np.logaddexp(0, scaled) - targets * scaled)
+        return loss, np.array([errors @ logits, errors.sum()])
 
     scale, shift = minimize(loss_and_gradient, [1.0, 0.0], jac=True, method="L-BFGS-B").x
     gain = 2 * rows * (logloss(labels, logits, weights) - logloss(labels, scale * logits + shift, weights))

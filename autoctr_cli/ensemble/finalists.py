@@ -11,6 +11,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.ensemble.model import Model, is_model
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.runs.directory import MODELS, is_run, read_config, read_manifest
+from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.adaptation import ArchitectureAdapter, load_architecture, merged_with_base
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.stored import Provenance, StoredSearch
@@ -36,97 +37,73 @@ class Finalists:
 
 
 class FinalistFinder:
-    """Fits candidates from elsewhere to this data, and merges them into the base."""
+    """Fits the candidates of a `source` to this data, and merges them into the base."""
 
-    def __init__(self, settings: FinalFitSettings, data: TrainingData, recipes: RecipeSpace) -> None:
-        self._settings, self._data, self._recipes = settings, data, recipes
-        self._first_recipe, self._adapter = (
-            recipes.portfolio(data.train_rows)[0],
-            ArchitectureAdapter(settings.dataset, data.store),
-        )
-        self._base = (
-            load_architecture(settings.base, "base", settings.dataset, data) if settings.base else None
-        )
+    def __init__(
+        self, source: str, settings: FinalFitSettings, data: TrainingData, recipes: RecipeSpace
+    ) -> None:
+        self._source, self._settings, self._data, self._recipes = source, settings, data, recipes
+        self._first_recipe = recipes.portfolio(data.train_rows)[0]
+        self._adapter = ArchitectureAdapter(settings.dataset, data.store)
+        self._base = settings.base and load_architecture(settings.base, "base", settings.dataset, data)
         self._placed = functools.cache(self._place)
 
-    def from_architecture(self, name: str) -> Finalists:
-        given = load_architecture(name, "architecture", self._settings.dataset, self._data)
-        return Finalists(
-            [Candidate(self._with_base(given), self._first_recipe)], True, _SECONDS_WITHOUT_SEARCH
-        )
+    def from_architecture(self) -> Finalists:
+        given = load_architecture(self._source, "architecture", self._settings.dataset, self._data)
+        candidate = Candidate(self._with_base(given), self._first_recipe)
+        return Finalists([candidate], True, _SECONDS_WITHOUT_SEARCH)
 
-    def from_run(self, folder: Path, cost_model: CostModel) -> Finalists:
+    def from_run(self, cost_model: CostModel) -> Finalists:
         """A model stands for its networks. Only `trial`, or a `fit` that was cut short, needs its search."""
-        manifest, trial = read_manifest(folder, "search", *MODELS), self._settings.trial
+        folder, trial = Path(self._source).expanduser(), self._settings.trial
+        manifest = read_manifest(folder, "search", *MODELS)
         if manifest["command"] == "search":
             return self._from_search(StoredSearch.read(folder))
-        if (manifest["command"] == "fit" or is_run(folder / "search")) and (
-            trial is not None or not is_model(folder)
-        ):
+        has_search = manifest["command"] == "fit" or is_run(folder / "search")
+        if has_search and (trial is not None or not is_model(folder)):
             return self._from_search(StoredSearch.read(folder / "search"))
         if trial is not None:
-            raise UserError(
-                f"trial names a trial of a search, and {folder} is a model. Give its search as run."
-            )
-        found, rows = (
-            [each.candidate for each in Model.load(folder).networks],
-            manifest["data"]["splits"]["train"]["rows"],
-        )
-        moved = [self._moved(candidate, rows, folder) for candidate in found]
-        moved, retune = self._retuned(
-            moved, found[0], manifest, read_config(folder, *MODELS)["trainer"], folder
-        )
-        seconds = MIN_FINAL_SECONDS + _REFIT_PACE * sum(
-            cost_model.seconds(self._data, each) for each in moved
-        )
-        return Finalists(moved, retune, max(seconds, _SECONDS_WITHOUT_SEARCH * retune))
+            cure = "Give its search as run."
+            raise UserError(f"trial names a trial of a search, and {folder} is a model. {cure}")
+        found = [each.candidate for each in Model.load(folder).networks]
+        retune = self._needs_tuning(found[0], manifest, read_config(folder, *MODELS)["trainer"])
+        moved = [self._moved(each, manifest["data"]["splits"]["train"]["rows"], retune) for each in found]
+        seconds = _REFIT_PACE * sum(cost_model.seconds(self._data, each) for each in moved)
+        return Finalists(moved, retune, max(MIN_FINAL_SECONDS + seconds, _SECONDS_WITHOUT_SEARCH * retune))
 
     def _from_search(self, run: StoredSearch) -> Finalists:
-        moved = functools.partial(self._moved, rows=run.train_rows, source=run.folder)
+        def allowed(record: Record) -> bool:
+            moved = self._moved(record.trial.candidate, run.train_rows, retune=False)
+            return self._settings.limits.allow(self._data.final_cost(*moved))
+
         if self._settings.trial is not None:
             found = [run.trial(str(self._settings.trial)).candidate]
-        else:
-            allowed = self._settings.limits.allow
-            within = Leaderboard(
-                r for r in run.records if allowed(self._data.final_cost(*moved(r.trial.candidate)))
-            )
-            scored = sorted(
-                (r for r in run.records if r.outcome.status == "ok"),
-                key=lambda r: r.outcome.valid_logloss or 0.0,
-            )
-            # Failing those, one that halving stopped may do, or the final fit says how small the smallest is.
-            found = within.varied_finalists(_FINALISTS) or [record.trial.candidate for record in scored]
+        elif not (found := Leaderboard(filter(allowed, run.records)).varied_finalists(_FINALISTS)):
+            # One that halving stopped may do, or the final fit says how small the smallest is.
+            scored = (record for record in run.records if record.outcome.status == "ok")
+            found = [r.trial.candidate for r in sorted(scored, key=lambda r: r.outcome.valid_logloss or 0.0)]
         trainer = {} if run.settings.fidelity.warm else run.settings.trainer
-        candidates, retune = self._retuned(
-            [*map(moved, found)], run.best.candidate, run.manifest, trainer, run.folder
-        )
+        retune = self._needs_tuning(run.best.candidate, run.manifest, trainer)
+        moved = [self._moved(each, run.train_rows, retune) for each in found]
         elapsed = run.records[-1].elapsed
         seconds = max(0.47 * elapsed, MIN_FINAL_SECONDS)  # half, less the start and the end
-        return Finalists(candidates, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
+        return Finalists(moved, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
 
-    def _retuned(
-        self,
-        moved: list[Candidate],
-        best: Candidate,
-        manifest: dict[str, Any],
-        trainer: dict[str, Any],
-        source: Path,
-    ) -> tuple[list[Candidate], bool]:
+    def _needs_tuning(self, best: Candidate, manifest: dict[str, Any], trainer: dict[str, Any]) -> bool:
         """A recipe suits newer rows of the same columns, but not another table, trainer or base."""
-        merged = len(self._placed(best.architecture, source).blocks) > len(best.architecture.blocks)
+        merged = len(self._placed(best.architecture).blocks) > len(best.architecture.blocks)
         same_columns = set(manifest["data"]["columns"]) == set(self._data.store.encoder.columns)
-        if same_columns and not merged and all(trainer.get(name) == AUTO for name in self._recipes.free):
-            return moved, False
-        return [each._replace(recipe=self._first_recipe) for each in moved], True
+        return merged or not same_columns or any(trainer.get(name) != AUTO for name in self._recipes.free)
 
-    def _moved(self, candidate: Candidate, rows: int, source: Path) -> Candidate:
+    def _moved(self, candidate: Candidate, rows: int, retune: bool) -> Candidate:
         """A candidate that was trained on so many `rows`, for all of these."""
         recipe = self._recipes.enforce(carry_over(candidate.recipe, rows, self._data.train_rows))
-        return Candidate(self._placed(candidate.architecture, source), recipe)
+        return Candidate(self._placed(candidate.architecture), self._first_recipe if retune else recipe)
 
-    def _place(self, architecture: Architecture, source: Path) -> Architecture:
-        check_blocks(architecture, self._data.types, str(source))
+    def _place(self, architecture: Architecture) -> Architecture:
+        check_blocks(architecture, self._data.types, self._source)
         return self._with_base(self._adapter.adapt(architecture))
 
     def _with_base(self, architecture: Architecture) -> Architecture:
-        return merged_with_base(architecture, self._base, self._data.features(self._first_recipe).columns)
+        columns = self._data.features(self._first_recipe).columns
+        return merged_with_base(architecture, self._base, columns) if self._base else architecture

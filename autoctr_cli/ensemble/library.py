@@ -62,10 +62,8 @@ class MemberLibrary:
                 return None
             self._started += 1
             until = math.inf if first and may_overrun else time.time() + left
-            seed = derive_seed(self.seed, "final", self._started)
-            return functools.partial(
-                _fit, learner, self.data, self.hardware, seed, until, _LEAST_SECONDS * first
-            )
+            seed, least = derive_seed(self.seed, "final", self._started), _LEAST_SECONDS * first
+            return functools.partial(_fit, learner, self.data, self.hardware, seed, until, least)
 
         return Job(activity, start, functools.partial(self._finish, expected))
 

@@ -72,9 +72,7 @@ class Model:
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         """For rows as they occur, with all their non-clicks."""
-        return np.clip(
-            expit(self.logits(encoded, hardware) + math.log(self.negative_rate)), MARGIN, 1 - MARGIN
-        )
+        return expit(self.logits(encoded, hardware) + math.log(self.negative_rate)).clip(MARGIN, 1 - MARGIN)
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
@@ -90,10 +88,8 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> "Model":
         if not is_model(folder):
-            raise UserError(
-                f"model: {folder} has no {_INDEX}. Name the folder that `fit` or `final-fit` wrote."
-                + how_to_finish(folder)
-            )
+            cure = f"Name the folder that `fit` or `final-fit` wrote.{how_to_finish(folder)}"
+            raise UserError(f"model: {folder} has no {_INDEX}. {cure}")
         index, members = load_document(_Index, folder / _INDEX, FORMAT), []
         for number, entry in enumerate(index.networks):
             path = folder / f"{(kind := entry.pop('kind', 'network'))}-{number}.safetensors"

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ScoringStats:
+    """How many rows were scored, and how new their values were."""
+
     rows: int
     unseen: dict[str, float]  # by column, the share of values that were rare or absent in training
 
@@ -43,9 +45,8 @@ class Scoring:
             chunk for path in self._inputs for chunk in read_chunks(path, self._dialect, wanted, keep_blank)
         )
         # Chunks go side by side, and the cores that this leaves over work within each.
-        first = list(
-            itertools.islice(chunks, min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1)
-        )
+        most = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
+        first = list(itertools.islice(chunks, most))
         threads, chunks = max(1, len(first)), itertools.chain(iter(first), chunks)
         hardware = replace(hardware, threads=math.ceil(hardware.threads / threads))
         del first

@@ -36,9 +36,8 @@ def choose_members(
         allowed = [i for i in range(len(logits)) if i not in chosen and limits.allow(cost + costs[i])]
         if not allowed:
             break
-        losses = {
-            i: _calibrated_losses(labels, (total + logits[i]) / (len(chosen) + 1), weights) for i in allowed
-        }
+        means = {i: (total + logits[i]) / (len(chosen) + 1) for i in allowed}
+        losses = {i: _calibrated_losses(labels, mean, weights) for i, mean in means.items()}
         best = min(allowed, key=lambda i: losses[i].mean())
         chosen.append(best)
         path.append(losses[best])

@@ -1,13 +1,17 @@
 """Distil an ensemble into one network."""
 
-import functools
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.members.base import Fitted, StoredMember
@@ -15,37 +19,56 @@ from autoctr_cli.members.fitting.network import as_fitted
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.plan import Candidate
 from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.distillation import teaching_rows
 from autoctr_cli.training.loop import TrainingSet, new_state, train
 
-MAX_ROWS = 2_000_000  # the teaching rows are held in memory
-COPIES = 2
+MAX_TEACHING_ROWS = 2_000_000  # they are held in memory
+_COPIES, _SWAP_SHARE = 2, 0.15
 
 
 def student_recipes(recipe: Recipe) -> list[Recipe]:
     """A teacher's soft labels regularise, so a student needs less of that than its candidate had."""
-    return [
-        replace(recipe, embedding_l2=recipe.embedding_l2 / 10, dropout=0.0),
-        replace(recipe, embedding_l2=recipe.embedding_l2 / 50, dropout=0.0),
-    ]
+    return [replace(recipe, embedding_l2=recipe.embedding_l2 / less, dropout=0.0) for less in (10, 50)]
 
 
-def fit_student(
-    candidate: Candidate,
-    teachers: Sequence[StoredMember],
-    block_types: TypeConfigs,
-    calibration: Calibration,
-    data: TrainingData,
-    hardware: Hardware,
-    seed: int,
-    seconds: float,
-) -> Fitted:
-    deadline, (real, valid) = time.monotonic() + seconds, data.splits()
-    hardware.activate()
-    teacher = functools.partial(
-        Model(data.store.encoder, teachers, block_types, calibration).logits, hardware=hardware
+@dataclass(frozen=True)
+class Teacher:
+    """The ensemble whose predictions a student learns."""
+
+    members: Sequence[StoredMember]
+    block_types: TypeConfigs
+    calibration: Calibration
+
+    def fit_student(
+        self, student: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+    ) -> Fitted:
+        deadline, (real, valid) = time.monotonic() + seconds, data.splits()
+        hardware.activate()
+        model = Model(data.store.encoder, self.members, self.block_types, self.calibration)
+        taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
+        rows = TrainingSet(taught, valid, data.view(student.recipe, student.architecture.drop))
+        state = new_state(data.plan(*student), student.recipe, rows, hardware, seed)
+        return as_fitted(student, train(state, rows, deadline - time.monotonic()), data)
+
+
+def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random.Generator) -> Rows:
+    """The training rows, and copies of them in which some cells come from other rows.
+
+    On its own training rows a teacher repeats the labels. What it knows beyond them shows on the
+    altered rows.
+    """
+    real = rows.take()
+    parts = [real, *(_altered(real, rng) for _ in range(_COPIES))]
+    features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    unlabelled = Rows(features, np.empty(len(features.ids), np.uint8))
+    weights = None if rows.weights is None else np.tile(rows.weights, len(parts))
+    return Rows(features, expit(unlabelled.predict(teacher)).astype(np.float32), None, weights)
+
+
+def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:
+    count = len(rows.ids)
+    donors = rng.permutation(count)
+    numeric, categorical = (
+        rng.random(array.shape, np.float32) < _SWAP_SHARE for array in (rows.dense, rows.ids)
     )
-    taught = teaching_rows(real, teacher, COPIES, stream(seed, "teaching rows"))
-    rows = TrainingSet(taught, valid, data.view(candidate.recipe, candidate.architecture.drop))
-    state = new_state(data.plan(*candidate), candidate.recipe, rows, hardware, seed)
-    return as_fitted(candidate, train(state, rows, deadline - time.monotonic()), data)
+    swaps = (numeric, numeric, categorical)
+    return Encoded(*(np.where(swap, array[donors], array) for swap, array in zip(swaps, rows, strict=True)))

@@ -20,6 +20,8 @@ _SUMMARY, _LOGITS = "baselines.json", "baseline-logits.safetensors"
 
 @dataclass(frozen=True)
 class Scores(Checked):
+    """A model's line in the table of scores."""
+
     valid: Metrics
     test: Metrics
     macs: int | None  # trees compare and do not multiply
@@ -28,12 +30,16 @@ class Scores(Checked):
 
 @dataclass(frozen=True)
 class Baseline:
+    """A fitted baseline's scores, and the test logits that a verdict pairs with."""
+
     scores: Scores
     test_logits: np.ndarray
 
 
 @dataclass(frozen=True)
 class Baselines:
+    """The baselines of one run."""
+
     trained: dict[str, Baseline]
     left_out: dict[str, str]  # name to reason
 
@@ -52,16 +58,11 @@ class BaselineScores(Checked):
 
 
 def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
-    write_file(
-        folder / _LOGITS,
-        safetensors.numpy.save({name: b.test_logits for name, b in baselines.trained.items()}),
-    )
+    logits = {name: baseline.test_logits for name, baseline in baselines.trained.items()}
+    write_file(folder / _LOGITS, safetensors.numpy.save(logits))
     scores = {name: baseline.scores for name, baseline in baselines.trained.items()}
-    write_document(
-        folder / _SUMMARY,
-        FORMAT,
-        plain(BaselineScores(store.summary.fingerprint, scores, baselines.left_out)),
-    )
+    summary = BaselineScores(store.summary.fingerprint, scores, baselines.left_out)
+    write_document(folder / _SUMMARY, FORMAT, plain(summary))
 
 
 def load_baselines(folder: Path, store: Store) -> Baselines:

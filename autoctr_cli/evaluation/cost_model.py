@@ -22,13 +22,8 @@ class CostModel(Checked):
     def ungauged(cls, hardware: Hardware) -> "CostModel":
         """The fixed formula, by which the runs that were stored without a cost model are planned."""
         speed_up = 100 if hardware.kind == "cuda" else hardware.threads**0.7
-        rates = {
-            "rows": 2e-6,
-            "lookups": 1.2e-8,
-            "macs": 5e-11 if hardware.bf16 else 1e-10,
-            "overhead": 1,
-            "weights": 3e-9,
-        }
+        mac = 5e-11 if hardware.bf16 else 1e-10
+        rates = {"rows": 2e-6, "lookups": 1.2e-8, "macs": mac, "overhead": 1, "weights": 3e-9}
         return cls({"steps": 2.5e-3} | {name: rate / speed_up for name, rate in rates.items()})
 
     def seconds(self, data: TrainingData, candidate: Candidate, rows_seen: int | None = None) -> float:

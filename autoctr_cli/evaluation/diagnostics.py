@@ -33,6 +33,8 @@ class Bin:
 
 @dataclass(frozen=True)
 class PermutationImportance:
+    """How much a model relies on each column."""
+
     rows: int  # of the validation split
     networks: int  # the first of the model's
     rises: dict[str, Difference]  # in logloss, when the column is shuffled
@@ -40,6 +42,8 @@ class PermutationImportance:
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """The content of diagnostics.json."""
+
     notices: Notices
     calibration: tuple[Bin, ...]
     importance: PermutationImportance | None  # None if it would have cost too much

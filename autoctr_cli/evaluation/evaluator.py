@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from autoctr_cli.core.metrics import auc
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.training.candidate import train_candidate
+from autoctr_cli.training.candidate import start_training
 from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import Rung
+from autoctr_cli.training.loop import Rung, train
 from autoctr_cli.training.warm import warm_table
 
 
@@ -22,7 +22,7 @@ class Evaluator:
     def evaluate(self, trial: Trial) -> Outcome:
         warm_table(self.data, trial.recipe, self.hardware)  # pretraining is no part of a trial's seconds
         started, rungs = time.monotonic(), list(map(Rung, self.data.fidelity.rungs, trial.bars))
-        trained = train_candidate(trial.candidate, self.data, self.hardware, trial.seed, rungs=rungs)
+        trained = train(*start_training(trial.candidate, self.data, self.hardware, trial.seed), rungs=rungs)
         (_, valid), cost = self.data.splits(), trained.network.plan.cost
         scores = trained.best.loss, auc(valid.labels, trained.best.valid_logits, valid.weights)
         spent = trained.rows_seen, time.monotonic() - started

@@ -21,11 +21,8 @@ _ATTENTION = Architecture((Block("attention", KINDS, (), (("heads", 2), ("layers
 def machine_key(hardware: Hardware) -> str:
     """Equal wherever a step takes equally long: on one processor, with the same torch and trainer."""
     device = torch.cuda.get_device_name() if hardware.kind == "cuda" else ""
-    digest = hashlib.sha256(
-        repr(
-            (sorted(torch.cpu.get_capabilities().items()), device, plain(hardware), torch.__version__)
-        ).encode()
-    )
+    facts = sorted(torch.cpu.get_capabilities().items()), device, plain(hardware), torch.__version__
+    digest = hashlib.sha256(repr(facts).encode())
     for package in ("blocks", "model", "training"):
         for path in sorted(Path(__file__).parents[1].glob(f"{package}/*.py")):
             digest.update(path.read_bytes())

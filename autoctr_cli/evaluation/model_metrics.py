@@ -18,6 +18,8 @@ _SHORTENED = "Training was shortened to keep to the time. A larger budget.minute
 
 @dataclass(frozen=True)
 class ModelMetrics:
+    """The content of metrics.json."""
+
     valid: Metrics
     test: Metrics
     macs: int

@@ -14,6 +14,8 @@ StageName = Literal["tune", "initial", "search", "refine", "reseed"]
 
 @dataclass(frozen=True)
 class Trial:
+    """One training of a candidate, as a stage proposed it."""
+
     id: int
     stage: StageName
     architecture: Architecture
@@ -28,6 +30,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a trial scored and cost, or why it failed."""
+
     status: Literal["ok", "failed"]
     valid_logloss: float | None = None
     valid_auc: float | None = None

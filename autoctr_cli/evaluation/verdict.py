@@ -13,6 +13,8 @@ from autoctr_cli.evaluation.baselines import Baselines
 
 @dataclass(frozen=True)
 class Verdict:
+    """A model's result against one baseline."""
+
     result: Literal["won", "tied", "lost"]
     baseline: str  # the best one on the validation rows
     difference: Difference  # in test logloss, the model's minus the baseline's
@@ -23,7 +25,6 @@ def judge(test: Rows, test_logits: np.ndarray, baselines: Baselines, seed: int) 
     if set(baselines.trained) <= {"base_rate"}:
         return None
     name, rival = min(baselines.trained.items(), key=lambda item: item[1].scores.valid.logloss)
-    gap = paired_bootstrap(
-        test.labels, test_logits, rival.test_logits, stream(seed, "bootstrap"), weights=test.weights
-    )
+    rng = stream(seed, "bootstrap")
+    gap = paired_bootstrap(test.labels, test_logits, rival.test_logits, rng, test.weights)
     return Verdict("won" if gap.high < 0 else "lost" if gap.low > 0 else "tied", name, gap)

@@ -22,6 +22,8 @@ _TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Probe:
+    """Rows to check an export on, with the right answers."""
+
     inputs: Mapping[str, np.ndarray]  # those that the model has columns for
     probabilities: np.ndarray  # by torch
 
@@ -39,9 +41,8 @@ def make_probe(model: Model) -> Probe:
     ids = [_ids(field, thresholds, rng) for field in encoder.categorical]
     encoded = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))
     inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
-    return Probe(
-        {name: each for name, each in inputs.items() if each.size}, model.probabilities(encoded, Hardware())
-    )
+    present = {name: each for name, each in inputs.items() if each.size}
+    return Probe(present, model.probabilities(encoded, Hardware()))
 
 
 def largest_difference(content: bytes, probe: Probe) -> float:

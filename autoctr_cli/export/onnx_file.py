@@ -20,9 +20,8 @@ _MAX_BYTES = 2**31 - 2**25  # protobuf's limit, less room for the nodes
 
 
 def check_size(model: Model) -> None:
-    if (
-        size := sum(tensor.nbytes for member in model.members for tensor in member.state_dict().values())
-    ) > _MAX_BYTES:
+    size = sum(tensor.nbytes for member in model.members for tensor in member.state_dict().values())
+    if size > _MAX_BYTES:
         raise UserError(
             f"model: its weights take {size / 1e9:.2f} GB, and one ONNX file holds {_MAX_BYTES / 1e9:.2f}. "
             "Make a smaller one with `autoctr final-fit` and ensemble=1 or limits.params."

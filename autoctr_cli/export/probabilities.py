@@ -32,11 +32,8 @@ def write_scores(scoring: Scoring, output: Path, keep: Sequence[str], escape: bo
             file.write(text)
             escaped += count
     if escaped:
-        log.warning(
-            "%d carried cells got a leading ', or a spreadsheet would run them. "
-            "escape=false leaves them as they are.",
-            escaped,
-        )
+        cure = "escape=false leaves them as they are."
+        log.warning("%d carried cells got a leading ', or a spreadsheet would run them. %s", escaped, cure)
 
 
 def _as_written(chunk: Chunk, column: str) -> pa.Array:
@@ -50,10 +47,8 @@ def _lines(carried: list[pa.Array], last: pa.Array, escape: bool) -> tuple[pa.Bu
     """The rows, and how many of their cells were escaped."""
     escaped = 0
     for i, text in enumerate(carried if escape else ()):
-        formulas = pc.and_not(
-            pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(FORMULA_STARTS)),
-            pc.match_substring_regex(text, cells.NUMBER),
-        )
+        starts = pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(FORMULA_STARTS))
+        formulas = pc.and_not(starts, pc.match_substring_regex(text, cells.NUMBER))
         carried[i] = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
         escaped += formulas.true_count
     plain = not any(pc.match_substring_regex(text, '[,"\r\n]').true_count for text in carried)

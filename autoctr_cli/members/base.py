@@ -68,6 +68,9 @@ class Fitted:
     shortened: bool = False
     valid_logits: np.ndarray | None = None  # of all the validation rows, if the fitting has them
 
+    def predict(self, rows: Rows, hardware: Hardware) -> np.ndarray:
+        return rows.predict(lambda encoded: self.member.logits(encoded, hardware))
+
     def logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
-        known = self.valid_logits
-        return valid.predict(lambda rows: self.member.logits(rows, hardware)) if known is None else known
+        """Of the validation rows."""
+        return self.predict(valid, hardware) if self.valid_logits is None else self.valid_logits

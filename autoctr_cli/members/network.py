@@ -39,14 +39,12 @@ class NetworkMember(Member):
         return self.network(self.view.batch(encoded))
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        return self.network.to(hardware.device).predict(
-            self.view.batch(encoded).to(hardware.device), hardware
-        )
+        batch = self.view.batch(encoded).to(hardware.device)
+        return self.network.to(hardware.device).predict(batch, hardware)
 
     def dump(self) -> StoredMember:
-        return StoredMember(
-            "network", plain(_Settings(*self.candidate)), dump_tensors(self.network.state_dict())
-        )
+        settings = plain(_Settings(*self.candidate))
+        return StoredMember("network", settings, dump_tensors(self.network.state_dict()))
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import lightgbm
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 import torch
+from safetensors.numpy import load, save
 from torch import Tensor
 
 from autoctr_cli.blocks.base import BlockType
@@ -28,11 +28,8 @@ class TreeMember(Member):
 
     def __init__(self, booster: lightgbm.Booster, rare_below: int, encoder: Encoder) -> None:
         super().__init__()
-        self.booster, self.view, self.cost = (
-            booster,
-            FeatureView(encoder, Recipe(rare_below=rare_below)),
-            Cost(),
-        )
+        self.booster, self.cost = booster, Cost()
+        self.view = FeatureView(encoder, Recipe(rare_below=rare_below))
 
     def forward(self, encoded: Encoded) -> Tensor:
         """All trees descend a level at a time. A leaf is its own child."""
@@ -50,40 +47,32 @@ class TreeMember(Member):
         return np.asarray(self.booster.predict(columns, raw_score=True, num_threads=hardware.threads))
 
     def dump(self) -> StoredMember:
-        text = np.frombuffer(self.booster.model_to_string().encode(), np.uint8)
-        return StoredMember(
-            "trees", {"rare_below": self.view.rare_below}, safetensors.numpy.save({"text": text})
-        )
+        weights = save({"text": np.frombuffer(self.booster.model_to_string().encode(), np.uint8)})
+        return StoredMember("trees", {"rare_below": self.view.rare_below}, weights)
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        text = safetensors.numpy.load(stored.weights)["text"].tobytes().decode()
+        text = load(stored.weights)["text"].tobytes().decode()
         return cls(lightgbm.Booster(model_str=text), stored.settings["rare_below"], encoder)
 
     @functools.cached_property
     def _nodes(self) -> dict[str, Tensor]:
         table = self.booster.trees_to_dataframe()
-        place, own, listed = (
-            pd.Index(table.node_index).get_indexer,
-            table.node_index,
-            table.decision_type == "==",
-        )
+        place, listed = pd.Index(table.node_index).get_indexer, table.decision_type == "=="
+        categories = table.threshold.where(listed, "nan").astype(str).str.split(r"\|\|", expand=True)
         threshold = table.threshold.mask(listed).astype(float)
         arrays = {
             "roots": np.flatnonzero(table.node_depth == 1),
             "levels": np.arange(table.node_depth.max()),
             "column": pd.Index(self.booster.feature_name()).get_indexer(table.split_feature).clip(0),
             "threshold": threshold,
-            "categories": table.threshold.where(listed, "nan")
-            .astype(str)
-            .str.split("||", expand=True, regex=False)
-            .astype(float),
+            "categories": categories.astype(float),
             # Where training met no missing value, LightGBM takes one for 0.
-            "missing_left": np.where(
-                table.missing_type == "NaN", table.missing_direction == "left", threshold >= 0
+            "missing_left": (table.missing_direction == "left").where(
+                table.missing_type == "NaN", threshold >= 0
             ),
-            "left": place(table.left_child.fillna(own)),
-            "right": place(table.right_child.fillna(own)),
+            "left": place(table.left_child.fillna(table.node_index)),
+            "right": place(table.right_child.fillna(table.node_index)),
             "value": table.value.astype(float),
         }
         return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
@@ -97,7 +86,5 @@ def tree_columns(view: FeatureView, encoded: Encoded) -> Tensor:
     ids, bins, common = view.ids(encoded), torch.as_tensor(encoded.bins), RESERVED + torch.arange(_INDICATORS)
     fields = ids.split(list(view.features.lists), 1) if view.features.lists else ()
     indicators = [(items.unsqueeze(2) == common).any(1) for items in fields if items.shape[1] > 1]
-    numbers = [
-        each.float().masked_fill(bins == 0, math.nan) for each in (torch.as_tensor(encoded.dense), bins)
-    ]
+    numbers = [torch.as_tensor(x).float().masked_fill(bins == 0, math.nan) for x in (encoded.dense, bins)]
     return torch.cat([part.float() for part in (ids, *numbers, *indicators) if part.shape[1]], 1)

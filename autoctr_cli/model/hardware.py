@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import platform
-import sys
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -22,6 +21,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 
 @dataclass(frozen=True)
 class Hardware:
+    """A kind of device, a precision and a number of threads."""
+
     kind: str = "cpu"
     bf16: bool = False
     threads: int = 1
@@ -70,9 +71,8 @@ class Hardware:
 
 def usable_cores(settings: RunSettings) -> int:
     """How many of this machine's cores a command may use."""
-    return min(
-        joblib.cpu_count(), sys.maxsize if settings.workers == "auto" else settings.workers * settings.threads
-    )
+    cores = joblib.cpu_count()
+    return cores if settings.workers == "auto" else min(cores, settings.workers * settings.threads)
 
 
 def scoring_hardware(settings: RunSettings) -> Hardware:

@@ -37,9 +37,8 @@ class FeatureView:
         self._whole = Features(len(numeric), sizes, recipe.width, linear, columns, lists)
         self._drops, self._kept, self.features = bool(drop), columns.kept(drop), self._whole.without(drop)
         self._kept_dense = _indices(self._kept.dense)
-        self._kept_slots = _indices(
-            np.flatnonzero(np.isin(np.arange(len(slots)).repeat(slots), self._kept.fields))
-        )
+        fields = np.arange(len(slots)).repeat(slots)
+        self._kept_slots = _indices(np.flatnonzero(np.isin(fields, self._kept.fields)))
         self._offsets = _indices(np.cumsum([0, *self.features.field_sizes])[:-1].repeat(self.features.slots))
         self._key = (tuple(known), tuple(slots), hash_size, recipe.bins, columns, frozenset(drop))
 
@@ -53,10 +52,8 @@ class FeatureView:
     def batch(self, encoded: Encoded) -> Batch:
         """Training, scoring and the exported graph all run this, so it keeps to what ONNX has."""
         dense = torch.as_tensor(encoded.dense)
-        return Batch(
-            dense.index_select(1, self._kept_dense) if self._drops else dense,
-            self.ids(encoded) + self._offsets,
-        )
+        dense = dense.index_select(1, self._kept_dense) if self._drops else dense
+        return Batch(dense, self.ids(encoded) + self._offsets)
 
     def ids(self, encoded: Encoded) -> Tensor:
         """[rows, lookups], numbered within each field."""

@@ -62,9 +62,9 @@ def load_architecture(name: str, key: str, spec: DatasetSpec, data: TrainingData
     return architecture
 
 
-def merged_with_base(architecture: Architecture, base: Architecture | None, columns: Columns) -> Architecture:
+def merged_with_base(architecture: Architecture, base: Architecture, columns: Columns) -> Architecture:
     """A `cat` block keeps those links to the head that the architecture would lose beside the base."""
-    if not base or architecture.holds(base):
+    if architecture.holds(base):
         return architecture
     groups, blocks = grouping(dict(architecture.groups) | dict(base.groups)), architecture.blocks
     direct = set(columns.cover(architecture.kept_from_head(), groups))
@@ -98,9 +98,8 @@ class ArchitectureAdapter:
         drop = tuple(sorted(among(architecture.drop, features))) if at_home else ()
         if not (architecture.groups or architecture.groups_read):
             return replace(architecture, drop=drop)
-        groups = {
-            group: among(names, features) for group, names in architecture.groups if at_home
-        } | self._stated
+        own = {group: among(names, features) for group, names in architecture.groups if at_home}
+        groups = own | self._stated
         for group in sorted(architecture.groups_read):
             if not groups.get(group) and (names := self._stand_in(group, architecture)):
                 groups[group] = names

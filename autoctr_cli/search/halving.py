@@ -36,9 +36,8 @@ class Halving:
         if not (outcome.stopped and self._finished[last]):
             return record
         behind = max(outcome.rungs[last] - _quantile(self._finished[last], 0.5), 0.0)
-        return replace(
-            record, outcome=replace(outcome, valid_logloss=_quantile(self._final[last], 0.5) + behind)
-        )
+        expected = _quantile(self._final[last], 0.5) + behind
+        return replace(record, outcome=replace(outcome, valid_logloss=expected))
 
     def bars(self, fidelity: Fidelity) -> tuple[float | None, ...]:
         """The highest validation logloss with which an architecture passes each rung.

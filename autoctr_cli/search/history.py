@@ -29,7 +29,6 @@ class History:
 
     def free_id(self, stage: StageName, running: Sequence[Trial]) -> int:
         """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""
-        file, busy = FILES[stage], {trial.id for trial in running if FILES[trial.stage] == FILES[stage]}
-        return next(
-            n for n in itertools.count(self._first_gap[file]) if n not in busy and (file, n) not in self._ids
-        )
+        file, busy = FILES[stage], {(FILES[trial.stage], trial.id) for trial in running}
+        keys = ((file, number) for number in itertools.count(self._first_gap[file]))
+        return next(key for key in keys if key not in busy and key not in self._ids)[1]

@@ -62,9 +62,8 @@ class Leaderboard:
         if ok and not outcome.stopped:
             scored = scored or ScoredCandidate(trial, outcome.macs, len(self.scored))
             losses = (*scored.losses, outcome.valid_logloss or 0.0)
-            scored = self.scored[candidate] = replace(
-                scored, losses=losses, reseeded=scored.reseeded or reseed
-            )
+            scored = replace(scored, losses=losses, reseeded=scored.reseeded or reseed)
+            self.scored[candidate] = scored
             self._any_reseeded |= reseed
         if scored:
             bisect.insort(self._order, scored, key=self._rank)
@@ -113,9 +112,7 @@ class Leaderboard:
 
     def _ranked(self) -> Iterator[ScoredCandidate]:
         """Once there are architecture trials, only their architectures count."""
-        return (
-            each for each in self._order if not self._searched or each.first.architecture in self._searched
-        )
+        return (c for c in self._order if not self._searched or c.first.architecture in self._searched)
 
     def _rank(self, scored: ScoredCandidate) -> tuple[bool, float, int]:
         return self._failures[scored.candidate] >= _FAILED_RESEEDS, scored.loss, scored.number

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autoctr_cli.core.progress import Status
 from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
-from autoctr_cli.executors.base import Executor, Failure, FailureStreak, Task, drive
+from autoctr_cli.executors.base import Failure, FailureStreak, Task
 from autoctr_cli.runs.journal import FILES, TRIALS, Record, append_record, read_records, trim_torn_lines
 from autoctr_cli.search.leaderboard import ScoredCandidate
 from autoctr_cli.search.planner import Planner
@@ -25,29 +25,18 @@ _ACTIVITIES: dict[StageName, str] = {
 }
 
 
-def run_search(
-    folder: Path, planner: Planner, evaluate: Callable[[Trial], Outcome], executor: Executor
-) -> None:
-    """Replay the journal in `folder` and go on from there. The caller holds the folder's lock."""
-    trim_torn_lines(folder)
-    for record in read_records(folder):
-        planner.tell(record)
-    drive(executor, _Search(folder, planner, evaluate))
+class Search:
+    """A planner's trials as an executor's work. It replays the journal, and goes on from there.
 
-
-class _Search:
-    """The planner's trials as an executor's work, until the search ends or is interrupted."""
+    The caller holds the lock of `folder`.
+    """
 
     def __init__(self, folder: Path, planner: Planner, evaluate: Callable[[Trial], Outcome]) -> None:
-        self._folder, self._planner, self._evaluate, self._history = (
-            folder,
-            planner,
-            evaluate,
-            planner.history,
-        )
-        self._began = time.monotonic() - max(
-            (record.elapsed for record in self._history.records), default=0.0
-        )
+        self._folder, self._planner, self._evaluate = folder, planner, evaluate
+        trim_torn_lines(folder)
+        for record in (records := read_records(folder)):
+            planner.tell(record)
+        self._began = time.monotonic() - (records[-1].elapsed if records else 0.0)
         self._stage: StageName | None = None
         self._failures = FailureStreak()
         self._best: ScoredCandidate | None = None
@@ -72,21 +61,16 @@ class _Search:
 
     def tick(self) -> float:
         budget, stage = self._planner.problem.budget, self._stage
-        deadline, done, total = (
-            self._began + budget.seconds,
-            self._planner.architectures.count(()),
-            budget.trials,
-        )
+        done, total = self._planner.architectures.count(()), budget.trials
         if stage and FILES[stage] != TRIALS:
-            done = self._history.ended[stage]
+            done = self._planner.history.ended[stage]
             total = max(done, budget.count(getattr(budget, stage)))  # a resumed search may repeat a stage
+        activity, deadline = _ACTIVITIES[stage] if stage else "Starting", self._began + budget.seconds
         loss = self._best.loss if self._best else None
-        Status(
-            _ACTIVITIES[stage] if stage else "Starting", done, total, loss, deadline - time.monotonic()
-        ).report()
+        Status(activity, done, total, loss, deadline - time.monotonic()).report()
         return deadline
 
     def _save_best(self) -> None:
-        before, self._best = self._best, self._history.leaderboard.best()
+        before, self._best = self._best, self._planner.history.leaderboard.best()
         if self._best and (not before or before.first.architecture != self._best.first.architecture):
             self._best.first.architecture.save(self._folder / BEST)

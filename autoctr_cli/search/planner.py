@@ -1,25 +1,23 @@
 """Decide which stage of a search proposes the next trial."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.history import History
 from autoctr_cli.search.problem import SearchProblem
 from autoctr_cli.search.stages import ArchitectureStage, RecipeStage, ReseedStage, Stage
-from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.space.space import Space
 
 
 class Planner:
     """Divides the time among the stages, which follow one another without waiting for their last trials."""
 
-    def __init__(self, problem: SearchProblem, new_searcher: Callable[[Space], Searcher]) -> None:
+    def __init__(self, problem: SearchProblem) -> None:
         self.problem, self.history = problem, History()
         self._tune, self._refine = (RecipeStage(problem, self.history, name) for name in ("tune", "refine"))
-        self.architectures = ArchitectureStage(problem, self.history, new_searcher)
+        self.architectures = ArchitectureStage(problem, self.history)
         self._reseed = ReseedStage(problem, self.history)
-        self._planned_seconds = self._late_seconds = 0.0
+        self._planned = self._late_seconds = 0.0  # seconds by the cost model, and by the clock
         self._workers = problem.workers  # the most so far, since a cluster can grow
 
     def tell(self, record: Record) -> None:
@@ -27,9 +25,7 @@ class Planner:
         if trial.stage in ("refine", "reseed"):
             self._late_seconds += outcome.seconds / self._workers
         else:
-            self._planned_seconds += problem.cost_model.seconds(
-                problem.data, trial.candidate, outcome.rows_seen
-            )
+            self._planned += problem.cost_model.seconds(problem.data, trial.candidate, outcome.rows_seen)
         self.history.add(record)
         projected = self.history.halving.tell(record)
         for stage in (self._tune, self.architectures, self._refine, self._reseed):
@@ -39,10 +35,8 @@ class Planner:
         """None means that nothing can start until a running trial ends."""
         self._workers = max(self._workers, len(running) + 1)
         spent = self._spent(elapsed)
-        proposals = (
-            stage.ask(running, spent) for stage in self._turns(running, spent, self._closing(elapsed))
-        )
-        return next(filter(None, proposals), None)
+        turns = self._turns(running, spent, self._closing(elapsed))
+        return next(filter(None, (stage.ask(running, spent) for stage in turns)), None)
 
     def _turns(self, running: Sequence[Trial], spent: float, closing: bool) -> Iterator[Stage]:
         """The stages that may propose now, each if those before it have nothing."""
@@ -72,5 +66,5 @@ class Planner:
         clock only when the machine is much slower than that says.
         """
         elapsed -= self._late_seconds
-        planned = self._workers == 1 and self.problem.on_cpu and self._planned_seconds >= 0.75 * elapsed - 5
-        return (self._planned_seconds if planned else elapsed) / self.problem.budget.seconds
+        planned = self._workers == 1 and self.problem.on_cpu and self._planned >= 0.75 * elapsed - 5
+        return (self._planned if planned else elapsed) / self.problem.budget.seconds

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autoctr_cli.config.limits import Limits
@@ -9,8 +10,10 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import Budget
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.search.starts import StartingPoint, find_start
+from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Candidate
+from autoctr_cli.space.space import Space
 from autoctr_cli.space.spec import SpaceSpec
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -18,11 +21,12 @@ from autoctr_cli.training.recipe_space import RecipeSpace
 
 @dataclass(frozen=True)
 class SearchProblem:
-    """The data, the space, the recipes and the constraints of one search."""
+    """The data, the space, the searcher, the recipes and the constraints of one search."""
 
     data: TrainingData
     cost_model: CostModel
     space: SpaceSpec
+    new_searcher: Callable[[Space], Searcher]
     recipes: RecipeSpace
     limits: Limits
     budget: Budget
@@ -42,23 +46,32 @@ class SearchProblem:
     @functools.cached_property
     def start(self) -> StartingPoint:
         start = find_start(self.data, self.space, self.recipes, self.limits)
-        return start.within(self._trial_seconds, self.data, self.cost_model, self.recipes)
+        return start.within(self._trial_seconds(), self.data, self.cost_model, self.recipes)
 
-    def within_limits(self, architecture: Architecture, recipe: Recipe) -> bool:
+    def space_for(self, recipe: Recipe) -> Space:
+        """The architectures that may be trained under `recipe`."""
+        space = self.space.space(self.data.features(recipe).columns)
+        affordable = functools.partial(self._affordable, recipe)
+        allowed, drop = functools.partial(self._within_limits, recipe), self.start.architectures[0].drop
+        return replace(space, affordable=affordable, within_limits=allowed, forced_drop=drop)
+
+    def suits(self, architecture: Architecture, recipe: Recipe) -> bool:
+        """Without bins, numeric data has no embeddings, and a block that reads them would vanish."""
+        columns = self.data.features(recipe).columns.without(architecture.drop)
+        whole = architecture.pruned(columns.raw_inputs(architecture.groups)) == architecture
+        return whole and self._within_limits(recipe, architecture) and self._affordable(recipe, architecture)
+
+    def _within_limits(self, recipe: Recipe, architecture: Architecture) -> bool:
         return self.limits == Limits() or self.limits.allow(self.data.final_cost(architecture, recipe))
 
-    def affordable(self, architecture: Architecture, recipe: Recipe) -> bool:
+    def _affordable(self, recipe: Recipe, architecture: Architecture) -> bool:
         most = self._most_seconds
         return math.isinf(most) or self.cost_model.seconds(self.data, Candidate(architecture, recipe)) <= most
 
-    @property
-    def _trial_seconds(self) -> float:
-        return (
-            self.budget.trial_seconds(self.workers, self.data.fidelity.stretch)
-            if self.recipes.free
-            else math.inf
-        )
-
     @functools.cached_property
     def _most_seconds(self) -> float:
-        return max(self._trial_seconds, 2 * self.cost_model.seconds(self.data, self.start.candidate))
+        return max(self._trial_seconds(), 2 * self.cost_model.seconds(self.data, self.start.candidate))
+
+    def _trial_seconds(self) -> float:
+        seconds = self.budget.trial_seconds(self.workers, self.data.fidelity.stretch)
+        return seconds if self.recipes.free else math.inf

@@ -52,10 +52,8 @@ def tune_recipe(
         return limits.allow(data.plan(architecture, recipe).cost)
 
     def affordable(recipe: Recipe) -> bool:
-        most = min(deadline - time.monotonic(), 1.5 * cap)
-        return allowed(recipe) and (
-            not best or cost_model.seconds(data, Candidate(architecture, recipe)) <= most
-        )
+        needed = cost_model.seconds(data, Candidate(architecture, recipe))
+        return allowed(recipe) and (not best or needed <= min(deadline - time.monotonic(), 1.5 * cap))
 
     portfolio = [next(filter(allowed, recipes.lighter(r)), r) for r in recipes.portfolio(data.train_rows)]
     starts = StartingPoint([architecture], portfolio).within(cap, data, cost_model, recipes).recipes

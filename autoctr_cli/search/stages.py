@@ -4,10 +4,12 @@ import functools
 import heapq
 import itertools
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
+
+import numpy as np
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
@@ -20,7 +22,7 @@ from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Candidate
-from autoctr_cli.space.space import Space, SpaceExhausted
+from autoctr_cli.space.space import SpaceExhausted
 
 _INITIAL_SHARE = 1 / 3  # of the architecture trials, when the budget is small
 _LEADERS, _RUNS_EACH = 4, 3
@@ -57,7 +59,8 @@ class RecipeStage(Stage):
 
     def __init__(self, problem: SearchProblem, history: History, name: Literal["tune", "refine"]) -> None:
         super().__init__(problem, history)
-        self._name, self._told = name, defaultdict[Architecture | None, list[tuple[int, Record]]](list)
+        self._name = name
+        self._told: dict[Architecture | None, list[tuple[int, Record]]] = defaultdict(list)
 
     def tell(self, record: Record) -> None:
         super().tell(record)
@@ -66,45 +69,29 @@ class RecipeStage(Stage):
         self._told[key].append((len(self.history.records), record))
 
     def ask(self, running: Sequence[Trial], spent: float) -> Trial | None:
-        problem, started = self.problem, self._started(self._name, running)
-        if len(started) >= problem.budget.count(getattr(problem.shares, self._name)):
+        started = self._started(self._name, running)
+        if len(started) >= self.problem.budget.count(getattr(self.problem.shares, self._name)):
             return None
         architecture, starts = self.start.architectures[0], self.start.recipes
         if self._name == "refine":
-            architecture, starts = (
-                (started[0] if started else next(self.history.leaderboard.leaders()).first).architecture,
-                [],
-            )
-        told = (record for _, record in heapq.merge(self._told[None], self._told[architecture]))
+            leader = started[0] if started else next(self.history.leaderboard.leaders()).first
+            architecture, starts = leader.architecture, []
         tried = [
             RecipeResult(r.trial.recipe, r.outcome.valid_logloss, r.trial.architecture != architecture)
-            for r in told
+            for _, r in heapq.merge(self._told[None], self._told[architecture])
         ]
-
-        def suits(recipe: Recipe) -> bool:
-            # Without bins, numeric data has no embeddings, and a block that reads them would vanish.
-            columns = problem.data.features(recipe).columns.without(architecture.drop)
-            whole = architecture.pruned(columns.raw_inputs(architecture.groups)) == architecture
-            return (
-                whole
-                and problem.within_limits(architecture, recipe)
-                and problem.affordable(architecture, recipe)
-            )
-
-        rng = stream(problem.seed, "recipe", self.history.free_id(self._name, running))
+        rng = stream(self.problem.seed, "recipe", self.history.free_id(self._name, running))
         pending = [trial.recipe for trial in running if trial.architecture == architecture]
-        recipe = propose_recipe(problem.recipes, starts, tried, pending, suits, rng)
+        suits = functools.partial(self.problem.suits, architecture)
+        recipe = propose_recipe(self.problem.recipes, starts, tried, pending, suits, rng)
         return self._trial(self._name, Candidate(architecture, recipe), running) if recipe else None
 
 
 class ArchitectureStage(Stage):
     """An initial sample and then the searcher's proposals, all under the recipe of the first of them."""
 
-    def __init__(
-        self, problem: SearchProblem, history: History, new_searcher: Callable[[Space], Searcher]
-    ) -> None:
+    def __init__(self, problem: SearchProblem, history: History) -> None:
         super().__init__(problem, history)
-        self._new_searcher = new_searcher
         self._searcher: Searcher | None = None
         self.exhausted = False  # whether no architecture is left to try
 
@@ -117,37 +104,28 @@ class ArchitectureStage(Stage):
             self._searcher_for(record.trial.recipe).tell(record.trial, record.outcome)
 
     def ask(self, running: Sequence[Trial], spent: float) -> Trial | None:
-        problem, pending, tuned = (
-            self.problem,
-            _architectures(running),
-            next(self.history.leaderboard.leaders(), None),
-        )
-        searcher = self._searcher_for((tuned.candidate if tuned else self.start.candidate).recipe)
-        space, initial = searcher.space, searcher.initial_sample and self._samples(pending, spent)
+        pending, tuned = _architectures(running), next(self.history.leaderboard.leaders(), self.start)
+        searcher = self._searcher_for(tuned.candidate.recipe)
+        initial = searcher.initial_sample and self._samples(pending, spent)
         if pending and not initial and not searcher.parallel:
             return None
-        rng, taken = (
-            stream(problem.seed, "architecture", self.history.free_id("search", running)),
-            searcher.taken(pending),
-        )
+        rng = stream(self.problem.seed, "architecture", self.history.free_id("search", running))
         try:
-            if initial:
-                known = (
-                    space.adopt(a) for a in self.start.architectures if problem.recipes.free or space.base
-                )
-                architecture = next(
-                    (a for a in known if a.key not in taken and space.admits(a)), None
-                ) or space.sample(rng, taken)
-            else:
-                architecture = _checked(searcher, searcher.ask(pending, rng), taken)
+            architecture = (self._sample if initial else _checked_proposal)(searcher, pending, rng)
         except SpaceExhausted:
             self.exhausted = True
             return None
         # Only architectures get bars. A recipe with a stronger L2 can be far behind and still end ahead.
-        trial = self._trial(
-            "initial" if initial else "search", Candidate(architecture, self._recipe), running
-        )
-        return replace(trial, bars=self.history.halving.bars(problem.data.fidelity))
+        candidate = Candidate(architecture, self._recipe)
+        trial = self._trial("initial" if initial else "search", candidate, running)
+        return replace(trial, bars=self.history.halving.bars(self.problem.data.fidelity))
+
+    def _sample(self, searcher: Searcher, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+        """Where recipes are tuned or there is a base, the starting networks come before the random ones."""
+        space, taken = searcher.space, searcher.taken(pending)
+        known = map(space.adopt, self.start.architectures if self.problem.recipes.free or space.base else ())
+        fresh = (each for each in known if each.key not in taken and space.admits(each))
+        return next(fresh, None) or space.sample(rng, taken)
 
     def _samples(self, pending: Sequence[Trial], spent: float) -> bool:
         """Whether the initial sample is still being drawn."""
@@ -159,14 +137,7 @@ class ArchitectureStage(Stage):
 
     def _searcher_for(self, recipe: Recipe) -> Searcher:
         if self._searcher is None:
-            problem, self._recipe = self.problem, recipe
-            space = replace(
-                problem.space.space(problem.data.features(recipe).columns),
-                affordable=functools.partial(problem.affordable, recipe=recipe),
-                within_limits=functools.partial(problem.within_limits, recipe=recipe),
-                forced_drop=self.start.architectures[0].drop,
-            )
-            self._searcher = self._new_searcher(space)
+            self._searcher, self._recipe = self.problem.new_searcher(self.problem.space_for(recipe)), recipe
         return self._searcher
 
 
@@ -175,9 +146,8 @@ class ReseedStage(Stage):
 
     def ask(self, running: Sequence[Trial], spent: float) -> Trial | None:
         budget, leaders = self.problem.budget, itertools.islice(self.history.leaderboard.leaders(), _LEADERS)
-        runs = {
-            c.candidate: len(c.losses) + sum(t.candidate == c.candidate for t in running) for c in leaders
-        }
+        busy = Counter(trial.candidate for trial in running)
+        runs = {each.candidate: len(each.losses) + busy[each.candidate] for each in leaders}
         leader = min(runs, key=runs.__getitem__)
         if runs[leader] >= _RUNS_EACH or len(self._started("reseed", running)) >= budget.count(budget.reseed):
             return None
@@ -188,10 +158,10 @@ def _architectures(trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in trials if FILES[trial.stage] == TRIALS]
 
 
-def _checked(searcher: Searcher, asked: Architecture, taken: set[str]) -> Architecture:
+def _checked_proposal(searcher: Searcher, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
     """A user's searcher is held to the space and the limits like any other."""
-    architecture = searcher.space.adopt(asked)
-    if architecture.key in taken or not searcher.space.admits(architecture):
+    architecture = searcher.space.adopt(asked := searcher.ask(pending, rng))
+    if architecture.key in searcher.taken(pending) or not searcher.space.admits(architecture):
         raise UserError(
             f"searcher: {type(searcher).__name__} proposed {asked.describe()}, which was tried already or is "
             "outside the space or the limits. Check a proposal with self.taken and self.space.admits."

@@ -48,9 +48,8 @@ class StartingPoint:
         recipes = []
         for recipe in self.recipes:
             epoch = cost_model.seconds(data, Candidate(self.architectures[0], recipe), data.train_rows)
-            recipes.append(
-                space.enforce(replace(recipe, epochs=max(1, int(min(recipe.epochs, seconds / epoch)))))
-            )
+            epochs = max(1, int(min(recipe.epochs, seconds / epoch)))
+            recipes.append(space.enforce(replace(recipe, epochs=epochs)))
         return replace(self, recipes=recipes)
 
 
@@ -62,10 +61,8 @@ def find_start(data: TrainingData, spec: SpaceSpec, recipes: RecipeSpace, limits
     first, *others = recipes.portfolio(data.train_rows)
     lighter, costs = recipes.lighter(first), []
     drop_steps = _drop_steps(data.features(lighter[-1])) if spec.drop_features and not spec.base else []
-    for recipe, drop in [
-        *((recipe, ()) for recipe in lighter),
-        *((lighter[-1], drop) for drop in drop_steps),
-    ]:
+    steps = [*((recipe, ()) for recipe in lighter), *((lighter[-1], drop) for drop in drop_steps)]
+    for recipe, drop in steps:
         space = replace(spec, min_blocks=1).space(data.features(recipe).columns)
         for candidates, count in _candidates(space):
             adopted = dict.fromkeys(space.adopt(replace(each, drop=drop)) for each in candidates)

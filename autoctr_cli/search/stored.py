@@ -48,9 +48,8 @@ class StoredSearch:
         manifest, records = read_manifest(folder, "search"), read_records(folder)
         if not any(record.outcome.status == "ok" for record in records):
             raise UserError(f"{folder} has no finished trial. Continue it: autoctr search resume={folder}")
-        return cls(
-            folder, manifest, parse(SearchSettings, read_config(folder, "search"), str(folder)), records
-        )
+        settings = parse(SearchSettings, read_config(folder, "search"), str(folder))
+        return cls(folder, manifest, settings, records)
 
     @property
     def fingerprint(self) -> str:

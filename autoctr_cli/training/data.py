@@ -49,6 +49,11 @@ class TrainingData:
         rows = self.store.summary.splits["valid"].rows
         return min(rows, max((self.fidelity.rows or 8 * rows) // 8, _MIN_VALID_ROWS))
 
+    @property
+    def held_out_rows(self) -> int:
+        """How many rows a finished model has to score."""
+        return sum(self.store.summary.splits[split].rows for split in ("valid", "test"))
+
     def splits(self) -> tuple[Rows, Rows]:
         """The training rows and the validation rows."""
         return _subsample(self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed)

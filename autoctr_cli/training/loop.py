@@ -75,9 +75,8 @@ def train(
     """
     started, recipe, network = time.monotonic(), state.recipe, state.network
     torch.set_rng_state(state.rng)
-    batches = shuffled_batches(
-        data.train, data.view, recipe.batch_size, stream(state.seed, "batches"), state.hardware.device
-    )
+    rng, device = stream(state.seed, "batches"), state.hardware.device
+    batches = shuffled_batches(data.train, data.view, recipe.batch_size, rng, device)
     per_epoch = batches_per_epoch(len(data.train), recipe.batch_size)
     steps, interval = recipe.epochs * per_epoch, _validation_interval(recipe, data, per_epoch)
     marks = [max(1, round(rung.share * recipe.usual_epochs * per_epoch)) for rung in rungs]
@@ -106,9 +105,8 @@ def train(
         if ended or stopped:
             break
     state.rng, shortened = torch.get_rng_state(), progress >= 1 and done < steps
-    return Trained(
-        network, now if better else state.best, state.rows_seen, shortened, tuple(reached), stopped
-    )
+    best = now if better else state.best
+    return Trained(network, best, state.rows_seen, shortened, tuple(reached), stopped)
 
 
 def validate(state: TrainingState, data: TrainingSet) -> Checkpoint:

@@ -31,17 +31,8 @@ class Adam:
     @torch.no_grad()
     def step(self, lr: float) -> None:
         grads = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
-        _fused_adam(
-            self._weights,
-            grads,
-            self._means,
-            self._squares,
-            [],
-            self._steps,
-            lr=lr,
-            weight_decay=self._decay,
-            eps=_EPS,
-        )
+        tensors = self._weights, grads, self._means, self._squares
+        _fused_adam(*tensors, [], self._steps, lr=lr, weight_decay=self._decay, eps=_EPS)
         for weight in self._weights:
             weight.grad = None
 
@@ -186,7 +177,6 @@ class WholeTableAdam(TableOptimiser):
         return self._table.index_select(0, self._rows).view(*rows.shape, -1)
 
     def step(self, grad: Tensor, lr: float) -> None:
-        self._table.grad = sum_rows(grad.flatten(0, 1), self._rows, len(self._table)).add_(
-            self._table, alpha=self._l2
-        )
+        sums = sum_rows(grad.flatten(0, 1), self._rows, len(self._table))
+        self._table.grad = sums.add_(self._table, alpha=self._l2)
         self._adam.step(lr)

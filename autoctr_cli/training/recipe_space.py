@@ -38,6 +38,8 @@ _PORTFOLIO_ROWS = 250_000  # up to here the starting points hold as they are
 
 @dataclass(frozen=True)
 class RecipeSpace:
+    """The settings that are pinned, and those that tuning may move."""
+
     pinned: Mapping[str, Any]
     free: tuple[str, ...]
     max_epochs: int

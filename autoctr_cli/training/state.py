@@ -60,10 +60,8 @@ class TrainingState:
         """As safetensors. This is no stored format yet: only the same release can `restore` it."""
         counts = torch.tensor([self.seed, self.steps, self.rows_seen])
         best = {f"best.{name}": tensor for name, tensor in self.best.weights.items()}
-        best |= {
-            "loss": torch.tensor(self.best.loss, dtype=torch.float64),
-            "logits": torch.tensor(self.best.valid_logits),
-        }
+        best["loss"] = torch.tensor(self.best.loss, dtype=torch.float64)
+        best["logits"] = torch.tensor(self.best.valid_logits)
         return dump_tensors(self._tensors() | best | {"counts": counts})
 
     def restore(self, content: bytes) -> None:
@@ -79,6 +77,5 @@ class TrainingState:
 
     def _tensors(self) -> dict[str, Tensor]:
         moments = (tensor for each in (*self._optimisers, self.table) if each for tensor in each.state)
-        return (
-            self.network.state_dict() | {f"moment.{n}": t for n, t in enumerate(moments)} | {"rng": self.rng}
-        )
+        numbered = {f"moment.{number}": tensor for number, tensor in enumerate(moments)}
+        return self.network.state_dict() | numbered | {"rng": self.rng}

@@ -14,9 +14,8 @@ def sum_rows(values: Tensor, targets: Tensor, count: int) -> Tensor:
     if not values.is_cpu or len(values) < _FEW:
         return values.new_zeros(count, values.shape[1]).index_add_(0, targets, values)
     ones, starts = _one_each(len(values))
-    return from_numpy(
-        scipy.sparse.csc_array((ones, targets.numpy(), starts), (count, len(ones))) @ values.numpy()
-    )
+    matrix = scipy.sparse.csc_array((ones, targets.numpy(), starts), (count, len(ones)))
+    return from_numpy(matrix @ values.numpy())
 
 
 def put_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:

@@ -33,9 +33,8 @@ def warm_table(data: TrainingData, recipe: Recipe, hardware: Hardware) -> Tensor
     fidelity = data.fidelity
     if not fidelity.warm or not data.features(recipe).field_sizes:
         return None
-    recipe = replace(
-        fidelity.warm, **{k: getattr(recipe, k) for k in ("width", "rare_below", "bins", "linear")}
-    )
+    layout = {name: getattr(recipe, name) for name in ("width", "rare_below", "bins", "linear")}
+    recipe = replace(fidelity.warm, **layout)
     key = json.dumps([plain(recipe), fidelity.hash_size, fidelity.seed], sort_keys=True)
     path = data.store.folder / f"warm-v{FORMAT}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
     if not path.exists():
@@ -57,6 +56,5 @@ def _pretrain(store: Store, recipe: Recipe, view: FeatureView, seed: int, hardwa
     kept[held.subset] = False
     data = TrainingSet(replace(rows, subset=np.flatnonzero(kept)), held, view)
     plan = make_plan(WARM_START_MLP, buildable_types({}), view.features, recipe)
-    return (
-        train(new_state(plan, recipe, data, hardware, derive_seed(seed, "warm")), data).best_network().table
-    )
+    state = new_state(plan, recipe, data, hardware, derive_seed(seed, "warm"))
+    return train(state, data).best_network().table

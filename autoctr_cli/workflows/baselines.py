@@ -16,6 +16,8 @@ _NO_LIMIT = 1e9  # seconds
 
 @dataclass(frozen=True)
 class BaselinesResult:
+    """The run's folder and its baselines."""
+
     folder: Path
     baselines: Baselines
 
@@ -31,11 +33,8 @@ def baselines(settings: BaselinesSettings) -> BaselinesResult:
             record_run(folder, "baselines", settings, store, workers, cost_model=workers.cost_model)
             try:
                 # Jobs of unequal length leave gaps, so they are planned for less than all the time.
-                run_jobs(
-                    workers.executor,
-                    suite.jobs(0.8 * seconds * workers.executor.workers, deadline),
-                    lambda: deadline,
-                )
+                jobs = suite.jobs(0.8 * seconds * workers.executor.workers, deadline)
+                run_jobs(workers.executor, jobs, lambda: deadline)
             finally:
                 save_baselines(folder, suite.results, store)
     return BaselinesResult(folder, suite.results)

@@ -27,6 +27,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class EvaluateResult:
+    """A model's scores on a log."""
+
     folder: Path
     metrics: Metrics
     click_rate: float
@@ -71,10 +73,8 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
 def _outcome_columns(settings: EvaluateSettings, rows: NewRows) -> tuple[str, str | None]:
     """The label, and the weight if the log has one."""
     encoder, path = rows.model.encoder, rows.inputs[0]
-    label, names = (
-        settings.dataset.label or encoder.dialect.label,
-        column_names(path, rows.dialect, encoder.columns),
-    )
+    label = settings.dataset.label or encoder.dialect.label
+    names = column_names(path, rows.dialect, encoder.columns)
     try:
         locate(label, names, path)
     except UserError as error:

@@ -18,6 +18,8 @@ from autoctr_cli.runs.directory import choose_folder, describe, new_run
 
 @dataclass(frozen=True)
 class ExportResult:
+    """The exported files, and how they were checked."""
+
     output: Path
     encoder: Path
     inputs: dict[str, int]  # each one's number of columns
@@ -65,11 +67,8 @@ def _failure(model: Model, error: BaseException) -> Exception:
     while error.__cause__:
         error = error.__cause__
     reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
-    own = [
-        name
-        for name in sorted(model.block_types)
-        if not type(model.types[name]).__module__.startswith("autoctr_cli.")
-    ]
+    modules = {name: type(model.types[name]).__module__ for name in sorted(model.block_types)}
+    own = [name for name, module in modules.items() if not module.startswith("autoctr_cli.")]
     if not own:
         return RunError(f"The export failed, and nothing was written: {reason}.")
     return UserError(

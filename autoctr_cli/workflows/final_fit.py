@@ -2,22 +2,21 @@
 
 import contextlib
 import logging
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
-from autoctr_cli.ensemble.assessment import assess
+from autoctr_cli.ensemble.assessment import assess, permutation_importance
 from autoctr_cli.ensemble.baselines import BaselineSuite
 from autoctr_cli.ensemble.builder import EnsembleBuilder
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.finalists import FinalistFinder, Finalists
-from autoctr_cli.ensemble.importance import permutation_importance
 from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, save_baselines
@@ -38,6 +37,8 @@ _PAGE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class FitResult:
+    """A model that was written, with its scores."""
+
     folder: Path
     model: Model
     metrics: ModelMetrics
@@ -52,42 +53,28 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
         )
     if settings.trial is not None and settings.run is None:
         raise UserError("trial names a trial of a search. Add run=DIR.")
-    source = Path(settings.run).expanduser() if settings.run else None
+    named = settings.run or settings.architecture or ""
+    source = Path(named).expanduser() if settings.run else None
     folder = choose_folder(settings.out, "final-fit", source)
     with training_setup(settings, settings.blocks.types) as setup:
         started, store, workers = time.monotonic(), setup.data.store, setup.workers
-        finder, given = (
-            FinalistFinder(settings, setup.data, setup.recipes),
-            given_baselines(settings.baselines, store),
-        )
-        finalists = (
-            finder.from_run(source, workers.cost_model)
-            if source
-            else finder.from_architecture(settings.architecture or "")
-        )
+        finder = FinalistFinder(named, settings, setup.data, setup.recipes)
+        finalists = finder.from_run(workers.cost_model) if source else finder.from_architecture()
+        given = given_baselines(settings.baselines, store)
         if finalists.search and not same_rows(finalists.search.fingerprint, store.summary.fingerprint):
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
         deadline = started + (60 * settings.budget.minutes if settings.budget.minutes else finalists.seconds)
         with new_run(folder, source):
-            record_run(
-                folder,
-                "final-fit",
-                settings,
-                store,
-                workers,
-                search=finalists.search,
-                cost_model=workers.cost_model,
-            )
+            facts = {"search": finalists.search, "cost_model": workers.cost_model}
+            record_run(folder, "final-fit", settings, store, workers, **facts)
             return write_model(folder, settings, setup, finalists, given, deadline, format_command)
 
 
 def given_baselines(setting: str | None, store: Store) -> Baselines | None:
     """The baselines of an earlier run, if the `baselines` key names one."""
-    return (
-        None
-        if setting is None or setting in ("auto", "none")
-        else load_baselines(Path(setting).expanduser(), store)
-    )
+    if setting is None or setting in ("auto", "none"):
+        return None
+    return load_baselines(Path(setting).expanduser(), store)
 
 
 def write_model(
@@ -107,12 +94,9 @@ def write_model(
     if settings.baselines == "auto":
         suite = BaselineSuite(BaselinesSettings.models, data, setup.recipes, workers, settings.seed)
         baselines = suite.results
-    with (
-        tempfile.TemporaryDirectory(".partial", ".", folder) as scratch,
-        contextlib.closing(workers.executor),
-    ):
+    with TemporaryDirectory(".partial", ".", folder) as scratch, contextlib.closing(workers.executor):
         library = MemberLibrary(data, workers.hardware, settings.seed, Path(scratch))
-        chosen = EnsembleBuilder(settings, setup.recipes, library, workers, deadline).build(finalists, suite)
+        chosen = EnsembleBuilder(settings, finalists, setup.recipes, library, workers, deadline).build(suite)
     members, rate = [each.stored for each in chosen], settings.dataset.negative_rate
     model = Model(store.encoder, members, settings.blocks.types, Calibration(), rate)
     # The driver of a cluster of GPUs need not have one.

@@ -29,29 +29,22 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
     with training_setup(settings, settings.blocks.types) as setup:
         data, deadline = setup.data, setup.started + settings.budget.seconds - _START_UP_SECONDS
         spec = StoredSpace.find(settings.blocks, settings.base, settings.dataset, data).spec(settings.blocks)
-        start, given = (
-            find_start(data, spec, setup.recipes, settings.limits),
-            given_baselines(settings.baselines, data.store),
-        )
+        start = find_start(data, spec, setup.recipes, settings.limits)
+        given = given_baselines(settings.baselines, data.store)
         cost_model, timed = setup.workers.cost_model, settings.budget.minutes is not None
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
         if (left := deadline - time.monotonic()) < 5:
             raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
         minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
-        searching = _stage(
-            settings,
-            SearchSettings,
-            out=str(folder / "search"),
-            budget=replace(settings.budget, minutes=minutes),
-        )
-        final = _stage(
-            settings, FinalFitSettings, budget=TimeBudget(minutes), base=None
-        )  # the finalists hold it
+        budget = replace(settings.budget, minutes=minutes)
+        searching = _stage(settings, SearchSettings, out=str(folder / "search"), budget=budget)
+        # The search's networks hold the base already.
+        final = _stage(settings, FinalFitSettings, budget=TimeBudget(minutes), base=None)
         with new_run(folder):
             record_run(folder, "fit", settings, data.store, setup.workers, cost_model=cost_model)
             try:
                 searched = search_in(folder / "search", searching, setup).run.folder
-                finalists = FinalistFinder(final, data, setup.recipes).from_run(searched, cost_model)
+                finalists = FinalistFinder(str(searched), final, data, setup.recipes).from_run(cost_model)
             except NothingFinished:
                 log.warning(
                     "No trial finished in time, so the model is the starting network. Raise budget.minutes."
@@ -73,6 +66,5 @@ def _search_seconds(left: float, first_network: float) -> float:
 
 def _stage(settings: FitSettings, cls: Any, **changes: Any) -> Any:
     """The settings of one of the stages."""
-    return cls(
-        **{f.name: getattr(settings, f.name) for f in fields(cls) if hasattr(settings, f.name)} | changes
-    )
+    shared = {f.name: getattr(settings, f.name) for f in fields(cls) if hasattr(settings, f.name)}
+    return cls(**shared | changes)

@@ -24,6 +24,8 @@ _HEADING = """\
 
 @dataclass(frozen=True)
 class InspectResult:
+    """Each column's role, and the config that says so."""
+
     folder: Path
     config: Path
     store: Store
@@ -42,8 +44,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     warnings = [*store.summary.notices.warnings, *leaks.values()]
     with new_run(folder):
         record_run(folder, "inspect", settings, store, Workers(settings))
-        write_document(
-            folder / "columns.json", FORMAT, {"columns": list(map(plain, columns)), "warnings": warnings}
-        )
+        content = {"columns": list(map(plain, columns)), "warnings": warnings}
+        write_document(folder / "columns.json", FORMAT, content)
         write_file(folder / "dataset.yaml", _HEADING + explicit_config(spec, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)

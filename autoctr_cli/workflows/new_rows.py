@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NewRows:
+    """Files that a model is about to score."""
+
     source: Path  # the model's folder
     model: Model
     inputs: list[Path]

@@ -16,6 +16,8 @@ _MODEL_SUFFIXES = (".json", ".parquet", ".safetensors", ".yaml")
 
 @dataclass(frozen=True)
 class PredictResult:
+    """Where the probabilities are."""
+
     output: Path
     scored: ScoringStats
 

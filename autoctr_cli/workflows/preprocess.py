@@ -14,6 +14,8 @@ from autoctr_cli.workflows.setup import open_store, record_run
 
 @dataclass(frozen=True)
 class PreprocessResult:
+    """The run's folder and the encoded data."""
+
     folder: Path
     store: Store
 

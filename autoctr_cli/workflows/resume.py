@@ -40,9 +40,8 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
         return choose_folder(settings.out, command)
     folder = Path(settings.resume).expanduser()
     before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
-    if not (
-        before.blocks.feature_groups or settings.blocks.feature_groups
-    ):  # a preset may have gained groups
+    # A preset may have gained groups, which only a feature-aware space reads.
+    if not (before.blocks.feature_groups or settings.blocks.feature_groups):
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
     old, new = (dict(flat_items(stored_config(with_searcher_defaults(each)))) for each in (before, settings))
     for key in sorted(old.keys() | new.keys()):
@@ -59,9 +58,8 @@ def with_searcher_defaults(settings: Settings) -> Settings:
     """With those of a user's own searcher too, whose class the settings do not import."""
     if not isinstance(settings, SearchSettings):
         return settings
-    return replace(
-        settings, searcher=with_defaults(settings.searcher, read_searcher(settings.searcher)[0].Options)
-    )
+    searcher, _ = read_searcher(settings.searcher)
+    return replace(settings, searcher=with_defaults(settings.searcher, searcher.Options))
 
 
 def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]:

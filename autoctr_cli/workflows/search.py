@@ -1,7 +1,7 @@
 """`autoctr search`: look for the best recipe and architecture, or continue doing so."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autoctr_cli.config.commands import SearchSettings
@@ -9,10 +9,11 @@ from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.evaluator import Evaluator
+from autoctr_cli.executors.base import drive
 from autoctr_cli.report.front import FrontRow, write_front
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.fidelity import choose_fidelity
-from autoctr_cli.search.loop import run_search
+from autoctr_cli.search.loop import Search
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.search.problem import SearchProblem
 from autoctr_cli.search.stored import StoredSearch
@@ -39,6 +40,15 @@ class SearchResult:
     best_possible: float | None  # validation logloss, known for generated data
 
 
+@dataclass(frozen=True)
+class SearchBasis:
+    """What a search works out at its start and keeps in its manifest, to resume to the same trials."""
+
+    fidelity: Fidelity
+    cost_model: CostModel
+    space: StoredSpace = field(default_factory=StoredSpace)
+
+
 def search(settings: SearchSettings) -> SearchResult:
     settings = with_searcher_defaults(settings)
     folder = run_folder(settings, "search")
@@ -48,61 +58,41 @@ def search(settings: SearchSettings) -> SearchResult:
 
 def search_in(folder: Path, settings: SearchSettings, setup: Setup) -> SearchResult:
     (searcher, options), workers = read_searcher(settings.searcher), setup.workers
-    space, cost_model, fidelity = (_resumed if settings.resume else _new)(folder, settings, setup)
-    data, spec = replace(setup.data, fidelity=fidelity), space.spec(settings.blocks)
-    bounds = settings.limits, settings.budget, workers.count
-    problem = SearchProblem(
-        data, cost_model, spec, setup.recipes, *bounds, settings.seed, workers.hardware.kind == "cpu"
-    )
-    planner = Planner(problem, lambda space: searcher(space, options))
-    with resumable_run(
-        folder, "search", settings, setup, fidelity=fidelity, space=space, cost_model=cost_model
-    ):
+    basis = _resumed(folder, setup) if settings.resume else _new(settings, setup)
+    data, spec = replace(setup.data, fidelity=basis.fidelity), basis.space.spec(settings.blocks)
+    what = data, basis.cost_model, spec, lambda space: searcher(space, options), setup.recipes
+    how = settings.limits, settings.budget, workers.count, settings.seed, workers.hardware.kind == "cpu"
+    planner = Planner(SearchProblem(*what, *how))
+    with resumable_run(folder, "search", settings, setup, **vars(basis)):
         log.info("Searching on %s training rows, in %s", f"{data.train_rows:,}", folder)
         for group, names in spec.groups:
             log.info("Group %s: %s%s", group, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
         for warning in () if settings.resume else data.store.leak_warnings().values():
             log.warning(warning)
-        if fidelity.warm:
+        if data.fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
-        run_search(folder, planner, Evaluator(data, workers.hardware).evaluate, workers.executor)
+        drive(workers.executor, Search(folder, planner, Evaluator(data, workers.hardware).evaluate))
         workers.executor.close()  # latency is measured with the workers gone
         if not planner.history.leaderboard.best():
             raise _no_result(planner)
         front = write_front(folder, planner.history.leaderboard, data)
-    return SearchResult(
-        StoredSearch.read(folder), front, (data.store.summary.best_logloss or {}).get("valid")
-    )
+    best_possible = (data.store.summary.best_logloss or {}).get("valid")
+    return SearchResult(StoredSearch.read(folder), front, best_possible)
 
 
-def _new(folder: Path, settings: SearchSettings, setup: Setup) -> tuple[StoredSpace, CostModel, Fidelity]:
-    space, workers = (
-        StoredSpace.find(settings.blocks, settings.base, settings.dataset, setup.data),
-        setup.workers,
-    )
-    return (
-        space,
-        workers.cost_model,
-        choose_fidelity(settings, setup.data.store, workers.cost_model, setup.recipes, workers.count),
-    )
+def _new(settings: SearchSettings, setup: Setup) -> SearchBasis:
+    space = StoredSpace.find(settings.blocks, settings.base, settings.dataset, setup.data)
+    cost_model, count = setup.workers.cost_model, setup.workers.count
+    fidelity = choose_fidelity(settings, setup.data.store, cost_model, setup.recipes, count)
+    return SearchBasis(fidelity, cost_model, space)
 
 
-def _resumed(folder: Path, settings: SearchSettings, setup: Setup) -> tuple[StoredSpace, CostModel, Fidelity]:
+def _resumed(folder: Path, setup: Setup) -> SearchBasis:
     """It plans as it did before. Only on another device, precision or thread count would that mislead."""
-    manifest, workers, source = (
-        resumed_manifest(folder, "search", setup.data.store),
-        setup.workers,
-        str(folder),
-    )
-    cost_model = CostModel.ungauged(workers.hardware)
-    if "cost_model" in manifest:
-        same = plain(workers.hardware).items() <= manifest["hardware"].items()
-        cost_model = parse(CostModel, manifest["cost_model"], source) if same else workers.cost_model
-    return (
-        parse(StoredSpace, manifest.get("space", {}), source),
-        cost_model,
-        parse(Fidelity, manifest["fidelity"], source),
-    )
+    manifest, hardware = resumed_manifest(folder, "search", setup.data.store), setup.workers.hardware
+    basis = parse(SearchBasis, {"cost_model": CostModel.ungauged(hardware)} | manifest, str(folder))
+    moved = "cost_model" in manifest and not plain(hardware).items() <= manifest["hardware"].items()
+    return replace(basis, cost_model=setup.workers.cost_model) if moved else basis
 
 
 def _no_result(planner: Planner) -> Exception:

@@ -58,10 +58,6 @@ def record_run(
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
     names = {role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")}
     data = {key: value for key, value in plain(store.summary).items() if key in ("fingerprint", "splits")}
-    data |= {
-        "columns": store.encoder.columns,
-        **{role: len(names[role]) for role in names},
-        "features": names,
-    }
+    data |= {"columns": store.encoder.columns, "features": names} | {role: len(names[role]) for role in names}
     kept = {"data": data, "hardware": hardware} | {key: plain(value) for key, value in facts.items()}
     describe(folder, command, stored_config(settings), kept)

@@ -11,13 +11,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.cache import prepare
-from autoctr_cli.ensemble.importance import permutation_importance
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.evaluation import diagnostics
 from autoctr_cli.evaluation.diagnostics import calibration_curve, shuffled_rises
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.training.data import Workbench
 
 
 def test_a_bin_has_its_weighted_rate_and_a_wilson_interval():
@@ -67,17 +61,3 @@ def test_shuffling_a_column_equals_shuffling_it_in_the_log(tmp_path):
         expected = loss(encoded(table.assign(**{name: table[name].to_numpy()[order]}))) - loss(store)
         assert rises[name].mean == pytest.approx(expected, abs=1e-5)
         assert rises[name].low < expected < rises[name].high
-
-
-def test_less_time_gives_up_networks_then_rows_then_the_measure(model, searched, monkeypatch):
-    loaded = Model.load(model)
-    four = Model(loaded.encoder, loaded.members[:1] * 4, {}, loaded.calibration)
-    bench = Workbench(StoredSearch.read(searched).store(), four.types, Hardware())
-    monkeypatch.setattr(diagnostics, "_CALL_SECONDS", 0.0)
-    design = loaded.members[0].architecture, loaded.members[0].recipe
-    # Four passes: one as it is, and one for each of the three columns.
-    row = 4 * (bench.nominal_seconds(*design, 1) - bench.nominal_seconds(*design, 0)) * 2 / 3
-    found = [
-        permutation_importance(four, bench, Hardware(), rows * row, 0) for rows in (9999, 900, 300.5, 99)
-    ]
-    assert [each and (each.rows, each.networks) for each in found] == [(400, 4), (400, 2), (300, 1), None]

@@ -16,22 +16,22 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-import yaml
 from scipy.special import logit
 
 from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.cli.config import compose_option
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.features.encoder import Vocabulary
 from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.ensemble.calibration import Calibration
-from autoctr_cli.ensemble.model import Model, pack_weights
+from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export import onnx_file
-from autoctr_cli.members.base import Member
+from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.network import Network
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.plugins import BlockType, Cost, Shape
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import make_plan
+from autoctr_cli.space.plan import Candidate, make_plan
 from autoctr_cli.workflows import export
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -96,12 +96,12 @@ def save_model(folder, encoder, networks, flaw=""):
     for content, recipe in networks:
         architecture = Architecture.from_json(content)
         features = FeatureView(encoder, recipe, drop=architecture.drop).features
-        network = Network(make_plan(architecture, buildable_types(configs), features, recipe.style))
+        network = Network(make_plan(architecture, buildable_types(configs), features, recipe))
         network.table.normal_(std=0.4)
         for name, buffer in network.named_buffers():
             if "running" in name:
                 buffer.uniform_(0.5, 1.5)
-        members.append(Member(architecture, recipe, pack_weights(network)))
+        members.append(NetworkMember(Candidate(architecture, recipe), network, encoder).dump())
     Model(encoder, members, configs, Calibration(0.8, 0.3), negative_rate=0.25).save(folder)
 
 
@@ -154,7 +154,7 @@ def serve(autoctr, tmp_path):
 
 
 def test_an_ensemble_of_every_block_type_is_served_from_raw_rows(serve, encoder, tmp_path):
-    types = yaml.safe_load((ROOT / "configs/blocks/extended.yaml").read_text())["types"]
+    types = compose_option("blocks", "extended")["types"]
     assert set(types) <= {each["type"] for each in EVERY_TYPE["blocks"]}
     first = Recipe(width=4, bins=7, linear=0.5, batch_norm=True, rare_below=5)
     save_model(tmp_path / "model", encoder, [(EVERY_TYPE, first), (DENSE_FORMS, Recipe(width=3))])

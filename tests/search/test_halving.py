@@ -6,22 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoctr_cli.cli.commands import COMMANDS
-from autoctr_cli.cli.config import build_config
-from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.config.recipe import GRID
-from autoctr_cli.core.checked import parse
+from autoctr_cli.config.search import Budget
+from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.runs.journal import Record, read_records
-from autoctr_cli.search import planner
-from autoctr_cli.search.halving import bars, projected
-from autoctr_cli.search.leaderboard import all_contenders
-from autoctr_cli.search.starts import ample_seconds, fewer_epochs
+from autoctr_cli.search import fidelity
+from autoctr_cli.search.halving import Halving
+from autoctr_cli.search.leaderboard import Leaderboard
+from autoctr_cli.search.starts import StartingPoint
 from autoctr_cli.space.named import product_network
 from autoctr_cli.training.data import Fidelity
 from autoctr_cli.training.recipe_space import RecipeSpace
-from autoctr_cli.workflows import search
 
 RUNGS = (0.125, 0.25, 0.5)
 
@@ -30,48 +27,72 @@ def ended(loss, *rungs, stopped=False):
     return Record(None, Outcome("ok", loss, rungs=rungs, stopped=stopped), 0.0)
 
 
-def settings_of(shared, keys):
-    keys = [*keys, "workers=1", "fidelity=halving", f"cache={shared.folder / 'cache'}"]
-    config = build_config(COMMANDS["search"], *read_overrides(keys, sweep=False))
-    return parse(SearchSettings, config, "config")
+def told(records):
+    halving = Halving()
+    for record in records:
+        halving.tell(record)
+    return halving
+
+
+def bars(records, fidelity):
+    return told(records).bars(fidelity)
 
 
 def test_a_bar_is_a_quantile_of_those_that_reached_its_rung():
     earlier = [ended(0.1, 0.5, 0.3), ended(0.2, 0.6, 0.4), ended(0.9, 0.9, stopped=True), ended(0.1)]
-    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
-    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
+    assert bars(earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
+    assert bars(earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
 
 
-def test_stretched_architectures_have_bars_from_the_first_trial_on_and_recipes_never():
+def test_stretched_architectures_have_bars_from_the_first_trial_on():
     earlier, stretched = [ended(0.1, 0.5)], Fidelity(rungs=RUNGS[:2], stretch=2)
-    assert bars("search", earlier, Fidelity(rungs=RUNGS[:2])) == (None, None)
-    assert bars("search", earlier, stretched) == (0.5, None)
-    assert {bars(stage, earlier * 3, stretched) for stage in ("tune", "refine", "reseed")} == {()}
+    assert bars(earlier, Fidelity(rungs=RUNGS[:2])) == (None, None)
+    assert bars(earlier, stretched) == (0.5, None)
+
+
+def test_only_architectures_are_given_bars(searched):
+    given = {record.trial.stage: len(record.trial.bars) for record in read_records(searched)}
+    assert given == {"tune": 0, "initial": 3, "search": 3, "refine": 0, "reseed": 0}
+
+
+RECIPES = RecipeSpace({}, tuple(GRID), max_epochs=24)
+
+
+def fidelity_for(store, cost_model, seconds, recipes=RECIPES):
+    settings = SearchSettings(budget=Budget(minutes=seconds / 60))
+    return settings, fidelity.choose_fidelity(settings, store, cost_model, recipes, workers=1)
 
 
 @pytest.mark.parametrize(("seconds", "stretch"), [(4000, 1), (1000, 2), (100, 3)])
-def test_trials_are_stretched_only_as_far_as_the_rows_need(monkeypatch, shared, clicks, seconds, stretch):
-    monkeypatch.setattr(search, "ample_seconds", lambda *_: 100)
-    settings = settings_of(shared, [*clicks, f"budget.minutes={seconds / 60}"])
-    assert search._fidelity(settings, settings.workbench({})).stretch == pytest.approx(stretch)
+def test_trials_are_stretched_only_as_far_as_the_rows_need(demo_data, seconds, stretch):
+    """Twelve epochs take 100 seconds, and an unstretched trial has a twentieth of the time."""
+    cost_model = CostModel({"rows": 100 / 12 / demo_data.train_rows}, set_up=0)
+    assert fidelity_for(demo_data.store, cost_model, seconds)[1].stretch == pytest.approx(stretch)
 
 
-def test_a_stretched_trial_has_time_for_every_starting_recipe(shared, clicks):
-    settings = settings_of(shared, clicks)
-    bench, network = settings.workbench({}), product_network(128)
-    recipes = RecipeSpace({}, tuple(GRID), max_epochs=24)
-    first = recipes.portfolio(bench.train_rows)[0]
-    long = replace(first, epochs=24)
-    seconds = [ample_seconds(bench, network, portfolio, None) for portfolio in ([first], [first, long])]
-    cut, whole = (fewer_epochs(bench, network, long, recipes, each) for each in seconds)
-    assert cut.epochs < whole.epochs == long.epochs
+def test_a_stretched_trial_has_time_for_every_starting_recipe(demo_data):
+    cost_model, long = (
+        CostModel({"rows": 1 / demo_data.train_rows}, set_up=0),
+        RecipeSpace({"epochs": 24}, ("lr",), 24),
+    )
+    settings, chosen = fidelity_for(demo_data.store, cost_model, 200, long)
+    start = StartingPoint([product_network(128)], RECIPES.portfolio(demo_data.train_rows))
+    start = replace(start, recipes=[replace(start.recipes[0], epochs=24)])
+    cut, whole = (
+        start.within(settings.budget.trial_seconds(1, stretch), demo_data, cost_model, RECIPES)
+        .recipes[0]
+        .epochs
+        for stretch in (1, chosen.stretch)
+    )
+    assert cut < whole == 24
 
 
 def test_strict_bars_never_leave_a_search_without_a_result(
     monkeypatch, autoctr, clicks, small_search, journal
 ):
-    monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
-    monkeypatch.setattr(planner, "bars", lambda *asked: tuple(bar and 0.0 for bar in bars(*asked)))
+    monkeypatch.setattr(fidelity, "_row_seconds", lambda *_: 1e9)
+    real = Halving.bars
+    monkeypatch.setattr(Halving, "bars", lambda *asked: tuple(bar and 0.0 for bar in real(*asked)))
     autoctr("search", *clicks, *small_search, "searcher=grow", "out=run")
     assert [line["stopped"] for line in journal(autoctr.folder / "run", "trials.jsonl")] == [False] + [
         True
@@ -79,7 +100,7 @@ def test_strict_bars_never_leave_a_search_without_a_result(
 
 
 def test_a_stretched_search_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
-    monkeypatch.setattr(search, "ample_seconds", lambda *_: 1e9)
+    monkeypatch.setattr(fidelity, "_row_seconds", lambda *_: 1e9)
     autoctr("search", *clicks, *small_search, "fidelity.keep=0.01", "budget.trials=10", "out=run")
     run = autoctr.folder / "run"
     whole, recipes = journal(run), (run / "recipes.jsonl").read_text().splitlines(keepends=True)
@@ -92,8 +113,8 @@ def test_a_stretched_search_resumes_exactly(monkeypatch, autoctr, clicks, small_
 
 def test_a_stopped_trial_is_told_as_far_behind_as_it_was_at_its_rung():
     earlier = [ended(0.1, 0.5), ended(0.2, 0.6), ended(0.3, 0.7)]
-    assert projected(ended(0.65, 0.65, stopped=True).outcome, earlier).valid_logloss == pytest.approx(0.25)
-    assert projected(earlier[2].outcome, earlier).valid_logloss == 0.3
+    assert told(earlier).tell(ended(0.65, 0.65, stopped=True)).outcome.valid_logloss == pytest.approx(0.25)
+    assert told(earlier).tell(earlier[2]).outcome.valid_logloss == 0.3
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +144,7 @@ def test_weak_trials_stop_at_a_rung_and_cannot_lead(halved):
         share = RUNGS[len(behind) - 1] if outcome.stopped else 1
         assert outcome.rows_seen == pytest.approx(share * whole, rel=0.05)
     finished = {record.trial.architecture for record in records if not record.outcome.stopped}
-    assert {scored.architecture for scored in all_contenders(records)} == finished
+    assert {candidate.architecture for candidate in Leaderboard(records).scored} == finished
 
 
 def test_a_trial_that_passes_every_rung_scores_as_without_halving(autoctr, halving, halved, journal):

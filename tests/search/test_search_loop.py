@@ -50,9 +50,9 @@ def test_a_search_ends_when_its_space_is_used_up(search):
 
 
 @pytest.mark.parametrize("limits", [Limits(macs=6000), Limits(params=2500)])
-def test_no_trial_of_any_stage_exceeds_the_limits(search, bench, limits):
+def test_no_trial_of_any_stage_exceeds_the_limits(search, demo_data, limits):
     def fits(trial):
-        plan = bench.plan(trial.architecture, trial.recipe)
+        plan = demo_data.plan(trial.architecture, trial.recipe)
         params = sum(weights.numel() for weights in Network(plan).parameters())
         return params <= limits.params if limits.params else plan.cost.macs <= limits.macs
 
@@ -157,9 +157,10 @@ def test_a_modestly_larger_budget_buys_more_architectures(search, formula, clock
     assert architectures(10) == first < architectures(14)
 
 
-def test_progress_counts_the_trials_of_the_current_stage(search):
-    shown = []
-    search(trials=10, watch=shown.append)
+def test_progress_counts_the_trials_of_the_current_stage(search, caplog):
+    with caplog.at_level("DEBUG", "autoctr_cli.core.progress"):
+        search(trials=10)
+    shown = [record.msg for record in caplog.records]
     for activity, total in [("Tuning the recipe", 6), ("Searching architectures", 10)]:
         statuses = [status for status in shown if status.activity == activity]
         assert {status.total for status in statuses} == {total}

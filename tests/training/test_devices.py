@@ -1,29 +1,28 @@
 """What a GPU needs, checked without one."""
 
 import contextlib
-import math
 import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.cli.config import compose_option
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.parallel import WORKER_NUMBER, worker_number
-from autoctr_cli.core.progress import unwatched
-from autoctr_cli.executors import workers as machines
+from autoctr_cli.executors import workers
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.spec import SpaceSpec
 from autoctr_cli.training.optimisers import LazyL2, SparseAdam
-from autoctr_cli.training.state import Stepper
+from autoctr_cli.training.state import TrainingState
 
 TUNED = Recipe(batch_size=8, batch_norm=True, dropout=0.1, linear=1.0, width=4)
 
@@ -32,15 +31,15 @@ TUNED = Recipe(batch_size=8, batch_norm=True, dropout=0.1, linear=1.0, width=4)
 def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
     """The meta device holds no values, so whatever would wait for one fails on it."""
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # which meta does not have
-    types = block_types(yaml.safe_load((CONFIGS / "blocks" / "extended.yaml").read_text())["types"])
+    types = block_types(compose_option("blocks", "extended")["types"])
     features, recipe = Features(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
     space, rng, untried = SpaceSpec(types).space(features.columns), np.random.default_rng(0), set(types)
-    batch = torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8)
+    batch = Batch(torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8))
     while untried:
         architecture = space.sample(rng)
         untried -= {block.type for block in architecture.blocks}
-        network = Network(make_plan(architecture, types, features, recipe.style)).to("meta")
-        loss = Stepper(network, recipe, Hardware())(*(tensor.to("meta") for tensor in batch), 0.01)
+        network = Network(make_plan(architecture, types, features, recipe)).to("meta")
+        loss = TrainingState(network, recipe, Hardware(), 0).step(batch.to("meta"), 0.01)
         assert loss.is_meta
 
 
@@ -64,17 +63,19 @@ def test_updating_every_occurrence_equals_updating_each_distinct_row(make, rows)
 def test_workers_are_numbered_from_zero():
     numbers = []
     with contextlib.closing(LocalExecutor(2)) as executor:
-        run_jobs(executor, [Job.of("", worker_number, numbers.append)] * 5, lambda: math.inf, unwatched)
+        run_jobs(executor, [Job.of("", worker_number, numbers.append)] * 5)
     assert set(numbers) == {0, 1}
 
 
 def test_three_workers_go_to_each_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(machines.joblib, "cpu_count", lambda: 32)
-    hardware, devices = Hardware("cuda"), []
-    for number in range(machines.local_workers(hardware)):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 32)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a GPU")
+    found, devices = workers.Workers(RunSettings(precision="fp32")), []
+    for number in range(found.count):
         monkeypatch.setenv(WORKER_NUMBER, str(number))
-        devices.append(str(hardware.device))
+        devices.append(str(found.hardware.device))
     assert devices == ["cuda:0", "cuda:1"] * 3
 
 

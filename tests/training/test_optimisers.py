@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, embedding
 
-from autoctr_cli.training.optimisers import Adam, LazyL2, SparseAdam, WholeTableAdam, table_optimiser
+from autoctr_cli.training.optimisers import Adam, LazyL2, SparseAdam, WholeTableAdam, table_optimiser_type
 
 RATES = [0.01, 0.03, 0.002] * 5
 
@@ -54,7 +54,7 @@ def test_a_table_optimiser_follows_torch_with_repeated_and_idle_rows(sparse, sca
     torch.testing.assert_close(ours, theirs.detach())
 
 
-def test_lazy_l2_writes_only_the_rows_of_the_batch_until_it_settles():
+def test_lazy_l2_writes_only_the_rows_of_the_batch_until_it_is_flushed():
     table = torch.randn(50, 4)
     optimiser, start = LazyL2(table, 0.05), table.clone()
     for lr in RATES:
@@ -93,5 +93,5 @@ def test_lazy_l2_ends_near_adam_on_the_whole_table():
 
 
 def test_the_whole_table_is_updated_only_when_it_is_small():
-    chosen = [table_optimiser(torch.zeros(rows, 2), l2, 100) for rows, l2 in [(50, 0), (50, 1), (5000, 1)]]
-    assert [type(optimiser) for optimiser in chosen] == [SparseAdam, WholeTableAdam, LazyL2]
+    chosen = [table_optimiser_type(rows, l2, 100) for rows, l2 in [(50, 0), (50, 1), (5000, 1)]]
+    assert chosen == [SparseAdam, WholeTableAdam, LazyL2]

@@ -16,6 +16,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds, logloss
 from autoctr_cli.data.features.encoder import Encoded, Encoder, NumericColumn, Vocabulary
 from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.named import deepfm
@@ -58,27 +59,33 @@ def make_rows(count, numeric, categorical, seed):
 
 def make_data(recipe, rows=2000, numeric=2, categorical=2, values=VALUES):
     train, valid = make_rows(rows, numeric, categorical, 0)[0], make_rows(1000, numeric, categorical, 1)[0]
-    return loop.Data(train, valid, FeatureView(make_encoder(numeric, categorical, values), recipe))
+    return loop.TrainingSet(train, valid, FeatureView(make_encoder(numeric, categorical, values), recipe))
+
+
+def start(recipe, data, hardware=CPU, seed=0):
+    plan = make_plan(deepfm(1, 16), buildable_types({}), data.view.features, recipe)
+    return loop.new_state(plan, recipe, data, hardware, seed)
 
 
 def fit(recipe, data, hardware=CPU, seed=0, **limit):
-    plan = make_plan(deepfm(1, 16), buildable_types({}), data.view.features, recipe.style)
-    return loop.train(plan, recipe, data, hardware, seed, **limit)
+    return loop.train(start(recipe, data, hardware, seed), data, **limit)
+
+
+def table_rows(view, bins, ids):
+    return view.batch(Encoded(np.empty((len(ids), 0)), bins, ids)).ids
 
 
 def test_a_view_turns_rare_values_unknown_and_gives_each_field_its_own_rows():
     view = FeatureView(make_encoder(1, 2), Recipe(rare_below=7, bins=4))
     ids, bins = np.array([[0, 1], [4, 5], [9, 2], [2, 4]]), np.array([[0], [16], [17], [64]], np.uint8)
     assert view.features.field_sizes == (5, 5, 5)
-    assert view.rows(Encoded(None, bins, ids)).tolist() == [[0, 6, 10], [4, 5, 11], [0, 7, 12], [2, 9, 14]]
+    assert table_rows(view, bins, ids).tolist() == [[0, 6, 10], [4, 5, 11], [0, 7, 12], [2, 9, 14]]
 
 
 def test_hashing_bounds_a_field_and_keeps_unknown_and_missing_apart():
     view = FeatureView(make_encoder(0, 1), Recipe(), hash_size=5)
     assert view.features.field_sizes == (5,)
-    assert (
-        view.rows(Encoded(None, None, np.arange(10)[:, None])).ravel().tolist() == [0, 1, *[2, 3, 4] * 3][:10]
-    )
+    assert table_rows(view, None, np.arange(10)[:, None]).ravel().tolist() == [0, 1, *[2, 3, 4] * 3][:10]
 
 
 @pytest.mark.parametrize("count", [7, 300, 301, 1000, 1021, 1022])
@@ -95,8 +102,9 @@ def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset
     stream, orders = batches.shuffled_batches(rows, view, 30, rng, CPU.device), []
     for _ in range(3):
         epoch = list(itertools.islice(stream, batches.batches_per_epoch(count, 30)))
-        assert all(len(labels) == 30 for *_, labels in epoch[:-1])
-        dense, ids, labels = (torch.cat(part).flatten() for part in zip(*epoch, strict=True))
+        assert all(len(batch) == 30 for batch in epoch[:-1])
+        whole = Batch.join(epoch)
+        dense, ids, labels = whole.numbers.flatten(), whole.ids.flatten(), whole.labels
         assert len(dense) == len(dense.unique()) == count - (count % 30 == 1)
         assert np.isin(dense, chosen).all()
         assert (ids == dense % 7).all()
@@ -112,7 +120,7 @@ def test_training_comes_close_to_the_true_probabilities(recipe, numeric, categor
     labels = data.valid.labels
     best = logloss(labels, make_rows(1000, numeric, categorical, 1)[1])
     base = logloss(labels, np.full(1000, log_odds(labels.mean())))
-    assert logloss(labels, fit(recipe, data).valid_logits) < best + 0.2 * (base - best)
+    assert logloss(labels, fit(recipe, data).best.valid_logits) < best + 0.2 * (base - best)
 
 
 @pytest.mark.parametrize(
@@ -121,20 +129,20 @@ def test_training_comes_close_to_the_true_probabilities(recipe, numeric, categor
 def test_a_fast_path_learns_as_well_as_the_plain_one(hardware, values):
     data = make_data(TUNED)
     plain, fast = fit(TUNED, data), fit(TUNED, make_data(TUNED, values=values), hardware)
-    losses = [logloss(data.valid.labels, trained.valid_logits) for trained in (plain, fast)]
+    losses = [logloss(data.valid.labels, trained.best.valid_logits) for trained in (plain, fast)]
     assert losses[1] == pytest.approx(losses[0], abs=0.015)
 
 
 def test_streamed_and_resident_rows_train_the_same_network(monkeypatch):
     data = make_data(TUNED)
-    resident = fit(TUNED, data).valid_logits
+    resident = fit(TUNED, data).best.valid_logits
     monkeypatch.setattr(batches, "_CPU_RESIDENT_BYTES", 0)
-    assert np.array_equal(fit(TUNED, data).valid_logits, resident)
+    assert np.array_equal(fit(TUNED, data).best.valid_logits, resident)
 
 
 def test_the_seed_decides_the_result():
     recipe = replace(TUNED, epochs=1)
-    first, again, other = (fit(recipe, make_data(recipe), seed=seed).valid_logits for seed in (1, 1, 2))
+    first, again, other = (fit(recipe, make_data(recipe), seed=seed).best.valid_logits for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.allclose(first, other)
 
@@ -146,24 +154,45 @@ def test_a_constant_rate_stops_at_the_first_rise_and_keeps_the_epoch_before():
     epochs = stopped.rows_seen // 200
     assert 2 < epochs < 50
     shorter = [fit(replace(recipe, epochs=count), data) for count in range(1, epochs)]
-    losses = [logloss(data.valid.labels, trained.valid_logits) for trained in shorter]
+    losses = [logloss(data.valid.labels, trained.best.valid_logits) for trained in shorter]
     assert (np.diff(losses) < 0).all()
-    torch.testing.assert_close(stopped.network.state_dict(), shorter[-1].network.state_dict(), rtol=0, atol=0)
-    assert np.array_equal(stopped.valid_logits, shorter[-1].valid_logits)
+    torch.testing.assert_close(
+        stopped.best_network().state_dict(), shorter[-1].best_network().state_dict(), rtol=0, atol=0
+    )
+    assert np.array_equal(stopped.best.valid_logits, shorter[-1].best.valid_logits)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.75])
+@pytest.mark.parametrize(
+    ("recipe", "values"),
+    [(replace(PLAIN, epochs=4), VALUES), (TUNED, VALUES), (replace(TUNED, lr=0.3), 5000)],
+    ids=["sparse Adam", "whole table", "lazy table"],
+)
+def test_a_saved_state_goes_on_as_if_it_had_never_stopped(recipe, values, share):
+    data = make_data(recipe, values=values)
+    whole = fit(recipe, data, rungs=[loop.Rung(share, None)])
+    state, other = start(recipe, data), start(recipe, data, seed=1)
+    assert loop.train(state, data, rungs=[loop.Rung(share, 0.0)]).rows_seen < whole.rows_seen
+    other.restore(state.dump())
+    for each in (other, state):
+        continued = loop.train(each, data, rungs=[loop.Rung(share, 0.0)])
+        assert (continued.rows_seen, continued.best.loss) == (whole.rows_seen, whole.best.loss)
+        torch.testing.assert_close(continued.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+        torch.testing.assert_close(continued.best.weights, whole.best.weights, rtol=0, atol=0)
 
 
 def test_a_last_batch_of_one_row_and_predicting_one_row_both_work():
     data = make_data(TUNED, rows=2 * TUNED.batch_size + 1)
     trained = fit(TUNED, data)
     assert (trained.rows_seen, trained.shortened) == (2 * TUNED.batch_size * TUNED.epochs, False)
-    alone = loop.predict_logits(trained.network, data.view, CPU, data.valid.take(np.array([3])))
-    assert alone == pytest.approx(trained.valid_logits[3:4], abs=1e-5)
+    alone = trained.best_network().predict(data.view.batch(data.valid.take(np.array([3]))), CPU)
+    assert alone == pytest.approx(trained.best.valid_logits[3:4], abs=1e-5)
 
 
 def test_training_without_time_left_still_returns_a_validated_network():
     trained = fit(TUNED, make_data(TUNED), seconds=0)
     assert (trained.shortened, trained.rows_seen) == (True, TUNED.batch_size)
-    assert np.isfinite(trained.valid_logits).all()
+    assert np.isfinite(trained.best.valid_logits).all()
 
 
 @pytest.mark.parametrize(("batch_size", "place"), [(128, "validation rows"), (4, "training loss")])

@@ -1,6 +1,5 @@
 """`final-fit`, `baselines` and `fit`, with real training on a small log."""
 
-import functools
 import json
 import shutil
 from dataclasses import replace
@@ -12,11 +11,9 @@ import safetensors.numpy
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from autoctr_cli.ensemble import student
-from autoctr_cli.ensemble.baselines import Lineup
 from autoctr_cli.ensemble.model import Model
+from autoctr_cli.ensemble.student import Teacher
 from autoctr_cli.evaluation.model_metrics import read_metrics
-from autoctr_cli.training.data import Workbench
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -35,7 +32,7 @@ def test_the_model_is_made_of_searched_architectures_and_learns(model, searched,
     metrics, members = read(model / "metrics.json"), Model.load(model).members
     assert 1 <= len(members) == metrics["networks"] <= 2
     tried = [line["architecture"] for line in journal(searched, "trials.jsonl")]
-    assert all(member.architecture.to_json() in tried for member in members)
+    assert all(member.candidate.architecture.to_json() in tried for member in members)
     labels = pd.read_csv(shared.folder / "data/test.csv").clicked
     assert metrics["test"]["logloss"] < log_loss(labels, np.full(len(labels), labels.mean())) - 0.05
     kinds = {".json", ".yaml", ".parquet", ".safetensors", ".html", ""}
@@ -46,12 +43,12 @@ def test_the_model_is_made_of_searched_architectures_and_learns(model, searched,
 def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypatch, tmp_path):
     students = []
 
-    def spy(bench, teachers, *rest, train=student.train_student):
-        trained = train(bench, teachers, *rest)
-        students.append(log_loss(bench.store.rows("valid").labels, expit(trained.valid_logits)))
-        return trained
+    def spy(teacher, student, data, *rest, fit=Teacher.fit_student):
+        fitted = fit(teacher, student, data, *rest)
+        students.append(log_loss(data.store.rows("valid").labels, expit(fitted.valid_logits)))
+        return fitted
 
-    monkeypatch.setattr(student, "train_student", spy)
+    monkeypatch.setattr(Teacher, "fit_student", spy)
     keys = ["device=cpu", "budget.minutes=600", "ensemble=1", "baselines=none"]
     autoctr("final-fit", f"run={searched}", *keys, "out=model")
     metrics = read(tmp_path / "model/metrics.json")
@@ -65,7 +62,7 @@ def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypa
 def test_the_whole_ensemble_keeps_to_a_limit(autoctr, searched, journal, small_final_fit, tmp_path, cost):
     limit = int(1.5 * np.median([line[cost] for line in journal(searched, "trials.jsonl")]))
     autoctr("final-fit", f"run={searched}", *small_final_fit, f"limits.{cost}={limit}", "out=model")
-    planned = sum(getattr(network.plan.cost, cost) for network in Model.load(tmp_path / "model").networks)
+    planned = sum(getattr(member.cost, cost) for member in Model.load(tmp_path / "model").networks)
     assert read(tmp_path / "model/metrics.json")[cost] == planned <= limit
 
 
@@ -81,7 +78,7 @@ def test_no_model_is_written_when_every_finalist_fails(
     def train(*_):
         raise MemoryError("cannot allocate")
 
-    monkeypatch.setattr(Workbench, "train", train)
+    monkeypatch.setattr("autoctr_cli.ensemble.builder.fit_network", train)
     result = autoctr.attempt("final-fit", f"run={searched}", *small_final_fit, "out=model")
     assert result.status == 1
     assert "cannot allocate" in result.err.splitlines()[-1]
@@ -96,7 +93,9 @@ def test_an_architecture_file_stands_in_for_a_run(autoctr, clicks, quick, tmp_pa
     (tmp_path / "mine.json").write_text(json.dumps({"blocks": blocks}))
     keys = ["architecture=mine.json", "ensemble=2", "baselines=none", "out=model"]
     autoctr("final-fit", *clicks, *quick, *keys)
-    assert all(m.architecture.to_json()["blocks"] == blocks for m in Model.load(tmp_path / "model").members)
+    assert all(
+        m.candidate.architecture.to_json()["blocks"] == blocks for m in Model.load(tmp_path / "model").members
+    )
 
 
 def test_a_result_transfers_to_other_columns(autoctr, searched, small_final_fit, tmp_path):
@@ -136,9 +135,7 @@ def test_baselines_of_other_data_are_refused(autoctr, baselines):
 def test_fit_searches_compares_and_leaves_a_model(
     autoctr, clicks, small_search, journal, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(
-        "autoctr_cli.workflows.final_fit.Lineup", functools.partial(Lineup, names=["logistic"])
-    )
+    monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["logistic"])
     result = autoctr("fit", *clicks, *small_search, "ensemble=2", "out=model")
     assert len(journal(tmp_path / "model/search", "trials.jsonl")) == 5
     assert read(tmp_path / "model/metrics.json")["verdict"]["baseline"] == "logistic"
@@ -152,7 +149,7 @@ def test_an_interrupted_fit_is_finished_in_its_own_folder(
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("autoctr_cli.workflows.fit.deliver", interrupt)
+    monkeypatch.setattr("autoctr_cli.workflows.fit.write_model", interrupt)
     fit, cure = ("fit", *clicks, *small_search, "budget.trials=1", "out=m"), "final-fit run=m/search out=m"
     assert cure in autoctr.attempt(*fit).err
     for retry in (fit, ("fit", "resume=m"), ("predict", "model=m", "input=new.csv")):

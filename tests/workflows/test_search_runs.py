@@ -13,7 +13,7 @@ import pytest
 
 from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.evaluation.evaluator import Evaluator
 
 # The real command with real workers, which stands still once it has journalled its second architecture.
 STALLING_SEARCH = """
@@ -63,10 +63,13 @@ def test_a_run_holds_the_documented_files_and_no_test_metric(searched):
     assert not any('"test' in path.read_text() for path in searched.glob("*.jsonl"))
 
 
-def test_a_demo_run_stores_no_test_score_either(autoctr, quick, tmp_path):
-    autoctr("search", "dataset.generate=400", *quick, "budget.trials=1", "out=run")
-    data = json.loads((tmp_path / "run/manifest.json").read_text())["data"]
-    assert "test" not in (data.get("best_logloss") or {})
+def test_a_demo_run_neither_stores_nor_shows_the_best_possible_test_score(autoctr, quick, tmp_path):
+    shown = autoctr("search", "dataset.generate=400", *quick, "budget.trials=1", "out=run").out
+    best = json.loads(next(tmp_path.glob(".cache/*/*/data.json")).read_text())["best_logloss"]
+    written = "".join(path.read_text() for path in (tmp_path / "run").iterdir())
+    assert f"{best['valid']:.5f}" in shown
+    assert f"{best['test']:.5f}" not in shown
+    assert str(best["test"]) not in written
 
 
 def test_the_test_labels_change_neither_the_trials_nor_the_predictions(
@@ -105,8 +108,8 @@ def test_fidelity_shrinks_the_trials_but_not_the_final_fit(autoctr, clicks, quic
     for name in fidelities:
         autoctr("final-fit", f"run={name}", "device=cpu", "ensemble=1", "baselines=none", f"out={name}-model")
     models = [Model.load(tmp_path / f"{name}-model") for name in fidelities]
-    assert [model.networks[0].plan.features.field_sizes for model in models] == [sizes] * 3
-    assert len({model.members[0].weights for model in models}) == 1
+    assert [model.members[0].view.features.field_sizes for model in models] == [sizes] * 3
+    assert len({model.members[0].dump().weights for model in models}) == 1
 
 
 def test_a_running_search_is_locked_and_a_killed_one_resumes_to_the_same_trials(
@@ -136,12 +139,12 @@ def test_a_running_search_is_locked_and_a_killed_one_resumes_to_the_same_trials(
 def test_ctrl_c_keeps_the_finished_trials_for_a_final_fit(
     autoctr, clicks, small_search, small_final_fit, monkeypatch, tmp_path
 ):
-    def interrupted(bench, trial, evaluate=Workbench.evaluate):
+    def interrupted(evaluator, trial, evaluate=Evaluator.evaluate):
         if trial.stage == "search":
             raise KeyboardInterrupt
-        return evaluate(bench, trial)
+        return evaluate(evaluator, trial)
 
-    monkeypatch.setattr(Workbench, "evaluate", interrupted)
+    monkeypatch.setattr(Evaluator, "evaluate", interrupted)
     result = autoctr.attempt("search", *clicks, *small_search, "out=run")
     assert result.status == 130
     assert "autoctr search resume=run" in result.err
@@ -154,7 +157,7 @@ def test_compare_warns_of_a_search_until_it_is_finished(autoctr, copied, monkeyp
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Workbench, "evaluate", interrupt)
+        patch.setattr(Evaluator, "evaluate", interrupt)
         assert autoctr.attempt("search", "resume=run", "budget.trials=6").status == 130
     assert "run is unfinished" in autoctr("compare", "runs=[run]").err
     autoctr("search", "resume=run")

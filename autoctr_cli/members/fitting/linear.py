@@ -27,17 +27,14 @@ _MAX_CELLS = 100_000_000
 
 def fit_base_rate(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
     features = data.features(LINEAR_FEATURES)
-    weights = np.append(
-        np.zeros(features.table_shape[0] + features.dense), log_odds(data.splits()[0].click_rate)
-    )
-    return Fitted(
-        LinearMember(torch.from_numpy(weights), data.store.encoder), "the click rate, for every row"
-    )
+    weights = torch.zeros(features.table_shape[0] + features.dense + 1, dtype=torch.float64)
+    weights[-1] = log_odds(data.splits()[0].click_rate)
+    return Fitted(LinearMember(weights, data.store.encoder), "the click rate, for every row")
 
 
 def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
     hardware.activate()
-    deadline = time.monotonic() + 0.7 * seconds
+    deadline, threads = time.monotonic() + 0.7 * seconds, hardware.threads
     view = data.view(LINEAR_FEATURES)
     fields, columns = view.features.lookups, view.features.table_shape[0]
 
@@ -52,10 +49,7 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
     train_matrix, valid_matrix = (matrix(rows.take()) for rows in (train, valid))
     model = LogisticRegression(max_iter=200, warm_start=True)
     best_loss, best = math.inf, model
-    with (
-        threadpool_limits(hardware.threads),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(threads):
         for strength in _STRENGTHS:
             model.set_params(C=strength).fit(train_matrix, train.labels, train.weights)
             loss = valid.logloss(model.decision_function(valid_matrix))

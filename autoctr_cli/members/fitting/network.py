@@ -1,6 +1,7 @@
 """Fit a network: under a given recipe, or under the best that the time allows finding."""
 
 import time
+from dataclasses import replace
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.evaluation.cost_model import CostModel
@@ -38,8 +39,8 @@ def fit_tuned_network(
     seconds: float,
 ) -> Fitted:
     """A hand-designed network, tuned and trained as a searched one is."""
-    splits, first = data.store.summary.splits, Candidate(architecture, recipes.portfolio(data.train_rows)[0])
-    scoring = cost_model.seconds(data, first, splits["valid"].rows + splits["test"].rows) / 2
+    first = Candidate(architecture, recipes.portfolio(data.train_rows)[0])
+    scoring = cost_model.seconds(data, first, data.held_out_rows) / 2
     seconds = max(0.9 * seconds - scoring, seconds / 2)
     deadline = time.monotonic() + seconds
     # A large log is tuned on a subsample, and half of the time is kept for training on all of it.
@@ -47,7 +48,6 @@ def fit_tuned_network(
     tuned = tune_recipe(architecture, recipes, Limits(), cost_model, data, hardware, seed, share * seconds)
     candidate = Candidate(architecture, tuned.recipe)
     trained = tuned.trained or train_candidate(candidate, data, hardware, seed, deadline - time.monotonic())
-    fitted, note = as_fitted(candidate, trained, data), f"the best of {tuned.trials} recipes"
-    return Fitted(
-        fitted.member, (note if tuned.trials else "the given recipe") + fitted.note, fitted.shortened
-    )
+    fitted = as_fitted(candidate, trained, data)
+    note = f"the best of {tuned.trials} recipes" if tuned.trials else "the given recipe"
+    return replace(fitted, note=note + fitted.note, valid_logits=None)  # tuning may have seen a subsample

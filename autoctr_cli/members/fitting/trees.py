@@ -44,6 +44,8 @@ Settings = dict[str, Any]
 
 
 class _Fit(NamedTuple):
+    """The trees of one set of settings."""
+
     loss: float
     booster: lightgbm.Booster
     cut_short: bool
@@ -51,12 +53,12 @@ class _Fit(NamedTuple):
 
 def fit_trees(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
     hardware.activate()
-    encoder, splits = data.store.encoder, data.store.summary.splits
+    encoder = data.store.encoder
     columns = len(encoder.numeric) + encoder.slots
     most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns)
     train, valid = data.subsample(most, seed).splits()
     # Walking the trees for the held-out rows has to fit into the time as well.
-    held_out = (splits["valid"].rows + splits["test"].rows) / len(train)
+    held_out = data.held_out_rows / len(train)
     deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
     span = deadline - time.monotonic()
     best: _Fit | None = None
@@ -75,9 +77,8 @@ def fit_trees(data: TrainingData, hardware: Hardware, seed: int, seconds: float)
     booster = best.booster
     note = f"{booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
     note += ", still improving when its time ran out" if best.cut_short else ""
-    return Fitted(
-        TreeMember(booster, leader["rare_below"], encoder), note + rows_note(len(train), data), best.cut_short
-    )
+    member = TreeMember(booster, leader["rare_below"], encoder)
+    return Fitted(member, note + rows_note(len(train), data), best.cut_short)
 
 
 def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
@@ -87,24 +88,21 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
         settings = dict(best)
         for name in rng.choice(list(_GRID), 3, replace=False).tolist():
             at = _GRID[name].index(best[name])
-            settings[name] = _GRID[name][
-                rng.choice([i for i in (at - 1, at + 1) if 0 <= i < len(_GRID[name])])
-            ]
+            moves = [i for i in (at - 1, at + 1) if 0 <= i < len(_GRID[name])]
+            settings[name] = _GRID[name][rng.choice(moves)]
         yield settings
 
 
 def _fit(view: FeatureView, params: Settings, train: Rows, valid: Rows, deadline: float) -> _Fit:
     params |= {"objective": "binary", "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    categorical = list(range(view.features.lookups))
-    matrices = [tree_columns(view, rows.take()).numpy() for rows in (train, valid)]
+    columns, held_out = (tree_columns(view, rows.take()).numpy() for rows in (train, valid))
+    ids = list(range(view.features.lookups))
     data = lightgbm.Dataset(
-        matrices[0], train.labels, weight=train.weights, categorical_feature=categorical, params=params
+        columns, train.labels, weight=train.weights, categorical_feature=ids, params=params
     )
     booster = lightgbm.Booster(params, data)
-    booster.add_valid(
-        data.create_valid(matrices[1], valid.labels, weight=valid.weights, params=params), "valid"
-    )
+    booster.add_valid(data.create_valid(held_out, valid.labels, valid.weights, params=params), "valid")
     best_loss, best_trees = math.inf, 0
     for trees in range(1, _MAX_TREES + 1):
         booster.update()
