@@ -22,7 +22,8 @@ def count_values(parts: Sequence[Part], limit: int) -> tuple[pa.Array, np.ndarra
     values, counts = pa.array([], pa.string()), np.empty(0, np.int64)
     for batch in _batches(parts):
         if len(values) > 2 * limit:
-            kept = _commonest(counts, limit)
+            # Among equals the latest stay, which have had the least time to recur.
+            kept = np.sort(np.argsort(counts, kind="stable")[-limit:])
             values, counts = values.take(kept), counts[kept]
         seen = (keys.filter(weights > 0) for keys, weights in batch)
         coded = pc.dictionary_encode(pa.concat_arrays([values, *seen]))
@@ -55,8 +56,3 @@ def _batches(parts: Sequence[Part]) -> Iterator[list[tuple[pa.Array, np.ndarray]
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _commonest(counts: np.ndarray, limit: int) -> np.ndarray:
-    """Their positions. Among equals the latest stay, which have had the least time to recur."""
-    return np.sort(np.argsort(counts, kind="stable")[-limit:])

@@ -41,6 +41,8 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class NumericColumn(Checked):
+    """The fitted transform and quantile bins of a column of numbers."""
+
     name: str
     transform: Literal["quantile", "log_square"]
     edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
@@ -107,6 +109,8 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class _Field(Checked):
+    """A vocabulary as encoder.json lists it."""
+
     name: str
     values: int  # the length of its vocabulary
     reading: FieldType = field(default_factory=FieldType)
@@ -114,6 +118,8 @@ class _Field(Checked):
 
 @dataclass(frozen=True)
 class _Header(Checked):
+    """The content of encoder.json."""
+
     dialect: Dialect
     label_is_count: bool
     numeric: tuple[NumericColumn, ...]
@@ -124,6 +130,8 @@ class _Header(Checked):
 
 @dataclass(frozen=True)
 class Encoder:
+    """The fitted mapping from a chunk of cells to arrays."""
+
     dialect: Dialect
     label_is_count: bool
     numeric: tuple[NumericColumn, ...]
@@ -179,23 +187,19 @@ class Encoder:
     def without_rare(self, rare_below: int) -> "Encoder":
         """An encoder that knows only the values seen at least `rare_below` times."""
         kept = [(v, v.size(rare_below) - RESERVED) for v in self.categorical]
-        return replace(
-            self, categorical=tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
-        )
+        common = tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
+        return replace(self, categorical=common)
 
     def only(self, features: Collection[str]) -> "Encoder":
-        return replace(
-            self,
-            numeric=tuple(column for column in self.numeric if column.name in features),
-            categorical=tuple(column for column in self.categorical if column.name in features),
-            profiles=self.profiles if set(JOINED) & set(features) else None,
-        )
+        numeric = tuple(column for column in self.numeric if column.name in features)
+        categorical = tuple(column for column in self.categorical if column.name in features)
+        profiles = self.profiles if set(JOINED) & set(features) else None
+        return replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
 
     def save(self, folder: Path) -> None:
         fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)
-        header = _Header(
-            self.dialect, self.label_is_count, self.numeric, fields, bool(self.profiles), self.weight
-        )
+        joins = bool(self.profiles)
+        header = _Header(self.dialect, self.label_is_count, self.numeric, fields, joins, self.weight)
         values = pa.chunked_array([v.values for v in self.categorical], pa.string())
         counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
         _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
@@ -208,9 +212,8 @@ class Encoder:
         path = folder / "encoder.json"
         content = read_document(path, FORMAT)
         if isinstance(content.get("categorical"), dict):  # format 1, which had one field for each column
-            content["fields"] = [
-                {"name": name, "values": n} for name, n in content.pop("categorical").items()
-            ]
+            sizes = content.pop("categorical")
+            content["fields"] = [{"name": name, "values": size} for name, size in sizes.items()]
         header = parse(_Header, content, str(path))
         table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
         if len(table) != sum(each.values for each in header.fields):
@@ -220,14 +223,8 @@ class Encoder:
             values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
             vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
         profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
-        return cls(
-            header.dialect,
-            header.label_is_count,
-            header.numeric,
-            tuple(vocabularies),
-            profiles,
-            header.weight,
-        )
+        fields = tuple(vocabularies)
+        return cls(header.dialect, header.label_is_count, header.numeric, fields, profiles, header.weight)
 
 
 def _write_table(path: Path, table: pa.Table) -> None:

@@ -1,5 +1,6 @@
 """Fit an encoder on a log's training rows and encode all its rows, in bounded memory."""
 
+import functools
 from collections.abc import Generator
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +25,8 @@ _REPEATING_SHARE = 0.01  # of the rows; a column in which no more have a value t
 
 
 class _Field(NamedTuple):
+    """A fitted field, with the ids of its scanned keys."""
+
     position: int  # in the scan
     vocabulary: Vocabulary
     ids: list[Spilled[np.ndarray]]  # of each piece's keys
@@ -36,15 +39,10 @@ def encode_log(
     """The encoder, what its user should know, and each chunk's rows by split."""
     log, roles = find_roles(log)
     spec, scan = log.spec, scan_log(log, roles, spill, threads)
-    fitted = ordered_map(
-        lambda i: _fit_field(spec, scan, i), range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)
-    )
-    fields, useless = [], {}
-    for field in fitted:
-        if field.useless:
-            useless[field.vocabulary.name] = field.useless
-        else:
-            fields.append(field)
+    fit = functools.partial(_fit_field, spec, scan)
+    fitted = list(ordered_map(fit, range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)))
+    fields = [field for field in fitted if not field.useless]
+    useless = {field.vocabulary.name: field.useless for field in fitted if field.useless}
     numeric = {}
     for i, name in enumerate(roles.numeric):
         if name in roles.guessed and len(np.unique(scan.sample[:, i])) == 1:
@@ -52,23 +50,19 @@ def encode_log(
         else:
             numeric[i] = _fit_numeric(spec, name, scan.sample[:, i])
     vocabularies = tuple(field.vocabulary for field in fields)
-    encoder = Encoder(
-        spec.dialect, spec.label_is_count, tuple(numeric.values()), vocabularies, scan.profiles, spec.weight
-    )
-    dropped = roles.dropped | {name: why for name, why in useless.items() if name not in encoder.features}
+    columns = tuple(numeric.values())
+    encoder = Encoder(spec.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
+    dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
     if not encoder.features:
         reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
-        raise UserError(
-            f"{log.files['path'][0]} has no columns to learn from beside the label {spec.label!r}.{reasons}"
-        )
+        problem = f"has no columns to learn from beside the label {spec.label!r}"
+        raise UserError(f"{log.files['path'][0]} {problem}.{reasons}")
 
     def encode(number: int) -> dict[str, Rows]:
         piece = scan.pieces[number]
         (splits, labels, weights), numbers, codes = piece.rows.get(), piece.numbers.get(), piece.codes.get()
-        ids = (
-            (f.vocabulary.reading.spread(f.ids[number].get(), codes[f.position][1]), codes[f.position][0])
-            for f in fields
-        )
+        coded = ((f.vocabulary.reading, f.ids[number].get(), *codes[f.position]) for f in fields)
+        ids = ((reading.spread(found, lengths), at) for reading, found, at, lengths in coded)
         rows = Rows(encoder.assemble(len(labels), (numbers[i] for i in numeric), ids), labels)
         positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
         return {
@@ -76,7 +70,7 @@ def encode_log(
             for split, each in positions.items()
         }
 
-    notices = Notices(dropped, (*roles.warnings, *_unread_times(vocabularies)))
+    notices = Notices(dropped, (*roles.notices.warnings, *_unread_times(vocabularies)))
     return encoder, notices, ordered_map(encode, range(len(scan.pieces)), threads)
 
 

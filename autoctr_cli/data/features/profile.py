@@ -9,7 +9,7 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.io.reader import Chunk, read_files
 
 KEY = "UserID"
 JOINED = ("Gender", "Age")
@@ -17,16 +17,15 @@ JOINED = ("Gender", "Age")
 
 @dataclass(frozen=True)
 class Profiles:
+    """A table of each user's gender and age."""
+
     table: pa.Table  # KEY, in ascending order, and the JOINED columns
 
     @classmethod
     def read(cls, paths: list[Path]) -> "Profiles":
         names = (KEY, *JOINED)
-        parts = [
-            pa.table({name: cells.numbers(chunk, name) for name in names})
-            for path in paths
-            for chunk in read_chunks(path, Dialect(label="", columns=names), names)
-        ]
+        chunks = read_files(paths, Dialect(label="", columns=names), names)
+        parts = [pa.table({name: cells.numbers(chunk, name) for name in names}) for chunk in chunks]
         if not parts:
             raise UserError(f"dataset.profile_path: {paths[0]} has no rows.")
         return cls(pa.concat_tables(parts).sort_by(KEY).combine_chunks())

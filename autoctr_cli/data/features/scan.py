@@ -1,6 +1,5 @@
 """The one parse of a log. Each chunk's columns are put aside as distinct values and each row's code."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +20,7 @@ _SAMPLE_ROWS = 200_000
 
 @dataclass(frozen=True)
 class ScannedChunk:
-    """One chunk."""
+    """A parsed chunk whose columns wait in the spill file."""
 
     rows: Spilled[tuple[np.ndarray, np.ndarray, np.ndarray | None]]  # positions in SPLITS, labels, weights
     numbers: Spilled[list[tuple[np.ndarray, np.ndarray]]]  # per numeric column: values and codes
@@ -33,6 +32,8 @@ class ScannedChunk:
 
 @dataclass(frozen=True)
 class Scan:
+    """A parsed log, with all that its encoder is fitted on."""
+
     roles: Roles  # with the columns that the profiles add
     profiles: Profiles | None
     pieces: list[ScannedChunk]
@@ -46,17 +47,14 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     joined = [(name, FieldType()) for name in JOINED if profiles]
     roles = replace(roles, fields=tuple(dict.fromkeys([*roles.fields, *joined])))
     sample, pieces = _RowSample(len(roles.numeric)), []
-
-    def tasks() -> Iterator[tuple[Chunk, np.ndarray, np.ndarray]]:
-        for chunk, splits in log.chunks(columns):
-            yield chunk, splits, sample.draw(splits == TRAIN)
+    tasks = ((chunk, splits, sample.draw(splits == TRAIN)) for chunk, splits in log.chunks(columns))
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
         chunk, splits, draws = task
         labels = cells.labels(chunk, spec.label, spec.label_is_count)
         rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
         chunk = profiles.join(chunk) if profiles else chunk
-        numbers = {name: _coded(chunk, name, cells.numbers) for name in roles.numeric}
+        numbers = [_coded(chunk, name, cells.numbers) for name in roles.numeric]
         codes, keys, longest, training = [], [], [], np.flatnonzero(splits == TRAIN)
         for name, reading in roles.fields:
             found, column = _coded(chunk, name, reading.keys)
@@ -66,12 +64,11 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
             keys.append(spill.put((found.values, counts if lengths is None else counts.repeat(lengths))))
             codes.append((column, lengths))
         picked = np.flatnonzero(draws < sample.bar)
-        piece = ScannedChunk(
-            rows, spill.put(list(numbers.values())), spill.put(codes), keys, longest, len(training)
-        )
-        return piece, draws[picked], _values_at(numbers, picked)
+        sampled = np.reshape([values[at[picked]] for values, at in numbers], (len(numbers), len(picked))).T
+        piece = ScannedChunk(rows, spill.put(numbers), spill.put(codes), keys, longest, len(training))
+        return piece, draws[picked], sampled
 
-    for piece, draws, values in ordered_map(put_aside, tasks(), threads):
+    for piece, draws, values in ordered_map(put_aside, tasks, threads):
         pieces.append(piece)
         sample.add(draws, values)
     return Scan(roles, profiles, pieces, sample.rows())
@@ -80,11 +77,6 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
 def _coded(chunk: Chunk, column: str, read: cells.Reader[cells.T]) -> tuple[cells.T, np.ndarray]:
     values, codes = cells.by_value(chunk, column, read)
     return values, codes.astype(np.min_scalar_type(len(values)))
-
-
-def _values_at(numbers: Mapping[str, tuple[np.ndarray, np.ndarray]], rows: np.ndarray) -> np.ndarray:
-    columns = [values[codes[rows]] for values, codes in numbers.values()]
-    return np.column_stack(columns) if columns else np.empty((len(rows), 0))
 
 
 class _RowSample:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Spill:
-    """`file` has no name and ends with this process, so nothing else can have written what is loaded."""
+    """A file of pickles. It has no name and ends with this process, so nothing else can have written it."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._lock, self._end = file, threading.Lock(), 0
@@ -29,6 +29,8 @@ class Spill:
 
 @dataclass(frozen=True, slots=True)
 class Spilled(Generic[T]):
+    """The place of one value in a spill file."""
+
     spill: Spill
     start: int
     size: int

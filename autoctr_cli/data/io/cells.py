@@ -21,12 +21,8 @@ DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
 # What R, databases and pandas write for a missing value, or pandas reads as one.
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
-SPELLINGS = dict.fromkeys(_NO_VALUE, "") | {
-    "True": "true",
-    "TRUE": "true",
-    "False": "false",
-    "FALSE": "false",
-}
+TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 _CLICK = ("1", "+1", "true", "yes", "t", "y")
@@ -101,28 +97,21 @@ def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
 
 def weights(chunk: Chunk, column: str) -> np.ndarray:
     found = np.take(*by_value(chunk, column, numbers))
-    if (bad := ~((found >= 0) & (found < 1e30))).any():
-        raise chunk.refuse(column, int(bad.argmax()), "is not a weight. Use a number of 0 or more.")
+    chunk.refuse_any(column, ~((found >= 0) & (found < 1e30)), "is not a weight. Use a number of 0 or more.")
     return found.astype(np.float32)
 
 
 def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
     if is_count:
         counts = numbers(chunk, column)
-        if (bad := ~(counts >= 0)).any():
-            raise chunk.refuse(column, int(bad.argmax()), "is not a count of clicks.")
+        chunk.refuse_any(column, ~(counts >= 0), "is not a count of clicks.")
         return (counts > 0).astype(np.uint8)
     position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(_NO_CLICK + _CLICK))
-    if position.null_count:
-        raise chunk.refuse(
-            column,
-            _first(position.is_null()),
-            "is not a label. Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true.",
-        )
+    cure = "Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true."
+    chunk.refuse_any(column, position.is_null(), f"is not a label. {cure}")
     spelling = position.to_numpy()
     zeros, negatives = (spelling == _NO_CLICK.index(text) for text in ("0", "-1"))
-    if zeros.any() and negatives.any():
-        raise chunk.refuse(column, int(negatives.argmax()), "is a third label beside 0 and 1. Use only two.")
+    chunk.refuse_any(column, negatives & zeros.any(), "is a third label beside 0 and 1. Use only two.")
     return (spelling >= len(_NO_CLICK)).astype(np.uint8)
 
 
@@ -139,21 +128,9 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
-    if pc.any(bad).as_py():
-        raise chunk.refuse(
-            column,
-            _first(bad),
-            "is not a number. Write it without units or thousands separators, "
-            "or train with the column in dataset.categorical.",
-        )
-    if pc.any(commas).as_py() and pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
-        raise chunk.refuse(
-            column,
-            _first(commas),
-            "may have a decimal comma or a thousands separator. Save it with a decimal point, ungrouped.",
-        )
+    cure = "Write it without units or thousands separators, or train with the column in dataset.categorical."
+    chunk.refuse_any(column, bad, f"is not a number. {cure}")
+    if pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
+        cure = "Save it with a decimal point, ungrouped."
+        chunk.refuse_any(column, commas, f"may have a decimal comma or a thousands separator. {cure}")
     return pc.replace_substring(text, ",", ".").cast(pa.float64())
-
-
-def _first(mask: pa.Array) -> int:
-    return pc.index(mask, True).as_py()

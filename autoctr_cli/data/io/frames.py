@@ -21,7 +21,7 @@ _ROUNDING = 1e-15  # pandas' fast parser is off by a few last bits
 
 
 class FrameReader:
-    """Reads the `columns` of frames. `known` has the values of each categorical one."""
+    """A reader of the `columns` of frames. `known` has the values of each categorical one."""
 
     def __init__(
         self, columns: list[str], numeric: set[str], known: Mapping[str, pa.Array], dialect: Dialect
@@ -32,9 +32,8 @@ class FrameReader:
     def read(self, frame: pd.DataFrame) -> Chunk:
         """Rows are numbered by position, from 0."""
         names = [str(name) for name in frame.columns]
-        columns = {
-            name: self._cells(name, frame.iloc[:, locate(name, names, _SOURCE)]) for name in self._columns
-        }
+        series = ((name, frame.iloc[:, locate(name, names, _SOURCE)]) for name in self._columns)
+        columns = {name: self._cells(name, column) for name, column in series}
         return Chunk(_SOURCE, np.arange(len(frame)), columns, self._dialect)
 
     def _cells(self, name: str, column: pd.Series) -> pa.Array:
@@ -61,7 +60,7 @@ class FrameReader:
 
 
 class _KnownValues:
-    """Finds the known value that a number was read from: 7 from 007, or 1.2e19 from all its digits."""
+    """A column's known values, to find what a number was read from: 007 for 7, or all digits for 1.2e19."""
 
     def __init__(self, name: str, values: pa.Array) -> None:
         self._name, self._values = name, values
@@ -70,16 +69,12 @@ class _KnownValues:
         if isinstance(number, bool):
             known = (text for text in (str(number), str(number).upper()) if text in self._truths)
             return next(known, str(number).lower())
-        exact = isinstance(number, numbers.Integral) or (
-            float(number).is_integer() and abs(number) < (2**24 if single else _EXACT)
-        )
+        limit = 2**24 if single else _EXACT
+        exact = isinstance(number, numbers.Integral) or (float(number).is_integer() and abs(number) < limit)
         values, texts = self._numbers
         margin = 0.0 if exact or np.isinf(number) else abs(number) * (2**-23 if single else _ROUNDING)
-        low, high = (
-            values.searchsorted(float(number) - margin),
-            values.searchsorted(float(number) + margin, "right"),
-        )
-        near = texts[low:high].to_pylist()
+        low = values.searchsorted(float(number) - margin)
+        near = texts[low : values.searchsorted(float(number) + margin, "right")].to_pylist()
         if exact:
             near = [text for text in near if not text.isdecimal() or int(text) == number]
             return near[0] if near and str(int(number)) not in near else str(int(number))
@@ -93,13 +88,11 @@ class _KnownValues:
     @functools.cached_property
     def _numbers(self) -> tuple[np.ndarray, pa.Array]:
         """The known values that pandas would read as numbers, in ascending order."""
-        known = self._values
-        texts = known.filter(pc.match_substring_regex(known, cells.NUMBER, ignore_case=True))
+        texts = self._values.filter(pc.match_substring_regex(self._values, cells.NUMBER, ignore_case=True))
         values = texts.cast(pa.float64()).to_numpy()
         order = np.argsort(values, kind="stable")
         return values[order], texts.take(order)
 
     @functools.cached_property
     def _truths(self) -> list[str]:
-        known = self._values
-        return known.filter(pc.is_in(known, pa.array(["True", "TRUE", "False", "FALSE"]))).to_pylist()
+        return self._values.filter(pc.is_in(self._values, pa.array(list(cells.TRUTHS)))).to_pylist()

@@ -20,6 +20,8 @@ MAX_COLUMNS, MAX_ROW_BYTES = 10_000, 16 << 20
 
 @dataclass(frozen=True)
 class Layout:
+    """How the table of a text file is written, and where it starts."""
+
     separator: str
     quoted: bool
     skip: int  # lines above the first row of data
@@ -38,16 +40,13 @@ def words(name: str) -> str:
 
 def check_width(path: Path, columns: int) -> None:
     if columns > MAX_COLUMNS:
-        raise UserError(
-            f"{path} has {columns:,} columns, and {MAX_COLUMNS:,} is the most. Save fewer of them."
-        )
+        problem = f"has {columns:,} columns, and {MAX_COLUMNS:,} is the most"
+        raise UserError(f"{path} {problem}. Save fewer of them.")
 
 
 def too_long(path: Path, row: str) -> UserError:
-    return UserError(
-        f"{path}, {row}: a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the most. "
-        "Look for a quote that is never closed."
-    )
+    problem = f"a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the most"
+    return UserError(f"{path}, {row}: {problem}. Look for a quote that is never closed.")
 
 
 def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layout:

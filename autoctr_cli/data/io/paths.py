@@ -9,8 +9,10 @@ from autoctr_cli.core.errors import UserError
 
 log = logging.getLogger(__name__)
 
+Files = dict[str, list[Path]]  # by path key
 
-def dataset_files(spec: DatasetSpec) -> dict[str, list[Path]]:
+
+def dataset_files(spec: DatasetSpec) -> Files:
     """The files behind each path key that is set."""
     if spec.path is None:
         raise UserError("dataset.path is not set. Name a file, folder or glob: dataset.path=clicks.csv")
@@ -20,11 +22,7 @@ def dataset_files(spec: DatasetSpec) -> dict[str, list[Path]]:
             "Then put it there, or point at it with dataset.path=FILE."
         )
     files = {key: find_files(path, f"dataset.{key}") for key in PATH_KEYS if (path := getattr(spec, key))}
-    return _kept_apart(files)
-
-
-def _kept_apart(files: dict[str, list[Path]]) -> dict[str, list[Path]]:
-    """A folder or glob at `path` may also match the held-out files, which must not be trained on."""
+    # A folder or glob at `path` may also match the held-out files, which must not be trained on.
     valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
     training = [path for path in files["path"] if path.resolve() not in valid | test]
     if valid & test or not training:

@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +25,8 @@ MAX_CELL_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some rows of a file or frame, as named columns of raw cells."""
+
     path: Path | str
     rows: np.ndarray  # each row's number in the file, where the header counts
     columns: dict[str, pa.Array]
@@ -37,9 +39,8 @@ class Chunk:
         if keep.all():
             return self
         mask = pa.array(keep)
-        return replace(
-            self, rows=self.rows[keep], columns={n: c.filter(mask) for n, c in self.columns.items()}
-        )
+        columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
+        return replace(self, rows=self.rows[keep], columns=columns)
 
     def part(self, start: int, size: int) -> "Chunk":
         columns = {name: cells.slice(start, size) for name, cells in self.columns.items()}
@@ -49,6 +50,11 @@ class Chunk:
         cell = self.columns[column][index].as_py()
         shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
         return UserError(f"{self.path}, row {self.rows[index]}, column {column!r}: {shown} {problem}")
+
+    def refuse_any(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> None:
+        """Raise for the first row that is `bad`, if there is one."""
+        if (index := pc.index(pa.array(bad), True).as_py()) >= 0:
+            raise self.refuse(column, index, problem)
 
 
 def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
@@ -64,9 +70,8 @@ def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> lis
 
 def locate(name: str, names: Sequence[str], path: Path | str) -> int:
     """The position of column `name`, whatever its case and spacing in this file."""
-    found = [i for i, n in enumerate(names) if n == name] or [
-        i for i, n in enumerate(names) if fold(n) == fold(name)
-    ]
+    exact = [i for i, n in enumerate(names) if n == name]
+    found = exact or [i for i, n in enumerate(names) if fold(n) == fold(name)]
     if len(found) > 1:
         raise UserError(f"{path} has {len(found)} columns named {name!r}. Rename or remove all but one.")
     if not found:
@@ -91,23 +96,24 @@ def read_chunks(
             batches, done = text_batches(path, dialect, layout, positions, not keep_blank), layout.skip
             if not layout.quoted:
                 batches = (list(map(unquoted, columns)) for columns in batches)
-        kept = 0
+        blanks = 0
         for columns in batches:
             rows = done + 1 + np.arange(len(columns[0]))
             chunk = Chunk(path, rows, dict(zip(wanted, columns, strict=True)), dialect)
             _check_cells(chunk)
             done += len(chunk)
             blank = _blank_rows(columns)
-            if keep_blank:
-                kept += int(blank.sum())
-            else:
-                chunk = chunk.where(~blank)
-            if len(chunk):
+            blanks += int(blank.sum())
+            if chunk := chunk if keep_blank else chunk.where(~blank):
                 yield chunk
-        if kept:
-            log.warning(
-                "%s: %d rows have only empty cells. They count as rows of missing values.", path, kept
-            )
+    if keep_blank and blanks:
+        log.warning("%s: %d rows have only empty cells. They count as rows of missing values.", path, blanks)
+
+
+def read_files(paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str]) -> Iterator[Chunk]:
+    """The chunks of one file after another. A column may be wanted twice; if none is, nothing is read."""
+    names = list(dict.fromkeys(wanted))
+    return (chunk for path in paths if names for chunk in read_chunks(path, dialect, names))
 
 
 def _is_parquet(path: Path) -> bool:
@@ -130,11 +136,8 @@ def _check_cells(chunk: Chunk) -> None:
             sizes = pc.binary_length(cells)
             if (longest := pc.max(sizes).as_py() or 0) > MAX_CELL_BYTES:
                 problem = f"goes on for {longest:,} bytes, and {MAX_CELL_BYTES:,} is the most for a cell."
-                raise chunk.refuse(
-                    name,
-                    pc.index(sizes, longest).as_py(),
-                    f"{problem} Mend it, or name the column in dataset.drop.",
-                )
+                cure = "Mend it, or name the column in dataset.drop."
+                chunk.refuse_any(name, pc.equal(sizes, longest), f"{problem} {cure}")
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:

@@ -20,43 +20,7 @@ def text_batches(
     path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], empty_lines: bool
 ) -> Iterator[list[pa.Array]]:
     """With `empty_lines`, each of them is a row of empty cells."""
-    done = 0
-    for size, count in ((_BLOCK_BYTES, _CHUNK_BLOCKS), (MAX_ROW_BYTES, 1)):
-        repeated = done
-        try:
-            for chunk in _chunks(_text_blocks(path, dialect, layout, positions, size, empty_lines), count):
-                columns = [_as_text(parts) for parts in zip(*(b.columns for b in chunk), strict=True)]
-                skipped = min(repeated, len(columns[0]))
-                done, repeated = done + len(columns[0]) - skipped, repeated - skipped
-                yield [column.slice(skipped) for column in columns]
-            return
-        except pa.ArrowInvalid:  # ragged rows and bad bytes raise other errors, so a row outgrew its block
-            continue
-    raise too_long(path, f"after row {layout.skip + done}")
-
-
-def _as_text(parts: Sequence[pa.Array]) -> pa.Array:
-    try:
-        return pa.concat_arrays(parts).cast(pa.string())
-    except pa.ArrowInvalid as error:
-        raise UnicodeError from error
-
-
-def _chunks(blocks: Iterator[pa.RecordBatch], count: int) -> Iterator[list[pa.RecordBatch]]:
-    chunk: list[pa.RecordBatch] = []
-    for block in blocks:
-        chunk.append(block)
-        if len(chunk) >= count or sum(map(len, chunk)) >= _CHUNK_ROWS:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
-
-
-def _text_blocks(
-    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], size: int, empty_lines: bool
-) -> Iterator[pa.RecordBatch]:
-    ragged: list[pyarrow.csv.InvalidRow] = []
+    done, ragged = 0, list[pyarrow.csv.InvalidRow]()
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
         if not row.text.strip(layout.separator + " \t"):
@@ -65,36 +29,65 @@ def _text_blocks(
         return "error"
 
     names = [str(i) for i in range(len(layout.names))]
-    try:
-        with pyarrow.csv.open_csv(
-            pa.input_stream(path),
-            # Row numbers in errors are known only without threads.
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=size,
-                skip_rows=layout.skip,
-                column_names=names,
-                encoding=dialect.encoding,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                quote_char='"' if layout.quoted else False,
-                newlines_in_values=layout.quoted,
-                ignore_empty_lines=not empty_lines,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.binary()), include_columns=[names[i] for i in positions]
-            ),
-        ) as reader:
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=layout.separator,
+        quote_char='"' if layout.quoted else False,
+        newlines_in_values=layout.quoted,
+        ignore_empty_lines=not empty_lines,
+        invalid_row_handler=on_ragged,
+    )
+    as_bytes = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
+    as_bytes.include_columns = [names[i] for i in positions]
+
+    def blocks(**options: int) -> Iterator[pa.RecordBatch]:
+        reading = pyarrow.csv.ReadOptions(column_names=names, encoding=dialect.encoding, **options)
+        reading.use_threads = False  # row numbers in errors are known only without threads
+        with pyarrow.csv.open_csv(pa.input_stream(path), reading, parsing, as_bytes) as reader:
             yield from reader
+
+    for size, count in ((_BLOCK_BYTES, _CHUNK_BLOCKS), (MAX_ROW_BYTES, 1)):
+        repeated = done
+        try:
+            for columns in _chunks(blocks(block_size=size, skip_rows=layout.skip), count):
+                skipped = min(repeated, len(columns[0]))
+                done, repeated = done + len(columns[0]) - skipped, repeated - skipped
+                yield [column.slice(skipped) for column in columns]
+            return
+        except pa.ArrowInvalid as error:  # unless a row is ragged, one may have outgrown its block
+            failure = error
+        if ragged:
+            problem = f"{ragged[0].actual_columns} cells where {len(names)} are expected"
+            raise UserError(f"{path}, row {ragged[0].number}: {problem}. Mend or remove the row.")
+    try:  # Arrow has one error for all faults, but in a row that it skips only the length can be one
+        if len(pa.input_stream(path).read(MAX_ROW_BYTES)) == MAX_ROW_BYTES:  # else no row is that long
+            next(blocks(block_size=MAX_ROW_BYTES, skip_rows_after_names=2**31 - 1), None)
     except pa.ArrowInvalid:
-        if not ragged:
-            raise
-        raise UserError(
-            f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} cells where {len(names)} are "
-            "expected. Mend or remove the row."
-        ) from None
+        raise too_long(path, f"after row {layout.skip + done}") from None
+    raise failure
+
+
+def _chunks(blocks: Iterator[pa.RecordBatch], count: int) -> Iterator[list[pa.Array]]:
+    chunk: list[list[pa.Array]] = []
+    try:
+        for block in blocks:
+            chunk.append(block.columns)
+            if len(chunk) >= count or sum(len(columns[0]) for columns in chunk) >= _CHUNK_ROWS:
+                full, chunk = chunk, []
+                yield list(map(_as_text, *full))
+    finally:  # after a fault too, since bad bytes above it are the ones to name
+        rest = list(map(_as_text, *chunk)) if chunk else []
+    if rest:
+        yield rest
+
+
+def _as_text(*parts: pa.Array) -> pa.Array:
+    cells = pa.concat_arrays(parts)
+    if _bytes(cells).max(initial=0) < 128:  # ASCII needs no check of each cell
+        return cells.view(pa.string())
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise UnicodeError from error
 
 
 def unquoted(cells: pa.Array) -> pa.Array:
@@ -107,5 +100,8 @@ def unquoted(cells: pa.Array) -> pa.Array:
 
 def may_hold(text: pa.Array, characters: bytes) -> bool:
     """False if no cell has one of these ASCII characters, which is far quicker to learn from the bytes."""
-    content = np.frombuffer(text.buffers()[2] or b"", np.uint8)
-    return any((content == character).any() for character in characters)
+    return any((_bytes(text) == character).any() for character in characters)
+
+
+def _bytes(text: pa.Array) -> np.ndarray:
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)

@@ -1,15 +1,12 @@
 """Count each column's distinct and missing cells, whether a model uses it or not."""
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.io.reader import Chunk
 
 MAX_DISTINCT = 200_000
 _EXAMPLES = 3
@@ -17,7 +14,7 @@ _EXAMPLES = 3
 
 @dataclass
 class ColumnStats:
-    """Of one column. The items of lists count one by one."""
+    """A running count of one column's cells. The items of lists count one by one."""
 
     rows: int = 0
     missing: int = 0
@@ -32,25 +29,11 @@ class ColumnStats:
     def examples(self) -> list[str]:
         return self.values[:_EXAMPLES].to_pylist()
 
-    def add(self, chunk: Chunk, column: str, blanks: Sequence[str], is_list: bool) -> None:
+    def add(self, chunk: Chunk, column: str, is_number: bool, is_list: bool) -> None:
         keys, codes = cells.by_value(chunk, column, cells.keys)
-        blank = pc.is_in(pc.ascii_lower(keys), pa.array(blanks)).to_numpy(zero_copy_only=False)
+        blanks = pa.array(cells.NO_NUMBER if is_number else [""])
+        blank = pc.is_in(pc.ascii_lower(keys), blanks).to_numpy(zero_copy_only=False)
         self.rows, self.missing = self.rows + len(codes), self.missing + int(blank[codes].sum())
         if self.distinct is not None:
             present = cells.items(chunk, column)[0] if is_list else keys.filter(~blank)
             self.values = pa.concat_arrays([self.values, present]).unique()
-
-
-def column_stats(
-    paths: Sequence[Path],
-    dialect: Dialect,
-    columns: Sequence[str],
-    numeric: Collection[str],
-    lists: Collection[str],
-) -> dict[str, ColumnStats]:
-    found = {name: ColumnStats() for name in columns}
-    for path in paths:
-        for chunk in read_chunks(path, dialect, columns):
-            for name, stats in found.items():
-                stats.add(chunk, name, cells.NO_NUMBER if name in numeric else ("",), name in lists)
-    return found

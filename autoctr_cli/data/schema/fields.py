@@ -35,6 +35,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class FieldType(Checked):
+    """The way in which a field reads its column."""
+
     kind: Kind = "category"
     slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 1  # ids per row; a longer list is cut
     lenient: bool = False  # whether a cell that is not a time is a value of its own, and no mistake
@@ -61,8 +63,8 @@ class FieldType(Checked):
 
     def _clock(self, chunk: Chunk, column: str) -> pa.Array:
         found = times.seconds(chunk, column)
-        if (bad := found == times.UNREADABLE).any() and not self.lenient:
-            raise chunk.refuse(column, int(bad.argmax()), times.NOT_A_TIME)
+        bad = found == times.UNREADABLE
+        chunk.refuse_any(column, bad & (not self.lenient), times.NOT_A_TIME)
         names, unit = (_HOURS, 3600) if self.kind == "hour" else (_WEEKDAYS, 86400)
         positions = np.nan_to_num(found, posinf=0) // unit % len(names)
         positions = np.select([np.isnan(found), bad], [len(names), len(names) + 1], positions)

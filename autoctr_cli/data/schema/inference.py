@@ -74,11 +74,9 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
 def may_group_thousands(sample: pa.Array) -> bool:
     """As in 980 and 1.250: a writer of decimals would have given both three places, or 1.25 two."""
     dotted = sample.filter(pc.match_substring(sample, "."))
-    return (
-        _share(pc.match_substring_regex(dotted, r"^-?[1-9]\d{0,2}\.\d{3}$")) == 1
-        and pc.ends_with(dotted, "0").true_count > 0
-        and _share(pc.match_substring_regex(sample, r"^-?\d{3}$")) > 0.01
-    )
+    grouped = _share(pc.match_substring_regex(dotted, r"^-?[1-9]\d{0,2}\.\d{3}$")) == 1
+    padded = pc.ends_with(dotted, "0").true_count > 0
+    return grouped and padded and _share(pc.match_substring_regex(sample, r"^-?\d{3}$")) > 0.01
 
 
 def _holds_lists(text: pa.Array, separator: str) -> bool:
@@ -145,9 +143,8 @@ def _is_rough(counts: np.ndarray) -> bool:
     left, right = counts[:-1], counts[1:]
     common = left + right >= 20
     left, right = left[common], right[common]
-    jumps = (np.abs(left - right) > 3 * np.sqrt(left + right)) & (
-        np.maximum(left, right) > 1.5 * np.minimum(left, right)
-    )
+    significant = np.abs(left - right) > 3 * np.sqrt(left + right)
+    jumps = significant & (np.maximum(left, right) > 1.5 * np.minimum(left, right))
     return len(jumps) >= 8 and jumps.mean() > 0.4
 
 

@@ -16,12 +16,9 @@ def find_leaks(levels: Iterable[tuple[str, np.ndarray]], labels: np.ndarray) -> 
     learn = stream(0, "leak halves").random(len(labels)) < 0.5
     if not all(0 < labels[half].mean() < 1 for half in (learn, ~learn)):
         return {}
-    found = {name: sign for name, each in levels if (sign := _sign(each, labels, learn))}
-    return {
-        name: f"Column {name!r} may leak the label: {sign}. If it is not known before the click, add it to "
-        "dataset.drop."
-        for name, sign in found.items()
-    }
+    signs = {name: sign for name, each in levels if (sign := _sign(each, labels, learn))}
+    cure = "If it is not known before the click, add it to dataset.drop."
+    return {name: f"Column {name!r} may leak the label: {sign}. {cure}" for name, sign in signs.items()}
 
 
 def _sign(levels: np.ndarray, labels: np.ndarray, learn: np.ndarray) -> str | None:
@@ -33,10 +30,7 @@ def _sign(levels: np.ndarray, labels: np.ndarray, learn: np.ndarray) -> str | No
     if (alone := auc(labels, ((clicks + rate) / (counts + 1))[levels].max(1))) >= _TOO_GOOD:
         return f"by itself it has an AUC of {alone:.3f}"
     sure = labels[((clicks == counts) & (counts >= 5))[levels].any(1)]
-    if (
-        rate < 0.5
-        and len(sure) >= max(_MIN_SURE_ROWS, _MIN_SURE_SHARE * labels.sum())
-        and sure.mean() >= _SURE
-    ):
+    enough = len(sure) >= max(_MIN_SURE_ROWS, _MIN_SURE_SHARE * labels.sum())
+    if rate < 0.5 and enough and sure.mean() >= _SURE:
         return f"some values come only with a click, and mark {sure.sum() / labels.sum():.0%} of the clicks"
     return None

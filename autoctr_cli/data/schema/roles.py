@@ -1,7 +1,7 @@
 """Each column's role: the one that the config gives it, or else the one that its cells suggest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -21,17 +21,20 @@ _SAMPLE_ROWS = 100_000
 
 @dataclass(frozen=True)
 class Notices(Checked):
+    """What the user should know about the encoding of their columns."""
+
     dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The columns to encode, as numbers and as fields."""
+
     numeric: tuple[str, ...]
     fields: tuple[tuple[str, FieldType], ...]
-    guessed: frozenset[str] = frozenset()  # the columns that may go if they turn out to be useless
-    dropped: dict[str, str] = field(default_factory=dict)  # with the reason
-    warnings: tuple[str, ...] = ()
+    guessed: frozenset[str]  # the columns that may go if they turn out to be useless
+    notices: Notices
 
     @property
     def columns(self) -> list[str]:
@@ -67,19 +70,14 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         for name in having("numeric")
         if may_group_thousands(samples[name])
     ]
-    lists = FieldType("list", spec.max_items)
-    fields = [
-        *((name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))),
-        *((name, lists) for name in (*stated["multi_valued"], *having("multi_valued"))),
-        *(
-            (name, FieldType(kind, lenient=name in found and name != time))
-            for name in (*stated["timestamps"], *having("timestamp"))
-            for kind in TIME_KINDS
-        ),
-    ]
-    roles = Roles((*stated["numeric"], *having("numeric", "both")), tuple(fields), warnings=tuple(warnings))
-    guessed = frozenset(found if spec.rules > 1 else ())
-    return log, replace(roles, guessed=guessed, dropped=dict.fromkeys(having("row_id"), ROW_ID))
+    fields = [(name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))]
+    for name in (*stated["multi_valued"], *having("multi_valued")):
+        fields.append((name, FieldType("list", spec.max_items)))
+    for name in (*stated["timestamps"], *having("timestamp")):
+        fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
+    numeric = (*stated["numeric"], *having("numeric", "both"))
+    notices = Notices(dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
+    return log, Roles(numeric, tuple(fields), frozenset(found if spec.rules > 1 else ()), notices)
 
 
 def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
@@ -92,10 +90,8 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
         try:
             return locate(name, names, path)
         except UserError as error:
-            cure = (
-                "Name the label column with dataset.label=NAME." if key == "label" else f"See dataset.{key}."
-            )
-            raise UserError(f"{error} {cure}") from None
+            cures = {"label": "Name the label column with dataset.label=NAME."}
+            raise UserError(f"{error} {cures.get(key, f'See dataset.{key}.')}") from None
 
     label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
     others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
@@ -103,12 +99,10 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
     used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
     if clashes := [key for key, positions in used.items() if label in positions]:
         raise UserError(f"The label {spec.label!r} cannot be in dataset.{clashes[0]}.")
-    settled = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
-    return (
-        {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()},
-        [name for i, name in enumerate(names) if i not in settled and spec.infer_roles],
-        names[others["time"]] if spec.time else None,
-    )
+    taken = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
+    stated = {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()}
+    rest = [name for i, name in enumerate(names) if i not in taken and spec.infer_roles]
+    return stated, rest, names[others["time"]] if spec.time else None
 
 
 def _samples(log: Log, columns: Sequence[str]) -> dict[str, pa.Array]:
@@ -121,7 +115,5 @@ def _samples(log: Log, columns: Sequence[str]) -> dict[str, pa.Array]:
             parts[name].append(cells.keys(chunk, name))
         if (seen := seen + len(chunk)) >= _SAMPLE_ROWS:
             break
-    return {
-        name: pa.chunked_array(part, pa.string())[:_SAMPLE_ROWS].combine_chunks()
-        for name, part in parts.items()
-    }
+    joined = {name: pa.chunked_array(part, pa.string()) for name, part in parts.items()}
+    return {name: keys[:_SAMPLE_ROWS].combine_chunks() for name, keys in joined.items()}

@@ -10,7 +10,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.io.reader import Chunk, read_files
 from autoctr_cli.data.schema import times
 
 SPLITS = ("train", "valid", "test")
@@ -21,7 +21,7 @@ _TIME_SAMPLE = 2_000_000
 
 @dataclass(frozen=True)
 class Log:
-    """Each split without files of its own takes a tenth of the rows at `path`: at random, or the latest."""
+    """A data set's files. A split without its own takes a tenth of `path`: at random, or the latest rows."""
 
     spec: DatasetSpec
     files: dict[str, list[Path]]
@@ -70,14 +70,12 @@ class Log:
         return [split for split in _HELD_OUT if f"{SPLITS[split]}_path" not in self.files]
 
     def _read(self, key: str, columns: Sequence[str]) -> Iterator[Chunk]:
-        for path in self.files.get(key, ()):
-            yield from read_chunks(path, self.spec.dialect, list(dict.fromkeys(columns)))
+        return read_files(self.files.get(key, ()), self.spec.dialect, columns)
 
     def _times(self, chunk: Chunk) -> np.ndarray:
         column = self.spec.time or ""
         found = np.take(*cells.by_value(chunk, column, lambda c, name: times.seconds(c, name, True)))
-        if (bad := ~np.isfinite(found)).any():
-            raise chunk.refuse(column, int(bad.argmax()), times.NOT_A_TIME)
+        chunk.refuse_any(column, ~np.isfinite(found), times.NOT_A_TIME)
         return found
 
     def _time_sample(self) -> np.ndarray:

@@ -98,10 +98,8 @@ def day_order(columns: Iterable[pa.Array]) -> bool | None:
 def reading_order(shown: bool | None, learnt: bool | None) -> bool | None:
     """The order of day and month in new rows: the one that they show, or else that of the training files."""
     if shown is not None and learnt is not None and shown != learnt:
-        log.warning(
-            "Unlike in training, a date has the %s first, so all the dates are read that way.",
-            "day" if shown else "month",
-        )
+        first = "day" if shown else "month"
+        log.warning("Unlike in training, a date has the %s first, so all the dates are read that way.", first)
     return learnt if shown is None else shown
 
 
@@ -134,19 +132,16 @@ def _spelt(chunk: Chunk, column: str, text: pa.Array) -> np.ndarray:
     part = {field.name: each.fill_null("") for field, each in zip(parts.type, parts.flatten(), strict=True)}
     dates = pc.dictionary_encode(part["date"])
     days, ambiguous = _days(_series(dates.dictionary), chunk.dialect.day_first)
-    if (doubtful := ambiguous[dates.indices.to_numpy()]).any():
-        raise chunk.refuse(
-            column,
-            int(doubtful.argmax()),
-            "may have the day or the month first. Add dataset.day_first=true or dataset.day_first=false.",
-        )
+    codes = dates.indices.to_numpy()
+    cure = "Add dataset.day_first=true or dataset.day_first=false."
+    chunk.refuse_any(column, ambiguous[codes], f"may have the day or the month first. {cure}")
     hour, minute, second, zone_hour, zone_minute = (
         _floats(part[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
     half, sign = (part[name].to_numpy(False) for name in ("half", "sign"))
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
     offset = np.where(sign == "-", -60, 60) * (60 * zone_hour + zone_minute)
-    return days[dates.indices.to_numpy()] + 3600 * hour + 60 * minute + second - offset
+    return days[codes] + 3600 * hour + 60 * minute + second - offset
 
 
 def _days(dates: pd.Series, day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,8 @@ _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights"
 
 @dataclass(frozen=True)
 class SplitSize(Checked):
+    """How many rows and clicks a split has."""
+
     rows: int
     clicks: int
 
@@ -37,6 +39,8 @@ class SplitSize(Checked):
 
 @dataclass(frozen=True)
 class DataSummary(Checked):
+    """What data.json records of an encoded data set."""
+
     fingerprint: str
     splits: dict[str, SplitSize]
     best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
@@ -44,6 +48,8 @@ class DataSummary(Checked):
 
 
 class Store:
+    """A folder with the encoder and the arrays of one data set."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
@@ -61,18 +67,16 @@ class Store:
     def rows(self, split: str) -> Rows:
         count, numeric = self.summary.splits[split].rows, len(self.encoder.numeric)
         widths = {"dense": (numeric,), "bins": (numeric,), "ids": (self.encoder.slots,)}
-        maps = {
-            name: self._map(split, name, (count, *widths.get(name, ()))) for name in _arrays(self.encoder)
-        }
+        shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
+        maps = {name: self._map(split, name, shape) for name, shape in shapes.items()}
         return Rows(Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"))
 
     def leak_warnings(self) -> dict[str, str]:
         rows = self.rows("train").sample(_LEAK_ROWS, stream(0, "leaks"))
         encoded, encoder = rows.take(), self.encoder
         levels = [(column.name, encoded.bins[:, [i]]) for i, column in enumerate(encoder.numeric)]
-        levels += [
-            (v.name, encoded.ids[:, at]) for v, at in zip(encoder.categorical, encoder.spans, strict=True)
-        ]
+        for vocabulary, span in zip(encoder.categorical, encoder.spans, strict=True):
+            levels.append((vocabulary.name, encoded.ids[:, span]))
         return find_leaks(levels, rows.labels)
 
     def notices(self) -> Notices:
@@ -107,10 +111,8 @@ def write_store(
     clicks: Counter[str] = Counter()
     weighty: set[tuple[str, int]] = set()  # the classes that have some weight in each split
     with ExitStack() as stack:
-        files = {
-            s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in _arrays(encoder)]
-            for s in SPLITS
-        }
+        names = _arrays(encoder)
+        files = {s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in names] for s in SPLITS}
         for split, part in (item for chunk in chunks for item in chunk.items()):
             arrays = [*part.features, part.labels]
             if part.all_weights is not None:
@@ -120,10 +122,8 @@ def write_store(
                 file.write(array.data)
             rows[split] += len(part)
             clicks[split] += int(part.labels.sum())
-    if rows["train"] < MIN_TRAIN_ROWS:
-        raise UserError(
-            f"{source} gives {rows['train']} training rows; at least {MIN_TRAIN_ROWS} are needed."
-        )
+    if (training := rows["train"]) < MIN_TRAIN_ROWS:
+        raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
     for split in SPLITS:
         if not 0 < clicks[split] < rows[split]:
             raise UserError(
@@ -132,10 +132,8 @@ def write_store(
                 "or check dataset.label."
             )
         if encoder.weight and not {(split, 0), (split, 1)} <= weighty:
-            raise UserError(
-                f"{source}: column {encoder.weight!r} gives no weight to one class of the {split} split. "
-                "Check dataset.weight."
-            )
+            problem = f"column {encoder.weight!r} gives no weight to one class of the {split} split"
+            raise UserError(f"{source}: {problem}. Check dataset.weight.")
     encoder.save(folder)
     sizes = {split: SplitSize(rows[split], clicks[split]) for split in SPLITS}
     write_document(folder / "data.json", FORMAT, plain(replace(facts, splits=sizes)))

@@ -19,7 +19,7 @@ from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.features.fitting import encode_log
 from autoctr_cli.data.features.spill import Spill
-from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.io.paths import Files, dataset_files
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
@@ -53,7 +53,7 @@ def same_rows(fingerprint: str, other: str) -> bool:
     return fingerprint.partition("-")[0] == other.partition("-")[0]
 
 
-def _fingerprint(spec: DatasetSpec, files: dict[str, list[Path]], threads: int) -> str:
+def _fingerprint(spec: DatasetSpec, files: Files, threads: int) -> str:
     # Settings at their default are left out, so that a new setting changes no stored fingerprint.
     defaults = plain(DatasetSpec())
     settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
@@ -67,9 +67,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _build(
-    spec: DatasetSpec, files: dict[str, list[Path]], fingerprint: str, folder: Path, threads: int
-) -> None:
+def _build(spec: DatasetSpec, files: Files, fingerprint: str, folder: Path, threads: int) -> None:
     log.info("Encoding %s into %s", spec.name, folder)
     draft = folder.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
@@ -82,20 +80,15 @@ def _build(
         with tempfile.TemporaryFile(dir=draft) as scratch:
             encoder, notices, chunks = encode_log(Log(spec, files), Spill(scratch), threads)
             log.info("Fitted the encoder on the training rows; writing the arrays")
+            facts = DataSummary(fingerprint, {}, best_logloss, notices)
             with contextlib.closing(chunks):
-                write_store(
-                    draft,
-                    encoder,
-                    chunks,
-                    DataSummary(fingerprint, {}, best_logloss, notices),
-                    spec.path or spec.name,
-                )
+                write_store(draft, encoder, chunks, facts, spec.path or spec.name)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _describe(spec: DatasetSpec, files: dict[str, list[Path]], store: Store) -> None:
+def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
     if spec.generate:
         log.info("The demo data is synthetic.")
     for key, paths in files.items():
@@ -103,9 +96,8 @@ def _describe(spec: DatasetSpec, files: dict[str, list[Path]], store: Store) -> 
         log.info("dataset.%s: %s%s", key, ", ".join(map(str, paths[:3])), more)
     for split, size in store.summary.splits.items():
         log.info("%s: %s rows, click rate %.4g", split, f"{size.rows:,}", size.click_rate)
-    log.info(
-        "Columns: %d numeric, %d categorical", len(store.encoder.numeric), len(store.encoder.categorical)
-    )
+    encoder = store.encoder
+    log.info("Columns: %d numeric, %d categorical", len(encoder.numeric), len(encoder.categorical))
     if spec.time and not (spec.valid_path and spec.test_path):
         log.info("The held-out rows are the latest by %r.", spec.time)
     notices = store.summary.notices

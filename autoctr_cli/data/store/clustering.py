@@ -1,5 +1,6 @@
 """Feature groups for data without `dataset.groups`: columns that vary together form a group."""
 
+import itertools
 import math
 
 import numpy as np
@@ -23,9 +24,7 @@ def clustered_groups(store: Store) -> dict[str, list[str]]:
     distances = squareform(1 - _associations(_levels(store)), checks=False)
     count = min(math.ceil(math.sqrt(len(names))), _MAX_CLUSTERS)
     numbers = cut_tree(linkage(distances, "ward"), count)[:, 0]
-    return {
-        f"cluster{n}": [name for name, m in zip(names, numbers, strict=True) if m == n] for n in range(count)
-    }
+    return {f"cluster{n}": list(itertools.compress(names, numbers == n)) for n in range(count)}
 
 
 def _levels(store: Store) -> np.ndarray:
@@ -35,9 +34,8 @@ def _levels(store: Store) -> np.ndarray:
     rows = store.rows("train")
     size = min(len(rows), _ROWS, max(_MIN_ROWS, int(_PAIRS / count**2)))
     encoded = rows.take(np.sort(stream(0, "clustering").choice(len(rows), size, replace=False)))
-    columns = {
-        column.name: encoded.bins[:, i].astype(int) * levels // 65 for i, column in enumerate(encoder.numeric)
-    }
+    quantiles = encoded.bins.astype(int) * levels // 65
+    columns = {column.name: quantiles[:, i] for i, column in enumerate(encoder.numeric)}
     for vocabulary, span in zip(encoder.categorical, encoder.spans, strict=True):
         ids = encoded.ids[:, span.start]
         ranks = np.argsort(np.argsort(-np.bincount(ids), kind="stable"))
@@ -49,9 +47,8 @@ def _associations(levels: np.ndarray) -> np.ndarray:
     """Cramer's V of each pair of columns, less what chance would give."""
     (rows, count), size = levels.shape, levels.max() + 1
     cells = (levels + size * np.arange(count)).ravel()
-    one_hot = sparse.csr_array(
-        (np.ones(len(cells)), cells, np.arange(0, len(cells) + 1, count)), (rows, count * size)
-    )
+    starts = np.arange(0, len(cells) + 1, count)
+    one_hot = sparse.csr_array((np.ones(len(cells)), cells, starts), (rows, count * size))
     together = (one_hot.T @ one_hot).toarray()
     totals = together.diagonal()
     shares = together**2 / np.maximum(np.outer(totals, totals), 1)

@@ -1,6 +1,5 @@
 """A synthetic click log whose true click probabilities are known."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -59,11 +58,9 @@ def write_demo(folder: Path, rows: int) -> tuple[dict[str, list[Path]], dict[str
     """Write three splits and some unlabelled rows. Returns the files and each split's best logloss."""
     world, files, best_logloss = _World(), {}, {}
     held_out = rows // 10
-    for key, split, count in (
-        ("path", "train", rows - 2 * held_out),
-        ("valid_path", "valid", held_out),
-        ("test_path", "test", held_out),
-    ):
+    sizes = {"train": rows - 2 * held_out, "valid": held_out, "test": held_out}
+    for split, count in sizes.items():
+        key = "path" if split == "train" else f"{split}_path"
         files[key] = [folder / f"{split}.csv"]
         best_logloss[split] = _write_split(world, files[key][0], count, stream(0, "demo", split))
     new_rows, _ = world.draw(1000, stream(0, "demo", "new"))
@@ -73,11 +70,9 @@ def write_demo(folder: Path, rows: int) -> tuple[dict[str, list[Path]], dict[str
 
 def _write_split(world: _World, path: Path, rows: int, rng: np.random.Generator) -> float:
     loss = 0.0
-    with ExitStack() as stack:
+    with path.open("wb") as file:
         for start in range(0, rows, _CHUNK_ROWS):
             table, logits = world.draw(min(_CHUNK_ROWS, rows - start), rng)
-            if not start:
-                writer = stack.enter_context(pyarrow.csv.CSVWriter(path, table.schema))
-            writer.write_table(table)
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not start))
             loss += float(row_losses(table[LABEL].to_numpy(), logits).sum())
     return loss / rows

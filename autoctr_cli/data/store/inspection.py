@@ -10,9 +10,9 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.data.features.encoder import Encoder, Vocabulary
 from autoctr_cli.data.features.profile import JOINED
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import column_names, read_chunks
+from autoctr_cli.data.io.reader import column_names, read_files
 from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.column_stats import column_stats
+from autoctr_cli.data.schema.column_stats import ColumnStats
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.groups import among
 
@@ -22,6 +22,8 @@ _ALWAYS_WRITTEN = ("label", "numeric", "categorical", "multi_valued", "timestamp
 
 @dataclass(frozen=True)
 class ColumnSummary:
+    """A column's role, and what its cells are like."""
+
     name: str
     role: str
     distinct: int | None  # None where there are too many to count
@@ -49,45 +51,38 @@ def describe_columns(
         for name in among([used], names):
             roles.setdefault(name, []).append(role)
     # Whatever is wrong with a column that the user leaves out, it is not read.
-    read = [name for name in names if name in roles or name in dropped]
-    numeric, lists = ([n for n in roles if role in roles[n]] for role in ("numeric", "multi-valued"))
-    stats = column_stats(paths, encoder.dialect, read, numeric, lists)
+    stats = {name: ColumnStats() for name in names if name in roles or name in dropped}
+    for chunk in read_files(paths, encoder.dialect, stats):
+        for name, counts in stats.items():
+            counts.add(chunk, name, "numeric" in roles.get(name, ()), "multi-valued" in roles.get(name, ()))
     notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
-    return [
-        ColumnSummary(
-            name,
-            ", ".join(roles.get(name, ["dropped"])),
-            c.distinct,
-            c.missing / c.rows,
-            c.examples,
-            notes.get(name, ""),
-        )
-        if (c := stats.get(name))
-        else ColumnSummary(name, "dropped", None, None, [], "by the config")
-        for name in names
-    ]
+
+    def summary(name: str) -> ColumnSummary:
+        if not (counts := stats.get(name)):
+            return ColumnSummary(name, "dropped", None, None, [], "by the config")
+        role, missing = ", ".join(roles.get(name, ["dropped"])), counts.missing / counts.rows
+        return ColumnSummary(name, role, counts.distinct, missing, counts.examples, notes.get(name, ""))
+
+    return list(map(summary, names))
 
 
 def flawed_times(encoder: Encoder, paths: list[Path]) -> set[str]:
     """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
-    inferred = list(dict.fromkeys(v.name for v in encoder.categorical if v.reading.lenient))
-    return {
-        name
-        for path in (paths if inferred else ())
-        for chunk in read_chunks(path, encoder.dialect, inferred)
-        for name in inferred
-        if times.UNREADABLE in cells.by_value(chunk, name, times.seconds)[0]
-    }
+    inferred = [v.name for v in encoder.categorical if v.reading.lenient]
+    columns = ((c, name) for c in read_files(paths, encoder.dialect, inferred) for name in c.columns)
+    return {name for c, name in columns if times.UNREADABLE in cells.by_value(c, name, times.seconds)[0]}
 
 
 def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
-    """The data set with its roles spelt out, and otherwise only what differs from `dataset=file`."""
+    """The data set with its roles stated, and otherwise only what differs from `dataset=file`."""
     encoder = store.encoder
+    joined = JOINED if encoder.profiles else ()
+    fields = [(v.name, v.reading.kind) for v in encoder.categorical if v.name not in joined]
     explicit = replace(
         spec.anchored(),
         numeric=tuple(column.name for column in encoder.numeric),
-        categorical=_of_kind(encoder, "category"),
-        multi_valued=_of_kind(encoder, "list"),
+        categorical=tuple(name for name, kind in fields if kind == "category"),
+        multi_valued=tuple(name for name, kind in fields if kind == "list"),
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,
@@ -95,8 +90,3 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
     defaults = plain(DatasetSpec())
     keys = {k: v for k, v in plain(explicit).items() if k in (*_ALWAYS_WRITTEN, "rules") or v != defaults[k]}
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
-
-
-def _of_kind(encoder: Encoder, kind: str) -> tuple[str, ...]:
-    joined = JOINED if encoder.profiles else ()
-    return tuple(v.name for v in encoder.categorical if v.reading.kind == kind and v.name not in joined)

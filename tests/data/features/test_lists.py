@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.io.reader import read_chunks
@@ -58,9 +57,9 @@ def test_a_list_scores_as_the_mean_of_its_items(encode, drop):
         array[:, : array.shape[1] - 3 * (array is encoded.ids)] = 1
     recipe = Recipe(bins=8, linear=1.0)
     view = FeatureView(encoder, recipe, drop=drop)
-    network = Network(make_plan(Architecture(()), {}, view.features, recipe.style))
+    network = Network(make_plan(Architecture(()), {}, view.features, recipe))
     network.table.normal_()
-    whole, *items, empty = network(*view.tensors(encoded, torch.device("cpu"))).tolist()
+    whole, *items, empty = network(view.batch(encoded)).tolist()
     assert whole == pytest.approx(np.mean(items), abs=1e-5)
     assert len({*items, empty}) == 4
 

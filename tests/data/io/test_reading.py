@@ -12,6 +12,7 @@ import pytest
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import reader
+from autoctr_cli.data.io.paths import dataset_files
 
 COLUMNS = ("label", "price", "user_id", "site")
 
@@ -219,9 +220,30 @@ def test_a_download_that_was_cut_short_is_refused_by_name(tmp_path, table, save,
         load(path)
 
 
+FAR = b"a,b\n" + b"1,some text\n" * 100_000  # past what is read to find the header, and past one block
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Arrow decodes a ragged row
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        pytest.param(b"a,b", " cannot be read", id="a header without a line end"),
+        pytest.param(FAR + b"1,\xff\n", " is not utf-8 text", id="bad bytes"),
+        pytest.param(FAR + b"1,\xc3\n1,\xa9\n", " is not utf-8 text", id="a character across two cells"),
+        pytest.param(FAR + b"1,\xff\n" + FAR + b"1\n", " is not utf-8 text", id="bad bytes, then ragged"),
+        pytest.param(FAR + b"1,2,\xff\n", " cannot be read.*100002", id="bad bytes in a ragged row"),
+        pytest.param(FAR + b'"' + FAR * 3, ", row 100002: 1 cells where 2", id="an unclosed quote"),
+    ],
+)
+def test_damaged_text_is_refused_for_its_first_fault(tmp_path, content, problem):
+    (tmp_path / "bad.csv").write_bytes(content)
+    with pytest.raises(UserError, match=rf"bad\.csv{problem}"):
+        list(reader.read_chunks(tmp_path / "bad.csv", Dialect("a"), ["a", "b"]))
+
+
 def test_a_benchmark_without_its_file_says_where_to_get_it(tmp_path):
     with pytest.raises(UserError, match=r"(?s)Get the archive.*dataset\.path="):
-        DatasetSpec(path=str(tmp_path / "train.txt"), source="the archive").files()
+        dataset_files(DatasetSpec(path=str(tmp_path / "train.txt"), source="the archive"))
 
 
 @pytest.mark.parametrize("spelling", ["${:.2f}", "{:,.2f}", "{:.1f} kg", "{:.0f}%"])

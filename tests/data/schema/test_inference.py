@@ -8,7 +8,6 @@ import pytest
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema import roles
 from autoctr_cli.data.schema.inference import infer_role
-from autoctr_cli.data.schema.leaks import leak_warnings
 
 ROWS = 2000
 
@@ -113,4 +112,4 @@ def test_columns_that_give_the_label_away_are_found_and_honest_ones_are_not(log,
         score=lambda f: 1.2 * f.label + rng.normal(size=ROWS),
         visitor=[f"v{n % 900}" for n in range(ROWS)],
     )
-    assert set(leak_warnings(load(path, rules=2))) == {"dwell", "click_id", "bought", "events"}
+    assert set(load(path, rules=2).leak_warnings()) == {"dwell", "click_id", "bought", "events"}

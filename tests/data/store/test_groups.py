@@ -1,4 +1,4 @@
-"""Stated labels, and pseudo-labels from clustering."""
+"""Feature groups: those that are stated, and those that clustering finds."""
 
 from dataclasses import replace
 
@@ -48,12 +48,12 @@ def test_a_misspelt_column_is_refused_or_else_skipped(log):
     assert stated_groups(spec, log[1], strict=False)["who"] == ["user"]
 
 
-@pytest.mark.parametrize("label", ["dense", "a.b", "", "7"])
-def test_a_label_that_could_be_mistaken_is_refused(label):
-    with pytest.raises(UserError, match="cannot be a label"):
-        DatasetSpec(groups={label: ("user",)})
+@pytest.mark.parametrize("group", ["dense", "a.b", "", "7"])
+def test_a_group_name_that_could_be_mistaken_is_refused(group):
+    with pytest.raises(UserError, match="cannot name a group"):
+        DatasetSpec(groups={group: ("user",)})
 
 
-def test_labels_do_not_change_the_encoding(log):
+def test_feature_groups_do_not_change_the_encoding(log):
     spec, store, cache = log
     assert prepare(replace(spec, groups={"who": ("user",)}), cache).folder == store.folder
