@@ -22,19 +22,16 @@ def _(result: ConsistencyResult, out: Console) -> None:
     found = result.findings
     table(out, *fidelities_table(found))
     if found.architectures < result.planned:
-        say(
-            out,
-            f"Only {found.architectures} of {result.planned} architectures have all their runs. "
-            f"For the rest: autoctr rank-consistency resume={shlex.quote(str(result.folder))}",
-        )
+        done = f"Only {found.architectures} of {result.planned} architectures have all their runs."
+        say(out, f"{done} For the rest: autoctr rank-consistency resume={shlex.quote(str(result.folder))}")
     say(out, advice(found), "bold")
     say(out, f"Tables and plots: {result.folder}")
 
 
 @show.register
 def _(result: CompareResult, out: Console) -> None:
-    for data in dict.fromkeys(row.data for row in (*result.searches, *result.models)):
-        for each in comparison_tables(data, result.searches, result.models):
+    for tables in comparison_tables([*result.searches, *result.models]).values():
+        for each in tables:
             table(out, *each)
     say(out, f"Means ± standard deviations over seeds. Tables and plots: {result.folder}")
 
@@ -53,15 +50,12 @@ def _(result: DrawResult, out: Console) -> None:
 
 @show.register
 def _(result: ImportanceResult, out: Console) -> None:
+    heads = "position and type", "share of the gain", "trials with it", "their logloss beside the rest"
     rows = (
         (f"{each.position}_{each.type}", f"{each.share:.1%}", str(each.trials), f"{each.logloss_gap:+.5f}")
         for each in result.top
     )
-    table(
-        out,
-        ("position and type", "share of the gain", "trials with it", "their logloss beside the rest"),
-        rows,
-    )
+    table(out, heads, rows)
     caveat = ", which are too few to rely on" if result.trials < _FEW_TRIALS else ""
     say(out, f"From {result.trials:,} architectures{caveat}. Table and plot: {result.folder}")
 

@@ -35,6 +35,8 @@ _BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15),
 
 @dataclass(frozen=True)
 class Line:
+    """A named series of points, with an optional band around it."""
+
     name: str
     x: Sequence[float]
     y: Sequence[float]
@@ -45,6 +47,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Panel:
+    """Lines on one pair of axes."""
+
     title: str
     x_label: str
     y_label: str
@@ -101,9 +105,7 @@ def front_chart(front: Mapping[str, Point], others: Sequence[Point], x_label: st
         for name, point in reversed([*front.items()]):  # of names that would collide, the better one stays
             pixel = axes.transData.transform(point)
             if all(math.dist(pixel, other) > _NAME_PIXELS for other in named):
-                axes.annotate(
-                    printable(name), point, xytext=(-4, -12), textcoords="offset points", ha="right"
-                )
+                axes.annotate(printable(name), point, (-4, -12), textcoords="offset points", ha="right")
                 named.append(pixel)
         return _svg(axes)
 

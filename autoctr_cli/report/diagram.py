@@ -20,6 +20,8 @@ _USUAL_TYPES = ("mlp", "fm", "dp")  # they keep their colours from drawing to dr
 
 @dataclass(frozen=True)
 class Node:
+    """A box in a drawing: a raw input, a block or the head."""
+
     label: str
     sources: tuple[int, ...]  # positions of earlier nodes
     colour: str
@@ -56,9 +58,7 @@ def search_graph(search: StoredSearch) -> list[Node]:
 
 
 def model_graphs(model: Model) -> list[list[Node]]:
-    return [
-        graph(each.candidate.architecture, each.view.features.columns, model.types) for each in model.networks
-    ]
+    return [graph(n.candidate.architecture, n.view.features.columns, model.types) for n in model.networks]
 
 
 def left_out(architecture: Architecture) -> str:

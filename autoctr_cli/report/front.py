@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_file
-from autoctr_cli.model.latency import measure_latency
+from autoctr_cli.model.measure import measure_latency
 from autoctr_cli.report.run_charts import pareto_chart
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.journal import trial_name
@@ -15,6 +14,8 @@ from autoctr_cli.training.data import TrainingData
 
 @dataclass(frozen=True)
 class FrontRow:
+    """A line of pareto.csv."""
+
     trial: str  # for `final-fit trial=`
     valid_logloss: float  # the mean over its seeds
     seeds: int
@@ -28,15 +29,13 @@ class FrontRow:
 
 def write_front(folder: Path, leaderboard: Leaderboard, data: TrainingData) -> list[FrontRow]:
     rows = [_row(scored, data) for scored in leaderboard.pareto_front()]
-    write_table(folder / "pareto.csv", map(plain, rows))
+    write_table(folder / "pareto.csv", rows)
     write_file(folder / "pareto.svg", pareto_chart(leaderboard))
     return rows
 
 
 def _row(scored: ScoredCandidate, data: TrainingData) -> FrontRow:
     cost, (alone, batched) = data.final_cost(*scored.candidate), measure_latency(data.plan(*scored.candidate))
-    name, latencies = trial_name(scored.first), (round(1e3 * alone, 4), round(1e6 * batched, 4))
-    sizes = cost.macs, cost.params, cost.width
-    return FrontRow(
-        name, scored.loss, len(scored.losses), *sizes, *latencies, scored.first.architecture.describe()
-    )
+    name, text = trial_name(scored.first), scored.first.architecture.describe()
+    sizes, latencies = (cost.macs, cost.params, cost.width), (round(1e3 * alone, 4), round(1e6 * batched, 4))
+    return FrontRow(name, scored.loss, len(scored.losses), *sizes, *latencies, text)

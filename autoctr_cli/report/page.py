@@ -8,7 +8,7 @@ from autoctr_cli.core.metrics import Difference
 
 
 class Table(NamedTuple):
-    """The first column names the rows, and the others hold figures."""
+    """Cells of text under headings. The first column names the rows, and the others hold figures."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -16,22 +16,23 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
+    """A drawing, with the text that stands in for it."""
+
     svg: str
     description: str
 
 
 @dataclass(frozen=True)
 class Code:
+    """A command for the reader to copy."""
+
     text: str
 
 
 @dataclass(frozen=True)
-class Facts:
-    items: Mapping[str, str]
-
-
-@dataclass(frozen=True)
 class Bars:
+    """A table of named differences, each drawn as a bar with its interval."""
+
     columns: tuple[str, str]
     values: Mapping[str, Difference]
 
@@ -44,12 +45,14 @@ class Folded:
     parts: Sequence["Part"]
 
 
-Part = str | Table | Image | Code | Facts | Bars | Folded
+Part = str | dict[str, str] | Table | Image | Code | Bars | Folded  # a paragraph, a list of facts, ...
 Sections = dict[str, Sequence[Part]]  # by their titles
 
 
 @dataclass(frozen=True)
 class Headline:
+    """The verdict and the main figures, with which a page opens."""
+
     verdict: str
     detail: str
     tone: str = ""  # won, tied or lost
@@ -58,6 +61,8 @@ class Headline:
 
 @dataclass(frozen=True)
 class Page:
+    """The whole report on one run."""
+
     title: str
     headline: Headline
     caveats: Sequence[str]

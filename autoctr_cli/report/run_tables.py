@@ -40,10 +40,8 @@ def trial_counts(records: Sequence[Record]) -> str:
 
 
 def recipe_text(recipe: Recipe) -> str:
-    values = plain(recipe)
-    return " ".join(
-        f"{k}={values[k]:g}" if isinstance(values[k], float) else f"{k}={values[k]}" for k in GRID
-    )
+    values = {k: f"{v:g}" if isinstance(v, float) else v for k, v in plain(recipe).items()}
+    return " ".join(f"{key}={values[key]}" for key in GRID)
 
 
 def _row(name: str, scores: Scores) -> tuple[str, ...]:

@@ -1,13 +1,16 @@
-"""The tables and plots that a rank-consistency study leaves in its folder."""
+"""The tables and plots that the studies leave in their folders."""
 
 from pathlib import Path
 
 from autoctr_cli.core.checked import plain
-from autoctr_cli.core.files import write_document
-from autoctr_cli.report.figures import plot_consistency, window_centres
+from autoctr_cli.core.files import write_document, write_file
+from autoctr_cli.report.charts import bar_chart, line_chart
+from autoctr_cli.report.figures import consistency_panels, progress_panel
 from autoctr_cli.report.tables import write_table
+from autoctr_cli.studies.comparison import Curves, ModelRow, SearchRow
 from autoctr_cli.studies.consistency import Findings
 from autoctr_cli.studies.design import StudyDesign
+from autoctr_cli.studies.importance import Importance
 from autoctr_cli.studies.trials import Outcomes
 
 FORMAT = 1
@@ -15,22 +18,40 @@ FORMAT = 1
 
 def write_study(folder: Path, design: StudyDesign, outcomes: Outcomes, findings: Findings) -> None:
     write_document(folder / "consistency.json", FORMAT, plain(findings))
-    overall, windows, top = (list[dict[str, object]]() for _ in range(3))
+    overall, windows, top, losses = (list[dict[str, object]]() for _ in range(4))
     for each in (*findings.fidelities, findings.ceiling):
         level = {"strategy": each.strategy, "rows": each.rows}
         overall.append(level | {"seconds": each.seconds, "tau": each.tau, "low": each.low, "high": each.high})
-        centres = zip(window_centres(findings), each.windows, strict=True)
+        centres = zip(findings.window_centres, each.windows, strict=True)
         windows += [level | {"middle_rank": rank, "tau": tau} for rank, tau in centres]
         top += [level | {"k": k, "ndcg": score} for k, score in enumerate(each.ndcg, 1)]
-    losses: list[dict[str, object]] = [
-        {
-            "architecture": design.architectures[number].describe(),
-            "strategy": design.levels[level].strategy,
-            "rows": design.levels[level].rows,
-            "valid_logloss": outcome.valid_logloss,
-        }
-        for (number, level), outcome in sorted(outcomes.items())
-    ]
+    for (number, position), outcome in sorted(outcomes.items()):
+        architecture, at = design.architectures[number].describe(), design.levels[position]
+        trial = {"architecture": architecture, "strategy": at.strategy, "rows": at.rows}
+        losses.append(trial | {"valid_logloss": outcome.valid_logloss})
     for name, rows in {"global": overall, "windows": windows, "ndcg": top, "losses": losses}.items():
         write_table(folder / f"{name}.csv", rows)
-    plot_consistency(folder, findings)
+    for name, panel in consistency_panels(findings).items():
+        write_file(folder / f"{name}.svg", line_chart([panel]))
+
+
+def write_comparison(folder: Path, searches: list[SearchRow], models: list[ModelRow], curves: Curves) -> None:
+    points = [
+        {"data": data, "name": name, "trials": trials, "best_valid_logloss": plain(best)}
+        for data, on_data in curves.items()
+        for name, curve in on_data.items()
+        for trials, best in curve.items()
+    ]
+    for name, rows in (("searches", searches), ("models", models), ("progress", points)):
+        if rows:
+            write_table(folder / f"{name}.csv", rows)
+    if curves:
+        write_file(folder / "progress.svg", line_chart([progress_panel(*each) for each in curves.items()]))
+
+
+def write_importance(folder: Path, found: list[Importance], plotted: int, trials: int) -> None:
+    write_table(folder / "importance.csv", found)
+    bars = {f"{each.position}_{each.type}": each.share for each in found[:plotted]}
+    title = f"What the guider learnt from {trials:,} architectures"
+    chart = bar_chart(bars, title, "Position and block type", "Share of the gain")
+    write_file(folder / "importance.svg", chart)

@@ -1,31 +1,39 @@
 """The studies' findings as tables and sentences, for the terminal and the page alike."""
 
+import itertools
 from collections.abc import Sequence
 
 from autoctr_cli.report.page import Table
-from autoctr_cli.studies.comparison import ModelRow, SearchRow, Spread
-from autoctr_cli.studies.consistency import TRUSTED_SHARE, Agreement, Findings
+from autoctr_cli.studies.comparison import Row, SearchRow
+from autoctr_cli.studies.consistency import TRUSTED_SHARE, Findings
 from autoctr_cli.studies.transfer import TransferRow
 
 _FLOPS_PER_MAC = 4  # as the paper's Table 2 counts them
+# Under each heading: a row's field, its format and its scale.
+_SEARCH_COLUMNS = {
+    "architectures": ("trials", ".0f", 1.0),
+    "best valid logloss": ("best_valid_logloss", ".5f", 1.0),
+    "minutes": ("search_minutes", ".1f", 1.0),
+}
+_MODEL_COLUMNS = {
+    "test logloss": ("test_logloss", ".4f", 1.0),
+    "test AUC": ("test_auc", ".4f", 1.0),
+    "params, M": ("params", ".2f", 1e-6),
+    "MACs, M": ("macs", ".2f", 1e-6),
+    "paper's FLOPs, M": ("macs", ".2f", 1e-6 * _FLOPS_PER_MAC),
+    "search minutes": ("search_minutes", ".1f", 1.0),
+}
 
 
 def fidelities_table(found: Findings) -> Table:
     ks = sorted({min(k, found.architectures) for k in (3, 10)})
-
-    def row(name: str, each: Agreement) -> tuple[str, ...]:
-        local = (each.windows[0], each.windows[len(each.windows) // 2], each.windows[-1])
-        return (
-            name,
-            f"{each.rows:,}",
-            f"{each.seconds:.2f}",
-            f"{each.tau:.2f} ({each.low:.2f} to {each.high:.2f})",
-            " / ".join(f"{tau:.2f}" for tau in local),
-            " / ".join(f"{each.ndcg[k - 1]:.2f}" for k in ks),
-        )
-
+    rows = []
+    for name, each in (*((e.strategy, e) for e in found.fidelities), ("between seeds", found.ceiling)):
+        overall = f"{each.tau:.2f} ({each.low:.2f} to {each.high:.2f})"
+        local = " / ".join(f"{each.windows[at]:.2f}" for at in (0, len(each.windows) // 2, -1))
+        top = " / ".join(f"{each.ndcg[k - 1]:.2f}" for k in ks)
+        rows.append((name, f"{each.rows:,}", f"{each.seconds:.2f}", overall, local, top))
     windows, ndcg = f"best / middle / worst {found.window}", f"NDCG@{' / '.join(map(str, ks))}"
-    rows = [*(row(each.strategy, each) for each in found.fidelities), row("between seeds", found.ceiling)]
     return Table(("fidelity", "rows", "s a trial", "tau-b (95% interval)", windows, ndcg), rows)
 
 
@@ -52,52 +60,25 @@ def advice(found: Findings) -> str:
     )
 
 
-def comparison_tables(data: str, searches: Sequence[SearchRow], models: Sequence[ModelRow]) -> list[Table]:
-    """Of the rows that are on `data`."""
-    searched = [
-        (
-            row.name,
-            str(len(row.seeds)),
-            _spread(row.trials, ".0f"),
-            _spread(row.best_valid_logloss, ".5f"),
-            _spread(row.search_minutes, ".1f"),
-        )
-        for row in searches
-        if row.data == data
-    ]
-    trained = [
-        (
-            row.name,
-            str(len(row.seeds)),
-            _spread(row.test_logloss, ".4f"),
-            _spread(row.test_auc, ".4f"),
-            _spread(row.params, ".2f", 1e-6),
-            _spread(row.macs, ".2f", 1e-6),
-            _spread(row.macs, ".2f", 1e-6 * _FLOPS_PER_MAC),
-            _spread(row.search_minutes, ".1f"),
-        )
-        for row in models
-        if row.data == data
-    ]
-    sizes = ("params, M", "MACs, M", "paper's FLOPs, M")
-    tables = (
-        Table((f"searches on {data}", "seeds", "architectures", "best valid logloss", "minutes"), searched),
-        Table((f"models on {data}", "seeds", "test logloss", "test AUC", *sizes, "search minutes"), trained),
-    )
-    return [table for table in tables if table.rows]
+def comparison_tables(rows: Sequence[Row]) -> dict[str, list[Table]]:
+    """For each data set, a table of its searches and one of its models, if it has such."""
+    tables: dict[str, list[Table]] = {}
+    for (data, cls), group in itertools.groupby(rows, lambda row: (row.data, type(row))):
+        kind, columns = ("searches", _SEARCH_COLUMNS) if cls is SearchRow else ("models", _MODEL_COLUMNS)
+        cells = [(r.name, str(len(r.seeds)), *(_spread(r, *c) for c in columns.values())) for r in group]
+        tables.setdefault(data, []).append(Table((f"{kind} on {data}", "seeds", *columns), cells))
+    return tables
 
 
 def transfer_table(rows: Sequence[TransferRow]) -> Table:
     """Test logloss / AUC."""
     targets, sources = [*dict.fromkeys(r.trained_on for r in rows)], {r.run: r.searched_on for r in rows}
     cells = {(r.run, r.trained_on): f"{r.test_logloss:.4f} / {r.test_auc:.4f}" for r in rows}
-    lines = [
-        (f"{data} ({s})", *(cells.get((s, t), "failed") for t in targets)) for s, data in sources.items()
-    ]
+    lines = [(f"{on} ({s})", *(cells.get((s, t), "failed") for t in targets)) for s, on in sources.items()]
     return Table(("searched on", *(f"on {target}" for target in targets)), lines)
 
 
-def _spread(value: Spread | None, spec: str, scale: float = 1.0) -> str:
-    if value is None:
+def _spread(row: Row, field: str, spec: str, scale: float) -> str:
+    if (value := getattr(row, field)) is None:
         return ""
     return f"{scale * value.mean:{spec}}" + ("" if value.sd is None else f" ± {scale * value.sd:{spec}}")

@@ -1,20 +1,21 @@
 """Rows of results as CSV files."""
 
 import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from autoctr_cli.core.checked import flat_items
+from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import FORMULA_STARTS, write_file
 
 
-def write_table(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Nested values become columns such as `test_auc_mean`."""
-    records = [{key.replace(".", "_"): _cell(value) for key, value in flat_items(row)} for row in rows]
+def write_table(path: Path, rows: Iterable[Any]) -> None:
+    """Rows are dicts or dataclasses. Nested values become columns such as `test_auc_mean`."""
+    leaves = (flat_items(row if isinstance(row, dict) else plain(row)) for row in rows)
+    records = [{key.replace(".", "_"): _cell(value) for key, value in row} for row in leaves]
     write_file(path, pd.DataFrame(records, dtype=object).to_csv(index=False))
 
 

@@ -13,9 +13,8 @@ def tau_b(truth: np.ndarray, estimate: np.ndarray, counts: np.ndarray | None = N
     """
     weights = np.ones(len(truth)) if counts is None else counts.astype(np.float64)
     ours, theirs = (np.sign(losses[:, None] - losses) for losses in (truth, estimate))
-    agreeing, *untied = (
-        ((weights @ pairs) * weights).sum(-1) for pairs in (ours * theirs, ours**2, theirs**2)
-    )
+    products = ours * theirs, ours**2, theirs**2
+    agreeing, *untied = (((weights @ pairs) * weights).sum(-1) for pairs in products)
     return agreeing / np.maximum(np.sqrt(untied[0] * untied[1]), 1)
 
 

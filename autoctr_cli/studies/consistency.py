@@ -18,6 +18,8 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class Agreement:
+    """How well one fidelity ranks the architectures, and what it costs."""
+
     strategy: str
     rows: int
     hash_size: int | None
@@ -31,11 +33,17 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of a study, as consistency.json holds it."""
+
     architectures: int
     window: int
     ceiling: Agreement  # of one run on all the rows with the mean of the other seeds
     fidelities: tuple[Agreement, ...]
     trusted: Agreement | None  # the ceiling if nothing cheaper will do; None if even the seeds disagree
+
+    @property
+    def window_centres(self) -> list[float]:
+        return [start + self.window / 2 for start in range(len(self.ceiling.windows))]
 
 
 def complete(design: StudyDesign, outcomes: Outcomes) -> list[int]:
@@ -58,9 +66,8 @@ def analyse(design: StudyDesign, outcomes: Outcomes, seed: int) -> Findings:
         tau = float(np.mean([tau_b(*pair) for pair in pairs]))
         windows = tuple(np.mean([windowed_tau_b(*pair, window) for pair in pairs], 0).tolist())
         top = tuple(np.mean([ndcg(*pair) for pair in pairs], 0).tolist())
-        return Agreement(
-            level.strategy, level.rows, level.fidelity.hash_size, time, tau, low, high, windows, top
-        )
+        hash_size = level.fidelity.hash_size
+        return Agreement(level.strategy, level.rows, hash_size, time, tau, low, high, windows, top)
 
     full = [position for position, level in enumerate(design.levels) if level.strategy == FULL]
     left_out = [(losses[[other for other in full if other != one]].mean(0), losses[one]) for one in full]
@@ -70,11 +77,6 @@ def analyse(design: StudyDesign, outcomes: Outcomes, seed: int) -> Findings:
         for position, level in enumerate(design.levels)
         if position not in full
     )
-    return Findings(size, window, ceiling, fidelities, _cheapest_to_trust(ceiling, fidelities))
-
-
-def _cheapest_to_trust(ceiling: Agreement, fidelities: Sequence[Agreement]) -> Agreement | None:
-    if ceiling.low <= 0:
-        return None
     good = (each for each in fidelities if each.low > 0 and each.tau >= TRUSTED_SHARE * ceiling.tau)
-    return min((ceiling, *good), key=lambda each: each.seconds)
+    trusted = None if ceiling.low <= 0 else min((ceiling, *good), key=lambda each: each.seconds)
+    return Findings(size, window, ceiling, fidelities, trusted)

@@ -18,7 +18,6 @@ from autoctr_cli.training.recipe_space import RecipeSpace
 
 log = logging.getLogger(__name__)
 
-
 FULL: Final = "full"
 # The paper's subsamples have 0.5, 2, 5 and 10 million rows, of which it trains on 80%.
 _LARGEST, _SHARES = 8_000_000, (0.05, 0.2, 0.5, 1.0)
@@ -28,6 +27,8 @@ _HASH_SIZE = 10_000
 
 @dataclass(frozen=True)
 class Level(Checked):
+    """One way of training every architecture."""
+
     strategy: Strategy | Literal["full"]
     rows: int
     fidelity: Fidelity
@@ -36,6 +37,8 @@ class Level(Checked):
 
 @dataclass(frozen=True)
 class StudyDesign(Checked):
+    """The architectures of a study and its levels, as its manifest keeps them."""
+
     architectures: tuple[Architecture, ...]
     levels: tuple[Level, ...]  # each repeat of the ground truth is a level of its own
 
@@ -72,9 +75,8 @@ def _sizes(options: StudyOptions, total: int) -> list[int]:
         return [rows for rows in sizes if rows >= _SMALLEST] or [max(sizes[-1], MIN_TRAIN_ROWS)]
     for rows in options.rows:
         if not MIN_TRAIN_ROWS <= rows <= total:
-            raise UserError(
-                f"study.rows: {rows:,} is not between {MIN_TRAIN_ROWS} and the {total:,} training rows."
-            )
+            allowed = f"between {MIN_TRAIN_ROWS} and the {total:,} training rows"
+            raise UserError(f"study.rows: {rows:,} is not {allowed}.")
     return sorted(set(options.rows))
 
 
@@ -92,11 +94,7 @@ def _strategies(
     if data.features(recipe).field_sizes:
         usable["warm"] = Fidelity(seed=seed, warm=recipe)
     reasons = {"hash": f"no column has more than {hash_size:,} values", "warm": "there are no embeddings"}
-    idle = [
-        f"{name} would change nothing, as {reasons[name]}"
-        for name in options.strategies
-        if name not in usable
-    ]
+    idle = [f"{s} would change nothing, as {reasons[s]}" for s in options.strategies if s not in usable]
     if not usable.keys() & set(options.strategies):
         raise UserError(f"study.strategies: {'; '.join(idle)}. Add subsample.")
     for note in idle:

@@ -12,6 +12,8 @@ from autoctr_cli.space.space import Space
 
 @dataclass(frozen=True)
 class Importance:
+    """What one block type at one position counts for."""
+
     position: int  # in the canonical order
     type: str
     share: float  # of the gain of all splits on block types

@@ -27,6 +27,8 @@ Outcomes = dict[tuple[int, int], Outcome]  # by the positions of the architectur
 
 @dataclass(frozen=True)
 class _Line:
+    """A line of the study's journal."""
+
     architecture: Natural
     level: Natural
     outcome: Outcome
@@ -67,9 +69,8 @@ def run_trials(
                 log.warning("Architecture %d failed on %d rows: %s", number, level.rows, outcome.error)
                 streak.note(outcome.error)
 
-        task = functools.partial(
-            Evaluator(replace(data, fidelity=level.fidelity), workers.hardware).evaluate, trial
-        )
+        evaluator = Evaluator(replace(data, fidelity=level.fidelity), workers.hardware)
+        task = functools.partial(evaluator.evaluate, trial)
         return Job("Training the architectures", lambda: None if number in failed else task, finish)
 
     numbers = sorted(range(len(design.architectures)), key=failed_before.__contains__)

@@ -1,7 +1,7 @@
 """Tell compared runs apart: by their data, and by the settings in which they differ."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ from autoctr_cli.core.checked import flat_items
 
 # A key's scope is the searcher, space or trainer that it belongs to. It is compared within its scope only.
 Variant = dict[tuple[str, str], str]
+Config = Mapping[str, Any]
 
 _NAME = ("", "")
 _SEARCH_GROUPS = ("fidelity", "budget", "limits", "base")
 _DELIVERY_KEYS = ("ensemble", "calibrate", "limits")
 
 
-def search_variant(config: Mapping[str, Any]) -> Variant:
+def search_variant(config: Config) -> Variant:
     """The settings that change what a search finds, other than the data and the seed."""
     options = dict(config["searcher"])
     kind = str(options.pop("kind"))
@@ -33,9 +34,7 @@ def search_variant(config: Mapping[str, Any]) -> Variant:
     )
 
 
-def model_variant(
-    config: Mapping[str, Any], search: Mapping[str, Any] | None = None, searched_on: str | None = None
-) -> Variant:
+def model_variant(config: Config, search: Config | None, searched_on: str | None) -> Variant:
     """`search` is the config of the model's search, and `searched_on` its data if that was another."""
     own = _trainer(config) | _scoped("model", {key: config[key] for key in _DELIVERY_KEYS})
     if "run" in config:  # the budget of `fit` is its search's
@@ -51,43 +50,36 @@ def model_variant(
 def variant_names(variants: Sequence[Variant]) -> list[str]:
     """Each variant's name, with those of its settings that most of the others do not share."""
     distinct = {tuple(sorted(variant.items())): variant for variant in variants}.values()
-    values: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for variant in distinct:
-        for key, value in variant.items():
-            values[key][value] += 1
+    uses = Counter(setting for variant in distinct for setting in variant.items())
     scopes = Counter(scope for variant in distinct for scope in {scope for scope, _ in variant})
 
     def name_of(variant: Variant) -> str:
-        unusual = (
-            f"{key[1]}={value}"
-            for key, value in variant.items()
-            if key != _NAME and 2 * values[key][value] <= scopes[key[0]]
-        )
-        return " ".join((variant[_NAME], *dict.fromkeys(unusual)))
+        unusual = [key for key, value in variant.items() if 2 * uses[key, value] <= scopes[key[0]]]
+        settings = dict.fromkeys(f"{key[1]}={variant[key]}" for key in unusual if key != _NAME)
+        return " ".join((variant[_NAME], *settings))
 
     return [name_of(variant) for variant in variants]
 
 
-def data_name(spec: Mapping[str, Any]) -> str:
+def data_name(spec: Config) -> str:
     return "/".join(Path(spec["path"]).parts[-2:]) if spec["name"] == "file" else spec["name"]
 
 
-def data_names(datasets: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+def data_names(datasets: Mapping[str, Config]) -> dict[str, str]:
     """A distinct name for each fingerprint, given the `dataset` config that had it."""
     names = {fingerprint: data_name(spec) for fingerprint, spec in datasets.items()}
     uses = Counter(names.values())
     return {key: name if uses[name] == 1 else f"{name} ({key[:6]})" for key, name in names.items()}
 
 
-def _trainer(config: Mapping[str, Any]) -> Variant:
+def _trainer(config: Config) -> Variant:
     name = "auto" if "auto" in config["trainer"].values() else "paper"
     shared = {"precision": config["precision"], "dataset": {"rare_below": config["dataset"]["rare_below"]}}
-    return _scoped("trainer", {"trainer": name} | shared) | _scoped(
-        f"trainer {name}", {"trainer": config["trainer"]}
-    )
+    own = _scoped(f"trainer {name}", {"trainer": config["trainer"]})
+    return _scoped("trainer", {"trainer": name} | shared) | own
 
 
-def _scoped(scope: str, config: Mapping[str, Any]) -> Variant:
+def _scoped(scope: str, config: Config) -> Variant:
     return {
         (scope, key): value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         for key, value in flat_items(config)

@@ -20,6 +20,8 @@ from autoctr_cli.space.named import find_architecture
 
 @dataclass(frozen=True)
 class DrawResult:
+    """The drawings as text, and where their files are."""
+
     folder: Path
     texts: dict[str, str]  # by the name of the drawing's files
 
@@ -45,8 +47,7 @@ def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
     source = Path(settings.run).expanduser()
     if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
         return {"architecture": search_graph(StoredSearch.read(source))}
-    model = Model.load(source)
-    return {f"network-{number}": nodes for number, nodes in enumerate(model_graphs(model))}
+    return {f"network-{number}": nodes for number, nodes in enumerate(model_graphs(Model.load(source)))}
 
 
 def _without_data(architecture: Architecture) -> tuple[Architecture, Columns]:

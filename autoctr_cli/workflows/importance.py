@@ -6,8 +6,7 @@ from pathlib import Path
 from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.report.figures import plot_importance
-from autoctr_cli.report.tables import write_table
+from autoctr_cli.report.study_files import write_importance
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.runs.journal import architecture_trials
 from autoctr_cli.search.halving import Halving
@@ -18,6 +17,8 @@ from autoctr_cli.studies.importance import Importance, type_importances
 
 @dataclass(frozen=True)
 class ImportanceResult:
+    """The most important block types, and how many architectures they were learnt from."""
+
     folder: Path
     top: list[Importance]
     trials: int
@@ -38,6 +39,5 @@ def importance(settings: ImportanceSettings) -> ImportanceResult:
         )
     with new_run(folder):
         describe(folder, "importance", plain(settings), {"trials": len(records)})
-        write_table(folder / "importance.csv", map(plain, found))
-        plot_importance(folder / "importance.svg", found[: settings.top], len(records))
+        write_importance(folder, found, settings.top, len(records))
     return ImportanceResult(folder, found[: settings.top], len(records))

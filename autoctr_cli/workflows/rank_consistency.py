@@ -28,6 +28,8 @@ _COMMAND = "rank-consistency"
 
 @dataclass(frozen=True)
 class ConsistencyResult:
+    """The findings of a study, which may have been cut short."""
+
     folder: Path
     findings: Findings
     planned: int  # architectures

@@ -27,6 +27,8 @@ _PAGES: dict[str, Callable[[Run], Page]] = {
 
 @dataclass(frozen=True)
 class ReportResult:
+    """The written page and its headline."""
+
     page: Path
     verdict: str
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
+from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.evaluation.trial import Outcome
-from autoctr_cli.training.data import Workbench
 
 
 @pytest.fixture(scope="module")
@@ -68,12 +68,12 @@ def test_a_study_that_cannot_work_is_refused_before_it_starts(autoctr, clicks, t
 
 
 def test_an_architecture_that_always_fails_costs_only_itself(autoctr, clicks, quick, monkeypatch):
-    def evaluate(bench, trial):
+    def evaluate(evaluator, trial):
         if trial.id == 1:
             raise MemoryError("too large")
         return Outcome("ok", 0.5 + trial.id / 100, seconds=1)
 
-    monkeypatch.setattr(Workbench, "evaluate", evaluate)
+    monkeypatch.setattr(Evaluator, "evaluate", evaluate)
     result = autoctr("rank-consistency", *clicks, *quick, "study.architectures=8", "out=run")
     assert (result.err.count("too large"), "Only 7 of 8" in result.out) == (1, True)
     assert "Only 7 of 8" in autoctr("rank-consistency", "resume=run").out

@@ -14,7 +14,7 @@ from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.report.page import Bars, Facts, Folded, Headline, Image, Page, Part, Sections
+from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
 from autoctr_cli.report.run_charts import calibration_chart
@@ -41,21 +41,19 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     scores = _scores(rivals, metrics.scores)
     if (best := metrics.best_possible_test_logloss) is not None:
         scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")
+    chart = found and Image(calibration_chart(found.calibration), "Observed against predicted click rate")
     sections: Sections = {
         "Scores": scores,
         "Column importance": _importance(found.importance, metrics) if found else [_NOT_STORED],
         "Calibration": [
             "The test rows, in groups of about equal size by their prediction. In all, the model predicts "
             f"{metrics.test.calibration:.3f} times the clicks that happened.",
-            Image(calibration_chart(found.calibration), "Observed against predicted click rate")
-            if found
-            else _NOT_STORED,
+            chart or _NOT_STORED,
         ],
         "Architecture": _networks(model, metrics),
     }
-    run, searched = _with_search(run, caveats)
-    headline, notices = _headline(metrics, rivals), found.notices if found else None
-    return run.data_page("Model", headline, caveats, sections | searched, notices)
+    run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
+    return run.data_page("Model", _headline(metrics, rivals), caveats, sections | searched)
 
 
 def baselines_page(run: Run) -> Page:
@@ -66,16 +64,14 @@ def baselines_page(run: Run) -> Page:
         f"The best baseline is {_NAMES.get(name, name)}.",
         f"It has the lowest validation logloss, and a test logloss of {score_text(best.test.logloss)}.",
     )
-    return run.data_page(
-        "Baselines", headline, not_compared(rivals.left_out), {"Scores": _scores(rivals)}, None
-    )
+    return run.data_page("Baselines", headline, not_compared(rivals.left_out), {"Scores": _scores(rivals)})
 
 
 def _page_without_model(run: Run) -> Page:
     if not is_run(folder := run.folder / "search"):
         raise UserError(f"{run.folder} has no metrics.json: its final fit did not end. Run it again.")
     cure = f"Make one with `{final_fit_line(folder)}`."
-    page = search_page(Run.read(folder, None), f"This fit is unfinished, and has no model. {cure}")
+    page = search_page(Run.read(folder), f"This fit is unfinished, and has no model. {cure}")
     return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
 
 
@@ -111,7 +107,7 @@ def _scores(rivals: BaselineScores, ours: Scores | None = None) -> list[Part]:
         scores_table(rivals.baselines, ours),
         "Lower logloss is better. NE is logloss over that of the click rate alone, and calibration is "
         "predicted over observed clicks. The validation rows made the choices, so trust the test scores.",
-        *([Folded("How each baseline was tuned", [Facts(notes)])] if notes else []),
+        *([Folded("How each baseline was tuned", [notes])] if notes else []),
     ]
 
 
@@ -135,29 +131,17 @@ def _networks(model: Model, metrics: ModelMetrics) -> list[Part]:
     candidates = [each.candidate for each in model.networks]
     for number, nodes in enumerate(model_graphs(model)):
         numbers.setdefault(as_svg(nodes), []).append(number)
-    drawn = [
-        Folded(
-            f"Network{'s' * (len(group) > 1)} {', '.join(map(str, group))}",
-            [
-                Image(svg, candidates[group[0]].architecture.describe()),
-                Folded(
-                    "Recipes", [Facts({f"Network {n}": recipe_text(candidates[n].recipe) for n in group})]
-                ),
-            ],
-        )
-        for svg, group in numbers.items()
-    ]
-    lead = f"The model averages the logits of {metrics.networks} networks. {drawn[0].title}:"
-    return [
-        *(
-            [f"The model does without these columns: {', '.join(metrics.left_out)}."]
-            if metrics.left_out
-            else []
-        ),
-        lead if metrics.networks > 1 else "The model is one network.",
-        *drawn[0].parts,
-        *drawn[1:],
-    ]
+    drawn = []
+    for svg, group in numbers.items():
+        drawing = Image(svg, candidates[group[0]].architecture.describe())
+        recipes = Folded("Recipes", [{f"Network {n}": recipe_text(candidates[n].recipe) for n in group}])
+        title = f"Network{'s' * (len(group) > 1)} {', '.join(map(str, group))}"
+        drawn.append(Folded(title, [drawing, recipes]))
+    several = f"The model averages the logits of {metrics.networks} networks. {drawn[0].title}:"
+    lead = [several if metrics.networks > 1 else "The model is one network."]
+    if metrics.left_out:
+        lead.insert(0, f"The model does without these columns: {', '.join(metrics.left_out)}.")
+    return [*lead, *drawn[0].parts, *drawn[1:]]
 
 
 def _with_search(run: Run, caveats: list[str]) -> tuple[Run, Sections]:
@@ -165,15 +149,14 @@ def _with_search(run: Run, caveats: list[str]) -> tuple[Run, Sections]:
     source = run.config.get("run")
     if run.about.command == "fit":
         with contextlib.suppress(UserError):
-            inner = Run.read(run.folder / "search", None)
+            inner = Run.read(run.folder / "search")
             if (search := read_search(inner)).leaderboard.scored:
                 return run, search_sections(inner, search)
             caveats.append("No trial finished in time, so the model is the starting network.")
             return run, {}
     elif not run.manifest.get("search"):
-        start = (
-            f"the networks of {source}" if source else f"the architecture {run.config.get('architecture')}"
-        )
+        architecture = run.config.get("architecture")
+        start = f"the networks of {source}" if source else f"the architecture {architecture}"
         return run, {"Search": [f"No search is recorded for this model. It was trained from {start}."]}
     else:
         searched = parse(Provenance, run.manifest["search"], f"The manifest of {run.folder}")

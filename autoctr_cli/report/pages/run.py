@@ -15,7 +15,7 @@ from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.store.arrays import SplitSize, Store
 from autoctr_cli.data.store.cache import cached_folder
 from autoctr_cli.report.caveats import data_caveats
-from autoctr_cli.report.page import Code, Facts, Headline, Page, Part, Sections, Table
+from autoctr_cli.report.page import Code, Headline, Page, Part, Sections, Table
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
 from autoctr_cli.studies.variants import data_name
 
@@ -28,6 +28,8 @@ _PATHS = ("run", "architecture", "base", "baselines")  # the keys that are store
 
 @dataclass(frozen=True)
 class _Data:
+    """What a manifest says of a run's data."""
+
     fingerprint: str
     splits: Annotated[dict[Literal["train", "valid", "test"], SplitSize], Field(min_length=3)]
     columns: list[str]
@@ -35,6 +37,8 @@ class _Data:
 
 @dataclass(frozen=True)
 class _Manifest:
+    """What every manifest says of its run."""
+
     command: str
     created: str
     versions: dict[str, str]
@@ -44,14 +48,17 @@ class _Manifest:
 
 @dataclass(frozen=True)
 class Run:
+    """A run directory of any kind, as the subject of a page."""
+
     folder: Path
     manifest: dict[str, Any]
     config: dict[str, Any]
     about: _Manifest
     format_command: CommandFormatter | None
+    notices: Notices | None = None  # a model keeps them; those of other runs are in the cache
 
     @classmethod
-    def read(cls, folder: Path, format_command: CommandFormatter | None) -> "Run":
+    def read(cls, folder: Path, format_command: CommandFormatter | None = None) -> "Run":
         manifest = read_manifest(folder, *COMMANDS)
         about = parse(_Manifest, manifest, f"The manifest of {folder}")
         return cls(folder, manifest, read_config(folder, *COMMANDS), about, format_command)
@@ -76,11 +83,9 @@ class Run:
         again = [*self.command(), *sections.pop("Reproduce", ()), made]
         return Page(title, headline, [*self.about.caveats, *caveats], sections | {"Reproduce": again})
 
-    def data_page(
-        self, kind: str, headline: Headline, caveats: list[str], sections: Sections, notices: Notices | None
-    ) -> Page:
-        """The page of a run on one data set. Without `notices`, they are looked for in the cache."""
-        notices = notices or self._cached_notices()
+    def data_page(self, kind: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
+        """The page of a run on one data set."""
+        notices = self.notices or self._cached_notices()
         unknown = "Leak warnings and automatically dropped columns are not shown: the run's cache is gone."
         caveats = [*(notices.warnings if notices else ()), *data_caveats(self.spec), *caveats]
         dropped = dict.fromkeys(self.spec.drop, "by the config") | (notices.dropped if notices else {})
@@ -114,11 +119,8 @@ class Run:
 
     def _data(self, dropped: Mapping[str, str]) -> list[Part]:
         spec, tested = self.spec, self.about.command in (*MODELS, "baselines")
-        splits = [
-            (name, f"{size.rows:,}", f"{size.click_rate:.2%}")
-            for name, size in self.data.splits.items()
-            if size.rows and (tested or name != "test")
-        ]
+        sizes = {name: size for name, size in self.data.splits.items() if tested or name != "test"}
+        splits = [(name, f"{s.rows:,}", f"{s.click_rate:.2%}") for name, s in sizes.items() if s.rows]
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {
             "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",
@@ -127,4 +129,4 @@ class Run:
             "Dropped": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
         }
         rate = "unweighted click rate" if spec.weight else "click rate"
-        return [Facts({k: v for k, v in facts.items() if v}), Table(("split", "rows", rate), splits)]
+        return [{k: v for k, v in facts.items() if v}, Table(("split", "rows", rate), splits)]

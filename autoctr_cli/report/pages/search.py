@@ -25,10 +25,8 @@ def search_page(run: Run, *caveats: str) -> Page:
     if (run.folder / UNFINISHED).exists():
         notes.append(f"The search is unfinished. Continue it with `autoctr search resume={name}`.")
     if not search.leaderboard.scored:
-        headline = Headline(
-            "The search has no finished trial, so no result yet.", trial_counts(search.records)
-        )
-        return run.data_page("Search", headline, notes, {}, None)
+        verdict = "The search has no finished trial, so no result yet."
+        return run.data_page("Search", Headline(verdict, trial_counts(search.records)), notes, {})
     best, tried = search.best, len(architecture_trials(search.records))
     headline = Headline(
         f"The best network {'so far ' * bool(notes)}has a validation logloss of {score_text(best.loss)}.",
@@ -43,9 +41,7 @@ def search_page(run: Run, *caveats: str) -> Page:
     )
     drawing = Image(as_svg(search_graph(search)), best.first.architecture.describe())
     network: list[Part] = [drawing, f"Recipe: {recipe_text(best.first.recipe)}"]
-    return run.data_page(
-        "Search", headline, notes, {"Architecture": network} | search_sections(run, search), None
-    )
+    return run.data_page("Search", headline, notes, {"Architecture": network} | search_sections(run, search))
 
 
 def read_search(run: Run, until: float = math.inf) -> StoredSearch:
@@ -62,10 +58,8 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
     used = f"{fidelity.rows:,} of the" if fidelity.rows and fidelity.rows < rows else "all"
     hashed = f", hashed to {fidelity.hash_size:,} values a column" if fidelity.hash_size else ""
     latencies = {row.get("trial"): row.get("latency_ms", "") for row in read_table(run.folder / "pareto.csv")}
-    front = [
-        (trial_name(c.first), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}")
-        for c in leaderboard.pareto_front()
-    ]
+    named = ((trial_name(each.first), each) for each in leaderboard.pareto_front())
+    front = [(n, f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}", latencies.get(n, "-")) for n, c in named]
     return {
         "Search progress": [
             f"Searcher {kind} ran for {minutes:.1f} minutes, on {used} {rows:,} training rows{hashed}. "
@@ -76,10 +70,7 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
             "No other trial is both cheaper and better than these. "
             "To train one, add trial=NAME to `autoctr final-fit`.",
             Image(pareto_chart(leaderboard), "Validation logloss against MACs"),
-            Table(
-                ("trial", "valid logloss", "seeds", "MACs", "ms for one row"),
-                [(*row, latencies.get(row[0], "-")) for row in front],
-            ),
+            Table(("trial", "valid logloss", "seeds", "MACs", "ms for one row"), front),
             *([] if latencies else ["This run did not store the latencies."]),
         ],
         "Leaderboard": [

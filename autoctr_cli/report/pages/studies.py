@@ -12,7 +12,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.report.caveats import SYNTHETIC
 from autoctr_cli.report.charts import line_chart
 from autoctr_cli.report.figures import consistency_panels
-from autoctr_cli.report.page import Headline, Image, Page, Part, Sections
+from autoctr_cli.report.page import Headline, Image, Page, Sections
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table, transfer_table
 from autoctr_cli.report.tables import read_table
@@ -36,47 +36,33 @@ def consistency_page(run: Run) -> Page:
         f"Go on with `autoctr rank-consistency resume={shlex.quote(str(run.folder))}`."
     ] * (done < planned)
     if done < MIN_ARCHITECTURES:
-        headline = Headline(
-            "The study has no result yet.", f"A ranking needs {MIN_ARCHITECTURES} architectures."
-        )
-        return run.data_page("Rank consistency", headline, caveats, {}, None)
+        needs = f"A ranking needs {MIN_ARCHITECTURES} architectures."
+        return run.data_page("Rank consistency", Headline("The study has no result yet.", needs), caveats, {})
     found = analyse(design, outcomes, seed)
     verdict, _, detail = advice(found).partition(". ")
     question = f"The study asks whether cheap trials rank {done} random architectures as full training does."
-    sections: Sections = {
-        "Fidelities": [
-            "Kendall's tau-b is 1 for the true order and 0 for a random one. The agreement between seeds is "
-            "about the most that a fidelity can reach.",
-            fidelities_table(found),
-        ],
-        "Charts": [
-            Image(line_chart([p], legend_below=True), p.title) for p in consistency_panels(found).values()
-        ],
-    }
-    return run.data_page(
-        "Rank consistency", Headline(verdict, f"{detail} {question}"), caveats, sections, None
+    scale = (
+        "Kendall's tau-b is 1 for the true order and 0 for a random one. The agreement between seeds is "
+        "about the most that a fidelity can reach."
     )
+    charts = [Image(line_chart([p], legend_below=True), p.title) for p in consistency_panels(found).values()]
+    sections: Sections = {"Fidelities": [scale, fidelities_table(found)], "Charts": charts}
+    return run.data_page("Rank consistency", Headline(verdict, f"{detail} {question}"), caveats, sections)
 
 
 def comparison_page(run: Run) -> Page:
-    searches, models = (
-        _rows(run.folder / "searches.csv", SearchRow),
-        _rows(run.folder / "models.csv", ModelRow),
-    )
-    if not (names := list(dict.fromkeys(row.data for row in (*searches, *models)))):
+    searches = _rows(run.folder / "searches.csv", SearchRow)
+    models = _rows(run.folder / "models.csv", ModelRow)
+    if not (tables := comparison_tables([*searches, *models])):
         raise UserError(f"{run.folder} has neither searches.csv nor models.csv. Run `autoctr compare` again.")
-    sections: Sections = {f"On {data}": comparison_tables(data, searches, models) for data in names}
+    sections: Sections = {f"On {data}": parts for data, parts in tables.items()}
     if (chart := run.folder / "progress.svg").exists():
-        progress = Image(chart.read_text("utf-8", "replace"), "The best validation logloss so far")
-        sections["Search progress"] = [
-            "A curve is the mean over seeds, and ends with its shortest.",
-            progress,
-        ]
-    verdicts, details = zip(*(_leader(data, searches, models) for data in names), strict=True)
-    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in names and not run.about.caveats)
-    caveats += ["A search's best trial is lucky by selection: judge close searchers by their models."] * bool(
-        searches
-    )
+        curves = Image(chart.read_text("utf-8", "replace"), "The best validation logloss so far")
+        sections["Search progress"] = ["A curve is the mean over seeds, and ends with its shortest.", curves]
+    verdicts, details = zip(*(_leader(data, searches, models) for data in tables), strict=True)
+    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in tables and not run.about.caveats)
+    if searches:
+        caveats.append("A search's best trial is lucky by selection: judge close searchers by their models.")
     headline = Headline(" ".join(verdicts), " ".join((*details, "Tables give means ± standard deviations.")))
     return run.page("Comparison", headline, caveats, sections)
 
@@ -91,36 +77,28 @@ def transfer_page(run: Run) -> Page:
         f"On {own} of {len(targets)} data sets, the best architecture is one that was searched there.",
         "Each search's best architecture was trained on each data set, as one network.",
     )
-    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in targets) + [
-        "Each score is of one seed, so a small gap may be chance."
-    ]
-    parts: list[Part] = [
-        "Test logloss / AUC. Each search's own report describes its data.",
-        transfer_table(rows),
-    ]
-    return run.page("Transfer", headline, caveats, {"Scores": parts})
+    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in targets)
+    caveats.append("Each score is of one seed, so a small gap may be chance.")
+    legend = "Test logloss / AUC. Each search's own report describes its data."
+    return run.page("Transfer", headline, caveats, {"Scores": [legend, transfer_table(rows)]})
 
 
 def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tuple[str, str]:
     """The best row on `data`, and whether its lead is clear. Models count before searches."""
     tested = [(row, row.test_logloss) for row in models if row.data == data]
     searched = [(row, row.best_valid_logloss) for row in searches if row.data == data]
-    measure, ranked = (
-        ("test", tested) if len(tested) >= min(len(searched), 2) and tested else ("validation", searched)
-    )
+    by_models = tested and len(tested) >= min(len(searched), 2)
+    measure, ranked = ("test", tested) if by_models else ("validation", searched)
     (first, best), *others = sorted(ranked, key=lambda pair: pair[1].mean)
     if not others:
-        return (
-            f"On {data}, only {first.name} was run.",
-            f"On {data} its {measure} logloss is {best.mean:.5f}.",
-        )
+        detail = f"On {data} its {measure} logloss is {best.mean:.5f}."
+        return f"On {data}, only {first.name} was run.", detail
     (second, next_best), verdict = others[0], f"On {data}, {first.name} has the lowest {measure} logloss."
     gap, clear = next_best.mean - best.mean, "but a single seed cannot show that this is more than chance"
     if best.sd is not None and next_best.sd is not None:
         error = math.sqrt(best.sd**2 / len(first.seeds) + next_best.sd**2 / len(second.seeds))
-        clear = (
-            f"which is {'more' if gap > 2 * error else 'no more'} than twice the standard error over seeds"
-        )
+        more = "more" if gap > 2 * error else "no more"
+        clear = f"which is {more} than twice the standard error over seeds"
     return verdict, f"On {data} it leads {second.name} by {gap:.5f}, {clear}."
 
 
