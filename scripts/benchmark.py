@@ -11,7 +11,7 @@ from pathlib import Path
 from stages import autoctr
 
 SEEDS = (42, 2019, 1234)
-STEPS = ("baselines", "paper", "deepfm", "search", "ensemble", "single", "random")
+STEPS = ("baselines", "search", "ensemble")
 # Per data set: its config, the minutes of one search, and the minutes of the baselines.
 DATA_SETS = {
     "frappe": ("file", 15, 8),
@@ -46,10 +46,6 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
     data, minutes, out = data_overrides(name, folder, options), DATA_SETS[name][1], options.out / name
     if "baselines" in options.steps:
         run_baselines(name, folder, options)
-    if "paper" in options.steps:
-        autoctr("baselines", out / "paper", *data, "models=[deepfm_small]", "trainer=paper")
-    if "deepfm" in options.steps:
-        autoctr("baselines", out / "deepfm", *data, "models=[deepfm_small]", f"budget.minutes={minutes}")
     for seed in options.seeds:
         search = [*data, f"budget.minutes={minutes}", f"seed={seed}"]
         final = [f"run={out / f'evo-{seed}'}", f"baselines={out / 'baselines'}"]
@@ -57,10 +53,6 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
             autoctr("search", out / f"evo-{seed}", *search)
         if "ensemble" in options.steps:
             autoctr("final-fit", out / f"ensemble-{seed}", *final)
-        if "single" in options.steps:
-            autoctr("final-fit", out / f"single-{seed}", *final, "ensemble=1")
-        if "random" in options.steps:
-            autoctr("search", out / f"random-{seed}", *search, "searcher=random")
 
 
 def parse_options(

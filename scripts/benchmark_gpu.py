@@ -10,13 +10,14 @@ from contextlib import closing
 from functools import partial
 
 from plain_trainer import train_plainly
-from speed_setup import ONE_EPOCH, criteo_bench, new_parser, random_architectures, run_all
+from speed_setup import ONE_EPOCH, criteo_data, new_parser, random_architectures, run_all
 
+from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.executors.workers import local_workers
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.executors.workers import Workers
 
 SEARCH = 1500  # architectures, as in the paper
 
@@ -30,20 +31,19 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the script")
     options = parser.parse_args()
     try:
-        hardware = Hardware.choose(options.device, "auto", 1)
+        workers = Workers(RunSettings(device=options.device, workers=options.workers or "auto"))
     except UserError as error:
         parser.error(str(error))
-    bench = criteo_bench(options.out, options.rows, hardware)
-    architectures = random_architectures(bench, options.architectures)
-    trials = [
-        partial(bench.evaluate, Trial(n, "initial", a, ONE_EPOCH, n)) for n, a in enumerate(architectures)
-    ]
+    data, hardware = criteo_data(options.out, options.rows), workers.hardware
+    architectures = random_architectures(data, options.architectures)
+    evaluate = Evaluator(data, hardware).evaluate
+    trials = [partial(evaluate, Trial(n, "initial", a, ONE_EPOCH, n)) for n, a in enumerate(architectures)]
     plainly = [
-        partial(train_plainly, bench, each, bench.train_rows, 0) for each in architectures[: options.plain]
+        partial(train_plainly, data, hardware, a, data.train_rows, 0) for a in architectures[: options.plain]
     ]
-    with closing(LocalExecutor(1)) as executor:
-        plain = run_all(executor, [plainly[0], *plainly])[0][1:]  # the first warms up
-    with closing(LocalExecutor(options.workers or local_workers(hardware))) as executor:
+    with closing(LocalExecutor(1)) as alone:
+        plain = run_all(alone, [plainly[0], *plainly])[0][1:]  # the first warms up
+    with closing(workers.executor) as executor:
         run_all(executor, trials[:1] * executor.workers)
         outcomes, seconds = run_all(executor, trials[: len(plain)])
         each = run_all(executor, trials)[1] / len(trials)

@@ -16,8 +16,14 @@ from benchmark import SEEDS, split_paths
 from benchmark_tables import mean, trial_counts
 from stages import autoctr
 
+from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.core.seeds import derive_seed
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.space.plan import Candidate
+from autoctr_cli.training.candidate import train_candidate
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 # Per arm: its keys, and its share of --minutes.
 ARMS = {
@@ -41,13 +47,13 @@ def reseeded(folder: Path) -> float:
     kept = folder.with_name(f"{folder.name}.fresh.json")
     if not kept.exists():
         run = StoredSearch.read(folder)
-        bench = run.settings.workbench(run.settings.blocks.types)
-        recipes = run.settings.recipes().fitted_to(bench.store.encoder)
-        design = run.best.architecture, run.recipe_for(run.best.recipe, recipes, bench.train_rows)
-        trained = (
-            bench.train(*design, derive_seed(run.settings.seed, "fresh", n)) for n in range(FRESH_SEEDS)
-        )
-        kept.write_text(json.dumps([bench.store.rows("valid").logloss(t.valid_logits) for t in trained]))
+        settings, (architecture, tuned) = run.settings, run.best.candidate
+        data = TrainingData(run.store(), block_types(settings.blocks.types))
+        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
+        best = Candidate(architecture, recipes.enforce(carry_over(tuned, run.train_rows, data.train_rows)))
+        hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
+        seeds = (derive_seed(settings.seed, "fresh", n) for n in range(FRESH_SEEDS))
+        kept.write_text(json.dumps([train_candidate(best, data, hardware, seed).best.loss for seed in seeds]))
     return statistics.fmean(json.loads(kept.read_text()))
 
 

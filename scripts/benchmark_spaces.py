@@ -1,4 +1,4 @@
-"""Compare the search spaces at equal time, and print the table of docs/benchmarks.md.
+"""Compare the search spaces at equal time, for docs/space.md. The `limited` step is for docs/benchmarks.md.
 
     python scripts/benchmark_spaces.py criteo=DIR avazu=DIR kdd=DIR frappe=DIR --workers 1
 
@@ -18,7 +18,7 @@ QUARTER_MACS = 80_000  # the two upper layers of a 3 x 400 DeepFM alone cost fou
 ARMS = {
     "paper": (DATA_SETS, ["blocks=paper"], []),
     "extended": (DATA_SETS, ["blocks=extended"], []),
-    "unlabelled": (["kdd"], ["blocks=extended", "dataset.groups=null"], []),
+    "ungrouped": (["kdd"], ["blocks=extended", "dataset.groups=null"], []),
     "limited": (["frappe"], ["blocks=extended", f"limits.macs={QUARTER_MACS}"], ["ensemble=1"]),
 }
 

@@ -1,4 +1,4 @@
-"""Print the Markdown tables of docs/benchmarks.md from the runs of `benchmark.py`.
+"""From the runs of `benchmark.py`, print the scores of docs/benchmarks.md and the gains of docs/training.md.
 
 python scripts/benchmark_tables.py runs/benchmark
 """
@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.ensemble import finalists
 from autoctr_cli.runs.journal import read_records
+from autoctr_cli.search.leaderboard import Leaderboard
 
 Row = tuple[str, Callable[[Path], str]]
 
@@ -25,8 +25,9 @@ def metrics(folder: Path, step: str) -> list[dict[str, Any]]:
     return [json.loads((run / "metrics.json").read_text()) for run in finished(folder, step)]
 
 
-def baseline(folder: Path, step: str, name: str) -> list[dict[str, Any]]:
-    found = (json.loads((run / "baselines.json").read_text())["baselines"] for run in finished(folder, step))
+def baseline(folder: Path, name: str) -> list[dict[str, Any]]:
+    runs = finished(folder, "baselines")
+    found = (json.loads((run / "baselines.json").read_text())["baselines"] for run in runs)
     return [scores[name] for scores in found if name in scores]
 
 
@@ -70,7 +71,7 @@ def first_trial(folder: Path) -> str:
     return mean(read_records(run)[0].outcome.valid_logloss or 0.0 for run in finished(folder, "evo"))
 
 
-def trial_counts(folder: Path, step: str = "evo") -> str:
+def trial_counts(folder: Path, step: str) -> str:
     runs = [Counter[str](r.trial.stage for r in read_records(run)) for run in finished(folder, step)]
     if not runs:
         return "not run"
@@ -84,42 +85,29 @@ def fresh_seeds(folder: Path, step: str) -> str:
     """The named best on the seeds that did not put it among the leaders."""
     means = []
     for records in map(read_records, finished(folder, step)):
-        if len(losses := finalists(records)[0].losses) > 1:
+        if len(losses := Leaderboard(records).finalists()[0].losses) > 1:
             means.append(statistics.fmean(losses[1:]))
     return mean(means)
 
 
 RESULTS: list[Row] = [
     ("autoctr", lambda f: test_scores(metrics(f, "ensemble"))),
-    ("autoctr, `ensemble=1`", lambda f: test_scores(metrics(f, "single"))),
-    ("LightGBM", lambda f: test_scores(baseline(f, "baselines", "lightgbm"))),
-    ("Logistic regression", lambda f: test_scores(baseline(f, "baselines", "logistic"))),
-    ("DeepFM 3 x 400, tuned", lambda f: test_scores(baseline(f, "baselines", "deepfm_small"))),
-    ("... with a search's budget", lambda f: test_scores(baseline(f, "deepfm", "deepfm_small"))),
-    ("Base rate", lambda f: test_scores(baseline(f, "baselines", "base_rate"))),
-    ("MACs, ensemble / single", lambda f: " / ".join(macs(metrics(f, s)) for s in ("ensemble", "single"))),
+    ("LightGBM", lambda f: test_scores(baseline(f, "lightgbm"))),
+    ("Logistic regression", lambda f: test_scores(baseline(f, "logistic"))),
+    ("DeepFM 3 x 400, tuned", lambda f: test_scores(baseline(f, "deepfm_small"))),
     ("Verdicts of `autoctr`", verdicts),
 ]
-ABLATION: list[Row] = [
-    ("DeepFM 3 x 400, the paper's recipe", lambda f: valid_loss(baseline(f, "paper", "deepfm_small"))),
-    ("DeepFM 3 x 400, tuned", lambda f: valid_loss(baseline(f, "baselines", "deepfm_small"))),
-    ("... with a search's budget", lambda f: valid_loss(baseline(f, "deepfm", "deepfm_small"))),
+GAINS: list[Row] = [
     ("Starting network, first recipe", first_trial),
     ("Best trial after tuning", lambda f: best_after(f, "evo", {"tune"})),
     ("... after evolution", lambda f: best_after(f, "evo", {"tune", "initial", "search"})),
-    ("... after refining", lambda f: best_after(f, "evo", {"tune", "initial", "search", "refine"})),
-    ("The named best on fresh seeds, `evo`", lambda f: fresh_seeds(f, "evo")),
-    ("The same, seed 42 alone", lambda f: fresh_seeds(f, "evo-42")),
-    ("The same, `random`", lambda f: fresh_seeds(f, "random")),
-    ("`ensemble=1`", lambda f: valid_loss(metrics(f, "single"))),
     ("Ensemble", lambda f: valid_loss(metrics(f, "ensemble"))),
-    ("Trials: tune / architectures / refine / re-seed", trial_counts),
 ]
 
 
 def main(out: Path) -> None:
     folders = sorted(folder for folder in out.iterdir() if folder.is_dir() and any(folder.glob("*.done")))
-    for title, rows in (("Test logloss / AUC", RESULTS), ("Validation logloss", ABLATION)):
+    for title, rows in (("Test logloss / AUC", RESULTS), ("Validation logloss", GAINS)):
         lines = [[title, *(folder.name for folder in folders)], ["---"] * (len(folders) + 1)]
         lines += [[name, *map(cell, folders)] for name, cell in rows]
         print(*(f"| {' | '.join(line)} |" for line in lines), sep="\n", end="\n\n")

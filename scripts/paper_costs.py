@@ -1,7 +1,7 @@
 """Print the costs of the hand-designed networks on the paper's three schemas, for docs/paper.md."""
 
-from autoctr_cli.blocks.base import Style
 from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.space.named import PAPER_BASELINES
 from autoctr_cli.space.plan import Features, make_plan
 
@@ -10,7 +10,7 @@ SCHEMAS = ((13, 26, 998_960), (0, 23, 1_544_488), (3, 10, 6_019_086))
 
 for name, architecture in PAPER_BASELINES.items():
     tables = (Features(dense, (rows, *[0] * (sparse - 1)), 16) for dense, sparse, rows in SCHEMAS)
-    costs = [make_plan(architecture, buildable_types({}), features, Style()).cost for features in tables]
+    costs = [make_plan(architecture, buildable_types({}), features, Recipe()).cost for features in tables]
     params = " / ".join(f"{cost.params / 1e6:.2f}" for cost in costs)
     flops = " / ".join(f"{4 * cost.macs / 1e6:.2f}" for cost in costs)
     print(f"{name}: {params} million parameters, {flops} million FLOPs")

@@ -29,6 +29,8 @@ OBJECTIVES = {
 
 
 class Grid:
+    """The paper's experiments, as commands that run once each."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.results = options, options.out / "results"
         self.paths = dict(entry.split("=", 1) for entry in options.data)

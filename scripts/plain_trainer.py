@@ -7,13 +7,14 @@ import time
 
 import numpy as np
 import torch
-from speed_setup import ONE_EPOCH, sampled
+from speed_setup import ONE_EPOCH, Timed, sampled
 from torch import Tensor, nn
 
 from autoctr_cli.core.metrics import logloss
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
-from autoctr_cli.training.data import Workbench
+from autoctr_cli.training.data import TrainingData
 
 
 class PlainNetwork(nn.Module):
@@ -69,18 +70,19 @@ def _sources(block: Block) -> list[str | int]:
     return [*block.raw, *block.inputs]
 
 
-def train_plainly(bench: Workbench, architecture: Architecture, rows: int, seed: int) -> tuple[float, float]:
+def train_plainly(
+    whole: TrainingData, hardware: Hardware, architecture: Architecture, rows: int, seed: int
+) -> Timed:
     """The validation logloss after one epoch, and the seconds from building the network to that figure."""
-    torch.set_num_threads(bench.hardware.threads)
-    data, recipe, device = sampled(bench, rows), ONE_EPOCH, bench.hardware.device
+    torch.set_num_threads(hardware.threads)
+    data, recipe, device = sampled(whole, rows), ONE_EPOCH, hardware.device
     train, valid = (each.take(np.arange(len(each))) for each in (data.train, data.valid))
     torch.manual_seed(seed)
     order = torch.randperm(len(data.train))
-    arrays = (train.dense, data.view.ids(train).astype(np.int64), data.train.labels.astype(np.float32))
-    batches = [torch.from_numpy(each)[order].to(device).split(recipe.batch_size) for each in arrays]
-    held_out = [
-        torch.from_numpy(a).to(device).split(recipe.batch_size) for a in (valid.dense, data.view.ids(valid))
-    ]
+    arrays = (train.dense, data.view.ids(train).long(), data.train.labels.astype(np.float32))
+    batches = [torch.as_tensor(each)[order].to(device).split(recipe.batch_size) for each in arrays]
+    inputs = torch.from_numpy(valid.dense), data.view.ids(valid)
+    held_out = [each.to(device).split(recipe.batch_size) for each in inputs]
     started, features = time.perf_counter(), data.view.features
     network = PlainNetwork(architecture, features.dense, features.field_sizes, features.width).to(device)
     weights = [*network.layers.parameters(), *network.head.parameters()]

@@ -1,10 +1,8 @@
 """What the trainer's benchmarks share: Criteo-shaped data, random architectures, and timed training."""
 
 import argparse
-import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +12,7 @@ from criteo_shaped import COUNTS, SIZES, write_log
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.core.metrics import logloss
-from autoctr_cli.core.progress import unwatched
+from autoctr_cli.config.search import paper_blocks
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.store.cache import prepare
 from autoctr_cli.executors.base import Executor, Failure, Task
@@ -23,10 +20,11 @@ from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import Workbench
-from autoctr_cli.training.loop import Data, train
+from autoctr_cli.training.data import TrainingData
+from autoctr_cli.training.loop import TrainingSet, new_state, train
 
 ONE_EPOCH = Recipe(epochs=1)  # of the paper's recipe
+Timed = tuple[float, float]  # a validation logloss and its seconds
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
@@ -35,7 +33,7 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def criteo_bench(out: Path, rows: int, hardware: Hardware) -> Workbench:
+def criteo_data(out: Path, rows: int) -> TrainingData:
     numeric = tuple(f"I{n}" for n in range(COUNTS))
     categorical = tuple(f"C{n}" for n in range(len(SIZES)))
     spec = DatasetSpec(
@@ -45,26 +43,27 @@ def criteo_bench(out: Path, rows: int, hardware: Hardware) -> Workbench:
         categorical=categorical,
         transform="log_square",
     )
-    return Workbench(prepare(spec, out / "cache", 2), block_types({"mlp": {}, "fm": {}, "dp": {}}), hardware)
+    return TrainingData(prepare(spec, out / "cache", 2), block_types(paper_blocks()))
 
 
-def random_architectures(bench: Workbench, count: int) -> list[Architecture]:
-    space = SpaceSpec(bench.types).space(bench.features(ONE_EPOCH).columns)
+def random_architectures(data: TrainingData, count: int) -> list[Architecture]:
+    space = SpaceSpec(data.types).space(data.features(ONE_EPOCH).columns)
     return [space.sample(stream(0, "speed", number)) for number in range(count)]
 
 
-def sampled(bench: Workbench, rows: int) -> Data:
+def sampled(data: TrainingData, rows: int) -> TrainingSet:
     """`rows` training rows, and an eighth as many for validation."""
-    data, rng = bench.data(ONE_EPOCH), stream(0, "speed rows")
-    return replace(data, train=data.train.sample(rows, rng), valid=data.valid.sample(rows // 8, rng))
+    (training, valid), rng = data.splits(), stream(0, "speed rows")
+    return TrainingSet(training.sample(rows, rng), valid.sample(rows // 8, rng), data.view(ONE_EPOCH))
 
 
-def train_ours(bench: Workbench, architecture: Architecture, rows: int, seed: int) -> tuple[float, float]:
+def train_ours(
+    data: TrainingData, hardware: Hardware, architecture: Architecture, rows: int, seed: int
+) -> Timed:
     """As `train_plainly`, but the seconds also cover reading the batches from the memory map."""
-    bench.hardware.activate()
-    data, started = sampled(bench, rows), time.perf_counter()
-    trained = train(bench.plan(architecture, ONE_EPOCH), ONE_EPOCH, data, bench.hardware, seed)
-    return logloss(data.valid.labels, trained.valid_logits), time.perf_counter() - started
+    sample, started = sampled(data, rows), time.perf_counter()
+    trained = train(new_state(data.plan(architecture, ONE_EPOCH), ONE_EPOCH, sample, hardware, seed), sample)
+    return trained.best.loss, time.perf_counter() - started
 
 
 def run_all(executor: Executor, tasks: Sequence[Task]) -> tuple[list[Any], float]:
@@ -72,7 +71,7 @@ def run_all(executor: Executor, tasks: Sequence[Task]) -> tuple[list[Any], float
     results: list[Any] = [None] * len(tasks)
     jobs = [Job.of("", task, partial(results.__setitem__, n)) for n, task in enumerate(tasks)]
     started = time.perf_counter()
-    run_jobs(executor, jobs, lambda: math.inf, unwatched)
+    run_jobs(executor, jobs)
     if failure := next((result for result in results if isinstance(result, Failure)), None):
         raise SystemExit(failure.reason)
     return results, time.perf_counter() - started

@@ -14,12 +14,10 @@ from pathlib import Path
 
 import joblib
 import numpy as np
-import yaml
 
-from autoctr_cli.blocks.base import Style
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.cli.config import CONFIGS
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.search import paper_blocks
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.trial import Outcome, Trial
@@ -30,18 +28,19 @@ from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.space import Space
 
 SEARCHERS = {
-    **{name: (name, {}) for name in ("random", "rl", "lanas", "lanas_plus", "evo")},
-    "evo-regression": ("evo", {"guider": "regression"}),
-    "evo-unguided": ("evo", {"guider": "random"}),
+    **{name: {"kind": name} for name in ("random", "rl", "lanas", "lanas_plus", "evo")},
+    "evo-regression": {"kind": "evo", "guider": "regression"},
+    "evo-unguided": {"kind": "evo", "guider": "random"},
 }
 INITIAL, WORKERS = 100, 3
 NOISE = 0.5  # of the spread among random architectures, which is about what seeds do on Frappe
-TYPES = block_types(yaml.safe_load((CONFIGS / "blocks" / "paper.yaml").read_text())["types"])
+TYPES = block_types(paper_blocks())
 CRITEO = Features(13, (10_000,) * 26, 16)
+RECIPE = Recipe()
 
 
 def macs(architecture: Architecture) -> int:
-    return make_plan(architecture, TYPES, CRITEO, Style()).cost.macs
+    return make_plan(architecture, TYPES, CRITEO, RECIPE).cost.macs
 
 
 # Like a real search, this space prices each candidate, which is part of a searcher's time.
@@ -85,18 +84,16 @@ class Objective:
 
 def search(name: str, seed: int, trials: int, path: Path) -> None:
     """Three trials are in flight, as in the paper, unless the searcher allows only one."""
-    group, changes = SEARCHERS[name]
-    config = yaml.safe_load((CONFIGS / "searcher" / f"{group}.yaml").read_text())
-    cls, options = read_searcher(config | changes)
+    cls, options = read_searcher(SEARCHERS[name])
     searcher, objective = cls(SPACE, options), Objective(seed)
     pending: list[Trial] = []
     result: dict[str, list[float]] = {"true": [], "seen": [], "seconds": []}
     for number in range(trials):
         started, rng = time.process_time(), stream(seed, "architecture", number)
         if number < INITIAL:
-            trial = Trial(number, "initial", SPACE.sample(rng, searcher.taken(pending)), Recipe(), 0)
+            trial = Trial(number, "initial", SPACE.sample(rng, searcher.taken(pending)), RECIPE, 0)
         else:
-            trial = Trial(number, "search", searcher.ask(pending, rng), Recipe(), 0)
+            trial = Trial(number, "search", searcher.ask(pending, rng), RECIPE, 0)
         pending.append(trial)
         result["true"].append(objective(trial.architecture))
         result["seen"].append(result["true"][-1] + NOISE * stream(seed, trial.architecture.key).normal())

@@ -1,57 +1,52 @@
 """The self-attention block: AutoInt's interacting layers over embeddings."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style
+from autoctr_cli.blocks.base import BuiltInType, Counts, Options, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)
-class Attention(BlockType):
-    function, defaults = "interaction", DENSE_OUTPUT
+class Attention(BuiltInType):
+    """Multi-head self-attention among the embeddings, the dense inputs being one more, in several layers."""
+
+    function = "interaction"
 
     heads: Counts = (1, 2, 4)
     layers: Counts = (1, 2, 3)
     units: Counts = (8, 16, 32)  # per head
 
-    def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"heads": self.heads, "layers": self.layers, "units": self.units}
-
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         fields, cost = with_dense_as_field(inputs)
         size = int(options["heads"]) * int(options["units"])
         for width in _input_widths(inputs, options):
             cost += Cost(4 * fields * width * size + 2 * fields**2 * size, 4 * width * size)
-        return Shape(0, fields, size), cost + Cost(
-            width=fields * max(4 * size, fields * int(options["heads"]))
-        )
+        widest = fields * max(4 * size, fields * int(options["heads"]))
+        return Shape(0, fields, size), cost + Cost(width=widest)
 
-    def overhead(self, inputs: Shape, options: Mapping[str, Option]) -> float:
+    def overhead(self, inputs: Shape, options: Options) -> float:
         """Each head's products are too small for a CPU's matrix units."""
         return 5e-7 * with_dense_as_field(inputs)[0] * int(options["heads"]) * int(options["layers"])
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         return _Stack(inputs, options)
 
 
-def _input_widths(inputs: Shape, options: Mapping[str, Option]) -> list[int]:
+def _input_widths(inputs: Shape, options: Options) -> list[int]:
     return [inputs.width] + [int(options["heads"]) * int(options["units"])] * (int(options["layers"]) - 1)
 
 
 class _Stack(nn.Module):
     """Layers of relu(softmax(Q K^T / sqrt(units)) V + R): [batch, fields, heads * units]."""
 
-    def __init__(self, inputs: Shape, options: Mapping[str, Option]) -> None:
+    def __init__(self, inputs: Shape, options: Options) -> None:
         super().__init__()
-        heads, units = int(options["heads"]), int(options["units"])
+        heads, size = int(options["heads"]), 4 * int(options["heads"]) * int(options["units"])
         self.project = dense_as_field(inputs)
-        self.layers = nn.ModuleList(
-            nn.Linear(width, 4 * heads * units, bias=False) for width in _input_widths(inputs, options)
-        )
+        self.layers = nn.ModuleList(nn.Linear(n, size, bias=False) for n in _input_widths(inputs, options))
         self.attend = _Attend(heads)
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -62,6 +57,8 @@ class _Stack(nn.Module):
 
 
 class _Attend(nn.Module):
+    """One layer's attention, from its projections [batch, fields, 4 * heads * units]."""
+
     def __init__(self, heads: int) -> None:
         super().__init__()
         self.heads = heads

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field
@@ -13,6 +13,7 @@ from autoctr_cli.core.checked import Checked, Count
 from autoctr_cli.core.cost import Cost
 
 Option = int | float | str
+Options = Mapping[str, Option]
 Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
 Function = Literal["transform", "interaction"]
 Output = Literal["dense", "embedding"]
@@ -50,11 +51,11 @@ class Style:
 
 @dataclass(frozen=True)
 class BlockType(Checked, ABC):
-    """Subclasses are frozen dataclasses whose fields come from the `blocks` config group."""
+    """A kind of block: a frozen dataclass whose fields come from the `blocks` config group."""
 
     function: ClassVar[Function] = "transform"  # an interaction multiplies its inputs with each other
     two_sets: ClassVar[bool] = False  # whether it also reads `inputs.second`
-    defaults: ClassVar[Mapping[str, Option]] = {}  # of the options that a block may leave out
+    defaults: ClassVar[Options] = {}  # of the options that a block may leave out
 
     output: tuple[Output, ...] = field(default=(), kw_only=True)  # the output types to search
 
@@ -62,7 +63,7 @@ class BlockType(Checked, ABC):
         """Each option that a block of this type has, with the values to search, in order."""
         return {}
 
-    def check(self, options: Mapping[str, Option]) -> None:
+    def check(self, options: Options) -> None:
         """Raise `ValueError` for options that cannot be built. They need not be among the choices."""
         if set(options) != set(self.choices()):
             raise ValueError(f"takes the options {sorted(self.choices())}, not {sorted(options)}")
@@ -73,18 +74,18 @@ class BlockType(Checked, ABC):
                 raise ValueError(f"needs a whole number from 1 to 65536 for {name!r}, not {value!r}")
 
     @abstractmethod
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         """The output's shape and the block's cost, without building anything."""
 
     @abstractmethod
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         """A module from `Inputs` to [batch, dense] values or [batch, fields, width] embeddings.
 
         A submodule that multiplies outside `nn.Linear` gives thop its rule through a method
         `count_macs(*arguments)`, which gets the arguments of `forward`.
         """
 
-    def overhead(self, inputs: Shape, options: Mapping[str, Option]) -> float:
+    def overhead(self, inputs: Shape, options: Options) -> float:
         """Seconds per training row on a reference core that its MACs do not account for."""
         return 0.0
 
@@ -92,11 +93,9 @@ class BlockType(Checked, ABC):
     def genes(self) -> dict[str, tuple[Option, ...]]:
         """The options that a search sets, by name. One that can only be its default is none of them."""
         choices = {**({OUTPUT: self.output} if self.output else {}), **self.choices()}
-        return {
-            name: choices[name] for name in sorted(choices) if choices[name] != (self.defaults.get(name),)
-        }
+        return {name: each for name, each in sorted(choices.items()) if each != (self.defaults.get(name),)}
 
-    def split_options(self, given: Mapping[str, Option]) -> tuple[dict[str, Option], Option | None]:
+    def split_options(self, given: Options) -> tuple[dict[str, Option], Option | None]:
         """The options for `plan` and `build`, and the type that their output is then converted to."""
         options = {**self.defaults, **given}
         output = None if OUTPUT in self.choices() else options.pop(OUTPUT, None)
@@ -105,7 +104,13 @@ class BlockType(Checked, ABC):
         return options, output
 
 
-DENSE_OUTPUT: Mapping[str, Option] = {OUTPUT: "dense"}
+class BuiltInType(BlockType):
+    """A block type whose own fields are its options, and whose output is dense by default."""
+
+    defaults: ClassVar[Options] = {OUTPUT: "dense"}
+
+    def choices(self) -> Mapping[str, tuple[Option, ...]]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != OUTPUT}
 
 
 def linear_cost(inputs: int, outputs: int, bias: bool = True) -> Cost:

@@ -1,34 +1,31 @@
 """The generalised cross-net block: a cross product of two input sets, with a skip connection."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style
+from autoctr_cli.blocks.base import BuiltInType, Counts, Options, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.blocks.layers import Dropout, normalisation, normalisation_cost, resizing, resizing_cost
+from autoctr_cli.blocks.layers import Dropout, norm_cost, normalisation, resizing, resizing_cost
 from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)
-class Cross(BlockType):
-    function, two_sets, defaults = "interaction", True, DENSE_OUTPUT
+class Cross(BuiltInType):
+    """a <b, w> + c + b for two input sets a and b, with learnt vectors w and c."""
+
+    function, two_sets = "interaction", True
 
     units: Counts = (32, 64, 128, 256)
 
-    def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"units": self.units}
-
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         units = int(options["units"])
         cost = resizing_cost(inputs.flat, units) + resizing_cost(inputs.second.flat, units)
-        return Shape(units, 0, inputs.width), cost + Cost(2 * units, 2 * units) + normalisation_cost(
-            units, style
-        )
+        cost += Cost(2 * units, 2 * units) + norm_cost(units, style)
+        return Shape(units, 0, inputs.width), cost
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         return _CrossNet(inputs, int(options["units"]), style)
 
 
@@ -48,6 +45,8 @@ class _CrossNet(nn.Module):
 
 
 class _Product(nn.Module):
+    """a <b, w> + c + b: two [batch, units] to one."""
+
     def __init__(self, units: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(units) * units**-0.5)

@@ -1,29 +1,28 @@
 """The dot-processor block: the dot product of every pair of embeddings, self-pairs included."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Option, Shape, Style
+from autoctr_cli.blocks.base import BuiltInType, Options, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 from autoctr_cli.core.cost import Cost
 
 
-@dataclass(frozen=True)
-class Dp(BlockType):
-    function, defaults = "interaction", DENSE_OUTPUT
+class Dp(BuiltInType):
+    """<e_i, e_j> for all pairs of embeddings, or x * x for dense inputs alone."""
 
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    function = "interaction"
+
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         if not inputs.fields:
             return inputs, Cost(inputs.dense)
         fields, projection = with_dense_as_field(inputs)
         return Shape(fields * (fields + 1) // 2, 0, inputs.width), projection + Cost(fields**2 * inputs.width)
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         return _Processor(inputs) if inputs.fields else _Square()
 
 
@@ -53,8 +52,10 @@ class _Processor(nn.Module):
 
 
 class _Dots(nn.Module):
+    """The dot products of the shared embeddings, and then those of a block's own `extra` one."""
+
     def forward(self, inputs: Inputs, extra: Tensor | None) -> Tensor:
-        shared = inputs.of_fields(_triangle, low=True)
+        shared = inputs.of_fields(_Triangle.apply, low=True)
         if extra is None:
             return shared
         fields = inputs.fields(low=True)
@@ -69,12 +70,8 @@ class _Dots(nn.Module):
         return batch * (fields + (extra is not None)) ** 2 * width
 
 
-def _triangle(fields: Tensor) -> Tensor:
-    return _Triangle.apply(fields)
-
-
 class _Triangle(torch.autograd.Function):
-    """The Gram matrix is symmetric, so its gradient takes one gather and one product.
+    """A Gram matrix's lower triangle. By symmetry, its gradient takes one gather and one product.
 
     Autograd would use a scatter and two products.
     """

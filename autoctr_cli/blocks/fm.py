@@ -1,27 +1,26 @@
 """The factorisation-machine block: one number from all pairs of embeddings."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Option, Shape, Style
+from autoctr_cli.blocks.base import BuiltInType, Options, Shape, Style
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
 from autoctr_cli.core.cost import Cost
 
 
-@dataclass(frozen=True)
-class Fm(BlockType):
-    function, defaults = "interaction", DENSE_OUTPUT
+class Fm(BuiltInType):
+    """The sum of all embeddings' values and of all their pairwise dot products, as one number."""
 
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    function = "interaction"
+
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         fields, projection = with_dense_as_field(inputs)
         pairs = Cost(3 * fields * inputs.width if inputs.fields else 0)
         return Shape(1, 0, inputs.width), projection + pairs
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         return _Machine(inputs)
 
 
@@ -42,16 +41,14 @@ class _Machine(nn.Module):
 
 
 class _Pairs(nn.Module):
+    """The FM value of the shared embeddings, plus what a block's own `extra` one adds."""
+
     def forward(self, inputs: Inputs, extra: Tensor | None) -> Tensor:
-        total, value = inputs.of_fields(_total_and_value)
+        total, value = inputs.of_fields(_Terms.apply)
         return value if extra is None else value + (extra * (total + 1)).sum(1, keepdim=True)
 
     def count_macs(self, inputs: Inputs, extra: Tensor | None) -> int:
         return 3 * (inputs.fields().numel() + (0 if extra is None else extra.numel()))
-
-
-def _total_and_value(fields: Tensor) -> tuple[Tensor, Tensor]:
-    return _Terms.apply(fields)
 
 
 class _Terms(torch.autograd.Function):

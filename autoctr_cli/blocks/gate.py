@@ -1,32 +1,30 @@
 """The gate block: one input set, scaled value by value according to the other."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import BuiltInType, Counts, Options, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
-from autoctr_cli.blocks.layers import normalisation, normalisation_cost
+from autoctr_cli.blocks.layers import Product, norm_cost, normalisation
 from autoctr_cli.core.cost import Cost
 
 
 @dataclass(frozen=True)
-class Gate(BlockType):
-    function, two_sets, defaults = "interaction", True, DENSE_OUTPUT
+class Gate(BuiltInType):
+    """a * 2 sigmoid(mlp(b)) for two input sets a and b."""
+
+    function, two_sets = "interaction", True
 
     units: Counts = (16, 32, 64)  # of the hidden layer that computes the scales
 
-    def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"units": self.units}
-
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         units, (gated, cost) = int(options["units"]), _gated(inputs)
         cost += linear_cost(inputs.second.flat, units, bias=not style.batch_norm)
-        cost += normalisation_cost(units, style) + linear_cost(units, gated.flat)
+        cost += norm_cost(units, style) + linear_cost(units, gated.flat)
         return gated, cost + Cost(gated.flat, 0, units)
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         return _Gate(inputs, int(options["units"]), style)
 
 
@@ -48,16 +46,9 @@ class _Gate(nn.Module):
         self.hidden = nn.Linear(inputs.second.flat, units, bias=not style.batch_norm)
         self.norm = normalisation(units, style)
         self.scales = nn.Linear(units, _gated(inputs)[0].flat)
-        self.product = _Product()
+        self.product = Product()
 
     def forward(self, inputs: Inputs) -> Tensor:
         x = inputs.as_fields(self.project) if self.has_fields else inputs.dense()
-        return self.product(x, self.scales(self.norm(self.hidden(inputs.second.flat())).relu_()))
-
-
-class _Product(nn.Module):
-    def forward(self, x: Tensor, logits: Tensor) -> Tensor:
-        return x.to(logits.dtype) * (2 * logits.sigmoid()).view_as(x)
-
-    def count_macs(self, x: Tensor, logits: Tensor) -> int:
-        return x.numel()
+        logits = self.scales(self.norm(self.hidden(inputs.second.flat())).relu_())
+        return self.product(x.to(logits.dtype), (2 * logits.sigmoid()).view_as(x))

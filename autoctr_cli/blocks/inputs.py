@@ -11,18 +11,15 @@ from autoctr_cli.blocks.layers import ConcatLinear
 from autoctr_cli.core.cost import Cost
 
 T = TypeVar("T")
+Sources = Sequence[Hashable]
 _BF16_SUM_COST = 4  # of one more product's output value, in copied input values
 
 
 class Inputs:
-    """Blocks that read the same sources get the same tensors, computed once per forward pass."""
+    """What one block reads. Blocks with the same sources share tensors, computed once per forward pass."""
 
     def __init__(
-        self,
-        tensors: Mapping[Any, Tensor],
-        sources: Sequence[Hashable],
-        memo: dict[Any, Any],
-        second: Sequence[Hashable] = (),
+        self, tensors: Mapping[Any, Tensor], sources: Sources, memo: dict[Any, Any], second: Sources = ()
     ) -> None:
         self._tensors, self._memo, self._second = tensors, memo, second
         self._dense = tuple(source for source in sources if tensors[source].dim() == 2)
@@ -43,7 +40,7 @@ class Inputs:
         return self._once(("flat", self._dense), lambda: _join([self._low(s) for s in self._dense]))
 
     def parts(self, outputs: int, dense: bool = False) -> list[Tensor]:
-        """`flat()` or `dense()` for a `Joint` layer: in parts, where adding up their products is cheaper."""
+        """`flat()` or `dense()` for a `ConcatLinear`: in parts, where adding their products is cheaper."""
         parts = [self._low(source).flatten(1) for source in self._dense + (() if dense else self._fields)]
         extra = outputs * (len(parts) - 1) * (_BF16_SUM_COST if parts[0].dtype == torch.bfloat16 else 1)
         if parts[0].is_cpu and sum(part.shape[1] for part in parts) > extra:
@@ -93,9 +90,8 @@ def dense_as_field(inputs: Shape) -> nn.Linear | None:
 
 def with_dense_as_field(inputs: Shape) -> tuple[int, Cost]:
     """The number of embeddings after `dense_as_field`, and its cost."""
-    if not inputs.dense:
-        return inputs.fields, Cost()
-    return inputs.fields + 1, linear_cost(inputs.dense, inputs.width)
+    cost = linear_cost(inputs.dense, inputs.width) if inputs.dense else Cost()
+    return inputs.fields + bool(inputs.dense), cost
 
 
 def _join(parts: list[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The small layers that blocks share: resizing, normalisation and dropout."""
+"""The small layers that blocks share: products, resizing, normalisation and dropout."""
 
 import functools
 
@@ -25,6 +25,16 @@ class ConcatLinear(nn.Linear):
         return len(parts[0]) * self.weight.numel()
 
 
+class Product(nn.Module):
+    """a * b with broadcasting, as a module so that thop counts it."""
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+    def count_macs(self, a: Tensor, b: Tensor) -> int:
+        return (a * b).numel()
+
+
 def resizing(inputs: int, outputs: int) -> nn.Module:
     """One linear layer, where the sizes differ."""
     return nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)
@@ -38,7 +48,7 @@ def normalisation(size: int, style: Style) -> nn.Module:
     return nn.BatchNorm1d(size) if style.batch_norm else nn.Identity()
 
 
-def normalisation_cost(size: int, style: Style) -> Cost:
+def norm_cost(size: int, style: Style) -> Cost:
     """No MACs: at prediction time the scale and shift fold into a neighbouring linear layer."""
     return Cost(0, 2 * size if style.batch_norm else 0)
 

@@ -1,15 +1,14 @@
 """The MLP block: linear layers with a ReLU over all inputs as one vector."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor, nn
 
-from autoctr_cli.blocks.base import DENSE_OUTPUT, BlockType, Counts, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import BuiltInType, Counts, Options, Shape, Style, linear_cost
 from autoctr_cli.blocks.inputs import Inputs
-from autoctr_cli.blocks.layers import ConcatLinear, Dropout, normalisation, normalisation_cost
+from autoctr_cli.blocks.layers import ConcatLinear, Dropout, norm_cost, normalisation
 from autoctr_cli.config.search import MLP_UNITS
 from autoctr_cli.core.checked import Share
 from autoctr_cli.core.cost import Cost
@@ -18,17 +17,16 @@ _MAX_LAYERS = 64
 
 
 @dataclass(frozen=True)
-class Mlp(BlockType):
-    defaults: ClassVar[Mapping[str, Option]] = {**DENSE_OUTPUT, "layers": 1, "dropout": "recipe"}
+class Mlp(BuiltInType):
+    """relu(W x + b) of all its inputs as one vector x, in one or more layers."""
+
+    defaults: ClassVar[Options] = {**BuiltInType.defaults, "layers": 1, "dropout": "recipe"}
 
     units: Counts = MLP_UNITS
     layers: Counts = (1,)
     dropout: Annotated[tuple[Share | Literal["recipe"], ...], Field(min_length=1)] = ("recipe",)
 
-    def choices(self) -> Mapping[str, tuple[Option, ...]]:
-        return {"units": self.units, "layers": self.layers, "dropout": self.dropout}
-
-    def check(self, options: Mapping[str, Option]) -> None:
+    def check(self, options: Options) -> None:
         super().check(options)
         rate = options["dropout"]
         if rate != "recipe" and (isinstance(rate, str) or not 0 <= rate < 1):
@@ -36,13 +34,13 @@ class Mlp(BlockType):
         if int(options["layers"]) > _MAX_LAYERS:
             raise ValueError(f"has at most {_MAX_LAYERS} 'layers', not {options['layers']}")
 
-    def plan(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> tuple[Shape, Cost]:
+    def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         units, cost = int(options["units"]), Cost()
         for size in [inputs.flat] + [units] * (int(options["layers"]) - 1):
-            cost += linear_cost(size, units, bias=not style.batch_norm) + normalisation_cost(units, style)
+            cost += linear_cost(size, units, bias=not style.batch_norm) + norm_cost(units, style)
         return Shape(units, 0, inputs.width), cost
 
-    def build(self, inputs: Shape, options: Mapping[str, Option], style: Style) -> nn.Module:
+    def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
         if options["dropout"] != "recipe":
             style = replace(style, dropout=float(options["dropout"]))
         return _Tower(inputs.flat, int(options["units"]), int(options["layers"]), style)
@@ -62,7 +60,7 @@ class _Layer(nn.Module):
 
 
 class _Tower(_Layer):
-    """The first layer's weights are its own, under the names that stored models have."""
+    """A stack of layers. The first one's weights are its own, under the names that stored models have."""
 
     def __init__(self, inputs: int, units: int, layers: int, style: Style) -> None:
         super().__init__(inputs, units, style)

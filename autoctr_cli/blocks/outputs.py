@@ -19,7 +19,7 @@ def plan_output(produced: Shape, output: Option | None, width: int) -> tuple[Sha
 
 
 class OutputAdapter(nn.Module):
-    """What a block `produced`, in the shape that `plan_output` gave."""
+    """The layer that brings what a block `produced` into the shape that `plan_output` gave."""
 
     def __init__(self, produced: Shape, output: Shape) -> None:
         super().__init__()

@@ -24,7 +24,7 @@ _BUILT_IN = {
 
 
 class Searcher(ABC):
-    """Its state follows from what it was told, so replaying a journal restores it."""
+    """A proposer of architectures. Its state follows from what it was told, so a journal restores it."""
 
     Options: ClassVar[type] = NoOptions  # a dataclass of the keys in its config
     parallel: ClassVar[bool] = True  # whether it may be asked while trials are pending

@@ -22,7 +22,7 @@ _FORBIDDEN = -1e9
 
 
 class Controller(nn.Module):
-    """Genomes are integer tensors [batch, slots, genes], in which a gene without effect is 0.
+    """An LSTM policy over genomes: integer tensors [batch, slots, genes], with 0 for a gene without effect.
 
     An empty block ends a genome, and every other block has an input. A genome is therefore an
     architecture's blocks in one of their orders.
@@ -31,11 +31,8 @@ class Controller(nn.Module):
     def __init__(self, space: Space, size: int) -> None:
         super().__init__()
         self._space, self._names = space, ["", *space.types]
-        self._options = [
-            (number, name, values)
-            for number, kind in enumerate(space.types.values(), 1)
-            for name, values in kind.genes.items()
-        ]
+        kinds = enumerate(space.types.values(), 1)
+        self._options = [(n, name, values) for n, kind in kinds for name, values in kind.genes.items()]
         self._fixed = len(space.root.blocks)
         self._sources = self._fixed + space.slots - 1
         self._two_sets = torch.tensor([False, *(kind.two_sets for kind in space.types.values())])
@@ -61,11 +58,9 @@ class Controller(nn.Module):
     def _start_aware(self, bias: Tensor) -> None:
         """In a feature-aware space, it starts with the few links and the raw inputs of a random draw."""
         if isinstance(genes := self._space.genes, AwareGenes):
-            choices = self._space.raw_choices
+            chances = genes.chances(genes.raw_choices, [1.0] * len(genes.raw_choices))
             for raw in (_RAW, self._raw_b)[: 1 + (self._raw_b < len(bias))]:
-                bias[raw, : len(choices)] = torch.from_numpy(
-                    genes.chances(choices, [1.0] * len(choices))
-                ).log()
+                bias[raw, : len(chances)] = torch.from_numpy(chances).log()
                 bias[raw + 1 : raw + 1 + self._sources, 1] = -math.log(max(self._sources / 2, 1))
 
     def sample_drop(self, rng: np.random.Generator) -> list[str]:
@@ -125,13 +120,8 @@ class Controller(nn.Module):
         blocks = []
         for row in genome.tolist():
             choices = zip(self._options, row[self._first_option : self._raw_b], strict=True)
-            options = tuple(
-                (name, values[at]) for (owner, name, values), at in choices if owner == row[_TYPE]
-            )
-            first, second = (
-                self._input_set(row[_RAW : self._first_option]),
-                self._input_set(row[self._raw_b :]),
-            )
+            options = tuple((name, each[at]) for (owner, name, each), at in choices if owner == row[_TYPE])
+            first, second = map(self._input_set, (row[_RAW : self._first_option], row[self._raw_b :]))
             blocks.append(Block(self._names[row[_TYPE]], *first, options, *second))
         return self._space.express(blocks, drop)
 

@@ -7,32 +7,27 @@ import numpy as np
 
 from autoctr_cli.config.searchers import EvolutionOptions
 from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import GuidedChoice
+from autoctr_cli.searchers.guider import GuidedSearcher
 from autoctr_cli.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.space import Space
 
 _PARENT_TRIES = 10
 
 
-class Evolution(Searcher):
+class Evolution(GuidedSearcher):
+    """Evolution that mutates a survivor, drawn by its rank, and proposes the guider's best mutant."""
+
     Options = EvolutionOptions
     options: EvolutionOptions
-
-    def __init__(self, space: Space, options: EvolutionOptions) -> None:
-        super().__init__(space, options)
-        self._guide = GuidedChoice(self, options.guider)
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken = self.taken(pending)
         population = self.population()
         for _ in range(_PARENT_TRIES if population else 0):
-            rank = rng.choice(
-                len(population), p=parent_probabilities(len(population), self.options.intensity)
-            )
-            if children := self.space.neighbours(population[rank], self.options.neighbours, rng, taken):
-                return self._guide.most_promising(children)
+            chances = parent_probabilities(len(population), self.options.intensity)
+            parent = population[rng.choice(len(population), p=chances)]
+            if children := self.space.neighbours(parent, self.options.neighbours, rng, taken):
+                return self.best_of(children, self.options.guider)
         return self.space.sample(rng, taken)
 
     def population(self) -> list[Architecture]:

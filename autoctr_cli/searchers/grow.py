@@ -6,22 +6,18 @@ import numpy as np
 
 from autoctr_cli.config.searchers import GrowOptions
 from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.guider import GuidedChoice
+from autoctr_cli.searchers.guider import GuidedSearcher
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.space import Space
 
 _PARENT_TRIES = 30
 
 
-class Grow(Searcher):
+class Grow(GuidedSearcher):
+    """A beam search that adds one block or one link to one of the best architectures."""
+
     Options = GrowOptions
     options: GrowOptions
     initial_sample = False
-
-    def __init__(self, space: Space, options: GrowOptions) -> None:
-        super().__init__(space, options)
-        self._guide = GuidedChoice(self, "rank")
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         taken, space = self.taken(pending), self.space
@@ -30,7 +26,7 @@ class Grow(Searcher):
             return root
         for parent in self._parents(root, len(taken), rng):
             if children := space.extensions(parent, self.options.candidates, rng, taken):
-                return self._guide.most_promising(children)
+                return self.best_of(children, "rank")
         return space.sample(rng, taken)
 
     def _parents(self, root: Architecture, tried: int, rng: np.random.Generator) -> Iterator[Architecture]:

@@ -11,6 +11,7 @@ from autoctr_cli.config.searchers import Objective
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.space.architecture import Architecture
 
+Guidance = Objective | Literal["random"]
 MIN_HISTORY = 8
 _MAX_HISTORY = 10_000  # LightGBM's limit on one query
 _MIN_ROUNDS, _MAX_ROUNDS, _PATIENCE = 30, 100, 10
@@ -30,6 +31,8 @@ _TREES = {
 
 @dataclass(frozen=True)
 class Guider:
+    """Boosted trees that score architecture vectors."""
+
     booster: lightgbm.Booster | None  # None if the history's vectors do not differ enough to split
     rounds: int
     width: int
@@ -42,28 +45,23 @@ class Guider:
 
     def gains(self) -> np.ndarray:
         """What the splits on each entry of the vector add to the fit."""
-        if self.booster is None:
-            return np.zeros(self.width)
-        return self.booster.feature_importance("gain", self.rounds)
+        return self.booster.feature_importance("gain", self.rounds) if self.booster else np.zeros(self.width)
 
 
-class GuidedChoice:
-    """Picks among a searcher's candidates, with a guider that keeps up with its history."""
+class GuidedSearcher(Searcher):
+    """A searcher that picks among its candidates with a guider, which keeps up with its history."""
 
-    def __init__(self, searcher: Searcher, objective: Objective | Literal["random"]) -> None:
-        self._searcher, self._objective = searcher, objective
-        self._fitted: tuple[int, Guider] | None = None
+    _fitted: tuple[int, Guider] | None = None
 
-    def most_promising(self, candidates: list[Architecture]) -> Architecture:
+    def best_of(self, candidates: list[Architecture], objective: Guidance) -> Architecture:
         """The candidates come in random order, which breaks ties."""
-        searcher, count = self._searcher, len(self._searcher.scored)
-        if self._objective == "random" or count < MIN_HISTORY:
+        count = len(self.scored)
+        if objective == "random" or count < MIN_HISTORY:
             return candidates[0]
         count -= count % max(1, count // _REFITS)
         if not self._fitted or self._fitted[0] != count:
-            history = searcher.vectors()[:count], searcher.losses()[:count]
-            self._fitted = count, fit_guider(*history, self._objective)
-        vectors = np.array([searcher.space.vector(candidate) for candidate in candidates])
+            self._fitted = count, fit_guider(self.vectors()[:count], self.losses()[:count], objective)
+        vectors = np.array([self.space.vector(candidate) for candidate in candidates])
         return candidates[self._fitted[1].scores(vectors).argmax()]
 
 
@@ -73,22 +71,16 @@ def fit_guider(vectors: np.ndarray, losses: np.ndarray, objective: Objective = "
     split = len(losses) - max(2, len(losses) // 5)
     settings: dict[str, Any] = _TREES | {"objective": "regression", "metric": "l2"}
     if objective == "rank":
-        settings |= {
-            "objective": "lambdarank",
-            "metric": "ndcg",
-            "eval_at": [3],
-            "label_gain": list(range(len(losses))),
-            "lambdarank_truncation_level": min(split, _TOP_RANKS),
-        }
+        settings |= {"objective": "lambdarank", "metric": "ndcg", "eval_at": [3]}
+        settings["label_gain"] = list(range(len(losses)))
+        settings["lambdarank_truncation_level"] = min(split, _TOP_RANKS)
 
     def part(rows: slice, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
         if objective == "rank":
-            labels = rankdata(-losses[rows], "min") - 1
-        else:  # in float32, close losses would round to the same label
-            labels = (losses.mean() - losses[rows]) / (losses.std() or 1)
-        return lightgbm.Dataset(
-            vectors[rows], labels, group=[len(labels)], params=settings, reference=reference
-        )
+            targets = rankdata(-losses[rows], "min") - 1
+        else:  # in float32, close losses would round to the same target
+            targets = (losses.mean() - losses[rows]) / (losses.std() or 1)
+        return lightgbm.Dataset(vectors[rows], targets, reference, group=[len(targets)], params=settings)
 
     older = part(slice(split))
     if not any(older.construct().feature_num_bin(i) for i in range(vectors.shape[1])):

@@ -4,27 +4,26 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
 from autoctr_cli.config.searchers import TreeOptions, TreePlusOptions
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.searchers.partition import Partition
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.space import Space
 
 _MUTANTS = 20
 
 
 class Lanas(Searcher):
+    """A tree search that picks a region by UCB, and samples from it by rejection."""
+
     Options: ClassVar[type] = TreeOptions
     options: TreeOptions
     parallel = False  # a trial has to end before its leaf's statistics change
+    _fitted = 0, Partition({})  # on so many trials
 
-    def __init__(self, space: Space, options: TreeOptions) -> None:
-        super().__init__(space, options)
-        self._fitted = 0, Partition({})
-
-    def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+    def ask(self, pending: Sequence[Trial], rng: Generator) -> Architecture:
         taken = self.taken(pending)
         if not self.scored:
             return self.space.sample(rng, taken)
@@ -51,9 +50,7 @@ class Lanas(Searcher):
         values = 1 - (losses - best) / (2 * (median - best) or 1)
         return self.tree().choose(leaves, values, self.options.exploration)
 
-    def _roll_out(
-        self, leaf: int, members: np.ndarray, taken: set[str], rng: np.random.Generator
-    ) -> Architecture:
+    def _roll_out(self, leaf: int, members: np.ndarray, taken: set[str], rng: Generator) -> Architecture:
         return self._inside(leaf, (self.space.sample(rng, taken) for _ in range(self.options.tries)))
 
     def _inside(self, leaf: int, candidates: Iterable[Architecture]) -> Architecture:
@@ -67,6 +64,8 @@ class Lanas(Searcher):
 
 
 class LanasPlus(Lanas):
+    """LaNAS with virtual losses for running trials, and with mutation in place of rejection sampling."""
+
     Options = TreePlusOptions
     options: TreePlusOptions
     parallel = True
@@ -78,9 +77,7 @@ class LanasPlus(Lanas):
         virtual = [losses[leaves == leaf].mean() if leaf in leaves else losses.mean() for leaf in running]
         return self._by_bound(np.array([*leaves, *running]), np.array([*losses, *virtual]))
 
-    def _roll_out(
-        self, leaf: int, members: np.ndarray, taken: set[str], rng: np.random.Generator
-    ) -> Architecture:
+    def _roll_out(self, leaf: int, members: np.ndarray, taken: set[str], rng: Generator) -> Architecture:
         """Mutate the best of a random part of the region's architectures."""
         if len(members):
             rivals = rng.permutation(members)[: max(1, round(self.options.candidates * len(members)))]

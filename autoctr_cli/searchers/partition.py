@@ -12,7 +12,7 @@ _NOISE = 1e-9  # predictions that spread less than this tell nothing apart
 
 @dataclass(frozen=True)
 class Partition:
-    """Node 1 is the root. Node n has the better child 2n and the worse child 2n + 1, or none."""
+    """A binary tree of regions from root 1. Node n has the better child 2n and the worse 2n + 1, or none."""
 
     splits: dict[int, tuple[np.ndarray, float]]  # the weights, and the score above which a vector is worse
 

@@ -10,5 +10,7 @@ from autoctr_cli.space.architecture import Architecture
 
 
 class RandomSearch(Searcher):
+    """A searcher that samples the space, and learns nothing."""
+
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
         return self.space.sample(rng, self.taken(pending))

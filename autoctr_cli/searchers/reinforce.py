@@ -31,7 +31,7 @@ def _one_thread() -> Iterator[None]:
 
 
 class Reinforce(Searcher):
-    """Every scored trial is one update. Those of the initial sample are the off-policy pass."""
+    """A policy-gradient searcher. Each scored trial is one update, off-policy for the initial sample."""
 
     Options = ReinforceOptions
     options: ReinforceOptions

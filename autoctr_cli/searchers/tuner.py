@@ -19,6 +19,8 @@ _CURIOSITY = 0.7
 
 @dataclass(frozen=True)
 class RecipeResult:
+    """A recipe that was tried, with its validation logloss."""
+
     recipe: Recipe
     loss: float | None  # None if it failed
     elsewhere: bool = False  # measured on another architecture, so only a hint
@@ -37,11 +39,9 @@ def propose_recipe(
     for recipe in starts:
         if recipe not in taken and affordable(recipe):
             return recipe
-    if not space.free:
-        return None
     scored = sorted((t for t in tried if t.loss is not None), key=lambda t: (t.elsewhere, t.loss))
     parents = [t.recipe for t in scored[:_PARENTS]] or list(starts)
-    if not parents:
+    if not (space.free and parents):
         return None
     # The better the parent, the more of the candidates are its own.
     picks = np.minimum(rng.geometric(0.6, _CANDIDATES), len(parents)) - 1
@@ -49,9 +49,8 @@ def propose_recipe(
     candidates = [recipe for recipe in mutants if recipe not in taken and affordable(recipe)]
     if not candidates or len(scored) < 2:
         return next(iter(candidates), None)
-    model = GaussianProcessRegressor(
-        Matern(_LENGTH_SCALE, nu=2.5), alpha=_NOISE, optimizer=None, normalize_y=True
-    )
+    kernel = Matern(_LENGTH_SCALE, nu=2.5)
+    model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)
     model.fit([[*space.vector(t.recipe), 2.0 * t.elsewhere] for t in tried], _scores(tried))
     mean, spread = model.predict([[*space.vector(recipe), 0.0] for recipe in candidates], return_std=True)
     return candidates[int(np.argmin(mean - _CURIOSITY * spread))]

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ MAX_BLOCKS = 64
 
 @dataclass(frozen=True)
 class Architecture:
+    """A graph of blocks, each listed after its inputs, and the columns that it reads."""
+
     blocks: tuple[Block, ...]
     groups: Grouping = ()  # the columns behind each group that blocks may read
     drop: tuple[str, ...] = ()  # columns that the network does without
@@ -58,12 +60,12 @@ class Architecture:
     def canonical(self, raw: Collection[str] | None = None) -> "Architecture":
         """The pruned network, with the blocks after its base in an order that depends on the graph alone."""
         pruned = self.pruned(raw)
-        blocks = pruned.blocks[: pruned.fixed] + least_order(pruned.blocks, pruned.fixed)
-        return Architecture(blocks, self.groups, self.drop, pruned.bases)
+        added = least_order(pruned.blocks, {i: i for i in range(pruned.fixed)})
+        return Architecture(pruned.blocks[: pruned.fixed] + added, self.groups, self.drop, pruned.bases)
 
     def orders(self) -> Iterator[tuple[Block, ...]]:
         """The blocks after the base, in every order that keeps each one after its inputs."""
-        return orders(self.blocks, self.fixed)
+        return orders(self.blocks, {i: i for i in range(self.fixed)})
 
     def to_head(self) -> list[int]:
         """The blocks that the head reads: those that no block reads, or none of their own base."""
@@ -87,12 +89,9 @@ class Architecture:
             return self
         count = len(base.blocks)
         moved = {position: count + position for position in range(len(self.blocks))}
-        return replace(
-            base,
-            blocks=base.blocks + tuple(block.relinked(moved) for block in self.blocks),
-            groups=grouping(dict(self.groups) | dict(base.groups)),
-            bases=tuple(sorted({*base.bases, count})),
-        )
+        blocks = base.blocks + tuple(block.relinked(moved) for block in self.blocks)
+        groups = grouping(dict(self.groups) | dict(base.groups))
+        return Architecture(blocks, groups, base.drop, tuple(sorted({*base.bases, count})))
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
@@ -104,9 +103,8 @@ class Architecture:
     def to_json(self) -> dict[str, Any]:
         groups = {group: list(columns) for group, columns in self.groups}
         optional = {"groups": groups, "drop": list(self.drop), "bases": list(self.bases)}
-        return {"blocks": [block.to_json() for block in self.blocks]} | {
-            k: v for k, v in optional.items() if v
-        }
+        blocks = [block.to_json() for block in self.blocks]
+        return {"blocks": blocks} | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, content: Any) -> "Architecture":
@@ -118,12 +116,9 @@ class Architecture:
             raise ValueError(f'"groups" maps names other than {list(KINDS)} to lists of columns')
         if not isinstance(bases, list) or any(type(n) is not int or not 0 <= n <= len(blocks) for n in bases):
             raise ValueError(f'"bases" lists counts of leading blocks, not {bases!r}')
-        return cls(
-            tuple(Block.from_json(position, block) for position, block in enumerate(blocks)),
-            grouping({group: names(columns, f"group {group!r}") for group, columns in groups.items()}),
-            names(content.get("drop", []), '"drop"'),
-            tuple(bases),
-        )
+        graph = tuple(Block.from_json(position, block) for position, block in enumerate(blocks))
+        members = {group: names(columns, f"group {group!r}") for group, columns in groups.items()}
+        return cls(graph, grouping(members), names(content.get("drop", []), '"drop"'), tuple(bases))
 
     def save(self, path: Path) -> None:
         write_document(path, FORMAT, self.to_json())

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.block import Block
+from autoctr_cli.space.block import Block, Blocks
 from autoctr_cli.space.columns import KINDS
 from autoctr_cli.space.feature_choices import FeatureChoices, Raw
 from autoctr_cli.space.genes import Genes, Genome, pick
@@ -19,9 +20,11 @@ _DROP_CHANCE = 0.2
 
 @dataclass(frozen=True)
 class AwareGenes(Genes):
+    """A sampler and mutator that weighs raw inputs by their merit, and may also drop columns."""
+
     features: FeatureChoices
 
-    def draw(self, slots: int, rng: np.random.Generator) -> Genome:
+    def draw(self, slots: int, rng: Generator) -> Genome:
         """All sizes are equally likely. With many types, hardly a slot would stay empty by itself."""
         blocks: list[Block] = []
         for _ in range(slots if self.full else int(rng.integers(1, slots + 1))):
@@ -38,7 +41,7 @@ class AwareGenes(Genes):
         shares = weights / totals[kinds] * best[kinds]
         return shares / shares.sum()
 
-    def _round(self, parent: Architecture, rng: np.random.Generator) -> Iterator[Genome]:
+    def _round(self, parent: Architecture, rng: Generator) -> Iterator[Genome]:
         genomes = list(super()._round(parent, rng))
         if drops := self.features.drops:
             dropped = set(parent.drop)
@@ -48,26 +51,17 @@ class AwareGenes(Genes):
             genomes.insert(int(rng.integers(len(genomes) + 1)), Genome(parent.blocks[len(self.base) :], drop))
         return iter(genomes)
 
-    def _links(self, before: Sequence[Block], rng: np.random.Generator) -> tuple[int, ...]:
+    def _links(self, before: Blocks, rng: Generator) -> tuple[int, ...]:
         count = len(self.base) + len(before)
         return tuple(np.flatnonzero(rng.random(count) < min(0.5, _LINKS / max(count, 1))).tolist())
 
-    def _raw(
-        self,
-        block: Block,
-        before: Sequence[Block],
-        gene: str,
-        choices: Sequence[Raw],
-        rng: np.random.Generator,
-    ) -> Raw:
+    def _raw(self, block: Block, before: Blocks, gene: str, choices: Sequence[Raw], rng: Generator) -> Raw:
         columns, groups = self.features.columns, self.features.groups
         meanings = propagate([*self.base, *before], self.types, columns, groups)
         crossed = {term for meaning in meanings for term in meaning}
         links = block.inputs if gene == "raw" else block.inputs_b
         linked = groups_in(*(meanings[source] for source in links))
-        first = columns.groups_of(block.raw, groups) | groups_in(
-            *(meanings[source] for source in block.inputs)
-        )
+        first = columns.groups_of(block.raw, groups) | groups_in(*(meanings[i] for i in block.inputs))
 
         def merit(raw: Raw) -> float:
             read = linked | columns.groups_of(raw, groups)

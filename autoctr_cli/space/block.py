@@ -1,12 +1,14 @@
 """One block of an architecture as a value: its type, its inputs and its options."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoctr_cli.blocks.base import Option
 
 
 class Block(NamedTuple):
+    """A node of an architecture's graph, which reads `raw` features and the blocks at `inputs`."""
+
     type: str
     raw: tuple[str, ...] = ()
     inputs: tuple[int, ...] = ()
@@ -60,6 +62,9 @@ class Block(NamedTuple):
         if not all(isinstance(value, Option) for value in options.values()):
             raise ValueError(f"block {position}: options are numbers or text, not {options!r}")
         return cls(kind, raw, inputs, tuple(sorted(options.items())), raw_b, inputs_b)
+
+
+Blocks = Sequence[Block]
 
 
 def names(content: Any, place: str) -> tuple[str, ...]:

@@ -34,9 +34,8 @@ class Columns:
         return list(dict.fromkeys(self.dense + self.fields))
 
     def at(self, selection: Selection) -> "Columns":
-        return Columns(
-            tuple(self.dense[i] for i in selection.dense), tuple(self.fields[i] for i in selection.fields)
-        )
+        dense, fields = selection
+        return Columns(tuple(self.dense[i] for i in dense), tuple(self.fields[i] for i in fields))
 
     def kept(self, drop: Collection[str]) -> Selection:
         """What is left without these columns. Data that has no others keeps them."""
@@ -46,9 +45,12 @@ class Columns:
     def without(self, drop: Collection[str]) -> "Columns":
         return self.at(self.kept(drop)) if drop else self
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019 - it only keeps tuples of names alive
     def select(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
         """Each column once, however many of the `raw` inputs hold it."""
-        return _select(self, raw, groups)
+        named = {column for group, members in groups if group in raw for column in members}
+        parts = (DENSE, self.dense), (SPARSE, self.fields)
+        return Selection(*(_positions(part, set(part) if name in raw else named) for name, part in parts))
 
     def unread(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
         pairs = zip(self.select(KINDS, ()), self.select(raw, groups), strict=True)
@@ -66,25 +68,12 @@ class Columns:
             found += (name,) * all(set(own) <= set(free) for own, free in pairs)
         return found
 
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
     def groups_of(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
         """The groups of what these raw inputs hold."""
-        return _groups_of(self, raw, groups)
-
-
-@functools.lru_cache(maxsize=4096)
-def _select(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> Selection:
-    named = {column for group, members in groups if group in raw for column in members}
-    parts = (DENSE, columns.dense), (SPARSE, columns.fields)
-    return Selection(*(_positions(part, set(part) if name in raw else named) for name, part in parts))
-
-
-@functools.lru_cache(maxsize=4096)
-def _groups_of(columns: Columns, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
-    whole = set(columns.at(columns.select(raw, ())).names)
-    live = columns.raw_inputs(groups)
-    return frozenset(
-        group for group, members in groups if group in live and (group in raw or whole & set(members))
-    )
+        whole, live = set(self.at(self.select(raw, ())).names), self.raw_inputs(groups)
+        held = (group for group, members in groups if group in raw or whole & set(members))
+        return frozenset(held).intersection(live)
 
 
 def _positions(columns: tuple[str, ...], wanted: set[str]) -> tuple[int, ...]:

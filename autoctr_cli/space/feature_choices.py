@@ -13,6 +13,8 @@ _ALL_SUBSETS = 5  # groups; of more, blocks read one, two, or all but one
 
 @dataclass(frozen=True)
 class FeatureChoices:
+    """The sets of columns that a block may read, and those that an architecture may drop."""
+
     columns: Columns
     groups: Grouping = ()
     droppable: bool = False

@@ -27,14 +27,13 @@ def product_network(units: int) -> Architecture:
 
 
 WARM_START_MLP = Architecture((_mlp(128, KINDS), _mlp(1024, (), (0,)), _mlp(128, (), (1,))))
+_BOTTOM_LAYERS = _mlp(1024, (DENSE,)), _mlp(1024, (SPARSE,))
 _INTERACTING_LAYERS = Block("attention", KINDS, (), (("heads", 2), ("layers", 3), ("units", 32)))
 
 # The three networks of the paper's Appendix B.2. The sixth layer of DLRM's top is the head.
 PAPER_BASELINES = {
     "deepfm": deepfm(6, 1024),
-    "dlrm": Architecture(
-        (_mlp(1024, (DENSE,)), _mlp(1024, (SPARSE,)), *_tower(_mlp(1024, (), (0, 1)), 2, 5))
-    ),
+    "dlrm": Architecture((*_BOTTOM_LAYERS, *_tower(_mlp(1024, (), (0, 1)), 2, 5))),
     "autoint": Architecture((*_tower(_mlp(1024, KINDS), 0, 4), _INTERACTING_LAYERS)),
 }
 NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400)}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from autoctr_cli.blocks.base import BlockType, Option, Shape, Style, linear_cost
+from autoctr_cli.blocks.base import BlockType, Options, Shape, Style, linear_cost
 from autoctr_cli.blocks.outputs import plan_output
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
@@ -72,8 +72,10 @@ class Features:
 
 @dataclass(frozen=True)
 class Step:
+    """One block of a plan, with its sources and its shapes."""
+
     type: BlockType
-    options: Mapping[str, Option]
+    options: Options
     sources: tuple[Source, ...]
     second_sources: tuple[Source, ...]
     inputs: Shape
@@ -83,6 +85,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that it takes to build a network, and what that will cost."""
+
     features: Features  # without the dropped columns
     style: Style
     steps: tuple[Step, ...]
@@ -128,9 +132,8 @@ def make_plan(
 def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:
     sources: dict[Source, Shape] = {}
     if dense := len(raw.dense):
-        sources[DENSE if dense == features.dense else Part(DENSE, raw.dense)] = Shape(
-            dense, 0, features.width
-        )
+        whole = dense == features.dense
+        sources[DENSE if whole else Part(DENSE, raw.dense)] = Shape(dense, 0, features.width)
     if fields := len(raw.fields):
         whole = fields == len(features.field_sizes)
         sources[SPARSE if whole else Part(SPARSE, raw.fields)] = Shape(0, fields, features.width)
@@ -140,10 +143,8 @@ def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:
 def check_size(plan: Plan, source: str) -> None:
     """Refuse a network from outside the search before it takes the memory."""
     if plan.cost.macs > MAX_MACS:
-        raise UserError(
-            f"{source}: the network has {plan.cost.macs:,} MACs on this data, and {MAX_MACS:,} is the most. "
-            "Use fewer units or layers."
-        )
+        size = f"the network has {plan.cost.macs:,} MACs on this data, and {MAX_MACS:,} is the most"
+        raise UserError(f"{source}: {size}. Use fewer units or layers.")
 
 
 def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], source: str) -> None:
@@ -151,9 +152,8 @@ def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], sou
     known = [*KINDS, *dict(architecture.groups)]
     for position, block in enumerate(architecture.blocks):
         if block.type not in types:
-            raise UserError(
-                f"{source}: block {position} has unknown type {block.type!r}. {suggest(block.type, types)}"
-            )
+            hint = suggest(block.type, types)
+            raise UserError(f"{source}: block {position} has unknown type {block.type!r}. {hint}")
         place, kind = f"{source}: block {position} ({block.type})", types[block.type]
         if unknown := [name for name in (*block.raw, *block.raw_b) if name not in known]:
             raise UserError(

@@ -34,7 +34,6 @@ def groups_in(*meanings: Meaning) -> frozenset[str]:
 
 def describe_meaning(meaning: Meaning) -> str:
     """Such as `context + ad-user interaction`. A term within a larger one goes unsaid."""
-    terms = sorted(
-        (len(term), sorted(term)) for term in meaning if not any(term < other for other in meaning)
-    )
+    largest = (term for term in meaning if not any(term < other for other in meaning))
+    terms = sorted((len(term), sorted(term)) for term in largest)
     return " + ".join("-".join(term) + " interaction" * (size > 1) for size, term in terms)

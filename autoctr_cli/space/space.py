@@ -26,11 +26,11 @@ class SpaceExhausted(Exception):
 
 @dataclass(frozen=True)
 class Space:
-    """Everything that it returns is canonical and admitted. `slots` and `min_blocks` count after the base."""
+    """The architectures that a search may try. All that it returns are canonical and admitted."""
 
     types: Mapping[str, BlockType]
     kinds: tuple[str, ...]  # those of `dense` and `sparse` that the data has
-    slots: int = BlocksSettings.slots
+    slots: int = BlocksSettings.slots  # like `min_blocks`, counted after the base
     affordable: Callable[[Architecture], bool] = lambda _: True  # in time
     min_blocks: int = 1
     within_limits: Callable[[Architecture], bool] = lambda _: True
@@ -74,9 +74,8 @@ class Space:
         """A random architecture whose key is not in `exclude`."""
         for attempt in range(_TRIES):
             # Under a tight limit hardly any full-sized draw is affordable, so later draws are smaller.
-            slots = (
-                self.slots if attempt < _TRIES // 10 else int(rng.integers(self.min_blocks, self.slots + 1))
-            )
+            full = attempt < _TRIES // 10
+            slots = self.slots if full else int(rng.integers(self.min_blocks, self.slots + 1))
             blocks, drop = self.genes.draw(slots, rng)
             found = self.express(blocks, (*drop, *self.forced_drop))
             if found.key not in exclude and self.admits(found):
@@ -99,9 +98,7 @@ class Space:
         """The network that a row of slots after the base stands for."""
         root = self.root
         drop = tuple(sorted(set(drop))) if self.droppable else root.drop
-        whole = replace(
-            root, blocks=(*root.blocks, *(self._usual(block, drop) for block in blocks)), drop=drop
-        )
+        whole = replace(root, blocks=(*root.blocks, *(self._usual(b, drop) for b in blocks)), drop=drop)
         return whole.canonical((*self.kinds, *dict(root.groups)))
 
     def adopt(self, architecture: Architecture) -> Architecture:
@@ -164,18 +161,14 @@ class Space:
         return found
 
     def _usual(self, block: Block, drop: tuple[str, ...]) -> Block:
-        """The one spelling of a block: no option at its default, and its columns under their first name."""
+        """The one form of a block: no option at its default, and its columns under their first name."""
         if block.options and block.type in self.types:
             defaults = self.types[block.type].defaults.items()
-            block = block._replace(
-                options=tuple(option for option in block.options if option not in defaults)
-            )
-        if features := self.features:
-            return block._replace(
-                raw=features.usual_name(block.raw, drop),
-                raw_b=features.usual_name(block.raw_b, drop),
-            )
-        return block
+            block = block._replace(options=tuple(each for each in block.options if each not in defaults))
+        if not self.features:
+            return block
+        name = self.features.usual_name
+        return block._replace(raw=name(block.raw, drop), raw_b=name(block.raw_b, drop))
 
     def _offers(self, block: Block) -> bool:
         kind = self.types.get(block.type)
@@ -197,8 +190,6 @@ class Space:
         columns, groups = self.features.columns.without(architecture.drop), self.features.groups
         if len(columns.groups_of(KINDS, groups)) < 2:
             return True
-        pairs = zip(
-            architecture.blocks, propagate(architecture.blocks, self.types, columns, groups), strict=True
-        )
-        added = itertools.islice(pairs, len(self.root.blocks), None)
+        meanings = propagate(architecture.blocks, self.types, columns, groups)
+        added = list(zip(architecture.blocks, meanings, strict=True))[len(self.root.blocks) :]
         return all(len(groups_in(meaning)) > 1 for block, meaning in added if interacts(block, self.types))

@@ -13,6 +13,8 @@ from autoctr_cli.space.space import Space
 
 @dataclass(frozen=True)
 class SpaceSpec:
+    """The configured part of a space: its block types, its size, its feature groups and its base."""
+
     types: Mapping[str, BlockType]
     slots: int = BlocksSettings.slots
     min_blocks: int = 1
@@ -28,11 +30,5 @@ class SpaceSpec:
             base = base.pruned(columns.raw_inputs(base.groups))
         aware = self.groups or self.drop_features
         features = FeatureChoices(columns, self.groups, self.drop_features and not base) if aware else None
-        return Space(
-            self.types,
-            columns.raw_inputs(),
-            self.slots,
-            min_blocks=self.min_blocks,
-            features=features,
-            base=base,
-        )
+        kinds = columns.raw_inputs()
+        return Space(self.types, kinds, self.slots, min_blocks=self.min_blocks, features=features, base=base)

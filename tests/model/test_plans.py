@@ -7,7 +7,9 @@ import torch
 from autoctr_cli.blocks.base import Shape, Style
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.limits import Limits
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
+from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.measure import measure_cost
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.architecture import Architecture
@@ -28,29 +30,31 @@ FEATURES = {
     "dense": Features(3, (), 4),
     "sparse": Features(0, (5, 7, 3), 4),
     "mixed": Features(3, (5, 7, 3), 4, linear=1.0),
-    "labelled": Features(2, (5, 7, 3, 4), 4, 1.0, Columns(("age", "price"), ("user", "ad", "site", "price"))),
+    "grouped": Features(2, (5, 7, 3, 4), 4, 1.0, Columns(("age", "price"), ("user", "ad", "site", "price"))),
 }
-LABELS = grouping({"ads": ["ad", "price"], "context": ["site"], "users": ["user", "age"]})
+GROUPS = grouping({"ads": ["ad", "price"], "context": ["site"], "users": ["user", "age"]})
 
 
-@pytest.mark.parametrize("style", [Style(), Style(batch_norm=True, dropout=0.1)], ids=["plain", "normalised"])
+@pytest.mark.parametrize(
+    "recipe", [Recipe(), Recipe(batch_norm=True, dropout=0.1)], ids=["plain", "normalised"]
+)
 @pytest.mark.parametrize("kind", FEATURES)
-def test_random_networks_have_their_planned_shapes_and_costs(kind, style):
-    features, rng = FEATURES[kind], np.random.default_rng(style.batch_norm * 1)
-    outline = SpaceSpec(TYPES, groups=LABELS, drop_features=True) if features.names else SpaceSpec(TYPES)
-    space, outputs = outline.space(features.columns), []
+def test_random_networks_have_their_planned_shapes_and_costs(kind, recipe):
+    features, rng = FEATURES[kind], np.random.default_rng(recipe.batch_norm * 1)
+    spec = SpaceSpec(TYPES, groups=GROUPS, drop_features=True) if features.names else SpaceSpec(TYPES)
+    space, outputs = spec.space(features.columns), []
     for _ in range(20):
         architecture = space.sample(rng)
-        plan = make_plan(architecture, TYPES, features, style)
+        plan = make_plan(architecture, TYPES, features, recipe)
         network = Network(plan)
         assert measure_cost(network) == plan.cost, architecture.describe()
         outputs.clear()
-        for outlet in network.outlets:
-            outlet.register_forward_hook(lambda _, __, output: outputs.append(output.shape))
+        for adapter in network.outlets:
+            adapter.register_forward_hook(lambda _, __, output: outputs.append(output.shape))
         dense = torch.randn(6, plan.features.dense)
         rows = torch.randint(3, (6, len(plan.features.field_sizes)))
-        with torch.autocast("cpu", torch.bfloat16, enabled=style.batch_norm):
-            logits = network(dense, rows)
+        with torch.autocast("cpu", torch.bfloat16, enabled=recipe.batch_norm):
+            logits = network(Batch(dense, rows))
         logits.sum().backward()
         assert (logits.shape, logits.dtype) == ((6,), torch.float32)
         shapes = [step.output for step in plan.steps]
@@ -64,7 +68,7 @@ def test_random_networks_have_their_planned_shapes_and_costs(kind, style):
     ids=["criteo", "avazu", "kdd"],
 )
 def test_four_times_deepfm_macs_are_the_flops_of_table_2(dense, fields, printed):
-    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, Features(dense, (10,) * fields, 16), Style())
+    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, Features(dense, (10,) * fields, 16), Recipe())
     assert 4 * plan.cost.macs == pytest.approx(printed, rel=0.002)
 
 
@@ -75,30 +79,30 @@ def test_four_times_deepfm_macs_are_the_flops_of_table_2(dense, fields, printed)
 )
 def test_deepfm_has_the_parameters_of_table_2(dense, fields, rows, printed):
     features = Features(dense, (rows, *[0] * (fields - 1)), 16)
-    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, features, Style())
+    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, features, Recipe())
     assert plan.cost.params == pytest.approx(printed, rel=0.0002)
 
 
 @pytest.mark.parametrize("name", NAMED)
 def test_named_networks_can_be_planned_on_any_features(name):
     check_blocks(NAMED[name], TYPES, name)
-    macs = {kind: make_plan(NAMED[name], TYPES, f, Style()).cost.macs for kind, f in FEATURES.items()}
+    macs = {kind: make_plan(NAMED[name], TYPES, f, Recipe()).cost.macs for kind, f in FEATURES.items()}
     assert 0 < macs["dense"] < macs["sparse"] < macs["mixed"]
 
 
 def test_the_head_reads_whatever_no_block_reads():
     blocks = Block("dp", ("sparse",)), Block("fm", (), (0,)), Block("dp", (), (0,))
-    plan = make_plan(Architecture(blocks), TYPES, FEATURES["mixed"], Style())
+    plan = make_plan(Architecture(blocks), TYPES, FEATURES["mixed"], Recipe())
     assert plan.head_sources == ("dense", 1, 2)
     assert plan.head_inputs == 3 + 1 + 6
 
 
 def test_a_network_that_loses_every_block_is_a_linear_model():
-    plan = make_plan(Architecture((Block("fm", ("sparse",)),)), TYPES, FEATURES["dense"], Style())
+    plan = make_plan(Architecture((Block("fm", ("sparse",)),)), TYPES, FEATURES["dense"], Recipe())
     network, dense = Network(plan), torch.randn(4, 3)
     assert plan.cost == Cost(macs=3, params=4)
     expected = dense @ network.head.weight[0] + network.head.bias
-    torch.testing.assert_close(network(dense, torch.zeros(4, 0, dtype=torch.long)), expected)
+    torch.testing.assert_close(network(Batch(dense, torch.zeros(4, 0, dtype=torch.long))), expected)
 
 
 def test_limits_are_inclusive_and_optional():
@@ -128,14 +132,14 @@ def test_a_cross_net_resizes_only_a_set_of_another_size():
 
 def test_a_dot_processor_works_across_the_embeddings_of_several_blocks():
     towers = [
-        Block("mlp", (label,), (), (("output", "embedding"), ("units", units)))
-        for label, units in (("users", 4), ("ads", 9))
+        Block("mlp", (group,), (), (("output", "embedding"), ("units", units)))
+        for group, units in (("users", 4), ("ads", 9))
     ]
-    architecture = Architecture((*towers, Block("dp", (), (0, 1))), LABELS)
-    network, seen = Network(make_plan(architecture, TYPES, FEATURES["labelled"], Style())), []
+    architecture = Architecture((*towers, Block("dp", (), (0, 1))), GROUPS)
+    network, seen = Network(make_plan(architecture, TYPES, FEATURES["grouped"], Recipe())), []
     for module in (*network.blocks, *network.outlets):
         module.register_forward_hook(lambda _, __, output: seen.append(output))
-    network(torch.randn(6, 2), torch.randint(19, (6, 4)))
+    network(Batch(torch.randn(6, 2), torch.randint(19, (6, 4))))
     users, _, ads, _, _, dots = seen
     assert network.outlets[0].mend is None
     ads = ads @ network.outlets[1].mend.weight.T + network.outlets[1].mend.bias
@@ -144,18 +148,18 @@ def test_a_dot_processor_works_across_the_embeddings_of_several_blocks():
 
 
 def test_a_block_reads_its_groups_columns_once_and_the_head_reads_the_rest():
-    architecture = Architecture((Block("cat", ("ads", "dense")),), LABELS)
-    network, seen = Network(make_plan(architecture, TYPES, FEATURES["labelled"], Style())), []
+    architecture = Architecture((Block("cat", ("ads", "dense")),), GROUPS)
+    network, seen = Network(make_plan(architecture, TYPES, FEATURES["grouped"], Recipe())), []
     network.head.register_forward_hook(lambda _, inputs, __: seen.extend(inputs))
     dense, rows = torch.randn(6, 2), torch.randint(19, (6, 4))
-    network(dense, rows)
+    network(Batch(dense, rows))
     ad_price_user_site = network.table[rows[:, [1, 3, 0, 2]], :4]
     assert torch.equal(torch.cat(seen, 1), torch.cat([dense, ad_price_user_site.flatten(1)], 1))
 
 
 def test_a_dropped_column_saves_its_table_and_its_inputs():
     whole, less = (
-        make_plan(Architecture((), drop=drop), TYPES, FEATURES["labelled"], Style()).cost
+        make_plan(Architecture((), drop=drop), TYPES, FEATURES["grouped"], Recipe()).cost
         for drop in ((), ("ad", "price"))
     )
     inputs = 1 + 2 * 4
@@ -172,11 +176,11 @@ def test_a_dropped_column_saves_its_table_and_its_inputs():
     ],
 )
 def test_the_width_is_that_of_the_widest_layer(block, width):
-    assert make_plan(Architecture((block,)), TYPES, FEATURES["mixed"], Style()).cost.width == width
+    assert make_plan(Architecture((block,)), TYPES, FEATURES["mixed"], Recipe()).cost.width == width
 
 
 def test_a_large_table_starts_as_normal_noise_throughout():
-    network = Network(make_plan(Architecture(()), TYPES, Features(0, (150_001,), 16), Style()))
+    network = Network(make_plan(Architecture(()), TYPES, Features(0, (150_001,), 16), Recipe()))
     for part in network.table.split(10_000)[:-1]:
         assert (part.mean(), part.std()) == pytest.approx((0, 0.01), abs=2e-4)
     assert network.table[-1].abs().max() < 0.06

@@ -5,17 +5,15 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-import yaml
 
-from autoctr_cli.cli.config import CONFIGS
-from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER, Recipe, read_trainer
 from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
 from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 
 def trainer(name, **overrides):
-    config = yaml.safe_load((CONFIGS / "trainer" / f"{name}.yaml").read_text())
-    return RecipeSpace.from_config(config | overrides, rare_below=11)
+    config = {"auto": AUTO_TRAINER, "paper": PAPER_TRAINER}[name]
+    return RecipeSpace(*read_trainer(config | overrides, rare_below=11))
 
 
 def distance(recipe):

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.cli.config import CONFIGS, config_groups
+from autoctr_cli.cli.config import config_groups
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import read_searcher
@@ -15,7 +14,7 @@ from autoctr_cli.space.space import Space, SpaceExhausted
 
 
 def configured(name, space):
-    cls, options = read_searcher(yaml.safe_load((CONFIGS / "searcher" / f"{name}.yaml").read_text()))
+    cls, options = read_searcher({"kind": name})
     return cls(space, options)
 
 

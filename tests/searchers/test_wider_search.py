@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import yaml
 
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.cli.config import CONFIGS, config_groups
+from autoctr_cli.cli.commands import COMMANDS
+from autoctr_cli.cli.config import build_config, config_groups
+from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.searchers.base import read_searcher
@@ -15,9 +16,10 @@ from autoctr_cli.space.columns import Columns, grouping
 from autoctr_cli.space.named import deepfm
 from autoctr_cli.space.spec import SpaceSpec
 
-TYPES = block_types(yaml.safe_load((CONFIGS / "blocks/extended.yaml").read_text())["types"])
+(EXTENDED,) = read_overrides(["blocks=extended"], sweep=False)
+TYPES = block_types(build_config(COMMANDS["search"], EXTENDED)["blocks"]["types"])
 COLUMNS = Columns(("price",), ("uid", "noise", "ad_id"))
-OUTLINE = SpaceSpec(
+SPEC = SpaceSpec(
     TYPES, 4, groups=grouping({"ad": ["ad_id", "price"], "user": ["uid", "noise"]}), drop_features=True
 )
 QUICKER = {"evo": {"neighbours": 20}, "lanas": {"tries": 10}, "grow": {"candidates": 10}}
@@ -38,7 +40,7 @@ def test_proposals_are_new_and_within_the_limits(kind, base, play):
     def small(architecture):
         return sum(dict(block.options).get("units", 0) for block in architecture.blocks) <= 100
 
-    space = replace(replace(OUTLINE, base=base).space(COLUMNS), within_limits=small)
+    space = replace(replace(SPEC, base=base).space(COLUMNS), within_limits=small)
     proposals = told(play(new(kind, space), 16, 4))
     assert len(set(proposals)) == 16
     assert all(small(each) and space.admits(each) and space.adopt(each) == each for each in proposals)
@@ -46,7 +48,7 @@ def test_proposals_are_new_and_within_the_limits(kind, base, play):
 
 @pytest.mark.parametrize("kind", ["evo", "rl"])
 def test_a_searcher_learns_to_leave_out_a_harmful_column(kind):
-    searcher = new(kind, replace(OUTLINE, slots=2).space(COLUMNS))
+    searcher = new(kind, replace(SPEC, slots=2).space(COLUMNS))
     for number in range(150):
         rng, initial = np.random.default_rng(number), number < 30
         found = searcher.space.sample(rng, searcher.taken([])) if initial else searcher.ask([], rng)
@@ -61,8 +63,8 @@ def test_a_searcher_learns_to_leave_out_a_harmful_column(kind):
         assert sum(each.drop == ("noise",) for each in told(searcher)[-30:]) > 20
 
 
-def test_the_controller_can_spell_every_architecture_of_the_space():
-    space = replace(OUTLINE, base=deepfm(1, 8)).space(COLUMNS)
+def test_the_controller_can_encode_every_architecture_of_the_space():
+    space = replace(SPEC, base=deepfm(1, 8)).space(COLUMNS)
     searcher, rng = new("rl", space), np.random.default_rng(0)
     for architecture in (space.sample(rng) for _ in range(40)):
         (genome,) = searcher.controller.genomes([next(architecture.orders())])
@@ -83,7 +85,7 @@ def test_rl_stops_adding_blocks_at_the_limit(space):
 
 @pytest.mark.parametrize("base", [None, deepfm(1, 8)], ids=["alone", "base"])
 def test_grow_adds_one_block_or_one_link_to_an_earlier_architecture(base, play):
-    space = replace(OUTLINE, base=base).space(COLUMNS)
+    space = replace(SPEC, base=base).space(COLUMNS)
     proposals = told(play(new("grow", space), 30, 0))
 
     def without_block(architecture, position):

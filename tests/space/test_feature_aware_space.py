@@ -1,4 +1,4 @@
-"""Labels, dropped columns, second input sets and bases in the extended space."""
+"""Feature groups, dropped columns, second input sets and bases in the extended space."""
 
 import itertools
 import json
@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import yaml
 
-from autoctr_cli.blocks.base import Style
 from autoctr_cli.blocks.catalogue import block_types
-from autoctr_cli.cli.config import CONFIGS
+from autoctr_cli.cli.commands import COMMANDS
+from autoctr_cli.cli.config import build_config
+from autoctr_cli.cli.overrides import read_overrides
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.report.diagram import graph
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
@@ -21,11 +22,12 @@ from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.semantics import describe_meaning, propagate
 from autoctr_cli.space.spec import SpaceSpec
 
-TYPES = block_types(yaml.safe_load((CONFIGS / "blocks/extended.yaml").read_text())["types"])
+(EXTENDED,) = read_overrides(["blocks=extended"], sweep=False)
+TYPES = block_types(build_config(COMMANDS["search"], EXTENDED)["blocks"]["types"])
 COLUMNS = Columns(("age", "price"), ("uid", "city", "ad_id", "site"))
-LABELS = grouping({"ad": ["ad_id", "price"], "context": ["site"], "user": ["uid", "city", "age"]})
-OUTLINE = SpaceSpec(TYPES, groups=LABELS, drop_features=True)
-SPACE = OUTLINE.space(COLUMNS)
+GROUPS = grouping({"ad": ["ad_id", "price"], "context": ["site"], "user": ["uid", "city", "age"]})
+SPEC = SpaceSpec(TYPES, groups=GROUPS, drop_features=True)
+SPACE = SPEC.space(COLUMNS)
 UNITS = (("units", 32),)
 
 
@@ -34,7 +36,7 @@ def samples(space, count):
     return [space.sample(rng) for _ in range(count)]
 
 
-def test_labels_propagate_by_each_blocks_function():
+def test_groups_propagate_by_each_blocks_function():
     blocks = (
         Block("mlp", ("user",), (), UNITS),
         Block("dp", ("ad", "user")),
@@ -42,7 +44,7 @@ def test_labels_propagate_by_each_blocks_function():
         Block("cross", (), (0,), UNITS, ("context",)),
         Block("mlp", ("dense",), (), UNITS),
     )
-    assert [describe_meaning(meaning) for meaning in propagate(blocks, TYPES, COLUMNS, LABELS)] == [
+    assert [describe_meaning(meaning) for meaning in propagate(blocks, TYPES, COLUMNS, GROUPS)] == [
         "user",
         "ad-user interaction",
         "context + ad-user interaction",
@@ -51,8 +53,8 @@ def test_labels_propagate_by_each_blocks_function():
     ]
 
 
-def test_a_drawing_shows_labels_what_goes_to_the_head_and_what_was_left_out():
-    architecture = Architecture((Block("dp", ("ad", "user")),), LABELS, drop=("city",))
+def test_a_drawing_shows_groups_what_goes_to_the_head_and_what_was_left_out():
+    architecture = Architecture((Block("dp", ("ad", "user")),), GROUPS, drop=("city",))
     nodes = graph(architecture, COLUMNS, TYPES)
     assert [(node.label, node.sources, node.note) for node in nodes] == [
         ("ad", (), ""),
@@ -87,7 +89,7 @@ def test_equal_blocks_are_told_apart_by_the_set_that_reads_them():
     assert one == other
 
 
-def test_one_network_has_one_spelling():
+def test_one_network_has_one_form():
     def key(block, drop=()):
         return SPACE.express([block], drop).key
 
@@ -105,11 +107,11 @@ def test_distinct_architectures_have_distinct_vectors():
 
 def test_proposals_suit_inputs_to_the_function_of_a_block():
     firsts = [architecture.blocks[0] for architecture in samples(replace(SPACE, slots=1), 1500)]
-    labelled = [block for block in firsts if block.raw[0] not in KINDS]
-    sizes = {kind: Counter(len(b.raw) for b in labelled if b.type == kind) for kind in ("dp", "mlp")}
+    grouped = [block for block in firsts if block.raw[0] not in KINDS]
+    sizes = {kind: Counter(len(b.raw) for b in grouped if b.type == kind) for kind in ("dp", "mlp")}
     assert sizes["dp"][1] == 0 < sizes["dp"][2]  # an interaction crosses groups
     assert sizes["mlp"][1] > 1.5 * sizes["mlp"][2]  # a transform is a tower
-    pairs = [(b.raw, b.raw_b) for b in labelled if b.raw_b and b.raw_b[0] not in KINDS]
+    pairs = [(b.raw, b.raw_b) for b in grouped if b.raw_b and b.raw_b[0] not in KINDS]
     assert np.mean([not set(a) & set(b) for a, b in pairs]) > 0.6
 
 
@@ -123,22 +125,20 @@ def test_some_column_is_always_kept():
     assert not SPACE.admits(SPACE.express([Block("cat", KINDS)], COLUMNS.names))
 
 
-@pytest.mark.parametrize("labels", [1, 2, 9])
-def test_any_number_of_labels_gives_a_space(labels):
-    names = tuple(f"c{i}" for i in range(labels))
-    space = replace(OUTLINE, groups=grouping({f"g{name}": [name] for name in names})).space(
-        Columns((), names)
-    )
+@pytest.mark.parametrize("groups", [1, 2, 9])
+def test_any_number_of_groups_gives_a_space(groups):
+    names = tuple(f"c{i}" for i in range(groups))
+    space = replace(SPEC, groups=grouping({f"g{name}": [name] for name in names})).space(Columns((), names))
     assert len(set(samples(space, 20))) > 10
 
 
 @pytest.mark.parametrize("name", NAMED)
 @pytest.mark.parametrize(
-    "outline", [OUTLINE, SpaceSpec({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
+    "spec", [SPEC, SpaceSpec({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
 )
-def test_a_base_stays_as_it_is_and_keeps_its_links_to_the_head(name, outline):
+def test_a_base_stays_as_it_is_and_keeps_its_links_to_the_head(name, spec):
     base, rng = NAMED[name], np.random.default_rng(0)
-    space = replace(outline, base=base, slots=3).space(COLUMNS)
+    space = replace(spec, base=base, slots=3).space(COLUMNS)
     parents = samples(space, 10)
     family = [*parents, *itertools.chain(*(space.neighbours(parent, 5, rng) for parent in parents))]
     for member in family:
@@ -154,7 +154,7 @@ def test_a_merged_network_feeds_the_head_all_that_its_parts_did():
     base, found = Architecture((Block("fm", ("sparse",)),)), deepfm(2, 32)
     merged = found.merged_into(base)
     assert merged.describe() == "base 1=mlp[32](dense,sparse) 2=mlp[32](1) 3=fm(dense,sparse)"
-    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3)
+    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Recipe()).head_sources == ("dense", 0, 2, 3)
     assert merged.merged_into(base) == merged
     again = Architecture((Block("dp", KINDS),)).merged_into(merged)
-    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Style()).head_sources == ("dense", 0, 2, 3, 4)
+    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Recipe()).head_sources == ("dense", 0, 2, 3, 4)
