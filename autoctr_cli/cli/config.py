@@ -1,6 +1,5 @@
 """Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -11,7 +10,7 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
@@ -26,11 +25,9 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 # A group may have raised these since a run began, and naming it again on resume must not change them.
 _KEPT_ON_RESUME = ("dataset.rules", "fidelity.stretch")
-_RESULTS = ("search", *MODELS)
-_FROM_SEARCH = (
-    *("dataset", "trainer", "blocks", "limits", "experiment"),
-    *("cache", "seed", "workers", "threads", "precision"),
-)
+_RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
+_FROM_SEARCH = ("dataset", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
+_BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))
 
 
 def config_groups() -> dict[str, list[str]]:
@@ -51,18 +48,17 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     # `++` sets a key whether it exists or not. One of the earlier run's searcher or blocks need not exist in
     # the default ones, and one that a script adds with `+` may have come to exist since.
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
-    either = (each.startswith(addable) or re.match(r"\+\w+\.", each) for each in overrides.hydra)
     arguments = [
-        f"++{each.lstrip('+')}" if adds else each for each, adds in zip(overrides.hydra, either, strict=True)
+        f"++{each.lstrip('+')}" if each.startswith(addable) or re.match(r"\+\w+\.", each) else each
+        for each in overrides.hydra
     ]
     config = _compose(command, arguments, config_dir)
     if command.name == "fit" and (folder := overrides.text.get("resume")):
         steps = how_to_finish(Path(folder).expanduser())
         raise UserError(f"resume is not a key of `autoctr fit`. Its stages are continued one by one.{steps}")
     for key, value in overrides.text.items():
-        if key not in _keys(config) and not (
-            _is_under(key, [GROUPS_KEY]) and "groups" in config.get("dataset", {})
-        ):
+        is_feature_group = _is_under(key, [GROUPS_KEY]) and "groups" in config.get("dataset", {})
+        if key not in _keys(config) and not is_feature_group:
             raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)
     given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
@@ -102,7 +98,7 @@ def _with_experiment(
         for key, value in flat_items((config if chosen else earlier).get("experiment") or {})
         if key in known and not _is_under(key, decided)
     ]
-    (implied,) = read_overrides(added, sweep=False)
+    (implied,) = read_overrides(added)
     return Overrides(implied.hydra + overrides.hydra, implied.text | overrides.text)
 
 
@@ -110,70 +106,53 @@ def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
     if command.name in RESUMABLE and (folder := overrides.text.get("resume")):
         return read_config(Path(folder).expanduser(), command.name) | {"out": None}
     if command.name == "final-fit" and (folder := overrides.text.get("run")):
-        path = Path(folder).expanduser()
-        return {key: value for key, value in read_config(path, *_RESULTS).items() if key in _FROM_SEARCH}
+        config = read_config(Path(folder).expanduser(), "search", *MODELS)
+        return {key: value for key, value in config.items() if key in _FROM_SEARCH}
     return {}
 
 
-def _compose(command: Command, arguments: list[str], config_dir: Path | None) -> dict[str, Any]:
-    search_path = _search_path(config_dir, register(command))
+def _compose(command: Command, arguments: list[str], config_dir: Path | None) -> Any:
+    register(command)
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         try:
-            composed = compose(command.function, [*arguments, *search_path])
-            config: Any = OmegaConf.to_container(composed, resolve=True)
-            return config
+            composed = compose(command.function, [*arguments, *_search_path(config_dir)])
+            return OmegaConf.to_container(composed, resolve=True)
         except MissingConfigException as error:
             group, _, name = str(error.missing_cfg_file).partition("/")
-            own = f" For a file of your own: dataset=file dataset.path={name}" if group == "dataset" else ""
             if name.endswith(SUFFIXES):
                 raise UserError(f"{group}: no file at {name}.") from None
-            raise UserError(
-                f"{group}={name} is not an option. {suggest(name, error.options or [])}{own}"
-            ) from None
+            own = f" For a file of your own: dataset=file dataset.path={name}" if group == "dataset" else ""
+            hint = suggest(name, error.options or [])
+            raise UserError(f"{group}={name} is not an option. {hint}{own}") from None
         except yaml.YAMLError as error:
             raise UserError(f"A config file is not valid YAML: {error}") from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
-            known = _keys(plain(command.settings()))
-            if key := _first_unknown(command, arguments, search_path):
-                raise _unknown_key(key, command, {*known, *config_groups()} - {key}) from None
+            if key := _refused_key(command, arguments, error.__cause__):
+                known = {*_keys(plain(command.settings())), *config_groups()}
+                raise _unknown_key(key, command, known - {key}) from None
             raise UserError(str(error).splitlines()[0]) from None
 
 
-def _first_unknown(command: Command, arguments: list[str], search_path: list[str]) -> str | None:
-    """The first key that is set, but that the command lacks under the chosen groups and the added keys."""
-    keys = {each: each.partition("=")[0] for each in arguments if each[0] not in "+~"}
-    groups = groups_of(command)
-    with contextlib.suppress(HydraException, OmegaConfBaseException, ValueError):
-        config: Any = OmegaConf.to_container(
-            compose(
-                command.function,
-                [*(a for a in arguments if a not in keys or keys[a] in groups), *search_path],
-            )
-        )
-        return next(
-            (
-                k
-                for k in keys.values()
-                if k not in groups and not any(_is_under(name, [k]) for name in _keys(config))
-            ),
-            None,
-        )
-    return None
+def _refused_key(command: Command, arguments: list[str], cause: BaseException | None) -> str | None:
+    """The key that Hydra could not set: one that OmegaConf missed, or a group that the command lacks."""
+    keys = [each.partition("=")[0] for each in arguments]
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError):  # it names the first part that is missing
+        return next((key for key in keys if _is_under(key, [str(cause.full_key)])), cause.full_key)
+    return next((key for key in keys if key in config_groups() and key not in groups_of(command)), None)
 
 
 def _unknown_key(key: str, command: Command, known: Iterable[str]) -> UserError:
     return UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, known)}")
 
 
-def _search_path(config_dir: Path | None, registered: list[str]) -> list[str]:
+def _search_path(config_dir: Path | None) -> list[str]:
     if config_dir is None:
         return []
     if not config_dir.is_dir():
         raise UserError(f"--config-dir: {config_dir} is not a folder.")
     for path in config_dir.rglob("*.yaml"):
-        if (CONFIGS / (name := path.relative_to(config_dir))).exists() or name.with_suffix(
-            ""
-        ).as_posix() in registered:
+        name = path.relative_to(config_dir)
+        if (CONFIGS / name).exists() or name.with_suffix("").as_posix() in _BUILT_IN:
             raise UserError(f"{path} has the name of a built-in config, which would hide it. Rename it.")
     quoted = str(config_dir.absolute()).replace("'", "\\'")
     return [f"hydra.searchpath=['file://{quoted}']"]

@@ -30,9 +30,8 @@ def _(result: PreprocessResult, out: Console) -> None:
 
 @show.register
 def _(result: InspectResult, out: Console) -> None:
-    table(
-        out, ("column", "role", "distinct", "missing", "examples", "note"), map(_column_row, result.columns)
-    )
+    rows = map(_column_row, result.columns)
+    table(out, ("column", "role", "distinct", "missing", "examples", "note"), rows)
     for warning in result.warnings:
         say(out, f"Warning: {warning}", "yellow")
     say(out, f"Edit {result.config} if a role is wrong.")
@@ -54,9 +53,7 @@ def _(result: EvaluateResult, out: Console) -> None:
     row = (f"{result.scored.rows:,}", *(f"{each:.5f}" for each in scores))
     table(out, ("rows", "click rate", "logloss", "AUC", "NE", "calibration"), [row])
     if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
-        table(
-            out, ("column", "unseen or rare in training"), ((name, f"{share:.1%}") for name, share in unseen)
-        )
+        table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
     say(out, f"Run: {result.folder}")
 
 

@@ -11,7 +11,7 @@ SUFFIXES = (".yaml", ".yml")
 
 
 class _TextLoader(yaml.SafeLoader):
-    """YAML would read a column named `no` as false and `010` as 8. The schema converts what is no name."""
+    """A loader that keeps scalars as text. YAML would read a column named `no` as false and `010` as 8."""
 
     yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in rules if tag.endswith(":null")]
@@ -20,7 +20,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def read_dataset_file(path: Path) -> dict[str, Any]:
-    """As overrides of `dataset=file`."""
+    """As overrides of `dataset=file`. The settings convert the values that are no names."""
     try:
         keys = yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
@@ -28,7 +28,6 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
     if not isinstance(keys, dict):
         raise UserError(f"{path} holds no keys. `autoctr inspect` writes a file to start from.")
     if "defaults" in keys:
-        raise UserError(
-            f"{path} is a Hydra config. Put it in DIR/dataset, and use --config-dir DIR dataset={path.stem}."
-        )
+        cure = f"Put it in DIR/dataset, and use --config-dir DIR dataset={path.stem}."
+        raise UserError(f"{path} is a Hydra config. {cure}")
     return {f"dataset.{key}": value for key, value in keys.items() if value is not None}

@@ -13,18 +13,12 @@ from typing import Any
 
 from autoctr_cli import __version__
 from autoctr_cli.cli.commands import COMMANDS, Command
+from autoctr_cli.cli.display import show
 from autoctr_cli.cli.terminal import console, reporting, say
+from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import RunError, UserError, suggest
 
-_BAD_PATH = (
-    errno.EACCES,
-    errno.EEXIST,
-    errno.EISDIR,
-    errno.ENAMETOOLONG,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.EROFS,
-)
+_BAD_PATH = ("EACCES", "EEXIST", "EISDIR", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EROFS")
 _WRITE_PAGES = ("fit", "final-fit", "report")
 
 
@@ -43,12 +37,9 @@ def run(arguments: Sequence[str]) -> int:
         say(errors, f"Error: {error}", "red")
         return 2 if isinstance(error, UserError) else 1
     except OSError as error:
-        say(
-            errors,
-            f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.",
-            "red",
-        )
-        return 2 if error.errno in _BAD_PATH else 1
+        place = f": {error.filename}" if error.filename else ""
+        say(errors, f"Error: {error.strerror or error}{place}.", "red")
+        return 2 if errno.errorcode.get(error.errno or 0) in _BAD_PATH else 1
     except KeyboardInterrupt:
         say(errors, "Interrupted.", "red")
         return 130
@@ -57,11 +48,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
-        listing = "\n".join(f"  {command.name:<18}{command.summary}" for command in COMMANDS.values())
-        print(
-            f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n\n"
-            "`autoctr COMMAND --help` shows keys and examples."
-        )
+        listing = "\n".join(f"  {each.name:<18}{each.help[0].rstrip('.')}" for each in COMMANDS.values())
+        print(f"usage: autoctr COMMAND [key=value ...]\n\n{listing}\n")
+        print("`autoctr COMMAND --help` shows keys and examples.")
     elif arguments[0] == "--version":
         print(f"autoctr {__version__}")
     elif arguments[0] in COMMANDS:
@@ -80,25 +69,19 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     parser = _parser(command)
     options, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
-        key = unknown[0].lstrip("-").partition("=")[0]
-        raise UserError(
-            f"{unknown[0]} is not an option. Settings are written without dashes, as {key}=VALUE."
-        )
+        example = f"{unknown[0].lstrip('-').partition('=')[0]}=VALUE"
+        raise UserError(f"{unknown[0]} is not an option. Settings are written without dashes, as {example}.")
     if options.help:
-        defaults = build_config(command, read_overrides([], sweep=False)[0])
+        defaults = yaml.safe_dump(build_config(command, read_overrides([])[0]), sort_keys=False)
         groups = [f"{group}={'|'.join(config_groups()[group])}" for group in sorted(groups_of(command))]
         parser.print_help()
         print("\nconfig groups:" * bool(groups), *groups, sep="\n  ")
-        print(
-            "\nkeys and their defaults:", *yaml.safe_dump(defaults, sort_keys=False).splitlines(), sep="\n  "
-        )
+        print("\nkeys and their defaults:", *defaults.splitlines(), sep="\n  ")
         return
     # Hydra's own spelling is `--cfg job`.
     overrides = [override for override in options.overrides if not (options.cfg and override == "job")]
-    configs = [
-        build_config(command, each, options.config_dir)
-        for each in read_overrides(overrides, options.multirun)
-    ]
+    runs = read_overrides(overrides, options.multirun)
+    configs = [build_config(command, each, options.config_dir) for each in runs]
     if options.multirun and len({config["out"] for config in configs}) < len(configs):
         for number, config in enumerate(configs):
             config["out"] = config["out"] and str(Path(config["out"], str(number)))
@@ -112,12 +95,11 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
 
 
 def _parser(command: Command) -> argparse.ArgumentParser:
+    summary, *examples = command.help
     parser = argparse.ArgumentParser(
         f"autoctr {command.name}",
-        description=f"{command.summary}.",
-        epilog="\n  ".join(
-            ["examples:", *(f"autoctr {command.name} {example}" for example in command.examples)]
-        ),
+        description=summary,
+        epilog=f"\n  autoctr {command.name} ".join(["examples:", *examples]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
         allow_abbrev=False,
@@ -132,9 +114,6 @@ def _parser(command: Command) -> argparse.ArgumentParser:
 
 def _execute(command: Command, configs: list[dict[str, Any]]) -> None:
     """The imports here bring in torch, which help and `--cfg` do without."""
-    from autoctr_cli.cli.display import show
-    from autoctr_cli.core.checked import parse
-
     importlib.import_module(f"autoctr_cli.cli.{command.display}")
     workflow = getattr(importlib.import_module(f"autoctr_cli.workflows.{command.function}"), command.function)
     if command.name in _WRITE_PAGES:  # a page shows a command line, which only this package can write

@@ -17,27 +17,18 @@ from autoctr_cli.core.errors import UserError
 
 # Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
-_TEXT = {
-    *("out", "cache", "resume", "run", "architecture", "base", "baselines", "model", "input", "output"),
-    "executor.address",
-    *(f"dataset.{key}" for key in ("path", "valid_path", "test_path", "profile_path")),
-    *(
-        f"dataset.{key}"
-        for key in ("name", "label", "separator", "encoding", "time", "weight", "list_separator")
-    ),
-}
+_TEXT = re.compile(
+    r"out|cache|resume|run|architecture|base|baselines|model|input|output|executor\.address"
+    r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight)"
+)
+_TEXT_LISTS = re.compile(r"runs|keep|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY = "dataset.groups"
-_TEXT_LISTS = {
-    *("runs", "keep"),
-    *(
-        f"dataset.{key}"
-        for key in ("numeric", "categorical", "multi_valued", "timestamps", "drop", "columns")
-    ),
-}
 
 
 @dataclass(frozen=True)
 class Overrides:
+    """What the command line sets for one run: arguments for Hydra, and values that bypass it."""
+
     hydra: list[str]
     text: dict[str, Any]
 
@@ -47,19 +38,16 @@ class Overrides:
         return [*(_key(override) for override in self.hydra), *self.text]
 
 
-def read_overrides(arguments: Sequence[str], sweep: bool) -> list[Overrides]:
+def read_overrides(arguments: Sequence[str], sweep: bool = False) -> list[Overrides]:
     """One set of overrides, or with `sweep` one for each combination of the comma-separated values."""
     axes = [_choices(argument, sweep) for argument in arguments]
-    return [
-        _with_dataset_file(
-            [c for c in choices if isinstance(c, str)], dict(c for c in choices if not isinstance(c, str))
-        )
-        for choices in itertools.product(*axes)
-    ]
+    return [_combined(choices) for choices in itertools.product(*axes)]
 
 
-def _with_dataset_file(hydra: list[str], text: dict[str, Any]) -> Overrides:
-    """The file's keys hold wherever the command line is silent."""
+def _combined(choices: Sequence[str | tuple[str, Any]]) -> Overrides:
+    """The keys of `dataset=FILE.yaml` hold wherever the command line is silent."""
+    hydra = [each for each in choices if isinstance(each, str)]
+    text = dict(each for each in choices if not isinstance(each, str))
     if "dataset" not in text:
         return Overrides(hydra, text)
     keys, given = read_dataset_file(text.pop("dataset")), {*map(_key, hydra)}
@@ -81,17 +69,13 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
         if all(path.is_file() for path in paths):
             return [(key, path) for path in paths]
     if key == GROUPS_KEY and not argument.startswith("~"):
-        return [
-            (key, _groups(each))
-            for each in (re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value])
-        ]
-    if key in _TEXT_LISTS or (key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")):
+        values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
+        return [(key, _groups(each)) for each in values]
+    if _TEXT_LISTS.fullmatch(key) or (key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
-    if key in _TEXT:
-        several = (
-            sweep and not key.endswith("separator") and _unquoted(value) == value and not Path(value).exists()
-        )
-        values = value.split(",") if several else [value]
+    if _TEXT.fullmatch(key):
+        whole = not sweep or key.endswith("separator") or _unquoted(value) != value or Path(value).exists()
+        values = [value] if whole else value.split(",")
         return [(key, None if v in ("null", "") else "\t" if v == "\\t" else _unquoted(v)) for v in values]
     try:
         override = OverridesParser.create().parse_override(argument)
@@ -100,9 +84,8 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     if not override.is_sweep_override():
         return [argument]
     if not sweep or not override.is_discrete_sweep():
-        raise UserError(
-            f"{argument!r} has several values. Add -m to run each of them. A decimal takes a point."
-        )
+        cure = "Add -m to run each of them. A decimal takes a point."
+        raise UserError(f"{argument!r} has several values. {cure}")
     return [f"{override.get_key_element()}={each}" for each in override.sweep_string_iterator()]
 
 
@@ -118,9 +101,8 @@ def _groups(value: str) -> Any:
     try:
         return None if value in ("null", "") else yaml.load(value, yaml.BaseLoader) or None
     except yaml.YAMLError:
-        raise UserError(
-            f"{GROUPS_KEY} cannot be read. Write it as {{user:[a,b],ad:[c]}}, and quote odd names."
-        ) from None
+        cure = "Write it as {user:[a,b],ad:[c]}, and quote odd names."
+        raise UserError(f"{GROUPS_KEY} cannot be read. {cure}") from None
 
 
 def _unquoted(value: str) -> str:

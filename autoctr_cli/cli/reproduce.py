@@ -18,19 +18,20 @@ from autoctr_cli.runs.directory import MODELS, is_run, read_config
 _DEFAULT_CACHE = Path(RunSettings.cache).parts
 _ROUNDS = 3  # one key can move another's default, as `trial` does that of `ensemble`
 _ABSENT: Any = object()
+_Config = Mapping[str, Any]
 
 
-def format_command(name: str, config: Mapping[str, Any]) -> tuple[str, list[str]]:
+def format_command(name: str, config: _Config) -> tuple[str, list[str]]:
     """The line, and the keys in which its config still differs. It is checked by composing it."""
     command = COMMANDS[name]
     wanted, source = _checked(command, config), config.get("run")
-    # A final fit inherits from its run. If that is gone, all that it inherited is spelt out.
+    # A final fit inherits from its run. If that is gone, all that it inherited is written out.
     named = [_override("run", source)] if source else []
     there = bool(source) and is_run(folder := Path(source or "").expanduser())
     start, inherited = (named, repr(read_config(folder, "search", *MODELS))) if there else ([], "")
     groups, keys = list[str](), dict[str, list[str]]()
 
-    def compose(*arguments: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    def compose(*arguments: str) -> tuple[_Config, _Config]:
         return _composed(command, (*start, *arguments), inherited)
 
     if config.get("experiment") and config["experiment"] != compose()[0].get("experiment"):
@@ -49,15 +50,13 @@ def format_command(name: str, config: Mapping[str, Any]) -> tuple[str, list[str]
 
 
 @functools.lru_cache(maxsize=64)
-def _composed(
-    command: Command, arguments: tuple[str, ...], inherited: str
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _composed(command: Command, arguments: tuple[str, ...], inherited: str) -> tuple[_Config, _Config]:
     """Hydra is slow, and the runs of a sweep ask alike. `inherited` only keeps the cache true."""
-    composed = build_config(command, read_overrides(arguments, sweep=False)[0])
+    composed = build_config(command, read_overrides(arguments)[0])
     return composed, _checked(command, composed)
 
 
-def _checked(command: Command, config: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(command: Command, config: _Config) -> dict[str, Any]:
     """With the defaults of newer keys, and without the keys that only say where a run was written."""
     checked = plain(parse(command.settings, config, "config"))
     if Path(checked["cache"] or "").parts[-2:] == _DEFAULT_CACHE:
@@ -70,9 +69,7 @@ def _options(group: str) -> dict[str, dict[str, Any]]:
     return {name: compose_option(group, name) for name in config_groups()[group]}
 
 
-def _groups(
-    command: Command, wanted: Mapping[str, Any], composed: Mapping[str, Any], start: Mapping[str, Any]
-) -> Iterator[str]:
+def _groups(command: Command, wanted: _Config, composed: _Config, start: _Config) -> Iterator[str]:
     """For each group, the option that leaves the fewest keys to set, unless it is no better than `start`."""
     for group in config_groups():
         if group not in wanted or wanted[group] == start[group]:
@@ -90,9 +87,7 @@ def _groups(
             yield f"{group}={best}"
 
 
-def _differences(
-    wanted: Mapping[str, Any], given: Mapping[str, Any], prefix: str = ""
-) -> Iterator[tuple[str, Any]]:
+def _differences(wanted: _Config, given: _Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name in {**wanted, **given}:
         key, want, have = prefix + name, wanted.get(name, _ABSENT), given.get(name, _ABSENT)
         if not (isinstance(want, dict) and isinstance(have, dict)):
@@ -105,7 +100,7 @@ def _differences(
             yield from _differences(want, have, f"{key}.")
 
 
-def _overrides(key: str, value: Any, composed: Mapping[str, Any]) -> list[str]:
+def _overrides(key: str, value: Any, composed: _Config) -> list[str]:
     there = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
     if value is _ABSENT:
         return [f"~{key}"] * there
@@ -118,7 +113,7 @@ def _override(key: str, value: Any) -> str:
     """The plainest spelling that is read back as `value`."""
     if key == GROUPS_KEY:
         return f"{key}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}"
-    if not read_overrides([f"{key}=x"], sweep=False)[0].text:
+    if not read_overrides([f"{key}=x"])[0].text:
         return f"{key}={_for_hydra(value)}"
     if isinstance(value, list):
         quoted = ([q + name.replace(q, 2 * q) + q for name in value] for q in "\"'")
@@ -126,7 +121,7 @@ def _override(key: str, value: Any) -> str:
     else:
         spellings = ["null"] if value is None else [value.replace("\t", "\\t"), f'"{value}"']
     arguments = [f"{key}={each}" for each in spellings if "\n" not in each or each is not spellings[0]]
-    return next((a for a in arguments if read_overrides([a], False)[0].text[key] == value), arguments[-1])
+    return next((a for a in arguments if read_overrides([a])[0].text[key] == value), arguments[-1])
 
 
 def _for_hydra(value: Any) -> str:

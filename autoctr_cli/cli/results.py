@@ -18,18 +18,11 @@ from autoctr_cli.workflows.search import SearchResult
 def _(result: SearchResult, out: Console) -> None:
     table(out, *leaders_table(result.run.leaderboard.finalists()[:5]))
     say(out, as_text(search_graph(result.run)))
-    front = (
-        (
-            r.trial,
-            f"{r.valid_logloss:.5f}",
-            str(r.seeds),
-            f"{r.macs:,}",
-            f"{r.latency_ms:.2f}",
-            f"{r.batch_us_per_row:.2f}",
-        )
-        for r in result.front
-    )
     heads = "Pareto front: trial", "valid logloss", "seeds", "MACs", "ms for one row", "µs a row in a batch"
+    front = []
+    for r in result.front:
+        times = f"{r.latency_ms:.2f}", f"{r.batch_us_per_row:.2f}"
+        front.append((r.trial, f"{r.valid_logloss:.5f}", str(r.seeds), f"{r.macs:,}", *times))
     table(out, heads, front)
     say(out, trial_counts(result.run.records))
     say(out, f"Best recipe: {recipe_text(result.run.best.first.recipe)}")
@@ -41,8 +34,7 @@ def _(result: SearchResult, out: Console) -> None:
 
 @show.register
 def _(result: BaselinesResult, out: Console) -> None:
-    table(out, *scores_table(_scores(result.baselines)))
-    _baseline_notes(out, result.baselines)
+    _scores(out, result.baselines)
     say(out, f"Run: {result.folder}")
 
 
@@ -54,29 +46,18 @@ def _(result: FitResult, out: Console) -> None:
     if metrics.left_out:
         say(out, f"Columns that the model does without: {', '.join(metrics.left_out)}")
     say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
-    table(out, *scores_table(_scores(result.baselines), metrics.scores))
-    if result.baselines:
-        _baseline_notes(out, result.baselines)
+    _scores(out, result.baselines, metrics.scores)
     if metrics.negative_rate < 1:
-        say(
-            out,
-            f"These are the scores of the sampled log. "
-            f"Predictions allow for its keeping {metrics.negative_rate:.3g} of the non-clicks.",
-        )
+        kept = f"{metrics.negative_rate:.3g} of the non-clicks"
+        say(out, f"These are the scores of the sampled log. Predictions allow for its keeping {kept}.")
     if (best := metrics.best_possible_test_logloss) is not None:
-        say(
-            out,
-            f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.",
-        )
+        say(out, f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.")
     if verdict := metrics.verdict:
         gap = verdict.difference
         verb = {"won": "won against", "tied": "tied with", "lost": "lost to"}[verdict.result]
-        say(
-            out,
-            f"Verdict: the model {verb} {verdict.baseline}, the best baseline on the validation rows. "
-            f"Test logloss differs by {gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}).",
-            "bold",
-        )
+        outcome = f"the model {verb} {verdict.baseline}, the best baseline on the validation rows"
+        size = f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f})"
+        say(out, f"Verdict: {outcome}. Test logloss differs by {size}.", "bold")
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
     for warning in metrics.warnings:
@@ -85,12 +66,10 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"Report: {result.page}")
 
 
-def _scores(baselines: Baselines | None) -> dict[str, Scores]:
-    return {name: each.scores for name, each in baselines.trained.items()} if baselines else {}
-
-
-def _baseline_notes(out: Console, baselines: Baselines) -> None:
-    for name, baseline in baselines.trained.items():
-        say(out, f"{name}: {baseline.scores.note}", "dim")
-    for sentence in not_compared(baselines.left_out):
+def _scores(out: Console, baselines: Baselines | None, model: Scores | None = None) -> None:
+    scores = {name: each.scores for name, each in baselines.trained.items()} if baselines else {}
+    table(out, *scores_table(scores, model))
+    for name, each in scores.items():
+        say(out, f"{name}: {each.note}", "dim")
+    for sentence in not_compared(baselines.left_out) if baselines else ():
         say(out, sentence)

@@ -33,7 +33,7 @@ def say(target: Console, text: str, style: str | None = None) -> None:
 
 
 class _Reporter(logging.Handler):
-    """Prints notices. Progress goes to the spinner, or else to a line now and then."""
+    """A log handler that prints notices. Progress goes to the spinner, or else to a line now and then."""
 
     def __init__(self, target: Console) -> None:
         super().__init__()

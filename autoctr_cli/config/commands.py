@@ -1,32 +1,36 @@
-"""The keys of each command, which its workflow takes."""
+"""The keys of each command. A command's docstring is its help: a summary, and then one example a line."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from autoctr_cli.config import search
 from autoctr_cli.config.dataset import DEMO, DatasetSpec, Rate
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, read_trainer
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
-from autoctr_cli.config.search import (
-    HALVING,
-    STUDY_BLOCKS,
-    BlocksSettings,
-    Budget,
-    FidelitySettings,
-    StudyOptions,
-    TimeBudget,
-)
 from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import Checked, Count
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreprocessSettings(RunSettings):
-    """The keys of `preprocess` and `inspect`, and of every command that reads a data set."""
+    """Encode a data set into the cache. Other commands do this when they need it.
+
+    dataset=criteo dataset.path=train.txt
+    dataset=file dataset.path=clicks.csv dataset.label=clicked dataset.drop=[request_id]
+    """
 
     dataset: DatasetSpec = DEMO
+
+
+class InspectSettings(PreprocessSettings):
+    """Show each column's role and any warnings, and write a dataset YAML to edit.
+
+    dataset=file dataset.path=clicks.csv dataset.label=clicked
+    dataset=file dataset.path=clicks.csv dataset.label=clicked dataset.time=shown_at out=runs/columns
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,27 +47,40 @@ class TrainingSettings(PreprocessSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BaselinesSettings(TrainingSettings):
-    """The keys of `baselines`."""
+    """Train the base rate, logistic regression, LightGBM, DeepFM, DLRM and AutoInt+.
+
+    dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/baselines
+    dataset=kdd models=[logistic,lightgbm] budget.minutes=5
+    """
 
     models: tuple[str, ...] = ("lightgbm", "logistic", "deepfm", "dlrm", "autoint")  # and the base rate
-    budget: TimeBudget = TimeBudget(30)
+    budget: search.TimeBudget = search.TimeBudget(30)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResumableSettings(TrainingSettings):
     """The keys of the commands that can be continued."""
 
-    blocks: BlocksSettings = BlocksSettings()
+    blocks: search.BlocksSettings = search.BlocksSettings()
     resume: str | None = None  # the run to continue
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(ResumableSettings):
-    """The keys of `search`."""
+    """Search for the best training recipe and architecture.
+
+    dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/search
+    dataset=criteo searcher=evo trainer=paper fidelity=hash
+    dataset=kdd blocks=extended limits.macs=100000
+    base=deepfm_small searcher=grow
+    fidelity=halving executor=dask executor.address=tcp://head:8786
+    resume=runs/search budget.minutes=120
+    -m seed=42,2019,1234
+    """
 
     searcher: dict[str, Any] = field(default_factory=lambda: {"kind": "evo"})
-    fidelity: FidelitySettings = HALVING
-    budget: Budget = Budget()
+    fidelity: search.FidelitySettings = search.HALVING
+    budget: search.Budget = search.Budget()
     limits: Limits = Limits()
     base: str | None = None  # an architecture to keep and add to: a JSON file or a baseline's name
 
@@ -74,18 +91,23 @@ class SearchSettings(ResumableSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RankConsistencySettings(ResumableSettings):
-    """The keys of `rank-consistency`."""
+    """Measure how well cheap fidelities rank architectures, and name the cheapest to trust.
 
-    blocks: BlocksSettings = STUDY_BLOCKS
-    study: StudyOptions = StudyOptions()
-    budget: TimeBudget = TimeBudget()
+    dataset=file dataset.path=clicks.csv dataset.label=clicked study.rows=[10000,50000]
+    dataset=criteo experiment=paper out=runs/study
+    resume=runs/study
+    """
+
+    blocks: search.BlocksSettings = search.STUDY_BLOCKS
+    study: search.StudyOptions = search.StudyOptions()
+    budget: search.TimeBudget = search.TimeBudget()
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(TrainingSettings):
     """The keys of the commands that write a model."""
 
-    blocks: BlocksSettings = BlocksSettings()
+    blocks: search.BlocksSettings = search.BlocksSettings()
     limits: Limits = Limits()
     ensemble: Annotated[int, Field(ge=1, le=32)] = 8  # the most networks that the model may hold
     calibrate: bool = True
@@ -94,18 +116,29 @@ class ModelSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FinalFitSettings(ModelSettings):
-    """The keys of `final-fit`."""
+    """Train a search's result on all the data, write a model and compare it with baselines.
+
+    run=runs/search out=runs/model
+    run=runs/search ensemble=1 baselines=runs/baselines
+    run=runs/search trial=12
+    run=runs/model dataset.path=newer.csv
+    architecture=deepfm dataset=avazu
+    """
 
     run: str | None = None  # a search or a model
     architecture: str | None = None  # in place of run: a JSON file or a baseline's name
     trial: int | str | None = None  # one trial of run, by its id or its name in pareto.csv
     base: str | None = None  # an architecture to merge the result into
-    budget: TimeBudget = TimeBudget()  # by default half of the search's time
+    budget: search.TimeBudget = search.TimeBudget()  # by default half of the search's time
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings(ModelSettings, SearchSettings):
-    """The keys of `fit`."""
+    """Search, train, compare with baselines and write a model, all inside budget.minutes.
+
+    budget.minutes=2
+    dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30 out=runs/model
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +170,11 @@ class ScoringSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings(ScoringSettings):
-    """The keys of `predict`."""
+    """Score raw rows: one click probability per row, in order.
+
+    model=runs/model input=new.csv output=scores.csv
+    model=runs/model input=new.csv output=scores.csv keep=[request_id]
+    """
 
     output: str | None = None  # by default probabilities.csv in the run directory
     keep: tuple[str, ...] = ()  # columns of the input to copy into the output
@@ -146,14 +183,20 @@ class PredictSettings(ScoringSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(ScoringSettings):
-    """The keys of `evaluate`."""
+    """Score a model on a labelled log, and show how many of its values are new.
+
+    model=runs/model input=last-week.csv
+    """
 
     dataset: LabelledInputSettings = LabelledInputSettings()
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(RunSettings):
-    """The keys of `export`."""
+    """Write a model as ONNX with an encoder file, and check it in onnxruntime.
+
+    model=runs/model output=model.onnx
+    """
 
     model: str | None = None
     output: str | None = None  # by default model.onnx in the run directory
@@ -161,7 +204,11 @@ class ExportSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings(RunSettings):
-    """The keys of `report`."""
+    """Write one HTML page about a search, a model, a comparison or a study.
+
+    run=runs/model
+    run=runs/search output=search.html
+    """
 
     run: str | None = None  # a search, a model, a comparison or a study
     output: str | None = None  # by default report.html in the new run directory
@@ -169,14 +216,21 @@ class ReportSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(RunSettings):
-    """The keys of `compare`."""
+    """Put searches and models side by side, as mean and spread over their seeds.
+
+    runs=[runs/sweep]
+    runs=[runs/evo-*,runs/random-*] out=runs/comparison
+    """
 
     runs: tuple[str, ...] = ()  # as folders, globs or the folders of sweeps
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransferSettings(CompareSettings):
-    """The keys of `transfer`."""
+    """Train each search's best architecture on each search's data.
+
+    runs=[runs/criteo,runs/avazu,runs/kdd]
+    """
 
     executor: ExecutorSettings = ExecutorSettings()
     cache: str | None = None  # type: ignore[assignment]  # by default each run's own
@@ -184,7 +238,12 @@ class TransferSettings(CompareSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DrawSettings(RunSettings):
-    """The keys of `draw`."""
+    """Draw an architecture as text, SVG and DOT.
+
+    run=runs/search
+    run=runs/model out=runs/drawings
+    architecture=dlrm
+    """
 
     run: str | None = None  # a search, for its best architecture, or a model, for each of its networks
     architecture: str | None = None  # in place of run: a JSON file or a baseline's name
@@ -192,7 +251,10 @@ class DrawSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportanceSettings(RunSettings):
-    """The keys of `importance`."""
+    """Show which block types matter at which position, as the guider learns it from a search.
+
+    run=runs/search
+    """
 
     run: str | None = None  # a search
     top: Count = 20  # how many to show and plot

@@ -16,7 +16,7 @@ _TICK = 0.5
 
 @dataclass(frozen=True)
 class Failure:
-    """Stands in for the result of a task that raised or whose worker died."""
+    """What stands in for the result of a task that raised or whose worker died."""
 
     reason: str
 
@@ -29,10 +29,9 @@ def attempt(task: Task) -> Any:
 
 
 class FailureStreak:
-    """Stops a run whose trials keep failing."""
+    """A count of the trials that failed in a row, which stops a run when they keep failing."""
 
-    def __init__(self) -> None:
-        self._length = 0
+    _length = 0
 
     def note(self, error: str | None) -> None:
         """`error` is None for a trial that succeeded."""
@@ -42,6 +41,8 @@ class FailureStreak:
 
 
 class Executor(ABC):
+    """A back end that runs tasks, and returns each result under the ticket that its task came with."""
+
     workers: int
 
     @abstractmethod
@@ -58,6 +59,8 @@ class Executor(ABC):
 
 
 class Work(Protocol):
+    """A source of tasks that is told their results."""
+
     def next(self, running: list[Any]) -> tuple[Any, Task] | None:
         """A key and a task to start beside the `running` keys, or None if there is none now."""
 

@@ -3,11 +3,13 @@
 import concurrent.futures
 import contextlib
 import logging
+import pickle
 import threading
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from autoctr_cli import __version__
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.executors import dask_worker
 from autoctr_cli.executors.base import Executor, Failure, Task
-from autoctr_cli.executors.serialisation import SerialisedTask, UnusableWorker, pack, unpack_result
+from autoctr_cli.executors.serialisation import SerialisedTask, UnusableWorker, pack
 
 log = logging.getLogger(__name__)
 
@@ -29,32 +31,26 @@ _LOOPBACK = "127.0.0.1"
 _RESUME = "Finished trials are kept: a search or a study goes on with resume=DIR."
 
 
+@dataclass(eq=False)
 class DaskExecutor(Executor):
-    """Dask places each task, and repeats one whose worker has gone."""
+    """An executor on a Dask cluster, which places each task and repeats one whose worker has gone."""
 
-    def __init__(
-        self,
-        address: str | None,
-        workers: int | None,
-        send_data: bool = False,
-        places: Callable[[int], int] = int,
-    ) -> None:
-        """`workers` is the size of an own cluster, or else the most tasks at once.
+    address: str | None
+    most: int | None  # the size of an own cluster, or else the most tasks at once
+    send_data: bool = False
+    places: Callable[[int], int] = int  # how many tasks a Dask worker with so many threads should get
 
-        `places` says how many tasks a Dask worker with so many threads should get.
-        """
-        self._places = places
-        self._address, self._most, self._send_data = address, workers, send_data
+    def __post_init__(self) -> None:
         self._connection: _Connection | None = None
         self._running: dict[concurrent.futures.Future[Any], int] = {}
 
     @property
     def workers(self) -> int:  # type: ignore[override]
         """One task waits in an empty cluster, so that the run goes on when a worker joins."""
-        if not self._address:
-            return self._most or 1
-        places = max(1, sum(map(self._places, self._connected().threads())))
-        return min(places, self._most or places)
+        if not self.address:
+            return self.most or 1
+        places = max(1, sum(map(self.places, self._connected().threads())))
+        return min(places, self.most or places)
 
     def submit(self, ticket: int, task: Task) -> None:
         connection, serialised, future = self._connected(), pack(task), concurrent.futures.Future[Any]()
@@ -79,7 +75,7 @@ class DaskExecutor(Executor):
             connection.close()
 
     def _connected(self) -> "_Connection":
-        self._connection = self._connection or _Connection(self._address, self._most or 1, self._send_data)
+        self._connection = self._connection or _Connection(self.address, self.most or 1, self.send_data)
         return self._connection
 
 
@@ -134,7 +130,7 @@ class _Connection:
             if isinstance(answer, UnusableWorker):
                 raise UserError(f"The Dask worker {answer.reason}\nMend or remove it. {_RESUME}")
             if not isinstance(answer, dask_worker.MissingData):
-                return answer if isinstance(answer, Failure) else unpack_result(answer)
+                return answer if isinstance(answer, Failure) else pickle.loads(answer)
             try:
                 for folder in answer.folders:
                     self._send(answer.worker, folder, serialised.files[folder])
@@ -149,18 +145,11 @@ class _Connection:
             self._client.run(dask_worker.stop, self._owner, on_error="ignore")
 
     def _answer(self, serialised: SerialisedTask, worker: str | None) -> Any:
-        future = self._client.submit(
-            dask_worker.serve,
-            __version__,
-            self._owner,
-            serialised.content,
-            [str(folder) for folder in serialised.files],
-            self._send_data,
-            key=f"autoctr-{uuid.uuid4().hex}",
-            pure=False,
-            workers=worker,
-            allow_other_workers=bool(worker),
-        )
+        folders = [str(folder) for folder in serialised.files]
+        arguments = __version__, self._owner, serialised.content, folders, self._send_data
+        placement = {"workers": worker, "allow_other_workers": bool(worker)}
+        key = f"autoctr-{uuid.uuid4().hex}"
+        future = self._client.submit(dask_worker.serve, *arguments, key=key, pure=False, **placement)
         self._futures.add(future)
         try:
             return future.result()

@@ -31,12 +31,14 @@ _stopped: set[str] = set()  # drivers that have ended
 
 @dataclass(frozen=True)
 class MissingData:
+    """The answer of a worker that has to be sent these cache folders first."""
+
     worker: str
     folders: list[Path]
 
 
 def serve(version: str, owner: str, content: bytes, folders: list[str], send_data: bool) -> Any:
-    """The packed result, a `Failure`, `Unfit`, or the data that this worker is `Lacking`."""
+    """The packed result, a `Failure`, `UnusableWorker` or `MissingData`."""
     worker, places = get_worker(), {}
     if version != __version__:
         return UnusableWorker(f"{worker.address} has autoctr {__version__}, and not {version}.")
@@ -57,11 +59,8 @@ def serve(version: str, owner: str, content: bytes, folders: list[str], send_dat
         process.submit(0, functools.partial(run_serialised, content, places))
         while owner not in _stopped:
             for _, result in process.collect(_POLL_SECONDS):
-                return (
-                    UnusableWorker(f"{worker.address}: {result.reason}")
-                    if isinstance(result, UnusableWorker)
-                    else result
-                )
+                unusable = isinstance(result, UnusableWorker)
+                return UnusableWorker(f"{worker.address}: {result.reason}") if unusable else result
         return Failure("its run has ended")
     finally:
         with _lock:

@@ -7,7 +7,7 @@ from autoctr_cli.executors.base import Executor, Task, attempt
 
 
 class InProcessExecutor(Executor):
-    """Runs the oldest task when a result is asked for. No worker has to start, and no task can be stopped."""
+    """An executor without workers: it runs the oldest task when asked for a result, and cannot stop it."""
 
     def __init__(self, workers: int = 1) -> None:
         self.workers, self._waiting = workers, deque[tuple[int, Task]]()
@@ -16,6 +16,8 @@ class InProcessExecutor(Executor):
         self._waiting.append((ticket, task))
 
     def collect(self, timeout: float) -> list[tuple[int, Any]]:
+        if not self._waiting:
+            return []
         ticket, task = self._waiting.popleft()
         return [(ticket, attempt(task))]
 

@@ -12,6 +12,8 @@ from autoctr_cli.executors.base import Executor, Task, drive
 
 @dataclass(frozen=True)
 class Job:
+    """A task that is made only when its turn comes, and what to do with its result."""
+
     activity: str
     start: Callable[[], Task | None]  # called when a worker is free
     finish: Callable[[Any], None]  # gets the result or a Failure; not called if the deadline ends the job
@@ -29,6 +31,8 @@ def run_jobs(
 
 
 class _Queue:
+    """A list of jobs as the work that `drive` takes."""
+
     def __init__(self, jobs: list[Job], deadline: Callable[[], float]) -> None:
         self._waiting, self._deadline = jobs, deadline
         self._running: list[Job] = []
@@ -51,5 +55,6 @@ class _Queue:
         deadline = self._deadline()
         if self._running:
             total = self._done + len(self._running) + len(self._waiting)
-            Status(self._running[-1].activity, self._done, total, None, deadline - time.monotonic()).report()
+            left = max(0.0, deadline - time.monotonic())
+            Status(self._running[-1].activity, self._done, total, None, left).report()
         return deadline

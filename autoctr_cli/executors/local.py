@@ -14,23 +14,25 @@ from autoctr_cli.executors.base import Executor, Failure, Task, attempt
 
 
 class LocalExecutor(Executor):
+    """An executor whose workers are child processes, numbered from `first` and started when needed."""
+
     def __init__(self, workers: int, first: int = 0) -> None:
-        """The processes are numbered from `first`."""
         self.workers, self._first = workers, first
         self._idle: list[_Worker] = []
         self._busy: dict[int, _Worker] = {}
 
     def submit(self, ticket: int, task: Task) -> None:
         self._idle = [worker for worker in self._idle if worker.process.is_alive()]
-        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker(self._free_number())
+        taken = {worker.number for worker in self._busy.values()}
+        free = next(number for number in itertools.count(self._first) if number not in taken)
+        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker(free)
         with contextlib.suppress(ConnectionError):  # it has just died, which `collect` will find
             worker.pipe.send(task)
 
     def collect(self, timeout: float) -> list[tuple[int, Any]]:
         ready = wait([worker.pipe for worker in self._busy.values()], timeout)
         results = []
-        for ticket in [ticket for ticket, worker in self._busy.items() if worker.pipe in ready]:
-            worker = self._busy[ticket]
+        for ticket, worker in [each for each in self._busy.items() if each[1].pipe in ready]:
             try:
                 results.append((ticket, worker.pipe.recv()))
                 self._idle.append(worker)
@@ -44,12 +46,10 @@ class LocalExecutor(Executor):
             worker.stop()
         self._idle, self._busy = [], {}
 
-    def _free_number(self) -> int:
-        taken = {worker.number for worker in self._busy.values()}
-        return next(number for number in itertools.count(self._first) if number not in taken)
-
 
 class _Worker:
+    """One child process, and the pipe that carries its tasks and their results."""
+
     def __init__(self, number: int) -> None:
         self.number = number
         # Forking after LightGBM or torch has started threads hangs, so workers are spawned.

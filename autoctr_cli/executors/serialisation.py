@@ -13,13 +13,15 @@ from autoctr_cli.executors.base import Task
 
 @dataclass(frozen=True)
 class SerialisedTask:
+    """A pickled task, which names its data in place of holding it."""
+
     content: bytes
     files: dict[Path, list[Path]]  # of each cache folder that the task reads
 
 
 @dataclass(frozen=True)
 class UnusableWorker:
-    """A machine lacks what every task needs, such as a GPU or a user's module."""
+    """The answer of a machine that lacks what every task needs, such as a GPU or a user's module."""
 
     reason: str
 
@@ -30,6 +32,8 @@ def pack(task: Task) -> SerialisedTask:
     files: dict[Path, list[Path]] = {}
 
     class Packer(pickle.Pickler):
+        """A pickler that writes a store as its folder."""
+
         def persistent_id(self, value: Any) -> str | None:
             if not isinstance(value, Store):
                 return None
@@ -46,6 +50,8 @@ def run_serialised(content: bytes, places: Mapping[Path, Path]) -> bytes | Unusa
     from autoctr_cli.data.store.arrays import open_once
 
     class Unpacker(pickle.Unpickler):
+        """An unpickler that opens each store where this machine keeps it."""
+
         def persistent_load(self, folder: str) -> Any:
             return open_once(places[Path(folder)])
 
@@ -54,6 +60,3 @@ def run_serialised(content: bytes, places: Mapping[Path, Path]) -> bytes | Unusa
     except (ImportError, UserError) as error:
         return UnusableWorker(str(error))
     return pickle.dumps(task())
-
-
-unpack_result = pickle.loads

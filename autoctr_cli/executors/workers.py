@@ -40,9 +40,8 @@ class Machine:
     @classmethod
     def here(cls, settings: RunSettings) -> "Machine":
         hardware = replace(Hardware.choose(settings.device, settings.precision, settings.threads), asked=None)
-        return cls(
-            hardware, torch.cuda.device_count() if hardware.kind == "cuda" else 0, machine_key(hardware)
-        )
+        gpus = torch.cuda.device_count() if hardware.kind == "cuda" else 0
+        return cls(hardware, gpus, machine_key(hardware))
 
     def places(self, cores: int) -> int:
         """How many trials it should run at once on so many cores."""

@@ -6,7 +6,7 @@ import secrets
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,9 +38,8 @@ def choose_folder(out: str | None, command: str, search: Path | None = None) -> 
         return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
         cure = f", or continue it with resume={out}" if command in RESUMABLE else ""
-        raise UserError(
-            f"out: {folder} already holds files. Choose another folder{cure}.{how_to_finish(folder)}"
-        )
+        steps = how_to_finish(folder)
+        raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.{steps}")
     return folder
 
 
@@ -60,19 +59,13 @@ def how_to_finish(folder: Path) -> str:
     return f"\n{folder} holds an unfinished fit. Finish it with{resume}\n  {final_fit_line(search)}"
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> AbstractContextManager[Any]:
     """The system releases the lock when its process ends, however that happens."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, blocking=False)
     try:
-        lock.acquire()
+        return FileLock(folder / _LOCK, blocking=False).acquire()
     except Timeout:
         raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -119,9 +112,8 @@ def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:
 
 def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
     if not is_run(folder):
-        raise UserError(
-            f"{folder} is not a run directory: it has no {_MANIFEST}. Make one with {_either(commands)}."
-        )
+        cure = f"Make one with {_either(commands)}."
+        raise UserError(f"{folder} is not a run directory: it has no {_MANIFEST}. {cure}")
     manifest = read_document(folder / _MANIFEST, FORMAT)
     if (writer := manifest.get("command")) not in commands:
         inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""

@@ -22,6 +22,8 @@ FILES: dict[StageName, str] = {
 
 @dataclass(frozen=True)
 class Record:
+    """One line of the journal: a trial and how it ended."""
+
     trial: Trial
     outcome: Outcome
     elapsed: float  # the run's seconds when the trial ended, over all its resumptions

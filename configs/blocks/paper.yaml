@@ -1,5 +1,5 @@
 # autoctr search blocks=paper
 # The keys and their defaults are those of BlocksSettings in autoctr_cli/config/search.py.
 defaults:
-  - /common/blocks@_here_
+  - /_defaults/blocks/paper@_here_
   - _self_

@@ -1,5 +1,5 @@
 # autoctr fit dataset=demo
 # The keys and their defaults are those of DEMO in autoctr_cli/config/dataset.py.
 defaults:
-  - /common/demo@_here_
+  - /_defaults/dataset/demo@_here_
   - _self_

@@ -1,7 +1,7 @@
 # autoctr search executor=in_process
 # One trial at a time in the command's own process, as for a debugger. No deadline can stop a trial.
 defaults:
-  - /common/executor@_here_
+  - /_defaults/executor/local@_here_
   - _self_
 
 kind: in_process

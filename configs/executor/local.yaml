@@ -1,5 +1,5 @@
 # autoctr search executor=local workers=4
 # The keys and their defaults are those of ExecutorSettings in autoctr_cli/config/run.py.
 defaults:
-  - /common/executor@_here_
+  - /_defaults/executor/local@_here_
   - _self_

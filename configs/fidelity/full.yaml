@@ -1,7 +1,7 @@
 # autoctr search fidelity=full
 # Every training row.
 defaults:
-  - /common/fidelity@_here_
+  - /_defaults/fidelity/subsample@_here_
   - _self_
 
 rows: null

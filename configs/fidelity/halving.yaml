@@ -1,5 +1,5 @@
 # autoctr search fidelity=halving
 # The keys and their defaults are those of HALVING in autoctr_cli/config/search.py.
 defaults:
-  - /common/halving@_here_
+  - /_defaults/fidelity/halving@_here_
   - _self_

@@ -1,7 +1,7 @@
 # autoctr search fidelity=hash
 # A subsample, with each column folded into so many embedding rows.
 defaults:
-  - /common/fidelity@_here_
+  - /_defaults/fidelity/subsample@_here_
   - _self_
 
 hash_size: 10000

@@ -1,5 +1,5 @@
 # autoctr search searcher=evo
 # The keys and their defaults are those of EvolutionOptions in autoctr_cli/config/searchers.py.
 defaults:
-  - /common/evo@_here_
+  - /_defaults/searcher/evo@_here_
   - _self_

@@ -1,5 +1,5 @@
 # autoctr search searcher=lanas_plus
 # The keys and their defaults are those of TreePlusOptions in autoctr_cli/config/searchers.py.
 defaults:
-  - /common/lanas_plus@_here_
+  - /_defaults/searcher/lanas_plus@_here_
   - _self_

@@ -1,5 +1,5 @@
 # autoctr search searcher=random
 # It has no options.
 defaults:
-  - /common/random@_here_
+  - /_defaults/searcher/random@_here_
   - _self_

@@ -1,5 +1,5 @@
 # autoctr search searcher=rl
 # The keys and their defaults are those of ReinforceOptions in autoctr_cli/config/searchers.py.
 defaults:
-  - /common/rl@_here_
+  - /_defaults/searcher/rl@_here_
   - _self_

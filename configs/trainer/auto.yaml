@@ -1,5 +1,5 @@
 # autoctr search trainer=auto trainer.width=16
 # Every key that says `auto` is tuned, and a value fixes it. See AUTO_TRAINER in autoctr_cli/config/recipe.py.
 defaults:
-  - /common/auto_trainer@_here_
+  - /_defaults/trainer/auto@_here_
   - _self_

@@ -9,7 +9,6 @@ import yaml
 
 from autoctr_cli.cli.commands import COMMANDS
 from autoctr_cli.cli.reproduce import format_command
-from autoctr_cli.config import commands as settings
 from autoctr_cli.core.checked import parse
 
 
@@ -19,7 +18,7 @@ def composed(autoctr, command, *arguments):
 
 def checked(command, config):
     place = {"out": None, "cache": ""}
-    return parse(getattr(settings, COMMANDS[command].settings), config | place, "config")
+    return parse(COMMANDS[command].settings, config | place, "config")
 
 
 @pytest.mark.parametrize(
@@ -35,10 +34,10 @@ def checked(command, config):
         "baselines models=[logistic]",
     ],
 )
-def test_only_what_differs_from_the_defaults_is_spelt(autoctr, line):
+def test_only_what_differs_from_the_defaults_is_written(autoctr, line):
     command, *arguments = line.split()
-    spelt, unset = format_command(command, composed(autoctr, command, *arguments))
-    assert (sorted(shlex.split(spelt)), unset) == (sorted(["autoctr", *line.split()]), [])
+    written, unset = format_command(command, composed(autoctr, command, *arguments))
+    assert (sorted(shlex.split(written)), unset) == (sorted(["autoctr", *line.split()]), [])
 
 
 def test_odd_names_survive_a_real_shell(autoctr):

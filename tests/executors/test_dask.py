@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.progress import unwatched
+from autoctr_cli.core.progress import Status
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.dask import DaskExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
@@ -82,10 +82,10 @@ def cluster(tmp_path):
         yield Cluster(tmp_path, stack)
 
 
-def results_of(executor, tasks, deadline=lambda: math.inf, watch=unwatched):
+def results_of(executor, tasks, deadline=lambda: math.inf):
     results = {}
     jobs = [Job.of(name, task, partial(results.__setitem__, name)) for name, task in tasks.items()]
-    run_jobs(executor, jobs, deadline, watch)
+    run_jobs(executor, jobs, deadline)
     return results
 
 
@@ -117,12 +117,11 @@ def test_a_search_loses_no_trial_when_a_worker_is_killed(cluster, clicks, journa
     assert len(list((cluster.folder / "workers").rglob("train.ids"))) == 2
 
 
-def test_a_task_waits_for_a_worker_and_the_deadline_ends_it_there(cluster):
+def test_a_task_waits_for_a_worker_and_the_deadline_ends_it_there(cluster, monkeypatch):
     with contextlib.closing(DaskExecutor(cluster.address, None)) as executor:
         joined = []
-        pid = results_of(
-            executor, {"pid": os.getpid}, watch=lambda _: joined or joined.append(cluster.add_worker())
-        )
+        monkeypatch.setattr(Status, "report", lambda _: joined or joined.append(cluster.add_worker()))
+        pid = results_of(executor, {"pid": os.getpid})
         executor.submit(0, partial(time.sleep, 600))
         assert executor.collect(1) == []
         executor.close()

@@ -1,6 +1,7 @@
 """Real worker processes, on tasks from the standard library, which start quickly."""
 
 import contextlib
+import logging
 import math
 import multiprocessing
 import os
@@ -10,7 +11,6 @@ from functools import partial
 
 import pytest
 
-from autoctr_cli.core.progress import unwatched
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
@@ -22,10 +22,10 @@ def executor():
         yield executor
 
 
-def results_of(executor, tasks, deadline=lambda: math.inf, watch=unwatched):
+def results_of(executor, tasks, deadline=lambda: math.inf):
     results = {}
     jobs = [Job(name, lambda t=task: t, partial(results.__setitem__, name)) for name, task in tasks.items()]
-    run_jobs(executor, jobs, deadline, watch)
+    run_jobs(executor, jobs, deadline)
     return results
 
 
@@ -58,12 +58,13 @@ def test_a_worker_is_reused_and_leaves_ctrl_c_to_the_driver(executor):
     assert results_of(executor, {"pid": os.getpid})["pid"] == worker
 
 
-def test_the_deadline_ends_a_running_task(executor):
-    others, statuses = multiprocessing.active_children(), []
+def test_the_deadline_ends_a_running_task(executor, caplog):
+    others = multiprocessing.active_children()
+    caplog.set_level(logging.DEBUG, "autoctr_cli.core.progress")
 
     def deadline():
-        return -math.inf if statuses else math.inf  # a status means that the task has been started
+        return -math.inf if caplog.records else math.inf  # a status means that the task has been started
 
-    assert results_of(executor, {"sleeps": partial(time.sleep, 600)}, deadline, statuses.append) == {}
+    assert results_of(executor, {"sleeps": partial(time.sleep, 600)}, deadline) == {}
     assert multiprocessing.active_children() == others
     assert results_of(executor, {"later": partial(pow, 2, 3)}) == {"later": 8}
