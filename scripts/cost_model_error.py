@@ -1,0 +1,32 @@
+"""Print how far a search's cost model was from the seconds of its trials, for docs/benchmarks.md.
+
+    python scripts/cost_model_error.py RUN [RUN ...]
+
+Each RUN is a search with `workers=1` on an idle core, or a folder that holds some.
+"""
+
+import statistics
+import sys
+from dataclasses import replace
+
+from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.core.checked import parse
+from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.runs.directory import find_runs
+from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.training.data import Fidelity, TrainingData
+
+print("| Search | Trials | Median error | Planned over real seconds | The fixed formula's error |")
+print("|---|---|---|---|---|")
+for run in map(StoredSearch.read, find_runs(sys.argv[1:], "search")):
+    data = TrainingData(run.store(), buildable_types(run.settings.blocks.types))
+    data = replace(data, fidelity=parse(Fidelity, run.manifest["fidelity"], str(run.folder)))
+    records = [record for record in run.records if record.outcome.status == "ok"]
+    real, hardware = [r.outcome.seconds for r in records], Hardware(bf16=run.manifest["hardware"]["bf16"])
+    models = parse(CostModel, run.manifest["cost_model"], str(run.folder)), CostModel.ungauged(hardware)
+    planned = [
+        [each.seconds(data, r.trial.candidate, r.outcome.rows_seen) for r in records] for each in models
+    ]
+    gauged, fixed = (statistics.median(abs(p / r - 1) for p, r in zip(x, real, strict=True)) for x in planned)
+    print(f"| {run.folder} | {len(real)} | {gauged:.0%} | {sum(planned[0]) / sum(real):.2f} | {fixed:.0%} |")
