@@ -177,6 +177,7 @@ def test_the_files_rows_and_click_rate_are_printed(autoctr, tmp_path):
 def test_the_deadline_ends_a_running_trial(autoctr, tmp_path, monkeypatch, in_process):
     """A trial that never reports is left behind, and the run says so."""
     clicks().to_csv(tmp_path / "log.csv", index=False)
+    autoctr("search", *DATA, "trainer=paper", "budget.trials=1")  # leaves the cost model in the cache
     monkeypatch.setattr(in_process, "collect", lambda self, timeout: time.sleep(timeout) or [])
     result = autoctr.attempt("search", *DATA, "budget.minutes=0.01")
     assert (result.status, "No trial finished in time" in result.err) == (1, True)
