@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test format
+.PHONY: install demo test format benchmark peers
 
 install: $(READY)
 
@@ -28,3 +28,26 @@ test: $(READY)
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# make benchmark DATA="frappe=DIR census=DIR": see docs/benchmarks.md
+SEEDS := 42 2019 1234
+MINUTES := 4
+CORES := 1
+TOOLS := autoctr lightgbm catboost autogluon
+KEYS := yes
+PEERS := .venv-peers
+
+benchmark: OUT := runs/benchmark
+benchmark: $(READY)
+	$(if $(DATA),,$(error Name the data, as in DATA="frappe=DIR census=DIR"))
+	-$(if $(filter catboost autogluon,$(TOOLS)),$(MAKE) --no-print-directory peers)
+	PYTHONPATH="$(CURDIR)/scripts$${PYTHONPATH:+:$$PYTHONPATH}" $(BIN)/python -m peers $(DATA) --out "$(OUT)" \
+		--seeds $(SEEDS) --minutes $(MINUTES) --cores $(CORES) --tools $(TOOLS) --keys $(KEYS) --peers "$(PEERS)"
+
+# CatBoost and AutoGluon, in an environment of their own: AutoGluon starts Ray if it can import it.
+peers: $(PEERS)/.installed
+
+$(PEERS)/.installed: scripts/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
