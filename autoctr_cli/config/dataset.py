@@ -40,6 +40,15 @@ class Dialect(Checked):
 
 
 @dataclass(frozen=True)
+class KeyColumns(Checked):
+    """The columns that say when a row happened, to whom and with what. A model is judged by them."""
+
+    time: str | None = None
+    user: str | None = None
+    item: str | None = None
+
+
+@dataclass(frozen=True)
 class DatasetSpec(Checked):
     """The `dataset` group. A cache's fingerprint leaves out what is at its default, so these never change."""
 
@@ -60,6 +69,8 @@ class DatasetSpec(Checked):
     infer_roles: bool = True  # whether columns in none of those lists are used
     rules: Annotated[int, Field(ge=1, le=2)] = 1  # of inference, and of the spellings of categories
     time: str | None = None  # the latest rows by this column are held out, in place of random ones
+    user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
+    item: str | None = None  # what is shown
     weight: str | None = None  # a column that weighs each row in training and in every score
     negative_rate: Rate = 1.0  # the share of the non-clicks that the log kept
     columns: tuple[str, ...] = Dialect.columns
@@ -86,6 +97,10 @@ class DatasetSpec(Checked):
     def dialect(self) -> Dialect:
         spelling = self.separator, self.encoding, self.day_first, self.list_separator, self.rules > 1
         return Dialect(self.label, self.columns, *spelling)
+
+    @property
+    def key_columns(self) -> KeyColumns:
+        return KeyColumns(self.time, self.user, self.item)
 
     def anchored(self) -> "DatasetSpec":
         """The same spec with absolute paths, so that a run can be continued from any folder."""

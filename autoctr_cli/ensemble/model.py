@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from pydantic import Field
 from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
-from autoctr_cli.config.dataset import Rate
+from autoctr_cli.config.dataset import KeyColumns, Rate
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document, write_file
@@ -37,6 +37,7 @@ class _Index(Checked):
     calibration: Calibration
     block_types: dict[str, dict[str, Any]]
     negative_rate: Rate = 1.0
+    key_columns: KeyColumns = field(default_factory=KeyColumns)
 
 
 class Model:
@@ -54,7 +55,7 @@ class Model:
         self.members = [member.load(encoder, self.types) for member in members]
         self.networks = [member for member in self.members if isinstance(member, NetworkMember)]
         self.encoder = encoder.without_rare(min(member.view.rare_below for member in self.members))
-        self.calibration = calibration
+        self.calibration, self.key_columns = calibration, KeyColumns()
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
@@ -82,7 +83,9 @@ class Model:
             write_file(folder / f"{stored.kind}-{number}.safetensors", stored.weights)
             kind = {} if stored.kind == "network" else {"kind": stored.kind}
             entries.append(kind | stored.settings | {"sha256": hashlib.sha256(stored.weights).hexdigest()})
-        index = _Index(tuple(entries), self.calibration, self.block_types, self.negative_rate)
+        index = _Index(
+            tuple(entries), self.calibration, self.block_types, self.negative_rate, self.key_columns
+        )
         write_document(folder / _INDEX, FORMAT, plain(index))
 
     @classmethod
@@ -99,11 +102,13 @@ class Model:
             members.append(StoredMember(kind, entry, weights))
         encoder = Encoder.load(folder)
         try:
-            return cls(encoder, members, index.block_types, index.calibration, index.negative_rate)
+            model = cls(encoder, members, index.block_types, index.calibration, index.negative_rate)
         except RuntimeError:
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
             ) from None
+        model.key_columns = index.key_columns
+        return model
 
 
 def is_model(folder: Path) -> bool:

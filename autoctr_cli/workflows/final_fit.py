@@ -99,6 +99,7 @@ def write_model(
         chosen = EnsembleBuilder(settings, finalists, setup.recipes, library, workers, deadline).build(suite)
     members, rate = [each.stored for each in chosen], settings.dataset.negative_rate
     model = Model(store.encoder, members, settings.blocks.types, Calibration(), rate)
+    model.key_columns = settings.dataset.key_columns
     # The driver of a cluster of GPUs need not have one.
     hardware = scoring_hardware(replace(settings, device="auto") if settings.device == "cuda" else settings)
     metrics, test_logits = assess(model, store, hardware, settings.calibrate)

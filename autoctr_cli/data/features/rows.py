@@ -20,20 +20,32 @@ class Rows:
     all_labels: np.ndarray
     subset: np.ndarray | None = None
     all_weights: np.ndarray | None = None
+    all_times: np.ndarray | None = None
+    all_users: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.all_labels if self.subset is None else self.subset)
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        return self.all_labels if self.subset is None else self.all_labels[self.subset]
+        return self._part(self.all_labels)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """As `row_times` gives them, if `dataset.time` is set."""
+        return None if self.all_times is None else self._part(self.all_times)
+
+    @property
+    def users(self) -> np.ndarray | None:
+        """As `row_keys` gives them, if `dataset.user` is set. Workers do not have them."""
+        return None if self.all_users is None else self._part(self.all_users)
 
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
         """With a mean of 1, so that their unit changes neither the loss nor the pull of a penalty."""
         if self.all_weights is None:
             return None
-        weights = self.all_weights if self.subset is None else self.all_weights[self.subset]
+        weights = self._part(self.all_weights)
         return weights / np.float32(weights.mean(dtype=np.float64))
 
     @property
@@ -69,3 +81,6 @@ class Rows:
         parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
         chosen = np.sort(np.concatenate(parts))
         return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
+
+    def _part(self, array: np.ndarray) -> np.ndarray:
+        return array if self.subset is None else array[self.subset]

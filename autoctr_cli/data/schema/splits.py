@@ -9,9 +9,9 @@ import numpy as np
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, read_files
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.keys import row_times
 
 SPLITS = ("train", "valid", "test")
 TRAIN, _HELD_OUT = 0, (1, 2)  # positions in SPLITS
@@ -73,9 +73,8 @@ class Log:
         return read_files(self.files.get(key, ()), self.spec.dialect, columns)
 
     def _times(self, chunk: Chunk) -> np.ndarray:
-        column = self.spec.time or ""
-        found = np.take(*cells.by_value(chunk, column, lambda c, name: times.seconds(c, name, True)))
-        chunk.refuse_any(column, ~np.isfinite(found), times.NOT_A_TIME)
+        found = row_times(chunk, self.spec.time or "")
+        chunk.refuse_any(self.spec.time or "", np.isnan(found), times.NOT_A_TIME)
         return found
 
     def _time_sample(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """An encoded data set on disk, read through memory maps that processes share."""
 
 import functools
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from autoctr_cli.data.schema.splits import SPLITS
 
 FORMAT = 1
 MIN_TRAIN_ROWS = 50
+TIMES = "times"
 _LEAK_ROWS = 100_000
 _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
 
@@ -50,8 +52,8 @@ class DataSummary(Checked):
 class Store:
     """A folder with the encoder and the arrays of one data set."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, user: str | None = None) -> None:
+        self.folder, self.user = folder, user
         self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
         self.encoder = Encoder.load(folder)
 
@@ -62,14 +64,22 @@ class Store:
     def files(self) -> list[Path]:
         """What another machine needs in order to open it."""
         arrays = [self.folder / f"{split}.{array}" for split in SPLITS for array in _arrays(self.encoder)]
-        return [*arrays, *self.folder.glob("*.json"), *self.folder.glob("*.parquet")]
+        return [
+            *arrays,
+            *self.folder.glob(f"*.{TIMES}"),
+            *self.folder.glob("*.json"),
+            *self.folder.glob("*.parquet"),
+        ]
 
     def rows(self, split: str) -> Rows:
         count, numeric = self.summary.splits[split].rows, len(self.encoder.numeric)
         widths = {"dense": (numeric,), "bins": (numeric,), "ids": (self.encoder.slots,)}
         shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
-        maps = {name: self._map(split, name, shape) for name, shape in shapes.items()}
-        return Rows(Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"))
+        maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
+        keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
+        return Rows(
+            Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"), *keys
+        )
 
     def leak_warnings(self) -> dict[str, str]:
         rows = self.rows("train").sample(_LEAK_ROWS, stream(0, "leaks"))
@@ -84,12 +94,17 @@ class Store:
         notices = self.summary.notices
         return replace(notices, warnings=(*self.leak_warnings().values(), *notices.warnings))
 
-    def _map(self, split: str, array: str, shape: tuple[int, ...]) -> np.ndarray:
+    def _keys(self, split: str, array: str, dtype: str) -> np.ndarray | None:
+        """These arrays are added to a cache when a run first names their column."""
+        there = (self.folder / f"{split}.{array}").exists()
+        return self._map(split, array, dtype, (self.summary.splits[split].rows,)) if there else None
+
+    def _map(self, split: str, array: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         if 0 in shape:
-            return np.empty(shape, _ARRAYS[array])
+            return np.empty(shape, dtype)
         path = self.folder / f"{split}.{array}"
         try:
-            return np.asarray(np.memmap(path, _ARRAYS[array], "r", shape=shape))
+            return np.asarray(np.memmap(path, dtype, "r", shape=shape))
         except (FileNotFoundError, ValueError):
             raise UserError(f"{path} is damaged. Delete {self.folder} to have it built again.") from None
 
@@ -97,6 +112,10 @@ class Store:
 @functools.lru_cache(maxsize=4)
 def open_once(folder: Path) -> Store:
     return Store(folder)
+
+
+def users_array(column: str | None) -> str:
+    return f"users-{hashlib.sha256(repr(column).encode()).hexdigest()[:12]}"
 
 
 def _arrays(encoder: Encoder) -> list[str]:

@@ -23,10 +23,21 @@ from autoctr_cli.data.io.paths import Files, dataset_files
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
+from autoctr_cli.data.store.keys import add_keys
 
 log = logging.getLogger(__name__)
 
-_NOT_ENCODED = {"name", "source", "rare_below", "groups", "negative_rate", "rules", *PATH_KEYS}
+_NOT_ENCODED = {
+    "name",
+    "source",
+    "rare_below",
+    "groups",
+    "negative_rate",
+    "rules",
+    "user",
+    "item",
+    *PATH_KEYS,
+}
 
 
 def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
@@ -38,7 +49,8 @@ def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
                 _build(spec, files, fingerprint, folder, threads)
-    store = Store(folder)
+    store = Store(folder, spec.user)
+    add_keys(spec, files, store)
     _describe(spec, files, store)
     _check_sampling(spec, store)
     return store

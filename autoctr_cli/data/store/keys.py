@@ -1,0 +1,50 @@
+"""Add each row's time and user to a cache. They change no encoding, so older caches gain them too."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import replacing
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.paths import Files
+from autoctr_cli.data.io.reader import column_names, locate
+from autoctr_cli.data.schema.keys import row_keys, row_times
+from autoctr_cli.data.schema.splits import SPLITS, Log
+from autoctr_cli.data.store.arrays import TIMES, Store, users_array
+
+log = logging.getLogger(__name__)
+
+
+def add_keys(spec: DatasetSpec, files: Files, store: Store) -> None:
+    if spec.generate:
+        files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
+    dialect = store.encoder.dialect
+    for key in filter(vars(spec).get, ("user", "item")):
+        try:
+            locate(vars(spec)[key], column_names(path := files["path"][0], dialect, [dialect.label]), path)
+        except UserError as error:
+            raise UserError(f"{error} See dataset.{key}.") from None
+    source = Log(replace(spec, label=dialect.label, day_first=dialect.day_first), files)
+    if spec.user:
+        _add(store, users_array(spec.user), source, spec.user, row_keys)
+    if spec.time:
+        try:
+            _add(store, TIMES, source, spec.time, row_times)
+        except (UserError, OSError) as error:  # a held-out file needs no time, and a cache may be read-only
+            log.warning("The rows' times are not at hand, so scores take no account of them: %s", error)
+
+
+def _add(store: Store, array: str, source: Log, column: str, read: cells.Reader[np.ndarray]) -> None:
+    paths = [store.folder / f"{split}.{array}" for split in SPLITS]
+    if all(path.exists() for path in paths):
+        return
+    with ExitStack() as stack:
+        targets = [stack.enter_context(replacing(path)) for path in paths]
+        for chunk, splits in source.cut_by_time().chunks([column]):
+            values = read(chunk, column)
+            for number, target in enumerate(targets):
+                target.write(values[splits == number].data)
