@@ -1,7 +1,6 @@
 """What a final fit measures while it has the data, so that a report needs only the model's folder."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from scipy.special import expit
 
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import load_document, write_document
-from autoctr_cli.core.metrics import Difference, row_losses
-from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.core.metrics import Difference
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.roles import Notices
 
@@ -73,35 +71,6 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
             ends = ((middle + sign * half) / (1 + pull) for sign in (-1, 1))
             bins.append(Bin(*map(float, (predicted / weight, rate, *ends))))
     return tuple(bins)
-
-
-def shuffled_rises(
-    predict: Callable[[Encoded], np.ndarray],
-    rows: Rows,
-    encoder: Encoder,
-    names: Iterable[str],
-    rng: np.random.Generator,
-) -> dict[str, Difference]:
-    """All that was made of a column moves together, so the model sees only values that could occur."""
-    encoded, order = rows.take(), rng.permutation(len(rows))
-    numeric = np.array([column.name for column in encoder.numeric], object)
-    fields = encoder.categorical
-    slots = np.array([v.name for v in fields], object).repeat([v.reading.slots for v in fields])
-    before, shares = row_losses(rows.labels, predict(encoded)), _weights(rows) / len(rows)
-    rises = {}
-    for name in names:
-        parts = [
-            (a, at := o == name, a[:, at]) for a, o in zip(encoded, (numeric, numeric, slots), strict=True)
-        ]
-        for array, at, values in parts:
-            array[:, at] = values[order]
-        gaps = row_losses(rows.labels, predict(encoded)) - before
-        for array, at, values in parts:
-            array[:, at] = values
-        mean = float(shares @ gaps)
-        half = _Z * float(np.linalg.norm(shares * (gaps - mean)))
-        rises[name] = Difference(mean, mean - half, mean + half)
-    return rises
 
 
 def _weights(rows: Rows) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autoctr_cli.ensemble.assessment import permutation_importance
+from autoctr_cli.ensemble.importance import permutation_importance
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware

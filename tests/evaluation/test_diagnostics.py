@@ -11,7 +11,8 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.cache import prepare
-from autoctr_cli.evaluation.diagnostics import calibration_curve, shuffled_rises
+from autoctr_cli.ensemble.importance import shuffled_rises
+from autoctr_cli.evaluation.diagnostics import calibration_curve
 
 
 def test_a_bin_has_its_weighted_rate_and_a_wilson_interval():
