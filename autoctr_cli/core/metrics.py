@@ -17,6 +17,7 @@ class Metrics:
     auc: float
     normalised_entropy: float  # logloss over that of the split's own click rate
     calibration: float  # predicted clicks over observed clicks
+    gauc: float | None = None  # where the rows have groups, and one of those has both classes
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,27 @@ def auc(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> floa
     clicks, others = np.sort(logits[labels > 0]), np.sort(logits[labels == 0])
     below = np.searchsorted(others, clicks, "left").sum() + np.searchsorted(others, clicks, "right").sum()
     return float(below / (2 * len(clicks) * len(others)))
+
+
+def gauc(labels: np.ndarray, logits: np.ndarray, groups: np.ndarray, weights: Weights = None) -> float | None:
+    """The mean of each group's AUC, weighted by its rows, over the groups that have both classes."""
+    if not len(labels):
+        return None
+    order = np.lexsort((logits, groups))
+    labels, logits, groups = labels[order], logits[order], groups[order]
+    weights = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
+    first = np.r_[True, groups[1:] != groups[:-1]]
+    # A level is the rows of one group that have the same logit.
+    levels = np.flatnonzero(first | np.r_[True, logits[1:] != logits[:-1]])
+    clicks, others = (np.add.reduceat(weights * (labels == label), levels) for label in (1, 0))
+    starts, below = np.flatnonzero(first[levels]), others.cumsum() - others
+    below -= np.repeat(below[starts], np.diff(starts, append=len(levels)))
+    wins, clicks, others = (
+        np.add.reduceat(x, starts) for x in (clicks * (below + others / 2), clicks, others)
+    )
+    if not (both := (clicks > 0) & (others > 0)).any():
+        return None
+    return float(np.average(wins[both] / (clicks * others)[both], weights=(clicks + others)[both]))
 
 
 def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Metrics:

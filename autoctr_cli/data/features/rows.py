@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.core.metrics import Metrics, logloss, score
+from autoctr_cli.core.metrics import Metrics, gauc, logloss, score
 from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.schema.keys import NO_KEY
 
 _PIECE_ROWS = 1 << 16
 
@@ -56,7 +57,13 @@ class Rows:
         return logloss(self.labels, logits, self.weights)
 
     def score(self, logits: np.ndarray) -> Metrics:
-        return score(self.labels, logits, self.weights)
+        """GAUC is by user. A row without one is in no group."""
+        found, users = score(self.labels, logits, self.weights), self.users
+        if users is None:
+            return found
+        keyed = users != NO_KEY
+        weights = None if self.weights is None else self.weights[keyed]
+        return replace(found, gauc=gauc(self.labels[keyed], logits[keyed], users[keyed], weights))
 
     def take(self, positions: np.ndarray | None = None) -> Encoded:
         """A copy of the rows at these positions, or of all."""
