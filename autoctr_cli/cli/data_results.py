@@ -8,6 +8,7 @@ from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.store.inspection import ColumnSummary, role_name
+from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.workflows.evaluate import EvaluateResult
 from autoctr_cli.workflows.export import ExportResult
 from autoctr_cli.workflows.inspect import InspectResult
@@ -49,9 +50,12 @@ def _(result: PredictResult, out: Console) -> None:
 @show.register
 def _(result: EvaluateResult, out: Console) -> None:
     found = result.metrics
-    scores = (result.click_rate, found.logloss, found.auc, found.normalised_entropy, found.calibration)
-    row = (f"{result.scored.rows:,}", *(f"{each:.5f}" for each in scores))
-    table(out, ("rows", "click rate", "logloss", "AUC", "NE", "calibration"), [row])
+    scores = {"click rate": result.click_rate, "logloss": found.logloss, "AUC": found.auc, "GAUC": found.gauc}
+    scores |= {"NE": found.normalised_entropy, "calibration": found.calibration}
+    shown = {name: f"{value:.5f}" for name, value in scores.items() if value is not None}
+    table(out, ("rows", *shown), [(f"{result.scored.rows:,}", *shown.values())])
+    for each in segment_tables(result.breakdowns):
+        table(out, *each)
     if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
         table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
     say(out, f"Run: {result.folder}")

@@ -6,8 +6,18 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table, transfer_table
+from autoctr_cli.report.study_tables import (
+    advice,
+    comparison_tables,
+    fidelities_table,
+    head_to_head_rows,
+    head_to_head_table,
+    head_to_head_verdicts,
+    transfer_table,
+)
+from autoctr_cli.workflows.column_importance import ColumnImportanceResult
 from autoctr_cli.workflows.compare import CompareResult
+from autoctr_cli.workflows.compare_models import HeadToHeadResult
 from autoctr_cli.workflows.draw import DrawResult
 from autoctr_cli.workflows.importance import ImportanceResult
 from autoctr_cli.workflows.rank_consistency import ConsistencyResult
@@ -30,10 +40,20 @@ def _(result: ConsistencyResult, out: Console) -> None:
 
 @show.register
 def _(result: CompareResult, out: Console) -> None:
-    for tables in comparison_tables([*result.searches, *result.models]).values():
+    for tables in comparison_tables(result.searches, [*result.models, *result.baselines]).values():
         for each in tables:
             table(out, *each)
     say(out, f"Means ± standard deviations over seeds. Tables and plots: {result.folder}")
+
+
+@show.register
+def _(result: HeadToHeadResult, out: Console) -> None:
+    say(out, head_to_head_rows(result.found))
+    table(out, *head_to_head_table(result.found))
+    for verdict, detail in head_to_head_verdicts(result.found):
+        say(out, verdict, "bold")
+        say(out, detail)
+    say(out, f"Tables: {result.folder}")
 
 
 @show.register
@@ -58,6 +78,22 @@ def _(result: ImportanceResult, out: Console) -> None:
     table(out, heads, rows)
     caveat = ", which are too few to rely on" if result.trials < _FEW_TRIALS else ""
     say(out, f"From {result.trials:,} architectures{caveat}. Table and plot: {result.folder}")
+
+
+@show.register
+def _(result: ColumnImportanceResult, out: Console) -> None:
+    found = result.found
+    ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
+    rows = ((name, f"{r.mean:+.5f}", f"{r.low:+.5f} to {r.high:+.5f}") for name, r in ranked[: result.top])
+    table(out, ("column", "rise in logloss when shuffled", "95% interval"), rows)
+    source = (
+        f"{found.rows:,} rows of {result.input}" if result.input else f"up to {found.rows:,} validation rows"
+    )
+    some = f", with the first {found.networks} of {result.members} members" * (
+        found.networks < result.members
+    )
+    say(out, f"From {source}{some}. A column that others can stand in for counts less.")
+    say(out, f"All {len(ranked)} columns: {result.folder / 'importance.csv'}")
 
 
 @show.register

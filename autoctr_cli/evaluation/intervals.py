@@ -1,9 +1,10 @@
 """Whether one model's logloss is below another's by more than chance, when rows need not be independent.
 
 The interval is a jackknife's: it leaves out one row, user or block of time after another. Unlike a percentile
-bootstrap, that keeps its level with few or unequal groups, and it takes one pass over the rows.
+bootstrap, that keeps its level with few or unequal groups, and it needs no draws.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,13 @@ Unit = Literal["rows", "users", "time blocks"]
 
 MIN_OF_A_CLASS, MIN_GROUPS = 30, 5
 _BLOCKS = (64, 32, 16, 8)
+_EDGE_ROWS = 100_000
+_MAX_CORRELATION = 0.8
+_CURES = {
+    "rows": "use more rows, or more even weights",
+    "users": "use the rows of more users",
+    "time blocks": "use a longer period, or a finer dataset.time",
+}
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,97 @@ class PairedInterval:
     doubt: str | None = None  # why it is undecided, and the cure
 
 
+class _Spread(NamedTuple):
+    """The uncertainty of the mean difference, if some groups of rows are independent."""
+
+    variance: float
+    skew: float
+    groups: float  # as many equal ones would give the same evidence
+
+    def reach(self, side: int, more_variance: float = 0.0) -> float:
+        """Student's quantile, with Johnson's term for skew on the side of the long tail."""
+        quantile = float(stdtrit(max(self.groups - 1, 1), 0.975))
+        quantile += max(side * self.skew, 0) * (2 * 1.96**2 + 1) / 6
+        return quantile * math.sqrt(self.variance + more_variance)
+
+    def width(self) -> float:
+        return self.reach(-1) + self.reach(1)
+
+
 def paired_interval(
     rows: Rows, ours: np.ndarray, theirs: np.ndarray, rng: np.random.Generator | None = None
 ) -> PairedInterval:
-    """From two models' logits. It reads no features."""
+    """The 95% interval, from two models' logits. It reads no features, and draws nothing from `rng`."""
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
     gaps = row_losses(rows.labels, ours) - row_losses(rows.labels, theirs)
-    mean = float(np.average(gaps, weights=rows.weights))
-    half = 1.96 * float(gaps.std()) / len(gaps) ** 0.5
-    gap = Difference(mean, mean - half, mean + half)
-    return PairedInterval(gap, "rows", "won" if gap.high < 0 else "lost" if gap.low > 0 else "tied")
+    mean = float(np.average(gaps, weights=weights))
+    residuals = (gaps - mean) * weights
+    alone, grouped = _jackknife(residuals, weights), dict[Unit, _Spread]()
+    if (users := rows.users) is not None and (users != NO_KEY).any():
+        grouped["users"] = _by_user(users, residuals, weights)
+    if (times := rows.times) is not None and not np.isnan(times).all():
+        grouped["time blocks"] = _by_time(times, residuals, weights)
+    spreads = grouped or {"rows": alone}
+    unit = max(spreads, key=lambda each: spreads[each].width())
+    # What users and times each add to the rows' variance adds up (Cameron, Gelbach and Miller, 2011).
+    more = sum(max(each.variance - alone.variance, 0) for name, each in grouped.items() if name != unit)
+    below, above = (max(spreads[unit].reach(side, more), alone.reach(side)) for side in (-1, 1))
+    gap = Difference(mean, mean - below, mean + above)
+    if doubt := _doubt(rows.labels, weights, spreads):
+        return PairedInterval(gap, unit, "undecided", doubt)
+    return PairedInterval(gap, unit, "won" if gap.high < 0 else "lost" if gap.low > 0 else "tied")
+
+
+def _jackknife(residuals: np.ndarray, weights: np.ndarray) -> _Spread:
+    """From each group's sums."""
+    total, count = weights.sum(), np.count_nonzero(weights)
+    shifts = residuals / np.maximum(total - weights, 1e-9 * total)  # of the mean, without that group
+    squares = shifts * shifts
+    variance = float(squares.sum())
+    skew = float(squares @ shifts) / variance**1.5 if variance > 1e-100 else 0.0
+    return _Spread(variance * (count - 1) / count, skew, _effective(weights))
+
+
+def _by_user(users: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
+    """A row without a user is a group of its own."""
+    codes, keyless = pd.factorize(users)[0], users == NO_KEY
+    codes[keyless] = codes.max() + 1 + np.arange(keyless.sum())
+    return _jackknife(np.bincount(codes, residuals), np.bincount(codes, weights))
+
+
+def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
+    """Blocks of about equal weight, of the length that gives the widest interval. Equal times stay together.
+
+    Errors may outlast even the longest blocks, so the variance grows with the correlation of neighbours, as
+    in an autoregression. Rows without a time count as one more moment, after the last.
+    """
+    sample = np.sort(times[:: 1 + len(times) // _EDGE_ROWS])
+    places = np.searchsorted(np.unique(sample[:: 1 + len(sample) // 1000]), times, "right")
+    residuals, weights = np.bincount(places, residuals), np.bincount(places, weights)
+    middles, spreads = (weights.cumsum() - weights / 2) / weights.sum(), []
+    for count in _BLOCKS:
+        blocks = np.minimum(middles * count, count - 1).astype(int)
+        sums, sizes = np.bincount(blocks, residuals), np.bincount(blocks, weights)
+        spread, sums = _jackknife(sums, sizes), sums[sizes > 0]
+        correlation = min(max(float(sums[1:] @ sums[:-1] / (sums @ sums or 1)), 0), _MAX_CORRELATION)
+        if not spreads or round(spread.groups) >= MIN_GROUPS:
+            spreads.append(spread._replace(variance=spread.variance * (1 + correlation) / (1 - correlation)))
+    return max(spreads, key=_Spread.width)
+
+
+def _doubt(labels: np.ndarray, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
+    for label, name in ((1, "clicks"), (0, "non-clicks")):
+        some = weights[labels == label]
+        if (worth := round(_effective(some))) < MIN_OF_A_CLASS:
+            count = np.count_nonzero(some)
+            uneven = f", worth {worth} of equal weight" * (worth < count)
+            return f"Too few {name} ({count:,}{uneven}) to tell: use rows with {MIN_OF_A_CLASS} or more."
+    for unit, spread in spreads.items():
+        if (worth := round(spread.groups)) < MIN_GROUPS:
+            return f"Too few {unit} (worth {worth} of equal size, and {MIN_GROUPS} are needed) to tell: {_CURES[unit]}."
+    return None
+
+
+def _effective(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1))

@@ -10,12 +10,23 @@ from autoctr_cli.report.page import Table
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
 
-_SCORES = ("valid logloss", "valid AUC", "test logloss", "test AUC", "test NE", "test calibration", "MACs")
+_SCORES = (
+    "valid logloss",
+    "valid AUC",
+    "test logloss",
+    "test AUC",
+    "test GAUC",
+    "test NE",
+    "test calibration",
+)
 
 
 def scores_table(baselines: Mapping[str, Scores], ours: Scores | None = None) -> Table:
     ranked = sorted(baselines.items(), key=lambda item: item[1].valid.logloss)
-    return Table(("", *_SCORES), [_row(*each) for each in ([("autoctr", ours)] if ours else []) + ranked])
+    lines = ([("autoctr", ours)] if ours else []) + ranked
+    grouped = any(scores.test.gauc is not None for _, scores in lines)
+    columns = [name for name in _SCORES if grouped or name != "test GAUC"]
+    return Table(("", *columns, "MACs"), [_row(name, scores, columns) for name, scores in lines])
 
 
 def score_text(number: float) -> str:
@@ -44,7 +55,20 @@ def recipe_text(recipe: Recipe) -> str:
     return " ".join(f"{key}={values[key]}" for key in GRID)
 
 
-def _row(name: str, scores: Scores) -> tuple[str, ...]:
+def _row(name: str, scores: Scores, columns: Sequence[str]) -> tuple[str, ...]:
     valid, test = scores.valid, scores.test
-    numbers = (valid.logloss, valid.auc, test.logloss, test.auc, test.normalised_entropy, test.calibration)
-    return name, *map(score_text, numbers), "" if scores.macs is None else f"{scores.macs:,}"
+    numbers = (
+        valid.logloss,
+        valid.auc,
+        test.logloss,
+        test.auc,
+        test.gauc,
+        test.normalised_entropy,
+        test.calibration,
+    )
+    cells = {column: score_text(x) for column, x in zip(_SCORES, numbers, strict=True) if x is not None}
+    return (
+        name,
+        *(cells.get(column, "") for column in columns),
+        "" if scores.macs is None else f"{scores.macs:,}",
+    )

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_document, write_file
+from autoctr_cli.evaluation.diagnostics import PermutationImportance
 from autoctr_cli.report.charts import bar_chart, line_chart
 from autoctr_cli.report.figures import consistency_panels, progress_panel
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.studies.comparison import Curves, ModelRow, SearchRow
+from autoctr_cli.studies import head_to_head
+from autoctr_cli.studies.comparison import BaselineRow, Curves, ModelRow, SearchRow
 from autoctr_cli.studies.consistency import Findings
 from autoctr_cli.studies.design import StudyDesign
 from autoctr_cli.studies.importance import Importance
@@ -35,18 +37,48 @@ def write_study(folder: Path, design: StudyDesign, outcomes: Outcomes, findings:
         write_file(folder / f"{name}.svg", line_chart([panel]))
 
 
-def write_comparison(folder: Path, searches: list[SearchRow], models: list[ModelRow], curves: Curves) -> None:
+def write_comparison(
+    folder: Path,
+    searches: list[SearchRow],
+    models: list[ModelRow],
+    baselines: list[BaselineRow],
+    curves: Curves,
+) -> None:
     points = [
         {"data": data, "name": name, "trials": trials, "best_valid_logloss": plain(best)}
         for data, on_data in curves.items()
         for name, curve in on_data.items()
         for trials, best in curve.items()
     ]
-    for name, rows in (("searches", searches), ("models", models), ("progress", points)):
+    for name, rows in (
+        ("searches", searches),
+        ("models", models),
+        ("baselines", baselines),
+        ("progress", points),
+    ):
         if rows:
             write_table(folder / f"{name}.csv", rows)
     if curves:
         write_file(folder / "progress.svg", line_chart([progress_panel(*each) for each in curves.items()]))
+
+
+def write_head_to_head(folder: Path, found: head_to_head.HeadToHead) -> None:
+    write_document(folder / head_to_head.FILE, head_to_head.FORMAT, plain(found))
+    rows = [
+        {"model": each.model}
+        | plain(each.metrics)
+        | (plain(each.against_first) if each.against_first else {})
+        for each in found.models
+    ]
+    write_table(folder / "comparison.csv", rows)
+
+
+def write_column_importance(folder: Path, found: PermutationImportance) -> None:
+    ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
+    write_table(
+        folder / "importance.csv",
+        ({"column": name, "rise": r.mean, "low": r.low, "high": r.high} for name, r in ranked),
+    )
 
 
 def write_importance(folder: Path, found: list[Importance], plotted: int, trials: int) -> None:

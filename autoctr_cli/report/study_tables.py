@@ -1,11 +1,11 @@
 """The studies' findings as tables and sentences, for the terminal and the page alike."""
 
-import itertools
 from collections.abc import Sequence
 
 from autoctr_cli.report.page import Table
-from autoctr_cli.studies.comparison import Row, SearchRow
+from autoctr_cli.studies.comparison import BaselineRow, ModelRow, Row, SearchRow
 from autoctr_cli.studies.consistency import TRUSTED_SHARE, Findings
+from autoctr_cli.studies.head_to_head import HeadToHead
 from autoctr_cli.studies.transfer import TransferRow
 
 _FLOPS_PER_MAC = 4  # as the paper's Table 2 counts them
@@ -22,6 +22,12 @@ _MODEL_COLUMNS = {
     "MACs, M": ("macs", ".2f", 1e-6),
     "paper's FLOPs, M": ("macs", ".2f", 1e-6 * _FLOPS_PER_MAC),
     "search minutes": ("search_minutes", ".1f", 1.0),
+}
+_OUTCOMES = {
+    "won": "{later} is better than {first}.",
+    "tied": "{later} and {first} do not differ by more than chance.",
+    "lost": "{later} is worse than {first}.",
+    "undecided": "These rows cannot tell whether {later} is better than {first}.",
 }
 
 
@@ -60,14 +66,62 @@ def advice(found: Findings) -> str:
     )
 
 
-def comparison_tables(rows: Sequence[Row]) -> dict[str, list[Table]]:
-    """For each data set, a table of its searches and one of its models, if it has such."""
+def comparison_tables(searches: Sequence[SearchRow], models: Sequence[ModelRow]) -> dict[str, list[Table]]:
+    """For each data set, a table of its searches and one of its models and baselines, if it has such."""
     tables: dict[str, list[Table]] = {}
-    for (data, cls), group in itertools.groupby(rows, lambda row: (row.data, type(row))):
-        kind, columns = ("searches", _SEARCH_COLUMNS) if cls is SearchRow else ("models", _MODEL_COLUMNS)
-        cells = [(r.name, str(len(r.seeds)), *(_spread(r, *c) for c in columns.values())) for r in group]
-        tables.setdefault(data, []).append(Table((f"{kind} on {data}", "seeds", *columns), cells))
+    ranked = sorted(models, key=lambda row: (row.data, row.test_logloss.mean))
+    for kind, rows, columns in (("searches", searches, _SEARCH_COLUMNS), ("models", ranked, _MODEL_COLUMNS)):
+        for data in dict.fromkeys(row.data for row in rows):
+            cells = [
+                (row_title(row), str(len(row.seeds)), *(_spread(row, *each) for each in columns.values()))
+                for row in rows
+                if row.data == data
+            ]
+            tables.setdefault(data, []).append(Table((f"{kind} on {data}", "seeds", *columns), cells))
     return tables
+
+
+def row_title(row: SearchRow | ModelRow) -> str:
+    """Its name with its folders, which the tables of earlier releases lack."""
+    folders = f" ({row.runs})" * bool(row.runs)
+    return "baseline " * isinstance(row, BaselineRow) + row.name.removesuffix(folders) + folders
+
+
+def head_to_head_table(found: HeadToHead) -> Table:
+    scores = {
+        "logloss": "logloss",
+        "AUC": "auc",
+        "GAUC": "gauc",
+        "NE": "normalised_entropy",
+        "calibration": "calibration",
+    }
+    scores = {head: key for head, key in scores.items() if getattr(found.models[0].metrics, key) is not None}
+    rows = [(e.model, *(f"{getattr(e.metrics, key):.5f}" for key in scores.values())) for e in found.models]
+    return Table(("model", *scores), rows)
+
+
+def head_to_head_rows(found: HeadToHead) -> str:
+    weighted = f", weighted by {found.weight!r}" * bool(found.weight)
+    grouped = f" GAUC is within {found.group!r}." * (found.models[0].metrics.gauc is not None)
+    rate = f"The rate of {found.label!r} is {found.click_rate:.2%}."
+    return f"On {found.rows:,} rows of {found.input}{weighted}. {rate}{grouped}"
+
+
+def head_to_head_verdicts(found: HeadToHead) -> list[tuple[str, str]]:
+    """For each later model, how it did against the first, and the figures behind that."""
+    first, verdicts = found.models[0], []
+    for later in found.models:
+        if paired := later.against_first:
+            gap, theirs = paired.difference, first.metrics.logloss
+            detail = (
+                f"The logloss of {later.model} is {later.metrics.logloss:.5f} against {theirs:.5f}: "
+                f"{abs(gap.mean) / theirs:.2%} {'lower' if gap.mean < 0 else 'higher'}. "
+            )
+            ends = f"{gap.low:+.5f} to {gap.high:+.5f}"
+            interval = f"The 95% interval of the difference, over {paired.resampled}, is {ends}."
+            verdict = _OUTCOMES[paired.result].format(later=later.model, first=first.model)
+            verdicts.append((verdict, detail + (paired.doubt or interval)))
+    return verdicts
 
 
 def transfer_table(rows: Sequence[TransferRow]) -> Table:

@@ -1,27 +1,41 @@
-"""Searches and models on disk, as the runs that a comparison reads."""
+"""Searches, models and baselines on disk, as the runs that a comparison reads."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.config.commands import FinalFitSettings, FitSettings, SearchSettings
+from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, FitSettings, SearchSettings
 from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.metrics import Metrics
+from autoctr_cli.data.store.cache import same_rows
+from autoctr_cli.evaluation.baselines import BaselineScores
 from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.journal import architecture_trials, read_records
 from autoctr_cli.search.stored import Provenance
-from autoctr_cli.studies.variants import Variant, data_name, model_variant, search_variant
+from autoctr_cli.studies.held_out import HeldOut
+from autoctr_cli.studies.variants import Variant, baseline_variant, data_name, model_variant, search_variant
 
-COMPARABLE: dict[str, Any] = {"search": SearchSettings, "final-fit": FinalFitSettings, "fit": FitSettings}
+COMPARABLE: dict[str, Any] = {
+    "search": SearchSettings,
+    "final-fit": FinalFitSettings,
+    "fit": FitSettings,
+    "baselines": BaselinesSettings,
+}
 
 
 @dataclass(frozen=True)
 class ComparedRun:
-    """A stored search or model, with what it achieved."""
+    """A stored search, model or baseline, with what it achieved."""
 
     folder: Path
+    command: str
     fingerprint: str
+    valid: HeldOut
+    test: HeldOut
     config: dict[str, Any]  # with the defaults of keys that are newer than the run
     variant: Variant = field(default_factory=dict)
     search_seconds: float | None = None
@@ -31,9 +45,30 @@ class ComparedRun:
     @classmethod
     def read(cls, folder: Path) -> "ComparedRun":
         manifest, config = read_manifest(folder, *COMPARABLE), read_config(folder, *COMPARABLE)
-        settings = parse(COMPARABLE[manifest["command"]], config, str(folder))
-        run = cls(folder, manifest["data"]["fingerprint"], plain(settings))
-        return _as_search(run) if manifest["command"] == "search" else _as_model(run, manifest)
+        command, data = manifest["command"], manifest["data"]
+        config = plain(parse(COMPARABLE[command], config, str(folder)))
+        valid, test = (HeldOut.of(data, config["dataset"], split) for split in ("valid", "test"))
+        run = cls(folder, command, data["fingerprint"], valid, test, config)
+        return (
+            run
+            if command == "baselines"
+            else _as_search(run)
+            if command == "search"
+            else _as_model(run, manifest)
+        )
+
+
+def stored_baselines(runs: Sequence[ComparedRun], tables: Mapping[Path, str]) -> list[ComparedRun]:
+    """The baselines in the runs' folders. One that several hold counts once, for the run that trained it."""
+    found: dict[tuple[str, str, float, float], ComparedRun] = {}
+    for run in sorted(runs, key=lambda run: run.command != "baselines"):
+        budget = run.config["budget"] if run.command == "baselines" else {}
+        for name, scores in BaselineScores.read(run.folder).baselines.items():
+            macs = {} if scores.macs is None else {"macs": scores.macs}
+            variant, measures = baseline_variant(name, budget), _test_scores(scores.test) | macs
+            baseline = replace(run, variant=variant, search_seconds=None, measures=measures)
+            found.setdefault((tables[run.folder], name, scores.valid.logloss, scores.test.logloss), baseline)
+    return list(found.values())
 
 
 def _as_search(run: ComparedRun) -> ComparedRun:
@@ -42,7 +77,8 @@ def _as_search(run: ComparedRun) -> ComparedRun:
     if not any(outcome.status == "ok" for outcome in outcomes):
         return run
     losses = tuple(math.inf if o.valid_logloss is None else o.valid_logloss for o in outcomes)
-    variant, measures = search_variant(run.config), {"trials": len(losses), "best_valid_logloss": min(losses)}
+    config = _as_asked(run.folder, run.config)
+    variant, measures = search_variant(config), {"trials": len(losses), "best_valid_logloss": min(losses)}
     return replace(run, variant=variant, search_seconds=records[-1].elapsed, measures=measures, losses=losses)
 
 
@@ -55,9 +91,23 @@ def _as_model(run: ComparedRun, manifest: dict[str, Any]) -> ComparedRun:
         seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)
     elif manifest.get("search"):
         search = parse(Provenance, manifest["search"], str(run.folder))
-        searched, seconds = plain(search.config), search.seconds
-        source = None if search.fingerprint == run.fingerprint else data_name(searched["dataset"])
-    variant, test = model_variant(run.config, searched, source), metrics.test
-    scores = {"test_logloss": test.logloss, "test_auc": test.auc}
-    measures = scores | {"params": metrics.params, "macs": metrics.macs}
+        origin = Path(manifest.get("started_in", "."), Path(run.config["run"]).expanduser())
+        searched, seconds = _as_asked(origin, plain(search.config)), search.seconds
+        if not same_rows(search.fingerprint, run.fingerprint):
+            source = data_name(searched["dataset"])
+    measures = _test_scores(metrics.test) | {"params": metrics.params, "macs": metrics.macs}
+    variant = model_variant(run.config, searched, source)
     return replace(run, variant=variant, search_seconds=seconds, measures=measures)
+
+
+def _as_asked(search: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """The search of a `fit` has the fit's budget. Its own is the time that happened to be left."""
+    try:
+        asked = read_config(search.parent, "fit")["budget"] if search.name == "search" else {}
+    except UserError:  # it is in no fit's folder
+        return config
+    return config | {"budget": config["budget"] | asked}
+
+
+def _test_scores(test: Metrics) -> dict[str, float]:
+    return {"test_logloss": test.logloss, "test_auc": test.auc}

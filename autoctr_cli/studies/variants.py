@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli.config.dataset import PATH_KEYS
 from autoctr_cli.core.checked import flat_items
 
 # A key's scope is the searcher, space or trainer that it belongs to. It is compared within its scope only.
@@ -15,6 +16,8 @@ Config = Mapping[str, Any]
 _NAME = ("", "")
 _SEARCH_GROUPS = ("fidelity", "budget", "limits", "base")
 _DELIVERY_KEYS = ("ensemble", "calibrate", "limits")
+_NOT_DATA = ("name", "source", "groups", "rare_below", "negative_rate", "user", "item")
+_LONGEST_VALUE = 40
 
 
 def search_variant(config: Config) -> Variant:
@@ -38,13 +41,24 @@ def model_variant(config: Config, search: Config | None, searched_on: str | None
     """`search` is the config of the model's search, and `searched_on` its data if that was another."""
     own = _trainer(config) | _scoped("model", {key: config[key] for key in _DELIVERY_KEYS})
     if "run" in config:  # the budget of `fit` is its search's
-        own |= _scoped("model", {"final-fit": {key: config[key] for key in ("budget", "base", "trial")}})
+        own |= _scoped("final-fit", {"final-fit": {key: config[key] for key in ("budget", "base", "trial")}})
     if not search:
-        return {_NAME: str(config["architecture"] or config["run"])} | own
+        return {_NAME: config["architecture"] or f"refit of {config['run']}"} | own
     variant = search_variant(search)
     variant[_NAME] += f" from {searched_on}" if searched_on else ""
     variant[_NAME] += ", searched with another trainer" if search["trainer"] != config["trainer"] else ""
     return {key: value for key, value in variant.items() if not key[0].startswith("trainer")} | own
+
+
+def baseline_variant(name: str, budget: Config) -> Variant:
+    return {_NAME: name} | _scoped("baselines", {"budget": budget} if budget else {})
+
+
+def data_variant(spec: Config) -> Variant:
+    """The settings that choose and encode the rows, cut to the length of a name."""
+    kept = {k: _last_parts(v) if k in PATH_KEYS and v else v for k, v in spec.items() if k not in _NOT_DATA}
+    values = _scoped("data", {"dataset": kept}).items()
+    return {key: v if len(v) <= _LONGEST_VALUE else f"{v[:_LONGEST_VALUE]}…" for key, v in values}
 
 
 def variant_names(variants: Sequence[Variant]) -> list[str]:
@@ -62,14 +76,30 @@ def variant_names(variants: Sequence[Variant]) -> list[str]:
 
 
 def data_name(spec: Config) -> str:
-    return "/".join(Path(spec["path"]).parts[-2:]) if spec["name"] == "file" else spec["name"]
+    return _last_parts(spec["path"]) if spec["name"] == "file" else spec["name"]
 
 
 def data_names(datasets: Mapping[str, Config]) -> dict[str, str]:
     """A distinct name for each fingerprint, given the `dataset` config that had it."""
-    names = {fingerprint: data_name(spec) for fingerprint, spec in datasets.items()}
+    return distinct_names({fingerprint: data_name(spec) for fingerprint, spec in datasets.items()})
+
+
+def distinct_names(names: Mapping[str, str]) -> dict[str, str]:
+    """The name of each fingerprint, with its start where two have the same."""
     uses = Counter(names.values())
     return {key: name if uses[name] == 1 else f"{name} ({key[:6]})" for key, name in names.items()}
+
+
+def shared_name(specs: Sequence[Config]) -> str:
+    """The name of data sets that share their test rows: their own if they have only one."""
+    if len(names := sorted({data_name(spec) for spec in specs})) == 1:
+        return names[0]
+    tests = [_last_parts(spec["test_path"]) for spec in specs if spec["test_path"]]
+    return min(tests or names)
+
+
+def _last_parts(path: str) -> str:
+    return "/".join(Path(path).parts[-2:])
 
 
 def _trainer(config: Config) -> Variant:

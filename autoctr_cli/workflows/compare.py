@@ -1,4 +1,4 @@
-"""`autoctr compare`: searches and models side by side."""
+"""`autoctr compare`: searches, models and baselines side by side."""
 
 import logging
 from collections.abc import Iterator
@@ -9,12 +9,22 @@ from autoctr_cli.config.commands import CompareSettings
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.evaluation.baselines import BaselineScores
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.study_files import write_comparison
 from autoctr_cli.runs.directory import UNFINISHED, choose_folder, describe, find_runs, new_run
-from autoctr_cli.studies.comparison import ModelRow, Row, SearchRow, group_repeats, progress, summarise
-from autoctr_cli.studies.stored_runs import COMPARABLE, ComparedRun
-from autoctr_cli.studies.variants import data_names
+from autoctr_cli.studies.comparison import (
+    BaselineRow,
+    ModelRow,
+    SearchRow,
+    folder_names,
+    group_repeats,
+    progress,
+    summarise,
+    table_names,
+)
+from autoctr_cli.studies.stored_runs import COMPARABLE, ComparedRun, stored_baselines
+from autoctr_cli.workflows.compare_models import HeadToHeadResult, compare_models
 
 log = logging.getLogger(__name__)
 
@@ -26,32 +36,37 @@ class CompareResult:
     folder: Path
     searches: list[SearchRow]
     models: list[ModelRow]
+    baselines: list[BaselineRow]
 
 
-def compare(settings: CompareSettings) -> CompareResult:
+def compare(settings: CompareSettings) -> CompareResult | HeadToHeadResult:
+    if settings.models or settings.model or settings.input:
+        return compare_models(settings)
     folder = choose_folder(settings.out, "compare")
     runs = [ComparedRun.read(run) for run in find_runs(settings.runs, *COMPARABLE)]
-    names = data_names({run.fingerprint: run.config["dataset"] for run in runs})
-    searched = group_repeats([run for run in runs if run.losses], names)
-    trained = group_repeats([run for run in runs if run.measures and not run.losses], names)
-    searches = summarise(SearchRow, searched, ranked_by="best_valid_logloss")
-    models = summarise(ModelRow, trained, ranked_by="test_logloss")
-    for warning in (warnings := list(_warnings(runs, [*searches, *models]))):
+    tables, folders = table_names(runs), folder_names([run.folder for run in runs])
+    searched = group_repeats([run for run in runs if run.losses], tables, folders)
+    trained = group_repeats([run for run in runs if run.measures and not run.losses], tables, folders)
+    rivals = stored_baselines(runs, tables)
+    searches = summarise(SearchRow, searched, folders, "best_valid_logloss")
+    models = summarise(ModelRow, trained, folders, "test_logloss")
+    baselines = summarise(BaselineRow, group_repeats(rivals, tables, folders), folders, "test_logloss")
+    for warning in (warnings := list(_warnings(runs, searches))):
         log.warning(warning)
-    if not searches and not models:
+    if not (searches or models or baselines):
         raise UserError("runs: none of them has a result yet.")
-    specs = {names[run.fingerprint]: parse(DatasetSpec, run.config["dataset"], "dataset") for run in runs}
-    caveats = [f"{name}: {caveat}" for name, spec in specs.items() for caveat in data_caveats(spec)]
-    facts = {"runs": [str(run.folder) for run in runs], "caveats": caveats + warnings}
+    specs = [(tables[run.folder], parse(DatasetSpec, run.config["dataset"], "dataset")) for run in runs]
+    caveats = dict.fromkeys(f"{name}: {caveat}" for name, spec in specs for caveat in data_caveats(spec))
+    facts = {"runs": [str(run.folder) for run in runs], "caveats": [*caveats, *warnings]}
     with new_run(folder):
         describe(folder, "compare", plain(settings), facts)
-        write_comparison(folder, searches, models, progress(searched))
-    return CompareResult(folder, searches, models)
+        write_comparison(folder, searches, models, baselines, progress(searched))
+    return CompareResult(folder, searches, models, baselines)
 
 
-def _warnings(runs: list[ComparedRun], rows: list[Row]) -> Iterator[str]:
+def _warnings(runs: list[ComparedRun], rows: list[SearchRow]) -> Iterator[str]:
     for run in runs:
-        if not run.measures:
+        if not (run.measures or BaselineScores.read(run.folder).baselines):
             yield f"Left out: {run.folder} has no result yet."
         elif run.losses and (run.folder / UNFINISHED).exists():
             yield f"{run.folder} is unfinished, which skews its row. See `search resume=`."

@@ -1,4 +1,4 @@
-"""`autoctr importance`: which block types matter at which position."""
+"""`autoctr importance`: which block types matter at which position, or which columns to a model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from autoctr_cli.search.halving import Halving
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
+from autoctr_cli.workflows.column_importance import ColumnImportanceResult, column_importance
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,14 @@ class ImportanceResult:
     trials: int
 
 
-def importance(settings: ImportanceSettings) -> ImportanceResult:
-    if not settings.run:
-        raise UserError("Give a search to learn from: autoctr importance run=DIR")
+def importance(settings: ImportanceSettings) -> ImportanceResult | ColumnImportanceResult:
+    if bool(settings.run) == bool(settings.model) or (settings.run and settings.input):
+        raise UserError(
+            "Give either a search, for its block types: autoctr importance run=DIR\n"
+            "or a model, for its columns: autoctr importance model=DIR, with input=FILE to measure them anew."
+        )
+    if settings.model:
+        return column_importance(settings)
     folder = choose_folder(settings.out, "importance")
     run = StoredSearch.read(Path(settings.run).expanduser())
     projected = architecture_trials(list(map(Halving().tell, run.records)))

@@ -17,6 +17,7 @@ from autoctr_cli.data.store.cache import prepare
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.runs.directory import describe
+from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
@@ -59,5 +60,6 @@ def record_run(
     names = {role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")}
     data = {key: value for key, value in plain(store.summary).items() if key in ("fingerprint", "splits")}
     data |= {"columns": store.encoder.columns, "features": names} | {role: len(names[role]) for role in names}
+    data["digests"] = {split: outcome_digest(store.rows(split)) for split in ("valid", "test")}
     kept = {"data": data, "hardware": hardware} | {key: plain(value) for key, value in facts.items()}
     describe(folder, command, stored_config(settings), kept)

@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from autoctr_cli.core import metrics
+from autoctr_cli.data.features.rows import Rows
 
 
 def draw(rows, seed=0):
@@ -37,12 +38,21 @@ def test_a_confident_mistake_costs_its_logit_without_clipping():
     assert metrics.logloss(np.array([1, 0]), np.array([-1000.0, -1000.0])) == pytest.approx(500)
 
 
-@pytest.mark.parametrize("rows", [3000, 25_000], ids=["rows", "groups"])
-def test_bootstrap_interval_matches_the_normal_interval_of_paired_gaps(rows):
-    labels, ours = draw(rows)
-    theirs = ours + np.random.default_rng(1).normal(0, 0.5, rows)
-    gaps = np.log(expit((2.0 * labels - 1) * theirs) / expit((2.0 * labels - 1) * ours))
-    found = metrics.paired_bootstrap(labels, ours, theirs, np.random.default_rng(2), draws=1000)
-    half = 1.96 * gaps.std() / np.sqrt(rows)
-    assert found.mean == pytest.approx(gaps.mean())
-    assert (found.mean - found.low, found.high - found.mean) == pytest.approx((half, half), rel=0.15)
+@pytest.mark.parametrize("decimals", [8, 0], ids=["distinct", "tied"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gauc_agrees_with_a_loop_over_scikit_learn(decimals, weighted):
+    labels, logits = draw(600)
+    rng, logits = np.random.default_rng(1), logits.round(decimals)
+    users = (rng.zipf(1.3, 600) % 60).astype(np.uint64) * np.uint64(2**58)  # 0 is no user
+    weights = rng.integers(4, size=600) if weighted else np.ones(600)
+    groups = [(users == user) & (weights > 0) for user in np.unique(users)[1:]]
+    groups = [at for at in groups if len(set(labels[at])) == 2]
+    each = [roc_auc_score(labels[at], logits[at], sample_weight=weights[at]) for at in groups]
+    found = Rows(None, labels, None, weights if weighted else None, None, users).score(logits)
+    assert found.gauc == pytest.approx(np.average(each, weights=[weights[at].sum() for at in groups]))
+
+
+@pytest.mark.parametrize("users", [None, np.zeros(50, np.uint64), np.arange(50, dtype=np.uint64)])
+def test_there_is_no_gauc_without_a_user_who_has_both_classes(users):
+    labels, logits = draw(50)
+    assert Rows(None, labels, all_users=users).score(logits).gauc is None

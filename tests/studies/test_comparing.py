@@ -2,9 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import yaml
+
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.studies.held_out import outcome_digest
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +51,69 @@ def test_a_model_is_listed_with_its_test_scores_and_cost(autoctr, model, tmp_pat
     (row,) = pd.read_csv(tmp_path / "run/models.csv").itertuples()
     assert (row.name, row.macs_mean, row.params_mean) == ("evo", metrics["macs"], metrics["params"])
     assert row.search_minutes_mean > 0
+
+
+def edit(path, change):
+    content = yaml.safe_load(path.read_text()) if path.suffix == ".yaml" else json.loads(path.read_text())
+    change(content)
+    path.write_text(yaml.safe_dump(content) if path.suffix == ".yaml" else json.dumps(content))
+
+
+def test_models_that_differ_in_nothing_are_told_apart_by_their_folders(autoctr, model, tmp_path):
+    for name in ("monday", "tuesday"):
+        shutil.copytree(model, tmp_path / name)
+    assert "(tuesday)" in autoctr("compare", "runs=[monday,tuesday]", "out=run").out
+    table = pd.read_csv(tmp_path / "run/models.csv")
+    assert dict(zip(table["runs"], table["name"], strict=True)) == {
+        d: f"evo ({d})" for d in ("monday", "tuesday")
+    }
+
+
+def test_the_seeds_of_a_fit_form_one_row_whatever_time_their_searches_had(autoctr, tmp_path):
+    for seed in (1, 2):
+        fit = shutil.copytree(Path(__file__).parents[1] / "stored/release-0.1/fit", tmp_path / f"fit{seed}")
+        edit(fit / "config.yaml", lambda config, seed=seed: config.update(seed=seed))
+        edit(
+            fit / "search/config.yaml",
+            lambda c, seed=seed: c.update(seed=seed, budget=c["budget"] | {"minutes": 1 / seed}),
+        )
+    autoctr("compare", "runs=[fit*]", "out=run")
+    (row,) = pd.read_csv(tmp_path / "run/searches.csv").itertuples()
+    assert (row.name, row.seeds, row.runs) == ("evo", "1 2", "fit1/search, fit2/search")
+
+
+def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks, quick, shared, tmp_path):
+    data, small = shared.folder / "data", ("ensemble=1", "device=cpu", "budget.minutes=600")
+    pd.read_csv(data / "train.csv").head(500).to_csv(tmp_path / "half.csv", index=False)
+    fewer = f"dataset.path={tmp_path / 'half.csv'}", "dataset.drop=[price]"
+    autoctr("baselines", *clicks, *quick, *fewer, "models=[logistic]", "out=rivals")
+    autoctr("final-fit", f"run={model}", *small, *fewer, "baselines=rivals", "out=refit")
+    pd.read_csv(data / "test.csv")[::-1].to_csv(
+        tmp_path / "other.csv", index=False
+    )  # as many rows and clicks
+    autoctr(
+        "baselines", *clicks, *quick, f"dataset.test_path={tmp_path / 'other.csv'}", "models=[]", "out=other"
+    )
+    shutil.copytree(model, tmp_path / "first")
+    scores = json.loads((tmp_path / "rivals/baselines.json").read_text())["baselines"]
+    for out in ("new", "released"):
+        assert "logistic" in autoctr("compare", "runs=[first,refit,rivals,other]", f"out={out}").out
+        models, rivals = (pd.read_csv(tmp_path / out / f"{name}.csv") for name in ("models", "baselines"))
+        names = dict(zip(models["runs"], models["name"], strict=True))
+        assert names["refit"].startswith(f"refit of {model} ")
+        assert 'dataset.drop=["price"]' in names["refit"]
+        beside = rivals[rivals["data"] == "data/test.csv"]
+        assert (set(models["data"]), set(beside["runs"]), len(rivals)) == ({"data/test.csv"}, {"rivals"}, 3)
+        expected = {name: pytest.approx(each["test"]["logloss"]) for name, each in scores.items()}
+        assert dict(zip(beside["name"], beside["test_logloss_mean"], strict=True)) == expected
+        for name in ("first", "refit", "other"):
+            edit(tmp_path / name / "manifest.json", lambda manifest: manifest["data"].pop("digests", None))
+
+
+def test_rows_that_are_sorted_by_label_are_not_taken_for_the_same():
+    labels = np.arange(100, dtype=np.uint8) % 2
+    assert outcome_digest(Rows(None, np.sort(labels))) is None
+    assert outcome_digest(Rows(None, labels)) != outcome_digest(Rows(None, labels, None, np.arange(100.0)))
 
 
 def test_architectures_move_between_data_with_and_without_numbers(

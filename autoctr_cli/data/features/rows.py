@@ -71,6 +71,9 @@ class Rows:
         positions = positions if self.subset is None else self.subset[positions]
         return Encoded(*(array.take(positions, axis=0) for array in self.features))
 
+    def ids(self, slot: int) -> np.ndarray:
+        return self._part(self.features.ids[:, slot])
+
     def pieces(self) -> Iterator[np.ndarray]:
         """All positions in order, in pieces that fit into memory."""
         return (np.arange(at, min(at + _PIECE_ROWS, len(self))) for at in range(0, len(self), _PIECE_ROWS))

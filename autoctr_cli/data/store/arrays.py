@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -13,17 +14,15 @@ import numpy as np
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document
-from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.schema.leaks import find_leaks
+from autoctr_cli.data.schema.leaks import find_leaks, leak_sample
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
 
 FORMAT = 1
 MIN_TRAIN_ROWS = 50
 TIMES = "times"
-_LEAK_ROWS = 100_000
 _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
 
 
@@ -82,12 +81,13 @@ class Store:
         )
 
     def leak_warnings(self) -> dict[str, str]:
-        rows = self.rows("train").sample(_LEAK_ROWS, stream(0, "leaks"))
-        encoded, encoder = rows.take(), self.encoder
-        levels = [(column.name, encoded.bins[:, [i]]) for i, column in enumerate(encoder.numeric)]
-        for vocabulary, span in zip(encoder.categorical, encoder.spans, strict=True):
-            levels.append((vocabulary.name, encoded.ids[:, span]))
-        return find_leaks(levels, rows.labels)
+        rows, encoder = self.rows("train"), self.encoder
+        at, (dense, bins, ids) = leak_sample(rows.labels), rows.features
+        numbers = (
+            (column.name, np.where(bins[at, i], dense[at, i], np.nan)) for i, column in enumerate(encoder.numeric)
+        )
+        fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
+        return find_leaks(itertools.chain(numbers, fields), rows.labels[at], rows.click_rate)
 
     def notices(self) -> Notices:
         """The encoder's notices, with the columns that may leak the label first."""

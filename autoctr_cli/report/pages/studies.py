@@ -2,6 +2,8 @@
 
 import math
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,14 +11,25 @@ from autoctr_cli.config.commands import RankConsistencySettings
 from autoctr_cli.config.search import MIN_ARCHITECTURES
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import load_document
 from autoctr_cli.report.caveats import SYNTHETIC
 from autoctr_cli.report.charts import line_chart
 from autoctr_cli.report.figures import consistency_panels
 from autoctr_cli.report.page import Headline, Image, Page, Sections
 from autoctr_cli.report.pages.run import Run
-from autoctr_cli.report.study_tables import advice, comparison_tables, fidelities_table, transfer_table
+from autoctr_cli.report.study_tables import (
+    advice,
+    comparison_tables,
+    fidelities_table,
+    head_to_head_rows,
+    head_to_head_table,
+    head_to_head_verdicts,
+    row_title,
+    transfer_table,
+)
 from autoctr_cli.report.tables import read_table
-from autoctr_cli.studies.comparison import ModelRow, SearchRow
+from autoctr_cli.studies import head_to_head
+from autoctr_cli.studies.comparison import BaselineRow, ModelRow, SearchRow, Spread
 from autoctr_cli.studies.consistency import analyse, complete
 from autoctr_cli.studies.design import StudyDesign
 from autoctr_cli.studies.transfer import TransferRow
@@ -51,9 +64,11 @@ def consistency_page(run: Run) -> Page:
 
 
 def comparison_page(run: Run) -> Page:
+    if run.config.get("models"):
+        return _head_to_head_page(run)
     searches = _rows(run.folder / "searches.csv", SearchRow)
-    models = _rows(run.folder / "models.csv", ModelRow)
-    if not (tables := comparison_tables([*searches, *models])):
+    models = _rows(run.folder / "models.csv", ModelRow) + _rows(run.folder / "baselines.csv", BaselineRow)
+    if not (tables := comparison_tables(searches, models)):
         raise UserError(f"{run.folder} has neither searches.csv nor models.csv. Run `autoctr compare` again.")
     sections: Sections = {f"On {data}": parts for data, parts in tables.items()}
     if (chart := run.folder / "progress.svg").exists():
@@ -83,23 +98,38 @@ def transfer_page(run: Run) -> Page:
     return run.page("Transfer", headline, caveats, {"Scores": [legend, transfer_table(rows)]})
 
 
+def _head_to_head_page(run: Run) -> Page:
+    found = load_document(head_to_head.HeadToHead, run.folder / head_to_head.FILE, head_to_head.FORMAT)
+    verdicts, details = zip(*head_to_head_verdicts(found), strict=True)
+    results = {each.against_first.result for each in found.models if each.against_first}
+    headline = Headline(" ".join(verdicts), " ".join(details), results.pop() if len(results) == 1 else "")
+    caveats = ["An interval covers the choice of rows, not the seed of training."]
+    paths = {"models": [str(run.place(e.model)) for e in found.models], "input": str(run.place(found.input))}
+    sections: Sections = {"Scores": [head_to_head_rows(found), head_to_head_table(found)]}
+    return replace(run, config=run.config | paths).page("Comparison of models", headline, caveats, sections)
+
+
 def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tuple[str, str]:
     """The best row on `data`, and whether its lead is clear. Models count before searches."""
     tested = [(row, row.test_logloss) for row in models if row.data == data]
     searched = [(row, row.best_valid_logloss) for row in searches if row.data == data]
     by_models = tested and len(tested) >= min(len(searched), 2)
+    ranked: Sequence[tuple[SearchRow | ModelRow, Spread]]
     measure, ranked = ("test", tested) if by_models else ("validation", searched)
     (first, best), *others = sorted(ranked, key=lambda pair: pair[1].mean)
     if not others:
         detail = f"On {data} its {measure} logloss is {best.mean:.5f}."
-        return f"On {data}, only {first.name} was run.", detail
-    (second, next_best), verdict = others[0], f"On {data}, {first.name} has the lowest {measure} logloss."
+        return f"On {data}, only {row_title(first)} was run.", detail
+    (second, next_best), verdict = (
+        others[0],
+        f"On {data}, {row_title(first)} has the lowest {measure} logloss.",
+    )
     gap, clear = next_best.mean - best.mean, "but a single seed cannot show that this is more than chance"
     if best.sd is not None and next_best.sd is not None:
         error = math.sqrt(best.sd**2 / len(first.seeds) + next_best.sd**2 / len(second.seeds))
         more = "more" if gap > 2 * error else "no more"
         clear = f"which is {more} than twice the standard error over seeds"
-    return verdict, f"On {data} it leads {second.name} by {gap:.5f}, {clear}."
+    return verdict, f"On {data} it leads {row_title(second)} by {gap:.5f}, {clear}."
 
 
 def _rows(path: Path, cls: type[T]) -> list[T]:

@@ -1,4 +1,4 @@
-"""Roles that follow from a column's name and cells, columns that are dropped, and leaks."""
+"""Roles that follow from a column's name and cells, and columns that are dropped."""
 
 import numpy as np
 import pandas as pd
@@ -100,16 +100,3 @@ def test_points_that_may_group_thousands_are_pointed_out(log, load):
     path = log(size=[f"{n:,}".replace(",", ".") for n in sizes], rate=[f"{n / 1000 + 1:.3f}" for n in sizes])
     (warning,) = load(path, rules=2).summary.notices.warnings
     assert "'size' may have points between its thousands" in warning
-
-
-def test_columns_that_give_the_label_away_are_found_and_honest_ones_are_not(log, load):
-    rng = np.random.default_rng(1)
-    path = log(
-        dwell=lambda f: f.label * rng.lognormal(size=ROWS),
-        click_id=lambda f: np.where(f.label, [f"c{n}" for n in range(ROWS)], ""),
-        bought=lambda f: f.label & (rng.random(ROWS) < 0.4),
-        events=lambda f: np.where(f.label, "view|click", "view|hover"),
-        score=lambda f: 1.2 * f.label + rng.normal(size=ROWS),
-        visitor=[f"v{n % 900}" for n in range(ROWS)],
-    )
-    assert set(load(path, rules=2).leak_warnings()) == {"dwell", "click_id", "bought", "events"}

@@ -1,0 +1,116 @@
+"""`autoctr compare models=` and `autoctr importance model=`, against what `predict` gives."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import ttest_rel
+from sklearn.metrics import log_loss, roc_auc_score
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(scope="module")
+def blind(shared, clicks, quick):
+    """A model that sees neither site nor price, of a log that is said to be down-sampled."""
+    keys = "dataset.drop=[site,price]", "dataset.negative_rate=0.6", "baselines=none", "ensemble=1"
+    shared("final-fit", *clicks, *quick, *keys, "architecture=deepfm_small", "out=blind")
+    return shared.folder / "blind"
+
+
+@pytest.fixture
+def log(shared, clicks):
+    return shared.folder / "data/test.csv"
+
+
+def predicted(autoctr, model, log):
+    autoctr("predict", f"model={model}", f"input={log}", "output=p.csv")
+    return pd.read_csv(autoctr.folder / "p.csv")["probability"]
+
+
+def test_a_later_model_is_judged_against_the_first(autoctr, report, blind, model, log, tmp_path):
+    printed = autoctr("compare", f"models=[{blind},{model},{blind}]", f"input={log}", "out=run").out
+    labels, scores = pd.read_csv(log)["clicked"], [predicted(autoctr, each, log) for each in (blind, model)]
+    found, table = (
+        json.loads((tmp_path / "run/comparison.json").read_text()),
+        pd.read_csv(tmp_path / "run/comparison.csv"),
+    )
+    assert table["logloss"][:2].tolist() == pytest.approx([log_loss(labels, p) for p in scores], abs=1e-5)
+    theirs, ours = (-np.log(np.where(labels, p, 1 - p)) for p in scores)
+    gap = found["models"][1]["against_first"]["difference"]
+    assert (gap["low"], gap["high"]) == pytest.approx(
+        ttest_rel(ours, theirs).confidence_interval(), abs=0.005
+    )
+    assert (found["format"], found["rows"], table["result"][1:].tolist()) == (1, 400, ["won", "tied"])
+    verdict = f"{model} is better than {blind}."
+    assert "".join(verdict.split()) in "".join(printed.split())
+    assert report("run").of("h1")[0].startswith(verdict)
+
+
+def test_a_group_gives_each_model_its_gauc(autoctr, blind, model, log, tmp_path):
+    autoctr("compare", f"models=[{blind},{model}]", f"input={log}", "group=site", "out=run")
+    sites = [rows for _, rows in pd.read_csv(log).assign(p=predicted(autoctr, model, log)).groupby("site")]
+    expected = np.average([roc_auc_score(s["clicked"], s["p"]) for s in sites], weights=[*map(len, sites)])
+    assert pd.read_csv(tmp_path / "run/comparison.csv")["gauc"][1] == pytest.approx(expected, abs=1e-4)
+
+
+def test_released_models_are_compared_and_their_training_rows_are_named(autoctr, blind, model, log):
+    old = STORED / "release-0.1"
+    pd.read_csv(old / "log.csv").head(20).to_csv(autoctr.folder / "few.csv", index=False)
+    assert "cannot tell" in autoctr("compare", f"models=[{old / 'fit'},{old / 'fit'}]", "input=few.csv").out
+    assert "flatter" in autoctr("compare", f"models=[{blind},{model}]", f"input={log.with_stem('train')}").err
+
+
+def test_models_of_different_labels_need_one_named(autoctr, model, log, tmp_path):
+    shutil.copytree(model, tmp_path / "other")
+    (encoder := tmp_path / "other/encoder.json").write_text(encoder.read_text().replace("clicked", "bought"))
+    keys = f"models=[{model},other]", f"input={log}"
+    assert "dataset.label" in autoctr.refusal("compare", *keys)
+    autoctr("compare", *keys, "dataset.label=clicked")
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("compare models=[a] input=x.csv", "two or more"),
+        ("compare models=[a,b] runs=[c] input=x.csv", "Not both"),
+        ("compare models=[a,b]", "input=FILE"),
+        ("compare models=[a,b] input=x.csv", "a has no model.json"),
+        ("importance", "model=DIR"),
+        ("importance run=a model=b", "either"),
+        ("importance run=a input=x.csv", "either"),
+    ],
+)
+def test_keys_that_ask_no_clear_question_are_refused(autoctr, tmp_path, line, cure):
+    assert cure in " ".join(autoctr.refusal(*line.split()).split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_stored_importance_is_printed_and_is_that_of_the_validation_rows(autoctr, model, log, tmp_path):
+    rises = json.loads((model / "diagnostics.json").read_text())["importance"]["rises"]
+    assert f"{rises['site']['low']:+.5f} to" in autoctr("importance", f"model={model}", "out=stored").out
+    autoctr("importance", f"model={model}", f"input={log.with_stem('valid')}", "out=fresh")
+    stored, fresh = (pd.read_csv(tmp_path / f"{name}/importance.csv") for name in ("stored", "fresh"))
+    assert stored["rise"].tolist() == sorted((each["mean"] for each in rises.values()), reverse=True)
+    pd.testing.assert_frame_equal(fresh, stored, atol=1e-5)
+
+
+def test_importance_is_measured_on_a_sample_of_a_long_log(autoctr, model, log, monkeypatch, tmp_path):
+    rows = pd.read_csv(log).sort_values("clicked")
+    (tmp_path / "parts").mkdir()
+    pd.DataFrame({"clicked": [0] * 200}, columns=rows.columns).to_csv(tmp_path / "parts/a.csv", index=False)
+    rows.to_csv(tmp_path / "parts/b.csv", index=False)
+    monkeypatch.setattr("autoctr_cli.workflows.column_importance.MAX_ROWS", 450)
+    assert "450 rows" in autoctr("importance", f"model={model}", "input=parts", "out=run").out
+    assert pd.read_csv(tmp_path / "run/importance.csv")["low"][0] > 0
+
+
+def test_a_model_without_a_stored_importance_needs_rows(autoctr):
+    old = STORED / "format-1"
+    assert "input=FILE" in autoctr.refusal("importance", f"model={old / 'model'}")
+    assert (
+        "rise in logloss" in autoctr("importance", f"model={old / 'model'}", f"input={old / 'log.csv'}").out
+    )
