@@ -18,10 +18,10 @@ from autoctr_cli.core.errors import UserError
 # Hydra's grammar rejects or rewrites much that is ordinary in paths and column names: `=`, commas,
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
 _TEXT = re.compile(
-    r"out|cache|resume|run|architecture|base|baselines|model|input|output|executor\.address"
-    r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight)"
+    r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|executor\.address"
+    r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
 )
-_TEXT_LISTS = re.compile(r"runs|keep|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
+_TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY = "dataset.groups"
 
 

@@ -156,6 +156,9 @@ class LabelledInputSettings(InputSettings):
 
     label: str | None = None
     weight: str | None = None
+    time: str | None = None
+    user: str | None = None
+    item: str | None = None
     negative_rate: Rate | None = None  # the share of the non-clicks that the input kept; by default all
 
 
@@ -182,13 +185,22 @@ class PredictSettings(ScoringSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(ScoringSettings):
-    """Score a model on a labelled log, and show how many of its values are new.
-
-    model=runs/model input=last-week.csv
-    """
+class LabelledScoringSettings(ScoringSettings):
+    """The keys of the commands that score labelled rows."""
 
     dataset: LabelledInputSettings = LabelledInputSettings()
+    group: str | None = None  # the column of GAUC; by default the user
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(LabelledScoringSettings):
+    """Score a model on a labelled log, in all and by segment.
+
+    model=runs/model input=last-week.csv
+    model=runs/model input=last-week.csv group=session_id by=[country,price]
+    """
+
+    by: tuple[str, ...] = ()  # columns to break the scores down by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,23 +227,26 @@ class ReportSettings(RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareSettings(RunSettings):
-    """Put searches and models side by side, as mean and spread over their seeds.
+class CompareSettings(LabelledScoringSettings):
+    """Say which model is better on new rows, or put the stored scores of runs side by side.
 
+    models=[runs/yesterday,runs/today] input=new.csv
     runs=[runs/sweep]
     runs=[runs/evo-*,runs/random-*] out=runs/comparison
     """
 
     runs: tuple[str, ...] = ()  # as folders, globs or the folders of sweeps
+    models: tuple[str, ...] = ()  # in place of runs: each later one is judged against the first, on `input`
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransferSettings(CompareSettings):
+class TransferSettings(RunSettings):
     """Train each search's best architecture on each search's data.
 
     runs=[runs/criteo,runs/avazu,runs/kdd]
     """
 
+    runs: tuple[str, ...] = ()  # searches, as folders, globs or the folders of sweeps
     executor: ExecutorSettings = ExecutorSettings()
     cache: str | None = None  # type: ignore[assignment]  # by default each run's own
 
@@ -250,9 +265,11 @@ class DrawSettings(RunSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportanceSettings(RunSettings):
-    """Show which block types matter at which position, as the guider learns it from a search.
+class ImportanceSettings(LabelledScoringSettings):
+    """Show which columns matter to a model, or which block types at which position to a search.
 
+    model=runs/model
+    model=runs/model input=last-week.csv
     run=runs/search
     """
 

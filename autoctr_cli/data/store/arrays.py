@@ -84,7 +84,8 @@ class Store:
         rows, encoder = self.rows("train"), self.encoder
         at, (dense, bins, ids) = leak_sample(rows.labels), rows.features
         numbers = (
-            (column.name, np.where(bins[at, i], dense[at, i], np.nan)) for i, column in enumerate(encoder.numeric)
+            (column.name, np.where(bins[at, i], dense[at, i], np.nan))
+            for i, column in enumerate(encoder.numeric)
         )
         fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
         return find_leaks(itertools.chain(numbers, fields), rows.labels[at], rows.click_rate)

@@ -47,7 +47,9 @@ def test_a_strong_id_on_a_log_of_rare_clicks_is_no_leak(seed):
 def test_a_steep_cause_is_no_leak(rate, rows):
     rng = np.random.default_rng(0)
     score = rng.normal(size=rows)
-    assert not warnings(clicks(rng, 3 * score, rate), score=score, grade=RESERVED + np.digitize(score, [-1, 0, 1]))
+    assert not warnings(
+        clicks(rng, 3 * score, rate), score=score, grade=RESERVED + np.digitize(score, [-1, 0, 1])
+    )
 
 
 @pytest.mark.parametrize(("rate", "rows"), SIZES)
@@ -110,13 +112,21 @@ def test_the_number_that_the_label_is_a_threshold_on_is_found(rate):
 def test_the_warning_says_what_was_seen_and_the_cure():
     rng = np.random.default_rng(0)
     labels = rng.random(20_000) < 0.3
-    found = warnings(labels, liked=1.0 * labels * (rng.random(20_000) < 0.25), seen=1.0 * labels + rng.normal(0, 0.3, 20_000))
+    found = warnings(
+        labels,
+        liked=1.0 * labels * (rng.random(20_000) < 0.25),
+        seen=1.0 * labels + rng.normal(0, 0.3, 20_000),
+    )
     assert re.search(r"'liked' may leak .* come only with clicks, and mark 2[3-7]% of them", found["liked"])
-    assert re.search(r"beyond a threshold in 9\d% of the clicks and in [\d.]+% of the non-clicks", found["seen"])
+    assert re.search(
+        r"beyond a threshold in 9\d% of the clicks and in [\d.]+% of the non-clicks", found["seen"]
+    )
     assert all(each.endswith("add it to dataset.drop.") for each in found.values())
 
 
-@pytest.mark.parametrize(("rate", "rows", "least"), [(0.3, 100_000, 30_000), (0.002, 500_000, 1000), (1e-4, 1_000_200, 200)])
+@pytest.mark.parametrize(
+    ("rate", "rows", "least"), [(0.3, 100_000, 30_000), (0.002, 500_000, 1000), (1e-4, 1_000_200, 200)]
+)
 def test_the_sample_grows_to_hold_enough_clicks(rate, rows, least):
     labels = (np.arange(2_000_000) < rate * 2_000_000).astype(np.uint8)
     at = leak_sample(labels)
@@ -126,7 +136,9 @@ def test_the_sample_grows_to_hold_enough_clicks(rate, rows, least):
 def test_an_id_does_not_look_stronger_for_the_non_clicks_that_a_sample_left_out():
     rng = np.random.default_rng(0)
     labels = rng.random(4000) < 0.3
-    app = [("app", (RESERVED + rng.integers(20, size=4000) + 20 * (labels | (rng.random(4000) < 0.05)))[:, None])]
+    app = [
+        ("app", (RESERVED + rng.integers(20, size=4000) + 20 * (labels | (rng.random(4000) < 0.05)))[:, None])
+    ]
     assert find_leaks(app, labels, 0.3)
     assert not find_leaks(app, labels, 0.002)
 
