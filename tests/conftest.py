@@ -34,6 +34,7 @@ class Autoctr:
 
     def __init__(self, folder):
         self.folder, self.gauge = folder, CostModel.ungauged  # timing the machine would slow every test
+        self.catboost = False  # whether it counts as installed
 
     def attempt(self, *arguments):
         with (
@@ -44,6 +45,7 @@ class Autoctr:
         ):
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             patch.setattr(workers, "gauge", self.gauge)
+            patch.setattr("autoctr_cli.ensemble.baselines.has_catboost", lambda: self.catboost)
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:

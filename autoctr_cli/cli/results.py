@@ -13,6 +13,13 @@ from autoctr_cli.workflows.baselines import BaselinesResult
 from autoctr_cli.workflows.final_fit import FitResult
 from autoctr_cli.workflows.search import SearchResult
 
+_OUTCOMES = {
+    "won": "the model won against",
+    "tied": "the model tied with",
+    "lost": "the model lost to",
+    "undecided": "undecided against",
+}
+
 
 @show.register
 def _(result: SearchResult, out: Console) -> None:
@@ -54,10 +61,12 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.")
     if verdict := metrics.verdict:
         gap = verdict.difference
-        verb = {"won": "won against", "tied": "tied with", "lost": "lost to"}[verdict.result]
-        outcome = f"the model {verb} {verdict.baseline}, the best baseline on the validation rows"
-        size = f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f})"
+        rival = f"{verdict.baseline}, the best baseline on the validation rows"
+        outcome = f"{_OUTCOMES[verdict.result]} {rival}"
+        size = f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f}, over {verdict.resampled})"
         say(out, f"Verdict: {outcome}. Test logloss differs by {size}.", "bold")
+        if verdict.cause:
+            say(out, verdict.cause, "yellow")
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
     for warning in metrics.warnings:

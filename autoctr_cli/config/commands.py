@@ -47,7 +47,7 @@ class TrainingSettings(PreprocessSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BaselinesSettings(TrainingSettings):
-    """Train the base rate, logistic regression, LightGBM, DeepFM, DLRM and AutoInt+.
+    """Train the base rate, logistic regression, LightGBM, DeepFM, DLRM, AutoInt+, and CatBoost if installed.
 
     dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/baselines
     dataset=kdd models=[logistic,lightgbm] budget.minutes=5

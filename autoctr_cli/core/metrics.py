@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import expit
 
 Weights = np.ndarray | None  # of the rows
-_DRAWS = 2000
 
 
 @dataclass(frozen=True)
@@ -78,23 +77,3 @@ def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Me
     loss = logloss(labels, logits, weights)
     entropy = logloss(labels, np.full(len(labels), log_odds(rate)), weights)
     return Metrics(loss, auc(labels, logits, weights), loss / entropy, predicted / rate)
-
-
-def paired_bootstrap(
-    labels: np.ndarray,
-    ours: np.ndarray,
-    theirs: np.ndarray,
-    rng: np.random.Generator,
-    weights: Weights = None,
-) -> Difference:
-    """Our logloss minus theirs, with a percentile interval from resampling the same rows for both."""
-    gaps = row_losses(labels, ours) - row_losses(labels, theirs)
-    if weights is not None:
-        gaps, weights = gaps[weights > 0], weights[weights > 0]
-    # Random groups of rows are as independent as rows are, and bound the cost on a large split.
-    groups = min(len(gaps), 10_000)
-    group = rng.permutation(len(gaps)) % groups
-    sums, sizes = np.bincount(group, gaps if weights is None else gaps * weights), np.bincount(group, weights)
-    picks = (rng.integers(groups, size=groups) for _ in range(_DRAWS))
-    low, high = np.percentile([sums[pick].sum() / sizes[pick].sum() for pick in picks], [2.5, 97.5])
-    return Difference(float(np.average(gaps, weights=weights)), float(low), float(high))

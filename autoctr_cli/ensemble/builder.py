@@ -31,7 +31,7 @@ from autoctr_cli.training.recipe_space import RecipeSpace
 
 log = logging.getLogger(__name__)
 
-_BASELINE_SHARE = 0.35  # of all the workers' time
+_BASELINE_SHARE = 0.25  # of all the workers' time, for those that follow LightGBM
 _LIBRARY = 1.5  # networks trained for each place in the ensemble
 _REPEAT_PENALTY = 2.5  # in ranks: a candidate's next seed comes before a candidate this much further down
 _TUNING_SHARE = 0.45

@@ -8,6 +8,8 @@ from scipy.special import expit
 
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.metrics import Weights, logloss
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.evaluation.drift import Drift
 
 _CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from noise, and a margin
 
@@ -21,6 +23,21 @@ class Calibration(Checked):
 
     def apply(self, logits: np.ndarray) -> np.ndarray:
         return self.scale * logits + self.shift
+
+
+def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) -> Calibration:
+    """Without the part of the validation rows' level that is expected to pass.
+
+    A model that follows the level by itself, from fresh counts, has no such part left to correct.
+    """
+    level = 0.0  # the shift that would make the mean prediction right, by Newton's steps
+    for _ in range(3 if drift else 0):
+        predicted = expit(logits.astype(np.float64) + level)
+        mean, slope = (np.average(x, weights=valid.weights) for x in (predicted, predicted * (1 - predicted)))
+        level += float(np.clip((valid.click_rate - mean) / (slope + 1e-12), -1, 1))
+    passing = float(np.clip(drift.passing, min(level, 0), max(level, 0))) if drift else 0.0
+    found = calibrate(valid.labels, logits + passing, valid.weights)
+    return Calibration(found.scale, found.shift + (found.scale - 1) * passing)
 
 
 def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Calibration:

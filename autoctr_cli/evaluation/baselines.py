@@ -16,6 +16,7 @@ from autoctr_cli.data.store.cache import same_rows
 
 FORMAT = 1
 _SUMMARY, _LOGITS = "baselines.json", "baseline-logits.safetensors"
+_CUT_SHORT = ("for lack of time", "when its time ran out")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Scores(Checked):
     test: Metrics
     macs: int | None  # trees compare and do not multiply
     note: str  # how it was tuned, and what lack of time cost it
+    minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
+
+    @property
+    def cut_short(self) -> bool:
+        """Earlier releases say so in the note alone."""
+        return bool(self.minutes_needed) or any(words in self.note for words in _CUT_SHORT)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.metrics import Difference
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.roles import Notices
+from autoctr_cli.evaluation.drift import Drift
+from autoctr_cli.evaluation.segments import Breakdown
 
 FORMAT = 1
 _FILE = "diagnostics.json"
@@ -45,6 +47,8 @@ class Diagnostics:
     notices: Notices
     calibration: tuple[Bin, ...]
     importance: PermutationImportance | None  # None if it would have cost too much
+    breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
+    drift: Drift | None = None
 
     def save(self, folder: Path) -> None:
         write_document(folder / _FILE, FORMAT, plain(self))

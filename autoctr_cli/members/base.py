@@ -22,6 +22,7 @@ _KINDS = {
     "network": "autoctr_cli.members.network:NetworkMember",
     "trees": "autoctr_cli.members.trees:TreeMember",
     "linear": "autoctr_cli.members.linear:LinearMember",
+    "catboost": "autoctr_cli.members.catboost:CatBoostMember",
 }
 
 
@@ -65,8 +66,12 @@ class Fitted:
 
     member: Member
     note: str = ""  # how it was tuned, and what lack of time cost it
-    shortened: bool = False
+    seconds_needed: float | None = None  # if lack of time cut it short, about how long it would take in full
     valid_logits: np.ndarray | None = None  # of all the validation rows, if the fitting has them
+
+    @property
+    def shortened(self) -> bool:
+        return self.seconds_needed is not None
 
     def predict(self, rows: Rows, hardware: Hardware) -> np.ndarray:
         return rows.predict(lambda encoded: self.member.logits(encoded, hardware))

@@ -1,7 +1,6 @@
 """LightGBM's trees as a member."""
 
 import functools
-import math
 from collections.abc import Mapping
 
 import lightgbm
@@ -15,25 +14,22 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.members.base import Member, StoredMember
+from autoctr_cli.members.tree_columns import TreeColumns
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
 
-_INDICATORS = 64
-
 
 class TreeMember(Member):
-    """Boosted trees over `tree_columns`."""
+    """Boosted trees over `TreeColumns`."""
 
-    def __init__(self, booster: lightgbm.Booster, rare_below: int, encoder: Encoder) -> None:
+    def __init__(self, booster: lightgbm.Booster, columns: TreeColumns) -> None:
         super().__init__()
-        self.booster, self.cost = booster, Cost()
-        self.view = FeatureView(encoder, Recipe(rare_below=rare_below))
+        self.booster, self.columns, self.view, self.cost = booster, columns, columns.view, Cost()
 
     def forward(self, encoded: Encoded) -> Tensor:
         """All trees descend a level at a time. A leaf is its own child."""
-        columns, nodes = tree_columns(self.view, encoded).double(), self._nodes
+        columns, nodes = self.columns(encoded).double(), self._nodes
         at = nodes["roots"].expand(columns.shape[0], -1)
         for _ in range(len(nodes["levels"])):
             x = columns.gather(1, nodes["column"][at])
@@ -43,17 +39,22 @@ class TreeMember(Member):
         return nodes["value"][at].sum(1)
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        columns = tree_columns(self.view, encoded).numpy()
+        columns = self.columns(encoded).numpy()
         return np.asarray(self.booster.predict(columns, raw_score=True, num_threads=hardware.threads))
 
     def dump(self) -> StoredMember:
-        weights = save({"text": np.frombuffer(self.booster.model_to_string().encode(), np.uint8)})
-        return StoredMember("trees", {"rare_below": self.view.rare_below}, weights)
+        arrays = {str(slot): table.numpy() for slot, table in self.columns.rates.items()}
+        arrays["text"] = np.frombuffer(self.booster.model_to_string().encode(), np.uint8)
+        slots = {"rated": list(self.columns.rates), "hidden": list(self.columns.hidden)}
+        return StoredMember("trees", {"rare_below": self.view.rare_below} | slots, save(arrays))
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        text = load(stored.weights)["text"].tobytes().decode()
-        return cls(lightgbm.Booster(model_str=text), stored.settings["rare_below"], encoder)
+        arrays, settings = load(stored.weights), stored.settings
+        view = FeatureView(encoder, Recipe(rare_below=settings["rare_below"]))
+        rates = {slot: torch.tensor(arrays[str(slot)]) for slot in settings["rated"]}
+        booster = lightgbm.Booster(model_str=arrays["text"].tobytes().decode())
+        return cls(booster, TreeColumns(view, rates, settings["hidden"]))
 
     @functools.cached_property
     def _nodes(self) -> dict[str, Tensor]:
@@ -76,15 +77,3 @@ class TreeMember(Member):
             "value": table.value.astype(float),
         }
         return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
-
-
-def tree_columns(view: FeatureView, encoded: Encoded) -> Tensor:
-    """Ids, then each number both transformed and as its quantile, with NaN where it is missing.
-
-    A list also has an indicator for each of its commonest items, which may be in any of its slots.
-    """
-    ids, bins, common = view.ids(encoded), torch.as_tensor(encoded.bins), RESERVED + torch.arange(_INDICATORS)
-    fields = ids.split(list(view.features.lists), 1) if view.features.lists else ()
-    indicators = [(items.unsqueeze(2) == common).any(1) for items in fields if items.shape[1] > 1]
-    numbers = [torch.as_tensor(x).float().masked_fill(bins == 0, math.nan) for x in (encoded.dense, bins)]
-    return torch.cat([part.float() for part in (ids, *numbers, *indicators) if part.shape[1]], 1)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.evaluation.drift import Drift
 
 SYNTHETIC = "The data is synthetic, so the scores say nothing about a real log."
 
@@ -17,6 +18,15 @@ def data_caveats(spec: DatasetSpec) -> list[str]:
     if spec.weight:
         caveats.append(f"Every score is weighted by column {spec.weight!r}.")
     return caveats
+
+
+def drift_caveat(drift: Drift) -> str:
+    rates = ", ".join(f"{rate:.3g}" for rate in drift.rates)
+    return (
+        f"The click rate drifts. In windows of time, of which validation is the last, it was {rates}. "
+        f"A window's departure from the past can be counted on to {drift.persistence:.0%} in the next, and "
+        "calibration follows the validation rows' level only so far. Expect the level to be off at times."
+    )
 
 
 def not_compared(left_out: Mapping[str, str]) -> list[str]:

@@ -55,7 +55,7 @@ class Headline:
 
     verdict: str
     detail: str
-    tone: str = ""  # won, tied or lost
+    tone: str = ""  # the verdict's result
     figures: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -48,7 +48,7 @@ class Trained:
     network: Network  # with its last weights, from which the state can go on
     best: Checkpoint
     rows_seen: int
-    shortened: bool  # whether the time limit squeezed the schedule
+    seconds_needed: float | None  # for its whole schedule, if the time limit squeezed that
     rungs: tuple[float, ...]  # the validation logloss at each rung that it reached
     stopped: bool  # whether the last of them ended it
 
@@ -104,9 +104,12 @@ def train(
             state.best = replace(now, weights={name: t.clone() for name, t in network.state_dict().items()})
         if ended or stopped:
             break
-    state.rng, shortened = torch.get_rng_state(), progress >= 1 and done < steps
+    state.rng, squeezed = torch.get_rng_state(), progress >= 1 and done < steps
+    needed = (
+        (time.monotonic() - started) * max(recipe.usual_epochs * per_epoch / done, 1) if squeezed else None
+    )
     best = now if better else state.best
-    return Trained(network, best, state.rows_seen, shortened, tuple(reached), stopped)
+    return Trained(network, best, state.rows_seen, needed, tuple(reached), stopped)
 
 
 def validate(state: TrainingState, data: TrainingSet) -> Checkpoint:

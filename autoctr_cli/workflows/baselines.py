@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.config.commands import BaselinesSettings
-from autoctr_cli.ensemble.baselines import BaselineSuite
+from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
 from autoctr_cli.executors.jobs import run_jobs
 from autoctr_cli.runs.directory import choose_folder, new_run
 from autoctr_cli.workflows.setup import record_run, training_setup
 
 _NO_LIMIT = 1e9  # seconds
+_PLANNED = 0.8  # of the time, since jobs of unequal length leave gaps
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,16 @@ def baselines(settings: BaselinesSettings) -> BaselinesResult:
     folder = choose_folder(settings.out, "baselines")
     with training_setup(settings, {}) as setup:
         store, workers = setup.data.store, setup.workers
-        suite = BaselineSuite(settings.models, setup.data, setup.recipes, workers, settings.seed)
         seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT
-        deadline = time.monotonic() + seconds
+        deadline, names = time.monotonic() + seconds, settings.models
+        names = default_baselines(names) if names == BaselinesSettings.models else names
+        suite = BaselineSuite(names, setup.data, setup.recipes, workers, settings.seed, seconds)
         with new_run(folder):
             record_run(folder, "baselines", settings, store, workers, cost_model=workers.cost_model)
             try:
-                # Jobs of unequal length leave gaps, so they are planned for less than all the time.
-                jobs = suite.jobs(0.8 * seconds * workers.executor.workers, deadline)
-                run_jobs(workers.executor, jobs, lambda: deadline)
+                suite.run_lightgbm(_PLANNED * suite.share("lightgbm"))
+                worker_seconds = _PLANNED * (deadline - time.monotonic()) * workers.executor.workers
+                run_jobs(workers.executor, suite.jobs(worker_seconds, deadline), lambda: deadline)
             finally:
                 save_baselines(folder, suite.results, store)
     return BaselinesResult(folder, suite.results)

@@ -8,20 +8,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings
+from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, ModelSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
-from autoctr_cli.ensemble.assessment import assess, permutation_importance
-from autoctr_cli.ensemble.baselines import BaselineSuite
+from autoctr_cli.ensemble.assessment import assess
+from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
 from autoctr_cli.ensemble.builder import EnsembleBuilder
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.finalists import FinalistFinder, Finalists
+from autoctr_cli.ensemble.importance import permutation_importance
 from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, save_baselines
 from autoctr_cli.evaluation.diagnostics import Diagnostics, calibration_curve
+from autoctr_cli.evaluation.drift import find_drift
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
+from autoctr_cli.evaluation.segments import standard_breakdowns
 from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.model.hardware import scoring_hardware
 from autoctr_cli.report.pages.model import model_page
@@ -33,6 +36,7 @@ from autoctr_cli.workflows.setup import Setup, record_run, training_setup
 log = logging.getLogger(__name__)
 
 _PAGE_SECONDS = 2.0
+_LIGHTGBM_TUNING_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,26 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
         given = given_baselines(settings.baselines, store)
         if finalists.search and not same_rows(finalists.search.fingerprint, store.summary.fingerprint):
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
-        deadline = started + (60 * settings.budget.minutes if settings.budget.minutes else finalists.seconds)
+        timed = settings.budget.minutes is not None
+        seconds = 60 * settings.budget.minutes if settings.budget.minutes else finalists.seconds
         with new_run(folder, source):
             facts = {"search": finalists.search, "cost_model": workers.cost_model}
             record_run(folder, "final-fit", settings, store, workers, **facts)
-            return write_model(folder, settings, setup, finalists, given, deadline, format_command)
+            rivals = given or start_baselines(settings, setup, seconds, timed)
+            deadline = (started if timed else time.monotonic()) + seconds
+            return write_model(folder, settings, setup, finalists, rivals, deadline, format_command)
+
+
+def start_baselines(
+    settings: ModelSettings, setup: Setup, seconds: float, timed: bool
+) -> BaselineSuite | None:
+    """Train LightGBM, so that nothing else can take its time. The others wait for the final fit."""
+    if settings.baselines != "auto":
+        return None
+    names = default_baselines(BaselinesSettings.models)
+    suite = BaselineSuite(names, setup.data, setup.recipes, setup.workers, settings.seed, seconds)
+    suite.run_lightgbm(_LIGHTGBM_TUNING_SHARE, timed)
+    return suite
 
 
 def given_baselines(setting: str | None, store: Store) -> Baselines | None:
@@ -82,18 +101,17 @@ def write_model(
     settings: FinalFitSettings,
     setup: Setup,
     finalists: Finalists,
-    baselines: Baselines | None,
+    rivals: Baselines | BaselineSuite | None,
     deadline: float,
     format_command: CommandFormatter | None,
 ) -> FitResult:
     """Train, write and judge the model. The caller holds the lock of `folder`."""
-    data, store, workers, suite = setup.data, setup.data.store, setup.workers, None
+    data, store, workers = setup.data, setup.data.store, setup.workers
+    suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
+    drift = find_drift(*data.splits())
     notices = store.notices()  # now, so that its time comes out of the training's
     importance_seconds = min(max(2 * (settings.budget.minutes or finalists.seconds / 60), 1.0), 60.0)
     deadline -= min(importance_seconds + _PAGE_SECONDS, max(deadline - time.monotonic(), 0) / 4)
-    if settings.baselines == "auto":
-        suite = BaselineSuite(BaselinesSettings.models, data, setup.recipes, workers, settings.seed)
-        baselines = suite.results
     with TemporaryDirectory(".partial", ".", folder) as scratch, contextlib.closing(workers.executor):
         library = MemberLibrary(data, workers.hardware, settings.seed, Path(scratch))
         chosen = EnsembleBuilder(settings, finalists, setup.recipes, library, workers, deadline).build(suite)
@@ -102,8 +120,9 @@ def write_model(
     model.key_columns = settings.dataset.key_columns
     # The driver of a cluster of GPUs need not have one.
     hardware = scoring_hardware(replace(settings, device="auto") if settings.device == "cuda" else settings)
-    metrics, test_logits = assess(model, store, hardware, settings.calibrate)
-    verdict = judge(store.rows("test"), test_logits, baselines, settings.seed) if baselines else None
+    metrics, test_logits = assess(model, store, hardware, settings.calibrate, drift)
+    test = store.rows("test")
+    verdict = judge(test, test_logits, baselines) if baselines else None
     metrics, page = replace(metrics, verdict=verdict, shortened=any(each.shortened for each in chosen)), None
     model.save(folder)
     if baselines:
@@ -111,7 +130,8 @@ def write_model(
     write_metrics(folder, metrics)
     with _optional("the model's diagnostics"):
         importance = permutation_importance(model, data, hardware, importance_seconds, settings.seed)
-        Diagnostics(notices, calibration_curve(store.rows("test"), test_logits), importance).save(folder)
+        segments = standard_breakdowns(store.encoder, model.key_columns, test, test_logits)
+        Diagnostics(notices, calibration_curve(test, test_logits), importance, segments, drift).save(folder)
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), model))
     return FitResult(folder, model, metrics, baselines, page)

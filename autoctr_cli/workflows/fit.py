@@ -13,7 +13,7 @@ from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import choose_folder, how_to_finish, new_run
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
-from autoctr_cli.workflows.final_fit import FitResult, given_baselines, write_model
+from autoctr_cli.workflows.final_fit import FitResult, given_baselines, start_baselines, write_model
 from autoctr_cli.workflows.resume import with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, search_in
 from autoctr_cli.workflows.setup import record_run, training_setup
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _START_UP_SECONDS = 8.0  # what Python and its imports take before and after this module's clock
 _SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
+_UNTIMED_SECONDS = 600.0  # by which LightGBM plans, where the user set no time
 
 
 def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -> FitResult:
@@ -33,15 +34,18 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
         given = given_baselines(settings.baselines, data.store)
         cost_model, timed = setup.workers.cost_model, settings.budget.minutes is not None
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
-        if (left := deadline - time.monotonic()) < 5:
+        if deadline - time.monotonic() < 5:
             raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-        minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
-        budget = replace(settings.budget, minutes=minutes)
-        searching = _stage(settings, SearchSettings, out=str(folder / "search"), budget=budget)
-        # The search's networks hold the base already.
-        final = _stage(settings, FinalFitSettings, budget=TimeBudget(minutes), base=None)
         with new_run(folder):
             record_run(folder, "fit", settings, data.store, setup.workers, cost_model=cost_model)
+            seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
+            rivals = given or start_baselines(settings, setup, seconds, timed)
+            left = max(deadline - time.monotonic(), 1.0)
+            minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
+            budget = replace(settings.budget, minutes=minutes)
+            searching = _stage(settings, SearchSettings, out=str(folder / "search"), budget=budget)
+            # The search's networks hold the base already.
+            final = _stage(settings, FinalFitSettings, budget=TimeBudget(minutes), base=None)
             try:
                 searched = search_in(folder / "search", searching, setup).run.folder
                 finalists = FinalistFinder(str(searched), final, data, setup.recipes).from_run(cost_model)
@@ -52,7 +56,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
                 finalists = Finalists([first], False, MIN_FINAL_SECONDS)
             try:
                 end = deadline if timed else time.monotonic() + finalists.seconds
-                return write_model(folder, final, setup, finalists, given, end, format_command)
+                return write_model(folder, final, setup, finalists, rivals, end, format_command)
             except KeyboardInterrupt:
                 log.warning("The search is kept.%s", how_to_finish(folder))
                 raise

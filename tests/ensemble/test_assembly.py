@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.cost import Cost
-from autoctr_cli.core.metrics import score
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.ensemble.calibration import Calibration, calibrate
 from autoctr_cli.ensemble.selection import choose_members
-from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
-from autoctr_cli.evaluation.verdict import judge
 
 ROWS = 8000
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, ROWS)
@@ -62,29 +57,3 @@ def test_the_limits_hold_for_the_sum_of_the_members(limits):
     chosen = choose_members(LABELS, logits, costs, 5, limits)
     assert len(chosen) == 2
     assert 0 not in chosen
-
-
-def baseline(valid_logits, test_logits):
-    return Baseline(Scores(score(LABELS, valid_logits), score(LABELS, test_logits), 0, ""), test_logits)
-
-
-@pytest.mark.parametrize(("spread", "result"), [(0.0, "won"), (0.7, "tied"), (1.5, "lost")])
-def test_the_verdict_follows_the_interval_of_the_difference(spread, result):
-    ours, theirs = noisy(spread, 0), noisy(0.7, 1)
-    verdict = judge(Rows(None, LABELS), ours, Baselines({"rival": baseline(theirs, theirs)}, {}), seed=0)
-    gap = verdict.difference
-    assert verdict.result == result
-    assert gap.mean == pytest.approx(log_loss(LABELS, expit(ours)) - log_loss(LABELS, expit(theirs)))
-    assert gap.low < gap.mean < gap.high
-
-
-def test_the_rival_is_chosen_on_validation_rows():
-    trained = {"best on test": baseline(noisy(2, 0), TRUTH), "best on valid": baseline(TRUTH, noisy(2, 0))}
-    assert judge(Rows(None, LABELS), TRUTH, Baselines(trained, {}), seed=0).baseline == "best on valid"
-
-
-def test_beating_the_base_rate_alone_gives_no_verdict():
-    flat = 0 * TRUTH
-    assert (
-        judge(Rows(None, LABELS), TRUTH, Baselines({"base_rate": baseline(flat, flat)}, {}), seed=0) is None
-    )

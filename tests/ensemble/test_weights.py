@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import autoctr_cli
-from autoctr_cli.core.metrics import paired_bootstrap, score
+from autoctr_cli.core.metrics import score
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.evaluation.intervals import paired_interval
 
 DATA = ["dataset=file", "dataset.path=log.csv", "dataset.weight=weight"]
 
@@ -48,7 +50,7 @@ def test_a_whole_weight_counts_as_that_many_rows():
     )
     repeated = labels.repeat(weights), logits.repeat(weights)
     assert vars(score(labels, logits, weights)) == pytest.approx(vars(score(*repeated)))
-    gap = paired_bootstrap(labels, logits, 0 * logits, rng, weights=weights)
+    gap = paired_interval(Rows(None, labels, None, weights), logits, 0 * logits).difference
     assert gap.low < gap.mean == pytest.approx(score(*repeated).logloss - np.log(2))
     assert gap.mean < gap.high
 

@@ -25,6 +25,7 @@ from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.onnx_check import largest_difference, make_probe
 from autoctr_cli.export.onnx_file import as_onnx
 from autoctr_cli.members.base import _KINDS
+from autoctr_cli.members.fitting.catboost import fit_catboost
 from autoctr_cli.members.fitting.linear import fit_base_rate, fit_logistic
 from autoctr_cli.members.fitting.network import fit_network
 from autoctr_cli.members.fitting.trees import fit_trees
@@ -41,6 +42,7 @@ LEARNERS = {
     "network": functools.partial(fit_network, Candidate(deepfm(1, 16), RECIPE)),
     "trees": fit_trees,
     "linear": fit_logistic,
+    "catboost": fit_catboost,
 }
 
 
@@ -112,14 +114,16 @@ def test_its_fast_path_agrees_with_its_definition(fitted, rows):
         assert fitted.member(rows).numpy() == pytest.approx(fitted.member.logits(rows, CPU), abs=1e-5)
 
 
-def test_a_seed_fits_it_again_without_the_test_rows(kind, fitted, data, tmp_path):
+def test_a_seed_fits_it_again_without_the_test_rows(kind, fitted, data, rows, tmp_path):
     folder = shutil.copytree(data.store.folder, tmp_path / "cache", ignore=shutil.ignore_patterns("test.*"))
     again = LEARNERS[kind](TrainingData(Store(folder), data.types), CPU, 0, AMPLE)
-    assert again.member.dump() == fitted.member.dump()
+    assert np.array_equal(again.member.logits(rows, CPU), fitted.member.logits(rows, CPU))
 
 
-def test_without_time_it_still_gives_finite_logits(kind, data, rows):
-    assert np.isfinite(LEARNERS[kind](data, CPU, 0, 0.0).member.logits(rows, CPU)).all()
+def test_without_time_it_gives_finite_logits_and_says_so(kind, data, rows):
+    hurried = LEARNERS[kind](data, CPU, 0, 0.0)
+    assert np.isfinite(hurried.member.logits(rows, CPU)).all()
+    assert hurried.shortened
 
 
 def test_it_travels_as_json_and_safetensors(kind, fitted, data, rows):
@@ -139,7 +143,9 @@ def test_a_saved_model_of_it_predicts_from_raw_rows(fitted, data, tmp_path):
     assert np.sort(found) == pytest.approx(np.sort(expit(expected)), abs=1e-5)
 
 
-def test_it_exports_to_onnx(fitted, data):
+def test_it_exports_to_onnx(kind, fitted, data):
+    if kind == "catboost":
+        pytest.skip("CatBoost is a baseline only")
     model = Model(data.store.encoder, [fitted.member.dump()], {}, Calibration())
     probe = make_probe(model)
     assert largest_difference(as_onnx(model, probe.inputs), probe) < 1e-5

@@ -184,14 +184,14 @@ def test_a_saved_state_goes_on_as_if_it_had_never_stopped(recipe, values, share)
 def test_a_last_batch_of_one_row_and_predicting_one_row_both_work():
     data = make_data(TUNED, rows=2 * TUNED.batch_size + 1)
     trained = fit(TUNED, data)
-    assert (trained.rows_seen, trained.shortened) == (2 * TUNED.batch_size * TUNED.epochs, False)
+    assert (trained.rows_seen, trained.seconds_needed) == (2 * TUNED.batch_size * TUNED.epochs, None)
     alone = trained.best_network().predict(data.view.batch(data.valid.take(np.array([3]))), CPU)
     assert alone == pytest.approx(trained.best.valid_logits[3:4], abs=1e-5)
 
 
 def test_training_without_time_left_still_returns_a_validated_network():
     trained = fit(TUNED, make_data(TUNED), seconds=0)
-    assert (trained.shortened, trained.rows_seen) == (True, TUNED.batch_size)
+    assert (trained.seconds_needed > 0, trained.rows_seen) == (True, TUNED.batch_size)
     assert np.isfinite(trained.best.valid_logits).all()
 
 

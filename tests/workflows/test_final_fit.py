@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.ensemble.student import Teacher
 from autoctr_cli.evaluation.model_metrics import read_metrics
+from autoctr_cli.members.fitting.trees import fit_trees
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -141,6 +142,38 @@ def test_fit_searches_compares_and_leaves_a_model(
     assert read(tmp_path / "model/metrics.json")["verdict"]["baseline"] == "logistic"
     assert "Verdict: " in result.out
     assert Model.load(tmp_path / "model").members
+
+
+def test_a_rival_without_time_leaves_the_verdict_undecided_everywhere(
+    autoctr, searched, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["lightgbm"])
+    monkeypatch.setattr("autoctr_cli.ensemble.baselines.fit_trees", lambda *a: fit_trees(*a[:3], 0.0))
+    shown = autoctr("final-fit", f"run={searched}", "budget.minutes=600", "ensemble=2", "out=m").out
+    verdict = read(tmp_path / "m/metrics.json")["verdict"]
+    assert (verdict["result"], verdict["cut_short"]) == ("undecided", ["lightgbm"])
+    for text in (" ".join(shown.split()), (tmp_path / "m/report.html").read_text(), verdict["cause"]):
+        assert "lightgbm was cut short: 1 trees" in text
+        assert f"budget.minutes={verdict['minutes_needed']} or more" in text
+
+
+def test_catboost_is_a_baseline_where_it_is_installed(autoctr, clicks, monkeypatch, tmp_path):
+    assert "autoctr[catboost]" in autoctr.refusal("baselines", *clicks, "models=[catboost]")
+    autoctr.catboost = True
+    monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["logistic"])
+    keys = [
+        "architecture=deepfm_small",
+        "trainer=paper",
+        "ensemble=1",
+        "budget.minutes=600",
+        "dataset.user=user",
+    ]
+    autoctr("final-fit", *clicks, *keys, "out=m")
+    found = read(tmp_path / "m/baselines.json")["baselines"]
+    assert found["catboost"]["test"]["logloss"] < found["base_rate"]["test"]["logloss"] - 0.05
+    assert found["catboost"]["test"]["gauc"] > 0.7
+    assert not (tmp_path / "catboost_info").exists()
+    assert "Segments" in (tmp_path / "m/report.html").read_text()
 
 
 def test_an_interrupted_fit_is_finished_in_its_own_folder(

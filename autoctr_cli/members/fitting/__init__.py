@@ -8,6 +8,7 @@ from autoctr_cli.training.data import TrainingData
 
 # From the data, the hardware, a seed and the seconds that it may take. It never reads the test rows.
 Learner = Callable[[TrainingData, Hardware, int, float], Fitted]
+STILL_IMPROVING = ", still improving when its time ran out"
 
 
 def rows_note(used: int, data: TrainingData) -> str:

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.members.base import Fitted
-from autoctr_cli.members.fitting import rows_note
+from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
 from autoctr_cli.members.linear import LINEAR_FEATURES, LinearMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
@@ -55,7 +55,11 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
             loss = valid.logloss(model.decision_function(valid_matrix))
             if loss < best_loss:
                 best_loss, best = loss, copy.deepcopy(model)
-            if strength >= 4 * best.C or time.monotonic() > deadline:
+            if (ended := strength >= min(4 * best.C, _STRENGTHS[-1])) or time.monotonic() > deadline:
                 break
     member = LinearMember(torch.from_numpy(np.append(best.coef_, best.intercept_)), data.store.encoder)
-    return Fitted(member, f"C={best.C:g}{rows_note(len(train), data)}")
+    improving = bool(not ended and strength == best.C)
+    note = f"C={best.C:g}{STILL_IMPROVING * improving}{rows_note(len(train), data)}"
+    if not improving and len(train) == data.train_rows:
+        return Fitted(member, note)
+    return Fitted(member, note, max(data.train_rows * fields / _CELLS_PER_SECOND, 2 * seconds))

@@ -1,7 +1,6 @@
 """Fit a network: under a given recipe, or under the best that the time allows finding."""
 
 import time
-from dataclasses import replace
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.evaluation.cost_model import CostModel
@@ -25,8 +24,9 @@ def fit_network(
 
 def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:
     member = NetworkMember(candidate, trained.best_network(), data.store.encoder)
-    note = f", cut to {trained.rows_seen / data.train_rows:.2g} epochs for lack of time" * trained.shortened
-    return Fitted(member, note, trained.shortened, trained.best.valid_logits)
+    epochs, needed = trained.rows_seen / data.train_rows, trained.seconds_needed
+    note = f", cut to {epochs:.2g} epochs for lack of time" * (needed is not None)
+    return Fitted(member, note, needed, trained.best.valid_logits)
 
 
 def fit_tuned_network(
@@ -50,4 +50,5 @@ def fit_tuned_network(
     trained = tuned.trained or train_candidate(candidate, data, hardware, seed, deadline - time.monotonic())
     fitted = as_fitted(candidate, trained, data)
     note = f"the best of {tuned.trials} recipes" if tuned.trials else "the given recipe"
-    return replace(fitted, note=note + fitted.note, valid_logits=None)  # tuning may have seen a subsample
+    needed = fitted.seconds_needed and max(2 * fitted.seconds_needed, 1.5 * seconds)  # tuning takes its share
+    return Fitted(fitted.member, note + fitted.note, needed)  # its logits may be those of a subsample

@@ -1,21 +1,24 @@
-"""LightGBM with native categoricals, tuned on validation rows by local search."""
+"""LightGBM with native categoricals and rates of ids, tuned on validation rows by local search."""
 
 import math
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import lightgbm
 import numpy as np
+import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.members.base import Fitted
-from autoctr_cli.members.fitting import rows_note
-from autoctr_cli.members.trees import TreeMember, tree_columns
+from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
+from autoctr_cli.members.fitting.id_rates import IdRates
+from autoctr_cli.members.tree_columns import TreeColumns
+from autoctr_cli.members.trees import TreeMember
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.model.view import FeatureView
 from autoctr_cli.training.data import TrainingData
 
 _GRID: dict[str, tuple[float, ...]] = {
@@ -29,16 +32,21 @@ _GRID: dict[str, tuple[float, ...]] = {
     "min_data_per_group": (5, 20, 100),
     "max_cat_threshold": (4, 16, 32, 128),
     "rare_below": (2, 10, 50, 200),
+    "native_ids": (False, True),  # whether a field that has rates keeps its ids too
+    "time_ordered": (False, True),  # whether rates follow the time, if there is one, or are out-of-fold
 }
-# In the order of _GRID: small trees for weak signal, large ones for strong interactions, the defaults.
+# In the order of _GRID: large trees for strong interactions between ids, trees on their rates, and small
+# trees for weak signal. The rival is not whole until the first two have ended.
 _STARTS = (
-    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 50),
-    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2),
-    (31, 0.1, 20, 1.0, 0, 10, 10, 100, 32, 10),
+    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, True, False),
+    (31, 0.1, 50, 0.5, 10, 30, 10, 100, 32, 2, False, True),
+    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, False, False),
+    (31, 0.05, 50, 0.5, 10, 30, 10, 100, 32, 10, True, False),
 )
-_MAX_FITS, _MAX_TREES, _PATIENCE = 30, 3000, 30
-_CELLS_PER_SECOND = 150_000
-_MAX_CELLS = 200_000_000
+_REQUIRED_FITS, _MAX_FITS, _MAX_TREES, _PATIENCE = 2, 30, 3000, 20
+_HOPE = 15  # a fit is given up if it would still trail after so many times its latest `_PATIENCE` trees' gain
+_CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
+_SAMPLE_FROM = 5  # times the rows that the time is expected to cover; with fewer, it may yet succeed on all
 
 Settings = dict[str, Any]
 
@@ -47,38 +55,41 @@ class _Fit(NamedTuple):
     """The trees of one set of settings."""
 
     loss: float
-    booster: lightgbm.Booster
-    cut_short: bool
+    member: TreeMember
+    ended: bool  # by itself, and not by the clock
 
 
-def fit_trees(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+def fit_trees(
+    data: TrainingData, hardware: Hardware, seed: int, seconds: float, tuning_seconds: float = math.inf
+) -> Fitted:
+    """The required fits may take all the `seconds`. Further ones start only within `tuning_seconds`."""
     hardware.activate()
-    encoder = data.store.encoder
-    columns = len(encoder.numeric) + encoder.slots
-    most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // columns)
-    train, valid = data.subsample(most, seed).splits()
+    started, encoder = time.monotonic(), data.store.encoder
+    pace = _CELLS_PER_SECOND * hardware.threads / (len(encoder.numeric) + encoder.slots)  # rows a second
+    whole = data.train_rows <= max(50_000, _SAMPLE_FROM * pace * seconds)
+    used = data if whole else data.subsample(max(50_000, int(pace * seconds)), seed)
     # Walking the trees for the held-out rows has to fit into the time as well.
-    held_out = data.held_out_rows / len(train)
-    deadline = time.monotonic() + 0.95 * seconds / (1 + 0.5 * held_out)
-    span = deadline - time.monotonic()
-    best: _Fit | None = None
-    leader: Settings = {}
+    deadline = started + 0.95 * seconds / (1 + 0.3 * data.held_out_rows / used.train_rows)
+    best, leader, finished = None, Settings(), 0
     for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
-        # No starting point may use up the time of the others.
-        until = min(deadline, time.monotonic() + span / 4) if fits <= len(_STARTS) else deadline
         params = settings | {"seed": derive_seed(seed, "lightgbm", fits), "num_threads": hardware.threads}
-        fit = _fit(data.view(Recipe(rare_below=params.pop("rare_below"))), params, train, valid, until)
+        fit = _fit(used, params, best.loss if best else math.inf, deadline)
         if best is None or fit.loss < best.loss:
             best = fit
             leader.update(settings)
-        if fits == _MAX_FITS or time.monotonic() > deadline:
+        finished, until = (
+            finished + fit.ended,
+            started + tuning_seconds if fits >= _REQUIRED_FITS else deadline,
+        )
+        if fits == _MAX_FITS or time.monotonic() > min(until, deadline):
             break
     assert best is not None
-    booster = best.booster
-    note = f"{booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
-    note += ", still improving when its time ran out" if best.cut_short else ""
-    member = TreeMember(booster, leader["rare_below"], encoder)
-    return Fitted(member, note + rows_note(len(train), data), best.cut_short)
+    improving = not best.ended or finished < min(_REQUIRED_FITS, _MAX_FITS)
+    note = (
+        f"{best.member.booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
+    )
+    needed = max(data.train_rows / pace, 2 * seconds) if improving or not whole else None
+    return Fitted(best.member, note + STILL_IMPROVING * improving + rows_note(used.train_rows, data), needed)
 
 
 def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
@@ -93,22 +104,50 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
         yield settings
 
 
-def _fit(view: FeatureView, params: Settings, train: Rows, valid: Rows, deadline: float) -> _Fit:
+def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
+    (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
+    rates = IdRates(data.store.encoder, train, view.rare_below)
+    tables = {slot: torch.from_numpy(rates.table(slot)) for slot in rates.sizes}
+    columns = TreeColumns(view, tables, () if params.pop("native_ids") else list(tables))
+    times = train.times if params.pop("time_ordered") else None
+    order = None if times is None else np.argsort(times, kind="stable")
+
+    def training_rates(slot: int) -> np.ndarray:
+        return rates.out_of_fold(slot) if order is None else rates.time_ordered(slot, order)
+
     params |= {"objective": "binary", "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    columns, held_out = (tree_columns(view, rows.take()).numpy() for rows in (train, valid))
-    ids = list(range(view.features.lookups))
-    data = lightgbm.Dataset(
-        columns, train.labels, weight=train.weights, categorical_feature=ids, params=params
-    )
-    booster = lightgbm.Booster(params, data)
-    booster.add_valid(data.create_valid(held_out, valid.labels, valid.weights, params=params), "valid")
-    best_loss, best_trees = math.inf, 0
-    for trees in range(1, _MAX_TREES + 1):
+    rows = _dataset(columns, train, params, training_rates=training_rates)
+    booster = lightgbm.Booster(params, rows)
+    booster.add_valid(_dataset(columns, valid, params, rows), "valid")
+    lowest, trees, ended = [math.inf], 0, False  # the lowest loss after each number of trees
+    while not ended and (not trees or time.monotonic() < deadline):
         booster.update()
-        if (loss := booster.eval_valid()[0][2]) < best_loss:
-            best_loss, best_trees = loss, trees
-        if trees >= best_trees + _PATIENCE or time.monotonic() > deadline:
-            break
-    kept = lightgbm.Booster(model_str=booster.model_to_string(best_trees))
-    return _Fit(best_loss, kept, cut_short=trees < min(best_trees + _PATIENCE // 2, _MAX_TREES))
+        loss = booster.eval_valid()[0][2]
+        trees = len(lowest) if loss < lowest[-1] else trees
+        lowest.append(min(loss, lowest[-1]))
+        gain = lowest[max(len(lowest) - 1 - _PATIENCE, 0)] - lowest[-1]
+        ended = not gain or lowest[-1] - _HOPE * gain > to_beat or len(lowest) > _MAX_TREES
+    kept = lightgbm.Booster(model_str=booster.model_to_string(trees))
+    return _Fit(lowest[-1], TreeMember(kept, columns), ended)
+
+
+def _dataset(
+    columns: TreeColumns,
+    rows: Rows,
+    params: Settings,
+    reference: lightgbm.Dataset | None = None,
+    training_rates: Callable[[int], np.ndarray] | None = None,
+) -> lightgbm.Dataset:
+    """The floats wait in a file while LightGBM bins them, since they need not fit into memory."""
+    width = columns(rows.take(np.arange(1))).shape[1]
+    with tempfile.TemporaryFile() as file:
+        matrix = np.memmap(file, np.float32, "w+", shape=(len(rows), width))
+        for piece in rows.pieces():
+            matrix[piece] = columns(rows.take(piece)).numpy()
+        for number, slot in enumerate(columns.rates) if training_rates else ():
+            assert training_rates
+            start = width - 2 * (len(columns.rates) - number)
+            matrix[:, start : start + 2] = training_rates(slot)
+        facts = {"weight": rows.weights, "categorical_feature": columns.id_columns, "params": params}
+        return lightgbm.Dataset(matrix, rows.labels, reference, **facts).construct()  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import BaselineScores, Scores
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
-from autoctr_cli.report.caveats import not_compared
+from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
@@ -19,14 +19,21 @@ from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
 from autoctr_cli.report.run_charts import calibration_chart
 from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
+from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.runs.directory import final_fit_line, is_run
 from autoctr_cli.search.stored import Provenance
 
-_NAMES = {"logistic": "logistic regression", "lightgbm": "LightGBM", "base_rate": "the base rate"}
+_NAMES = {
+    "logistic": "logistic regression",
+    "lightgbm": "LightGBM",
+    "catboost": "CatBoost",
+    "base_rate": "the base rate",
+}
 _VERDICTS = {
-    "won": ("beat", "more than chance would explain"),
-    "tied": ("tied with", "which chance could explain"),
-    "lost": ("lost to", "more than chance would explain"),
+    "won": ("The model beat", ", more than chance would explain"),
+    "tied": ("The model tied with", ", which chance could explain"),
+    "lost": ("The model lost to", ", more than chance would explain"),
+    "undecided": ("Undecided against", ""),
 }
 _COLUMNS = 20  # bars before the fold
 _NOT_STORED = "Not stored with this model. Run `autoctr final-fit` on it for a model that has this."
@@ -50,8 +57,13 @@ def model_page(run: Run, model: Model | None = None) -> Page:
             f"{metrics.test.calibration:.3f} times the clicks that happened.",
             chart or _NOT_STORED,
         ],
-        "Architecture": _networks(model, metrics),
     }
+    if found and found.drift and found.drift.notable:
+        caveats.append(drift_caveat(found.drift))
+    if found and found.breakdowns:
+        lead = "The test rows. A user or an item is known if training saw it often enough to learn of it."
+        sections["Segments"] = [lead, *segment_tables(found.breakdowns)]
+    sections["Architecture"] = _networks(model, metrics)
     run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
     return run.data_page("Model", _headline(metrics, rivals), caveats, sections | searched)
 
@@ -80,6 +92,7 @@ def _headline(metrics: ModelMetrics, rivals: BaselineScores) -> Headline:
     figures = {
         "Test logloss": loss,
         "Test AUC": score_text(metrics.test.auc),
+        **({} if metrics.test.gauc is None else {"Test GAUC": score_text(metrics.test.gauc)}),
         "Networks": str(metrics.networks),
         "Parameters": f"{metrics.params:,}",
         "MACs per example": f"{metrics.macs:,}",
@@ -88,14 +101,14 @@ def _headline(metrics: ModelMetrics, rivals: BaselineScores) -> Headline:
         why = "Only the base rate was trained" if rivals.baselines else "The baselines were left out"
         detail = f"{why}, so it is not known whether a simpler model would do as well."
         return Headline("No verdict: the model was compared with no other.", detail, "", figures)
-    gap, (verb, chance) = verdict.difference, _VERDICTS[verdict.result]
+    gap, (title, chance) = verdict.difference, _VERDICTS[verdict.result]
     theirs = metrics.test.logloss - gap.mean
     return Headline(
-        f"The model {verb} the best baseline, {_NAMES.get(verdict.baseline, verdict.baseline)}.",
-        f"Its test logloss is {loss} against {score_text(theirs)}: {abs(gap.mean) / theirs:.2%} "
-        f"{'lower' if gap.mean < 0 else 'higher'}, {chance}. The 95% interval of the difference is "
-        f"{gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of test rows, not the seed. "
-        "That baseline is the best on the validation rows.",
+        f"{title} the best baseline, {_NAMES.get(verdict.baseline, verdict.baseline)}.",
+        f"{verdict.cause or ''} The model's test logloss is {loss} against {score_text(theirs)}: "
+        f"{abs(gap.mean) / theirs:.2%} {'lower' if gap.mean < 0 else 'higher'}{chance}. The 95% interval of "
+        f"the difference is {gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of the test "
+        f"{verdict.resampled}, not the seed. That baseline is the best on the validation rows.".lstrip(),
         verdict.result,
         figures,
     )

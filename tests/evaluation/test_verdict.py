@@ -1,0 +1,88 @@
+"""The verdict: who the rival is, and when the contest was not fair."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.metrics import log_loss
+
+from autoctr_cli.core.metrics import score
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
+from autoctr_cli.evaluation.verdict import judge
+
+TRUTH = np.random.default_rng(0).normal(-1, 1.5, 4000)
+LABELS = (np.random.default_rng(1).random(len(TRUTH)) < expit(TRUTH)).astype(np.uint8)
+ROWS = Rows(None, LABELS)
+
+
+def noisy(spread, seed=0):
+    return TRUTH + np.random.default_rng([2, seed]).normal(0, spread, len(TRUTH))
+
+
+def baseline(logits, valid_logits=None, note="", minutes=None):
+    valid = score(LABELS, logits if valid_logits is None else valid_logits)
+    return Baseline(Scores(valid, score(LABELS, logits), 0, note, minutes), logits)
+
+
+def against(ours, left_out=None, **rivals):
+    return judge(ROWS, ours, Baselines(rivals, left_out or {}))
+
+
+@pytest.mark.parametrize(("spread", "result"), [(0.0, "won"), (0.7, "tied"), (1.5, "lost")])
+def test_the_verdict_follows_the_interval_of_the_difference(spread, result):
+    ours, theirs = noisy(spread), noisy(0.7, 1)
+    verdict = against(ours, rival=baseline(theirs))
+    gap = verdict.difference
+    assert (verdict.result, verdict.cause) == (result, None)
+    assert gap.mean == pytest.approx(log_loss(LABELS, expit(ours)) - log_loss(LABELS, expit(theirs)))
+    assert gap.low < gap.mean < gap.high
+
+
+def test_the_rival_is_chosen_on_validation_rows():
+    assert against(TRUTH, test=baseline(TRUTH, noisy(2)), valid=baseline(noisy(2), TRUTH)).baseline == "valid"
+
+
+def test_beating_the_base_rate_alone_gives_no_verdict():
+    assert against(TRUTH, base_rate=baseline(0 * TRUTH)) is None
+
+
+@pytest.mark.parametrize(("spread", "result"), [(0.0, "undecided"), (0.7, "undecided"), (1.5, "lost")])
+def test_only_a_loss_stands_against_a_rival_that_was_cut_short(spread, result):
+    verdict = against(noisy(spread), lightgbm=baseline(noisy(0.7, 1), note="5 trees", minutes=9))
+    assert (verdict.result, verdict.cut_short, verdict.minutes_needed) == (result, ("lightgbm",), 9)
+    assert ("5 trees" in (verdict.cause or "") and "budget.minutes=9" in verdict.cause) == (result != "lost")
+
+
+def test_a_rival_that_trails_because_it_was_cut_short_leaves_it_undecided():
+    verdict = against(TRUTH, lightgbm=baseline(noisy(3), minutes=9), logistic=baseline(noisy(1)))
+    assert (verdict.result, verdict.baseline) == ("undecided", "logistic")
+
+
+def test_without_lightgbm_it_is_undecided_and_other_absences_are_named():
+    missing = against(TRUTH, {"lightgbm": "failed: out of memory"}, base_rate=baseline(0 * TRUTH))
+    assert missing.result == "undecided"
+    assert "out of memory" in missing.cause
+    named = against(TRUTH, {"dlrm": "too costly for this budget"}, lightgbm=baseline(noisy(1)))
+    assert (named.result, named.not_compared) == ("won", ("dlrm",))
+
+
+@pytest.mark.parametrize(("spread", "result"), [(2.0, "won"), (0.6, "undecided")])
+def test_a_sampled_linear_model_matters_only_if_it_leads_the_trees(spread, result):
+    rivals = {"lightgbm": baseline(noisy(1)), "logistic": baseline(noisy(spread), minutes=5)}
+    assert against(TRUTH, **rivals).result == result
+
+
+def test_baselines_of_the_first_release_say_in_their_note_that_they_were_cut_short():
+    note = "22 trees of 7 leaves, the best of 3 fits, on 50,000 of 182,663 training rows for lack of time"
+    verdict = against(TRUTH, lightgbm=baseline(noisy(1), note=note))
+    assert (verdict.result, verdict.minutes_needed) == ("undecided", None)
+
+
+def test_a_few_clicks_decide_nothing():
+    rows = replace(ROWS, subset=np.sort(np.r_[np.flatnonzero(LABELS)[:8], np.flatnonzero(LABELS == 0)]))
+    rival = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset])
+    verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": rival}, {}))
+    assert verdict.result == "undecided"
+    assert "Too few clicks (8)" in verdict.cause

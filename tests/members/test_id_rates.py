@@ -1,0 +1,45 @@
+"""The rates that trees get for many-valued ids never hold their own row's label."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from autoctr_cli.data.features.encoder import Encoded, Vocabulary
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.members.fitting.id_rates import IdRates
+
+RNG = np.random.default_rng(0)
+IDS, LABELS, ORDER = RNG.integers(2, 42, 600), RNG.integers(2, size=600), RNG.permutation(600)
+FIELD = Vocabulary("user", pa.array(map(str, range(40))), np.full(40, 15))
+
+
+def rates(labels):
+    encoder = SimpleNamespace(categorical=[FIELD], spans=[slice(0, 1)])
+    return IdRates(encoder, Rows(Encoded(None, None, IDS[:, None]), labels), 2)
+
+
+def smoothed(labels):
+    rate = LABELS.mean()
+    prior = 4 / min(rate, 1 - rate)
+    return (labels.sum() + prior * rate) / (len(labels) + prior), len(labels)
+
+
+def test_they_equal_a_loop():
+    found = rates(LABELS)
+    assert found.table(0)[7] == pytest.approx(smoothed(LABELS[IDS == 7]))
+    ordered = found.time_ordered(0, ORDER)
+    for place, row in enumerate(ORDER):
+        earlier = ORDER[:place]
+        assert ordered[row] == pytest.approx(smoothed(LABELS[earlier][IDS[earlier] == IDS[row]]))
+
+
+def test_a_rows_label_does_not_move_its_own_rate():
+    row = int(np.flatnonzero(LABELS)[0])
+    other = int(np.flatnonzero((LABELS == 0) & (IDS[row] != IDS))[0])
+    swapped = LABELS.copy()
+    swapped[[row, other]] = 0, 1  # which keeps the overall rate
+    before, after = rates(LABELS).out_of_fold(0), rates(swapped).out_of_fold(0)
+    assert after[row] == pytest.approx(before[row])
+    assert not np.allclose(after[IDS[row] == IDS], before[IDS[row] == IDS])
