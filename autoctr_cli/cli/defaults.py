@@ -6,6 +6,7 @@ from dataclasses import fields
 from hydra.core.config_store import ConfigStore
 
 from autoctr_cli.cli.commands import Command
+from autoctr_cli.config.commands import ScoringSettings
 from autoctr_cli.config.dataset import DEMO, FILE, DatasetSpec
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
@@ -25,10 +26,12 @@ _INCLUDED: dict[str, dict[str, object]] = {
 
 
 def groups_of(command: Command) -> dict[str, str | None]:
-    """A command that is given a model has a few `dataset` keys, but no such group."""
+    """A command that scores rows has a few `dataset` keys, on how to read them, but no such group."""
     keys = {each.name for each in fields(command.settings)}
+    if issubclass(command.settings, ScoringSettings):
+        keys.remove("dataset")
     groups = {group: next(iter(options)) for group, options in _INCLUDED.items()} | {"experiment": None}
-    return {group: option for group, option in groups.items() if group in keys and "model" not in keys}
+    return {group: option for group, option in groups.items() if group in keys}
 
 
 @functools.cache

@@ -40,7 +40,9 @@ class Overrides:
 
 def read_overrides(arguments: Sequence[str], sweep: bool = False) -> list[Overrides]:
     """One set of overrides, or with `sweep` one for each combination of the comma-separated values."""
-    axes = [_choices(argument, sweep) for argument in arguments]
+    # Models that score an input are folders. Those of `baselines`, which has no input, are Hydra's words.
+    folders = ("models",) if "input" in map(_key, arguments) else ()
+    axes = [_choices(argument, sweep, folders) for argument in arguments]
     return [_combined(choices) for choices in itertools.product(*axes)]
 
 
@@ -58,7 +60,7 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
+def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[str | tuple[str, Any]]:
     if "=" not in argument and not argument.startswith("~"):
         raise UserError(f"{argument!r} is not of the form key=value. Quote a value that has spaces.")
     key, value = _key(argument), argument.partition("=")[2]
@@ -71,7 +73,8 @@ def _choices(argument: str, sweep: bool) -> Sequence[str | tuple[str, Any]]:
     if key == GROUPS_KEY and not argument.startswith("~"):
         values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
         return [(key, _groups(each)) for each in values]
-    if _TEXT_LISTS.fullmatch(key) or (key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")):
+    is_group = key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")
+    if _TEXT_LISTS.fullmatch(key) or key in text_lists or is_group:
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if _TEXT.fullmatch(key):
         whole = not sweep or key.endswith("separator") or _unquoted(value) != value or Path(value).exists()

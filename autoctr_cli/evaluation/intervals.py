@@ -56,10 +56,8 @@ class _Spread(NamedTuple):
         return self.reach(-1) + self.reach(1)
 
 
-def paired_interval(
-    rows: Rows, ours: np.ndarray, theirs: np.ndarray, rng: np.random.Generator | None = None
-) -> PairedInterval:
-    """The 95% interval, from two models' logits. It reads no features, and draws nothing from `rng`."""
+def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedInterval:
+    """The 95% interval, from two models' logits. It reads no features."""
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
     gaps = row_losses(rows.labels, ours) - row_losses(rows.labels, theirs)
     mean = float(np.average(gaps, weights=weights))
@@ -106,27 +104,34 @@ def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _
     sample = np.sort(times[:: 1 + len(times) // _EDGE_ROWS])
     places = np.searchsorted(np.unique(sample[:: 1 + len(sample) // 1000]), times, "right")
     residuals, weights = np.bincount(places, residuals), np.bincount(places, weights)
-    middles, spreads = (weights.cumsum() - weights / 2) / weights.sum(), []
+    middles, spreads = (weights.cumsum() - weights / 2) / weights.sum(), list[_Spread]()
     for count in _BLOCKS:
         blocks = np.minimum(middles * count, count - 1).astype(int)
         sums, sizes = np.bincount(blocks, residuals), np.bincount(blocks, weights)
         spread, sums = _jackknife(sums, sizes), sums[sizes > 0]
-        correlation = min(max(float(sums[1:] @ sums[:-1] / (sums @ sums or 1)), 0), _MAX_CORRELATION)
+        correlation = _neighbours_correlation(sums)
         if not spreads or round(spread.groups) >= MIN_GROUPS:
             spreads.append(spread._replace(variance=spread.variance * (1 + correlation) / (1 - correlation)))
     return max(spreads, key=_Spread.width)
+
+
+def _neighbours_correlation(sums: np.ndarray) -> float:
+    """Few blocks understate it, most where it is high, so it gets Kendall's correction for that."""
+    seen = float(sums[1:] @ sums[:-1] / (sums @ sums or 1))
+    return min(max(seen + (1 + 3 * seen) / len(sums), 0), _MAX_CORRELATION)
 
 
 def _doubt(labels: np.ndarray, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
     for label, name in ((1, "clicks"), (0, "non-clicks")):
         some = weights[labels == label]
         if (worth := round(_effective(some))) < MIN_OF_A_CLASS:
-            count = np.count_nonzero(some)
+            count = int(np.count_nonzero(some))
             uneven = f", worth {worth} of equal weight" * (worth < count)
             return f"Too few {name} ({count:,}{uneven}) to tell: use rows with {MIN_OF_A_CLASS} or more."
     for unit, spread in spreads.items():
         if (worth := round(spread.groups)) < MIN_GROUPS:
-            return f"Too few {unit} (worth {worth} of equal size, and {MIN_GROUPS} are needed) to tell: {_CURES[unit]}."
+            found = f"worth {worth} of equal size, and {MIN_GROUPS} are needed"
+            return f"Too few {unit} ({found}) to tell: {_CURES[unit]}."
     return None
 
 

@@ -1,4 +1,4 @@
-"""A model's scores on parts of the rows: by a column's values, by day, and for new and known users and items."""
+"""A model's scores on parts of the rows: by a column, by day, and for new and known users and items."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

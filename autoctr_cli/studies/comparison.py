@@ -75,7 +75,7 @@ def table_names(runs: Sequence[ComparedRun]) -> dict[Path, str]:
     owners = [runs[at].fingerprint for at in first_matches([run.test for run in runs])]
     groups = {key: [run for run, owner in zip(runs, owners, strict=True) if owner == key] for key in owners}
     names = distinct_names({k: shared_name([r.config["dataset"] for r in g]) for k, g in groups.items()})
-    found = {}
+    found: dict[Path, str] = {}
     for key, group in groups.items():
         found |= {run.folder: names[key] for run in group}
         searches = [run for run in group if run.losses]
@@ -88,7 +88,7 @@ def table_names(runs: Sequence[ComparedRun]) -> dict[Path, str]:
 def folder_names(folders: Sequence[Path]) -> dict[Path, str]:
     """As they were typed, but an absolute one begins with the last folder that all of those are in."""
     absolute = [folder for folder in folders if folder.is_absolute()]
-    base = Path(os.path.commonpath(absolute or ["."])).parent
+    base = Path(os.path.commonpath(absolute or [Path()])).parent
     return {folder: str(folder.relative_to(base) if folder.is_absolute() else folder) for folder in folders}
 
 

@@ -49,13 +49,9 @@ class ComparedRun:
         config = plain(parse(COMPARABLE[command], config, str(folder)))
         valid, test = (HeldOut.of(data, config["dataset"], split) for split in ("valid", "test"))
         run = cls(folder, command, data["fingerprint"], valid, test, config)
-        return (
-            run
-            if command == "baselines"
-            else _as_search(run)
-            if command == "search"
-            else _as_model(run, manifest)
-        )
+        if command == "baselines":
+            return run
+        return _as_search(run) if command == "search" else _as_model(run, manifest)
 
 
 def stored_baselines(runs: Sequence[ComparedRun], tables: Mapping[Path, str]) -> list[ComparedRun]:

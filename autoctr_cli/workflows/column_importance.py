@@ -55,10 +55,8 @@ def _stored(source: Path) -> tuple[Model, PermutationImportance]:
 
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:
     new = open_rows(settings, "importance")
-    model, sample = (
-        new.model,
-        score_labelled(settings, new).rows.sample(MAX_ROWS, stream(settings.seed, "rows")),
-    )
+    model = new.model
+    sample = score_labelled(settings, new).rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
     positions = np.arange(len(sample)) if sample.subset is None else sample.subset
     label = settings.dataset.label or model.encoder.dialect.label
     rows = Rows(_encoded(new, label, positions), sample.labels, None, sample.weights)

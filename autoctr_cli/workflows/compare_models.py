@@ -56,9 +56,14 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
                 "Give a file with a header, and set dataset.separator."
             )
     # All are judged alike, by the weights, times and users of the first model that knows of them.
-    keys = ("all_weights", "all_times", "all_users")
-    rows = replace(scored[0].rows, **{key: _first(getattr(s.rows, key) for s in scored) for key in keys})
-    grouped = replace(rows, all_users=_first(each.groups for each in scored))
+    grouped = replace(
+        scored[0].rows,
+        all_weights=_first(each.rows.all_weights for each in scored),
+        all_times=_first(each.rows.all_times for each in scored),
+        all_users=_first(each.groups for each in scored),
+    )
+    users = _first(each.rows.all_users for each in scored if each.keys.user)
+    rows = grouped if users is None else replace(grouped, all_users=users)
     models = entrants(settings.models, [each.logits for each in scored], rows, grouped)
     columns = None if rows.weights is None else weight, _first(each.group for each in scored)
     found = HeadToHead(settings.input, label or "", len(rows), rows.click_rate, *columns, models)

@@ -31,7 +31,7 @@ def importance(settings: ImportanceSettings) -> ImportanceResult | ColumnImporta
             "Give either a search, for its block types: autoctr importance run=DIR\n"
             "or a model, for its columns: autoctr importance model=DIR, with input=FILE to measure them anew."
         )
-    if settings.model:
+    if not settings.run:
         return column_importance(settings)
     folder = choose_folder(settings.out, "importance")
     run = StoredSearch.read(Path(settings.run).expanduser())

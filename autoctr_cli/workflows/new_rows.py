@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import logit
 
-from autoctr_cli.config.commands import EvaluateSettings as LabelledScoringSettings
-from autoctr_cli.config.commands import ScoringSettings
+from autoctr_cli.config.commands import LabelledScoringSettings, ScoringSettings
 from autoctr_cli.config.dataset import Dialect, KeyColumns
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
@@ -159,7 +158,9 @@ def _key_columns(settings: LabelledScoringSettings, rows: NewRows, by: Sequence[
     asked = {key: getattr(settings.dataset, key) for key in vars(rows.model.key_columns)}
     named = [(f"dataset.{key}", name) for key, name in asked.items()]
     for key, name in (*named, ("group", settings.group), *(("by", name) for name in by)):
-        for path, names in headers.items() if name else ():
+        if not name:
+            continue
+        for path, names in headers.items():
             try:
                 locate(name, names, path)
             except UserError as error:

@@ -71,7 +71,7 @@ def measure(monkeypatch):
     rng, slopes, clock = np.random.default_rng(0), np.array([1.0] * 8 + [0.1, 0.0]), [0]
     dense = rng.normal(size=(40_000, len(slopes)))
     labels = (rng.random(len(dense)) < expit(dense @ slopes)).astype(np.uint8)
-    rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels), list("abcdefgh") + ["weak", "idle"]
+    rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels), [*"abcdefgh", "weak", "idle"]
     encoder = SimpleNamespace(
         features=names, numeric=[SimpleNamespace(name=n) for n in names], categorical=()
     )

@@ -1,7 +1,7 @@
 """Find columns that give the label away, from training rows alone.
 
 A cause shifts the odds by degrees, however well it ranks. An outcome settles them: it sorts the rows into
-two kinds with little between. What a column's values say is learnt on half of the rows, and tried on the rest.
+two kinds with little between. What a column's values say is learnt on half the rows, and tried on the rest.
 """
 
 from collections.abc import Iterable

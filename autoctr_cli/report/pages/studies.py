@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,6 +35,7 @@ from autoctr_cli.studies.transfer import TransferRow
 from autoctr_cli.studies.trials import read_outcomes
 
 T = TypeVar("T")
+_Scored = list[tuple[SearchRow | ModelRow, Spread]]
 
 
 def consistency_page(run: Run) -> Page:
@@ -111,19 +111,16 @@ def _head_to_head_page(run: Run) -> Page:
 
 def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tuple[str, str]:
     """The best row on `data`, and whether its lead is clear. Models count before searches."""
-    tested = [(row, row.test_logloss) for row in models if row.data == data]
-    searched = [(row, row.best_valid_logloss) for row in searches if row.data == data]
+    tested: _Scored = [(row, row.test_logloss) for row in models if row.data == data]
+    searched: _Scored = [(row, row.best_valid_logloss) for row in searches if row.data == data]
     by_models = tested and len(tested) >= min(len(searched), 2)
-    ranked: Sequence[tuple[SearchRow | ModelRow, Spread]]
     measure, ranked = ("test", tested) if by_models else ("validation", searched)
     (first, best), *others = sorted(ranked, key=lambda pair: pair[1].mean)
     if not others:
         detail = f"On {data} its {measure} logloss is {best.mean:.5f}."
         return f"On {data}, only {row_title(first)} was run.", detail
-    (second, next_best), verdict = (
-        others[0],
-        f"On {data}, {row_title(first)} has the lowest {measure} logloss.",
-    )
+    second, next_best = others[0]
+    verdict = f"On {data}, {row_title(first)} has the lowest {measure} logloss."
     gap, clear = next_best.mean - best.mean, "but a single seed cannot show that this is more than chance"
     if best.sd is not None and next_best.sd is not None:
         error = math.sqrt(best.sd**2 / len(first.seeds) + next_best.sd**2 / len(second.seeds))
