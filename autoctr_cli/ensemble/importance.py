@@ -17,7 +17,7 @@ from autoctr_cli.training.data import TrainingData
 
 MAX_ROWS = 100_000
 _MIN_ROWS, _PROBE_ROWS, _BLOCK_ROWS = 200, 2000, 8000
-_ENOUGH_ROWS = 30_000  # for every column, before time goes to a further member
+ENOUGH_ROWS = 30_000  # for every column, before time goes to a further member
 _Z = 1.96  # of a 95% interval
 # A column that stopped as soon as its interval left zero would often stop on luck.
 _CLEAR_ERRORS, _CLEAR_CLICKS = 5, 100
@@ -49,9 +49,14 @@ def permutation_importance(
     model: Model, data: TrainingData, hardware: Hardware, seconds: float, seed: int
 ) -> PermutationImportance | None:
     """On as many validation rows as the time allows. None if that is too few."""
-    deadline, valid = time.monotonic() + seconds, data.store.rows("valid")
-    count = _affordable_members(model, valid, hardware, seconds)
-    return measure_importance(model, valid, hardware, seed, count, deadline) if count else None
+    return timed_importance(model, data.store.rows("valid"), hardware, seconds, seed)
+
+
+def timed_importance(
+    model: Model, rows: Rows, hardware: Hardware, seconds: float, seed: int
+) -> PermutationImportance | None:
+    deadline, count = time.monotonic() + seconds, _affordable_members(model, rows, hardware, seconds)
+    return measure_importance(model, rows, hardware, seed, count, deadline) if count else None
 
 
 def measure_importance(
@@ -103,7 +108,7 @@ def _affordable_members(model: Model, rows: Rows, hardware: Hardware, seconds: f
     per_row = min(seconds_per_row(0, _MIN_ROWS) for _ in range(2))
     if per_row * min(_MIN_ROWS, len(rows)) * (len(_columns(model, 1)) + 1) > seconds:
         return 0
-    per_row, enough = 0.0, min(_ENOUGH_ROWS, len(rows))
+    per_row, enough = 0.0, min(ENOUGH_ROWS, len(rows))
     for member in range(len(model.members)):
         per_row += seconds_per_row(member, _PROBE_ROWS)
         if per_row * enough * (len(_columns(model, member + 1)) + 1) > seconds:

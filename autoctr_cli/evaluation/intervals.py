@@ -19,9 +19,9 @@ from autoctr_cli.data.schema.keys import NO_KEY
 Unit = Literal["rows", "users", "time blocks"]
 
 MIN_OF_A_CLASS, MIN_GROUPS = 30, 5
-_BLOCKS = (64, 32, 16, 8)
+_BLOCKS = (64, 32, 16)
 _EDGE_ROWS = 100_000
-_MAX_CORRELATION = 0.8
+_MAX_CORRELATION = 0.9
 _CURES = {
     "rows": "use more rows, or more even weights",
     "users": "use the rows of more users",
@@ -45,10 +45,12 @@ class _Spread(NamedTuple):
     variance: float
     skew: float
     groups: float  # as many equal ones would give the same evidence
+    inflation: float = 1.0  # of the variance, for groups that resemble their neighbours; it is in `variance`
 
     def reach(self, side: int, more_variance: float = 0.0) -> float:
         """Student's quantile, with Johnson's term for skew on the side of the long tail."""
-        quantile = float(stdtrit(max(self.groups - 1, 1), 0.975))
+        independent = max(self.groups / self.inflation, min(self.groups, MIN_GROUPS - 1))
+        quantile = float(stdtrit(max(independent - 1, 1), 0.975))
         quantile += max(side * self.skew, 0) * (2 * 1.96**2 + 1) / 6
         return quantile * math.sqrt(self.variance + more_variance)
 
@@ -98,8 +100,8 @@ def _by_user(users: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _
 def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
     """Blocks of about equal weight, of the length that gives the widest interval. Equal times stay together.
 
-    Errors may outlast even the longest blocks, so the variance grows with the correlation of neighbours, as
-    in an autoregression. Rows without a time count as one more moment, after the last.
+    Errors may outlast the longest blocks, so the correlation of neighbours raises the variance and lowers
+    the degrees of freedom, as in an autoregression. Rows without a time are one more moment, after the last.
     """
     sample = np.sort(times[:: 1 + len(times) // _EDGE_ROWS])
     places = np.searchsorted(np.unique(sample[:: 1 + len(sample) // 1000]), times, "right")
@@ -110,8 +112,9 @@ def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _
         sums, sizes = np.bincount(blocks, residuals), np.bincount(blocks, weights)
         spread, sums = _jackknife(sums, sizes), sums[sizes > 0]
         correlation = _neighbours_correlation(sums)
+        inflation = (1 + correlation) / (1 - correlation)
         if not spreads or round(spread.groups) >= MIN_GROUPS:
-            spreads.append(spread._replace(variance=spread.variance * (1 + correlation) / (1 - correlation)))
+            spreads.append(spread._replace(variance=spread.variance * inflation, inflation=inflation))
     return max(spreads, key=_Spread.width)
 
 

@@ -1,5 +1,6 @@
 """`autoctr importance model=`: how much a model relies on each column."""
 
+import logging
 import math
 import shlex
 from dataclasses import dataclass
@@ -14,13 +15,19 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io.reader import read_files
-from autoctr_cli.ensemble.importance import MAX_ROWS, measure_importance
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.cache import cached_folder
+from autoctr_cli.ensemble.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
 from autoctr_cli.model.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
-from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.runs.directory import MODELS, choose_folder, describe, new_run, read_config, read_manifest
 from autoctr_cli.workflows.new_rows import NewRows, open_rows, score_labelled
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -36,21 +43,44 @@ class ColumnImportanceResult:
 
 def column_importance(settings: ImportanceSettings) -> ColumnImportanceResult:
     folder = choose_folder(settings.out, "importance")
-    model, found = _measured(settings) if settings.input else _stored(Path(settings.model or "").expanduser())
+    model, found = _measured(settings) if settings.input else _on_validation_rows(settings)
     with new_run(folder):
         describe(folder, "importance", plain(settings), {"rows": found.rows, "members": found.networks})
         write_column_importance(folder, found)
     return ColumnImportanceResult(folder, found, len(model.members), settings.input, settings.top)
 
 
-def _stored(source: Path) -> tuple[Model, PermutationImportance]:
+def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:
+    """As stored. A short final fit has time for few rows, so that is measured anew while its cache exists."""
+    source = Path(settings.model or "").expanduser()
     model, stored = Model.load(source), Diagnostics.load(source)
-    if not (stored and stored.importance):
-        raise UserError(
-            f"model: {source} has no stored importance. Measure it on labelled rows: "
-            f"autoctr importance model={shlex.quote(str(source))} input=FILE"
+    found, (size, cache) = stored.importance if stored else None, _validation_rows(source)
+    if found and found.rows >= min(size, ENOUGH_ROWS):
+        return model, found
+    cure = f"Measure it on labelled rows: autoctr importance model={shlex.quote(str(source))} input=FILE"
+    if cache and cache.is_dir():
+        log.info("Measuring on the validation rows in %s, for up to %d seconds", cache, _SECONDS)
+        hardware = scoring_hardware(settings)
+        hardware.activate()
+        found = (
+            timed_importance(model, Store(cache).rows("valid"), hardware, _SECONDS, settings.seed) or found
         )
-    return model, stored.importance
+    elif found:
+        log.warning(
+            "The stored importance is of only %s rows, and their cache is gone. %s", f"{found.rows:,}", cure
+        )
+    if not found:
+        raise UserError(f"model: {source} has no stored importance. {cure}")
+    return model, found
+
+
+def _validation_rows(source: Path) -> tuple[int, Path | None]:
+    """How many the model's final fit had, and the folder in which it cached them."""
+    try:
+        data, cache = read_manifest(source, *MODELS)["data"], read_config(source, *MODELS)["cache"]
+    except UserError:  # a model needs neither its manifest nor its config
+        return 0, None
+    return data["splits"]["valid"]["rows"], cached_folder(data["fingerprint"], Path(cache))
 
 
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:

@@ -82,3 +82,25 @@ def test_only_the_names_that_were_built_in_are_taken(autoctr, composed, own):
 )
 def test_an_unknown_key_is_named_as_it_was_typed(autoctr, line, key):
     assert f"Error: {key} is not a key of `autoctr {line.split()[0]}`" in autoctr.refusal(*line.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "models"),
+    [
+        ("baselines models=[logistic,'dlrm']", [["logistic", "dlrm"]]),
+        ("baselines -m models=[logistic],[dlrm,deepfm],[]", [["logistic"], ["dlrm", "deepfm"], []]),
+        ("baselines -m models=choice([logistic],[dlrm])", [["logistic"], ["dlrm"]]),
+        ("compare -m models=[a=1,2024_01],[null,é] input=x.csv", [["a=1", "2024_01"], ["null", "é"]]),
+    ],
+)
+def test_models_are_words_for_baselines_and_folders_for_compare(autoctr, line, models):
+    assert [each["models"] for each in yaml.safe_load_all(autoctr(*line.split(), "--cfg").out)] == models
+
+
+@pytest.mark.parametrize(
+    ("line", "own"), [("compare runs=[a,b*]", {"runs": ["a", "b*"]}), ("importance run=a top=3", {"top": 3})]
+)
+def test_the_commands_that_gained_a_model_keep_their_keys(autoctr, line, own):
+    config = yaml.safe_load(autoctr(*line.split(), "seed=1", "workers=2", "--cfg").out)
+    assert config == config | own | {"seed": 1, "workers": 2}
+    assert "dataset is not a key" in autoctr.refusal(*line.split(), "dataset=criteo")

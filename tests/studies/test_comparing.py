@@ -87,7 +87,7 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
     pd.read_csv(data / "train.csv").head(500).to_csv(tmp_path / "half.csv", index=False)
     fewer = f"dataset.path={tmp_path / 'half.csv'}", "dataset.drop=[price]"
     autoctr("baselines", *clicks, *quick, *fewer, "models=[logistic]", "out=rivals")
-    autoctr("final-fit", f"run={model}", *small, *fewer, "baselines=rivals", "out=refit")
+    autoctr("final-fit", f"run={model}", *small, *clicks[-2:], *fewer, "baselines=rivals", "out=refit")
     pd.read_csv(data / "test.csv")[::-1].to_csv(
         tmp_path / "other.csv", index=False
     )  # as many rows and clicks

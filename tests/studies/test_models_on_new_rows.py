@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from scipy.stats import ttest_rel
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -64,6 +65,19 @@ def test_released_models_are_compared_and_their_training_rows_are_named(autoctr,
     assert "flatter" in autoctr("compare", f"models=[{blind},{model}]", f"input={log.with_stem('train')}").err
 
 
+def test_the_folders_of_models_are_text(autoctr, report, model, log, tmp_path):
+    names = ["2024_01", "=lr=0.1, é [red] ${x}<b>"]
+    for name in names:
+        shutil.copytree(model, tmp_path / name)
+    printed = autoctr("compare", f"models=[{names[0]},'{names[1]}']", f"input={log}", "out=run").out
+    assert pd.read_csv(tmp_path / "run/comparison.csv", dtype=str)["model"].tolist() == [
+        names[0],
+        f"'{names[1]}",
+    ]
+    assert names[1] in " ".join(printed.split())
+    assert report("run").of("h1")[0].startswith(f"{names[1]} and {names[0]} do not differ")
+
+
 def test_models_of_different_labels_need_one_named(autoctr, model, log, tmp_path):
     shutil.copytree(model, tmp_path / "other")
     (encoder := tmp_path / "other/encoder.json").write_text(encoder.read_text().replace("clicked", "bought"))
@@ -96,6 +110,21 @@ def test_the_stored_importance_is_printed_and_is_that_of_the_validation_rows(aut
     stored, fresh = (pd.read_csv(tmp_path / f"{name}/importance.csv") for name in ("stored", "fresh"))
     assert stored["rise"].tolist() == sorted((each["mean"] for each in rises.values()), reverse=True)
     pd.testing.assert_frame_equal(fresh, stored, atol=1e-5)
+
+
+def test_an_importance_of_few_rows_is_measured_anew_while_the_cache_exists(autoctr, model, tmp_path):
+    path = shutil.copytree(model, tmp_path / "thin") / "diagnostics.json"
+    stored = json.loads(path.read_text())
+    thin = {"rows": 200, "networks": 1, "rises": {"site": {"mean": 9, "low": 8, "high": 10}}}
+    path.write_text(json.dumps(stored | {"importance": thin}))
+    assert "400 validation rows" in autoctr("importance", "model=thin", "out=anew").out
+    expected = {name: each["mean"] for name, each in stored["importance"]["rises"].items()}
+    found = pd.read_csv(tmp_path / "anew/importance.csv", index_col="column")["rise"]
+    assert found.to_dict() == pytest.approx(expected, abs=1e-5)
+    config = tmp_path / "thin/config.yaml"
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"cache": "gone"}))
+    result = autoctr("importance", "model=thin")
+    assert ("+9.00000" in result.out, "input=FILE" in result.err) == (True, True)
 
 
 def test_importance_is_measured_on_a_sample_of_a_long_log(autoctr, model, log, monkeypatch, tmp_path):

@@ -17,6 +17,7 @@ _ROWS, _MAX_ROWS, _CLICKS = 100_000, 1_000_000, 1000  # of a sample
 _MOSTLY_CLICKS = 0.75  # above this rate, the event that has outcomes is the lack of a click
 _SEEMS_SURE, _SURE, _MIN_SURE_ROWS = 0.95, 0.98, 8  # click rates where learnt and where tried
 _FEW_VALUES, _NEARLY_ALL = 8, 0.95
+_MIN_MARKED = 0.01  # of the clicks, for the sure values of a column that varies among non-clicks too
 _ENTROPY_SHARE, _VARIANCE_SHARE = 0.5, 0.7
 _CHANCE = 1e-6
 _RARE_BELOW, _BINS = 5, 32
@@ -60,6 +61,7 @@ class _Tally:
     weight: float  # the log's non-clicks that one of the sample stands for; it is in the counts
     ordered: bool  # level 0 is then "missing", and the others ascend
     few_values: bool  # in nearly all non-clicks, which is not so of an id
+    one_value: bool  # in nearly all non-clicks, as "nothing happened" is in an outcome
 
     @property
     def rates(self) -> np.ndarray:
@@ -91,12 +93,12 @@ def _tally(values: np.ndarray, cells: np.ndarray, rate: float, weight: float) ->
     counts = count(values)
     misses = counts[:, 0, 0]
     single = misses if ordered else np.delete(misses, UNKNOWN)
-    few_values = np.sort(single)[-_FEW_VALUES:].sum() >= _NEARLY_ALL * misses.sum()
+    few, one = (np.sort(single)[-top:].sum() >= _NEARLY_ALL * misses.sum() for top in (_FEW_VALUES, 1))
     if not ordered:  # rare values are judged together: each order id is new, but all come with a click
         rare = counts[:, 0].sum(1) < _RARE_BELOW
         rare[UNKNOWN] = True
         counts = np.concatenate([counts[rare].sum(0, keepdims=True), counts[~rare]])
-    return _Tally(counts[:, 0] * (weight, 1), counts[:, 1] * (weight, 1), rate, weight, ordered, few_values)
+    return _Tally(counts[:, 0] * (weight, 1), counts[:, 1] * (weight, 1), rate, weight, ordered, few, one)
 
 
 def _bins(numbers: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -122,13 +124,16 @@ def _sure_values(tally: _Tally) -> str | None:
     hits, rows = tally.tried[sure, 1].sum(), tally.tried[sure].sum()
     if hits < max(_MIN_SURE_ROWS * tally.weight, _SURE * rows) or not tally.beyond_chance(sure):
         return None
+    marked = hits / tally.tried[:, 1].sum()
+    if marked < _MIN_MARKED and not tally.one_value:  # a small placement that is only reached by a click
+        return None
     others = tally.tried[~sure][np.argsort(-tally.rates[~sure])]
     runners_up = others[: np.searchsorted(others.sum(1).cumsum(), rows) + 1]  # as many rows again
     if runners_up[:, 1].sum() > (1 + tally.rate) / 2 * runners_up.sum():
         return None
     return (
         f"some of its values come {'only' if hits == rows else 'almost only'} with {{0}}, "
-        f"and mark {_percent(hits / tally.tried[:, 1].sum())} of them"
+        f"and mark {_percent(marked)} of them"
     )
 
 

@@ -62,6 +62,13 @@ def test_a_placement_without_clicks_and_a_few_users_who_always_click_are_no_leak
     assert not warnings(labels | always, user=user)
 
 
+def test_a_small_placement_that_is_always_clicked_is_no_leak_but_as_rare_an_outcome_is():
+    rng = np.random.default_rng(0)
+    tab = rng.choice(4, 50_000, p=[0.7, 0.2, 0.098, 0.002])
+    labels = rng.random(50_000) < np.array([0.5, 0.1, 0.4, 1])[tab]
+    assert set(warnings(labels, tab=RESERVED + tab, bought=RESERVED + (tab == 3))) == {"bought"}
+
+
 @pytest.mark.parametrize(("rate", "rows"), [(0.5, 50), (0.05, 100), (0.7, 300), (0.002, 5000), (0.99, 2000)])
 def test_noise_is_no_leak(rate, rows):
     for rng in map(np.random.default_rng, range(20)):
