@@ -22,6 +22,7 @@ MIN_OF_A_CLASS, MIN_GROUPS = 30, 5
 _BLOCKS = (64, 32, 16)
 _EDGE_ROWS = 100_000
 _MAX_CORRELATION = 0.9
+_SKEW_TERM = 1.5 * (2 * 1.96**2 + 1) / 6  # Johnson's own falls short where a few clicks make all the gap
 _CURES = {
     "rows": "use more rows, or more even weights",
     "users": "use the rows of more users",
@@ -51,7 +52,7 @@ class _Spread(NamedTuple):
         """Student's quantile, with Johnson's term for skew on the side of the long tail."""
         independent = max(self.groups / self.inflation, min(self.groups, MIN_GROUPS - 1))
         quantile = float(stdtrit(max(independent - 1, 1), 0.975))
-        quantile += max(side * self.skew, 0) * (2 * 1.96**2 + 1) / 6
+        quantile += max(side * self.skew, 0) * _SKEW_TERM
         return quantile * math.sqrt(self.variance + more_variance)
 
     def width(self) -> float:
@@ -119,9 +120,9 @@ def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _
 
 
 def _neighbours_correlation(sums: np.ndarray) -> float:
-    """Few blocks understate it, most where it is high, so it gets Kendall's correction for that."""
-    seen = float(sums[1:] @ sums[:-1] / (sums @ sums or 1))
-    return min(max(seen + (1 + 3 * seen) / len(sums), 0), _MAX_CORRELATION)
+    """n blocks understate a correlation r by about (1 + 4r) / n, which is undone as far as n allows."""
+    seen, count = float(sums[1:] @ sums[:-1] / (sums @ sums or 1)), len(sums)
+    return min(max((seen + 1 / count) / (1 - 4 / max(count, min(_BLOCKS))), 0), _MAX_CORRELATION)
 
 
 def _doubt(labels: np.ndarray, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:

@@ -98,7 +98,9 @@ def _quantiles(numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
     tops = np.unique(np.quantile(numbers[present], np.arange(1, BINS + 1) / BINS, method="inverted_cdf"))
     codes = np.searchsorted(tops, numbers)  # NaN comes after all
     lows = pd.Series(numbers[present]).groupby(codes[present]).min()
-    names = [f"{low:.10g}" + f" to {top:.10g}" * bool(low < top) for low, top in zip(lows, tops, strict=True)]
+    ends = {*lows, *tops}
+    spec = next(s for s in (".10g", ".17g") if len({f"{end:{s}}" for end in ends}) == len(ends))
+    names = [f"{a:{spec}}" + f" to {b:{spec}}" * bool(a < b) for a, b in zip(lows, tops, strict=True)]
     return [*names, EMPTY], codes
 
 

@@ -104,7 +104,8 @@ def head_to_head_rows(found: HeadToHead) -> str:
     weighted = f", weighted by {found.weight!r}" * bool(found.weight)
     grouped = f" GAUC is within {found.group!r}." * (found.models[0].metrics.gauc is not None)
     rate = f"The rate of {found.label!r} is {found.click_rate:.2%}."
-    return f"On {found.rows:,} rows of {found.input}{weighted}. {rate}{grouped}"
+    users = f" The intervals take each value of {found.user!r} for a user." * bool(found.user)
+    return f"On {found.rows:,} rows of {found.input}{weighted}. {rate}{grouped}{users}"
 
 
 def head_to_head_verdicts(found: HeadToHead) -> list[tuple[str, str]]:

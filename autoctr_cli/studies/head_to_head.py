@@ -32,6 +32,7 @@ class HeadToHead:
     click_rate: float
     weight: str | None
     group: str | None  # the column of GAUC
+    user: str | None  # the column whose values the intervals take for users
     models: tuple[Entrant, ...]
 
 

@@ -25,6 +25,7 @@ from autoctr_cli.studies.comparison import (
 )
 from autoctr_cli.studies.stored_runs import COMPARABLE, ComparedRun, stored_baselines
 from autoctr_cli.workflows.compare_models import HeadToHeadResult, compare_models
+from autoctr_cli.workflows.new_rows import refuse_unread_keys
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class CompareResult:
 def compare(settings: CompareSettings) -> CompareResult | HeadToHeadResult:
     if settings.models or settings.model or settings.input:
         return compare_models(settings)
+    refuse_unread_keys(settings)
     folder = choose_folder(settings.out, "compare")
     runs = [ComparedRun.read(run) for run in find_runs(settings.runs, *COMPARABLE)]
     tables, folders = table_names(runs), folder_names([run.folder for run in runs])

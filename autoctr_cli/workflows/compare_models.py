@@ -1,5 +1,6 @@
 """`autoctr compare models=`: whether a model is better than another on the same labelled rows."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -41,15 +42,16 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     if not settings.input:
         raise UserError(f"input is not set. Name labelled rows that no model was trained on: {_EXAMPLE}")
     folder = choose_folder(settings.out, "compare")
-    opened = [open_rows(replace(settings, model=name), "compare") for name in settings.models]
+    opened = []
+    for name in settings.models:
+        with _naming(name):
+            opened.append(open_rows(replace(settings, model=name), "compare"))
     label = _agreed("label", settings, [each.model.encoder.dialect.label for each in opened])
     weight = _agreed("weight", settings, [each.model.encoder.weight for each in opened])
     scored = []
     for name, each in zip(settings.models, opened, strict=True):
-        try:
+        with _naming(name):
             scored.append(score_labelled(settings, each))
-        except UserError as error:
-            raise UserError(f"Scoring {name}: {error}") from None
         if not np.array_equal(scored[-1].rows.labels, scored[0].rows.labels):
             raise UserError(
                 f"{settings.models[0]} and {name} read different labels from {settings.input}. "
@@ -65,7 +67,8 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     users = _first(each.rows.all_users for each in scored if each.keys.user)
     rows = grouped if users is None else replace(grouped, all_users=users)
     models = entrants(settings.models, [each.logits for each in scored], rows, grouped)
-    columns = None if rows.weights is None else weight, _first(each.group for each in scored)
+    group = _first(each.group for each in scored)
+    columns = None if rows.weights is None else weight, group, _first(s.keys.user for s in scored) or group
     found = HeadToHead(settings.input, label or "", len(rows), rows.click_rate, *columns, models)
     for warning in (warnings := [warning for each in opened for warning in _seen(each)]):
         log.warning(warning)
@@ -73,6 +76,15 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
         describe(folder, "compare", plain(settings), {"caveats": warnings})
         write_head_to_head(folder, found)
     return HeadToHeadResult(folder, found)
+
+
+@contextlib.contextmanager
+def _naming(model: str) -> Iterator[None]:
+    """The models may read different columns, so an error says whose it is."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Scoring {model}: {error}") from None
 
 
 def _agreed(key: str, settings: CompareSettings, learnt: list[str | None]) -> str | None:

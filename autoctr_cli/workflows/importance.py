@@ -14,6 +14,7 @@ from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
 from autoctr_cli.workflows.column_importance import ColumnImportanceResult, column_importance
+from autoctr_cli.workflows.new_rows import refuse_unread_keys
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ def importance(settings: ImportanceSettings) -> ImportanceResult | ColumnImporta
             "Give either a search, for its block types: autoctr importance run=DIR\n"
             "or a model, for its columns: autoctr importance model=DIR, with input=FILE to measure them anew."
         )
+    if settings.group:
+        raise UserError("group is the column of GAUC, and importance is in logloss. Leave it out.")
+    if not settings.input:
+        refuse_unread_keys(settings)
     if not settings.run:
         return column_importance(settings)
     folder = choose_folder(settings.out, "importance")

@@ -134,6 +134,14 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
     return LabelledRows(rows, whole["logits"], new.scoring.scored, keys, group, groups, ids, columns)
 
 
+def refuse_unread_keys(settings: LabelledScoringSettings) -> None:
+    """For a run without `input`, on which the keys that describe one would silently have no effect."""
+    keys = {f"dataset.{key}": value for key, value in vars(settings.dataset).items()}
+    for key, value in (keys | {"group": settings.group}).items():
+        if value is not None:
+            raise UserError(f"{key} says how to read input=FILE, and there is none. Leave it out.")
+
+
 def _outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> tuple[str, str | None]:
     """The label, and the weight if the log has one."""
     encoder, path = rows.model.encoder, rows.inputs[0]

@@ -1,5 +1,6 @@
 """Paired intervals, by simulating models that are equally good."""
 
+import functools
 from collections import Counter
 from dataclasses import replace
 
@@ -72,9 +73,13 @@ WORLDS = {
     "weights": lambda rng: twins(rng, all_weights=rng.lognormal(0, 1.2, ROWS)),
     "about 30 clicks": lambda rng: rare(rng, 30),
     "about 50 clicks": lambda rng: rare(rng, 50),
+    "about 50 clicks of 100 users": lambda rng: rare(
+        rng, 50, all_users=rng.integers(1, 101, 4000, np.uint64)
+    ),
 }
 
 
+@functools.cache
 def results(world, runs=RUNS):
     rng = np.random.default_rng(0)
     return Counter(paired_interval(*world(rng)).result for _ in range(runs))
@@ -85,6 +90,11 @@ def test_equal_models_win_and_lose_no_more_often_than_the_level(name):
     found = results(WORLDS[name])
     assert max(found["won"], found["lost"]) <= stats.binom.ppf(0.99, RUNS, LEVEL)
     assert found["tied"] > RUNS / 3
+
+
+def test_the_worlds_together_keep_the_level_with_no_allowance_for_luck():
+    found = sum(map(results, WORLDS.values()), Counter())
+    assert max(found["won"], found["lost"]) <= LEVEL * (found.total() - found["undecided"])
 
 
 @pytest.mark.parametrize("name", ["many users", "passing drift"])

@@ -47,6 +47,11 @@ def test_many_numbers_are_cut_into_tenths():
     assert sizes(by_cells([0] * 900 + list(range(1, 101)))) == {"0": 900, "1 to 100": 100}
 
 
+def test_long_numbers_keep_the_digits_that_tell_their_tenths_apart():
+    starts = range(10**15, 10**15 + SIZE, 100)
+    assert sizes(by_cells(10**15 + np.arange(SIZE))) == {f"{low} to {low + 99}": 100 for low in starts}
+
+
 def test_scores_that_are_not_defined_are_left_out():
     rows = replace(ROWS, all_labels=np.arange(SIZE) < 500, all_weights=1.0 * (np.arange(SIZE) < 800))
     clicks, others, weightless = by_cells(["a"] * 500 + ["b"] * 300 + ["c"] * 200, rows=rows).segments

@@ -58,6 +58,17 @@ def test_a_group_gives_each_model_its_gauc(autoctr, blind, model, log, tmp_path)
     assert pd.read_csv(tmp_path / "run/comparison.csv")["gauc"][1] == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_group_stands_in_for_the_user_only_where_there_is_none(autoctr, blind, model, log, tmp_path):
+    found = {}
+    for out, keys in enumerate((["group=user"], ["group=site", "dataset.user=user"], ["group=site"])):
+        autoctr("compare", f"models=[{blind},{model}]", f"input={log}", *keys, f"out={out}")
+        content = json.loads((tmp_path / f"{out}/comparison.json").read_text())
+        found[out] = content["user"], content["models"][1]["against_first"]
+    assert found[0] == found[1]
+    assert (found[0][0], found[0][1]["resampled"], found[2][0]) == ("user", "users", "site")
+    assert found[2][1]["difference"]["low"] != found[0][1]["difference"]["low"]
+
+
 def test_released_models_are_compared_and_their_training_rows_are_named(autoctr, blind, model, log):
     old = STORED / "release-0.1"
     pd.read_csv(old / "log.csv").head(20).to_csv(autoctr.folder / "few.csv", index=False)
@@ -93,6 +104,9 @@ def test_models_of_different_labels_need_one_named(autoctr, model, log, tmp_path
         ("compare models=[a,b] runs=[c] input=x.csv", "Not both"),
         ("compare models=[a,b]", "input=FILE"),
         ("compare models=[a,b] input=x.csv", "a has no model.json"),
+        ("compare runs=[a] group=site", "group says how to read input=FILE"),
+        ("importance model=a dataset.label=y", "dataset.label says how to read input=FILE"),
+        ("importance model=a input=x.csv group=site", "GAUC"),
         ("importance", "model=DIR"),
         ("importance run=a model=b", "either"),
         ("importance run=a input=x.csv", "either"),
