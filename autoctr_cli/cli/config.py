@@ -15,7 +15,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
-from autoctr_cli.cli.overrides import GROUPS_KEY, Overrides, read_overrides
+from autoctr_cli.cli.overrides import GROUPS_KEY, SEQUENCES_KEY, Overrides, read_overrides
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.runs.directory import MODELS, RESUMABLE, how_to_finish, read_config
@@ -26,7 +26,7 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 # A group may have raised these since a run began, and naming it again on resume must not change them.
 _KEPT_ON_RESUME = ("dataset.rules", "fidelity.stretch")
 _RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
-_FROM_SEARCH = ("dataset", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
+_FROM_SEARCH = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
 _BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))
 
 
@@ -57,8 +57,8 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         steps = how_to_finish(Path(folder).expanduser())
         raise UserError(f"resume is not a key of `autoctr fit`. Its stages are continued one by one.{steps}")
     for key, value in overrides.text.items():
-        is_feature_group = _is_under(key, [GROUPS_KEY]) and "groups" in config.get("dataset", {})
-        if key not in _keys(config) and not is_feature_group:
+        is_mapping = _is_under(key, [GROUPS_KEY, SEQUENCES_KEY]) and "groups" in config.get("dataset", {})
+        if key not in _keys(config) and not is_mapping:
             raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)
     given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}

@@ -1,13 +1,17 @@
 """The results of the commands that start without the libraries for training."""
 
 import shlex
+from dataclasses import replace
 
 from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.inspection import ColumnSummary, role_name
+from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.workflows.evaluate import EvaluateResult
 from autoctr_cli.workflows.export import ExportResult
@@ -26,6 +30,7 @@ def _(result: PreprocessResult, out: Console) -> None:
     numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
     categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
     table(out, ("column", "role", "values seen twice"), numeric + categorical)
+    _derived(out, store)
     say(out, f"Cache: {store.folder}\nRun: {result.folder}")
 
 
@@ -33,6 +38,7 @@ def _(result: PreprocessResult, out: Console) -> None:
 def _(result: InspectResult, out: Console) -> None:
     rows = map(_column_row, result.columns)
     table(out, ("column", "role", "distinct", "missing", "examples", "note"), rows)
+    _derived(out, result.store)
     for warning in result.warnings:
         say(out, f"Warning: {warning}", "yellow")
     say(out, f"Edit {result.config} if a role is wrong.")
@@ -59,6 +65,15 @@ def _(result: EvaluateResult, out: Console) -> None:
     if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
         table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
     say(out, f"Run: {result.folder}")
+
+
+def _derived(out: Console, store: Store) -> None:
+    if matched := store.summary.matched:
+        table(
+            out, ("side table", "rows matched"), ((name, f"{share:.1%}") for name, share in matched.items())
+        )
+    for name, text in derived_facts(replace(store.encoder, joins=Joins())).items():
+        say(out, f"{name}: {text}")
 
 
 def _column_row(column: ColumnSummary) -> tuple[str, ...]:

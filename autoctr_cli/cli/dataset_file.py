@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 import yaml
 
+from autoctr_cli.config.dataset import PATH_KEYS
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.paths import matches
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -30,4 +32,14 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
     if "defaults" in keys:
         cure = f"Put it in DIR/dataset, and use --config-dir DIR dataset={path.stem}."
         raise UserError(f"{path} is a Hydra config. {cure}")
+    joins = keys["joins"] if isinstance(keys.get("joins"), list) else []
+    for entry in (keys, *(join for join in joins if isinstance(join, dict))):
+        entry |= {
+            key: _found(entry[key], path.parent) for key in PATH_KEYS if isinstance(entry.get(key), str)
+        }
     return {f"dataset.{key}": value for key, value in keys.items() if value is not None}
+
+
+def _found(pattern: str, folder: Path) -> str:
+    """A path is from the working directory, or if nothing is there, from the folder of the YAML file."""
+    return str(folder / pattern) if not matches(pattern) and matches(str(folder / pattern)) else pattern

@@ -20,9 +20,18 @@ from autoctr_cli.core.errors import UserError
 _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|executor\.address"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
+    r"|dataset\.(refresh|positive|sequences\..+)"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
-GROUPS_KEY = "dataset.groups"
+GROUPS_KEY, SEQUENCES_KEY, POSITIVE_KEY = "dataset.groups", "dataset.sequences", "dataset.positive"
+NESTED = {  # the keys whose values are read as YAML, each with an example
+    GROUPS_KEY: "{user:[a,b],ad:[c]}",
+    SEQUENCES_KEY: "{watched:video_id}",
+    "dataset.joins": "[{path:users.csv,key:user_id}]",
+    "dataset.crosses": "[[a,b],[a,c]]",
+    "dataset.keys": "[a,[a,b]]",
+}
+_BARE_COLON = r"""([{,] *[^\s{}\[\],:'"]+):(?=\S)"""  # YAML wants a space after it, and a shell does not
 
 
 @dataclass(frozen=True)
@@ -72,9 +81,18 @@ def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[
             return [(key, path) for path in paths]
     if key == GROUPS_KEY and not argument.startswith("~"):
         values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
-        return [(key, _groups(each)) for each in values]
+        return [(key, _nested(key, each)) for each in values]
+    if key in NESTED and not argument.startswith("~"):
+        return [
+            (key, _nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or ({} if key == SEQUENCES_KEY else []))
+        ]
     is_group = key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")
-    if _TEXT_LISTS.fullmatch(key) or key in text_lists or is_group:
+    if (
+        _TEXT_LISTS.fullmatch(key)
+        or key in text_lists
+        or is_group
+        or (key == POSITIVE_KEY and value[:1] == "[")
+    ):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if _TEXT.fullmatch(key):
         whole = not sweep or key.endswith("separator") or _unquoted(value) != value or Path(value).exists()
@@ -99,13 +117,12 @@ def _names(value: str) -> list[str]:
     return [name.strip() for name in next(csv.reader([inner], quotechar=quote, skipinitialspace=True), [])]
 
 
-def _groups(value: str) -> Any:
-    """`{user:[a,b],ad:[c]}` with every name as text, or None."""
+def _nested(key: str, value: str) -> Any:
+    """YAML with every name as text, or None."""
     try:
         return None if value in ("null", "") else yaml.load(value, yaml.BaseLoader) or None
     except yaml.YAMLError:
-        cure = "Write it as {user:[a,b],ad:[c]}, and quote odd names."
-        raise UserError(f"{GROUPS_KEY} cannot be read. {cure}") from None
+        raise UserError(f"{key} cannot be read. Write it as {NESTED[key]}, and quote odd names.") from None
 
 
 def _unquoted(value: str) -> str:

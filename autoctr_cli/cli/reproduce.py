@@ -10,7 +10,7 @@ from typing import Any
 
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.config import build_config, compose_option, config_groups
-from autoctr_cli.cli.overrides import GROUPS_KEY, read_overrides
+from autoctr_cli.cli.overrides import NESTED, read_overrides
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import flat_items, parse, plain
 from autoctr_cli.runs.directory import MODELS, is_run, read_config
@@ -93,7 +93,7 @@ def _differences(wanted: _Config, given: _Config, prefix: str = "") -> Iterator[
         if not (isinstance(want, dict) and isinstance(have, dict)):
             if want != have:
                 yield key, want
-        elif key == GROUPS_KEY or (key == "blocks.types" and [*want] != [*have]):
+        elif key in NESTED or (key == "blocks.types" and [*want] != [*have]):
             if [*want.items()] != [*have.items()]:  # their order decides what a seed draws
                 yield key, want
         else:
@@ -104,15 +104,15 @@ def _overrides(key: str, value: Any, composed: _Config) -> list[str]:
     there = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
     if value is _ABSENT:
         return [f"~{key}"] * there
-    if there and isinstance(value, dict) and key != GROUPS_KEY:  # Hydra would merge the two
+    if there and isinstance(value, dict) and key not in NESTED:  # Hydra would merge the two
         return [f"~{key}", f"++{_override(key, value)}"]
     return [("" if there else "++") + _override(key, value)]
 
 
 def _override(key: str, value: Any) -> str:
     """The plainest spelling that is read back as `value`."""
-    if key == GROUPS_KEY:
-        return f"{key}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}"
+    if key in NESTED:
+        return f"{key}={json.dumps(_without_nulls(value), ensure_ascii=False, separators=(',', ':'))}"
     if not read_overrides([f"{key}=x"])[0].text:
         return f"{key}={_for_hydra(value)}"
     if isinstance(value, list):
@@ -122,6 +122,13 @@ def _override(key: str, value: Any) -> str:
         spellings = ["null"] if value is None else [value.replace("\t", "\\t"), f'"{value}"']
     arguments = [f"{key}={each}" for each in spellings if "\n" not in each or each is not spellings[0]]
     return next((a for a in arguments if read_overrides([a])[0].text[key] == value), arguments[-1])
+
+
+def _without_nulls(value: Any) -> Any:
+    """Of the joins, in which `null` would be read as a name."""
+    if not isinstance(value, list):
+        return value
+    return [{k: v for k, v in x.items() if v is not None} if isinstance(x, dict) else x for x in value]
 
 
 def _for_hydra(value: Any) -> str:

@@ -7,6 +7,7 @@ from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.baselines import Baselines, Scores
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text, search_graph
+from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line
 from autoctr_cli.workflows.baselines import BaselinesResult
@@ -52,6 +53,11 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"Network {number}: {member.candidate.architecture.describe()}")
     if metrics.left_out:
         say(out, f"Columns that the model does without: {', '.join(metrics.left_out)}")
+    for name, text in derived_facts(result.model.encoder).items():
+        say(out, f"{name}: {text}")
+    if result.memory:
+        table(out, *memory_table(result.memory))
+        say(out, PROBE, "dim")
     say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
     _scores(out, result.baselines, metrics.scores)
     if metrics.negative_rate < 1:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from autoctr_cli.config import search
-from autoctr_cli.config.dataset import DEMO, DatasetSpec, Rate
+from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings, Rate
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, read_trainer
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
@@ -23,6 +23,7 @@ class PreprocessSettings(RunSettings):
     """
 
     dataset: DatasetSpec = DEMO
+    features: FeatureSettings = FeatureSettings()
 
 
 class InspectSettings(PreprocessSettings):
@@ -138,6 +139,7 @@ class FitSettings(ModelSettings, SearchSettings):
 
     budget.minutes=2
     dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30 out=runs/model
+    dataset=log.yaml dataset.user=user_id dataset.item=item_id dataset.refresh=60s
     """
 
 

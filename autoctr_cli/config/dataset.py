@@ -2,11 +2,11 @@
 
 import codecs
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from autoctr_cli.core.checked import Checked, Count
 from autoctr_cli.core.errors import UserError
@@ -15,7 +15,15 @@ PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
 ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
 MAX_ITEMS = 1000
 
+NEVER = "never"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_MAX_REFRESH_SECONDS = 1e10
+
 Rate = Annotated[float, Field(gt=0, le=1)]
+Text = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, int | float) else x)]
+Names = Annotated[  # one name will do for a list of one
+    tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), Field(min_length=1)
+]
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,20 @@ class KeyColumns(Checked):
 
 
 @dataclass(frozen=True)
+class Join(Checked):
+    """A side table, and the columns by which each row of the log finds its row there."""
+
+    path: str
+    key: Names
+    time: str | None = None  # the side table's column; a row gets the latest side row that is not newer
+    side_key: Names | None = None  # where the side table names the key differently
+
+    def __post_init__(self) -> None:
+        if len(self.side_key or self.key) != len(self.key):
+            raise UserError(f"dataset.joins: key and side_key of {self.path} need equally many columns.")
+
+
+@dataclass(frozen=True)
 class DatasetSpec(Checked):
     """The `dataset` group. A cache's fingerprint leaves out what is at its default, so these never change."""
 
@@ -61,16 +83,22 @@ class DatasetSpec(Checked):
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
     label: str = "label"
     label_is_count: bool = False
+    positive: Text | tuple[Text, ...] | None = None  # the labels that count as clicks: ">=4", or values
+    joins: tuple[Join, ...] = ()
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     multi_valued: tuple[str, ...] = ()  # cells such as a|b|c, whose items' embeddings are averaged
     timestamps: tuple[str, ...] = ()  # each gives its hour and weekday
+    sequences: dict[str, str] = field(default_factory=dict)  # ordered lists, each with its items' column
+    crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
     drop: tuple[str, ...] = ()
     infer_roles: bool = True  # whether columns in none of those lists are used
     rules: Annotated[int, Field(ge=1, le=2)] = 1  # of inference, and of the spellings of categories
     time: str | None = None  # the latest rows by this column are held out, in place of random ones
     user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
     item: str | None = None  # what is shown
+    refresh: Text = NEVER  # how old a row must be before the memory knows of it, such as 60s
+    keys: tuple[Names, ...] = ()  # the columns and pairs that the memory counts; by default they are chosen
     weight: str | None = None  # a column that weighs each row in training and in every score
     negative_rate: Rate = 1.0  # the share of the non-clicks that the log kept
     columns: tuple[str, ...] = Dialect.columns
@@ -86,6 +114,12 @@ class DatasetSpec(Checked):
     groups: dict[str, tuple[str, ...]] | None = None  # each feature group's columns; None clusters them
 
     def __post_init__(self) -> None:
+        if self.lag is not None and not self.time:
+            raise UserError(f"dataset.refresh={self.refresh} needs each row's time. Set dataset.time.")
+        if not self.time and (join := next((join for join in self.joins if join.time), None)):
+            raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
+        if self.label_is_count and self.positive is not None:
+            raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
         for group in self.groups or ():
             if group in ("dense", "sparse") or not re.fullmatch(r"[^\W\d]\w*", group):
                 raise UserError(
@@ -102,12 +136,39 @@ class DatasetSpec(Checked):
     def key_columns(self) -> KeyColumns:
         return KeyColumns(self.time, self.user, self.item)
 
+    @property
+    def lag(self) -> float | None:
+        """`refresh` in seconds, or None for a memory that is frozen."""
+        if (text := self.refresh.strip().lower()) == NEVER:
+            return None
+        found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})", text)
+        if not found or (seconds := float(found[1]) * _UNITS[found[2]]) > _MAX_REFRESH_SECONDS:
+            raise UserError(
+                f"dataset.refresh: {self.refresh!r} is not never, or a duration such as 60s, 1h, 1d."
+            )
+        return seconds
+
+    @property
+    def wants_memory(self) -> bool:
+        return bool(self.user or self.item or self.keys or self.lag is not None)
+
     def anchored(self) -> "DatasetSpec":
         """The same spec with absolute paths, so that a run can be continued from any folder."""
         paths: dict[str, Any] = {
             key: str(Path(path).expanduser().absolute()) for key in PATH_KEYS if (path := getattr(self, key))
         }
-        return replace(self, **paths)
+        joins = tuple(replace(join, path=str(Path(join.path).expanduser().absolute())) for join in self.joins)
+        return replace(self, joins=joins, **paths)
+
+
+@dataclass(frozen=True)
+class FeatureSettings(Checked):
+    """The `features` group: what is derived from the log, beside its own columns."""
+
+    derive: bool = True  # false leaves out the memory, the sequences and the crosses
+    memory: bool | Literal["auto"] = "auto"  # auto keeps it if it helps on the validation rows
+    history: Annotated[int, Field(ge=0, le=200)] = 10  # a user's latest clicks to keep, and as many others
+    max_values: Count = 1_000_000  # of each key; the stalest are forgotten
 
 
 FILE = DatasetSpec(rules=2)

@@ -77,3 +77,13 @@ def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Me
     loss = logloss(labels, logits, weights)
     entropy = logloss(labels, np.full(len(labels), log_odds(rate)), weights)
     return Metrics(loss, auc(labels, logits, weights), loss / entropy, predicted / rate)
+
+
+def level_shift(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
+    """What to add to the logits so that they predict the right number of clicks, by Newton's steps."""
+    shift, rate = 0.0, np.average(labels, weights=weights)
+    for _ in range(4):
+        predicted = expit(logits.astype(np.float64) + shift)
+        mean, slope = (np.average(each, weights=weights) for each in (predicted, predicted * (1 - predicted)))
+        shift += float(np.clip((rate - mean) / (slope + 1e-12), -1, 1))
+    return shift

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from autoctr_cli.core.checked import Checked
-from autoctr_cli.core.metrics import Weights, logloss
+from autoctr_cli.core.metrics import Weights, level_shift, logloss
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.drift import Drift
 
@@ -28,16 +28,17 @@ class Calibration(Checked):
 def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) -> Calibration:
     """Without the part of the validation rows' level that is expected to pass.
 
-    A model that follows the level by itself, from fresh counts, has no such part left to correct.
+    A model that follows the level by itself, from fresh counts, has no such part left to correct. Nor does
+    one calm window justify bolder predictions, where the level is known to wander.
     """
-    level = 0.0  # the shift that would make the mean prediction right, by Newton's steps
-    for _ in range(3 if drift else 0):
-        predicted = expit(logits.astype(np.float64) + level)
-        mean, slope = (np.average(x, weights=valid.weights) for x in (predicted, predicted * (1 - predicted)))
-        level += float(np.clip((valid.click_rate - mean) / (slope + 1e-12), -1, 1))
+    level = level_shift(valid.labels, logits, valid.weights) if drift else 0.0
     passing = float(np.clip(drift.passing, min(level, 0), max(level, 0))) if drift else 0.0
     found = calibrate(valid.labels, logits + passing, valid.weights)
-    return Calibration(found.scale, found.shift + (found.scale - 1) * passing)
+    scale, shift = found.scale, found.shift + (found.scale - 1) * passing
+    if drift and drift.notable and scale > 1:
+        lasting = 1 + drift.persistence * (scale - 1)
+        scale, shift = lasting, level_shift(valid.labels, lasting * logits + passing, valid.weights)
+    return Calibration(scale, shift)
 
 
 def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Calibration:

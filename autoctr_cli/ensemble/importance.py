@@ -118,7 +118,9 @@ def _affordable_members(model: Model, rows: Rows, hardware: Hardware, seconds: f
 
 def _columns(model: Model, count: int) -> list[str]:
     read = {name for member in model.members[:count] for name in member.view.features.columns.names}
-    return [name for name in model.encoder.features if name in read]
+    derived = model.encoder.derived
+    own = [name for name in model.encoder.features if name in read]
+    return list(dict.fromkeys([*own, *derived.dense_names, *derived.slot_names]))
 
 
 def _stratified_order(rows: Rows, rng: np.random.Generator) -> np.ndarray:
@@ -141,10 +143,12 @@ def _shuffled_gaps(
 
     All that was made of a column moves together, so the model sees only values that could occur.
     """
-    numeric, fields = np.array([column.name for column in encoder.numeric], object), encoder.categorical
-    slots = np.array([v.name for v in fields], object).repeat([v.reading.slots for v in fields])
+    numeric = [column.name for column in encoder.numeric]
+    slots = [v.name for v in encoder.categorical for _ in range(v.reading.slots)]
+    every = [*numeric, *encoder.derived.dense_names], numeric, [*slots, *encoder.derived.slot_names]
+    sources = [np.array(each, object) for each in every]
     before = row_losses(labels, predict(encoded))
     for name in names:
-        parts = zip((numeric, numeric, slots), donors, encoded, strict=True)
+        parts = zip(sources, donors, encoded, strict=True)
         shuffled = Encoded(*(np.where(owners == name, theirs, ours) for owners, theirs, ours in parts))
         yield name, row_losses(labels, predict(shuffled)) - before

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +18,10 @@ from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.memory.memory import Memory
+from autoctr_cli.data.memory.notices import timing_notice
+from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.members.base import StoredMember
 from autoctr_cli.members.network import NetworkMember
@@ -56,15 +61,39 @@ class Model:
         self.networks = [member for member in self.members if isinstance(member, NetworkMember)]
         self.encoder = encoder.without_rare(min(member.view.rare_below for member in self.members))
         self.calibration, self.key_columns = calibration, KeyColumns()
+        self.memory: Memory | None = None
+        self._memory_folder = Path()
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
 
     @property
     def left_out(self) -> list[str]:
-        """The encoder's columns that no member reads."""
+        """The encoder's columns that no member reads. What is derived may depend on any of them."""
+        if self.encoder.derived:
+            return []
         read = {name for member in self.members for name in member.view.features.columns.names}
         return [name for name in self.encoder.features if name not in read]
+
+    def open_memory(self, folder: Path) -> None:
+        """That of a model's folder or of a store, if the encoder has one."""
+        if design := self.encoder.derived.memory:
+            self.memory, self._memory_folder = load_memory(folder / MEMORY_FILE, design), folder
+
+    def memory_before_test(self) -> Memory | None:
+        """Only a live memory has one, and a model works without it."""
+        path = self._memory_folder / BEFORE_TEST_FILE
+        return load_memory(path, self.memory.design) if self.memory and path.exists() else None
+
+    def encode(self, chunk: Chunk, warn: Callable[[str], None]) -> Encoded:
+        """A joined chunk, with what the memory recalls of it."""
+        encoded, memory = self.encoder.encode(chunk), self.memory
+        if not memory:
+            return encoded
+        events = self.encoder.events(chunk, needs_times=False)
+        if notice := timing_notice(memory, events.times):
+            warn(notice)
+        return encoded.with_recalled(memory.recall(events))
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """For rows that are sampled as the training rows were. With `count`, of the first members alone."""
@@ -78,6 +107,10 @@ class Model:
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
         self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(folder)
+        if self.memory:
+            save_memory(folder / MEMORY_FILE, self.memory.settle())
+            if (earlier := self._memory_folder / BEFORE_TEST_FILE).exists():
+                shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
         entries = []
         for number, stored in enumerate(member.dump() for member in self.members):
             write_file(folder / f"{stored.kind}-{number}.safetensors", stored.weights)
@@ -108,6 +141,7 @@ class Model:
                 f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
             ) from None
         model.key_columns = index.key_columns
+        model.open_memory(folder)
         return model
 
 

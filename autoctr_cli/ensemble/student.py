@@ -70,5 +70,5 @@ def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:
     numeric, categorical = (
         rng.random(array.shape, np.float32) < _SWAP_SHARE for array in (rows.dense, rows.ids)
     )
-    swaps = (numeric, numeric, categorical)
+    swaps = (numeric, numeric[:, : rows.bins.shape[1]], categorical)
     return Encoded(*(np.where(swap, array[donors], array) for swap, array in zip(swaps, rows, strict=True)))

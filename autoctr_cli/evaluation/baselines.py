@@ -1,5 +1,6 @@
 """A trained baseline's scores, and their files in a run directory."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,8 @@ from autoctr_cli.core.files import load_document, write_document, write_file
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 _SUMMARY, _LOGITS = "baselines.json", "baseline-logits.safetensors"
@@ -77,6 +80,10 @@ def load_baselines(folder: Path, store: Store) -> Baselines:
     if not same_rows(summary.fingerprint, store.summary.fingerprint):
         raise UserError(
             f"baselines: {folder} was trained on other data. Use baselines=auto to train them here."
+        )
+    if summary.fingerprint.partition("-d")[2] != store.summary.fingerprint.partition("-d")[2]:
+        log.warning(
+            "The baselines of %s had other derived features than this model, such as no memory.", folder
         )
     try:
         logits = safetensors.numpy.load((folder / _LOGITS).read_bytes())

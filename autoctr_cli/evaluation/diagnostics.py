@@ -41,6 +41,15 @@ class PermutationImportance:
 
 
 @dataclass(frozen=True)
+class MemoryScore:
+    """How one small network scores with one kind of memory."""
+
+    refresh: str | None  # None for no memory
+    valid_logloss: float
+    test_logloss: float
+
+
+@dataclass(frozen=True)
 class Diagnostics:
     """The content of diagnostics.json."""
 
@@ -49,6 +58,7 @@ class Diagnostics:
     importance: PermutationImportance | None  # None if it would have cost too much
     breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
     drift: Drift | None = None
+    memory: tuple[MemoryScore, ...] = ()
 
     def save(self, folder: Path) -> None:
         write_document(folder / _FILE, FORMAT, plain(self))

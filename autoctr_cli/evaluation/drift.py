@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, stdtrit
 
 from autoctr_cli.data.features.rows import Rows
 
@@ -53,7 +53,8 @@ def _drift(rows: np.ndarray, clicks: np.ndarray) -> Drift:
     before = moves[:-1]
     slope = float(before @ then) / (spread := max(float(before @ before), 1e-12))
     error = math.sqrt(float(np.sum((then - slope * before) ** 2)) / (len(then) - 1) / spread)
-    persistence, usual = min(max(slope - error, 0.0), 1.0), _USUAL_MOVES * math.sqrt(spread / len(before))
+    margin = float(stdtrit(len(then) - 1, 0.975)) * error
+    persistence, usual = min(max(slope - margin, 0.0), 1.0), _USUAL_MOVES * math.sqrt(spread / len(before))
     passing = float(np.clip((1 - persistence) * moves[-1], -usual, usual))
     chance = np.sqrt(1 / (clicks + 0.5) + 1 / (rows - clicks + 0.5))
     notable = bool((np.abs(levels - past[-1]) > np.maximum(_NOTABLE, _CHANCE_ERRORS * chance)).any())

@@ -68,6 +68,10 @@ class Workers:
         self.count = asked if asked and executor.address else self.executor.workers
         self.hardware = replace(self._machine.hardware, asked=(settings.device, settings.precision))
 
+    def run(self, activity: str, task: Task) -> Any:
+        """The result of one task that the command cannot do without."""
+        return _run(self.executor, activity, task)
+
     @functools.cached_property
     def cost_model(self) -> CostModel:
         """Gauged once and then kept in the cache, since new timings would give a seed other trials."""
@@ -77,7 +81,7 @@ class Workers:
                 stack.enter_context(FileLock(path.with_suffix(".lock")))
             with contextlib.suppress(UserError):  # not there yet, or damaged
                 return load_document(CostModel, path, _COST_FORMAT)
-            model = _run(self.executor, "Gauging this machine", functools.partial(gauge, self.hardware))
+            model = self.run("Gauging this machine", functools.partial(gauge, self.hardware))
             with contextlib.suppress(OSError):
                 write_document(path, _COST_FORMAT, plain(model))
             return model

@@ -12,13 +12,13 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED
 
-FORMAT = 1  # docs/onnx.md defines it
+FORMAT = 2  # docs/onnx.md defines it. A model without sequences is written as format 1
 
 
 def as_json(encoder: Encoder) -> bytes:
     """Without indents, since vocabularies run to millions of values."""
     content = {
-        "format": FORMAT,
+        "format": 1,
         "numbers": [column.name for column in encoder.numeric],
         "missing_numbers": cells.NO_NUMBER,
         "spellings": cells.SPELLINGS if encoder.dialect.common_spellings else {},
@@ -34,6 +34,11 @@ def as_json(encoder: Encoder) -> bytes:
         ],
         "join": _join(encoder.profiles, encoder.dialect) if encoder.profiles else None,
     }
+    if sequences := encoder.derived.sequences:
+        listed = [
+            {"column": s.name, "ids_of": s.of, "slots": s.slots, "separator": s.separator} for s in sequences
+        ]
+        content |= {"format": FORMAT, "sequences": listed}
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 

@@ -40,6 +40,10 @@ def make_probe(model: Model) -> Probe:
     numbers = [_numbers(column, rng) for column in encoder.numeric]
     ids = [_ids(field, thresholds, rng) for field in encoder.categorical]
     encoded = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))
+    for each in encoder.derived.sequences:
+        field = encoder.categorical[encoder.category(each.of) or 0]
+        items = np.concatenate([_ids(field, thresholds, rng) for _ in range(each.slots)]).T
+        encoded = encoded._replace(ids=np.hstack([encoded.ids, items]))
     inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
     present = {name: each for name, each in inputs.items() if each.size}
     return Probe(present, model.probabilities(encoded, Hardware()))

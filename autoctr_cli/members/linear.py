@@ -23,11 +23,11 @@ class LinearMember(Member):
         super().__init__()
         self.view, self.weights = FeatureView(encoder, LINEAR_FEATURES), nn.Buffer(weights)
         features = self.view.features
-        self.cost = Cost((features.lookups + features.dense) * bool(weights[:-1].any()), len(weights))
+        self.cost = Cost((features.own_lookups + features.dense) * bool(weights[:-1].any()), len(weights))
 
     def forward(self, encoded: Encoded) -> Tensor:
         batch, dense = self.view.batch(encoded), self.view.features.dense
-        logits = self.weights[batch.ids].sum(1) + self.weights[-1]
+        logits = self.weights[batch.ids[:, : self.view.features.own_lookups]].sum(1) + self.weights[-1]
         return logits + (batch.numbers * self.weights[-1 - dense : -1]).sum(1) if dense else logits
 
     def dump(self) -> StoredMember:

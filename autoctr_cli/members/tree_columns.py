@@ -7,17 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.schema.fields import RESERVED
+from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.model.view import FeatureView
 
 _INDICATORS = 64
 
 
 class TreeColumns(nn.Module):
-    """[rows, columns]: ids, numbers with NaN where one is missing, indicators, and then rates.
+    """[rows, columns]: ids, numbers with NaN where one is missing, what lists and sequences hold, and rates.
 
-    A list has an indicator for each of its commonest items, which may be in any of its slots. A slot in
-    `rates` has a table of [ids, 2], with each id's click rate and count. A `hidden` slot has only those.
+    A list has an indicator for each of its commonest items, which may be in any of its slots. A sequence has
+    its length, and how often the row's own value is in it. A slot in `rates` has a table with each id's
+    click rate, its count and, if it is one, its number. A `hidden` slot has only those.
     """
 
     def __init__(
@@ -25,9 +26,7 @@ class TreeColumns(nn.Module):
     ) -> None:
         super().__init__()
         self.view, self.rates, self.hidden = view, dict(rates or {}), tuple(hidden)
-        self._shown = torch.tensor(
-            [slot for slot in range(view.features.lookups) if slot not in hidden]
-        ).long()
+        self._shown = torch.tensor([n for n in range(view.features.own_lookups) if n not in hidden]).long()
 
     @property
     def id_columns(self) -> list[int]:
@@ -35,17 +34,16 @@ class TreeColumns(nn.Module):
 
     def forward(self, encoded: Encoded) -> Tensor:
         ids, features = self.view.ids(encoded), self.view.features
-        missing = torch.as_tensor(encoded.bins) == 0
+        dense, missing = torch.as_tensor(encoded.dense), torch.as_tensor(encoded.bins) == 0
         parts = [ids.index_select(1, self._shown)] if len(self._shown) else []
-        parts.append(torch.as_tensor(encoded.dense).masked_fill(missing, math.nan))
-        lists = (
-            zip(ids.split(list(features.lists), 1), features.field_sizes, strict=True)
-            if features.lists
-            else ()
-        )
-        for items, size in lists:
+        parts += [dense[:, : missing.shape[1]].masked_fill(missing, math.nan), dense[:, missing.shape[1] :]]
+        fields = ids.split(list(features.lists), 1) if features.lists else ()
+        for items, size in zip(fields[: features.own_fields], features.field_sizes, strict=False):
             if items.shape[1] > 1:
                 common = torch.arange(RESERVED, min(size, RESERVED + _INDICATORS))
                 parts.append((items.unsqueeze(2) == common).any(1))
+        for items, sequence in zip(fields[features.own_fields :], features.sequences, strict=True):
+            same = (items == fields[sequence.field]) & (items >= RESERVED)
+            parts += [(items != MISSING).sum(1, keepdim=True), same.sum(1, keepdim=True)]
         parts += [nn.functional.embedding(ids[:, slot], table) for slot, table in self.rates.items()]
         return torch.cat([part.float() for part in parts if part.shape[1]], 1)

@@ -13,9 +13,10 @@ class Batch:
     """Some rows as tensors, each part with the rows on its first axis."""
 
     numbers: Tensor  # float32 [rows, dense]
-    ids: Tensor  # [rows, lookups] rows of the embedding table; a list has one lookup for each slot
+    ids: Tensor  # [rows, lookups] rows of the embedding table; a list or sequence has one for each slot
     labels: Tensor | None = None
     weights: Tensor | None = None
+    ages: Tensor | None = None  # [rows, lookups of the sequences that have ages], as bins
 
     def __len__(self) -> int:
         return len(self.ids)

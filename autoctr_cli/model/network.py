@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from autoctr_cli.blocks.inputs import Inputs
 from autoctr_cli.blocks.outputs import OutputAdapter
-from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.pooling import Pooling
 from autoctr_cli.space.columns import DENSE, SPARSE
-from autoctr_cli.space.plan import Features, Plan, Source
+from autoctr_cli.space.plan import Plan, Source
 
 _EMBEDDING_STD = 0.01
 _DRAWS = 1 << 20
@@ -40,6 +40,7 @@ class Network(nn.Module):
         self.outlets = nn.ModuleList(OutputAdapter(step.produced, step.output) for step in plan.steps)
         self.head = _Head(plan.head_inputs, 1)
         self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
+        self.pooling = Pooling(plan.features) if plan.features.lists else None
 
     @torch.no_grad()
     def predict(self, batch: Batch, hardware: Hardware) -> np.ndarray:
@@ -52,8 +53,8 @@ class Network(nn.Module):
         features = self.plan.features
         if embeddings is None:
             embeddings = nn.functional.embedding(batch.ids, self.table)
-        if features.lists:
-            embeddings = _pooled(features, batch.ids, embeddings)
+        if self.pooling:
+            embeddings = self.pooling(batch, embeddings)
         if features.linear:
             embeddings, weights = embeddings.split([features.width, 1], 2)
         tensors: dict[Source, Tensor] = {DENSE: batch.numbers, SPARSE: embeddings.contiguous()}
@@ -65,21 +66,6 @@ class Network(nn.Module):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
         logits = self.head(*Inputs(tensors, self.plan.head_sources, memo).parts(1))
         return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
-
-
-def _pooled(features: Features, rows: Tensor, embeddings: Tensor) -> Tensor:
-    """Each list as the mean of its items. The missing value pads a list, and stands for an empty one."""
-    fields, start, slots = [], 0, list(features.lists)
-    for size, ids, items in zip(
-        features.field_sizes, rows.split(slots, 1), embeddings.split(slots, 1), strict=True
-    ):
-        if ids.shape[1] > 1:
-            present = (ids != start + MISSING).to(items.dtype).unsqueeze(2)
-            shares = present + (1 - present.amax(1, keepdim=True))
-            items = (items * shares).sum(1, keepdim=True) / shares.sum(1, keepdim=True)
-        fields.append(items)
-        start += size
-    return torch.cat(fields, 1)
 
 
 def _random_table(rows: int, columns: int) -> Tensor:

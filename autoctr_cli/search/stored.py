@@ -12,7 +12,8 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import cached_folder, prepare
+from autoctr_cli.data.store.cache import cached_folder
+from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import columns_of
@@ -61,7 +62,10 @@ class StoredSearch:
         if (folder := cached_folder(self.fingerprint, place)).exists():
             return Store(folder)
         try:
-            store = prepare(self.settings.dataset, place, usable_cores(self.settings))
+            variants = Variants(
+                self.settings.dataset, self.settings.features, place, usable_cores(self.settings)
+            )
+            store = variants.find(self.fingerprint) or variants.open(variants.asked)
         except UserError as error:
             raise UserError(
                 f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "

@@ -10,6 +10,7 @@ from autoctr_cli.blocks.outputs import plan_output
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.data.memory.design import AGE_BINS
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import DENSE, KINDS, SPARSE, Columns, Selection
 
@@ -33,6 +34,13 @@ class Part(NamedTuple):
 Source = str | Part | int  # all of `dense` or `sparse`, a part of one, or a block's position
 
 
+class Attended(NamedTuple):
+    """A sequence, which has the table rows of another field and is pooled by attention to that field."""
+
+    field: int
+    aged: bool  # whether its items come with their ages
+
+
 @dataclass(frozen=True)
 class Features:
     """What a data set offers to a network under one recipe."""
@@ -43,6 +51,7 @@ class Features:
     linear: float = 0.0  # the scale of a per-value term added to the logit; 0 leaves it out
     names: Columns | None = None
     lists: tuple[int, ...] = ()  # the lookups of each field, if any field has several
+    sequences: tuple[Attended, ...] = ()  # the last fields, which have no table rows of their own
 
     @functools.cached_property
     def columns(self) -> Columns:
@@ -57,6 +66,22 @@ class Features:
         return sum(self.slots)
 
     @property
+    def own_fields(self) -> int:
+        return len(self.field_sizes) - len(self.sequences)
+
+    @property
+    def own_lookups(self) -> int:
+        """Those before the sequences'."""
+        return sum(self.slots[: self.own_fields])
+
+    @property
+    def pooling_cost(self) -> Cost:
+        cost, width = Cost(), self.width
+        for (_, aged), slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
+            cost += Cost(width * (width + 2 * slots), width * width + slots + 1 + AGE_BINS * aged)
+        return cost
+
+    @property
     def table_shape(self) -> tuple[int, int]:
         return sum(self.field_sizes), self.width + bool(self.linear)
 
@@ -67,7 +92,11 @@ class Features:
         sizes = tuple(self.field_sizes[field] for field in kept.fields)
         lists = tuple(self.lists[field] for field in kept.fields) if self.lists else ()
         linear = self.linear if sizes else 0.0
-        return Features(len(kept.dense), sizes, self.width, linear, self.columns.at(kept), lists)
+        numbered = enumerate(self.sequences, self.own_fields)  # each is named for its field, and goes with it
+        sequences = tuple(
+            s._replace(field=kept.fields.index(s.field)) for n, s in numbered if n in kept.fields
+        )
+        return Features(len(kept.dense), sizes, self.width, linear, self.columns.at(kept), lists, sequences)
 
 
 @dataclass(frozen=True)
@@ -112,7 +141,7 @@ def make_plan(
         return sources, sum((shapes[source] for source in sources), Shape(0, 0, width))
 
     rows, table_width = features.table_shape
-    steps, cost = [], Cost(0, rows * table_width)
+    steps, cost = [], Cost(0, rows * table_width) + features.pooling_cost
     for position, block in enumerate(architecture.blocks):
         kind, second_sources = types[block.type], tuple[Source, ...]()
         sources, inputs = gather(columns.select(block.raw, groups), block.inputs)

@@ -13,7 +13,7 @@ from autoctr_cli.model.view import FeatureView
 
 _RUN_ROWS = 64
 _WINDOW_ROWS = 1 << 18
-_CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 48 << 20, 1 << 30  # of one split, for each worker
+_CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 160 << 20, 1 << 30  # of one split, for each worker
 
 
 def batches_per_epoch(rows: int, batch_size: int) -> int:
@@ -45,7 +45,7 @@ def ordered_pieces(rows: Rows, view: FeatureView, device: torch.device) -> Itera
 
 
 def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
-    size = 4 * len(rows) * (view.features.dense + view.features.lookups + 1)
+    size = 4 * len(rows) * (view.features.dense + 2 * view.features.lookups - view.features.own_lookups + 1)
     return size <= (_CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES)
 
 

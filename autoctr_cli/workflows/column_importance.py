@@ -3,6 +3,7 @@
 import logging
 import math
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.io.reader import read_files
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
 from autoctr_cli.ensemble.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
@@ -23,7 +23,7 @@ from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportanc
 from autoctr_cli.model.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
 from autoctr_cli.runs.directory import MODELS, choose_folder, describe, new_run, read_config, read_manifest
-from autoctr_cli.workflows.new_rows import NewRows, open_rows, score_labelled
+from autoctr_cli.workflows.new_rows import open_rows, score_labelled
 
 log = logging.getLogger(__name__)
 
@@ -86,20 +86,20 @@ def _validation_rows(source: Path) -> tuple[int, Path | None]:
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:
     new = open_rows(settings, "importance")
     model = new.model
-    sample = score_labelled(settings, new).rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
+    found = score_labelled(settings, new)
+    sample = found.rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
     positions = np.arange(len(sample)) if sample.subset is None else sample.subset
-    label = settings.dataset.label or model.encoder.dialect.label
-    rows = Rows(_encoded(new, label, positions), sample.labels, None, sample.weights)
+    rows = Rows(_encoded(new.scoring.encoded(found.outcomes), positions), sample.labels, None, sample.weights)
     shift = math.log(model.negative_rate / (settings.dataset.negative_rate or 1))
     hardware, count = scoring_hardware(settings), len(model.members)
     return model, measure_importance(model, rows, hardware, settings.seed, count, shift=shift)
 
 
-def _encoded(new: NewRows, label: str, positions: np.ndarray) -> Encoded:
-    """The input's rows at these ascending positions. A row that has only a label is one of them."""
-    encoder, parts, start = new.model.encoder, [], 0
-    for chunk in read_files(new.inputs, new.dialect, [*encoder.columns, label]):
-        here = positions[slice(*np.searchsorted(positions, [start, start + len(chunk)]))] - start
-        parts.append([array[here] for array in encoder.encode(chunk)])
-        start += len(chunk)
+def _encoded(chunks: Iterable[Encoded], positions: np.ndarray) -> Encoded:
+    """The rows at these ascending positions."""
+    parts, start = [], 0
+    for chunk in chunks:
+        here = positions[slice(*np.searchsorted(positions, [start, start + len(chunk.ids)]))] - start
+        parts.append([array[here] for array in chunk])
+        start += len(chunk.ids)
     return Encoded(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,5 +1,6 @@
 """`autoctr export`: write a model as ONNX with its encoder file, once onnxruntime agrees with torch."""
 
+import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from autoctr_cli.export.encoder_file import as_json
 from autoctr_cli.export.onnx_check import ROWS, largest_difference, make_probe, require_extra
 from autoctr_cli.export.onnx_file import as_onnx, check_size
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,15 @@ def export(settings: ExportSettings) -> ExportResult:
     folder = choose_folder(settings.out, "export")
     output, beside = _paths(Path(settings.output).expanduser() if settings.output else folder / "model.onnx")
     model = Model.load(Path(settings.model).expanduser())
+    if model.memory:
+        raise UserError(
+            "model: it has a memory of earlier rows, which an ONNX graph cannot hold. Use `predict` or "
+            "autoctr_cli.load, or train one without: autoctr final-fit run=DIR features.memory=false"
+        )
+    if joined := model.encoder.joins.columns:
+        log.warning(
+            "The export holds no side tables. Whoever encodes its rows has to join %s.", ", ".join(joined)
+        )
     check_size(model)
     Status("Exporting and checking", 0, 1, None, math.inf).report()
     probe = make_probe(model)

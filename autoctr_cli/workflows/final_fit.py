@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,9 +20,10 @@ from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.finalists import FinalistFinder, Finalists
 from autoctr_cli.ensemble.importance import permutation_importance
 from autoctr_cli.ensemble.library import MemberLibrary
+from autoctr_cli.ensemble.memory_value import memory_scores
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, save_baselines
-from autoctr_cli.evaluation.diagnostics import Diagnostics, calibration_curve
+from autoctr_cli.evaluation.diagnostics import Diagnostics, MemoryScore, calibration_curve
 from autoctr_cli.evaluation.drift import find_drift
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
 from autoctr_cli.evaluation.segments import standard_breakdowns
@@ -36,6 +38,7 @@ from autoctr_cli.workflows.setup import Setup, record_run, training_setup
 log = logging.getLogger(__name__)
 
 _PAGE_SECONDS = 2.0
+_MEMORY_ROWS_A_SECOND = 3000
 _LIGHTGBM_TUNING_SHARE = 0.08
 
 
@@ -48,6 +51,7 @@ class FitResult:
     metrics: ModelMetrics
     baselines: Baselines | None
     page: Path | None  # None if it could not be written
+    memory: tuple[MemoryScore, ...]
 
 
 def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | None = None) -> FitResult:
@@ -72,9 +76,10 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
         with new_run(folder, source):
             facts = {"search": finalists.search, "cost_model": workers.cost_model}
             record_run(folder, "final-fit", settings, store, workers, **facts)
+            memory = worth_of_memory(setup, seconds if timed else math.inf)
             rivals = given or start_baselines(settings, setup, seconds, timed)
             deadline = (started if timed else time.monotonic()) + seconds
-            return write_model(folder, settings, setup, finalists, rivals, deadline, format_command)
+            return write_model(folder, settings, setup, finalists, rivals, memory, deadline, format_command)
 
 
 def start_baselines(
@@ -87,6 +92,13 @@ def start_baselines(
     suite = BaselineSuite(names, setup.data, setup.recipes, setup.workers, settings.seed, seconds)
     suite.run_lightgbm(_LIGHTGBM_TUNING_SHARE, timed)
     return suite
+
+
+def worth_of_memory(setup: Setup, seconds: float) -> tuple[MemoryScore, ...]:
+    """The kind that the model does not have is measured only where that takes little of the `seconds`."""
+    return memory_scores(
+        setup.variants, setup.workers, setup.data.train_rows <= _MEMORY_ROWS_A_SECOND * seconds
+    )
 
 
 def given_baselines(setting: str | None, store: Store) -> Baselines | None:
@@ -102,6 +114,7 @@ def write_model(
     setup: Setup,
     finalists: Finalists,
     rivals: Baselines | BaselineSuite | None,
+    memory: tuple[MemoryScore, ...],
     deadline: float,
     format_command: CommandFormatter | None,
 ) -> FitResult:
@@ -110,7 +123,7 @@ def write_model(
     suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
     drift = find_drift(*data.splits())
     notices = store.notices()  # now, so that its time comes out of the training's
-    importance_seconds = min(max(2 * (settings.budget.minutes or finalists.seconds / 60), 1.0), 60.0)
+    importance_seconds = min(max(4 * (settings.budget.minutes or finalists.seconds / 60), 1.0), 60.0)
     deadline -= min(importance_seconds + _PAGE_SECONDS, max(deadline - time.monotonic(), 0) / 4)
     with TemporaryDirectory(".partial", ".", folder) as scratch, contextlib.closing(workers.executor):
         library = MemberLibrary(data, workers.hardware, settings.seed, Path(scratch))
@@ -118,6 +131,7 @@ def write_model(
     members, rate = [each.stored for each in chosen], settings.dataset.negative_rate
     model = Model(store.encoder, members, settings.blocks.types, Calibration(), rate)
     model.key_columns = settings.dataset.key_columns
+    model.open_memory(store.folder)
     # The driver of a cluster of GPUs need not have one.
     hardware = scoring_hardware(replace(settings, device="auto") if settings.device == "cuda" else settings)
     metrics, test_logits = assess(model, store, hardware, settings.calibrate, drift)
@@ -131,10 +145,12 @@ def write_model(
     with _optional("the model's diagnostics"):
         importance = permutation_importance(model, data, hardware, importance_seconds, settings.seed)
         segments = standard_breakdowns(store.encoder, model.key_columns, test, test_logits)
-        Diagnostics(notices, calibration_curve(test, test_logits), importance, segments, drift).save(folder)
+        Diagnostics(notices, calibration_curve(test, test_logits), importance, segments, drift, memory).save(
+            folder
+        )
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), model))
-    return FitResult(folder, model, metrics, baselines, page)
+    return FitResult(folder, model, metrics, baselines, page, memory)
 
 
 @contextlib.contextmanager

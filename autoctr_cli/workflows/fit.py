@@ -13,7 +13,13 @@ from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import choose_folder, how_to_finish, new_run
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
-from autoctr_cli.workflows.final_fit import FitResult, given_baselines, start_baselines, write_model
+from autoctr_cli.workflows.final_fit import (
+    FitResult,
+    given_baselines,
+    start_baselines,
+    worth_of_memory,
+    write_model,
+)
 from autoctr_cli.workflows.resume import with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, search_in
 from autoctr_cli.workflows.setup import record_run, training_setup
@@ -39,6 +45,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
         with new_run(folder):
             record_run(folder, "fit", settings, data.store, setup.workers, cost_model=cost_model)
             seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
+            memory = worth_of_memory(setup, settings.budget.seconds)
             rivals = given or start_baselines(settings, setup, seconds, timed)
             left = max(deadline - time.monotonic(), 1.0)
             minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
@@ -56,7 +63,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
                 finalists = Finalists([first], False, MIN_FINAL_SECONDS)
             try:
                 end = deadline if timed else time.monotonic() + finalists.seconds
-                return write_model(folder, final, setup, finalists, rivals, end, format_command)
+                return write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
             except KeyboardInterrupt:
                 log.warning("The search is kept.%s", how_to_finish(folder))
                 raise

@@ -1,6 +1,5 @@
 """`autoctr inspect`: show what becomes of each column, and write that down as a config to edit."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +8,11 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_document, write_file
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.demo import write_demo
 from autoctr_cli.data.store.inspection import ColumnSummary, describe_columns, explicit_config, flawed_times
+from autoctr_cli.data.store.keys import encoded_log
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.workflows.setup import open_store, record_run
+from autoctr_cli.workflows.setup import open_variants, record_run
 
 FORMAT = 1
 _HEADING = """\
@@ -34,17 +33,16 @@ class InspectResult:
 
 
 def inspect(settings: PreprocessSettings) -> InspectResult:
-    folder, store, spec = choose_folder(settings.out, "inspect"), open_store(settings), settings.dataset
+    folder, variants, spec = choose_folder(settings.out, "inspect"), open_variants(settings), settings.dataset
+    store = variants.open(variants.asked)
     leaks = store.leak_warnings()
-    with tempfile.TemporaryDirectory() as scratch:
-        files = write_demo(Path(scratch), spec.generate)[0] if spec.generate else dataset_files(spec)
-        columns = describe_columns(spec, store, files["path"], leaks)
-        logs = [path for key, paths in files.items() if key != "profile_path" for path in paths]
-        flawed = flawed_times(store.encoder, logs)
+    source = encoded_log(spec, {} if spec.generate else dataset_files(spec), variants.flat)
+    columns, flawed = describe_columns(source, store, leaks), flawed_times(source, store.encoder)
     warnings = [*store.summary.notices.warnings, *leaks.values()]
     with new_run(folder):
         record_run(folder, "inspect", settings, store, Workers(settings))
-        content = {"columns": list(map(plain, columns)), "warnings": warnings}
+        content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
+        content |= {"matched": store.summary.matched} if spec.joins else {}
         write_document(folder / "columns.json", FORMAT, content)
         write_file(folder / "dataset.yaml", _HEADING + explicit_config(spec, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)

@@ -24,7 +24,7 @@ from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.times import day_order_in, reading_order
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.ensemble.scoring import Scoring, ScoringStats
+from autoctr_cli.ensemble.scoring import Outcomes, Scoring, ScoringStats
 from autoctr_cli.model.hardware import scoring_hardware
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
         )
     order = asked.day_first
     if order is None:
-        order = reading_order(day_order_in(inputs, dialect, model.encoder.timestamps), learnt.day_first)
+        order = reading_order(day_order_in(inputs, dialect, model.encoder.dated), learnt.day_first)
     dialect = replace(dialect, day_first=order)
     hardware = scoring_hardware(settings)
     hardware.activate()
@@ -75,6 +75,7 @@ class LabelledRows:
     groups: np.ndarray | None  # as `row_keys` gives them
     ids: dict[str, np.ndarray]  # of the user and item columns, where the model has a vocabulary
     columns: dict[str, pa.ChunkedArray]  # the cells of the `by` columns, as keys
+    outcomes: Outcomes
 
     @property
     def metrics(self) -> Metrics:
@@ -85,9 +86,10 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
     """Reads `dataset` and `group` of the settings. The input must have both classes."""
     encoder, rate = new.model.encoder, settings.dataset.negative_rate
     label, weight = _outcome_columns(settings, new)
+    outcomes = Outcomes(label, weight, rate or 1.0)
     keys = _key_columns(settings, new, by)
     group, dialect = settings.group or keys.user, new.dialect
-    if keys.time and keys.time not in encoder.timestamps and settings.dataset.day_first is None:
+    if keys.time and keys.time not in encoder.dated and settings.dataset.day_first is None:
         order = reading_order(day_order_in(new.inputs, dialect, [keys.time]), dialect.day_first)
         dialect = replace(dialect, day_first=order)
     if rate is None and new.model.negative_rate < 1:
@@ -103,7 +105,7 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
 
     def read(chunk: Chunk, probabilities: np.ndarray) -> dict[Any, Any]:
         found: dict[Any, Any] = {
-            "labels": cells.labels(chunk, label, encoder.label_is_count),
+            "labels": encoder.labels(chunk, label),
             "logits": (logit(probabilities) - math.log(rate or 1)).astype(np.float32),
         }
         if weight:
@@ -114,8 +116,8 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
         found |= {("ids", field.name): np.take(*field.coded(chunk)) for field in fields}
         return found | {("cells", name): cells.keys(chunk, name) for name in by}
 
-    others = [name for name in (label, weight, keys.time, *sorted(hashed), *by) if name]
-    if not (parts := list(new.scoring.map(read, others, keep_blank=False))):
+    others = [name for name in (keys.time, *sorted(hashed), *by) if name]
+    if not (parts := list(new.scoring.map(read, others, False, outcomes))):
         raise UserError(f"input: {settings.input} has no rows.")
     columns = {
         name: pa.chunked_array([part.pop(("cells", name)) for part in parts]) for name in dict.fromkeys(by)
@@ -131,7 +133,9 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
     users, groups = (whole.get(("keys", name)) for name in (keys.user or group, group))
     rows = Rows(Encoded(None, None, None), labels, None, weights, whole.get("times"), users)
     ids = {field.name: whole["ids", field.name] for field in fields}
-    return LabelledRows(rows, whole["logits"], new.scoring.scored, keys, group, groups, ids, columns)
+    return LabelledRows(
+        rows, whole["logits"], new.scoring.scored, keys, group, groups, ids, columns, outcomes
+    )
 
 
 def refuse_unread_keys(settings: LabelledScoringSettings) -> None:
@@ -163,6 +167,10 @@ def _key_columns(settings: LabelledScoringSettings, rows: NewRows, by: Sequence[
     """Those named, or else the model's where the input has them. A column that was named must be there."""
     encoder = rows.model.encoder
     headers = {path: column_names(path, rows.dialect, encoder.columns) for path in rows.inputs}
+    headers = {
+        path: [*names, *(n for n in encoder.joins.columns if not among([n], names))]
+        for path, names in headers.items()
+    }
     asked = {key: getattr(settings.dataset, key) for key in vars(rows.model.key_columns)}
     named = [(f"dataset.{key}", name) for key, name in asked.items()]
     for key, name in (*named, ("group", settings.group), *(("by", name) for name in by)):

@@ -9,7 +9,7 @@ from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.demo import NEW_ROWS_FILE
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.workflows.setup import open_store, record_run
+from autoctr_cli.workflows.setup import open_variants, record_run
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class PreprocessResult:
 
 def preprocess(settings: PreprocessSettings) -> PreprocessResult:
     folder = choose_folder(settings.out, "preprocess")
-    store = open_store(settings)
+    store = (variants := open_variants(settings)).open(variants.asked)
     with new_run(folder):
         record_run(folder, "preprocess", settings, store, Workers(settings), cache=store.folder)
         if settings.dataset.generate:
-            shutil.copyfile(store.folder / NEW_ROWS_FILE, folder / NEW_ROWS_FILE)
+            shutil.copyfile(variants.flat.folder / NEW_ROWS_FILE, folder / NEW_ROWS_FILE)
     return PreprocessResult(folder, store)

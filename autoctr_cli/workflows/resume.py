@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 
 Settings = TypeVar("Settings", bound=ResumableSettings)
 _FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor"} - {"seed"}
-_MOVABLE = {f"dataset.{key}" for key in PATH_KEYS}  # the fingerprint decides whether the data is the same
+# The fingerprint decides whether the data is the same.
+_MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")}
 
 
 def run_folder(settings: ResumableSettings, command: str) -> Path:

@@ -12,11 +12,14 @@ import joblib
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.data.store.variants import Variants
+from autoctr_cli.ensemble.memory_value import choose_variant
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.model.hardware import usable_cores
-from autoctr_cli.runs.directory import describe
+from autoctr_cli.model.view import column_roles
+from autoctr_cli.runs.directory import MODELS, RESUMABLE, describe, read_manifest
 from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -29,6 +32,7 @@ class Setup:
     data: TrainingData
     recipes: RecipeSpace
     workers: Workers
+    variants: Variants  # of which `data` has one
     started: float  # on time.monotonic(); waiting for a cluster's first worker is no part of a budget
 
 
@@ -37,13 +41,25 @@ def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iter
     """With every built-in block type beside the given ones. No worker outlives it."""
     types, workers = buildable_types(block_types), Workers(settings)
     with contextlib.closing(workers.executor):
-        started, data = time.monotonic(), TrainingData(open_store(settings), types)
+        started, variants = time.monotonic(), open_variants(settings)
+        store = variants.find(_earlier_fingerprint(settings)) or choose_variant(variants, workers)
+        data = TrainingData(store, types)
         recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
-        yield Setup(data, recipes, workers, started)
+        yield Setup(data, recipes, workers, variants, started)
 
 
-def open_store(settings: PreprocessSettings) -> Store:
-    return prepare(settings.dataset, Path(settings.cache), usable_cores(settings))
+def open_variants(settings: PreprocessSettings) -> Variants:
+    return Variants(settings.dataset, settings.features, Path(settings.cache), usable_cores(settings))
+
+
+def _earlier_fingerprint(settings: TrainingSettings) -> str | None:
+    """A run that is continued keeps its choice of whether to have a memory, unless that is now given."""
+    folder = getattr(settings, "resume", None) or getattr(settings, "run", None)
+    if not folder or settings.features.memory != "auto":
+        return None
+    with contextlib.suppress(UserError, KeyError):  # the command will say what is wrong with the folder
+        return read_manifest(Path(folder).expanduser(), *RESUMABLE, *MODELS)["data"]["fingerprint"]
+    return None
 
 
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
@@ -57,7 +73,7 @@ def record_run(
 ) -> None:
     """Write the config and the manifest, which also keeps the dataclasses in `facts`."""
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
-    names = {role: [c.name for c in getattr(store.encoder, role)] for role in ("numeric", "categorical")}
+    names = column_roles(store.encoder)
     data = {key: value for key, value in plain(store.summary).items() if key in ("fingerprint", "splits")}
     data |= {"columns": store.encoder.columns, "features": names} | {role: len(names[role]) for role in names}
     data["digests"] = {split: outcome_digest(store.rows(split)) for split in ("valid", "test")}

@@ -1,14 +1,15 @@
 """The rates that trees get for many-valued ids never hold their own row's label."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.data.features.encoder import Encoded, Vocabulary
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.data.features.encoder import Encoded, Encoder, Vocabulary
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.members.fitting.id_rates import IdRates
+from autoctr_cli.model.view import FeatureView
 
 RNG = np.random.default_rng(0)
 IDS, LABELS, ORDER = RNG.integers(2, 42, 600), RNG.integers(2, size=600), RNG.permutation(600)
@@ -16,8 +17,8 @@ FIELD = Vocabulary("user", pa.array(map(str, range(40))), np.full(40, 15))
 
 
 def rates(labels):
-    encoder = SimpleNamespace(categorical=[FIELD], spans=[slice(0, 1)])
-    return IdRates(encoder, Rows(Encoded(None, None, IDS[:, None]), labels), 2)
+    view = FeatureView(Encoder(Dialect("label"), False, (), (FIELD,)), Recipe())
+    return IdRates(view, Rows(Encoded(None, None, IDS[:, None]), labels))
 
 
 def smoothed(labels):
@@ -32,7 +33,7 @@ def test_they_equal_a_loop():
     ordered = found.time_ordered(0, ORDER)
     for place, row in enumerate(ORDER):
         earlier = ORDER[:place]
-        assert ordered[row] == pytest.approx(smoothed(LABELS[earlier][IDS[earlier] == IDS[row]]))
+        assert ordered[row] == pytest.approx(smoothed(LABELS[earlier][IDS[earlier] == IDS[row]])[0])
 
 
 def test_a_rows_label_does_not_move_its_own_rate():

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr_cli.core.spill import Spilled
 from autoctr_cli.data.features.encoder import Vocabulary
-from autoctr_cli.data.features.spill import Spilled
 
 Part = Spilled[tuple[pa.Array, np.ndarray]]
 

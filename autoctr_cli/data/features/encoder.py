@@ -19,12 +19,19 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import read_document, replacing, write_document
+from autoctr_cli.data.features.derived import Derived, Sequence
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.memory import Recalled
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN, FieldType
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.side_table import Link, SideTable
 
-FORMAT = 2
+FORMAT = 3  # an encoder that needs none of `_NEWER` is written as format 2
+_NEWER = ("positive", "joins", "derived")
+_SIDE_FILE = "side-{}.parquet"
 FINE_BINS = 64
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
 
@@ -34,9 +41,14 @@ Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each ro
 class Encoded(NamedTuple):
     """Rows as the encoder gives them: NumPy arrays, or tensors inside an exported graph."""
 
-    dense: Any  # float32 [rows, numeric], standardised
+    dense: Any  # float32 [rows, numeric and derived numbers], standardised
     bins: Any  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
-    ids: Any  # int32 [rows, slots]: UNKNOWN, MISSING, then values by falling frequency
+    ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
+
+    def with_recalled(self, recalled: Recalled) -> "Encoded":
+        return Encoded(
+            np.hstack([self.dense, recalled.numbers]), self.bins, np.hstack([self.ids, recalled.ids])
+        )
 
 
 @dataclass(frozen=True)
@@ -126,6 +138,9 @@ class _Header(Checked):
     fields: tuple[_Field, ...]  # in the order of the values file
     profiles: bool
     weight: str | None = None
+    positive: cells.Positive | None = None
+    joins: tuple[Link, ...] = ()
+    derived: Derived = field(default_factory=Derived)
 
 
 @dataclass(frozen=True)
@@ -138,22 +153,37 @@ class Encoder:
     categorical: tuple[Vocabulary, ...]
     profiles: Profiles | None = None
     weight: str | None = None  # the column that weighs labelled rows
+    positive: cells.Positive | None = None
+    joins: Joins = field(default_factory=Joins)
+    derived: Derived = field(default_factory=Derived)
 
     @property
     def columns(self) -> list[str]:
         """The columns that a file must have, the label aside."""
-        if self.profiles:
-            return [name for name in dict.fromkeys((*self.features, KEY)) if name not in JOINED]
-        return self.features
+        return self.joins.sources(self.read)
+
+    @property
+    def read(self) -> list[str]:
+        """The columns that `encode` and the memory read, joined ones included."""
+        names = list(dict.fromkeys([*self.features, *self.derived.columns]))
+        return (
+            [name for name in dict.fromkeys((*names, KEY)) if name not in JOINED] if self.profiles else names
+        )
 
     @property
     def features(self) -> list[str]:
-        """The columns that a network can read."""
+        """The columns that a network can read as they are."""
         return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
 
     @property
     def timestamps(self) -> list[str]:
         return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
+
+    @property
+    def dated(self) -> list[str]:
+        """The columns of a file whose dates it reads."""
+        clocks = [self.derived.memory and self.derived.memory.time, *(t.link.time for t in self.joins.tables)]
+        return [name for name in self.columns if name in (*self.timestamps, *clocks)]
 
     @functools.cached_property
     def spans(self) -> list[slice]:
@@ -165,11 +195,57 @@ class Encoder:
     def slots(self) -> int:
         return sum(v.reading.slots for v in self.categorical)
 
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Of the parts of `Encoded`, with all that is derived."""
+        numeric = len(self.numeric)
+        return numeric + len(self.derived.dense_names), numeric, self.slots + len(self.derived.slot_names)
+
+    def category(self, column: str) -> int | None:
+        """The position among the fields of the one that holds a column's single value, if any does."""
+        kinds = [(v.name, v.reading.kind) for v in self.categorical]
+        return kinds.index((column, "category")) if (column, "category") in kinds else None
+
+    def slot(self, column: str) -> int:
+        """Where the id of a column that has a `category` is."""
+        return self.spans[self.category(column) or 0].start
+
+    def labels(self, chunk: Chunk, column: str) -> np.ndarray:
+        return cells.labels(chunk, column, self.label_is_count, self.positive)
+
     def encode(self, chunk: Chunk) -> Encoded:
+        """Of a joined chunk, without what the memory recalls."""
         if self.profiles:
             chunk = self.profiles.join(chunk)
         numbers = (cells.by_value(chunk, column.name, cells.numbers) for column in self.numeric)
-        return self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
+        flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
+        return (
+            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
+            if self.derived.sequences
+            else flat
+        )
+
+    def sequence_ids(self, chunk: Chunk) -> list[np.ndarray]:
+        """[rows, slots] for each given sequence."""
+
+        def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
+            dialect = replace(part.dialect, list_separator=sequence.separator)
+            items, lists = cells.items(replace(part, dialect=dialect), name)
+            ids = self.categorical[self.category(sequence.of) or 0].ids(items)
+            return sequence.spread(ids, lists, len(part))
+
+        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in self.derived.sequences)
+        return [ids[codes] for ids, codes in found]
+
+    def events(self, chunk: Chunk, needs_times: bool) -> Events:
+        """A joined chunk as its memory sees it."""
+        design = self.derived.memory
+        assert design
+        names = design.histories.columns if design.histories else ()
+        items = np.empty((len(chunk), len(names)), np.int32)
+        for position, name in enumerate(names):
+            items[:, position] = np.take(*self.categorical[self.category(name) or 0].coded(chunk))
+        return Events.of(design, chunk, items, needs_times)
 
     def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
         """From each numeric column's raw values, and each field's ids as [slots, distinct cells]."""
@@ -194,18 +270,24 @@ class Encoder:
         numeric = tuple(column for column in self.numeric if column.name in features)
         categorical = tuple(column for column in self.categorical if column.name in features)
         profiles = self.profiles if set(JOINED) & set(features) else None
-        return replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
+        kept = replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
+        return replace(kept, joins=self.joins.only(kept.read))
 
     def save(self, folder: Path) -> None:
         fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)
-        joins = bool(self.profiles)
-        header = _Header(self.dialect, self.label_is_count, self.numeric, fields, joins, self.weight)
+        newer = self.positive, tuple(table.link for table in self.joins.tables), self.derived
+        flat = self.dialect, self.label_is_count, self.numeric, fields, bool(self.profiles), self.weight
+        header = plain(_Header(*flat, *newer))
         values = pa.chunked_array([v.values for v in self.categorical], pa.string())
         counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
         _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
         if self.profiles:
             _write_table(folder / "profiles.parquet", self.profiles.table)
-        write_document(folder / "encoder.json", FORMAT, plain(header))
+        for number, side in enumerate(self.joins.tables):
+            _write_table(folder / _SIDE_FILE.format(number), side.table)
+        if not any(newer):
+            header = {key: value for key, value in header.items() if key not in _NEWER}
+        write_document(folder / "encoder.json", FORMAT if any(newer) else 2, header)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
@@ -223,8 +305,18 @@ class Encoder:
             values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
             vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
         profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
-        fields = tuple(vocabularies)
-        return cls(header.dialect, header.label_is_count, header.numeric, fields, profiles, header.weight)
+        sides = (
+            SideTable(link, _read_table(folder / _SIDE_FILE.format(n))) for n, link in enumerate(header.joins)
+        )
+        flat = (
+            header.dialect,
+            header.label_is_count,
+            header.numeric,
+            tuple(vocabularies),
+            profiles,
+            header.weight,
+        )
+        return cls(*flat, header.positive, Joins(tuple(sides)), header.derived)
 
 
 def _write_table(path: Path, table: pa.Table) -> None:

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.features.counting import count_values, number_values
 from autoctr_cli.data.features.encoder import FINE_BINS, Encoder, NumericColumn, Vocabulary
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.features.scan import Scan, scan_log
-from autoctr_cli.data.features.spill import Spill, Spilled
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
 from autoctr_cli.data.schema.splits import SPLITS, Log
@@ -52,6 +52,7 @@ def encode_log(
     vocabularies = tuple(field.vocabulary for field in fields)
     columns = tuple(numeric.values())
     encoder = Encoder(spec.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
+    encoder = replace(encoder, positive=spec.positive, joins=log.joins.only(encoder.features))
     dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
     if not encoder.features:
         reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])

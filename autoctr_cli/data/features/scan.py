@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.seeds import stream
+from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
-from autoctr_cli.data.features.spill import Spill, Spilled
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import FieldType
@@ -51,7 +51,7 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
         chunk, splits, draws = task
-        labels = cells.labels(chunk, spec.label, spec.label_is_count)
+        labels = cells.labels(chunk, spec.label, spec.label_is_count, spec.positive)
         rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
         chunk = profiles.join(chunk) if profiles else chunk
         numbers = [_coded(chunk, name, cells.numbers) for name in roles.numeric]

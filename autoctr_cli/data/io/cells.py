@@ -1,5 +1,6 @@
 """Cells as category keys, numbers, labels and weights."""
 
+import re
 from collections.abc import Callable, Sized
 from dataclasses import replace
 from typing import TypeVar
@@ -15,6 +16,7 @@ from autoctr_cli.data.io.text import may_hold
 
 T = TypeVar("T", bound=Sized)
 Reader = Callable[[Chunk, str], T]
+Positive = str | tuple[str, ...]  # as `dataset.positive`
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
@@ -26,6 +28,15 @@ SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 _CLICK = ("1", "+1", "true", "yes", "t", "y")
+_COMPARISONS: dict[str, np.ufunc] = {
+    ">=": np.greater_equal,
+    "<=": np.less_equal,
+    ">": np.greater,
+    "<": np.less,
+    "==": np.equal,
+    "=": np.equal,
+    "!=": np.not_equal,
+}
 
 
 def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
@@ -91,7 +102,9 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
     return np.clip(values.to_numpy(zero_copy_only=False), -1e30, 1e30)
 
 
-def labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+def labels(chunk: Chunk, column: str, is_count: bool, positive: Positive | None = None) -> np.ndarray:
+    if positive is not None:
+        return np.take(*by_value(chunk, column, lambda part, name: _positives(part, name, positive)))
     return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
 
 
@@ -107,12 +120,35 @@ def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
         chunk.refuse_any(column, ~(counts >= 0), "is not a count of clicks.")
         return (counts > 0).astype(np.uint8)
     position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(_NO_CLICK + _CLICK))
-    cure = "Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true."
+    cure = (
+        "Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true; "
+        "or say which values are clicks, as in 'dataset.positive=>=4' or dataset.positive=[click,buy]."
+    )
     chunk.refuse_any(column, position.is_null(), f"is not a label. {cure}")
     spelling = position.to_numpy()
     zeros, negatives = (spelling == _NO_CLICK.index(text) for text in ("0", "-1"))
     chunk.refuse_any(column, negatives & zeros.any(), "is a third label beside 0 and 1. Use only two.")
     return (spelling >= len(_NO_CLICK)).astype(np.uint8)
+
+
+def _positives(chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
+    """A comparison of numbers, or values in any letter case."""
+    text = pc.utf8_lower(keys(chunk, column))
+    chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")
+    if not (isinstance(positive, str) and positive.lstrip().startswith(tuple("<>=!"))):
+        values = tidied(
+            pa.array([positive] if isinstance(positive, str) else positive, pa.string()), chunk.dialect
+        )
+        return pc.is_in(text, pc.utf8_lower(values)).to_numpy(zero_copy_only=False).astype(np.uint8)
+    if not (
+        rule := re.fullmatch(rf" *({'|'.join(_COMPARISONS)}) *([+-]?\d*\.?\d+(?:e[+-]?\d+)?) *", positive)
+    ):
+        raise UserError(
+            f"dataset.positive: {positive!r} is neither a comparison such as >=4 nor a list of values."
+        )
+    found = numbers(chunk, column)
+    chunk.refuse_any(column, np.isnan(found), f"is not a number, which dataset.positive={positive} needs.")
+    return _COMPARISONS[rule[1]](found, float(rule[2])).astype(np.uint8)
 
 
 def _float_keys(cells: pa.Array) -> pa.Array:

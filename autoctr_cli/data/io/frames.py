@@ -21,18 +21,16 @@ _ROUNDING = 1e-15  # pandas' fast parser is off by a few last bits
 
 
 class FrameReader:
-    """A reader of the `columns` of frames. `known` has the values of each categorical one."""
+    """A reader of frames. `known` has the values of each categorical column."""
 
-    def __init__(
-        self, columns: list[str], numeric: set[str], known: Mapping[str, pa.Array], dialect: Dialect
-    ) -> None:
-        self._columns, self._numeric, self._dialect = columns, numeric, dialect
+    def __init__(self, numeric: set[str], known: Mapping[str, pa.Array], dialect: Dialect) -> None:
+        self._numeric, self._dialect = numeric, dialect
         self._known = {name: _KnownValues(name, values) for name, values in known.items()}
 
-    def read(self, frame: pd.DataFrame) -> Chunk:
+    def read(self, frame: pd.DataFrame, wanted: list[str]) -> Chunk:
         """Rows are numbered by position, from 0."""
         names = [str(name) for name in frame.columns]
-        series = ((name, frame.iloc[:, locate(name, names, _SOURCE)]) for name in self._columns)
+        series = ((name, frame.iloc[:, locate(name, names, _SOURCE)]) for name in wanted)
         columns = {name: self._cells(name, column) for name, column in series}
         return Chunk(_SOURCE, np.arange(len(frame)), columns, self._dialect)
 

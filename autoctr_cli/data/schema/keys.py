@@ -1,13 +1,19 @@
-"""Each row's time and user. No model reads them: they say which rows belong together."""
+"""Each row's time and keys as numbers: what says which rows belong together."""
+
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.inference import infer_role
 
 NO_KEY = 0
+NO_MOMENT = np.iinfo(np.int64).max
+SECOND = 1_000_000  # moments are whole microseconds, so that "60 seconds older" is exact
+_LATEST_SECONDS = 4e12
 
 
 def row_times(chunk: Chunk, column: str) -> np.ndarray:
@@ -16,8 +22,42 @@ def row_times(chunk: Chunk, column: str) -> np.ndarray:
     return np.where(np.isfinite(found), found, np.nan)
 
 
+def is_calendar(chunk: Chunk, column: str) -> bool:
+    """Whether a time column holds dates. Any other numbers count as seconds."""
+    return infer_role("time", cells.keys(chunk, column), 2) == "timestamp"
+
+
+def row_moments(chunk: Chunk, column: str, calendar: bool, required: bool) -> np.ndarray:
+    """int64 microseconds. An empty cell is NO_MOMENT, unless a time is `required`."""
+    found = np.take(
+        *cells.by_value(chunk, column, lambda part, name: times.seconds(part, name, not calendar))
+    )
+    chunk.refuse_any(
+        column, (np.abs(found) > _LATEST_SECONDS) | (np.isnan(found) & required), times.NOT_A_TIME
+    )
+    return np.where(np.isnan(found), NO_MOMENT, np.round(np.nan_to_num(found) * SECOND).astype(np.int64))
+
+
 def row_keys(chunk: Chunk, column: str) -> np.ndarray:
     """A uint64 hash of each cell, or NO_KEY for an empty one. Unlike ids, these tell rare values apart."""
+    from autoctr_cli.data.schema.hashing import hash_texts
+
     values, codes = cells.by_value(chunk, column, cells.keys)
-    text = values.to_numpy(zero_copy_only=False)
-    return np.where(text == "", np.uint64(NO_KEY), pd.util.hash_array(text, categorize=False))[codes]
+    _, offsets, content = (values := values.cast(pa.large_string())).buffers()
+    ends = (
+        np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
+        if len(values)
+        else np.zeros(1, int)
+    )
+    return hash_texts(np.frombuffer(content or b"", np.uint8), ends)[codes]
+
+
+def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
+    """One hash of several columns' hashes, or NO_KEY where one of them is. Of no columns, a constant."""
+    found, missing = np.ones(rows, np.uint64), np.zeros(rows, bool)
+    for part in parts:
+        found = (found ^ part) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(0x2545F4914F6CDD1D)
+        found ^= found >> np.uint64(29)
+        missing |= part == NO_KEY
+    found[missing] = NO_KEY
+    return found

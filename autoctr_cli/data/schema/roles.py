@@ -9,7 +9,7 @@ from autoctr_cli.config.dataset import ROLE_KEYS
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import column_names, locate
+from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
 from autoctr_cli.data.schema.inference import Role, infer_role, may_group_thousands
@@ -82,9 +82,7 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
 
 def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
     """The columns under each of ROLE_KEYS, those left to inference, and the file's name for the time."""
-    spec, path = log.spec, log.files["path"][0]
-    given = [name for key in ROLE_KEYS for name in getattr(spec, key)]
-    names = column_names(path, spec.dialect, [spec.label, *given])
+    spec, path, names = log.spec, log.files["path"][0], log.names
 
     def place(key: str, name: str) -> int:
         try:
@@ -94,6 +92,7 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
             raise UserError(f"{error} {cures.get(key, f'See dataset.{key}.')}") from None
 
     label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
+    dropped |= {place("sequences", name) for name in spec.sequences}  # they are derived from the flat table
     others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
     places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
     used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}

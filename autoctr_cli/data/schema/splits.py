@@ -1,16 +1,17 @@
 """Stream a data set's rows, each with the split that it belongs to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.io.reader import Chunk, read_files
+from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
 
 SPLITS = ("train", "valid", "test")
@@ -25,7 +26,15 @@ class Log:
 
     spec: DatasetSpec
     files: dict[str, list[Path]]
+    joins: Joins = field(default_factory=Joins)
     cuts: tuple[float, ...] = ()  # the times at which those splits begin
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of the log, and then the joined ones."""
+        expected = [self.spec.label, *(name for key in ROLE_KEYS for name in getattr(self.spec, key))]
+        own = column_names(self.files["path"][0], self.spec.dialect, self.joins.sources(expected))
+        return [*own, *self.joins.columns]
 
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
@@ -45,7 +54,11 @@ class Log:
         if self.spec.day_first is not None:
             return self
         paths = [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
-        found = times.day_order_in(paths, self.spec.dialect, list(dict.fromkeys(columns)))
+        side = self.joins.only(columns)
+        own = [name for name in dict.fromkeys(columns) if not side.given([name])]
+        found = times.day_order_in(paths, self.spec.dialect, own)
+        if found is None:
+            found = times.day_order(t.table[name].combine_chunks() for t in side.tables for name in t.columns)
         return replace(self, spec=replace(self.spec, day_first=found))
 
     def cut_by_time(self) -> "Log":
@@ -70,7 +83,7 @@ class Log:
         return [split for split in _HELD_OUT if f"{SPLITS[split]}_path" not in self.files]
 
     def _read(self, key: str, columns: Sequence[str]) -> Iterator[Chunk]:
-        return read_files(self.files.get(key, ()), self.spec.dialect, columns)
+        return self.joins.read(self.files.get(key, ()), self.spec.dialect, columns)
 
     def _times(self, chunk: Chunk) -> np.ndarray:
         found = row_times(chunk, self.spec.time or "")

@@ -46,6 +46,7 @@ class DataSummary(Checked):
     splits: dict[str, SplitSize]
     best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
     notices: Notices = field(default_factory=Notices)
+    matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
 
 
 class Store:
@@ -71,8 +72,8 @@ class Store:
         ]
 
     def rows(self, split: str) -> Rows:
-        count, numeric = self.summary.splits[split].rows, len(self.encoder.numeric)
-        widths = {"dense": (numeric,), "bins": (numeric,), "ids": (self.encoder.slots,)}
+        count = self.summary.splits[split].rows
+        widths = {name: (width,) for name, width in zip(Encoded._fields, self.encoder.widths, strict=True)}
         shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
         maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
         keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
@@ -149,7 +150,7 @@ def write_store(
             raise UserError(
                 f"{source}: the {split} split has {clicks[split]} clicks in {rows[split]} rows of column "
                 f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, "
-                "or check dataset.label."
+                f"or check dataset.{'positive' if encoder.positive else 'label'}."
             )
         if encoder.weight and not {(split, 0), (split, 1)} <= weighty:
             problem = f"column {encoder.weight!r} gives no weight to one class of the {split} split"

@@ -1,15 +1,18 @@
 """Find a data set in the cache by its content and settings, or encode it there."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
 import math
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
@@ -17,16 +20,18 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.fitting import encode_log
-from autoctr_cli.data.features.spill import Spill
 from autoctr_cli.data.io.paths import Files, dataset_files
+from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
-from autoctr_cli.data.store.keys import add_keys
+from autoctr_cli.data.store.keys import add_keys, as_read
 
 log = logging.getLogger(__name__)
 
+_USUAL_MATCH = 0.5
 _NOT_ENCODED = {
     "name",
     "source",
@@ -36,6 +41,9 @@ _NOT_ENCODED = {
     "rules",
     "user",
     "item",
+    "refresh",
+    "keys",
+    "crosses",
     *PATH_KEYS,
 }
 
@@ -44,11 +52,7 @@ def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
     files = {} if spec.generate else dataset_files(spec)
     fingerprint = _fingerprint(spec, files, threads)
     folder = cached_folder(fingerprint, cache)
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                _build(spec, files, fingerprint, folder, threads)
+    build_once(folder, functools.partial(_build, spec, files, fingerprint, threads))
     store = Store(folder, spec.user)
     add_keys(spec, files, store)
     _describe(spec, files, store)
@@ -61,7 +65,7 @@ def cached_folder(fingerprint: str, cache: Path) -> Path:
 
 
 def same_rows(fingerprint: str, other: str) -> bool:
-    """Whether two encodings differ at most in `dataset.rules`, which changes no split or label."""
+    """Whether two encodings have the same splits and labels, whatever their rules and derived features."""
     return fingerprint.partition("-")[0] == other.partition("-")[0]
 
 
@@ -69,6 +73,8 @@ def _fingerprint(spec: DatasetSpec, files: Files, threads: int) -> str:
     # Settings at their default are left out, so that a new setting changes no stored fingerprint.
     defaults = plain(DatasetSpec())
     settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
+    if spec.joins:  # like the log, a side table is known by its content and its name, and may move
+        settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
     contents = {key: list(ordered_map(_digest, paths, threads)) for key, paths in files.items()}
     digest = hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
     return digest if spec.rules == 1 else f"{digest}-r{spec.rules}"
@@ -79,25 +85,52 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _build(spec: DatasetSpec, files: Files, fingerprint: str, folder: Path, threads: int) -> None:
-    log.info("Encoding %s into %s", spec.name, folder)
-    draft = folder.with_suffix(".partial")
-    shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
-    draft.mkdir()
-    try:
-        best_logloss = None
-        if spec.generate:
-            files, best_logloss = demo.write_demo(draft, spec.generate)
-            spec = replace(spec, label=demo.LABEL)
-        with tempfile.TemporaryFile(dir=draft) as scratch:
-            encoder, notices, chunks = encode_log(Log(spec, files), Spill(scratch), threads)
-            log.info("Fitted the encoder on the training rows; writing the arrays")
-            facts = DataSummary(fingerprint, {}, best_logloss, notices)
-            with contextlib.closing(chunks):
-                write_store(draft, encoder, chunks, facts, spec.path or spec.name)
-        draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def build_once(folder: Path, build: Callable[[Path, Spill], None]) -> None:
+    """Unless it is there, have a draft filled, which then becomes the folder."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.exists():
+            return
+        draft = folder.with_suffix(".partial")
+        shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
+        draft.mkdir()
+        try:
+            with tempfile.TemporaryFile(dir=draft) as scratch:
+                build(draft, Spill(scratch))
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _build(
+    spec: DatasetSpec, files: Files, fingerprint: str, threads: int, draft: Path, spill: Spill
+) -> None:
+    log.info("Encoding %s into %s", spec.name, draft.with_suffix(""))
+    best_logloss = None
+    if spec.generate:
+        files, best_logloss = demo.write_demo(draft, spec.generate)
+        spec = replace(spec, label=demo.LABEL)
+    source = Log(spec, files, Joins.of(spec, files))
+    encoder, notices, chunks = encode_log(source, spill, threads)
+    log.info("Fitted the encoder on the training rows; writing the arrays")
+    facts = DataSummary(
+        fingerprint, {}, best_logloss, notices, _matched(replace(source, spec=as_read(spec, encoder)))
+    )
+    with contextlib.closing(chunks):
+        write_store(draft, encoder, chunks, facts, spec.path or spec.name)
+
+
+def _matched(source: Log) -> dict[str, float]:
+    tables, rows, found = source.joins.tables, 0, np.zeros(len(source.joins.tables))
+    for chunk, _ in source.chunks([name for table in tables for name in table.linked_by]) if tables else ():
+        rows, found = (
+            rows + len(chunk),
+            found + [len(chunk) - table.find(chunk).null_count for table in tables],
+        )
+    names = [f"{table.link.name} on {', '.join(table.link.keys)}" for table in tables]
+    return dict(zip(names, (found / max(rows, 1)).tolist(), strict=True))
 
 
 def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
@@ -110,6 +143,14 @@ def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
         log.info("%s: %s rows, click rate %.4g", split, f"{size.rows:,}", size.click_rate)
     encoder = store.encoder
     log.info("Columns: %d numeric, %d categorical", len(encoder.numeric), len(encoder.categorical))
+    for name, share in store.summary.matched.items():
+        cure = " Check its key in dataset.joins." * (share < _USUAL_MATCH)
+        log.log(
+            logging.WARNING if cure else logging.INFO,
+            f"Joined %s: {share:.1%}% of the rows match.%s",
+            name,
+            cure,
+        )
     if spec.time and not (spec.valid_path and spec.test_path):
         log.info("The held-out rows are the latest by %r.", spec.time)
     notices = store.summary.notices

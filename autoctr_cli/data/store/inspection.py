@@ -1,7 +1,6 @@
 """What became of each column of a data set, and a config that says so."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import yaml
 
@@ -10,9 +9,9 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.data.features.encoder import Encoder, Vocabulary
 from autoctr_cli.data.features.profile import JOINED
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import column_names, read_files
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.column_stats import ColumnStats
+from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.groups import among
 
@@ -36,13 +35,11 @@ def role_name(field: Vocabulary) -> str:
     return _ROLES[field.reading.kind]
 
 
-def describe_columns(
-    spec: DatasetSpec, store: Store, paths: list[Path], leaks: dict[str, str]
-) -> list[ColumnSummary]:
-    encoder, dropped = store.encoder, store.summary.notices.dropped
-    names = column_names(paths[0], encoder.dialect, [spec.label, *encoder.columns])
+def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[ColumnSummary]:
+    spec, names, encoder, dropped = source.spec, source.names, store.encoder, store.summary.notices.dropped
     uses = [
-        *((name, key) for key in ("label", "time", "weight") if (name := getattr(spec, key))),
+        *((name, key) for key in ("label", "time", "user", "item", "weight") if (name := getattr(spec, key))),
+        *((name, f"sequence of {of}") for name, of in spec.sequences.items()),
         *((column.name, "numeric") for column in encoder.numeric),
         *((field.name, role_name(field)) for field in encoder.categorical),
     ]
@@ -52,10 +49,14 @@ def describe_columns(
             roles.setdefault(name, []).append(role)
     # Whatever is wrong with a column that the user leaves out, it is not read.
     stats = {name: ColumnStats() for name in names if name in roles or name in dropped}
-    for chunk in read_files(paths, encoder.dialect, stats):
+    for chunk in source.joins.read(source.files["path"], encoder.dialect, stats):
         for name, counts in stats.items():
             counts.add(chunk, name, "numeric" in roles.get(name, ()), "multi-valued" in roles.get(name, ()))
     notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
+    for table in source.joins.tables:
+        notes |= {
+            n: "; ".join(filter(None, [f"from {table.link.name}", notes.get(n)])) for n in table.columns
+        }
 
     def summary(name: str) -> ColumnSummary:
         if not (counts := stats.get(name)):
@@ -66,10 +67,11 @@ def describe_columns(
     return list(map(summary, names))
 
 
-def flawed_times(encoder: Encoder, paths: list[Path]) -> set[str]:
+def flawed_times(source: Log, encoder: Encoder) -> set[str]:
     """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
     inferred = [v.name for v in encoder.categorical if v.reading.lenient]
-    columns = ((c, name) for c in read_files(paths, encoder.dialect, inferred) for name in c.columns)
+    paths = [path for key in ("path", "valid_path", "test_path") for path in source.files.get(key, ())]
+    columns = ((c, name) for c in source.joins.read(paths, encoder.dialect, inferred) for name in inferred)
     return {name for c, name in columns if times.UNREADABLE in cells.by_value(c, name, times.seconds)[0]}
 
 

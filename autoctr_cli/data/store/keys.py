@@ -9,9 +9,12 @@ import numpy as np
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import replacing
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import Files
-from autoctr_cli.data.io.reader import column_names, locate
+from autoctr_cli.data.io.reader import locate
+from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.data.store.arrays import TIMES, Store, users_array
@@ -19,16 +22,36 @@ from autoctr_cli.data.store.arrays import TIMES, Store, users_array
 log = logging.getLogger(__name__)
 
 
-def add_keys(spec: DatasetSpec, files: Files, store: Store) -> None:
+def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
+    """With what encoding found out about the files."""
+    return replace(spec, label=encoder.dialect.label, day_first=encoder.dialect.day_first)
+
+
+def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
+    """The files that a store was made of, to be read again."""
     if spec.generate:
         files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
-    dialect = store.encoder.dialect
+    spec = as_read(spec, store.encoder)
+    return Log(spec, files, Joins.of(spec, files))
+
+
+def named_column(source: Log, name: str, key: str) -> str:
+    """The log's own spelling of the column that `dataset.KEY` names."""
+    try:
+        found = (names := source.names)[locate(name, names, source.files["path"][0])]
+    except UserError as error:
+        raise UserError(f"{error} See dataset.{key}.") from None
+    if fold(found) == fold(source.spec.label):
+        raise UserError(f"The label {found!r} cannot be in dataset.{key}.")
+    return found
+
+
+def add_keys(spec: DatasetSpec, files: Files, store: Store) -> None:
+    if not (spec.user or spec.item or spec.time):
+        return
+    source = encoded_log(spec, files, store)
     for key in filter(vars(spec).get, ("user", "item")):
-        try:
-            locate(vars(spec)[key], column_names(path := files["path"][0], dialect, [dialect.label]), path)
-        except UserError as error:
-            raise UserError(f"{error} See dataset.{key}.") from None
-    source = Log(replace(spec, label=dialect.label, day_first=dialect.day_first), files)
+        named_column(source, vars(spec)[key], key)
     if spec.user:
         _add(store, users_array(spec.user), source, spec.user, row_keys)
     if spec.time:

@@ -21,7 +21,7 @@ def has_catboost() -> bool:
 
 def catboost_seconds(data: TrainingData, hardware: Hardware) -> float:
     encoder = data.store.encoder
-    return data.train_rows * (len(encoder.numeric) + encoder.slots) / (_CELLS_PER_SECOND * hardware.threads)
+    return data.train_rows * (encoder.widths[0] + encoder.slots) / (_CELLS_PER_SECOND * hardware.threads)
 
 
 def fit_catboost(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:

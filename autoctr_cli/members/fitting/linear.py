@@ -36,15 +36,16 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
     hardware.activate()
     deadline, threads = time.monotonic() + 0.7 * seconds, hardware.threads
     view = data.view(LINEAR_FEATURES)
-    fields, columns = view.features.lookups, view.features.table_shape[0]
+    fields, columns = view.features.own_lookups, view.features.table_shape[0]
+    cells = fields + view.features.dense - len(data.store.encoder.numeric)
 
     def matrix(encoded: Encoded) -> scipy.sparse.csr_matrix:
-        ids = view.batch(encoded).ids.numpy()
+        ids = view.batch(encoded).ids[:, :fields].numpy()
         starts = np.arange(0, ids.size + 1, fields)
         one_hot = scipy.sparse.csr_matrix((np.ones(ids.size), ids.ravel(), starts), (len(ids), columns))
         return scipy.sparse.hstack([one_hot, scipy.sparse.csr_matrix(encoded.dense)], "csr")
 
-    most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // fields)
+    most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // cells)
     train, valid = data.subsample(most, seed).splits()
     train_matrix, valid_matrix = (matrix(rows.take()) for rows in (train, valid))
     model = LogisticRegression(max_iter=200, warm_start=True)
@@ -62,4 +63,4 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
     note = f"C={best.C:g}{STILL_IMPROVING * improving}{rows_note(len(train), data)}"
     if not improving and len(train) == data.train_rows:
         return Fitted(member, note)
-    return Fitted(member, note, max(data.train_rows * fields / _CELLS_PER_SECOND, 2 * seconds))
+    return Fitted(member, note, max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds))

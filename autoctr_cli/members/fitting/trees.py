@@ -11,17 +11,18 @@ import numpy as np
 import torch
 
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.metrics import level_shift
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.members.base import Fitted
 from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
-from autoctr_cli.members.fitting.id_rates import IdRates
+from autoctr_cli.members.fitting.id_rates import IdRates, numbered_ids
 from autoctr_cli.members.tree_columns import TreeColumns
 from autoctr_cli.members.trees import TreeMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
 
-_GRID: dict[str, tuple[float, ...]] = {
+_GRID: dict[str, tuple[Any, ...]] = {
     "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
     "learning_rate": (0.02, 0.05, 0.1, 0.2),
     "min_data_in_leaf": (2, 5, 20, 50, 200),
@@ -32,19 +33,19 @@ _GRID: dict[str, tuple[float, ...]] = {
     "min_data_per_group": (5, 20, 100),
     "max_cat_threshold": (4, 16, 32, 128),
     "rare_below": (2, 10, 50, 200),
-    "native_ids": (False, True),  # whether a field that has rates keeps its ids too
+    "many_valued": ("rates", "both", "ids"),  # what the trees get of a field that has many values
     "time_ordered": (False, True),  # whether rates follow the time, if there is one, or are out-of-fold
 }
-# In the order of _GRID: large trees for strong interactions between ids, trees on their rates, and small
-# trees for weak signal. The rival is not whole until the first two have ended.
+# In the order of _GRID: large trees for strong interactions between ids, trees on their rates, trees on both,
+# and small trees for weak signal. The rival is not whole until the first two have ended.
 _STARTS = (
-    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, True, False),
-    (31, 0.1, 50, 0.5, 10, 30, 10, 100, 32, 2, False, True),
-    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, False, False),
-    (31, 0.05, 50, 0.5, 10, 30, 10, 100, 32, 10, True, False),
+    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, "ids", False),
+    (31, 0.1, 50, 0.5, 10, 30, 10, 100, 32, 2, "rates", True),
+    (31, 0.1, 50, 0.35, 10, 30, 10, 100, 32, 10, "both", False),
+    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),
 )
-_REQUIRED_FITS, _MAX_FITS, _MAX_TREES, _PATIENCE = 2, 30, 3000, 20
-_HOPE = 15  # a fit is given up if it would still trail after so many times its latest `_PATIENCE` trees' gain
+_REQUIRED_FITS, _MAX_FITS, _MAX_TREES = 2, 30, 3000
+_HOPE = 15  # a fit is given up if it would still trail after so many times its latest gain
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
 _SAMPLE_FROM = 5  # times the rows that the time is expected to cover; with fewer, it may yet succeed on all
 
@@ -55,6 +56,7 @@ class _Fit(NamedTuple):
     """The trees of one set of settings."""
 
     loss: float
+    level_free_loss: float  # by which fits are compared, so that none wins by a level that may pass
     member: TreeMember
     ended: bool  # by itself, and not by the clock
 
@@ -65,7 +67,7 @@ def fit_trees(
     """The required fits may take all the `seconds`. Further ones start only within `tuning_seconds`."""
     hardware.activate()
     started, encoder = time.monotonic(), data.store.encoder
-    pace = _CELLS_PER_SECOND * hardware.threads / (len(encoder.numeric) + encoder.slots)  # rows a second
+    pace = _CELLS_PER_SECOND * hardware.threads / (encoder.widths[0] + encoder.slots)  # rows a second
     whole = data.train_rows <= max(50_000, _SAMPLE_FROM * pace * seconds)
     used = data if whole else data.subsample(max(50_000, int(pace * seconds)), seed)
     # Walking the trees for the held-out rows has to fit into the time as well.
@@ -74,7 +76,7 @@ def fit_trees(
     for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
         params = settings | {"seed": derive_seed(seed, "lightgbm", fits), "num_threads": hardware.threads}
         fit = _fit(used, params, best.loss if best else math.inf, deadline)
-        if best is None or fit.loss < best.loss:
+        if best is None or fit.level_free_loss < best.level_free_loss:
             best = fit
             leader.update(settings)
         finished, until = (
@@ -106,9 +108,14 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
 
 def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
     (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
-    rates = IdRates(data.store.encoder, train, view.rare_below)
-    tables = {slot: torch.from_numpy(rates.table(slot)) for slot in rates.sizes}
-    columns = TreeColumns(view, tables, () if params.pop("native_ids") else list(tables))
+    rates = IdRates(view, train)
+    given = params.pop("many_valued")
+    numbers, tables = numbered_ids(data.store.encoder, view.rare_below), {}
+    for slot in rates.sizes if given != "ids" else ():
+        tables[slot] = torch.from_numpy(
+            np.column_stack([rates.table(slot), *([numbers[slot]] if slot in numbers else [])])
+        )
+    columns = TreeColumns(view, tables, list(tables) if given == "rates" else ())
     times = train.times if params.pop("time_ordered") else None
     order = None if times is None else np.argsort(times, kind="stable")
 
@@ -123,13 +130,16 @@ def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) 
     lowest, trees, ended = [math.inf], 0, False  # the lowest loss after each number of trees
     while not ended and (not trees or time.monotonic() < deadline):
         booster.update()
-        loss = booster.eval_valid()[0][2]
+        loss = float(booster.eval_valid()[0][2])
         trees = len(lowest) if loss < lowest[-1] else trees
         lowest.append(min(loss, lowest[-1]))
-        gain = lowest[max(len(lowest) - 1 - _PATIENCE, 0)] - lowest[-1]
+        patience = max(round(1 / params["learning_rate"]), trees // 4)
+        gain = lowest[max(len(lowest) - 1 - patience, 0)] - lowest[-1]
         ended = not gain or lowest[-1] - _HOPE * gain > to_beat or len(lowest) > _MAX_TREES
-    kept = lightgbm.Booster(model_str=booster.model_to_string(trees))
-    return _Fit(lowest[-1], TreeMember(kept, columns), ended)
+    member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(trees)), columns)
+    logits = Fitted(member).predict(valid, Hardware(threads=params["num_threads"]))
+    level_free = valid.logloss(logits + level_shift(valid.labels, logits, valid.weights))
+    return _Fit(lowest[-1], level_free, member, ended)
 
 
 def _dataset(
@@ -145,9 +155,10 @@ def _dataset(
         matrix = np.memmap(file, np.float32, "w+", shape=(len(rows), width))
         for piece in rows.pieces():
             matrix[piece] = columns(rows.take(piece)).numpy()
-        for number, slot in enumerate(columns.rates) if training_rates else ():
-            assert training_rates
-            start = width - 2 * (len(columns.rates) - number)
-            matrix[:, start : start + 2] = training_rates(slot)
+        start = width - sum(table.shape[1] for table in columns.rates.values())
+        for slot, table in columns.rates.items():
+            if training_rates:
+                matrix[:, start] = training_rates(slot)
+            start += table.shape[1]
         facts = {"weight": rows.weights, "categorical_feature": columns.id_columns, "params": params}
         return lightgbm.Dataset(matrix, rows.labels, reference, **facts).construct()  # type: ignore[arg-type]

@@ -9,11 +9,12 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import BaselineScores, Scores
-from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
+from autoctr_cli.evaluation.diagnostics import Diagnostics, MemoryScore, PermutationImportance
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
@@ -63,6 +64,8 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     if found and found.breakdowns:
         lead = "The test rows. A user or an item is known if training saw it often enough to learn of it."
         sections["Segments"] = [lead, *segment_tables(found.breakdowns)]
+    if memory := _memory(model, found.memory if found else ()):
+        sections["Joins and memory"] = memory
     sections["Architecture"] = _networks(model, metrics)
     run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
     return run.data_page("Model", _headline(metrics, rivals), caveats, sections | searched)
@@ -136,6 +139,15 @@ def _importance(found: PermutationImportance | None, metrics: ModelMetrics) -> l
         Bars(names, dict(ranked[:_COLUMNS])),
         *([Folded(f"{len(rest)} more, on a scale of their own", [Bars(names, rest)])] if rest else []),
     ]
+
+
+def _memory(model: Model, scores: tuple[MemoryScore, ...]) -> list[Part]:
+    parts: list[Part] = [facts] if (facts := derived_facts(model.encoder)) else []
+    if scores and not model.memory:
+        parts.append(
+            "The model has no memory, since the one that was asked for did not help on validation rows."
+        )
+    return [*parts, memory_table(scores), PROBE] if scores else parts
 
 
 def _networks(model: Model, metrics: ModelMetrics) -> list[Part]:

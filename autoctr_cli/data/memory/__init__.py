@@ -1,0 +1,1 @@
+"""What earlier rows say of a row: counts, rates, recency and histories."""

@@ -1,0 +1,89 @@
+"""What a memory counts and keeps, and how its tallies become a model's inputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from autoctr_cli.core.checked import Checked, Count, Natural, Positive
+
+Key = tuple[str, ...]  # columns. The key of none counts all the rows
+
+AGE_BINS = 32
+_LIMIT = 10.0  # standard deviations
+
+
+@dataclass(frozen=True)
+class Histories(Checked):
+    """Each user's latest clicks, and apart from those their latest other rows."""
+
+    user: str
+    columns: tuple[str, ...]  # whose ids each entry keeps: the item, and some that describe it
+    length: Count
+
+
+@dataclass(frozen=True)
+class MemoryDesign(Checked):
+    """A memory without its content. Times are in microseconds."""
+
+    keys: tuple[Key, ...]
+    click_rate: Annotated[float, Field(gt=0, lt=1)]  # towards which rates are pulled
+    max_values: Count
+    time: str | None = None  # without one, there are only counts and rates over all the rows
+    calendar: bool = True
+    lag: Count | None = None  # how much older a row must be to be seen; None for a frozen memory
+    half_lives: tuple[Positive, ...] = ()
+    latest_rows: tuple[Positive, ...] = ()  # a row's weight falls to 1/e after so many more of its value
+    span: Natural = 0  # of the training rows; what never happened is ten times as old
+    histories: Histories | None = None
+    means: tuple[float, ...] = ()  # with `scales`, of the features on the training rows
+    scales: tuple[Positive, ...] = ()
+
+    @property
+    def hashed(self) -> list[str]:
+        """The columns whose values it tells apart."""
+        user = [self.histories.user] if self.histories else []
+        return list(dict.fromkeys([*(name for key in self.keys for name in key), *user]))
+
+    @property
+    def sums(self) -> int:
+        """How many pairs of rows and clicks a key's tallies begin with. Two ages follow, if it has a time."""
+        return 1 + len(self.half_lives) + len(self.latest_rows)
+
+    @property
+    def key_features(self) -> list[str]:
+        """What each key gives, in the order of `features`."""
+        spans = ["all time", *(f"half-life {each / 1e6:.3g}s" for each in self.half_lives)]
+        latest = [f"latest {each:g} rows" for each in self.latest_rows]
+        counts = [f"{what}, {span}" for span in spans for what in ("rows", "clicks")]
+        ages = ["time since a row", "time since a click"] * bool(self.time)
+        return [*counts, *(f"rate, {span}" for span in (*spans, *latest)), *ages]
+
+    @property
+    def history_slots(self) -> int:
+        """For clicks and then for other rows: each column's ids and then the ages, all newest first."""
+        return 2 * (len(self.histories.columns) + 1) * self.histories.length if self.histories else 0
+
+    def features(self, tallies: np.ndarray) -> np.ndarray:
+        """[rows, keys, tallies] as [rows, features]: logarithms of counts and ages, rates as log-odds."""
+        rate, counts = self.click_rate, 2 * (1 + len(self.half_lives))
+        rows, clicks = (tallies[..., start : 2 * self.sums : 2] for start in (0, 1))
+        prior = 1 / min(rate, 1 - rate)  # rows, which hold one of the rarer class
+        odds = (clicks + np.float32(prior * rate)) / (
+            np.maximum(rows - clicks, 0) + np.float32(prior * (1 - rate))
+        )
+        ages = np.minimum(tallies[..., 2 * self.sums :], np.float32(10 * self.span / 1e6))
+        found = np.concatenate([tallies[..., :counts] + 1, odds, ages + 1], 2)
+        return np.log(found, out=found).reshape(len(found), math.prod(found.shape[1:]))
+
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        if not self.means:
+            return features
+        means, scales = np.array([self.means, self.scales], np.float32)
+        return ((features - means) / scales).clip(-_LIMIT, _LIMIT)
+
+
+def key_name(key: Key) -> str:
+    return " & ".join(key) or "all rows"

@@ -1,0 +1,136 @@
+"""The two loops of a memory. Each walks through rows in order of time, and answers questions on its way.
+
+`codes` and `asked` are the positions in `states` of the rows' and the questions' values. A question sees
+the rows up to its horizon. The result does not depend on the order of rows that have the same time.
+"""
+
+import math
+
+import numpy as np
+
+from autoctr_cli.core.compiled import compiled
+from autoctr_cli.data.memory.design import AGE_BINS
+from autoctr_cli.data.schema.fields import MISSING
+
+# A value's state, as float64: the times of its last row and last click, the rows and clicks of that last
+# time, and then the pairs of rows and clicks that `MemoryDesign.sums` counts.
+LAST_ROW, _LAST_CLICK, _OPEN, SUMS = 0, 1, 2, 4
+
+
+@compiled
+def tally(
+    states: np.ndarray,
+    codes: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    asked: np.ndarray,
+    horizons: np.ndarray,
+    half_lives: np.ndarray,
+    latest_rows: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add the rows to `states`, and write each question's sums and ages, as of its horizon, to `out`."""
+    decays, row = -math.log(2) / half_lives, 0
+    latest = SUMS + 2 + 2 * len(half_lives)
+    for question in range(len(asked) + 1):
+        while row < len(codes) and (question == len(asked) or times[row] <= horizons[question]):
+            at, time, weight = codes[row], float(times[row]), float(weights[row])
+            click, row = weight * labels[row], row + 1
+            if weight == 0:
+                continue
+            passed = time - states[at, LAST_ROW] if states[at, SUMS] > 0 else 0.0
+            if passed > 0:  # the rows of one time join the latest rows together, once that time has gone
+                for n in range(len(latest_rows)):
+                    kept = math.exp(-states[at, _OPEN] / latest_rows[n])
+                    share = (1 - kept) * latest_rows[n] / states[at, _OPEN]
+                    for part in range(2):
+                        cell = latest + 2 * n + part
+                        states[at, cell] = kept * states[at, cell] + share * states[at, _OPEN + part]
+                states[at, _OPEN] = states[at, _OPEN + 1] = 0
+            for n in range(len(decays)):
+                cell, factor = SUMS + 2 + 2 * n, math.exp(decays[n] * abs(passed))
+                kept, share = (factor, 1.0) if passed > 0 else (1.0, factor)  # a late row arrives decayed
+                states[at, cell] = kept * states[at, cell] + share * weight
+                states[at, cell + 1] = kept * states[at, cell + 1] + share * click
+            if passed >= 0:
+                states[at, LAST_ROW] = time
+            if click > 0 and (states[at, SUMS + 1] == 0 or time > states[at, _LAST_CLICK]):
+                states[at, _LAST_CLICK] = time
+            for cell in (_OPEN, SUMS):
+                states[at, cell] += weight
+                states[at, cell + 1] += click
+        if question == len(asked):
+            break
+        at, now = asked[question], float(horizons[question])
+        out[question] = 0
+        age = max(now - states[at, LAST_ROW], 0.0)
+        if states[at, SUMS] > 0:
+            out[question, 0], out[question, 1] = states[at, SUMS], states[at, SUMS + 1]
+            for n in range(len(decays)):
+                cell, kept = SUMS + 2 + 2 * n, math.exp(decays[n] * age)
+                for part in range(2):
+                    out[question, cell - SUMS + part] = kept * states[at, cell + part]
+            for n in range(len(latest_rows)):
+                kept = math.exp(-states[at, _OPEN] / latest_rows[n])
+                share = (1 - kept) * latest_rows[n] / states[at, _OPEN]
+                for part in range(2):
+                    cell = latest + 2 * n + part
+                    out[question, cell - SUMS] = kept * states[at, cell] + share * states[at, _OPEN + part]
+        if out.shape[1] > states.shape[1] - SUMS:
+            since_click = max(now - states[at, _LAST_CLICK], 0.0)
+            out[question, -2] = age / 1e6 if states[at, SUMS] > 0 else math.inf
+            out[question, -1] = since_click / 1e6 if states[at, SUMS + 1] > 0 else math.inf
+
+
+@compiled
+def remember(
+    states: np.ndarray,
+    codes: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    items: np.ndarray,
+    asked: np.ndarray,
+    horizons: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`states` are int64 [users, 2, length, 1 + columns]: entries of a time and of ids plus 1, newest first.
+
+    `out` is [questions, 2, columns + 1, length]. An age's bin is the binary logarithm of its seconds.
+    """
+    length, columns, row = states.shape[2], items.shape[1], 0
+    entry = np.empty(1 + columns, np.int64)
+    for question in range(len(asked) + 1):
+        while row < len(codes) and (question == len(asked) or times[row] <= horizons[question]):
+            if weights[row] > 0:
+                entry[0] = times[row]
+                for column in range(columns):
+                    entry[1 + column] = items[row, column] + 1
+                _insert(states[codes[row], 1 - labels[row]], entry)
+            row += 1
+        if question == len(asked):
+            break
+        for side in range(2):
+            entries = states[asked[question], side]
+            for place in range(length):
+                there = entries[place, 1] > 0
+                for column in range(columns):
+                    out[question, side, column, place] = entries[place, 1 + column] - 1 if there else MISSING
+                age = math.frexp(max(horizons[question] - entries[place, 0], 0) // 1_000_000 * 1.0)[1]
+                out[question, side, columns, place] = min(age, AGE_BINS - 1) if there else 0
+
+
+@compiled
+def _insert(entries: np.ndarray, entry: np.ndarray) -> None:
+    """Entries of one time are in the order of their ids."""
+    for place in range(len(entries)):
+        part = 0
+        while part < len(entry) - 1 and entry[part] == entries[place, part]:
+            part += 1
+        if entries[place, 1] == 0 or entry[part] > entries[place, part]:
+            for part in range(len(entry)):
+                for later in range(len(entries) - 1, place, -1):
+                    entries[later, part] = entries[later - 1, part]
+                entries[place, part] = entry[part]
+            return

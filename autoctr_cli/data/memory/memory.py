@@ -1,0 +1,133 @@
+"""What a model knows of earlier rows. Training, `evaluate`, `predict` and `observe` all go through this."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoctr_cli.data.memory.design import MemoryDesign
+from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.table import Table
+from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined
+
+_BEFORE_ALL = -(2**62)
+_WAITING_ROWS = 4096  # old enough ones, after which they are worth a pass over the tables
+
+
+class Recalled(NamedTuple):
+    """What some rows see."""
+
+    numbers: np.ndarray  # float32 [rows, features]
+    ids: np.ndarray  # int32 [rows, history slots]
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """A value that never changes, so threads can share it, and a failed update loses nothing.
+
+    Rows that are too new for some question to see wait in `pending`. Each question replays what it may see.
+    """
+
+    design: MemoryDesign
+    tables: tuple[Table, ...]  # one for each key, and then that of the histories
+    pending: Events  # in order of time
+    settled: int = _BEFORE_ALL  # the time of the newest row in the tables
+    newest: int = _BEFORE_ALL  # the time up to which it is complete
+
+    @classmethod
+    def empty(cls, design: MemoryDesign) -> "Memory":
+        hashes = np.empty(0, np.uint64)
+        tables = [Table(hashes, np.empty((0, _kernels().SUMS + 2 * design.sums)))] * len(design.keys)
+        if histories := design.histories:
+            tables.append(
+                Table(hashes, np.empty((0, 2, histories.length, 1 + len(histories.columns)), np.int64))
+            )
+        return cls(design, tuple(tables), Events.none(design))
+
+    def horizons(self, times: np.ndarray) -> np.ndarray:
+        """The time up to which rows of these times see. A frozen memory shows all, as does a missing time."""
+        if self.design.lag is None:
+            return np.full(len(times), self.newest)
+        return np.where(times == NO_MOMENT, self.newest, times - self.design.lag)
+
+    def precedes(self, times: np.ndarray) -> np.ndarray:
+        """Which rows of these times would see rows that are too new for them, perhaps themselves."""
+        if self.design.lag is None:
+            return (times <= self.newest) & bool(self.design.time)
+        return self.horizons(times) < self.settled
+
+    def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
+        design, count = self.design, len(rows.times)
+        horizons = self.horizons(rows.times) if horizons is None else horizons
+        order = np.argsort(horizons, kind="stable")
+        ripe, _ = self._split(int(horizons.max(initial=_BEFORE_ALL)))
+        numbers = np.empty((count, len(design.keys), len(design.key_features)), np.float32)
+        ids = np.empty((count, design.history_slots), np.int32)
+        for number, (_, answers) in enumerate(self._walk(ripe, rows.values[order], horizons[order])):
+            if number < len(design.keys):
+                numbers[order, number] = design.features(answers[:, None])
+            else:
+                ids[order] = answers.reshape(ids.shape)
+        return Recalled(design.standardised(numbers.reshape(count, numbers.shape[1] * numbers.shape[2])), ids)
+
+    def observe(self, rows: Events) -> "Memory":
+        """With these labelled rows, which may come in any order."""
+        memory = self.with_pending(rows)
+        until = memory.newest - (self.design.lag or 0)
+        return memory.settle(until) if memory.pending.times.searchsorted(until) > _WAITING_ROWS else memory
+
+    def with_pending(self, rows: Events) -> "Memory":
+        pending = Events.join([self.pending, rows])
+        pending = pending.take(np.argsort(pending.times, kind="stable"))
+        return replace(self, pending=pending, newest=int(pending.times.max(initial=self.newest)))
+
+    def settle(self, until: int | None = None) -> "Memory":
+        """Move the rows up to a time into the tables: by default, those that every later row sees."""
+        ripe, rest = self._split(self.newest - (self.design.lag or 0) if until is None else until)
+        if not len(ripe.times):
+            return self
+        changed = (table for table, _ in self._walk(ripe, ripe.values[:0], ripe.times[:0]))
+        pairs = zip(self.tables, changed, strict=True)
+        tables = tuple(old.updated(new, self.design.max_values, self._freshness) for old, new in pairs)
+        return replace(self, tables=tables, pending=rest, settled=max(self.settled, int(ripe.times[-1])))
+
+    def _split(self, until: int) -> tuple[Events, Events]:
+        cut = self.pending.times.searchsorted(until, "right")
+        return self.pending.take(slice(cut)), self.pending.take(slice(cut, None))
+
+    def _walk(
+        self, rows: Events, asked: np.ndarray, horizons: np.ndarray
+    ) -> Iterator[tuple[Table, np.ndarray]]:
+        """For each table, the states of the values that occur after these `rows`, and the answers."""
+        design, count, kernels = self.design, len(rows.times), _kernels()
+        values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
+        keys = [*design.keys, *([(design.histories.user,)] if design.histories else [])]
+        for number, (key, table) in enumerate(zip(keys, self.tables, strict=True)):
+            hashes = combined(count + len(asked), (values[name] for name in key))
+            distinct, codes = np.unique(hashes, return_inverse=True)
+            states, weights = table.gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
+            walk: Callable[..., None] = functools.partial(
+                kernels.tally if number < len(design.keys) else kernels.remember,
+                *(states, codes[:count], rows.times, rows.labels, weights),
+            )
+            if number < len(design.keys):
+                out = np.empty((len(asked), 2 * design.sums + 2 * bool(design.time)), np.float32)
+                walk(codes[count:], horizons, np.array(design.half_lives), np.array(design.latest_rows), out)
+            else:
+                out = np.empty((len(asked), 2, states.shape[3], states.shape[2]), np.int32)
+                walk(rows.items, codes[count:], horizons, out)
+            yield Table(distinct, states), out
+
+    def _freshness(self, states: np.ndarray) -> np.ndarray:
+        """The time of each value's last row. Without time, the rarest values count as the stalest."""
+        if states.ndim > 2:
+            return np.where(states[:, :, 0, 1] > 0, states[:, :, 0, 0], _BEFORE_ALL).max(1)
+        return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]
+
+
+def _kernels() -> Any:
+    from autoctr_cli.data.memory import kernels
+
+    return kernels

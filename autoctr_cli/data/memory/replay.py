@@ -1,0 +1,104 @@
+"""Give each row of a log what it would have seen, in bounded memory and whatever the log's order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autoctr_cli.core.spill import Spill, Spilled
+from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.memory import Memory, Recalled
+from autoctr_cli.data.schema.keys import NO_KEY, combined
+
+Piece = Spilled[Events]
+Answers = Callable[[int], Recalled]  # of a piece's rows, by the piece's number
+
+_BLOCK_ROWS = 400_000
+FOLDS = 10
+
+
+class _Buckets:
+    """Rows of some arrays, sorted into numbered heaps that wait in a file."""
+
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+        self._heaps: dict[int, list[Spilled[list[np.ndarray]]]] = defaultdict(list)
+
+    def add(self, heaps: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+        order = np.argsort(heaps, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(heaps[order])) + 1):
+            self._heaps[int(heaps[rows[0]])].append(
+                self._spill.put([array.take(rows, 0) for array in arrays])
+            )
+
+    def get(self, heap: int) -> list[np.ndarray]:
+        return list(map(np.concatenate, zip(*(part.get() for part in self._heaps[heap]), strict=True)))
+
+
+def replay(
+    memory: Memory, pieces: Sequence[Piece], horizons: Callable[[np.ndarray], np.ndarray] | None = None
+) -> tuple[Memory, Answers]:
+    """Ask and then tell `memory` of the rows in order of time, and return it with all of them.
+
+    `horizons` of the rows' times must rise with them, and by default follow the memory's lag.
+    """
+    times = [piece.get().times for piece in pieces]
+    starts, by_time, by_piece = (
+        np.cumsum([0, *map(len, times)]),
+        *(_Buckets(pieces[0].spill) for _ in range(2)),
+    )
+    blocks = np.empty(starts[-1], np.int32)
+    blocks[np.argsort(np.concatenate(times), kind="stable")] = np.arange(len(blocks)) // _BLOCK_ROWS
+    del times
+    for piece, start, end in zip(pieces, starts, starts[1:], strict=False):
+        by_time.add(blocks[start:end], [np.arange(start, end), *piece.get()])
+    for block in range(blocks.max() + 1):
+        positions, *arrays = by_time.get(block)
+        rows = Events(*arrays)
+        seen, memory = (horizons or memory.horizons)(rows.times), memory.with_pending(rows)
+        by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *memory.recall(rows, seen)])
+        memory = memory.settle(int(seen.max()))
+
+    def answers(number: int) -> Recalled:
+        positions, *arrays = by_piece.get(number)
+        return Recalled(*(array.take(np.argsort(positions), 0) for array in arrays))
+
+    return memory.settle(), answers
+
+
+def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Cut rows of these `times` into equally many each. A row sees the periods before its own.
+
+    So a training row's memory is as stale as that of a validation row, which sees the training rows alone.
+    """
+    ordered = np.sort(times)
+    ends = np.r_[ordered[0] - 1, ordered[np.arange(1, periods) * len(ordered) // periods]]
+    return lambda asked: ends[np.searchsorted(ends, asked) - 1]
+
+
+def out_of_fold(memory: Memory, pieces: Sequence[Piece], folds: np.ndarray) -> tuple[Memory, Answers]:
+    """For a log without time: each row sees the rows of the other `folds`."""
+    design, spill, tallies = memory.design, pieces[0].spill, []
+    labels, weights = (
+        np.concatenate([getattr(p.get(), name) for p in pieces]) for name in ("labels", "weights")
+    )
+    for key in design.keys:
+        columns = [design.hashed.index(name) for name in key]
+        parts = [combined(len(values), values.T[columns]) for values in (p.get().values for p in pieces)]
+        hashes = np.concatenate(parts)
+        codes, cells = (
+            np.unique(x, return_inverse=True)[1] for x in (hashes, hashes * np.uint64(FOLDS) + folds)
+        )
+        sums = (weights * (hashes != NO_KEY) * each for each in (1, labels))
+        found = np.column_stack([np.bincount(codes, x)[codes] - np.bincount(cells, x)[cells] for x in sums])
+        cuts = np.cumsum([len(part) for part in parts])[:-1]
+        tallies.append([spill.put(part) for part in np.split(found.clip(min=0).astype(np.float32), cuts)])
+    for piece in pieces:
+        memory = memory.with_pending(piece.get())
+        memory = memory.settle() if len(memory.pending.times) >= _BLOCK_ROWS else memory
+
+    def answers(number: int) -> Recalled:
+        numbers = design.features(np.stack([parts[number].get() for parts in tallies], 1))
+        return Recalled(numbers, np.empty((len(numbers), 0), np.int32))
+
+    return memory.settle(), answers

@@ -1,0 +1,32 @@
+"""The states of one key's values."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Table(NamedTuple):
+    """States in the order of their values' hashes. A value that was never seen has a state of zeros."""
+
+    hashes: np.ndarray
+    states: np.ndarray
+
+    def gather(self, hashes: np.ndarray) -> np.ndarray:
+        """A copy of these values' states."""
+        if not len(self.hashes):
+            return np.zeros((len(hashes), *self.states.shape[1:]), self.states.dtype)
+        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        states = self.states.take(places, 0)
+        states[self.hashes[places] != hashes] = 0
+        return states
+
+    def updated(self, newer: "Table", most: int, freshness: Callable[[np.ndarray], np.ndarray]) -> "Table":
+        """With the `newer` states, and without the stalest values if there are more than `most`."""
+        hashes = np.concatenate([newer.hashes, self.hashes])
+        order = np.argsort(hashes, kind="stable")  # which merges the two runs
+        order = order[np.diff(hashes[order], prepend=np.uint64(0)) > 0]  # nor is the missing value kept
+        if len(order) > most:
+            fresh = np.concatenate([freshness(newer.states), freshness(self.states)])[order]
+            order = order[np.sort(np.argpartition(fresh, -most)[-most:])]
+        return Table(hashes[order], np.concatenate([newer.states, self.states]).take(order, 0))

@@ -1,0 +1,94 @@
+"""Read a log with the columns of its side tables. Training and scoring both go through this."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.paths import Files, join_key
+from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks
+from autoctr_cli.data.schema.side_table import SideTable
+
+
+@dataclass(frozen=True)
+class Joins:
+    """Side tables in the order of joining. A key may be a column of an earlier one."""
+
+    tables: tuple[SideTable, ...] = ()
+
+    @classmethod
+    def of(cls, spec: DatasetSpec, files: Files) -> "Joins":
+        """A side column whose name is taken gets that of its table in front, as in `planes.year`."""
+        if not spec.joins:
+            return cls()
+        path, tables = files["path"][0], []
+        names = column_names(path, spec.dialect, [spec.label])
+        for number, join in enumerate(spec.joins):
+            try:
+                keys = tuple(names[locate(key, names, path)] for key in join.key)
+            except UserError as error:
+                raise UserError(f"{error} See the key of {join.path} in dataset.joins.") from None
+            join = replace(join, key=keys, side_key=join.side_key or join.key)
+            table = SideTable.read(join, files[join_key(number)], spec.dialect, spec.time)
+            for name in table.columns:
+                while fold(name) in map(fold, names):
+                    name = f"{table.link.name}.{name}"
+                names.append(name)
+            tables.append(table.renamed(names[len(names) - len(table.columns) :]))
+        return cls(tuple(tables))
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for table in self.tables for name in table.columns]
+
+    def only(self, wanted: Collection[str]) -> "Joins":
+        """With what it takes to give the `wanted` columns."""
+        needed, kept = set(map(fold, wanted)), list[SideTable]()
+        for table in reversed(self.tables):
+            if names := [name for name in table.columns if fold(name) in needed]:
+                kept.insert(0, table.only(names))
+                needed.update(map(fold, table.linked_by))
+        return Joins(tuple(kept))
+
+    def sources(self, wanted: Sequence[str]) -> list[str]:
+        """The columns that a log needs in order to give the `wanted` ones."""
+        links = (name for table in self.only(wanted).tables for name in table.linked_by)
+        side = set(map(fold, self.columns))
+        return [name for name in dict.fromkeys((*wanted, *links)) if fold(name) not in side]
+
+    def given(self, names: Iterable[str]) -> list[str]:
+        """The side columns that an input with these `names` has itself."""
+        present = set(map(fold, names))
+        return [name for name in self.columns if fold(name) in present]
+
+    def join(self, chunk: Chunk) -> Chunk:
+        """A cell that the chunk has wins over the stored one, unless it is empty."""
+        for table in self.tables:
+            positions, joined = table.find(chunk), {}
+            for name in table.columns:
+                joined[name] = table.table[name].take(positions).combine_chunks()
+                if name in chunk.columns:
+                    own = cells.keys(chunk, name)
+                    joined[name] = pc.if_else(pc.equal(own, ""), joined[name], own)
+            chunk = replace(chunk, columns=chunk.columns | joined)
+        return chunk
+
+    def read(
+        self, paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str], keep_blank: bool = False
+    ) -> Iterator[Chunk]:
+        """The `wanted` columns of one file after another, under the spelling that they are wanted by."""
+        names = list(dict.fromkeys(wanted))
+        joins, own = self.only(names), self.sources(names)
+        spelt = {fold(name): name for name in joins.columns}
+        aliases = {name: spelt[fold(name)] for name in names if fold(name) in spelt}
+        for path in paths if names else ():
+            given = joins.given(column_names(path, dialect, own)) if joins.tables else []
+            for chunk in map(joins.join, read_chunks(path, dialect, [*own, *given], keep_blank)):
+                yield replace(
+                    chunk, columns=chunk.columns | {a: chunk.columns[n] for a, n in aliases.items()}
+                )

@@ -1,0 +1,129 @@
+"""A side table in memory, in which each row of a log finds at most one row."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr_cli.config.dataset import Dialect, Join
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_files
+from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, is_calendar, row_keys, row_moments
+
+_HASH, _MOMENT = "", " "  # no column of a file has these names
+
+
+@dataclass(frozen=True)
+class Link(Checked):
+    """How rows find their side row."""
+
+    name: str  # of the table, from that of its file
+    keys: tuple[str, ...]  # the log's columns
+    time: str | None = None  # the log's column, in a join as of a time
+    calendar: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class SideTable:
+    """Cells as text, in the order of their key's hash and then of their time."""
+
+    link: Link
+    table: pa.Table
+
+    @classmethod
+    def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect, log_time: str | None) -> "SideTable":
+        keys, time = join.side_key or join.key, join.time
+        dialect = replace(dialect, columns=(), separator=None)
+        header = column_names(paths[0], dialect, linking := [*keys, *filter(None, [time])])
+        try:
+            taken = {locate(name, header, paths[0]) for name in linking}
+        except UserError as error:
+            raise UserError(f"{error} See key, side_key and time in dataset.joins.") from None
+        names = [name for position, name in enumerate(header) if position not in taken]
+        if time and (first := times.day_order_in(paths, dialect, [time])) is not None:
+            dialect = replace(dialect, day_first=first)
+        chunks = [c.where(_hashes(c, keys) != NO_KEY) for c in read_files(paths, dialect, [*linking, *names])]
+        if not (chunks := list(filter(len, chunks))):
+            raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
+        calendar = not time or is_calendar(chunks[0], time)
+        table = pa.concat_tables(_as_table(chunk, keys, time, calendar, names) for chunk in chunks)
+        order = np.lexsort([table[name].to_numpy() for name in (_MOMENT, _HASH)])
+        name = Path(join.path).name.partition(".")[0].strip("*-_") or "side"
+        found = cls(Link(name, join.key, time and log_time, calendar), table.take(order).combine_chunks())
+        repeats = (found._hashes[1:] == found._hashes[:-1]) & (found._moments[1:] == found._moments[:-1])
+        if repeats.any():
+            raise _repeated(chunks, linking, order[repeats.argmax() :][:2], bool(time))
+        return found
+
+    @property
+    def columns(self) -> list[str]:
+        return self.table.column_names[2:]
+
+    @property
+    def linked_by(self) -> list[str]:
+        """The columns that a row needs in order to find its side row."""
+        return [*self.link.keys, *filter(None, [self.link.time])]
+
+    def renamed(self, names: Sequence[str]) -> "SideTable":
+        return replace(self, table=self.table.rename_columns([_HASH, _MOMENT, *names]))
+
+    def only(self, columns: Collection[str]) -> "SideTable":
+        return replace(
+            self, table=self.table.select([_HASH, _MOMENT, *(c for c in self.columns if c in columns)])
+        )
+
+    def find(self, chunk: Chunk) -> pa.Array:
+        """Each row's position here, or null. A row without a time gets its key's latest side row."""
+        hashes = _hashes(chunk, self.link.keys)
+        first = position = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        if self.link.time:
+            moments, places = self._timeline
+            rank = np.searchsorted(
+                moments, row_moments(chunk, self.link.time, self.link.calendar, False), "right"
+            )
+            position = np.searchsorted(places, first * (len(moments) + 1) + rank, "right") - 1
+        return pa.array(position, mask=(self._hashes[first] != hashes) | (position < first))
+
+    @functools.cached_property
+    def _hashes(self) -> np.ndarray:
+        return self.table[_HASH].to_numpy()
+
+    @functools.cached_property
+    def _moments(self) -> np.ndarray:
+        return self.table[_MOMENT].to_numpy()
+
+    @functools.cached_property
+    def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct times, and one rising number for each row's key and time."""
+        moments, ranks = np.unique(self._moments, return_inverse=True)
+        return moments, np.searchsorted(self._hashes, self._hashes) * (len(moments) + 1) + ranks + 1
+
+
+def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
+    return combined(len(chunk), (row_keys(chunk, key) for key in keys))
+
+
+def _as_table(
+    chunk: Chunk, keys: Sequence[str], time: str | None, calendar: bool, names: list[str]
+) -> pa.Table:
+    moments = row_moments(chunk, time, calendar, True) if time else np.full(len(chunk), NO_MOMENT)
+    return pa.table(
+        {_HASH: _hashes(chunk, keys), _MOMENT: moments} | {n: cells.keys(chunk, n) for n in names}
+    )
+
+
+def _repeated(chunks: list[Chunk], linking: list[str], positions: np.ndarray, timed: bool) -> UserError:
+    starts = np.cumsum([0, *map(len, chunks)])
+    rows = [
+        chunks[n].part(at - starts[n], 1) for at in positions for n in [starts.searchsorted(at, "right") - 1]
+    ]
+    places = " and ".join(f"{row.path}, row {row.rows[0]}" for row in rows)
+    key = ", ".join(f"{name}={cells.keys(rows[0], name)[0].as_py()[:60]!r}" for name in linking)
+    cure = "Keep one of them" + ", or add a column to its key, or give it a time" * (not timed)
+    return UserError(f"dataset.joins: the key {key} repeats, in {places}. {cure}.")

@@ -1,0 +1,69 @@
+"""The encodings of one data set, which share their rows and differ in what they remember."""
+
+import hashlib
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
+from autoctr_cli.core.checked import plain
+from autoctr_cli.core.spill import Spill
+from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.cache import build_once, cached_folder, prepare
+from autoctr_cli.data.store.deriving import derive_store
+from autoctr_cli.data.store.key_choice import suggested_keys
+from autoctr_cli.data.store.keys import encoded_log
+
+log = logging.getLogger(__name__)
+
+_RULES = 1  # of deriving. Others would give other features, so they take a new number and a new key
+
+
+class Variants:
+    """Each is named by its `refresh`, or by None if it has no memory, and is encoded when first opened."""
+
+    def __init__(self, spec: DatasetSpec, settings: FeatureSettings, cache: Path, threads: int = 1) -> None:
+        self.spec, self._settings, self._cache = spec, settings, cache
+        self.flat = prepare(spec, cache, threads)
+        wanted = settings.derive and settings.memory is not False and spec.wants_memory
+        self.asked = (NEVER if spec.lag is None else spec.refresh) if wanted else None
+        self.optional = settings.memory == "auto"  # whether validation may leave the memory out
+        if settings.derive and spec.time and not spec.user and (keys := suggested_keys(self.flat.encoder)):
+            keys = {key: name for key, name in keys.items() if not vars(spec)[key]}
+            log.warning(
+                "This log has a time but no dataset.user. What each user and item did before often predicts "
+                "most. Try %s, and dataset.refresh=60s if you can keep the counts that fresh.",
+                " ".join(f"dataset.{key}={name}" for key, name in keys.items()),
+            )
+
+    def open(self, refresh: str | None) -> Store:
+        if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:
+            return self.flat
+
+        def build(draft: Path, spill: Spill) -> None:
+            log.info(
+                "Deriving %s", f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
+            )
+            spec = replace(self.spec, refresh=refresh or NEVER)
+            source = encoded_log(spec, {} if spec.generate else dataset_files(spec), self.flat)
+            derive_store(self.flat, source, self._settings, bool(refresh), fingerprint, draft, spill)
+
+        build_once(folder := cached_folder(fingerprint, self._cache), build)
+        return Store(folder, self.spec.user)
+
+    def find(self, fingerprint: str | None) -> Store | None:
+        """The one that an earlier run trained on, if it is among these."""
+        found = (self.open(each) for each in (self.asked, None) if self.fingerprint(each) == fingerprint)
+        return next(found, None)
+
+    def fingerprint(self, refresh: str | None) -> str:
+        spec, flat = self.spec, self.flat.summary.fingerprint
+        if not (self._settings.derive and (refresh or spec.crosses or spec.sequences)):
+            return flat
+        facts: list[object] = [_RULES, spec.crosses, spec.user]
+        if refresh:
+            facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
+            facts += [plain(replace(self._settings, memory=True))]
+        return f"{flat}-d{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]}"
