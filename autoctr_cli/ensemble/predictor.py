@@ -68,7 +68,7 @@ class Predictor:
                 model.memory = model.memory.observe(events)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model with what it has observed, whole or not at all, to a folder that is new or empty."""
+        """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
         with new_folder(Path(folder).expanduser()) as draft:
             self._model.save(draft)
 
