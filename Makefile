@@ -13,10 +13,11 @@ $(READY): pyproject.toml constraints.txt
 
 demo: OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(READY)
-	$(BIN)/autoctr preprocess out=$(OUT)/data
-	$(BIN)/autoctr search budget.minutes=1.25 out=$(OUT)/search
+	$(BIN)/autoctr demo out=$(OUT)/shop
+	$(BIN)/autoctr preprocess dataset=$(OUT)/shop/shop.yaml out=$(OUT)/data
+	$(BIN)/autoctr search dataset=$(OUT)/shop/shop.yaml budget.minutes=1.25 out=$(OUT)/search
 	$(BIN)/autoctr final-fit run=$(OUT)/search out=$(OUT)/model
-	$(BIN)/autoctr predict model=$(OUT)/model input=$(OUT)/data/new-rows.csv out=$(OUT)/scores
+	$(BIN)/autoctr predict model=$(OUT)/model input=$(OUT)/shop/new-rows.csv out=$(OUT)/scores
 
 test: $(READY)
 	$(BIN)/ruff check .

@@ -43,5 +43,6 @@ COMMANDS = {
         Command("transfer", keys.TransferSettings, "study_results"),
         Command("draw", keys.DrawSettings, "study_results"),
         Command("importance", keys.ImportanceSettings, "study_results"),
+        Command("demo", keys.DemoSettings, "data_results"),
     )
 }

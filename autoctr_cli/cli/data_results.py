@@ -13,6 +13,7 @@ from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.inspection import ColumnSummary, role_name
 from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
+from autoctr_cli.workflows.demo import DemoResult
 from autoctr_cli.workflows.evaluate import EvaluateResult
 from autoctr_cli.workflows.export import ExportResult
 from autoctr_cli.workflows.inspect import InspectResult
@@ -20,6 +21,12 @@ from autoctr_cli.workflows.predict import PredictResult
 from autoctr_cli.workflows.preprocess import PreprocessResult
 
 _EXAMPLE_WIDTH = 28
+
+
+@show.register
+def _(result: DemoResult, out: Console) -> None:
+    say(out, f"Wrote a synthetic log and three side tables to {result.config.parent}")
+    say(out, f"Next: autoctr fit dataset={shlex.quote(str(result.config))} budget.minutes=2")
 
 
 @show.register

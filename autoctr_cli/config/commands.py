@@ -15,6 +15,16 @@ from autoctr_cli.core.checked import Checked, Count
 
 
 @dataclass(frozen=True, kw_only=True)
+class DemoSettings(RunSettings):
+    """Write a synthetic log with times and side tables, and the YAML that describes it.
+
+    out=shop
+    """
+
+    rows: Annotated[int, Field(ge=1000, le=50_000_000)] = 60_000
+
+
+@dataclass(frozen=True, kw_only=True)
 class PreprocessSettings(RunSettings):
     """Encode a data set into the cache. Other commands do this when they need it.
 

@@ -1,0 +1,208 @@
+"""A memory against a naive loop over the earlier rows, on seeded logs with many rows of one time."""
+
+import math
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.spill import Spill
+from autoctr_cli.data.memory import replay as replaying
+from autoctr_cli.data.memory.design import Histories, MemoryDesign
+from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.memory import Memory
+from autoctr_cli.data.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay
+from autoctr_cli.data.memory.storage import load_memory, save_memory
+from autoctr_cli.data.schema.fields import MISSING
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND
+
+LENGTH = 3
+LIVE = MemoryDesign(
+    keys=(("user",), ("item",), ("user", "item"), ()),
+    click_rate=0.3,
+    max_values=1000,
+    time="time",
+    lag=5 * SECOND,
+    half_lives=(4.0 * SECOND, 50.0 * SECOND),
+    latest_rows=(3.0,),
+    span=100 * SECOND,
+    histories=Histories("user", ("item",), LENGTH),
+)
+UNTIMED = MemoryDesign(LIVE.keys[:3], 0.3, 1000)
+seeds = pytest.mark.parametrize("seed", range(4))
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """So that these logs go through several blocks, and settle while they are observed."""
+    monkeypatch.setattr(replaying, "_BLOCK_ROWS", 37)
+    monkeypatch.setattr("autoctr_cli.data.memory.memory._WAITING_ROWS", 10)
+
+
+@pytest.fixture
+def pieces():
+    with tempfile.TemporaryFile() as file:
+        spill = Spill(file)
+        yield lambda rows: [spill.put(rows.take(at)) for at in np.array_split(np.arange(len(rows.times)), 4)]
+
+
+def draw(seed, rows=200):
+    """A value of 0 is an empty cell."""
+    rng = np.random.default_rng(seed)
+    values = np.column_stack([rng.integers(6, size=rows), rng.integers(8, size=rows)]).astype(np.uint64)
+    items, weights = (values[:, 1:] + 2).astype(np.int32), rng.choice(np.float32([0, 1, 1, 2.5]), rows)
+    labels = (rng.random(rows) < 0.4).astype(np.uint8)
+    return Events(rng.integers(100, size=rows) * SECOND, values, items, labels, weights)
+
+
+def replayed(design, parts, horizons=None):
+    answers = replay(Memory.empty(design), parts, horizons)[1]
+    return [np.concatenate(each) for each in zip(*map(answers, range(len(parts))), strict=True)]
+
+
+def peers(design, rows, row, key):
+    columns = [design.hashed.index(name) for name in key]
+    own = rows.values[row, columns]
+    return (rows.values[:, columns] == own).all(1) & (own != NO_KEY).all() & (rows.weights > 0)
+
+
+def naive_numbers(design, rows, row, horizon):
+    tallies = []
+    for key in design.keys:
+        seen = rows.take(peers(design, rows, row, key) & (rows.times <= horizon))
+        shares = [1, *(0.5 ** ((horizon - seen.times) / each) for each in design.half_lives)]
+        later, same = (
+            seen.weights @ test(seen.times[:, None], seen.times) for test in (np.greater, np.equal)
+        )
+        shares += [np.exp(-later / n) * (1 - np.exp(-same / n)) * n / same for n in design.latest_rows]
+        sums = [np.sum(share * seen.weights * each) for share in shares for each in (1, seen.labels)]
+        latest = (seen.times, seen.times[seen.labels > 0])
+        tallies.append([*sums, *((horizon - t.max()) / SECOND if len(t) else math.inf for t in latest)])
+    return design.features(np.array([tallies], np.float32))[0]
+
+
+def naive_history(design, rows, row, horizon):
+    found, mine = [], peers(design, rows, row, ("user",)) & (rows.times <= horizon)
+    for label in (1, 0):
+        seen = rows.take(mine & (rows.labels == label))
+        entries = sorted(zip(seen.times.tolist(), seen.items[:, 0].tolist(), strict=True))[::-1][:LENGTH]
+        found += [item for _, item in entries] + [MISSING] * (LENGTH - len(entries))
+        found += [(int(horizon - t) // SECOND).bit_length() for t, _ in entries] + [0] * (
+            LENGTH - len(entries)
+        )
+    return found
+
+
+@seeds
+@pytest.mark.parametrize("frozen", [False, True])
+def test_every_feature_equals_a_naive_loop(pieces, seed, frozen):
+    rows, design = draw(seed), replace(LIVE, lag=None) if frozen else LIVE
+    rule = frozen_horizons(rows.times, 5) if frozen else None
+    numbers, ids = replayed(design, pieces(rows), rule)
+    horizons = rule(rows.times) if frozen else rows.times - 5 * SECOND
+    assert (horizons < rows.times).all()
+    for row, horizon in enumerate(horizons):
+        assert numbers[row] == pytest.approx(naive_numbers(design, rows, row, horizon), abs=1e-4)
+        assert ids[row].tolist() == naive_history(design, rows, row, horizon)
+
+
+def test_tallies_become_logarithms_and_smoothed_log_odds():
+    design = MemoryDesign((("user",),), 0.2, 10, "time", span=SECOND)
+    found = design.features(np.float32([[[7, 3, 4, math.inf]]]))[0]
+    assert np.exp(found) == pytest.approx([8, 4, (3 + 1) / (4 + 4), 5, 11])
+
+
+@seeds
+def test_neither_a_label_nor_a_later_row_changes_what_a_row_sees(pieces, seed):
+    rows, other, moment = draw(seed), draw(seed + 100), 50 * SECOND
+    later, unseen = rows.times > moment, rows.times > moment - LIVE.lag
+    changed = rows._replace(
+        values=np.where(later[:, None], other.values, rows.values),
+        items=np.where(unseen[:, None], other.items, rows.items),
+        labels=np.where(unseen, 1 - rows.labels, rows.labels).astype(np.uint8),
+    )
+    for before, after in zip(replayed(LIVE, pieces(rows)), replayed(LIVE, pieces(changed)), strict=True):
+        np.testing.assert_array_equal(before[~later], after[~later])
+        assert (before[later] != after[later]).any()
+
+
+@seeds
+def test_the_order_of_the_rows_changes_nothing(pieces, seed):
+    rows, order = draw(seed), np.random.default_rng(seed).permutation(200)
+    for before, after in zip(
+        replayed(LIVE, pieces(rows)), replayed(LIVE, pieces(rows.take(order))), strict=True
+    ):
+        np.testing.assert_allclose(before[order], after, atol=1e-5)
+
+
+@seeds
+def test_without_time_a_row_sees_the_other_folds(pieces, seed):
+    rows = draw(seed)._replace(times=np.zeros(200, np.int64), items=np.empty((200, 0), np.int32))
+    folds = np.random.default_rng(seed).integers(FOLDS, size=200).astype(np.uint8)
+    memory, answers = out_of_fold(Memory.empty(UNTIMED), pieces(rows), folds)
+
+    def naive(row, visible):
+        seen = [rows.take(peers(UNTIMED, rows, row, key) & visible) for key in UNTIMED.keys]
+        return UNTIMED.features(np.float32([[[s.weights.sum(), s.weights @ s.labels] for s in seen]]))[0]
+
+    found = np.concatenate([answers(number).numbers for number in range(4)])
+    np.testing.assert_allclose(found, [naive(row, folds != folds[row]) for row in range(200)], atol=1e-5)
+    np.testing.assert_allclose(
+        memory.recall(rows).numbers, [naive(row, True) for row in range(200)], atol=1e-5
+    )
+
+
+@seeds
+def test_asking_and_observing_row_by_row_gives_the_replay(pieces, seed, tmp_path):
+    rows = draw(seed)
+    rows, memory = rows.take(np.argsort(rows.times)), Memory.empty(LIVE)
+    numbers, ids = replayed(LIVE, pieces(rows))
+    for row in range(200):
+        found = memory.recall(one := rows.take([row]))
+        np.testing.assert_allclose(found.numbers[0], numbers[row], atol=1e-5)
+        assert found.ids[0].tolist() == ids[row].tolist()
+        memory = memory.observe(one)
+        if row % 50 == 0:
+            save_memory(tmp_path / "memory", memory)
+            memory = load_memory(tmp_path / "memory", LIVE)
+
+
+@seeds
+def test_late_rows_count_in_all_but_the_latest_rows(seed):
+    rows, design = draw(seed), replace(LIVE, latest_rows=())
+    late, asked = Memory.empty(design), rows._replace(times=rows.times * 0 + 120 * SECOND)
+    for part in np.array_split(np.arange(200), 8):
+        late = late.observe(rows.take(part)).settle()
+    for ours, theirs in zip(
+        late.recall(asked), Memory.empty(design).observe(rows).recall(asked), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_full_memory_forgets_its_stalest_values():
+    design = replace(LIVE, max_values=3, lag=None)
+    values = np.uint64([1, 2, 3, 4, 1, 5]).repeat(2).reshape(-1, 2)
+    rows = Events(
+        np.arange(6) * SECOND, values, np.full((6, 1), 2, np.int32), np.ones(6, "u1"), np.ones(6, "f4")
+    )
+    memory = Memory.empty(design).observe(rows).settle()
+    found = memory.recall(rows)
+    assert np.expm1(found.numbers[:, 0]).round().tolist() == [2, 0, 0, 1, 2, 1]
+    assert (found.ids[:, 0] != MISSING).tolist() == [True, False, False, True, True, True]
+    assert max(len(table.hashes) for table in memory.tables) == 3
+
+
+def test_a_sampled_non_click_stands_for_those_left_out():
+    found = draw(0, 2).labelled(np.array([1, 0]), np.float32([2, 3]), negative_rate=0.1)
+    assert found.weights.tolist() == pytest.approx([2, 30])
+
+
+def test_a_damaged_or_foreign_memory_is_refused(tmp_path):
+    save_memory(path := tmp_path / "memory", Memory.empty(LIVE).observe(draw(0)).settle())
+    with pytest.raises(UserError, match="another model's"):
+        load_memory(path, replace(LIVE, keys=LIVE.keys[::-1]))
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    with pytest.raises(UserError, match="damaged"):
+        load_memory(path, LIVE)
