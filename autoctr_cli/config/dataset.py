@@ -93,7 +93,7 @@ class DatasetSpec(Checked):
     crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
     drop: tuple[str, ...] = ()
     infer_roles: bool = True  # whether columns in none of those lists are used
-    rules: Annotated[int, Field(ge=1, le=2)] = 1  # of inference, and of the spellings of categories
+    rules: Annotated[int, Field(ge=1, le=3)] = 1  # of inference, and of the spellings of categories
     time: str | None = None  # the latest rows by this column are held out, in place of random ones
     user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
     item: str | None = None  # what is shown
@@ -171,5 +171,5 @@ class FeatureSettings(Checked):
     max_values: Count = 1_000_000  # of each key; the stalest are forgotten
 
 
-FILE = DatasetSpec(rules=2)
+FILE = DatasetSpec(rules=3)
 DEMO = DatasetSpec(name="demo", generate=60_000, label="clicked", numeric=("price", "views", "quality"))

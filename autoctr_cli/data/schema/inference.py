@@ -27,6 +27,12 @@ _COUNT_NAME = re.compile(
     r"^(n|num|number of|total) |\b(counts?|cnt|clicks|views|visits|impressions|purchases|orders|sessions"
     r"|price|amount|quantity|age|duration|seconds|minutes|hours|days)\b"
 )
+_MEASURE_NAME = re.compile(
+    r"\b(time|delay|latency|year|distance|dist|size|length|width|height|depth|weight|area|volume|capacity"
+    r"|seats|rooms|speed|altitude|alt|angle|direction|dir|temp|temperature|pressure|level|rank|position|pos"
+    r"|score|rating|cost|income|salary|balance|budget|bid|percent|pct|ms|sec|secs|km|miles|kg|px|bytes)\b"
+    r"(?!.*\b(zone|type|class|group|kind|status|name|mode|source|unit|flag)$)"
+)
 _TIME_NAME = re.compile(
     r"(time|timestamp|(?<!candi)date|\b(ts|dt|ds|epoch|day|hour|at|when))( (s|ms|us|ns|utc))?$"
 )
@@ -66,7 +72,10 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
     role = _plainly(words(name), values, distinct, counts) if rules > 1 else None
     if role and (role != "numeric" or len(numeric) == len(text)):  # a count may end in "5+"
         return role
-    if len(distinct) <= _FEW_VALUES or np.abs(distinct).max() >= 1e15 or _is_rough(counts):
+    # Timetables and catalogues favour some values, which makes a measure as rough as an id.
+    measure = rules > 2 and _MEASURE_NAME.search(words(name)) and len(numeric) == len(text)
+    like_ids = len(distinct) <= 2 if measure else len(distinct) <= _FEW_VALUES or _is_rough(counts)
+    if like_ids or np.abs(distinct).max() >= 1e15:
         return "categorical"
     return "both" if len(distinct) < len(values) / 2 else "numeric"
 

@@ -49,7 +49,19 @@ def draws():
     ],
 )
 def test_a_role_follows_from_the_name_and_the_cells(name, cells, role):
-    assert infer_role(name, pa.array(map(str, cells)), rules=2) == role
+    assert {infer_role(name, pa.array(map(str, cells)), rules) for rules in (2, 3)} == {role}
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        *((name, "both") for name in ("start_time", "distance_km", "cars.year", "screenWidth", "seats")),
+        *((name, "categorical") for name in ("time_zone", "size_id", "route", "score_user")),
+    ],
+)
+def test_a_measure_keeps_its_order_however_rough_its_counts(name, role):
+    cells = pa.array(map(str, draws().choice(60, ROWS, p=np.tile([0.003, 0.03033333333333333], 30))))
+    assert [infer_role(name, cells, rules) for rules in (2, 3)] == ["categorical", role]
 
 
 @pytest.fixture
