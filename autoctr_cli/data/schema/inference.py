@@ -80,6 +80,14 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
     return "both" if len(distinct) < len(values) / 2 else "numeric"
 
 
+def lists_integers(sample: pa.Array) -> bool:
+    """As in 7, 39,68 and 12,65,60, where the last can be neither a decimal nor grouped in thousands."""
+    text = sample.filter(pc.not_equal(sample, ""))
+    long = text.filter(pc.match_substring_regex(text, r",.*,"))
+    grouped = pc.match_substring_regex(long, r"^\d{1,3}(,\d\d)*(,\d{3})+$")
+    return grouped.false_count > 1 and _share(pc.match_substring_regex(text, r"^\d+(, ?\d+)*$")) > _NEARLY_ALL
+
+
 def may_group_thousands(sample: pa.Array) -> bool:
     """As in 980 and 1.250: a writer of decimals would have given both three places, or 1.25 two."""
     dotted = sample.filter(pc.match_substring(sample, "."))

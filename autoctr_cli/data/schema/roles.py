@@ -1,7 +1,7 @@
 """Each column's role: the one that the config gives it, or else the one that its cells suggest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -12,7 +12,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
-from autoctr_cli.data.schema.inference import Role, infer_role, may_group_thousands
+from autoctr_cli.data.schema.inference import Role, infer_role, lists_integers, may_group_thousands
 from autoctr_cli.data.schema.splits import TRAIN, Log
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
@@ -47,6 +47,10 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
     spec, samples = log.spec, _samples(log, rest)
     found = {name: infer_role(name, samples[name], spec.rules, spec.list_separator) for name in rest}
+    if spec.rules > 2 and (listed := [name for name in rest if lists_integers(samples[name])]):
+        taken = spec.list_separator != "," and (stated["multi_valued"] or "multi_valued" in found.values())
+        found |= dict.fromkeys(listed, "categorical" if taken else "multi_valued")  # a log has one separator
+        log = log if taken else replace(log, spec=replace(spec, list_separator=","))
     # A model never meets its training times again, so only their hour and weekday can serve.
     if time in found and infer_role("time", samples[time], 2) != "timestamp":
         del found[time]

@@ -88,6 +88,7 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,
+        list_separator=encoder.dialect.list_separator,
     )
     defaults = plain(DatasetSpec())
     keys = {k: v for k, v in plain(explicit).items() if k in (*_ALWAYS_WRITTEN, "rules") or v != defaults[k]}

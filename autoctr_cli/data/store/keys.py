@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
     """With what encoding found out about the files."""
-    return replace(spec, label=encoder.dialect.label, day_first=encoder.dialect.day_first)
+    found = encoder.dialect
+    return replace(spec, label=found.label, day_first=found.day_first, list_separator=found.list_separator)
 
 
 def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:

@@ -112,3 +112,15 @@ def test_points_that_may_group_thousands_are_pointed_out(log, load):
     path = log(size=[f"{n:,}".replace(",", ".") for n in sizes], rate=[f"{n / 1000 + 1:.3f}" for n in sizes])
     (warning,) = load(path, rules=2).summary.notices.warnings
     assert "'size' may have points between its thousands" in warning
+
+
+@pytest.mark.parametrize(("other", "kinds"), [("a", ["list"]), ("a|b", ["category", "list"])])
+def test_integers_between_commas_are_no_decimals(tmp_path, load, other, kinds):
+    tags = draws().choice(["7", "39,68", "12,65,60", ""], ROWS)
+    others = draws().choice([other, other[::-1] + "|a" * ("|" in other)], ROWS)
+    pd.DataFrame({"label": np.arange(ROWS) % 2, "tag": tags, "x": others}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    fields = load(tmp_path / "a.csv", rules=3).encoder.categorical
+    assert [field.reading.kind for field in fields] == kinds
+    assert ("65" in fields[0].values.to_pylist()) == (kinds == ["list"])
