@@ -18,6 +18,7 @@ from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.executors.local import LocalExecutor
 from autoctr_cli.executors.workers import Workers
+from autoctr_cli.space.plan import Candidate
 
 SEARCH = 1500  # architectures, as in the paper
 
@@ -39,7 +40,8 @@ def main() -> None:
     evaluate = Evaluator(data, hardware).evaluate
     trials = [partial(evaluate, Trial(n, "initial", a, ONE_EPOCH, n)) for n, a in enumerate(architectures)]
     plainly = [
-        partial(train_plainly, data, hardware, a, data.train_rows, 0) for a in architectures[: options.plain]
+        partial(train_plainly, data, hardware, Candidate(a, ONE_EPOCH), data.train_rows, 0)
+        for a in architectures[: options.plain]
     ]
     with closing(LocalExecutor(1)) as alone:
         plain = run_all(alone, [plainly[0], *plainly])[0][1:]  # the first warms up

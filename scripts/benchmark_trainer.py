@@ -1,131 +1,143 @@
-"""Measure the trainer on one CPU thread beside the plain one, and print the figures of docs/benchmarks.md.
+"""Time the trainer on the candidates that searches really trained, and print the table of docs/benchmarks.md.
 
-    python scripts/benchmark_trainer.py
+    git worktree add ../released 84c08f9
+    python scripts/benchmark_trainer.py RUN [RUN ...] --released ../released
 
-Run it on an idle machine. Each trainer has a process of its own, and they take turns.
+Each RUN is a search of `blocks=paper`, or a folder that holds some. Run it on one idle core. A timing covers
+building the network, some steps and a validation. The trainers take turns, and the best round counts.
 """
 
+import argparse
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 import timeit
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from plain_trainer import train_plainly
-from speed_setup import ONE_EPOCH, criteo_data, new_parser, random_architectures, run_all, sampled, train_ours
+from speed_setup import sampled
 
-from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.blocks.catalogue import buildable_types
+from autoctr_cli.blocks.product_kernel import multiplying
+from autoctr_cli.core.checked import plain
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.named import product_network
-from autoctr_cli.space.plan import make_plan
+from autoctr_cli.runs.directory import find_runs
+from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.space.plan import Candidate, Plan
 from autoctr_cli.training.batches import ordered_pieces
 from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.state import TrainingState
-
-LOG_ROWS = 800_000  # gives a table of about 260,000 rows
-TABLE_ROWS = (260_000, 6_000_000)
-PARTS = ("rate", "fixed", "workers", "table")
+from autoctr_cli.training.loop import TrainingSet, new_state, train
 
 
-def matrix_rate(hardware: Hardware) -> float:
-    """MACs a second in a product of two 1024 x 1024 matrices."""
-    hardware.activate()
-    x = torch.randn(1024, 1024, dtype=torch.bfloat16 if hardware.bf16 else torch.float32)
-    return 1024**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=20))
+def ours(plan: Plan, candidate: Candidate, rows: TrainingSet, hardware: Hardware) -> float:
+    started = time.perf_counter()
+    train(new_state(plan, candidate.recipe, rows, hardware, 0), rows)
+    return time.perf_counter() - started
 
 
-def report_rate(data: TrainingData, hardware: Hardware, architectures: list[Architecture], rows: int) -> None:
-    precisions = {"fp32": Hardware()} | ({"bf16": Hardware(bf16=True)} if hardware.bf16 else {})
-    trainers = {"plain": partial(train_plainly, data, hardware, seed=0)}
-    trainers |= {name: partial(train_ours, data, each, seed=0) for name, each in precisions.items()}
-    trainers["fp32, another seed"] = partial(trainers["fp32"], seed=1)
-    found: dict[str, list[tuple[float, float]]] = {name: [] for name in trainers}
-    with closing(LocalExecutor(1)) as plain, closing(LocalExecutor(1)) as ours:
-        for number, architecture in enumerate([architectures[0], *architectures]):  # the first warms up
-            for name, trainer in trainers.items():
-                task = partial(trainer, architecture, rows if number else ONE_EPOCH.batch_size)
-                found[name] += run_all(plain if name == "plain" else ours, [task])[0]
-    losses, seconds = ({name: np.array(runs[1:])[:, i] for name, runs in found.items()} for i in (0, 1))
-    # A training row takes each product three times, and a validation row once.
-    macs = (3 + 1 / 8) * rows * sum(data.plan(each, ONE_EPOCH).cost.macs for each in architectures)
-    for name in ("plain", *precisions):
-        total, gaps = seconds[name].sum(), losses[name] - losses["plain"]
-        speed, share = (
-            rows * len(architectures) / total,
-            macs / total / matrix_rate(precisions.get(name, Hardware())),
+def products(plan: Plan, batch: int, steps: int, bf16: bool) -> float:
+    """Of the linear layers alone: three for a training row, and one for a validation row."""
+    dtype, total = torch.bfloat16 if bf16 else torch.float32, 0.0
+    for layer in (m for m in Network(plan).blocks.modules() if isinstance(m, torch.nn.Linear)):
+        n, k = layer.out_features, -(-layer.in_features // 16) * 16
+        x, w, y = (torch.zeros(shape, dtype=dtype) for shape in ((batch, k), (n, k), (batch, n)))
+        for share, factors in ((9 / 8, (x, w.T, y)), (1, (y, w, x)), (1, (y.T, x, w))):
+            total += steps * share * min(timeit.repeat(multiplying(*factors), number=1, repeat=4))
+    return total
+
+
+def released(process: "subprocess.Popen[str]", job: dict[str, object]) -> float:
+    assert process.stdin
+    assert process.stdout
+    print(json.dumps(job), file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def write_job(folder: Path, plan: Plan, candidate: Candidate, rows: TrainingSet) -> dict[str, object]:
+    arrays, f = dict[str, Any](), plan.features
+    for split in ("train", "valid"):
+        batch = Batch.join(list(ordered_pieces(getattr(rows, split), rows.view, torch.device("cpu"))))
+        arrays |= {f"{split}_{part}": getattr(batch, part).numpy() for part in ("numbers", "ids", "labels")}
+    np.savez(folder / "rows.npz", **arrays)
+    candidate.architecture.save(folder / "architecture.json")
+    paths = {"rows": str(folder / "rows.npz"), "architecture": str(folder / "architecture.json")}
+    return paths | {
+        "recipe": plain(candidate.recipe),
+        "features": [f.dense, f.field_sizes, f.width, f.linear, f.lists],
+    }
+
+
+def time_candidate(
+    data: TrainingData, candidate: Candidate, process: "subprocess.Popen[str]", options: argparse.Namespace
+) -> dict[str, float]:
+    """Microseconds for a training row, by trainer."""
+    recipe = replace(candidate.recipe, epochs=1)
+    candidate, steps = (
+        candidate._replace(recipe=recipe),
+        min(options.rows, data.train_rows) // recipe.batch_size,
+    )
+    plan, rows = data.plan(*candidate), sampled(data, recipe, count := steps * recipe.batch_size)
+    with tempfile.TemporaryDirectory() as folder:
+        job, timers = write_job(Path(folder), plan, candidate, rows), dict[str, Callable[[], float]]()
+        for name in ("fp32", "bf16")[: 1 + Hardware.choose("cpu", "auto", 1).bf16]:
+            timers[f"ours {name}"] = partial(ours, plan, candidate, rows, Hardware(bf16=name == "bf16"))
+            timers[f"released {name}"] = partial(released, process, job | {"bf16": name == "bf16"})
+            timers[f"products {name}"] = partial(products, plan, recipe.batch_size, steps, name == "bf16")
+        rounds = [{name: timer() for name, timer in timers.items()} for _ in range(options.rounds)]
+    found = {name: 1e6 * min(each[name] for each in rounds) / count for name in timers}
+    return found | {
+        "plain": 1e6 * train_plainly(data, Hardware(), candidate, count // 4, 0)[1] / (count // 4)
+    }
+
+
+def table_rows(title: str, times: list[dict[str, float]]) -> None:
+    for name in (name for name in ("bf16", "fp32") if f"ours {name}" in times[0]):
+        gains, plainly = (
+            [t[other] / t[f"ours {name}"] for t in times] for other in (f"released {name}", "plain")
         )
-        print(
-            f"{name}: {speed:,.0f} rows/s, {seconds['plain'].sum() / total:.2f}x, "
-            f"{share:.0%} of the matrix rate, median logloss {np.median(losses[name]):.4f}, "
-            f"from the plain one's {np.median(gaps):+.4f} (in size {np.median(abs(gaps)):.4f})"
-        )
-    # Medians, since networks that square their inputs again and again have huge losses under any trainer.
-    print(f"Between two seeds, in size: {np.median(abs(losses['fp32'] - losses['fp32, another seed'])):.4f}")
-
-
-def report_fixed_cost(data: TrainingData, hardware: Hardware, architectures: list[Architecture]) -> None:
-    """A whole trial of one step on 16 rows."""
-    seconds = [train_ours(data, hardware, each, 16, 0)[1] for each in [architectures[0], *architectures]][1:]
-    median, most = 1e3 * statistics.median(seconds), 1e3 * max(seconds)
-    print(f"Fixed cost of a trial: median {median:.0f} ms, most {most:.0f} ms")
-
-
-def report_workers(
-    data: TrainingData, hardware: Hardware, architectures: list[Architecture], rows: int
-) -> None:
-    tasks, seconds = [partial(train_ours, data, hardware, each, rows, 0) for each in architectures], []
-    for workers in (1, 2):
-        with closing(LocalExecutor(workers)) as executor:
-            run_all(executor, [partial(train_ours, data, hardware, architectures[0], 4096, 0)] * workers)
-            seconds.append(run_all(executor, tasks)[1])
-    print(f"Two workers: {seconds[0] / seconds[1]:.2f}x")
-
-
-def report_table_size(data: TrainingData, hardware: Hardware) -> None:
-    """The same batches, with their rows spread over ever larger tables."""
-    hardware.activate()
-    sample = sampled(data, 40 * ONE_EPOCH.batch_size)
-    rows = Batch.join(list(ordered_pieces(sample.train, sample.view, hardware.device)))
-    for name, recipe in (("sparse Adam", ONE_EPOCH), ("L2", replace(ONE_EPOCH, embedding_l2=0.001))):
-        seconds = []
-        for table in TABLE_ROWS:
-            fields = len(sample.view.features.field_sizes)
-            features = replace(sample.view.features, field_sizes=(table // fields,) * fields)
-            network = Network(make_plan(product_network(128), data.types, features, recipe))
-            spread = replace(rows, ids=(rows.ids.long() * 1_000_003 % len(network.table)).int())
-            state, times = TrainingState(network, recipe, hardware, 0), []
-            for batch in spread.split(recipe.batch_size):
-                started = time.perf_counter()
-                state.step(batch, recipe.lr)
-                times.append(time.perf_counter() - started)
-            seconds.append(statistics.median(times))
-        print(f"A step under {name} with {TABLE_ROWS[1]:,} table rows: {seconds[1] / seconds[0]:.2f}x")
+        share = statistics.mean(t[f"products {name}"] / t[f"ours {name}"] for t in times)
+        speed = statistics.geometric_mean(t[f"ours {name}"] for t in times)
+        against = f"{statistics.geometric_mean(gains):.2f} ({min(gains):.2f} to {max(gains):.2f})"
+        rest = f"{statistics.geometric_mean(plainly):.1f} | {share:.0%}"
+        print(f"| {title}, {len(times)} | {name} | {speed:.1f} | {against} | {rest} |")
 
 
 def main() -> None:
-    parser = new_parser(__doc__)
-    parser.add_argument("--architectures", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=20, help="of each training")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    data, hardware = criteo_data(options.out, LOG_ROWS), Hardware.choose("cpu", "auto", 1)
-    architectures = random_architectures(data, options.architectures)
-    rows = options.steps * ONE_EPOCH.batch_size
-    print(f"Table rows: {data.features(ONE_EPOCH).table_shape[0]:,}; native bf16: {hardware.bf16}")
-    if "rate" in options.parts:
-        report_rate(data, hardware, architectures, rows)
-    if "fixed" in options.parts:
-        report_fixed_cost(data, hardware, architectures)
-    if "workers" in options.parts:
-        report_workers(data, hardware, architectures, rows // 2)
-    if "table" in options.parts:
-        report_table_size(data, hardware)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--released", type=Path, required=True, help="a checkout of release 0.1")
+    parser.add_argument("--candidates", type=int, default=8, help="of each search, evenly spaced")
+    parser.add_argument("--rows", type=int, default=32_768)
+    parser.add_argument("--rounds", type=int, default=2)
+    options, everything = parser.parse_args(), []
+    command = [sys.executable, str(Path(__file__).with_name("released_trainer.py"))]
+    env = os.environ | {"PYTHONPATH": str(options.released.absolute())}
+    print("| Search, candidates | Precision | µs a row | x release 0.1 | x the plain trainer | In products |")
+    print("|---" * 6 + "|")
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, text=True
+    ) as process:
+        for run in map(StoredSearch.read, find_runs(options.runs, "search")):
+            data = TrainingData(run.store(), buildable_types({}))
+            tried = list(dict.fromkeys(record.trial.candidate for record in run.records))
+            chosen = np.unique(np.linspace(0, len(tried) - 1, options.candidates).round().astype(int))
+            table_rows(
+                str(run.folder), times := [time_candidate(data, tried[n], process, options) for n in chosen]
+            )
+            everything += times
+    table_rows("All", everything)
 
 
 if __name__ == "__main__":

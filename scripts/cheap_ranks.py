@@ -68,7 +68,7 @@ def shared_table(whole: TrainingData, hardware: Hardware, candidates: list[Candi
     data = TrainingSet(*whole.splits(), whole.view(recipe))
     states = [new_state(whole.plan(*each), recipe, data, hardware, n) for n, each in enumerate(candidates)]
     for state in states:
-        state.network.table, state.table = states[0].network.table, states[0].table
+        state.network.table, state.trainer.table = states[0].network.table, states[0].trainer.table
     batches = shuffled_batches(data.train, data.view, recipe.batch_size, stream(0), hardware.device)
     rounds = math.ceil(recipe.epochs * batches_per_epoch(len(data.train), recipe.batch_size) / 8)
     for done in range(rounds):

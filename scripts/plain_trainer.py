@@ -1,29 +1,34 @@
 """The plain eager trainer that the paper describes, as a yardstick. It shares no arithmetic with ours.
 
-One sparse `nn.Embedding` per field, `SparseAdam` and `Adam`, fp32, and batches that are in memory.
+One sparse `nn.Embedding` per field, `SparseAdam` and `AdamW`, fp32, and batches that are in memory.
+It has no L2 or linear term, and pools every list and history by its mean, all of which flatters its time.
 """
 
 import time
 
 import numpy as np
 import torch
-from speed_setup import ONE_EPOCH, Timed, sampled
+from speed_setup import Timed, sampled
 from torch import Tensor, nn
 
+from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import logloss
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
+from autoctr_cli.space.plan import Candidate, Features
 from autoctr_cli.training.data import TrainingData
 
 
 class PlainNetwork(nn.Module):
     """An architecture of `blocks=paper`."""
 
-    def __init__(self, architecture: Architecture, dense: int, sizes: tuple[int, ...], width: int) -> None:
+    def __init__(self, architecture: Architecture, features: Features, recipe: Recipe) -> None:
         super().__init__()
+        dense, sizes, width, self.slots = features.dense, features.field_sizes, features.width, features.slots
+        self.owners = [*range(features.own_fields), *(each.field for each in features.sequences)]
         self.blocks, self.layers = architecture.blocks, nn.ModuleList()
-        self.tables = nn.ModuleList(nn.Embedding(size, width, sparse=True) for size in sizes)
+        self.tables = nn.ModuleList(nn.Embedding(size, width, sparse=True) for size in sizes if size)
         for weight in self.tables.parameters():
             nn.init.normal_(weight, std=0.01)
         flat: dict[str | int, int] = {"dense": dense, "sparse": len(sizes) * width}
@@ -32,7 +37,9 @@ class PlainNetwork(nn.Module):
             fields = len(sizes) * ("sparse" in block.raw)
             if block.type == "mlp":
                 flat[position] = int(dict(block.options)["units"])
-                self.layers.append(nn.Linear(values + fields * width, flat[position]))
+                linear = nn.Linear(values + fields * width, flat[position])
+                norm = nn.BatchNorm1d(flat[position]) if recipe.batch_norm else nn.Identity()
+                self.layers.append(nn.Sequential(linear, norm, nn.ReLU(), nn.Dropout(recipe.dropout)))
                 continue
             projects = values and (fields or block.type == "fm")
             self.layers.append(nn.Linear(values, width) if projects else nn.Identity())
@@ -43,12 +50,13 @@ class PlainNetwork(nn.Module):
         self.head = nn.Linear(sum(flat[source] for source in self.unread), 1)
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
-        sparse = torch.stack([table(ids[:, i]) for i, table in enumerate(self.tables)], 1)
+        looked_up = (self.tables[n](x) for n, x in zip(self.owners, ids.split(self.slots, 1), strict=True))
+        sparse = torch.cat([x if x.shape[1] == 1 else x.mean(1, keepdim=True) for x in looked_up], 1)
         flat: dict[str | int, Tensor] = {"dense": dense, "sparse": sparse.flatten(1)}
         for position, (block, layer) in enumerate(zip(self.blocks, self.layers, strict=True)):
             sources = _sources(block)
             if block.type == "mlp":
-                flat[position] = layer(torch.cat([flat[source] for source in sources], 1)).relu()
+                flat[position] = layer(torch.cat([flat[source] for source in sources], 1))
                 continue
             values = [flat[source] for source in sources if source != "sparse"]
             projected = [layer(torch.cat(values, 1)).unsqueeze(1)] if values else []
@@ -71,11 +79,12 @@ def _sources(block: Block) -> list[str | int]:
 
 
 def train_plainly(
-    whole: TrainingData, hardware: Hardware, architecture: Architecture, rows: int, seed: int
+    whole: TrainingData, hardware: Hardware, candidate: Candidate, rows: int, seed: int
 ) -> Timed:
     """The validation logloss after one epoch, and the seconds from building the network to that figure."""
     torch.set_num_threads(hardware.threads)
-    data, recipe, device = sampled(whole, rows), ONE_EPOCH, hardware.device
+    (architecture, recipe), device = candidate, hardware.device
+    data = sampled(whole, recipe, rows)
     train, valid = (each.take(np.arange(len(each))) for each in (data.train, data.valid))
     torch.manual_seed(seed)
     order = torch.randperm(len(data.train))
@@ -83,18 +92,19 @@ def train_plainly(
     batches = [torch.as_tensor(each)[order].to(device).split(recipe.batch_size) for each in arrays]
     inputs = torch.from_numpy(valid.dense), data.view.ids(valid)
     held_out = [each.to(device).split(recipe.batch_size) for each in inputs]
-    started, features = time.perf_counter(), data.view.features
-    network = PlainNetwork(architecture, features.dense, features.field_sizes, features.width).to(device)
+    started = time.perf_counter()
+    network = PlainNetwork(architecture, data.view.features, recipe).to(device)
     weights = [*network.layers.parameters(), *network.head.parameters()]
     optimisers = (
         torch.optim.SparseAdam(list(network.tables.parameters()), recipe.lr),
-        torch.optim.Adam(weights, recipe.lr),
+        torch.optim.AdamW(weights, recipe.lr, weight_decay=recipe.weight_decay),
     )
     for dense, ids, labels in zip(*batches, strict=True):
         network.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(network(dense, ids), labels).backward()
         for optimiser in optimisers:
             optimiser.step()
+    network.eval()
     with torch.no_grad():
         logits = torch.cat([network(*batch) for batch in zip(*held_out, strict=True)]).cpu().numpy()
     return logloss(data.valid.labels, logits), time.perf_counter() - started

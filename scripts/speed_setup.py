@@ -17,11 +17,10 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.store.cache import prepare
 from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.spec import SpaceSpec
 from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import TrainingSet, new_state, train
+from autoctr_cli.training.loop import TrainingSet
 
 ONE_EPOCH = Recipe(epochs=1)  # of the paper's recipe
 Timed = tuple[float, float]  # a validation logloss and its seconds
@@ -51,19 +50,10 @@ def random_architectures(data: TrainingData, count: int) -> list[Architecture]:
     return [space.sample(stream(0, "speed", number)) for number in range(count)]
 
 
-def sampled(data: TrainingData, rows: int) -> TrainingSet:
+def sampled(data: TrainingData, recipe: Recipe, rows: int) -> TrainingSet:
     """`rows` training rows, and an eighth as many for validation."""
     (training, valid), rng = data.splits(), stream(0, "speed rows")
-    return TrainingSet(training.sample(rows, rng), valid.sample(rows // 8, rng), data.view(ONE_EPOCH))
-
-
-def train_ours(
-    data: TrainingData, hardware: Hardware, architecture: Architecture, rows: int, seed: int
-) -> Timed:
-    """As `train_plainly`, but the seconds also cover reading the batches from the memory map."""
-    sample, started = sampled(data, rows), time.perf_counter()
-    trained = train(new_state(data.plan(architecture, ONE_EPOCH), ONE_EPOCH, sample, hardware, seed), sample)
-    return trained.best.loss, time.perf_counter() - started
+    return TrainingSet(training.sample(rows, rng), valid.sample(rows // 8, rng), data.view(recipe))
 
 
 def run_all(executor: Executor, tasks: Sequence[Task]) -> tuple[list[Any], float]:

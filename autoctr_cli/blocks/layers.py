@@ -66,13 +66,20 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.rate):
             return x
-        size = x.numel()
-        tape = _tape(self.rate, max(1 << 20, 2 << size.bit_length()), x.dtype, x.device)
-        start = int(torch.randint(len(tape) - size, ()))
-        return x * tape[start : start + size].view(x.shape)
+        length, start = self.draw(size := x.numel())
+        return x * _tape(self.rate, length, x.dtype, x.device)[start : start + size].view(x.shape)
+
+    def draw(self, size: int) -> tuple[int, int]:
+        """The length of the tape for a mask of this size, and where the mask starts."""
+        length = max(1 << 20, 2 << size.bit_length())
+        return length, int(torch.randint(length - size, ()))
+
+
+@functools.lru_cache(maxsize=8)
+def kept(rate: float, length: int) -> Tensor:
+    return torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
 
 
 @functools.lru_cache(maxsize=8)
 def _tape(rate: float, length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    keep = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
-    return (keep / (1 - rate)).to(device, dtype)
+    return (kept(rate, length) / (1 - rate)).to(device, dtype)

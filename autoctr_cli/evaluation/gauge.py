@@ -48,7 +48,7 @@ def machine_key(hardware: Hardware) -> str:
     device = torch.cuda.get_device_name() if hardware.kind == "cuda" else ""
     facts = sorted(torch.cpu.get_capabilities().items()), device, plain(hardware), torch.__version__
     digest = hashlib.sha256(repr(facts).encode())
-    for package in ("blocks", "model", "training"):
+    for package in ("blocks", "core", "model", "training"):
         for path in sorted(Path(__file__).parents[1].glob(f"{package}/*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:24]
@@ -75,7 +75,7 @@ def _time(
     state = TrainingState(Network(plan).to(hardware.device), recipe, hardware, 0)
     ids = (size ** torch.rand(rows, fields)).int() - 1 + size * torch.arange(fields)
     batch = Batch(torch.randn(rows, 4), ids, torch.rand(rows)).to(hardware.device)
-    tasks = (lambda: state.step(batch, 0.001).item(), lambda: state.network.predict(batch, hardware))
+    tasks = (lambda: float(state.step(batch, 0.001)), lambda: state.predict([batch]))
     # The result is kept, so it goes by CPU time, which a busy moment does not inflate.
     clock = time.perf_counter if hardware.kind == "cuda" else lambda: time.process_time() / hardware.threads
     step, predict = (min(timeit.repeat(task, timer=clock, number=1, repeat=_RUNS)) for task in tasks)

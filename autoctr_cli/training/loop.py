@@ -86,8 +86,8 @@ def train(
         clock = 1.1 * (time.monotonic() - started) / max(seconds, 1e-9) - 0.1
         progress = max(done / steps, clock)
         loss = state.step(batch, learning_rate(recipe, min(progress, 1) - 0.5 / steps))
-        if done % _NAN_CHECK_STEPS == 0 and not loss.isfinite():
-            raise Diverged(f"the training loss became {loss.item()} by step {done}")
+        if done % _NAN_CHECK_STEPS == 0 and not math.isfinite(loss):
+            raise Diverged(f"the training loss became {float(loss)} by step {done}")
         # At the high rates of a cycle's first half, a validation score says little.
         due = done % interval == 0 and (recipe.schedule == "constant" or progress >= 0.5)
         if not (due or progress >= 1 or done in marks):
@@ -113,10 +113,7 @@ def train(
 
 
 def validate(state: TrainingState, data: TrainingSet) -> Checkpoint:
-    if state.table:
-        state.table.flush()
-    pieces = ordered_pieces(data.valid, data.view, state.hardware.device)
-    logits = np.concatenate([state.network.predict(piece, state.hardware) for piece in pieces])
+    logits = state.predict(ordered_pieces(data.valid, data.view, state.hardware.device))
     if not np.isfinite(logits).all():
         raise Diverged("the network predicts NaN or infinity on validation rows")
     return Checkpoint(data.valid.logloss(logits), logits)

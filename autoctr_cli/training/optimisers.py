@@ -1,4 +1,4 @@
-"""Fused Adam for the blocks, and row-wise optimisers whose cost follows the batch, not the table."""
+"""Adam for the blocks, and row-wise optimisers whose cost follows the batch, as a GPU runs them."""
 
 import functools
 import math
@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from autoctr_cli.training.table_rows import put_rows, sum_rows
-
-_BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
+BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 _FLUSH_ROWS = 1 << 14
 
 
 # `torch.optim.AdamW` reaches the same kernel, but spends longer in Python than a small step takes.
-_fused_adam = functools.partial(adamw, fused=True, amsgrad=False, maximize=False, beta1=_BETA1, beta2=_BETA2)
+_fused_adam = functools.partial(adamw, fused=True, amsgrad=False, maximize=False, beta1=BETA1, beta2=BETA2)
 
 
 class Adam:
     """AdamW, which is Adam when `decay` is 0."""
+
+    steps = 0  # it counts them in its `state`
 
     def __init__(self, weights: list[Tensor], decay: float = 0.0) -> None:
         self._weights, self._decay = weights, decay
@@ -32,7 +32,7 @@ class Adam:
     def step(self, lr: float) -> None:
         grads = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
         tensors = self._weights, grads, self._means, self._squares
-        _fused_adam(*tensors, [], self._steps, lr=lr, weight_decay=self._decay, eps=_EPS)
+        _fused_adam(*tensors, [], self._steps, lr=lr, weight_decay=self._decay, eps=EPS)
         for weight in self._weights:
             weight.grad = None
 
@@ -62,35 +62,25 @@ def table_optimiser_type(rows: int, l2: float, lookups: int) -> Callable[[Tensor
 class _RowWise(TableOptimiser):
     """Reads and writes only the rows of each batch.
 
-    A CPU takes each distinct row once. Counting them would make the host wait for a GPU, so there
-    each occurrence of a row makes the same update.
+    Counting the distinct ones would make the host wait for a GPU, so each occurrence makes the same update.
     """
 
     def __init__(self, table: Tensor) -> None:
         self._table = table.detach()
-        self.distinct = table.is_cpu
         self._slots = torch.empty(len(table), dtype=torch.long, device=table.device)
 
     def lookup(self, rows: Tensor) -> Tensor:
-        flat = rows.flatten().long()
-        # Distinct rows without sorting: each row's slot ends up naming one of its occurrences.
-        positions = torch.arange(len(flat), device=flat.device)
-        self._slots.scatter_(0, flat, positions)
-        self._rows, self._inverse = flat, self._slots.index_select(0, flat)
-        if not self.distinct:
-            self._weights = self._current(flat)
-            return self._weights.view(*rows.shape, -1).clone()
-        self._rows = flat.masked_select(self._inverse == positions)
-        self._slots.scatter_(0, self._rows, positions[: len(self._rows)])
-        self._inverse = self._slots.index_select(0, flat)
-        self._weights = self._current(self._rows)
-        return self._weights.index_select(0, self._inverse).view(*rows.shape, -1)
+        self._rows = rows.flatten().long()
+        # Each row's slot ends up naming one of its occurrences, where their gradients are summed.
+        self._slots.scatter_(0, self._rows, torch.arange(len(self._rows), device=rows.device))
+        self._inverse, self._weights = self._slots.index_select(0, self._rows), self._current(self._rows)
+        return self._weights.view(*rows.shape, -1).clone()
 
     def step(self, grad: Tensor, lr: float) -> None:
         self.steps += 1
-        sums = sum_rows(grad.flatten(0, 1), self._inverse, len(self._rows))
-        self._update(sums if self.distinct else sums.index_select(0, self._inverse), lr)
-        put_rows(self._table, self._rows, self._weights)
+        sums = torch.zeros_like(self._weights).index_add_(0, self._inverse, grad.flatten(0, 1))
+        self._update(sums.index_select(0, self._inverse), lr)
+        self._table.index_copy_(0, self._rows, self._weights)
 
     def _current(self, rows: Tensor) -> Tensor:
         return self._table.index_select(0, rows)
@@ -109,11 +99,11 @@ class SparseAdam(_RowWise):
 
     def _update(self, grad: Tensor, lr: float) -> None:
         means, squares = self._means.index_select(0, self._rows), self._squares.index_select(0, self._rows)
-        eps = _EPS / math.sqrt(1 - _BETA2**self.steps)  # SparseAdam adds it before the bias correction
+        eps = EPS / math.sqrt(1 - BETA2**self.steps)  # SparseAdam adds it before the bias correction
         before = grad.new_full((), self.steps - 1)
         _fused_adam([self._weights], [grad], [means], [squares], [], [before], lr=lr, weight_decay=0, eps=eps)
-        put_rows(self._means, self._rows, means)
-        put_rows(self._squares, self._rows, squares)
+        self._means.index_copy_(0, self._rows, means)
+        self._squares.index_copy_(0, self._rows, squares)
 
 
 class LazyL2(_RowWise):
@@ -136,7 +126,7 @@ class LazyL2(_RowWise):
     def _current(self, rows: Tensor) -> Tensor:
         weights, squares = self._table.index_select(0, rows), self._squares.index_select(0, rows)
         idle_steps, idle_lr = (self._now - self._stamps.index_select(0, rows)).float().split(1, 1)
-        remembered = (idle_steps * math.log(_BETA2)).exp_()
+        remembered = (idle_steps * math.log(BETA2)).exp_()
         pull = (weights * self._l2).square_()
         # While a row shrinks, its own pull feeds v. Half its first value stands for the mean.
         self._row_squares = torch.addcmul(squares * remembered, pull, (1 - remembered) * 0.5)
@@ -145,13 +135,13 @@ class LazyL2(_RowWise):
 
     def _update(self, grad: Tensor, lr: float) -> None:
         full = grad.add(self._weights, alpha=self._l2)
-        scale = self._scale(self._row_squares.mul_(_BETA2).addcmul_(full, full, value=1 - _BETA2))
+        scale = self._scale(self._row_squares.mul_(BETA2).addcmul_(full, full, value=1 - BETA2))
         # The implicit form of the L2 step cannot overshoot zero, however large it is.
         self._weights.addcdiv_(full, scale.add_(lr * self._l2), value=-lr)
         self._now[0].add_(1)
         self._now[1].add_(lr)
-        put_rows(self._squares, self._rows, self._row_squares)
-        put_rows(self._stamps, self._rows, self._now.repeat(len(self._rows), 1))
+        self._squares.index_copy_(0, self._rows, self._row_squares)
+        self._stamps.index_copy_(0, self._rows, self._now.repeat(len(self._rows), 1))
 
     def flush(self) -> None:
         for start in range(0, len(self._table), _FLUSH_ROWS):
@@ -161,7 +151,7 @@ class LazyL2(_RowWise):
         self._stamps[:] = self._now
 
     def _scale(self, squares: Tensor) -> Tensor:
-        return (squares / (1 - _BETA2 ** max(self.steps, 1))).sqrt_().add_(_EPS)
+        return (squares / (1 - BETA2 ** max(self.steps, 1))).sqrt_().add_(EPS)
 
 
 class WholeTableAdam(TableOptimiser):
@@ -177,6 +167,6 @@ class WholeTableAdam(TableOptimiser):
         return self._table.index_select(0, self._rows).view(*rows.shape, -1)
 
     def step(self, grad: Tensor, lr: float) -> None:
-        sums = sum_rows(grad.flatten(0, 1), self._rows, len(self._table))
+        sums = torch.zeros_like(self._table).index_add_(0, self._rows, grad.flatten(0, 1))
         self._table.grad = sums.add_(self._table, alpha=self._l2)
         self._adam.step(lr)

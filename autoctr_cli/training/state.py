@@ -1,6 +1,7 @@
 """A network in training, with all that it takes to go on later or in another process."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network, dump_tensors
-from autoctr_cli.training.optimisers import Adam, table_optimiser_type
+from autoctr_cli.training.steps import AutogradSteps
 
 
 @dataclass(frozen=True)
@@ -30,31 +31,24 @@ class TrainingState:
     def __init__(self, network: Network, recipe: Recipe, hardware: Hardware, seed: int) -> None:
         self.network, self.recipe, self.hardware, self.seed = network, recipe, hardware, seed
         self.steps, self.rows_seen, self.best, self.rng = 0, 0, Checkpoint(), torch.get_rng_state()
-        weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
-        self._optimisers = [
-            Adam([w for w in weights if w.dim() > 1], recipe.weight_decay),
-            Adam([w for w in weights if w.dim() <= 1]),
-        ]
-        lookups = recipe.batch_size * network.plan.features.lookups
-        optimiser = table_optimiser_type(len(network.table), recipe.embedding_l2, lookups)
-        self.table = optimiser(network.table, recipe.embedding_l2) if lookups else None
+        if network.table.is_cpu:
+            from autoctr_cli.training.cpu_steps import cpu_steps  # which brings in numba
 
-    def step(self, batch: Batch, lr: float) -> Tensor:
+            self.trainer = cpu_steps(network, recipe, hardware)
+        else:
+            self.trainer = AutogradSteps(network, recipe, hardware)
+        self._optimisers = [each for each in (*self.trainer.optimisers, self.trainer.table) if each]
+
+    def step(self, batch: Batch, lr: float) -> Tensor | float:
         """Update the blocks and the table, and return the loss. It never waits for the device."""
-        assert batch.labels is not None
-        if not self.network.training:
-            self.network.train()
-        embeddings = self.table.lookup(batch.ids).requires_grad_() if self.table else None
-        with self.hardware.autocast():
-            logits = self.network(batch, embeddings)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
-        loss.backward()
-        for optimiser in self._optimisers:
-            optimiser.step(lr)
-        if self.table and embeddings is not None and embeddings.grad is not None:
-            self.table.step(embeddings.grad, lr)
         self.steps, self.rows_seen = self.steps + 1, self.rows_seen + len(batch)
-        return loss.detach()
+        return self.trainer.step(batch, lr)
+
+    def predict(self, pieces: Iterable[Batch]) -> np.ndarray:
+        """Logits under the weights as they are, in the precision of training."""
+        if self.trainer.table:
+            self.trainer.table.flush()
+        return np.concatenate([self.trainer.predict(piece) for piece in pieces])
 
     def dump(self) -> bytes:
         """As safetensors. This is no stored format yet: only the same release can `restore` it."""
@@ -72,10 +66,10 @@ class TrainingState:
         self.seed, self.steps, self.rows_seen = stored["counts"].tolist()
         weights = {name.removeprefix("best."): stored[name] for name in stored if name.startswith("best.")}
         self.best = Checkpoint(stored["loss"].item(), stored["logits"].numpy(), weights)
-        if self.table:
-            self.table.steps = self.steps
+        for optimiser in self._optimisers:
+            optimiser.steps = self.steps
 
     def _tensors(self) -> dict[str, Tensor]:
-        moments = (tensor for each in (*self._optimisers, self.table) if each for tensor in each.state)
+        moments = (tensor for each in self._optimisers for tensor in each.state)
         numbered = {f"moment.{number}": tensor for number, tensor in enumerate(moments)}
         return self.network.state_dict() | numbered | {"rng": self.rng}

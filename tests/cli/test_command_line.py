@@ -36,6 +36,7 @@ print(sorted({"torch", "lightgbm", "sklearn"} & set(sys.modules)))
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_examples_in_the_help_compose(autoctr, searched, model, tmp_path, command):
     (tmp_path / "runs").mkdir()
+    (tmp_path / "log.yaml").write_text("path: log.csv\ntime: shown_at")
     (tmp_path / "runs/search").symlink_to(searched)
     (tmp_path / "runs/model").symlink_to(model)
     assert command in autoctr("--help").out

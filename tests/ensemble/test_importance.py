@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.cache import prepare
@@ -73,7 +74,7 @@ def measure(monkeypatch):
     labels = (rng.random(len(dense)) < expit(dense @ slopes)).astype(np.uint8)
     rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels), [*"abcdefgh", "weak", "idle"]
     encoder = SimpleNamespace(
-        features=names, numeric=[SimpleNamespace(name=n) for n in names], categorical=()
+        features=names, numeric=[SimpleNamespace(name=n) for n in names], categorical=(), derived=Derived()
     )
     data = SimpleNamespace(store=SimpleNamespace(rows={"valid": rows}.get))
     monkeypatch.setattr(importance, "time", SimpleNamespace(monotonic=lambda: clock[0]))

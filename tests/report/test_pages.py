@@ -36,8 +36,8 @@ def odd_fit(shared, small_search):
 
 def test_fit_writes_a_whole_page_with_the_verdict_first(odd_fit, read_page):
     page, metrics = read_page(odd_fit / "report.html"), json.loads((odd_fit / "metrics.json").read_text())
-    verb = {"won": "beat", "tied": "tied with", "lost": "lost to"}[metrics["verdict"]["result"]]
-    assert page.of("h1") == [f"The model {verb} the best baseline, logistic regression."]
+    assert metrics["verdict"]["result"] == "undecided"  # on 60 test rows
+    assert page.of("h1") == ["Undecided against the best baseline, logistic regression."]
     assert set(page.of("h2")) == OF_MODEL | OF_SEARCH
     assert len(page.drawings) >= 4
 

@@ -21,7 +21,6 @@ from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.optimisers import LazyL2, SparseAdam
 from autoctr_cli.training.state import TrainingState
 
 TUNED = Recipe(batch_size=8, batch_norm=True, dropout=0.1, linear=1.0, width=4)
@@ -41,23 +40,6 @@ def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
         network = Network(make_plan(architecture, types, features, recipe)).to("meta")
         loss = TrainingState(network, recipe, Hardware(), 0).step(batch.to("meta"), 0.01)
         assert loss.is_meta
-
-
-@pytest.mark.parametrize("make", [SparseAdam, lambda table: LazyL2(table, 0.05)], ids=["sparse", "lazy"])
-@pytest.mark.parametrize("rows", [8, 2000])
-def test_updating_every_occurrence_equals_updating_each_distinct_row(make, rows):
-    start, batches = torch.randn(300, 5), torch.randint(250, (10, rows, 3), dtype=torch.int32)
-    tables = start.clone(), start.clone()
-    for table, distinct in zip(tables, (True, False), strict=True):
-        optimiser = make(table)
-        optimiser.distinct = distinct
-        for batch in batches:
-            embeddings = optimiser.lookup(batch).requires_grad_()
-            embeddings.sum(1).sin().sum().backward()
-            optimiser.step(embeddings.grad, 0.01)
-        optimiser.flush()
-    assert not torch.allclose(tables[0], start)
-    torch.testing.assert_close(*tables)
 
 
 def test_workers_are_numbered_from_zero():

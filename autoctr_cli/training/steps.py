@@ -1,0 +1,54 @@
+"""A training step by autograd, which works on any device and with any block."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.model.batch import Batch
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.network import Network
+from autoctr_cli.training.optimisers import Adam, TableOptimiser, table_optimiser_type
+
+
+class AutogradSteps:
+    """A network with its optimisers. A step never waits for the device."""
+
+    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
+        self.network, self.recipe, self.hardware = network, recipe, hardware
+        weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
+        self.optimisers = [
+            self._adam([w for w in weights if w.dim() > 1], recipe.weight_decay),
+            self._adam([w for w in weights if w.dim() <= 1], 0.0),
+        ]
+        lookups = recipe.batch_size * network.plan.features.lookups
+        kind = table_optimiser_type(len(network.table), recipe.embedding_l2, lookups)
+        self.table = self._table(kind, lookups) if lookups else None
+
+    def step(self, batch: Batch, lr: float) -> Tensor | float:
+        """Update the blocks and the table, and return the loss."""
+        assert batch.labels is not None
+        if not self.network.training:
+            self.network.train()
+        embeddings = self.table.lookup(batch.ids).requires_grad_() if self.table else None
+        with self.hardware.autocast():
+            logits = self.network(batch, embeddings)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
+        loss.backward()
+        for optimiser in self.optimisers:
+            optimiser.step(lr)
+        if self.table and embeddings is not None and embeddings.grad is not None:
+            self.table.step(embeddings.grad, lr)
+        return loss.detach()
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        return self.network.predict(batch, self.hardware)
+
+    def _adam(self, weights: list[Tensor], decay: float) -> Any:
+        return Adam(weights, decay)
+
+    def _table(self, kind: Callable[[Tensor, float], TableOptimiser], lookups: int) -> Any:
+        return kind(self.network.table, self.recipe.embedding_l2)
