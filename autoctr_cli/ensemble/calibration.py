@@ -28,14 +28,14 @@ class Calibration(Checked):
 def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) -> Calibration:
     """Without the part of the validation rows' level that is expected to pass.
 
-    A model that follows the level by itself, from fresh counts, has no such part left to correct. Nor does
-    one calm window justify bolder predictions, where the level is known to wander.
+    A model that follows the level by itself, from fresh counts, has no such part left to correct. Where the
+    level is known to wander, the scale that suits one window is no likelier to last.
     """
     level = level_shift(valid.labels, logits, valid.weights) if drift else 0.0
     passing = float(np.clip(drift.passing, min(level, 0), max(level, 0))) if drift else 0.0
     found = calibrate(valid.labels, logits + passing, valid.weights)
     scale, shift = found.scale, found.shift + (found.scale - 1) * passing
-    if drift and drift.notable and scale > 1:
+    if drift and drift.notable:
         lasting = 1 + drift.persistence * (scale - 1)
         scale, shift = lasting, level_shift(valid.labels, lasting * logits + passing, valid.weights)
     return Calibration(scale, shift)

@@ -47,6 +47,7 @@ class MemoryScore:
     refresh: str | None  # None for no memory
     valid_logloss: float
     test_logloss: float
+    test_gauc: float | None = None
 
 
 @dataclass(frozen=True)

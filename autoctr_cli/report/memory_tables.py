@@ -38,12 +38,10 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
 
 def memory_table(scores: Sequence[MemoryScore]) -> Table:
     names = {None: "none", NEVER: "frozen"}
+    grouped = all(s.test_gauc is not None for s in scores)
+    figures = ((s.valid_logloss, s.test_logloss, *[s.test_gauc] * grouped) for s in scores)
     rows = [
-        (
-            names.get(s.refresh, f"live, refresh={s.refresh}"),
-            f"{s.valid_logloss:.4f}",
-            f"{s.test_logloss:.4f}",
-        )
-        for s in scores
+        (names.get(s.refresh, f"live, refresh={s.refresh}"), *(f"{x:.4f}" for x in each))
+        for s, each in zip(scores, figures, strict=True)
     ]
-    return Table(("memory", "valid logloss", "test logloss"), rows)
+    return Table(("memory", "valid logloss", "test logloss", *["test GAUC"] * grouped), rows)
