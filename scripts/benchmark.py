@@ -1,4 +1,4 @@
-"""Run the benchmark of docs/benchmarks.md. `benchmark_tables.py` prints its tables.
+"""Run the stages one by one, for what each gains in docs/training.md. `benchmark_tables.py` prints that.
 
     python scripts/benchmark.py criteo=DIR avazu=DIR kdd=DIR frappe=DIR --out runs/benchmark
 

@@ -1,4 +1,4 @@
-"""From the runs of `benchmark.py`, print the scores of docs/benchmarks.md and the gains of docs/training.md.
+"""From the runs of `benchmark.py`, print the test scores and what each stage gained.
 
 python scripts/benchmark_tables.py runs/benchmark
 """

@@ -35,7 +35,7 @@ def can_fuse(plan: Plan) -> bool:
 
 
 class FusedNetwork:
-    """For batches of so many `rows`. It has the network's weights, and adds the table's gradient to `sums`."""
+    """For batches of so many `rows`, with the network's weights. It adds the table's gradient to `sums`."""
 
     def __init__(self, network: Network, rows: int, bf16: bool, sums: np.ndarray) -> None:
         plan, features = network.plan, network.plan.features
