@@ -34,7 +34,7 @@ def _(result: PreprocessResult, out: Console) -> None:
     store = result.store
     splits = ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
     table(out, ("split", "rows", "click rate"), splits)
-    numeric = [(column.name, "numeric", "") for column in store.encoder.numeric]
+    numeric = [(name, "numeric", "") for name in store.encoder.numbers]
     categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
     table(out, ("column", "role", "values seen twice"), numeric + categorical)
     _derived(out, store)

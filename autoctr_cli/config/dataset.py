@@ -37,6 +37,13 @@ class Dialect(Checked):
     day_first: bool | None = None  # in dates such as 01/02/2024
     list_separator: str = "|"
     common_spellings: bool = False  # whether the category NA is a missing one, and TRUE is true
+    typed: bool = False  # from rules 3 on: whether a list may be in brackets, and a number be "unknown"
+    multiline: bool = False  # whether a quoted cell may hold lines that look like rows
+    list_separators: dict[str, str] = field(default_factory=dict)  # of the columns that have their own
+    optional: tuple[str, ...] = ()  # the columns that some training files lacked
+    na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
+    short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
+    offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
 
     def __post_init__(self) -> None:
         try:
@@ -75,7 +82,7 @@ class DatasetSpec(Checked):
     """The `dataset` group. A cache's fingerprint leaves out what is at its default, so these never change."""
 
     name: str = "file"
-    path: str | None = None  # a file, folder or glob: text, gzip or Parquet
+    path: str | None = None  # a file, folder or glob: text, JSON lines or Parquet
     valid_path: str | None = None  # without it, a tenth of `path`
     test_path: str | None = None  # likewise
     profile_path: str | None = None  # KDD's userid_profile.txt
@@ -106,6 +113,8 @@ class DatasetSpec(Checked):
     encoding: str = Dialect.encoding
     day_first: bool | None = Dialect.day_first
     list_separator: Annotated[str, Field(min_length=1)] = Dialect.list_separator
+    list_separators: dict[str, Annotated[str, Field(min_length=1)]] = field(default_factory=dict)  # by column
+    multiline: bool = Dialect.multiline
     max_items: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 32  # of a list; later ones are left out
     transform: Literal["quantile", "log_square"] = "quantile"  # of numeric columns
     rare_below: Annotated[int, Field(ge=2)] = 2  # the threshold of `trainer=paper`
@@ -130,7 +139,9 @@ class DatasetSpec(Checked):
     @property
     def dialect(self) -> Dialect:
         spelling = self.separator, self.encoding, self.day_first, self.list_separator, self.rules > 1
-        return Dialect(self.label, self.columns, *spelling)
+        return Dialect(
+            self.label, self.columns, *spelling, self.rules > 2, self.multiline, self.list_separators
+        )
 
     @property
     def key_columns(self) -> KeyColumns:

@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED
 
-FORMAT = 2  # docs/onnx.md defines it. A model without sequences is written as format 1
+FORMAT = 2  # docs/onnx.md defines it. A model that needs nothing of it is written as format 1
 
 
 def as_json(encoder: Encoder) -> bytes:
     """Without indents, since vocabularies run to millions of values."""
+    dialect = encoder.dialect
+    own = [_own_spelling(field, dialect) for field in encoder.categorical]
     content = {
-        "format": 1,
+        "format": FORMAT if any(own) or len(encoder.numbers) < len(encoder.numeric) else 1,
         "numbers": [column.name for column in encoder.numeric],
-        "missing_numbers": cells.NO_NUMBER,
-        "spellings": cells.SPELLINGS if encoder.dialect.common_spellings else {},
-        "list_separator": encoder.dialect.list_separator,
+        "missing_numbers": cells.no_numbers(dialect.typed),
+        "spellings": cells.SPELLINGS if dialect.common_spellings else {},
+        "list_separator": dialect.list_separator,
         "fields": [
             {
                 "column": field.name,
@@ -30,9 +32,10 @@ def as_json(encoder: Encoder) -> bytes:
                 "slots": field.reading.slots,
                 "ids": {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)},
             }
-            for field in encoder.categorical
+            | spelling
+            for field, spelling in zip(encoder.categorical, own, strict=True)
         ],
-        "join": _join(encoder.profiles, encoder.dialect) if encoder.profiles else None,
+        "join": _join(encoder.profiles, dialect) if encoder.profiles else None,
     }
     if sequences := encoder.derived.sequences:
         listed = [
@@ -40,6 +43,16 @@ def as_json(encoder: Encoder) -> bytes:
         ]
         content |= {"format": FORMAT, "sequences": listed}
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+
+
+def _own_spelling(field: Vocabulary, dialect: Dialect) -> dict[str, Any]:
+    """The keys of the file for which this field has another value."""
+    found: dict[str, Any] = {}
+    if (spellings := cells.spellings(dialect, field.name)) != cells.SPELLINGS:
+        found["spellings"] = spellings
+    if (mark := cells.list_separator(dialect, field.name)) != dialect.list_separator:
+        found["list_separator"] = mark
+    return found
 
 
 def _join(profiles: Profiles, dialect: Dialect) -> dict[str, Any]:

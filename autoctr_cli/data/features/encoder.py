@@ -3,6 +3,7 @@
 import functools
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,8 +30,9 @@ from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOW
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import Link, SideTable
 
-FORMAT = 3  # an encoder that needs none of `_NEWER` is written as format 2
+FORMAT = 3  # an encoder that needs none of the newer keys is written as format 2
 _NEWER = ("positive", "joins", "derived")
+_NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes", "short_years", "offsets")
 _SIDE_FILE = "side-{}.parquet"
 FINE_BINS = 64
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
@@ -55,13 +57,19 @@ class Encoded(NamedTuple):
 class NumericColumn(Checked):
     """The fitted transform and quantile bins of a column of numbers."""
 
-    name: str
+    name: str  # which the numbers of one vector share
     transform: Literal["quantile", "log_square"]
     edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
     low: float
     high: float
     mean: float = 0.0
     scale: float = 1.0
+
+    @property
+    def is_sound(self) -> bool:
+        knots = [self.low, *self.edges, self.high]
+        finite = np.isfinite([*knots, self.mean, self.scale]).all()
+        return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
 
     def dense(self, values: np.ndarray) -> np.ndarray:
         return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
@@ -176,6 +184,11 @@ class Encoder:
         return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
 
     @property
+    def numbers(self) -> dict[str, int]:
+        """The numeric columns, each with how many numbers a cell holds."""
+        return Counter(column.name for column in self.numeric)
+
+    @property
     def timestamps(self) -> list[str]:
         return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
 
@@ -217,7 +230,7 @@ class Encoder:
         """Of a joined chunk, without what the memory recalls."""
         if self.profiles:
             chunk = self.profiles.join(chunk)
-        numbers = (cells.by_value(chunk, column.name, cells.numbers) for column in self.numeric)
+        numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
         return (
             flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
@@ -285,9 +298,11 @@ class Encoder:
             _write_table(folder / "profiles.parquet", self.profiles.table)
         for number, side in enumerate(self.joins.tables):
             _write_table(folder / _SIDE_FILE.format(number), side.table)
-        if not any(newer):
+        is_newer = any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
+        if not is_newer:
             header = {key: value for key, value in header.items() if key not in _NEWER}
-        write_document(folder / "encoder.json", FORMAT if any(newer) else 2, header)
+            header["dialect"] = {k: v for k, v in header["dialect"].items() if k not in _NEWER_DIALECT}
+        write_document(folder / "encoder.json", FORMAT if is_newer else 2, header)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
@@ -297,6 +312,10 @@ class Encoder:
             sizes = content.pop("categorical")
             content["fields"] = [{"name": name, "values": size} for name, size in sizes.items()]
         header = parse(_Header, content, str(path))
+        if unsound := [column.name for column in header.numeric if not column.is_sound]:
+            raise UserError(
+                f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right."
+            )
         table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
         if len(table) != sum(each.values for each in header.fields):
             raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")

@@ -45,13 +45,17 @@ def encode_log(
     useless = {field.vocabulary.name: field.useless for field in fitted if field.useless}
     numeric = {}
     for i, name in enumerate(roles.numeric):
-        if name in roles.guessed and len(np.unique(scan.sample[:, i])) == 1:
+        if (
+            name in roles.guessed
+            and roles.numeric.count(name) == 1
+            and len(np.unique(scan.sample[:, i])) == 1
+        ):
             useless[name] = CONSTANT
         else:
             numeric[i] = _fit_numeric(spec, name, scan.sample[:, i])
     vocabularies = tuple(field.vocabulary for field in fields)
     columns = tuple(numeric.values())
-    encoder = Encoder(spec.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
+    encoder = Encoder(log.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
     encoder = replace(encoder, positive=spec.positive, joins=log.joins.only(encoder.features))
     dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
     if not encoder.features:

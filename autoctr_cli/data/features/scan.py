@@ -15,7 +15,7 @@ from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.roles import Roles
 from autoctr_cli.data.schema.splits import TRAIN, Log
 
-_SAMPLE_ROWS = 200_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 20_000_000  # the second holds where there are vectors
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     columns = [*roles.columns, *filter(None, [spec.weight, KEY if profiles else None])]
     joined = [(name, FieldType()) for name in JOINED if profiles]
     roles = replace(roles, fields=tuple(dict.fromkeys([*roles.fields, *joined])))
-    sample, pieces = _RowSample(len(roles.numeric)), []
+    width = len(roles.numeric)
+    size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) if len(set(roles.numeric)) < width else _SAMPLE_ROWS
+    sample, pieces = _RowSample(size, width), []
     tasks = ((chunk, splits, sample.draw(splits == TRAIN)) for chunk, splits in log.chunks(columns))
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
@@ -54,10 +56,10 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
         labels = cells.labels(chunk, spec.label, spec.label_is_count, spec.positive)
         rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
         chunk = profiles.join(chunk) if profiles else chunk
-        numbers = [_coded(chunk, name, cells.numbers) for name in roles.numeric]
+        numbers = [_small(*each) for each in cells.numeric_columns(chunk, roles.numeric)]
         codes, keys, longest, training = [], [], [], np.flatnonzero(splits == TRAIN)
         for name, reading in roles.fields:
-            found, column = _coded(chunk, name, reading.keys)
+            found, column = _small(*cells.by_value(chunk, name, reading.keys))
             counts = np.bincount(column.take(training), minlength=len(found)).astype(np.int32)
             lengths = found.lengths
             longest.append(1 if lengths is None else int(lengths[counts > 0].max(initial=1)))
@@ -74,15 +76,15 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     return Scan(roles, profiles, pieces, sample.rows())
 
 
-def _coded(chunk: Chunk, column: str, read: cells.Reader[cells.T]) -> tuple[cells.T, np.ndarray]:
-    values, codes = cells.by_value(chunk, column, read)
+def _small(values: cells.T, codes: np.ndarray) -> tuple[cells.T, np.ndarray]:
     return values, codes.astype(np.min_scalar_type(len(values)))
 
 
 class _RowSample:
     """A uniform sample of rows: those that drew the smallest random numbers."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, size: int, width: int) -> None:
+        self._size = size
         self.bar = 1.0  # a row that drew more cannot be among them
         self._draws, self._rows = [np.empty(0)], [np.empty((0, width))]
         self._rng = stream(0, "numeric sample")
@@ -95,12 +97,12 @@ class _RowSample:
     def add(self, draws: np.ndarray, rows: np.ndarray) -> None:
         self._draws.append(draws)
         self._rows.append(rows)
-        if sum(map(len, self._draws)) > 1.5 * _SAMPLE_ROWS:
+        if sum(map(len, self._draws)) > 1.5 * self._size:
             self.rows()
             self.bar = self._draws[0][-1]
 
     def rows(self) -> np.ndarray:
         draws = np.concatenate(self._draws)
-        keep = np.argsort(draws)[:_SAMPLE_ROWS]
+        keep = np.argsort(draws)[: self._size]
         self._draws, self._rows = [draws[keep]], [np.concatenate(self._rows).take(keep, 0)]
         return self._rows[0]

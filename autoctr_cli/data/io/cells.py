@@ -1,7 +1,10 @@
 """Cells as category keys, numbers, labels and weights."""
 
+import contextlib
+import functools
+import itertools
 import re
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,6 +14,8 @@ import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import lists
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import may_hold
 
@@ -19,15 +24,30 @@ Reader = Callable[[Chunk, str], T]
 Positive = str | tuple[str, ...]  # as `dataset.positive`
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+ROUNDED = r"^\d(\.\d+)?[eE]\+\d+$"  # as a spreadsheet or a float shows a long id
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
+# From rules 3 on, as people and reports write it.
+_NO_AMOUNT = (
+    "\u2014",
+    "\u2013",
+    "--",
+    ".",
+    "<na>",
+    "n.a.",
+    "nil",
+    "missing",
+    "unknown",
+    "undefined",
+    "(null)",
+)
 # What R, databases and pandas write for a missing value, or pandas reads as one.
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
 TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-_NO_CLICK = ("0", "-1", "false", "no", "f", "n")
-_CLICK = ("1", "+1", "true", "yes", "t", "y")
+NO_CLICK = ("0", "-1", "false", "no", "f", "n")
+CLICK = ("1", "+1", "true", "yes", "t", "y")
 _COMPARISONS: dict[str, np.ufunc] = {
     ">=": np.greater_equal,
     "<=": np.less_equal,
@@ -39,31 +59,47 @@ _COMPARISONS: dict[str, np.ufunc] = {
 }
 
 
+def no_numbers(typed: bool) -> tuple[str, ...]:
+    """The texts, in lower case, that stand for a missing number or time."""
+    return NO_NUMBER + _NO_AMOUNT * typed
+
+
 def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
     """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
-    cells = chunk.columns[column]
-    if not (pa.types.is_string(cells.type) or pa.types.is_integer(cells.type)):
-        return read(chunk, column), np.arange(len(cells))
-    coded = pc.dictionary_encode(cells, null_encoding="encode")
-    distinct = replace(chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary})
-    try:
-        return read(distinct, column), coded.indices.to_numpy()
-    except UserError:
-        read(chunk, column)  # refuses the same cell, and knows its row
-        raise
+    coded = cells = chunk.columns[column]
+    if pa.types.is_string(cells.type) or pa.types.is_integer(cells.type):
+        coded = pc.dictionary_encode(cells, null_encoding="encode")
+    if pa.types.is_dictionary(coded.type) and not coded.null_count and len(coded.dictionary) <= len(coded):
+        distinct = replace(
+            chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary}
+        )
+        with contextlib.suppress(UserError):  # the whole column is refused too, and by the right row
+            return read(distinct, column), coded.indices.to_numpy()
+    return read(chunk, column), np.arange(len(cells))
 
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
     """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
-    return tidied(_texts(chunk, column), chunk.dialect)
+    return tidied(_texts(chunk, column), chunk.dialect, column)
 
 
-def items(chunk: Chunk, column: str) -> tuple[pa.Array, np.ndarray]:
+def items(chunk: Chunk, column: str) -> lists.Items:
     """The keys of the lists' items, without the missing ones, and the row of each."""
-    lists = pc.split_pattern(_texts(chunk, column), chunk.dialect.list_separator)
-    found = tidied(pc.list_flatten(lists), chunk.dialect)
+    found, rows = _all_items(chunk, column)
+    found = keys(replace(chunk, rows=chunk.rows[rows], columns={column: found}), column)
     present = pc.not_equal(found, "").to_numpy(zero_copy_only=False)
-    return found.filter(present), pc.list_parent_indices(lists).to_numpy()[present]
+    return found.filter(present), rows[present]
+
+
+def list_separator(dialect: Dialect, column: str) -> str:
+    own = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
+    return next(own, dialect.list_separator)
+
+
+def _all_items(chunk: Chunk, column: str) -> lists.Items:
+    if chunk.dialect.typed and lists.is_list(chunk.columns[column]):
+        return lists.flattened(chunk.columns[column])
+    return lists.split(_texts(chunk, column), list_separator(chunk.dialect, column), chunk.dialect.typed)
 
 
 def _texts(chunk: Chunk, column: str) -> pa.Array:
@@ -71,24 +107,56 @@ def _texts(chunk: Chunk, column: str) -> pa.Array:
     try:
         if pa.types.is_floating(cells.type):
             cells = _float_keys(cells)
-        elif hasattr(cells, "value_lengths") and hasattr(cells, "flatten"):  # one of Arrow's lists
-            lists = cells.cast(pa.list_(pa.string()))
-            filled = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
-            cells = pc.binary_join(filled, chunk.dialect.list_separator)
+        elif lists.is_list(cells) and chunk.dialect.typed:
+            cells = lists.in_brackets(cells)
+        elif lists.is_list(cells):
+            texts = cells.cast(pa.list_(pa.string()))
+            filled = pa.ListArray.from_arrays(texts.offsets, texts.values.fill_null(""))
+            cells = pc.binary_join(filled, list_separator(chunk.dialect, column))
         return cells.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
 
 
-def tidied(text: pa.Array, dialect: Dialect) -> pa.Array:
+def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
     text = pc.utf8_trim_whitespace(text).fill_null("")
     if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
+    if dialect.typed and may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
+        text = pc.replace_substring_regex(text, r"^0E-\d+$", "0")  # the zero of a decimal type
     if dialect.common_spellings:
-        found = pc.index_in(text, pa.array(list(SPELLINGS)))
+        spelt = spellings(dialect, column)
+        found = pc.index_in(text, pa.array(list(spelt)))
         if found.null_count < len(found):
-            text = pc.coalesce(pa.array(list(SPELLINGS.values())).take(found), text)
+            text = pc.coalesce(pa.array(list(spelt.values())).take(found), text)
     return text
+
+
+def spellings(dialect: Dialect, column: str) -> dict[str, str]:
+    return SPELLINGS | {"NA": "NA"} if fold(column) in map(fold, dialect.na_codes) else SPELLINGS
+
+
+def numeric_columns(chunk: Chunk, names: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`by_value` of each one's numbers. A name that repeats is that of a vector, with as many numbers."""
+    for name, repeats in itertools.groupby(names):
+        if (width := len(list(repeats))) == 1:
+            yield by_value(chunk, name, numbers)
+        else:
+            found, codes = by_value(chunk, name, functools.partial(vectors, width=width))
+            yield from ((each, codes) for each in np.ascontiguousarray(found.T))
+
+
+def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
+    """[rows, width], with NaN for an empty list."""
+    found, rows = _all_items(chunk, column)
+    values = numbers(replace(chunk, rows=chunk.rows[rows], columns={column: found}), column)
+    lengths, filled = (np.bincount(rows, each, len(chunk)) for each in (None, ~np.isnan(values)))
+    chunk.refuse_any(
+        column, (lengths != width) & (filled > 0), f"is not a list of {width} numbers, as others are."
+    )
+    matrix = np.full((len(chunk), width), np.nan)
+    matrix[lengths == width] = values[lengths[rows] == width].reshape(-1, width)
+    return matrix
 
 
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
@@ -119,16 +187,16 @@ def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
         counts = numbers(chunk, column)
         chunk.refuse_any(column, ~(counts >= 0), "is not a count of clicks.")
         return (counts > 0).astype(np.uint8)
-    position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(_NO_CLICK + _CLICK))
+    position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(NO_CLICK + CLICK))
     cure = (
         "Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true; "
         "or say which values are clicks, as in 'dataset.positive=>=4' or dataset.positive=[click,buy]."
     )
     chunk.refuse_any(column, position.is_null(), f"is not a label. {cure}")
     spelling = position.to_numpy()
-    zeros, negatives = (spelling == _NO_CLICK.index(text) for text in ("0", "-1"))
+    zeros, negatives = (spelling == NO_CLICK.index(text) for text in ("0", "-1"))
     chunk.refuse_any(column, negatives & zeros.any(), "is a third label beside 0 and 1. Use only two.")
-    return (spelling >= len(_NO_CLICK)).astype(np.uint8)
+    return (spelling >= len(NO_CLICK)).astype(np.uint8)
 
 
 def _positives(chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
@@ -136,9 +204,8 @@ def _positives(chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
     text = pc.utf8_lower(keys(chunk, column))
     chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")
     if not (isinstance(positive, str) and positive.lstrip().startswith(tuple("<>=!"))):
-        values = tidied(
-            pa.array([positive] if isinstance(positive, str) else positive, pa.string()), chunk.dialect
-        )
+        named = pa.array([positive] if isinstance(positive, str) else positive, pa.string())
+        values = tidied(named, chunk.dialect, column)
         return pc.is_in(text, pc.utf8_lower(values)).to_numpy(zero_copy_only=False).astype(np.uint8)
     if not (
         rule := re.fullmatch(rf" *({'|'.join(_COMPARISONS)}) *([+-]?\d*\.?\d+(?:e[+-]?\d+)?) *", positive)
@@ -161,7 +228,7 @@ def _float_keys(cells: pa.Array) -> pa.Array:
 
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     text = pc.ascii_lower(keys(chunk, column))
-    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+    text = pc.if_else(pc.is_in(text, pa.array(no_numbers(chunk.dialect.typed))), None, text)
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
     cure = "Write it without units or thousands separators, or train with the column in dataset.categorical."

@@ -1,20 +1,20 @@
 """Where the table sits in a text file: its separator, its header and its first row."""
 
+import contextlib
 import csv
-import io
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.streams import open_lines
 
 _HEAD_LINES = 50
-_SEPARATORS = ",\t;|"
+_SEPARATORS = ",\t;|\x01"
 MAX_COLUMNS, MAX_ROW_BYTES = 10_000, 16 << 20
 
 
@@ -28,6 +28,7 @@ class Layout:
     names: list[str]
 
 
+@functools.lru_cache(maxsize=4 * MAX_COLUMNS)
 def fold(name: str) -> str:
     """A column name without the differences that saving a file brings: case and spacing."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
@@ -55,13 +56,14 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     if not any(line.strip() for line in lines):
         raise UserError(f"{path} is empty.")
     wanted = {fold(name) for name in (*expected, *dialect.columns)}
-    tables = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
+    splits = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
+    tables = {separator: rows for separator, (rows, _) in splits.items()}
 
     def fit(row: list[str], width: int) -> tuple[int, bool, bool]:
         return len(wanted.intersection(map(fold, row))), len(row) == width, any(row[1:])
 
     separator = max(tables, key=lambda s: (max(fit(row, 0)[0] for row in tables[s]), _width(tables[s])))
-    rows = tables[separator]
+    rows, starts = splits[separator]
     width = _width(rows)
     check_width(path, width)
     header = max(range(len(rows)), key=lambda i: fit(rows[i], width))
@@ -73,25 +75,37 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
         # A title fills the first cell alone. A row of data may have a single value further on.
         header = next((i for i, row in enumerate(rows) if any(row[1:])), header)
     # A stray quote in a TSV is data. Read as quoting, it would merge rows.
-    quoted = separator != "\t" or any(re.search(r'(^|\t)"[^\t]*"(\t|$)', line) for line in lines)
+    quoted = separator not in "\t\x01" or any(re.search(r'(^|\t)"[^\t]*"(\t|$)', line) for line in lines)
     if named or not dialect.columns:
-        return Layout(separator, quoted, header + 1, rows[header])
-    return Layout(separator, quoted, header, _names_by_position(path, dialect, width))
+        return Layout(separator, quoted, starts[header + 1], rows[header])
+    return Layout(separator, quoted, starts[header], _names_by_position(path, dialect, width))
 
 
 def _first_lines(path: Path, encoding: str) -> list[str]:
     lines: list[str] = []
-    with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
+    with open_lines(path, encoding) as text:
         while len(lines) < _HEAD_LINES and (line := text.readline(MAX_ROW_BYTES)):
             if len(line) == MAX_ROW_BYTES:
                 raise too_long(path, f"row {len(lines) + 1}")
+            if "\0" in line and not lines:
+                raise UnicodeError
             lines.append(line.strip("\ufeff\n"))
     return lines
 
 
-def _split(lines: list[str], separator: str) -> list[list[str]]:
+def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """The rows, and the line on which each starts. A stray quote takes no more than its own line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    return [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
+    rows, starts = [], [0]
+    while (start := starts[-1]) < len(lines):
+        row, count = next(csv.reader([lines[start]], delimiter=separator), []), 1
+        if lines[start].count('"') % 2:
+            reader = csv.reader((f"{line}\n" for line in lines[start:]), delimiter=separator, strict=True)
+            with contextlib.suppress(csv.Error):
+                row, count = [cell.replace("\n", " ") for cell in next(reader)], reader.line_num
+        rows.append([cell.strip() for cell in row])
+        starts.append(start + count)
+    return rows, starts
 
 
 def _width(rows: list[list[str]]) -> int:

@@ -1,8 +1,9 @@
-"""Stream a text, gzip or Parquet file as chunks of named columns."""
+"""Stream a file of delimited text, JSON lines or Parquet as chunks of named columns."""
 
 import csv
+import functools
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,12 +15,15 @@ import pyarrow.parquet
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names
 from autoctr_cli.data.io.layout import check_width, find_layout, fold
-from autoctr_cli.data.io.text import text_batches, unquoted
+from autoctr_cli.data.io.paths import partition
+from autoctr_cli.data.io.streams import FAULTS, not_text
+from autoctr_cli.data.io.text import Batch, text_batches
 
 log = logging.getLogger(__name__)
 
-_PARQUET_ROWS = 1 << 16
+_PARQUET_ROWS, _PARQUET_BUFFER = 1 << 16, 1 << 18
 MAX_CELL_BYTES = 1_000_000
 
 
@@ -28,7 +32,7 @@ class Chunk:
     """Some rows of a file or frame, as named columns of raw cells."""
 
     path: Path | str
-    rows: np.ndarray  # each row's number in the file, where the header counts
+    rows: np.ndarray  # each row's line in a text file, or else its number
     columns: dict[str, pa.Array]
     dialect: Dialect
 
@@ -58,14 +62,15 @@ class Chunk:
 
 
 def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
-    """The file's columns that have a name."""
+    """The columns of the file, and then those of its folders."""
+    names = own_columns(path, dialect, expected)
+    return [*names, *_beside(names, path)]
+
+
+def own_columns(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
+    """Those in the file that have a name. pandas stores an unnamed index as __index_level_N__."""
     with _named_errors(path, dialect):
-        if _is_parquet(path):
-            names = pyarrow.parquet.read_schema(path).names
-            check_width(path, len(names))
-            # pandas stores an unnamed index as __index_level_N__.
-            return [name for name in names if not name.startswith("__index_level_")]
-        return [name for name in find_layout(path, dialect, expected).names if name]
+        return [name for name in _open(path, dialect, expected)[0] if name and "__index_level_" not in name]
 
 
 def locate(name: str, names: Sequence[str], path: Path | str) -> int:
@@ -84,25 +89,23 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """The `wanted` columns. Text files give text, since inference would turn long ids into floats.
 
-    Rows of nothing but separators are left out, unless `keep_blank`. Arrow cannot tell them from empty
-    lines, so in that case it skips those unseen, and they are missing from the row numbers.
+    Rows of nothing but separators are left out, unless `keep_blank`.
     """
     with _named_errors(path, dialect):
-        if _is_parquet(path):
-            batches, done = _parquet_batches(path, wanted), 0
-        else:
-            layout = find_layout(path, dialect, wanted)
-            positions = [locate(name, layout.names, path) for name in wanted]
-            batches, done = text_batches(path, dialect, layout, positions, not keep_blank), layout.skip
-            if not layout.quoted:
-                batches = (list(map(unquoted, columns)) for columns in batches)
-        blanks = 0
-        for columns in batches:
-            rows = done + 1 + np.arange(len(columns[0]))
-            chunk = Chunk(path, rows, dict(zip(wanted, columns, strict=True)), dialect)
+        names, read = _open(path, dialect, wanted)
+        fixed = _beside(names, path)
+        present = set(map(fold, (*names, *fixed)))
+        fixed |= {name: None for name in dialect.optional if fold(name) not in present}
+        known = [*names, *fixed]
+        places = {name: locate(name, known, path) for name in wanted}
+        own, blanks = {name: place for name, place in places.items() if place < len(names)}, 0
+        for rows, columns in read(list(own.values())):
+            found = dict(zip(own, columns, strict=True))
+            for name in places.keys() - own.keys():
+                found[name] = pa.repeat(fixed[known[places[name]]] or "", len(rows))
+            chunk = Chunk(path, rows, {name: found[name] for name in wanted}, dialect)
             _check_cells(chunk)
-            done += len(chunk)
-            blank = _blank_rows(columns)
+            blank = _blank_rows(columns or list(found.values()))
             blanks += int(blank.sum())
             if chunk := chunk if keep_blank else chunk.where(~blank):
                 yield chunk
@@ -116,23 +119,45 @@ def read_files(paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str]) -
     return (chunk for path in paths if names for chunk in read_chunks(path, dialect, names))
 
 
-def _is_parquet(path: Path) -> bool:
+def _open(
+    path: Path, dialect: Dialect, expected: Collection[str]
+) -> tuple[list[str], Callable[[list[int]], Iterator[Batch]]]:
+    """The file's columns, and what reads those at some positions."""
     with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+        is_parquet = file.read(4) == b"PAR1"
+    if not (is_parquet or is_json(path, dialect.encoding)):
+        layout = find_layout(path, dialect, expected)
+        return layout.names, functools.partial(text_batches, path, dialect, layout)
+    names = pyarrow.parquet.read_schema(path).names if is_parquet else json_names(path, dialect.encoding)
+    check_width(path, len(names))
+    if is_parquet:
+        return names, lambda positions: _parquet_batches(path, [names[i] for i in positions])
+    return names, lambda positions: json_batches(path, dialect.encoding, [names[i] for i in positions])
 
 
-def _parquet_batches(path: Path, wanted: Sequence[str]) -> Iterator[list[pa.Array]]:
-    with pyarrow.parquet.ParquetFile(path) as file:
-        names = file.schema_arrow.names
-        actual = [names[locate(name, names, path)] for name in wanted]
-        for batch in file.iter_batches(_PARQUET_ROWS, columns=actual):
-            columns = (batch[name] for name in actual)
-            yield [c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in columns]
+def _beside(names: Sequence[str], path: Path) -> dict[str, str | None]:
+    taken = set(map(fold, names))
+    return {name: cell for name, cell in partition(path).items() if fold(name) not in taken}
+
+
+def _parquet_batches(path: Path, names: list[str]) -> Iterator[Batch]:
+    options = {"pre_buffer": False, "buffer_size": _PARQUET_BUFFER, "page_checksum_verification": True}
+    with pyarrow.parquet.ParquetFile(path, **options) as file:
+        done = 0
+        for batch in file.iter_batches(_PARQUET_ROWS, columns=names):
+            columns = [batch[name] for name in names]
+            columns = [
+                c.cast(pa.string()) if c.type in (pa.string_view(), pa.large_string()) else c for c in columns
+            ]
+            yield done + 1 + np.arange(len(batch)), columns
+            done += len(batch)
+        if done != file.metadata.num_rows:
+            raise OSError(f"it has {done:,} rows, and should have {file.metadata.num_rows:,}")
 
 
 def _check_cells(chunk: Chunk) -> None:
     for name, cells in chunk.columns.items():
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        if pa.types.is_string(cells.type) and cells.nbytes > MAX_CELL_BYTES:
             sizes = pc.binary_length(cells)
             if (longest := pc.max(sizes).as_py() or 0) > MAX_CELL_BYTES:
                 problem = f"goes on for {longest:,} bytes, and {MAX_CELL_BYTES:,} is the most for a cell."
@@ -156,7 +181,6 @@ def _named_errors(path: Path, dialect: Dialect) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        cure = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1252."
-        raise UserError(f"{path} is not {dialect.encoding} text. {cure}") from None
-    except (pa.ArrowException, OSError, csv.Error) as error:
-        raise UserError(f"{path} cannot be read: {error}.") from None
+        raise not_text(path, dialect.encoding) from None
+    except (*FAULTS, csv.Error) as error:
+        raise UserError(f"{path} cannot be read: {str(error).strip().rstrip('.')}.") from None

@@ -1,5 +1,6 @@
 """Parse delimited text into batches of text columns."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,74 +11,58 @@ import pyarrow.csv
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io.layout import MAX_ROW_BYTES, Layout, too_long
+from autoctr_cli.data.io.layout import Layout
+from autoctr_cli.data.io.records import Block, text_blocks
+
+Batch = tuple[np.ndarray, list[pa.Array]]  # each row's number, and the columns
 
 _BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
 _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
 
 
-def text_batches(
-    path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int], empty_lines: bool
-) -> Iterator[list[pa.Array]]:
-    """With `empty_lines`, each of them is a row of empty cells."""
-    done, ragged = 0, list[pyarrow.csv.InvalidRow]()
+def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]) -> Iterator[Batch]:
+    blocks = text_blocks(path, dialect, layout, _BLOCK_BYTES)
+    parsed = (_parse(path, layout, positions or [0], block) for block in blocks)
+    while True:
+        chunk, rows = list[Batch](), 0
+        for batch in itertools.islice(parsed, _CHUNK_BLOCKS):
+            chunk.append(batch)
+            if (rows := rows + len(batch[0])) >= _CHUNK_ROWS:
+                break
+        if not chunk:
+            return
+        columns = list(map(_as_text, *(columns for _, columns in chunk)))[: len(positions)]
+        lines, chunk = np.concatenate([lines for lines, _ in chunk]), []
+        yield lines, columns if layout.quoted else list(map(_unquoted, columns))
 
-    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(layout.separator + " \t"):
-            return "skip"
-        ragged.append(row)
-        return "error"
 
-    names = [str(i) for i in range(len(layout.names))]
+def _parse(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:
+    ragged, names = list[pyarrow.csv.InvalidRow](), [str(i) for i in range(len(layout.names))]
+    # Rows are numbered only without threads.
+    reading = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.text) + 1)
     parsing = pyarrow.csv.ParseOptions(
         delimiter=layout.separator,
         quote_char='"' if layout.quoted else False,
         newlines_in_values=layout.quoted,
-        ignore_empty_lines=not empty_lines,
-        invalid_row_handler=on_ragged,
     )
     as_bytes = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
     as_bytes.include_columns = [names[i] for i in positions]
-
-    def blocks(**options: int) -> Iterator[pa.RecordBatch]:
-        reading = pyarrow.csv.ReadOptions(column_names=names, encoding=dialect.encoding, **options)
-        reading.use_threads = False  # row numbers in errors are known only without threads
-        with pyarrow.csv.open_csv(pa.input_stream(path), reading, parsing, as_bytes) as reader:
-            yield from reader
-
-    for size, count in ((_BLOCK_BYTES, _CHUNK_BLOCKS), (MAX_ROW_BYTES, 1)):
-        repeated = done
-        try:
-            for columns in _chunks(blocks(block_size=size, skip_rows=layout.skip), count):
-                skipped = min(repeated, len(columns[0]))
-                done, repeated = done + len(columns[0]) - skipped, repeated - skipped
-                yield [column.slice(skipped) for column in columns]
-            return
-        except pa.ArrowInvalid as error:  # unless a row is ragged, one may have outgrown its block
-            failure = error
-        if ragged:
-            problem = f"{ragged[0].actual_columns} cells where {len(names)} are expected"
-            raise UserError(f"{path}, row {ragged[0].number}: {problem}. Mend or remove the row.")
-    try:  # Arrow has one error for all faults, but in a row that it skips only the length can be one
-        if len(pa.input_stream(path).read(MAX_ROW_BYTES)) == MAX_ROW_BYTES:  # else no row is that long
-            next(blocks(block_size=MAX_ROW_BYTES, skip_rows_after_names=2**31 - 1), None)
-    except pa.ArrowInvalid:
-        raise too_long(path, f"after row {layout.skip + done}") from None
-    raise failure
-
-
-def _chunks(blocks: Iterator[pa.RecordBatch], count: int) -> Iterator[list[pa.Array]]:
-    chunk: list[list[pa.Array]] = []
     try:
-        for block in blocks:
-            chunk.append(block.columns)
-            if len(chunk) >= count or sum(len(columns[0]) for columns in chunk) >= _CHUNK_ROWS:
-                full, chunk = chunk, []
-                yield list(map(_as_text, *full))
-    finally:  # after a fault too, since bad bytes above it are the ones to name
-        rest = list(map(_as_text, *chunk)) if chunk else []
-    if rest:
-        yield rest
+        table = pyarrow.csv.read_csv(pa.py_buffer(block.text), reading, parsing, as_bytes)
+    except pa.ArrowInvalid:  # Arrow hands a ragged row over only as valid text
+        parsing.invalid_row_handler = lambda row: ragged.append(row) or "skip"  # type: ignore[func-returns-value]
+        str(block.text, "utf-8")
+        table = pyarrow.csv.read_csv(pa.py_buffer(block.text), reading, parsing, as_bytes)
+    for row in ragged:
+        if row.text.strip(layout.separator + " \t"):
+            problem = f"{row.actual_columns} cells where {len(names)} are expected"
+            raise UserError(f"{path}, row {block.lines[row.number - 1]}: {problem}. Mend or remove the row.")
+    lines = np.delete(block.lines, [row.number - 1 for row in ragged])
+    if len(lines) != len(table):
+        raise UserError(
+            f"{path}, from row {block.lines[0]} on: the rows cannot be told apart. Save it again."
+        )
+    return lines, [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
 
 def _as_text(*parts: pa.Array) -> pa.Array:
@@ -90,7 +75,7 @@ def _as_text(*parts: pa.Array) -> pa.Array:
         raise UnicodeError from error
 
 
-def unquoted(cells: pa.Array) -> pa.Array:
+def _unquoted(cells: pa.Array) -> pa.Array:
     """Writers quote only the cells that need it, so a TSV may have some far below its first lines."""
     if not may_hold(cells, b'"'):
         return cells

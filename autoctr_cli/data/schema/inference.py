@@ -18,6 +18,7 @@ from autoctr_cli.data.schema import times
 Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id"]
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
+_ATOMIC_NAME = re.compile(r"(.+):(token|token_seq|float)")  # as RecBole types its columns
 _JOINED_ID = re.compile(r"[a-z]{3}(?<!pa)(?<!val)(?<!b)id$")  # as in placementid, but not in maxbid
 _ENTITY_NAME = re.compile(
     r"\b(user|customer|item|product|sku|ad|advertiser|campaign|creative|publisher|site|app|shop|store|seller"
@@ -44,20 +45,25 @@ _NEARLY_ALL = 0.98  # above it, the few cells that are not like the rest are mis
 _LIST_SHARE = 0.02
 _MIN_CELLS = 30
 _RECENT = 1e9, 2e9  # 2001 to 2033, in Unix time
+_OLD = 6.3e8  # 1990
 _SERIALS = 36_526, 51_136  # 2000 to 2040, in the days that a spreadsheet counts
 _LONGEST_LOG_DAYS = 3660
 
 
 def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|") -> Role:
     text = pc.ascii_lower(sample)
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.no_numbers(rules > 2)))))
     numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
-    if rules > 1 and _holds_lists(text, list_separator):
+    if rules > 1 and holds_lists(text, list_separator):
         return "multi_valued"
+    if rules > 2 and (atomic := _ATOMIC_NAME.fullmatch(name)):
+        if atomic[2] != "float":
+            return "categorical" if atomic[2] == "token" else "multi_valued"
+        name = atomic[1]
     if _ID_NAME.search(name):
         return "categorical"
     if len(numeric) <= _NEARLY_ALL * len(text):
-        if rules > 1 and _spells_times(name, text):
+        if rules > 1 and _spells_times(name, times.usual(text) if rules > 2 else text):
             return "timestamp"
         # As categories, amounts would be nearly useless. As numbers, they are refused with the cure.
         amounts = text.filter(pc.match_substring_regex(text, _AMOUNT))
@@ -65,6 +71,8 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
         return "numeric" if formatted else "categorical"
     values = pc.replace_substring(numeric, ",", ".").cast(pa.float64()).to_numpy()
     if rules > 1 and _counts_time(name, values):
+        return "timestamp"
+    if rules > 2 and _TIME_NAME.search(words(name)) and (times.have_short_years(numeric) or _are_old(values)):
         return "timestamp"
     if (values != np.floor(values)).any():
         return "numeric"
@@ -75,17 +83,20 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
     # Timetables and catalogues favour some values, which makes a measure as rough as an id.
     measure = rules > 2 and _MEASURE_NAME.search(words(name)) and len(numeric) == len(text)
     like_ids = len(distinct) <= 2 if measure else len(distinct) <= _FEW_VALUES or _is_rough(counts)
-    if like_ids or np.abs(distinct).max() >= 1e15:
+    padded = rules > 2 and not measure and _share(pc.match_substring_regex(numeric, r"^0\d")) > _LIST_SHARE
+    if like_ids or padded or np.abs(distinct).max() >= 1e15:
         return "categorical"
     return "both" if len(distinct) < len(values) / 2 else "numeric"
 
 
-def lists_integers(sample: pa.Array) -> bool:
-    """As in 7, 39,68 and 12,65,60, where the last can be neither a decimal nor grouped in thousands."""
-    text = sample.filter(pc.not_equal(sample, ""))
-    long = text.filter(pc.match_substring_regex(text, r",.*,"))
-    grouped = pc.match_substring_regex(long, r"^\d{1,3}(,\d\d)*(,\d{3})+$")
-    return grouped.false_count > 1 and _share(pc.match_substring_regex(text, r"^\d+(, ?\d+)*$")) > _NEARLY_ALL
+def word_among_numbers(name: str, sample: pa.Array) -> str | None:
+    """A cell that makes a category of what is otherwise a column of amounts."""
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.no_numbers(True)))))
+    numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}", ignore_case=True)
+    others = text.filter(pc.invert(numeric)).unique()
+    if 0 < len(others) <= 3 and _share(numeric) > 0.5:
+        return others[0].as_py() if infer_role(name, text.filter(numeric), 3) == "numeric" else None
+    return None
 
 
 def may_group_thousands(sample: pa.Array) -> bool:
@@ -96,7 +107,7 @@ def may_group_thousands(sample: pa.Array) -> bool:
     return grouped and padded and _share(pc.match_substring_regex(sample, r"^-?\d{3}$")) > 0.01
 
 
-def _holds_lists(text: pa.Array, separator: str) -> bool:
+def holds_lists(text: pa.Array, separator: str) -> bool:
     """Lists share their items. A bar in a title or an address makes pieces that are as rare as the cells."""
     if _share(pc.match_substring(text, separator)) < _LIST_SHARE:
         return False
@@ -124,6 +135,11 @@ def _counts_time(name: str, values: np.ndarray) -> bool:
     # Without a telling name, they have to be as dense as events are, and sparser than a counter.
     dense = max(3600, 2 * len(values)) < np.ptp(recent) < 1e8 and len(np.unique(values)) > len(values) / 2
     return named or (dense and not _ENTITY_NAME.search(words(name)))
+
+
+def _are_old(values: np.ndarray) -> bool:
+    seconds = times.unix_seconds(values)
+    return ((seconds > _OLD) & (seconds < _RECENT[1])).sum() > _NEARLY_ALL * len(values)
 
 
 def _plainly(name: str, values: np.ndarray, distinct: np.ndarray, counts: np.ndarray) -> Role | None:

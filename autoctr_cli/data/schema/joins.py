@@ -83,12 +83,19 @@ class Joins:
     ) -> Iterator[Chunk]:
         """The `wanted` columns of one file after another, under the spelling that they are wanted by."""
         names = list(dict.fromkeys(wanted))
-        joins, own = self.only(names), self.sources(names)
-        spelt = {fold(name): name for name in joins.columns}
-        aliases = {name: spelt[fold(name)] for name in names if fold(name) in spelt}
-        for path in paths if names else ():
+        joins = self.only(names)
+        return (joins.complete(chunk, names) for chunk in self.unjoined(paths, dialect, names, keep_blank))
+
+    def unjoined(
+        self, paths: Iterable[Path], dialect: Dialect, wanted: Sequence[str], keep_blank: bool
+    ) -> Iterator[Chunk]:
+        """What the files themselves have towards the `wanted` columns."""
+        joins, own = self.only(wanted), self.sources(wanted)
+        for path in paths if wanted else ():
             given = joins.given(column_names(path, dialect, own)) if joins.tables else []
-            for chunk in map(joins.join, read_chunks(path, dialect, [*own, *given], keep_blank)):
-                yield replace(
-                    chunk, columns=chunk.columns | {a: chunk.columns[n] for a, n in aliases.items()}
-                )
+            yield from read_chunks(path, dialect, [*own, *given], keep_blank)
+
+    def complete(self, chunk: Chunk, wanted: Sequence[str]) -> Chunk:
+        spelt, chunk = {fold(name): name for name in self.columns}, self.join(chunk)
+        aliases = {name: chunk.columns[spelt[fold(name)]] for name in wanted if fold(name) in spelt}
+        return replace(chunk, columns=chunk.columns | aliases)

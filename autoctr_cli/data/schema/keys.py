@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
@@ -24,7 +25,7 @@ def row_times(chunk: Chunk, column: str) -> np.ndarray:
 
 def is_calendar(chunk: Chunk, column: str) -> bool:
     """Whether a time column holds dates. Any other numbers count as seconds."""
-    return infer_role("time", cells.keys(chunk, column), 2) == "timestamp"
+    return infer_role("time", cells.keys(chunk, column), 2 + chunk.dialect.typed) == "timestamp"
 
 
 def row_moments(chunk: Chunk, column: str, calendar: bool, required: bool) -> np.ndarray:
@@ -50,6 +51,12 @@ def row_keys(chunk: Chunk, column: str) -> np.ndarray:
         else np.zeros(1, int)
     )
     return hash_texts(np.frombuffer(content or b"", np.uint8), ends)[codes]
+
+
+def are_codes(keys: pa.Array) -> bool:
+    """Whether the values are like EU, DE or APAC, among which NA is North America or Namibia."""
+    values = keys.filter(pc.invert(pc.is_in(keys, pa.array(["", "NA"])))).unique()
+    return pc.match_substring_regex(values, "^[A-Z]{2,5}$").true_count >= max(2, 0.8 * len(values))
 
 
 def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:

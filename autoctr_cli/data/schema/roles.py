@@ -1,22 +1,25 @@
 """Each column's role: the one that the config gives it, or else the one that its cells suggest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import ROLE_KEYS
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
-from autoctr_cli.data.schema.inference import Role, infer_role, lists_integers, may_group_thousands
-from autoctr_cli.data.schema.splits import TRAIN, Log
+from autoctr_cli.data.schema.inference import Role, infer_role, may_group_thousands, word_among_numbers
+from autoctr_cli.data.schema.list_forms import are_in_brackets, lists_integers, own_separator, vector_width
+from autoctr_cli.data.schema.sample import Sample
+from autoctr_cli.data.schema.splits import Log
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
-_SAMPLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Notices(Checked):
 class Roles:
     """The columns to encode, as numbers and as fields."""
 
-    numeric: tuple[str, ...]
+    numeric: tuple[str, ...]  # a vector is named once for each of its numbers
     fields: tuple[tuple[str, FieldType], ...]
     guessed: frozenset[str]  # the columns that may go if they turn out to be useless
     notices: Notices
@@ -43,16 +46,15 @@ class Roles:
 
 def find_roles(log: Log) -> tuple[Log, Roles]:
     """The roles, and the log with all that it takes to read and split it."""
+    log, warnings = log.with_all_columns()
     stated, rest, time = _stated(log)
     log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
-    spec, samples = log.spec, _samples(log, rest)
-    found = {name: infer_role(name, samples[name], spec.rules, spec.list_separator) for name in rest}
-    if spec.rules > 2 and (listed := [name for name in rest if lists_integers(samples[name])]):
-        taken = spec.list_separator != "," and (stated["multi_valued"] or "multi_valued" in found.values())
-        found |= dict.fromkeys(listed, "categorical" if taken else "multi_valued")  # a log has one separator
-        log = log if taken else replace(log, spec=replace(spec, list_separator=","))
+    spec, typed = log.spec, log.dialect.typed
+    named = [name for key, names in stated.items() for name in names if typed or key == "timestamps"]
+    sample = Sample.of(log, [*rest, *named, *filter(None, [time if typed else None])])
+    samples, found = sample.keys, {name: _infer(name, sample, log) for name in rest}
     # A model never meets its training times again, so only their hour and weekday can serve.
-    if time in found and infer_role("time", samples[time], 2) != "timestamp":
+    if time in found and infer_role("time", samples[time], max(spec.rules, 2)) != "timestamp":
         del found[time]
     elif time in found:
         found[time] = "timestamp"
@@ -60,7 +62,7 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     def having(*roles: Role) -> list[str]:
         return [name for name, role in found.items() if role in roles]
 
-    log, warnings = log.with_day_order(having("timestamp")), []
+    log = log.with_day_order(having("timestamp"))
     for name in having("timestamp"):
         if log.spec.day_first is None and name != time and times.year_comes_last(samples[name]):
             found[name] = "categorical"
@@ -74,14 +76,60 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         for name in having("numeric")
         if may_group_thousands(samples[name])
     ]
+    timed = dict.fromkeys(
+        (*stated["timestamps"], *having("timestamp"), *filter(None, [time if typed else None]))
+    )
+    dialect = sample.spelling(log.dialect, timed)
+    if typed:
+        marks = {
+            name: mark
+            for name in (*stated["multi_valued"], *having("categorical", "multi_valued", "numeric", "both"))
+            if (mark := own_separator(name, samples[name], cells.list_separator(dialect, name)))
+            and (found.get(name) not in ("numeric", "both") or lists_integers(samples[name]))
+            and fold(name) not in map(fold, spec.list_separators)
+        }
+        printed = (n for n in (*stated["multi_valued"], *having("multi_valued")) if sample.prints_lists(n))
+        marks = dict.fromkeys(printed, ",") | marks
+        dialect = replace(dialect, list_separators=marks | dialect.list_separators)
+        found |= {name: "multi_valued" for name in marks if name in found}
+        warnings += _doubts(samples, having("categorical"), stated["categorical"])
     fields = [(name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))]
     for name in (*stated["multi_valued"], *having("multi_valued")):
         fields.append((name, FieldType("list", spec.max_items)))
     for name in (*stated["timestamps"], *having("timestamp")):
         fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
-    numeric = (*stated["numeric"], *having("numeric", "both"))
+    amounts = (*stated["numeric"], *having("numeric", "both"))
+    numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name]) if typed else 1))
     notices = Notices(dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
-    return log, Roles(numeric, tuple(fields), frozenset(found if spec.rules > 1 else ()), notices)
+    guessed = frozenset(found if spec.rules > 1 else ())
+    return replace(log, learnt=dialect), Roles(numeric, tuple(fields), guessed, notices)
+
+
+def _infer(name: str, sample: Sample, log: Log) -> Role:
+    """What the file's type or the config says comes before what the text suggests."""
+    keys, rules = sample.keys[name], log.spec.rules
+    if fold(name) in map(fold, log.spec.list_separators):
+        return "multi_valued"
+    if rules > 2 and are_in_brackets(keys):
+        return "numeric" if vector_width(keys) > 1 else "multi_valued"
+    role = infer_role(name, keys, rules, log.spec.list_separator)
+    enumerated = rules > 2 and pa.types.is_dictionary(sample.types.get(name, pa.null()))
+    return "categorical" if enumerated and role in ("numeric", "both") else role
+
+
+def _doubts(samples: dict[str, pa.Array], inferred: list[str], stated: list[str]) -> Iterator[str]:
+    for name in inferred:
+        if (word := word_among_numbers(name, samples[name])) is not None:
+            yield (
+                f"Column {name!r} counts as text, since it has {word[:60]!r} among its numbers. "
+                "If that means a missing value, leave those cells empty."
+            )
+    for name in (*inferred, *stated):
+        if rounded := samples[name].filter(pc.match_substring_regex(samples[name], cells.ROUNDED)):
+            yield (
+                f"Column {name!r} has ids such as {rounded[0]} that have lost digits, so that several "
+                "may count as one. Save them as text."
+            )
 
 
 def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
@@ -96,6 +144,8 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
             raise UserError(f"{error} {cures.get(key, f'See dataset.{key}.')}") from None
 
     label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
+    for name in spec.list_separators:
+        place("list_separators", name)
     dropped |= {place("sequences", name) for name in spec.sequences}  # they are derived from the flat table
     others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
     places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
@@ -104,19 +154,6 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
         raise UserError(f"The label {spec.label!r} cannot be in dataset.{clashes[0]}.")
     taken = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
     stated = {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()}
-    rest = [name for i, name in enumerate(names) if i not in taken and spec.infer_roles]
+    idle = log.idle
+    rest = [name for i, name in enumerate(names) if i not in taken and name not in idle and spec.infer_roles]
     return stated, rest, names[others["time"]] if spec.time else None
-
-
-def _samples(log: Log, columns: Sequence[str]) -> dict[str, pa.Array]:
-    """The keys of the first training rows."""
-    parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
-    seen = 0
-    for chunk, splits in log.chunks(columns, train_only=True) if columns else ():
-        chunk = chunk.where(splits == TRAIN)
-        for name in columns:
-            parts[name].append(cells.keys(chunk, name))
-        if (seen := seen + len(chunk)) >= _SAMPLE_ROWS:
-            break
-    joined = {name: pa.chunked_array(part, pa.string()) for name, part in parts.items()}
-    return {name: keys[:_SAMPLE_ROWS].combine_chunks() for name, keys in joined.items()}

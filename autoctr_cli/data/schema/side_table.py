@@ -7,14 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect, Join
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_files
 from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, is_calendar, row_keys, row_moments
+from autoctr_cli.data.schema.headers import idle_folders, partial_columns
+from autoctr_cli.data.schema.keys import (
+    NO_KEY,
+    NO_MOMENT,
+    are_codes,
+    combined,
+    is_calendar,
+    row_keys,
+    row_moments,
+)
 
 _HASH, _MOMENT = "", " "  # no column of a file has these names
 
@@ -39,16 +50,23 @@ class SideTable:
     @classmethod
     def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect, log_time: str | None) -> "SideTable":
         keys, time = join.side_key or join.key, join.time
-        dialect = replace(dialect, columns=(), separator=None)
-        header = column_names(paths[0], dialect, linking := [*keys, *filter(None, [time])])
+        linking, dialect = [*keys, *filter(None, [time])], replace(dialect, columns=(), separator=None)
+        header = column_names(paths[0], dialect, linking)
+        partial = [name for name in partial_columns(paths, dialect, linking) if name not in linking]
+        header += [name for name in partial if fold(name) not in map(fold, header)]
+        idle, dialect = idle_folders(paths, (), dialect, linking), replace(dialect, optional=tuple(partial))
         try:
             taken = {locate(name, header, paths[0]) for name in linking}
         except UserError as error:
             raise UserError(f"{error} See key, side_key and time in dataset.joins.") from None
-        names = [name for position, name in enumerate(header) if position not in taken]
+        names = [name for position, name in enumerate(header) if position not in taken and name not in idle]
         if time and (first := times.day_order_in(paths, dialect, [time])) is not None:
             dialect = replace(dialect, day_first=first)
-        chunks = [c.where(_hashes(c, keys) != NO_KEY) for c in read_files(paths, dialect, [*linking, *names])]
+        if dialect.typed:  # the log decides what NA means in a column, once it is joined
+            dialect = replace(dialect, na_codes=(*keys, *names))
+        chunks = [
+            chunk.where(_keyed(chunk, keys)) for chunk in read_files(paths, dialect, [*linking, *names])
+        ]
         if not (chunks := list(filter(len, chunks))):
             raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
         calendar = not time or is_calendar(chunks[0], time)
@@ -106,7 +124,16 @@ class SideTable:
 
 
 def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
+    if chunk.dialect.typed:  # NA finds Namibia, if the side table has it
+        chunk = replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
     return combined(len(chunk), (row_keys(chunk, key) for key in keys))
+
+
+def _keyed(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
+    keyed = _hashes(chunk, keys) != NO_KEY
+    for found in (cells.keys(chunk, key) for key in keys):
+        keyed &= are_codes(found) or pc.not_equal(found, "NA").to_numpy(False)
+    return keyed
 
 
 def _as_table(

@@ -6,17 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
+from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.headers import idle_folders, partial_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
 
 SPLITS = ("train", "valid", "test")
 TRAIN, _HELD_OUT = 0, (1, 2)  # positions in SPLITS
-_HELD_OUT_SHARE = 0.1
+_HELD_OUT_SHARE, _PLACES = 0.1, 10
 _TIME_SAMPLE = 2_000_000
 
 
@@ -28,27 +31,68 @@ class Log:
     files: dict[str, list[Path]]
     joins: Joins = field(default_factory=Joins)
     cuts: tuple[float, ...] = ()  # the times at which those splits begin
+    learnt: Dialect | None = None  # the spec's, with what the files have shown
+    stratified: bool = False  # whether a random split deals out each class by itself
+
+    @property
+    def dialect(self) -> Dialect:
+        return replace(self.learnt or self.spec.dialect, day_first=self.spec.day_first)
 
     @property
     def names(self) -> list[str]:
         """The columns of the log, and then the joined ones."""
-        expected = [self.spec.label, *(name for key in ROLE_KEYS for name in getattr(self.spec, key))]
-        own = column_names(self.files["path"][0], self.spec.dialect, self.joins.sources(expected))
-        return [*own, *self.joins.columns]
+        own = column_names(self.files["path"][0], self.dialect, self._expected)
+        there = set(map(fold, (*own, *self.joins.columns)))
+        return [
+            *own,
+            *(name for name in self.dialect.optional if fold(name) not in there),
+            *self.joins.columns,
+        ]
+
+    @property
+    def idle(self) -> set[str]:
+        """Those of `names` that are folders, and get no role unless the config gives them one."""
+        held_out = [path for split in _HELD_OUT for path in self.files.get(f"{SPLITS[split]}_path", ())]
+        return idle_folders(self.files["path"], held_out, self.dialect, self._expected)
+
+    def draws(self, split: str) -> bool:
+        """Whether chance decides which rows the split gets."""
+        return not self.spec.time and bool(self._drawn) and SPLITS.index(split) in (TRAIN, *self._drawn)
 
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
         spec, rng = self.spec, stream(self.spec.split_seed, "split")
         wanted, timed = [spec.label, *columns], [spec.time] if spec.time and self.cuts else []
+        dealt = [0, 0]  # rows of each class so far
         for chunk in self._read("path", [*wanted, *timed]):
             if timed:
                 lots, places = [TRAIN, *self._drawn], np.searchsorted(self.cuts, self._times(chunk), "right")
             else:  # one draw per row, so the split does not depend on how the file is cut into chunks
                 lots, places = [*self._drawn, TRAIN], (rng.random(len(chunk)) // _HELD_OUT_SHARE).astype(int)
+            if self.stratified:
+                places = self._dealt(chunk, dealt)
             yield chunk, np.array(lots, np.uint8).take(places, mode="clip")
         for split in () if train_only else _HELD_OUT:
             for chunk in self._read(f"{SPLITS[split]}_path", wanted):
                 yield chunk, np.full(len(chunk), split, np.uint8)
+
+    def with_all_columns(self) -> tuple["Log", list[str]]:
+        """A column that only some files have is empty in the others. The warnings say so."""
+        spec = self.spec
+        needed = {fold(name) for name in (spec.label, spec.time, spec.weight) if name}
+        partial = partial_columns(self.files["path"], self.dialect, self._expected)
+        partial = {name: path for name, path in partial.items() if fold(name) not in needed}
+        if not self.dialect.typed:
+            first = self.files["path"][0]
+            later = [name for name, path in partial.items() if path == first and spec.infer_roles]
+            return self, [
+                f"Column {n!r} is left out, since {first} lacks it. Add dataset.rules=3." for n in later
+            ]
+        warnings = [
+            f"Column {n!r} is not in {path}. It counts as empty wherever a file lacks it."
+            for n, path in partial.items()
+        ]
+        return replace(self, learnt=replace(self.dialect, optional=tuple(partial))), warnings
 
     def with_day_order(self, columns: Sequence[str]) -> "Log":
         if self.spec.day_first is not None:
@@ -56,7 +100,7 @@ class Log:
         paths = [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
         side = self.joins.only(columns)
         own = [name for name in dict.fromkeys(columns) if not side.given([name])]
-        found = times.day_order_in(paths, self.spec.dialect, own)
+        found = times.day_order_in(paths, self.dialect, own)
         if found is None:
             found = times.day_order(t.table[name].combine_chunks() for t in side.tables for name in t.columns)
         return replace(self, spec=replace(self.spec, day_first=found))
@@ -82,8 +126,24 @@ class Log:
     def _drawn(self) -> list[int]:
         return [split for split in _HELD_OUT if f"{SPLITS[split]}_path" not in self.files]
 
+    @property
+    def _expected(self) -> list[str]:
+        named = (name for key in ROLE_KEYS for name in getattr(self.spec, key))
+        return self.joins.sources([self.spec.label, *named])
+
+    def _dealt(self, chunk: Chunk, dealt: list[int]) -> np.ndarray:
+        """Each ten rows of a class take the ten places. The first three of them reach all three splits."""
+        spec, places = self.spec, np.empty(len(chunk), np.int64)
+        labels = cells.labels(chunk, spec.label, spec.label_is_count, spec.positive)
+        turns = stream(spec.split_seed, "stratified split").integers(_PLACES, size=1009)
+        for label in (0, 1):
+            ranks = dealt[label] + np.arange(np.count_nonzero(labels == label))
+            places[labels == label] = (ranks + turns.take(ranks // _PLACES, mode="wrap") - turns[0]) % _PLACES
+            dealt[label] += len(ranks)
+        return places
+
     def _read(self, key: str, columns: Sequence[str]) -> Iterator[Chunk]:
-        return self.joins.read(self.files.get(key, ()), self.spec.dialect, columns)
+        return self.joins.read(self.files.get(key, ()), self.dialect, columns)
 
     def _times(self, chunk: Chunk) -> np.ndarray:
         found = row_times(chunk, self.spec.time or "")

@@ -1,7 +1,7 @@
 """Cells as moments in time, however they are spelt. A cell that names a time zone is read as UTC."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, read_chunks
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,10 @@ MOMENT = (
     r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|[a-z]{2,3}t)?"
     r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
+_CTIME = rf"^(?:[a-z]+,? +)?({_MONTH}) +(\d\d?) +(\d\d?:[\d:.]+)( [a-z]{{3,4}}| [+-]\d{{4}})? (\d{{4}})$"
+_ZONE_NAME = r"([\dzm])(?: +|\[)[a-z]+(?:/[\w+-]+){1,2}\]?$"
+CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_OFFSET = rf"{CLOCK} ?(?:UTC|GMT)?[+-](?:0[1-9]|1\d|00:?[1-5])"
 _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
 _DAY_SECONDS = 86400
@@ -50,13 +55,41 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarra
             continue
         return pc.divide(moments.cast(pa.int64()), 1000).cast(pa.float64(), safe=False).to_numpy(False) / 1e6
     text = pc.ascii_lower(text)
-    missing = pc.is_in(text, pa.array([*cells.NO_NUMBER, "nat"])).to_numpy(False)
+    missing = pc.is_in(text, pa.array([*cells.no_numbers(chunk.dialect.typed), "nat"])).to_numpy(False)
     numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
     found, spelt = np.full(len(text), np.nan), ~(missing | numeric)
     numbers = _floats(text.filter(numeric))
     found[numeric] = np.fmin(numbers, unix_seconds(numbers)) if plain_numbers else _counted(numbers)
-    found[spelt] = _spelt(chunk.where(spelt), column, text.filter(spelt))
+    if not plain_numbers and fold(column) in map(fold, chunk.dialect.short_years):
+        found[numeric] = np.where(np.isnan(short := _short_years(numbers)), found[numeric], short)
+    found[spelt] = _spelt(chunk.where(spelt), column, usual(text.filter(spelt)))
     return np.where(np.isnan(found) & ~missing, UNREADABLE, found)
+
+
+def usual(text: pa.Array) -> pa.Array:
+    """Lower-case times as MOMENT has them: the year before the clock, and no zone such as Etc/UTC."""
+    text = pc.replace_substring_regex(text, _CTIME, r"\1 \2 \5 \3\4")
+    return pc.replace_substring_regex(text, _ZONE_NAME, r"\1")
+
+
+def have_offsets(text: pa.Array) -> bool:
+    """Whether reading them in UTC moves the clock of some."""
+    return pc.match_substring_regex(text, _OFFSET).true_count > 0
+
+
+def have_short_years(text: pa.Array) -> bool:
+    """Whether all are spelt YYMMDDHH. 20031205 is taken for a date, unless others beside it are none."""
+    text = text.filter(pc.not_equal(text, "")).unique()
+    if not (len(text) and pc.all(pc.match_substring_regex(text, r"^[1-3]\d{7}$")).as_py()):
+        return False
+    numbers = _floats(text)
+    dates = np.isfinite(written_in_digits(numbers)) & (numbers // 1e6 == 20)
+    return not (dates.all() or np.isnan(_short_years(numbers)).any())
+
+
+def _short_years(numbers: np.ndarray) -> np.ndarray:
+    digits = np.where((numbers >= 1e7) & (numbers < 1e8), numbers, 0).astype(np.int64) + 2_000_000_000
+    return _unix(pd.Series(digits).astype(str), _DIGITS_ONLY[10])
 
 
 def written_in_digits(numbers: np.ndarray) -> np.ndarray:
@@ -95,11 +128,13 @@ def day_order(columns: Iterable[pa.Array]) -> bool | None:
     return None
 
 
-def reading_order(shown: bool | None, learnt: bool | None) -> bool | None:
+def reading_order(
+    shown: bool | None, learnt: bool | None, warn: Callable[[str], object] = log.warning
+) -> bool | None:
     """The order of day and month in new rows: the one that they show, or else that of the training files."""
     if shown is not None and learnt is not None and shown != learnt:
         first = "day" if shown else "month"
-        log.warning("Unlike in training, a date has the %s first, so all the dates are read that way.", first)
+        warn(f"Unlike in training, a date has the {first} first, so all the dates are read that way.")
     return learnt if shown is None else shown
 
 

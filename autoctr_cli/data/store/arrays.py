@@ -47,6 +47,15 @@ class DataSummary(Checked):
     best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
     notices: Notices = field(default_factory=Notices)
     matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
+    stratified: bool = False  # as in its `Log`
+
+
+class OneClass(UserError):
+    """A split without clicks, or with nothing else."""
+
+    def __init__(self, message: str, split: str) -> None:
+        super().__init__(message)
+        self.split = split
 
 
 class Store:
@@ -147,10 +156,11 @@ def write_store(
         raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
     for split in SPLITS:
         if not 0 < clicks[split] < rows[split]:
-            raise UserError(
+            raise OneClass(
                 f"{source}: the {split} split has {clicks[split]} clicks in {rows[split]} rows of column "
                 f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, "
-                f"or check dataset.{'positive' if encoder.positive else 'label'}."
+                f"or check dataset.{'positive' if encoder.positive else 'label'}.",
+                split,
             )
         if encoder.weight and not {(split, 0), (split, 1)} <= weighty:
             problem = f"column {encoder.weight!r} gives no weight to one class of the {split} split"

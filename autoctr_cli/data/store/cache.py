@@ -8,26 +8,29 @@ import logging
 import math
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
+from autoctr_cli.config.dataset import PATH_KEYS, ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.locks import locking
 from autoctr_cli.core.metrics import log_odds
-from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.fitting import encode_log
-from autoctr_cli.data.io.paths import Files, dataset_files
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.paths import Files, partition
+from autoctr_cli.data.io.reader import own_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
-from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
+from autoctr_cli.data.store.arrays import FORMAT, DataSummary, OneClass, Store, write_store
 from autoctr_cli.data.store.keys import add_keys, as_read
+from autoctr_cli.data.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +51,13 @@ _NOT_ENCODED = {
 }
 
 
-def prepare(spec: DatasetSpec, cache: Path, threads: int = 1) -> Store:
-    files = {} if spec.generate else dataset_files(spec)
-    fingerprint = _fingerprint(spec, files, threads)
+def prepare(spec: DatasetSpec, cache: Path, threads: int = 1, snapshot: Snapshot | None = None) -> Store:
+    snapshot = snapshot or Snapshot(spec, threads)
+    files, fingerprint = snapshot.files, _fingerprint(spec, snapshot)
     folder = cached_folder(fingerprint, cache)
-    build_once(folder, functools.partial(_build, spec, files, fingerprint, threads))
+    build_once(folder, functools.partial(_build, spec, files, fingerprint, threads), snapshot)
     store = Store(folder, spec.user)
-    add_keys(spec, files, store)
+    add_keys(spec, snapshot, store)
     _describe(spec, files, store)
     _check_sampling(spec, store)
     return store
@@ -69,37 +72,54 @@ def same_rows(fingerprint: str, other: str) -> bool:
     return fingerprint.partition("-")[0] == other.partition("-")[0]
 
 
-def _fingerprint(spec: DatasetSpec, files: Files, threads: int) -> str:
+def _fingerprint(spec: DatasetSpec, snapshot: Snapshot) -> str:
     # Settings at their default are left out, so that a new setting changes no stored fingerprint.
     defaults = plain(DatasetSpec())
     settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
     if spec.joins:  # like the log, a side table is known by its content and its name, and may move
         settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
-    contents = {key: list(ordered_map(_digest, paths, threads)) for key, paths in files.items()}
-    digest = hashlib.sha256(json.dumps([settings, contents], sort_keys=True).encode()).hexdigest()[:24]
-    return digest if spec.rules == 1 else f"{digest}-r{spec.rules}"
+    contents = {key: [snapshot.digests[path] for path in paths] for key, paths in snapshot.files.items()}
+    folders = [_folders(spec, paths) for paths in snapshot.files.values()]
+    rules = "" if spec.rules == 1 else f"-r{spec.rules}"
+    return _digest([settings, contents]) + rules + f"-p{_digest(folders)[:12]}" * any(folders)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _folders(spec: DatasetSpec, paths: list[Path]) -> list[dict[str, str | None]]:
+    """The cells that `name=value` folders give, if they vary and may be read."""
+    found = list(map(partition, paths))
+    if all(each == found[0] for each in found):
+        return []
+    if spec.rules > 2:
+        return found
+    named = [spec.label, spec.time, spec.weight, *(name for key in ROLE_KEYS for name in getattr(spec, key))]
+    own = own_columns(paths[0], spec.dialect, [spec.label])
+    return (
+        found
+        if {fold(name) for name in named if name} & set(map(fold, found[0])) - set(map(fold, own))
+        else []
+    )
 
 
-def build_once(folder: Path, build: Callable[[Path, Spill], None]) -> None:
-    """Unless it is there, have a draft filled, which then becomes the folder."""
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snapshot) -> None:
+    """Unless it is there, have a draft filled from the `source`, which then becomes the folder."""
     if folder.exists():
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with locking(folder.with_suffix(".lock")) as alone:
         if folder.exists():
             return
-        draft = folder.with_suffix(".partial")
+        draft = folder.with_suffix(".partial" if alone else f".{uuid.uuid4().hex}-partial")
         shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
         draft.mkdir()
         try:
-            with tempfile.TemporaryFile(dir=draft) as scratch:
+            with tempfile.TemporaryFile(dir=draft) as scratch, source.unchanged():
                 build(draft, Spill(scratch))
-            draft.rename(folder)
+            if not folder.exists():  # without a lock, another run may have been quicker
+                draft.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -112,14 +132,25 @@ def _build(
     if spec.generate:
         files, best_logloss = demo.write_demo(draft, spec.generate)
         spec = replace(spec, label=demo.LABEL)
-    source = Log(spec, files, Joins.of(spec, files))
+    source, facts = Log(spec, files, Joins.of(spec, files)), DataSummary(fingerprint, {}, best_logloss)
+    try:
+        _encode(source, facts, threads, draft, spill)
+    except OneClass as error:
+        if not source.draws(error.split):
+            raise
+        log.info(
+            "Chance left the %s split with one class, so each class is now split by itself.", error.split
+        )
+        _encode(replace(source, stratified=True), replace(facts, stratified=True), threads, draft, spill)
+
+
+def _encode(source: Log, facts: DataSummary, threads: int, draft: Path, spill: Spill) -> None:
     encoder, notices, chunks = encode_log(source, spill, threads)
     log.info("Fitted the encoder on the training rows; writing the arrays")
-    facts = DataSummary(
-        fingerprint, {}, best_logloss, notices, _matched(replace(source, spec=as_read(spec, encoder)))
-    )
+    matched = _matched(replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect))
     with contextlib.closing(chunks):
-        write_store(draft, encoder, chunks, facts, spec.path or spec.name)
+        facts = replace(facts, notices=notices, matched=matched)
+        write_store(draft, encoder, chunks, facts, source.spec.path or source.spec.name)
 
 
 def _matched(source: Log) -> dict[str, float]:

@@ -40,7 +40,7 @@ def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[C
     uses = [
         *((name, key) for key in ("label", "time", "user", "item", "weight") if (name := getattr(spec, key))),
         *((name, f"sequence of {of}") for name, of in spec.sequences.items()),
-        *((column.name, "numeric") for column in encoder.numeric),
+        *((name, "numeric" if n == 1 else f"vector of {n}") for name, n in encoder.numbers.items()),
         *((field.name, role_name(field)) for field in encoder.categorical),
     ]
     roles: dict[str, list[str]] = {}
@@ -53,6 +53,7 @@ def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[C
         for name, counts in stats.items():
             counts.add(chunk, name, "numeric" in roles.get(name, ()), "multi-valued" in roles.get(name, ()))
     notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
+    idle = source.idle
     for table in source.joins.tables:
         notes |= {
             n: "; ".join(filter(None, [f"from {table.link.name}", notes.get(n)])) for n in table.columns
@@ -64,7 +65,7 @@ def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[C
         role, missing = ", ".join(roles.get(name, ["dropped"])), counts.missing / counts.rows
         return ColumnSummary(name, role, counts.distinct, missing, counts.examples, notes.get(name, ""))
 
-    return list(map(summary, names))
+    return [summary(name) for name in names if name in stats or name not in idle]
 
 
 def flawed_times(source: Log, encoder: Encoder) -> set[str]:
@@ -82,13 +83,13 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
     fields = [(v.name, v.reading.kind) for v in encoder.categorical if v.name not in joined]
     explicit = replace(
         spec.anchored(),
-        numeric=tuple(column.name for column in encoder.numeric),
+        numeric=tuple(encoder.numbers),
         categorical=tuple(name for name, kind in fields if kind == "category"),
         multi_valued=tuple(name for name, kind in fields if kind == "list"),
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,
-        list_separator=encoder.dialect.list_separator,
+        list_separators=encoder.dialect.list_separators,
     )
     defaults = plain(DatasetSpec())
     keys = {k: v for k, v in plain(explicit).items() if k in (*_ALWAYS_WRITTEN, "rules") or v != defaults[k]}

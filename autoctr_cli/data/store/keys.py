@@ -18,14 +18,14 @@ from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.data.store.arrays import TIMES, Store, users_array
+from autoctr_cli.data.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 
 def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
     """With what encoding found out about the files."""
-    found = encoder.dialect
-    return replace(spec, label=found.label, day_first=found.day_first, list_separator=found.list_separator)
+    return replace(spec, label=encoder.dialect.label, day_first=encoder.dialect.day_first)
 
 
 def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
@@ -33,7 +33,7 @@ def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
     if spec.generate:
         files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
     spec = as_read(spec, store.encoder)
-    return Log(spec, files, Joins.of(spec, files))
+    return Log(spec, files, Joins.of(spec, files), (), store.encoder.dialect, store.summary.stratified)
 
 
 def named_column(source: Log, name: str, key: str) -> str:
@@ -47,27 +47,30 @@ def named_column(source: Log, name: str, key: str) -> str:
     return found
 
 
-def add_keys(spec: DatasetSpec, files: Files, store: Store) -> None:
+def add_keys(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> None:
     if not (spec.user or spec.item or spec.time):
         return
-    source = encoded_log(spec, files, store)
+    source = encoded_log(spec, snapshot.files, store)
     for key in filter(vars(spec).get, ("user", "item")):
         named_column(source, vars(spec)[key], key)
     if spec.user:
-        _add(store, users_array(spec.user), source, spec.user, row_keys)
+        _add(store, users_array(spec.user), source, spec.user, row_keys, snapshot)
     if spec.time:
         try:
-            _add(store, TIMES, source, spec.time, row_times)
+            _add(store, TIMES, source, spec.time, row_times, snapshot)
         except (UserError, OSError) as error:  # a held-out file needs no time, and a cache may be read-only
             log.warning("The rows' times are not at hand, so scores take no account of them: %s", error)
 
 
-def _add(store: Store, array: str, source: Log, column: str, read: cells.Reader[np.ndarray]) -> None:
+def _add(
+    store: Store, array: str, source: Log, column: str, read: cells.Reader[np.ndarray], snapshot: Snapshot
+) -> None:
     paths = [store.folder / f"{split}.{array}" for split in SPLITS]
     if all(path.exists() for path in paths):
         return
     with ExitStack() as stack:
         targets = [stack.enter_context(replacing(path)) for path in paths]
+        stack.enter_context(snapshot.unchanged())
         for chunk, splits in source.cut_by_time().chunks([column]):
             values = read(chunk, column)
             for number, target in enumerate(targets):

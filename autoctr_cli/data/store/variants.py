@@ -9,12 +9,12 @@ from pathlib import Path
 from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
-from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.data.store.deriving import derive_store
 from autoctr_cli.data.store.key_choice import suggested_keys
 from autoctr_cli.data.store.keys import encoded_log
+from autoctr_cli.data.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,8 @@ class Variants:
 
     def __init__(self, spec: DatasetSpec, settings: FeatureSettings, cache: Path, threads: int = 1) -> None:
         self.spec, self._settings, self._cache = spec, settings, cache
-        self.flat = prepare(spec, cache, threads)
+        self._snapshot = Snapshot(spec, threads)
+        self.flat = prepare(spec, cache, threads, self._snapshot)
         wanted = settings.derive and settings.memory is not False and spec.wants_memory
         self.asked = (NEVER if spec.lag is None else spec.refresh) if wanted else None
         self.optional = settings.memory == "auto"  # whether validation may leave the memory out
@@ -47,10 +48,10 @@ class Variants:
                 "Deriving %s", f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
             )
             spec = replace(self.spec, refresh=refresh or NEVER)
-            source = encoded_log(spec, {} if spec.generate else dataset_files(spec), self.flat)
+            source = encoded_log(spec, self._snapshot.files, self.flat)
             derive_store(self.flat, source, self._settings, bool(refresh), fingerprint, draft, spill)
 
-        build_once(folder := cached_folder(fingerprint, self._cache), build)
+        build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
         return Store(folder, self.spec.user)
 
     def find(self, fingerprint: str | None) -> Store | None:

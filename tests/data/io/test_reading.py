@@ -223,16 +223,13 @@ def test_a_download_that_was_cut_short_is_refused_by_name(tmp_path, table, save,
 FAR = b"a,b\n" + b"1,some text\n" * 100_000  # past what is read to find the header, and past one block
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Arrow decodes a ragged row
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        pytest.param(b"a,b", " cannot be read", id="a header without a line end"),
         pytest.param(FAR + b"1,\xff\n", " is not utf-8 text", id="bad bytes"),
         pytest.param(FAR + b"1,\xc3\n1,\xa9\n", " is not utf-8 text", id="a character across two cells"),
-        pytest.param(FAR + b"1,\xff\n" + FAR + b"1\n", " is not utf-8 text", id="bad bytes, then ragged"),
-        pytest.param(FAR + b"1,2,\xff\n", " cannot be read.*100002", id="bad bytes in a ragged row"),
-        pytest.param(FAR + b'"' + FAR * 3, ", row 100002: 1 cells where 2", id="an unclosed quote"),
+        pytest.param(FAR + b"1,2,\xff\n", " is not utf-8 text", id="bad bytes in a ragged row"),
+        pytest.param(FAR + b'"' + FAR * 3, ", row 100002: a quote opens a cell", id="an unclosed quote"),
     ],
 )
 def test_damaged_text_is_refused_for_its_first_fault(tmp_path, content, problem):

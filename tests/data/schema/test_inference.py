@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.schema import roles
+from autoctr_cli.data.schema import sample
 from autoctr_cli.data.schema.inference import infer_role
 
 ROWS = 2000
@@ -92,7 +92,7 @@ def test_a_stated_role_or_the_first_rules_keep_them(log, load):
 
 
 def test_a_column_that_is_constant_or_unique_only_at_first_is_kept(monkeypatch, log, load):
-    monkeypatch.setattr(roles, "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(sample, "_ROWS", 100)
     path = log(late=["a"] * 1000 + ["b"] * 1000, visitor=[f"v{n % 500}" for n in range(ROWS)])
     assert load(path, rules=2).encoder.columns == ["site", "late", "visitor"]
 
@@ -114,7 +114,7 @@ def test_points_that_may_group_thousands_are_pointed_out(log, load):
     assert "'size' may have points between its thousands" in warning
 
 
-@pytest.mark.parametrize(("other", "kinds"), [("a", ["list"]), ("a|b", ["category", "list"])])
+@pytest.mark.parametrize(("other", "kinds"), [("a", ["list"]), ("a|b", ["list", "list"])])
 def test_integers_between_commas_are_no_decimals(tmp_path, load, other, kinds):
     tags = draws().choice(["7", "39,68", "12,65,60", ""], ROWS)
     others = draws().choice([other, other[::-1] + "|a" * ("|" in other)], ROWS)
@@ -123,4 +123,4 @@ def test_integers_between_commas_are_no_decimals(tmp_path, load, other, kinds):
     )
     fields = load(tmp_path / "a.csv", rules=3).encoder.categorical
     assert [field.reading.kind for field in fields] == kinds
-    assert ("65" in fields[0].values.to_pylist()) == (kinds == ["list"])
+    assert set(fields[0].values.to_pylist()) == {"7", "39", "68", "12", "65", "60"}
