@@ -1,0 +1,210 @@
+"""Write new rows' categories as training had them, where a tool on the way has changed their spelling."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.io import cells, lists
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.io.text import may_hold
+from autoctr_cli.data.schema.fields import UNKNOWN
+
+Remarks = dict[tuple[str, str], str]  # a message for each column and kind of finding
+
+_TRUTHS = ("false", "0", "no", "f", "n"), ("true", "1", "yes", "t", "y")
+_FLOAT_ERROR = 1e-15  # pandas' fast parser is off by a few last bits
+_SPREADSHEET_DIGITS = 6
+_LONG_ID = 2**24  # from here on, a float may stand for several whole numbers
+_PADDED_VALUES = 5  # that it takes to tell that all codes have one length
+
+
+class Respeller:
+    """Every new row passes it, from a file or a frame, before it is joined and encoded."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        fields = [v for v in encoder.categorical if v.name not in encoder.dated]
+        spellings = {v.name: _Spellings(v, v.name in encoder.numbers) for v in fields}
+        self._columns = {
+            v.name: _Column(spellings[v.name], cells.list_separator(encoder.dialect, v.name))
+            for v in fields
+            if v.reading.kind == "list"
+        }
+        self._columns |= {v.name: _Column(spellings[v.name]) for v in fields if v.reading.kind == "category"}
+        for each in encoder.derived.sequences:
+            if each.of in spellings:
+                self._columns[each.name] = _Column(spellings[each.of], each.separator)
+
+    def respell(self, chunk: Chunk, remarks: Remarks) -> Chunk:
+        present = (name for name in self._columns if name in chunk.columns)
+        found = {name: self._columns[name].respell(chunk, name, remarks) for name in present}
+        return replace(chunk, columns=chunk.columns | found)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A column of known values, or of lists of them."""
+
+    known: "_Spellings"
+    separator: str | None = None
+
+    def respell(self, chunk: Chunk, name: str, remarks: Remarks) -> pa.Array:
+        if self.separator is None:
+            keys, codes = cells.by_value(chunk, name, cells.keys)
+            found = self._matched(chunk, name, keys, remarks)
+            # Where the cells stay text, encoding is spared finding the distinct ones again.
+            if found is keys and not pa.types.is_string(chunk.columns[name].type):
+                return chunk.columns[name]
+            return (
+                pa.DictionaryArray.from_arrays(codes, found, safe=False)
+                if len(found) < len(chunk)
+                else found.take(codes)
+            )
+        items, rows = cells.items(
+            replace(chunk, dialect=replace(chunk.dialect, list_separator=self.separator)), name
+        )
+        coded = pc.dictionary_encode(items)
+        keys = coded.dictionary
+        if (found := self._matched(chunk, name, keys, remarks)) is keys:
+            return chunk.columns[name]
+        return lists.gathered(found.take(coded.indices), rows, len(chunk))
+
+    def _matched(self, chunk: Chunk, name: str, keys: pa.Array, remarks: Remarks) -> pa.Array:
+        """`keys` itself if none of them changes."""
+        kind = chunk.columns[name].type
+        while hasattr(kind, "value_type"):
+            kind = kind.value_type
+        if pa.types.is_floating(kind):
+            changes = self.known.of_floats(keys, kind != pa.float64(), chunk)
+        else:
+            changes = self.known.of_rounded(keys, chunk)
+        if not (changes := self.known.of_variants(keys) | changes):
+            return keys
+        # A number or a truth value has no spelling that its user could mend.
+        if kind in (pa.string(), pa.large_string()):
+            written, known = next(iter(changes.items()))
+            remarks[name, "spelling"] = (
+                f"{chunk.path}, column {name!r}: values such as {written[:60]!r} are read as training "
+                f"spelt them, {known[:60]!r}."
+            )
+        return pc.coalesce(pa.array(changes.values()).take(pc.index_in(keys, pa.array(changes.keys()))), keys)
+
+
+class _Spellings:
+    """What a vocabulary's values may have become. Each method maps some keys to the value that they mean."""
+
+    def __init__(self, vocabulary: Vocabulary, is_numeric: bool) -> None:
+        self._vocabulary, self._values, self._is_numeric = vocabulary, vocabulary.values, is_numeric
+
+    def of_variants(self, keys: pa.Array) -> dict[str, str]:
+        """TV for tv, 501 for 00501 and 1 for true. Only a key that is not known itself is matched."""
+        plain = _plain(keys)
+        if not (self._unusual or self._truths):
+            odd = pc.not_equal(plain, keys)
+            keys, plain = keys.filter(odd), plain.filter(odd)
+        if not len(keys) or not (unseen := self._vocabulary.ids(keys) == UNKNOWN).any():
+            return {}
+        keys, plain, changes = keys.filter(unseen), plain.filter(unseen), {}
+        known = (self._vocabulary.ids(plain) != UNKNOWN).tolist()
+        for key, form, is_known in zip(keys.to_pylist(), plain.to_pylist(), known, strict=True):
+            alike = [form] * is_known + self._unusual.get(form, [])
+            if len(alike) == 1 or (alike and key == form and key.isdecimal()):
+                changes[key] = alike[0]
+            elif form in self._truths:
+                changes[key] = self._truths[form]
+            elif key.isdecimal() and len(key) < self._width:  # a rare code may be in a memory or a side table
+                changes[key] = key.zfill(self._width)
+        return changes
+
+    def of_floats(self, keys: pa.Array, single: bool, chunk: Chunk) -> dict[str, str]:
+        """The keys are those of floats, which hold fractions and long ids only roughly."""
+        keys = keys.filter(pc.not_equal(keys, ""))
+        numbers, error = keys.cast(pa.float64()).to_numpy(), 2**-23 if single else _FLOAT_ERROR
+        rough = (numbers != np.floor(numbers)) | (np.abs(numbers) >= (_LONG_ID if single else 2**53))
+        rough &= np.isfinite(numbers)
+        return self._nearest(keys.filter(rough).to_pylist(), np.abs(numbers[rough]) * error, chunk, False)
+
+    def of_rounded(self, keys: pa.Array, chunk: Chunk) -> dict[str, str]:
+        """7.30001E+18, as a spreadsheet or a float writes a long id."""
+        if not may_hold(keys, b"+"):
+            return {}
+        keys = keys.filter(pc.match_substring_regex(keys, cells.ROUNDED))
+        unseen = keys.filter(self._vocabulary.ids(keys) == UNKNOWN).to_pylist()
+        texts = [text for text in unseen if np.isfinite(float(text))]
+        return self._nearest(texts, np.array(list(map(_rounding, texts))), chunk, True)
+
+    def _nearest(self, keys: Sequence[str], margins: np.ndarray, chunk: Chunk, whole: bool) -> dict[str, str]:
+        changes = {}
+        for key, margin in zip(keys, margins, strict=True):
+            (values, texts), number = self._numbers, float(key)
+            span = slice(values.searchsorted(number - margin), values.searchsorted(number + margin, "right"))
+            near = [text for text in texts[span].to_pylist() if not whole or text.lstrip("+").isdecimal()]
+            if key in near and all(not text.isdecimal() or int(text) == float(text) for text in near):
+                continue  # the training files had floats too
+            if len({text.lstrip("+0") for text in near}) > 1 and abs(number) >= _LONG_ID:
+                raise UserError(
+                    f"{chunk.path}, column {self._vocabulary.name!r}: {key if whole else number} has lost "
+                    f"digits, and may be {near[0]} or {near[1]}. Keep the column as text, as pandas does "
+                    "with dtype=str."
+                )
+            if near and key not in near:
+                changes[key] = near[0]
+        return changes
+
+    @functools.cached_property
+    def _unusual(self) -> dict[str, list[str]]:
+        """The values that are not their own plain form, by that form, commonest first."""
+        plain, found = _plain(self._values), dict[str, list[str]]()
+        odd = pc.not_equal(plain, self._values)
+        for form, value in zip(
+            plain.filter(odd).to_pylist(), self._values.filter(odd).to_pylist(), strict=True
+        ):
+            found.setdefault(form, []).append(value)
+        return found
+
+    @functools.cached_property
+    def _truths(self) -> dict[str, str]:
+        """Of a column that holds nothing but the two truth values."""
+        values = self._values[:5].to_pylist()
+        sides = [[value for value in values if value.lower() in words] for words in _TRUTHS]
+        if self._is_numeric or not all(sides) or sum(map(len, sides)) < len(self._values):
+            return {}
+        return {word: side[0] for words, side in zip(_TRUTHS, sides, strict=True) for word in words}
+
+    @functools.cached_property
+    def _width(self) -> int:
+        """The length of codes that are all padded with zeros to the same, and otherwise 0."""
+        lengths, values = pc.binary_length(self._values).unique(), self._values
+        digits = len(values) >= _PADDED_VALUES and not pc.ascii_is_decimal(values).false_count
+        return lengths[0].as_py() if digits and len(lengths) == 1 and self._unusual else 0
+
+    @functools.cached_property
+    def _numbers(self) -> tuple[np.ndarray, pa.Array]:
+        """The values that can be read as numbers, in ascending order."""
+        texts = self._values.filter(pc.match_substring_regex(self._values, cells.NUMBER, ignore_case=True))
+        values = texts.cast(pa.float64()).to_numpy()
+        order = np.argsort(values, kind="stable")
+        return values[order], texts.take(order)
+
+
+def _plain(keys: pa.Array) -> pa.Array:
+    """In lower case, and a whole number without the sign and the zeros that reading it as one would lose."""
+    keys = pc.utf8_lower(keys)
+    if not (whole := pc.ascii_is_decimal(pc.ascii_ltrim(keys, "+"))).true_count:
+        return keys
+    return pc.if_else(whole, pc.ascii_lpad(pc.ascii_ltrim(keys, "+0"), 1, "0"), keys)
+
+
+def _rounding(text: str) -> float:
+    """How far a number may be from how it is written. Zeros at the end of its digits are left out."""
+    digits, exponent = re.split("[eE]", text.replace(".", ""))
+    return max(
+        5 * 10.0 ** (min(int(exponent), 300) - max(len(digits), _SPREADSHEET_DIGITS)),
+        float(text) * _FLOAT_ERROR,
+    )
