@@ -160,6 +160,7 @@ class InputSettings(Checked):
     encoding: str | None = None
     separator: str | None = None
     day_first: bool | None = None
+    multiline: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

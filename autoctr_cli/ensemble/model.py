@@ -18,6 +18,7 @@ from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.surprises import Shares
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
@@ -43,6 +44,7 @@ class _Index(Checked):
     block_types: dict[str, dict[str, Any]]
     negative_rate: Rate = 1.0
     key_columns: KeyColumns = field(default_factory=KeyColumns)
+    usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
 
 
 class Model:
@@ -61,6 +63,7 @@ class Model:
         self.networks = [member for member in self.members if isinstance(member, NetworkMember)]
         self.encoder = encoder.without_rare(min(member.view.rare_below for member in self.members))
         self.calibration, self.key_columns = calibration, KeyColumns()
+        self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
         self._memory_folder = Path()
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
@@ -117,7 +120,7 @@ class Model:
             kind = {} if stored.kind == "network" else {"kind": stored.kind}
             entries.append(kind | stored.settings | {"sha256": hashlib.sha256(stored.weights).hexdigest()})
         index = _Index(
-            tuple(entries), self.calibration, self.block_types, self.negative_rate, self.key_columns
+            tuple(entries), self.calibration, self.block_types, self.negative_rate, self.key_columns, self.usual
         )
         write_document(folder / _INDEX, FORMAT, plain(index))
 
@@ -140,7 +143,7 @@ class Model:
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
             ) from None
-        model.key_columns = index.key_columns
+        model.key_columns, model.usual = index.key_columns, index.usual
         model.open_memory(folder)
         return model
 

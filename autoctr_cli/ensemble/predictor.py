@@ -1,5 +1,6 @@
 """A model for Python programs: data frames in, probabilities out."""
 
+import functools
 import os
 import threading
 import warnings
@@ -11,11 +12,12 @@ import pandas as pd
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
+from autoctr_cli.data.features.respelling import Remarks, Respeller
+from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.frames import FrameReader
+from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.fields import TIME_KINDS
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.ensemble.scoring import Outcomes, labelled_events
@@ -36,30 +38,30 @@ class Predictor:
                 raise UserError(
                     f"{folder} has no memory from before its test rows: they were not the latest."
                 )
-        known = {v.name: v.values for v in encoder.categorical if v.reading.kind not in TIME_KINDS}
-        self._reader = FrameReader({c.name for c in encoder.numeric}, known, encoder.dialect)
+        self._respeller, self._columns = Respeller(encoder), encoder.columns
 
     @property
     def columns(self) -> list[str]:
         """The columns that a frame must have."""
-        return self._model.encoder.columns
+        return list(self._columns)
 
     def predict(self, frame: pd.DataFrame) -> np.ndarray:
         """Each row's click probability, in the frame's order. Bad input raises `UserError`."""
-        chunk, model, notices = self._read(frame, []), self._model, dict[str, None]()
-        pieces = (
-            model.encode(chunk.part(at, _ROWS), notices.setdefault) for at in range(0, len(chunk), _ROWS)
-        )
-        found = np.concatenate([np.empty(0), *(model.probabilities(piece, Hardware()) for piece in pieces)])
-        for notice in notices:
-            warnings.warn(notice, stacklevel=2)
-        return found
+        model, remarks, found = self._model, Remarks(), [np.empty(0)]
+        chunk = self._read(frame, [], remarks)
+        for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
+            encoded = model.encode(piece, functools.partial(_note, remarks))
+            remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
+            found.append(model.probabilities(encoded, Hardware()))
+        _warn(remarks)
+        return np.concatenate(found)
 
     def observe(self, frame: pd.DataFrame) -> None:
         """Add labelled rows of whole traffic to the memory: all of them, or on bad input none."""
         model, encoder = self._model, self._model.encoder
         weight = encoder.weight if encoder.weight and among([encoder.weight], _names(frame)) else None
-        chunk = self._read(frame, [encoder.dialect.label, *filter(None, [weight])])
+        chunk = self._read(frame, [encoder.dialect.label, *filter(None, [weight])], remarks := Remarks())
+        _warn(remarks)
         if not model.memory:
             warnings.warn("This model has no memory, so `observe` changes nothing.", stacklevel=2)
         elif len(chunk):
@@ -72,12 +74,25 @@ class Predictor:
         with new_folder(Path(folder).expanduser()) as draft:
             self._model.save(draft)
 
-    def _read(self, frame: pd.DataFrame, others: list[str]) -> Chunk:
+    def _read(self, frame: pd.DataFrame, others: list[str], remarks: Remarks) -> Chunk:
         encoder = self._model.encoder
-        chunk = self._reader.read(frame, [*encoder.columns, *encoder.joins.given(_names(frame)), *others])
-        dated = (cells.keys(chunk, name) for name in encoder.dated if name in chunk.columns)
-        order = times.reading_order(times.day_order(dated), chunk.dialect.day_first)
-        return encoder.joins.join(replace(chunk, dialect=replace(chunk.dialect, day_first=order)))
+        chunk = read_frame(
+            frame, encoder.dialect, [*self._columns, *encoder.joins.given(_names(frame)), *others]
+        )
+        shown = times.day_order(cells.keys(chunk, name) for name in encoder.dated)
+        order = times.reading_order(shown, chunk.dialect.day_first, functools.partial(_note, remarks))
+        if order != chunk.dialect.day_first:
+            chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
+        return encoder.joins.join(self._respeller.respell(chunk, remarks))
+
+
+def _note(remarks: Remarks, message: str) -> None:
+    remarks["", message] = message
+
+
+def _warn(remarks: Remarks) -> None:
+    for message in remarks.values():
+        warnings.warn(message, stacklevel=3)
 
 
 def _names(frame: pd.DataFrame) -> list[str]:

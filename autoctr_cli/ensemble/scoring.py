@@ -17,13 +17,14 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.respelling import Remarks, Respeller
+from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.data.memory.replay import Piece, replay
-from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
 
@@ -54,19 +55,24 @@ class Scoring:
 
     def __init__(self, model: Model, inputs: Sequence[Path], dialect: Dialect, hardware: Hardware) -> None:
         self._model, self._inputs, self._dialect, self._hardware = model, inputs, dialect, hardware
-        self._rows, self._counts = 0, np.zeros((2, model.encoder.slots), np.int64)
+        self._rows, self._counts = 0, {v.name: np.zeros(3, np.int64) for v in model.encoder.categorical}
+        self._respeller, self._remarked = Respeller(model.encoder), set[tuple[str, str]]()
         self._warn = functools.cache(log.warning)
 
     def map(
         self,
         finish: Callable[[Chunk, np.ndarray], T],
         others: Sequence[str],
-        keep_blank: bool,
+        verbatim: bool,
         outcomes: Outcomes | None = None,
     ) -> Iterator[T]:
-        """`finish` of each chunk, which also has the `others` columns, and of its probabilities."""
-        hardware = self._hardware
-        with self._encoding(others, keep_blank, outcomes) as (chunks, encode):
+        """`finish` of each chunk, which also has the `others` columns, and of its probabilities.
+
+        With `verbatim`, those columns are spelt as in the file, and a row of empty cells is scored too.
+        """
+        hardware, model = self._hardware, self._model
+        carried = set(others) - set(model.encoder.joins.columns) if verbatim else set()
+        with self._encoding(others, verbatim, outcomes) as (chunks, encode):
             # Chunks go side by side, and the cores that this leaves over work within each.
             most = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
             first = list(itertools.islice(chunks, most))
@@ -74,37 +80,55 @@ class Scoring:
             hardware = replace(hardware, threads=math.ceil(hardware.threads / threads))
             del first
 
-            def score(numbered: tuple[int, Chunk]) -> tuple[T, int, np.ndarray]:
+            def score(numbered: tuple[int, Chunk]) -> tuple[T, int, dict[str, np.ndarray], Remarks]:
                 hardware.activate()
-                chunk, encoded = numbered[1], encode(*numbered)
-                result = finish(chunk, self._model.probabilities(encoded, hardware))
-                return result, len(chunk), _tally(self._model.encoder, encoded)
+                chunk, encoded = encode(*numbered, remarks := Remarks())
+                counts = tally(model.encoder, encoded)
+                remarks |= surprises(model.encoder, model.usual, chunk, counts)
+                written = {name: raw for name, raw in numbered[1].columns.items() if name in carried}
+                chunk = replace(chunk, columns=chunk.columns | written)
+                return finish(chunk, model.probabilities(encoded, hardware)), len(chunk), counts, remarks
 
-            for result, rows, counts in ordered_map(score, enumerate(chunks), threads):
-                self._rows, self._counts = self._rows + rows, self._counts + counts
+            for result, rows, counts, remarks in ordered_map(score, enumerate(chunks), threads):
+                self._rows += rows
+                self._counts = {name: total + counts[name] for name, total in self._counts.items()}
+                for key in (key for key in remarks if key not in self._remarked):
+                    self._remarked.add(key)
+                    log.warning("%s", remarks[key])
                 yield result
 
     def encoded(self, outcomes: Outcomes) -> Iterator[Encoded]:
         with self._encoding([], False, outcomes) as (chunks, encode):
-            yield from itertools.starmap(encode, enumerate(chunks))
+            yield from (encode(number, chunk, {})[1] for number, chunk in enumerate(chunks))
 
     @contextlib.contextmanager
     def _encoding(
         self, others: Sequence[str], keep_blank: bool, outcomes: Outcomes | None
-    ) -> Iterator[tuple[Iterator[Chunk], Callable[[int, Chunk], Encoded]]]:
-        """The chunks, and what encodes each by its number."""
-        model, encoder = self._model, self._model.encoder
+    ) -> Iterator[tuple[Iterator[Chunk], Callable[[int, Chunk, Remarks], tuple[Chunk, Encoded]]]]:
+        """The chunks as the files have them, and what joins and encodes each by its number."""
+        model, encoder, answers = self._model, self._model.encoder, None
         labelling = filter(None, [outcomes.label, outcomes.weight]) if outcomes else ()
-        wanted = [*encoder.read, *others, *labelling]
-        read = functools.partial(encoder.joins.read, self._inputs, self._dialect, wanted, keep_blank)
-        if not (outcomes and model.memory and model.memory.design.lag):
-            yield read(), lambda _, chunk: model.encode(chunk, self._warn)
-            return
-        with tempfile.TemporaryFile() as scratch:
-            spill = Spill(scratch)
-            pieces = [spill.put(labelled_events(encoder, chunk, outcomes)) for chunk in read()]
-            answers = replay(self._memory_before(model.memory, pieces), pieces)[1] if pieces else None
-            yield read(), lambda number, chunk: encoder.encode(chunk).with_recalled(answers(number))  # type: ignore[misc]
+        wanted = list(dict.fromkeys([*encoder.read, *others, *labelling]))
+        joins = encoder.joins.only(wanted)
+        read = functools.partial(encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank)
+
+        def joined(chunk: Chunk, remarks: Remarks) -> Chunk:
+            return joins.complete(self._respeller.respell(chunk, remarks), wanted)
+
+        def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
+            chunk = joined(chunk, remarks)
+            if answers:
+                return chunk, encoder.encode(chunk).with_recalled(answers(number))
+            return chunk, model.encode(chunk, self._warn)
+
+        with contextlib.ExitStack() as stack:
+            if outcomes and model.memory and model.memory.design.lag:
+                spill = Spill(stack.enter_context(tempfile.TemporaryFile()))
+                pieces = [
+                    spill.put(labelled_events(encoder, joined(chunk, {}), outcomes)) for chunk in read()
+                ]
+                answers = replay(self._memory_before(model.memory, pieces), pieces)[1] if pieces else None
+            yield read(), encode
 
     def _memory_before(self, memory: Memory, pieces: Sequence[Piece]) -> Memory:
         """The model's own, or for its test rows the one that those began with."""
@@ -120,22 +144,11 @@ class Scoring:
     @property
     def scored(self) -> ScoringStats:
         """Of the rows so far."""
-        encoder, totals = self._model.encoder, dict[str, np.ndarray]()
-        for field, span in zip(encoder.categorical, encoder.spans, strict=True):
-            totals[field.name] = totals.get(field.name, 0) + self._counts[:, span].sum(1)
-        return ScoringStats(self._rows, {name: float(new / max(of, 1)) for name, (new, of) in totals.items()})
+        unseen = {name: int(new) / max(int(of), 1) for name, (_, new, of) in self._counts.items()}
+        return ScoringStats(self._rows, unseen)
 
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
     weights = cells.weights(chunk, outcomes.weight) if outcomes.weight else None
     labels = encoder.labels(chunk, outcomes.label)
     return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
-
-
-def _tally(encoder: Encoder, encoded: Encoded) -> np.ndarray:
-    """For each slot, its unseen values and all its values. The padding of a list is none."""
-    values = np.full(encoder.slots, len(encoded.ids))
-    for span in encoder.spans:
-        later = slice(span.start + 1, span.stop)
-        values[later] = np.count_nonzero(encoded.ids[:, later] != MISSING, axis=0)
-    return np.array([np.count_nonzero(encoded.ids[:, : encoder.slots] == UNKNOWN, axis=0), values])

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, ModelSettings
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.surprises import usual_shares
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.ensemble.assessment import assess
@@ -33,6 +34,7 @@ from autoctr_cli.report.pages.model import model_page
 from autoctr_cli.report.pages.run import CommandFormatter, Run
 from autoctr_cli.report.render import PAGE, write_page
 from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.workflows.refit import as_refit
 from autoctr_cli.workflows.setup import Setup, record_run, training_setup
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,8 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
     named = settings.run or settings.architecture or ""
     source = Path(named).expanduser() if settings.run else None
     folder = choose_folder(settings.out, "final-fit", source)
+    if source:
+        settings = replace(settings, dataset=as_refit(settings.dataset, source))
     with training_setup(settings, settings.blocks.types) as setup:
         started, store, workers = time.monotonic(), setup.data.store, setup.workers
         finder = FinalistFinder(named, settings, setup.data, setup.recipes)
@@ -131,6 +135,7 @@ def write_model(
     members, rate = [each.stored for each in chosen], settings.dataset.negative_rate
     model = Model(store.encoder, members, settings.blocks.types, Calibration(), rate)
     model.key_columns = settings.dataset.key_columns
+    model.usual = usual_shares(model.encoder, store.rows("valid"))
     model.open_memory(store.folder)
     # The driver of a cluster of GPUs need not have one.
     hardware = scoring_hardware(replace(settings, device="auto") if settings.device == "cuda" else settings)

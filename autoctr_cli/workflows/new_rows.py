@@ -50,6 +50,8 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
     dialect = replace(
         learnt, encoding=asked.encoding or learnt.encoding, separator=asked.separator or learnt.separator
     )
+    if asked.multiline is not None:
+        dialect = replace(dialect, multiline=asked.multiline)
     if not asked.encoding and learnt.encoding != Dialect.encoding:
         log.warning(
             "The input is read as %s, like the training files. See dataset.encoding.", learnt.encoding

@@ -59,6 +59,7 @@ def test_each_row_read_alone_gets_them_too(loaded, text, scores, tmp_path):
         assert loaded.predict(pd.read_csv(tmp_path / "row.csv")) == pytest.approx([scores[row]], abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The frame, column .zip")
 def test_python_lists_mixed_cells_and_other_names_and_orders_are_understood(loaded, text, scores):
     zips = [int(z) if z and n % 2 else z or None for n, z in enumerate(text.zip)]
     frame = text.assign(tags=text.tags.str.split("|"), zip=pd.Series(zips, dtype=object))
@@ -141,6 +142,7 @@ def test_carried_columns_keep_their_text_and_run_in_no_spreadsheet(
     assert "Did you mean 'request'" in autoctr.refusal(*command, "keep=[requests]")
 
 
+@pytest.mark.filterwarnings("ignore:.*values are unseen")
 def test_evaluate_agrees_with_scikit_learn_and_counts_unseen_values(
     autoctr, real_model, loaded, text, tmp_path
 ):

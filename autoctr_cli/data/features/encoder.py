@@ -183,7 +183,7 @@ class Encoder:
         """The columns that a network can read as they are."""
         return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
 
-    @property
+    @functools.cached_property
     def numbers(self) -> dict[str, int]:
         """The numeric columns, each with how many numbers a cell holds."""
         return Counter(column.name for column in self.numeric)
@@ -192,7 +192,7 @@ class Encoder:
     def timestamps(self) -> list[str]:
         return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
 
-    @property
+    @functools.cached_property
     def dated(self) -> list[str]:
         """The columns of a file whose dates it reads."""
         clocks = [self.derived.memory and self.derived.memory.time, *(t.link.time for t in self.joins.tables)]

@@ -3,9 +3,9 @@
 import csv
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,7 @@ class Chunk:
     rows: np.ndarray  # each row's line in a text file, or else its number
     columns: dict[str, pa.Array]
     dialect: Dialect
+    joined: Mapping[str, str] = field(default_factory=dict)  # the side table of each column that is from one
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +54,12 @@ class Chunk:
     def refuse(self, column: str, index: int, problem: str) -> UserError:
         cell = self.columns[column][index].as_py()
         shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
-        return UserError(f"{self.path}, row {self.rows[index]}, column {column!r}: {shown} {problem}")
+        place = f"{self.path}, row {self.rows[index]}"
+        if side := self.joined.get(fold(column)):
+            return UserError(
+                f"The side table {side}, column {column!r}, as joined to {place}: {shown} {problem}"
+            )
+        return UserError(f"{place}, column {column!r}: {shown} {problem}")
 
     def refuse_any(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> None:
         """Raise for the first row that is `bad`, if there is one."""

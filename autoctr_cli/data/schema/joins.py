@@ -75,7 +75,8 @@ class Joins:
                 if name in chunk.columns:
                     own = cells.keys(chunk, name)
                     joined[name] = pc.if_else(pc.equal(own, ""), joined[name], own)
-            chunk = replace(chunk, columns=chunk.columns | joined)
+            sides = {fold(name): table.link.name for name in table.columns if name not in chunk.columns}
+            chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **sides})
         return chunk
 
     def read(

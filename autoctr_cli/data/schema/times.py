@@ -22,6 +22,7 @@ NOT_A_TIME = "is not a date or time. Write it as 2024-03-31 or 2024-03-31 14:05:
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
+_LEADING_DATE = r"^(?:[A-Za-z]+,? )?(?P<date>\d\d?[-/.] ?\d\d?[-/.] ?\d+)"
 _DATE = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{8}}|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{{4}}|\d\d)"
     rf"|(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY})[-/, ]*(?:\d{{4}}|\d\d)"
@@ -50,19 +51,23 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarra
     text = cells.keys(chunk, column)
     for zone in (None, "UTC"):  # most logs hold ISO 8601, which Arrow reads far faster
         try:
-            moments = pc.if_else(pc.equal(text, ""), None, text).cast(pa.timestamp("ns", zone))
+            filled = pc.if_else(pc.equal(text, ""), None, text)
+            filled[:100].cast(pa.timestamp("ns", zone))  # it fails slowly, with a message for every cell
+            moments = filled.cast(pa.timestamp("ns", zone))
         except pa.ArrowInvalid:
             continue
         return pc.divide(moments.cast(pa.int64()), 1000).cast(pa.float64(), safe=False).to_numpy(False) / 1e6
     text = pc.ascii_lower(text)
     missing = pc.is_in(text, pa.array([*cells.no_numbers(chunk.dialect.typed), "nat"])).to_numpy(False)
-    numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
+    if not (numeric := pc.ascii_is_decimal(text).to_numpy(False)).all():
+        numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
     found, spelt = np.full(len(text), np.nan), ~(missing | numeric)
     numbers = _floats(text.filter(numeric))
     found[numeric] = np.fmin(numbers, unix_seconds(numbers)) if plain_numbers else _counted(numbers)
     if not plain_numbers and fold(column) in map(fold, chunk.dialect.short_years):
         found[numeric] = np.where(np.isnan(short := _short_years(numbers)), found[numeric], short)
-    found[spelt] = _spelt(chunk.where(spelt), column, usual(text.filter(spelt)))
+    if spelt.any():
+        found[spelt] = _spelt(chunk.where(spelt), column, usual(text.filter(spelt)))
     return np.where(np.isnan(found) & ~missing, UNREADABLE, found)
 
 
@@ -120,6 +125,8 @@ def year_comes_last(text: pa.Array) -> bool:
 def day_order(columns: Iterable[pa.Array]) -> bool | None:
     """Whether the day comes first in 01/02/2024, if some date among these shows it."""
     for text in columns:
+        if not pc.match_substring_regex(text, _LEADING_DATE).true_count:
+            continue
         parts = _day_and_month(text)
         if (parts[2].astype(int) > 12).any():
             return False
@@ -151,7 +158,7 @@ def day_order_in(paths: Sequence[Path], dialect: Dialect, columns: Sequence[str]
 
 
 def _day_and_month(text: pa.Array) -> pd.DataFrame:
-    dates = pc.extract_regex(text, r"^(?:[A-Za-z]+,? )?(?P<date>\d\d?[-/.] ?\d\d?[-/.] ?\d+)").drop_null()
+    dates = pc.extract_regex(text, _LEADING_DATE).drop_null()
     return _series(dates.field("date").unique()).str.extract(f"^{_YEAR_LAST}$").dropna()
 
 
