@@ -82,7 +82,8 @@ class MemoryDesign(Checked):
         if not self.means:
             return features
         means, scales = np.array([self.means, self.scales], np.float32)
-        return ((features - means) / scales).clip(-_LIMIT, _LIMIT)
+        found = features - means
+        return np.divide(found, scales, out=found).clip(-_LIMIT, _LIMIT, out=found)
 
 
 def key_name(key: Key) -> str:

@@ -1,4 +1,4 @@
-"""The two loops of a memory. Each walks through rows in order of time, and answers questions on its way.
+"""The loops of a memory. Two walk through rows in order of time, and answer questions on their way.
 
 `codes` and `asked` are the positions in `states` of the rows' and the questions' values. A question sees
 the rows up to its horizon. The result does not depend on the order of rows that have the same time.
@@ -15,6 +15,32 @@ from autoctr_cli.data.schema.fields import MISSING
 # A value's state, as float64: the times of its last row and last click, the rows and clicks of that last
 # time, and then the pairs of rows and clicks that `MemoryDesign.sums` counts.
 LAST_ROW, _LAST_CLICK, _OPEN, SUMS = 0, 1, 2, 4
+
+
+@compiled
+def distinct(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, in linear time. Slots go by the top bits, so they are nearly in order."""
+    bits = math.ceil(math.log2(2 * len(hashes) + 2))
+    slots = np.full((1 << bits) + len(hashes), -1, np.int32)  # each holds the first row of a value
+    firsts = np.empty(len(hashes), np.int32)
+    for row, value in enumerate(hashes):
+        at = np.int64(value >> np.uint64(64 - bits))
+        while slots[at] >= 0 and hashes[slots[at]] != value:
+            at += 1
+        if slots[at] < 0:
+            slots[at] = row
+        firsts[row] = slots[at]
+    rows = slots[slots >= 0]
+    found = hashes[rows]
+    for end in range(1, len(rows)):
+        while end and found[end - 1] > found[end]:
+            found[end - 1], found[end] = found[end], found[end - 1]
+            rows[end - 1], rows[end] = rows[end], rows[end - 1]
+            end -= 1
+    ranks = np.empty(len(hashes), np.int64)
+    for rank, row in enumerate(rows):
+        ranks[row] = rank
+    return found, ranks[firsts]
 
 
 @compiled

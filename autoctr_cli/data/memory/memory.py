@@ -1,7 +1,7 @@
 """What a model knows of earlier rows. Training, `evaluate`, `predict` and `observe` all go through this."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,9 @@ class Recalled(NamedTuple):
 
     numbers: np.ndarray  # float32 [rows, features]
     ids: np.ndarray  # int32 [rows, history slots]
+
+    def take(self, positions: np.ndarray) -> "Recalled":
+        return Recalled(*(array.take(positions, 0) for array in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +62,22 @@ class Memory:
         return self.horizons(times) < self.settled
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
-        design, count = self.design, len(rows.times)
         horizons = self.horizons(rows.times) if horizons is None else horizons
         order = np.argsort(horizons, kind="stable")
         ripe, _ = self._split(int(horizons.max(initial=_BEFORE_ALL)))
-        numbers = np.empty((count, len(design.keys), len(design.key_features)), np.float32)
-        ids = np.empty((count, design.history_slots), np.int32)
-        for number, (_, answers) in enumerate(self._walk(ripe, rows.values[order], horizons[order])):
-            if number < len(design.keys):
-                numbers[order, number] = design.features(answers[:, None])
-            else:
-                ids[order] = answers.reshape(ids.shape)
-        return Recalled(design.standardised(numbers.reshape(count, numbers.shape[1] * numbers.shape[2])), ids)
+        found = self._recalled([out for _, out in self._walk(ripe, rows.values[order], horizons[order])])
+        return found.take(np.argsort(order))
+
+    def advance(self, asked: np.ndarray, horizons: np.ndarray) -> tuple["Memory", Recalled]:
+        """`settle` up to the last of these rising horizons, and `recall` the `asked` values on the way."""
+        ripe, rest = self._split(int(horizons[-1]))
+        walk = zip(self.tables, self._walk(ripe, asked, horizons), strict=True)
+        most = self.design.max_values
+        tables, answers = zip(
+            *((old.updated(new, most, self._freshness), out) for old, (new, out) in walk), strict=True
+        )
+        settled = int(ripe.times.max(initial=self.settled))
+        return replace(self, tables=tables, pending=rest, settled=settled), self._recalled(answers)
 
     def observe(self, rows: Events) -> "Memory":
         """With these labelled rows, which may come in any order."""
@@ -85,13 +92,16 @@ class Memory:
 
     def settle(self, until: int | None = None) -> "Memory":
         """Move the rows up to a time into the tables: by default, those that every later row sees."""
-        ripe, rest = self._split(self.newest - (self.design.lag or 0) if until is None else until)
-        if not len(ripe.times):
+        until = self.newest - (self.design.lag or 0) if until is None else until
+        if not self.pending.times.searchsorted(until, "right"):
             return self
-        changed = (table for table, _ in self._walk(ripe, ripe.values[:0], ripe.times[:0]))
-        pairs = zip(self.tables, changed, strict=True)
-        tables = tuple(old.updated(new, self.design.max_values, self._freshness) for old, new in pairs)
-        return replace(self, tables=tables, pending=rest, settled=max(self.settled, int(ripe.times[-1])))
+        return self.advance(self.pending.values[:1], np.array([until]))[0]
+
+    def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
+        design, count = self.design, len(answers[0])
+        numbers = np.hstack([design.features(each[:, None]) for each in answers[: len(design.keys)]])
+        ids = answers[-1] if design.histories else np.empty(0, np.int32)
+        return Recalled(design.standardised(numbers), ids.reshape(count, design.history_slots))
 
     def _split(self, until: int) -> tuple[Events, Events]:
         cut = self.pending.times.searchsorted(until, "right")
@@ -106,7 +116,7 @@ class Memory:
         keys = [*design.keys, *([(design.histories.user,)] if design.histories else [])]
         for number, (key, table) in enumerate(zip(keys, self.tables, strict=True)):
             hashes = combined(count + len(asked), (values[name] for name in key))
-            distinct, codes = np.unique(hashes, return_inverse=True)
+            distinct, codes = kernels.distinct(hashes)
             states, weights = table.gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
             walk: Callable[..., None] = functools.partial(
                 kernels.tally if number < len(design.keys) else kernels.remember,

@@ -54,14 +54,15 @@ def replay(
         by_time.add(blocks[start:end], [np.arange(start, end), *piece.get()])
     for block in range(blocks.max() + 1):
         positions, *arrays = by_time.get(block)
-        rows = Events(*arrays)
-        seen, memory = (horizons or memory.horizons)(rows.times), memory.with_pending(rows)
-        by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *memory.recall(rows, seen)])
-        memory = memory.settle(int(seen.max()))
+        order = np.argsort(arrays[0], kind="stable")
+        positions, rows = positions[order], Events(*arrays).take(order)
+        seen = (horizons or memory.horizons)(rows.times)
+        memory, found = memory.with_pending(rows).advance(rows.values, seen)
+        by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *found])
 
     def answers(number: int) -> Recalled:
         positions, *arrays = by_piece.get(number)
-        return Recalled(*(array.take(np.argsort(positions), 0) for array in arrays))
+        return Recalled(*arrays).take(np.argsort(positions))
 
     return memory.settle(), answers
 

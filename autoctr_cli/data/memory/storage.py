@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import without_version, write_file
+from autoctr_cli.core.files import without_version
 from autoctr_cli.data.memory.design import MemoryDesign
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
@@ -21,13 +21,18 @@ BEFORE_TEST_FILE = "memory-before-test.safetensors"  # a live memory as it was w
 
 
 def save_memory(path: Path, memory: Memory) -> None:
+    """Straight from the arrays, which can be large. The checksum tells of a torn file."""
     arrays = {
         f"{part}.{n}": x for n, table in enumerate(memory.tables) for part, x in table._asdict().items()
     }
     arrays |= memory.pending._asdict() | {"clock": np.array([memory.settled, memory.newest])}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     about = json.dumps({"format": FORMAT, "sha256": _digest(arrays, memory.design)})
-    write_file(path, safetensors.numpy.save(arrays, {"autoctr": about}))
+    try:
+        safetensors.numpy.save_file(arrays, path, {"autoctr": about})
+    except safetensors.SafetensorError as error:
+        raise OSError(f"{path} cannot be written: {error}") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors lets only the owner read it
 
 
 def load_memory(path: Path, design: MemoryDesign) -> Memory:

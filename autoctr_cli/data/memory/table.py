@@ -29,4 +29,5 @@ class Table(NamedTuple):
         if len(order) > most:
             fresh = np.concatenate([freshness(newer.states), freshness(self.states)])[order]
             order = order[np.sort(np.argpartition(fresh, -most)[-most:])]
-        return Table(hashes[order], np.concatenate([newer.states, self.states]).take(order, 0))
+        states = np.concatenate([newer.states, self.states]) if len(self.hashes) else newer.states
+        return Table(hashes[order], states.take(order, 0))

@@ -12,6 +12,7 @@ from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.memory import replay as replaying
 from autoctr_cli.data.memory.design import Histories, MemoryDesign
 from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.kernels import distinct
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay
 from autoctr_cli.data.memory.storage import load_memory, save_memory
@@ -206,3 +207,12 @@ def test_a_damaged_or_foreign_memory_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"?")
     with pytest.raises(UserError, match="damaged"):
         load_memory(path, LIVE)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 5000])
+def test_distinct_hashes_are_numbered_as_numpy_does(rows):
+    rng = np.random.default_rng(rows)
+    crowded = np.arange(40, dtype=np.uint64)  # at both ends of the slots
+    hashes = rng.choice(np.r_[rng.integers(2**64, size=3000, dtype=np.uint64), crowded, ~crowded], rows)
+    for found, expected in zip(distinct(hashes), np.unique(hashes, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(found, expected)
