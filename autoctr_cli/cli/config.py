@@ -1,5 +1,6 @@
 """Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
 
+import difflib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -15,10 +16,10 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
-from autoctr_cli.cli.overrides import GROUPS_KEY, SEQUENCES_KEY, Overrides, read_overrides
+from autoctr_cli.cli.overrides import GROUPS_KEY, SEPARATORS_KEY, SEQUENCES_KEY, Overrides, read_overrides
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.runs.directory import MODELS, RESUMABLE, how_to_finish, read_config
+from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
@@ -30,9 +31,13 @@ _FROM_SEARCH = ("dataset", "features", "trainer", "blocks", "limits", "experimen
 _BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))
 
 
-def config_groups() -> dict[str, list[str]]:
-    folders = sorted(path for path in CONFIGS.iterdir() if path.is_dir())
-    return {folder.name: sorted(path.stem for path in folder.glob("*.yaml")) for folder in folders}
+def config_groups(config_dir: Path | None = None) -> dict[str, list[str]]:
+    """The options of each group, with those in the user's folder."""
+    names = sorted(path.name for path in CONFIGS.iterdir() if path.is_dir())
+    places = [CONFIGS, *filter(None, [config_dir])]
+    return {
+        name: sorted(path.stem for each in places for path in (each / name).glob("*.yaml")) for name in names
+    }
 
 
 def compose_option(group: str, name: str) -> Any:
@@ -53,11 +58,9 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         for each in overrides.hydra
     ]
     config = _compose(command, arguments, config_dir)
-    if command.name == "fit" and (folder := overrides.text.get("resume")):
-        steps = how_to_finish(Path(folder).expanduser())
-        raise UserError(f"resume is not a key of `autoctr fit`. Its stages are continued one by one.{steps}")
     for key, value in overrides.text.items():
-        is_mapping = _is_under(key, [GROUPS_KEY, SEQUENCES_KEY]) and "groups" in config.get("dataset", {})
+        mappings = [GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY]
+        is_mapping = _is_under(key, mappings) and "groups" in config.get("dataset", {})
         if key not in _keys(config) and not is_mapping:
             raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)
@@ -142,7 +145,17 @@ def _refused_key(command: Command, arguments: list[str], cause: BaseException | 
 
 
 def _unknown_key(key: str, command: Command, known: Iterable[str]) -> UserError:
-    return UserError(f"{key} is not a key of `autoctr {command.name}`. {suggest(key, known)}")
+    """It offers keys of the same name in other groups, or else a near spelling, and no list of all."""
+    names, (group, _, last) = sorted(known), key.rpartition(".")
+    siblings = {name.rpartition(".")[2]: name for name in names if name.rpartition(".")[0] == group}
+    near = (
+        [name for name in names if name.rpartition(".")[2] == last]
+        or [siblings[name] for name in difflib.get_close_matches(last, siblings, 1, 0.7)]
+        or difflib.get_close_matches(key, names, 1, 0.85)
+    )
+    listed = f"`autoctr {command.name} --help` lists the keys."
+    cure = f"Did you mean {' or '.join(map(repr, near[:3]))}?" if near else listed
+    return UserError(f"{key} is not a key of `autoctr {command.name}`. {cure}")
 
 
 def _search_path(config_dir: Path | None) -> list[str]:

@@ -45,8 +45,6 @@ def register(command: Command) -> None:
         for name, value in options.items():
             store.store(name, plain(value), f"_defaults/{group}")
     own = {key: value for key, value in plain(command.settings()).items() if key not in groups}
-    if command.name == "fit":
-        del own["resume"]
     if "study" in own:  # a study narrows whichever space it is given, and fills all its slots
         mlp = STUDY_BLOCKS.types["mlp"]
         own["blocks"] = {"slots": STUDY_BLOCKS.slots, "min_blocks": "${.slots}", "types": {"mlp": mlp}}

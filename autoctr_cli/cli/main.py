@@ -5,6 +5,7 @@ import errno
 import functools
 import gc
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ _WRITE_PAGES = ("fit", "final-fit", "report")
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a character of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     gc.freeze()  # or Python would spend most of a second collecting torch's modules
     sys.exit(status)
@@ -80,8 +83,19 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
         return
     # Hydra's own spelling is `--cfg job`.
     overrides = [override for override in options.overrides if not (options.cfg and override == "job")]
-    runs = read_overrides(overrides, options.multirun)
-    configs = [build_config(command, each, options.config_dir) for each in runs]
+    try:
+        runs = read_overrides(overrides, options.multirun, config_groups(options.config_dir))
+        configs = [build_config(command, each, options.config_dir) for each in runs]
+    except RecursionError:
+        raise UserError("A value on the command line or in a config file is nested too deeply.") from None
+    for key in runs[0].keys:
+        if key.startswith(("hydra.", "hydra/")) and key != "hydra.searchpath":
+            cure = (
+                "out=DIR names the run directory."
+                if key.endswith("dir")
+                else "Hydra only composes the config."
+            )
+            say(console(stderr=True), f"{key} has no effect: {cure}", "yellow")
     if options.multirun and len({config["out"] for config in configs}) < len(configs):
         for number, config in enumerate(configs):
             config["out"] = config["out"] and str(Path(config["out"], str(number)))
@@ -89,7 +103,10 @@ def _run_command(command: Command, arguments: Sequence[str]) -> None:
     if len(set(outputs)) < len(outputs):
         raise UserError("output: the runs of this sweep would replace each other's file. Leave it out.")
     if options.cfg:
-        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+        print(
+            yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=not console().options.ascii_only),
+            end="",
+        )
     else:
         _execute(command, configs)
 

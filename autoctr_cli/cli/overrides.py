@@ -3,13 +3,14 @@
 import csv
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException
 
 from autoctr_cli.cli.dataset_file import SUFFIXES, read_dataset_file
@@ -20,13 +21,15 @@ from autoctr_cli.core.errors import UserError
 _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|executor\.address"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
-    r"|dataset\.(refresh|positive|sequences\..+)"
+    r"|dataset\.(refresh|positive|(sequences|list_separators)\..+)"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY, SEQUENCES_KEY, POSITIVE_KEY = "dataset.groups", "dataset.sequences", "dataset.positive"
+SEPARATORS_KEY = "dataset.list_separators"
 NESTED = {  # the keys whose values are read as YAML, each with an example
     GROUPS_KEY: "{user:[a,b],ad:[c]}",
     SEQUENCES_KEY: "{watched:video_id}",
+    SEPARATORS_KEY: "{tags:'^'}",
     "dataset.joins": "[{path:users.csv,key:user_id}]",
     "dataset.crosses": "[[a,b],[a,c]]",
     "dataset.keys": "[a,[a,b]]",
@@ -47,11 +50,16 @@ class Overrides:
         return [*(_key(override) for override in self.hydra), *self.text]
 
 
-def read_overrides(arguments: Sequence[str], sweep: bool = False) -> list[Overrides]:
-    """One set of overrides, or with `sweep` one for each combination of the comma-separated values."""
+def read_overrides(
+    arguments: Sequence[str], sweep: bool = False, groups: Mapping[str, list[str]] | None = None
+) -> list[Overrides]:
+    """One set of overrides, or with `sweep` one for each combination of the comma-separated values.
+
+    `glob(...)` chooses among the options of `groups`.
+    """
     # Models that score an input are folders. Those of `baselines`, which has no input, are Hydra's words.
     folders = ("models",) if "input" in map(_key, arguments) else ()
-    axes = [_choices(argument, sweep, folders) for argument in arguments]
+    axes = [_choices(argument, sweep, folders, groups or {}) for argument in arguments]
     return [_combined(choices) for choices in itertools.product(*axes)]
 
 
@@ -69,7 +77,9 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[str | tuple[str, Any]]:
+def _choices(
+    argument: str, sweep: bool, text_lists: Sequence[str], groups: Mapping[str, list[str]]
+) -> Sequence[str | tuple[str, Any]]:
     if "=" not in argument and not argument.startswith("~"):
         raise UserError(f"{argument!r} is not of the form key=value. Quote a value that has spaces.")
     key, value = _key(argument), argument.partition("=")[2]
@@ -83,9 +93,8 @@ def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[
         values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
         return [(key, _nested(key, each)) for each in values]
     if key in NESTED and not argument.startswith("~"):
-        return [
-            (key, _nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or ({} if key == SEQUENCES_KEY else []))
-        ]
+        empty: Any = {} if key in (SEQUENCES_KEY, SEPARATORS_KEY) else []
+        return [(key, _nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or empty)]
     is_group = key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")
     if (
         _TEXT_LISTS.fullmatch(key)
@@ -95,7 +104,7 @@ def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[
     ):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if _TEXT.fullmatch(key):
-        whole = not sweep or key.endswith("separator") or _unquoted(value) != value or Path(value).exists()
+        whole = not sweep or "separator" in key or _unquoted(value) != value or Path(value).exists()
         values = [value] if whole else value.split(",")
         return [(key, None if v in ("null", "") else "\t" if v == "\\t" else _unquoted(v)) for v in values]
     try:
@@ -107,7 +116,15 @@ def _choices(argument: str, sweep: bool, text_lists: Sequence[str]) -> Sequence[
     if not sweep or not override.is_discrete_sweep():
         cure = "Add -m to run each of them. A decimal takes a point."
         raise UserError(f"{argument!r} has several values. {cure}")
-    return [f"{override.get_key_element()}={each}" for each in override.sweep_string_iterator()]
+    if not isinstance(pattern := override.value(), Glob):
+        return [f"{override.get_key_element()}={each}" for each in override.sweep_string_iterator()]
+    if key not in groups:
+        raise UserError(
+            f"{argument!r}: glob chooses among a config group's options. List these, as in {key}=a,b."
+        )
+    if not (options := pattern.filter(groups[key])):
+        raise UserError(f"{argument!r} matches none of {', '.join(groups[key])}.")
+    return [f"{override.get_key_element()}={each}" for each in options]
 
 
 def _names(value: str) -> list[str]:

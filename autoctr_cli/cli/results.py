@@ -37,7 +37,7 @@ def _(result: SearchResult, out: Console) -> None:
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
     say(out, f"Next: {final_fit_line(result.run.folder)}")
-    say(out, "Add trial=NAME to it for one network from the Pareto front.")
+    say(out, "With `final-fit`, trial=NAME takes one network from the Pareto front.")
 
 
 @show.register

@@ -14,6 +14,7 @@ from rich.text import Text
 from autoctr_cli.core.progress import Status
 
 _LOG_SECONDS = 15.0  # between progress lines, where standard error is a file
+_ASCII = str.maketrans("●│─├└┴┼", "*|-++++")  # for the drawing of an architecture
 
 
 def console(stderr: bool = False) -> Console:
@@ -29,6 +30,7 @@ def visible(text: object) -> str:
 
 
 def say(target: Console, text: str, style: str | None = None) -> None:
+    text = text.translate(_ASCII) if target.options.ascii_only else text
     target.print(visible(text), style=style, soft_wrap=True)
 
 
@@ -37,7 +39,8 @@ class _Reporter(logging.Handler):
 
     def __init__(self, target: Console) -> None:
         super().__init__()
-        self._target, self.spinner, self._activity, self._next = target, Spinner("dots"), "", 0.0
+        self._target, self._activity, self._next = target, "", 0.0
+        self.spinner = Spinner("line" if target.options.ascii_only else "dots")
 
     def emit(self, record: logging.LogRecord) -> None:
         if not isinstance(status := record.msg, Status):

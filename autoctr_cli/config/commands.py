@@ -150,6 +150,7 @@ class FitSettings(ModelSettings, SearchSettings):
     budget.minutes=2
     dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30 out=runs/model
     dataset=log.yaml dataset.user=user_id dataset.item=item_id dataset.refresh=60s
+    resume=runs/model
     """
 
 
@@ -257,11 +258,13 @@ class TransferSettings(RunSettings):
     """Train each search's best architecture on each search's data.
 
     runs=[runs/criteo,runs/avazu,runs/kdd]
+    resume=runs/transfer
     """
 
     runs: tuple[str, ...] = ()  # searches, as folders, globs or the folders of sweeps
     executor: ExecutorSettings = ExecutorSettings()
     cache: str | None = None  # type: ignore[assignment]  # by default each run's own
+    resume: str | None = None  # the run to continue
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from filelock import FileLock
+
+from autoctr_cli.core.locks import locking
+
+_held: set[Path] = set()  # compiling a function compiles those that it calls, under the same lock
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -18,7 +21,7 @@ def compiled(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
-    lock, unlocked = _lock(dispatcher.stats.cache_path), dispatcher.compile
+    lock, unlocked = Path(dispatcher.stats.cache_path, "numba.lock"), dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:
         """One worker compiles, and the others then read its result."""
@@ -26,8 +29,11 @@ def compiled(function: Callable[..., Any]) -> Any:
             stack.enter_context(
                 numba.core.compiler_lock.global_compiler_lock
             )  # always first, or threads lock up
-            with contextlib.suppress(OSError, NotImplementedError):  # a file system may have no locks
-                stack.enter_context(lock)
+            if lock not in _held:
+                with contextlib.suppress(OSError):  # the lock may be another user's file
+                    stack.enter_context(locking(lock))
+                _held.add(lock)
+                stack.callback(_held.remove, lock)
             return unlocked(signature)
 
     dispatcher.compile = compile_in_turn
@@ -57,8 +63,3 @@ class Kernel:
 def _type(argument: Any) -> Any:
     found = numba.typeof(argument)
     return found.copy(layout="A") if isinstance(argument, np.ndarray) else found
-
-
-@functools.cache
-def _lock(folder: str) -> FileLock:
-    return FileLock(Path(folder, "numba.lock"))

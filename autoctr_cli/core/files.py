@@ -45,6 +45,25 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+@contextmanager
+def adding_files(folder: Path, last: str = "") -> Iterator[Path]:
+    """Yield a folder whose files move into `folder` once the block has succeeded, `last` after the others."""
+    draft, moved = folder / f".{uuid.uuid4().hex}.partial", list[Path]()
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
+            if not (target := folder / path.name).exists():
+                moved.append(target)
+            path.replace(target)
+    except BaseException:
+        for path in reversed(moved):
+            path.unlink(missing_ok=True)
+        raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def write_file(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
@@ -62,6 +81,8 @@ def read_document(path: Path, version: int) -> dict[str, Any]:
         raise UserError(f"{path} does not exist.") from None
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{path} is damaged: it is nested too deeply.") from None
 
 
 def load_document(cls: type[T], path: Path, version: int) -> T:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.checked import Checked, Finite
 from autoctr_cli.core.metrics import Weights, level_shift, logloss
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.drift import Drift
@@ -18,8 +18,8 @@ _CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from n
 class Calibration(Checked):
     """A linear map of the logits."""
 
-    scale: float = 1.0
-    shift: float = 0.0
+    scale: Finite = 1.0
+    shift: Finite = 0.0
 
     def apply(self, logits: np.ndarray) -> np.ndarray:
         return self.scale * logits + self.shift

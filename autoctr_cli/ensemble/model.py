@@ -1,6 +1,7 @@
 """The delivered model: an encoder, one or more members and a calibration, in a movable folder."""
 
 import hashlib
+import json
 import math
 import shutil
 from collections.abc import Callable, Iterable
@@ -14,9 +15,9 @@ from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.dataset import KeyColumns, Rate
-from autoctr_cli.core.checked import Checked, plain
+from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document, write_document, write_file
+from autoctr_cli.core.files import adding_files, read_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.surprises import Shares
 from autoctr_cli.data.io.reader import Chunk
@@ -27,10 +28,9 @@ from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.members.base import StoredMember
 from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.runs.directory import how_to_finish
+from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-FORMAT = 1
-_INDEX = "model.json"
+FORMAT = 2  # 1 had checksums of the weights alone
 MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
@@ -44,6 +44,7 @@ class _Index(Checked):
     block_types: dict[str, dict[str, Any]]
     negative_rate: Rate = 1.0
     key_columns: KeyColumns = field(default_factory=KeyColumns)
+    files: dict[str, str] = field(default_factory=dict)  # the sha256 of each of the encoder's files
     usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
 
 
@@ -109,8 +110,10 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
-        self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(folder)
-        if self.memory:
+        with adding_files(folder) as draft:
+            self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(draft)
+            files = {path.name: _file_digest(path) for path in sorted(draft.iterdir())}
+        if self.memory:  # its files hold their own checksums, so they can be replaced alone
             save_memory(folder / MEMORY_FILE, self.memory.settle())
             if (earlier := self._memory_folder / BEFORE_TEST_FILE).exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
@@ -120,16 +123,23 @@ class Model:
             kind = {} if stored.kind == "network" else {"kind": stored.kind}
             entries.append(kind | stored.settings | {"sha256": hashlib.sha256(stored.weights).hexdigest()})
         index = _Index(
-            tuple(entries), self.calibration, self.block_types, self.negative_rate, self.key_columns, self.usual
+            tuple(entries),
+            self.calibration,
+            self.block_types,
+            self.negative_rate,
+            self.key_columns,
+            files,
+            self.usual,
         )
-        write_document(folder / _INDEX, FORMAT, plain(index))
+        content = plain(index)
+        write_document(folder / MODEL_INDEX, FORMAT, content | {"sha256": _index_digest(content)})
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
         if not is_model(folder):
             cure = f"Name the folder that `fit` or `final-fit` wrote.{how_to_finish(folder)}"
-            raise UserError(f"model: {folder} has no {_INDEX}. {cure}")
-        index, members = load_document(_Index, folder / _INDEX, FORMAT), []
+            raise UserError(f"model: {folder} has no {MODEL_INDEX}. {cure}")
+        index, members = _verified_index(folder), []
         for number, entry in enumerate(index.networks):
             path = folder / f"{(kind := entry.pop('kind', 'network'))}-{number}.safetensors"
             weights = path.read_bytes() if path.is_file() else b""
@@ -141,12 +151,36 @@ class Model:
             model = cls(encoder, members, index.block_types, index.calibration, index.negative_rate)
         except RuntimeError:
             raise UserError(
-                f"{folder} is damaged: its weights do not fit {_INDEX} and the encoder."
+                f"{folder} is damaged: its weights do not fit {MODEL_INDEX} and the encoder."
             ) from None
         model.key_columns, model.usual = index.key_columns, index.usual
         model.open_memory(folder)
         return model
 
 
+def _verified_index(folder: Path) -> _Index:
+    path = folder / MODEL_INDEX
+    content = read_document(path, FORMAT)
+    digest = content.pop("sha256", None)
+    index = parse(_Index, content, str(path))
+    if (digest or "files" in content) and digest != _index_digest(content):
+        raise UserError(f"{path} is damaged or was edited. Copy the model again.")
+    for name, expected in index.files.items():
+        if not (folder / name).is_file() or _file_digest(folder / name) != expected:
+            raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the model again.")
+    return index
+
+
+def _index_digest(content: dict[str, Any]) -> str:
+    """Of all that decides a score, however the JSON is laid out."""
+    deciding = {key: value for key, value in content.items() if key != "key_columns"}
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def is_model(folder: Path) -> bool:
-    return (folder / _INDEX).is_file()
+    return (folder / MODEL_INDEX).is_file()

@@ -10,12 +10,12 @@ from typing import Any
 
 import joblib
 import torch
-from filelock import FileLock
 
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document
+from autoctr_cli.core.locks import locking
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.gauge import gauge, machine_key
 from autoctr_cli.executors.base import Executor, Failure, Task
@@ -78,7 +78,7 @@ class Workers:
         path = Path(self._settings.cache).expanduser() / f"cost-v{_COST_FORMAT}-{self._machine.key}.json"
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # a cache may be shared and read-only
-                stack.enter_context(FileLock(path.with_suffix(".lock")))
+                stack.enter_context(locking(path.with_suffix(".lock")))
             with contextlib.suppress(UserError):  # not there yet, or damaged
                 return load_document(CostModel, path, _COST_FORMAT)
             model = self.run("Gauging this machine", functools.partial(gauge, self.hardware))

@@ -10,6 +10,7 @@ from autoctr_cli.report.page import Table
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
 
+_MAIN_SETTINGS = ("lr", "epochs", "width")
 _SCORES = (
     "valid logloss",
     "valid AUC",
@@ -33,11 +34,20 @@ def score_text(number: float) -> str:
     return f"{number:.4f}" if number > 0.1 else f"{number:.5f}"
 
 
-def leaders_table(leaders: Iterable[ScoredCandidate]) -> Table:
+def leaders_table(leaders: Sequence[ScoredCandidate]) -> Table:
+    """Of each recipe, the main settings and all in which the leaders differ."""
+    keys = [k for k in GRID if k in _MAIN_SETTINGS or len({getattr(c.first.recipe, k) for c in leaders}) > 1]
     rows = [
-        (c.first.architecture.describe(), f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}") for c in leaders
+        (
+            c.first.architecture.describe(),
+            f"{c.loss:.5f}",
+            str(len(c.losses)),
+            f"{c.macs:,}",
+            recipe_text(c.first.recipe, keys),
+        )
+        for c in leaders
     ]
-    return Table(("architecture", "valid logloss", "seeds", "MACs"), rows)
+    return Table(("architecture", "valid logloss", "seeds", "MACs", "recipe"), rows)
 
 
 def trial_counts(records: Sequence[Record]) -> str:
@@ -50,9 +60,9 @@ def trial_counts(records: Sequence[Record]) -> str:
     ) + (f"\nHalving stopped {stopped} of them early." if stopped else "")
 
 
-def recipe_text(recipe: Recipe) -> str:
+def recipe_text(recipe: Recipe, keys: Iterable[str] = GRID) -> str:
     values = {k: f"{v:g}" if isinstance(v, float) else v for k, v in plain(recipe).items()}
-    return " ".join(f"{key}={values[key]}" for key in GRID)
+    return " ".join(f"{key}={values[key]}" for key in keys)
 
 
 def _row(name: str, scores: Scores, columns: Sequence[str]) -> tuple[str, ...]:

@@ -1,27 +1,34 @@
 """A run directory: its place, its lock, its config and its manifest."""
 
 import glob
+import logging
 import platform
 import secrets
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from autoctr_cli import __version__
+from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import read_document, write_document, write_file
+from autoctr_cli.core.locks import locking
+from autoctr_cli.runs.manifest import REQUIRED
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
 UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
-RESUMABLE = ("search", "rank-consistency")
+MODEL_INDEX = "model.json"  # comes last, so a folder that has one holds a whole model
+RESUMABLE = ("search", "rank-consistency", "fit", "transfer")
 MODELS = ("fit", "final-fit")  # the commands whose run is a model
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
@@ -37,35 +44,45 @@ def choose_folder(out: str | None, command: str, search: Path | None = None) -> 
     if search and _is_unfinished_fit(folder) and search.resolve() == (folder / "search").resolve():
         return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
-        cure = f", or continue it with resume={out}" if command in RESUMABLE else ""
+        goes_on = command in RESUMABLE and command not in MODELS and _writer(folder) == command
+        cure = f", or continue it with resume={out}" * goes_on
         steps = how_to_finish(folder)
         raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.{steps}")
     return folder
 
 
 def final_fit_line(search: Path) -> str:
-    """The command that makes a model of a search. That of an unfinished `fit` goes where `fit` was told."""
+    """The command that makes a model of a search. That of an unfinished `fit` keeps the fit's keys."""
     inside = search.name == "search" and _is_unfinished_fit(search.parent)
+    if inside and _writer(search.parent) == "fit":
+        return resume_line(search.parent, "fit")
     out = f" out={shlex.quote(str(search.parent))}" if inside else ""
     return f"autoctr final-fit run={shlex.quote(str(search))}{out}"
+
+
+def resume_line(folder: Path, command: str) -> str:
+    return f"autoctr {command} resume={shlex.quote(str(folder))}"
 
 
 def how_to_finish(folder: Path) -> str:
     """Lines to add to a message if the folder holds a `fit` without a model, and otherwise none."""
     if not _is_unfinished_fit(folder):
         return ""
-    search = folder / "search"
-    resume = f"\n  autoctr search resume={shlex.quote(str(search))}" * (search / UNFINISHED).exists()
-    return f"\n{folder} holds an unfinished fit. Finish it with{resume}\n  {final_fit_line(search)}"
+    return f"\n{folder} holds an unfinished fit. Finish it with\n  {final_fit_line(folder / 'search')}"
 
 
-def locked(folder: Path) -> AbstractContextManager[Any]:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
     """The system releases the lock when its process ends, however that happens."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return FileLock(folder / _LOCK, blocking=False).acquire()
-    except Timeout:
-        raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
+    with ExitStack() as stack:
+        try:
+            held = stack.enter_context(locking(folder / _LOCK, blocking=False))
+        except Timeout:
+            raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
+        if not held:
+            log.warning("The file system of %s has no locks, so start no other process on it.", folder)
+        yield
 
 
 @contextmanager
@@ -78,7 +95,6 @@ def new_run(folder: Path, search: Path | None = None) -> Iterator[None]:
 
 def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     """Write the config and the manifest, which adds `facts` to the versions and the machine."""
-    write_config(folder, config)
     versions = {"autoctr": __version__, "python": platform.python_version()}
     manifest = {
         "command": command,
@@ -88,6 +104,7 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
         "started_in": str(Path.cwd()),  # what the config's relative paths are relative to
     }
     write_document(folder / _MANIFEST, FORMAT, manifest | dict(facts))
+    write_config(folder, config)  # after the manifest, which shows whose folder this is
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
@@ -118,6 +135,8 @@ def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
     if (writer := manifest.get("command")) not in commands:
         inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""
         raise UserError(f"{folder} was written by `autoctr {writer}`, not {_either(commands)}.{inner}")
+    if required := REQUIRED.get(writer):
+        parse(required, manifest, f"{folder / _MANIFEST} is damaged")
     return manifest
 
 
@@ -126,7 +145,7 @@ def read_config(folder: Path, *commands: str) -> dict[str, Any]:
     read_manifest(folder, *commands)
     try:
         config = yaml.safe_load((folder / _CONFIG).read_bytes())
-    except (FileNotFoundError, yaml.YAMLError) as error:
+    except (FileNotFoundError, RecursionError, yaml.YAMLError) as error:
         raise UserError(f"{folder / _CONFIG} is missing or damaged: {error}") from None
     if not isinstance(config, dict):
         raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
@@ -137,15 +156,33 @@ def is_run(folder: Path) -> bool:
     return (folder / _MANIFEST).is_file()
 
 
+def has_begun(folder: Path) -> bool:
+    """Whether there is enough of a run to continue."""
+    return is_run(folder) and (folder / _CONFIG).is_file()
+
+
 def _either(commands: Sequence[str]) -> str:
     return " or ".join(f"`autoctr {command}`" for command in commands)
 
 
+def _writer(folder: Path) -> str | None:
+    """The command whose manifest the folder holds. Other programs use that file name too."""
+    try:
+        manifest = read_document(folder / _MANIFEST, FORMAT)
+    except (UserError, OSError):
+        return None
+    versions = manifest.get("versions")
+    return manifest.get("command") if isinstance(versions, dict) and "autoctr" in versions else None
+
+
 def _is_unfinished_fit(folder: Path) -> bool:
-    return is_run(folder) and is_run(folder / "search") and _holds_no_results(folder, beside="search")
+    """A final fit that was to finish it may have put its own manifest there."""
+    writer = _writer(folder)
+    is_fit = writer == "fit" or (writer == "final-fit" and is_run(folder / "search"))
+    return is_fit and not (folder / MODEL_INDEX).exists()
 
 
-def _holds_no_results(folder: Path, beside: str = "") -> bool:
+def _holds_no_results(folder: Path) -> bool:
     """Empty, or left by a run that ended before its first result."""
-    names = {path.name for path in folder.iterdir() if not path.match(".*.partial")} - {beside}
-    return names <= ({_LOCK, _CONFIG, _MANIFEST, UNFINISHED} if _MANIFEST in names else {_LOCK})
+    names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
+    return names <= ({_LOCK, _CONFIG, _MANIFEST, UNFINISHED} if _writer(folder) else {_LOCK})

@@ -23,7 +23,7 @@ def read_lines(path: Path, version: int) -> Iterator[tuple[dict[str, Any], str]]
         source = f"{path}, line {number}"
         try:
             yield without_version(json.loads(line), version, source), source
-        except ValueError:
+        except (ValueError, RecursionError):
             raise UserError(f"{source} is damaged. Remove the line to go on without that trial.") from None
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import safetensors.torch
-from filelock import FileLock
 from torch import Tensor
 
 from autoctr_cli.blocks.catalogue import buildable_types
@@ -14,6 +13,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
+from autoctr_cli.core.locks import locking
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.model.hardware import Hardware
@@ -38,7 +38,7 @@ def warm_table(data: TrainingData, recipe: Recipe, hardware: Hardware) -> Tensor
     key = json.dumps([plain(recipe), fidelity.hash_size, fidelity.seed], sort_keys=True)
     path = data.store.folder / f"warm-v{FORMAT}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
     if not path.exists():
-        with FileLock(path.with_suffix(".lock")):
+        with locking(path.with_suffix(".lock")):
             if not path.exists():
                 table = _pretrain(data.store, recipe, data.view(recipe), fidelity.seed, hardware)
                 write_file(path, dump_tensors({"table": table}))

@@ -11,6 +11,8 @@ from tempfile import TemporaryDirectory
 
 from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, ModelSettings
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import adding_files
+from autoctr_cli.core.progress import counting_down
 from autoctr_cli.data.features.surprises import usual_shares
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
@@ -33,7 +35,7 @@ from autoctr_cli.model.hardware import scoring_hardware
 from autoctr_cli.report.pages.model import model_page
 from autoctr_cli.report.pages.run import CommandFormatter, Run
 from autoctr_cli.report.render import PAGE, write_page
-from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.runs.directory import MODEL_INDEX, choose_folder, new_run
 from autoctr_cli.workflows.refit import as_refit
 from autoctr_cli.workflows.setup import Setup, record_run, training_setup
 
@@ -77,7 +79,7 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
         timed = settings.budget.minutes is not None
         seconds = 60 * settings.budget.minutes if settings.budget.minutes else finalists.seconds
-        with new_run(folder, source):
+        with new_run(folder, source), counting_down(started + seconds if timed else math.inf):
             facts = {"search": finalists.search, "cost_model": workers.cost_model}
             record_run(folder, "final-fit", settings, store, workers, **facts)
             memory = worth_of_memory(setup, seconds if timed else math.inf)
@@ -128,8 +130,13 @@ def write_model(
     drift = find_drift(*data.splits())
     notices = store.notices()  # now, so that its time comes out of the training's
     importance_seconds = min(max(4 * (settings.budget.minutes or finalists.seconds / 60), 1.0), 60.0)
+    end = deadline
     deadline -= min(importance_seconds + _PAGE_SECONDS, max(deadline - time.monotonic(), 0) / 4)
-    with TemporaryDirectory(".partial", ".", folder) as scratch, contextlib.closing(workers.executor):
+    with (
+        TemporaryDirectory(".partial", ".", folder) as scratch,
+        contextlib.closing(workers.executor),
+        counting_down(end),
+    ):
         library = MemberLibrary(data, workers.hardware, settings.seed, Path(scratch))
         chosen = EnsembleBuilder(settings, finalists, setup.recipes, library, workers, deadline).build(suite)
     members, rate = [each.stored for each in chosen], settings.dataset.negative_rate
@@ -143,10 +150,11 @@ def write_model(
     test = store.rows("test")
     verdict = judge(test, test_logits, baselines) if baselines else None
     metrics, page = replace(metrics, verdict=verdict, shortened=any(each.shortened for each in chosen)), None
-    model.save(folder)
-    if baselines:
-        save_baselines(folder, baselines, store)
-    write_metrics(folder, metrics)
+    with adding_files(folder, last=MODEL_INDEX) as draft:
+        model.save(draft)
+        if baselines:
+            save_baselines(draft, baselines, store)
+        write_metrics(draft, metrics)
     with _optional("the model's diagnostics"):
         importance = permutation_importance(model, data, hardware, importance_seconds, settings.seed)
         segments = standard_breakdowns(store.encoder, model.key_columns, test, test_logits)

@@ -1,16 +1,23 @@
 """`autoctr fit`: search, final fit, baselines and verdict inside one budget."""
 
 import logging
+import shlex
 import time
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 from autoctr_cli.config.commands import FinalFitSettings, FitSettings, SearchSettings
-from autoctr_cli.config.search import TimeBudget
+from autoctr_cli.config.search import Budget, TimeBudget
+from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.progress import counting_down
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.ensemble.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
+from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.report.pages.run import CommandFormatter
-from autoctr_cli.runs.directory import choose_folder, how_to_finish, new_run
+from autoctr_cli.runs.directory import has_begun, read_config, read_manifest
+from autoctr_cli.runs.journal import read_records
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.workflows.final_fit import (
@@ -20,9 +27,9 @@ from autoctr_cli.workflows.final_fit import (
     worth_of_memory,
     write_model,
 )
-from autoctr_cli.workflows.resume import with_searcher_defaults
+from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, search_in
-from autoctr_cli.workflows.setup import record_run, training_setup
+from autoctr_cli.workflows.setup import training_setup
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +39,33 @@ _UNTIMED_SECONDS = 600.0  # by which LightGBM plans, where the user set no time
 
 
 def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -> FitResult:
-    folder, settings = choose_folder(settings.out, "fit"), with_searcher_defaults(settings)
+    settings = with_searcher_defaults(settings)
+    folder = run_folder(settings, "fit")
+    _refuse_finished(folder)
     with training_setup(settings, settings.blocks.types) as setup:
         data, deadline = setup.data, setup.started + settings.budget.seconds - _START_UP_SECONDS
-        spec = StoredSpace.find(settings.blocks, settings.base, settings.dataset, data).spec(settings.blocks)
-        start = find_start(data, spec, setup.recipes, settings.limits)
-        given = given_baselines(settings.baselines, data.store)
+        earlier = _Earlier.read(folder, settings, data.store) if settings.resume else _Earlier()
+        base = earlier.place(settings.base)
+        space = earlier.space or StoredSpace.find(settings.blocks, base, settings.dataset, data)
+        start = find_start(data, space.spec(settings.blocks), setup.recipes, settings.limits)
+        given = given_baselines(earlier.place(settings.baselines), data.store)
         cost_model, timed = setup.workers.cost_model, settings.budget.minutes is not None
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
         if deadline - time.monotonic() < 5:
             raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-        with new_run(folder):
-            record_run(folder, "fit", settings, data.store, setup.workers, cost_model=cost_model)
+        spent = min(earlier.seconds, _SEARCH_SHARE * (deadline - time.monotonic()))
+        deadline -= spent
+        with resumable_run(folder, "fit", settings, setup, cost_model=cost_model), counting_down(deadline):
+            _refuse_finished(folder)  # another process may have finished it before the lock was taken
             seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
             memory = worth_of_memory(setup, settings.budget.seconds)
             rivals = given or start_baselines(settings, setup, seconds, timed)
-            left = max(deadline - time.monotonic(), 1.0)
+            left = max(deadline - time.monotonic(), 1.0) + spent
             minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
-            budget = replace(settings.budget, minutes=minutes)
-            searching = _stage(settings, SearchSettings, out=str(folder / "search"), budget=budget)
+            budget = earlier.budget or replace(settings.budget, minutes=minutes)
+            inner = str(folder / "search")
+            resume = inner if earlier.space else None
+            searching = _stage(settings, SearchSettings, out=inner, resume=resume, budget=budget, base=base)
             # The search's networks hold the base already.
             final = _stage(settings, FinalFitSettings, budget=TimeBudget(minutes), base=None)
             try:
@@ -61,12 +76,43 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
                     "No trial finished in time, so the model is the starting network. Raise budget.minutes."
                 )
                 finalists = Finalists([first], False, MIN_FINAL_SECONDS)
-            try:
-                end = deadline if timed else time.monotonic() + finalists.seconds
-                return write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
-            except KeyboardInterrupt:
-                log.warning("The search is kept.%s", how_to_finish(folder))
-                raise
+            end = deadline if timed else time.monotonic() + finalists.seconds
+            return write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
+
+
+@dataclass(frozen=True)
+class _Earlier:
+    """What a fit had done when it was interrupted."""
+
+    started_in: Path = Path()
+    space: StoredSpace | None = None  # of its search, if that had begun
+    seconds: float = 0.0  # that the search's finished trials took
+    budget: Budget | None = None  # the search's, unless the fit's has changed
+
+    @classmethod
+    def read(cls, folder: Path, settings: FitSettings, store: Store) -> "_Earlier":
+        started_in = Path(resumed_manifest(folder, "fit", store).get("started_in", "."))
+        if not has_begun(search := folder / "search"):
+            return cls(started_in)
+        space = parse(StoredSpace, read_manifest(search, "search").get("space", {}), str(search))
+        asked, given = (
+            parse(Budget, read_config(run, "fit", "search").get("budget"), str(run))
+            for run in (folder, search)
+        )
+        seconds = max((record.elapsed for record in read_records(search)), default=0.0)
+        return cls(started_in, space, seconds, given if asked == settings.budget else None)
+
+    def place(self, path: str | None) -> str | None:
+        """A path that was typed in another working directory. Any other value stays as it is."""
+        if path is None or path in ("auto", "none") or Path(path).exists():
+            return path
+        return str(there) if (there := self.started_in / path).exists() else path
+
+
+def _refuse_finished(folder: Path) -> None:
+    if is_model(folder):
+        cure = f"To train its networks again: autoctr final-fit run={shlex.quote(str(folder))}"
+        raise UserError(f"resume: {folder} is finished, and holds its model. {cure}")
 
 
 def _search_seconds(left: float, first_network: float) -> float:

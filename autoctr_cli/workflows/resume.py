@@ -2,20 +2,22 @@
 
 import contextlib
 import logging
-import shlex
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from autoctr_cli.config.commands import ResumableSettings, SearchSettings
+from autoctr_cli.config.commands import ModelSettings, ResumableSettings, SearchSettings
 from autoctr_cli.config.dataset import PATH_KEYS
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.runs.directory import (
+    MODELS,
     UNFINISHED,
     choose_folder,
     final_fit_line,
@@ -23,6 +25,7 @@ from autoctr_cli.runs.directory import (
     new_run,
     read_config,
     read_manifest,
+    resume_line,
     write_config,
 )
 from autoctr_cli.searchers.base import read_searcher
@@ -32,8 +35,11 @@ log = logging.getLogger(__name__)
 
 Settings = TypeVar("Settings", bound=ResumableSettings)
 _FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor"} - {"seed"}
+# No trial of a fit's search depends on the keys of its final fit.
+_FREE |= {each.name for each in fields(ModelSettings)} - {each.name for each in fields(SearchSettings)}
 # The fingerprint decides whether the data is the same.
 _MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")}
+_outermost: ContextVar[Path | None] = ContextVar("run", default=None)  # a fit speaks for its search
 
 
 def run_folder(settings: ResumableSettings, command: str) -> Path:
@@ -44,15 +50,21 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
     # A preset may have gained groups, which only a feature-aware space reads.
     if not (before.blocks.feature_groups or settings.blocks.feature_groups):
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
-    old, new = (dict(flat_items(stored_config(with_searcher_defaults(each)))) for each in (before, settings))
+    old, new = (stored_config(with_searcher_defaults(each)) for each in (before, settings))
+    check_unchanged(folder, old, new)
+    return folder
+
+
+def check_unchanged(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse a config under which the run's new results could not be compared with its old ones."""
+    old, new = dict(flat_items(before)), dict(flat_items(now))
     for key in sorted(old.keys() | new.keys()):
         if key.split(".")[0] not in _FREE and key not in _MOVABLE and old.get(key) != new.get(key):
             raise UserError(
                 f"{key} is {old.get(key)!r} in {folder} and cannot change on resume. Start a new run."
             )
-    if settings.out and Path(settings.out).expanduser().resolve() != folder.resolve():
+    if now["out"] and Path(now["out"]).expanduser().resolve() != folder.resolve():
         raise UserError(f"A resumed run stays in {folder}. Leave out `out`.")
-    return folder
 
 
 def with_searcher_defaults(settings: Settings) -> Settings:
@@ -83,12 +95,25 @@ def resumable_run(
             write_config(folder, stored_config(replace(settings, resume=None)))
         else:
             record_run(folder, command, settings, setup.data.store, setup.workers, **facts)
-        (folder / UNFINISHED).touch()
-        try:
+        with unfinished(folder, command):
             yield
-            (folder / UNFINISHED).unlink()
-        except (KeyboardInterrupt, OSError):
-            name = shlex.quote(str(folder))
+
+
+@contextlib.contextmanager
+def unfinished(folder: Path, command: str) -> Iterator[None]:
+    """Mark a run while it works, and say how to go on if it is cut short."""
+    if command not in MODELS:  # which are unfinished while they have no model
+        (folder / UNFINISHED).touch()
+    outermost = _outermost.set(_outermost.get() or folder)
+    try:
+        yield
+        (folder / UNFINISHED).unlink(missing_ok=True)
+    except (KeyboardInterrupt, OSError):
+        if is_model(folder):
+            log.warning("The model is saved in %s. `autoctr report` writes its page.", folder)
+        elif _outermost.get() == folder:
             use = f"\nor use them with\n  {final_fit_line(folder)}" if command == "search" else ""
-            log.warning("Finished trials are kept. Go on with\n  autoctr %s resume=%s%s", command, name, use)
-            raise
+            log.warning("Finished trials are kept. Go on with\n  %s%s", resume_line(folder, command), use)
+        raise
+    finally:
+        _outermost.reset(outermost)

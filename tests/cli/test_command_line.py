@@ -42,7 +42,7 @@ def test_the_examples_in_the_help_compose(autoctr, searched, model, tmp_path, co
     assert command in autoctr("--help").out
     examples = autoctr(command, "--help").out.partition("examples:\n")[2].partition("\n\n")[0].splitlines()
     assert examples
-    for example in (example for example in examples if "runs/study" not in example.partition("resume=")[2]):
+    for example in (each for each in examples if each.partition("resume=")[2][:11] in ("", "runs/search")):
         assert "out" in next(yaml.safe_load_all(autoctr(*shlex.split(example)[1:], "--cfg").out))
 
 

@@ -176,7 +176,7 @@ def test_catboost_is_a_baseline_where_it_is_installed(autoctr, clicks, monkeypat
     assert "Segments" in (tmp_path / "m/report.html").read_text()
 
 
-def test_an_interrupted_fit_is_finished_in_its_own_folder(
+def test_a_final_fit_may_finish_an_interrupted_fit_in_its_folder(
     autoctr, clicks, small_search, small_final_fit, monkeypatch, tmp_path
 ):
     def interrupt(*_):
@@ -184,9 +184,7 @@ def test_an_interrupted_fit_is_finished_in_its_own_folder(
 
     monkeypatch.setattr("autoctr_cli.workflows.fit.write_model", interrupt)
     fit, cure = ("fit", *clicks, *small_search, "budget.trials=1", "out=m"), "final-fit run=m/search out=m"
-    assert cure in autoctr.attempt(*fit).err
-    for retry in (fit, ("fit", "resume=m"), ("predict", "model=m", "input=new.csv")):
-        assert cure in autoctr.refusal(*retry)
+    assert autoctr.attempt(*fit).status == 130
     autoctr(*cure.split(), *small_final_fit)
     assert Model.load(tmp_path / "m").members
     assert "Leaderboard" in (tmp_path / "m/report.html").read_text()
