@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from autoctr_cli.core.spill import Spilled
 from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.io.text import dictionary_encode
 
 Part = Spilled[tuple[pa.Array, np.ndarray]]
 
@@ -26,7 +27,8 @@ def count_values(parts: Sequence[Part], limit: int) -> tuple[pa.Array, np.ndarra
             kept = np.sort(np.argsort(counts, kind="stable")[-limit:])
             values, counts = values.take(kept), counts[kept]
         seen = (keys.filter(weights > 0) for keys, weights in batch)
-        coded = pc.dictionary_encode(pa.concat_arrays([values, *seen]))
+        merged = pa.concat_arrays([values, *seen])
+        coded = dictionary_encode(merged, big=len(merged) >= _BATCH)
         weights = np.concatenate([counts, *(weights[weights > 0] for _, weights in batch)])
         values, counts = coded.dictionary, np.bincount(coded.indices.to_numpy(), weights).astype(np.int64)
     missing = int(counts[pc.equal(values, "").to_numpy(zero_copy_only=False)].sum())

@@ -52,7 +52,7 @@ def encode_log(
         ):
             useless[name] = CONSTANT
         else:
-            numeric[i] = _fit_numeric(spec, name, scan.sample[:, i])
+            numeric[i] = _fit_numeric(spec, name, np.ascontiguousarray(scan.sample[:, i]))
     vocabularies = tuple(field.vocabulary for field in fields)
     columns = tuple(numeric.values())
     encoder = Encoder(log.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)

@@ -17,7 +17,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import lists
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.io.text import may_hold
+from autoctr_cli.data.io.text import dictionary_encode, may_hold
 
 T = TypeVar("T", bound=Sized)
 Reader = Callable[[Chunk, str], T]
@@ -68,7 +68,7 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
     """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
     coded = cells = chunk.columns[column]
     if pa.types.is_string(cells.type) or pa.types.is_integer(cells.type):
-        coded = pc.dictionary_encode(cells, null_encoding="encode")
+        coded = dictionary_encode(cells, chunk.big)
     if pa.types.is_dictionary(coded.type) and not coded.null_count and len(coded.dictionary) <= len(coded):
         distinct = replace(
             chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary}

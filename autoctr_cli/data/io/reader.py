@@ -19,7 +19,7 @@ from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names
 from autoctr_cli.data.io.layout import check_width, find_layout, fold
 from autoctr_cli.data.io.paths import partition
 from autoctr_cli.data.io.streams import FAULTS, not_text
-from autoctr_cli.data.io.text import Batch, text_batches
+from autoctr_cli.data.io.text import Batch, is_big, text_batches
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Chunk:
     rows: np.ndarray  # each row's line in a text file, or else its number
     columns: dict[str, pa.Array]
     dialect: Dialect
+    big: bool = False  # whether its file is
     joined: Mapping[str, str] = field(default_factory=dict)  # the side table of each column that is from one
 
     def __len__(self) -> int:
@@ -109,7 +110,7 @@ def read_chunks(
             found = dict(zip(own, columns, strict=True))
             for name in places.keys() - own.keys():
                 found[name] = pa.repeat(fixed[known[places[name]]] or "", len(rows))
-            chunk = Chunk(path, rows, {name: found[name] for name in wanted}, dialect)
+            chunk = Chunk(path, rows, {name: found[name] for name in wanted}, dialect, is_big(path))
             _check_cells(chunk)
             blank = _blank_rows(columns or list(found.values()))
             blanks += int(blank.sum())

@@ -17,12 +17,14 @@ from autoctr_cli.data.io.records import Block, text_blocks
 Batch = tuple[np.ndarray, list[pa.Array]]  # each row's number, and the columns
 
 _BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
+_BIG_BYTES = 1 << 27  # from here on, a file repays the second that loading the kernels takes
 _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
 
 
 def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]) -> Iterator[Batch]:
     blocks = text_blocks(path, dialect, layout, _BLOCK_BYTES)
-    parsed = (_parse(path, layout, positions or [0], block) for block in blocks)
+    parse = _parse_big if is_big(path) else _parse
+    parsed = (parse(path, layout, positions or [0], block) for block in blocks)
     while True:
         chunk, rows = list[Batch](), 0
         for batch in itertools.islice(parsed, _CHUNK_BLOCKS):
@@ -34,6 +36,17 @@ def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequen
         columns = list(map(_as_text, *(columns for _, columns in chunk)))[: len(positions)]
         lines, chunk = np.concatenate([lines for lines, _ in chunk]), []
         yield lines, columns if layout.quoted else list(map(_unquoted, columns))
+
+
+def _parse_big(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:
+    """Quotes, empty lines and mistakes are Arrow's."""
+    from autoctr_cli.data.io.kernels import split_cells
+
+    if not block.has_quotes and len(set(positions)) == len(positions):
+        shape = len(block.lines), len(layout.names)
+        if columns := split_cells(block.text, layout.separator, shape, list(positions)):
+            return block.lines, columns
+    return _parse(path, layout, positions, block)
 
 
 def _parse(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:
@@ -81,6 +94,19 @@ def _unquoted(cells: pa.Array) -> pa.Array:
         return cells
     inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
     return pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
+
+
+def is_big(path: Path) -> bool:
+    return path.stat().st_size >= _BIG_BYTES
+
+
+def dictionary_encode(cells: pa.Array, big: bool) -> pa.DictionaryArray:
+    """`big` says that the cells are those of a big file."""
+    if big and cells.type == pa.string() and len(cells) and not cells.null_count:
+        from autoctr_cli.data.io import kernels
+
+        return kernels.dictionary_encode(cells)
+    return pc.dictionary_encode(cells, null_encoding="encode")
 
 
 def may_hold(text: pa.Array, characters: bytes) -> bool:
