@@ -6,6 +6,7 @@ count the mapped data against the worker's memory limit.
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import threading
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from distributed import get_worker
 from autoctr_cli import __version__
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.executors.placement import Place
 from autoctr_cli.executors.serialisation import UnusableWorker, run_serialised
 
 _POLL_SECONDS = 0.2
@@ -37,19 +39,28 @@ class MissingData:
     folders: list[Path]
 
 
-def serve(version: str, owner: str, content: bytes, folders: list[str], send_data: bool) -> Any:
-    """The packed result, a `Failure`, `UnusableWorker` or `MissingData`."""
+@dataclass(frozen=True)
+class Misplaced:
+    """The answer of a worker that Dask gave another's task. Only the driver knows whether it has room."""
+
+    worker: str
+
+
+def serve(version: str, owner: str, content: bytes, folders: list[str], send_data: bool, place: Place) -> Any:
+    """The packed result, a `Failure`, `UnusableWorker`, `Misplaced` or `MissingData`."""
     worker, places = get_worker(), {}
     if version != __version__:
         return UnusableWorker(f"{worker.address} has autoctr {__version__}, and not {version}.")
+    if worker.address != place.worker:
+        return Misplaced(worker.address)
     for folder in map(Path, folders):
         # A cache folder's name is the fingerprint of its data, and it appears only once it is whole.
         shared = not send_data and folder.is_dir()
         places[folder] = folder if shared else _copy(worker, folder.name)
-    if lacking := [folder for folder, place in places.items() if not place.is_dir()]:
+    if lacking := [folder for folder, path in places.items() if not path.is_dir()]:
         return MissingData(worker.address, lacking)
     with _lock:
-        number = min(set(range(len(_busy) + 1)) - _busy)
+        number = next(n for n in itertools.count(place.number) if n not in _busy)  # drivers may share it
         _busy.add(number)
         process = _processes.setdefault(number, LocalExecutor(1, first=number))
         if timer := _timers.pop(number, None):

@@ -5,12 +5,14 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from autoctr_cli.core.parallel import WORKER_NUMBER
 from autoctr_cli.executors.base import Executor, Failure, Task, attempt
+from autoctr_cli.executors.interrupts import starting_processes
 
 
 class LocalExecutor(Executor):
@@ -25,7 +27,8 @@ class LocalExecutor(Executor):
         self._idle = [worker for worker in self._idle if worker.process.is_alive()]
         taken = {worker.number for worker in self._busy.values()}
         free = next(number for number in itertools.count(self._first) if number not in taken)
-        worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker(free)
+        with starting_processes():
+            worker = self._busy[ticket] = self._idle.pop() if self._idle else _Worker(free)
         with contextlib.suppress(ConnectionError):  # it has just died, which `collect` will find
             worker.pipe.send(task)
 
@@ -34,8 +37,12 @@ class LocalExecutor(Executor):
         results = []
         for ticket, worker in [each for each in self._busy.items() if each[1].pipe in ready]:
             try:
-                results.append((ticket, worker.pipe.recv()))
-                self._idle.append(worker)
+                result, spoilt = worker.pipe.recv()
+                results.append((ticket, result))
+                if spoilt:
+                    worker.stop()
+                else:
+                    self._idle.append(worker)
             except (EOFError, OSError):
                 results.append((ticket, Failure(worker.cause_of_death())))
             del self._busy[ticket]
@@ -81,7 +88,14 @@ def _serve(pipe: Connection, number: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             pipe.poll(None)
-            pipe.send(attempt(lambda: pipe.recv()()))  # a task can fail while it is unpickled, too
+            result = attempt(lambda: pipe.recv()())  # a task can fail while it is unpickled, too
+            pipe.send((result, isinstance(result, Failure) and _uses_cuda()))
+            del result
+
+
+def _uses_cuda() -> bool:
+    """After a CUDA error, all that the process asks of its GPU fails too."""
+    return "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
 
 
 def _exit_with_parent() -> None:

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import importlib.util
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import joblib
-import torch
 
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.core.checked import plain
@@ -22,7 +22,9 @@ from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.hardware import Hardware, unsupported_gpus, usable_gpus
+
+log = logging.getLogger(__name__)
 
 _TRIALS_PER_GPU = 3
 _MAX_CPU_WORKERS = 16
@@ -40,7 +42,9 @@ class Machine:
     @classmethod
     def here(cls, settings: RunSettings) -> "Machine":
         hardware = replace(Hardware.choose(settings.device, settings.precision, settings.threads), asked=None)
-        gpus = torch.cuda.device_count() if hardware.kind == "cuda" else 0
+        if settings.device != "cpu" and (problem := unsupported_gpus()):
+            log.warning("A GPU is left unused: %s", problem)
+        gpus = len(usable_gpus()) if hardware.kind == "cuda" else 0
         return cls(hardware, gpus, machine_key(hardware))
 
     def places(self, cores: int) -> int:

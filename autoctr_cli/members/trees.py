@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import torch
@@ -16,6 +15,7 @@ from autoctr_cli.core.cost import Cost
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.members.base import Member, StoredMember
 from autoctr_cli.members.tree_columns import TreeColumns
+from autoctr_cli.model.boosting import lightgbm
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
 

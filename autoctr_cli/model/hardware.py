@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import platform
+import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -30,8 +31,10 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: DeviceChoice, precision: PrecisionChoice, threads: int) -> "Hardware":
-        kind = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        kind = "cuda" if device != "cpu" and usable_gpus() else "cpu"
         if device == "cuda" and kind == "cpu":
+            if problem := unsupported_gpus():
+                raise UserError(f"device=cuda, but {problem} Install one that has, or use device=cpu.")
             raise UserError(
                 "device=cuda, but torch finds no GPU. Install a CUDA build of torch, or use device=cpu."
             )
@@ -54,7 +57,8 @@ class Hardware:
         """A machine's workers take its GPUs in turn."""
         if self.kind == "cpu":
             return torch.device("cpu")
-        return torch.device(self.kind, worker_number() % torch.cuda.device_count())
+        gpus = usable_gpus()
+        return torch.device(self.kind, gpus[worker_number() % len(gpus)])
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.kind, torch.bfloat16, enabled=self.bf16)
@@ -67,6 +71,34 @@ class Hardware:
         if self.kind == "cuda":
             torch.cuda.set_device(self.device)
         _keep_freed_memory()
+
+
+def usable_gpus() -> list[int]:
+    """The visible GPUs for which this build of torch has code."""
+    return [gpu for gpu in _visible_gpus() if _has_code_for(gpu)]
+
+
+def unsupported_gpus() -> str | None:
+    """A sentence on the visible GPUs that are not usable."""
+    names = [torch.cuda.get_device_name(gpu) for gpu in _visible_gpus() if not _has_code_for(gpu)]
+    return f"this build of torch has no code for the {', '.join(dict.fromkeys(names))}." if names else None
+
+
+def _visible_gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+
+
+def _has_code_for(gpu: int) -> bool:
+    """Machine code (sm) suits later minor versions, PTX (compute) all later ones, and `a` only its own."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(torch.cuda.get_arch_list()))
+    if not built:  # as in a build for ROCm
+        return True
+    own = torch.cuda.get_device_capability(gpu)
+    for kind, major, minor, only in built:
+        code, any_major = (int(major), int(minor)), kind == "compute" and not only
+        if code == own or (code < own and only != "a" and (any_major or code[0] == own[0])):
+            return True
+    return False
 
 
 def usable_cores(settings: RunSettings) -> int:
@@ -83,7 +115,7 @@ def scoring_hardware(settings: RunSettings) -> Hardware:
 def _has_bf16(kind: str) -> bool:
     """Emulated bf16 is slower than fp32, so only native instructions count."""
     if kind == "cuda":
-        return torch.cuda.get_device_capability()[0] >= 8
+        return all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in usable_gpus())
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

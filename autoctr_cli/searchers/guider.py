@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import lightgbm
 import numpy as np
 from scipy.stats import rankdata
 
 from autoctr_cli.config.searchers import Objective
+from autoctr_cli.model.boosting import lightgbm
 from autoctr_cli.searchers.base import Searcher
 from autoctr_cli.space.architecture import Architecture
 

@@ -14,12 +14,15 @@ from functools import partial
 import dask
 import psutil
 import pytest
+from distributed import Client
 
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.parallel import worker_number
 from autoctr_cli.core.progress import Status
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.dask import DaskExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.executors.placement import Placement
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 # A block that holds the first trial that trains it, so that its worker can be killed in mid-trial.
@@ -38,6 +41,19 @@ class Holding(Fm):
             except FileExistsError:
                 pass
         return super().build(*arguments)
+"""
+# A driver that says when its task is running, and ends as the command line does.
+INTERRUPTED = """
+import contextlib, functools, os, sys, time
+from autoctr_cli.executors.dask import DaskExecutor
+from autoctr_cli.executors.jobs import Job, run_jobs
+
+jobs = [Job.of("", os.getpid, print), Job.of("", functools.partial(time.sleep, 600), print)]
+try:
+    with contextlib.closing(DaskExecutor(None, 1)) as executor:
+        run_jobs(executor, jobs)
+except KeyboardInterrupt:
+    sys.exit(130)
 """
 
 
@@ -169,3 +185,42 @@ def test_an_address_without_a_scheduler_is_refused(cluster):
         pytest.raises(UserError, match="no Dask scheduler"),
     ):
         DaskExecutor(cluster.address, None).submit(0, os.getpid)
+
+
+def test_workers_of_one_machine_keep_their_cap_take_its_gpus_in_turn_and_ask_for_more(cluster):
+    """Each worker has four threads and room for one task. Dask alone would start all three tasks at once."""
+    for _ in range(2):
+        cluster.add_worker("--no-nanny", "--nthreads", "4")
+    executor = DaskExecutor(cluster.address, 3, places=lambda threads: threads // 4)
+    with contextlib.closing(executor), Client(cluster.address, set_as_default=False) as client:
+        wait_for(lambda: executor.workers == 2)
+        assert sorted(results_of(executor, dict.fromkeys("ab", worker_number)).values()) == [0, 1]
+        for ticket in range(3):
+            executor.submit(ticket, partial(time.sleep, 600))
+        wait_for(lambda: executor.collect(0) or _target(client) == 3)
+        wait_for(lambda: all(client.processing().values()))
+        assert [len(keys) for keys in client.processing().values()] == [1, 1]
+        executor.close()
+        wait_for(lambda: _target(client) == 0)
+
+
+def _target(client):
+    """The workers that an adaptive cluster would ask for, if it wanted all tasks started at once."""
+    return client.sync(client.scheduler.adaptive_target, target_duration="1ms")
+
+
+def test_places_are_numbered_for_each_machine():
+    placement, (a, b, c, d) = Placement(int), (f"tcp://127.0.0.{n // 3 + 1}:{n + 1}" for n in range(4))
+    placement.update({a: 2, b: 2, d: 1})
+    assert [placement.take() for _ in range(5)] == [(0, a), (0, d), (1, a), (2, b), (3, b)]
+    placement.update({b: 2, c: 2})
+    assert [placement.take() for _ in range(2)] == [(0, c), (1, c)]
+
+
+def test_ctrl_c_ends_its_own_cluster_without_a_word():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-uc", INTERRUPTED], start_new_session=True, **pipes) as driver:
+        worker = int(driver.stdout.readline())
+        os.killpg(driver.pid, signal.SIGINT)
+        assert (driver.communicate(timeout=300)[1], driver.returncode) == ("", 130)
+    assert not psutil.pid_exists(worker)

@@ -68,3 +68,20 @@ def test_the_deadline_ends_a_running_task(executor, caplog):
     assert results_of(executor, {"sleeps": partial(time.sleep, 600)}, deadline) == {}
     assert multiprocessing.active_children() == others
     assert results_of(executor, {"later": partial(pow, 2, 3)}) == {"later": 8}
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_worker_that_failed_on_a_gpu_is_replaced(executor, on_gpu):
+    torch = "import sys, types; sys.modules['torch'] = torch = types.ModuleType('torch')"
+    torch += f"; torch.cuda = torch; torch.is_initialized = lambda: {on_gpu}"
+    tasks = partial(exec, torch, {}), os.getpid, partial(int, "abc"), os.getpid
+    _, before, failure, after = (results_of(executor, {"task": task})["task"] for task in tasks)
+    assert (isinstance(failure, Failure), before != after) == (True, on_gpu)
+
+
+def test_ctrl_c_does_not_reach_a_worker_that_is_starting(executor):
+    others = set(multiprocessing.active_children())
+    executor.submit(0, partial(pow, 2, 3))
+    (worker,) = set(multiprocessing.active_children()) - others
+    os.kill(worker.pid, signal.SIGINT)
+    assert executor.collect(300) == [(0, 8)]

@@ -1,7 +1,10 @@
 """What a GPU needs, checked without one."""
 
 import contextlib
+import ctypes
+import importlib
 import pickle
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +15,14 @@ from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.cli.config import compose_option
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.run import RunSettings
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import WORKER_NUMBER, worker_number
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
+from autoctr_cli.model import boosting
 from autoctr_cli.model.batch import Batch
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.hardware import Hardware, usable_gpus
 from autoctr_cli.model.network import Network
 from autoctr_cli.space.plan import Features, make_plan
 from autoctr_cli.space.spec import SpaceSpec
@@ -65,5 +70,63 @@ def test_a_worker_chooses_its_own_hardware(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     sent = {device: pickle.dumps(Hardware.choose(device, "fp32", 2)) for device in ("auto", "cpu")}
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     assert pickle.loads(sent["auto"]) == Hardware("cuda", False, 2)
     assert pickle.loads(sent["cpu"]) == Hardware("cpu", False, 2)
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    def install(built, *capabilities):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+        monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda gpu=0: f"card {gpu}")
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("built", "usable"),
+    [
+        ("sm_75 sm_86", [2]),
+        ("sm_80 compute_90", [1, 2, 3, 4]),
+        ("sm_100a compute_90a", []),
+        ("sm_100f sm_120", [3, 4]),
+        ("gfx90a", [0, 1, 2, 3, 4]),
+    ],
+)
+def test_a_gpu_is_usable_if_torch_has_code_for_it(cards, built, usable):
+    cards(built, (6, 1), (8, 0), (8, 9), (10, 3), (12, 0))
+    assert usable_gpus() == usable
+
+
+def test_an_unsupported_gpu_is_passed_over_or_refused(cards, caplog):
+    cards("sm_80", (6, 1), (8, 6))
+    machine = workers.Machine.here(RunSettings())
+    assert (str(machine.hardware.device), machine.hardware.bf16, machine.gpus) == ("cuda:1", True, 1)
+    assert "no code for the card 0" in caplog.text
+    cards("sm_80", (6, 1))
+    assert Hardware.choose("auto", "fp32", 1).kind == "cpu"
+    with pytest.raises(UserError, match="no code for the card 0"):
+        Hardware.choose("cuda", "fp32", 1)
+
+
+@pytest.mark.parametrize(("platform", "most"), [("darwin", 1), ("linux", -1)])
+def test_lightgbm_starts_no_threads_on_macos(monkeypatch, platform, most):
+    library, found = boosting.lightgbm.basic._LIB, ctypes.c_int()
+    monkeypatch.setattr(sys, "platform", platform)
+    importlib.reload(boosting)
+    library.LGBM_GetMaxThreads(ctypes.byref(found))
+    library.LGBM_SetMaxThreads(-1)
+    assert found.value == most
+
+
+def test_a_missing_openmp_is_named_with_its_cure(monkeypatch, tmp_path):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('Library not loaded')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(UserError, match="brew install libomp"):
+        importlib.reload(boosting)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import lightgbm
 import numpy as np
 import torch
 
@@ -19,6 +18,7 @@ from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
 from autoctr_cli.members.fitting.id_rates import IdRates, numbered_ids
 from autoctr_cli.members.tree_columns import TreeColumns
 from autoctr_cli.members.trees import TreeMember
+from autoctr_cli.model.boosting import lightgbm
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
 
