@@ -79,6 +79,12 @@ class Predictor:
         chunk = read_frame(
             frame, encoder.dialect, [*self._columns, *encoder.joins.given(_names(frame)), *others]
         )
+        for name in among(encoder.dialect.na_codes, list(chunk.columns)):
+            if chunk.columns[name].null_count and "NA" not in cells.keys(chunk, name).unique().to_pylist():
+                remarks[name, "NA"] = (
+                    f"The frame, column {name!r}: NA was a code in training, and pandas reads it as a "
+                    "missing value. If it came from text, read that with keep_default_na=False."
+                )
         shown = times.day_order(cells.keys(chunk, name) for name in encoder.dated)
         order = times.reading_order(shown, chunk.dialect.day_first, functools.partial(_note, remarks))
         if order != chunk.dialect.day_first:

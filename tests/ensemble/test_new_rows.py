@@ -145,3 +145,13 @@ def test_a_refit_keeps_the_order_of_the_day_and_needs_no_dropped_column(autoctr,
     assert "no column 'nite'" in autoctr.refusal(*refit, "dataset.drop=[note,nite]")
     autoctr(*refit, "out=new")
     assert json.loads((tmp_path / "new/encoder.json").read_text())["dialect"]["day_first"] is True
+
+
+def test_a_code_that_pandas_took_for_missing_is_pointed_out(autoctr, brief_fit, tmp_path):
+    log = pd.DataFrame({"label": [0, 1, 1] * 100, "region": ["NA", "EU", "AS", ""] * 75})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    autoctr(*brief_fit, "dataset=file", "dataset.path=log.csv", "out=model")
+    model = autoctr_cli.load(tmp_path / "model")
+    assert len(set(model.predict(log[:4]))) == 4
+    with pytest.warns(UserWarning, match="keep_default_na=False"):
+        model.predict(pd.read_csv(tmp_path / "log.csv"))

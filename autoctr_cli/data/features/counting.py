@@ -15,7 +15,7 @@ Part = Spilled[tuple[pa.Array, np.ndarray]]
 _BATCH = 1_000_000  # keys that are merged or looked up together, since each time builds a hash table
 
 
-def count_values(parts: Sequence[Part], limit: int) -> tuple[pa.Array, np.ndarray, int]:
+def count_values(parts: Sequence[Part], limit: int, big: bool = False) -> tuple[pa.Array, np.ndarray, int]:
     """The values that recur, commonest first, with their counts, and the count of empty cells.
 
     Counts are exact up to twice `limit` distinct values. Beyond that, the rarest are forgotten.
@@ -27,8 +27,7 @@ def count_values(parts: Sequence[Part], limit: int) -> tuple[pa.Array, np.ndarra
             kept = np.sort(np.argsort(counts, kind="stable")[-limit:])
             values, counts = values.take(kept), counts[kept]
         seen = (keys.filter(weights > 0) for keys, weights in batch)
-        merged = pa.concat_arrays([values, *seen])
-        coded = dictionary_encode(merged, big=len(merged) >= _BATCH)
+        coded = dictionary_encode(pa.concat_arrays([values, *seen]), big)
         weights = np.concatenate([counts, *(weights[weights > 0] for _, weights in batch)])
         values, counts = coded.dictionary, np.bincount(coded.indices.to_numpy(), weights).astype(np.int64)
     missing = int(counts[pc.equal(values, "").to_numpy(zero_copy_only=False)].sum())

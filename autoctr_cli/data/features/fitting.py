@@ -81,7 +81,7 @@ def encode_log(
 
 def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> _Field:
     (name, reading), parts = scan.roles.fields[position], [piece.keys[position] for piece in scan.pieces]
-    values, counts, missing = count_values(parts, spec.max_values)
+    values, counts, missing = count_values(parts, spec.max_values, scan.big)
     slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
     vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
     rows, useless = sum(piece.training_rows for piece in scan.pieces), None

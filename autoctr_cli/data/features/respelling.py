@@ -58,8 +58,8 @@ class _Column:
         if self.separator is None:
             keys, codes = cells.by_value(chunk, name, cells.keys)
             found = self._matched(chunk, name, keys, remarks)
-            # Where the cells stay text, encoding is spared finding the distinct ones again.
-            if found is keys and not pa.types.is_string(chunk.columns[name].type):
+            # Where text repeats, encoding is spared finding the distinct cells again.
+            if found is keys and (len(keys) == len(chunk) or chunk.columns[name].type != pa.string()):
                 return chunk.columns[name]
             return (
                 pa.DictionaryArray.from_arrays(codes, found, safe=False)
@@ -104,6 +104,8 @@ class _Spellings:
 
     def of_variants(self, keys: pa.Array) -> dict[str, str]:
         """TV for tv, 501 for 00501 and 1 for true. Only a key that is not known itself is matched."""
+        if len(keys) == 1 and self._vocabulary.ids(keys)[0] != UNKNOWN:
+            return {}
         plain = _plain(keys)
         if not (self._unusual or self._truths):
             odd = pc.not_equal(plain, keys)

@@ -11,6 +11,7 @@ from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.io.text import is_big
 from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.roles import Roles
 from autoctr_cli.data.schema.splits import TRAIN, Log
@@ -38,6 +39,7 @@ class Scan:
     profiles: Profiles | None
     pieces: list[ScannedChunk]
     sample: np.ndarray  # [rows, numeric], of the training rows
+    big: bool  # whether one of its files is
 
 
 def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
@@ -73,7 +75,7 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     for piece, draws, values in ordered_map(put_aside, tasks, threads):
         pieces.append(piece)
         sample.add(draws, values)
-    return Scan(roles, profiles, pieces, sample.rows())
+    return Scan(roles, profiles, pieces, sample.rows(), any(map(is_big, files["path"])))
 
 
 def _small(values: cells.T, codes: np.ndarray) -> tuple[cells.T, np.ndarray]:

@@ -67,6 +67,8 @@ def no_numbers(typed: bool) -> tuple[str, ...]:
 def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
     """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
     coded = cells = chunk.columns[column]
+    if len(cells) == 1:
+        return read(chunk, column), np.zeros(1, np.int32)
     if pa.types.is_string(cells.type) or pa.types.is_integer(cells.type):
         coded = dictionary_encode(cells, chunk.big)
     if pa.types.is_dictionary(coded.type) and not coded.null_count and len(coded.dictionary) <= len(coded):
@@ -119,17 +121,23 @@ def _texts(chunk: Chunk, column: str) -> pa.Array:
 
 
 def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
-    text = pc.utf8_trim_whitespace(text).fill_null("")
+    text = pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
     if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
     if dialect.typed and may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
         text = pc.replace_substring_regex(text, r"^0E-\d+$", "0")  # the zero of a decimal type
     if dialect.common_spellings:
-        spelt = spellings(dialect, column)
-        found = pc.index_in(text, pa.array(list(spelt)))
+        written, meant = _lookup(tuple(spellings(dialect, column).items()))
+        found = pc.index_in(text, options=written)
         if found.null_count < len(found):
-            text = pc.coalesce(pa.array(list(spelt.values())).take(found), text)
+            text = pc.coalesce(meant.take(found), text)
     return text
+
+
+@functools.cache
+def _lookup(pairs: tuple[tuple[str, str], ...]) -> tuple[pc.SetLookupOptions, pa.Array]:
+    written, meant = map(pa.array, zip(*pairs, strict=True))
+    return pc.SetLookupOptions(written), meant
 
 
 def spellings(dialect: Dialect, column: str) -> dict[str, str]:
