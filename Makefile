@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test format benchmark peers
+.PHONY: install demo test test-lowest format benchmark peers
 
 install: $(READY)
 
@@ -25,6 +25,18 @@ test: $(READY)
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests at the lower bounds of pyproject.toml. KEEP=torch takes that package from constraints.txt instead.
+LOWEST := .venv-lowest
+KEEP :=
+TESTS := tests
+
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[a-z0-9-]+>=[^",]+' pyproject.toml | sed 's/"//; s/>=/==/' $(foreach name,$(KEEP),| grep -v '^$(name)==') > $(LOWEST)/lowest.txt
+	$(foreach name,$(KEEP),grep -i '^$(name)==' constraints.txt >> $(LOWEST)/lowest.txt;)
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/lowest.txt --editable '.[dev]'
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/numba $(LOWEST)/bin/pytest $(TESTS)
 
 format: $(READY)
 	$(BIN)/ruff format .
