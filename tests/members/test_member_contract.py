@@ -138,8 +138,7 @@ def test_it_travels_as_json_and_safetensors(kind, fitted, data, rows):
 def test_a_saved_model_of_it_predicts_from_raw_rows(fitted, data, tmp_path):
     Model(data.store.encoder, [fitted.member.dump()], {}, Calibration()).save(tmp_path)
     # pandas 2 would misread a last digit, which moves a value on a bin's edge into the next bin.
-    exact = {"dtype": {"tags": str}, "float_precision": "round_trip"}
-    frame = pd.read_csv(data.store.folder.parents[1] / "log.csv", **exact)
+    frame = pd.read_csv(data.store.folder.parents[1] / "log.csv", engine="pyarrow")
     found = autoctr_cli.load(tmp_path).predict(frame)
     expected = np.concatenate([fitted.predict(data.store.rows(s), CPU) for s in ("train", "valid", "test")])
     assert np.sort(found) == pytest.approx(np.sort(expit(expected)), abs=1e-5)
