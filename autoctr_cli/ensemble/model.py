@@ -66,7 +66,7 @@ class Model:
         self.calibration, self.key_columns = calibration, KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
-        self._memory_folder = Path()
+        self._memory_folder, self._opened = Path(), 0  # the time up to which that was complete
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
@@ -83,6 +83,7 @@ class Model:
         """That of a model's folder or of a store, if the encoder has one."""
         if design := self.encoder.derived.memory:
             self.memory, self._memory_folder = load_memory(folder / MEMORY_FILE, design), folder
+            self._opened = self.memory.newest
 
     def memory_before_test(self) -> Memory | None:
         """Only a live memory has one, and a model works without it."""
@@ -115,7 +116,9 @@ class Model:
             files = {path.name: _file_digest(path) for path in sorted(draft.iterdir())}
         if self.memory:  # its files hold their own checksums, so they can be replaced alone
             save_memory(folder / MEMORY_FILE, self.memory.settle())
-            if (earlier := self._memory_folder / BEFORE_TEST_FILE).exists():
+            # Once it has observed more, going back to before the test rows would lose too much.
+            earlier = self._memory_folder / BEFORE_TEST_FILE
+            if self.memory.newest == self._opened and earlier.exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
         entries = []
         for number, stored in enumerate(member.dump() for member in self.members):

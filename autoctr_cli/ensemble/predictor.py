@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import threading
 import warnings
 from dataclasses import replace
@@ -17,6 +18,7 @@ from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.memory.notices import latest_plausible
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
@@ -24,13 +26,16 @@ from autoctr_cli.ensemble.scoring import Outcomes, labelled_events
 from autoctr_cli.model.hardware import Hardware
 
 _ROWS = 1 << 16
+# What refitting and the report need.
+_OF_THE_RUN = ("manifest.json", "config.yaml", "metrics.json", "diagnostics.json", "baseline*")
 
 
 class Predictor:
     """Runs on the CPU, changes none of torch's settings, and may be shared by threads."""
 
     def __init__(self, folder: str | os.PathLike[str], before_test: bool = False) -> None:
-        self._model, self._lock = Model.load(Path(folder).expanduser()), threading.Lock()
+        self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
+        self._model = Model.load(Path(folder).expanduser())
         encoder, memory = self._model.encoder, self._model.memory
         if before_test and memory and memory.design.lag:
             self._model.memory = self._model.memory_before_test()
@@ -38,7 +43,7 @@ class Predictor:
                 raise UserError(
                     f"{folder} has no memory from before its test rows: they were not the latest."
                 )
-        self._respeller, self._columns = Respeller(encoder), encoder.columns
+        self._respeller, self._columns = Respeller(encoder, self._model.memory), encoder.columns
 
     @property
     def columns(self) -> list[str]:
@@ -66,6 +71,9 @@ class Predictor:
             warnings.warn("This model has no memory, so `observe` changes nothing.", stacklevel=2)
         elif len(chunk):
             events = labelled_events(encoder, chunk, Outcomes(encoder.dialect.label, weight, 1.0))
+            if clock := model.memory.design.time:
+                future = events.times > latest_plausible(model.memory)
+                chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
             with self._lock:
                 model.memory = model.memory.observe(events)
 
@@ -73,6 +81,8 @@ class Predictor:
         """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
         with new_folder(Path(folder).expanduser()) as draft:
             self._model.save(draft)
+            for path in (path for pattern in _OF_THE_RUN for path in self._folder.glob(pattern)):
+                shutil.copyfile(path, draft / path.name)
 
     def _read(self, frame: pd.DataFrame, others: list[str], remarks: Remarks) -> Chunk:
         encoder = self._model.encoder

@@ -56,7 +56,7 @@ class Scoring:
     def __init__(self, model: Model, inputs: Sequence[Path], dialect: Dialect, hardware: Hardware) -> None:
         self._model, self._inputs, self._dialect, self._hardware = model, inputs, dialect, hardware
         self._rows, self._counts = 0, {v.name: np.zeros(3, np.int64) for v in model.encoder.categorical}
-        self._respeller, self._remarked = Respeller(model.encoder), set[tuple[str, str]]()
+        self._respeller, self._remarked = Respeller(model.encoder, model.memory), set[tuple[str, str]]()
         self._warn = functools.cache(log.warning)
 
     def map(
@@ -135,7 +135,10 @@ class Scoring:
         first = np.array([min(piece.get().times.min() for piece in pieces)])
         earlier = self._model.memory_before_test() if memory.precedes(first).any() else None
         if earlier and not earlier.precedes(first).any():
-            log.info("These rows overlap the test rows, so the replay starts from the memory before those.")
+            log.info(
+                "These rows overlap the test rows, so the replay starts from the memory before those. "
+                "It does not count any test row that is not among them."
+            )
             return earlier
         if notice := timing_notice(memory, first):
             self._warn(notice)

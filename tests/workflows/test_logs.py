@@ -68,7 +68,7 @@ def test_evaluate_gives_the_scores_of_the_fit_and_leaves_the_model(
     model = live_model if refresh == "60s" else autoctr.folder / "frozen"
     if refresh == "never":
         keys = f"dataset={shop / 'shop.yaml'}", "dataset.refresh=never", "features.memory=true"
-        autoctr(*brief_fit, *keys, "out=frozen")
+        autoctr(*brief_fit, *keys, "trainer.rare_below=10", "out=frozen")
     held_out(shop, model).sample(frac=1, random_state=0).to_csv(autoctr.folder / "test.csv", index=False)
     before = digest(model)
     assert "own labels" not in autoctr("evaluate", f"model={model}", "input=test.csv", "out=run").err
@@ -97,6 +97,8 @@ def test_what_was_observed_is_saved_and_bad_rows_change_nothing(shop, live_model
     before = model.predict(asked)
     with pytest.raises(autoctr_cli.UserError, match="shown_at"):
         model.observe(rows.assign(shown_at=rows.shown_at.mask(rows.index == 150, "")))
+    with pytest.raises(autoctr_cli.UserError, match="is in the future"):
+        model.observe(rows.assign(shown_at=rows.shown_at.mask(rows.index == 150, "2204-01-01 00:00:00")))
     assert (model.predict(asked) == before).all()
     model.observe(rows[100:])
     model.observe(rows[:100])  # late
@@ -107,6 +109,34 @@ def test_what_was_observed_is_saved_and_bad_rows_change_nothing(shop, live_model
     )
     with pytest.raises(autoctr_cli.UserError, match="already holds files"):
         model.save(tmp_path / "saved")
+
+
+def test_a_saved_model_is_a_run_and_is_not_rewound_past_what_it_observed(autoctr, shop, live_model):
+    model, rows = autoctr_cli.load(live_model), pd.read_csv(shop / "new-rows.csv")
+    rows = rows.assign(action=np.where(rows.index % 3, "skip", "click"))
+    rows.to_csv(autoctr.folder / "new.csv", index=False)
+    model.observe(rows)
+    model.save(autoctr.folder / "saved")
+    notices = autoctr("evaluate", "model=saved", "input=new.csv").err
+    assert "own labels" in notices
+    assert "overlap the test rows" not in notices
+    assert "Model:" in autoctr("final-fit", "run=saved", "ensemble=1", "baselines=none").out
+
+
+def test_a_rare_key_of_a_side_table_is_not_taken_for_another_letter_case(autoctr, brief_fit):
+    items = np.array(["v1", "v2"] * 500 + ["V1"])
+    pd.DataFrame({"item": items, "label": (items == "v1") * 1}).to_csv(
+        autoctr.folder / "log.csv", index=False
+    )
+    (autoctr.folder / "items.csv").write_text("item,kind\nv1,toys\nv2,books\nV1,books\n")
+    keys = "dataset=file", "dataset.path=log.csv", "dataset.joins=[{path:items.csv,key:item}]"
+    autoctr(*brief_fit, *keys, "out=model")
+    with pytest.warns(UserWarning, match="'V2' are read as training spelt them"):
+        found = autoctr_cli.load(autoctr.folder / "model").predict(
+            pd.DataFrame({"item": [*items[-3:], "V2"]})
+        )
+    assert found[2] < found[0] - 0.01
+    assert found[3] == pytest.approx(found[1])
 
 
 def test_a_failed_save_leaves_nothing(live_model, tmp_path, monkeypatch):

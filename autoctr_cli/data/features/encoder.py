@@ -274,8 +274,13 @@ class Encoder:
         return Encoded(*(np.ascontiguousarray(each.T) for each in (dense, bins, fields)))
 
     def without_rare(self, rare_below: int) -> "Encoder":
-        """An encoder that knows only the values seen at least `rare_below` times."""
-        kept = [(v, v.size(rare_below) - RESERVED) for v in self.categorical]
+        """An encoder that knows only the values seen at least `rare_below` times.
+
+        The columns of histories keep all theirs, since entries of one time are in the order of their ids.
+        """
+        histories = self.derived.memory and self.derived.memory.histories
+        whole = histories.columns if histories else ()
+        kept = [(v, v.size(0 if v.name in whole else rare_below) - RESERVED) for v in self.categorical]
         common = tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
         return replace(self, categorical=common)
 

@@ -1,6 +1,7 @@
 """Write new rows' categories as training had them, where a tool on the way has changed their spelling."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,9 @@ from autoctr_cli.data.features.encoder import Encoder, Vocabulary
 from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import may_hold
+from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.fields import UNKNOWN
+from autoctr_cli.data.schema.keys import combined, row_keys
 
 Remarks = dict[tuple[str, str], str]  # a message for each column and kind of finding
 
@@ -28,9 +31,15 @@ _PADDED_VALUES = 5  # that it takes to tell that all codes have one length
 class Respeller:
     """Every new row passes it, from a file or a frame, before it is joined and encoded."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, memory: Memory | None = None) -> None:
         fields = [v for v in encoder.categorical if v.name not in encoder.dated]
-        spellings = {v.name: _Spellings(v, v.name in encoder.numbers) for v in fields}
+        tables = [(table.link.keys, table.hashes) for table in encoder.joins.tables]
+        if memory:
+            tables += [(key, t.hashes) for key, t in zip(memory.design.keys, memory.tables, strict=False)]
+        spellings = {
+            v.name: _Spellings(v, v.name in encoder.numbers, [x for key, x in tables if key == (v.name,)])
+            for v in fields
+        }
         self._columns = {
             v.name: _Column(spellings[v.name], cells.list_separator(encoder.dialect, v.name))
             for v in fields
@@ -84,7 +93,7 @@ class _Column:
             changes = self.known.of_floats(keys, kind != pa.float64(), chunk)
         else:
             changes = self.known.of_rounded(keys, chunk)
-        if not (changes := self.known.of_variants(keys) | changes):
+        if not (changes := self.known.unless_listed(self.known.of_variants(keys), chunk) | changes):
             return keys
         # A number or a truth value has no spelling that its user could mend.
         if kind in (pa.string(), pa.large_string()):
@@ -99,8 +108,18 @@ class _Column:
 class _Spellings:
     """What a vocabulary's values may have become. Each method maps some keys to the value that they mean."""
 
-    def __init__(self, vocabulary: Vocabulary, is_numeric: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, is_numeric: bool, listed: Sequence[np.ndarray]) -> None:
         self._vocabulary, self._values, self._is_numeric = vocabulary, vocabulary.values, is_numeric
+        self._listed = listed  # the sorted hashes of side tables and counts, which have rare values too
+
+    def unless_listed(self, changes: dict[str, str], chunk: Chunk) -> dict[str, str]:
+        if not (changes and self._listed):
+            return changes
+        name, count = self._vocabulary.name, len(changes)
+        keys = replace(chunk, rows=np.arange(count), columns={name: pa.array(changes.keys())})
+        hashes = combined(count, [row_keys(keys, name)])
+        listed = sum(x.searchsorted(hashes, "right") - x.searchsorted(hashes) for x in self._listed)
+        return dict(itertools.compress(changes.items(), np.equal(listed, 0)))
 
     def of_variants(self, keys: pa.Array) -> dict[str, str]:
         """TV for tv, 501 for 00501 and 1 for true. Only a key that is not known itself is matched."""

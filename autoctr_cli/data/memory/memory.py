@@ -83,7 +83,8 @@ class Memory:
         """With these labelled rows, which may come in any order."""
         memory = self.with_pending(rows)
         until = memory.newest - (self.design.lag or 0)
-        return memory.settle(until) if memory.pending.times.searchsorted(until) > _WAITING_ROWS else memory
+        ripe = memory.pending.times.searchsorted(until, "right")
+        return memory.settle(until) if ripe > _WAITING_ROWS else memory
 
     def with_pending(self, rows: Events) -> "Memory":
         pending = Events.join([self.pending, rows])

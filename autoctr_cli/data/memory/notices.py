@@ -1,4 +1,6 @@
-"""What to tell someone who scores rows that are too old or too new for a memory."""
+"""What to tell someone who gives rows that are too old or too new for a memory."""
+
+import time
 
 import numpy as np
 
@@ -6,6 +8,8 @@ from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 
 _STALE_LAGS = 10
+_CLOCK_SLACK = 2 * 86_400  # seconds, for time zones
+_SPANS_AHEAD = 100  # of the training rows, where times are plain numbers
 
 
 def timing_notice(memory: Memory, times: np.ndarray) -> str | None:
@@ -23,3 +27,11 @@ def timing_notice(memory: Memory, times: np.ndarray) -> str | None:
             f"{complete}, long before these rows. It was trained on fresher counts: feed it with `observe`."
         )
     return None
+
+
+def latest_plausible(memory: Memory) -> int:
+    """One mistyped year would make all the counts look old, for good."""
+    design = memory.design
+    if not design.calendar:
+        return memory.newest + _SPANS_AHEAD * design.span
+    return max(memory.newest + design.span, int(time.time() + _CLOCK_SLACK) * SECOND)

@@ -74,7 +74,7 @@ class SideTable:
         order = np.lexsort([table[name].to_numpy() for name in (_MOMENT, _HASH)])
         name = Path(join.path).name.partition(".")[0].strip("*-_") or "side"
         found = cls(Link(name, join.key, time and log_time, calendar), table.take(order).combine_chunks())
-        repeats = (found._hashes[1:] == found._hashes[:-1]) & (found._moments[1:] == found._moments[:-1])
+        repeats = (found.hashes[1:] == found.hashes[:-1]) & (found._moments[1:] == found._moments[:-1])
         if repeats.any():
             raise _repeated(chunks, linking, order[repeats.argmax() :][:2], bool(time))
         return found
@@ -99,17 +99,17 @@ class SideTable:
     def find(self, chunk: Chunk) -> pa.Array:
         """Each row's position here, or null. A row without a time gets its key's latest side row."""
         hashes = _hashes(chunk, self.link.keys)
-        first = position = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        first = position = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
         if self.link.time:
             moments, places = self._timeline
             rank = np.searchsorted(
                 moments, row_moments(chunk, self.link.time, self.link.calendar, False), "right"
             )
             position = np.searchsorted(places, first * (len(moments) + 1) + rank, "right") - 1
-        return pa.array(position, mask=(self._hashes[first] != hashes) | (position < first))
+        return pa.array(position, mask=(self.hashes[first] != hashes) | (position < first))
 
     @functools.cached_property
-    def _hashes(self) -> np.ndarray:
+    def hashes(self) -> np.ndarray:
         return self.table[_HASH].to_numpy()
 
     @functools.cached_property
@@ -120,7 +120,7 @@ class SideTable:
     def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct times, and one rising number for each row's key and time."""
         moments, ranks = np.unique(self._moments, return_inverse=True)
-        return moments, np.searchsorted(self._hashes, self._hashes) * (len(moments) + 1) + ranks + 1
+        return moments, np.searchsorted(self.hashes, self.hashes) * (len(moments) + 1) + ranks + 1
 
 
 def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:

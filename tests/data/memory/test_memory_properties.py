@@ -216,3 +216,12 @@ def test_distinct_hashes_are_numbered_as_numpy_does(rows):
     hashes = rng.choice(np.r_[rng.integers(2**64, size=3000, dtype=np.uint64), crowded, ~crowded], rows)
     for found, expected in zip(distinct(hashes), np.unique(hashes, return_inverse=True), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_memory_without_time_keeps_to_its_cap_as_it_observes():
+    design, rows = MemoryDesign((("user",),), 0.3, 100), 5000
+    values = np.arange(1, rows + 1, dtype=np.uint64)[:, None]
+    outcomes = np.ones(rows, np.uint8), np.ones(rows, np.float32)
+    events = Events(np.zeros(rows, np.int64), values, np.empty((rows, 0), np.int32), *outcomes)
+    memory = Memory.empty(design).observe(events)
+    assert (len(memory.pending.times), len(memory.tables[0].hashes)) == (0, 100)
