@@ -44,10 +44,11 @@ class Holding(Fm):
 """
 # A driver that says when its task is running, and ends as the command line does.
 INTERRUPTED = """
-import contextlib, functools, os, sys, time
+import contextlib, functools, os, signal, sys, time
 from autoctr_cli.executors.dask import DaskExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore it
 jobs = [Job.of("", os.getpid, print), Job.of("", functools.partial(time.sleep, 600), print)]
 try:
     with contextlib.closing(DaskExecutor(None, 1)) as executor:
