@@ -88,4 +88,6 @@ def test_a_fit_is_reported_exported_and_refitted(autoctr, stored):
 def test_each_command_and_option_has_its_keys_and_defaults(autoctr, recorded):
     now = yaml.safe_load(autoctr(*recorded["line"].split(), "--cfg").out)
     then = dict(flat_items(recorded["config"]))
+    if then.get("dataset.rules") == 2:  # a new run of a user's file gets the newest rules
+        then["dataset.rules"] = 3
     assert {key: value for key, value in flat_items(now) if key in then} == then

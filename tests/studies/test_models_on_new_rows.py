@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 import yaml
 from scipy.stats import ttest_rel
 from sklearn.metrics import log_loss, roc_auc_score
+
+from autoctr_cli.ensemble.model import Model
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -90,8 +93,9 @@ def test_the_folders_of_models_are_text(autoctr, report, model, log, tmp_path):
 
 
 def test_models_of_different_labels_need_one_named(autoctr, model, log, tmp_path):
-    shutil.copytree(model, tmp_path / "other")
-    (encoder := tmp_path / "other/encoder.json").write_text(encoder.read_text().replace("clicked", "bought"))
+    other = Model.load(model)
+    other.encoder = replace(other.encoder, dialect=replace(other.encoder.dialect, label="bought"))
+    other.save(tmp_path / "other")
     keys = f"models=[{model},other]", f"input={log}"
     assert "dataset.label" in autoctr.refusal("compare", *keys)
     autoctr("compare", *keys, "dataset.label=clicked")

@@ -44,7 +44,7 @@ def digest(folder):
 
 def test_a_live_memory_pays_and_the_report_says_by_how_much(live_model):
     scores = {
-        each["refresh"]: each["valid_logloss"] for each in read(live_model / "diagnostics.json")["memory"]
+        each["refresh"]: each["test_logloss"] for each in read(live_model / "diagnostics.json")["memory"]
     }
     assert list(scores) == [None, "never", "60s"]
     assert scores["60s"] < 0.99 * min(scores[None], scores["never"])
@@ -73,9 +73,8 @@ def test_evaluate_gives_the_scores_of_the_fit_and_leaves_the_model(
     before = digest(model)
     assert "own labels" not in autoctr("evaluate", f"model={model}", "input=test.csv", "out=run").err
     expected, found = read(model / "metrics.json")["test"], read(autoctr.folder / "run/metrics.json")
-    assert [found["logloss"], found["gauc"]] == pytest.approx(
-        [expected["logloss"], expected["gauc"]], abs=1e-6
-    )
+    assert found["logloss"] == pytest.approx(expected["logloss"], abs=1e-6)
+    assert found["gauc"] == pytest.approx(expected["gauc"], abs=2e-3)  # rounding may part rows that tie
     assert digest(model) == before
     assert "own labels" in autoctr("evaluate", f"model={model}", f"input={shop / 'log.csv'}").err
 

@@ -1,4 +1,4 @@
-"""The two loops that take most of a big log's time, where Arrow's general ones are twice as slow."""
+"""Number the distinct ids of a big log, where Arrow's general hash table is twice as slow."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,22 +7,8 @@ from numba.extending import intrinsic
 
 from autoctr_cli.core.compiled import compiled
 
-_LF, _CR, _WORD = np.uint8(10), np.uint8(13), 8
+_WORD = 8
 _ONE, _MIX = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
-
-
-def split_cells(
-    text: memoryview, separator: str, shape: tuple[int, int], positions: list[int]
-) -> list[pa.Array] | None:
-    """Some columns of text without quotes, or None unless it has just so many rows and columns."""
-    content, ends = np.frombuffer(text, np.uint8), np.empty(shape[0] * shape[1] + 2, np.int32)
-    if not _find_ends(content, ord(separator), shape[1], ends):
-        return None
-    offsets, cells = _gather(content, ends, shape[1], np.array(positions))
-    return [
-        pa.Array.from_buffers(pa.binary(), shape[0], [None, pa.py_buffer(each), pa.py_buffer(cells)])
-        for each in offsets
-    ]
 
 
 def dictionary_encode(texts: pa.Array) -> pa.DictionaryArray:
@@ -45,64 +31,6 @@ def _load(typing, content, at):  # type: ignore[no-untyped-def]
         return builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), word), align=1)
 
     return types.uint64(content, types.intp), build
-
-
-@intrinsic
-def _store(typing, content, at, value):  # type: ignore[no-untyped-def]
-    def build(context, builder, signature, arguments):  # type: ignore[no-untyped-def]
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        word = context.get_value_type(types.uint64).as_pointer()
-        builder.store(arguments[2], builder.bitcast(builder.gep(data, [arguments[1]]), word), align=1)
-
-    return types.void(content, types.intp, types.uint64), build
-
-
-@compiled
-def _find_ends(content: np.ndarray, separator: int, width: int, ends: np.ndarray) -> bool:
-    """`ends[n + 1]` becomes the place of the byte that ends cell n. Only LF and CRLF may end a line."""
-    mark, marks, lines, returns = np.uint8(separator), np.int32(0), np.int32(0), np.int32(0)
-    for at in range(len(content)):
-        marks = np.int32(marks + (content[at] == mark))
-        lines = np.int32(lines + (content[at] == _LF))
-        returns = np.int32(returns + (content[at] == _CR))
-    if not marks + lines == lines * width == len(ends) - 2 or content[-1] != _LF:
-        return False
-    count, ends[0] = _ONE, -1
-    for at in range(len(content)):
-        byte = content[at]
-        ends[count] = at
-        count += np.uint64((byte == mark) | (byte == _LF))
-    for cell in range(width, len(ends) - 1, width):
-        if content[ends[cell]] != _LF:
-            return False
-        returns = np.int32(returns - (ends[cell] > 0 and content[ends[cell] - 1] == _CR))
-    return bool(returns == 0)
-
-
-@compiled
-def _gather(
-    content: np.ndarray, ends: np.ndarray, width: int, positions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' cells one after another, and where each begins."""
-    rows, filled = (len(ends) - 2) // width, 0
-    offsets, cells = np.empty((len(positions), rows + 1), np.int32), np.empty(len(content) + _WORD, np.uint8)
-    for column, position in enumerate(positions):
-        for row in range(rows):
-            cell = np.uint64(row * width + position)
-            start, end = ends[cell] + 1, np.intp(ends[cell + _ONE])
-            if position == width - 1 and end > start and content[end - 1] == _CR:
-                end -= 1
-            offsets[column, row] = filled
-            if end + _WORD <= len(content):
-                _store(cells, filled, _load(content, start))
-                for at in range(_WORD, end - start, _WORD):
-                    _store(cells, filled + at, _load(content, start + at))
-            else:
-                for at in range(end - start):
-                    cells[filled + at] = content[start + at]
-            filled += end - start
-        offsets[column, rows] = filled
-    return offsets, cells[:filled]
 
 
 @compiled

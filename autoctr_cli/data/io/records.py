@@ -29,7 +29,6 @@ class Block:
 
     text: memoryview
     lines: np.ndarray  # on which each row begins. An empty line is no row
-    has_quotes: bool
 
 
 def text_blocks(path: Path, dialect: Dialect, layout: Layout, size: int) -> Iterator[Block]:
@@ -45,12 +44,12 @@ def text_blocks(path: Path, dialect: Dialect, layout: Layout, size: int) -> Iter
             firsts = np.frombuffer(text, np.uint8)[bounds[:-1]]
             begins = (firsts != _LF) & (firsts != _CR)
             whole, count = memoryview(text)[bounds[0] : bounds[-1]], len(begins)
-            if has_quotes := layout.quoted and b'"' in text:
+            if layout.quoted and b'"' in text:
                 whole, count = quoting.rows(text, bounds, begins, done + 1, last=not more)
             if len(rest := text[bounds[count] :]) > MAX_ROW_BYTES:
                 raise too_long(path, f"row {done + count + 1}")
             if len(lines := done + 1 + np.flatnonzero(begins[:count])):
-                yield Block(whole, lines, has_quotes)
+                yield Block(whole, lines)
             done += count
             if not more:
                 return

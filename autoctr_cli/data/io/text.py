@@ -23,8 +23,7 @@ _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that rea
 
 def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]) -> Iterator[Batch]:
     blocks = text_blocks(path, dialect, layout, _BLOCK_BYTES)
-    parse = _parse_big if is_big(path) else _parse
-    parsed = (parse(path, layout, positions or [0], block) for block in blocks)
+    parsed = (_parse(path, layout, positions or [0], block) for block in blocks)
     while True:
         chunk, rows = list[Batch](), 0
         for batch in itertools.islice(parsed, _CHUNK_BLOCKS):
@@ -36,17 +35,6 @@ def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequen
         columns = list(map(_as_text, *(columns for _, columns in chunk)))[: len(positions)]
         lines, chunk = np.concatenate([lines for lines, _ in chunk]), []
         yield lines, columns if layout.quoted else list(map(_unquoted, columns))
-
-
-def _parse_big(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:
-    """Quotes, empty lines and mistakes are Arrow's."""
-    from autoctr_cli.data.io.kernels import split_cells
-
-    if not block.has_quotes and len(set(positions)) == len(positions):
-        shape = len(block.lines), len(layout.names)
-        if columns := split_cells(block.text, layout.separator, shape, list(positions)):
-            return block.lines, columns
-    return _parse(path, layout, positions, block)
 
 
 def _parse(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:
@@ -70,7 +58,7 @@ def _parse(path: Path, layout: Layout, positions: Sequence[int], block: Block) -
         if row.text.strip(layout.separator + " \t"):
             problem = f"{row.actual_columns} cells where {len(names)} are expected"
             raise UserError(f"{path}, row {block.lines[row.number - 1]}: {problem}. Mend or remove the row.")
-    lines = np.delete(block.lines, [row.number - 1 for row in ragged])
+    lines = np.delete(block.lines, [row.number - 1 for row in ragged]) if ragged else block.lines
     if len(lines) != len(table):
         raise UserError(
             f"{path}, from row {block.lines[0]} on: the rows cannot be told apart. Save it again."

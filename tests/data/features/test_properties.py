@@ -52,7 +52,7 @@ def chunk_of(texts, **dialect):
 )
 def test_what_the_csv_module_writes_is_read_cell_for_cell(rows, title, encoding, **style):
     with saved([*title, NAMES, *rows], encoding, **style) as path:
-        (chunk,) = read_chunks(path, Dialect("label"), NAMES)
+        (chunk,) = read_chunks(path, Dialect("label", multiline=True), NAMES)
     assert list(zip(*(chunk.columns[name].to_pylist() for name in NAMES), strict=True)) == rows
 
 

@@ -129,10 +129,8 @@ def test_a_cut_or_altered_binary_file_is_refused_or_right(put, form):
             assert form in found if isinstance(found, str) else found == rows
 
 
-@pytest.mark.parametrize("big", [False, True])
 @pytest.mark.parametrize("form", ["a.csv", "excel.csv", "a.jsonl"])
-def test_stray_characters_are_refused_or_lose_no_row(put, monkeypatch, form, big):
-    monkeypatch.setattr(text, "_BIG_BYTES", 0 if big else 1e9)
+def test_stray_characters_are_refused_or_lose_no_row(put, form):
     rows, rng = draw(1, PLAIN, 30), np.random.default_rng(1)
     whole = FORMS[form](rows)
     for _ in range(80):
@@ -169,15 +167,16 @@ def test_deeply_nested_json_is_read_or_refused_by_its_row(put, depth, brackets):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n\n"])
-def test_the_kernels_read_a_big_file_as_arrow_does(put, monkeypatch, ending):
-    monkeypatch.setattr(text, "_BIG_BYTES", 0)
+def test_any_line_ending_will_do_and_the_last_may_be_missing(put, ending):
     rows = draw(2, PLAIN) + draw(2, AWKWARD[:-3], 10)
     assert read(put(delimited(rows, lineterminator=ending))) == rows
     assert read(put(delimited(rows, lineterminator=ending).rstrip()), NAMES[::-2]) == [r[::-2] for r in rows]
 
 
 def test_the_kernels_number_texts_as_arrow_does():
-    rng = np.random.default_rng(0)
-    texts = pa.array(["".join(rng.choice(["a", "\0", "b" * 7], rng.integers(10))) for _ in range(12_000)])
+    draws = np.random.default_rng(0).integers(3, size=(12_000, 12)).tolist()
+    texts = pa.array(
+        ["".join(("a", "\0", "b" * 7)[n] for n in row[2 : 2 + 4 * row[0] + row[1]]) for row in draws]
+    )
     for part in (texts, texts[5:900], pa.array(["", ""])):
         assert kernels.dictionary_encode(part).equals(pc.dictionary_encode(part))
