@@ -59,7 +59,7 @@ for line in sys.stdin:
         for s in ("train", "valid")
     ]
     data = old.Data(*splits, ReadyView(features))
-    hardware.activate()
+    hardware.claim()
     for rows in splits:
         list(old.ordered_pieces(rows, data.view, hardware.device))  # a search's trials share this copy
     started = time.perf_counter()
