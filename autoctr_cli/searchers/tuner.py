@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import Matern
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -49,7 +47,9 @@ def propose_recipe(
     candidates = [recipe for recipe in mutants if recipe not in taken and affordable(recipe)]
     if not candidates or len(scored) < 2:
         return next(iter(candidates), None)
-    kernel = Matern(_LENGTH_SCALE, nu=2.5)
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels  # slow, and few processes tune
+
+    kernel = kernels.Matern(_LENGTH_SCALE, nu=2.5)
     model = GaussianProcessRegressor(kernel, alpha=_NOISE, optimizer=None, normalize_y=True)
     model.fit([[*space.vector(t.recipe), 2.0 * t.elsewhere] for t in tried], _scores(tried))
     mean, spread = model.predict([[*space.vector(recipe), 0.0] for recipe in candidates], return_std=True)

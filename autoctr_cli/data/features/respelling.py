@@ -132,8 +132,13 @@ class _Spellings:
         if not len(keys) or not (unseen := self._vocabulary.ids(keys) == UNKNOWN).any():
             return {}
         keys, plain, changes = keys.filter(unseen), plain.filter(unseen), {}
-        known = (self._vocabulary.ids(plain) != UNKNOWN).tolist()
-        for key, form, is_known in zip(keys.to_pylist(), plain.to_pylist(), known, strict=True):
+        known = self._vocabulary.ids(plain) != UNKNOWN
+        short = pc.binary_length(keys).to_numpy() < self._width
+        likely = known | short | pc.is_in(plain, self._forms).to_numpy(False)  # most are simply new
+        keys, plain = keys.filter(likely), plain.filter(likely)
+        for key, form, is_known in zip(
+            keys.to_pylist(), plain.to_pylist(), known[likely].tolist(), strict=True
+        ):
             alike = [form] * is_known + self._unusual.get(form, [])
             if len(alike) == 1 or (alike and key == form and key.isdecimal()):
                 changes[key] = alike[0]
@@ -188,6 +193,10 @@ class _Spellings:
         ):
             found.setdefault(form, []).append(value)
         return found
+
+    @functools.cached_property
+    def _forms(self) -> pa.Array:
+        return pa.array([*self._unusual, *self._truths], pa.string())
 
     @functools.cached_property
     def _truths(self) -> dict[str, str]:

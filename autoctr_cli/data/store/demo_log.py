@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 from scipy.special import expit
 
 from autoctr_cli.core.files import write_file
@@ -36,7 +35,8 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
     users, items, visits = max(rows // 60, 20), max(rows // 200, 20), total // _VISIT_ROWS + 1
     age, category = rng.integers(18, 70, users), rng.integers(len(_CATEGORIES), size=items)
     tastes = rng.normal(0, 0.6, (users, len(_CATEGORIES))) + rng.normal(0, 0.4, (users, 1))
-    appeal = lfilter([0.35], [1, -0.9], rng.normal(size=(items, _DAYS + 1)))
+    days = np.arange(_DAYS + 1)
+    appeal = 0.35 * rng.normal(size=(items, _DAYS + 1)) @ np.triu(0.9 ** (days - days[:, None]))  # it wanders
     discount = rng.choice([0, 0, 10, 30], (items, _DAYS // 7 + 1))
     price = (rng.lognormal(3, 0.6, (items, 1)) * (1 - discount / 100)).round(2)
 
