@@ -39,6 +39,9 @@ def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journ
     given = [key for key in ("path", "label", "time", "weight", "negative_rate") if dataset.get(key)]
     keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in given)]
     keys.append(f"dataset.groups={json.dumps(dataset['groups']) if dataset.get('groups') else 'null'}")
+    if dataset.get("joins"):  # such a log is described in a file
+        (stored / "log.yaml").write_text(yaml.safe_dump({k: v for k, v in dataset.items() if k != "rules"}))
+        keys = ["dataset=log.yaml"]
     assert "Encoding" in autoctr("search", "resume=search", *keys).err
 
 

@@ -65,19 +65,22 @@ class Memory:
         horizons = self.horizons(rows.times) if horizons is None else horizons
         order = np.argsort(horizons, kind="stable")
         ripe, _ = self._split(int(horizons.max(initial=_BEFORE_ALL)))
-        found = self._recalled([out for _, out in self._walk(ripe, rows.values[order], horizons[order])])
-        return found.take(np.argsort(order))
+        walk = self._walk(self.tables, ripe, rows.values[order], horizons[order])
+        return self._recalled([out for _, out in walk]).take(np.argsort(order))
 
-    def advance(self, asked: np.ndarray, horizons: np.ndarray) -> tuple["Memory", Recalled]:
-        """`settle` up to the last of these rising horizons, and `recall` the `asked` values on the way."""
-        ripe, rest = self._split(int(horizons[-1]))
-        walk = zip(self.tables, self._walk(ripe, asked, horizons), strict=True)
-        most = self.design.max_values
-        tables, answers = zip(
-            *((old.updated(new, most, self._freshness), out) for old, (new, out) in walk), strict=True
-        )
+    def advance(
+        self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
+    ) -> tuple["Memory", Recalled]:
+        """`settle` up to the last of these rising horizons, and `recall` the `asked` values on the way.
+
+        `tables` stand for its own, and are replaced one by one, so that a replay never holds them all twice.
+        """
+        (ripe, rest), answers = self._split(int(horizons[-1])), []
+        for number, (newer, out) in enumerate(self._walk(tables, ripe, asked, horizons)):
+            tables[number] = tables[number].updated(newer, self.design.max_values, self._freshness)
+            answers.append(out)
         settled = int(ripe.times.max(initial=self.settled))
-        return replace(self, tables=tables, pending=rest, settled=settled), self._recalled(answers)
+        return replace(self, pending=rest, settled=settled), self._recalled(answers)
 
     def observe(self, rows: Events) -> "Memory":
         """With these labelled rows, which may come in any order."""
@@ -91,12 +94,13 @@ class Memory:
         pending = pending.take(np.argsort(pending.times, kind="stable"))
         return replace(self, pending=pending, newest=int(pending.times.max(initial=self.newest)))
 
-    def settle(self, until: int | None = None) -> "Memory":
+    def settle(self, until: int | None = None, tables: list[Table] | None = None) -> "Memory":
         """Move the rows up to a time into the tables: by default, those that every later row sees."""
         until = self.newest - (self.design.lag or 0) if until is None else until
-        if not self.pending.times.searchsorted(until, "right"):
-            return self
-        return self.advance(self.pending.values[:1], np.array([until]))[0]
+        memory, tables = self, tables or list(self.tables)
+        if self.pending.times.searchsorted(until, "right"):
+            memory, _ = self.advance(tables, self.pending.values[:1], np.array([until]))
+        return replace(memory, tables=tuple(tables))
 
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
         design, count = self.design, len(answers[0])
@@ -109,16 +113,16 @@ class Memory:
         return self.pending.take(slice(cut)), self.pending.take(slice(cut, None))
 
     def _walk(
-        self, rows: Events, asked: np.ndarray, horizons: np.ndarray
+        self, tables: Sequence[Table], rows: Events, asked: np.ndarray, horizons: np.ndarray
     ) -> Iterator[tuple[Table, np.ndarray]]:
         """For each table, the states of the values that occur after these `rows`, and the answers."""
         design, count, kernels = self.design, len(rows.times), _kernels()
         values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
         keys = [*design.keys, *([(design.histories.user,)] if design.histories else [])]
-        for number, (key, table) in enumerate(zip(keys, self.tables, strict=True)):
+        for number, key in enumerate(keys):
             hashes = combined(count + len(asked), (values[name] for name in key))
             distinct, codes = kernels.distinct(hashes)
-            states, weights = table.gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
+            states, weights = tables[number].gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
             walk: Callable[..., None] = functools.partial(
                 kernels.tally if number < len(design.keys) else kernels.remember,
                 *(states, codes[:count], rows.times, rows.labels, weights),

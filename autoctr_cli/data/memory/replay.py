@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,19 +53,20 @@ def replay(
     del times
     for piece, start, end in zip(pieces, starts, starts[1:], strict=False):
         by_time.add(blocks[start:end], [np.arange(start, end), *piece.get()])
+    tables, memory = list(memory.tables), replace(memory, tables=())
     for block in range(blocks.max() + 1):
         positions, *arrays = by_time.get(block)
         order = np.argsort(arrays[0], kind="stable")
         positions, rows = positions[order], Events(*arrays).take(order)
         seen = (horizons or memory.horizons)(rows.times)
-        memory, found = memory.with_pending(rows).advance(rows.values, seen)
+        memory, found = memory.with_pending(rows).advance(tables, rows.values, seen)
         by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *found])
 
     def answers(number: int) -> Recalled:
         positions, *arrays = by_piece.get(number)
         return Recalled(*arrays).take(np.argsort(positions))
 
-    return memory.settle(), answers
+    return memory.settle(tables=tables), answers
 
 
 def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], np.ndarray]:

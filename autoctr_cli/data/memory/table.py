@@ -29,5 +29,9 @@ class Table(NamedTuple):
         if len(order) > most:
             fresh = np.concatenate([freshness(newer.states), freshness(self.states)])[order]
             order = order[np.sort(np.argpartition(fresh, -most)[-most:])]
-        states = np.concatenate([newer.states, self.states]) if len(self.hashes) else newer.states
-        return Table(hashes[order], states.take(order, 0))
+        if not len(self.hashes):
+            return Table(hashes[order], newer.states.take(order, 0))
+        states = self.states.take(order - len(newer.hashes), 0, mode="clip")
+        changed = np.flatnonzero(order < len(newer.hashes))
+        states[changed] = newer.states.take(order[changed], 0)
+        return Table(hashes[order], states)

@@ -16,7 +16,6 @@ from autoctr_cli.data.features.derived import Cross, Derived, Sequence
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.memory.storage import save_memory
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.data.store.arrays import TIMES, Store, users_array, write_store
@@ -43,12 +42,9 @@ def derive_store(
     source = source.cut_by_time()
     encoder = replace(flat.encoder, derived=Derived(_crosses(flat, source), _sequences(flat.encoder, source)))
     sequences, warnings = _sequence_ids(encoder, source, spill)
-    found = remember(flat, source, settings, spill) if memory else None
+    found = remember(flat, source, settings, draft, spill) if memory else None
     if found:
         encoder = replace(encoder, derived=replace(encoder.derived, memory=found.design))
-        for name, each in found.memories.items():
-            save_memory(draft / name, each)
-        found.memories.clear()
     encoder = replace(encoder, joins=source.joins.only(encoder.read))
     notices = replace(flat.summary.notices, warnings=(*flat.summary.notices.warnings, *warnings))
     facts = replace(flat.summary, fingerprint=fingerprint, notices=notices)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.memory.design import Histories, MemoryDesign
 from autoctr_cli.data.memory.memory import Memory, Recalled
 from autoctr_cli.data.memory.replay import Answers, Piece, frozen_horizons, out_of_fold, replay
-from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE
+from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.data.store.arrays import Store
@@ -27,10 +28,9 @@ _PERIODS = 4, 16  # the fewest and the most times that a frozen memory is renewe
 
 @dataclass(frozen=True)
 class Remembered:
-    """The memories to store, by the names of their files, and each split's answers."""
+    """A memory's design, and each split's answers."""
 
     design: MemoryDesign
-    memories: dict[str, Memory]
     answers: dict[str, tuple[Answers, range]]
 
     def recalled(self, split: str) -> Iterator[Recalled]:
@@ -40,8 +40,10 @@ class Remembered:
         )
 
 
-def remember(flat: Store, source: Log, settings: FeatureSettings, spill: Spill) -> Remembered | None:
-    """None if there is nothing worth counting."""
+def remember(
+    flat: Store, source: Log, settings: FeatureSettings, draft: Path, spill: Spill
+) -> Remembered | None:
+    """Writes the memory into `draft`. None if there is nothing worth counting."""
     train, sizes = flat.rows("train"), flat.summary.splits
     periods = min(max(round(sizes["train"].rows / sizes["valid"].rows), _PERIODS[0]), _PERIODS[1])
     design, times = _design(flat, source, settings, periods)
@@ -49,18 +51,18 @@ def remember(flat: Store, source: Log, settings: FeatureSettings, spill: Spill) 
         return None
     pieces = _events(flat, source, design, spill)
     if design.lag:
-        memories, answers = _live(Memory.empty(design), pieces)
+        answers = _live(design, pieces, draft)
     else:
         if design.time:
             memory, seen = replay(Memory.empty(design), pieces["train"], frozen_horizons(times, periods))
         else:
             folds = np.concatenate([row_folds(flat.rows("train"), piece) for piece in train.pieces()])
             memory, seen = out_of_fold(Memory.empty(design), pieces["train"], folds)
-        memories, answers = {MEMORY_FILE: memory}, {"train": (seen, range(len(pieces["train"])))}
+        answers = {"train": (_saved(draft / MEMORY_FILE, memory, seen), range(len(pieces["train"])))}
         held_out = [*pieces["valid"], *pieces["test"]]
         recalled = [spill.put(memory.recall(piece.get())) for piece in held_out]
         answers |= _shared(lambda number: recalled[number].get(), pieces, SPLITS[1:])
-    return Remembered(_standardised(design, *answers["train"]), memories, answers)
+    return Remembered(_standardised(design, *answers["train"]), answers)
 
 
 def _design(
@@ -119,17 +121,22 @@ def _events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> dic
 
 
 def _live(
-    memory: Memory, pieces: dict[str, list[Piece]]
-) -> tuple[dict[str, Memory], dict[str, tuple[Answers, range]]]:
+    design: MemoryDesign, pieces: dict[str, list[Piece]], draft: Path
+) -> dict[str, tuple[Answers, range]]:
     """Where the test rows come last, the memory that they began with is kept too, to replay them."""
     earlier = [*pieces["train"], *pieces["valid"]]
     if min(p.get().times.min() for p in pieces["test"]) < max(p.get().times.max() for p in earlier):
-        memory, answers = replay(memory, [*earlier, *pieces["test"]])
-        return {MEMORY_FILE: memory}, _shared(answers, pieces, SPLITS)
-    before, answers = replay(memory, earlier)
-    after, of_test = replay(before, pieces["test"])
-    found = _shared(answers, pieces, SPLITS[:2]) | _shared(of_test, pieces, SPLITS[2:])
-    return {BEFORE_TEST_FILE: before, MEMORY_FILE: after}, found
+        answers = _saved(draft / MEMORY_FILE, *replay(Memory.empty(design), [*earlier, *pieces["test"]]))
+        return _shared(answers, pieces, SPLITS)
+    answers = _saved(before := draft / BEFORE_TEST_FILE, *replay(Memory.empty(design), earlier))
+    # Read again, so that nothing here holds the earlier tables while they are replaced.
+    of_test = _saved(draft / MEMORY_FILE, *replay(load_memory(before, design), pieces["test"]))
+    return _shared(answers, pieces, SPLITS[:2]) | _shared(of_test, pieces, SPLITS[2:])
+
+
+def _saved(path: Path, memory: Memory, answers: Answers) -> Answers:
+    save_memory(path, memory)
+    return answers
 
 
 def _shared(
