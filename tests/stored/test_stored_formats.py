@@ -46,7 +46,8 @@ def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journ
 
 
 def test_a_stored_model_is_loaded_evaluated_and_refitted(autoctr, stored):
-    found = autoctr_cli.load(stored / "model").predict(pd.read_csv(stored / "log.csv"))
+    rows = pd.read_csv(stored / "log.csv", keep_default_na=False, na_values=[""])
+    found = autoctr_cli.load(stored / "model").predict(rows)
     assert found == pytest.approx(pd.read_csv(stored / "probabilities.csv").probability, abs=1e-5)
     assert "logloss" in autoctr("evaluate", "model=model", "input=log.csv").out
     newer_rules = ["dataset=file"] * ("rules" not in (stored / "model/config.yaml").read_text())
