@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test test-lowest format benchmark peers
+# Python compiles the modules that are used, which is quicker than having pip compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test types unit-tests test-lowest format benchmark peers
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
@@ -23,8 +26,14 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
+	$(MAKE) --no-print-directory --jobs 2 types unit-tests
+
+types: $(READY)
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Two processes share the cores, so a library's idle threads must not spin.
+unit-tests: $(READY)
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The tests at the lower bounds of pyproject.toml. KEEP=torch takes that package from constraints.txt instead.
 LOWEST := .venv-lowest

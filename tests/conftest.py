@@ -1,6 +1,7 @@
 """The command line in this process, and one small click log, search and model that tests share."""
 
 import contextlib
+import gc
 import io
 import json
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ from autoctr_cli.executors.in_process import InProcessExecutor
 pytest_plugins = [
     f"fixtures.{path.stem}" for path in sorted(Path(__file__).with_name("fixtures").glob("*.py"))
 ]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all of torch's objects
 
 
 @dataclass(frozen=True)

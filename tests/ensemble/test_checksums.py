@@ -22,7 +22,8 @@ def edit(path, change):
 def test_a_changed_byte_or_a_missing_file_is_named(live_model, tmp_path):
     copy = tmp_path / "model"
     autoctr_cli.load(live_model).save(copy)
-    paths = [path for path in copy.iterdir() if path.name != "memory-before-test.safetensors"]
+    deciding = "model.json", "encoder.json", "*.parquet", "network-*", "memory.safetensors"
+    paths = [path for pattern in deciding for path in copy.glob(pattern)]
     assert {"side-0.parquet", "memory.safetensors", "vocabulary.parquet"} < {path.name for path in paths}
     for path in paths:
         whole = path.read_bytes()

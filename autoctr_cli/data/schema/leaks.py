@@ -108,7 +108,8 @@ def _bins(numbers: np.ndarray, cells: np.ndarray) -> np.ndarray:
         each = np.sort(numbers[known & (cells == label)])
         steps = np.clip(len(each) // (2 * _RARE_BELOW), 1, _BINS)
         at = each[np.linspace(0, len(each) - 1, steps + 1).astype(int)] if len(each) else each
-        cuts += [at[1:], np.nextafter(at[:1], -np.inf), np.nextafter(at[1:][at[1:] == at[:-1]], -np.inf)]
+        own = np.r_[at[:1], at[1:][at[1:] == at[:-1]]]
+        cuts += [at[1:], np.minimum(np.nextafter(own, -np.inf), own - 1e-30)]  # training flushes denormals
     return np.where(known, 1 + np.searchsorted(np.unique(np.concatenate(cuts)), numbers), 0)
 
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -166,3 +167,8 @@ def test_a_file_has_its_outcomes_found_and_its_honest_columns_left(tmp_path, loa
     pd.DataFrame(columns).to_csv(tmp_path / "log.csv", index=False)
     found = load(tmp_path / "log.csv", rules=2).leak_warnings()
     assert set(found) == {"dwell", "watched", "click_id", "bought", "events"}
+
+
+def test_outcomes_are_found_in_a_process_that_has_trained():
+    torch.set_flush_denormal(True)
+    test_each_kind_of_outcome_is_found(0.4, 5000, 0)
