@@ -31,9 +31,9 @@ test: $(READY)
 types: $(READY)
 	$(BIN)/mypy
 
-# Two processes share the cores, so a library's idle threads must not spin.
+# Each of the two processes keeps to one core, since threads that wait for each other waste the rest.
 unit-tests: $(READY)
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The tests at the lower bounds of pyproject.toml. KEEP=torch takes that package from constraints.txt instead.
 LOWEST := .venv-lowest

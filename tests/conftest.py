@@ -68,6 +68,13 @@ class Autoctr:
         return result.err[result.err.index("Error: ") :]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture
 def autoctr(tmp_path):
     return Autoctr(tmp_path)
