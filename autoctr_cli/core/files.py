@@ -1,5 +1,6 @@
 """Writes that land whole or not at all, and JSON documents that carry a format version."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -67,6 +68,11 @@ def adding_files(folder: Path, last: str = "") -> Iterator[Path]:
 def write_file(path: Path, content: str | bytes) -> None:
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_document(path: Path, version: int, content: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.dataset import KeyColumns, Rate
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import adding_files, read_document, write_document, write_file
+from autoctr_cli.core.files import adding_files, file_digest, read_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.surprises import Shares
 from autoctr_cli.data.io.reader import Chunk
@@ -113,7 +113,7 @@ class Model:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
         with adding_files(folder) as draft:
             self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(draft)
-            files = {path.name: _file_digest(path) for path in sorted(draft.iterdir())}
+            files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         if self.memory:  # its files hold their own checksums, so they can be replaced alone
             save_memory(folder / MEMORY_FILE, self.memory.settle())
             # Once it has observed more, going back to before the test rows would lose too much.
@@ -169,7 +169,7 @@ def _verified_index(folder: Path) -> _Index:
     if (digest or "files" in content) and digest != _index_digest(content):
         raise UserError(f"{path} is damaged or was edited. Copy the model again.")
     for name, expected in index.files.items():
-        if not (folder / name).is_file() or _file_digest(folder / name) != expected:
+        if not (folder / name).is_file() or file_digest(folder / name) != expected:
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the model again.")
     return index
 
@@ -178,11 +178,6 @@ def _index_digest(content: dict[str, Any]) -> str:
     """Of all that decides a score, however the JSON is laid out."""
     deciding = {key: value for key, value in content.items() if key != "key_columns"}
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_model(folder: Path) -> bool:

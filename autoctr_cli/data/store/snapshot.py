@@ -1,12 +1,12 @@
 """A data set's files as they were when it was fingerprinted."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import file_digest
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.io.paths import dataset_files
 
@@ -17,13 +17,15 @@ class Snapshot:
     def __init__(self, spec: DatasetSpec, threads: int = 1) -> None:
         self.files = {} if spec.generate else dataset_files(spec)
         self._versions = {path: _version(path) for paths in self.files.values() for path in paths}
-        self.digests = dict(zip(self._versions, ordered_map(_digest, self._versions, threads), strict=True))
+        self.digests = dict(
+            zip(self._versions, ordered_map(file_digest, self._versions, threads), strict=True)
+        )
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """Around all that reads the files. A fault in one that has changed is put down to the change."""
         for path, version in self._versions.items():
-            if (now := _version(path)) != version and now and _digest(path) == self.digests[path]:
+            if (now := _version(path)) != version and now and file_digest(path) == self.digests[path]:
                 self._versions[path] = now
         self._check()
         try:
@@ -42,8 +44,3 @@ class Snapshot:
 def _version(path: Path) -> tuple[int, ...] | None:
     stat = path.stat() if path.exists() else None
     return stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
