@@ -17,6 +17,8 @@ from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
 from autoctr_cli.cli.overrides import GROUPS_KEY, SEPARATORS_KEY, SEQUENCES_KEY, Overrides, read_overrides
+from autoctr_cli.config.recipe import AUTO
+from autoctr_cli.config.searchers import JOINT, EvolutionOptions, JointOptions
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
@@ -49,6 +51,12 @@ def compose_option(group: str, name: str) -> Any:
 def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
     earlier = _earlier_config(command, overrides)
     overrides = _with_experiment(command, overrides, earlier, config_dir)
+    if (
+        "searcher" not in earlier
+        and "searcher" in groups_of(command)
+        and _implies_evo(command, overrides, config_dir)
+    ):
+        overrides = Overrides(["searcher=evo", *overrides.hydra], overrides.text)
     inherited = [key for key in earlier if key not in overrides.keys]
     # `++` sets a key whether it exists or not. One of the earlier run's searcher or blocks need not exist in
     # the default ones, and one that a script adds with `+` may have come to exist since.
@@ -80,6 +88,28 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     return config
 
 
+def _implies_evo(command: Command, overrides: Overrides, config_dir: Path | None) -> bool:
+    """Whether no searcher is named, and some key asks for a search of architectures alone."""
+    joint, keys = [f"searcher.{name}" for name in vars(JointOptions())], overrides.keys
+    if {"searcher", *joint} & {*keys} or f"searcher.kind={JOINT}" in overrides.hydra:
+        return False
+    if overrides.text.get("base") or any(
+        _is_under(key, ["searcher", "budget.tune", "budget.initial"]) for key in keys
+    ):
+        return True
+    own = [each for each in overrides.hydra if re.match(r"\W*(fidelity|trainer)\b", each)]
+    if not own:
+        return False
+    config = _compose(
+        command, [f"++{each.lstrip('+')}" if re.match(r"\+\w+\.", each) else each for each in own], config_dir
+    )
+    return bool(
+        config["fidelity"].get("hash_size")
+        or config["fidelity"].get("warm")
+        or AUTO not in config["trainer"].values()
+    )
+
+
 def _with_experiment(
     command: Command, overrides: Overrides, earlier: Mapping[str, Any], config_dir: Path | None
 ) -> Overrides:
@@ -95,7 +125,8 @@ def _with_experiment(
     if not chosen and not earlier.get("experiment"):
         return overrides
     config = _compose(command, chosen, config_dir)
-    known, decided = {*config, *_keys(config)}, [*overrides.keys, *(() if chosen else earlier)]
+    of_evo = [f"searcher.{name}" for name in vars(EvolutionOptions()) if "searcher" in config]
+    known, decided = {*config, *_keys(config), *of_evo}, [*overrides.keys, *(() if chosen else earlier)]
     added = [
         f"{key}={value if isinstance(value, str) else json.dumps(value)}"
         for key, value in flat_items((config if chosen else earlier).get("experiment") or {})

@@ -1,5 +1,7 @@
 """The results of the commands that search and train."""
 
+from pathlib import Path
+
 from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
@@ -7,9 +9,17 @@ from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.baselines import Baselines, Scores
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text, search_graph
+from autoctr_cli.report.joint_tables import (
+    blend_summary,
+    moves_table,
+    over_trees_sentence,
+    own_features,
+    weights_sentence,
+)
 from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
-from autoctr_cli.runs.directory import final_fit_line
+from autoctr_cli.runs.directory import final_fit_line, read_manifest
+from autoctr_cli.runs.joint_journal import read_joint_records
 from autoctr_cli.workflows.baselines import BaselinesResult
 from autoctr_cli.workflows.final_fit import FitResult
 from autoctr_cli.workflows.search import SearchResult
@@ -33,6 +43,7 @@ def _(result: SearchResult, out: Console) -> None:
         front.append((r.trial, f"{r.valid_logloss:.5f}", str(r.seeds), f"{r.macs:,}", *times))
     table(out, heads, front)
     say(out, trial_counts(result.run.records))
+    _joint(out, result.run.folder)
     say(out, f"Best recipe: {recipe_text(result.run.best.first.recipe)}")
     if result.best_possible is not None:
         say(out, f"Best possible valid logloss on this synthetic data: {result.best_possible:.5f}")
@@ -49,8 +60,13 @@ def _(result: BaselinesResult, out: Console) -> None:
 @show.register
 def _(result: FitResult, out: Console) -> None:
     metrics = result.metrics
+    _joint(out, result.folder / "search")
     for number, member in enumerate(result.model.networks):
         say(out, f"Network {number}: {member.candidate.architecture.describe()}")
+    if len(result.model.members) > 1:
+        say(out, weights_sentence(result.model))
+    if counted := [part for part in own_features(result.model) if part.startswith(("count", "cross"))]:
+        say(out, f"Derived inside the model: {'; '.join(counted)}")
     if metrics.left_out:
         say(out, f"Columns that the model does without: {', '.join(metrics.left_out)}")
     for name, text in derived_facts(result.model.encoder).items():
@@ -73,12 +89,20 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"Verdict: {outcome}. Test logloss differs by {size}.", "bold")
         if verdict.cause:
             say(out, verdict.cause, "yellow")
+        if verdict.over_trees:
+            say(out, over_trees_sentence(verdict.over_trees))
     elif result.baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
     for warning in metrics.warnings:
         say(out, warning, "yellow")
     if result.page:
         say(out, f"Report: {result.page}")
+
+
+def _joint(out: Console, search: Path) -> None:
+    if (records := read_joint_records(search)) and records[-1].blend:
+        table(out, *moves_table(records))
+        say(out, blend_summary(records, bool(read_manifest(search, "search").get("folded"))))
 
 
 def _scores(out: Console, baselines: Baselines | None, model: Scores | None = None) -> None:

@@ -10,7 +10,7 @@ from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings, Rate
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, read_trainer
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
-from autoctr_cli.config.searchers import with_defaults
+from autoctr_cli.config.searchers import JOINT, with_defaults
 from autoctr_cli.core.checked import Checked, Count
 
 
@@ -78,7 +78,7 @@ class ResumableSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(ResumableSettings):
-    """Search for the best training recipe and architecture.
+    """Search features, architectures and recipes, and keep the trials that blend best.
 
     dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/search
     dataset=criteo searcher=evo trainer=paper fidelity=hash
@@ -89,7 +89,7 @@ class SearchSettings(ResumableSettings):
     -m seed=42,2019,1234
     """
 
-    searcher: dict[str, Any] = field(default_factory=lambda: {"kind": "evo"})
+    searcher: dict[str, Any] = field(default_factory=lambda: {"kind": JOINT})
     fidelity: search.FidelitySettings = search.HALVING
     budget: search.Budget = search.Budget()
     limits: Limits = Limits()
@@ -98,6 +98,10 @@ class SearchSettings(ResumableSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "searcher", with_defaults(self.searcher))
+
+    @property
+    def is_joint(self) -> bool:
+        return self.searcher.get("kind") == JOINT
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
 from autoctr_cli.core.checked import Checked, Count, Natural, NonNegative, Positive, parse, plain
+from autoctr_cli.core.errors import UserError
 
+JOINT = "joint"
+Move = Literal[
+    "key", "cross", "half_life", "history", "drop", "embedding", "block", "recipe", "trees", "linear"
+]
 Objective = Literal["rank", "regression"]
 _ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
 
@@ -15,6 +20,19 @@ _ABLATION_WEIGHT = 0.5  # of each term in the paper's Table 4
 @dataclass(frozen=True)
 class NoOptions(Checked):
     """The options of a searcher that has none."""
+
+
+@dataclass(frozen=True)
+class JointOptions(Checked):
+    """The options of `joint`."""
+
+    moves: tuple[Move, ...] = get_args(Move)  # with none, it trains the portfolio and fresh seeds of it
+    members: tuple[Literal["network", "trees", "linear"], ...] = ("network", "trees", "linear")
+    portfolio: str | None = None  # a file that scripts/learn_portfolio.py wrote
+
+    def __post_init__(self) -> None:
+        if "network" not in self.members:
+            raise UserError("searcher.members must have `network`: every model holds at least one.")
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,7 @@ class GrowOptions(Checked):
 
 
 OPTIONS: dict[str, type] = {
+    JOINT: JointOptions,
     "evo": EvolutionOptions,
     "random": NoOptions,
     "rl": ReinforceOptions,

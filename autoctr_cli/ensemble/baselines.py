@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import joblib
@@ -12,12 +12,13 @@ import numpy as np
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.ensemble.calibration import lasting_calibration
+from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.drift import Drift, find_drift
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
-from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.base import LINEAR, TREES, Fitted
 from autoctr_cli.members.fitting import Learner
 from autoctr_cli.members.fitting.catboost import catboost_seconds, fit_catboost, has_catboost
 from autoctr_cli.members.fitting.linear import fit_base_rate, fit_logistic
@@ -31,6 +32,8 @@ from autoctr_cli.training.recipe_space import RecipeSpace
 
 _TREES = ("lightgbm", "catboost")
 _WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0}
+_OF_KIND = {TREES: "lightgbm", LINEAR: "logistic"}
+_ADOPTED_SHARE = 0.1  # of the budget, about, that a trial of a search gets
 _NETWORK_WEIGHT = 4.0
 _LIGHTGBM_SHARE = 0.4  # of the budget, at most; it takes only what it needs to stop early
 _UNTIMED_SECONDS = 600.0
@@ -73,7 +76,8 @@ class BaselineSuite:
             raise UserError("models: catboost is not installed. Run: pip install 'autoctr[catboost]'")
         self._learners = {name: learners[name] for name in names if name in learners}
         self._data, self._workers, self._seconds = data, workers, seconds
-        self._fit = functools.partial(_fit, data, find_drift(*data.splits()), workers.hardware, seed)
+        self._drift, self._awaited = find_drift(*data.splits()), dict[str, Learner]()
+        self._fit = functools.partial(_fit, data, self._drift, workers.hardware, seed)
         self.results = Baselines({}, dict.fromkeys(self._learners, "ran out of time"))
         self._finish("base_rate", 1.0, self._fit(fit_base_rate, 0, math.inf))
 
@@ -88,6 +92,33 @@ class BaselineSuite:
         job = Job.of("Training LightGBM", task, functools.partial(self._finish, "lightgbm", share))
         deadline = time.monotonic() + 1.25 * seconds + _GRACE_SECONDS
         run_jobs(self._workers.executor, [job], lambda: deadline)
+
+    def leave_to_search(self, kinds: Collection[str]) -> None:
+        """A joint search trains these kinds of member, and the best of each is then adopted."""
+        names = [name for kind, name in _OF_KIND.items() if kind in kinds and name in self._learners]
+        self._awaited = {name: self._learners.pop(name) for name in names}
+
+    def adopt(self, library: MemberLibrary, trials: Mapping[str, int]) -> None:
+        """`trials` is how many there were of each kind. One that the library lacks is still to be trained."""
+        data = library.validation.data
+        for kind, name in _OF_KIND.items():
+            if name in self._awaited and (ranked := library.ranked(kind)):
+                entry, note = (
+                    library.whole(ranked[0]),
+                    f", the best of {trials[kind]} trials" * (trials[kind] > 1),
+                )
+                member = entry.stored.load(data.store.encoder, data.types)
+                fitted = Fitted(member, entry.fitting.note + note, entry.fitting.seconds_needed)
+                self._finish(name, _ADOPTED_SHARE, _predictions(fitted, data, self._drift, Hardware()))
+                del self._awaited[name]
+        self._learners |= self._awaited
+
+    def run_rest(self, share: float) -> None:
+        """Those that can do well in this share of the time."""
+        deadline, workers = time.monotonic() + share * self._seconds, self._workers.executor.workers
+        self.drop_costly(worker_seconds := 0.9 * workers * share * self._seconds)
+        run_jobs(self._workers.executor, self.jobs(worker_seconds, deadline), lambda: deadline)
+        self._learners, self._needs = {}, {}
 
     def drop_costly(self, worker_seconds: float) -> None:
         """Leave out those that could not finish, or try a few recipes: they would be straw men."""
@@ -149,11 +180,13 @@ def _fit(
     seconds: float,
     until: float,
 ) -> _Predictions:
-    """Calibrate a baseline as a searched model is, and only then read the test rows.
-
-    `until` is on the wall clock, which counts the worker's start-up too.
-    """
+    """`until` is on the wall clock, which counts the worker's start-up too."""
     fitted = learner(data, hardware, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
+    return _predictions(fitted, data, drift, hardware)
+
+
+def _predictions(fitted: Fitted, data: TrainingData, drift: Drift | None, hardware: Hardware) -> _Predictions:
+    """Calibrate a baseline as a searched model is, and only then read the test rows."""
     valid = data.store.rows("valid")
     calibration = lasting_calibration(valid, logits := fitted.logits(valid, hardware), drift)
     both = (logits, fitted.predict(data.store.rows("test"), hardware))

@@ -14,19 +14,23 @@ import numpy as np
 from autoctr_cli.config.commands import FinalFitSettings
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.ensemble.baselines import BaselineSuite
-from autoctr_cli.ensemble.calibration import calibrate
+from autoctr_cli.ensemble.calibration import Calibration, calibrate
+from autoctr_cli.ensemble.entries import LibraryEntry
 from autoctr_cli.ensemble.finalists import Finalists
-from autoctr_cli.ensemble.library import LibraryEntry, MemberLibrary
-from autoctr_cli.ensemble.student import MAX_TEACHING_ROWS, Teacher, student_recipes
+from autoctr_cli.ensemble.library import MemberLibrary
+from autoctr_cli.ensemble.member_jobs import MemberJobs
+from autoctr_cli.ensemble.student import MAX_TEACHING_ROWS, TEACHERS, Teacher, student_recipes
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
+from autoctr_cli.members.base import NETWORK
 from autoctr_cli.members.fitting.network import fit_network
 from autoctr_cli.members.network import stored_candidate
 from autoctr_cli.search.recipe_tuning import tune_recipe
 from autoctr_cli.space.plan import Candidate
+from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
 log = logging.getLogger(__name__)
@@ -35,7 +39,7 @@ _BASELINE_SHARE = 0.25  # of all the workers' time, for those that follow LightG
 _LIBRARY = 1.5  # networks trained for each place in the ensemble
 _REPEAT_PENALTY = 2.5  # in ranks: a candidate's next seed comes before a candidate this much further down
 _TUNING_SHARE = 0.45
-_TEACHERS, _TEACHING_SHARE = 5, 0.6
+_TEACHING_SHARE, _OTHERS_SHARE = 0.6, 0.7
 _GRACE_SECONDS = 30.0  # for the first network on a busy machine: a late model is better than none
 
 
@@ -50,42 +54,67 @@ class EnsembleBuilder:
     workers: Workers
     deadline: float  # on time.monotonic()
 
-    def build(self, baselines: BaselineSuite | None) -> list[LibraryEntry]:
-        size, count, data = self.settings.ensemble, self.workers.executor.workers, self.library.data
+    def build(self, baselines: BaselineSuite | None) -> list[tuple[LibraryEntry, float]]:
+        """The model's members, each with its weight."""
+        size, count, data = self.settings.ensemble, self.workers.executor.workers, self._data
+        self._jobs = MemberJobs(self.library, self.workers.hardware, self.settings.seed)
         self._candidates = self._within_limits(self.finalists.candidates)
         # The chosen networks still have to score the held-out rows, in fp32, and be written.
         each = self._seconds(self._candidates[0], data.held_out_rows)
-        self.deadline -= min(3 + 0.6 * size * each, (self.deadline - time.monotonic()) / 3)
+        self.deadline -= min(scoring_seconds(each, size), (self.deadline - time.monotonic()) / 3)
         if self.finalists.retune and self.recipes.free:
             jobs = [self._tuning()]
             if baselines and count > 1:  # tuning needs one worker only
                 jobs += self._baselines(baselines, self._after(_TUNING_SHARE), count - 1)
                 baselines = None
             self._run(jobs)
-        distil = size == 1 and self.recipes.free and data.train_rows <= MAX_TEACHING_ROWS
+        distil = will_distil(size, self.recipes, data)
         end = self._after(_TEACHING_SHARE) if distil else self.deadline
         rivals = self._baselines(baselines, end, count) if baselines else []
-        first, *rest = self._networks(_TEACHERS if distil else int(_LIBRARY * size), end)
+        networks = list(self._networks(self._wanted(TEACHERS if distil else int(_LIBRARY * size)), end))
+        first, rest = networks[:1], [*self._others(end if distil or size > 1 else 0.0), *networks[1:]]
         if count > 1 or not rivals:
-            self._run([first, *rivals, *rest])
+            self._run([*first, *rivals, *rest])
         elif not self.settings.budget.minutes:
-            self._run([*rivals, first, *rest])
+            self._run([*rivals, *first, *rest])
         else:  # the model comes first, but must leave the baselines their time
-            self._run([*self._networks(1, min(end, self._after(1 - _BASELINE_SHARE))), *rivals, *rest])
-        if distil and len(self.library.entries) > 1:
+            self._run(
+                [*self._networks(len(first), min(end, self._after(1 - _BASELINE_SHARE))), *rivals, *rest]
+            )
+        if distil and len(self.library.entries) > 1 and self._has_network():
             self._run(self._students())
-        return self.library.choose(size, self.settings.limits)
+        if not self._has_network():
+            raise RunError(f"No network was trained: {self._jobs.cause}.")
+        return self._chosen(size, self.settings.limits)
+
+    @property
+    def _data(self) -> TrainingData:
+        return self.library.validation.data
+
+    def _wanted(self, networks: int) -> int:
+        """None, where a search has trained some on all the rows."""
+        kept = self.finalists.kept
+        return 0 if kept and any(map(kept.is_whole, self.library.ranked(NETWORK))) else networks
+
+    def _has_network(self) -> bool:
+        return bool(self.library.ranked(NETWORK))
+
+    def _chosen(self, size: int, limits: Limits) -> list[tuple[LibraryEntry, float]]:
+        if not (blend := self.library.blend(size, limits)):
+            costs = [entry.fitting.cost for entry in self.library.entries.values()]
+            raise UserError(f"No finalist meets the limits on the full data. {limits.cure(costs)}")
+        return [(self.library.whole(name), weight) for name, weight in blend.weights.items()]
 
     def _run(self, jobs: Iterable[Job]) -> None:
         grace = _GRACE_SECONDS if self.settings.budget.minutes else math.inf
-        run_jobs(self.workers.executor, jobs, lambda: self.deadline + (0 if self.library.entries else grace))
+        run_jobs(self.workers.executor, jobs, lambda: self.deadline + (0 if self._has_network() else grace))
 
     def _after(self, share: float) -> float:
         """The moment at which this share of the remaining time has gone."""
         return time.monotonic() + share * (self.deadline - time.monotonic())
 
     def _seconds(self, candidate: Candidate, rows: int | None = None) -> float:
-        return self.workers.cost_model.seconds(self.library.data, candidate, rows)
+        return self.workers.cost_model.seconds(self._data, candidate, rows)
 
     def _networks(self, count: int, deadline: float) -> Iterator[Job]:
         """The better candidates get more seeds. Where the user set no time, the first is trained in full."""
@@ -93,7 +122,15 @@ class EnsembleBuilder:
         for *_, candidate in sorted((rank + _REPEAT_PENALTY * n, rank, c) for (rank, c), n in seeds)[:count]:
             learner, seconds = functools.partial(fit_network, candidate), self._seconds(candidate)
             untimed = not self.settings.budget.minutes
-            yield self.library.job("Training the finalists", learner, seconds, deadline, may_overrun=untimed)
+            yield self._jobs.job("Training the finalists", learner, seconds, deadline, may_overrun=untimed)
+
+    def _others(self, deadline: float) -> Iterator[Job]:
+        """Unless the search has left them."""
+        for design in () if self.finalists.kept and self._has_network() else self.finalists.others:
+            seconds = min(design.seconds(self._data), (deadline - time.monotonic()) / 3)
+            if seconds > 0:
+                end = min(deadline, self._after(_OTHERS_SHARE))
+                yield self._jobs.job("Training the finalists", design.learner, seconds, end)
 
     def _baselines(self, baselines: BaselineSuite, deadline: float, workers: int) -> list[Job]:
         now = time.monotonic()
@@ -109,33 +146,48 @@ class EnsembleBuilder:
                 self._candidates = self._within_limits([c._replace(recipe=recipe) for c in self._candidates])
 
         what = self._candidates[0].architecture, self.recipes, self.settings.limits, self.workers.cost_model
-        where = self.library.data, self.library.hardware, self.library.seed
+        where = self._data, self.workers.hardware, self.settings.seed
         task = functools.partial(_best_recipe, *what, *where, self._after(_TUNING_SHARE) - time.monotonic())
         return Job.of("Tuning the recipe", task, finish)
 
     def _students(self) -> Iterator[Job]:
-        teachers, (_, valid) = self.library.choose(_TEACHERS, Limits()), self.library.data.splits()
-        calibration = calibrate(valid.labels, np.mean([t.valid_logits for t in teachers], 0), valid.weights)
-        teacher = Teacher([each.stored for each in teachers], self.settings.blocks.types, calibration)
-        architecture, recipe = stored_candidate(teachers[0].stored)
+        (teachers, weights), validation = (
+            zip(*self._chosen(TEACHERS, Limits()), strict=True),
+            self.library.validation,
+        )
+        logits = np.average([each.logits for each in teachers], 0, weights)
+        calibration = Calibration(calibrate(validation.labels, logits, validation.weights).scale)
+        teacher = Teacher(
+            [each.stored for each in teachers], self.settings.blocks.types, calibration, weights
+        )
+        architecture, recipe = stored_candidate(self._chosen(1, self.settings.limits)[0][0].stored)
         for each in dict.fromkeys(map(self.recipes.enforce, student_recipes(recipe))):
             learner = functools.partial(teacher.fit_student, student := Candidate(architecture, each))
             # A student that has to hurry still learns, so it is started on an optimistic estimate.
             seconds = 1.5 * self._seconds(student)
-            yield self.library.job("Distilling the ensemble", learner, seconds, self.deadline)
+            yield self._jobs.job("Distilling the ensemble", learner, seconds, self.deadline)
 
     def _within_limits(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that meet the limits, with a lighter recipe if theirs is only a guess."""
         kept, costs, limits = [], [], self.settings.limits
         for architecture, recipe in candidates:
             for lighter in self.recipes.lighter(recipe) if self.finalists.retune else [recipe]:
-                costs.append(self.library.data.plan(architecture, lighter).cost)
+                costs.append(self._data.final_cost(architecture, lighter))
                 if limits.allow(costs[-1]):
                     kept.append(Candidate(architecture, lighter))
                     break
         if not kept:
             raise UserError(f"No finalist meets the limits on the full data. {limits.cure(costs)}")
         return list(dict.fromkeys(kept))
+
+
+def scoring_seconds(one_pass: float, size: int) -> float:
+    """To score the held-out rows and write the model, if training a network on them once takes `one_pass`."""
+    return 3 + 0.6 * size * one_pass
+
+
+def will_distil(size: int, recipes: RecipeSpace, data: TrainingData) -> bool:
+    return size == 1 and bool(recipes.free) and data.train_rows <= MAX_TEACHING_ROWS
 
 
 def _best_recipe(*arguments: Any) -> Recipe:

@@ -1,7 +1,8 @@
 """What a final fit starts from: a search's finalists, a model's networks, or one given architecture."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,10 @@ from autoctr_cli.config.recipe import AUTO
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.ensemble.model import Model, is_model
 from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.members.base import NETWORK
+from autoctr_cli.members.fitting.designs import OtherDesign
 from autoctr_cli.runs.directory import MODELS, is_run, read_config, read_manifest
+from autoctr_cli.runs.joint_journal import PROMOTE, JointRecord, Widening, read_joint_records
 from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.adaptation import ArchitectureAdapter, load_architecture, merged_with_base
 from autoctr_cli.search.leaderboard import Leaderboard
@@ -27,6 +31,19 @@ _REFIT_PACE = 3.0  # leaves time for some more seeds, and for the baselines
 
 
 @dataclass(frozen=True)
+class Kept:
+    """The members that a joint search has trained on this very data."""
+
+    folder: Path  # of the search
+    records: list[JointRecord]
+    folded: bool
+    sampled: bool  # whether its networks saw a subsample, unless they were promoted
+
+    def is_whole(self, name: str) -> bool:
+        return not self.sampled or name.startswith(PROMOTE)
+
+
+@dataclass(frozen=True)
 class Finalists:
     """The candidates that a final fit trains, the best first."""
 
@@ -34,6 +51,22 @@ class Finalists:
     retune: bool  # whether the recipes are only a guess for this data
     seconds: float  # the final fit's time, unless the user gives one
     search: Provenance | None = None
+    others: Sequence[OtherDesign] = ()  # trees and linear models to fit beside them
+    kept: Kept | None = None
+
+    @property
+    def widening(self) -> Widening:
+        """What the memory must hold for them."""
+        if self.kept:
+            return Widening.read(self.kept.folder)
+        sets = [
+            *(each.architecture.features for each in self.candidates),
+            *(each.features for each in self.others),
+        ]
+        return Widening(
+            tuple(key for each in sets for key in each.keys),
+            tuple(x for each in sets for x in each.half_lives),
+        )
 
 
 class FinalistFinder:
@@ -65,11 +98,17 @@ class FinalistFinder:
         if trial is not None:
             cure = "Give its search as run."
             raise UserError(f"trial names a trial of a search, and {folder} is a model. {cure}")
-        found = [each.candidate for each in Model.load(folder).networks]
+        model = Model.load(folder)
+        found = [each.candidate for each in model.networks]
+        others = [OtherDesign.of(each) for each in model.members if each.core not in model.networks]
         retune = self._needs_tuning(found[0], manifest, read_config(folder, *MODELS)["trainer"])
         moved = [self._moved(each, manifest["data"]["splits"]["train"]["rows"], retune) for each in found]
-        seconds = _REFIT_PACE * sum(cost_model.seconds(self._data, each) for each in moved)
-        return Finalists(moved, retune, max(MIN_FINAL_SECONDS + seconds, _SECONDS_WITHOUT_SEARCH * retune))
+        needs = [
+            *(cost_model.seconds(self._data, each) for each in moved),
+            *(each.seconds(self._data) for each in others),
+        ]
+        seconds = max(MIN_FINAL_SECONDS + _REFIT_PACE * sum(needs), _SECONDS_WITHOUT_SEARCH * retune)
+        return Finalists(moved, retune, seconds, None, others)
 
     def _from_search(self, run: StoredSearch) -> Finalists:
         def allowed(record: Record) -> bool:
@@ -87,7 +126,32 @@ class FinalistFinder:
         moved = [self._moved(each, run.train_rows, retune) for each in found]
         elapsed = run.records[-1].elapsed
         seconds = max(0.47 * elapsed, MIN_FINAL_SECONDS)  # half, less the start and the end
-        return Finalists(moved, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
+        finalists = Finalists(moved, retune, seconds, Provenance(run.settings, run.fingerprint, elapsed))
+        return (
+            self._with_members(finalists, run)
+            if run.settings.is_joint and self._settings.trial is None
+            else finalists
+        )
+
+    def _with_members(self, finalists: Finalists, run: StoredSearch) -> Finalists:
+        """Those of its last blend come first. They are not trained again, unless that would change them."""
+        settings, records = self._settings, read_joint_records(run.folder)
+        trials = {record.trial.name: record.trial for record in records}
+        blend = [trials[name] for name in records[-1].blend if name in trials]
+        whole = run.manifest["data"]["splits"]["train"]["rows"]
+        rows = {trial.name: whole if trial.move == PROMOTE else run.train_rows for trial in blend}
+        first = [self._moved(t.candidate, rows[t.name], finalists.retune) for t in blend if t.kind == NETWORK]
+        others = [OtherDesign(t.kind, t.architecture.features, t.options) for t in blend if t.kind != NETWORK]
+        finalists = replace(finalists, candidates=[*first, *finalists.candidates], others=others)
+        same = (settings.seed, settings.trainer, settings.base) == (
+            run.settings.seed,
+            run.settings.trainer,
+            None,
+        )
+        if not (same and run.fingerprint == self._data.store.summary.fingerprint):
+            return finalists
+        sampled = run.train_rows < self._data.train_rows
+        return replace(finalists, kept=Kept(run.folder, records, bool(run.manifest.get("folded")), sampled))
 
     def _needs_tuning(self, best: Candidate, manifest: dict[str, Any], trainer: dict[str, Any]) -> bool:
         """A recipe suits newer rows of the same columns, but not another table, trainer or base."""

@@ -117,7 +117,7 @@ def _affordable_members(model: Model, rows: Rows, hardware: Hardware, seconds: f
 
 
 def _columns(model: Model, count: int) -> list[str]:
-    read = {name for member in model.members[:count] for name in member.view.features.columns.names}
+    read = {name for member in model.members[:count] for name in member.reads}
     derived = model.encoder.derived
     own = [name for name in model.encoder.features if name in read]
     return list(dict.fromkeys([*own, *derived.dense_names, *derived.slot_names]))

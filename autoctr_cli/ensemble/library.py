@@ -1,100 +1,71 @@
-"""The members that a final fit trains, from which the model's are chosen."""
+"""Fitted members of any kind, from which a model's are chosen."""
 
-import functools
-import logging
-import math
-import time
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from autoctr_cli.config.limits import Limits
-from autoctr_cli.core.cost import Cost
-from autoctr_cli.core.errors import RunError
-from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.ensemble.selection import choose_members
-from autoctr_cli.executors.base import Failure, Task
-from autoctr_cli.executors.jobs import Job
-from autoctr_cli.members.base import StoredMember
-from autoctr_cli.members.fitting import Learner
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.training.data import TrainingData
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.ensemble.blend import Blend, Blender, Offer
+from autoctr_cli.ensemble.entries import LibraryEntry
+from autoctr_cli.ensemble.validation import Validation
+from autoctr_cli.members.base import NETWORK
 
-log = logging.getLogger(__name__)
-
-_LEAST_SECONDS = 5.0  # for the first member
-
-
-@dataclass(frozen=True)
-class LibraryEntry:
-    """A fitted member, with what choosing it takes."""
-
-    stored: StoredMember
-    cost: Cost
-    valid_logits: np.ndarray
-    seconds: float
-    shortened: bool
+SEARCH_FOLDER = "members"  # where a search keeps its library
+_SUFFIX = ".safetensors"
 
 
 class MemberLibrary:
-    """Fitted members of any kind. Weights wait on disk, since a dozen tables need not fit into memory."""
+    """Entries by name. Their weights wait in `folder`, since a dozen tables need not fit into memory."""
 
-    def __init__(self, data: TrainingData, hardware: Hardware, seed: int, scratch: Path) -> None:
-        self.data, self.hardware, self.seed, self._scratch = data, hardware, seed, scratch
-        self.entries: list[LibraryEntry] = []
-        self._started = self._failed = 0
-        self._pace = 1.0  # measured over expected seconds
-        self._cause = "the time ran out. Raise budget.minutes"
+    def __init__(self, validation: Validation, folder: Path) -> None:
+        self.validation, self.folder = validation, folder
+        self.entries: dict[str, LibraryEntry] = {}
+        self.losses: dict[str, float] = {}  # on the held-out rows
+        self.incumbent: Collection[str] = ()  # the members of the last blend
+        self._paths: dict[str, Path] = {}
 
-    def job(
-        self, activity: str, learner: Learner, expected: float, deadline: float, may_overrun: bool = False
-    ) -> Job:
-        """Fit one more member, if its `expected` seconds end before `deadline`.
+    def add(self, name: str, entry: LibraryEntry) -> None:
+        entry.save(path := self.folder / f"{name}{_SUFFIX}")
+        self._hold(name, entry, path)
 
-        The first is always started. It is squeezed into the time unless it `may_overrun`, but never into
-        so little that it learns nothing, as when its worker was slow to start.
-        """
+    def adopt(self, folder: Path, names: Iterable[str]) -> None:
+        """Those that another library left whole. Their files stay where they are."""
+        for name in names:
+            with contextlib.suppress(UserError):
+                self._hold(name, LibraryEntry.load(path := folder / f"{name}{_SUFFIX}"), path)
 
-        def start() -> Task | None:
-            left, first = deadline - time.monotonic(), self._started == self._failed
-            if not first and self._pace * expected > left:
-                return None
-            self._started += 1
-            until = math.inf if first and may_overrun else time.time() + left
-            seed, least = derive_seed(self.seed, "final", self._started), _LEAST_SECONDS * first
-            return functools.partial(_fit, learner, self.data, self.hardware, seed, until, least)
+    def keep(self, names: Collection[str]) -> None:
+        """Delete all others, also those that a crash left."""
+        self.entries = {name: entry for name, entry in self.entries.items() if name in names}
+        self.losses = {name: self.losses[name] for name in self.entries}
+        for path in self.folder.glob(f"*{_SUFFIX}"):
+            if path.stem not in names:
+                path.unlink()
 
-        return Job(activity, start, functools.partial(self._finish, expected))
+    def whole(self, name: str) -> LibraryEntry:
+        return LibraryEntry.load(self._paths[name])
 
-    def choose(self, size: int, limits: Limits) -> list[LibraryEntry]:
-        """The best ensemble's entries, with their weights."""
-        if not self.entries:
-            raise RunError(f"No network was trained: {self._cause}.")
-        _, valid = self.data.splits()
-        logits, costs = [each.valid_logits for each in self.entries], [each.cost for each in self.entries]
-        chosen = choose_members(valid.labels, logits, costs, size, limits, valid.weights)
-        return [_with_weights(self.entries[n], (self._scratch / str(n)).read_bytes()) for n in chosen]
+    def ranked(self, kind: str) -> list[str]:
+        names = (name for name, entry in self.entries.items() if entry.stored.kind == kind)
+        return sorted(names, key=lambda name: (self.losses[name], name))
 
-    def _finish(self, expected: float, result: LibraryEntry | Failure) -> None:
-        if isinstance(result, Failure):
-            log.warning("A finalist failed: %s", result.reason)
-            self._failed, self._cause = self._failed + 1, result.reason
-            return
-        (self._scratch / str(len(self.entries))).write_bytes(result.stored.weights)
-        self.entries.append(_with_weights(result, b""))
-        self._pace = (self._pace + result.seconds / expected) / 2
+    def blend(self, size: int, limits: Limits) -> Blend | None:
+        entries = sorted(self.entries.items())
+        offers = {name: Offer(e.logits, e.fitting.cost, e.stored.kind == NETWORK) for name, e in entries}
+        return Blender(self.validation.labels, self.validation.weights, size, limits).best(
+            offers, self.incumbent
+        )
 
+    def drop_folds(self) -> None:
+        """Before members join that have logits of the validation rows alone."""
+        self.validation = replace(self.validation, folded=False)
+        for name, entry in list(self.entries.items()):
+            self._hold(
+                name, replace(entry, logits=entry.logits[: len(self.validation.labels)]), self._paths[name]
+            )
 
-def _with_weights(entry: LibraryEntry, weights: bytes) -> LibraryEntry:
-    return replace(entry, stored=replace(entry.stored, weights=weights))
-
-
-def _fit(
-    learner: Learner, data: TrainingData, hardware: Hardware, seed: int, until: float, least: float
-) -> LibraryEntry:
-    """`until` is on the wall clock. A part of the time is kept for the last validation."""
-    started = time.time()
-    fitted = learner(data, hardware, seed, max(0.85 * (until - started), least))
-    member, logits = fitted.member, fitted.logits(data.splits()[1], hardware)
-    return LibraryEntry(member.dump(), member.cost, logits, time.time() - started, fitted.shortened)
+    def _hold(self, name: str, entry: LibraryEntry, path: Path) -> None:
+        self.entries[name], self._paths[name] = entry.without_weights(), path
+        self.losses[name] = self.validation.logloss(entry.logits)

@@ -4,18 +4,17 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.dataset import KeyColumns, Rate
-from autoctr_cli.core.checked import Checked, parse, plain
+from autoctr_cli.core.checked import Checked, NonNegative, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import adding_files, file_digest, read_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
@@ -25,12 +24,12 @@ from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.ensemble.calibration import Calibration
-from autoctr_cli.members.base import StoredMember
+from autoctr_cli.members.base import NETWORK, StoredMember
 from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-FORMAT = 2  # 1 had checksums of the weights alone
+FORMAT = 3  # 2 had networks alone, of equal weight; 1 had checksums of their weights alone
 MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
@@ -38,31 +37,35 @@ MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infini
 class _Index(Checked):
     """The content of model.json."""
 
-    # Each member's settings, the sha256 of its weights, and its kind unless it is a network.
-    networks: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)]
+    # Each network's settings, the sha256 of its file, and its weight.
+    networks: tuple[dict[str, Any], ...]
     calibration: Calibration
     block_types: dict[str, dict[str, Any]]
     negative_rate: Rate = 1.0
     key_columns: KeyColumns = field(default_factory=KeyColumns)
     files: dict[str, str] = field(default_factory=dict)  # the sha256 of each of the encoder's files
     usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
+    others: tuple[dict[str, Any], ...] = ()  # likewise for the other members, each with its kind
 
 
 class Model:
-    """Predicts the calibrated mean of its members' logits."""
+    """Predicts the calibrated, weighted mean of its members' logits. The weightiest member comes first."""
 
     def __init__(
         self,
         encoder: Encoder,
-        members: Iterable[StoredMember],
+        members: Sequence[StoredMember],
         block_types: TypeConfigs,
         calibration: Calibration,
         negative_rate: float = 1.0,
+        weights: Sequence[float] = (),
     ) -> None:
         self.types = buildable_types(block_types)
-        self.members = [member.load(encoder, self.types) for member in members]
-        self.networks = [member for member in self.members if isinstance(member, NetworkMember)]
-        self.encoder = encoder.without_rare(min(member.view.rare_below for member in self.members))
+        ranked = sorted(zip(weights or [1.0] * len(members), members, strict=True), key=lambda pair: -pair[0])
+        self.weights = [weight / math.fsum(weight for weight, _ in ranked) for weight, _ in ranked]
+        self.members = [member.load(encoder, self.types) for _, member in ranked]
+        self.networks = [each.core for each in self.members if isinstance(each.core, NetworkMember)]
+        self.encoder = encoder.without_rare(min(member.rare_below for member in self.members))
         self.calibration, self.key_columns = calibration, KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
@@ -76,7 +79,7 @@ class Model:
         """The encoder's columns that no member reads. What is derived may depend on any of them."""
         if self.encoder.derived:
             return []
-        read = {name for member in self.members for name in member.view.features.columns.names}
+        read = {name for member in self.members for name in member.reads}
         return [name for name in self.encoder.features if name not in read]
 
     def open_memory(self, folder: Path) -> None:
@@ -103,7 +106,7 @@ class Model:
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """For rows that are sampled as the training rows were. With `count`, of the first members alone."""
         each = [member.logits(encoded, hardware) for member in self.members[:count]]
-        return self.calibration.apply(np.array(each, np.float64).mean(0))
+        return self.calibration.apply(np.average(np.array(each, np.float64), 0, self.weights[:count]))
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         """For rows as they occur, with all their non-clicks."""
@@ -120,20 +123,14 @@ class Model:
             earlier = self._memory_folder / BEFORE_TEST_FILE
             if self.memory.newest == self._opened and earlier.exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
-        entries = []
-        for number, stored in enumerate(member.dump() for member in self.members):
-            write_file(folder / f"{stored.kind}-{number}.safetensors", stored.weights)
-            kind = {} if stored.kind == "network" else {"kind": stored.kind}
-            entries.append(kind | stored.settings | {"sha256": hashlib.sha256(stored.weights).hexdigest()})
-        index = _Index(
-            tuple(entries),
-            self.calibration,
-            self.block_types,
-            self.negative_rate,
-            self.key_columns,
-            files,
-            self.usual,
-        )
+        networks, others = list[dict[str, Any]](), list[dict[str, Any]]()
+        for stored, weight in zip((member.dump() for member in self.members), self.weights, strict=True):
+            entries, kind = (networks, {}) if stored.kind == NETWORK else (others, {"kind": stored.kind})
+            write_file(folder / f"{stored.kind}-{len(entries)}.safetensors", stored.weights)
+            facts = {"weight": weight, "sha256": hashlib.sha256(stored.weights).hexdigest()}
+            entries.append(kind | stored.settings | facts)
+        shared = self.calibration, self.block_types, self.negative_rate, self.key_columns, files, self.usual
+        index = _Index(tuple(networks), *shared, tuple(others))
         content = plain(index)
         write_document(folder / MODEL_INDEX, FORMAT, content | {"sha256": _index_digest(content)})
 
@@ -142,16 +139,17 @@ class Model:
         if not is_model(folder):
             cure = f"Name the folder that `fit` or `final-fit` wrote.{how_to_finish(folder)}"
             raise UserError(f"model: {folder} has no {MODEL_INDEX}. {cure}")
-        index, members = _verified_index(folder), []
-        for number, entry in enumerate(index.networks):
-            path = folder / f"{(kind := entry.pop('kind', 'network'))}-{number}.safetensors"
+        index, members, shares = _verified_index(folder), [], []
+        for number, entry in (*enumerate(index.networks), *enumerate(index.others)):
+            path = folder / f"{(kind := entry.pop('kind', NETWORK))}-{number}.safetensors"
+            shares.append(parse(NonNegative, entry.pop("weight", 1.0), str(folder / MODEL_INDEX)))
             weights = path.read_bytes() if path.is_file() else b""
             if hashlib.sha256(weights).hexdigest() != entry.pop("sha256", None):
                 raise UserError(f"{path} is missing or damaged. Copy the model again.")
             members.append(StoredMember(kind, entry, weights))
         encoder = Encoder.load(folder)
         try:
-            model = cls(encoder, members, index.block_types, index.calibration, index.negative_rate)
+            model = cls(encoder, members, index.block_types, index.calibration, index.negative_rate, shares)
         except RuntimeError:
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {MODEL_INDEX} and the encoder."
@@ -166,7 +164,8 @@ def _verified_index(folder: Path) -> _Index:
     content = read_document(path, FORMAT)
     digest = content.pop("sha256", None)
     index = parse(_Index, content, str(path))
-    if (digest or "files" in content) and digest != _index_digest(content):
+    edited = (digest or "files" in content) and digest != _index_digest(content)
+    if edited or not (index.networks or index.others):
         raise UserError(f"{path} is damaged or was edited. Copy the model again.")
     for name, expected in index.files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != expected:

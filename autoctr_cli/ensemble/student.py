@@ -18,10 +18,12 @@ from autoctr_cli.members.base import Fitted, StoredMember
 from autoctr_cli.members.fitting.network import as_fitted
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.plan import Candidate
+from autoctr_cli.training.counting import derived_rows
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.loop import TrainingSet, new_state, train
 
 MAX_TEACHING_ROWS = 2_000_000  # they are held in memory
+TEACHERS = 5  # networks
 _COPIES, _SWAP_SHARE = 2, 0.15
 
 
@@ -37,15 +39,23 @@ class Teacher:
     members: Sequence[StoredMember]
     block_types: TypeConfigs
     calibration: Calibration
+    weights: Sequence[float]
 
     def fit_student(
         self, student: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
     ) -> Fitted:
-        deadline, (real, valid) = time.monotonic() + seconds, data.splits()
+        deadline, (real, _), own = (
+            time.monotonic() + seconds,
+            data.splits(),
+            data.under(student.architecture.features),
+        )
         hardware.activate()
-        model = Model(data.store.encoder, self.members, self.block_types, self.calibration)
+        model = Model(
+            data.store.encoder, self.members, self.block_types, self.calibration, weights=self.weights
+        )
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
-        rows = TrainingSet(taught, valid, data.view(student.recipe, student.architecture.drop))
+        taught = derived_rows(taught, own.derivation) if own.feature_set else taught
+        rows = TrainingSet(taught, own.splits()[1], own.view(student.recipe, student.architecture.drop))
         state = new_state(data.plan(*student), student.recipe, rows, hardware, seed)
         return as_fitted(student, train(state, rows, deadline - time.monotonic()), data)
 

@@ -9,7 +9,8 @@ from autoctr_cli.space.plan import Candidate
 
 # tune: recipes, before any architecture. initial and search: architectures, drawn at random and
 # then proposed by the searcher. refine: recipes, on the best architecture. reseed: repeats.
-StageName = Literal["tune", "initial", "search", "refine", "reseed"]
+# A joint search also has networks that go on to all the rows, trees and the linear model.
+StageName = Literal["tune", "initial", "search", "refine", "reseed", "promote", "trees", "linear"]
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,12 @@ class Verdict:
     cut_short: tuple[str, ...] = ()  # the rivals that lacked the time to finish
     minutes_needed: int | None = None  # about the budget under which they would
     not_compared: tuple[str, ...] = ()  # the baselines that were left out
+    over_trees: Difference | None = None  # the model's test logloss minus that of it without its networks
 
 
-def judge(test: Rows, test_logits: np.ndarray, baselines: Baselines) -> Verdict | None:
+def judge(
+    test: Rows, test_logits: np.ndarray, baselines: Baselines, without_networks: np.ndarray | None = None
+) -> Verdict | None:
     """None if there is only the base rate and no LightGBM was tried, since beating that says nothing.
 
     A rival that was cut short could have done better, so only a loss stands against one.
@@ -42,7 +45,10 @@ def judge(test: Rows, test_logits: np.ndarray, baselines: Baselines) -> Verdict 
         causes += [*unfair.values(), f"To decide it, train the baselines with {budget}."]
     result = "undecided" if causes else found.result
     doubts = " ".join(causes) or None, tuple(unfair), minutes, tuple(baselines.left_out)
-    return Verdict(result, name, found.difference, found.resampled, *doubts)
+    added = (
+        None if without_networks is None else paired_interval(test, test_logits, without_networks).difference
+    )
+    return Verdict(result, name, found.difference, found.resampled, *doubts, added)
 
 
 def _unfair(baselines: Baselines) -> dict[str, str]:

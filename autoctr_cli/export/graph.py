@@ -25,7 +25,7 @@ class Graph(nn.Module):
         super().__init__()
         self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
         self.members = nn.ModuleList(model.members)
-        self.scale = _exact(model.calibration.scale / len(model.members))
+        self.scales = _exact([[model.calibration.scale * weight] for weight in model.weights])
         self.shift = _exact(model.calibration.shift + math.log(model.negative_rate))
         self.least, self.most = _exact(MARGIN), _exact(1 - MARGIN)
 
@@ -34,8 +34,8 @@ class Graph(nn.Module):
         absent = torch.empty(1, 0, dtype=torch.int64)
         dense, bins = self.numeric(numbers) if self.numeric else (absent.float(), absent)
         encoded = Encoded(dense, bins, absent if ids is None else ids.clamp(min=UNKNOWN))
-        total = torch.stack([member(encoded).double() for member in self.members]).sum(0)
-        return (total * self.scale + self.shift).sigmoid().clamp(self.least, self.most)
+        each = torch.stack([member(encoded).double() for member in self.members])
+        return ((each * self.scales).sum(0) + self.shift).sigmoid().clamp(self.least, self.most)
 
 
 class _Numeric(nn.Module):

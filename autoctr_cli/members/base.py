@@ -24,6 +24,9 @@ _KINDS = {
     "linear": "autoctr_cli.members.linear:LinearMember",
     "catboost": "autoctr_cli.members.catboost:CatBoostMember",
 }
+_DERIVED = "autoctr_cli.members.derived:DerivedMember"
+NETWORK, TREES, LINEAR = "network", "trees", "linear"
+FEATURES = "features"  # the setting of a member that has features of its own
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class StoredMember:
     weights: bytes  # safetensors
 
     def load(self, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
-        return find_class(self.kind, _KINDS, Member, "model.json").load(self, encoder, types).eval()
+        kind = _DERIVED if FEATURES in self.settings else self.kind
+        return find_class(kind, _KINDS, Member, "model.json").load(self, encoder, types).eval()
 
 
 class Member(nn.Module, ABC):
@@ -43,6 +47,20 @@ class Member(nn.Module, ABC):
 
     view: FeatureView
     cost: Cost
+
+    @property
+    def core(self) -> "Member":
+        """Itself, without the features that it derives."""
+        return self
+
+    @property
+    def reads(self) -> set[str]:
+        return set(self.view.features.columns.names)
+
+    @property
+    def rare_below(self) -> int:
+        """It tells no values apart that were seen less often."""
+        return self.view.rare_below
 
     @abstractmethod
     def forward(self, encoded: Encoded) -> Tensor: ...
@@ -68,6 +86,9 @@ class Fitted:
     note: str = ""  # how it was tuned, and what lack of time cost it
     seconds_needed: float | None = None  # if lack of time cut it short, about how long it would take in full
     valid_logits: np.ndarray | None = None  # of all the validation rows, if the fitting has them
+    rows_seen: int = 0  # by a network; by trees, once for each
+    rungs: tuple[float, ...] = ()  # under halving, the validation logloss at each that it reached
+    stopped: bool = False  # whether it ended at the last of them
 
     @property
     def shortened(self) -> bool:

@@ -11,7 +11,7 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.members.base import Member, StoredMember
+from autoctr_cli.members.base import FEATURES, NETWORK, Member, StoredMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network, dump_tensors
 from autoctr_cli.model.view import FeatureView
@@ -44,7 +44,7 @@ class NetworkMember(Member):
 
     def dump(self) -> StoredMember:
         settings = plain(_Settings(*self.candidate))
-        return StoredMember("network", settings, dump_tensors(self.network.state_dict()))
+        return StoredMember(NETWORK, settings, dump_tensors(self.network.state_dict()))
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
@@ -58,4 +58,5 @@ class NetworkMember(Member):
 
 
 def stored_candidate(stored: StoredMember) -> Candidate:
-    return Candidate(**vars(parse(_Settings, stored.settings, "model.json")))
+    settings = {name: value for name, value in stored.settings.items() if name != FEATURES}
+    return Candidate(**vars(parse(_Settings, settings, "model.json")))

@@ -28,7 +28,10 @@ class Pooling(nn.Module):
             self._places[b] - self._places[a] for a, b in itertools.pairwise([*self._firsts, len(plain)])
         ]
         shapes = zip(features.sequences, features.slots[own:], strict=True)
-        self.attention = nn.ModuleList(_Attention(features.width, slots, each.aged) for each, slots in shapes)
+        self.attention = nn.ModuleList(
+            _Mean(features.width) if each.mean else _Attention(features.width, slots, each.aged)
+            for each, slots in shapes
+        )
 
     def forward(self, batch: Batch, embeddings: Tensor) -> Tensor:
         features, fields, aged = self._features, list[Tensor](), 0
@@ -38,7 +41,7 @@ class Pooling(nn.Module):
         for field, ids, items in parts:
             if field >= features.own_fields:
                 number = field - features.own_fields
-                (of, has_ages), slots = features.sequences[number], features.slots[field]
+                (of, has_ages, _), slots = features.sequences[number], features.slots[field]
                 ages = batch.ages[:, aged : aged + slots] if has_ages and batch.ages is not None else None
                 aged, start, place = aged + slots * has_ages, self._starts[of], self._places[of]
                 run = max(n for n, first in enumerate(self._firsts) if first <= of)
@@ -46,11 +49,28 @@ class Pooling(nn.Module):
                 same = (ids == batch.ids[:, place : place + 1]) & (ids != start + UNKNOWN)
                 items = self.attention[number](own, items, ids != start + MISSING, same, ages)
             elif features.slots[field] > 1:  # the missing value pads a list, and stands for an empty one
-                present = (ids != self._starts[field] + MISSING).to(items.dtype).unsqueeze(2)
-                shares = present + (1 - present.amax(1, keepdim=True))
-                items = (items * shares).sum(1, keepdim=True) / shares.sum(1, keepdim=True)
+                items = _mean(items, ids != self._starts[field] + MISSING)
             fields.append(items)
         return torch.cat(fields, 1)
+
+
+def _mean(items: Tensor, present: Tensor) -> Tensor:
+    shares = present.to(items.dtype).unsqueeze(2)
+    shares = shares + (1 - shares.amax(1, keepdim=True))
+    return (items * shares).sum(1, keepdim=True) / shares.sum(1, keepdim=True)
+
+
+class _Mean(nn.Module):
+    """A sequence as a list: [batch, 1, columns]. The linear term's column stays zero."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self._width = width
+
+    def forward(self, own: Tensor, items: Tensor, present: Tensor, *_: Tensor | None) -> Tensor:
+        return nn.functional.pad(
+            _mean(items[:, :, : self._width], present), (0, items.shape[2] - self._width)
+        )
 
 
 class _Attention(nn.Module):

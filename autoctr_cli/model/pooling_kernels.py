@@ -29,9 +29,13 @@ def fuse_pooling(
     features, width = network.plan.features, network.plan.features.width
     starts, slots = (np.cumsum([0, *sizes]) for sizes in (features.field_sizes, features.slots))
     own, table, sums, aged = features.own_fields, lookups.table[:, :width], lookups.sums[:, :width], 0
-    for field, (of, has_ages) in enumerate(features.sequences, own):
+    means = []
+    for field, (of, has_ages, mean) in enumerate(features.sequences, own):
         assert network.pooling
         span, count = slice(slots[field], slots[field + 1]), features.slots[field]
+        if mean:
+            means.append((field, span.start, span.stop, starts[of] + MISSING, 0))
+            continue
         ages, aged = lookups.ages[:, aged : aged + count * has_ages], aged + count * has_ages
         ids = lookups.ids[:, span], lookups.ids[:, slots[of]], ages, int(starts[of])
         values = out.columns(of * width, width), out.columns(field * width, width)
@@ -45,9 +49,10 @@ def fuse_pooling(
             *values,
         )
     fields, of_fields = out.as_fields(width)
-    each = np.column_stack([np.arange(own), slots[:own], slots[1 : own + 1], starts[:own] + MISSING])
-    single = each[:, 2] - each[:, 1] == 1
-    shared = lookups.ids, each[single], each[~single]  # a field, its first and its end slot, its missing id
+    # A field, its first and its end slot, its missing id, and whether it has a linear term.
+    each = np.array([*((n, slots[n], slots[n + 1], starts[n] + MISSING, 1) for n in range(own)), *means])
+    single = (each[:, 2] - each[:, 1] == 1) & (each[:, 4] == 1)
+    shared = lookups.ids, each[single], each[~single]
     forward = _look_up.bind(*shared, table, lookups.table[:, width:], fields, linear[0])
     backward = _sum_up.bind(*shared, lookups.places, sums, lookups.sums[:, width:], of_fields, linear[1])
     program.before([forward], [backward])
@@ -106,7 +111,7 @@ def _look_up(
                     id_ = item(ids, (row, slot))
                     if id_ != missing or not count:
                         found += load(table, (id_, at))
-                        if terms.shape[1] and not at:
+                        if terms.shape[1] and lists[n, 4] and not at:
                             term += share * item(terms, (id_, 0))
                 store(out, (row, lists[n, 0], at), found * share)
         linear[row] = term
@@ -141,7 +146,7 @@ def _sum_up(
                     place = np.uint32(item(places, (row, slot)))
                     for at in range(0, sums.shape[1], LANES):
                         add_to(sums, (place, at), share * load(of_out, (row, lists[n, 0], at)))
-                    if of_terms.shape[1]:
+                    if of_terms.shape[1] and lists[n, 4]:
                         of_terms[place, 0] += share * of_term
 
 

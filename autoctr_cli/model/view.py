@@ -52,7 +52,10 @@ class FeatureView:
         self.crosses = [(each, encoder.slot(each.first), encoder.slot(each.second)) for each in crosses]
         sizes = (*(min(size, hash_size or size) for size in known), *[recipe.bins + 1] * binned)
         sizes += (*(each.size for each in crosses), *[0] * len(placed := encoder.derived.placed))
-        sequences = tuple(Attended(encoder.category(p.sequence.of) or 0, p.ages is not None) for p in placed)
+        mean = not encoder.derived.attends
+        sequences = tuple(
+            Attended(encoder.category(p.sequence.of) or 0, p.ages is not None, mean) for p in placed
+        )
         lengths = [each.sequence.slots for each in placed]
         slots += [1] * (binned + len(crosses)) + lengths
         columns = columns_of(**column_roles(encoder), recipe=recipe)

@@ -1,15 +1,16 @@
 """The append-only record of finished trials, which is all the state that a search has."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
 
-FORMAT = 1
-TRIALS = "trials.jsonl"
+FORMAT = 2  # a line without features or a blend is written as format 1
+TRIALS, MEMBERS = "trials.jsonl", "members.jsonl"
 # Ids count from 0 within each file.
 FILES: dict[StageName, str] = {
     "tune": "recipes.jsonl",
@@ -17,6 +18,9 @@ FILES: dict[StageName, str] = {
     "search": TRIALS,
     "refine": "recipes.jsonl",
     "reseed": "reseeds.jsonl",
+    "promote": MEMBERS,
+    "trees": MEMBERS,
+    "linear": MEMBERS,
 }
 
 
@@ -29,15 +33,31 @@ class Record:
     elapsed: float  # the run's seconds when the trial ended, over all its resumptions
 
 
+R = TypeVar("R", bound=Record)
+
+
 def trial_name(trial: Trial) -> str:
     """An architecture trial's id, or that of a recipe trial after an `r`."""
     return str(trial.id) if FILES[trial.stage] == TRIALS else f"r{trial.id}"
 
 
 def read_records(folder: Path) -> list[Record]:
+    """Of the networks that were searched."""
+    return read_files(folder, (name for name in FILES.values() if name != MEMBERS), Record, Trial)
+
+
+def read_files(folder: Path, names: Iterable[str], record: type[R], trial: type[Trial]) -> list[R]:
     """All whole lines, in the order in which their trials ended."""
-    lines = (line for name in dict.fromkeys(FILES.values()) for line in read_lines(folder / name, FORMAT))
-    return sorted((_parse_line(*line) for line in lines), key=lambda record: record.elapsed)
+
+    def read(content: dict[str, Any], source: str) -> R:
+        own, of_trial, of_outcome = (
+            {f.name: content[f.name] for f in fields(cls) if f.name in content}
+            for cls in (record, trial, Outcome)
+        )
+        return parse(record, own | {"trial": of_trial, "outcome": of_outcome}, source)
+
+    lines = (line for name in dict.fromkeys(names) for line in read_lines(folder / name, FORMAT))
+    return sorted((read(*line) for line in lines), key=lambda each: each.elapsed)
 
 
 def architecture_trials(records: list[Record]) -> list[Record]:
@@ -50,13 +70,6 @@ def trim_torn_lines(folder: Path) -> None:
 
 
 def append_record(folder: Path, record: Record) -> None:
-    line = {**plain(record.trial), **plain(record.outcome), "elapsed": record.elapsed}
-    append_line(folder / FILES[record.trial.stage], FORMAT, line)
-
-
-def _parse_line(content: dict[str, Any], source: str) -> Record:
-    parts = {
-        name: {f.name: content[f.name] for f in fields(cls) if f.name in content}
-        for name, cls in (("trial", Trial), ("outcome", Outcome))
-    }
-    return parse(Record, {**parts, "elapsed": content.get("elapsed")}, source)
+    own = plain(record)
+    version = FORMAT if type(record) is not Record or record.trial.architecture.features else 1
+    append_line(folder / FILES[record.trial.stage], version, own.pop("trial") | own.pop("outcome") | own)

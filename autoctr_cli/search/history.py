@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from autoctr_cli.evaluation.trial import StageName, Trial
-from autoctr_cli.runs.journal import FILES, Record
+from autoctr_cli.runs.journal import FILES, MEMBERS, Record
 from autoctr_cli.search.halving import Halving
 from autoctr_cli.search.leaderboard import Leaderboard
 
@@ -21,7 +21,8 @@ class History:
 
     def add(self, record: Record) -> None:
         self.records.append(record)
-        self.leaderboard.add(record)
+        if FILES[record.trial.stage] != MEMBERS:
+            self.leaderboard.add(record)
         self.ended[record.trial.stage] += 1
         self._ids.add((file := FILES[record.trial.stage], record.trial.id))
         while (file, self._first_gap[file]) in self._ids:

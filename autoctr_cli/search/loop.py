@@ -32,7 +32,7 @@ class Search:
     """
 
     def __init__(self, folder: Path, planner: Planner, evaluate: Callable[[Trial], Outcome]) -> None:
-        self._folder, self._planner, self._evaluate = folder, planner, evaluate
+        self._folder, self.planner, self._evaluate = folder, planner, evaluate
         trim_torn_lines(folder)
         for record in (records := read_records(folder)):
             planner.tell(record)
@@ -43,27 +43,27 @@ class Search:
         self._save_best()
 
     def next(self, running: list[Trial]) -> tuple[Trial, Task] | None:
-        if not (trial := self._planner.ask(running, time.monotonic() - self._began)):
+        if not (trial := self.planner.ask(running, time.monotonic() - self._began)):
             return None
         self._stage = trial.stage
         return trial, functools.partial(self._evaluate, trial)
 
     def done(self, trial: Trial, result: Outcome | Failure) -> None:
         if isinstance(result, Failure):
-            cost = self._planner.problem.data.plan(*trial.candidate).cost
+            cost = self.planner.problem.data.plan(*trial.candidate).cost
             result = Outcome("failed", macs=cost.macs, params=cost.params, error=result.reason)
             log.warning("Trial %d of %s failed: %s", trial.id, FILES[trial.stage], result.error)
         record = Record(trial, result, time.monotonic() - self._began)
         append_record(self._folder, record)
-        self._planner.tell(record)
+        self.planner.tell(record)
         self._save_best()
         self._failures.note(result.error)
 
     def tick(self) -> float:
-        budget, stage = self._planner.problem.budget, self._stage
-        done, total = self._planner.architectures.count(()), budget.trials
+        budget, stage = self.planner.problem.budget, self._stage
+        done, total = self.planner.architectures.count(()), budget.trials
         if stage and FILES[stage] != TRIALS:
-            done = self._planner.history.ended[stage]
+            done = self.planner.history.ended[stage]
             total = max(done, budget.count(getattr(budget, stage)))  # a resumed search may repeat a stage
         activity, deadline = _ACTIVITIES[stage] if stage else "Starting", self._began + budget.seconds
         loss = self._best.loss if self._best else None
@@ -71,6 +71,6 @@ class Search:
         return deadline
 
     def _save_best(self) -> None:
-        before, self._best = self._best, self._planner.history.leaderboard.best()
+        before, self._best = self._best, self.planner.history.leaderboard.best()
         if self._best and (not before or before.first.architecture != self._best.first.architecture):
             self._best.first.architecture.save(self._folder / BEST)

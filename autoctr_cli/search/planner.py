@@ -20,6 +20,11 @@ class Planner:
         self._planned = self._late_seconds = 0.0  # seconds by the cost model, and by the clock
         self._workers = problem.workers  # the most so far, since a cluster can grow
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether no architecture is left to try."""
+        return self.architectures.exhausted
+
     def tell(self, record: Record) -> None:
         trial, outcome, problem = record.trial, record.outcome, self.problem
         if trial.stage in ("refine", "reseed"):

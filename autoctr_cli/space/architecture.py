@@ -4,37 +4,41 @@ import functools
 import hashlib
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import core_schema
 
+from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import read_document, write_document
 from autoctr_cli.space.block import Block, names
 from autoctr_cli.space.columns import KINDS, Grouping, grouping
+from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.ordering import least_order, orders
 
-FORMAT = 1
+FORMAT = 2  # one without features of its own is written as format 1
 MAX_BLOCKS = 64
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A graph of blocks, each listed after its inputs, and the columns that it reads."""
+    """A graph of blocks, each listed after its inputs, and the features that it reads."""
 
     blocks: tuple[Block, ...]
     groups: Grouping = ()  # the columns behind each group that blocks may read
     drop: tuple[str, ...] = ()  # columns that the network does without
     # Each is a count of leading blocks that were a network of their own, and keep their links to the head.
     bases: tuple[int, ...] = ()
+    features: FeatureSet = field(default_factory=FeatureSet)
 
     @functools.cached_property
     def key(self) -> str:
         """Equal for equal networks on one grouping, provided that both are in canonical form."""
         blocks = [block if block.raw_b or block.inputs_b else block[:4] for block in self.blocks]
-        content = [blocks, self.drop, self.bases] if self.drop or self.bases else blocks
+        content: object = [blocks, self.drop, self.bases] if self.drop or self.bases else blocks
+        content = [content, plain(self.features)] if self.features else content
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
     @property
@@ -55,13 +59,13 @@ class Architecture:
                 moved[position] = len(blocks)
                 blocks.append(left)
         bases = tuple(sum(position < count for position in moved) for count in self.bases)
-        return Architecture(tuple(blocks), self.groups, self.drop, bases)
+        return replace(self, blocks=tuple(blocks), bases=bases)
 
     def canonical(self, raw: Collection[str] | None = None) -> "Architecture":
         """The pruned network, with the blocks after its base in an order that depends on the graph alone."""
         pruned = self.pruned(raw)
         added = least_order(pruned.blocks, {i: i for i in range(pruned.fixed)})
-        return Architecture(pruned.blocks[: pruned.fixed] + added, self.groups, self.drop, pruned.bases)
+        return replace(pruned, blocks=pruned.blocks[: pruned.fixed] + added)
 
     def orders(self) -> Iterator[tuple[Block, ...]]:
         """The blocks after the base, in every order that keeps each one after its inputs."""
@@ -91,18 +95,26 @@ class Architecture:
         moved = {position: count + position for position in range(len(self.blocks))}
         blocks = base.blocks + tuple(block.relinked(moved) for block in self.blocks)
         groups = grouping(dict(self.groups) | dict(base.groups))
-        return Architecture(blocks, groups, base.drop, tuple(sorted({*base.bases, count})))
+        bases = tuple(sorted({*base.bases, count}))
+        return Architecture(blocks, groups, base.drop, bases, base.features or self.features)
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
         parts = [f"{position}={block.describe()}" for position, block in enumerate(self.blocks)]
         if self.bases:
             parts[: self.fixed] = ["base"]
-        return (" ".join(parts) or "linear") + (f" without {','.join(self.drop)}" if self.drop else "")
+        parts = (parts or ["linear"]) + [f"without {','.join(self.drop)}"] * bool(self.drop)
+        return " ".join(parts + [f"with {self.features.describe()}"] * bool(self.features))
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: list(columns) for group, columns in self.groups}
-        optional = {"groups": groups, "drop": list(self.drop), "bases": list(self.bases)}
+        features = {k: v for k, v in plain(self.features).items() if v != plain(FeatureSet())[k]}
+        optional = {
+            "groups": groups,
+            "drop": list(self.drop),
+            "bases": list(self.bases),
+            "features": features,
+        }
         blocks = [block.to_json() for block in self.blocks]
         return {"blocks": blocks} | {key: value for key, value in optional.items() if value}
 
@@ -118,10 +130,11 @@ class Architecture:
             raise ValueError(f'"bases" lists counts of leading blocks, not {bases!r}')
         graph = tuple(Block.from_json(position, block) for position, block in enumerate(blocks))
         members = {group: names(columns, f"group {group!r}") for group, columns in groups.items()}
-        return cls(graph, grouping(members), names(content.get("drop", []), '"drop"'), tuple(bases))
+        features = parse(FeatureSet, content.get("features", {}), 'An architecture\'s "features"')
+        return cls(graph, grouping(members), names(content.get("drop", []), '"drop"'), tuple(bases), features)
 
     def save(self, path: Path) -> None:
-        write_document(path, FORMAT, self.to_json())
+        write_document(path, FORMAT if self.features else 1, self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> "Architecture":

@@ -39,6 +39,7 @@ class Attended(NamedTuple):
 
     field: int
     aged: bool  # whether its items come with their ages
+    mean: bool = False  # in place of attention
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class Features:
     @property
     def pooling_cost(self) -> Cost:
         cost, width = Cost(), self.width
-        for (_, aged), slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
-            cost += Cost(width * (width + 2 * slots), width * width + slots + 1 + AGE_BINS * aged)
+        for (_, aged, mean), slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
+            if not mean:
+                cost += Cost(width * (width + 2 * slots), width * width + slots + 1 + AGE_BINS * aged)
         return cost
 
     @property

@@ -12,7 +12,7 @@ from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.view import FeatureView
 
 _RUN_ROWS = 64
-_WINDOW_ROWS = 1 << 18
+_WINDOW_ROWS, _PART_ROWS = 1 << 18, 1 << 12
 _CPU_RESIDENT_BYTES, _GPU_RESIDENT_BYTES = 160 << 20, 1 << 30  # of one split, for each worker
 
 
@@ -28,13 +28,23 @@ def shuffled_batches(
     resident = _resident(rows, view, device) if _fits(rows, view, device) else None
     while True:
         for window in _windows(len(rows), max(1, _WINDOW_ROWS // batch_size) * batch_size, rng):
-            if resident:
-                whole, order = resident, torch.from_numpy(window).to(device)
-            else:  # the map is read in the file's order, and the copy is shuffled batch by batch
-                ascending, places = np.unique(window, return_inverse=True)
-                whole, order = _batch(rows, ascending, view).to(device), torch.from_numpy(places).to(device)
-            for start in range(0, len(window) - 1, batch_size):
-                yield whole.take(order[start : start + batch_size])
+            # A CPU takes the window in parts that stay in its cache, since derived rows can be wide.
+            step = (
+                len(window)
+                if resident or device.type != "cpu"
+                else max(1, _PART_ROWS // batch_size) * batch_size
+            )
+            for part in np.split(window, range(step, len(window), step)):
+                if resident:
+                    whole, order = resident, torch.from_numpy(part).to(device)
+                else:  # the map is read in the file's order, and the copy is shuffled batch by batch
+                    ascending, places = np.unique(part, return_inverse=True)
+                    whole, order = (
+                        _batch(rows, ascending, view).to(device),
+                        torch.from_numpy(places).to(device),
+                    )
+                for start in range(0, len(part) - 1, batch_size):
+                    yield whole.take(order[start : start + batch_size])
 
 
 def ordered_pieces(rows: Rows, view: FeatureView, device: torch.device) -> Iterator[Batch]:

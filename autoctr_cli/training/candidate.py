@@ -14,7 +14,7 @@ from autoctr_cli.training.warm import warm_table
 def start_training(
     candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int
 ) -> tuple[TrainingState, TrainingSet]:
-    architecture, recipe = candidate
+    (architecture, recipe), data = candidate, data.under(candidate.architecture.features)
     view, table = data.view(recipe, architecture.drop), warm_table(data, recipe, hardware)
     rows = TrainingSet(*data.splits(), view, None if table is None else view.table(table))
     return new_state(data.plan(*candidate), recipe, rows, hardware, seed), rows

@@ -57,11 +57,14 @@ class RecipeSpace:
 
     def portfolio(self, rows: int) -> list[Recipe]:
         """Recipes to start from, the soundest first."""
+        return list(dict.fromkeys(self.start(rows, change) for change in _DEPARTURES))
+
+    def start(self, rows: int, change: Mapping[str, Any], passes: float = 1.0) -> Recipe:
+        """The first recipe with that `change` and `passes` times its epochs, for so many training rows."""
         size = min(rows, _PORTFOLIO_ROWS)
         batch_size, epochs = (128, 6) if size < 8000 else (512, 4) if size < 100_000 else (1024, 8)
-        first = replace(_FIRST, batch_size=batch_size, epochs=epochs)
-        starts = (carry_over(replace(first, **change), size, rows) for change in _DEPARTURES)
-        return list(dict.fromkeys(map(self.enforce, starts)))
+        first = replace(_FIRST, batch_size=batch_size, epochs=max(1, round(passes * epochs)))
+        return self.enforce(carry_over(replace(first, **change), size, rows))
 
     def mutate(self, recipe: Recipe, rng: np.random.Generator) -> Recipe:
         """Move one to three settings a step or two along their grids."""

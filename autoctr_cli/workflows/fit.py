@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import shutil
 import time
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -13,28 +14,39 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
 from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.ensemble.baselines import BaselineSuite
+from autoctr_cli.ensemble.builder import scoring_seconds, will_distil
 from autoctr_cli.ensemble.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
+from autoctr_cli.ensemble.library import SEARCH_FOLDER
 from autoctr_cli.ensemble.model import is_model
+from autoctr_cli.joint.loop import RIVAL_SHARE
+from autoctr_cli.members.base import TREES
+from autoctr_cli.members.fitting.designs import OtherDesign
 from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import has_begun, read_config, read_manifest
 from autoctr_cli.runs.journal import read_records
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
+from autoctr_cli.space.feature_set import FeatureSet
+from autoctr_cli.space.plan import Candidate
 from autoctr_cli.workflows.final_fit import (
     FitResult,
+    describing_seconds,
     given_baselines,
     start_baselines,
     worth_of_memory,
     write_model,
 )
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
-from autoctr_cli.workflows.search import NothingFinished, search_in
-from autoctr_cli.workflows.setup import training_setup
+from autoctr_cli.workflows.search import NothingFinished, joint_options, search_in
+from autoctr_cli.workflows.setup import Setup, training_setup
 
 log = logging.getLogger(__name__)
 
 _START_UP_SECONDS = 8.0  # what Python and its imports take before and after this module's clock
 _SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
+_JOINT_SHARE, _DISTILLING_SHARE, _BASELINES_SHARE = 0.85, 0.25, 0.08
+_DESCRIBED = 0.5  # of a joint search's time, by which its model's description is sized
 _UNTIMED_SECONDS = 600.0  # by which LightGBM plans, where the user set no time
 
 
@@ -53,23 +65,39 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
         if deadline - time.monotonic() < 5:
             raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-        spent = min(earlier.seconds, _SEARCH_SHARE * (deadline - time.monotonic()))
+        spent = min(
+            earlier.seconds,
+            (_JOINT_SHARE if settings.is_joint else _SEARCH_SHARE) * (deadline - time.monotonic()),
+        )
         deadline -= spent
         with resumable_run(folder, "fit", settings, setup, cost_model=cost_model), counting_down(deadline):
             _refuse_finished(folder)  # another process may have finished it before the lock was taken
             seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
             memory = worth_of_memory(setup, settings.budget.seconds)
-            rivals = given or start_baselines(settings, setup, seconds, timed)
+            rivals = given or start_baselines(
+                settings, setup, seconds, timed, _searched_rivals(settings, setup)
+            )
+            if settings.is_joint and isinstance(rivals, BaselineSuite):
+                rivals.run_rest(_BASELINES_SHARE)
             left = max(deadline - time.monotonic(), 1.0) + spent
-            minutes = _search_seconds(left, cost_model.seconds(data, first)) / 60 if timed else None
+            if settings.is_joint:
+                searching_seconds = _joint_seconds(left, settings, setup, first)
+            else:
+                searching_seconds = _search_seconds(left, cost_model.seconds(data, first))
+            minutes = searching_seconds / 60 if timed else None
             budget = earlier.budget or replace(settings.budget, minutes=minutes)
             inner = str(folder / "search")
             resume = inner if earlier.space else None
             searching = _stage(settings, SearchSettings, out=inner, resume=resume, budget=budget, base=base)
             # The search's networks hold the base already.
-            final = _stage(settings, FinalFitSettings, budget=TimeBudget(minutes), base=None)
+            final = _stage(
+                settings,
+                FinalFitSettings,
+                budget=TimeBudget(minutes and minutes * (_DESCRIBED if settings.is_joint else 1)),
+                base=None,
+            )
             try:
-                searched = search_in(folder / "search", searching, setup).run.folder
+                searched = search_in(folder / "search", searching, setup, settings.ensemble).run.folder
                 finalists = FinalistFinder(str(searched), final, data, setup.recipes).from_run(cost_model)
             except NothingFinished:
                 log.warning(
@@ -77,7 +105,11 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
                 )
                 finalists = Finalists([first], False, MIN_FINAL_SECONDS)
             end = deadline if timed else time.monotonic() + finalists.seconds
-            return write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
+            result = write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
+            shutil.rmtree(
+                folder / "search" / SEARCH_FOLDER, ignore_errors=True
+            )  # the model has those it needs
+            return result
 
 
 @dataclass(frozen=True)
@@ -119,6 +151,22 @@ def _search_seconds(left: float, first_network: float) -> float:
     """Two thirds of the time, or less where the final fit needs more to get through the data."""
     final = max(MIN_FINAL_SECONDS, 2.5 * first_network)
     return max(min(_SEARCH_SHARE * left, left - final), _MIN_SEARCH_SHARE * left)
+
+
+def _joint_seconds(left: float, settings: FitSettings, setup: Setup, first: Candidate) -> float:
+    """All but what it takes to score and describe the model, and to distil it."""
+    data = setup.data
+    one_pass = setup.workers.cost_model.seconds(data, first, data.held_out_rows)
+    after = scoring_seconds(one_pass, settings.ensemble) + describing_seconds(_DESCRIBED * left)
+    after += _DISTILLING_SHARE * left * will_distil(settings.ensemble, setup.recipes, data)
+    return max(left - after, _MIN_SEARCH_SHARE * left)
+
+
+def _searched_rivals(settings: FitSettings, setup: Setup) -> set[str]:
+    """A trial has one worker's threads. Where whole trees need more, the rival gets all the cores."""
+    kinds = set[str](joint_options(settings).members if settings.is_joint else ())
+    slow = OtherDesign(TREES, FeatureSet(), {}).seconds(setup.data) > RIVAL_SHARE * settings.budget.seconds
+    return kinds - {TREES} if slow and setup.workers.count > 1 else kinds
 
 
 def _stage(settings: FitSettings, cls: Any, **changes: Any) -> Any:

@@ -69,7 +69,7 @@ def check_unchanged(folder: Path, before: Mapping[str, Any], now: Mapping[str, A
 
 def with_searcher_defaults(settings: Settings) -> Settings:
     """With those of a user's own searcher too, whose class the settings do not import."""
-    if not isinstance(settings, SearchSettings):
+    if not isinstance(settings, SearchSettings) or settings.is_joint:
         return settings
     searcher, _ = read_searcher(settings.searcher)
     return replace(settings, searcher=with_defaults(settings.searcher, searcher.Options))

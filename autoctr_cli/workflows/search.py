@@ -1,21 +1,28 @@
 """`autoctr search`: look for the best recipe and architecture, or continue doing so."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.config.commands import ModelSettings, SearchSettings
+from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.executors.base import drive
+from autoctr_cli.joint.loop import JointSearch
+from autoctr_cli.joint.payoffs import NOTHING_LEFT, nothing_left
+from autoctr_cli.joint.portfolio import load_portfolio
+from autoctr_cli.joint.problem import JointProblem, choose_size
 from autoctr_cli.report.front import FrontRow, write_front
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.fidelity import choose_fidelity
 from autoctr_cli.search.loop import Search
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.search.problem import SearchProblem
+from autoctr_cli.search.starts import find_start
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.training.data import Fidelity
@@ -47,6 +54,7 @@ class SearchBasis:
     fidelity: Fidelity
     cost_model: CostModel
     space: StoredSpace = field(default_factory=StoredSpace)
+    folded: bool = False  # whether a joint search scores its trials on folds too
 
 
 def search(settings: SearchSettings) -> SearchResult:
@@ -56,13 +64,17 @@ def search(settings: SearchSettings) -> SearchResult:
         return search_in(folder, settings, setup)
 
 
-def search_in(folder: Path, settings: SearchSettings, setup: Setup) -> SearchResult:
-    (searcher, options), workers = read_searcher(settings.searcher), setup.workers
-    basis = _resumed(folder, setup) if settings.resume else _new(settings, setup)
+def search_in(
+    folder: Path, settings: SearchSettings, setup: Setup, size: int = ModelSettings.ensemble
+) -> SearchResult:
+    """`size` is the most networks of the model that a joint search blends for."""
+    basis, workers = _resumed(folder, setup) if settings.resume else _new(settings, setup), setup.workers
     data, spec = replace(setup.data, fidelity=basis.fidelity), basis.space.spec(settings.blocks)
-    what = data, basis.cost_model, spec, lambda space: searcher(space, options), setup.recipes
-    how = settings.limits, settings.budget, workers.count, settings.seed, workers.hardware.kind == "cpu"
-    planner = Planner(SearchProblem(*what, *how))
+    start = (
+        _joint(settings, setup, basis, size)
+        if settings.is_joint
+        else _of_architectures(settings, setup, basis)
+    )
     with resumable_run(folder, "search", settings, setup, **vars(basis)):
         log.info("Searching on %s training rows, in %s", f"{data.train_rows:,}", folder)
         for group, names in spec.groups:
@@ -71,20 +83,55 @@ def search_in(folder: Path, settings: SearchSettings, setup: Setup) -> SearchRes
             log.warning(warning)
         if data.fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
-        drive(workers.executor, Search(folder, planner, Evaluator(data, workers.hardware).evaluate))
+        drive(workers.executor, work := start(folder))
         workers.executor.close()  # latency is measured with the workers gone
-        if not planner.history.leaderboard.best():
-            raise _no_result(planner)
-        front = write_front(folder, planner.history.leaderboard, data)
+        if not (leaderboard := work.planner.history.leaderboard).best():
+            raise _no_result(work)
+        if isinstance(work, JointSearch):
+            data = work.planner.proposals.data
+            if nothing_left(work.planner.records):
+                log.info(NOTHING_LEFT)
+        front = write_front(folder, leaderboard, data)
     best_possible = (data.store.summary.best_logloss or {}).get("valid")
     return SearchResult(StoredSearch.read(folder), front, best_possible)
+
+
+def _of_architectures(settings: SearchSettings, setup: Setup, basis: SearchBasis) -> Callable[[Path], Search]:
+    (searcher, options), workers = read_searcher(settings.searcher), setup.workers
+    data, spec = replace(setup.data, fidelity=basis.fidelity), basis.space.spec(settings.blocks)
+    what = data, basis.cost_model, spec, lambda space: searcher(space, options), setup.recipes
+    how = settings.limits, settings.budget, workers.count, settings.seed, workers.hardware.kind == "cpu"
+    planner = Planner(SearchProblem(*what, *how))
+    return lambda folder: Search(folder, planner, Evaluator(data, workers.hardware).evaluate)
+
+
+def _joint(
+    settings: SearchSettings, setup: Setup, basis: SearchBasis, size: int
+) -> Callable[[Path], JointSearch]:
+    data, spec = replace(setup.data, fidelity=basis.fidelity), basis.space.spec(settings.blocks)
+    what = data, basis.folded, basis.cost_model, spec, setup.recipes, joint_options(settings)
+    how = settings.limits, settings.budget, setup.workers.count, settings.seed
+    problem = JointProblem(*what, *how, settings.features.derive, bool(settings.dataset.keys), size)
+    find_start(data, spec, setup.recipes, settings.limits)  # which refuses limits that nothing meets
+    load_portfolio(problem.options.portfolio)
+    return lambda folder: JointSearch(folder, problem, setup.workers.hardware, setup.widened)
+
+
+def joint_options(settings: SearchSettings) -> JointOptions:
+    return parse(JointOptions, {k: v for k, v in settings.searcher.items() if k != "kind"}, "searcher")
 
 
 def _new(settings: SearchSettings, setup: Setup) -> SearchBasis:
     space = StoredSpace.find(settings.blocks, settings.base, settings.dataset, setup.data)
     cost_model, count = setup.workers.cost_model, setup.workers.count
-    fidelity = choose_fidelity(settings, setup.data.store, cost_model, setup.recipes, count)
-    return SearchBasis(fidelity, cost_model, space)
+    if settings.is_joint:
+        fidelity, folded = choose_size(settings, setup.data, cost_model, setup.recipes, count)
+        return SearchBasis(fidelity, cost_model, space, folded)
+    if space.base and space.base.features and settings.fidelity.warm:
+        raise UserError("base has features of its own, which pretrained embeddings lack. Use fidelity=hash.")
+    return SearchBasis(
+        choose_fidelity(settings, setup.data.store, cost_model, setup.recipes, count), cost_model, space
+    )
 
 
 def _resumed(folder: Path, setup: Setup) -> SearchBasis:
@@ -95,9 +142,9 @@ def _resumed(folder: Path, setup: Setup) -> SearchBasis:
     return replace(basis, cost_model=setup.workers.cost_model) if moved else basis
 
 
-def _no_result(planner: Planner) -> Exception:
-    if records := planner.history.records:
-        return RunError(f"Every trial failed. The last: {records[-1].outcome.error}")
-    if planner.architectures.exhausted:
+def _no_result(work: Search | JointSearch) -> Exception:
+    if errors := [record.outcome.error for record in work.planner.history.records if record.outcome.error]:
+        return RunError(f"Every trial failed. The last: {errors[-1]}")
+    if work.planner.exhausted:
         return UserError("No architecture with blocks.min_blocks blocks meets the limits and the time.")
     return NothingFinished("No trial finished in time. Raise budget.minutes, or lower fidelity.rows.")

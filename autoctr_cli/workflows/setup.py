@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.memory.design import Key
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.ensemble.memory_value import choose_variant
@@ -34,6 +35,9 @@ class Setup:
     workers: Workers
     variants: Variants  # of which `data` has one
     started: float  # on time.monotonic(); waiting for a cluster's first worker is no part of a budget
+
+    def widened(self, keys: Iterable[Key], half_lives: Iterable[float]) -> Store:
+        return self.variants.widened(self.data.store, keys, half_lives)
 
 
 @contextlib.contextmanager

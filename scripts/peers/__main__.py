@@ -25,12 +25,16 @@ def main(arguments: list[str] | None = None) -> None:
     out = Folder(options.out)
     if options.tools:
         out.agree({"MINUTES": options.minutes, "CORES": options.cores, "KEYS": options.keys})
+        if options.portfolios:
+            out.agree({"PORTFOLIOS": options.portfolios.name})
     for name, source in sources.items():
         with out.lock(name):
             prepare(name, source, out.data(name))
             out.agree({name: str(source)})
     python = options.peers.absolute() / "bin" / "python"
-    runner = Runner(out, sources, options.minutes, options.cores, python, options.keys == "yes")
+    runner = Runner(
+        out, sources, options.minutes, options.cores, python, options.keys == "yes", options.portfolios
+    )
     for seed, name, tool in itertools.product(options.seeds, sources, options.tools):
         cell = Cell(name, tool, seed)
         with suppress(Timeout), out.lock(cell.name).acquire(blocking=False):  # another invocation has it
@@ -59,6 +63,7 @@ def _parse(arguments: list[str] | None) -> tuple[argparse.Namespace, dict[str, P
     parser.add_argument("--tools", nargs="*", choices=TOOLS, required=True, help="with none, only prepare")
     parser.add_argument("--peers", type=Path, required=True, help="the environment of CatBoost and AutoGluon")
     parser.add_argument("--keys", choices=("yes", "no"), default="yes", help="tell autoctr the user and item")
+    parser.add_argument("--portfolios", type=Path, help="the folder that learn_portfolio.py wrote")
     options, sources = parser.parse_args(arguments), {}
     for name, _, folder in (entry.partition("=") for entry in options.data):
         sources[name] = Path(folder).expanduser().resolve()

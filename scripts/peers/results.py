@@ -9,7 +9,16 @@ from filelock import FileLock
 
 from autoctr_cli.core.files import write_file
 
-TOOLS = {"autoctr": "`autoctr`", "lightgbm": "LightGBM", "catboost": "CatBoost", "autogluon": "AutoGluon"}
+# The runs of `autoctr fit`, each with its own keys.
+FITS = {"autoctr": [], "portfolio": ["searcher.moves=[]"], "random": ["searcher=random"]}
+TOOLS = {
+    "autoctr": "`autoctr`",
+    "portfolio": "`autoctr`, the portfolio alone",
+    "random": "`autoctr searcher=random`",
+    "lightgbm": "LightGBM",
+    "catboost": "CatBoost",
+    "autogluon": "AutoGluon",
+}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from autoctr_cli.core.metrics import auc, logloss
 from peers import machine
 from peers.description import SPLITS, Description
 from peers.frames import read_labels
-from peers.results import Cell, Folder, Result
+from peers.results import FITS, Cell, Folder, Result
 from peers.run_peer import SCORES, SUMMARY
 from peers.sources import original
 
@@ -33,21 +33,20 @@ class Runner:
     cores: int
     peers_python: Path  # of the environment with CatBoost and AutoGluon
     keys: bool  # whether autoctr is told the user and item columns
+    portfolios: Path | None = None  # from scripts/learn_portfolio.py, so that no data set chose its own
 
     def run(self, cell: Cell) -> Result:
         """In an empty folder, so that no run finds the cache of another."""
         work = self.out.work(cell)
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
-        command = self._fit_command(cell) if cell.tool == "autoctr" else self._peer_command(cell)
+        command = self._fit_command(cell) if cell.tool in FITS else self._peer_command(cell)
         if not Path(command[0]).exists():
             return Result("missing", f"{command[0]} does not exist")
         started = time.monotonic()
         failure = self._call(cell, command)
         minutes = (time.monotonic() - started) / 60
-        result = failure or (
-            _fit_result(work / "model") if cell.tool == "autoctr" else self._peer_result(cell)
-        )
+        result = failure or (_fit_result(work / "model") if cell.tool in FITS else self._peer_result(cell))
         return replace(result, minutes=minutes, cpu=machine.cpu(), free_cores=machine.free_cores())
 
     def _fit_command(self, cell: Cell) -> list[str]:
@@ -59,9 +58,16 @@ class Runner:
             dataset |= {"label": about.label, "time": about.time}
         if self.keys:
             dataset |= {"user": about.user, "item": about.item}
+        own = (
+            self.portfolios
+            and cell.tool != "random"
+            and self.portfolios.absolute() / f"without-{cell.data}.json"
+        )
         return [
             str(Path(sys.executable).with_name("autoctr")),
             "fit",
+            *FITS[cell.tool],
+            *([f"searcher.portfolio={own}"] if own else []),
             f"dataset={about.preset or 'file'}",
             *(f"dataset.{key}={value}" for key, value in dataset.items() if value),
             f"workers={self.cores}",
@@ -78,7 +84,7 @@ class Runner:
     def _call(self, cell: Cell, command: list[str]) -> Result | None:
         """None if it succeeded."""
         work, env = self.out.work(cell), dict(os.environ)
-        if cell.tool != "autoctr":
+        if cell.tool not in FITS:
             env |= dict.fromkeys(_THREAD_LIMITS, str(self.cores)) | {
                 "PYTHONPATH": str(Path(__file__).parents[1])
             }

@@ -63,6 +63,11 @@ class Derived(Checked):
         return bool(self.crosses or self.sequences or self.memory)
 
     @property
+    def attends(self) -> bool:
+        """Whether a network pools sequences by attention, or else takes their means."""
+        return True
+
+    @property
     def placed(self) -> list[Placed]:
         """The given sequences, and then the histories."""
         found, start = [], 0

@@ -53,6 +53,11 @@ class MemoryDesign(Checked):
         return 1 + len(self.half_lives) + len(self.latest_rows)
 
     @property
+    def half_life_shares(self) -> tuple[float, ...]:
+        """Of the span, which is how a candidate names them."""
+        return tuple(float(f"{each / self.span:.9g}") for each in self.half_lives)
+
+    @property
     def key_features(self) -> list[str]:
         """What each key gives, in the order of `features`."""
         spans = ["all time", *(f"half-life {each / 1e6:.3g}s" for each in self.half_lives)]

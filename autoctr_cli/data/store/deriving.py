@@ -16,6 +16,7 @@ from autoctr_cli.data.features.derived import Cross, Derived, Sequence
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.memory.design import MemoryDesign
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.data.store.arrays import TIMES, Store, users_array, write_store
@@ -34,7 +35,7 @@ def derive_store(
     flat: Store,
     source: Log,
     settings: FeatureSettings,
-    memory: bool,
+    memory: bool | MemoryDesign,
     fingerprint: str,
     draft: Path,
     spill: Spill,
@@ -42,7 +43,8 @@ def derive_store(
     source = source.cut_by_time()
     encoder = replace(flat.encoder, derived=Derived(_crosses(flat, source), _sequences(flat.encoder, source)))
     sequences, warnings = _sequence_ids(encoder, source, spill)
-    found = remember(flat, source, settings, draft, spill) if memory else None
+    given = memory if isinstance(memory, MemoryDesign) else None
+    found = remember(flat, source, settings, draft, spill, given) if memory else None
     if found:
         encoder = replace(encoder, derived=replace(encoder.derived, memory=found.design))
     encoder = replace(encoder, joins=source.joins.only(encoder.read))

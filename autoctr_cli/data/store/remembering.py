@@ -41,12 +41,12 @@ class Remembered:
 
 
 def remember(
-    flat: Store, source: Log, settings: FeatureSettings, draft: Path, spill: Spill
+    flat: Store, source: Log, settings: FeatureSettings, draft: Path, spill: Spill, given: MemoryDesign | None
 ) -> Remembered | None:
-    """Writes the memory into `draft`. None if there is nothing worth counting."""
+    """Writes the memory into `draft`, by a `given` design or its own. None if nothing is worth counting."""
     train, sizes = flat.rows("train"), flat.summary.splits
     periods = min(max(round(sizes["train"].rows / sizes["valid"].rows), _PERIODS[0]), _PERIODS[1])
-    design, times = _design(flat, source, settings, periods)
+    design, times = _design(flat, source, settings, periods, given)
     if not design.keys:
         return None
     pieces = _events(flat, source, design, spill)
@@ -66,7 +66,7 @@ def remember(
 
 
 def _design(
-    flat: Store, source: Log, settings: FeatureSettings, periods: int
+    flat: Store, source: Log, settings: FeatureSettings, periods: int, given: MemoryDesign | None
 ) -> tuple[MemoryDesign, np.ndarray]:
     """From the training rows alone, whose times come with it."""
     spec, encoder, train = source.spec, flat.encoder, flat.rows("train")
@@ -92,6 +92,8 @@ def _design(
         half_lives = tuple(share * span for share in _HALF_LIVES)
         design = replace(design, time=time, calendar=calendar, lag=lag, span=span)
         design = replace(design, half_lives=half_lives, latest_rows=_LATEST_ROWS)
+    if given:
+        return replace(given, means=(), scales=()), times
     chooser = KeyChooser(encoder, train, times, user, item)
     stated = tuple(dict.fromkeys(tuple(column(name, "keys") for name in key) for key in spec.keys))
     design = replace(design, keys=stated or chooser.choose(design, periods))

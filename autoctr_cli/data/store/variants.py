@@ -3,12 +3,14 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
+from autoctr_cli.data.memory.design import Key, MemoryDesign
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.data.store.deriving import derive_store
@@ -42,17 +44,24 @@ class Variants:
     def open(self, refresh: str | None) -> Store:
         if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:
             return self.flat
+        what = f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
+        return self._derive(fingerprint, what, refresh, bool(refresh))
 
-        def build(draft: Path, spill: Spill) -> None:
-            log.info(
-                "Deriving %s", f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
-            )
-            spec = replace(self.spec, refresh=refresh or NEVER)
-            source = encoded_log(spec, self._snapshot.files, self.flat)
-            derive_store(self.flat, source, self._settings, bool(refresh), fingerprint, draft, spill)
-
-        build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
-        return Store(folder, self.spec.user)
+    def widened(self, store: Store, keys: Iterable[Key], shares: Iterable[float]) -> Store:
+        """One of these, with a memory that also has those keys and half-lives, as far as the data allows."""
+        design = store.encoder.derived.memory
+        if not (design and design.time):
+            return store
+        columns = {*store.encoder.features, *design.hashed}
+        more = sorted({key for key in keys if set(key) <= columns} - set(design.keys))
+        lives = [share * design.span for share in sorted(set(shares) - set(design.half_life_shares))]
+        if not (more or lives):
+            return store
+        design = replace(
+            design, keys=(*design.keys, *more), half_lives=tuple(sorted([*design.half_lives, *lives]))
+        )
+        fingerprint = f"{store.summary.fingerprint}-w{_digest([more, lives])}"
+        return self._derive(fingerprint, "a memory with further keys and half-lives", self.asked, design)
 
     def find(self, fingerprint: str | None) -> Store | None:
         """The one that an earlier run trained on, if it is among these."""
@@ -67,4 +76,19 @@ class Variants:
         if refresh:
             facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
             facts += [plain(replace(self._settings, memory=True))]
-        return f"{flat}-d{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]}"
+        return f"{flat}-d{_digest(facts)}"
+
+    def _derive(self, fingerprint: str, what: str, refresh: str | None, memory: bool | MemoryDesign) -> Store:
+        def build(draft: Path, spill: Spill) -> None:
+            log.info("Deriving %s", what)
+            source = encoded_log(
+                replace(self.spec, refresh=refresh or NEVER), self._snapshot.files, self.flat
+            )
+            derive_store(self.flat, source, self._settings, memory, fingerprint, draft, spill)
+
+        build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
+        return Store(folder, self.spec.user)
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]

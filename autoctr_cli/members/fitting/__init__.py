@@ -1,8 +1,10 @@
 """How each kind of member is fitted. Scoring never imports this package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.base import Fitted, Member
+from autoctr_cli.members.derived import DerivedMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
 
@@ -13,3 +15,8 @@ STILL_IMPROVING = ", still improving when its time ran out"
 
 def rows_note(used: int, data: TrainingData) -> str:
     return f", on {used:,} of {data.train_rows:,} training rows for lack of time" * (used < data.train_rows)
+
+
+def with_features(member: Member, data: TrainingData, options: Mapping[str, Any] | None = None) -> Member:
+    """A member that was fitted on `data.splits()`, as one of the store's rows."""
+    return DerivedMember(member, data.derivation, options or {}) if data.feature_set or options else member

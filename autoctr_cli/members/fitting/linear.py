@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.members.base import Fitted
-from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
+from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note, with_features
 from autoctr_cli.members.linear import LINEAR_FEATURES, LinearMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
@@ -37,7 +37,7 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
     deadline, threads = time.monotonic() + 0.7 * seconds, hardware.threads
     view = data.view(LINEAR_FEATURES)
     fields, columns = view.features.own_lookups, view.features.table_shape[0]
-    cells = fields + view.features.dense - len(data.store.encoder.numeric)
+    cells = fields + view.features.dense - len(data.encoder.numeric)
 
     def matrix(encoded: Encoded) -> scipy.sparse.csr_matrix:
         ids = view.batch(encoded).ids[:, :fields].numpy()
@@ -46,7 +46,8 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
         return scipy.sparse.hstack([one_hot, scipy.sparse.csr_matrix(encoded.dense)], "csr")
 
     most = max(50_000, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // cells)
-    train, valid = data.subsample(most, seed).splits()
+    used = data.subsample(most, seed) if most < data.train_rows else data
+    train, valid = used.splits()
     train_matrix, valid_matrix = (matrix(rows.take()) for rows in (train, valid))
     model = LogisticRegression(max_iter=200, warm_start=True)
     best_loss, best = math.inf, model
@@ -58,9 +59,10 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
                 best_loss, best = loss, copy.deepcopy(model)
             if (ended := strength >= min(4 * best.C, _STRENGTHS[-1])) or time.monotonic() > deadline:
                 break
-    member = LinearMember(torch.from_numpy(np.append(best.coef_, best.intercept_)), data.store.encoder)
+    weights = torch.from_numpy(np.append(best.coef_, best.intercept_))
+    member = with_features(LinearMember(weights, data.encoder), used)
     improving = bool(not ended and strength == best.C)
-    note = f"C={best.C:g}{STILL_IMPROVING * improving}{rows_note(len(train), data)}"
-    if not improving and len(train) == data.train_rows:
+    note = f"C={best.C:g}{STILL_IMPROVING * improving}{rows_note(used.train_rows, data)}"
+    if not improving and used is data:
         return Fitted(member, note)
     return Fitted(member, note, max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds))

@@ -1,32 +1,49 @@
 """Fit a network: under a given recipe, or under the best that the time allows finding."""
 
 import time
+from collections.abc import Sequence
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.members.base import Fitted
+from autoctr_cli.members.base import Fitted, StoredMember
+from autoctr_cli.members.fitting import with_features
 from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.search.recipe_tuning import tune_recipe
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.candidate import train_candidate
+from autoctr_cli.training.candidate import start_training, train_candidate
 from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import Trained
+from autoctr_cli.training.loop import Rung, Trained, train
 from autoctr_cli.training.recipe_space import RecipeSpace
 
 
 def fit_network(
-    candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+    candidate: Candidate,
+    data: TrainingData,
+    hardware: Hardware,
+    seed: int,
+    seconds: float,
+    bars: Sequence[float | None] = (),
+    start: StoredMember | None = None,
 ) -> Fitted:
-    return as_fitted(candidate, train_candidate(candidate, data, hardware, seed, seconds), data)
+    """With `bars`, halving may stop it. It goes on from the weights of `start`, which has its plan."""
+    deadline, (state, rows) = time.monotonic() + seconds, start_training(candidate, data, hardware, seed)
+    if start:
+        earlier = start.load(data.store.encoder, data.types).core
+        state.network.load_state_dict(earlier.get_submodule("network").state_dict())
+    rungs = list(map(Rung, data.fidelity.rungs, bars if data.fold is None else ()))
+    return as_fitted(candidate, train(state, rows, deadline - time.monotonic(), rungs), data)
 
 
 def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:
-    member = NetworkMember(candidate, trained.best_network(), data.store.encoder)
+    data = data.under(candidate.architecture.features)
+    member = with_features(NetworkMember(candidate, trained.best_network(), data.encoder), data)
     epochs, needed = trained.rows_seen / data.train_rows, trained.seconds_needed
     note = f", cut to {epochs:.2g} epochs for lack of time" * (needed is not None)
-    return Fitted(member, note, needed, trained.best.valid_logits)
+    return Fitted(
+        member, note, needed, trained.best.valid_logits, trained.rows_seen, trained.rungs, trained.stopped
+    )
 
 
 def fit_tuned_network(

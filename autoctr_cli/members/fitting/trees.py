@@ -14,7 +14,7 @@ from autoctr_cli.core.metrics import level_shift
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.members.base import Fitted
-from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note
+from autoctr_cli.members.fitting import STILL_IMPROVING, rows_note, with_features
 from autoctr_cli.members.fitting.id_rates import IdRates, numbered_ids
 from autoctr_cli.members.tree_columns import TreeColumns
 from autoctr_cli.members.trees import TreeMember
@@ -22,7 +22,7 @@ from autoctr_cli.model.boosting import lightgbm
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
 
-_GRID: dict[str, tuple[Any, ...]] = {
+GRID: dict[str, tuple[Any, ...]] = {
     "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
     "learning_rate": (0.02, 0.05, 0.1, 0.2),
     "min_data_in_leaf": (2, 5, 20, 50, 200),
@@ -36,7 +36,7 @@ _GRID: dict[str, tuple[Any, ...]] = {
     "many_valued": ("rates", "both", "ids"),  # what the trees get of a field that has many values
     "time_ordered": (False, True),  # whether rates follow the time, if there is one, or are out-of-fold
 }
-# In the order of _GRID: large trees for strong interactions between ids, trees on their rates, trees on both,
+# In the order of GRID: large trees for strong interactions between ids, trees on their rates, trees on both,
 # and small trees for weak signal. The rival is not whole until the first two have ended.
 _STARTS = (
     (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, "ids", False),
@@ -44,6 +44,7 @@ _STARTS = (
     (31, 0.1, 50, 0.35, 10, 30, 10, 100, 32, 10, "both", False),
     (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),
 )
+STARTS = tuple(dict(zip(GRID, start, strict=True)) for start in _STARTS)
 _REQUIRED_FITS, _MAX_FITS, _MAX_TREES = 2, 30, 3000
 _HOPE = 15  # a fit is given up if it would still trail after so many times its latest gain
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
@@ -59,6 +60,8 @@ class _Fit(NamedTuple):
     level_free_loss: float  # by which fits are compared, so that none wins by a level that may pass
     member: TreeMember
     ended: bool  # by itself, and not by the clock
+    logits: np.ndarray  # of the validation rows
+    grown: int  # trees, with those after the best
 
 
 def fit_trees(
@@ -66,12 +69,7 @@ def fit_trees(
 ) -> Fitted:
     """The required fits may take all the `seconds`. Further ones start only within `tuning_seconds`."""
     hardware.activate()
-    started, encoder = time.monotonic(), data.store.encoder
-    pace = _CELLS_PER_SECOND * hardware.threads / (encoder.widths[0] + encoder.slots)  # rows a second
-    whole = data.train_rows <= max(50_000, _SAMPLE_FROM * pace * seconds)
-    used = data if whole else data.subsample(max(50_000, int(pace * seconds)), seed)
-    # Walking the trees for the held-out rows has to fit into the time as well.
-    deadline = started + 0.95 * seconds / (1 + 0.3 * data.held_out_rows / used.train_rows)
+    started, (used, deadline, needed) = time.monotonic(), _sized(data, hardware, seed, seconds)
     best, leader, finished = None, Settings(), 0
     for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
         params = settings | {"seed": derive_seed(seed, "lightgbm", fits), "num_threads": hardware.threads}
@@ -87,30 +85,68 @@ def fit_trees(
             break
     assert best is not None
     improving = not best.ended or finished < min(_REQUIRED_FITS, _MAX_FITS)
-    note = (
-        f"{best.member.booster.num_trees()} trees of {leader['num_leaves']} leaves, the best of {fits} fits"
+    note = f"{_size(best, leader)}, the best of {fits} fits"
+    note += STILL_IMPROVING * improving + rows_note(used.train_rows, data)
+    return Fitted(with_features(best.member, used), note, needed if improving or used is not data else None)
+
+
+def fit_given_trees(
+    settings: Settings, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+) -> Fitted:
+    hardware.activate()
+    used, deadline, needed = _sized(data, hardware, seed, seconds)
+    fit = _fit(used, settings | {"seed": seed, "num_threads": hardware.threads}, math.inf, deadline)
+    note = _size(fit, settings) + STILL_IMPROVING * (not fit.ended) + rows_note(used.train_rows, data)
+    member, whole = with_features(fit.member, used, settings), fit.ended and used is data
+    return Fitted(
+        member,
+        note,
+        None if whole else needed,
+        fit.logits if used is data else None,
+        fit.grown * used.train_rows,
     )
-    needed = max(data.train_rows / pace, 2 * seconds) if improving or not whole else None
-    return Fitted(best.member, note + STILL_IMPROVING * improving + rows_note(used.train_rows, data), needed)
+
+
+def neighbour(settings: Settings, rng: np.random.Generator) -> Settings:
+    """Three settings are a step away."""
+    moved = dict(settings)
+    for name in rng.choice(list(GRID), 3, replace=False).tolist():
+        at = GRID[name].index(settings[name])
+        moves = [i for i in (at - 1, at + 1) if 0 <= i < len(GRID[name])]
+        moved[name] = GRID[name][rng.choice(moves)]
+    return moved
+
+
+def _sized(
+    data: TrainingData, hardware: Hardware, seed: int, seconds: float
+) -> tuple[TrainingData, float, float]:
+    """The rows that the time allows, when to stop growing trees, and the seconds to ask for if so."""
+    pace = (
+        _CELLS_PER_SECOND * hardware.threads / (data.encoder.widths[0] + data.encoder.slots)
+    )  # rows a second
+    whole = data.train_rows <= max(50_000, _SAMPLE_FROM * pace * seconds)
+    used = data if whole else data.subsample(max(50_000, int(pace * seconds)), seed)
+    # Walking the trees for the held-out rows has to fit into the time as well.
+    deadline = time.monotonic() + 0.95 * seconds / (1 + 0.3 * data.held_out_rows / used.train_rows)
+    return used, deadline, max(data.train_rows / pace, 2 * seconds)
+
+
+def _size(fit: _Fit, settings: Settings) -> str:
+    return f"{fit.member.booster.num_trees()} trees of {settings['num_leaves']} leaves"
 
 
 def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
     """The starting points, and then neighbours of `best`, which the caller keeps up to date."""
-    yield from (dict(zip(_GRID, start, strict=True)) for start in _STARTS)
+    yield from STARTS
     while True:
-        settings = dict(best)
-        for name in rng.choice(list(_GRID), 3, replace=False).tolist():
-            at = _GRID[name].index(best[name])
-            moves = [i for i in (at - 1, at + 1) if 0 <= i < len(_GRID[name])]
-            settings[name] = _GRID[name][rng.choice(moves)]
-        yield settings
+        yield neighbour(best, rng)
 
 
 def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
     (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
     rates = IdRates(view, train)
     given = params.pop("many_valued")
-    numbers, tables = numbered_ids(data.store.encoder, view.rare_below), {}
+    numbers, tables = numbered_ids(data.encoder, view.rare_below), {}
     for slot in rates.sizes if given != "ids" else ():
         tables[slot] = torch.from_numpy(
             np.column_stack([rates.table(slot), *([numbers[slot]] if slot in numbers else [])])
@@ -139,7 +175,7 @@ def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) 
     member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(trees)), columns)
     logits = Fitted(member).predict(valid, Hardware(threads=params["num_threads"]))
     level_free = valid.logloss(logits + level_shift(valid.labels, logits, valid.weights))
-    return _Fit(lowest[-1], level_free, member, ended)
+    return _Fit(lowest[-1], level_free, member, ended, logits, len(lowest) - 1)
 
 
 def _dataset(

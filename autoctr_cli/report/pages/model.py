@@ -14,6 +14,7 @@ from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.report.joint_tables import members_table, over_trees_sentence, own_features
 from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
@@ -52,7 +53,7 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     chart = found and Image(calibration_chart(found.calibration), "Observed against predicted click rate")
     sections: Sections = {
         "Scores": scores,
-        "Column importance": _importance(found.importance, metrics) if found else [_NOT_STORED],
+        "Column importance": _importance(found.importance, len(model.members)) if found else [_NOT_STORED],
         "Calibration": [
             "The test rows, in groups of about equal size by their prediction. In all, the model predicts "
             f"{metrics.test.calibration:.3f} times the clicks that happened.",
@@ -111,7 +112,8 @@ def _headline(metrics: ModelMetrics, rivals: BaselineScores) -> Headline:
         f"{verdict.cause or ''} The model's test logloss is {loss} against {score_text(theirs)}: "
         f"{abs(gap.mean) / theirs:.2%} {'lower' if gap.mean < 0 else 'higher'}{chance}. The 95% interval of "
         f"the difference is {gap.low:+.5f} to {gap.high:+.5f}; it covers the choice of the test "
-        f"{verdict.resampled}, not the seed. That baseline is the best on the validation rows.".lstrip(),
+        f"{verdict.resampled}, not the seed. That baseline is the best on the validation rows."
+        f" {over_trees_sentence(verdict.over_trees) if verdict.over_trees else ''}".strip(),
         verdict.result,
         figures,
     )
@@ -127,15 +129,15 @@ def _scores(rivals: BaselineScores, ours: Scores | None = None) -> list[Part]:
     ]
 
 
-def _importance(found: PermutationImportance | None, metrics: ModelMetrics) -> list[Part]:
+def _importance(found: PermutationImportance | None, members: int) -> list[Part]:
     if not found:
         return ["Not measured: with so many columns and MACs, it would have overrun its share of the budget."]
     ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
     names, rest = ("column", "rise in logloss, with its 95% interval"), dict(ranked[_COLUMNS:])
-    some = f" To bound the cost, it is of the first {found.networks} of the {metrics.networks} networks."
+    some = f" To bound the cost, it is of the first {found.networks} of the {members} members."
     return [
         f"How much worse the model does on {found.rows:,} validation rows when one column is shuffled. "
-        "A column that others can stand in for counts less." + some * (found.networks < metrics.networks),
+        "A column that others can stand in for counts less." + some * (found.networks < members),
         Bars(names, dict(ranked[:_COLUMNS])),
         *([Folded(f"{len(rest)} more, on a scale of their own", [Bars(names, rest)])] if rest else []),
     ]
@@ -162,8 +164,17 @@ def _networks(model: Model, metrics: ModelMetrics) -> list[Part]:
         recipes = Folded("Recipes", [{f"Network {n}": recipe_text(candidates[n].recipe) for n in group}])
         title = f"Network{'s' * (len(group) > 1)} {', '.join(map(str, group))}"
         drawn.append(Folded(title, [drawing, recipes]))
-    several = f"The model averages the logits of {metrics.networks} networks. {drawn[0].title}:"
-    lead = [several if metrics.networks > 1 else "The model is one network."]
+    lead: list[Part] = ["The model is one network."]
+    if len(model.members) > 1:
+        lead = [
+            f"The model is a weighted mean of the logits of {len(model.members)} members.",
+            members_table(model),
+        ]
+    if features := own_features(model):
+        lead.append(
+            Folded("The members' own features, each with the weight of those that have it", [features])
+        )
+    lead += [f"{drawn[0].title}:"] * (len(model.members) > 1)
     if metrics.left_out:
         lead.insert(0, f"The model does without these columns: {', '.join(metrics.left_out)}.")
     return [*lead, *drawn[0].parts, *drawn[1:]]

@@ -5,14 +5,18 @@ import shlex
 
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.core.checked import parse
+from autoctr_cli.joint.loop import read_screens
+from autoctr_cli.joint.payoffs import NOTHING_LEFT, nothing_left
 from autoctr_cli.report.diagram import search_graph
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.report.page import Headline, Image, Page, Part, Sections, Table
+from autoctr_cli.report.joint_tables import blend_summary, moves_table, screen_sentences
+from autoctr_cli.report.page import Folded, Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.run_charts import pareto_chart, trials_chart
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, score_text, trial_counts
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.runs.directory import UNFINISHED
+from autoctr_cli.runs.joint_journal import read_joint_records
 from autoctr_cli.runs.journal import architecture_trials, read_records, trial_name
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.training.data import Fidelity
@@ -60,7 +64,7 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
     latencies = {row.get("trial"): row.get("latency_ms", "") for row in read_table(run.folder / "pareto.csv")}
     named = ((trial_name(each.first), each) for each in leaderboard.pareto_front())
     front = [(n, f"{c.loss:.5f}", str(len(c.losses)), f"{c.macs:,}", latencies.get(n, "-")) for n, c in named]
-    return {
+    return _joint_sections(run, search) | {
         "Search progress": [
             f"Searcher {kind} ran for {minutes:.1f} minutes, on {used} {rows:,} training rows{hashed}. "
             f"{trial_counts(records)} The worst may lie above the chart.",
@@ -79,3 +83,20 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
             leaders_table(leaderboard.finalists()[:_LEADERS]),
         ],
     }
+
+
+def _joint_sections(run: Run, search: StoredSearch) -> Sections:
+    """Up to the first network that `search` lacks, which may have been resumed after its model was made."""
+    later = min((each.elapsed for each in read_records(run.folder)[len(search.records) :]), default=math.inf)
+    records = [each for each in read_joint_records(run.folder) if each.elapsed < later]
+    if not (records and records[-1].blend):
+        return {}
+    found = screen_sentences([each for each in read_screens(run.folder) if each.after <= len(records)])
+    parts: list[Part] = [
+        f"{blend_summary(records, bool(run.manifest.get('folded')))} These rows chose the blend, "
+        "so the gains flatter it. A trial's gain is what it took off the blend of its time.",
+        moves_table(records),
+        *([Folded("Screened keys, each with the logloss that it promised", [*found])] if found else []),
+        *[NOTHING_LEFT] * nothing_left(records),
+    ]
+    return {"What the search found": parts}

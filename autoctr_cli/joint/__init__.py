@@ -1,0 +1,1 @@
+"""The default search: features, blocks and recipes together, with trees and a linear model beside them."""

@@ -1,0 +1,131 @@
+"""What a joint search is asked to do, and how large its trials may be."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autoctr_cli.config.commands import SearchSettings
+from autoctr_cli.config.limits import Limits
+from autoctr_cli.config.search import Budget
+from autoctr_cli.config.searchers import JointOptions
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.joint.portfolio import Design, load_portfolio
+from autoctr_cli.members.base import NETWORK
+from autoctr_cli.members.fitting.designs import OtherDesign
+from autoctr_cli.runs.joint_journal import PROMOTE, JointTrial
+from autoctr_cli.search.fidelity import affordable_rows
+from autoctr_cli.space.feature_set import FeatureSet
+from autoctr_cli.space.named import product_network
+from autoctr_cli.space.plan import Candidate
+from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.training.data import Fidelity, TrainingData
+from autoctr_cli.training.recipe_space import RecipeSpace
+
+_FEW_CLICKS = 2000  # among the validation rows, below which they cannot tell good members apart
+_FOLDED_COST = 4.0  # times that of one training
+_DERIVING_SECONDS, _DERIVING_SHARE, _MAX_WIDENINGS = 2e-6, 0.08, 3  # for each row and key, and of the time
+_FURTHER_KEYS = 4
+
+
+@dataclass(frozen=True)
+class JointProblem:
+    """The data, the space, the recipes and the constraints of one search."""
+
+    data: TrainingData  # with the fidelity of the networks' trials
+    folded: bool
+    cost_model: CostModel
+    space: SpaceSpec
+    recipes: RecipeSpace
+    options: JointOptions
+    limits: Limits
+    budget: Budget
+    workers: int
+    seed: int
+    derives: bool  # whether it may add features
+    own_keys: bool  # whether the user has chosen the memory's keys
+    size: int  # the most networks of the model
+
+    @functools.cached_property
+    def designs(self) -> list[Design]:
+        return [each for each in load_portfolio(self.options.portfolio) if each.kind in self.options.members]
+
+    @property
+    def whole(self) -> TrainingData:
+        return replace(self.data, fidelity=Fidelity())
+
+    @property
+    def sampled(self) -> bool:
+        return self.data.train_rows < self.whole.train_rows
+
+    @property
+    def trial_seconds(self) -> float:
+        return _trial_seconds(self.budget, self.workers)
+
+    @functools.cached_property
+    def first_features(self) -> FeatureSet:
+        """All that the memory has, by name, since the search may widen it."""
+        design = self.data.store.encoder.derived.memory
+        return (
+            FeatureSet(keys=design.keys, half_lives=design.half_life_shares)
+            if design and design.time
+            else FeatureSet()
+        )
+
+    @functools.cached_property
+    def widenings(self) -> int:
+        """How often there is time to derive the memory again."""
+        if not (self.derives and self.first_features):
+            return 0
+        rows = self.whole.train_rows + self.whole.held_out_rows
+        seconds = 1 + _DERIVING_SECONDS * rows * (len(self.first_features.keys) + _FURTHER_KEYS)
+        return int(min(_DERIVING_SHARE * self.budget.seconds / seconds, _MAX_WIDENINGS))
+
+    def seconds(self, trial: JointTrial, data: TrainingData, rows_seen: int | None = None) -> float:
+        """By the cost model, so that a seed repeats a run. `data` has all the features."""
+        if trial.kind != NETWORK or trial.move == PROMOTE:
+            data = replace(data, fidelity=Fidelity())
+        if trial.kind == NETWORK:
+            once = self.cost_model.seconds(data, trial.candidate, rows_seen)
+        else:
+            once = OtherDesign(trial.kind, trial.architecture.features, trial.options).seconds(
+                data, rows_seen
+            )
+        return once * (_FOLDED_COST if self.folded else 1)
+
+
+def choose_size(
+    settings: SearchSettings, data: TrainingData, cost_model: CostModel, recipes: RecipeSpace, workers: int
+) -> tuple[Fidelity, bool]:
+    """Trials see all the rows unless one epoch would outlast a trial. Then whether they have folds."""
+    asked, most = settings.fidelity, _trial_seconds(settings.budget, workers)
+    if settings.base or asked.hash_size or asked.warm:
+        what = "a base" if settings.base else "hashed or pretrained embeddings"
+        raise UserError(
+            f"searcher=joint keeps its trials as members, so it cannot have {what}. Use searcher=evo."
+        )
+    usual = Candidate(product_network(128), recipes.portfolio(data.train_rows)[0])
+    rows = asked.rows
+    if rows == "auto":
+        ample = cost_model.seconds(data, usual, data.train_rows) <= most
+        rows = None if ample else affordable_rows(data, cost_model, usual, most)
+    _, valid = data.splits()
+    folded = (
+        (rows or math.inf) >= data.train_rows
+        and np.bincount(valid.labels).min() < _FEW_CLICKS
+        and _FOLDED_COST * cost_model.seconds(data, usual) <= most
+        and all(_has_both_classes(part) for pair in data.folds() for part in pair)
+    )
+    return Fidelity(rows, None, settings.seed, None, asked.rungs, asked.keep), bool(folded)
+
+
+def _trial_seconds(budget: Budget, workers: int) -> float:
+    return budget.seconds * min(workers / 14, 1 / 5)
+
+
+def _has_both_classes(rows: Rows) -> bool:
+    weights = None if rows.all_weights is None else rows.all_weights[rows.subset]
+    return bool(np.bincount(rows.labels, weights, 2).all())

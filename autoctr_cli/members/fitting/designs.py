@@ -1,0 +1,53 @@
+"""What fits a member of any kind, as a value."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from autoctr_cli.members.base import LINEAR, TREES, Fitted, Member
+from autoctr_cli.members.derived import DerivedMember
+from autoctr_cli.members.fitting import Learner
+from autoctr_cli.members.fitting.linear import fit_logistic
+from autoctr_cli.members.fitting.trees import fit_given_trees
+from autoctr_cli.members.linear import LinearMember
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.space.feature_set import FeatureSet
+from autoctr_cli.training.data import TrainingData
+
+_SET_UP, _ROUND, _ROUND_CELL = 1.5e-7, 8e-8, 2.5e-9  # seconds on a reference core: a cell, a row, a cell
+_LINEAR_CELL, _USUAL_TREES = 6e-7, 150
+
+
+class OtherDesign(NamedTuple):
+    """Trees under some `options`, or the linear model, on a feature set."""
+
+    kind: str
+    features: FeatureSet
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, member: Member) -> "OtherDesign":
+        kind = LINEAR if isinstance(member.core, LinearMember) else TREES
+        if isinstance(member, DerivedMember):
+            return cls(kind, member.derivation.features, member.options)
+        return cls(kind, FeatureSet(), {})
+
+    @property
+    def learner(self) -> Learner:
+        return functools.partial(_fit, self)
+
+    def seconds(self, data: TrainingData, rows_seen: int | None = None) -> float:
+        """Roughly, and the same on any machine."""
+        encoder = data.under(self.features).encoder
+        columns = encoder.widths[0] + encoder.slots
+        if self.kind != TREES:
+            return data.train_rows * columns * _LINEAR_CELL
+        rows_seen = rows_seen or _USUAL_TREES * data.train_rows
+        return data.train_rows * columns * _SET_UP + rows_seen * (_ROUND + columns * _ROUND_CELL)
+
+
+def _fit(design: OtherDesign, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    learner = (
+        functools.partial(fit_given_trees, dict(design.options)) if design.kind == TREES else fit_logistic
+    )
+    return learner(data.under(design.features), hardware, seed, seconds)
