@@ -121,7 +121,7 @@ def quick():
 
 @pytest.fixture(scope="session")
 def small_search(quick):
-    return [*quick, "budget.trials=5", "blocks.types.mlp.units=[32,64]"]
+    return [*quick, "searcher=evo", "budget.trials=5", "blocks.types.mlp.units=[32,64]"]
 
 
 @pytest.fixture(scope="session")

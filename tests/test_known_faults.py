@@ -101,7 +101,7 @@ def test_a_nan_loss_fails_its_trial_and_the_search_goes_on(monkeypatch, autoctr,
 
     monkeypatch.setattr(loop, "Network", poison_the_second)
     keys = ["trainer=paper", "trainer.max_epochs=1", "budget.trials=3", "blocks.types.mlp.units=[32]"]
-    autoctr("search", *DATA, *keys, "out=run")
+    autoctr("search", *DATA, "searcher=evo", *keys, "out=run")
     trials = journal(tmp_path / "run", "trials.jsonl")
     assert [trial["status"] for trial in trials] == ["ok", "failed", "ok"]
     assert "NaN" in trials[1]["error"]
@@ -134,7 +134,7 @@ def test_a_last_batch_of_one_row_and_a_prediction_of_one_row_work(train):
 def test_the_space_adapts_to_one_kind_of_column(autoctr, tmp_path, journal, role):
     clicks().to_csv(tmp_path / "log.csv", index=False)
     keys = ["trainer=paper", "trainer.max_epochs=1", "budget.trials=4", "blocks.types.mlp.units=[32]"]
-    autoctr("search", *DATA, f"dataset.{role}=[site_id,views]", *keys, "out=run")
+    autoctr("search", *DATA, "searcher=evo", f"dataset.{role}=[site_id,views]", *keys, "out=run")
     trials = journal(tmp_path / "run", "trials.jsonl")
     read = {raw for trial in trials for block in trial["architecture"]["blocks"] for raw in block["raw"]}
     assert (read, {trial["status"] for trial in trials}) == (
@@ -177,9 +177,11 @@ def test_the_files_rows_and_click_rate_are_printed(autoctr, tmp_path):
 def test_the_deadline_ends_a_running_trial(autoctr, tmp_path, monkeypatch, in_process):
     """A trial that never reports is left behind, and the run says so."""
     clicks().to_csv(tmp_path / "log.csv", index=False)
-    autoctr("search", *DATA, "trainer=paper", "budget.trials=1")  # leaves the cost model in the cache
+    autoctr(
+        "search", *DATA, "searcher=evo", "trainer=paper", "budget.trials=1"
+    )  # leaves the cost model in the cache
     monkeypatch.setattr(in_process, "collect", lambda self, timeout: time.sleep(timeout) or [])
-    result = autoctr.attempt("search", *DATA, "budget.minutes=0.01")
+    result = autoctr.attempt("search", *DATA, "searcher=evo", "budget.minutes=0.01")
     assert (result.status, "No trial finished in time" in result.err) == (1, True)
 
 

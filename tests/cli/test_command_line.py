@@ -61,13 +61,13 @@ def test_a_sweep_covers_every_combination(autoctr):
 
 @pytest.mark.parametrize("out", [[], ["out=runs"]])
 def test_each_run_of_a_sweep_has_its_own_folder(autoctr, clicks, quick, tmp_path, out):
-    autoctr("search", "-m", "seed=1,2", *clicks, *quick, "budget.trials=1", *out)
+    autoctr("search", "-m", "seed=1,2", *clicks, *quick, "searcher=evo", "budget.trials=1", *out)
     runs = [path.parent for path in tmp_path.glob("runs/*/best.json")]
     assert sorted(yaml.safe_load((run / "config.yaml").read_text())["seed"] for run in runs) == [1, 2]
 
 
 def test_results_go_to_standard_output_and_progress_to_standard_error(autoctr, clicks, quick):
-    result = autoctr("search", *clicks, *quick, "budget.trials=1", "out=my run")
+    result = autoctr("search", *clicks, *quick, "searcher=evo", "budget.trials=1", "out=my run")
     assert "autoctr final-fit run='my run'" in result.out
     assert " done" in result.err
     assert " done" not in result.out
@@ -76,7 +76,9 @@ def test_results_go_to_standard_output_and_progress_to_standard_error(autoctr, c
 def test_awkward_paths_pass_through_every_stage(autoctr, write_clicks, quick, small_final_fit, tmp_path):
     name = "día 1, a=b ${x} [old]"
     clicks = write_clicks(tmp_path / name)
-    autoctr("search", *clicks, *quick, "budget.trials=1", f"cache={name}/cache", f"out={name}/run")
+    autoctr(
+        "search", *clicks, *quick, "searcher=evo", "budget.trials=1", f"cache={name}/cache", f"out={name}/run"
+    )
     autoctr("search", f"resume={name}/run", "budget.trials=2")
     autoctr("final-fit", f"run={name}/run", *small_final_fit, f"out={name}/model")
     autoctr("predict", f"model={name}/model", f"input={name}/test.csv", f"output={name}/p.csv", "threads=1")
@@ -100,7 +102,7 @@ def test_awkward_paths_pass_through_every_stage(autoctr, write_clicks, quick, sm
         ("search budget.trials=0", "budget.trials"),
         ("search budget.minutes=-1", "budget.minutes"),
         ("search trainer.lr=fast", "lr"),
-        ("search searcher.population=0", "population"),
+        ("search searcher=evo searcher.population=0", "population"),
         ("search blocks.types.mlp.units=[]", "units"),
         ("search dataset.path=clicks.csv", "dataset=file"),
         ("search dataset=file", "dataset.path"),

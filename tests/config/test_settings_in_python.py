@@ -33,7 +33,8 @@ shared = dict(
     executor=ExecutorSettings(kind="in_process"),
     device="cpu",
 )
-search(SearchSettings(out="search", budget=Budget(trials=2, minutes=None), **shared))
+budget = Budget(trials=2, minutes=None)
+search(SearchSettings(out="search", searcher={"kind": "evo"}, budget=budget, **shared))
 small = dict(ensemble=1, baselines="none", budget=TimeBudget(600))
 final_fit(FinalFitSettings(out="model", run="search", **small, **shared))
 predict(PredictSettings(model="model", input="test.csv", output="scores.csv"))

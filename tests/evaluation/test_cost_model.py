@@ -38,7 +38,7 @@ def gauged(autoctr):
 
 @pytest.fixture
 def one_trial(clicks, quick):
-    return ["search", *clicks, *quick, "trainer=paper", "budget.trials=1", "budget.reseed=0"]
+    return ["search", *clicks, *quick, "searcher=evo", "trainer=paper", "budget.trials=1", "budget.reseed=0"]
 
 
 def test_gauging_recovers_the_rates_of_a_simulated_machine(monkeypatch):

@@ -111,13 +111,8 @@ def test_a_search_loses_no_trial_when_a_worker_is_killed(cluster, clicks, journa
     search = cluster.start(
         "autoctr_cli",
         *("search", *clicks, "out=run", "blocks=paper", "+blocks.types.fm.kind=holding:Holding"),
-        *(
-            "trainer=paper",
-            "trainer.max_epochs=1",
-            "budget.trials=8",
-            "budget.minutes=null",
-            "budget.reseed=0",
-        ),
+        *("searcher=evo", "trainer=paper", "trainer.max_epochs=1"),
+        *("budget.trials=8", "budget.minutes=null", "budget.reseed=0"),
         *("executor=dask", f"executor.address={cluster.address}", "executor.send_data=true"),
         stderr=subprocess.PIPE,
         text=True,

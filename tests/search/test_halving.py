@@ -59,7 +59,7 @@ RECIPES = RecipeSpace({}, tuple(GRID), max_epochs=24)
 
 
 def fidelity_for(store, cost_model, seconds, recipes=RECIPES):
-    settings = SearchSettings(budget=Budget(minutes=seconds / 60))
+    settings = SearchSettings(searcher={"kind": "evo"}, budget=Budget(minutes=seconds / 60))
     return settings, fidelity.choose_fidelity(settings, store, cost_model, recipes, workers=1)
 
 

@@ -212,7 +212,15 @@ def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
     autoctr, write_clicks, quick, small_final_fit, tmp_path
 ):
     old = tmp_path / "old"
-    autoctr("search", *write_clicks(old), *quick, "budget.trials=1", "cache=old/cache", "out=old/run")
+    autoctr(
+        "search",
+        *write_clicks(old),
+        *quick,
+        "searcher=evo",
+        "budget.trials=1",
+        "cache=old/cache",
+        "out=old/run",
+    )
     autoctr("final-fit", "run=old/run", *small_final_fit, "out=old/model")
     for name in ("model", "test.csv"):
         (old / name).rename(tmp_path / name)

@@ -64,7 +64,9 @@ def test_a_run_holds_the_documented_files_and_no_test_metric(searched):
 
 
 def test_a_demo_run_neither_stores_nor_shows_the_best_possible_test_score(autoctr, quick, tmp_path):
-    shown = autoctr("search", "dataset.generate=400", *quick, "budget.trials=1", "out=run").out
+    shown = autoctr(
+        "search", "dataset.generate=400", *quick, "searcher=evo", "budget.trials=1", "out=run"
+    ).out
     best = json.loads(next(tmp_path.glob(".cache/*/*/data.json")).read_text())["best_logloss"]
     written = "".join(path.read_text() for path in (tmp_path / "run").iterdir())
     assert f"{best['valid']:.5f}" in shown
@@ -98,7 +100,7 @@ def test_another_seed_gives_other_trials(autoctr, clicks, small_search, searched
 
 def test_fidelity_shrinks_the_trials_but_not_the_final_fit(autoctr, clicks, quick, journal, tmp_path):
     fidelities = {"full": [], "subsample": ["fidelity.rows=200"], "hash": ["fidelity.hash_size=5"]}
-    common = [*clicks, *quick, "trainer=paper", "trainer.epochs=1", "budget.trials=1"]
+    common = [*clicks, *quick, "searcher=evo", "trainer=paper", "trainer.epochs=1", "budget.trials=1"]
     for name, keys in fidelities.items():
         autoctr("search", *common, f"fidelity={name}", *keys, f"out={name}")
     (full,), (subsample,), (hashed,) = (journal(tmp_path / name, "trials.jsonl") for name in fidelities)
@@ -201,4 +203,6 @@ def test_resume_takes_moved_data_but_not_changed_data(autoctr, copied, write_cli
 def test_limits_apply_to_the_table_that_the_final_fit_will_have(autoctr, clicks, quick):
     hashed = ["trainer=paper", "fidelity=hash", "fidelity.hash_size=3", "budget.trials=1"]
     # Hashed, the table has 6 rows of 16. In full it has 50.
-    assert "raise limits" in autoctr.refusal("search", *clicks, *quick, *hashed, "limits.params=500")
+    assert "raise limits" in autoctr.refusal(
+        "search", *clicks, *quick, "searcher=evo", *hashed, "limits.params=500"
+    )
