@@ -39,6 +39,8 @@ def groups_of(command: Command) -> dict[str, str | None]:
 def register(command: Command) -> None:
     """Store the command's config, and all that it may include."""
     store, groups = ConfigStore.instance(), groups_of(command)
+    # Hydra copies the whole store for each composition, and then again each config that it takes from it.
+    vars(store)["__deepcopy__"] = lambda _: store
     store.store("run", plain(RunSettings()), "common", package="_global_")
     store.store("dataset", plain(DatasetSpec()), "common")  # users' own data sets include this one
     for group, options in _INCLUDED.items():
