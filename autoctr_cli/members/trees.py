@@ -28,7 +28,7 @@ class TreeMember(Member):
         self.booster, self.columns, self.view = booster, columns, columns.view
 
     @functools.cached_property
-    def cost(self) -> Cost:
+    def cost(self) -> Cost:  # type: ignore[override]
         """A comparison on a row's longest way counts as a MAC, and a set is one comparison."""
         cost = Cost(params=sum(table.numel() for table in self.columns.rates.values()))
         for tree in read_trees(self.booster):
