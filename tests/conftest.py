@@ -1,6 +1,8 @@
 """The command line in this process, and one small click log, search and model that tests share."""
 
 import contextlib
+import copy
+import functools
 import gc
 import io
 import json
@@ -13,10 +15,13 @@ import pytest
 import torch
 from scipy.special import expit
 
+from autoctr_cli.cli import config, reproduce
 from autoctr_cli.cli.main import run
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.in_process import InProcessExecutor
+from autoctr_cli.model import measure
+from autoctr_cli.report import charts
 
 pytest_plugins = [
     f"fixtures.{path.stem}" for path in sorted(Path(__file__).with_name("fixtures").glob("*.py"))
@@ -25,6 +30,7 @@ pytest_plugins = [
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all of torch's objects
+    gc.set_threshold(50_000)
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,16 @@ class Result:
 
 
 class Autoctr:
-    """Runs commands from `folder`. An exception that would be a traceback fails the test."""
+    """Runs commands from `folder`. An exception that would be a traceback fails the test.
 
-    def __init__(self, folder):
+    Without `whole_pages`, a search or a fit renders no chart and spells no command line on its page, which
+    would take longer than its training. `report` and the studies always do.
+    """
+
+    def __init__(self, folder, whole_pages=False):
         self.folder, self.gauge = folder, CostModel.ungauged  # timing the machine would slow every test
         self.catboost = False  # whether it counts as installed
+        self.whole_pages = whole_pages
 
     def attempt(self, *arguments):
         with (
@@ -51,6 +62,11 @@ class Autoctr:
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             patch.setattr(workers, "gauge", self.gauge)
             patch.setattr("autoctr_cli.ensemble.baselines.has_catboost", lambda: self.catboost)
+            patch.setattr(measure, "_ROW_RUNS", 1)
+            patch.setattr(measure, "_BATCH_RUNS", 1)
+            if not self.whole_pages and arguments[:1] in [("search",), ("fit",), ("final-fit",)]:
+                patch.setattr(charts, "_svg", lambda _: "<svg/>")
+                patch.setattr(reproduce, "format_command", lambda name, _: (f"autoctr {name}", []))
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:
@@ -72,6 +88,22 @@ class Autoctr:
 def _no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _composing_once():
+    """Hydra takes a tenth of a second, and many tests ask alike. A test's own files are read every time."""
+    compose = config._compose
+    built_in = functools.cache(lambda command, *arguments: compose(command, list(arguments), None))
+
+    def remembered(command, arguments, config_dir):
+        if config_dir or any("hydra" in each or "${" in each for each in arguments):
+            return compose(command, arguments, config_dir)
+        return copy.deepcopy(built_in(command, *arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(config, "_compose", remembered)
         yield
 
 
@@ -127,7 +159,7 @@ def small_search(quick):
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """Where the session's fixtures run. Tests only read from its folder."""
-    return Autoctr(tmp_path_factory.mktemp("session"))
+    return Autoctr(tmp_path_factory.mktemp("session"), whole_pages=True)
 
 
 @pytest.fixture(scope="session")

@@ -32,10 +32,11 @@ def own(tmp_path, monkeypatch):
 
 
 def test_an_own_block_and_searcher_go_through_search_final_fit_and_prediction(
-    own, shared, clicks, short, journal, read, tmp_path
+    own, autoctr, shared, clicks, short, journal, read, tmp_path
 ):
     def command(*arguments, path=str(tmp_path)):
-        environment = os.environ | {"PYTHONPATH": path}
+        paths = os.pathsep.join(filter(None, [path, os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": paths}
         program = Path(sys.executable).with_name("autoctr")
         return subprocess.run(
             [program, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
@@ -47,8 +48,8 @@ def test_an_own_block_and_searcher_go_through_search_final_fit_and_prediction(
     lines = journal(tmp_path / "run")
     assert {line["status"] for line in lines} == {"ok"}
     trial = next(line for line in lines if "swish" in str(line["architecture"]))
-    result = command("final-fit", "run=run", f"trial={trial['id']}", "baselines=none", "out=model")
-    assert read("model/metrics.json")["macs"] == trial["macs"], result.stderr
+    autoctr("final-fit", "run=run", f"trial={trial['id']}", "baselines=none", "out=model")
+    assert read("model/metrics.json")["macs"] == trial["macs"]
     predict = "predict", "model=model", f"input={shared.folder / 'data/test.csv'}", "output=scores.csv"
     assert "PYTHONPATH" in command(*predict, path="").stderr
     assert command(*predict).returncode == 0

@@ -54,7 +54,7 @@ TSV = {"sep": "\t", "header": False}
     ],
 )
 def test_a_preset_runs_from_its_default_place_to_predictions(
-    autoctr, quick, small_final_fit, tmp_path, generate, name, layout, label, keys, columns
+    autoctr, short, small_final_fit, tmp_path, generate, name, layout, label, keys, columns
 ):
     rng, folder = np.random.default_rng(0), tmp_path / "data" / generate.__name__
     folder.mkdir(parents=True)
@@ -66,9 +66,7 @@ def test_a_preset_runs_from_its_default_place_to_predictions(
         "".join(f"{user}\t{user % 3}\t{user % 6}\n" for user in range(1, 7))
     )
     data = [f"dataset={generate.__name__}", "dataset.test_path=test.txt", *keys]
-    autoctr(
-        "search", *data, *quick, "searcher=evo", "budget.trials=3", "blocks.types.mlp.units=[32]", "out=run"
-    )
+    autoctr("search", *data, *short, "budget.trials=3", "blocks.types.mlp.units=[32]", "out=run")
     autoctr("final-fit", "run=run", *small_final_fit, "out=model")
     (tmp_path / "profiles.txt").unlink()
     autoctr("predict", "model=model", "input=unlabelled.txt", "output=scores.csv", "threads=1")

@@ -3,12 +3,14 @@
 import json
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
+from autoctr_cli.report.charts import front_chart
 from autoctr_cli.workflows import final_fit
 
 STORED = sorted((Path(__file__).parents[1] / "stored").glob("format-*"))
@@ -103,6 +105,16 @@ def test_the_page_of_a_search_has_its_front_and_no_test_score(searched, report):
         *page.of("td")
     }
     assert not [cell for cell in page.of("th") + page.of("td") + page.of("small") if "test" in cell.lower()]
+
+
+@pytest.mark.parametrize(
+    "points",
+    [[(40, 0.5)], [(0, 0.6), (40, 0.5)], [(40, 0.5), (40, 0.5)], [(1, 0.6), (10**8, 0.5), (90, 1e3)]],
+    ids=["alone", "without work", "tied", "wild"],
+)
+def test_any_front_is_drawn(points):
+    chart = front_chart({f"#{n}": point for n, point in enumerate(points[:2])}, points, "MACs", "loss")
+    assert "The Pareto front" in ElementTree.fromstring(chart).itertext()
 
 
 def test_unfinished_runs_say_so(odd_fit, report, tmp_path):

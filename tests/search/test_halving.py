@@ -101,7 +101,15 @@ def test_strict_bars_never_leave_a_search_without_a_result(
 
 def test_a_stretched_search_resumes_exactly(monkeypatch, autoctr, clicks, small_search, journal):
     monkeypatch.setattr(fidelity, "_row_seconds", lambda *_: 1e9)
-    autoctr("search", *clicks, *small_search, "fidelity.keep=0.01", "budget.trials=10", "out=run")
+    autoctr(
+        "search",
+        *clicks,
+        *small_search,
+        "searcher.neighbours=10",
+        "fidelity.keep=0.01",
+        "budget.trials=10",
+        "out=run",
+    )
     run = autoctr.folder / "run"
     whole, recipes = journal(run), (run / "recipes.jsonl").read_text().splitlines(keepends=True)
     assert any(line["stopped"] for line in journal(run, "trials.jsonl"))

@@ -12,9 +12,11 @@ from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.space import Space, SpaceExhausted
 
+FEWER_CANDIDATES = {"evo": {"neighbours": 20}, "grow": {"candidates": 6}}  # than by default, which is slow
 
-def configured(name, space):
-    cls, options = read_searcher({"kind": name})
+
+def configured(name, space, **options):
+    cls, options = read_searcher({"kind": name} | options)
     return cls(space, options)
 
 
@@ -65,6 +67,7 @@ def test_failed_trials_are_not_proposed_again(new_searcher, play, space, every):
 @pytest.mark.parametrize("name", sorted(set(config_groups()["searcher"]) - {"random"}))
 def test_a_learning_searcher_beats_random_search(name, play, space):
     def late_loss(name):
-        return np.mean([play(configured(name, space), 80, 30, seed).losses()[-30:] for seed in range(2)])
+        searchers = [configured(name, space, **FEWER_CANDIDATES.get(name, {})) for _ in range(2)]
+        return np.mean([play(each, 80, 30, seed).losses()[-30:] for seed, each in enumerate(searchers)])
 
     assert late_loss(name) < late_loss("random") - 0.005

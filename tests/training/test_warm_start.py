@@ -72,7 +72,15 @@ def test_a_damaged_table_is_named_with_the_cure(new_data):
 
 
 def test_a_warm_search_resumes_and_ends_in_a_model(autoctr, clicks, small_search, journal, tmp_path):
-    autoctr("search", *clicks, *small_search, "fidelity=warm", "fidelity.hash_size=8", "out=run")
+    autoctr(
+        "search",
+        *clicks,
+        *small_search,
+        "searcher.neighbours=10",
+        "fidelity=warm",
+        "fidelity.hash_size=8",
+        "out=run",
+    )
     autoctr("search", "resume=run", "budget.trials=6")
     assert [line["status"] for line in journal(tmp_path / "run", "trials.jsonl")] == ["ok"] * 6
     assert len(list(tmp_path.glob(".cache/*/*/warm-*.safetensors"))) == 1

@@ -1,6 +1,7 @@
 """Groups, dropped columns and bases, through the commands."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,11 @@ from sklearn.metrics import log_loss
 
 GROUPS = "dataset.groups={who:[user],where:[site]}"
 BASE = {"blocks": [{"type": "mlp", "raw": ["sparse"], "inputs": [], "units": 7}]}
+
+
+@pytest.fixture
+def short(short):
+    return [*short, "searcher.neighbours=10"]
 
 
 @pytest.fixture
@@ -52,8 +58,7 @@ def test_a_feature_aware_search_is_drawn_resumed_and_delivered(
 ):
     search = "search", *clicks, *short, "blocks=extended", *labels
     autoctr(*search, "budget.trials=12", "budget.initial=4", "out=whole")
-    autoctr(*search, "budget.trials=12", "budget.initial=4", "out=run")
-    path = tmp_path / "run/trials.jsonl"
+    path = shutil.copytree(tmp_path / "whole", tmp_path / "run") / "trials.jsonl"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:7]))
     autoctr("search", "resume=run")
     lines = journal(tmp_path / "run")
