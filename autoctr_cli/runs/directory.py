@@ -1,5 +1,7 @@
 """A run directory: its place, its lock, its config and its manifest."""
 
+import copy
+import functools
 import glob
 import logging
 import platform
@@ -144,12 +146,18 @@ def read_config(folder: Path, *commands: str) -> dict[str, Any]:
     """Read as plain YAML, so that `${...}` in a path or a column name stays text."""
     read_manifest(folder, *commands)
     try:
-        config = yaml.safe_load((folder / _CONFIG).read_bytes())
+        config = copy.deepcopy(_parse_yaml((folder / _CONFIG).read_bytes()))
     except (FileNotFoundError, RecursionError, yaml.YAMLError) as error:
         raise UserError(f"{folder / _CONFIG} is missing or damaged: {error}") from None
     if not isinstance(config, dict):
         raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
     return config
+
+
+@functools.lru_cache(maxsize=16)
+def _parse_yaml(content: bytes) -> Any:
+    """PyYAML is slow, and a command and its page read one config several times."""
+    return yaml.safe_load(content)
 
 
 def is_run(folder: Path) -> bool:
