@@ -1,8 +1,6 @@
 """The command line in this process, and one small click log, search and model that tests share."""
 
 import contextlib
-import copy
-import functools
 import gc
 import io
 import json
@@ -15,7 +13,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from autoctr_cli.cli import config, reproduce
+from autoctr_cli.cli import reproduce
 from autoctr_cli.cli.main import run
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors import workers
@@ -88,22 +86,6 @@ class Autoctr:
 def _no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda _: None)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _composing_once():
-    """Hydra takes a tenth of a second, and many tests ask alike. A test's own files are read every time."""
-    compose = config._compose
-    built_in = functools.cache(lambda command, *arguments: compose(command, list(arguments), None))
-
-    def remembered(command, arguments, config_dir):
-        if config_dir or any("hydra" in each or "${" in each for each in arguments):
-            return compose(command, arguments, config_dir)
-        return copy.deepcopy(built_in(command, *arguments))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(config, "_compose", remembered)
         yield
 
 

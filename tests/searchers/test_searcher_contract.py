@@ -66,8 +66,12 @@ def test_failed_trials_are_not_proposed_again(new_searcher, play, space, every):
 
 @pytest.mark.parametrize("name", sorted(set(config_groups()["searcher"]) - {"random"}))
 def test_a_learning_searcher_beats_random_search(name, play, space):
+    trials, initial, late = (35, 15, 15) if name in FEWER_CANDIDATES else (80, 30, 30)  # guiders learn sooner
+
     def late_loss(name):
         searchers = [configured(name, space, **FEWER_CANDIDATES.get(name, {})) for _ in range(2)]
-        return np.mean([play(each, 80, 30, seed).losses()[-30:] for seed, each in enumerate(searchers)])
+        return np.mean(
+            [play(each, trials, initial, seed).losses()[-late:] for seed, each in enumerate(searchers)]
+        )
 
     assert late_loss(name) < late_loss("random") - 0.005

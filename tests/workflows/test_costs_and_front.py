@@ -28,6 +28,7 @@ def test_the_smallest_cost_of_a_refusal_is_the_limit_that_can_be_met(
     autoctr, clicks, short, blocks, key, unit, journal, tmp_path
 ):
     search = "search", *clicks, *short, f"blocks={blocks}", "trainer=paper", "dataset.drop=[price]", "out=run"
+    search += ("searcher.neighbours=10",)
     message = autoctr.refusal(*search, f"limits.{key}=1")
     assert f"raise limits.{key}." in message
     assert not (tmp_path / "run").exists()
