@@ -13,10 +13,13 @@ import pytest
 import torch
 from scipy.special import expit
 
+from autoctr_cli.cli import reproduce
 from autoctr_cli.cli.main import run
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.in_process import InProcessExecutor
+from autoctr_cli.model import measure
+from autoctr_cli.report import charts
 
 pytest_plugins = [
     f"fixtures.{path.stem}" for path in sorted(Path(__file__).with_name("fixtures").glob("*.py"))
@@ -25,6 +28,7 @@ pytest_plugins = [
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all of torch's objects
+    gc.set_threshold(50_000)
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,16 @@ class Result:
 
 
 class Autoctr:
-    """Runs commands from `folder`. An exception that would be a traceback fails the test."""
+    """Runs commands from `folder`. An exception that would be a traceback fails the test.
 
-    def __init__(self, folder):
+    Without `whole_pages`, a search or a fit renders no chart and spells no command line on its page, which
+    would take longer than its training. `report` and the studies always do.
+    """
+
+    def __init__(self, folder, whole_pages=False):
         self.folder, self.gauge = folder, CostModel.ungauged  # timing the machine would slow every test
         self.catboost = False  # whether it counts as installed
+        self.whole_pages = whole_pages
 
     def attempt(self, *arguments):
         with (
@@ -51,6 +60,11 @@ class Autoctr:
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             patch.setattr(workers, "gauge", self.gauge)
             patch.setattr("autoctr_cli.ensemble.baselines.has_catboost", lambda: self.catboost)
+            patch.setattr(measure, "_ROW_RUNS", 1)
+            patch.setattr(measure, "_BATCH_RUNS", 1)
+            if not self.whole_pages and arguments[:1] in [("search",), ("fit",), ("final-fit",)]:
+                patch.setattr(charts, "_svg", lambda _: "<svg/>")
+                patch.setattr(reproduce, "format_command", lambda name, _: (f"autoctr {name}", []))
             try:
                 return Result(run(arguments), out.getvalue(), err.getvalue())
             finally:
@@ -121,13 +135,13 @@ def quick():
 
 @pytest.fixture(scope="session")
 def small_search(quick):
-    return [*quick, "budget.trials=5", "blocks.types.mlp.units=[32,64]"]
+    return [*quick, "searcher=evo", "budget.trials=5", "blocks.types.mlp.units=[32,64]"]
 
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     """Where the session's fixtures run. Tests only read from its folder."""
-    return Autoctr(tmp_path_factory.mktemp("session"))
+    return Autoctr(tmp_path_factory.mktemp("session"), whole_pages=True)
 
 
 @pytest.fixture(scope="session")
