@@ -2,19 +2,17 @@
 
 import functools
 import itertools
-import threading
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from statistics import NormalDist
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
-from scipy.special import ndtri
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.checked import Checked, parse, plain
@@ -36,6 +34,7 @@ _NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes
 _SIDE_FILE = "side-{}.parquet"
 FINE_BINS = 64
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+_NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
 
 Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
 
@@ -81,13 +80,13 @@ class NumericColumn(Checked):
         if self.transform == "log_square":
             values = np.nan_to_num(values)
             return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
-        return np.nan_to_num(np.interp(values, *self.normal_scores()))
+        return np.nan_to_num(np.interp(values, *self.normal_scores))
 
+    @functools.cached_property
     def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
         knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
-        scores = ndtri((np.arange(FINE_BINS + 1) + 0.5) / (FINE_BINS + 1))
-        return knots, np.bincount(group, scores) / np.bincount(group)
+        return knots, np.bincount(group, _NORMAL_SCORES) / np.bincount(group)
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,6 @@ class Vocabulary:
     values: pa.Array
     counts: np.ndarray
     reading: FieldType = field(default_factory=FieldType)
-    _lock: ClassVar = threading.Lock()
 
     def size(self, rare_below: int) -> int:
         """The number of ids, reserved ones included, once rare values count as unknown."""
@@ -112,16 +110,15 @@ class Vocabulary:
         """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
         if len(self.values) <= 4 * len(keys) + 1000:
             return self.ids_in_bulk(keys)
-        with self._lock:  # pandas fills its hash table on first use
-            positions = self._index.get_indexer(pd.Index(keys.to_numpy(zero_copy_only=False), object))
-        return (positions + MISSING).astype(np.int32)  # an absent key is at -1, which gives UNKNOWN
+        found = map(self._index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
+        return np.fromiter(found, np.int32, len(keys))
 
     def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     @functools.cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self._keys().to_numpy(zero_copy_only=False), object)
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self._keys().to_pylist(), itertools.count(MISSING)))
 
     def _keys(self) -> pa.Array:
         return pa.concat_arrays([pa.array([""]), self.values])

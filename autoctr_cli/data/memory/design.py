@@ -1,5 +1,6 @@
 """What a memory counts and keeps, and how its tallies become a model's inputs."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Annotated
@@ -48,6 +49,16 @@ class MemoryDesign(Checked):
         return list(dict.fromkeys([*(name for key in self.keys for name in key), *user]))
 
     @property
+    def table_keys(self) -> list[Key]:
+        """The key of each of a memory's tables."""
+        return [*self.keys, *([(self.histories.user,)] if self.histories else [])]
+
+    @property
+    def tallies(self) -> int:
+        """How many a key has."""
+        return 2 * self.sums + 2 * bool(self.time)
+
+    @property
     def sums(self) -> int:
         """How many pairs of rows and clicks a key's tallies begin with. Two ages follow, if it has a time."""
         return 1 + len(self.half_lives) + len(self.latest_rows)
@@ -81,9 +92,13 @@ class MemoryDesign(Checked):
     def standardised(self, features: np.ndarray) -> np.ndarray:
         if not self.means:
             return features
-        means, scales = np.array([self.means, self.scales], np.float32)
+        means, scales = self._moments
         found = features - means
         return np.divide(found, scales, out=found).clip(-_LIMIT, _LIMIT, out=found)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.means, np.float32), np.array(self.scales, np.float32)
 
 
 def key_name(key: Key) -> str:

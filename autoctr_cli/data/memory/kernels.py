@@ -11,6 +11,7 @@ import numpy as np
 from autoctr_cli.core.compiled import compiled
 from autoctr_cli.data.memory.design import AGE_BINS
 from autoctr_cli.data.schema.fields import MISSING
+from autoctr_cli.data.schema.hashing import combine
 
 # A value's state, as float64: the times of its last row and last click, the rows and clicks of that last
 # time, and then the pairs of rows and clicks that `MemoryDesign.sums` counts.
@@ -41,6 +42,78 @@ def distinct(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for rank, row in enumerate(rows):
         ranks[row] = rank
     return found, ranks[firsts]
+
+
+@compiled
+def chains(hashes: np.ndarray) -> np.ndarray:
+    """A hash table of some rows: for each row the next one of its slot or -1, then each slot's first row."""
+    count = len(hashes)
+    links = np.full(2 * count + 1, -1, np.int64)
+    for row in range(count - 1, -1, -1):
+        slot = count + np.int64(hashes[row] % np.uint64(count + 1))
+        links[row], links[slot] = links[slot], row
+    return links
+
+
+@compiled
+def concerned(
+    values: np.ndarray,
+    horizons: np.ndarray,
+    columns: np.ndarray,
+    known: np.ndarray,
+    hashes: np.ndarray,
+    links: np.ndarray,
+    times: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """What questions about the key of these `columns` need, in a time that depends on the questions alone.
+
+    It is where the distinct values are among the sorted `known` ones or -1, `asked`, and the rows that they
+    see with their `codes`. Each value's rows are in order, and come before the first question to see them.
+    """
+    found, asked = distinct(combine(values, columns))
+    places, nexts = np.empty(len(found), np.int64), np.empty(len(found), np.int64)
+    for code, value in enumerate(found):
+        low, high = 0, len(known)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if known[middle] < value else (low, middle)
+        places[code] = low if low < len(known) and known[low] == value else -1
+        nexts[code] = links[len(hashes) + np.int64(value % np.uint64(len(hashes) + 1))] if value else -1
+    rows, codes = [], []
+    for question, code in enumerate(asked):
+        while nexts[code] >= 0 and times[nexts[code]] <= horizons[question]:
+            if hashes[nexts[code]] == found[code]:
+                rows.append(nexts[code])
+                codes.append(code)
+            nexts[code] = links[nexts[code]]
+    return places, asked, np.array(rows), np.array(codes)
+
+
+@compiled
+def recall_sums(
+    values: np.ndarray,
+    horizons: np.ndarray,
+    out: np.ndarray,
+    columns: np.ndarray,
+    known: np.ndarray,
+    table: np.ndarray,
+    hashes: np.ndarray,
+    links: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    half_lives: np.ndarray,
+    latest_rows: np.ndarray,
+) -> None:
+    """`tally` of what is `concerned`, on a copy of its states."""
+    places, asked, rows, codes = concerned(values, horizons, columns, known, hashes, links, times)
+    states = np.zeros((len(places), table.shape[1]))
+    for code, place in enumerate(places):
+        for cell in range(table.shape[1] * (place >= 0)):
+            states[code, cell] = table[place, cell]
+    tally(
+        states, codes, times[rows], labels[rows], weights[rows], asked, horizons, half_lives, latest_rows, out
+    )
 
 
 @compiled

@@ -63,10 +63,27 @@ class Memory:
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
         horizons = self.horizons(rows.times) if horizons is None else horizons
-        order = np.argsort(horizons, kind="stable")
-        ripe, _ = self._split(int(horizons.max(initial=_BEFORE_ALL)))
-        walk = self._walk(self.tables, ripe, rows.values[order], horizons[order])
-        return self._recalled([out for _, out in walk]).take(np.argsort(order))
+        if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
+            order = np.argsort(horizons, kind="stable")
+            return self.recall(rows.take(order), horizons[order]).take(np.argsort(order))
+        return self.answer(np.ascontiguousarray(rows.values), horizons)
+
+    def answer(self, asked: np.ndarray, horizons: np.ndarray) -> Recalled:
+        """`recall` of these values, at horizons that rise. It copies no table, and one call serves a key."""
+        design, pending, kernels, count = self.design, self.pending, _kernels(), len(asked)
+        sums = np.empty((len(design.keys), count, design.tallies), np.float32)
+        for out, lookup in zip(sums, self._lookups, strict=False):
+            kernels.recall_sums(asked, horizons, out, *lookup)
+        ids = np.empty((count, design.history_slots), np.int32)
+        if design.histories:
+            columns, known, table, hashes, links, *_ = self._lookups[-1]
+            places, at, rows, codes = kernels.concerned(
+                asked, horizons, columns, known, hashes, links, pending.times
+            )
+            states, out = self.tables[-1].at(places), ids.reshape(count, 2, table.shape[3], table.shape[2])
+            times, _, items, labels, weights = pending.take(rows)
+            kernels.remember(states, codes, times, labels, weights, items, at, horizons, out)
+        return Recalled(design.standardised(design.features(sums.transpose(1, 0, 2))), ids)
 
     def advance(
         self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
@@ -102,6 +119,18 @@ class Memory:
             memory, _ = self.advance(tables, self.pending.values[:1], np.array([until]))
         return replace(memory, tables=tuple(tables))
 
+    @functools.cached_property
+    def _lookups(self) -> list[tuple[np.ndarray, ...]]:
+        """For each table, the arguments of `recall_sums` that no question changes."""
+        design, pending, kernels, found = self.design, self.pending, _kernels(), []
+        rows = pending.times, pending.labels, pending.weights
+        decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
+        for key, table in zip(design.table_keys, self.tables, strict=True):
+            columns = np.array([design.hashed.index(name) for name in key], np.int64)
+            hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
+            found.append((columns, *table, hashes, kernels.chains(hashes), *rows, *decays))
+        return found
+
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
         design, count = self.design, len(answers[0])
         numbers = np.hstack([design.features(each[:, None]) for each in answers[: len(design.keys)]])
@@ -118,8 +147,7 @@ class Memory:
         """For each table, the states of the values that occur after these `rows`, and the answers."""
         design, count, kernels = self.design, len(rows.times), _kernels()
         values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
-        keys = [*design.keys, *([(design.histories.user,)] if design.histories else [])]
-        for number, key in enumerate(keys):
+        for number, key in enumerate(design.table_keys):
             hashes = combined(count + len(asked), (values[name] for name in key))
             distinct, codes = kernels.distinct(hashes)
             states, weights = tables[number].gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
@@ -128,7 +156,7 @@ class Memory:
                 *(states, codes[:count], rows.times, rows.labels, weights),
             )
             if number < len(design.keys):
-                out = np.empty((len(asked), 2 * design.sums + 2 * bool(design.time)), np.float32)
+                out = np.empty((len(asked), design.tallies), np.float32)
                 walk(codes[count:], horizons, np.array(design.half_lives), np.array(design.latest_rows), out)
             else:
                 out = np.empty((len(asked), 2, states.shape[3], states.shape[2]), np.int32)

@@ -1,4 +1,4 @@
-"""The 64-bit hash of a cell's text. Stored memories and side tables depend on it, so it never changes."""
+"""The 64-bit hashes of cells and keys. Stored memories and side tables depend on them, so they never change."""
 
 import numpy as np
 
@@ -15,4 +15,19 @@ def hash_texts(content: np.ndarray, offsets: np.ndarray) -> np.ndarray:
             for at in range(offsets[text], offsets[text + 1]):
                 value = (value ^ np.uint64(content[at])) * np.uint64(0x100000001B3)
             hashes[text] = value
+    return hashes
+
+
+@compiled
+def combine(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """For each row, one hash of its hashes in these columns, or 0 if one of them is 0."""
+    hashes = np.ones(len(values), np.uint64)
+    for row in range(len(values)):
+        for column in columns:
+            if not values[row, column]:
+                hashes[row] = 0
+                break
+            mixed = (hashes[row] ^ values[row, column]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed += np.uint64(0x2545F4914F6CDD1D)
+            hashes[row] = mixed ^ (mixed >> np.uint64(29))
     return hashes

@@ -61,10 +61,7 @@ def are_codes(keys: pa.Array) -> bool:
 
 def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
     """One hash of several columns' hashes, or NO_KEY where one of them is. Of no columns, a constant."""
-    found, missing = np.ones(rows, np.uint64), np.zeros(rows, bool)
-    for part in parts:
-        found = (found ^ part) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(0x2545F4914F6CDD1D)
-        found ^= found >> np.uint64(29)
-        missing |= part == NO_KEY
-    found[missing] = NO_KEY
-    return found
+    from autoctr_cli.data.schema.hashing import combine
+
+    values = np.column_stack([*parts] or [np.empty((rows, 0), np.uint64)])
+    return combine(values, np.arange(values.shape[1]))

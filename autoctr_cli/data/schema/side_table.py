@@ -27,7 +27,8 @@ from autoctr_cli.data.schema.keys import (
     row_moments,
 )
 
-_HASH, _MOMENT = "", " "  # no column of a file has these names
+_HASH, _MOMENT, _KEY = _HIDDEN = "", " ", "  "  # no column of a file has these names
+KEY_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,19 @@ class SideTable:
         order = np.lexsort([table[name].to_numpy() for name in (_MOMENT, _HASH)])
         name = Path(join.path).name.partition(".")[0].strip("*-_") or "side"
         found = cls(Link(name, join.key, time and log_time, calendar), table.take(order).combine_chunks())
-        repeats = (found.hashes[1:] == found.hashes[:-1]) & (found._moments[1:] == found._moments[:-1])
+        repeats = (found.hashes[1:] == found.hashes[:-1]) & (found.moments[1:] == found.moments[:-1])
         if repeats.any():
             raise _repeated(chunks, linking, order[repeats.argmax() :][:2], bool(time))
         return found
 
     @property
     def columns(self) -> list[str]:
-        return self.table.column_names[2:]
+        return [name for name in self.table.column_names if name not in _HIDDEN]
+
+    @property
+    def keys(self) -> pa.ChunkedArray | None:
+        """Each row's key as text, for an export that cannot hash. Older models have the hashes alone."""
+        return self.table[_KEY] if _KEY in self._hidden else None
 
     @property
     def linked_by(self) -> list[str]:
@@ -89,44 +95,57 @@ class SideTable:
         return [*self.link.keys, *filter(None, [self.link.time])]
 
     def renamed(self, names: Sequence[str]) -> "SideTable":
-        return replace(self, table=self.table.rename_columns([_HASH, _MOMENT, *names]))
+        return replace(self, table=self.table.rename_columns([*self._hidden, *names]))
 
     def only(self, columns: Collection[str]) -> "SideTable":
         return replace(
-            self, table=self.table.select([_HASH, _MOMENT, *(c for c in self.columns if c in columns)])
+            self, table=self.table.select([*self._hidden, *(c for c in self.columns if c in columns)])
         )
 
     def find(self, chunk: Chunk) -> pa.Array:
-        """Each row's position here, or null. A row without a time gets its key's latest side row."""
-        hashes = _hashes(chunk, self.link.keys)
-        first = position = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
-        if self.link.time:
-            moments, places = self._timeline
-            rank = np.searchsorted(
-                moments, row_moments(chunk, self.link.time, self.link.calendar, False), "right"
-            )
-            position = np.searchsorted(places, first * (len(moments) + 1) + rank, "right") - 1
-        return pa.array(position, mask=(self.hashes[first] != hashes) | (position < first))
+        """Each row's position here, or null."""
+        link = self.link
+        moments = row_moments(chunk, link.time, link.calendar, False) if link.time else None
+        found = self.positions(_hashes(chunk, link.keys), moments)
+        return pa.array(found, mask=found < 0)
+
+    def positions(self, hashes: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
+        """Of rows with these `combined` keys, or -1. A row without a time gets its key's latest side row."""
+        first = position = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
+        if moments is not None:
+            distinct, places = self._timeline
+            rank = distinct.searchsorted(moments, "right")
+            position = places.searchsorted(first * (len(distinct) + 1) + rank, "right") - 1
+        return np.where((self.hashes[first] != hashes) | (position < first), -1, position)
+
+    @property
+    def _hidden(self) -> list[str]:
+        return [name for name in self.table.column_names if name in _HIDDEN]
 
     @functools.cached_property
     def hashes(self) -> np.ndarray:
         return self.table[_HASH].to_numpy()
 
     @functools.cached_property
-    def _moments(self) -> np.ndarray:
+    def moments(self) -> np.ndarray:
         return self.table[_MOMENT].to_numpy()
 
     @functools.cached_property
     def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct times, and one rising number for each row's key and time."""
-        moments, ranks = np.unique(self._moments, return_inverse=True)
+        moments, ranks = np.unique(self.moments, return_inverse=True)
         return moments, np.searchsorted(self.hashes, self.hashes) * (len(moments) + 1) + ranks + 1
 
 
+def as_keys(chunk: Chunk, keys: Sequence[str]) -> Chunk:
+    """NA finds Namibia, if the side table has it."""
+    return (
+        replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys))) if chunk.dialect.typed else chunk
+    )
+
+
 def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
-    if chunk.dialect.typed:  # NA finds Namibia, if the side table has it
-        chunk = replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
-    return combined(len(chunk), (row_keys(chunk, key) for key in keys))
+    return combined(len(chunk), (row_keys(as_keys(chunk, keys), key) for key in keys))
 
 
 def _keyed(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
@@ -140,9 +159,9 @@ def _as_table(
     chunk: Chunk, keys: Sequence[str], time: str | None, calendar: bool, names: list[str]
 ) -> pa.Table:
     moments = row_moments(chunk, time, calendar, True) if time else np.full(len(chunk), NO_MOMENT)
-    return pa.table(
-        {_HASH: _hashes(chunk, keys), _MOMENT: moments} | {n: cells.keys(chunk, n) for n in names}
-    )
+    spelt = pc.binary_join_element_wise(*(cells.keys(as_keys(chunk, keys), k) for k in keys), KEY_SEPARATOR)
+    hidden = {_HASH: _hashes(chunk, keys), _MOMENT: moments, _KEY: spelt}
+    return pa.table(hidden | {name: cells.keys(chunk, name) for name in names})
 
 
 def _repeated(chunks: list[Chunk], linking: list[str], positions: np.ndarray, timed: bool) -> UserError:

@@ -1,11 +1,14 @@
 """Cells as moments in time, however they are spelt. A cell that names a time zone is read as UTC."""
 
+import contextlib
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
+import dateutil.parser
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -38,7 +41,9 @@ _CTIME = rf"^(?:[a-z]+,? +)?({_MONTH}) +(\d\d?) +(\d\d?:[\d:.]+)( [a-z]{{3,4}}| 
 _ZONE_NAME = r"([\dzm])(?: +|\[)[a-z]+(?:/[\w+-]+){1,2}\]?$"
 CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _OFFSET = rf"{CLOCK} ?(?:UTC|GMT)?[+-](?:0[1-9]|1\d|00:?[1-5])"
-_DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_YEAR_FIRST = r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)"
+_ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?", re.ASCII)
+_DIGITS_ONLY = (8, 10, 12, 14)  # up to the day, the hour, the minute and the second
 _SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
 _DAY_SECONDS = 86400
 
@@ -71,6 +76,26 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarra
     return np.where(np.isnan(found) & ~missing, UNREADABLE, found)
 
 
+def common_seconds(cell: object) -> float | None:
+    """What `seconds` gives for a Unix time or a time in ISO 8601, and None for other cells.
+
+    Each request has a time that no cache has met, and Arrow would take longer over it than a model does.
+    """
+    if isinstance(cell, datetime):
+        cell = cell.isoformat()
+    if type(cell) is str and not (len(cell) < 20 and cell.isascii() and cell.isdecimal()):
+        try:
+            moment = datetime.fromisoformat(cell) if _ISO.fullmatch(cell) else None
+        except ValueError:
+            return None
+        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if type(cell) in (int, str):
+        for unit in (1, 10**3, 10**6, 10**9):  # from 2030 on, ten digits may spell a date
+            if 10**9 * unit <= (number := int(cell)) < (19 * 10**8 if unit == 1 else 10**10 * unit):  # type: ignore[call-overload]
+                return float(number) / unit
+    return None
+
+
 def usual(text: pa.Array) -> pa.Array:
     """Lower-case times as MOMENT has them: the year before the clock, and no zone such as Etc/UTC."""
     text = pc.replace_substring_regex(text, _CTIME, r"\1 \2 \5 \3\4")
@@ -94,7 +119,7 @@ def have_short_years(text: pa.Array) -> bool:
 
 def _short_years(numbers: np.ndarray) -> np.ndarray:
     digits = np.where((numbers >= 1e7) & (numbers < 1e8), numbers, 0).astype(np.int64) + 2_000_000_000
-    return _unix(pd.Series(digits).astype(str), _DIGITS_ONLY[10])
+    return _unix(digits * 10**4)
 
 
 def written_in_digits(numbers: np.ndarray) -> np.ndarray:
@@ -103,10 +128,10 @@ def written_in_digits(numbers: np.ndarray) -> np.ndarray:
     Unix times of the 2030s have ten such digits too, but few of them spell a date.
     """
     found = np.full(len(numbers), np.nan)
-    for length, spelling in _DIGITS_ONLY.items():
+    for length in _DIGITS_ONLY:
         alike = np.isin(numbers // 10.0 ** (length - 2), (19, 20)) & (numbers == np.floor(numbers))
         if alike.any():
-            moments = _unix(pd.Series(numbers[alike].astype(np.int64)).astype(str), spelling)
+            moments = _unix(numbers[alike].astype(np.int64) * 10 ** (14 - length))
             if np.isnan(moments).mean() <= 0.5:
                 found[alike] = np.nan_to_num(moments, nan=UNREADABLE)
     return found
@@ -119,7 +144,7 @@ def unix_seconds(numbers: np.ndarray) -> np.ndarray:
 
 
 def year_comes_last(text: pa.Array) -> bool:
-    return not _day_and_month(text).empty
+    return bool(_day_and_month(text))
 
 
 def day_order(columns: Iterable[pa.Array]) -> bool | None:
@@ -128,9 +153,9 @@ def day_order(columns: Iterable[pa.Array]) -> bool | None:
         if not pc.match_substring_regex(text, _LEADING_DATE).true_count:
             continue
         parts = _day_and_month(text)
-        if (parts[2].astype(int) > 12).any():
+        if any(int(second) > 12 for _, _, second, _ in parts):
             return False
-        if (parts[0].astype(int) > 12).any() or (parts[1] == ".").any():
+        if any(int(first) > 12 or mark == "." for first, mark, _, _ in parts):
             return True
     return None
 
@@ -157,9 +182,10 @@ def day_order_in(paths: Sequence[Path], dialect: Dialect, columns: Sequence[str]
     return None
 
 
-def _day_and_month(text: pa.Array) -> pd.DataFrame:
+def _day_and_month(text: pa.Array) -> list[tuple[str, ...]]:
     dates = pc.extract_regex(text, _LEADING_DATE).drop_null()
-    return _series(dates.field("date").unique()).str.extract(f"^{_YEAR_LAST}$").dropna()
+    found = (re.fullmatch(_YEAR_LAST, each) for each in dates.field("date").unique().to_pylist())
+    return [each.groups() for each in found if each]
 
 
 def _counted(numbers: np.ndarray) -> np.ndarray:
@@ -169,11 +195,11 @@ def _counted(numbers: np.ndarray) -> np.ndarray:
 
 
 def _spelt(chunk: Chunk, column: str, text: pa.Array) -> np.ndarray:
-    """The clock is read for each cell. Dates repeat, so pandas reads each of them once."""
+    """The clock is read for each cell. Dates repeat, so each of them is read once."""
     parts = pc.extract_regex(text, MOMENT)
     part = {field.name: each.fill_null("") for field, each in zip(parts.type, parts.flatten(), strict=True)}
     dates = pc.dictionary_encode(part["date"])
-    days, ambiguous = _days(_series(dates.dictionary), chunk.dialect.day_first)
+    days, ambiguous = _days(dates.dictionary.to_pylist(), chunk.dialect.day_first)
     codes = dates.indices.to_numpy()
     cure = "Add dataset.day_first=true or dataset.day_first=false."
     chunk.refuse_any(column, ambiguous[codes], f"may have the day or the month first. {cure}")
@@ -186,27 +212,39 @@ def _spelt(chunk: Chunk, column: str, text: pa.Array) -> np.ndarray:
     return days[codes] + 3600 * hour + 60 * minute + second - offset
 
 
-def _days(dates: pd.Series, day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
+def _days(dates: list[str], day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
     """Each date's midnight, and whether it could be read in two ways."""
-    first, _, second, year = (column for _, column in dates.str.extract(f"^{_YEAR_LAST}$").items())
-    year = year.str.replace(r"^([0-6]\d)$", r"20\1", regex=True).str.replace(r"^(\d\d)$", r"19\1", regex=True)
-    first, second = first.str.zfill(2), second.str.zfill(2)
-    dmy, mdy = (_unix(f + "-" + s + "-" + year, "%d-%m-%Y") for f, s in ((first, second), (second, first)))
+    dmy, mdy = _unix(np.array(list(map(_readings, dates)), np.int64) * 10**6).T
     found = np.fmin(dmy, mdy) if day_first is None else dmy if day_first else mdy
-    named = dates.str.contains("[a-z]").to_numpy(bool)
-    found[named] = _unix(dates[named], "mixed")
-    iso = dates.str.match(r"\d{4}").to_numpy(bool)
-    found[iso] = _unix(dates[iso], "ISO8601")
     return found, (np.abs(dmy - mdy) > 0) & (day_first is None)
 
 
-def _unix(text: pd.Series, spelling: str) -> np.ndarray:
-    moments = pd.to_datetime(text, format=spelling, errors="coerce").to_numpy("datetime64[s]")
-    return np.where(np.isnat(moments), np.nan, moments.astype(np.int64))
+def _readings(text: str) -> tuple[int, int]:
+    """As YYYYMMDD, if the day comes first and if the month does. 0 is no date."""
+    if found := re.fullmatch(_YEAR_LAST, text):
+        first, second, year = int(found[1]), int(found[3]), int(found[4])
+        year += 0 if len(found[4]) > 2 else 2000 if year < 70 else 1900
+        return year * 10**4 + second * 100 + first, year * 10**4 + first * 100 + second
+    if found := re.fullmatch(_YEAR_FIRST, text):
+        return (int(found[1]) * 10**4 + int(found[3]) * 100 + int(found[4]),) * 2
+    with contextlib.suppress(ValueError, OverflowError):
+        if re.search("[a-z]", text):
+            named = dateutil.parser.parse(text, default=datetime.min)
+            return (named.year * 10**4 + named.month * 100 + named.day,) * 2
+    return 0, 0
 
 
-def _series(text: pa.Array) -> pd.Series:
-    return pd.Series(text.to_pylist(), dtype="string")
+def _unix(digits: np.ndarray) -> np.ndarray:
+    """Of YYYYMMDDHHMMSS, and NaN where the calendar or the clock has no such time."""
+    year, (month, day, hour, minute, second) = (
+        digits // 10**10,
+        (digits // 10**n % 100 for n in (8, 6, 4, 2, 0)),
+    )
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    real = (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months)
+    found = days.astype(np.int64) * _DAY_SECONDS + 3600 * hour + 60 * minute + second
+    return np.where(real & (hour < 24) & (minute < 60) & (second < 62), found, np.nan)
 
 
 def _floats(text: pa.Array) -> np.ndarray:
