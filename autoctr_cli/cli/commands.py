@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoctr_cli.config import commands as keys
+from autoctr_cli.config import serving
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ COMMANDS = {
         Command("baselines", keys.BaselinesSettings, "results"),
         Command("predict", keys.PredictSettings, "data_results"),
         Command("evaluate", keys.EvaluateSettings, "data_results"),
-        Command("export", keys.ExportSettings, "data_results"),
+        Command("export", serving.ExportSettings, "export_result"),
+        Command("serve", serving.ServeSettings, "serve_result"),
         Command("report", keys.ReportSettings, "study_results"),
         Command("rank-consistency", keys.RankConsistencySettings, "study_results"),
         Command("compare", keys.CompareSettings, "study_results"),

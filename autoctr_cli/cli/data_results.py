@@ -15,7 +15,6 @@ from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.workflows.demo import DemoResult
 from autoctr_cli.workflows.evaluate import EvaluateResult
-from autoctr_cli.workflows.export import ExportResult
 from autoctr_cli.workflows.inspect import InspectResult
 from autoctr_cli.workflows.predict import PredictResult
 from autoctr_cli.workflows.preprocess import PreprocessResult
@@ -91,12 +90,3 @@ def _column_row(column: ColumnSummary) -> tuple[str, ...]:
     if len(examples) > _EXAMPLE_WIDTH:
         examples = f"{examples[: _EXAMPLE_WIDTH - 1]}…"
     return column.name, column.role, distinct, f"{column.missing:.1%}", examples, column.note
-
-
-@show.register
-def _(result: ExportResult, out: Console) -> None:
-    inputs = ", ".join(f"{name} [rows, {columns}]" for name, columns in result.inputs.items())
-    say(out, f"Wrote {result.output}: {inputs} -> probability [rows]")
-    say(out, f"Wrote {result.encoder}: how raw cells become those inputs")
-    checked = f"Checked in onnxruntime on {result.checked_rows:,} synthetic rows."
-    say(out, f"{checked} The largest difference from torch is {result.largest_difference:.1e}.")

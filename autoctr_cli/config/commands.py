@@ -218,17 +218,6 @@ class EvaluateSettings(LabelledScoringSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSettings(RunSettings):
-    """Write a model as ONNX with an encoder file, and check it in onnxruntime.
-
-    model=runs/model output=model.onnx
-    """
-
-    model: str | None = None
-    output: str | None = None  # by default model.onnx in the run directory
-
-
-@dataclass(frozen=True, kw_only=True)
 class ReportSettings(RunSettings):
     """Write one HTML page about a search, a model, a comparison or a study.
 

@@ -5,24 +5,25 @@ import os
 import shutil
 import threading
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
+from autoctr_cli.core.forks import holding_off_forks, is_forked
+from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.memory.notices import latest_plausible
-from autoctr_cli.data.schema import times
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.ensemble.scoring import Outcomes, labelled_events
 from autoctr_cli.model.hardware import Hardware
 
 _ROWS = 1 << 16
@@ -31,11 +32,12 @@ _OF_THE_RUN = ("manifest.json", "config.yaml", "metrics.json", "diagnostics.json
 
 
 class Predictor:
-    """Runs on the CPU, changes none of torch's settings, and may be shared by threads."""
+    """Runs on the CPU, and may be shared by threads. Only after a fork does it change torch's settings."""
 
     def __init__(self, folder: str | os.PathLike[str], before_test: bool = False) -> None:
         self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
-        self._model = Model.load(Path(folder).expanduser())
+        with _safe_from_forks():
+            self._model = Model.load(Path(folder).expanduser())
         encoder, memory = self._model.encoder, self._model.memory
         if before_test and memory and memory.design.lag:
             self._model.memory = self._model.memory_before_test()
@@ -53,11 +55,12 @@ class Predictor:
     def predict(self, frame: pd.DataFrame) -> np.ndarray:
         """Each row's click probability, in the frame's order. Bad input raises `UserError`."""
         model, remarks, found = self._model, Remarks(), [np.empty(0)]
-        chunk = self._read(frame, [], remarks)
-        for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
-            encoded = model.encode(piece, functools.partial(_note, remarks))
-            remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
-            found.append(model.probabilities(encoded, Hardware()))
+        with _safe_from_forks():
+            chunk = self._read(frame, [], remarks)
+            for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
+                encoded = model.encode(piece, functools.partial(_note, remarks))
+                remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
+                found.append(model.probabilities(encoded, Hardware()))
         _warn(remarks)
         return np.concatenate(found)
 
@@ -65,17 +68,14 @@ class Predictor:
         """Add labelled rows of whole traffic to the memory: all of them, or on bad input none."""
         model, encoder = self._model, self._model.encoder
         weight = encoder.weight if encoder.weight and among([encoder.weight], _names(frame)) else None
-        chunk = self._read(frame, [encoder.dialect.label, *filter(None, [weight])], remarks := Remarks())
+        with _safe_from_forks():
+            chunk = self._read(frame, [encoder.dialect.label, *filter(None, [weight])], remarks := Remarks())
         _warn(remarks)
         if not model.memory:
-            warnings.warn("This model has no memory, so `observe` changes nothing.", stacklevel=2)
+            warnings.warn(intake.NO_MEMORY, stacklevel=2)
         elif len(chunk):
-            events = labelled_events(encoder, chunk, Outcomes(encoder.dialect.label, weight, 1.0))
-            if clock := model.memory.design.time:
-                future = events.times > latest_plausible(model.memory)
-                chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
-            with self._lock:
-                model.memory = model.memory.observe(events)
+            with _safe_from_forks(), self._lock:
+                model.memory = model.memory.observe(intake.observed_events(encoder, model.memory, chunk))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
@@ -95,11 +95,15 @@ class Predictor:
                     f"The frame, column {name!r}: NA was a code in training, and pandas reads it as a "
                     "missing value. If it came from text, read that with keep_default_na=False."
                 )
-        shown = times.day_order(cells.keys(chunk, name) for name in encoder.dated)
-        order = times.reading_order(shown, chunk.dialect.day_first, functools.partial(_note, remarks))
-        if order != chunk.dialect.day_first:
-            chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
-        return encoder.joins.join(self._respeller.respell(chunk, remarks))
+        return intake.joined(encoder, self._respeller, chunk, remarks)
+
+
+@contextmanager
+def _safe_from_forks() -> Iterator[None]:
+    if is_forked():  # OpenMP's threads stayed with the parent, and torch would wait for them for ever
+        torch.set_num_threads(1)
+    with holding_off_forks():
+        yield
 
 
 def _note(remarks: Remarks, message: str) -> None:

@@ -16,12 +16,11 @@ import numpy as np
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.core.spill import Spill
-from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.intake import Outcomes, labelled_events
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
-from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.data.memory.replay import Piece, replay
@@ -39,15 +38,6 @@ class ScoringStats:
 
     rows: int
     unseen: dict[str, float]  # by column, the share of values that were rare or absent in training
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """Where an input has its labels, from which a live memory learns as the rows go by."""
-
-    label: str
-    weight: str | None
-    negative_rate: float
 
 
 class Scoring:
@@ -149,9 +139,3 @@ class Scoring:
         """Of the rows so far."""
         unseen = {name: int(new) / max(int(of), 1) for name, (_, new, of) in self._counts.items()}
         return ScoringStats(self._rows, unseen)
-
-
-def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
-    weights = cells.weights(chunk, outcomes.weight) if outcomes.weight else None
-    labels = encoder.labels(chunk, outcomes.label)
-    return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)

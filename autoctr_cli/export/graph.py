@@ -1,4 +1,4 @@
-"""A whole model, from raw numbers and ids to probabilities, as one module that torch can export."""
+"""A whole model, from encoded rows or from raw numbers and ids, as modules that torch can export."""
 
 import math
 from collections.abc import Sequence
@@ -8,34 +8,49 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.data.features.encoder import DENSE_LIMIT, FINE_BINS, Encoded, NumericColumn
+from autoctr_cli.data.io.cells import LARGEST
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.ensemble.model import MARGIN, Model
 
 NUMBERS, IDS = "numbers", "ids"
-_LARGEST = 1e30  # as in a file, where infinity is read as this
 
 
-class Graph(nn.Module):
-    """`Model.probabilities` of float64 numbers [rows, numeric] and int64 ids [rows, slots].
+class EncodedGraph(nn.Module):
+    """`Model.probabilities` of the parts of `Encoded` that have columns, with int64 bins and ids.
 
     Constants are float64 tensors throughout, because the exporter rounds Python's floats to float32.
     """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
         self.members = nn.ModuleList(model.members)
         self.scale = _exact(model.calibration.scale / len(model.members))
         self.shift = _exact(model.calibration.shift + math.log(model.negative_rate))
         self.least, self.most = _exact(MARGIN), _exact(1 - MARGIN)
 
-    def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
+    def forward(
+        self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None
+    ) -> Tensor:
         # A member never reads a kind of input that it has no columns of, so an empty one stands in.
         absent = torch.empty(1, 0, dtype=torch.int64)
-        dense, bins = self.numeric(numbers) if self.numeric else (absent.float(), absent)
-        encoded = Encoded(dense, bins, absent if ids is None else ids.clamp(min=UNKNOWN))
+        encoded = Encoded(
+            absent.float() if dense is None else dense, *(absent if x is None else x for x in (bins, ids))
+        )
         total = torch.stack([member(encoded).double() for member in self.members]).sum(0)
         return (total * self.scale + self.shift).sigmoid().clamp(self.least, self.most)
+
+
+class Graph(nn.Module):
+    """`Model.probabilities` of float64 numbers [rows, numeric] and int64 ids [rows, slots]."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
+        self.encoded = EncodedGraph(model)
+
+    def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
+        dense, bins = self.numeric(numbers) if self.numeric else (None, None)
+        return self.encoded(dense, bins, None if ids is None else ids.clamp(min=UNKNOWN))
 
 
 class _Numeric(nn.Module):
@@ -52,7 +67,7 @@ class _Numeric(nn.Module):
         self.low, self.edges, self.high = _exact(knots[:, 0]), _exact(knots[:, 1:-1]), _exact(knots[:, -1])
         self.logarithmic = torch.tensor([column.transform == "log_square" for column in columns])
         self.mean, self.scale = _exact([c.mean for c in columns]), _exact([c.scale for c in columns])
-        self.least, self.most = _exact(-_LARGEST), _exact(_LARGEST)
+        self.least, self.most = _exact(-LARGEST), _exact(LARGEST)
 
     def forward(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         missing = numbers.isnan()

@@ -10,10 +10,13 @@ from scipy.special import logit
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import NumericColumn, Vocabulary
+from autoctr_cli.data.memory.design import AGE_BINS
+from autoctr_cli.data.memory.memory import Recalled
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.graph import IDS, NUMBERS
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.runtime.session import graph_inputs, open_session
 
 ROWS = 2048
 _BATCHES = (1, 1, 1, 2, 7, 64, 500)  # and then the rest
@@ -34,28 +37,32 @@ def require_extra() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import, and the exporter may import it too
 
 
-def make_probe(model: Model) -> Probe:
+def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
+    """For a graph of raw numbers and ids, or with `encoded_inputs` for that of a bundle."""
     encoder, rng, rows = model.encoder, np.random.default_rng(0), np.arange(ROWS)
     thresholds = [member.view.rare_below for member in model.members]
-    numbers = [_numbers(column, rng) for column in encoder.numeric]
+    numbers = [probing_numbers(column, rng) for column in encoder.numeric]
     ids = [_ids(field, thresholds, rng) for field in encoder.categorical]
-    encoded = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))
-    for each in encoder.derived.sequences:
-        field = encoder.categorical[encoder.category(each.of) or 0]
-        items = np.concatenate([_ids(field, thresholds, rng) for _ in range(each.slots)]).T
-        encoded = encoded._replace(ids=np.hstack([encoded.ids, items]))
-    inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
+    flat = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))
+    derived = rng.integers(AGE_BINS, size=(ROWS, len(encoder.derived.slot_names)), dtype=np.int32)
+    for placed in encoder.derived.placed:  # the slots that remain are ages
+        field, slots = encoder.categorical[encoder.category(placed.sequence.of) or 0], placed.sequence.slots
+        items = np.concatenate([_ids(field, thresholds, rng) for _ in range(slots)])
+        derived[:, placed.start : placed.start + slots] = items.T
+    recalled = rng.standard_normal((ROWS, len(encoder.derived.dense_names)), np.float32)
+    encoded = flat.with_recalled(Recalled(recalled, derived))
+    inputs = (
+        graph_inputs(encoded)
+        if encoded_inputs
+        else {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
+    )
     present = {name: each for name, each in inputs.items() if each.size}
     return Probe(present, model.probabilities(encoded, Hardware()))
 
 
 def largest_difference(content: bytes, probe: Probe) -> float:
     """In probability. Raises `ValueError` if the two differ by more than rounding."""
-    import onnxruntime  # type: ignore[import-untyped]
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    session = open_session(content)
     batches = np.split(np.arange(ROWS), np.cumsum(_BATCHES))
     feeds = ({name: each[batch] for name, each in probe.inputs.items()} for batch in batches)
     found = np.concatenate([session.run(None, feed)[0] for feed in feeds])
@@ -71,7 +78,7 @@ def largest_difference(content: bytes, probe: Probe) -> float:
     return largest
 
 
-def _numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarray:
+def probing_numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarray:
     """Each bin's edge, its two neighbours and a value inside, and missing and extreme values."""
     knots = np.array([column.low, *column.edges, column.high])
     beside = np.nextafter(knots, [[-np.inf], [np.inf]]).ravel()

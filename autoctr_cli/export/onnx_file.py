@@ -12,7 +12,7 @@ import torch
 from autoctr_cli import __version__
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.ensemble.model import Model
-from autoctr_cli.export.graph import Graph
+from autoctr_cli.export.graph import EncodedGraph, Graph
 from autoctr_cli.export.probabilities import PROBABILITY
 
 _OPSET = 18
@@ -28,9 +28,18 @@ def check_size(model: Model) -> None:
         )
 
 
-def as_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
-    """`inputs` are examples of three rows or more."""
-    graph, example = Graph(model).eval(), {name: torch.tensor(each[:3]) for name, each in inputs.items()}
+def as_onnx(model: Model, inputs: Mapping[str, np.ndarray], opset: int = _OPSET) -> bytes:
+    """From raw numbers and ids. `inputs` are examples of three rows or more."""
+    return _exported(Graph(model), inputs, opset)
+
+
+def as_encoded_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
+    """From encoded rows, as a bundle has it."""
+    return _exported(EncodedGraph(model), inputs, _OPSET)
+
+
+def _exported(graph: torch.nn.Module, inputs: Mapping[str, np.ndarray], opset: int) -> bytes:
+    graph, example = graph.eval(), {name: torch.tensor(each[:3]) for name, each in inputs.items()}
     rows = torch.export.Dim("rows")
     shapes = {name: {0: rows} for name in example}
     with _silence(), torch.no_grad():
@@ -41,7 +50,7 @@ def as_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
             traced,
             dynamic_shapes=shapes,  # for the axis's name
             output_names=[PROBABILITY],
-            opset_version=_OPSET,
+            opset_version=opset,
             dynamo=True,
             verbose=False,
         )

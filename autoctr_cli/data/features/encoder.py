@@ -47,9 +47,8 @@ class Encoded(NamedTuple):
     ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
 
     def with_recalled(self, recalled: Recalled) -> "Encoded":
-        return Encoded(
-            np.hstack([self.dense, recalled.numbers]), self.bins, np.hstack([self.ids, recalled.ids])
-        )
+        dense = np.concatenate([self.dense, recalled.numbers], 1)
+        return Encoded(dense, self.bins, np.concatenate([self.ids, recalled.ids], 1))
 
 
 @dataclass(frozen=True)
@@ -71,16 +70,23 @@ class NumericColumn(Checked):
         return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
 
     def dense(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
+        return np.minimum(
+            np.maximum((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT
+        )
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+        return np.where(np.isnan(values), 0, 1 + self._edges.searchsorted(values))
 
     def squash(self, values: np.ndarray) -> np.ndarray:
         if self.transform == "log_square":
             values = np.nan_to_num(values)
             return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
-        return np.nan_to_num(np.interp(values, *self.normal_scores))
+        found = np.interp(values, *self.normal_scores)
+        return np.where(np.isnan(found), 0, found)
+
+    @functools.cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array(self.edges)
 
     @functools.cached_property
     def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
@@ -110,14 +116,15 @@ class Vocabulary:
         """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
         if len(self.values) <= 4 * len(keys) + 1000:
             return self.ids_in_bulk(keys)
-        found = map(self._index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
+        found = map(self.index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
         return np.fromiter(found, np.int32, len(keys))
 
     def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     @functools.cached_property
-    def _index(self) -> dict[str, int]:
+    def index(self) -> dict[str, int]:
+        """The id of each key but the unknown ones."""
         return dict(zip(self._keys().to_pylist(), itertools.count(MISSING)))
 
     def _keys(self) -> pa.Array:
@@ -230,13 +237,13 @@ class Encoder:
         numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
         return (
-            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
+            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk, self.derived.sequences)]))
             if self.derived.sequences
             else flat
         )
 
-    def sequence_ids(self, chunk: Chunk) -> list[np.ndarray]:
-        """[rows, slots] for each given sequence."""
+    def sequence_ids(self, chunk: Chunk, sequences: Iterable[Sequence]) -> list[np.ndarray]:
+        """[rows, slots] for each of these given sequences."""
 
         def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
             dialect = replace(part.dialect, list_separator=sequence.separator)
@@ -244,7 +251,7 @@ class Encoder:
             ids = self.categorical[self.category(sequence.of) or 0].ids(items)
             return sequence.spread(ids, lists, len(part))
 
-        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in self.derived.sequences)
+        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in sequences)
         return [ids[codes] for ids, codes in found]
 
     def events(self, chunk: Chunk, needs_times: bool) -> Events:
@@ -287,6 +294,14 @@ class Encoder:
         profiles = self.profiles if set(JOINED) & set(features) else None
         kept = replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
         return replace(kept, joins=self.joins.only(kept.read))
+
+    def for_memory(self) -> "Encoder":
+        """With what `events` and `labels` read, and no more."""
+        design = self.derived.memory
+        items = design.histories.columns if design and design.histories else ()
+        return replace(self, derived=Derived(memory=design)).only(
+            [*items, *(design.hashed if design else ())]
+        )
 
     def save(self, folder: Path) -> None:
         fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)

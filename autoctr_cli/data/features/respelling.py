@@ -22,6 +22,7 @@ from autoctr_cli.data.schema.keys import combined, row_keys
 Remarks = dict[tuple[str, str], str]  # a message for each column and kind of finding
 
 _TRUTHS = ("false", "0", "no", "f", "n"), ("true", "1", "yes", "t", "y")
+_TIDY = re.compile(r"(?!0E-|0\d+$)[\w:/=-]+", re.ASCII)
 _FLOAT_ERROR = 1e-15  # pandas' fast parser is off by a few last bits
 _SPREADSHEET_DIGITS = 6
 _LONG_ID = 2**24  # from here on, a float may stand for several whole numbers
@@ -54,6 +55,14 @@ class Respeller:
         present = (name for name in self._columns if name in chunk.columns)
         found = {name: self._columns[name].respell(chunk, name, remarks) for name in present}
         return replace(chunk, columns=chunk.columns | found)
+
+    def keeps(self, name: str, cell: str) -> bool:
+        """True only if the cell of a category is its own key and stays so, which takes no Arrow to tell."""
+        return (
+            bool(_TIDY.fullmatch(cell))
+            and cell not in cells.SPELLINGS
+            and self._columns[name].known.keeps(cell)
+        )
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,12 @@ class _Spellings:
         hashes = combined(count, [row_keys(keys, name)])
         listed = sum(x.searchsorted(hashes, "right") - x.searchsorted(hashes) for x in self._listed)
         return dict(itertools.compress(changes.items(), np.equal(listed, 0)))
+
+    def keeps(self, key: str) -> bool:
+        """Whether a key of plain ASCII is known, or else like nothing that is."""
+        index, form = self._vocabulary.index, key.lower()
+        alike = form in index or form in self._unusual or form in self._truths or len(key) < self._width
+        return key in index or not alike
 
     def of_variants(self, keys: pa.Array) -> dict[str, str]:
         """TV for tv, 501 for 00501 and 1 for true. Only a key that is not known itself is matched."""

@@ -23,6 +23,7 @@ T = TypeVar("T", bound=Sized)
 Reader = Callable[[Chunk, str], T]
 Positive = str | tuple[str, ...]  # as `dataset.positive`
 
+LARGEST = 1e30  # what infinity is read as
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 ROUNDED = r"^\d(\.\d+)?[eE]\+\d+$"  # as a spreadsheet or a float shows a long id
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
@@ -175,7 +176,7 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
         values = present.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         values = _spelled_numbers(chunk, column)
-    return np.clip(values.to_numpy(zero_copy_only=False), -1e30, 1e30)
+    return np.clip(values.to_numpy(zero_copy_only=False), -LARGEST, LARGEST)
 
 
 def labels(chunk: Chunk, column: str, is_count: bool, positive: Positive | None = None) -> np.ndarray:
@@ -186,7 +187,9 @@ def labels(chunk: Chunk, column: str, is_count: bool, positive: Positive | None 
 
 def weights(chunk: Chunk, column: str) -> np.ndarray:
     found = np.take(*by_value(chunk, column, numbers))
-    chunk.refuse_any(column, ~((found >= 0) & (found < 1e30)), "is not a weight. Use a number of 0 or more.")
+    chunk.refuse_any(
+        column, ~((found >= 0) & (found < LARGEST)), "is not a weight. Use a number of 0 or more."
+    )
     return found.astype(np.float32)
 
 

@@ -111,7 +111,7 @@ def read_chunks(
             for name in places.keys() - own.keys():
                 found[name] = pa.repeat(fixed[known[places[name]]] or "", len(rows))
             chunk = Chunk(path, rows, {name: found[name] for name in wanted}, dialect, is_big(path))
-            _check_cells(chunk)
+            check_cells(chunk)
             blank = _blank_rows(columns or list(found.values()))
             blanks += int(blank.sum())
             if chunk := chunk if keep_blank else chunk.where(~blank):
@@ -162,7 +162,7 @@ def _parquet_batches(path: Path, names: list[str]) -> Iterator[Batch]:
             raise OSError(f"it has {done:,} rows, and should have {file.metadata.num_rows:,}")
 
 
-def _check_cells(chunk: Chunk) -> None:
+def check_cells(chunk: Chunk) -> None:
     for name, cells in chunk.columns.items():
         if pa.types.is_string(cells.type) and cells.nbytes > MAX_CELL_BYTES:
             sizes = pc.binary_length(cells)

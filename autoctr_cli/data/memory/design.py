@@ -79,14 +79,10 @@ class MemoryDesign(Checked):
 
     def features(self, tallies: np.ndarray) -> np.ndarray:
         """[rows, keys, tallies] as [rows, features]: logarithms of counts and ages, rates as log-odds."""
-        rate, counts = self.click_rate, 2 * (1 + len(self.half_lives))
-        rows, clicks = (tallies[..., start : 2 * self.sums : 2] for start in (0, 1))
-        prior = 1 / min(rate, 1 - rate)  # rows, which hold one of the rarer class
-        odds = (clicks + np.float32(prior * rate)) / (
-            np.maximum(rows - clicks, 0) + np.float32(prior * (1 - rate))
-        )
-        ages = np.minimum(tallies[..., 2 * self.sums :], np.float32(10 * self.span / 1e6))
-        found = np.concatenate([tallies[..., :counts] + 1, odds, ages + 1], 2)
+        from autoctr_cli.data.memory.kernels import before_logarithm
+
+        counts, oldest = 2 * (1 + len(self.half_lives)), 10 * self.span / 1e6
+        found = before_logarithm(np.ascontiguousarray(tallies), counts, self.sums, self._prior, oldest)
         return np.log(found, out=found).reshape(len(found), math.prod(found.shape[1:]))
 
     def standardised(self, features: np.ndarray) -> np.ndarray:
@@ -94,7 +90,14 @@ class MemoryDesign(Checked):
             return features
         means, scales = self._moments
         found = features - means
-        return np.divide(found, scales, out=found).clip(-_LIMIT, _LIMIT, out=found)
+        found /= scales
+        return np.minimum(np.maximum(found, -_LIMIT, out=found), _LIMIT, out=found)
+
+    @functools.cached_property
+    def _prior(self) -> np.ndarray:
+        """Clicks and non-clicks, of which the rarer is one."""
+        rate = self.click_rate
+        return np.array([share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)], np.float32)
 
     @functools.cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -108,12 +108,61 @@ def recall_sums(
     """`tally` of what is `concerned`, on a copy of its states."""
     places, asked, rows, codes = concerned(values, horizons, columns, known, hashes, links, times)
     states = np.zeros((len(places), table.shape[1]))
-    for code, place in enumerate(places):
-        for cell in range(table.shape[1] * (place >= 0)):
-            states[code, cell] = table[place, cell]
+    _copy(table, places, states)
     tally(
         states, codes, times[rows], labels[rows], weights[rows], asked, horizons, half_lives, latest_rows, out
     )
+
+
+@compiled
+def recall_history(
+    values: np.ndarray,
+    horizons: np.ndarray,
+    out: np.ndarray,
+    columns: np.ndarray,
+    known: np.ndarray,
+    table: np.ndarray,
+    hashes: np.ndarray,
+    links: np.ndarray,
+    times: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    items: np.ndarray,
+) -> None:
+    """`remember` of what is `concerned`, on a copy of its states."""
+    places, asked, rows, codes = concerned(values, horizons, columns, known, hashes, links, times)
+    states = np.zeros((len(places), *table.shape[1:]), np.int64)
+    _copy(table, places, states)
+    remember(states, codes, times[rows], labels[rows], weights[rows], items[rows], asked, horizons, out)
+
+
+@compiled
+def _copy(table: np.ndarray, places: np.ndarray, states: np.ndarray) -> None:
+    source, target, size = table.ravel(), states.ravel(), states.size // max(len(places), 1)
+    for code, place in enumerate(places):
+        for cell in range(size * (place >= 0)):
+            target[code * size + cell] = source[place * size + cell]
+
+
+@compiled
+def before_logarithm(
+    tallies: np.ndarray, counts: int, sums: int, prior: np.ndarray, oldest: float
+) -> np.ndarray:
+    """[rows, keys, features]: counts and ages plus 1, and odds with the `prior` clicks and non-clicks."""
+    one, ages = np.float32(1), tallies.shape[2] - 2 * sums
+    found = np.empty((*tallies.shape[:2], counts + sums + ages), np.float32)
+    for row in range(len(tallies)):
+        for key in range(tallies.shape[1]):
+            for n in range(counts):
+                found[row, key, n] = tallies[row, key, n] + one
+            for n in range(sums):
+                rows, clicks = tallies[row, key, 2 * n], tallies[row, key, 2 * n + 1]
+                found[row, key, counts + n] = (clicks + prior[0]) / (max(rows - clicks, one - one) + prior[1])
+            for n in range(ages):
+                found[row, key, counts + sums + n] = (
+                    min(tallies[row, key, 2 * sums + n], np.float32(oldest)) + one
+                )
+    return found
 
 
 @compiled

@@ -55,35 +55,30 @@ class Memory:
             return np.full(len(times), self.newest)
         return np.where(times == NO_MOMENT, self.newest, times - self.design.lag)
 
-    def precedes(self, times: np.ndarray) -> np.ndarray:
+    def precedes(self, times: Any) -> Any:
         """Which rows of these times would see rows that are too new for them, perhaps themselves."""
         if self.design.lag is None:
             return (times <= self.newest) & bool(self.design.time)
-        return self.horizons(times) < self.settled
+        return times - self.design.lag < self.settled
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
         horizons = self.horizons(rows.times) if horizons is None else horizons
-        if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
-            order = np.argsort(horizons, kind="stable")
-            return self.recall(rows.take(order), horizons[order]).take(np.argsort(order))
         return self.answer(np.ascontiguousarray(rows.values), horizons)
 
     def answer(self, asked: np.ndarray, horizons: np.ndarray) -> Recalled:
-        """`recall` of these values, at horizons that rise. It copies no table, and one call serves a key."""
-        design, pending, kernels, count = self.design, self.pending, _kernels(), len(asked)
+        """`recall` of these values. It makes one call for a key, and no pass over the pending rows."""
+        if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
+            order = np.argsort(horizons, kind="stable")
+            return self.answer(asked[order], horizons[order]).take(np.argsort(order))
+        design, kernels, count = self.design, _kernels(), len(asked)
         sums = np.empty((len(design.keys), count, design.tallies), np.float32)
-        for out, lookup in zip(sums, self._lookups, strict=False):
-            kernels.recall_sums(asked, horizons, out, *lookup)
+        for number in range(len(sums)):
+            kernels.recall_sums(asked, horizons, sums[number], *self._lookups[number])
         ids = np.empty((count, design.history_slots), np.int32)
-        if design.histories:
-            columns, known, table, hashes, links, *_ = self._lookups[-1]
-            places, at, rows, codes = kernels.concerned(
-                asked, horizons, columns, known, hashes, links, pending.times
-            )
-            states, out = self.tables[-1].at(places), ids.reshape(count, 2, table.shape[3], table.shape[2])
-            times, _, items, labels, weights = pending.take(rows)
-            kernels.remember(states, codes, times, labels, weights, items, at, horizons, out)
-        return Recalled(design.standardised(design.features(sums.transpose(1, 0, 2))), ids)
+        if histories := design.histories:
+            out = ids.reshape(count, 2, len(histories.columns) + 1, histories.length)
+            kernels.recall_history(asked, horizons, out, *self._lookups[-1])
+        return Recalled(design.standardised(design.features(sums.swapaxes(0, 1))), ids)
 
     def advance(
         self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
@@ -121,14 +116,15 @@ class Memory:
 
     @functools.cached_property
     def _lookups(self) -> list[tuple[np.ndarray, ...]]:
-        """For each table, the arguments of `recall_sums` that no question changes."""
+        """For each table, the arguments of its kernel that no question changes."""
         design, pending, kernels, found = self.design, self.pending, _kernels(), []
         rows = pending.times, pending.labels, pending.weights
         decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
         for key, table in zip(design.table_keys, self.tables, strict=True):
             columns = np.array([design.hashed.index(name) for name in key], np.int64)
             hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
-            found.append((columns, *table, hashes, kernels.chains(hashes), *rows, *decays))
+            own = decays if table.states.ndim == 2 else [np.ascontiguousarray(pending.items)]
+            found.append((columns, *table, hashes, kernels.chains(hashes), *rows, *own))
         return found
 
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
@@ -170,6 +166,7 @@ class Memory:
         return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]
 
 
+@functools.cache
 def _kernels() -> Any:
     from autoctr_cli.data.memory import kernels
 

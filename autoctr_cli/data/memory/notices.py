@@ -14,19 +14,18 @@ _SPANS_AHEAD = 100  # of the training rows, where times are plain numbers
 
 def timing_notice(memory: Memory, times: np.ndarray) -> str | None:
     """The words depend on the memory alone, so that they can be shown once."""
-    design, known = memory.design, times[times != NO_MOMENT]
-    if not (design.time and len(known)):
+    design, first = memory.design, int(np.minimum.reduce(times, initial=NO_MOMENT))
+    if not design.time or first == NO_MOMENT:
+        return None
+    if memory.precedes(first):
+        problem = ". Some rows are from before that, so they may see their own labels and flatter it."
+    elif design.lag and first - memory.newest > max(_STALE_LAGS * design.lag, design.half_lives[-1]):
+        problem = ", long before these rows. It was trained on fresher counts: feed it with `observe`."
+    else:
         return None
     moment = memory.newest / SECOND
     until = f"{np.datetime64(int(moment), 's')}".replace("T", " ") if design.calendar else f"{moment:.15g}"
-    complete = f"The model's memory is complete up to {until}"
-    if memory.precedes(known).any():
-        return f"{complete}. Some rows are from before that, so they may see their own labels and flatter it."
-    if design.lag and known.min() - memory.newest > max(_STALE_LAGS * design.lag, design.half_lives[-1]):
-        return (
-            f"{complete}, long before these rows. It was trained on fresher counts: feed it with `observe`."
-        )
-    return None
+    return f"The model's memory is complete up to {until}{problem}"
 
 
 def latest_plausible(memory: Memory) -> int:

@@ -14,16 +14,11 @@ class Table(NamedTuple):
 
     def gather(self, hashes: np.ndarray) -> np.ndarray:
         """A copy of these values' states."""
-        places = np.searchsorted(self.hashes, hashes)
-        known = self.hashes.take(places, mode="clip") == hashes if len(self.hashes) else False
-        return self.at(np.where(known, places, -1))
-
-    def at(self, places: np.ndarray) -> np.ndarray:
-        """A copy of the states at these places, with zeros for -1."""
         if not len(self.hashes):
-            return np.zeros((len(places), *self.states.shape[1:]), self.states.dtype)
+            return np.zeros((len(hashes), *self.states.shape[1:]), self.states.dtype)
+        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
         states = self.states.take(places, 0)
-        states[places < 0] = 0
+        states[self.hashes[places] != hashes] = 0
         return states
 
     def updated(self, newer: "Table", most: int, freshness: Callable[[np.ndarray], np.ndarray]) -> "Table":

@@ -1,4 +1,4 @@
-"""The 64-bit hashes of cells and keys. Stored memories and side tables depend on them, so they never change."""
+"""The 64-bit hashes of cells and keys. They never change: stored memories and side tables hold them."""
 
 import numpy as np
 

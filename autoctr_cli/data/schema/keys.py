@@ -53,6 +53,14 @@ def row_keys(chunk: Chunk, column: str) -> np.ndarray:
     return hash_texts(np.frombuffer(content or b"", np.uint8), ends)[codes]
 
 
+def key_hash(key: str) -> np.ndarray:
+    """`row_keys` of one cell that is its own key."""
+    from autoctr_cli.data.schema.hashing import hash_texts
+
+    content = np.frombuffer(key.encode(), np.uint8)
+    return hash_texts(content, np.array([0, len(content)]))
+
+
 def are_codes(keys: pa.Array) -> bool:
     """Whether the values are like EU, DE or APAC, among which NA is North America or Namibia."""
     values = keys.filter(pc.invert(pc.is_in(keys, pa.array(["", "NA"])))).unique()

@@ -1,0 +1,106 @@
+"""Rows that are dicts of Python values, as columns of cells."""
+
+import functools
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.checked import flat_items
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.cells import list_separator
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.reader import Chunk, check_cells, locate
+
+Row = Mapping[str, Any]
+Columns = dict[str, list[Any]]  # each has a cell for each row, or one for them all
+
+SOURCE = "The input"
+LISTS = (list, tuple, set, np.ndarray)
+_LAYOUTS, _LAYOUT_CHARACTERS = 256, 20_000
+
+
+class DictReader:
+    """Finds the `needed` columns, and the `welcome` ones that are there, whatever their case and spacing."""
+
+    def __init__(self, dialect: Dialect, needed: Sequence[str], welcome: Sequence[str]) -> None:
+        self._needed, self._welcome = needed, [name for name in welcome if name not in needed]
+        self._optional = set(map(fold, dialect.optional))
+        self._nested = any("." in name for name in (*needed, *welcome))
+        self._known_layout = functools.lru_cache(_LAYOUTS)(self._layout)
+
+    def columns(self, rows: Sequence[Row], context: Row) -> Columns:
+        """A row that lacks a key has the context's cell, or else an empty one."""
+        if self._nested:  # as in JSON lines, a nested key is named as in `user.age`
+            context, *rows = (dict(flat_items(row)) for row in (context, *rows))
+        names = tuple(dict.fromkeys(itertools.chain.from_iterable(rows))), tuple(context)
+        is_short = len(str(names)) < _LAYOUT_CHARACTERS
+        found = {}
+        for name, own, shared in (self._known_layout if is_short else self._layout)(*names):
+            cell = None if shared is None else context[shared]
+            found[name] = [cell] if own is None else [row.get(own, cell) for row in rows]
+        return found
+
+    def _layout(self, own: tuple[Any, ...], shared: tuple[Any, ...]) -> list[tuple[str, Any, Any]]:
+        """Each column with its key in the rows and in the context, or None."""
+        found = [(name, _key(name, own), _key(name, shared)) for name in (*self._needed, *self._welcome)]
+        absent = [name for name, *keys in found if keys == [None, None]]
+        for name in (name for name in absent if name in self._needed and fold(name) not in self._optional):
+            try:
+                locate(name, [str(key)[:60] for key in (*shared, *own)], SOURCE)
+            except UserError as error:
+                raise UserError(f"{error} A missing value is None, or null in JSON.") from None
+        return [each for each in found if each[0] in self._needed or each[0] not in absent]
+
+
+def _key(name: str, keys: tuple[Any, ...]) -> Any:
+    alike = [key for key in keys if len(str(key)) <= len(name) + 60 and fold(str(key)) == fold(name)]
+    return alike[locate(name, list(map(str, alike)), SOURCE)] if alike else None
+
+
+def listed(rows: Iterable[Row], what: str) -> list[Row]:
+    if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
+        raise UserError(f"{what} must be a list of dicts, not a {type(rows).__name__}.")
+    rows = list(rows)
+    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        number, row = next(each for each in enumerate(rows) if not isinstance(each[1], Mapping))
+        cure = 'A pandas frame gives them with to_dict("records").'
+        raise UserError(f"{what} must be dicts, and row {number} is a {type(row).__name__}. {cure}")
+    return rows
+
+
+def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
+    """Rows are numbered by position, from 0."""
+    arrays = {name: _array(cells * (count // len(cells)), name, dialect) for name, cells in columns.items()}
+    check_cells(chunk := Chunk(SOURCE, np.arange(count), arrays, dialect))
+    return chunk
+
+
+def _array(cells: list[Any], name: str, dialect: Dialect) -> pa.Array:
+    """Cells of one type keep it, and others become text."""
+    if len(set(map(type, cells)) - {type(None)}) == 1:
+        try:
+            return pa.array(cells, from_pandas=True)
+        except (pa.ArrowException, ArithmeticError, TypeError, ValueError):
+            pass  # such as integers beyond 64 bits
+    texts = [_text(cell, list_separator(dialect, name), dialect.typed) for cell in cells]
+    for number, text in enumerate(texts):
+        if text and not text.isascii() and any("\ud800" <= each <= "\udfff" for each in text):
+            raise UserError(f"{SOURCE}, row {number}, column {name!r}: {text[:60]!r} is not valid Unicode.")
+    return pa.array(texts, pa.string())
+
+
+def _text(cell: Any, separator: str, brackets: bool) -> str | None:
+    if isinstance(cell, LISTS):
+        items = [_text(item, separator, brackets) or "" for item in cell]
+        return json.dumps(items, ensure_ascii=False) if brackets else separator.join(items)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="surrogateescape")
+    if isinstance(cell, np.floating):
+        cell = float(cell)
+    # NaN, and pandas' NA and NaT, are not equal to themselves.
+    return None if cell is None or str(cell == cell) != "True" else str(cell)

@@ -1,0 +1,126 @@
+"""An exported model for Python programs: dicts in, probabilities out."""
+
+import operator
+import threading
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.forks import holding_off_forks
+from autoctr_cli.data.features import intake
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.respelling import Remarks, Respeller
+from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed
+from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.notices import timing_notice
+from autoctr_cli.runtime.coder import Coder
+from autoctr_cli.runtime.session import graph_inputs, open_session
+from autoctr_cli.runtime.storage import read_bundle
+
+_GRAPH_ROWS = 256
+_TIMING = ("", "timing")
+
+
+class Bundle:
+    """Each call runs on its own thread alone. It may be shared by threads, and by the children of a fork."""
+
+    def __init__(self, folder: Path) -> None:
+        self.id, encoder, self.memory, graph = read_bundle(folder)
+        self._encoder, self._session, self._lock = encoder, open_session(graph), threading.Lock()
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._respeller, self._remarked = Respeller(encoder, self.memory), set[tuple[str, str]]()
+        self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
+        self._coder = Coder(encoder, self._respeller)
+        self._observer = observer = encoder.for_memory()
+        needed, welcome = [*observer.columns, encoder.dialect.label], filter(None, [encoder.weight])
+        self._labelled = DictReader(encoder.dialect, needed, [*observer.joins.columns, *welcome])
+        self.predict(
+            [dict.fromkeys(encoder.columns)]
+        )  # it loads the kernels, which no request should wait for
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that rows must have."""
+        return self._encoder.columns
+
+    def predict(self, rows: Iterable[Row]) -> np.ndarray:
+        """Each row's click probability, in order. Bad input raises `UserError`."""
+        return self._probabilities(listed(rows, "rows"), {})
+
+    def rank(
+        self, context: Row, candidates: Iterable[Row], top: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the `top` candidates, best first, and their probabilities in that order.
+
+        A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
+        """
+        if not isinstance(context, Mapping):
+            raise UserError(f"context must be a dict, not a {type(context).__name__}.")
+        if top is not None and not (hasattr(top, "__index__") and operator.index(top) >= 0):
+            raise UserError(f"top must be a whole number of 0 or more, not {top!r}.")
+        found = self._probabilities(listed(candidates, "candidates"), context)
+        order = np.argsort(-found, kind="stable")[:top]
+        return order, found[order]
+
+    def observe(self, rows: Iterable[Row]) -> None:
+        """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none."""
+        if not self.memory:
+            warnings.warn(intake.NO_MEMORY, stacklevel=2)
+        elif rows := listed(rows, "rows"):
+            self.add(self.events(rows))
+
+    def events(self, rows: list[Row]) -> Events:
+        """The half of `observe` that may refuse, so that a server can log the rows before it `add`s them."""
+        assert self.memory
+        encoder, remarks = self._observer, Remarks()
+        with holding_off_forks():
+            chunk = as_chunk(self._labelled.columns(rows, {}), len(rows), encoder.dialect)
+            chunk = intake.joined(encoder, self._respeller, chunk, remarks)
+            events = intake.observed_events(encoder, self.memory, chunk)
+        self._warn(remarks)
+        return events
+
+    def add(self, events: Events) -> None:
+        with holding_off_forks(), self._lock:
+            self.memory = self.memory and self.memory.observe(events)
+
+    def _probabilities(self, rows: list[Row], context: Row) -> np.ndarray:
+        if not rows:
+            return np.empty(0)
+        with holding_off_forks():
+            encoded = self._encode(self._reader.columns(rows, context), len(rows), remarks := Remarks())
+            parts = graph_inputs(encoded)
+            found = [
+                self._session.run(None, {name: parts[name][at : at + _GRAPH_ROWS] for name in self._inputs})[
+                    0
+                ]
+                for at in range(0, len(rows), _GRAPH_ROWS)
+            ]
+        self._warn(remarks)
+        return np.concatenate(found)
+
+    def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
+        encoder, memory = self._encoder, self.memory
+        try:
+            encoded, values, times = self._coder.encode(columns, count, remarks)
+        except (UserError, RecursionError):  # the long way names the row, or finds the rows sound after all
+            chunk = intake.joined(
+                encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks
+            )
+            encoded = encoder.encode(chunk)
+            if memory:
+                times, values, *_ = encoder.events(chunk, needs_times=False)
+        if not memory:
+            return encoded
+        if _TIMING not in self._remarked and (notice := timing_notice(memory, times)):
+            remarks[_TIMING] = notice
+        return encoded.with_recalled(memory.answer(values, memory.horizons(times)))
+
+    def _warn(self, remarks: Remarks) -> None:
+        """Once for each column and kind, since a service would repeat it for ever."""
+        for key in remarks.keys() - self._remarked:
+            self._remarked.add(key)
+            warnings.warn(remarks[key], stacklevel=4)

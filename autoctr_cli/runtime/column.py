@@ -1,0 +1,116 @@
+"""All that the feature code makes of one column's cell, as a record of 32-bit words."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.derived import Derived
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.profile import JOINED, KEY
+from autoctr_cli.data.features.respelling import Remarks, Respeller
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.dicts import LISTS, as_chunk
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN
+from autoctr_cli.data.schema.keys import combined, key_hash, row_keys, row_moments
+from autoctr_cli.data.schema.side_table import as_keys
+
+Parts = dict[Hashable, np.ndarray]  # each is [rows] or [rows, k], of 32 or 64 bits
+
+
+class Column:
+    """Its record has the encoded numbers, bins and ids, and then what the memory and joins need of it.
+
+    Where it raises `UserError`, that only says that the cells have to be read together with their rows.
+    """
+
+    def __init__(self, name: str, encoder: Encoder, respeller: Respeller) -> None:
+        self.name, self._encoder, self._respeller = name, encoder, respeller
+        self.features = {name, *JOINED} if encoder.profiles and name == KEY else {name}
+        self._flat = flat = replace(encoder, derived=Derived()).only(self.features)
+        self._sequences = [each for each in encoder.derived.sequences if each.name == name]
+        memory, tables = encoder.derived.memory, encoder.joins.tables
+        self._is_side, self._is_hashed = name in encoder.joins.columns, bool(memory and name in memory.hashed)
+        self._keyed = [table for table in tables if name in table.link.keys]
+        clocks = [*filter(None, [memory]), *(table.link for table in tables)]
+        self.calendars = list({clock.calendar for clock in clocks if clock.time == name})
+        # Most columns have one role, in which their usual cells need not pass through Arrow.
+        roles = [*(["number"] * len(flat.numeric)), *(each.reading.kind for each in flat.categorical)]
+        roles += ["other"] * bool(self._sequences or self._is_side or flat.profiles)
+        is_key = self._is_hashed or bool(self._keyed)
+        self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
+        self._is_number = roles == ["number"] and not (is_key or self.calendars)
+        self._is_category = roles == ["category"] and not self.calendars
+        parts = self._parts(as_chunk({name: [None]}, 1, encoder.dialect))
+        self.widths = {part: each.nbytes // 4 for part, each in parts.items()}
+
+    def words(self, chunk: Chunk) -> np.ndarray:
+        """[rows, words] of cells that need no respelling."""
+        return _words(self._parts(chunk), len(chunk))
+
+    def records(self, column: Sequence[Any], remarks: Remarks) -> list[bytes]:
+        """Each type is read apart, so that a cell's record does not depend on the cells that it came with."""
+        if self._is_number and all(type(x) in (int, float) and abs(x) <= cells.LARGEST for x in column):
+            (numeric,), values = self._flat.numeric, np.array(column, float)
+            words = np.empty((len(column), 2), np.int32)
+            words[:, 0].view(np.float32)[:], words[:, 1] = numeric.dense(values), numeric.bins(values)
+            return list(map(bytes, words))
+        found, groups = [self._of_key(cell) for cell in column], defaultdict(list)
+        for number, cell in enumerate(column):
+            if found[number] is None:
+                groups[frozenset(map(type, cell)) if isinstance(cell, LISTS) else type(cell)].append(number)
+        for numbers in groups.values():
+            words = self.words(self._respelt([column[number] for number in numbers], remarks))
+            for number, record in zip(numbers, words, strict=True):
+                found[number] = bytes(record)
+        return found  # type: ignore[return-value]
+
+    def _of_key(self, cell: Any) -> bytes | None:
+        """Of a category's cell that is its own key, as new ids are."""
+        is_plain = self._is_category and (type(cell) is str or (type(cell) is int and abs(cell) < 2**63))
+        if not (is_plain and len(key := str(cell)) < 100 and self._respeller.keeps(self.name, key)):
+            return None
+        parts = [np.array([self._flat.categorical[0].index.get(key, UNKNOWN)], np.int32)]
+        if self._is_hashed or self._keyed:
+            parts += self._terms(hashed := key_hash(key), hashed).values()
+        return b"".join(part.tobytes() for part in parts)
+
+    def _respelt(self, column: list[Any], remarks: Remarks) -> Chunk:
+        name, dialect = self.name, self._encoder.dialect
+        chunk = as_chunk({name: column}, len(column), dialect)
+        shown = times.day_order([cells.keys(chunk, name)]) if name in self._encoder.dated else None
+        if shown not in (None, dialect.day_first):
+            raise UserError("A date decides how the others are read.")
+        chunk = self._respeller.respell(chunk, remarks)
+        return replace(chunk, columns={name: cells.keys(chunk, name)}) if self._is_side else chunk
+
+    def _parts(self, chunk: Chunk) -> Parts:
+        name, (dense, bins, ids) = self.name, self._flat.encode(chunk)
+        ids = np.hstack([ids, *self._encoder.sequence_ids(chunk, self._sequences)])
+        parts: Parts = {"dense": dense, "bins": bins.astype(np.int32), "ids": ids}
+        if self._is_side:  # an empty cell leaves the stored one in place
+            filled = pc.not_equal(chunk.columns[name].cast("string"), "").fill_null(False)
+            parts["filled"] = filled.to_numpy(False).astype(np.int32)
+        hashed = row_keys(chunk, name) if self._is_hashed else None
+        parts |= self._terms(hashed, row_keys(as_keys(chunk, [name]), name) if self._keyed else None)
+        return parts | {("moment", each): row_moments(chunk, name, each, False) for each in self.calendars}
+
+    def _terms(self, hashed: Any, key: Any) -> Parts:
+        """A side table that takes nothing else to find its row has its position here."""
+        parts: Parts = {"hash": hashed} if self._is_hashed else {}
+        for table in self._keyed:
+            if table.linked_by == [self.name]:
+                parts[table] = table.positions(combined(len(key), [key]), None)
+            else:
+                parts["key"] = key
+        return parts
+
+
+def _words(parts: Parts, rows: int) -> np.ndarray:
+    return np.hstack([part.view(np.int32).reshape(rows, -1) for part in parts.values() if part.size])

@@ -1,0 +1,66 @@
+"""The files of a bundle: an index with checksums, the encoder's, the memory and the graph."""
+
+import hashlib
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from autoctr_cli.core.checked import Checked, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import file_digest, load_document, new_folder, write_document, write_file
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.memory.memory import Memory
+from autoctr_cli.data.memory.storage import MEMORY_FILE, load_memory, save_memory
+
+FORMAT = 1
+BUNDLE_INDEX, _GRAPH = "bundle.json", "graph.onnx"
+
+
+@dataclass(frozen=True)
+class _Index(Checked):
+    """The content of bundle.json."""
+
+    model: str
+    files: dict[str, str]  # the sha256 of each
+
+
+class Contents(NamedTuple):
+    """What a bundle holds."""
+
+    model: str  # its id, which every export of one model shares
+    encoder: Encoder
+    memory: Memory | None
+    graph: bytes  # ONNX, from the parts of `Encoded` that have columns to probabilities
+
+
+def model_id(index: Path) -> str:
+    """From a model's index, which has the checksums of all its files but the memory."""
+    parts = [file_digest(path) for path in (index, index.with_name(MEMORY_FILE)) if path.is_file()]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+
+
+def write_bundle(folder: Path, contents: Contents) -> None:
+    """Whole or not at all, to a new or empty folder."""
+    with new_folder(folder) as draft:
+        contents.encoder.save(draft)
+        if contents.memory:
+            save_memory(draft / MEMORY_FILE, contents.memory)
+        write_file(draft / _GRAPH, contents.graph)
+        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        write_document(draft / BUNDLE_INDEX, FORMAT, plain(_Index(contents.model, files)))
+
+
+def read_bundle(folder: Path) -> Contents:
+    if not (folder / BUNDLE_INDEX).is_file():
+        model = shlex.quote(str(folder)) if (folder / "encoder.json").is_file() else "DIR"
+        cure = f"Make one with: autoctr export model={model} format=bundle output=DIR"
+        raise UserError(f"{folder} is not a bundle: it has no {BUNDLE_INDEX}. {cure}")
+    folder = folder.resolve()  # a link may be pointed elsewhere meanwhile
+    index = load_document(_Index, folder / BUNDLE_INDEX, FORMAT)
+    for name in dict.fromkeys([_GRAPH, "encoder.json", *index.files]):
+        if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
+            raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
+    encoder = Encoder.load(folder)
+    memory = encoder.derived.memory and load_memory(folder / MEMORY_FILE, encoder.derived.memory)
+    return Contents(index.model, encoder, memory, (folder / _GRAPH).read_bytes())

@@ -1,0 +1,107 @@
+"""The model in use: it answers, logs what it observes, and gives way to a new one between requests."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.runtime.bundle import Bundle
+from autoctr_cli.serve.metrics import Metrics
+from autoctr_cli.serve.observations import Observations
+from autoctr_cli.serve.replay import Replay
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Service:
+    """A request keeps the bundle that it began with, so none fails or waits when another takes its place."""
+
+    def __init__(
+        self, model: Path, load: Callable[[Path], Bundle], observations: Observations | None
+    ) -> None:
+        self._model, self._load, self.observations, self.metrics = model, load, observations, Metrics()
+        self._swapping, self._observing = threading.Lock(), threading.Lock()
+        self._latest_request: Callable[[Bundle], object] = lambda _: None
+        self._stamp, self._since = _stamp(model), 0
+        self._install(load(model))
+
+    def answer(self, request: Callable[[Bundle], T]) -> T:
+        found, self._latest_request = request(self.bundle), request
+        return found
+
+    def observe(self, rows: list[dict[str, Any]], key: str | None) -> int:
+        """How many rows were added: none if this `key` came before. They are on the disk by then."""
+        assert self.observations
+        with self._observing:
+            if not rows or (key and self.observations.has(key)):
+                return 0
+            events = self.bundle.events(rows)
+            self.observations.append(key or None, self.bundle.id, self._since, int(events.times.max()), rows)
+            self.bundle.add(events)
+            if self.observations.is_due:
+                self._compact()
+        return len(rows)
+
+    def reload(self) -> None:
+        """Whatever goes wrong, the old model stays."""
+        with self._swapping:
+            self._stamp = _stamp(self._model)
+            try:
+                bundle = self._load(self._model)
+                try:
+                    self._latest_request(bundle)
+                except UserError as error:
+                    raise UserError(f"The new model would refuse the latest request. {error}") from None
+                self._install(bundle)
+            except Exception:
+                self.metrics.swaps.labels("refused").inc()
+                raise
+            self.metrics.swaps.labels("done").inc()
+
+    def watch(self, seconds: float, stop: threading.Event) -> None:
+        """Reload once the files have changed and then stayed the same for one look, since a copy takes time."""
+        earlier = self._stamp
+        while not stop.wait(seconds):
+            if (stamp := _stamp(self._model)) == earlier != self._stamp and stamp:
+                try:
+                    self.reload()
+                except Exception as error:  # the next change may mend it
+                    log.warning("Model %s stays in use. %s", self.bundle.id, error)
+            earlier = stamp
+
+    def _install(self, bundle: Bundle) -> None:
+        if not self.observations:
+            self.bundle = bundle
+        elif not bundle.memory:
+            raise UserError(f"observe=true, but {self._model} has no memory to add rows to.")
+        else:
+            replay = Replay(bundle, self.observations)
+            replay.catch_up()  # most of it, while the old model goes on observing
+            with self._observing:
+                replay.catch_up()
+                self.bundle, self._since = bundle, replay.since
+                if replay.rows:
+                    log.info("Replayed %d observed rows from %s", replay.rows, self.observations.folder)
+                    self._compact()
+        self.metrics.describe(lambda: self.bundle)
+        log.info("Model %s is in use.", bundle.id)
+
+    def _compact(self) -> None:
+        assert self.observations
+        assert self.bundle.memory
+        try:
+            self.observations.compact(self.bundle.id, self.bundle.memory)
+        except (OSError, RunError) as error:  # the rows are safe in the log
+            log.warning("The log of observed rows cannot be shortened for now: %s", error)
+
+
+def _stamp(folder: Path) -> list[tuple[str, int, int, int]]:
+    try:
+        stats = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
+    except OSError:  # it is being replaced
+        return []
+    return sorted((name, each.st_ino, each.st_size, each.st_mtime_ns) for name, each in stats.items())
