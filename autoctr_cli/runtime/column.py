@@ -34,7 +34,6 @@ class Column:
         self.name, self._encoder, self._respeller = name, encoder, respeller
         self.features = {name, *JOINED} if encoder.profiles and name == KEY else {name}
         self._flat = flat = replace(encoder, derived=Derived()).only(self.features)
-        self._sequences = [each for each in encoder.derived.sequences if each.name == name]
         memory, tables = encoder.derived.memory, encoder.joins.tables
         self._is_side, self._is_hashed = name in encoder.joins.columns, bool(memory and name in memory.hashed)
         self._keyed = [table for table in tables if name in table.link.keys]
@@ -42,7 +41,8 @@ class Column:
         self.calendars = list({clock.calendar for clock in clocks if clock.time == name})
         # Most columns have one role, in which their usual cells need not pass through Arrow.
         roles = [*(["number"] * len(flat.numeric)), *(each.reading.kind for each in flat.categorical)]
-        roles += ["other"] * bool(self._sequences or self._is_side or flat.profiles)
+        roles += ["other"] * bool(self._is_side or flat.profiles)
+        roles += ["sequence" for each in encoder.derived.sequences if each.name == name]
         is_key = self._is_hashed or bool(self._keyed)
         self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
         self._is_number = roles == ["number"] and not (is_key or self.calendars)
@@ -92,7 +92,7 @@ class Column:
 
     def _parts(self, chunk: Chunk) -> Parts:
         name, (dense, bins, ids) = self.name, self._flat.encode(chunk)
-        ids = np.hstack([ids, *self._encoder.sequence_ids(chunk, self._sequences)])
+        ids = np.hstack([ids, *self._encoder.sequence_ids(chunk, name)])
         parts: Parts = {"dense": dense, "bins": bins.astype(np.int32), "ids": ids}
         if self._is_side:  # an empty cell leaves the stored one in place
             filled = pc.not_equal(chunk.columns[name].cast("string"), "").fill_null(False)

@@ -20,7 +20,8 @@ _SNAPSHOT_SHARE, _SNAPSHOT_BATCHES = 1 / 8, 100_000  # whichever comes first, so
 _PAGE_BYTES = 1 << 21
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS batches (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE, model TEXT, since INTEGER, latest INTEGER, rows TEXT
+    number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE,
+    model TEXT, since INTEGER, latest INTEGER, rows TEXT
 );
 CREATE TABLE IF NOT EXISTS dropped (only INTEGER PRIMARY KEY, number INTEGER, latest INTEGER);
 PRAGMA user_version = {FORMAT};

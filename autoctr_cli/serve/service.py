@@ -63,7 +63,7 @@ class Service:
             self.metrics.swaps.labels("done").inc()
 
     def watch(self, seconds: float, stop: threading.Event) -> None:
-        """Reload once the files have changed and then stayed the same for one look, since a copy takes time."""
+        """Reload once the files have changed and then stayed the same for a look, since a copy takes time."""
         earlier = self._stamp
         while not stop.wait(seconds):
             if (stamp := _stamp(self._model)) == earlier != self._stamp and stamp:

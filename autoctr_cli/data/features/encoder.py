@@ -237,13 +237,13 @@ class Encoder:
         numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
         return (
-            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk, self.derived.sequences)]))
+            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
             if self.derived.sequences
             else flat
         )
 
-    def sequence_ids(self, chunk: Chunk, sequences: Iterable[Sequence]) -> list[np.ndarray]:
-        """[rows, slots] for each of these given sequences."""
+    def sequence_ids(self, chunk: Chunk, only: str | None = None) -> list[np.ndarray]:
+        """[rows, slots] for each given sequence, or for that of one column."""
 
         def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
             dialect = replace(part.dialect, list_separator=sequence.separator)
@@ -251,6 +251,7 @@ class Encoder:
             ids = self.categorical[self.category(sequence.of) or 0].ids(items)
             return sequence.spread(ids, lists, len(part))
 
+        sequences = (each for each in self.derived.sequences if only in (None, each.name))
         found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in sequences)
         return [ids[codes] for ids, codes in found]
 

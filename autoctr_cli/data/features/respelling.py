@@ -18,10 +18,11 @@ from autoctr_cli.data.io.text import may_hold
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.data.schema.keys import combined, row_keys
+from autoctr_cli.data.schema.side_table import as_keys
 
 Remarks = dict[tuple[str, str], str]  # a message for each column and kind of finding
 
-_TRUTHS = ("false", "0", "no", "f", "n"), ("true", "1", "yes", "t", "y")
+TRUTHS = ("false", "0", "no", "f", "n"), ("true", "1", "yes", "t", "y")
 _TIDY = re.compile(r"(?!0E-|0\d+$)[\w:/=-]+", re.ASCII)
 _FLOAT_ERROR = 1e-15  # pandas' fast parser is off by a few last bits
 _SPREADSHEET_DIGITS = 6
@@ -35,6 +36,10 @@ class Respeller:
     def __init__(self, encoder: Encoder, memory: Memory | None = None) -> None:
         fields = [v for v in encoder.categorical if v.name not in encoder.dated]
         tables = [(table.link.keys, table.hashes) for table in encoder.joins.tables]
+        self._linking = [
+            *encoder.dialect.na_codes,
+            *(key for t in encoder.joins.tables for key in t.link.keys),
+        ]
         if memory:
             tables += [(key, t.hashes) for key, t in zip(memory.design.keys, memory.tables, strict=False)]
         spellings = {
@@ -53,7 +58,8 @@ class Respeller:
 
     def respell(self, chunk: Chunk, remarks: Remarks) -> Chunk:
         present = (name for name in self._columns if name in chunk.columns)
-        found = {name: self._columns[name].respell(chunk, name, remarks) for name in present}
+        keyed = as_keys(chunk, self._linking)  # or a key NA would be lost before it has found its side row
+        found = {name: self._columns[name].respell(keyed, name, remarks) for name in present}
         return replace(chunk, columns=chunk.columns | found)
 
     def keeps(self, name: str, cell: str) -> bool:
@@ -217,10 +223,10 @@ class _Spellings:
     def _truths(self) -> dict[str, str]:
         """Of a column that holds nothing but the two truth values."""
         values = self._values[:5].to_pylist()
-        sides = [[value for value in values if value.lower() in words] for words in _TRUTHS]
+        sides = [[value for value in values if value.lower() in words] for words in TRUTHS]
         if self._is_numeric or not all(sides) or sum(map(len, sides)) < len(self._values):
             return {}
-        return {word: side[0] for words, side in zip(_TRUTHS, sides, strict=True) for word in words}
+        return {word: side[0] for words, side in zip(TRUTHS, sides, strict=True) for word in words}
 
     @functools.cached_property
     def _width(self) -> int:

@@ -82,7 +82,11 @@ def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
 
 def _array(cells: list[Any], name: str, dialect: Dialect) -> pa.Array:
     """Cells of one type keep it, and others become text."""
-    if len(set(map(type, cells)) - {type(None)}) == 1:
+    kinds = set(map(type, cells)) - {type(None)}
+    if any(issubclass(kind, Mapping) for kind in kinds):
+        number = next(number for number, cell in enumerate(cells) if isinstance(cell, Mapping))
+        raise UserError(f"{SOURCE}, row {number}, column {name!r}: a dict is neither text nor a number.")
+    if len(kinds) == 1:
         try:
             return pa.array(cells, from_pandas=True)
         except (pa.ArrowException, ArithmeticError, TypeError, ValueError):

@@ -20,6 +20,7 @@ TIME_KINDS: tuple[Kind, ...] = ("hour", "weekday")
 NO_TIME = "?"  # the key of a cell that is not a time
 _HOURS = tuple(map(str, range(24)))
 _WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from 1970-01-01 on
+CLOCKS = {"hour": (_HOURS, 3600), "weekday": (_WEEKDAYS, 86400)}  # the keys, and the seconds of each
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class FieldType(Checked):
         found = times.seconds(chunk, column)
         bad = found == times.UNREADABLE
         chunk.refuse_any(column, bad & (not self.lenient), times.NOT_A_TIME)
-        names, unit = (_HOURS, 3600) if self.kind == "hour" else (_WEEKDAYS, 86400)
+        names, unit = CLOCKS[self.kind]
         positions = np.nan_to_num(found, posinf=0) // unit % len(names)
         positions = np.select([np.isnan(found), bad], [len(names), len(names) + 1], positions)
         return pa.array([*names, "", NO_TIME]).take(positions.astype(int))

@@ -43,8 +43,8 @@ CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _OFFSET = rf"{CLOCK} ?(?:UTC|GMT)?[+-](?:0[1-9]|1\d|00:?[1-5])"
 _YEAR_FIRST = r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)"
 _ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?", re.ASCII)
-_DIGITS_ONLY = (8, 10, 12, 14)  # up to the day, the hour, the minute and the second
-_SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
+DIGITS_ONLY = (8, 10, 12, 14)  # up to the day, the hour, the minute and the second
+SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
 _DAY_SECONDS = 86400
 
 
@@ -128,7 +128,7 @@ def written_in_digits(numbers: np.ndarray) -> np.ndarray:
     Unix times of the 2030s have ten such digits too, but few of them spell a date.
     """
     found = np.full(len(numbers), np.nan)
-    for length in _DIGITS_ONLY:
+    for length in DIGITS_ONLY:
         alike = np.isin(numbers // 10.0 ** (length - 2), (19, 20)) & (numbers == np.floor(numbers))
         if alike.any():
             moments = _unix(numbers[alike].astype(np.int64) * 10 ** (14 - length))
@@ -189,8 +189,8 @@ def _day_and_month(text: pa.Array) -> list[tuple[str, ...]]:
 
 
 def _counted(numbers: np.ndarray) -> np.ndarray:
-    serial = (numbers > _SPREADSHEET_EPOCH) & (numbers < 80_000)
-    counted = np.where(serial, np.round((numbers - _SPREADSHEET_EPOCH) * _DAY_SECONDS), unix_seconds(numbers))
+    serial = (numbers > SPREADSHEET_EPOCH) & (numbers < 80_000)
+    counted = np.where(serial, np.round((numbers - SPREADSHEET_EPOCH) * _DAY_SECONDS), unix_seconds(numbers))
     return np.where(np.isnan(written := written_in_digits(numbers)), counted, written)
 
 

@@ -1,0 +1,1 @@
+"""One ONNX file that reads raw strings and numbers itself."""

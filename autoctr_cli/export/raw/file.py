@@ -1,0 +1,67 @@
+"""A model's graph with the nodes that read raw columns in front of it."""
+
+import functools
+import logging
+import math
+import operator
+from dataclasses import replace
+
+import onnx
+from onnx import helper
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.export.graph import NUMBERS
+from autoctr_cli.export.onnx_check import Probe, make_probe
+from autoctr_cli.export.onnx_file import as_onnx
+from autoctr_cli.export.probabilities import PROBABILITY
+from autoctr_cli.export.raw.nodes import ML, PREFIX, Nodes, Value
+from autoctr_cli.export.raw.probe import raw_probe
+from autoctr_cli.export.raw.reading import Reading
+
+log = logging.getLogger(__name__)
+
+_OPSET, _ML_OPSET = 20, 3  # the first that splits and matches strings
+_INNER = f"{PREFIX}model/"
+
+
+def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
+    """With the rows to check it on. The model has no memory."""
+    encoder = model.encoder
+    if any(table.keys is None for table in encoder.joins.tables):
+        log.warning(
+            "This model kept only hashes of its side tables' keys, so the file takes their columns as inputs: "
+            "%s. One that is fitted anew, with an empty cache, holds them.",
+            ", ".join(encoder.joins.columns),
+        )
+        encoder = replace(encoder, joins=Joins())
+    if taken := [name for name in encoder.columns if name == PROBABILITY or name.startswith(PREFIX)]:
+        raise UserError(
+            f"model: ONNX needs the name of its column {taken[0]!r}. Rename that and refit, or use format=bundle."
+        )
+    graph = Nodes()
+    reading = Reading(graph, encoder)
+    made = onnx.load_from_string(as_onnx(model, make_probe(model).inputs, _OPSET))
+    inner = onnx.compose.add_prefix_graph(made.graph, _INNER, inplace=True)
+    for each in inner.input:
+        read = reading.numbers() if each.name == _INNER + NUMBERS else reading.ids()
+        graph.nodes.append(helper.make_node("Identity", [read.name], [each.name]))
+    graph.nodes += inner.node
+    found = Value(graph, _INNER + PROBABILITY)
+    if graph.unreadable:
+        found = functools.reduce(operator.or_, graph.unreadable).choose(math.nan, found)
+    graph.nodes.append(helper.make_node("Identity", [found.name], [PROBABILITY]))
+    probe = raw_probe(model, encoder)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), ["rows", *x.shape[1:]])
+        for name, x in probe.inputs.items()
+    ]
+    outputs = [helper.make_tensor_value_info(PROBABILITY, onnx.TensorProto.DOUBLE, ["rows"])]
+    constants = [*graph.constants, *inner.initializer]
+    made.graph.CopyFrom(
+        helper.make_graph(graph.nodes, "autoctr", inputs, outputs, constants, value_info=inner.value_info)
+    )
+    if all(each.domain != ML for each in made.opset_import):
+        made.opset_import.append(helper.make_opsetid(ML, _ML_OPSET))
+    return probe, made.SerializeToString()

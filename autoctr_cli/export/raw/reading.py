@@ -1,0 +1,159 @@
+"""The nodes that turn one input for each column into the numbers and ids that a model's graph takes."""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features import derived
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import CLOCKS, NO_TIME, UNKNOWN
+from autoctr_cli.data.schema.keys import SECOND
+from autoctr_cli.data.schema.side_table import KEY_SEPARATOR, SideTable
+from autoctr_cli.export.raw import moments, text
+from autoctr_cli.export.raw.lookups import Lookups
+from autoctr_cli.export.raw.nodes import Nodes, Value
+
+
+def takes_text(encoder: Encoder, column: str) -> bool:
+    """All but the columns that are nothing but numbers."""
+    linking = (name for table in encoder.joins.tables for name in table.linked_by)
+    return column in {*(v.name for v in encoder.categorical), *encoder.derived.columns, *linking}
+
+
+class Reading:
+    """Side tables are encoded here and now, so that the graph only has to find their rows."""
+
+    def __init__(self, graph: Nodes, encoder: Encoder) -> None:
+        self._graph, self._encoder, self._lookups = graph, encoder, Lookups(encoder)
+        self._sides = dict[
+            str, tuple[Chunk, Value]
+        ]()  # a table that ends in an empty row, and positions in it
+        self._seconds = functools.cache(self._read_seconds)
+        if encoder.profiles:
+            self._join_profiles(encoder.profiles)
+        for table in encoder.joins.tables:
+            self._add_side(table.link.name, table.table.select(table.columns), self._positions(table))
+
+    def numbers(self) -> Value:
+        return self._graph.add("Concat", *map(self._numbers, self._encoder.numbers), axis=1)
+
+    def ids(self) -> Value:
+        fields = [
+            *map(self._field, self._encoder.categorical),
+            *map(self._sequence, self._encoder.derived.sequences),
+        ]
+        return self._graph.add("Concat", *fields, axis=1)
+
+    @functools.cached_property
+    def _keys(self) -> dict[str, Value]:
+        """The inputs are tidied together, since each node takes a time of its own."""
+        encoder = self._encoder
+        lists = {*encoder.derived.columns, *(v.name for v in encoder.categorical if v.reading.kind == "list")}
+        lists -= {*encoder.numbers, *(v.name for v in encoder.categorical if v.reading.kind != "list")}
+        lists -= {name for table in encoder.joins.tables for name in table.linked_by}
+        names = [name for name in encoder.columns if takes_text(encoder, name) and name not in lists]
+        joined = self._graph.add("Concat", *(Value(self._graph, name).as_column() for name in names), axis=1)
+        keys = text.tidied(joined, encoder.dialect)
+        return {name: keys.part(position) for position, name in enumerate(names)}
+
+    def _key(self, name: str) -> Value:
+        if name not in self._sides:
+            return self._keys[name]
+        chunk, positions = self._sides[name]
+        return positions.among(chunk.columns[name].fill_null("").to_numpy(False))
+
+    def _read_seconds(self, name: str, plain_numbers: bool, lenient: bool) -> tuple[Value, Value]:
+        return moments.seconds(self._key(name), name, self._encoder.dialect, plain_numbers, lenient)
+
+    def _numbers(self, name: str) -> Value:
+        width = self._encoder.numbers.get(name, 1)
+        if name in self._sides:
+            chunk, positions = self._sides[name]
+            return positions.among(
+                np.array([np.take(*x) for x in cells.numeric_columns(chunk, [name] * width)]).T
+            )
+        if takes_text(self._encoder, name):
+            return text.numbers(self._key(name), self._encoder.dialect).as_column()
+        return Value(self._graph, name) if width > 1 else Value(self._graph, name).as_column()
+
+    def _field(self, field: Vocabulary) -> Value:
+        name, reading, dialect = field.name, field.reading, self._encoder.dialect
+        if name in self._sides:
+            chunk, positions = self._sides[name]
+            return positions.among(np.take(*field.coded(chunk), axis=1).T).cast(np.int64)
+        if reading.kind == "category":
+            return self._key(name).looked_up(self._lookups.ids(name, field), UNKNOWN).as_column()
+        if reading.kind == "list":
+            ids = self._items(name, field, cells.list_separator(dialect, name), reading.slots)
+            return text.first_sorted(ids, reading.slots)
+        (names, unit), (found, missing) = CLOCKS[reading.kind], self._seconds(name, False, reading.lenient)
+        count = (found.is_nan().choose(0.0, found) / float(unit)).floor().cast(np.int64)
+        place = found.is_nan().choose(
+            missing.choose(len(names), len(names) + 1), count.then("Mod", len(names))
+        )
+        return place.among(field.ids(pa.array([*names, "", NO_TIME])).astype(np.int64)).as_column()
+
+    def _sequence(self, sequence: derived.Sequence) -> Value:
+        name, encoder = sequence.name, self._encoder
+        if name in self._sides:
+            chunk, positions = self._sides[name]
+            return positions.among(encoder.sequence_ids(chunk, name)[0]).cast(np.int64)
+        separator = cells.list_separator(replace(encoder.dialect, list_separator=sequence.separator), name)
+        field = encoder.categorical[encoder.category(sequence.of) or 0]
+        return text.last_reversed(self._items(name, field, separator, sequence.slots), sequence.slots)
+
+    def _items(self, name: str, field: Vocabulary, separator: str, slots: int) -> Value:
+        keys = text.items(Value(self._graph, name), separator, slots, self._encoder.dialect)
+        return keys.looked_up(self._lookups.ids(name, field, separator), UNKNOWN)
+
+    def _add_side(self, name: str, table: pa.Table, positions: Value) -> None:
+        padded = {
+            n: pa.concat_arrays([*x.chunks, pa.nulls(1, x.type)])
+            for n, x in zip(table.column_names, table.columns, strict=True)
+        }
+        chunk = Chunk(name, np.arange(len(table) + 1), padded, self._encoder.dialect)
+        try:
+            replace(self._encoder, derived=derived.Derived(), profiles=None).only(padded).encode(chunk)
+        except UserError as error:
+            raise UserError(f"The side table {name}, column{str(error).partition(', column')[2]}") from None
+        self._sides |= dict.fromkeys(padded, (chunk, positions))
+
+    def _join_profiles(self, profiles: Profiles) -> None:
+        users, firsts = np.unique(profiles.table[KEY].to_numpy(), return_index=True)
+        known = dict(zip(users[~np.isnan(users)].astype(np.int64).tolist(), firsts.tolist(), strict=False))
+        user = self._numbers(KEY).part(0)
+        whole = user.floor().equals(user).choose(user, -1.0).cast(np.int64)
+        self._add_side("profiles", profiles.table.select(JOINED), whole.looked_up(known, len(profiles.table)))
+
+    def _positions(self, table: SideTable) -> Value:
+        """`SideTable.positions`, by the keys' text in place of their hashes. No match is the last row."""
+        count, link, code = len(table.table), table.link, self._graph.constant(0)
+        split = pc.split_pattern(table.keys.combine_chunks(), KEY_SEPARATOR)  # type: ignore[union-attr]
+        codes = np.zeros(count, np.int64)
+        for number, name in enumerate(link.keys):
+            coded = pc.dictionary_encode(pc.list_element(split, number))
+            size = len(coded.dictionary)
+            own = self._key(name).looked_up(self._lookups.codes(name, coded.dictionary.to_pylist()), size)
+            codes, code = codes * (size + 1) + coded.indices.to_numpy(), code * (size + 1) + own
+        distinct, firsts, lengths = np.unique(codes, return_index=True, return_counts=True)
+        first = code.looked_up(dict(zip(distinct.tolist(), firsts.tolist(), strict=True)), count)
+        if not link.time:
+            return first
+        found, _ = self._seconds(link.time, not link.calendar, False)
+        moment = found.is_nan().choose(math.inf, (found * float(SECOND)).round())
+        end = first.among(np.r_[table.hashes.searchsorted(table.hashes, "right"), count])
+        position, since = first - 1, self._graph.constant(table.moments.astype(float))
+        for bit in reversed(range(int(lengths.max()).bit_length())):  # a binary search, written out
+            inside = (later := position + (1 << bit)) < end
+            position = (inside & (since.then("Gather", inside.choose(later, 0)) <= moment)).choose(
+                later, position
+            )
+        return (position < first).choose(count, position)

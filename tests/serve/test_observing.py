@@ -1,0 +1,98 @@
+"""The log of observed rows, against a bundle that is told of each row once."""
+
+import contextlib
+import csv
+from pathlib import Path
+
+import pytest
+
+from autoctr_cli import UserError, runtime
+from autoctr_cli.core.errors import RunError
+from autoctr_cli.data.io.dicts import DictReader
+from autoctr_cli.serve.observations import Observations
+from autoctr_cli.serve.service import Service
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
+
+STORED = Path(__file__).parents[1] / "stored"
+ROWS = list(csv.DictReader((STORED / "format-3/log.csv").read_text().splitlines()))[:240]
+NEW = [row | {"at": 1711929600 + 60 * n} for n, row in enumerate(ROWS)]
+LATE, ASKED = ROWS[:3], [row | {"at": "2024-04-02"} for row in ROWS[:30]]
+
+
+def knowing(rows, name=None):
+    bundle = runtime.load(STORED / "bundle-1")
+    bundle.observe(rows)
+    bundle.id = name or bundle.id
+    return bundle
+
+
+def assert_knows(service, rows):
+    assert service.bundle.predict(ASKED) == pytest.approx(knowing(rows).predict(ASKED), abs=1e-7)
+
+
+@pytest.fixture
+def serving(tmp_path):
+    @contextlib.contextmanager
+    def start(*bundles, most=10**9):
+        """Each load gives the next of the `bundles`."""
+        queue = list(bundles)
+        with contextlib.closing(Observations(tmp_path / "log", most)) as observations:
+            yield Service(tmp_path, lambda _: queue.pop(0), observations)
+
+    return start
+
+
+def test_each_row_counts_once_through_restarts_swaps_and_a_way_back(serving):
+    with serving(knowing([])) as service:
+        for rows in (NEW[:10], LATE, NEW[10:20]):
+            service.observe(rows, None)
+    with serving(knowing([]), knowing([*LATE, *NEW[:15]], "next")) as service:
+        assert_knows(service, LATE + NEW[:20])
+        service.reload()
+        service.observe(NEW[20:30], None)
+        assert_knows(service, LATE + NEW[:30])
+    with serving(knowing([*LATE, *NEW[:15]], "next"), knowing([])) as service:
+        assert_knows(service, LATE + NEW[:30])
+        service.reload()
+        assert_knows(service, LATE + NEW[:30])
+
+
+def test_the_log_stays_small_and_loses_nothing_of_its_own_model(serving, tmp_path, caplog):
+    with serving(knowing([]), most=8000) as service:
+        for at in range(0, len(NEW), 7):
+            service.observe(NEW[at : at + 7], None)
+        assert 0 < sum(len(batch.rows) for page in service.observations.pages(0) for batch in page) < 80
+    assert len(list(tmp_path.glob("log/memory-*"))) == 1
+    with serving(knowing([]), knowing(NEW[:200], "fresh"), knowing([], "stale"), most=8000) as service:
+        assert_knows(service, NEW)
+        service.reload()
+        assert_knows(service, NEW)
+        assert "dropped rows" not in caplog.text
+        service.reload()
+        assert "dropped rows" in caplog.text
+
+
+def test_rows_that_cannot_be_logged_are_not_counted(serving):
+    with serving(knowing([])) as service:
+        service.observations._database.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(RunError, match="full"):
+            service.observe(NEW, None)
+        assert_knows(service, [])
+
+
+def test_a_model_that_could_not_go_on_serving_is_refused(serving):
+    needy, forgetful = knowing([], "needy"), knowing([], "forgetful")
+    needy._reader, forgetful.memory = DictReader(needy._encoder.dialect, ["device"], []), None
+    with serving(old := knowing([]), forgetful, needy) as service:
+        with pytest.raises(UserError, match="no memory"):
+            service.reload()
+        service.answer(lambda bundle: bundle.predict(ASKED))
+        with pytest.raises(UserError, match="latest request.*'device'"):
+            service.reload()
+        assert service.bundle is old
+
+
+def test_two_servers_cannot_share_a_log(serving, tmp_path):
+    with serving(knowing([])), pytest.raises(UserError, match="Another server"):
+        Observations(tmp_path / "log", 1)

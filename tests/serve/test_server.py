@@ -1,0 +1,174 @@
+"""`autoctr serve`, in a process of its own on loopback."""
+
+import contextlib
+import csv
+import http.client
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from autoctr_cli import runtime
+from autoctr_cli.runtime.storage import read_bundle, write_bundle
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
+
+STORED = Path(__file__).parents[1] / "stored"
+ROWS = list(csv.DictReader((STORED / "format-3/log.csv").read_text().splitlines()))[:30]
+NEW = [row | {"at": f"2024-04-01 00:{n:02d}:00"} for n, row in enumerate(ROWS)]
+ASKED = [row | {"at": "2024-04-02 00:00:00"} for row in ROWS]
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from autoctr_cli.cli.main import main; main()"
+
+
+class Server:
+    def __init__(self, folder, *keys, token=""):
+        command = [sys.executable, "-c", WITHOUT_TORCH, "serve", "model=current", "port=0", *keys]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | {"AUTOCTR_TOKEN": token}, **pipes
+        )
+        self.headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+        self.port = int(self.wait_for(r"Serving at http://127\.0\.0\.1:(\d+)")[1])
+
+    def wait_for(self, pattern):
+        timer, lines = threading.Timer(300, self.process.kill), []
+        timer.start()
+        with contextlib.ExitStack() as stack:
+            stack.callback(timer.cancel)
+            for line in self.process.stderr:
+                if found := re.search(pattern, line):
+                    return found
+                lines.append(line)
+        pytest.fail("".join(lines))
+
+    def ask(self, path, body=None, **headers):
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
+        ) as connection:
+            content = json.dumps(body) if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", path, content, self.headers | headers)
+            answer = connection.getresponse()
+            is_json = answer.getheader("Content-Type") == "application/json"
+            return answer.status, json.load(answer) if is_json else answer.read().decode(errors="replace")
+
+    def predict(self):
+        status, answer = self.ask("/predict", {"rows": ASKED})
+        assert status == 200, answer
+        return answer["probability"]
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("served")).joinpath("current").symlink_to(STORED / "bundle-1")
+    with contextlib.closing(Server(folder, "max_rows=40", "max_body_mb=0.02", token="secret")) as found:
+        yield found
+
+
+@pytest.fixture
+def bundle():
+    return runtime.load(STORED / "bundle-1")
+
+
+def test_it_answers_as_the_runtime_does_and_counts_that(server, bundle):
+    assert server.predict() == bundle.predict(ASKED).tolist()
+    candidates = [{"item": f"i{n}"} for n in range(6)]
+    order, probability = (each.tolist() for each in bundle.rank(ASKED[0], candidates, 3))
+    answer = server.ask("/rank", {"context": ASKED[0], "candidates": candidates, "top": 3})
+    assert answer == (200, {"order": order, "probability": probability})
+    assert server.ask("/health") == (200, {"model": bundle.id, "columns": bundle.columns})
+    families = text_string_to_metric_families(server.ask("/metrics")[1])
+    samples = {(x.name, *x.labels.values()): x.value for family in families for x in family.samples}
+    assert samples["autoctr_rows_total", "/rank"] == 6
+    assert samples["autoctr_requests_total", "/rank", "200"] == samples["autoctr_model_info", bundle.id] == 1
+
+
+def test_mistakes_get_a_4xx_with_their_cure(server):
+    for path, body, headers, status, words in [
+        ("/predict", {"rows": [ASKED[0] | {"at": "soon"}]}, {}, 400, "row 0, column 'at': 'soon' is not a"),
+        ("/predict", {"rows": [{"\ud800": 1}]}, {}, 400, "has no column"),
+        ("/predict", {"rows": [1]}, {}, 422, "rows.0"),
+        ("/predict", "{", {}, 422, "one JSON object"),
+        ("/predict", {"rows": []}, {"Content-Type": "text/plain"}, 422, "application/json"),
+        ("/rank", {"candidates": [{}], "top": -1}, {}, 422, "top"),
+        ("/rank", {"candidates": [{}] * 41}, {}, 413, "max_rows"),
+        ("/predict", " " * 20_001, {}, 413, "max_body_mb"),
+        ("/predict", iter([b" " * 20_001]), {}, 413, "max_body_mb"),
+        ("/observe", {"rows": NEW}, {}, 403, "observe=true"),
+        ("/predict", {"rows": []}, {"Authorization": "Bearer wrong"}, 401, "AUTOCTR_TOKEN"),
+        ("/metrics", None, {"Authorization": ""}, 401, "AUTOCTR_TOKEN"),
+    ]:
+        found, answer = server.ask(path, body, **headers)
+        assert (found, words in answer["detail"]) == (status, True), answer
+
+
+def test_its_pages_describe_the_routes_and_come_from_itself(server):
+    assert {"/predict", "/rank", "/observe", "/health"} < set(server.ask("/openapi.json")[1]["paths"])
+    page = server.ask("/docs")[1]
+    assert "//" not in page
+    assert {server.ask(path)[0] for path in re.findall(r'(?:src|href)="(.*?)"', page)} == {200}
+
+
+def test_observed_rows_outlive_a_kill_and_a_swap_fails_no_request(bundle, tmp_path):
+    contents = read_bundle(STORED / "bundle-1")
+    bundle.observe(NEW[:10])
+    write_bundle(tmp_path / "newer", contents._replace(model="newer", memory=bundle.memory))
+    bundle.observe(NEW[10:])
+    (tmp_path / "current").symlink_to(STORED / "bundle-1")
+
+    def point_at(name):
+        (tmp_path / "next").symlink_to(name)
+        (tmp_path / "next").replace(tmp_path / "current")
+
+    with contextlib.closing(Server(tmp_path, "observe=true")) as server:
+        assert server.ask("/health", Host="example.test")[0] == 403
+        assert server.ask("/observe", {"rows": [NEW[0], NEW[1] | {"label": "x"}]})[0] == 400
+        assert server.ask("/observe", {"rows": NEW}, **{"Idempotency-Key": "a"}) == (200, {"observed": 30})
+    with contextlib.closing(Server(tmp_path, "observe=true", "watch_seconds=0.05")) as server:
+        assert server.ask("/observe", {"rows": NEW}, **{"Idempotency-Key": "a"}) == (200, {"observed": 0})
+        expected, done = pytest.approx(bundle.predict(ASKED).tolist(), abs=1e-7), threading.Event()
+
+        def keep_asking():
+            while server.predict() == expected:
+                if done.wait(0.02):
+                    return True
+
+        with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as stack:
+            stack.callback(done.set)
+            clients = [pool.submit(keep_asking) for _ in range(2)]
+            (shutil.copytree(tmp_path / "newer", tmp_path / "torn") / "graph.onnx").write_text("")
+            point_at("torn")
+            server.wait_for("stays in use.*graph.onnx")
+            assert server.ask("/reload", "")[0] == 400
+            point_at("newer")
+            server.wait_for("Model newer is in use")
+        assert [client.result() for client in clients] == [True, True]
+        assert (server.predict(), server.ask("/health")[1]["model"]) == (expected, "newer")
+        server.process.send_signal(signal.SIGTERM)
+        assert (server.process.wait(), "Stopped" in server.process.stdout.read()) == (0, True)
+
+
+def test_mistakes_at_the_start_are_refused(autoctr, server, monkeypatch):
+    monkeypatch.delenv("AUTOCTR_TOKEN", raising=False)
+    monkeypatch.setattr("autoctr_cli.serve.server.run", lambda *_: pytest.fail("It started."))
+    model = f"model={STORED / 'bundle-1'}"
+    assert "model=DIR" in autoctr.refusal("serve")
+    assert "neither model.json nor bundle.json" in autoctr.refusal("serve", "model=.")
+    assert "in use" in autoctr.refusal("serve", model, f"port={server.port}")
+    monkeypatch.setattr(
+        "autoctr_cli.workflows.serve.bound_socket", lambda *_: pytest.fail("It bound a socket.")
+    )
+    for host in ("0.0.0.0", "::", "example.test"):
+        assert "AUTOCTR_TOKEN" in autoctr.refusal("serve", model, f"host={host}")

@@ -1,0 +1,34 @@
+"""A bundle that a release exported still opens, without the heavy packages. Never regenerate these folders."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+STORED = Path(__file__).parent
+SCRIPT = """
+import csv, json, sys
+
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("torch", "pandas", "hydra", "omegaconf", "lightgbm", "sklearn", "scipy", "onnx", "yaml"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent())
+from autoctr_cli import runtime
+
+bundle, rows = runtime.load(sys.argv[1]), list(csv.DictReader(open(sys.argv[2])))
+print(json.dumps(bundle.predict(rows).tolist()))
+bundle.observe([rows[0] | {"at": "31 March 2024"}])
+"""
+
+
+def test_the_bundle_of_a_stored_model_predicts_what_that_did():
+    command = [sys.executable, "-c", SCRIPT, STORED / "bundle-1", STORED / "format-3/log.csv"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    then = pd.read_csv(STORED / "format-3/probabilities.csv").probability
+    assert json.loads(result.stdout) == pytest.approx(then.tolist(), abs=1e-5)
