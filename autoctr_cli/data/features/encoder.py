@@ -2,19 +2,17 @@
 
 import functools
 import itertools
-import threading
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from statistics import NormalDist
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
-from scipy.special import ndtri
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.checked import Checked, parse, plain
@@ -36,6 +34,7 @@ _NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes
 _SIDE_FILE = "side-{}.parquet"
 FINE_BINS = 64
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+_NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
 
 Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
 
@@ -48,9 +47,8 @@ class Encoded(NamedTuple):
     ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
 
     def with_recalled(self, recalled: Recalled) -> "Encoded":
-        return Encoded(
-            np.hstack([self.dense, recalled.numbers]), self.bins, np.hstack([self.ids, recalled.ids])
-        )
+        dense = np.concatenate([self.dense, recalled.numbers], 1)
+        return Encoded(dense, self.bins, np.concatenate([self.ids, recalled.ids], 1))
 
 
 @dataclass(frozen=True)
@@ -72,22 +70,29 @@ class NumericColumn(Checked):
         return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
 
     def dense(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
+        return np.minimum(
+            np.maximum((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT
+        )
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+        return np.where(np.isnan(values), 0, 1 + self._edges.searchsorted(values))
 
     def squash(self, values: np.ndarray) -> np.ndarray:
         if self.transform == "log_square":
             values = np.nan_to_num(values)
             return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
-        return np.nan_to_num(np.interp(values, *self.normal_scores()))
+        found = np.interp(values, *self.normal_scores)
+        return np.where(np.isnan(found), 0, found)
 
+    @functools.cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array(self.edges)
+
+    @functools.cached_property
     def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
         knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
-        scores = ndtri((np.arange(FINE_BINS + 1) + 0.5) / (FINE_BINS + 1))
-        return knots, np.bincount(group, scores) / np.bincount(group)
+        return knots, np.bincount(group, _NORMAL_SCORES) / np.bincount(group)
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,6 @@ class Vocabulary:
     values: pa.Array
     counts: np.ndarray
     reading: FieldType = field(default_factory=FieldType)
-    _lock: ClassVar = threading.Lock()
 
     def size(self, rare_below: int) -> int:
         """The number of ids, reserved ones included, once rare values count as unknown."""
@@ -112,16 +116,16 @@ class Vocabulary:
         """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
         if len(self.values) <= 4 * len(keys) + 1000:
             return self.ids_in_bulk(keys)
-        with self._lock:  # pandas fills its hash table on first use
-            positions = self._index.get_indexer(pd.Index(keys.to_numpy(zero_copy_only=False), object))
-        return (positions + MISSING).astype(np.int32)  # an absent key is at -1, which gives UNKNOWN
+        found = map(self.index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
+        return np.fromiter(found, np.int32, len(keys))
 
     def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     @functools.cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self._keys().to_numpy(zero_copy_only=False), object)
+    def index(self) -> dict[str, int]:
+        """The id of each key but the unknown ones."""
+        return dict(zip(self._keys().to_pylist(), itertools.count(MISSING)))
 
     def _keys(self) -> pa.Array:
         return pa.concat_arrays([pa.array([""]), self.values])
@@ -238,8 +242,8 @@ class Encoder:
             else flat
         )
 
-    def sequence_ids(self, chunk: Chunk) -> list[np.ndarray]:
-        """[rows, slots] for each given sequence."""
+    def sequence_ids(self, chunk: Chunk, only: str | None = None) -> list[np.ndarray]:
+        """[rows, slots] for each given sequence, or for that of one column."""
 
         def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
             dialect = replace(part.dialect, list_separator=sequence.separator)
@@ -247,7 +251,8 @@ class Encoder:
             ids = self.categorical[self.category(sequence.of) or 0].ids(items)
             return sequence.spread(ids, lists, len(part))
 
-        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in self.derived.sequences)
+        sequences = (each for each in self.derived.sequences if only in (None, each.name))
+        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in sequences)
         return [ids[codes] for ids, codes in found]
 
     def events(self, chunk: Chunk, needs_times: bool) -> Events:
@@ -290,6 +295,14 @@ class Encoder:
         profiles = self.profiles if set(JOINED) & set(features) else None
         kept = replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
         return replace(kept, joins=self.joins.only(kept.read))
+
+    def for_memory(self) -> "Encoder":
+        """With what `events` and `labels` read, and no more."""
+        design = self.derived.memory
+        items = design.histories.columns if design and design.histories else ()
+        return replace(self, derived=Derived(memory=design)).only(
+            [*items, *(design.hashed if design else ())]
+        )
 
     def save(self, folder: Path) -> None:
         fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)

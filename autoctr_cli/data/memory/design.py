@@ -1,5 +1,6 @@
 """What a memory counts and keeps, and how its tallies become a model's inputs."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Annotated
@@ -48,6 +49,16 @@ class MemoryDesign(Checked):
         return list(dict.fromkeys([*(name for key in self.keys for name in key), *user]))
 
     @property
+    def table_keys(self) -> list[Key]:
+        """The key of each of a memory's tables."""
+        return [*self.keys, *([(self.histories.user,)] if self.histories else [])]
+
+    @property
+    def tallies(self) -> int:
+        """How many a key has."""
+        return 2 * self.sums + 2 * bool(self.time)
+
+    @property
     def sums(self) -> int:
         """How many pairs of rows and clicks a key's tallies begin with. Two ages follow, if it has a time."""
         return 1 + len(self.half_lives) + len(self.latest_rows)
@@ -73,22 +84,29 @@ class MemoryDesign(Checked):
 
     def features(self, tallies: np.ndarray) -> np.ndarray:
         """[rows, keys, tallies] as [rows, features]: logarithms of counts and ages, rates as log-odds."""
-        rate, counts = self.click_rate, 2 * (1 + len(self.half_lives))
-        rows, clicks = (tallies[..., start : 2 * self.sums : 2] for start in (0, 1))
-        prior = 1 / min(rate, 1 - rate)  # rows, which hold one of the rarer class
-        odds = (clicks + np.float32(prior * rate)) / (
-            np.maximum(rows - clicks, 0) + np.float32(prior * (1 - rate))
-        )
-        ages = np.minimum(tallies[..., 2 * self.sums :], np.float32(10 * self.span / 1e6))
-        found = np.concatenate([tallies[..., :counts] + 1, odds, ages + 1], 2)
+        from autoctr_cli.data.memory.kernels import before_logarithm
+
+        counts, oldest = 2 * (1 + len(self.half_lives)), 10 * self.span / 1e6
+        found = before_logarithm(np.ascontiguousarray(tallies), counts, self.sums, self._prior, oldest)
         return np.log(found, out=found).reshape(len(found), math.prod(found.shape[1:]))
 
     def standardised(self, features: np.ndarray) -> np.ndarray:
         if not self.means:
             return features
-        means, scales = np.array([self.means, self.scales], np.float32)
+        means, scales = self._moments
         found = features - means
-        return np.divide(found, scales, out=found).clip(-_LIMIT, _LIMIT, out=found)
+        found /= scales
+        return np.minimum(np.maximum(found, -_LIMIT, out=found), _LIMIT, out=found)
+
+    @functools.cached_property
+    def _prior(self) -> np.ndarray:
+        """Clicks and non-clicks, of which the rarer is one."""
+        rate = self.click_rate
+        return np.array([share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)], np.float32)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.means, np.float32), np.array(self.scales, np.float32)
 
 
 def key_name(key: Key) -> str:

@@ -55,18 +55,30 @@ class Memory:
             return np.full(len(times), self.newest)
         return np.where(times == NO_MOMENT, self.newest, times - self.design.lag)
 
-    def precedes(self, times: np.ndarray) -> np.ndarray:
+    def precedes(self, times: Any) -> Any:
         """Which rows of these times would see rows that are too new for them, perhaps themselves."""
         if self.design.lag is None:
             return (times <= self.newest) & bool(self.design.time)
-        return self.horizons(times) < self.settled
+        return times - self.design.lag < self.settled
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
         horizons = self.horizons(rows.times) if horizons is None else horizons
-        order = np.argsort(horizons, kind="stable")
-        ripe, _ = self._split(int(horizons.max(initial=_BEFORE_ALL)))
-        walk = self._walk(self.tables, ripe, rows.values[order], horizons[order])
-        return self._recalled([out for _, out in walk]).take(np.argsort(order))
+        return self.answer(np.ascontiguousarray(rows.values), horizons)
+
+    def answer(self, asked: np.ndarray, horizons: np.ndarray) -> Recalled:
+        """`recall` of these values. It makes one call for a key, and no pass over the pending rows."""
+        if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
+            order = np.argsort(horizons, kind="stable")
+            return self.answer(asked[order], horizons[order]).take(np.argsort(order))
+        design, kernels, count = self.design, _kernels(), len(asked)
+        sums = np.empty((len(design.keys), count, design.tallies), np.float32)
+        for number in range(len(sums)):
+            kernels.recall_sums(asked, horizons, sums[number], *self._lookups[number])
+        ids = np.empty((count, design.history_slots), np.int32)
+        if histories := design.histories:
+            out = ids.reshape(count, 2, len(histories.columns) + 1, histories.length)
+            kernels.recall_history(asked, horizons, out, *self._lookups[-1])
+        return Recalled(design.standardised(design.features(sums.swapaxes(0, 1))), ids)
 
     def advance(
         self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
@@ -102,6 +114,19 @@ class Memory:
             memory, _ = self.advance(tables, self.pending.values[:1], np.array([until]))
         return replace(memory, tables=tuple(tables))
 
+    @functools.cached_property
+    def _lookups(self) -> list[tuple[np.ndarray, ...]]:
+        """For each table, the arguments of its kernel that no question changes."""
+        design, pending, kernels, found = self.design, self.pending, _kernels(), []
+        rows = pending.times, pending.labels, pending.weights
+        decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
+        for key, table in zip(design.table_keys, self.tables, strict=True):
+            columns = np.array([design.hashed.index(name) for name in key], np.int64)
+            hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
+            own = decays if table.states.ndim == 2 else [np.ascontiguousarray(pending.items)]
+            found.append((columns, *table, hashes, kernels.chains(hashes), *rows, *own))
+        return found
+
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
         design, count = self.design, len(answers[0])
         numbers = np.hstack([design.features(each[:, None]) for each in answers[: len(design.keys)]])
@@ -118,8 +143,7 @@ class Memory:
         """For each table, the states of the values that occur after these `rows`, and the answers."""
         design, count, kernels = self.design, len(rows.times), _kernels()
         values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
-        keys = [*design.keys, *([(design.histories.user,)] if design.histories else [])]
-        for number, key in enumerate(keys):
+        for number, key in enumerate(design.table_keys):
             hashes = combined(count + len(asked), (values[name] for name in key))
             distinct, codes = kernels.distinct(hashes)
             states, weights = tables[number].gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
@@ -128,7 +152,7 @@ class Memory:
                 *(states, codes[:count], rows.times, rows.labels, weights),
             )
             if number < len(design.keys):
-                out = np.empty((len(asked), 2 * design.sums + 2 * bool(design.time)), np.float32)
+                out = np.empty((len(asked), design.tallies), np.float32)
                 walk(codes[count:], horizons, np.array(design.half_lives), np.array(design.latest_rows), out)
             else:
                 out = np.empty((len(asked), 2, states.shape[3], states.shape[2]), np.int32)
@@ -142,6 +166,7 @@ class Memory:
         return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]
 
 
+@functools.cache
 def _kernels() -> Any:
     from autoctr_cli.data.memory import kernels
 

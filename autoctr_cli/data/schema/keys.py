@@ -53,6 +53,14 @@ def row_keys(chunk: Chunk, column: str) -> np.ndarray:
     return hash_texts(np.frombuffer(content or b"", np.uint8), ends)[codes]
 
 
+def key_hash(key: str) -> np.ndarray:
+    """`row_keys` of one cell that is its own key."""
+    from autoctr_cli.data.schema.hashing import hash_texts
+
+    content = np.frombuffer(key.encode(), np.uint8)
+    return hash_texts(content, np.array([0, len(content)]))
+
+
 def are_codes(keys: pa.Array) -> bool:
     """Whether the values are like EU, DE or APAC, among which NA is North America or Namibia."""
     values = keys.filter(pc.invert(pc.is_in(keys, pa.array(["", "NA"])))).unique()
@@ -61,10 +69,7 @@ def are_codes(keys: pa.Array) -> bool:
 
 def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
     """One hash of several columns' hashes, or NO_KEY where one of them is. Of no columns, a constant."""
-    found, missing = np.ones(rows, np.uint64), np.zeros(rows, bool)
-    for part in parts:
-        found = (found ^ part) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(0x2545F4914F6CDD1D)
-        found ^= found >> np.uint64(29)
-        missing |= part == NO_KEY
-    found[missing] = NO_KEY
-    return found
+    from autoctr_cli.data.schema.hashing import combine
+
+    values = np.column_stack([*parts] or [np.empty((rows, 0), np.uint64)])
+    return combine(values, np.arange(values.shape[1]))
