@@ -141,7 +141,7 @@ class Regret:
         target = blend.logits + validation.weights * (validation.labels - predicted) / curvature
         columns = np.column_stack([*(each.logits for each in entries), target])
         columns = (columns - np.average(columns, 0, curvature)) * np.sqrt(curvature)[:, None]
-        self._factor = np.linalg.qr(columns, "r")
+        self._factor = np.linalg.qr(columns).R
         self.shares = [each.fitting.outcome.seconds / SEARCH_SECONDS for each in entries]
         self._best = self._loss(list(range(len(entries))))
         self._unit = np.median([self._loss([number]) for number in range(len(entries))]) - self._best

@@ -37,6 +37,7 @@ COMMANDS = {
         Command("baselines", keys.BaselinesSettings, "results"),
         Command("predict", keys.PredictSettings, "data_results"),
         Command("evaluate", keys.EvaluateSettings, "data_results"),
+        Command("update", serving.UpdateSettings, "update_results"),
         Command("export", serving.ExportSettings, "export_result"),
         Command("serve", serving.ServeSettings, "serve_result"),
         Command("report", keys.ReportSettings, "study_results"),

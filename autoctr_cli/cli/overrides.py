@@ -20,7 +20,7 @@ from autoctr_cli.core.errors import UserError
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
 _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
-    r"|searcher\.portfolio"
+    r"|searcher\.portfolio|tracking"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
     r"|dataset\.(refresh|positive|(sequences|list_separators)\..+)"
 )

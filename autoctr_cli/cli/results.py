@@ -21,7 +21,7 @@ from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_tab
 from autoctr_cli.runs.directory import final_fit_line, read_manifest
 from autoctr_cli.runs.joint_journal import read_joint_records
 from autoctr_cli.workflows.baselines import BaselinesResult
-from autoctr_cli.workflows.final_fit import FitResult
+from autoctr_cli.workflows.delivery import FitResult
 from autoctr_cli.workflows.search import SearchResult
 
 _OUTCOMES = {
@@ -76,6 +76,11 @@ def _(result: FitResult, out: Console) -> None:
         say(out, PROBE, "dim")
     say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
     _scores(out, result.baselines, metrics.scores)
+    if metrics.latency_ms:
+        say(
+            out,
+            f"One raw row takes {metrics.latency_ms:.2f} ms in the runtime, on one thread of this machine.",
+        )
     if metrics.negative_rate < 1:
         kept = f"{metrics.negative_rate:.3g} of the non-clicks"
         say(out, f"These are the scores of the sampled log. Predictions allow for its keeping {kept}.")

@@ -94,6 +94,7 @@ class SearchSettings(ResumableSettings):
     budget: search.Budget = search.Budget()
     limits: Limits = Limits()
     base: str | None = None  # an architecture to keep and add to: a JSON file or a baseline's name
+    tracking: str | None = None  # an MLflow store to log the run to: a folder or a URI
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,6 +127,8 @@ class ModelSettings(TrainingSettings):
     limits: Limits = Limits()
     ensemble: Annotated[int, Field(ge=1, le=32)] = 8  # the most networks that the model may hold
     calibrate: bool = True
+    refit: bool = False  # whether the model is trained again on all the rows, once it has been scored
+    tracking: str | None = None  # an MLflow store to log the run to: a folder or a URI
     baselines: str | None = "auto"  # auto, none, or the folder of an earlier run that has baselines
 
 

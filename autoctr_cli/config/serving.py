@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from autoctr_cli.config.commands import LabelledInputSettings, LabelledScoringSettings
+from autoctr_cli.config.dataset import Join
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import Count, NonNegative, Positive
 
@@ -40,3 +42,24 @@ class ServeSettings(RunSettings):
     max_body_mb: Positive = 8.0
     max_log_mb: Positive = 512.0  # of observed rows to keep for later models
     watch_seconds: NonNegative = 2.0  # between looks at `model`; 0 leaves it to /reload
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateInputSettings(LabelledInputSettings):
+    """How to read the new rows, and where their side tables are."""
+
+    joins: tuple[Join, ...] | None = None  # by default the files that the model was fitted with
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateSettings(LabelledScoringSettings):
+    """Carry a model forward over new labelled rows, and compare it with the old one on the newest.
+
+    model=runs/model input=yesterday.csv out=runs/today
+    model=runs/model input=yesterday.csv out=runs/today refit=true
+    model=runs/model input=last-hour.csv out=runs/now train=false
+    """
+
+    dataset: UpdateInputSettings = UpdateInputSettings()
+    train: bool = True  # false moves the memory and the side tables alone
+    refit: bool = False  # whether it also learns from the held-out rows, once they are scored

@@ -16,8 +16,8 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.ensemble.baselines import BaselineSuite
+from autoctr_cli.ensemble.blend import Blend
 from autoctr_cli.ensemble.calibration import Calibration, calibrate
-from autoctr_cli.ensemble.entries import LibraryEntry
 from autoctr_cli.ensemble.finalists import Finalists
 from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.ensemble.member_jobs import MemberJobs
@@ -54,7 +54,7 @@ class EnsembleBuilder:
     workers: Workers
     deadline: float  # on time.monotonic()
 
-    def build(self, baselines: BaselineSuite | None) -> list[tuple[LibraryEntry, float]]:
+    def build(self, baselines: BaselineSuite | None) -> Blend:
         """The model's members, each with its weight."""
         size, count, data = self.settings.ensemble, self.workers.executor.workers, self._data
         self._jobs = MemberJobs(self.library, self.workers.hardware, self.settings.seed)
@@ -99,11 +99,11 @@ class EnsembleBuilder:
     def _has_network(self) -> bool:
         return bool(self.library.ranked(NETWORK))
 
-    def _chosen(self, size: int, limits: Limits) -> list[tuple[LibraryEntry, float]]:
+    def _chosen(self, size: int, limits: Limits) -> Blend:
         if not (blend := self.library.blend(size, limits)):
             costs = [entry.fitting.cost for entry in self.library.entries.values()]
             raise UserError(f"No finalist meets the limits on the full data. {limits.cure(costs)}")
-        return [(self.library.whole(name), weight) for name, weight in blend.weights.items()]
+        return blend
 
     def _run(self, jobs: Iterable[Job]) -> None:
         grace = _GRACE_SECONDS if self.settings.budget.minutes else math.inf
@@ -151,16 +151,15 @@ class EnsembleBuilder:
         return Job.of("Tuning the recipe", task, finish)
 
     def _students(self) -> Iterator[Job]:
-        (teachers, weights), validation = (
-            zip(*self._chosen(TEACHERS, Limits()), strict=True),
-            self.library.validation,
+        library, weights = self.library, self._chosen(TEACHERS, Limits()).weights
+        logits = np.average([library.entries[name].logits for name in weights], 0, [*weights.values()])
+        calibration = Calibration(
+            calibrate(library.validation.labels, logits, library.validation.weights).scale
         )
-        logits = np.average([each.logits for each in teachers], 0, weights)
-        calibration = Calibration(calibrate(validation.labels, logits, validation.weights).scale)
-        teacher = Teacher(
-            [each.stored for each in teachers], self.settings.blocks.types, calibration, weights
-        )
-        architecture, recipe = stored_candidate(self._chosen(1, self.settings.limits)[0][0].stored)
+        teachers = [library.whole(name).stored for name in weights]
+        teacher = Teacher(teachers, self.settings.blocks.types, calibration, [*weights.values()])
+        (best,) = self._chosen(1, self.settings.limits).weights
+        architecture, recipe = stored_candidate(library.entries[best].stored)
         for each in dict.fromkeys(map(self.recipes.enforce, student_recipes(recipe))):
             learner = functools.partial(teacher.fit_student, student := Candidate(architecture, each))
             # A student that has to hurry still learns, so it is started on an optimistic estimate.

@@ -33,6 +33,7 @@ class Fitting(Checked):
     outcome: Outcome
     note: str
     seconds_needed: float | None  # if lack of time cut it short
+    own_seconds: float  # without its folds
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def fit_entry(
     # A part of the time is kept for the last validation.
     seconds = max(0.85 * (until - started), least) / (1 + FOLDS * folded)
     fitted, ((_, valid), *folds) = learner(data, hardware, seed, seconds), validation.parts
+    own_seconds = time.time() - started
     own = fitted.valid_logits is not None and len(fitted.valid_logits) == len(valid) == len(valid.all_labels)
     parts = [fitted.logits(valid, hardware) if own else fitted.predict(valid, hardware)]
     for fold, (_, held) in enumerate(() if fitted.stopped else folds):
@@ -94,7 +96,7 @@ def fit_entry(
     spent = fitted.rows_seen, time.time() - started
     outcome = Outcome("ok", *scores, cost.macs, cost.params, *spent, None, fitted.rungs, fitted.stopped)
     return LibraryEntry(
-        fitted.member.dump(), logits, Fitting(cost, outcome, fitted.note, fitted.seconds_needed)
+        fitted.member.dump(), logits, Fitting(cost, outcome, fitted.note, fitted.seconds_needed, own_seconds)
     )
 
 

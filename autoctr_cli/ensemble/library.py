@@ -51,12 +51,25 @@ class MemberLibrary:
         names = (name for name, entry in self.entries.items() if entry.stored.kind == kind)
         return sorted(names, key=lambda name: (self.losses[name], name))
 
-    def blend(self, size: int, limits: Limits) -> Blend | None:
-        entries = sorted(self.entries.items())
+    def blend(self, size: int, limits: Limits, among: Collection[str] = ()) -> Blend | None:
+        entries = sorted((name, self.entries[name]) for name in among or self.entries)
         offers = {name: Offer(e.logits, e.fitting.cost, e.stored.kind == NETWORK) for name, e in entries}
         return Blender(self.validation.labels, self.validation.weights, size, limits).best(
             offers, self.incumbent
         )
+
+    def ever_lighter(self, blend: Blend, size: int, limits: Limits) -> list[Blend]:
+        """The blend, then with one member fewer each time, and then ever cheaper networks alone."""
+        network = next(name for name in blend.weights if self.entries[name].stored.kind == NETWORK)
+        names = list(dict.fromkeys([network, *blend.weights]))
+        choices, macs = (
+            [names[:count] for count in range(len(names) - 1, 0, -1)],
+            self.entries[network].fitting.cost.macs,
+        )
+        for name in self.ranked(NETWORK):
+            if self.entries[name].fitting.cost.macs < macs:
+                choices, macs = [*choices, [name]], self.entries[name].fitting.cost.macs
+        return [blend, *filter(None, (self.blend(size, limits, each) for each in choices))]
 
     def drop_folds(self) -> None:
         """Before members join that have logits of the validation rows alone."""

@@ -69,10 +69,16 @@ class Model:
         self.calibration, self.key_columns = calibration, KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
-        self._memory_folder, self._opened = Path(), 0  # the time up to which that was complete
+        self._memory_folder, self._opened = Path(), -1  # the time up to which that was complete
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
+
+    def with_members(self, encoder: Encoder, members: Sequence[StoredMember]) -> "Model":
+        """The same, without its memory, for these members in the place of its own."""
+        model = Model(encoder, members, self.block_types, self.calibration, self.negative_rate, self.weights)
+        model.key_columns, model.usual = self.key_columns, self.usual
+        return model
 
     @property
     def left_out(self) -> list[str]:

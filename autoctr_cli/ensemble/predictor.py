@@ -1,16 +1,16 @@
-"""A model for Python programs: data frames in, probabilities out."""
+"""A model for Python programs: tables or dicts in, probabilities out."""
 
 import functools
 import os
-import shutil
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from autoctr_cli.core.errors import UserError
@@ -20,21 +20,28 @@ from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.frames import read_frame
+from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, listed
+from autoctr_cli.data.io.frames import as_frame, as_table, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.runs.directory import copy_run_files
 
 _ROWS = 1 << 16
-# What refitting and the report need.
-_OF_THE_RUN = ("manifest.json", "config.yaml", "metrics.json", "diagnostics.json", "baseline*")
 
 
 class Predictor:
     """Runs on the CPU, and may be shared by threads. Only after a fork does it change torch's settings."""
 
-    def __init__(self, folder: str | os.PathLike[str], before_test: bool = False) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        before_test: bool = False,
+        *,
+        owning: TemporaryDirectory[str] | None = None,
+    ) -> None:
+        self._owning = owning  # a folder that goes when the model does
         self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
         with _safe_from_forks():
             self._model = Model.load(Path(folder).expanduser())
@@ -49,31 +56,35 @@ class Predictor:
 
     @property
     def columns(self) -> list[str]:
-        """The columns that a frame must have."""
+        """The columns that rows must have."""
         return list(self._columns)
 
-    def predict(self, frame: pd.DataFrame) -> np.ndarray:
-        """Each row's click probability, in the frame's order. Bad input raises `UserError`."""
-        model, remarks, found = self._model, Remarks(), [np.empty(0)]
-        with _safe_from_forks():
-            chunk = self._read(frame, [], remarks)
-            for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
-                encoded = model.encode(piece, functools.partial(_note, remarks))
-                remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
-                found.append(model.probabilities(encoded, Hardware()))
+    def predict(self, frame: Any) -> np.ndarray:
+        """Each row's click probability, from a table or a list of dicts. Bad input raises `UserError`."""
+        found = self._probabilities(frame, {}, remarks := Remarks())
         _warn(remarks)
-        return np.concatenate(found)
+        return found
 
-    def observe(self, frame: pd.DataFrame) -> None:
+    def rank(self, context: Row, candidates: Any, top: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the `top` candidates, best first, and their probabilities in that order.
+
+        A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
+        """
+        intake.check_ranking(context, top)
+        rows = as_table(candidates).to_pylist() if is_table(candidates) else candidates
+        found = self._probabilities(rows, context, remarks := Remarks())
+        _warn(remarks)
+        return intake.ranked(found, top)
+
+    def observe(self, frame: Any) -> None:
         """Add labelled rows of whole traffic to the memory: all of them, or on bad input none."""
         model, encoder = self._model, self._model.encoder
-        weight = encoder.weight if encoder.weight and among([encoder.weight], _names(frame)) else None
         with _safe_from_forks():
-            chunk = self._read(frame, [encoder.dialect.label, *filter(None, [weight])], remarks := Remarks())
+            chunk = self._read(frame, {}, True, remarks := Remarks())
         _warn(remarks)
         if not model.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
-        elif len(chunk):
+        elif chunk:
             with _safe_from_forks(), self._lock:
                 model.memory = model.memory.observe(intake.observed_events(encoder, model.memory, chunk))
 
@@ -81,13 +92,43 @@ class Predictor:
         """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
         with new_folder(Path(folder).expanduser()) as draft:
             self._model.save(draft)
-            for path in (path for pattern in _OF_THE_RUN for path in self._folder.glob(pattern)):
-                shutil.copyfile(path, draft / path.name)
+            copy_run_files(self._folder, draft)
 
-    def _read(self, frame: pd.DataFrame, others: list[str], remarks: Remarks) -> Chunk:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as the files that `save` writes."""
+        with TemporaryDirectory(prefix="autoctr-") as folder:
+            self.save(saved := Path(folder, "model"))
+            return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
+
+    def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> np.ndarray:
+        model, found = self._model, [np.empty(0)]
+        with _safe_from_forks():
+            if chunk := self._read(rows, context, False, remarks):
+                for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
+                    encoded = model.encode(piece, functools.partial(_note, remarks))
+                    remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
+                    found.append(model.probabilities(encoded, Hardware()))
+        return np.concatenate(found)
+
+    def _read(self, rows: Any, context: Row, labelled: bool, remarks: Remarks) -> Chunk | None:
+        """Joined. None for a list of no dicts, which has no columns to check."""
         encoder = self._model.encoder
+        needed = [*self._columns, *[encoder.dialect.label] * labelled]
+        welcome = [*encoder.joins.columns, *filter(None, [encoder.weight] * labelled)]
+        if not is_table(rows):
+            if not isinstance(rows, list | tuple | Iterator):
+                raise TypeError(
+                    f"A model takes a pandas DataFrame or a list of dicts, not {type(rows).__name__}"
+                )
+            if not (rows := listed(rows, "rows")):
+                return None
+            columns = DictReader(encoder.dialect, needed, welcome).columns(rows, context)
+            return intake.joined(
+                encoder, self._respeller, as_chunk(columns, len(rows), encoder.dialect), remarks
+            )
+        names = column_names(frame := as_frame(rows))
         chunk = read_frame(
-            frame, encoder.dialect, [*self._columns, *encoder.joins.given(_names(frame)), *others]
+            frame, encoder.dialect, [*needed, *(name for name in welcome if among([name], names))]
         )
         for name in among(encoder.dialect.na_codes, list(chunk.columns)):
             if chunk.columns[name].null_count and "NA" not in cells.keys(chunk, name).unique().to_pylist():
@@ -115,7 +156,9 @@ def _warn(remarks: Remarks) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def _names(frame: pd.DataFrame) -> list[str]:
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"A model takes a pandas DataFrame, not {type(frame).__name__}")
-    return list(map(str, frame.columns))
+def _from_files(files: Mapping[str, bytes]) -> Predictor:
+    """Pickles name this function, so it stays where it is."""
+    folder = TemporaryDirectory(prefix="autoctr-")
+    for name, content in files.items():
+        Path(folder.name, name).write_bytes(content)
+    return Predictor(folder.name, owning=folder)

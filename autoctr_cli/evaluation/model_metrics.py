@@ -14,6 +14,8 @@ _FILE = "metrics.json"
 _USELESS_ENTROPY = 0.9995
 _USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
 _SHORTENED = "Training was shortened to keep to the time. A larger budget.minutes may do better."
+_REFIT = "The model was then trained again on all the rows. Every score is from before that."
+_PARTLY = " The time was enough for {:.0%} of it by weight, and the other members are as they were."
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class ModelMetrics:
     left_out: tuple[str, ...] = ()  # columns that no network reads
     negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
     shortened: bool = False  # whether the time limit cut a network's schedule
+    latency_ms: float | None = None  # of one raw row in the runtime, where there is a limit on it
+    refit: float | None = None  # the weight of the members that were trained again on all the rows
 
     @property
     def scores(self) -> Scores:
@@ -37,7 +41,12 @@ class ModelMetrics:
 
     @property
     def warnings(self) -> list[str]:
-        return [_USELESS] * (self.test.normalised_entropy >= _USELESS_ENTROPY) + [_SHORTENED] * self.shortened
+        found = [_USELESS] * (self.test.normalised_entropy >= _USELESS_ENTROPY) + [
+            _SHORTENED
+        ] * self.shortened
+        if self.refit is not None:
+            found.append(_REFIT + _PARTLY.format(self.refit) * (self.refit < 0.999))
+        return found
 
 
 def write_metrics(folder: Path, report: ModelMetrics) -> None:

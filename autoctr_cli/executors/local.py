@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any
 
 from autoctr_cli.core.parallel import WORKER_NUMBER
@@ -63,7 +64,12 @@ class _Worker:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, number), daemon=True)
-        self.process.start()
+        # A worker would run the user's script again, and needs nothing of it.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            self.process.start()
+        finally:
+            sys.modules["__main__"] = main
         theirs.close()
 
     def stop(self) -> None:

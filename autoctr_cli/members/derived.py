@@ -13,13 +13,14 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.members.base import FEATURES, Member, StoredMember
-from autoctr_cli.model.derivation import Derivation
+from autoctr_cli.model.derivation import Derivation, Known
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.key_counts import RARE_BELOW, KeyCounts
 from autoctr_cli.model.network import dump_tensors
 from autoctr_cli.space.feature_set import FeatureSet
 
-OPTIONS = "options"
+OPTIONS, KNOWN = "options", "known"
+OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN)
 _COUNTS = "counts."
 
 
@@ -41,7 +42,7 @@ class DerivedMember(Member):
 
     @property
     def rare_below(self) -> int:
-        return RARE_BELOW if self.derivation.reads else self.inner.rare_below
+        return RARE_BELOW if self.derivation.reads or self.derivation.known.values else self.inner.rare_below
 
     def forward(self, encoded: Encoded) -> Tensor:
         return self.inner(self.derivation(encoded))
@@ -53,6 +54,7 @@ class DerivedMember(Member):
     def dump(self) -> StoredMember:
         stored, counts = self.inner.dump(), self.derivation.counts
         own = {FEATURES: plain(self.derivation.features)} | ({OPTIONS: self.options} if self.options else {})
+        own |= {KNOWN: plain(self.derivation.known)} if self.derivation.known != Known() else {}
         if counts:
             tensors = safetensors.torch.load(stored.weights) | counts.state_dict(prefix=_COUNTS)
             stored = replace(stored, weights=dump_tensors(tensors))
@@ -60,10 +62,11 @@ class DerivedMember(Member):
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        settings = {name: value for name, value in stored.settings.items() if name not in (FEATURES, OPTIONS)}
+        settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
         features, tensors = stored_features(stored), safetensors.torch.load(stored.weights)
         counts = {k.removeprefix(_COUNTS): tensors.pop(k) for k in list(tensors) if k.startswith(_COUNTS)}
-        derivation = Derivation(encoder, features, KeyCounts(counts) if counts else None)
+        known = parse(Known, stored.settings.get(KNOWN, {}), "model.json")
+        derivation = Derivation(encoder, features, KeyCounts(counts) if counts else None, known)
         inner = StoredMember(stored.kind, settings, dump_tensors(tensors) if counts else stored.weights)
         return cls(inner.load(derivation.encoder, types), derivation, stored.settings.get(OPTIONS, {}))
 

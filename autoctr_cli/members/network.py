@@ -11,7 +11,8 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.members.base import FEATURES, NETWORK, Member, StoredMember
+from autoctr_cli.members.base import NETWORK, Member, StoredMember
+from autoctr_cli.members.derived import OWN_SETTINGS
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.network import Network, dump_tensors
 from autoctr_cli.model.view import FeatureView
@@ -58,5 +59,5 @@ class NetworkMember(Member):
 
 
 def stored_candidate(stored: StoredMember) -> Candidate:
-    settings = {name: value for name, value in stored.settings.items() if name != FEATURES}
+    settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
     return Candidate(**vars(parse(_Settings, settings, "model.json")))

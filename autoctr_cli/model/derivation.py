@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from autoctr_cli.core.checked import Checked, Count, Natural
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.data.features.derived import Cross, Derived
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder
+from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder, Vocabulary
 from autoctr_cli.data.memory.design import Key, MemoryDesign, key_name
 from autoctr_cli.model.key_counts import FEATURES, RARE_BELOW, KeyCounts, KeyHashes, key_columns
 from autoctr_cli.space.feature_set import FeatureSet
@@ -41,10 +42,24 @@ class _OwnDerived(Derived):
         return [*super().dense_owners, *(owner for _, owner in self.numbers)]
 
 
+@dataclass(frozen=True)
+class Known(Checked):
+    """What a member keeps of the encoder that it was fitted under, which an update may have grown."""
+
+    crosses: tuple[Count, ...] = ()  # the size of each of its own
+    values: dict[str, Natural] = field(default_factory=dict)  # by `field_key`, how many of the first it knows
+
+
 class Derivation(nn.Module):
     """It finds all by name, so a member scores alike under any encoder that holds its features."""
 
-    def __init__(self, encoder: Encoder, features: FeatureSet, counts: KeyCounts | None = None) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        features: FeatureSet,
+        counts: KeyCounts | None = None,
+        known: Known | None = None,
+    ) -> None:
         super().__init__()
         self.features, self.counts, whole, countable = features, counts, encoder.derived, key_columns(encoder)
         self.counted = [key for key in features.counts if set(key) <= set(countable)]
@@ -55,9 +70,19 @@ class Derivation(nn.Module):
         numbers = [(encoder.numeric[column].name,) * 2 for column, _, _ in ramps]
         numbers += [(f"count of {key_name(key)}", key[0]) for key in self.counted for _ in range(FEATURES)]
         memory = whole.memory and _part_of(whole.memory, features)
-        crosses = (*whole.crosses, *_crosses(encoder, features))
+        added, known = _crosses(encoder, features), known or Known()
+        self.known = replace(known, crosses=known.crosses or tuple(each.size for each in added))
+        crosses = (
+            *whole.crosses,
+            *(replace(each, size=n) for each, n in zip(added, self.known.crosses, strict=True)),
+        )
+        sizes = ((each, known.values.get(field_key(each))) for each in encoder.categorical)
+        fields = tuple(
+            each if n is None else replace(each, values=each.values[:n], counts=each.counts[:n])
+            for each, n in sizes
+        )
         own = _OwnDerived(crosses, whole.sequences, memory, tuple(numbers), features.pooling == "mean")
-        self.encoder = replace(encoder, derived=own)
+        self.encoder = replace(encoder, categorical=fields, derived=own)
         self._dense = _places(len(encoder.numeric), _remembered(whole.memory), _remembered(memory))
         self._ids = _places(encoder.widths[2] - len(slots := _slots(whole.memory)), slots, _slots(memory))
 
@@ -83,6 +108,10 @@ class Derivation(nn.Module):
             encoded.bins,
             ids if self._ids is None else ids.index_select(1, self._ids),
         )
+
+
+def field_key(vocabulary: Vocabulary) -> str:
+    return f"{vocabulary.reading.kind} of {vocabulary.name}"
 
 
 def is_covered(features: FeatureSet, encoder: Encoder) -> bool:
@@ -136,6 +165,6 @@ def _crosses(encoder: Encoder, features: FeatureSet) -> list[Cross]:
     for pair in features.crosses:
         fields = [encoder.categorical[n] for name in pair if (n := encoder.category(name)) is not None]
         if len(fields) == 2:
-            pairs = math.prod(field.size(RARE_BELOW) for field in fields)
+            pairs = math.prod(each.size(RARE_BELOW) for each in fields)
             found.append(Cross(*pair, min(2 * pairs + 1, _MAX_CROSS_SIZE)))
     return found

@@ -64,11 +64,12 @@ class KeyCounts(nn.Module):
     hashes: Tensor
     sums: Tensor
     prior: Tensor  # of rows and clicks
+    scale: Tensor  # the rows that it was fitted on, as a share of those that it has counted
     standard: Tensor  # the mean and the spread of each feature
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
-        for name in ("starts", "window", "hashes", "sums", "prior", "standard"):
+        for name in ("starts", "window", "hashes", "sums", "prior", "scale", "standard"):
             self.register_buffer(name, tensors[name])
 
     @classmethod
@@ -82,9 +83,22 @@ class KeyCounts(nn.Module):
             "hashes": np.pad(hashes[order], (0, longest), constant_values=-1).astype(np.int32),
             "sums": np.pad(sums[order], ((0, longest), (0, 0))).astype(np.float32),
             "prior": np.array([1, click_rate], np.float32) / min(click_rate, 1 - click_rate),
+            "scale": np.ones(1, np.float32),
             "standard": np.array([[0], [1]], np.float32),
         }
         return cls({name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def plus(self, hashes: np.ndarray, sums: np.ndarray) -> "KeyCounts":
+        """With further rows and clicks, under the same prior and standardisation."""
+        held = len(self.starts)
+        distinct, codes = np.unique(np.concatenate([self.hashes[:held].numpy(), hashes]), return_inverse=True)
+        totals = np.column_stack(
+            [np.bincount(codes, each) for each in np.vstack([self.sums[:held].numpy(), sums]).T]
+        )
+        counts = KeyCounts.of(distinct, totals, 0.5)
+        counts.prior, counts.standard = self.prior, self.standard
+        counts.scale = self.scale * self.sums[:, 0].sum() / counts.sums[:, 0].sum()
+        return counts
 
     @property
     def cost(self) -> Cost:
@@ -94,17 +108,18 @@ class KeyCounts(nn.Module):
         starts = self.starts[_buckets(hashes, len(self.starts))].long()
         matches = (self.hashes[starts.unsqueeze(2) + self.window] == hashes.int().unsqueeze(2)).long()
         sums = nn.functional.embedding(starts + (matches * self.window).sum(2), self.sums)
-        return self.features(sums * matches.sum(2, keepdim=True))
+        return self.features(sums * matches.sum(2, keepdim=True), self.scale)
 
-    def features(self, sums: Tensor) -> Tensor:
+    def features(self, sums: Tensor, scale: Tensor) -> Tensor:
         """Of [rows, keys, 2] rows and clicks."""
-        return (count_features(sums, self.prior).flatten(1) - self.standard[0]) / self.standard[1]
+        return (count_features(sums, self.prior, scale).flatten(1) - self.standard[0]) / self.standard[1]
 
 
-def count_features(sums: Tensor, prior: Tensor) -> Tensor:
+def count_features(sums: Tensor, prior: Tensor, scale: Tensor | float = 1.0) -> Tensor:
+    """Counts are brought to one `scale`, since growing ones would tell the date."""
     rows, clicks = sums.unbind(-1)
     odds = (clicks + prior[1]) / ((rows - clicks).clamp(min=0) + (prior[0] - prior[1]))
-    return torch.stack([rows + 1, clicks + 1, odds], -1).log()
+    return torch.stack([rows * scale + 1, clicks * scale + 1, odds], -1).log()
 
 
 def _buckets(hashes: Tensor, count: int) -> Tensor:

@@ -7,6 +7,7 @@ import logging
 import platform
 import secrets
 import shlex
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -32,6 +33,8 @@ UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut s
 MODEL_INDEX = "model.json"  # comes last, so a folder that has one holds a whole model
 RESUMABLE = ("search", "rank-consistency", "fit", "transfer")
 MODELS = ("fit", "final-fit")  # the commands whose run is a model
+UPDATE_FILE = "update.json"  # in a model that `update` wrote, whose other run files are those of its fit
+_OF_A_MODEL = (_MANIFEST, _CONFIG, "metrics.json", "diagnostics.json", UPDATE_FILE, "baseline*")
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 
@@ -107,6 +110,12 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
     }
     write_document(folder / _MANIFEST, FORMAT, manifest | dict(facts))
     write_config(folder, config)  # after the manifest, which shows whose folder this is
+
+
+def copy_run_files(model: Path, target: Path) -> None:
+    """What refitting and the report need."""
+    for path in (path for pattern in _OF_A_MODEL for path in model.glob(pattern)):
+        shutil.copyfile(path, target / path.name)
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:

@@ -1,9 +1,8 @@
 """An exported model for Python programs: dicts in, probabilities out."""
 
-import operator
 import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +56,8 @@ class Bundle:
 
         A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
         """
-        if not isinstance(context, Mapping):
-            raise UserError(f"context must be a dict, not a {type(context).__name__}.")
-        if top is not None and not (hasattr(top, "__index__") and operator.index(top) >= 0):
-            raise UserError(f"top must be a whole number of 0 or more, not {top!r}.")
-        found = self._probabilities(listed(candidates, "candidates"), context)
-        order = np.argsort(-found, kind="stable")[:top]
-        return order, found[order]
+        intake.check_ranking(context, top)
+        return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top)
 
     def observe(self, rows: Iterable[Row]) -> None:
         """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none."""

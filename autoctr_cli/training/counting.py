@@ -56,7 +56,10 @@ def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> Deriv
         totals.append(total)
     distinct, first = np.unique(np.concatenate(values), return_index=True)
     counts = derivation.counts = KeyCounts.of(distinct, np.concatenate(totals)[first], train.click_rate)
-    found = counts.features(torch.from_numpy(seen).clamp_(min=0))
+    scales, earlier = torch.ones(len(train), 1), 0
+    for rows in parts if train.all_times is not None else ():
+        scales[rows], earlier = len(train) / max(earlier, 1), earlier + len(rows)
+    found = counts.features(torch.from_numpy(seen).clamp_(min=0), scales)
     counts.standard = torch.stack([found.mean(0), found.std(0) + _LEAST_SPREAD])
     return derived_rows(train, derivation, ((found - counts.standard[0]) / counts.standard[1]).half().numpy())
 

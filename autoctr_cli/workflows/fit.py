@@ -29,17 +29,22 @@ from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.plan import Candidate
-from autoctr_cli.workflows.final_fit import (
+from autoctr_cli.workflows.delivery import (
     FitResult,
+    check_delivery,
     describing_seconds,
+    finishing_seconds,
+    write_model,
+)
+from autoctr_cli.workflows.final_fit import (
     given_baselines,
     start_baselines,
     worth_of_memory,
-    write_model,
 )
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, joint_options, search_in
 from autoctr_cli.workflows.setup import Setup, training_setup
+from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +59,8 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
     settings = with_searcher_defaults(settings)
     folder = run_folder(settings, "fit")
     _refuse_finished(folder)
-    with training_setup(settings, settings.blocks.types) as setup:
+    check_delivery(settings)
+    with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         data, deadline = setup.data, setup.started + settings.budget.seconds - _START_UP_SECONDS
         earlier = _Earlier.read(folder, settings, data.store) if settings.resume else _Earlier()
         base = earlier.place(settings.base)
@@ -65,37 +71,25 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
         if deadline - time.monotonic() < 5:
             raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-        spent = min(
-            earlier.seconds,
-            (_JOINT_SHARE if settings.is_joint else _SEARCH_SHARE) * (deadline - time.monotonic()),
-        )
+        most = _JOINT_SHARE if settings.is_joint else _SEARCH_SHARE
+        spent = min(earlier.seconds, most * (deadline - time.monotonic()))
         deadline -= spent
         with resumable_run(folder, "fit", settings, setup, cost_model=cost_model), counting_down(deadline):
             _refuse_finished(folder)  # another process may have finished it before the lock was taken
             seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
             memory = worth_of_memory(setup, settings.budget.seconds)
-            rivals = given or start_baselines(
-                settings, setup, seconds, timed, _searched_rivals(settings, setup)
-            )
+            searched_kinds = _searched_rivals(settings, setup)
+            rivals = given or start_baselines(settings, setup, seconds, timed, searched_kinds)
             if settings.is_joint and isinstance(rivals, BaselineSuite):
                 rivals.run_rest(_BASELINES_SHARE)
             left = max(deadline - time.monotonic(), 1.0) + spent
-            if settings.is_joint:
-                searching_seconds = _joint_seconds(left, settings, setup, first)
-            else:
-                searching_seconds = _search_seconds(left, cost_model.seconds(data, first))
-            minutes = searching_seconds / 60 if timed else None
+            minutes = _search_seconds(left, settings, setup, first) / 60 if timed else None
             budget = earlier.budget or replace(settings.budget, minutes=minutes)
             inner = str(folder / "search")
             resume = inner if earlier.space else None
             searching = _stage(settings, SearchSettings, out=inner, resume=resume, budget=budget, base=base)
-            # The search's networks hold the base already.
-            final = _stage(
-                settings,
-                FinalFitSettings,
-                budget=TimeBudget(minutes and minutes * (_DESCRIBED if settings.is_joint else 1)),
-                base=None,
-            )
+            sized = TimeBudget(minutes and minutes * (_DESCRIBED if settings.is_joint else 1))
+            final = _stage(settings, FinalFitSettings, budget=sized, base=None)  # its networks hold the base
             try:
                 searched = search_in(folder / "search", searching, setup, settings.ensemble).run.folder
                 finalists = FinalistFinder(str(searched), final, data, setup.recipes).from_run(cost_model)
@@ -106,9 +100,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
                 finalists = Finalists([first], False, MIN_FINAL_SECONDS)
             end = deadline if timed else time.monotonic() + finalists.seconds
             result = write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
-            shutil.rmtree(
-                folder / "search" / SEARCH_FOLDER, ignore_errors=True
-            )  # the model has those it needs
+            shutil.rmtree(Path(inner, SEARCH_FOLDER), ignore_errors=True)  # the model has those it needs
             return result
 
 
@@ -147,18 +139,19 @@ def _refuse_finished(folder: Path) -> None:
         raise UserError(f"resume: {folder} is finished, and holds its model. {cure}")
 
 
-def _search_seconds(left: float, first_network: float) -> float:
-    """Two thirds of the time, or less where the final fit needs more to get through the data."""
-    final = max(MIN_FINAL_SECONDS, 2.5 * first_network)
-    return max(min(_SEARCH_SHARE * left, left - final), _MIN_SEARCH_SHARE * left)
+def _search_seconds(left: float, settings: FitSettings, setup: Setup, first: Candidate) -> float:
+    """A joint search leaves only what it takes to score, describe and distil its model.
 
-
-def _joint_seconds(left: float, settings: FitSettings, setup: Setup, first: Candidate) -> float:
-    """All but what it takes to score and describe the model, and to distil it."""
-    data = setup.data
-    one_pass = setup.workers.cost_model.seconds(data, first, data.held_out_rows)
-    after = scoring_seconds(one_pass, settings.ensemble) + describing_seconds(_DESCRIBED * left)
-    after += _DISTILLING_SHARE * left * will_distil(settings.ensemble, setup.recipes, data)
+    Any other gets two thirds of the time, or less where the final fit needs more to get through the data.
+    """
+    data, cost_model = setup.data, setup.workers.cost_model
+    left -= finishing_seconds(settings, left)
+    if settings.is_joint:
+        after = scoring_seconds(cost_model.seconds(data, first, data.held_out_rows), settings.ensemble)
+        after += describing_seconds(_DESCRIBED * left)
+        after += _DISTILLING_SHARE * left * will_distil(settings.ensemble, setup.recipes, data)
+    else:
+        after = max((1 - _SEARCH_SHARE) * left, MIN_FINAL_SECONDS, 2.5 * cost_model.seconds(data, first))
     return max(left - after, _MIN_SEARCH_SHARE * left)
 
 

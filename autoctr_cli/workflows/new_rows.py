@@ -87,9 +87,9 @@ class LabelledRows:
 def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence[str] = ()) -> LabelledRows:
     """Reads `dataset` and `group` of the settings. The input must have both classes."""
     encoder, rate = new.model.encoder, settings.dataset.negative_rate
-    label, weight = _outcome_columns(settings, new)
+    label, weight = outcome_columns(settings, new)
     outcomes = Outcomes(label, weight, rate or 1.0)
-    keys = _key_columns(settings, new, by)
+    keys = key_columns(settings, new, by)
     group, dialect = settings.group or keys.user, new.dialect
     if keys.time and keys.time not in encoder.dated and settings.dataset.day_first is None:
         order = reading_order(day_order_in(new.inputs, dialect, [keys.time]), dialect.day_first)
@@ -148,7 +148,7 @@ def refuse_unread_keys(settings: LabelledScoringSettings) -> None:
             raise UserError(f"{key} says how to read input=FILE, and there is none. Leave it out.")
 
 
-def _outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> tuple[str, str | None]:
+def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> tuple[str, str | None]:
     """The label, and the weight if the log has one."""
     encoder, path = rows.model.encoder, rows.inputs[0]
     label = settings.dataset.label or encoder.dialect.label
@@ -165,7 +165,7 @@ def _outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> tuple[
     return label, None
 
 
-def _key_columns(settings: LabelledScoringSettings, rows: NewRows, by: Sequence[str]) -> KeyColumns:
+def key_columns(settings: LabelledScoringSettings, rows: NewRows, by: Sequence[str]) -> KeyColumns:
     """Those named, or else the model's where the input has them. A column that was named must be there."""
     encoder = rows.model.encoder
     headers = {path: column_names(path, rows.dialect, encoder.columns) for path in rows.inputs}

@@ -34,11 +34,11 @@ from autoctr_cli.workflows.setup import Setup, record_run, stored_config
 log = logging.getLogger(__name__)
 
 Settings = TypeVar("Settings", bound=ResumableSettings)
-_FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor"} - {"seed"}
+_FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor", "tracking"} - {"seed"}
 # No trial of a fit's search depends on the keys of its final fit.
 _FREE |= {each.name for each in fields(ModelSettings)} - {each.name for each in fields(SearchSettings)}
 # The fingerprint decides whether the data is the same.
-_MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")}
+_MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")} | {"limits.latency_ms"}
 _outermost: ContextVar[Path | None] = ContextVar("run", default=None)  # a fit speaks for its search
 
 

@@ -28,6 +28,7 @@ from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.training.data import Fidelity
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.setup import Setup, training_setup
+from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class SearchBasis:
 def search(settings: SearchSettings) -> SearchResult:
     settings = with_searcher_defaults(settings)
     folder = run_folder(settings, "search")
-    with training_setup(settings, settings.blocks.types) as setup:
+    with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         return search_in(folder, settings, setup)
 
 

@@ -150,7 +150,7 @@ def test_without_moves_or_derived_features_nothing_is_derived(autoctr, planted, 
 
 def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, shop, quick, monkeypatch):
     monkeypatch.setattr(UNFOLDED, 0)
-    monkeypatch.setattr("autoctr_cli.workflows.final_fit.is_covered", lambda *_: False)
+    monkeypatch.setattr("autoctr_cli.workflows.delivery.is_covered", lambda *_: False)
     portfolio = {
         "designs": [
             {

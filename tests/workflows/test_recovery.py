@@ -41,8 +41,8 @@ def interrupting(function, call):
 @pytest.fixture(autouse=True)
 def _no_page(monkeypatch):
     """Drawing a model's charts would take longer than training it."""
-    monkeypatch.setattr("autoctr_cli.workflows.final_fit.model_page", lambda *_: None)
-    monkeypatch.setattr("autoctr_cli.workflows.final_fit.write_page", lambda *_: None)
+    monkeypatch.setattr("autoctr_cli.workflows.delivery.model_page", lambda *_: None)
+    monkeypatch.setattr("autoctr_cli.workflows.delivery.write_page", lambda *_: None)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_fit_resumes_to_the_model_that_it_would_have_made(
         assert "autoctr fit resume=cut" in autoctr.refusal(*retry)
     assert "seed is 42" in autoctr.refusal("fit", "resume=cut", "seed=1")
     with monkeypatch.context() as patch:
-        patch.setattr("autoctr_cli.workflows.final_fit.write_metrics", interrupt)
+        patch.setattr("autoctr_cli.workflows.delivery.write_metrics", interrupt)
         assert "autoctr fit resume=cut\n" in autoctr.attempt("fit", "resume=cut").err
     autoctr("fit", "resume=cut")
     assert journal(tmp_path / "cut/search") == journal(tmp_path / "whole/search")
@@ -99,7 +99,7 @@ def test_a_final_fit_that_was_cut_while_saving_can_be_repeated(
 ):
     command = ["final-fit", "architecture=deepfm_small", *clicks, *single, "trainer.max_epochs=1", "out=m"]
     with monkeypatch.context() as patch:
-        patch.setattr("autoctr_cli.workflows.final_fit.write_metrics", interrupt)
+        patch.setattr("autoctr_cli.workflows.delivery.write_metrics", interrupt)
         assert autoctr.attempt(*command).status == 130
     autoctr(*command)
     assert Model.load(tmp_path / "m").members

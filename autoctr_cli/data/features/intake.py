@@ -1,7 +1,13 @@
 """What becomes of a program's own rows before they are scored or observed, in a model and in a bundle."""
 
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io import cells
@@ -46,3 +52,15 @@ def observed_events(encoder: Encoder, memory: Memory, chunk: Chunk) -> Events:
         future = events.times > latest_plausible(memory)
         chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
     return events
+
+
+def check_ranking(context: object, top: Any) -> None:
+    if not isinstance(context, Mapping):
+        raise UserError(f"context must be a dict, not a {type(context).__name__}.")
+    if top is not None and not (hasattr(top, "__index__") and operator.index(top) >= 0):
+        raise UserError(f"top must be a whole number of 0 or more, not {top!r}.")
+
+
+def ranked(probabilities: np.ndarray, top: int | None) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(-probabilities, kind="stable")[:top]
+    return order, probabilities[order]

@@ -102,6 +102,30 @@ class SideTable:
             self, table=self.table.select([*self._hidden, *(c for c in self.columns if c in columns)])
         )
 
+    def gives_columns_of(self, newer: "SideTable") -> bool:
+        """Whether the `newer` table is a later state of this one."""
+        return bool(self.link.time) == bool(newer.link.time) and None not in self._sources(newer)
+
+    def updated(self, newer: "SideTable") -> "SideTable":
+        """Of rows with the same key and time, the `newer` one stays."""
+        theirs = newer.table.select([*self._hidden, *self._sources(newer)]).rename_columns(
+            self.table.column_names
+        )
+        both = pa.concat_tables([theirs, self.table])
+        hashes, moments = (both[name].to_numpy() for name in (_HASH, _MOMENT))
+        order = np.lexsort([moments, hashes])
+        first = np.r_[
+            True, (hashes[order][1:] != hashes[order][:-1]) | (moments[order][1:] != moments[order][:-1])
+        ]
+        return replace(self, table=both.take(order[first]).combine_chunks())
+
+    def _sources(self, newer: "SideTable") -> list[str | None]:
+        """Its name for each column, which here may have that of the table in front."""
+        names = {
+            fold(f"{self.link.name}." * times + name): name for times in (2, 1, 0) for name in newer.columns
+        }
+        return [names.get(fold(name)) for name in self.columns]
+
     def find(self, chunk: Chunk) -> pa.Array:
         """Each row's position here, or null."""
         link = self.link

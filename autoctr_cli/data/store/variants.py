@@ -11,6 +11,7 @@ from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.memory.design import Key, MemoryDesign
+from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.data.store.deriving import derive_store
@@ -40,6 +41,11 @@ class Variants:
                 "most. Try %s, and dataset.refresh=60s if you can keep the counts that fresh.",
                 " ".join(f"dataset.{key}={name}" for key, name in keys.items()),
             )
+
+    @property
+    def log(self) -> Log:
+        """The files, to be read again."""
+        return encoded_log(self.spec, self._snapshot.files, self.flat)
 
     def open(self, refresh: str | None) -> Store:
         if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:

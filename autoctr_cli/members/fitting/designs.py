@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from autoctr_cli.members.base import LINEAR, TREES, Fitted, Member
 from autoctr_cli.members.derived import DerivedMember
 from autoctr_cli.members.fitting import Learner
-from autoctr_cli.members.fitting.linear import fit_logistic
-from autoctr_cli.members.fitting.trees import fit_given_trees
-from autoctr_cli.members.linear import LinearMember
+from autoctr_cli.members.fitting.linear import STRENGTH, fit_logistic
+from autoctr_cli.members.fitting.trees import TREE_COUNT, fit_given_trees
+from autoctr_cli.members.trees import TreeMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.training.data import TrainingData
@@ -26,11 +26,16 @@ class OtherDesign(NamedTuple):
     options: Mapping[str, Any]
 
     @classmethod
-    def of(cls, member: Member) -> "OtherDesign":
-        kind = LINEAR if isinstance(member.core, LinearMember) else TREES
-        if isinstance(member, DerivedMember):
-            return cls(kind, member.derivation.features, member.options)
-        return cls(kind, FeatureSet(), {})
+    def of(cls, member: Member, settled: bool = False) -> "OtherDesign":
+        """If `settled`, with its number of trees or its penalty, so that it needs no validation rows."""
+        assert isinstance(member, DerivedMember)
+        options = {
+            name: value for name, value in member.options.items() if name not in (TREE_COUNT, STRENGTH)
+        }
+        if isinstance(member.core, TreeMember):
+            count = {TREE_COUNT: member.core.booster.num_trees()} if settled else {}
+            return cls(TREES, member.derivation.features, options | count)
+        return cls(LINEAR, member.derivation.features, member.options if settled else options)
 
     @property
     def learner(self) -> Learner:
@@ -47,7 +52,7 @@ class OtherDesign(NamedTuple):
 
 
 def _fit(design: OtherDesign, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
-    learner = (
-        functools.partial(fit_given_trees, dict(design.options)) if design.kind == TREES else fit_logistic
-    )
-    return learner(data.under(design.features), hardware, seed, seconds)
+    data, options = data.under(design.features), dict(design.options)
+    if design.kind == TREES:
+        return fit_given_trees(options, data, hardware, seed, seconds)
+    return fit_logistic(data, hardware, seed, seconds, options.get(STRENGTH))

@@ -20,6 +20,7 @@ from autoctr_cli.members.linear import LINEAR_FEATURES, LinearMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import TrainingData
 
+STRENGTH = "C"
 _STRENGTHS = 0.01 * 2.0 ** np.arange(14)  # C, from the strongest penalty to the weakest
 _CELLS_PER_SECOND = 500_000  # what the whole path of penalties gets through
 _MAX_CELLS = 100_000_000
@@ -32,7 +33,10 @@ def fit_base_rate(data: TrainingData, hardware: Hardware, seed: int, seconds: fl
     return Fitted(LinearMember(weights, data.store.encoder), "the click rate, for every row")
 
 
-def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+def fit_logistic(
+    data: TrainingData, hardware: Hardware, seed: int, seconds: float, given: float | None = None
+) -> Fitted:
+    """Along a path of penalties, unless one is `given`."""
     hardware.activate()
     deadline, threads = time.monotonic() + 0.7 * seconds, hardware.threads
     view = data.view(LINEAR_FEATURES)
@@ -52,7 +56,7 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
     model = LogisticRegression(max_iter=200, warm_start=True)
     best_loss, best = math.inf, model
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(threads):
-        for strength in _STRENGTHS:
+        for strength in [given] if given else _STRENGTHS:
             model.set_params(C=strength).fit(train_matrix, train.labels, train.weights)
             loss = valid.logloss(model.decision_function(valid_matrix))
             if loss < best_loss:
@@ -60,8 +64,8 @@ def fit_logistic(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
             if (ended := strength >= min(4 * best.C, _STRENGTHS[-1])) or time.monotonic() > deadline:
                 break
     weights = torch.from_numpy(np.append(best.coef_, best.intercept_))
-    member = with_features(LinearMember(weights, data.encoder), used)
-    improving = bool(not ended and strength == best.C)
+    member = with_features(LinearMember(weights, data.encoder), used, {STRENGTH: float(best.C)})
+    improving = bool(not (ended or given) and strength == best.C)
     note = f"C={best.C:g}{STILL_IMPROVING * improving}{rows_note(used.train_rows, data)}"
     if not improving and used is data:
         return Fitted(member, note)

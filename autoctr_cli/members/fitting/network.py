@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.members.base import Fitted, StoredMember
-from autoctr_cli.members.fitting import with_features
+from autoctr_cli.members.base import Fitted, Member, StoredMember
+from autoctr_cli.members.derived import DerivedMember
 from autoctr_cli.members.network import NetworkMember
+from autoctr_cli.model.derivation import Derivation
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.model.network import Network
 from autoctr_cli.search.recipe_tuning import tune_recipe
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.plan import Candidate
@@ -36,9 +38,15 @@ def fit_network(
     return as_fitted(candidate, train(state, rows, deadline - time.monotonic(), rungs), data)
 
 
+def as_member(candidate: Candidate, network: Network, derivation: Derivation) -> Member:
+    member = NetworkMember(candidate, network, derivation.encoder)
+    return DerivedMember(member, derivation, {}) if derivation.features else member
+
+
 def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:
-    data = data.under(candidate.architecture.features)
-    member = with_features(NetworkMember(candidate, trained.best_network(), data.encoder), data)
+    member = as_member(
+        candidate, trained.best_network(), data.under(candidate.architecture.features).derivation
+    )
     epochs, needed = trained.rows_seen / data.train_rows, trained.seconds_needed
     note = f", cut to {epochs:.2g} epochs for lack of time" * (needed is not None)
     return Fitted(

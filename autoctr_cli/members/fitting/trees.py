@@ -50,6 +50,7 @@ _HOPE = 15  # a fit is given up if it would still trail after so many times its 
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
 _SAMPLE_FROM = 5  # times the rows that the time is expected to cover; with fewer, it may yet succeed on all
 
+TREE_COUNT = "trees"  # an option that takes the place of early stopping
 Settings = dict[str, Any]
 
 
@@ -145,7 +146,7 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
 def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
     (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
     rates = IdRates(view, train)
-    given = params.pop("many_valued")
+    given, count = params.pop("many_valued"), params.pop(TREE_COUNT, None)
     numbers, tables = numbered_ids(data.encoder, view.rare_below), {}
     for slot in rates.sizes if given != "ids" else ():
         tables[slot] = torch.from_numpy(
@@ -172,6 +173,8 @@ def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) 
         patience = max(round(1 / params["learning_rate"]), trees // 4)
         gain = lowest[max(len(lowest) - 1 - patience, 0)] - lowest[-1]
         ended = not gain or lowest[-1] - _HOPE * gain > to_beat or len(lowest) > _MAX_TREES
+        if count:
+            trees, ended = len(lowest) - 1, len(lowest) > count
     member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(trees)), columns)
     logits = Fitted(member).predict(valid, Hardware(threads=params["num_threads"]))
     level_free = valid.logloss(logits + level_shift(valid.labels, logits, valid.weights))

@@ -22,7 +22,7 @@ from autoctr_cli.report.pages.search import read_search, search_page, search_sec
 from autoctr_cli.report.run_charts import calibration_chart
 from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
 from autoctr_cli.report.segment_tables import segment_tables
-from autoctr_cli.runs.directory import final_fit_line, is_run
+from autoctr_cli.runs.directory import UPDATE_FILE, final_fit_line, is_run
 from autoctr_cli.search.stored import Provenance
 
 _NAMES = {
@@ -47,6 +47,8 @@ def model_page(run: Run, model: Model | None = None) -> Page:
         return _page_without_model(run)
     model, rivals = model or Model.load(run.folder), BaselineScores.read(run.folder)
     found, caveats = Diagnostics.load(run.folder), metrics.warnings + not_compared(rivals.left_out)
+    if (run.folder / UPDATE_FILE).exists():
+        caveats.insert(0, f"The model has been updated. Every score here is from its fit: see {UPDATE_FILE}.")
     scores = _scores(rivals, metrics.scores)
     if (best := metrics.best_possible_test_logloss) is not None:
         scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")

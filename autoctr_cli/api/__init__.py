@@ -1,0 +1,1 @@
+"""What Python programs call to train a model."""

@@ -1,0 +1,51 @@
+"""Give an encoder the values and the side rows that have appeared since it was fitted."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import UNKNOWN
+from autoctr_cli.data.schema.joins import Joins
+
+NEW_COUNT = 2  # as the vocabulary lists a new value, which keeps its counts falling
+
+
+def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most: int) -> Encoder:
+    """Those that occur `least` times in the joined chunks follow the known ones, so that no id changes.
+
+    A column grows to `most` values at most.
+    """
+    unseen: list[list[pa.Array]] = [[] for _ in encoder.categorical]
+    for chunk in chunks:
+        chunk = encoder.profiles.join(chunk) if encoder.profiles else chunk
+        for found, field in zip(unseen, encoder.categorical, strict=True):
+            keys = field.reading.keys(chunk, field.name).values
+            found.append(keys.filter(field.ids(keys) == UNKNOWN))
+    pairs = zip(encoder.categorical, unseen, strict=True)
+    return replace(encoder, categorical=tuple(_grown(field, found, least, most) for field, found in pairs))
+
+
+def with_newer_sides(encoder: Encoder, newer: Joins) -> Encoder:
+    """A table of `newer` is matched by its key. Its rows win, and those that it no longer has stay."""
+    tables = list(encoder.joins.tables)
+    for other in newer.tables:
+        for number, table in enumerate(tables):
+            same_key = [*map(fold, table.link.keys)] == [*map(fold, other.link.keys)]
+            if same_key and table.gives_columns_of(other):
+                tables[number] = table.updated(other)
+    return replace(encoder, joins=Joins(tuple(tables)))
+
+
+def _grown(field: Vocabulary, unseen: list[pa.Array], least: int, most: int) -> Vocabulary:
+    counted = pa.Table.from_struct_array(pc.value_counts(pa.chunked_array(unseen, pa.string())))
+    counted = counted.filter(pc.greater_equal(counted["counts"], least))
+    counted = counted.sort_by([("counts", "descending"), ("values", "ascending")])
+    new = counted["values"].combine_chunks()[: max(most - len(field.values), 0)]
+    counts = np.concatenate([field.counts, np.full(len(new), NEW_COUNT)])
+    return replace(field, values=pa.concat_arrays([field.values, new]), counts=counts)

@@ -1,0 +1,1 @@
+"""Carry a model forward over rows that it has not learnt from."""

@@ -1,0 +1,126 @@
+"""`autoctr update`: carry a model forward over new labelled rows."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.serving import UpdateSettings
+from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import new_folder, write_document
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_sides
+from autoctr_cli.data.features.intake import Outcomes
+from autoctr_cli.data.io.paths import find_files
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.side_table import SideTable
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.runs.directory import MODELS, UPDATE_FILE, choose_folder, copy_run_files, read_config
+from autoctr_cli.updating.fresh_rows import FreshRows
+from autoctr_cli.updating.update import Comparison, Updater
+from autoctr_cli.workflows.new_rows import NewRows, key_columns, open_rows, outcome_columns
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    """The new model's folder, and the content of its update.json."""
+
+    folder: Path
+    rows: int
+    new_values: dict[str, int]  # by column, those that got rows of their own
+    new_side_rows: dict[str, int]  # by side table
+    comparison: Comparison | None  # None if it was not trained
+    refit: bool  # whether it learnt from the held-out rows after they were scored
+
+
+def update(settings: UpdateSettings) -> UpdateResult:
+    folder, new = choose_folder(settings.out, "update"), open_rows(settings, "update")
+    old, fitted = new.model, _fitted_with(new.source)
+    if not (settings.train or old.memory or old.encoder.joins.tables):
+        raise UserError(
+            "train=false moves a memory and side tables, and this model has neither. Leave it out."
+        )
+    if settings.refit and not settings.train:
+        raise UserError("refit=true trains on the held-out rows too. Leave out train=false.")
+    if settings.dataset.negative_rate is None and old.negative_rate < 1:
+        log.warning("These rows are taken to have all their non-clicks. If not, set dataset.negative_rate.")
+    spec = parse(DatasetSpec, fitted.get("dataset") or {}, str(new.source))
+    outcomes = Outcomes(*outcome_columns(settings, new), settings.dataset.negative_rate or 1.0)
+    fresh = FreshRows(new.inputs, new.dialect, outcomes, key_columns(settings, new, ()), old.memory)
+    encoder = _with_side_tables(new, settings.dataset.joins, spec)
+    outline, comparison = fresh.outline(encoder), None
+    if left_out := replace(fresh, memory=None).outline(encoder).all_labels.size - len(outline):
+        log.warning("%s rows are no newer than the model's memory, and are left out.", f"{left_out:,}")
+    if settings.train:
+        pinned = fitted.get("trainer", {}).get("rare_below")
+        least = {"dataset": spec.rare_below}.get(pinned, pinned if isinstance(pinned, int) else NEW_COUNT)
+        hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
+        model, comparison = Updater(old, fresh, hardware, settings.seed, least, spec.max_values).train(
+            encoder, outline, settings.refit
+        )
+    else:
+        model = old.with_members(encoder, [each.dump() for each in old.members])
+    model.memory = old.memory and old.memory.with_pending(fresh.events(model.encoder)).settle()
+    result = UpdateResult(
+        folder, len(outline), *_growth(old.encoder, model.encoder), comparison, settings.refit
+    )
+    with new_folder(folder) as draft:
+        model.save(draft)
+        copy_run_files(new.source, draft)
+        found = {key: value for key, value in plain(result).items() if key != "folder"}
+        write_document(draft / UPDATE_FILE, FORMAT, {"config": plain(settings)} | found)
+    return result
+
+
+def _fitted_with(model: Path) -> dict[str, Any]:
+    """A model works without its config."""
+    try:
+        return read_config(model, *MODELS)
+    except UserError:
+        return {}
+
+
+def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: DatasetSpec) -> Encoder:
+    """Those that are `given`, or else the files that the model was fitted with, as far as they are there."""
+    encoder, time = new.model.encoder, new.model.key_columns.time
+    for join in spec.joins if given is None else given:
+        try:
+            paths = find_files(join.path, "dataset.joins")
+        except UserError as error:
+            if given is not None:
+                raise
+            log.warning("A side table stays as it is. %s", error)
+            continue
+        table = SideTable.read(
+            replace(join, side_key=join.side_key or join.key), paths, encoder.dialect, time
+        )
+        newer = with_newer_sides(encoder, Joins((table,)))
+        if given is not None and all(
+            a is b for a, b in zip(newer.joins.tables, encoder.joins.tables, strict=True)
+        ):
+            have = "; ".join(
+                f"{', '.join(t.columns)} on {', '.join(t.link.keys)}" for t in encoder.joins.tables
+            )
+            raise UserError(
+                f"dataset.joins: {join.path} lacks the key or a column of each of the model's side "
+                f"tables: {have or 'it has none'}."
+            )
+        encoder = newer
+    return encoder
+
+
+def _growth(before: Encoder, now: Encoder) -> tuple[dict[str, int], dict[str, int]]:
+    values: dict[str, int] = {}
+    for old, new in zip(before.categorical, now.categorical, strict=True):
+        values[new.name] = values.get(new.name, 0) + len(new.values) - len(old.values)
+    pairs = zip(before.joins.tables, now.joins.tables, strict=True)
+    sides = {new.link.name: len(new.table) - len(old.table) for old, new in pairs}
+    return {name: count for name, count in values.items() if count}, {
+        name: count for name, count in sides.items() if count
+    }

@@ -1,0 +1,186 @@
+"""`autoctr update`, and `refit=true`: models that go on over rows which they had not learnt from."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+
+import autoctr_cli
+from autoctr_cli.core.metrics import logloss
+from autoctr_cli.data.features.growth import with_new_values
+from autoctr_cli.data.io.frames import read_frame
+from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.updating.members import unchanged, with_new_rows
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def loss(model, rows):
+    return logloss(rows.label.to_numpy(), logit(autoctr_cli.load(model).predict(rows)))
+
+
+@pytest.fixture
+def new_sites(planted_rows):
+    """Every row has one of two new sites, which decide its click."""
+
+    def rows(count, seed):
+        frame = planted_rows(count, seed=seed)
+        good = np.random.default_rng(seed).random(count) < 0.5
+        return frame.assign(
+            site=np.where(good, "good", "bad"), label=np.where(frame.index % 10, good, ~good) * 1
+        )
+
+    return rows
+
+
+@pytest.fixture
+def next_day(shop, tmp_path):
+    """The shop's last rows, a day later, with an item that only a newer side table has."""
+    log, items = pd.read_csv(shop / "log.csv"), pd.read_csv(shop / "items.csv")
+    rows, times = log.tail(900).copy(), pd.to_datetime(log.shown_at)
+    later = times.tail(900) + (times.max() - times.iloc[-900]) + pd.Timedelta(hours=1)
+    rows["shown_at"], rows.loc[rows.index[::5], "item_id"] = later.astype(str), "brand-new"
+    rows.to_csv(tmp_path / "day.csv", index=False)
+    pd.concat([items.iloc[5:], items.iloc[:1].assign(item_id="brand-new")]).to_csv(
+        tmp_path / "items.csv", index=False
+    )
+    return rows
+
+
+def test_under_a_grown_encoder_every_member_scores_as_it_did(joint_model, new_sites, planted_rows):
+    old, frame = Model.load(joint_model), pd.concat([new_sites(50, 1), planted_rows(200, seed=1)])
+    chunk = read_frame(frame, old.encoder.dialect, old.encoder.columns)
+    grown = with_new_values(old.encoder, [chunk], 2, 1000)
+    assert (grown.encode(chunk).ids != old.encoder.encode(chunk).ids).any()
+    for member in old.members:
+        carried = [unchanged(member, old.encoder, grown).load(grown, old.types)]
+        carried += (
+            [with_new_rows(member, old.encoder, grown, old.types)] if member.core in old.networks else []
+        )
+        expected = member.logits(old.encoder.encode(chunk), Hardware())
+        for each in carried:
+            assert each.logits(grown.encode(chunk), Hardware()) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_new_values_get_rows_and_the_new_model_is_said_to_be_better(autoctr, joint_model, new_sites):
+    (rows := new_sites(8000, 1)).to_csv(autoctr.folder / "day.csv", index=False)
+    out = autoctr("update", f"model={joint_model}", "input=day.csv", "out=new").out
+    found, later = read(autoctr.folder / "new/update.json"), new_sites(1000, 2)
+    assert (found["new_values"], found["comparison"]["interval"]["result"]) == ({"site": 2}, "won")
+    assert "the new model is better" in out
+    assert found["comparison"]["old"]["logloss"] == pytest.approx(
+        loss(joint_model, rows.tail(1200)), abs=1e-5
+    )
+    model = autoctr_cli.load(autoctr.folder / "new")
+    assert model.predict(later.assign(site="good")).mean() > model.predict(later.assign(site="bad")).mean()
+    assert loss(autoctr.folder / "new", later) < loss(joint_model, later)
+    autoctr("update", "model=new", "input=day.csv", "refit=true", "out=newer")
+    assert loss(autoctr.folder / "newer", later) < loss(autoctr.folder / "new", later)
+
+
+def test_the_held_out_rows_change_neither_the_weights_nor_the_calibration(autoctr, model):
+    rows = pd.read_csv(model.parent / "data/train.csv")
+    for name, frame in {"a": rows, "b": rows.assign(clicked=rows.clicked ^ (rows.index >= 850))}.items():
+        frame.to_csv(autoctr.folder / f"{name}.csv", index=False)
+        autoctr("update", f"model={model}", f"input={name}.csv", f"out={name}")
+    assert read(autoctr.folder / "a/model.json") == read(autoctr.folder / "b/model.json")
+    assert read(autoctr.folder / "a/model.json") != read(model / "model.json")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("train", ["true", "false"])
+def test_the_memory_and_the_side_tables_move_forward_once(autoctr, live_model, next_day, train):
+    keys = "input=day.csv", "dataset.joins=[{path:items.csv,key:item_id}]", f"train={train}"
+    autoctr("update", f"model={live_model}", *keys, "out=new")
+    found, observing = read(autoctr.folder / "new/update.json"), autoctr_cli.load(live_model)
+    assert (found["rows"], found["new_side_rows"]) == (900, {"items": 1})
+    memory = Model.load(autoctr.folder / "new").memory
+    assert memory.newest == pd.Timestamp(next_day.shown_at.max()).value // 1000
+    if train == "false":
+        observing.observe(next_day)
+        asked = next_day[next_day.item_id != "brand-new"].assign(shown_at=None)
+        before = Model.load(live_model).members[0].dump().weights
+        assert Model.load(autoctr.folder / "new").members[0].dump().weights == before
+        assert autoctr_cli.load(autoctr.folder / "new").predict(asked) == pytest.approx(
+            observing.predict(asked), abs=0.05
+        )
+    else:
+        assert found["new_values"]["item_id"] >= 1
+        assert (
+            "updated"
+            in (autoctr("report", "run=new", "output=page.html") and autoctr.folder / "page.html").read_text()
+        )
+    assert "no rows that are newer" in autoctr.refusal("update", "model=new", *keys)
+
+
+def test_a_model_of_the_first_release_is_updated(autoctr):
+    stored = shutil.copytree(STORED / "release-0.1", autoctr.folder, dirs_exist_ok=True)
+    assert "Verdict" in autoctr("update", "model=fit", "input=log.csv", "out=new").out
+    rows = pd.read_csv(stored / "log.csv")
+    then, now = (autoctr_cli.load(stored / name).predict(rows) for name in ("fit", "new"))
+    assert 0.9 < np.corrcoef(then, now)[0, 1] < 1
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("input=few.csv", "add train=false"),
+        ("input=future.csv", "is in the future"),
+        ("input=unlabelled.csv", "dataset.label=NAME"),
+        ("dataset.joins=[{path:items.csv,key:price}]", "lacks the key or a column"),
+        ("dataset.joins=[{path:gone.csv,key:item_id}]", "gone.csv"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(autoctr, live_model, next_day, key, words):
+    files = {
+        "few": next_day[:50],
+        "future": next_day.assign(shown_at="2999-01-01"),
+        "unlabelled": next_day.drop(columns="action"),
+    }
+    for name, frame in files.items():
+        frame.to_csv(autoctr.folder / f"{name}.csv", index=False)
+    pd.DataFrame({"price": [1, 2], "other": [3, 4]}).to_csv(autoctr.folder / "items.csv", index=False)
+    keys = [key] if key.startswith("input") else ["input=day.csv", key]
+    assert words in autoctr.refusal("update", f"model={live_model}", *keys, "out=new")
+    assert not (autoctr.folder / "new").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_refit_learns_from_the_held_out_rows_and_keeps_the_scores_from_before(
+    autoctr, joint_search, joint_model
+):
+    keys = "device=cpu", "budget.minutes=600", "ensemble=2", "baselines=none", "refit=true"
+    out = autoctr("final-fit", f"run={joint_search}", *keys, "out=all").out
+    scored, refitted = (read(each / "metrics.json") for each in (joint_model, autoctr.folder / "all"))
+    assert (refitted["test"], refitted["refit"]) == (scored["test"], pytest.approx(1))
+    assert "Every score is from before that" in " ".join(out.split())
+    rows = pd.read_csv(joint_search.parent / "planted.csv")
+    totals = [
+        Model.load(each).members[0].derivation.counts.sums[:, 0].sum()
+        for each in (joint_model, autoctr.folder / "all")
+    ]
+    assert totals[1] / totals[0] == pytest.approx(1.25, abs=0.02)
+    assert loss(autoctr.folder / "all", rows) < loss(joint_model, rows)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_refit_knows_the_newest_values_and_moves_a_frozen_memory(autoctr, shop, brief_fit):
+    log = pd.read_csv(shop / "log.csv")
+    log.loc[log.index[-40:], "item_id"] = "brand-new"
+    folder = shutil.copytree(shop, autoctr.folder / "shop")
+    log.to_csv(folder / "log.csv", index=False)
+    keys = "dataset=shop/shop.yaml", "dataset.refresh=never", "features.memory=true", "refit=true"
+    autoctr(*brief_fit, *keys, "out=model")
+    model = Model.load(autoctr.folder / "model")
+    assert "brand-new" in model.encoder.categorical[model.encoder.category("item_id")].index
+    assert model.memory.newest == pd.Timestamp(log.shown_at.max()).value // 1000
