@@ -26,7 +26,7 @@ from autoctr_cli.training.counting import derived_rows
 from autoctr_cli.training.loop import TrainingSet, train
 from autoctr_cli.training.state import TrainingState
 
-_RATE_SHARE, _BATCH_ROWS, _LEAST_STEPS = 0.1, 256, 30
+_RATE_SHARE, _BATCH_ROWS, _LEAST_STEPS = 0.25, 256, 30
 
 
 def unchanged(member: Member, before: Encoder, now: Encoder) -> StoredMember:
