@@ -23,7 +23,7 @@ from autoctr_cli.updating.members import count_further, train_further, unchanged
 
 log = logging.getLogger(__name__)
 
-_LEAST_ROWS = 200
+_LEAST_ROWS = 100
 
 
 @dataclass(frozen=True)

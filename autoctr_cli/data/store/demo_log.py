@@ -65,6 +65,7 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
     tables = {
         "log.csv": log[:rows],
         NEW_ROWS: log[rows:].drop(columns="action"),
+        "later.csv": log[rows:],  # the same with their outcomes, for `update`
         "users.csv": {
             "user_id": user_ids,
             "age": age,
