@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +66,7 @@ class Bundle:
         elif rows := listed(rows, "rows"):
             self.add(self.events(rows))
 
-    def events(self, rows: list[Row]) -> Events:
+    def events(self, rows: Sequence[Row]) -> Events:
         """The half of `observe` that may refuse, so that a server can log the rows before it `add`s them."""
         assert self.memory
         encoder, remarks = self._observer, Remarks()

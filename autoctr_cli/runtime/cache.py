@@ -67,7 +67,7 @@ def _key(cell: Any) -> Hashable:
     if cell is None or type(cell) is float:
         return float, repr(cell)
     if isinstance(cell, int | str | np.generic | date | Decimal):
-        return type(cell), repr(cell)
+        return type(cell).__name__, repr(cell)
     if isinstance(cell, LISTS):
         return list, *(item if type(item) in _PLAIN else _key(item) for item in cell)
     if type(cell).__name__ == "NAType":  # of pandas

@@ -37,7 +37,7 @@ class Column:
         memory, tables = encoder.derived.memory, encoder.joins.tables
         self._is_side, self._is_hashed = name in encoder.joins.columns, bool(memory and name in memory.hashed)
         self._keyed = [table for table in tables if name in table.link.keys]
-        clocks = [*filter(None, [memory]), *(table.link for table in tables)]
+        clocks: list[Any] = [*filter(None, [memory]), *(table.link for table in tables)]
         self.calendars = list({clock.calendar for clock in clocks if clock.time == name})
         # Most columns have one role, in which their usual cells need not pass through Arrow.
         roles = [*(["number"] * len(flat.numeric)), *(each.reading.kind for each in flat.categorical)]

@@ -62,5 +62,5 @@ def read_bundle(folder: Path) -> Contents:
         if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
     encoder = Encoder.load(folder)
-    memory = encoder.derived.memory and load_memory(folder / MEMORY_FILE, encoder.derived.memory)
+    memory = load_memory(folder / MEMORY_FILE, design) if (design := encoder.derived.memory) else None
     return Contents(index.model, encoder, memory, (folder / _GRAPH).read_bytes())

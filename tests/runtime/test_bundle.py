@@ -115,7 +115,7 @@ def test_rank_orders_the_candidates_rows(model, bundle, market_rows):
 def test_observed_rows_count_as_in_the_model_and_bad_ones_not_at_all(folders, market_rows):
     model, bundle = autoctr_cli.load(folders[0]), runtime.load(folders[1])
     before = bundle.predict(market_rows)
-    with pytest.raises(UserError, match="row 1, column 'at'.*in the future"):
+    with pytest.raises(UserError, match=r"row 1, column 'at'.*in the future"):
         bundle.observe([market_rows[0], market_rows[1] | {"at": "2124-01-01"}])
     assert bundle.predict(market_rows).tolist() == before.tolist()
     model.observe(pd.DataFrame(market_rows))
@@ -173,7 +173,7 @@ def test_a_side_cell_that_cannot_be_read_matters_only_to_the_rows_that_join_it(
     write_bundle(tmp_path / "bundle", contents)
     bundle, row = runtime.load(tmp_path / "bundle"), market_rows[0] | {"user": 8}
     assert_agree(bundle.predict([row]), runtime.load(folders[1]).predict([row | {"age": 30}]))
-    with pytest.raises(UserError, match="side table users, column 'age'.*'old'"):
+    with pytest.raises(UserError, match=r"side table users, column 'age'.*'old'"):
         bundle.predict([row | {"user": 7}])
 
 
@@ -211,7 +211,7 @@ def test_both_work_in_the_child_of_a_busy_parent(model, bundle, market_rows):
 
 
 def test_a_damaged_or_newer_bundle_or_a_model_is_refused(folders, tmp_path):
-    with pytest.raises(UserError, match="not a bundle.*format=bundle"):
+    with pytest.raises(UserError, match=r"not a bundle.*format=bundle"):
         runtime.load(folders[0])
     copy = shutil.copytree(folders[1], tmp_path / "bundle")
     index = json.loads((copy / "bundle.json").read_text())

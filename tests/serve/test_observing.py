@@ -88,7 +88,7 @@ def test_a_model_that_could_not_go_on_serving_is_refused(serving):
         with pytest.raises(UserError, match="no memory"):
             service.reload()
         service.answer(lambda bundle: bundle.predict(ASKED))
-        with pytest.raises(UserError, match="latest request.*'device'"):
+        with pytest.raises(UserError, match=r"latest request.*'device'"):
             service.reload()
         assert service.bundle is old
 

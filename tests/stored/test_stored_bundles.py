@@ -1,4 +1,4 @@
-"""A bundle that a release exported still opens, without the heavy packages. Never regenerate these folders."""
+"""A bundle that a release exported still opens, without the heavy packages. Never regenerate one."""
 
 import json
 import subprocess

@@ -88,7 +88,7 @@ def common_seconds(cell: object) -> float | None:
             moment = datetime.fromisoformat(cell) if _ISO.fullmatch(cell) else None
         except ValueError:
             return None
-        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
     if type(cell) in (float, str) or (type(cell) is int and abs(cell) < 2**63):
         for unit in (1, 10**3, 10**6, 10**9):  # from 2030 on, ten digits may spell a date
             if 10**9 * unit <= (number := float(cell)) < (19 * 10**8 if unit == 1 else 10**10 * unit):  # type: ignore[arg-type]

@@ -31,15 +31,14 @@ def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
     encoder = model.encoder
     if any(table.keys is None for table in encoder.joins.tables):
         log.warning(
-            "This model kept only hashes of its side tables' keys, so the file takes their columns as inputs: "
-            "%s. One that is fitted anew, with an empty cache, holds them.",
+            "This model kept only hashes of its side tables' keys, so the file takes their columns as "
+            "inputs: %s. One that is fitted anew, with an empty cache, holds them.",
             ", ".join(encoder.joins.columns),
         )
         encoder = replace(encoder, joins=Joins())
     if taken := [name for name in encoder.columns if name == PROBABILITY or name.startswith(PREFIX)]:
-        raise UserError(
-            f"model: ONNX needs the name of its column {taken[0]!r}. Rename that and refit, or use format=bundle."
-        )
+        cure = "Rename that and refit, or use format=bundle."
+        raise UserError(f"model: ONNX needs the name of its column {taken[0]!r}. {cure}")
     graph = Nodes()
     reading = Reading(graph, encoder)
     made = onnx.load_from_string(as_onnx(model, make_probe(model).inputs, _OPSET))

@@ -1,5 +1,6 @@
 """Strings as Unix times, in ONNX's operators: ISO 8601, and the numbers that `times.seconds` reads."""
 
+import itertools
 import math
 
 import numpy as np
@@ -49,7 +50,7 @@ def _dates(number: Value, counted: Value, short_years: bool) -> Value:
     short = ((number >= 1e7) & (number < 1e8)).choose((number.floor() + 2e9) * 1e4, 0.0)
     for each in [digits, *[short] * short_years]:
         heads = [(each / 10.0**n).floor() for n in range(10, -1, -2)]
-        written = _civil(heads[0], *(low - high * 100.0 for high, low in zip(heads, heads[1:], strict=False)))
+        written = _civil(heads[0], *(low - high * 100.0 for high, low in itertools.pairwise(heads)))
         counted = written.is_nan().choose(counted, written)
     return counted
 
