@@ -62,7 +62,7 @@ def catboost_on(
 
 
 def timed(title: str, calls: dict[str, list[Callable[[], object]]], block: int) -> None:
-    """In turns of `block` calls, so that all meet the same machine, and each finds its own data in the cache."""
+    """In turns of `block` calls, so that all meet the same machine, each with its own data in the cache."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for start, name in itertools.product(range(0, len(calls["bare graph"]), block), calls):
         for call in calls[name][start : start + block]:
@@ -72,9 +72,8 @@ def timed(title: str, calls: dict[str, list[Callable[[], object]]], block: int) 
     print(f"\n| {title} | p50 ms | p99 ms | p50 over the bare graph's |\n|---|---|---|---|")
     for name, each in seconds.items():
         middle, tail = np.percentile(each, [50, 99])
-        print(
-            f"| {name} | {middle * 1e3:.2f} | {tail * 1e3:.2f} | {middle / np.median(seconds['bare graph']):.2f} |"
-        )
+        ratio = middle / np.median(seconds["bare graph"])
+        print(f"| {name} | {middle * 1e3:.2f} | {tail * 1e3:.2f} | {ratio:.2f} |")
 
 
 def bare(bundle: runtime.Bundle, rows: list[Row]) -> Callable[[], object]:

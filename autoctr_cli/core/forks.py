@@ -3,8 +3,6 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _PATIENCE_SECONDS = 10  # the work may itself be waiting for the thread that forks
 
@@ -12,15 +10,15 @@ _entry, _working = threading.Lock(), list[int]()
 _first_process = os.getpid()
 
 
-@contextmanager
-def holding_off_forks() -> Iterator[None]:
+class HoldingOffForks:
     """Any number of threads may be inside at once. A fork waits until they have left."""
-    with _entry:
-        _working.append(thread := threading.get_ident())
-    try:
-        yield
-    finally:
-        _working.remove(thread)
+
+    def __enter__(self) -> None:
+        with _entry:
+            _working.append(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        _working.remove(threading.get_ident())
 
 
 def is_forked() -> bool:

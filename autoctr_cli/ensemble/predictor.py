@@ -15,7 +15,7 @@ import torch
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
-from autoctr_cli.core.forks import holding_off_forks, is_forked
+from autoctr_cli.core.forks import HoldingOffForks, is_forked
 from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
@@ -143,7 +143,7 @@ class Predictor:
 def _safe_from_forks() -> Iterator[None]:
     if is_forked():  # OpenMP's threads stayed with the parent, and torch would wait for them for ever
         torch.set_num_threads(1)
-    with holding_off_forks():
+    with HoldingOffForks():
         yield
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.forks import holding_off_forks
+from autoctr_cli.core.forks import HoldingOffForks
 from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.respelling import Remarks, Respeller
@@ -70,7 +70,7 @@ class Bundle:
         """The half of `observe` that may refuse, so that a server can log the rows before it `add`s them."""
         assert self.memory
         encoder, remarks = self._observer, Remarks()
-        with holding_off_forks():
+        with HoldingOffForks():
             chunk = as_chunk(self._labelled.columns(rows, {}), len(rows), encoder.dialect)
             chunk = intake.joined(encoder, self._respeller, chunk, remarks)
             events = intake.observed_events(encoder, self.memory, chunk)
@@ -78,23 +78,28 @@ class Bundle:
         return events
 
     def add(self, events: Events) -> None:
-        with holding_off_forks(), self._lock:
+        with HoldingOffForks(), self._lock:
             self.memory = self.memory and self.memory.observe(events)
 
     def _probabilities(self, rows: list[Row], context: Row) -> np.ndarray:
         if not rows:
             return np.empty(0)
-        with holding_off_forks():
-            encoded = self._encode(self._reader.columns(rows, context), len(rows), remarks := Remarks())
-            parts = graph_inputs(encoded)
-            found = [
-                self._session.run(None, {name: parts[name][at : at + _GRAPH_ROWS] for name in self._inputs})[
-                    0
-                ]
-                for at in range(0, len(rows), _GRAPH_ROWS)
-            ]
-        self._warn(remarks)
-        return np.concatenate(found)
+        remarks: Remarks = {}
+        with HoldingOffForks():
+            parts = graph_inputs(self._encode(self._reader.columns(rows, context), len(rows), remarks))
+            found = self._run({name: parts[name] for name in self._inputs}, len(rows))
+        if remarks:
+            self._warn(remarks)
+        return found
+
+    def _run(self, inputs: dict[str, np.ndarray], count: int) -> np.ndarray:
+        if count <= _GRAPH_ROWS:
+            return self._session.run(None, inputs)[0]
+        pieces = (
+            {name: x[at : at + _GRAPH_ROWS] for name, x in inputs.items()}
+            for at in range(0, count, _GRAPH_ROWS)
+        )
+        return np.concatenate([self._run(piece, _GRAPH_ROWS) for piece in pieces])
 
     def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
         encoder, memory = self._encoder, self.memory

@@ -1,9 +1,10 @@
 """A column's records of the cells that it has met, in bounded memory."""
 
 import contextlib
-import sys
-from collections.abc import Hashable, Iterable
-from datetime import UTC, date, datetime
+import math
+import struct
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -12,54 +13,75 @@ import numpy as np
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.respelling import Remarks
 from autoctr_cli.data.io.dicts import LISTS
+from autoctr_cli.data.schema.fields import CLOCKS
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.data.schema.times import common_seconds
 from autoctr_cli.runtime.column import Column
+from autoctr_cli.runtime.side import Side
 
 _PLAIN = (str, int)  # which are their own keys, unlike 1.0 and True, which equal 1
+_HOUR = 3600
 _LONGEST = 500  # characters of a key that is worth keeping
 
 
 class Cache:
     """It has `room` for the usual cells, which stay, and as much for others, which go when that is full."""
 
-    def __init__(self, column: Column, room: int, usual: Iterable[str] = ()) -> None:
-        self.column, self._room, cells = column, room, dict[Any, None]()
+    def __init__(
+        self, column: Column, room: int, usual: Iterable[str] = (), sides: Sequence[Side] = ()
+    ) -> None:
+        self.column, self._room, self._sides, cells = column, room, sides, dict[Any, None]()
         for text in (text for text in usual if len(text) <= _LONGEST):
             if len(cells) >= room:
                 break
             cells |= dict.fromkeys([text, int(text)] if text.isdecimal() and len(text) < 19 else [text])
         self._usual: dict[Hashable, Any] = {}
         with contextlib.suppress(UserError):
-            self._usual = dict(zip(cells, column.records(list(cells), {}), strict=True))
+            self._usual = dict(zip(cells, self._read(list(cells), {}), strict=True))
             column.records(["Not seen", 0.5], {})  # the first such cells build the tables that respell them
-        self._known = self._usual.copy()
+        self._known, self._hours = self._usual.copy(), _hours(column) if column.is_clock else []
 
     def records(self, cells: list[Any], remarks: Remarks) -> list[bytes]:
-        if self.column.is_clock and None not in (seconds := list(map(common_seconds, cells))):
+        if len(cells) == 1 and type(cells[0]) in _PLAIN and (record := self._known.get(cells[0])):
+            return [record]
+        if len(cells) == 1 and self.column.is_number and (record := self.column.of_plain(cells[0])):
+            return [record]  # which is quicker than keeping it
+        if self._hours and None not in (seconds := list(map(common_seconds, cells))):
             return list(map(self._of_time, seconds))  # type: ignore[arg-type]
         keys = [cell if type(cell) in _PLAIN else _key(cell) for cell in cells]
         found: list[Any] = list(map(self._known.get, keys))
         if None not in found:
             return found
         new = {key: cell for key, cell, record in zip(keys, cells, found, strict=True) if record is None}
-        records = dict(zip(new, self.column.records(list(new.values()), remarks), strict=True))
-        self._keep(records)
-        return list(map(records.get, keys, found))
-
-    def _of_time(self, seconds: float) -> bytes:
-        """Its hour decides its ids, and its record ends in its moments."""
-        moments = round(seconds * SECOND).to_bytes(8, sys.byteorder, signed=True) * len(self.column.calendars)
-        if (ids := self._known.get(hour := (datetime, seconds // 3600))) is None:
-            (record,) = self.column.records([datetime.fromtimestamp(hour[1] * 3600, UTC).isoformat()], {})
-            self._keep({hour: (ids := record[: len(record) - len(moments)])})
-        return ids + moments
-
-    def _keep(self, records: dict[Hashable, bytes]) -> None:
+        records = dict(zip(new, self._read(list(new.values()), remarks), strict=True))
         if len(self._known) + len(records) > len(self._usual) + self._room:
             self._known = self._usual.copy()
         if len(records) <= self._room:
-            self._known.update({key: each for key, each in records.items() if len(str(key)) <= _LONGEST})
+            self._known.update({key: each for key, each in records.items() if _size(key) <= _LONGEST})
+        return list(map(records.get, keys, found))
+
+    def _read(self, cells: list[Any], remarks: Remarks) -> list[bytes]:
+        """Each record goes on with the rows that it finds in the `sides`."""
+        records = self.column.records(cells, remarks)
+        for side in self._sides:
+            at = 4 * self.column.spans[side.table].start
+            records = [x + side.words(struct.unpack_from("q", x, at)[0]).tobytes() for x in records]
+        return records
+
+    def _of_time(self, seconds: float) -> bytes:
+        moment = struct.pack("q", round(seconds * SECOND))
+        return self._hours[int(seconds // _HOUR) % len(self._hours)] + moment * len(self.column.calendars)
+
+
+def _hours(column: Column) -> list[bytes]:
+    """A time's records up to its moments, for each hour until its ids repeat."""
+    period = math.lcm(*(len(names) * unit for names, unit in CLOCKS.values()))
+    texts = np.arange(0, period, _HOUR).astype("datetime64[s]").astype(str).tolist()
+    return [each[: len(each) - 8 * len(column.calendars)] for each in column.records(texts, {})]
+
+
+def _size(key: Any) -> int:
+    return sum(map(_size, key)) if type(key) is tuple else len(key) + 1 if type(key) is str else 8
 
 
 def _key(cell: Any) -> Hashable:

@@ -2,59 +2,51 @@
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io.dicts import Columns
-from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import combined
 from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.runtime.cache import Cache
 from autoctr_cli.runtime.column import Column
+from autoctr_cli.runtime.side import Side
 
 _ROOM, _SIDE_ROOM = 1 << 19, 1 << 12  # of the caches of all a row's own columns, and of each side column's
-_SIDE_ROWS, _DOUBTFUL_ROWS = 1 << 16, 64
-
-
-@dataclass(frozen=True)
-class _Side:
-    """A side table's rows as records, and last that of a row without a match."""
-
-    table: SideTable
-    columns: dict[str, tuple[Cache, slice]]
-    span: slice
-    words: np.ndarray
-    doubtful: np.ndarray | None  # the rows near one that cannot be read, which matters only if it is joined
 
 
 class Coder:
-    """A row is its own columns' records and then those of its side rows. The arrays are picked from that."""
+    """A row is a run of records, and the arrays are picked from that.
+
+    An own column's cache also has the side rows that its cell alone finds. The other side rows come last.
+    """
 
     def __init__(self, encoder: Encoder, respeller: Respeller) -> None:
         own, memory = encoder.columns, encoder.derived.memory
         columns = {name: Column(name, encoder, respeller) for name in (*own, *encoder.joins.columns)}
-        self._places, self._width, spans = dict[tuple[str, Hashable], np.ndarray](), 0, {}
-        for name, column in columns.items():
-            start = self._width
-            for part, width in column.widths.items():
-                self._places[name, part] = np.arange(self._width, self._width + width)
-                self._width += width
-            spans[name] = slice(start, self._width)
-        self._own = [Cache(columns[name], _ROOM // len(own), _usual(name, encoder)) for name in own]
         self._sides = [
-            _side(table, {n: (Cache(columns[n], _SIDE_ROOM), spans[n]) for n in table.columns}, encoder)
-            for table in encoder.joins.tables
+            Side(t, [columns[n] for n in t.columns], encoder.dialect) for t in encoder.joins.tables
         ]
+        self._given = {name: Cache(columns[name], _SIDE_ROOM) for name in encoder.joins.columns}
+        self._own, self._later, self._starts, self._width = [], list(self._sides), dict[str, int](), 0
+        for name in own:
+            direct = [side for side in self._sides if side.table.linked_by == [name] and side.is_sound]
+            self._later = [side for side in self._later if side not in direct]
+            self._own.append(Cache(columns[name], _ROOM // len(own), _usual(name, encoder), direct))
+            self._place([columns[name], *(column for side in direct for column in side.columns)])
+        self._place(column for side in self._later for column in side.columns)
+        self._places = {
+            (name, part): self._starts[name] + np.arange(span.start, span.stop)
+            for name, column in columns.items()
+            for part, span in column.spans.items()
+        }
         numeric = [column.name for column in encoder.numeric]
         fields = [each.name for each in encoder.categorical for _ in range(each.reading.slots)]
         fields += [each.name for each in encoder.derived.sequences for _ in range(each.slots)]
         owners = zip(Encoded._fields, (numeric, numeric, fields), strict=True)
-        self._encoded = [self._in_order(columns.values(), part, of) for part, of in owners]
+        self._dense, self._bins, self._ids = (self._in_order(columns.values(), *each) for each in owners)
         self._values = self._of(memory.hashed if memory else (), "hash")
         self._times = self._of([memory.time], ("moment", memory.calendar)) if memory and memory.time else None
 
@@ -63,28 +55,39 @@ class Coder:
     ) -> tuple[Encoded, np.ndarray, np.ndarray]:
         """And the rows' values and times for a memory. A `UserError` says only: read them the long way."""
         records = [each.records(columns[each.column.name], remarks) for each in self._own]
-        if count > 1:
-            records = [each * (count // len(each)) for each in records]
-        joined = b"".join(itertools.chain.from_iterable(zip(*records, strict=True)))
-        words = own = np.frombuffer(joined, np.int32).reshape(count, -1)
-        if self._sides:
-            words = np.empty((count, self._width), np.int32)
-            words[:, : own.shape[1]] = own
+        by_row = zip(*(x * (count // len(x)) for x in records), strict=True) if count > 1 else records
+        joined = b"".join(itertools.chain.from_iterable(by_row))
+        words: np.ndarray = np.ndarray((count, len(joined) // count // 4), np.int32, joined)
+        if self._later or len(columns) > len(records):
+            words = self._with_sides(words, columns, remarks)
+        dense, times = words.take(self._dense, 1).view(np.float32), self._times
+        return (
+            Encoded(dense, words.take(self._bins, 1), words.take(self._ids, 1)),
+            words.take(self._values, 1).view(np.uint64),
+            np.zeros(count, np.int64) if times is None else _long(words, times),
+        )
+
+    def _with_sides(self, own: np.ndarray, columns: Columns, remarks: Remarks) -> np.ndarray:
+        """Table by table, since a key may be a column of an earlier one, or given in its place."""
+        words = np.empty((len(own), self._width), np.int32)
+        words[:, : own.shape[1]] = own
         for side in self._sides:
-            positions = self._positions(side.table, words)
-            if side.doubtful is not None and side.doubtful[positions].any():
-                raise UserError("A side row may be unreadable.")
-            words[:, side.span] = side.words[positions]
-            for name in side.columns.keys() & columns.keys():
-                cache, span = side.columns[name]
-                given = np.frombuffer(b"".join(cache.records(columns[name], remarks)), np.int32)
-                given = given.reshape(len(columns[name]), -1)
-                np.copyto(
-                    words[:, span], given, where=given[:, self._places[name, "filled"] - span.start] > 0
+            if side in self._later:
+                found, start = (
+                    side.words(self._positions(side.table, words)),
+                    self._starts[side.columns[0].name],
                 )
-        dense, bins, ids = (words.take(places, 1) for places in self._encoded)
-        times = np.zeros(count, np.int64) if self._times is None else _long(words, self._times)
-        return Encoded(dense.view(np.float32), bins, ids), words.take(self._values, 1).view(np.uint64), times
+                words[:, start : start + found.shape[1]] = found
+            for column in (column for column in side.columns if column.name in columns):
+                records = self._given[column.name].records(columns[column.name], remarks)
+                given, start = (
+                    np.frombuffer(b"".join(records), np.int32).reshape(len(records), -1),
+                    self._starts[column.name],
+                )
+                np.copyto(
+                    words[:, start : start + column.width], given, where=given[:, column.spans["filled"]] > 0
+                )
+        return words
 
     def _positions(self, table: SideTable, words: np.ndarray) -> np.ndarray:
         link, places = table.link, self._places
@@ -93,6 +96,11 @@ class Coder:
         hashes = combined(len(words), (_long(words, places[key, "key"]).view(np.uint64) for key in link.keys))
         moments = _long(words, places[link.time, ("moment", link.calendar)]) if link.time else None
         return table.positions(hashes, moments)
+
+    def _place(self, columns: Iterable[Column]) -> None:
+        for column in columns:
+            self._starts[column.name] = self._width
+            self._width += column.width
 
     def _of(self, names: Iterable[str], part: Hashable) -> np.ndarray:
         return np.array([place for name in names for place in self._places[name, part]], np.intp)
@@ -114,25 +122,3 @@ def _usual(name: str, encoder: Encoder) -> Iterator[str]:
 
 def _long(words: np.ndarray, places: np.ndarray) -> np.ndarray:
     return words.take(places, 1).view(np.int64)[:, 0]
-
-
-def _side(table: SideTable, columns: dict[str, tuple[Cache, slice]], encoder: Encoder) -> _Side:
-    count, spans = len(table.table) + 1, [span for _, span in columns.values()]
-    texts = {n: pa.concat_arrays([*table.table[n].chunks, pa.nulls(1, pa.string())]) for n in columns}
-    whole, span = (
-        Chunk(table.link.name, np.arange(count), texts, encoder.dialect),
-        slice(spans[0].start, spans[-1].stop),
-    )
-    words, doubtful = np.zeros((count, span.stop - span.start), np.int32), np.zeros(count, bool)
-    for cache, own in columns.values():
-        pieces = [(at, _SIDE_ROWS) for at in range(0, count, _SIDE_ROWS)]
-        for at, size in pieces:
-            try:
-                found = cache.column.words(whole.part(at, size))
-                words[at : at + size, own.start - span.start : own.stop - span.start] = found
-            except UserError:
-                if size <= _DOUBTFUL_ROWS:
-                    doubtful[at : at + size] = True
-                else:
-                    pieces += [(x, size // 2) for x in (at, at + size // 2) if x < count]
-    return _Side(table, columns, span, words, doubtful if doubtful.any() else None)

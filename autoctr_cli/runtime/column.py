@@ -1,5 +1,7 @@
 """All that the feature code makes of one column's cell, as a record of 32-bit words."""
 
+import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -45,10 +47,11 @@ class Column:
         roles += ["sequence" for each in encoder.derived.sequences if each.name == name]
         is_key = self._is_hashed or bool(self._keyed)
         self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
-        self._is_number = roles == ["number"] and not (is_key or self.calendars)
+        self.is_number = roles == ["number"] and not (is_key or self.calendars)
         self._is_category = roles == ["category"] and not self.calendars
         parts = self._parts(as_chunk({name: [None]}, 1, encoder.dialect))
-        self.widths = {part: each.nbytes // 4 for part, each in parts.items()}
+        ends = list(itertools.accumulate((each.nbytes // 4 for each in parts.values()), initial=0))
+        self.spans, self.width = dict(zip(parts, map(slice, ends, ends[1:]), strict=True)), ends[-1]
 
     def words(self, chunk: Chunk) -> np.ndarray:
         """[rows, words] of cells that need no respelling."""
@@ -56,12 +59,7 @@ class Column:
 
     def records(self, column: Sequence[Any], remarks: Remarks) -> list[bytes]:
         """Each type is read apart, so that a cell's record does not depend on the cells that it came with."""
-        if self._is_number and all(type(x) in (int, float) and abs(x) <= cells.LARGEST for x in column):
-            (numeric,), values = self._flat.numeric, np.array(column, float)
-            words = np.empty((len(column), 2), np.int32)
-            words[:, 0].view(np.float32)[:], words[:, 1] = numeric.dense(values), numeric.bins(values)
-            return list(map(bytes, words))
-        found, groups = [self._of_key(cell) for cell in column], defaultdict(list)
+        found, groups = list(map(self.of_plain, column)), defaultdict(list)
         for number, cell in enumerate(column):
             if found[number] is None:
                 groups[frozenset(map(type, cell)) if isinstance(cell, LISTS) else type(cell)].append(number)
@@ -71,8 +69,10 @@ class Column:
                 found[number] = bytes(record)
         return found  # type: ignore[return-value]
 
-    def _of_key(self, cell: Any) -> bytes | None:
-        """Of a category's cell that is its own key, as new ids are."""
+    def of_plain(self, cell: Any) -> bytes | None:
+        """Of a number, or of a category's cell that is its own key, as new ids are."""
+        if self.is_number and type(cell) in (int, float) and abs(cell) <= cells.LARGEST:
+            return struct.pack("fi", *self._flat.numeric[0].of_one(float(cell)))
         is_plain = self._is_category and (type(cell) is str or (type(cell) is int and abs(cell) < 2**63))
         if not (is_plain and len(key := str(cell)) < 100 and self._respeller.keeps(self.name, key)):
             return None

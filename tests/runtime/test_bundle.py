@@ -21,9 +21,11 @@ from hypothesis import strategies as st
 import autoctr_cli
 from autoctr_cli import UserError, runtime
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.data.features.encoder import NumericColumn
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.runtime import coder
+from autoctr_cli.runtime.storage import read_bundle, write_bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (frame|input|model's memory)")
 
@@ -162,8 +164,6 @@ def test_bad_arguments_are_named(bundle, market_rows):
 def test_a_side_cell_that_cannot_be_read_matters_only_to_the_rows_that_join_it(
     folders, market_rows, tmp_path
 ):
-    from autoctr_cli.runtime.storage import read_bundle, write_bundle
-
     contents = read_bundle(folders[1])
     users = contents.encoder.joins.tables[0]
     ages = [["old" if key == "7" else "30" for key in users.keys.to_pylist()]]
@@ -264,3 +264,11 @@ def test_the_runtime_alone_asks_for_the_versions_that_the_whole_does():
         for x in (whole, alone)
     )
     assert alone < whole
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.floats(-1e30, 1e30) | st.integers(-5, 80).map(float), st.sampled_from(["quantile", "log_square"]))
+def test_the_short_way_to_a_number_gives_what_the_long_one_does(value, transform):
+    edges = tuple(np.arange(63.0) // 3 * 3)
+    column, values = NumericColumn("x", transform, edges, -2.0, 70.0, 0.3, 1.7), np.array([value])
+    assert column.of_one(value) == pytest.approx((column.dense(values)[0], column.bins(values)[0]), abs=1e-12)

@@ -1,7 +1,9 @@
 """The fitted mapping from raw columns to arrays, and its files."""
 
+import bisect
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -70,29 +72,35 @@ class NumericColumn(Checked):
         return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
 
     def dense(self, values: np.ndarray) -> np.ndarray:
-        return np.minimum(
-            np.maximum((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT
-        )
+        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, 1 + self._edges.searchsorted(values))
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+
+    def of_one(self, value: float) -> tuple[float, int]:
+        """`dense` and `bins` of a number that is not missing. NumPy would take as long as a model does."""
+        knots, scores = self.normal_scores
+        if self.transform == "log_square":
+            squashed = math.floor(math.log(value) ** 2) if value > 2 else value
+        elif 0 < (at := bisect.bisect(knots, value)) < len(knots):
+            slope = (scores[at] - scores[at - 1]) / (knots[at] - knots[at - 1])
+            squashed = slope * (value - knots[at - 1]) + scores[at - 1]
+        else:
+            squashed = scores[-1 if at else 0]
+        dense = min(max((squashed - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT)
+        return dense, 1 + bisect.bisect_left(self.edges, value)
 
     def squash(self, values: np.ndarray) -> np.ndarray:
         if self.transform == "log_square":
             values = np.nan_to_num(values)
             return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
-        found = np.interp(values, *self.normal_scores)
-        return np.where(np.isnan(found), 0, found)
+        return np.nan_to_num(np.interp(values, *self.normal_scores))
 
     @functools.cached_property
-    def _edges(self) -> np.ndarray:
-        return np.array(self.edges)
-
-    @functools.cached_property
-    def normal_scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def normal_scores(self) -> tuple[list[float], list[float]]:
         """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
         knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
-        return knots, np.bincount(group, _NORMAL_SCORES) / np.bincount(group)
+        return knots.tolist(), (np.bincount(group, _NORMAL_SCORES) / np.bincount(group)).tolist()
 
 
 @dataclass(frozen=True)

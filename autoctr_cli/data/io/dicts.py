@@ -1,6 +1,5 @@
 """Rows that are dicts of Python values, as columns of cells."""
 
-import functools
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,16 +30,19 @@ class DictReader:
         self._needed, self._welcome = needed, [name for name in welcome if name not in needed]
         self._optional = set(map(fold, dialect.optional))
         self._nested = any("." in name for name in (*needed, *welcome))
-        self._known_layout = functools.lru_cache(_LAYOUTS)(self._layout)
+        self._layouts: dict[tuple[Any, ...], list[tuple[str, Any, Any]]] = {}
 
     def columns(self, rows: Sequence[Row], context: Row) -> Columns:
         """A row that lacks a key has the context's cell, or else an empty one."""
         if self._nested:  # as in JSON lines, a nested key is named as in `user.age`
             context, *rows = (dict(flat_items(row)) for row in (context, *rows))
         names = tuple(dict.fromkeys(itertools.chain.from_iterable(rows))), tuple(context)
-        is_short = len(str(names)) < _LAYOUT_CHARACTERS
+        if (layout := self._layouts.get(names)) is None:
+            layout = self._layout(*names)
+            if len(str(names)) < _LAYOUT_CHARACTERS:
+                self._layouts = (self._layouts if len(self._layouts) < _LAYOUTS else {}) | {names: layout}
         found = {}
-        for name, own, shared in (self._known_layout if is_short else self._layout)(*names):
+        for name, own, shared in layout:
             cell = None if shared is None else context[shared]
             found[name] = [cell] if own is None else [row.get(own, cell) for row in rows]
         return found
@@ -63,10 +65,10 @@ def _key(name: str, keys: tuple[Any, ...]) -> Any:
 
 
 def listed(rows: Iterable[Row], what: str) -> list[Row]:
-    if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
+    if type(rows) is not list and (isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable)):
         raise UserError(f"{what} must be a list of dicts, not a {type(rows).__name__}.")
     rows = list(rows)
-    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows)) - {dict}):
         number, row = next(each for each in enumerate(rows) if not isinstance(each[1], Mapping))
         cure = 'A pandas frame gives them with to_dict("records").'
         raise UserError(f"{what} must be dicts, and row {number} is a {type(row).__name__}. {cure}")

@@ -1,9 +1,8 @@
 """What a memory counts and keeps, and how its tallies become a model's inputs."""
 
 import functools
-import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -13,7 +12,6 @@ from autoctr_cli.core.checked import Checked, Count, Natural, Positive
 Key = tuple[str, ...]  # columns. The key of none counts all the rows
 
 AGE_BINS = 32
-_LIMIT = 10.0  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class MemoryDesign(Checked):
         """The key of each of a memory's tables."""
         return [*self.keys, *([(self.histories.user,)] if self.histories else [])]
 
-    @property
+    @functools.cached_property
     def tallies(self) -> int:
         """How many a key has."""
         return 2 * self.sums + 2 * bool(self.time)
@@ -77,36 +75,39 @@ class MemoryDesign(Checked):
         ages = ["time since a row", "time since a click"] * bool(self.time)
         return [*counts, *(f"rate, {span}" for span in (*spans, *latest)), *ages]
 
-    @property
+    @functools.cached_property
     def history_slots(self) -> int:
         """For clicks and then for other rows: each column's ids and then the ages, all newest first."""
         return 2 * (len(self.histories.columns) + 1) * self.histories.length if self.histories else 0
 
     def features(self, tallies: np.ndarray) -> np.ndarray:
         """[rows, keys, tallies] as [rows, features]: logarithms of counts and ages, rates as log-odds."""
-        from autoctr_cli.data.memory.kernels import before_logarithm
-
-        counts, oldest = 2 * (1 + len(self.half_lives)), 10 * self.span / 1e6
-        found = before_logarithm(np.ascontiguousarray(tallies), counts, self.sums, self._prior, oldest)
-        return np.log(found, out=found).reshape(len(found), math.prod(found.shape[1:]))
+        found = kernels().before_logarithm(np.ascontiguousarray(tallies), *self._terms)
+        return np.log(found, out=found)
 
     def standardised(self, features: np.ndarray) -> np.ndarray:
-        if not self.means:
-            return features
-        means, scales = self._moments
-        found = features - means
-        found /= scales
-        return np.minimum(np.maximum(found, -_LIMIT, out=found), _LIMIT, out=found)
+        return (
+            kernels().standardised(np.ascontiguousarray(features), self._moments) if self.means else features
+        )
 
     @functools.cached_property
-    def _prior(self) -> np.ndarray:
-        """Clicks and non-clicks, of which the rarer is one."""
+    def _terms(self) -> tuple[int, int, np.ndarray, float]:
+        """The prior has one row of the rarer class."""
         rate = self.click_rate
-        return np.array([share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)], np.float32)
+        prior = np.array([share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)], np.float32)
+        return 2 * (1 + len(self.half_lives)), self.sums, prior, 10 * self.span / 1e6
 
     @functools.cached_property
-    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.means, np.float32), np.array(self.scales, np.float32)
+    def _moments(self) -> np.ndarray:
+        return np.array([self.means, self.scales], np.float32)
+
+
+@functools.cache
+def kernels() -> Any:
+    """Late, because numba takes long to import."""
+    from autoctr_cli.data.memory import kernels
+
+    return kernels
 
 
 def key_name(key: Key) -> str:

@@ -16,6 +16,7 @@ from autoctr_cli.data.schema.hashing import combine
 # A value's state, as float64: the times of its last row and last click, the rows and clicks of that last
 # time, and then the pairs of rows and clicks that `MemoryDesign.sums` counts.
 LAST_ROW, _LAST_CLICK, _OPEN, SUMS = 0, 1, 2, 4
+_LIMIT = 10.0  # standard deviations
 
 
 @compiled
@@ -148,7 +149,7 @@ def _copy(table: np.ndarray, places: np.ndarray, states: np.ndarray) -> None:
 def before_logarithm(
     tallies: np.ndarray, counts: int, sums: int, prior: np.ndarray, oldest: float
 ) -> np.ndarray:
-    """[rows, keys, features]: counts and ages plus 1, and odds with the `prior` clicks and non-clicks."""
+    """[rows, keys x features]: counts and ages plus 1, and odds with the `prior` clicks and non-clicks."""
     one, ages = np.float32(1), tallies.shape[2] - 2 * sums
     found = np.empty((*tallies.shape[:2], counts + sums + ages), np.float32)
     for row in range(len(tallies)):
@@ -162,6 +163,16 @@ def before_logarithm(
                 found[row, key, counts + sums + n] = (
                     min(tallies[row, key, 2 * sums + n], np.float32(oldest)) + one
                 )
+    return found.reshape(len(found), found.shape[1] * found.shape[2])
+
+
+@compiled
+def standardised(features: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """`moments` are the means and then the scales."""
+    found, limit = np.empty_like(features), np.float32(_LIMIT)
+    for row in range(len(found)):
+        for n in range(found.shape[1]):
+            found[row, n] = min(max((features[row, n] - moments[0, n]) / moments[1, n], -limit), limit)
     return found
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr_cli.data.memory.design import MemoryDesign
+from autoctr_cli.data.memory.design import kernels as _kernels
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.table import Table
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined
@@ -53,7 +54,9 @@ class Memory:
         """The time up to which rows of these times see. A frozen memory shows all, as does a missing time."""
         if self.design.lag is None:
             return np.full(len(times), self.newest)
-        return np.where(times == NO_MOMENT, self.newest, times - self.design.lag)
+        found = times - self.design.lag
+        found[times == NO_MOMENT] = self.newest
+        return found
 
     def precedes(self, times: Any) -> Any:
         """Which rows of these times would see rows that are too new for them, perhaps themselves."""
@@ -164,10 +167,3 @@ class Memory:
         if states.ndim > 2:
             return np.where(states[:, :, 0, 1] > 0, states[:, :, 0, 0], _BEFORE_ALL).max(1)
         return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]
-
-
-@functools.cache
-def _kernels() -> Any:
-    from autoctr_cli.data.memory import kernels
-
-    return kernels
