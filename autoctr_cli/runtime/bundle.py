@@ -28,7 +28,15 @@ class Bundle:
 
     def __init__(self, folder: Path) -> None:
         self.id, encoder, self.memory, graph = read_bundle(folder)
-        self._encoder, self._session, self._lock = encoder, open_session(graph), threading.Lock()
+        self._encoder, self._lock = encoder, threading.Lock()
+        try:
+            self._session = open_session(graph)
+        except UserError:
+            raise
+        except Exception as error:  # onnxruntime's errors have no class in common
+            raise UserError(
+                f"{folder}: onnxruntime cannot load its graph, so upgrade that. {error}"
+            ) from None
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._respeller, self._remarked = Respeller(encoder, self.memory), set[tuple[str, str]]()
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)

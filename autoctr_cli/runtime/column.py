@@ -23,6 +23,8 @@ from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN
 from autoctr_cli.data.schema.keys import combined, key_hash, row_keys, row_moments
 from autoctr_cli.data.schema.side_table import as_keys
 
+_FEW_CELLS = 32  # for more, Arrow is the quicker
+
 Parts = dict[Hashable, np.ndarray]  # each is [rows] or [rows, k], of 32 or 64 bits
 
 
@@ -59,7 +61,10 @@ class Column:
 
     def records(self, column: Sequence[Any], remarks: Remarks) -> list[bytes]:
         """Each type is read apart, so that a cell's record does not depend on the cells that it came with."""
-        found, groups = list(map(self.of_plain, column)), defaultdict(list)
+        found: list[Any] = (
+            list(map(self.of_plain, column)) if len(column) <= _FEW_CELLS else [None] * len(column)
+        )
+        groups = defaultdict(list)
         for number, cell in enumerate(column):
             if found[number] is None:
                 groups[frozenset(map(type, cell)) if isinstance(cell, LISTS) else type(cell)].append(number)
@@ -67,7 +72,7 @@ class Column:
             words = self.words(self._respelt([column[number] for number in numbers], remarks))
             for number, record in zip(numbers, words, strict=True):
                 found[number] = bytes(record)
-        return found  # type: ignore[return-value]
+        return found
 
     def of_plain(self, cell: Any) -> bytes | None:
         """Of a number, or of a category's cell that is its own key, as new ids are."""

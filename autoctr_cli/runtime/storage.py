@@ -4,7 +4,9 @@ import hashlib
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
@@ -21,7 +23,7 @@ BUNDLE_INDEX, _GRAPH = "bundle.json", "graph.onnx"
 class _Index(Checked):
     """The content of bundle.json."""
 
-    model: str
+    model: Annotated[str, Field(pattern=r"^\w+$")]
     files: dict[str, str]  # the sha256 of each
 
 

@@ -23,6 +23,7 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 _ROUTES = ("/predict", "/rank", "/observe", "/reload", "/health", "/metrics")
+_CONTEXT_BODIES = 16  # how far a ranking's rows may outgrow the largest body
 _FEW_ROWS = 8  # take less time than handing them to a thread does
 
 
@@ -115,6 +116,9 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
     @app.post("/rank")
     async def rank(body: Candidates) -> Ranking:
         """The `top` candidates for one context, or all of them in order."""
+        if len(str(body.context)) * len(body.candidates) > _CONTEXT_BODIES * settings.max_body_mb * 1e6:
+            cure = "Send a smaller one or fewer candidates, or raise max_body_mb."
+            raise HTTPException(413, f"The context is too large to repeat for each candidate. {cure}")
         order, found = await answer(
             "/rank", body.candidates, lambda bundle: bundle.rank(body.context, body.candidates, body.top)
         )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ _PAGE_BYTES = 1 << 21
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS batches (
     number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE,
-    model TEXT, since INTEGER, latest INTEGER, rows TEXT
+    model TEXT, since INTEGER, latest INTEGER, rows BLOB
 );
 CREATE TABLE IF NOT EXISTS dropped (only INTEGER PRIMARY KEY, number INTEGER, latest INTEGER);
 PRAGMA user_version = {FORMAT};
@@ -61,8 +62,8 @@ class Observations:
             raise UserError(
                 f"{folder / _DATABASE} cannot be used: {error}. Name another folder with out=DIR."
             ) from None
-        for draft in folder.glob(".*.partial/memory-*"):  # of a snapshot that a kill cut short
-            draft.unlink()
+        for draft in list(folder.glob(".*.partial/memory-*")):  # of a snapshot that a kill cut short
+            shutil.rmtree(draft.parent)
 
     def close(self) -> None:
         with self._lock:
@@ -74,7 +75,7 @@ class Observations:
 
     def append(self, key: str | None, model: str, since: int, latest: int, rows: list[Any]) -> None:
         """It is on the disk when this returns."""
-        text = json.dumps(rows, separators=(",", ":"))
+        text = json.dumps(rows, separators=(",", ":")).encode()
         with self._transaction() as database:
             database.execute(
                 "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?)", [key, model, since, latest, text]

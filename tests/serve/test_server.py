@@ -104,6 +104,7 @@ def test_mistakes_get_a_4xx_with_their_cure(server):
         ("/predict", {"rows": []}, {"Content-Type": "text/plain"}, 422, "application/json"),
         ("/rank", {"candidates": [{}], "top": -1}, {}, 422, "top"),
         ("/rank", {"candidates": [{}] * 41}, {}, 413, "max_rows"),
+        ("/rank", {"context": {"user": "x" * 9000}, "candidates": [{}] * 40}, {}, 413, "context"),
         ("/predict", " " * 20_001, {}, 413, "max_body_mb"),
         ("/predict", iter([b" " * 20_001]), {}, 413, "max_body_mb"),
         ("/observe", {"rows": NEW}, {}, 403, "observe=true"),

@@ -1,0 +1,50 @@
+"""The quick way gives the encoder's own arrays for encoders that the shared bundle does not cover."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.profile import Profiles
+from autoctr_cli.data.features.respelling import Respeller
+from autoctr_cli.data.io.dicts import DictReader, as_chunk
+from autoctr_cli.runtime.coder import Coder
+
+DIALECT = Dialect("label", common_spellings=True, typed=True)
+
+
+def field(name, *values):
+    return Vocabulary(name, pa.array(values), np.full(len(values), 9))
+
+
+def assert_as_the_encoder(encoder, name, cells):
+    respeller = Respeller(encoder)
+    coder = Coder(encoder, respeller)
+    for cell in cells:
+        expected = encoder.encode(respeller.respell(as_chunk({name: [cell]}, 1, DIALECT), {}))
+        assert coder.encode({name: [cell]}, 1, {})[0].ids.tolist() == expected.ids.tolist(), cell
+
+
+@pytest.mark.parametrize(
+    "known",
+    [("tv", "Radio", "x-1", "7"), ("00501", "02134", "10001", "20002", "30003"), ("yes", "no"), ("0", "-3")],
+)
+def test_a_cell_is_taken_for_its_own_key_only_if_it_is(known):
+    cells = ["tv", "TV", "radio", "X-1", "007", "+7", 7, 501, "2134", "77", "T", "1", 0, "00", "-3", "0E-8"]
+    assert_as_the_encoder(
+        Encoder(DIALECT, False, (), (field("x", *known),)), "x", [*cells, "NULL", "True", ""]
+    )
+
+
+def test_kdd_profiles_come_with_the_user():
+    table = pa.table({"UserID": [2.0, 5.0], "Gender": [1.0, 2.0], "Age": [4.0, 3.0]})
+    encoder = Encoder(DIALECT, False, (), (field("Age", "3", "4"), field("UserID", "5")), Profiles(table))
+    assert_as_the_encoder(encoder, "UserID", [2, "5", 5.0, 9, None])
+
+
+def test_nested_keys_and_columns_that_some_training_files_lacked_are_read_as_in_json_lines():
+    reader = DictReader(replace(DIALECT, optional=("Extra",)), ["user.age", "extra"], ["side"])
+    assert reader.columns([{"user": {"age": 3}}, {}], {}) == {"user.age": [3, None], "extra": [None]}
