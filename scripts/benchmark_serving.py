@@ -87,7 +87,10 @@ def load_test(folder: Path, bodies: dict[str, list[Row]], seconds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         keys = f"model={folder}", "port=0", f"observe={'observe' in bodies}", f"out={scratch}/observed"
         server = subprocess.Popen(
-            [sys.executable, "-m", "autoctr_cli", "serve", *keys], stderr=subprocess.PIPE, text=True
+            [sys.executable, "-m", "autoctr_cli", "serve", *keys],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
         )
         try:
             url = next(

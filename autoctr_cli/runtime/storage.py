@@ -23,7 +23,7 @@ BUNDLE_INDEX, _GRAPH = "bundle.json", "graph.onnx"
 class _Index(Checked):
     """The content of bundle.json."""
 
-    model: Annotated[str, Field(pattern=r"^\w+$")]
+    model: Annotated[str, Field(pattern=r"^\w*$")]
     files: dict[str, str]  # the sha256 of each
 
 

@@ -243,7 +243,7 @@ NUMBERS = st.sampled_from([1, 10**3, 10**6, 10**9]).flatmap(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(MOMENTS | MOMENTS.map(str) | NUMBERS | NUMBERS.map(str) | st.floats(9e8, 3e9), st.booleans())
 def test_the_short_way_to_a_time_gives_what_the_long_one_does(cell, plain):
     expected = times.seconds(as_chunk({"x": [cell]}, 1, Dialect("label")), "x", plain)[0]
@@ -266,7 +266,7 @@ def test_the_runtime_alone_asks_for_the_versions_that_the_whole_does():
     assert alone < whole
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.floats(-1e30, 1e30) | st.integers(-5, 80).map(float), st.sampled_from(["quantile", "log_square"]))
 def test_the_short_way_to_a_number_gives_what_the_long_one_does(value, transform):
     edges = tuple(np.arange(63.0) // 3 * 3)

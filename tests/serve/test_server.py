@@ -1,4 +1,4 @@
-"""`autoctr serve`, in a process of its own on loopback."""
+"""`autoctr serve`, on loopback."""
 
 import contextlib
 import csv
@@ -15,10 +15,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoctr_cli import runtime
+from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.runtime.storage import read_bundle, write_bundle
+from autoctr_cli.serve.access import Access, bound_socket
+from autoctr_cli.serve.app import make_app
+from autoctr_cli.serve.service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 
@@ -29,15 +34,35 @@ ASKED = [row | {"at": "2024-04-02 00:00:00"} for row in ROWS]
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from autoctr_cli.cli.main import main; main()"
 
 
-class Server:
-    def __init__(self, folder, *keys, token=""):
+class Client:
+    def __init__(self, port, token=""):
+        self.port, self.headers = (
+            port,
+            {"Content-Type": "application/json", "Authorization": f"Bearer {token}"},
+        )
+
+    def ask(self, path, body=None, **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 300)) as connection:
+            content = json.dumps(body) if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", path, content, self.headers | headers)
+            answer = connection.getresponse()
+            is_json = answer.getheader("Content-Type") == "application/json"
+            return answer.status, json.load(answer) if is_json else answer.read().decode(errors="replace")
+
+    def predict(self):
+        status, answer = self.ask("/predict", {"rows": ASKED})
+        assert status == 200, answer
+        return answer["probability"]
+
+
+class Server(Client):
+    """The command, in a process of its own that has no torch."""
+
+    def __init__(self, folder, *keys):
         command = [sys.executable, "-c", WITHOUT_TORCH, "serve", "model=current", "port=0", *keys]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen(
-            command, cwd=folder, env=os.environ | {"AUTOCTR_TOKEN": token}, **pipes
-        )
-        self.headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
-        self.port = int(self.wait_for(r"Serving at http://127\.0\.0\.1:(\d+)")[1])
+        self.process = subprocess.Popen(command, cwd=folder, env=os.environ | {"AUTOCTR_TOKEN": ""}, **pipes)
+        super().__init__(int(self.wait_for(r"Serving at http://127\.0\.0\.1:(\d+)")[1]))
 
     def wait_for(self, pattern):
         timer, lines = threading.Timer(300, self.process.kill), []
@@ -50,31 +75,24 @@ class Server:
                 lines.append(line)
         pytest.fail("".join(lines))
 
-    def ask(self, path, body=None, **headers):
-        with contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
-        ) as connection:
-            content = json.dumps(body) if isinstance(body, dict) else body
-            connection.request("GET" if body is None else "POST", path, content, self.headers | headers)
-            answer = connection.getresponse()
-            is_json = answer.getheader("Content-Type") == "application/json"
-            return answer.status, json.load(answer) if is_json else answer.read().decode(errors="replace")
-
-    def predict(self):
-        status, answer = self.ask("/predict", {"rows": ASKED})
-        assert status == 200, answer
-        return answer["probability"]
-
     def close(self):
         self.process.kill()
         self.process.communicate()
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    (folder := tmp_path_factory.mktemp("served")).joinpath("current").symlink_to(STORED / "bundle-1")
-    with contextlib.closing(Server(folder, "max_rows=40", "max_body_mb=0.02", token="secret")) as found:
-        yield found
+def server():
+    """The app on a thread, which spares the start of a process."""
+    settings = ServeSettings(max_rows=40, max_body_mb=0.02)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUTOCTR_TOKEN", "secret")
+        app = make_app(Service(STORED / "bundle-1", runtime.load, None), settings, Access.of(settings), 1)
+    running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    with bound_socket("127.0.0.1", 0) as bound, ThreadPoolExecutor(1) as pool:
+        bound.listen()
+        pool.submit(running.run, [bound])
+        yield Client(bound.getsockname()[1], "secret")
+        running.should_exit = True
 
 
 @pytest.fixture
