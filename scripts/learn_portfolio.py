@@ -27,6 +27,7 @@ from autoctr_cli.ensemble.blend import Blender, Offer
 from autoctr_cli.ensemble.entries import LibraryEntry, fit_entry
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.joint.planner import RIVALS
 from autoctr_cli.joint.portfolio import Design, save_portfolio
 from autoctr_cli.joint.screening import screen
 from autoctr_cli.members.base import LINEAR, NETWORK, TREES
@@ -65,6 +66,7 @@ DOTS_BESIDE = Architecture((Block("dp", (SPARSE,)), layer(64, KINDS), layer(64, 
 PLAIN: dict[str, Any] = {"batch_norm": False, "dropout": 0.35, "weight_decay": 1.0}
 WIDE: dict[str, Any] = {"embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0}
 BRISK: dict[str, Any] = {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1}
+RIVAL = Design("trees", options=STARTS[1])  # rates that follow the time: the strongest trees on a live log
 DESIGNS = [
     network(deepfm(2, 64), 0.5, width=8),  # the first, whose residuals are screened
     network(product_network(128), 1),
@@ -154,7 +156,7 @@ class Regret:
 
 
 def greedy(regrets: list[Regret]) -> list[Design]:
-    """Each next design gains most for its time. The rivals of a verdict are added if they were not chosen."""
+    """Each next design gains most for its time. The rivals of a verdict are there in any case."""
     chosen: list[int] = []
 
     def worth(number: int) -> float:
@@ -167,9 +169,10 @@ def greedy(regrets: list[Regret]) -> list[Design]:
         )
 
     add(NETWORK)
+    chosen.append(DESIGNS.index(RIVAL))
     while len(chosen) < SIZE:
         add(NETWORK, TREES, LINEAR)
-    for kind, least in ((TREES, 2), (LINEAR, 1)):
+    for kind, least in RIVALS.items():
         while sum(DESIGNS[number].kind == kind for number in chosen) < least:
             add(kind)
     print(chosen, [f"{np.mean([r(chosen[:n]) for r in regrets]):.2f}" for n in range(1, len(chosen) + 1)])

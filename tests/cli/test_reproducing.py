@@ -27,7 +27,7 @@ def checked(command, config):
         "fit",
         "fit dataset=criteo searcher=lanas_plus budget.minutes=2.5",
         "search experiment=paper fidelity=halving seed=7",
-        "search blocks=extended executor=dask trainer=paper trainer.lr=1e-05",
+        "search blocks=extended executor=dask searcher=evo trainer=paper trainer.lr=1e-05",
         "rank-consistency study.rows=[100,200] blocks.types.mlp.units=[64]",
         "final-fit architecture=deepfm ensemble=1",
         "search fidelity=full searcher=random",

@@ -22,6 +22,7 @@ def model_of(predict, encoder, members=1):
     view = SimpleNamespace(features=SimpleNamespace(columns=SimpleNamespace(names=encoder.features)))
     return SimpleNamespace(
         encoder=encoder,
+        reads=set(encoder.features),
         members=[SimpleNamespace(view=view, logits=lambda rows, _: predict(rows))] * members,
         logits=lambda rows, _, count: np.mean([predict(rows) for _ in range(count)], 0),
     )

@@ -45,6 +45,9 @@ FEATURES = {
         (1, 4, 1, 19, 3, 1),
         tuple(map(Attended, (0, 2, 0), (False, True, True))),
     ),
+    "means": Features(
+        2, (5, 8, 0, 0), 6, 1.0, None, (1, 1, 4, 3), (Attended(0, False, True), Attended(1, True))
+    ),
 }
 ARCHITECTURES = {
     "product": product_network(21),
@@ -61,7 +64,7 @@ def draw(features, rows):
     starts, columns, aged = np.cumsum([0, *features.field_sizes]), [torch.empty(rows, 0).int()], 0
     for field, slots in enumerate(features.slots):
         if field >= features.own_fields:
-            field, has_ages = features.sequences[field - features.own_fields]
+            field, has_ages, _ = features.sequences[field - features.own_fields]
             aged += slots * has_ages
         ids = torch.randint(features.field_sizes[field], (rows, slots)).int()
         columns.append(ids.masked_fill(torch.rand(rows, 1) < 0.2, MISSING) + starts[field])

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from autoctr_cli.report.charts import front_chart
-from autoctr_cli.workflows import final_fit
+from autoctr_cli.workflows import delivery
 
 STORED = sorted((Path(__file__).parents[1] / "stored").glob("format-*"))
 OF_SEARCH = {"Search progress", "Pareto front", "Leaderboard"}
@@ -176,7 +176,7 @@ def test_other_folders_damaged_runs_and_their_files_are_refused(autoctr, model, 
 def test_a_failure_in_describing_a_model_does_not_lose_it(
     autoctr, searched, small_final_fit, monkeypatch, step
 ):
-    monkeypatch.setattr(final_fit, step, lambda *arguments: 1 / 0)
+    monkeypatch.setattr(delivery, step, lambda *arguments: 1 / 0)
     result = autoctr("final-fit", f"run={searched}", *small_final_fit, "trial=0", "out=model")
     assert "The model is saved" in result.err
     autoctr("predict", "model=model", f"input={searched.parent / 'data/test.csv'}", "output=scores.csv")

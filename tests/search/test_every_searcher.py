@@ -1,4 +1,4 @@
-"""What holds for the search loop under each searcher."""
+"""What holds for the search loop under each searcher of architectures."""
 
 import shutil
 
@@ -7,10 +7,11 @@ import pytest
 from autoctr_cli.cli.config import config_groups
 from autoctr_cli.searchers.base import read_searcher
 
-every_searcher = pytest.mark.parametrize("searcher", config_groups()["searcher"])
+SEARCHERS = set(config_groups()["searcher"]) - {"joint"}
+every_searcher = pytest.mark.parametrize("searcher", sorted(SEARCHERS))
 
 
-@pytest.mark.parametrize("searcher", sorted(set(config_groups()["searcher"]) - {"grow"}))
+@pytest.mark.parametrize("searcher", sorted(SEARCHERS - {"grow"}))
 def test_the_initial_sample_depends_on_the_seed_alone(search, searcher):
     def initial(name, searcher):
         return [r.trial for r in search(name, searcher=searcher, trials=12) if r.trial.stage == "initial"]

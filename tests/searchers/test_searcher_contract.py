@@ -1,4 +1,4 @@
-"""What every searcher in the `searcher` config group has to do."""
+"""What every searcher of architectures has to do."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.space.space import Space, SpaceExhausted
 
+SEARCHERS = sorted(set(config_groups()["searcher"]) - {"joint"})
 FEWER_CANDIDATES = {"evo": {"neighbours": 20}, "grow": {"candidates": 6}}  # than by default, which is slow
 
 
@@ -20,7 +21,7 @@ def configured(name, space, **options):
     return cls(space, options)
 
 
-@pytest.fixture(params=config_groups()["searcher"])
+@pytest.fixture(params=SEARCHERS)
 def new_searcher(request):
     return lambda space: configured(request.param, space)
 
@@ -64,7 +65,7 @@ def test_failed_trials_are_not_proposed_again(new_searcher, play, space, every):
     assert len(set(proposals)) == 15
 
 
-@pytest.mark.parametrize("name", sorted(set(config_groups()["searcher"]) - {"random"}))
+@pytest.mark.parametrize("name", sorted(set(SEARCHERS) - {"random"}))
 def test_a_learning_searcher_beats_random_search(name, play, space):
     trials, initial, late = (35, 15, 15) if name in FEWER_CANDIDATES else (80, 30, 30)  # guiders learn sooner
 

@@ -35,7 +35,7 @@ def told(searcher):
 
 
 @pytest.mark.parametrize("base", [None, deepfm(1, 8)], ids=["alone", "base"])
-@pytest.mark.parametrize("kind", config_groups()["searcher"])
+@pytest.mark.parametrize("kind", sorted(set(config_groups()["searcher"]) - {"joint"}))
 def test_proposals_are_new_and_within_the_limits(kind, base, play):
     def small(architecture):
         return sum(dict(block.options).get("units", 0) for block in architecture.blocks) <= 100

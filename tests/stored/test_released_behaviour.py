@@ -25,6 +25,13 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def with_its_searcher(overrides):
+    """That release's default was `evo`."""
+    return (
+        overrides if any(each.startswith("searcher=") for each in overrides) else [*overrides, "searcher=evo"]
+    )
+
+
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
@@ -45,7 +52,7 @@ def replay(autoctr, stored, monkeypatch):
         monkeypatch.setattr(Evaluator, "evaluate", evaluate)
         for module in ("search.loop", "executors.base"):
             monkeypatch.setattr(f"autoctr_cli.{module}.time", SimpleNamespace(monotonic=lambda: 0.0))
-        autoctr("search", *head["overrides"])
+        autoctr("search", *with_its_searcher(head["overrides"]))
         return proposed, [{key: line[key] for key in proposed[0]} for line in recorded]
 
     return replay
@@ -86,7 +93,10 @@ def test_a_fit_is_reported_exported_and_refitted(autoctr, stored):
 
 @pytest.mark.parametrize("recorded", lines(RELEASE / "configs.jsonl"), ids=lambda each: each["line"])
 def test_each_command_and_option_has_its_keys_and_defaults(autoctr, recorded):
-    now = yaml.safe_load(autoctr(*recorded["line"].split(), "--cfg").out)
+    line = recorded["line"].split()
+    now = yaml.safe_load(
+        autoctr(*(with_its_searcher(line) if line[0] in ("fit", "search") else line), "--cfg").out
+    )
     then = dict(flat_items(recorded["config"]))
     if then.get("dataset.rules") == 2:  # a new run of a user's file gets the newest rules
         then["dataset.rules"] = 3

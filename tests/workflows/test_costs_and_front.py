@@ -12,7 +12,7 @@ def widths(line):
     return [block.get("units", 0) for block in line["architecture"]["blocks"]]
 
 
-@pytest.mark.parametrize("searcher", config_groups()["searcher"])
+@pytest.mark.parametrize("searcher", sorted(set(config_groups()["searcher"]) - {"joint"}))
 def test_no_searcher_trains_beyond_the_limits(autoctr, clicks, short, searcher, journal, tmp_path):
     limits = "limits.macs=4000", "limits.params=5000", "limits.width=48"
     autoctr("search", *clicks, *short, "blocks=extended", f"searcher={searcher}", *limits, "out=run")

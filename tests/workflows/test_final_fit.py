@@ -194,7 +194,7 @@ def test_a_final_fit_may_finish_an_interrupted_fit_in_its_folder(
 @pytest.mark.parametrize("least", [0, 1e6])
 def test_a_model_that_had_no_time_says_so(autoctr, searched, monkeypatch, tmp_path, least):
     """Without its least time, the first network would take a single step."""
-    monkeypatch.setattr("autoctr_cli.ensemble.library._LEAST_SECONDS", least)
+    monkeypatch.setattr("autoctr_cli.ensemble.member_jobs.LEAST_SECONDS", least)
     monkeypatch.setattr("autoctr_cli.ensemble.builder._GRACE_SECONDS", 1e6)
     shown = autoctr("final-fit", f"run={searched}", "budget.minutes=1e-6", "baselines=none", "out=m").out
     for text in (shown, (tmp_path / "m/report.html").read_text()):

@@ -12,10 +12,17 @@ from pathlib import Path
 import pytest
 
 DOC = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8").partition("## What `update`")[0]
-BRIEF = "budget.minutes=600 budget.trials=1 searcher.members=[network] trainer.max_epochs=1 baselines=none workers=1"
+BRIEF = "budget.minutes=600 budget.trials=1 searcher.members=[network] trainer.max_epochs=1"
 BRIEFER = {
     "demo": ["rows=3000"],
-    "fit": [*BRIEF.split(), "features.memory=true", "features.history=0", "precision=fp32"],
+    "fit": [
+        *BRIEF.split(),
+        "baselines=none",
+        "workers=1",
+        "features.memory=true",
+        "features.history=0",
+        "precision=fp32",
+    ],
 }
 
 
