@@ -57,6 +57,7 @@ MINUTES := 4
 CORES := 1
 TOOLS := autoctr lightgbm catboost autogluon
 KEYS := yes
+PORTFOLIOS :=
 PEERS := .venv-peers
 
 benchmark: OUT := runs/benchmark
@@ -64,7 +65,8 @@ benchmark: $(READY)
 	$(if $(DATA),,$(error Name the data, as in DATA="frappe=DIR census=DIR"))
 	-$(if $(filter catboost autogluon,$(TOOLS)),$(MAKE) --no-print-directory peers)
 	PYTHONPATH="$(CURDIR)/scripts$${PYTHONPATH:+:$$PYTHONPATH}" $(BIN)/python -m peers $(DATA) --out "$(OUT)" \
-		--seeds $(SEEDS) --minutes $(MINUTES) --cores $(CORES) --tools $(TOOLS) --keys $(KEYS) --peers "$(PEERS)"
+		--seeds $(SEEDS) --minutes $(MINUTES) --cores $(CORES) --tools $(TOOLS) --keys $(KEYS) --peers "$(PEERS)" \
+		$(if $(PORTFOLIOS),--portfolios "$(PORTFOLIOS)")
 
 # CatBoost and AutoGluon, in an environment of their own: AutoGluon starts Ray if it can import it.
 peers: $(PEERS)/.installed

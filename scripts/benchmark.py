@@ -50,7 +50,7 @@ def run(name: str, folder: Path, options: argparse.Namespace) -> None:
         search = [*data, f"budget.minutes={minutes}", f"seed={seed}"]
         final = [f"run={out / f'evo-{seed}'}", f"baselines={out / 'baselines'}"]
         if "search" in options.steps:
-            autoctr("search", out / f"evo-{seed}", *search)
+            autoctr("search", out / f"evo-{seed}", *search, "searcher=evo")
         if "ensemble" in options.steps:
             autoctr("final-fit", out / f"ensemble-{seed}", *final)
 

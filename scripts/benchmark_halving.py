@@ -75,7 +75,13 @@ def main() -> None:
     for name, _, source in (entry.partition("=") for entry in options.data):
         for arm in options.arms:
             fidelity, share = ARMS[arm]
-            keys = [*data_keys(source), f"cache={options.out / 'cache'}", "workers=1", *fidelity]
+            keys = [
+                *data_keys(source),
+                f"cache={options.out / 'cache'}",
+                "workers=1",
+                "searcher=evo",
+                *fidelity,
+            ]
             keys.append(f"budget.minutes={share * options.minutes:g}")
             losses = [
                 reseeded(autoctr("search", options.out / name / f"{arm}-{seed}", *keys, f"seed={seed}"))

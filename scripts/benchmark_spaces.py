@@ -31,6 +31,7 @@ def run(name: str, folder: Path, arm: str, options: argparse.Namespace) -> None:
             "search",
             out / f"{arm}-search-{seed}",
             *data,
+            "searcher=evo",
             f"budget.minutes={MINUTES[name]}",
             f"seed={seed}",
             *searching,

@@ -30,7 +30,6 @@ from autoctr_cli.space.plan import Candidate
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
-_TREES = ("lightgbm", "catboost")
 _WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0}
 _OF_KIND = {TREES: "lightgbm", LINEAR: "logistic"}
 _ADOPTED_SHARE = 0.1  # of the budget, about, that a trial of a search gets
@@ -150,7 +149,7 @@ class BaselineSuite:
         if result.seconds_needed is not None:
             minutes = math.ceil(max(result.seconds_needed / budget_share, 1.5 * self._seconds) / 60)
         metrics = self._score("valid", result.valid), self._score("test", result.test)
-        scores = Scores(*metrics, None if name in _TREES else result.macs, result.note, minutes)
+        scores = Scores(*metrics, None if name == "catboost" else result.macs, result.note, minutes)
         self.results.trained[name] = Baseline(scores, result.test)
         self.results.left_out.pop(name, None)
 

@@ -28,7 +28,7 @@ class Scores(Checked):
 
     valid: Metrics
     test: Metrics
-    macs: int | None  # trees compare and do not multiply
+    macs: int | None  # CatBoost's are not counted
     note: str  # how it was tuned, and what lack of time cost it
     minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
 
