@@ -25,6 +25,13 @@ def test_a_stored_model_predicts_what_it_did(autoctr, stored):
     assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
 
 
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-4")], indirect=True, ids=["format-4"])
+def test_a_stored_update_predicts_what_it_did(autoctr, stored):
+    autoctr("predict", "model=updated", "input=later.csv", "output=now.csv")
+    then, now = (pd.read_csv(stored / name).probability for name in ("updated-probabilities.csv", "now.csv"))
+    assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
+
+
 def test_a_stored_search_resumes_from_its_stored_cache(autoctr, stored, journal):
     before = journal(stored / "search", "trials.jsonl")
     assert "Encoding" not in autoctr("search", "resume=search", f"budget.trials={len(before) + 1}").err
@@ -73,5 +80,6 @@ def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
 
 @pytest.mark.parametrize("command", ["compare", "transfer"])
 def test_stored_runs_can_be_studied(autoctr, stored, command):
+    shutil.rmtree(stored / "updated", ignore_errors=True)
     autoctr(command, "runs=[.]", "out=new")
     assert len(pd.read_csv(stored / "new" / ("models.csv" if command == "compare" else "transfer.csv"))) == 1
