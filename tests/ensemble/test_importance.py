@@ -19,11 +19,11 @@ from autoctr_cli.ensemble.importance import measure_importance, permutation_impo
 
 
 def model_of(predict, encoder, members=1):
-    view = SimpleNamespace(features=SimpleNamespace(columns=SimpleNamespace(names=encoder.features)))
+    member = SimpleNamespace(reads=set(encoder.features), logits=lambda rows, _: predict(rows))
     return SimpleNamespace(
         encoder=encoder,
         reads=set(encoder.features),
-        members=[SimpleNamespace(view=view, logits=lambda rows, _: predict(rows))] * members,
+        members=[member] * members,
         logits=lambda rows, _, count: np.mean([predict(rows) for _ in range(count)], 0),
     )
 

@@ -80,8 +80,8 @@ def build(architecture, features, recipe):
         network.table.normal_(std=0.5 / features.width**0.5)
         for weight in (each for each in network.parameters() if each.dim() == 1):
             weight += 0.3 * torch.randn_like(weight)
-        for attention in network.pooling.attention if network.pooling else ():
-            attention.query.normal_()
+        for query in (each for name, each in network.named_parameters() if name.endswith(".query")):
+            query.normal_()
     assert can_fuse(network.plan)
     return network
 
