@@ -38,7 +38,7 @@ def find_drift(train: Rows, valid: Rows) -> Drift | None:
     share = min(len(valid) / len(train), 1 / count)
     edges = np.unique(np.quantile(times[:: 1 + len(times) // 1_000_000], 1 - share * np.arange(1, count)))
     windows = np.searchsorted(edges, times, "right")
-    weights, held = (np.ones(len(r)) if r.all_weights is None else r.all_weights for r in (train, valid))
+    weights, held = train.given_weights, valid.given_weights
     rows = np.append(np.bincount(windows, weights), held.sum())
     clicks = np.append(np.bincount(windows, weights * train.labels), held @ valid.labels)
     unit = (len(train) + len(valid)) / rows.sum()

@@ -127,5 +127,4 @@ def _trial_seconds(budget: Budget, workers: int) -> float:
 
 
 def _has_both_classes(rows: Rows) -> bool:
-    weights = None if rows.all_weights is None else rows.all_weights[rows.subset]
-    return bool(np.bincount(rows.labels, weights, 2).all())
+    return bool(np.bincount(rows.labels, rows.given_weights, 2).all())

@@ -56,9 +56,7 @@ class Updater:
         as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
         # Non-clicks are weighed as the model's own log kept them.
         kept = self.old.negative_rate / self.fresh.outcomes.negative_rate
-        weights = np.where(outline.labels, 1, kept) * (
-            1 if outline.all_weights is None else outline.all_weights
-        )
+        weights = np.where(outline.labels, 1, kept) * outline.given_weights
         rows = as_given if kept == 1 else replace(as_given, all_weights=weights.astype(np.float32))
         learnt, calibrating, scored = (
             part(rows, parts == LEARN),
@@ -108,8 +106,7 @@ class Updater:
 
 
 def _check(rows: Rows, parts: np.ndarray) -> None:
-    weights = np.ones(len(rows)) if rows.all_weights is None else rows.all_weights
-    classes = np.bincount(2 * parts + rows.labels, weights, 6)
+    classes = np.bincount(2 * parts + rows.labels, rows.given_weights, 6)
     if len(rows) < _LEAST_ROWS or not classes.all():
         raise UserError(
             f"input: {len(rows):,} new rows with {int(rows.labels.sum()):,} clicks are too few to train on. "

@@ -123,6 +123,18 @@ def test_the_memory_and_the_side_tables_move_forward_once(autoctr, live_model, n
     assert "no rows that are newer" in autoctr.refusal("update", "model=new", *keys)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_timed_rows_may_have_weights(autoctr, live_model, next_day):
+    next_day.assign(w=3).to_csv(autoctr.folder / "weighted.csv", index=False)
+    autoctr("update", f"model={live_model}", "input=day.csv", "out=plain")
+    autoctr("update", f"model={live_model}", "input=weighted.csv", "dataset.weight=w", "out=weighted")
+    plain, weighted = (read(autoctr.folder / name / "update.json") for name in ("plain", "weighted"))
+    assert weighted["comparison"]["rows"] == plain["comparison"]["rows"]
+    assert weighted["comparison"]["new"]["logloss"] == pytest.approx(
+        plain["comparison"]["new"]["logloss"], rel=0.05
+    )
+
+
 def test_a_model_of_the_first_release_is_updated(autoctr):
     stored = shutil.copytree(STORED / "release-0.1", autoctr.folder, dirs_exist_ok=True)
     assert "Verdict" in autoctr("update", "model=fit", "input=log.csv", "out=new").out

@@ -41,6 +41,11 @@ class Rows:
         """As `row_keys` gives them, if `dataset.user` is set. Workers do not have them."""
         return None if self.all_users is None else self._part(self.all_users)
 
+    @property
+    def given_weights(self) -> np.ndarray:
+        """In the log's own unit, which other rows share. Without weights, each is 1."""
+        return np.ones(len(self)) if self.all_weights is None else self._part(self.all_weights)
+
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
         """With a mean of 1, so that their unit changes neither the loss nor the pull of a penalty."""
