@@ -1,15 +1,20 @@
 """The rates that trees get for many-valued ids never hold their own row's label."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dataset import DatasetSpec, Dialect, FeatureSettings
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.features.encoder import Encoded, Encoder, Vocabulary
 from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.members.fitting.id_rates import IdRates
+from autoctr_cli.members.fitting.trees import STARTS, fit_given_trees
+from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.view import FeatureView
+from autoctr_cli.training.data import TrainingData
 
 RNG = np.random.default_rng(0)
 IDS, LABELS, ORDER = RNG.integers(2, 42, 600), RNG.integers(2, size=600), RNG.permutation(600)
@@ -44,3 +49,16 @@ def test_a_rows_label_does_not_move_its_own_rate():
     before, after = rates(LABELS).out_of_fold(0), rates(swapped).out_of_fold(0)
     assert after[row] == pytest.approx(before[row])
     assert not np.allclose(after[IDS[row] == IDS], before[IDS[row] == IDS])
+
+
+@pytest.mark.parametrize(("refresh", "rated"), [("never", True), ("60s", False)])
+def test_a_live_memory_takes_the_place_of_time_ordered_rates(tmp_path, refresh, rated):
+    times = pd.date_range("2024-01-01", periods=len(IDS), freq="min")
+    pd.DataFrame({"label": LABELS, "user": [f"u{n}" for n in IDS], "at": times}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    spec = DatasetSpec(path=str(tmp_path / "log.csv"), time="at", user="user", refresh=refresh)
+    data = TrainingData(Variants(spec, FeatureSettings(), tmp_path / "cache").open(refresh), {})
+    columns = fit_given_trees(STARTS[1], data, Hardware(), 0, 60).member.core.columns
+    assert columns.hidden
+    assert bool(columns.rates) == rated

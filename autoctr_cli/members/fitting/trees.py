@@ -148,11 +148,14 @@ def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) 
     rates = IdRates(view, train)
     given, count = params.pop("many_valued"), params.pop(TREE_COUNT, None)
     numbers, tables = numbered_ids(data.encoder, view.rare_below), {}
-    for slot in rates.sizes if given != "ids" else ():
+    # A live memory has fresher rates in the order of time. Beside them, those of the training rows mislead.
+    memory = data.store.encoder.derived.memory
+    remembered = params["time_ordered"] and memory and memory.lag
+    for slot in rates.sizes if given != "ids" and not remembered else ():
         tables[slot] = torch.from_numpy(
             np.column_stack([rates.table(slot), *([numbers[slot]] if slot in numbers else [])])
         )
-    columns = TreeColumns(view, tables, list(tables) if given == "rates" else ())
+    columns = TreeColumns(view, tables, list(rates.sizes) if given == "rates" else ())
     times = train.times if params.pop("time_ordered") else None
     order = None if times is None else np.argsort(times, kind="stable")
 
