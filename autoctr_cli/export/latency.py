@@ -18,21 +18,24 @@ from autoctr_cli.runtime.storage import Contents, write_bundle
 
 log = logging.getLogger(__name__)
 
-ROWS = 300
+ROWS = 600
 _MARGIN = 0.9  # of the limit, since timings vary
 
 
 def row_latency(model: Model, rows: Sequence[Row], scratch: Path) -> float:
-    """The median in milliseconds, on one thread of this machine, for rows whose values it has met."""
+    """The median in milliseconds, on one thread of this machine, of the later half of the rows.
+
+    Each is sent once, since a row that comes again finds even its time in a cache.
+    """
     graph = as_encoded_onnx(model, make_probe(model, encoded_inputs=True).inputs)
     with TemporaryDirectory(".partial", ".", scratch) as folder, warnings.catch_warnings(action="ignore"):
         write_bundle(Path(folder, "bundle"), Contents("", model.encoder, model.memory, graph))
         bundle, seconds = Bundle(Path(folder, "bundle")), []
-        for row in (*rows, *rows):
+        for row in rows:
             started = time.perf_counter()
             bundle.predict([row])
             seconds.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(seconds[len(rows) :])
+    return 1e3 * statistics.median(seconds[len(rows) // 2 :])
 
 
 def within_latency(
