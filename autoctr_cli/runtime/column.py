@@ -1,6 +1,7 @@
 """All that the feature code makes of one column's cell, as a record of 32-bit words."""
 
 import itertools
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -24,6 +25,7 @@ from autoctr_cli.data.schema.keys import combined, key_hash, row_keys, row_momen
 from autoctr_cli.data.schema.side_table import as_keys
 
 _FEW_CELLS = 32  # for more, Arrow is the quicker
+_PLAIN_NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?", re.ASCII)
 
 Parts = dict[Hashable, np.ndarray]  # each is [rows] or [rows, k], of 32 or 64 bits
 
@@ -76,6 +78,8 @@ class Column:
 
     def of_plain(self, cell: Any) -> bytes | None:
         """Of a number, or of a category's cell that is its own key, as new ids are."""
+        if self.is_number and type(cell) is str and _PLAIN_NUMBER.fullmatch(cell):
+            cell = float(cell)
         if self.is_number and type(cell) in (int, float) and abs(cell) <= cells.LARGEST:
             return struct.pack("fi", *self._flat.numeric[0].of_one(float(cell)))
         is_plain = self._is_category and (type(cell) is str or (type(cell) is int and abs(cell) < 2**63))

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.encoder import Encoder, NumericColumn, Vocabulary
 from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
@@ -37,6 +37,18 @@ def test_a_cell_is_taken_for_its_own_key_only_if_it_is(known):
     assert_as_the_encoder(
         Encoder(DIALECT, False, (), (field("x", *known),)), "x", [*cells, "NULL", "True", ""]
     )
+
+
+@pytest.mark.parametrize(
+    "cell", ["7", "-0", "007", "1.250", "-3.000000001", "1e1", " 4", "2,5", "", "9" * 20]
+)
+def test_a_number_as_text_is_read_as_by_the_encoder(cell):
+    column = NumericColumn("x", "quantile", tuple(np.arange(63.0) // 3 * 3), -2.0, 70.0, 0.3, 1.7)
+    encoder = Encoder(DIALECT, False, (column,), ())
+    expected = encoder.encode(as_chunk({"x": [cell]}, 1, DIALECT))
+    found = Coder(encoder, Respeller(encoder)).encode({"x": [cell]}, 1, {})[0]
+    assert found.dense == pytest.approx(expected.dense, abs=1e-6)
+    assert found.bins.tolist() == expected.bins.tolist()
 
 
 def test_kdd_profiles_come_with_the_user():
