@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 
 def fit(
     data: Any,
-    label: str = "label",
+    label: str | list[str] = "label",
     *,
     minutes: float | None = 5,
     out: str | os.PathLike[str] | None = None,

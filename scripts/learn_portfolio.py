@@ -135,12 +135,12 @@ class Regret:
     """
 
     def __init__(self, validation: Validation, entries: list[LibraryEntry]) -> None:
-        offers = {str(n): Offer(each.logits, each.fitting.cost, True) for n, each in enumerate(entries)}
-        blend = Blender(validation.labels, validation.weights, len(entries), Limits()).best(offers)
+        offers = {str(n): Offer({0: each.logits}, each.fitting.cost, True) for n, each in enumerate(entries)}
+        blend = Blender(validation.targets, len(entries), Limits()).best(offers)
         assert blend
-        predicted = expit(blend.logits)
+        predicted = expit(logits := blend.stacks[0].logits)
         curvature = validation.weights * (predicted * (1 - predicted) + 1e-9)
-        target = blend.logits + validation.weights * (validation.labels - predicted) / curvature
+        target = logits + validation.weights * (validation.labels - predicted) / curvature
         columns = np.column_stack([*(each.logits for each in entries), target])
         columns = (columns - np.average(columns, 0, curvature)) * np.sqrt(curvature)[:, None]
         self._factor = np.linalg.qr(columns).R

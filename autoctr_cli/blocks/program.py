@@ -54,6 +54,7 @@ class Sources(NamedTuple):
     dense: tuple[Hashable, ...]
     fields: tuple[Hashable, ...]
     width: int
+    second: tuple[Hashable, ...] = ()  # its second input set, as `flat` orders it
 
     @property
     def flat(self) -> tuple[Hashable, ...]:

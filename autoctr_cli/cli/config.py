@@ -16,7 +16,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
-from autoctr_cli.cli.overrides import GROUPS_KEY, SEPARATORS_KEY, SEQUENCES_KEY, Overrides, read_overrides
+from autoctr_cli.cli.overrides import MAPPINGS, Overrides, read_overrides
 from autoctr_cli.config.recipe import AUTO
 from autoctr_cli.config.searchers import JOINT, EvolutionOptions, JointOptions
 from autoctr_cli.core.checked import flat_items, plain
@@ -67,8 +67,7 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     ]
     config = _compose(command, arguments, config_dir)
     for key, value in overrides.text.items():
-        mappings = [GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY]
-        is_mapping = _is_under(key, mappings) and "groups" in config.get("dataset", {})
+        is_mapping = _is_under(key, MAPPINGS) and "groups" in config.get("dataset", {})
         if key not in _keys(config) and not is_mapping:
             raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)
@@ -206,13 +205,13 @@ def _keys(config: Mapping[str, Any]) -> list[str]:
     return [key for key, _ in flat_items(config)]
 
 
-def _is_under(key: str, given: list[str]) -> bool:
+def _is_under(key: str, given: Iterable[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in given)
 
 
 def _set(config: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
     for parent in parents:
-        config[parent] = config.get(parent) or {}
+        config[parent] = config[parent] if isinstance(config.get(parent), dict) else {}
         config = config[parent]
     config[last] = value

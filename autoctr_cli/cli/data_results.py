@@ -11,6 +11,7 @@ from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.inspection import ColumnSummary, role_name
+from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.workflows.demo import DemoResult
@@ -32,7 +33,8 @@ def _(result: DemoResult, out: Console) -> None:
 def _(result: PreprocessResult, out: Console) -> None:
     store = result.store
     splits = ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
-    table(out, ("split", "rows", "click rate"), splits)
+    if not store.summary.labels:
+        table(out, ("split", "rows", "click rate"), splits)
     numeric = [(name, "numeric", "") for name in store.encoder.numbers]
     categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
     table(out, ("column", "role", "values seen twice"), numeric + categorical)
@@ -54,6 +56,8 @@ def _(result: InspectResult, out: Console) -> None:
 @show.register
 def _(result: PredictResult, out: Console) -> None:
     say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
+    if len(result.columns) > 1:
+        say(out, f"Columns: {', '.join(result.columns)}")
     unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
     if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
         say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
@@ -61,19 +65,29 @@ def _(result: PredictResult, out: Console) -> None:
 
 @show.register
 def _(result: EvaluateResult, out: Console) -> None:
-    found = result.metrics
-    scores = {"click rate": result.click_rate, "logloss": found.logloss, "AUC": found.auc, "GAUC": found.gauc}
-    scores |= {"NE": found.normalised_entropy, "calibration": found.calibration}
-    shown = {name: f"{value:.5f}" for name, value in scores.items() if value is not None}
-    table(out, ("rows", *shown), [(f"{result.scored.rows:,}", *shown.values())])
-    for each in segment_tables(result.breakdowns):
-        table(out, *each)
+    for label, each in result.scores.items():
+        if result.several:
+            say(out, f"Label: {label}", "bold")
+        found = each.metrics
+        scores = {
+            "click rate": each.click_rate,
+            "logloss": found.logloss,
+            "AUC": found.auc,
+            "GAUC": found.gauc,
+        }
+        scores |= {"NE": found.normalised_entropy, "calibration": found.calibration}
+        shown = {name: f"{value:.5f}" for name, value in scores.items() if value is not None}
+        table(out, ("rows", *shown), [(f"{each.rows:,}", *shown.values())])
+        for segments in segment_tables(each.breakdowns):
+            table(out, *segments)
     if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
         table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
     say(out, f"Run: {result.folder}")
 
 
 def _derived(out: Console, store: Store) -> None:
+    if store.summary.labels:
+        table(out, *label_counts(store.summary.labels, list(store.summary.splits)))
     if matched := store.summary.matched:
         table(
             out, ("side table", "rows matched"), ((name, f"{share:.1%}") for name, share in matched.items())

@@ -17,7 +17,10 @@ def _(result: ExportResult, out: Console) -> None:
         flat = result.format == "onnx-raw"
         shapes = {name: "rows" if flat and n == 1 else f"rows, {n}" for name, n in result.inputs.items()}
         inputs = ", ".join(f"{name} [{shape}]" for name, shape in shapes.items())
-        say(out, f"Wrote {result.output}: {inputs} -> probability [rows]")
+        say(
+            out,
+            f"Wrote {result.output}: {inputs} -> {', '.join(f'{name} [rows]' for name in result.outputs)}",
+        )
     if result.encoder:
         say(out, f"Wrote {result.encoder}: how raw cells become those inputs")
     checked = f"Checked in onnxruntime on {result.checked_rows:,} synthetic rows."

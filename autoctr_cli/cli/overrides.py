@@ -22,11 +22,12 @@ _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
     r"|searcher\.portfolio|tracking"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
-    r"|dataset\.(refresh|positive|(sequences|list_separators)\..+)"
+    r"|dataset\.(refresh|positive|(sequences|list_separators|positive|label_weights|follows)\..+)"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY, SEQUENCES_KEY, POSITIVE_KEY = "dataset.groups", "dataset.sequences", "dataset.positive"
-SEPARATORS_KEY = "dataset.list_separators"
+SEPARATORS_KEY, LABEL_KEY = "dataset.list_separators", "dataset.label"
+BY_LABEL = {"dataset.label_weights": "{like:2}", "dataset.follows": "{buy:click}"}
 NESTED = {  # the keys whose values are read as YAML, each with an example
     GROUPS_KEY: "{user:[a,b],ad:[c]}",
     SEQUENCES_KEY: "{watched:video_id}",
@@ -34,7 +35,11 @@ NESTED = {  # the keys whose values are read as YAML, each with an example
     "dataset.joins": "[{path:users.csv,key:user_id}]",
     "dataset.crosses": "[[a,b],[a,c]]",
     "dataset.keys": "[a,[a,b]]",
+    **BY_LABEL,
 }
+MAPPINGS = (GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY, POSITIVE_KEY, *BY_LABEL)  # whose keys are the user's
+_RULES = "{rating:>=4,event:[click,buy]}"  # `dataset.positive` by label
+_BARE_COMPARISON = r"(?<=: ) *([<>=!][^,}]*)"  # which YAML would take for its own syntax
 _BARE_COLON = r"""([{,] *[^\s{}\[\],:'"]+):(?=\S)"""  # YAML wants a space after it, and a shell does not
 
 
@@ -93,15 +98,18 @@ def _choices(
     if key == GROUPS_KEY and not argument.startswith("~"):
         values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
         return [(key, _nested(key, each)) for each in values]
+    if key == POSITIVE_KEY and re.fullmatch(r"\{.+:.+\}", value):
+        return [(key, _nested(key, re.sub(_BARE_COMPARISON, r"'\1'", re.sub(_BARE_COLON, r"\1: ", value))))]
     if key in NESTED and not argument.startswith("~"):
-        empty: Any = {} if key in (SEQUENCES_KEY, SEPARATORS_KEY) else []
+        empty: Any = {} if key in MAPPINGS else []
         return [(key, _nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or empty)]
     is_group = key.startswith(f"{GROUPS_KEY}.") and not argument.startswith("~")
     if (
         _TEXT_LISTS.fullmatch(key)
         or key in text_lists
         or is_group
-        or (key == POSITIVE_KEY and value[:1] == "[")
+        or (_is_rule(key) and value[:1] == "[")
+        or (key == LABEL_KEY and re.fullmatch(r"\[.*\]", value))
     ):
         return [(key, _names(each)) for each in (re.split(r"(?<=\]),(?=\[)", value) if sweep else [value])]
     if _TEXT.fullmatch(key):
@@ -128,6 +136,10 @@ def _choices(
     return [f"{override.get_key_element()}={each}" for each in options]
 
 
+def _is_rule(key: str) -> bool:
+    return f"{key}.".startswith(f"{POSITIVE_KEY}.")
+
+
 def _names(value: str) -> list[str]:
     """`[a,b c,'d,e']` or `a,b c` as names."""
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
@@ -140,7 +152,9 @@ def _nested(key: str, value: str) -> Any:
     try:
         return None if value in ("null", "") else yaml.load(value, yaml.BaseLoader) or None
     except yaml.YAMLError:
-        raise UserError(f"{key} cannot be read. Write it as {NESTED[key]}, and quote odd names.") from None
+        raise UserError(
+            f"{key} cannot be read. Write it as {NESTED.get(key, _RULES)}, and quote odd names."
+        ) from None
 
 
 def _unquoted(value: str) -> str:

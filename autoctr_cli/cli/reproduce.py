@@ -10,7 +10,7 @@ from typing import Any
 
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.config import build_config, compose_option, config_groups
-from autoctr_cli.cli.overrides import NESTED, read_overrides
+from autoctr_cli.cli.overrides import NESTED, POSITIVE_KEY, read_overrides
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import flat_items, parse, plain
 from autoctr_cli.runs.directory import MODELS, is_run, read_config
@@ -93,7 +93,7 @@ def _differences(wanted: _Config, given: _Config, prefix: str = "") -> Iterator[
         if not (isinstance(want, dict) and isinstance(have, dict)):
             if want != have:
                 yield key, want
-        elif key in NESTED or (key == "blocks.types" and [*want] != [*have]):
+        elif key in (*NESTED, POSITIVE_KEY) or (key == "blocks.types" and [*want] != [*have]):
             if [*want.items()] != [*have.items()]:  # their order decides what a seed draws
                 yield key, want
         else:
@@ -104,14 +104,14 @@ def _overrides(key: str, value: Any, composed: _Config) -> list[str]:
     there = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
     if value is _ABSENT:
         return [f"~{key}"] * there
-    if there and isinstance(value, dict) and key not in NESTED:  # Hydra would merge the two
+    if there and isinstance(value, dict) and key not in (*NESTED, POSITIVE_KEY):  # Hydra would merge the two
         return [f"~{key}", f"++{_override(key, value)}"]
     return [("" if there else "++") + _override(key, value)]
 
 
 def _override(key: str, value: Any) -> str:
     """The plainest spelling that is read back as `value`."""
-    if key in NESTED:
+    if key in NESTED or (key == POSITIVE_KEY and isinstance(value, dict)):
         return f"{key}={json.dumps(_without_nulls(value), ensure_ascii=False, separators=(',', ':'))}"
     if not read_overrides([f"{key}=x"])[0].text:
         return f"{key}={_for_hydra(value)}"

@@ -7,6 +7,7 @@ from rich.console import Console
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.baselines import Baselines, Scores
+from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.report.caveats import not_compared
 from autoctr_cli.report.diagram import as_text, search_graph
 from autoctr_cli.report.joint_tables import (
@@ -16,6 +17,7 @@ from autoctr_cli.report.joint_tables import (
     own_features,
     weights_sentence,
 )
+from autoctr_cli.report.label_tables import follows_sentences
 from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line, read_manifest
@@ -53,7 +55,9 @@ def _(result: SearchResult, out: Console) -> None:
 
 @show.register
 def _(result: BaselinesResult, out: Console) -> None:
-    _scores(out, result.baselines)
+    for name in next(iter(result.baselines.trained.values())).scores.labels or [None]:
+        _scores(out, result.baselines, name)
+    _not_compared(out, result.baselines)
     say(out, f"Run: {result.folder}")
 
 
@@ -63,7 +67,7 @@ def _(result: FitResult, out: Console) -> None:
     _joint(out, result.folder / "search")
     for number, member in enumerate(result.model.networks):
         say(out, f"Network {number}: {member.candidate.architecture.describe()}")
-    if len(result.model.members) > 1:
+    if len(result.model.members) > 1 and not metrics.labels:
         say(out, weights_sentence(result.model))
     if counted := [part for part in own_features(result.model) if part.startswith(("count", "cross"))]:
         say(out, f"Derived inside the model: {'; '.join(counted)}")
@@ -75,7 +79,15 @@ def _(result: FitResult, out: Console) -> None:
         table(out, *memory_table(result.memory))
         say(out, PROBE, "dim")
     say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
-    _scores(out, result.baselines, metrics.scores)
+    for label, (name, own) in enumerate(metrics.labels.items()):
+        _scores(out, result.baselines, name, own.scores)
+        say(out, weights_sentence(result.model, label))
+        for sentence in follows_sentences(result.model.encoder.several, label, own.contradictions):
+            say(out, sentence)
+        _verdict(out, own, result.baselines)
+    if not metrics.labels:
+        _scores(out, result.baselines, None, metrics.scores)
+    _not_compared(out, result.baselines)
     if metrics.latency_ms:
         say(
             out,
@@ -86,6 +98,15 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"These are the scores of the sampled log. Predictions allow for its keeping {kept}.")
     if (best := metrics.best_possible_test_logloss) is not None:
         say(out, f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.")
+    if not metrics.labels:
+        _verdict(out, metrics, result.baselines)
+    for warning in metrics.warnings:
+        say(out, warning, "yellow")
+    if result.page:
+        say(out, f"Report: {result.page}")
+
+
+def _verdict(out: Console, metrics: ModelMetrics, baselines: Baselines | None) -> None:
     if verdict := metrics.verdict:
         gap = verdict.difference
         rival = f"{verdict.baseline}, the best baseline on the validation rows"
@@ -96,12 +117,8 @@ def _(result: FitResult, out: Console) -> None:
             say(out, verdict.cause, "yellow")
         if verdict.over_trees:
             say(out, over_trees_sentence(verdict.over_trees))
-    elif result.baselines:
+    elif baselines:
         say(out, "No verdict: only the base rate was trained.", "bold")
-    for warning in metrics.warnings:
-        say(out, warning, "yellow")
-    if result.page:
-        say(out, f"Report: {result.page}")
 
 
 def _joint(out: Console, search: Path) -> None:
@@ -110,10 +127,19 @@ def _joint(out: Console, search: Path) -> None:
         say(out, blend_summary(records, bool(read_manifest(search, "search").get("folded"))))
 
 
-def _scores(out: Console, baselines: Baselines | None, model: Scores | None = None) -> None:
-    scores = {name: each.scores for name, each in baselines.trained.items()} if baselines else {}
+def _scores(
+    out: Console, baselines: Baselines | None, label: str | None, model: Scores | None = None
+) -> None:
+    if label:
+        say(out, f"\nLabel: {label}", "bold")
+    scores = (
+        {name: each.scores.of_label(label) for name, each in baselines.trained.items()} if baselines else {}
+    )
     table(out, *scores_table(scores, model))
     for name, each in scores.items():
         say(out, f"{name}: {each.note}", "dim")
+
+
+def _not_compared(out: Console, baselines: Baselines | None) -> None:
     for sentence in not_compared(baselines.left_out) if baselines else ():
         say(out, sentence)

@@ -4,6 +4,7 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
+from autoctr_cli.updating.update import Comparison
 from autoctr_cli.workflows.update import UpdateResult
 
 _OUTCOMES = {
@@ -23,6 +24,15 @@ def _(result: UpdateResult, out: Console) -> None:
     if not (found := result.comparison):
         say(out, "Its weights are as they were.")
         return
+    for label, each in (found.labels or {"": found}).items():
+        if label:
+            say(out, f"Label: {label}", "bold")
+        _comparison(out, each)
+    if result.refit:
+        say(out, "The new model then learnt from those rows too. Its scores are from before that.")
+
+
+def _comparison(out: Console, found: Comparison) -> None:
     scores = (("old", found.old), ("new", found.new))
     rows = [
         (name, f"{each.logloss:.5f}", f"{each.auc:.4f}", f"{each.calibration:.3f}") for name, each in scores
@@ -39,5 +49,3 @@ def _(result: UpdateResult, out: Console) -> None:
     )
     if found.interval.doubt:
         say(out, found.interval.doubt, "yellow")
-    if result.refit:
-        say(out, "The new model then learnt from those rows too. Its scores are from before that.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from autoctr_cli.config import search
-from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings, Rate
+from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings, Names, Rate
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, read_trainer
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
@@ -157,6 +157,7 @@ class FitSettings(ModelSettings, SearchSettings):
     budget.minutes=2
     dataset=file dataset.path=clicks.csv dataset.label=clicked budget.minutes=30 out=runs/model
     dataset=log.yaml dataset.user=user_id dataset.item=item_id dataset.refresh=60s
+    dataset=log.yaml dataset.label=[click,like,buy] dataset.follows.buy=click
     resume=runs/model
     """
 
@@ -175,7 +176,7 @@ class InputSettings(Checked):
 class LabelledInputSettings(InputSettings):
     """How to read new rows that have labels."""
 
-    label: str | None = None
+    label: str | Names | None = None  # of a model with several: one of them, or a column for each
     weight: str | None = None
     time: str | None = None
     user: str | None = None

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, position
+from autoctr_cli.core.checked import Checked, Count, IfAny, Positive
 from autoctr_cli.core.errors import UserError
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
@@ -16,6 +17,10 @@ ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
 MAX_ITEMS = 1000
 
 NEVER = "never"
+SAMPLED_LABELS = (
+    "is for a single label. With several, give the rows that were sampled a weight of 1 over that rate, "
+    "in a column that dataset.weight names."
+)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _MAX_REFRESH_SECONDS = 1e10
 
@@ -24,6 +29,7 @@ Text = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, int | fl
 Names = Annotated[  # one name will do for a list of one
     tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), Field(min_length=1)
 ]
+Rule = Text | tuple[Text, ...]  # ">=4", or values
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Dialect(Checked):
     na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
     offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
+    other_labels: IfAny[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -88,9 +95,11 @@ class DatasetSpec(Checked):
     profile_path: str | None = None  # KDD's userid_profile.txt
     source: str | None = None  # where to get the file at `path`
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
-    label: str = "label"
+    label: str | Names = "label"  # of several, the first is the main one
     label_is_count: bool = False
-    positive: Text | tuple[Text, ...] | None = None  # the labels that count as clicks: ">=4", or values
+    positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or each label's
+    label_weights: dict[str, Positive] = field(default_factory=dict)  # of each label's loss; by default 1
+    follows: dict[str, Text] = field(default_factory=dict)  # labels, each with the one that must come first
     joins: tuple[Join, ...] = ()
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -123,11 +132,12 @@ class DatasetSpec(Checked):
     groups: dict[str, tuple[str, ...]] | None = None  # each feature group's columns; None clusters them
 
     def __post_init__(self) -> None:
+        self._check_labels()
         if self.lag is not None and not self.time:
             raise UserError(f"dataset.refresh={self.refresh} needs each row's time. Set dataset.time.")
         if not self.time and (join := next((join for join in self.joins if join.time), None)):
             raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
-        if self.label_is_count and self.positive is not None:
+        if self.label_is_count and not isinstance(self.positive, dict | None):
             raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
         for group in self.groups or ():
             if group in ("dense", "sparse") or not re.fullmatch(r"[^\W\d]\w*", group):
@@ -136,12 +146,53 @@ class DatasetSpec(Checked):
                     "start with a letter, and avoid dense and sparse."
                 )
 
+    def _check_labels(self) -> None:
+        """A list of one label is that label, so that it has the same cache."""
+        names, labels = self.label_names, self._labels()
+        if len(names) == 1:
+            for key, value in (("label", names[0]), ("positive", labels[0].positive), ("label_weights", {})):
+                object.__setattr__(self, key, value)
+        elif not len({name.casefold() for name in names}) == len(names) <= MAX_LABELS:
+            raise UserError(f"dataset.label: name each column once, and at most {MAX_LABELS}.")
+        elif self.negative_rate < 1:
+            raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
+        elif self.generate:
+            raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
+        elif keys := [key for join in self.joins for key in join.key if key in names]:
+            raise UserError(f"The label {keys[0]!r} cannot be a key in dataset.joins.")
+        chains(labels)
+
+    def _labels(self) -> Labels:
+        names, given = self.label_names, self.positive
+        rules = by_position(given, names, "dataset.positive") if isinstance(given, dict) else {}
+        weights = by_position(self.label_weights, names, "dataset.label_weights")
+        earlier = by_position(self.follows, names, "dataset.follows")
+        follows = {number: position(name, names, "dataset.follows") for number, name in earlier.items()}
+        shared = None if isinstance(given, dict) else given
+        return tuple(
+            Label(name, rules.get(n, shared), self.label_is_count, weights.get(n, 1.0), follows.get(n))
+            for n, name in enumerate(names)
+        )
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else tuple(self.label)
+
+    @property
+    def main_label(self) -> Label:
+        return self._labels()[0]
+
+    @property
+    def several(self) -> Labels:
+        """The labels, if there are several."""
+        return () if isinstance(self.label, str) else self._labels()
+
     @property
     def dialect(self) -> Dialect:
         spelling = self.separator, self.encoding, self.day_first, self.list_separator, self.rules > 1
-        return Dialect(
-            self.label, self.columns, *spelling, self.rules > 2, self.multiline, self.list_separators
-        )
+        newer = self.rules > 2, self.multiline, self.list_separators
+        label, *others = self.label_names
+        return Dialect(label, self.columns, *spelling, *newer, other_labels=tuple(others))
 
     @property
     def key_columns(self) -> KeyColumns:

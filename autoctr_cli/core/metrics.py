@@ -1,5 +1,7 @@
 """Scores of predicted logits against 0/1 labels, always over a whole split."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +40,24 @@ def row_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 def logloss(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
     return float(np.average(row_losses(labels, logits), weights=weights))
+
+
+def overall_loss(losses: Sequence[float], weights: Sequence[float]) -> float:
+    """Of several labels: a geometric mean, so that a percent of a rare one counts like a percent of any."""
+    if len(losses) == 1:
+        return losses[0]
+    return math.exp(np.average(np.log(np.maximum(losses, 1e-12)), weights=weights))
+
+
+def chained(logits: np.ndarray, chains: Sequence[Sequence[int]]) -> np.ndarray:
+    """From each label's logits given the one that it follows, those of the products of the probabilities."""
+    if max(map(len, chains)) == 1:
+        return logits
+    found = logits[:, [chain[0] for chain in chains]]
+    for own, (_, *earlier) in zip(found.T, chains, strict=True):
+        for other in logits.T[earlier]:
+            own[:] = -np.logaddexp(np.logaddexp(-own, -other), -own - other)
+    return found
 
 
 def auc(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:

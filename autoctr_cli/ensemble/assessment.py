@@ -1,5 +1,6 @@
 """Calibrate and measure a finished model, as `predict` will run it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,47 +8,60 @@ import numpy as np
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.ensemble.calibration import Calibration, lasting_calibration
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.ensemble.calibration import Calibration, calibrated, lasting_calibrations
+from autoctr_cli.ensemble.model import Model, mixed
+from autoctr_cli.evaluation.baselines import Baselines
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
+from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.measure import measure_cost
 
 
 class Assessment(NamedTuple):
-    """A model's metrics without a verdict, and what a verdict needs."""
+    """A model's metrics, and the test logits that they come from."""
 
     metrics: ModelMetrics
     test_logits: np.ndarray
-    without_networks: np.ndarray | None  # the test logits of its other members, calibrated alike
 
 
 def assess(
-    model: Model, store: Store, hardware: Hardware, calibrated: bool, drift: Drift | None
+    model: Model,
+    store: Store,
+    hardware: Hardware,
+    calibrate: bool,
+    drifts: list[Drift | None],
+    baselines: Baselines | None,
 ) -> Assessment:
-    """The test rows are read last."""
+    """The test rows are read last. A verdict also says what the model would be without its networks."""
     hardware.activate()
     planned = sum((each.cost for each in model.members), Cost())
     macs = planned.macs + sum(measure_cost(each.network).macs - each.cost.macs for each in model.networks)
-    valid, test = store.rows("valid"), store.rows("test")
-    others = np.array(
-        [w * (each.core not in model.networks) for w, each in zip(model.weights, model.members, strict=True)]
-    )
-    shares = np.array([model.weights, *([others / others.sum()] if others.any() else [])])
+    valid, test, chains = store.rows("valid"), store.rows("test"), model.encoder.chains
+    others = model.label_weights * [[each.core not in model.networks] for each in model.members]
+    has_others = [others.any(0)[list(chain)].all() for chain in chains]
+    mixes = [model.label_weights, *[np.where(others.any(0), others, model.label_weights)] * any(has_others)]
 
     def blends(encoded: Encoded) -> np.ndarray:
-        return (shares @ np.array([each.logits(encoded, hardware) for each in model.members], np.float64)).T
+        each = [member.logits(encoded, hardware) for member in model.members]
+        return np.stack([mixed(each, weights) for weights in mixes], 1)
 
-    valid_logits = valid.predict(blends).T
+    valid_logits = valid.predict(blends).swapaxes(0, 1)
     scales = [
-        lasting_calibration(valid, each, drift) if calibrated else Calibration() for each in valid_logits
+        lasting_calibrations(valid, each, drifts) if calibrate else [Calibration()] * len(chains)
+        for each in valid_logits
     ]
-    model.calibration, best = scales[0], (store.summary.best_logloss or {}).get("test")
-    test_logits, *rest = (
-        scale.apply(each) for scale, each in zip(scales, test.predict(blends).T, strict=True)
-    )
-    scores = valid.score(model.calibration.apply(valid_logits[0])), test.score(test_logits)
-    sizes = macs, planned.params, len(model.networks)
-    metrics = ModelMetrics(*scores, *sizes, best, None, tuple(model.left_out), model.negative_rate)
-    return Assessment(metrics, test_logits, next(iter(rest), None))
+    model.calibrations, best = scales[0], (store.summary.best_logloss or {}).get("test")
+    tested = [
+        calibrated(*each, chains) for each in zip(scales, test.predict(blends).swapaxes(0, 1), strict=True)
+    ]
+    of_valid = valid.by_label(calibrated(scales[0], valid_logits[0], chains))
+    of_test, without_networks, found = test.by_label(tested[0]), test.by_label(tested[-1]), []
+    for label, ((rows, logits), (held, own)) in enumerate(zip(of_test, of_valid, strict=True)):
+        without = without_networks[label][1] if has_others[label] else None
+        verdict = judge(rows, logits, baselines.of_label(label, test), without) if baselines else None
+        facts = macs, planned.params, len(model.networks), best, verdict, tuple(model.left_out)
+        found.append(ModelMetrics(held.score(own), rows.score(logits), *facts, model.negative_rate))
+    summaries = zip(store.summary.labels.items(), found, strict=False)
+    labels = {name: replace(each, contradictions=about.contradictions) for (name, about), each in summaries}
+    return Assessment(replace(found[0], labels=labels), tested[0])

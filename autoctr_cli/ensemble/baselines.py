@@ -3,18 +3,18 @@
 import functools
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import joblib
 import numpy as np
 
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.ensemble.calibration import lasting_calibration
+from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.ensemble.calibration import calibrated, lasting_calibrations
 from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
-from autoctr_cli.evaluation.drift import Drift, find_drift
+from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
@@ -25,7 +25,7 @@ from autoctr_cli.members.fitting.linear import fit_base_rate, fit_logistic
 from autoctr_cli.members.fitting.network import fit_tuned_network
 from autoctr_cli.members.fitting.trees import fit_trees
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.space.named import NAMED
+from autoctr_cli.space.named import NAMED, SHARING_BASELINES
 from autoctr_cli.space.plan import Candidate
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -46,8 +46,12 @@ class _Predictions:
     valid: np.ndarray
     test: np.ndarray
     macs: int
-    note: str
-    seconds_needed: float | None
+    notes: list[str]  # for each label
+    seconds_needed: list[float | None]  # likewise
+
+
+# A network has all the labels. Any other kind is fitted once for each, and these are its members.
+_Learner = Callable[[TrainingData, Hardware, int, float], list[Fitted]]
 
 
 class BaselineSuite:
@@ -62,12 +66,22 @@ class BaselineSuite:
         seed: int,
         seconds: float,
     ) -> None:
-        learners: dict[str, Learner] = {"lightgbm": fit_trees, "catboost": fit_catboost}
-        learners["logistic"] = fit_logistic
+        kinds: dict[str, Learner] = {
+            "lightgbm": fit_trees,
+            "catboost": fit_catboost,
+            "logistic": fit_logistic,
+        }
+        learners: dict[str, _Learner] = {name: functools.partial(_one_by_one, x) for name, x in kinds.items()}
+        self._labels = len(data.store.encoder.chains)
         first = recipes.portfolio(data.train_rows)[0]
-        self._needs = {"catboost": catboost_seconds(data, workers.hardware)} if "catboost" in names else {}
+        self._needs = (
+            {"catboost": self._labels * catboost_seconds(data, workers.hardware)}
+            if "catboost" in names
+            else {}
+        )
         for name in filter(NAMED.__contains__, names):
-            learners[name] = functools.partial(fit_tuned_network, NAMED[name], recipes, workers.cost_model)
+            tuned = functools.partial(fit_tuned_network, NAMED[name], recipes, workers.cost_model)
+            learners[name] = functools.partial(_all_at_once, tuned)
             self._needs[name] = 3 * workers.cost_model.seconds(data, Candidate(NAMED[name], first))
         if name := next((name for name in names if name not in (*learners, "base_rate")), ""):
             raise UserError(f"models: {name!r} is not a baseline. {suggest(name, {**learners, **NAMED})}")
@@ -75,10 +89,10 @@ class BaselineSuite:
             raise UserError("models: catboost is not installed. Run: pip install 'autoctr[catboost]'")
         self._learners = {name: learners[name] for name in names if name in learners}
         self._data, self._workers, self._seconds = data, workers, seconds
-        self._drift, self._awaited = find_drift(*data.splits()), dict[str, Learner]()
-        self._fit = functools.partial(_fit, data, self._drift, workers.hardware, seed)
+        self._drifts, self._awaited = find_drifts(*data.splits()), dict[str, _Learner]()
+        self._fit = functools.partial(_fit, data, self._drifts, workers.hardware, seed)
         self.results = Baselines({}, dict.fromkeys(self._learners, "ran out of time"))
-        self._finish("base_rate", 1.0, self._fit(fit_base_rate, 0, math.inf))
+        self._finish("base_rate", 1.0, self._fit(functools.partial(_one_by_one, fit_base_rate), 0, math.inf))
 
     def run_lightgbm(self, tuning_share: float, timed: bool = True) -> None:
         """On the threads of all the workers. Further settings are tried within a share of the budget."""
@@ -86,7 +100,10 @@ class BaselineSuite:
             return
         share = max(_LIGHTGBM_SHARE, tuning_share)
         seconds = max(share * self._seconds, 0 if timed else _UNTIMED_SECONDS)
-        learner = functools.partial(_on_all_threads, self._workers.count, tuning_share * self._seconds)
+        tuning = tuning_share * self._seconds / self._labels
+        learner = functools.partial(
+            _one_by_one, functools.partial(_on_all_threads, self._workers.count, tuning)
+        )
         task = functools.partial(self._fit, learner, seconds, math.inf)
         job = Job.of("Training LightGBM", task, functools.partial(self._finish, "lightgbm", share))
         deadline = time.monotonic() + 1.25 * seconds + _GRACE_SECONDS
@@ -97,18 +114,20 @@ class BaselineSuite:
         names = [name for kind, name in _OF_KIND.items() if kind in kinds and name in self._learners]
         self._awaited = {name: self._learners.pop(name) for name in names}
 
-    def adopt(self, library: MemberLibrary, trials: Mapping[str, int]) -> None:
-        """`trials` is how many there were of each kind. One that the library lacks is still to be trained."""
+    def adopt(self, library: MemberLibrary, trials: Mapping[tuple[str, int | None], int]) -> None:
+        """`trials` counts them by kind and label. A kind that the library lacks is still to be trained."""
         data = library.validation.data
         for kind, name in _OF_KIND.items():
-            if name in self._awaited and (ranked := library.ranked(kind)):
-                entry, note = (
-                    library.whole(ranked[0]),
-                    f", the best of {trials[kind]} trials" * (trials[kind] > 1),
-                )
-                member = entry.stored.load(data.store.encoder, data.types)
-                fitted = Fitted(member, entry.fitting.note + note, entry.fitting.seconds_needed)
-                self._finish(name, _ADOPTED_SHARE, _predictions(fitted, data, self._drift, Hardware()))
+            if name in self._awaited and len(leaders := library.leaders(kind)) == self._labels:
+                members = []
+                for entry in map(library.whole, leaders):
+                    count, member = (
+                        trials[kind, entry.stored.label],
+                        entry.stored.load(data.store.encoder, data.types),
+                    )
+                    note = entry.fitting.note + f", the best of {count} trials" * (count > 1)
+                    members.append(Fitted(member, note, entry.fitting.seconds_needed))
+                self._finish(name, _ADOPTED_SHARE, _predictions(members, data, self._drifts, Hardware()))
                 del self._awaited[name]
         self._learners |= self._awaited
 
@@ -145,22 +164,39 @@ class BaselineSuite:
         if isinstance(result, Failure):
             self.results.left_out[name] = f"failed: {result.reason}"
             return
-        minutes = None
-        if result.seconds_needed is not None:
-            minutes = math.ceil(max(result.seconds_needed / budget_share, 1.5 * self._seconds) / 60)
-        metrics = self._score("valid", result.valid), self._score("test", result.test)
-        scores = Scores(*metrics, None if name == "catboost" else result.macs, result.note, minutes)
-        self.results.trained[name] = Baseline(scores, result.test)
+        store, found = self._data.store, []  # the driver alone has the rows' users
+        valid, test = store.rows("valid").by_label(result.valid), store.rows("test").by_label(result.test)
+        for label, needed in enumerate(result.seconds_needed):
+            minutes = (
+                None if needed is None else math.ceil(max(needed / budget_share, 1.5 * self._seconds) / 60)
+            )
+            of_valid, of_test = (rows.score(logits) for rows, logits in (valid[label], test[label]))
+            macs = None if name == "catboost" else result.macs
+            found.append(Scores(of_valid, of_test, macs, result.notes[label], minutes))
+        labels = dict(zip(store.summary.labels, found, strict=False))
+        self.results.trained[name] = Baseline(replace(found[0], labels=labels), result.test)
         self.results.left_out.pop(name, None)
 
-    def _score(self, split: str, logits: np.ndarray) -> Metrics:
-        """In the driver, which alone has the rows' users."""
-        return self._data.store.rows(split).score(logits)
+
+def default_baselines(names: Sequence[str], data: TrainingData) -> tuple[str, ...]:
+    """With CatBoost where it is installed, and with the networks that are meant for several labels."""
+    sharing = SHARING_BASELINES if data.store.encoder.several else ()
+    return tuple(dict.fromkeys([*names, *sharing, *["catboost"] * has_catboost()]))
 
 
-def default_baselines(names: Sequence[str]) -> tuple[str, ...]:
-    """With CatBoost, where it is installed."""
-    return (*names, *["catboost"] * (has_catboost() and "catboost" not in names))
+def _all_at_once(
+    learner: Learner, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+) -> list[Fitted]:
+    return [learner(data, hardware, seed, seconds)]
+
+
+def _one_by_one(
+    learner: Learner, data: TrainingData, hardware: Hardware, seed: int, seconds: float
+) -> list[Fitted]:
+    """Each label gets an equal share of the time."""
+    labels = data.store.encoder.member_labels
+    found = [learner(data.of_label(label), hardware, seed, seconds / len(labels)) for label in labels]
+    return [replace(x, seconds_needed=x.seconds_needed and len(labels) * x.seconds_needed) for x in found]
 
 
 def _on_all_threads(
@@ -172,24 +208,33 @@ def _on_all_threads(
 
 def _fit(
     data: TrainingData,
-    drift: Drift | None,
+    drifts: list[Drift | None],
     hardware: Hardware,
     seed: int,
-    learner: Learner,
+    learner: _Learner,
     seconds: float,
     until: float,
 ) -> _Predictions:
     """`until` is on the wall clock, which counts the worker's start-up too."""
-    fitted = learner(data, hardware, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
-    return _predictions(fitted, data, drift, hardware)
+    members = learner(data, hardware, seed, max(0.1, min(seconds, 0.9 * (until - time.time()))))
+    return _predictions(members, data, drifts, hardware)
 
 
-def _predictions(fitted: Fitted, data: TrainingData, drift: Drift | None, hardware: Hardware) -> _Predictions:
+def _predictions(
+    members: list[Fitted], data: TrainingData, drifts: list[Drift | None], hardware: Hardware
+) -> _Predictions:
     """Calibrate a baseline as a searched model is, and only then read the test rows."""
-    valid = data.store.rows("valid")
-    calibration = lasting_calibration(valid, logits := fitted.logits(valid, hardware), drift)
-    both = (logits, fitted.predict(data.store.rows("test"), hardware))
-    valid_logits, test_logits = (calibration.apply(each).astype(np.float32) for each in both)
-    return _Predictions(
-        valid_logits, test_logits, fitted.member.cost.macs, fitted.note, fitted.seconds_needed
+
+    def predict(rows: Rows) -> np.ndarray:
+        found = [each.predict(rows, hardware) for each in members]
+        return np.column_stack(found) if len(found) > 1 else found[0]
+
+    valid, chains = data.store.rows("valid"), data.store.encoder.chains
+    logits = predict(valid) if len(members) > 1 else members[0].logits(valid, hardware)
+    scales, both = lasting_calibrations(valid, logits, drifts), (logits, predict(data.store.rows("test")))
+    valid_logits, test_logits = (
+        calibrated(scales, each, chains).astype(np.float32, order="C") for each in both
     )
+    macs, by_label = sum(each.member.cost.macs for each in members), members * (len(chains) // len(members))
+    notes, needs = [each.note for each in by_label], [each.seconds_needed for each in by_label]
+    return _Predictions(valid_logits, test_logits, macs, notes, needs)

@@ -21,6 +21,7 @@ from autoctr_cli.ensemble.calibration import Calibration, calibrate
 from autoctr_cli.ensemble.finalists import Finalists
 from autoctr_cli.ensemble.library import MemberLibrary
 from autoctr_cli.ensemble.member_jobs import MemberJobs
+from autoctr_cli.ensemble.model import mixed
 from autoctr_cli.ensemble.student import MAX_TEACHING_ROWS, TEACHERS, Teacher, student_recipes
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job, run_jobs
@@ -39,6 +40,7 @@ _BASELINE_SHARE = 0.25  # of all the workers' time, for those that follow LightG
 _LIBRARY = 1.5  # networks trained for each place in the ensemble
 _REPEAT_PENALTY = 2.5  # in ranks: a candidate's next seed comes before a candidate this much further down
 _TUNING_SHARE = 0.45
+_SLACK = 0.001  # of the logloss of several labels, which may go for fewer MACs unless the user bounds those
 _TEACHING_SHARE, _OTHERS_SHARE = 0.6, 0.7
 _GRACE_SECONDS = 30.0  # for the first network on a busy machine: a late model is better than none
 
@@ -85,7 +87,9 @@ class EnsembleBuilder:
             self._run(self._students())
         if not self._has_network():
             raise RunError(f"No network was trained: {self._jobs.cause}.")
-        return self._chosen(size, self.settings.limits)
+        blend = self._chosen(size, self.settings.limits)
+        thrifty = data.store.encoder.several and not self.settings.limits.macs
+        return self.library.cheapened(blend, _SLACK) if thrifty else blend
 
     @property
     def _data(self) -> TrainingData:
@@ -151,13 +155,15 @@ class EnsembleBuilder:
         return Job.of("Tuning the recipe", task, finish)
 
     def _students(self) -> Iterator[Job]:
-        library, weights = self.library, self._chosen(TEACHERS, Limits()).weights
-        logits = np.average([library.entries[name].logits for name in weights], 0, [*weights.values()])
-        calibration = Calibration(
-            calibrate(library.validation.labels, logits, library.validation.weights).scale
-        )
-        teachers = [library.whole(name).stored for name in weights]
-        teacher = Teacher(teachers, self.settings.blocks.types, calibration, [*weights.values()])
+        library, blend = self.library, self._chosen(TEACHERS, Limits())
+        validation, entries = library.validation, [library.entries[name] for name in blend.weights]
+        logits = mixed([each.logits for each in entries], np.array(blend.label_weights))
+        pairs = zip(validation.targets, validation.by_label(logits).values(), strict=True)
+        scales = [
+            Calibration(calibrate(target.labels, own, target.row_weights).scale) for target, own in pairs
+        ]
+        teachers = [library.whole(name).stored for name in blend.weights]
+        teacher = Teacher(teachers, self.settings.blocks.types, scales, blend.label_weights)
         (best,) = self._chosen(1, self.settings.limits).weights
         architecture, recipe = stored_candidate(library.entries[best].stored)
         for each in dict.fromkeys(map(self.recipes.enforce, student_recipes(recipe))):

@@ -1,13 +1,15 @@
 """Platt scaling that follows the validation rows only as far as they give evidence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from autoctr_cli.config.labels import Chains
 from autoctr_cli.core.checked import Checked, Finite
-from autoctr_cli.core.metrics import Weights, level_shift, logloss
+from autoctr_cli.core.metrics import Weights, chained, level_shift, logloss
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.drift import Drift
 
@@ -23,6 +25,26 @@ class Calibration(Checked):
 
     def apply(self, logits: np.ndarray) -> np.ndarray:
         return self.scale * logits + self.shift
+
+    def after(self, first: "Calibration") -> "Calibration":
+        return Calibration(self.scale * first.scale, self.scale * first.shift + self.shift)
+
+
+def calibrated(calibrations: Sequence[Calibration], logits: np.ndarray, chains: Chains) -> np.ndarray:
+    """Of [rows] or [rows, labels]. A label that follows another then becomes the product of the two."""
+    if logits.ndim == 1:
+        return calibrations[0].apply(logits)
+    return chained(
+        np.column_stack([each.apply(x) for each, x in zip(calibrations, logits.T, strict=True)]), chains
+    )
+
+
+def lasting_calibrations(
+    valid: Rows, logits: np.ndarray, drifts: Sequence[Drift | None]
+) -> list[Calibration]:
+    """Of each label, on the rows that it could follow."""
+    pairs = zip(valid.by_label(logits, conditional=True), drifts, strict=True)
+    return [lasting_calibration(rows, own, drift) for (rows, own), drift in pairs]
 
 
 def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) -> Calibration:

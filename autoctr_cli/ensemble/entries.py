@@ -14,7 +14,6 @@ from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import without_version, write_file
-from autoctr_cli.core.metrics import auc
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.members.base import StoredMember
@@ -45,7 +44,10 @@ class LibraryEntry:
     fitting: Fitting
 
     def save(self, path: Path) -> None:
-        arrays = {"logits": self.logits, "weights": np.frombuffer(self.stored.weights, np.uint8)}
+        arrays = {
+            "logits": np.ascontiguousarray(self.logits),
+            "weights": np.frombuffer(self.stored.weights, np.uint8),
+        }
         about = {"kind": self.stored.kind, "settings": self.stored.settings, "fitting": plain(self.fitting)}
         about |= {"format": FORMAT, "sha256": _digest(arrays)}
         write_file(path, safetensors.numpy.save(arrays, {"autoctr": json.dumps(about)}))
@@ -89,10 +91,12 @@ def fit_entry(
     parts = [fitted.logits(valid, hardware) if own else fitted.predict(valid, hardware)]
     for fold, (_, held) in enumerate(() if fitted.stopped else folds):
         parts.append(learner(replace(data, fold=fold), hardware, seed, seconds).predict(held, hardware))
-    logits = np.empty(0, np.float32) if fitted.stopped else validation.levelled(parts)
+    label, cost = fitted.member.label, fitted.member.cost
+    logits = np.empty(0, np.float32) if fitted.stopped else validation.levelled(parts, label)
     if not np.isfinite(logits).all():
         raise ValueError("it predicts NaN or infinity on held-out rows")
-    scores, cost = (valid.logloss(parts[0]), auc(valid.labels, parts[0], valid.weights)), fitted.member.cost
+    judged, predicted = valid.for_member(parts[0], label)
+    scores = judged.logloss(predicted), judged.auc(predicted)
     spent = fitted.rows_seen, time.time() - started
     outcome = Outcome("ok", *scores, cost.macs, cost.params, *spent, None, fitted.rungs, fitted.stopped)
     return LibraryEntry(

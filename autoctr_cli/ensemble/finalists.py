@@ -1,7 +1,7 @@
 """What a final fit starts from: a search's finalists, a model's networks, or one given architecture."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,7 @@ class FinalistFinder:
             raise UserError(f"trial names a trial of a search, and {folder} is a model. {cure}")
         model = Model.load(folder)
         found = [each.candidate for each in model.networks]
-        others = [OtherDesign.of(each) for each in model.members if each.core not in model.networks]
+        others = self._for_labels(OtherDesign.of(x) for x in model.members if x.core not in model.networks)
         retune = self._needs_tuning(found[0], manifest, read_config(folder, *MODELS)["trainer"])
         moved = [self._moved(each, manifest["data"]["splits"]["train"]["rows"], retune) for each in found]
         needs = [
@@ -141,7 +141,7 @@ class FinalistFinder:
         whole = run.manifest["data"]["splits"]["train"]["rows"]
         rows = {trial.name: whole if trial.move == PROMOTE else run.train_rows for trial in blend}
         first = [self._moved(t.candidate, rows[t.name], finalists.retune) for t in blend if t.kind == NETWORK]
-        others = [OtherDesign(t.kind, t.architecture.features, t.options) for t in blend if t.kind != NETWORK]
+        others = self._for_labels(OtherDesign.of_trial(trial) for trial in blend if trial.kind != NETWORK)
         finalists = replace(finalists, candidates=[*first, *finalists.candidates], others=others)
         same = (settings.seed, settings.trainer, settings.base) == (
             run.settings.seed,
@@ -152,6 +152,9 @@ class FinalistFinder:
             return finalists
         sampled = run.train_rows < self._data.train_rows
         return replace(finalists, kept=Kept(run.folder, records, bool(run.manifest.get("folded")), sampled))
+
+    def _for_labels(self, designs: Iterable[OtherDesign]) -> list[OtherDesign]:
+        return [each for design in designs for each in design.on(self._data)]
 
     def _needs_tuning(self, best: Candidate, manifest: dict[str, Any], trainer: dict[str, Any]) -> bool:
         """A recipe suits newer rows of the same columns, but not another table, trainer or base."""

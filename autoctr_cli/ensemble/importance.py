@@ -48,8 +48,8 @@ class _Rise:
 def permutation_importance(
     model: Model, data: TrainingData, hardware: Hardware, seconds: float, seed: int
 ) -> PermutationImportance | None:
-    """On as many validation rows as the time allows. None if that is too few."""
-    return timed_importance(model, data.store.rows("valid"), hardware, seconds, seed)
+    """For the main label, on as many validation rows as the time allows. None if that is too few."""
+    return timed_importance(model, data.store.rows("valid").of_label(0), hardware, seconds, seed)
 
 
 def timed_importance(
@@ -67,8 +67,9 @@ def measure_importance(
     count: int,
     deadline: float = math.inf,
     shift: float = 0.0,
+    label: int = 0,
 ) -> PermutationImportance:
-    """Of the first `count` members, whose logits get `shift`.
+    """Of the first `count` members, whose logits get `shift`. The `rows` are those of one `label`.
 
     Rows are taken in blocks, each sized by the pace of the last. Where time is short, they go to the
     columns that are not yet clear of zero.
@@ -81,7 +82,7 @@ def measure_importance(
     names, done, size = list(rises), 0, _MIN_ROWS
 
     def predict(encoded: Encoded) -> np.ndarray:
-        return model.logits(encoded, hardware, count) + shift
+        return model.logits(encoded, hardware, count).reshape(len(encoded.ids), -1)[:, label] + shift
 
     while len(block := order[done : done + size]):
         started, pair = time.monotonic(), (rows.take(block), rows.take(donors[block]))

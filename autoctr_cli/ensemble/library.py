@@ -47,16 +47,24 @@ class MemberLibrary:
     def whole(self, name: str) -> LibraryEntry:
         return LibraryEntry.load(self._paths[name])
 
-    def ranked(self, kind: str) -> list[str]:
-        names = (name for name, entry in self.entries.items() if entry.stored.kind == kind)
+    def ranked(self, kind: str, label: int | None = None) -> list[str]:
+        """Trees and linear models are each for one of several labels."""
+        names = (name for name, e in self.entries.items() if (e.stored.kind, e.stored.label) == (kind, label))
         return sorted(names, key=lambda name: (self.losses[name], name))
 
+    def leaders(self, kind: str) -> list[str]:
+        """The best of that kind for each label that has one."""
+        labels = self.validation.data.store.encoder.member_labels
+        return [name for label in labels for name in self.ranked(kind, label)[:1]]
+
     def blend(self, size: int, limits: Limits, among: Collection[str] = ()) -> Blend | None:
-        entries = sorted((name, self.entries[name]) for name in among or self.entries)
-        offers = {name: Offer(e.logits, e.fitting.cost, e.stored.kind == NETWORK) for name, e in entries}
-        return Blender(self.validation.labels, self.validation.weights, size, limits).best(
-            offers, self.incumbent
-        )
+        return Blender(self.validation.targets, size, limits).best(self._offers(among), self.incumbent)
+
+    def cheapened(self, blend: Blend, slack: float) -> Blend:
+        """For at most that share of its logloss, and never behind the best of its networks."""
+        alone = min(self.losses[name] for name in blend.weights if self.entries[name].stored.kind == NETWORK)
+        blender = Blender(self.validation.targets, len(blend.weights), Limits())
+        return blender.cheapened(self._offers(blend.weights), blend, min((1 + slack) * blend.logloss, alone))
 
     def ever_lighter(self, blend: Blend, size: int, limits: Limits) -> list[Blend]:
         """The blend, then with one member fewer each time, and then ever cheaper networks alone."""
@@ -79,6 +87,16 @@ class MemberLibrary:
                 name, replace(entry, logits=entry.logits[: len(self.validation.labels)]), self._paths[name]
             )
 
+    def _offers(self, among: Collection[str]) -> dict[str, Offer]:
+        entries, by_label = (
+            sorted((n, self.entries[n]) for n in among or self.entries),
+            self.validation.by_label,
+        )
+        return {
+            name: Offer(by_label(e.logits, e.stored.label), e.fitting.cost, e.stored.kind == NETWORK)
+            for name, e in entries
+        }
+
     def _hold(self, name: str, entry: LibraryEntry, path: Path) -> None:
         self.entries[name], self._paths[name] = entry.without_weights(), path
-        self.losses[name] = self.validation.logloss(entry.logits)
+        self.losses[name] = self.validation.logloss(entry.logits, entry.stored.label)

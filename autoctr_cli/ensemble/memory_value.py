@@ -12,11 +12,12 @@ from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.dataset import NEVER
 from autoctr_cli.config.recipe import AUTO_TRAINER, Recipe
 from autoctr_cli.core.files import write_file
+from autoctr_cli.core.metrics import overall_loss
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.variants import Variants
-from autoctr_cli.ensemble.calibration import lasting_calibration
+from autoctr_cli.ensemble.calibration import calibrated, lasting_calibrations
 from autoctr_cli.evaluation.diagnostics import MemoryScore
-from autoctr_cli.evaluation.drift import find_drift
+from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.evaluation.intervals import paired_interval
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.members.fitting.network import fit_network
@@ -42,18 +43,16 @@ def choose_variant(variants: Variants, workers: Workers) -> Store:
     asked = variants.open(variants.asked)
     if not ((design := asked.encoder.derived.memory) and variants.optional):
         return asked
-    valid, drift = asked.rows("valid"), find_drift(asked.rows("train"), asked.rows("valid"))
-    without, with_it = (_probe(store, workers)["valid"] for store in (variants.open(None), asked))
-    losses = valid.logloss(with_it), valid.logloss(without)
+    valid, drifts = asked.rows("valid"), find_drifts(asked.rows("train"), asked.rows("valid"))
+    without, with_it = (
+        valid.by_label(_probe(store, workers)["valid"]) for store in (variants.open(None), asked)
+    )
+    weights = [label.weight for label in valid.several]
+    losses = [overall_loss([rows.logloss(x) for rows, x in each], weights) for each in (with_it, without)]
     kept = losses[0] < (1 - _LEAST_GAIN) * losses[1]
     scores = "a small network's validation logloss is {:.4f} with it and {:.4f} without".format(*losses)
-    if (
-        kept
-        and not design.lag
-        and drift
-        and drift.notable
-        and paired_interval(valid, with_it, without).result != "won"
-    ):
+    results = (paired_interval(rows, x, y).result for (rows, x), (_, y) in zip(with_it, without, strict=True))
+    if kept and not design.lag and any(drift and drift.notable for drift in drifts) and "won" not in results:
         kept, scores = False, f"{scores}, which the drift of the click rate could explain"
     if kept:
         log.info("The memory is kept: %s.", scores)
@@ -63,16 +62,15 @@ def choose_variant(variants: Variants, workers: Workers) -> Store:
 
 
 def memory_scores(variants: Variants, workers: Workers, both: bool) -> tuple[MemoryScore, ...]:
-    """Without memory and with the one that was asked for, or with `both` a frozen and a live one."""
+    """The main label's without memory and with the asked one, or with `both` a frozen and a live one."""
     if not (variants.asked and variants.open(variants.asked).encoder.derived.memory):
         return ()
     live, found = _FRESH if variants.asked == NEVER else variants.asked, []
     for refresh in (None, NEVER, live) if both and variants.spec.time else (None, variants.asked):
         logits = _probe(store := variants.open(refresh), workers)
-        test = store.rows("test").score(logits["test"])
-        found.append(
-            MemoryScore(refresh, store.rows("valid").logloss(logits["valid"]), test.logloss, test.gauc)
-        )
+        valid, test = (store.rows(split).by_label(logits[split])[0] for split in ("valid", "test"))
+        scores = test[0].score(test[1])
+        found.append(MemoryScore(refresh, valid[0].logloss(valid[1]), scores.logloss, scores.gauc))
     return tuple(found)
 
 
@@ -89,10 +87,10 @@ def _probe(store: Store, workers: Workers) -> dict[str, np.ndarray]:
 def _train(store: Store, hardware: Hardware) -> dict[str, np.ndarray]:
     """Calibrated logits of the validation rows, which decide, and of the test rows, which are only shown."""
     whole = TrainingData(store, buildable_types({}))
-    data, drift = whole.subsample(_ROWS, 0), find_drift(*whole.splits())
+    data, drifts = whole.subsample(_ROWS, 0), find_drifts(*whole.splits())
     recipe = RecipeSpace.of(AUTO_TRAINER, Recipe.rare_below, store.encoder).portfolio(data.train_rows)[0]
     recipe = replace(recipe, width=8, epochs=min(recipe.epochs, max(_EPOCHS, _ROWS // data.train_rows)))
     fitted = fit_network(Candidate(deepfm(2, 64), recipe), data, hardware, 0, float("inf"))
     logits = {split: fitted.predict(store.rows(split), hardware) for split in ("valid", "test")}
-    calibration = lasting_calibration(store.rows("valid"), logits["valid"], drift)
-    return {split: calibration.apply(each).astype(np.float32) for split, each in logits.items()}
+    scales, chains = lasting_calibrations(store.rows("valid"), logits["valid"], drifts), store.encoder.chains
+    return {split: calibrated(scales, x, chains).astype(np.float32, order="C") for split, x in logits.items()}

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.dataset import KeyColumns, Rate
-from autoctr_cli.core.checked import Checked, NonNegative, parse, plain
+from autoctr_cli.core.checked import Checked, IfAny, NonNegative, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import adding_files, file_digest, read_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
@@ -23,13 +23,15 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
-from autoctr_cli.ensemble.calibration import Calibration
+from autoctr_cli.ensemble.calibration import Calibration, calibrated
 from autoctr_cli.members.base import NETWORK, StoredMember
 from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-FORMAT = 3  # 2 had networks alone, of equal weight; 1 had checksums of their weights alone
+# A model of a single label is written as format 3. 2 had networks alone, of equal weight, and 1 had checksums
+# of their weights alone.
+FORMAT = 4
 MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
@@ -37,7 +39,7 @@ MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infini
 class _Index(Checked):
     """The content of model.json."""
 
-    # Each network's settings, the sha256 of its file, and its weight.
+    # Each network's settings, the sha256 of its file, and its weight or that in each label.
     networks: tuple[dict[str, Any], ...]
     calibration: Calibration
     block_types: dict[str, dict[str, Any]]
@@ -46,27 +48,34 @@ class _Index(Checked):
     files: dict[str, str] = field(default_factory=dict)  # the sha256 of each of the encoder's files
     usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
     others: tuple[dict[str, Any], ...] = ()  # likewise for the other members, each with its kind
+    other_calibrations: IfAny[tuple[Calibration, ...]] = ()  # of the labels after the main one
 
 
 class Model:
-    """Predicts the calibrated, weighted mean of its members' logits. The weightiest member comes first."""
+    """Predicts each label by a calibrated, weighted mean of its members' logits.
+
+    The main label's weightiest member comes first. Results are [rows], or of several labels [rows, labels].
+    """
 
     def __init__(
         self,
         encoder: Encoder,
         members: Sequence[StoredMember],
         block_types: TypeConfigs,
-        calibration: Calibration,
+        calibrations: Sequence[Calibration],
         negative_rate: float = 1.0,
-        weights: Sequence[float] = (),
+        weights: Sequence[Sequence[float]] = (),
     ) -> None:
+        """`weights` has each member's in each label. By default they are equal."""
         self.types = buildable_types(block_types)
-        ranked = sorted(zip(weights or [1.0] * len(members), members, strict=True), key=lambda pair: -pair[0])
-        self.weights = [weight / math.fsum(weight for weight, _ in ranked) for weight, _ in ranked]
-        self.members = [member.load(encoder, self.types) for _, member in ranked]
+        given = np.array(weights or np.ones((len(members), len(encoder.chains))), np.float64)
+        order = np.argsort(-given[:, 0], kind="stable")
+        self.label_weights: np.ndarray = given[order] / [math.fsum(each) for each in given.T]
+        self.weights: list[float] = self.label_weights.mean(1).tolist()
+        self.members = [members[number].load(encoder, self.types) for number in order]
         self.networks = [each.core for each in self.members if isinstance(each.core, NetworkMember)]
         self.encoder = encoder.without_rare(min(member.rare_below for member in self.members))
-        self.calibration, self.key_columns = calibration, KeyColumns()
+        self.calibrations, self.key_columns = list(calibrations), KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
         self._memory_folder, self._opened = Path(), -1  # the time up to which that was complete
@@ -76,7 +85,8 @@ class Model:
 
     def with_members(self, encoder: Encoder, members: Sequence[StoredMember]) -> "Model":
         """The same, without its memory, for these members in the place of its own."""
-        model = Model(encoder, members, self.block_types, self.calibration, self.negative_rate, self.weights)
+        weights = self.label_weights.tolist()
+        model = Model(encoder, members, self.block_types, self.calibrations, self.negative_rate, weights)
         model.key_columns, model.usual = self.key_columns, self.usual
         return model
 
@@ -111,8 +121,12 @@ class Model:
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """For rows that are sampled as the training rows were. With `count`, of the first members alone."""
+        return calibrated(self.calibrations, self.blend(encoded, hardware, count), self.encoder.chains)
+
+    def blend(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
+        """Before calibration, and of each label given the one that it follows."""
         each = [member.logits(encoded, hardware) for member in self.members[:count]]
-        return self.calibration.apply(np.average(np.array(each, np.float64), 0, self.weights[:count]))
+        return mixed(each, self.label_weights[:count])
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         """For rows as they occur, with all their non-clicks."""
@@ -130,15 +144,29 @@ class Model:
             if self.memory.newest == self._opened and earlier.exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
         networks, others = list[dict[str, Any]](), list[dict[str, Any]]()
-        for stored, weight in zip((member.dump() for member in self.members), self.weights, strict=True):
+        several = bool(self.encoder.several)
+        for stored, weight in zip(
+            (each.dump() for each in self.members), self.label_weights.tolist(), strict=True
+        ):
             entries, kind = (networks, {}) if stored.kind == NETWORK else (others, {"kind": stored.kind})
             write_file(folder / f"{stored.kind}-{len(entries)}.safetensors", stored.weights)
-            facts = {"weight": weight, "sha256": hashlib.sha256(stored.weights).hexdigest()}
+            facts = {
+                "weight": weight if several else weight[0],
+                "sha256": hashlib.sha256(stored.weights).hexdigest(),
+            }
             entries.append(kind | stored.settings | facts)
-        shared = self.calibration, self.block_types, self.negative_rate, self.key_columns, files, self.usual
-        index = _Index(tuple(networks), *shared, tuple(others))
-        content = plain(index)
-        write_document(folder / MODEL_INDEX, FORMAT, content | {"sha256": _index_digest(content)})
+        shared = (
+            self.calibrations[0],
+            self.block_types,
+            self.negative_rate,
+            self.key_columns,
+            files,
+            self.usual,
+        )
+        content = plain(_Index(tuple(networks), *shared, tuple(others), tuple(self.calibrations[1:])))
+        write_document(
+            folder / MODEL_INDEX, FORMAT if several else 3, content | {"sha256": _index_digest(content)}
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -148,14 +176,16 @@ class Model:
         index, members, shares = _verified_index(folder), [], []
         for number, entry in (*enumerate(index.networks), *enumerate(index.others)):
             path = folder / f"{(kind := entry.pop('kind', NETWORK))}-{number}.safetensors"
-            shares.append(parse(NonNegative, entry.pop("weight", 1.0), str(folder / MODEL_INDEX)))
+            weight = entry.pop("weight", 1.0)
+            listed = weight if index.other_calibrations else [weight]
+            shares.append(parse(list[NonNegative], listed, str(folder / MODEL_INDEX)))
             weights = path.read_bytes() if path.is_file() else b""
             if hashlib.sha256(weights).hexdigest() != entry.pop("sha256", None):
                 raise UserError(f"{path} is missing or damaged. Copy the model again.")
             members.append(StoredMember(kind, entry, weights))
-        encoder = Encoder.load(folder)
+        encoder, calibrations = Encoder.load(folder), [index.calibration, *index.other_calibrations]
         try:
-            model = cls(encoder, members, index.block_types, index.calibration, index.negative_rate, shares)
+            model = cls(encoder, members, index.block_types, calibrations, index.negative_rate, shares)
         except RuntimeError:
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {MODEL_INDEX} and the encoder."
@@ -163,6 +193,13 @@ class Model:
         model.key_columns, model.usual = index.key_columns, index.usual
         model.open_memory(folder)
         return model
+
+
+def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Each label's mean of some members' logits, under weights [members, labels]. Without any, it is 0."""
+    total = np.sum([each.reshape(len(each), -1) * own for each, own in zip(logits, weights, strict=True)], 0)
+    total /= np.maximum(weights.sum(0), 1e-300)
+    return total if total.shape[1] > 1 else total[:, 0]
 
 
 def _verified_index(folder: Path) -> _Index:

@@ -59,22 +59,40 @@ class Predictor:
         """The columns that rows must have."""
         return list(self._columns)
 
+    @property
+    def labels(self) -> list[str]:
+        """What it predicts, the main label first."""
+        return list(self._model.encoder.label_names)
+
     def predict(self, frame: Any) -> np.ndarray:
-        """Each row's click probability, from a table or a list of dicts. Bad input raises `UserError`."""
+        """Each row's probability of the main label, from a table or dicts. Bad input raises `UserError`."""
+        found = self._probabilities(frame, {}, remarks := Remarks())
+        _warn(remarks)
+        return found[self.labels[0]]
+
+    def predict_labels(self, frame: Any) -> dict[str, np.ndarray]:
+        """`predict` of every label, by its name."""
         found = self._probabilities(frame, {}, remarks := Remarks())
         _warn(remarks)
         return found
 
-    def rank(self, context: Row, candidates: Any, top: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def rank(
+        self,
+        context: Row,
+        candidates: Any,
+        top: int | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the `top` candidates, best first, and their probabilities in that order.
 
         A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
+        With `weights` by label, they are ranked by the weighted sum of the probabilities, which is returned.
         """
         intake.check_ranking(context, top)
         rows = as_table(candidates).to_pylist() if is_table(candidates) else candidates
         found = self._probabilities(rows, context, remarks := Remarks())
         _warn(remarks)
-        return intake.ranked(found, top)
+        return intake.ranked(found, top, weights)
 
     def observe(self, frame: Any) -> None:
         """Add labelled rows of whole traffic to the memory: all of them, or on bad input none."""
@@ -100,20 +118,20 @@ class Predictor:
             self.save(saved := Path(folder, "model"))
             return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
 
-    def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> np.ndarray:
-        model, found = self._model, [np.empty(0)]
+    def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
+        model, found = self._model, []
         with _safe_from_forks():
             if chunk := self._read(rows, context, False, remarks):
                 for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
                     encoded = model.encode(piece, functools.partial(_note, remarks))
                     remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
                     found.append(model.probabilities(encoded, Hardware()))
-        return np.concatenate(found)
+        return intake.by_name(np.concatenate(found or [np.empty(0)]), model.encoder)
 
     def _read(self, rows: Any, context: Row, labelled: bool, remarks: Remarks) -> Chunk | None:
         """Joined. None for a list of no dicts, which has no columns to check."""
         encoder = self._model.encoder
-        needed = [*self._columns, *[encoder.dialect.label] * labelled]
+        needed = [*self._columns, *encoder.label_names * labelled]
         welcome = [*encoder.joins.columns, *filter(None, [encoder.weight] * labelled)]
         if not is_table(rows):
             if not isinstance(rows, list | tuple | Iterator):

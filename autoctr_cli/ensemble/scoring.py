@@ -17,7 +17,7 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.features.intake import Outcomes, labelled_events
+from autoctr_cli.data.features.intake import Outcomes, labelled_events, output_names
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io.reader import Chunk
@@ -48,6 +48,7 @@ class Scoring:
         self._rows, self._counts = 0, {v.name: np.zeros(3, np.int64) for v in model.encoder.categorical}
         self._respeller, self._remarked = Respeller(model.encoder, model.memory), set[tuple[str, str]]()
         self._warn = functools.cache(log.warning)
+        self.outputs = output_names(model.encoder)
 
     def map(
         self,
@@ -97,7 +98,7 @@ class Scoring:
     ) -> Iterator[tuple[Iterator[Chunk], Callable[[int, Chunk, Remarks], tuple[Chunk, Encoded]]]]:
         """The chunks as the files have them, and what joins and encodes each by its number."""
         model, encoder, answers = self._model, self._model.encoder, None
-        labelling = filter(None, [outcomes.label, outcomes.weight]) if outcomes else ()
+        labelling = outcomes.columns if outcomes else ()
         wanted = list(dict.fromkeys([*encoder.read, *others, *labelling]))
         joins = encoder.joins.only(wanted)
         read = functools.partial(encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank)

@@ -38,8 +38,8 @@ class Teacher:
 
     members: Sequence[StoredMember]
     block_types: TypeConfigs
-    calibration: Calibration
-    weights: Sequence[float]
+    calibrations: Sequence[Calibration]
+    weights: Sequence[Sequence[float]]
 
     def fit_student(
         self, student: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
@@ -51,7 +51,7 @@ class Teacher:
         )
         hardware.activate()
         model = Model(
-            data.store.encoder, self.members, self.block_types, self.calibration, weights=self.weights
+            data.store.encoder, self.members, self.block_types, self.calibrations, weights=self.weights
         )
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
         taught = derived_rows(taught, own.derivation) if own.feature_set else taught
@@ -71,7 +71,8 @@ def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random
     features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
     unlabelled = Rows(features, np.empty(len(features.ids), np.uint8))
     weights = None if rows.weights is None else np.tile(rows.weights, len(parts))
-    return Rows(features, expit(unlabelled.predict(teacher)).astype(np.float32), None, weights)
+    labels = expit(unlabelled.predict(teacher)).astype(np.float32)
+    return Rows(features, labels, None, weights, several=rows.several)
 
 
 def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.core.metrics import level_shift, logloss
+from autoctr_cli.core.metrics import level_shift, logloss, overall_loss
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.arrays import LabelStore, Store
+from autoctr_cli.ensemble.stacking import Target
 from autoctr_cli.training.data import TrainingData
 
 _MAX_ROWS = 200_000
@@ -40,19 +41,55 @@ class Validation:
         found = np.concatenate([np.ones(len(r)) if r.weights is None else r.weights for _, r in self.parts])
         return found.astype(np.float64) * found.sum() / (found @ found)
 
-    def levelled(self, logits: Sequence[np.ndarray]) -> np.ndarray:
-        """From those of each part."""
-        pairs = zip(logits, (held for _, held in self.parts), strict=True)
-        return np.concatenate([x + level_shift(r.labels, x, r.weights) for x, r in pairs]).astype(np.float32)
+    @functools.cached_property
+    def each_label(self) -> list["Validation"]:
+        """The parts of its rows on which each label is judged."""
+        labels = range(len(self.data.store.encoder.several))
+        return [replace(self, data=self.data.of_label(label)) for label in labels] or [self]
 
-    def logloss(self, logits: np.ndarray) -> float:
-        return logloss(self.labels, logits, self.weights)
+    @functools.cached_property
+    def targets(self) -> list[Target]:
+        weights = [label.weight for label in self.data.store.encoder.several] or [1.0]
+        return [Target(own.labels, own.weights, x) for own, x in zip(self.each_label, weights, strict=True)]
+
+    def by_label(self, logits: np.ndarray, label: int | None = None) -> dict[int, np.ndarray]:
+        """For the `targets`, from a member of one `label` or of all."""
+        if not self._known:
+            return {0: logits}
+        if label is not None:
+            return {label: logits[self._known[label]]}
+        return {number: logits[known, number] for number, known in enumerate(self._known)}
+
+    def levelled(self, logits: Sequence[np.ndarray], label: int | None = None) -> np.ndarray:
+        """From those of each part."""
+        found = []
+        for x, (_, held) in zip(logits, self.parts, strict=True):
+            rows, own = held.for_member(x, label)
+            shifts = [
+                level_shift(r.labels, each, r.weights) for r, each in rows.by_label(own, conditional=True)
+            ]
+            found.append(x + (np.array(shifts) if x.ndim > 1 else shifts[0]))
+        return np.concatenate(found).astype(np.float32)
+
+    def logloss(self, logits: np.ndarray, label: int | None = None) -> float:
+        """Overall, of the labels that the member has."""
+        pairs = [(self.targets[number], own) for number, own in self.by_label(logits, label).items()]
+        return overall_loss(
+            [logloss(t.labels, x, t.row_weights) for t, x in pairs], [t.weight for t, _ in pairs]
+        )
+
+    @functools.cached_property
+    def _known(self) -> list[np.ndarray]:
+        labels, parts = range(len(self.data.store.encoder.several)), self.parts
+        return [np.concatenate([held.known(n, conditional=True) for _, held in parts]) for n in labels]
 
     def on(self, data: TrainingData) -> "Validation":
         """The same rows, under other features or with other training rows."""
         return replace(self, data=data)
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=6)
 def _sample(store: Store) -> Rows:
+    if isinstance(store, LabelStore):
+        return store.part_of(_sample(store.whole))
     return store.rows("valid").sample(_MAX_ROWS, stream(0, "members"))

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from autoctr_cli.core.checked import Checked, plain
+from autoctr_cli.core.checked import Checked, IfAny, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document, write_file
 from autoctr_cli.core.metrics import Metrics
+from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
 
@@ -31,6 +32,10 @@ class Scores(Checked):
     macs: int | None  # CatBoost's are not counted
     note: str  # how it was tuned, and what lack of time cost it
     minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
+    labels: IfAny[dict[str, "Scores"]] = field(default_factory=dict)  # of several. Its own are the main one's
+
+    def of_label(self, name: str | None) -> "Scores":
+        return self if name is None else self.labels[name]
 
     @property
     def cut_short(self) -> bool:
@@ -53,6 +58,17 @@ class Baselines:
     trained: dict[str, Baseline]
     left_out: dict[str, str]  # name to reason
 
+    def of_label(self, label: int, test: Rows) -> "Baselines":
+        """With the logits of the `test` rows in which it is known."""
+        if not test.several:
+            return self
+        name, known = test.several[label].name, test.known(label)
+        own = {
+            key: Baseline(x.scores.labels[name], x.test_logits[known, label])
+            for key, x in self.trained.items()
+        }
+        return Baselines(own, self.left_out)
+
 
 @dataclass(frozen=True)
 class BaselineScores(Checked):
@@ -61,6 +77,9 @@ class BaselineScores(Checked):
     fingerprint: str = ""
     baselines: Mapping[str, Scores] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+
+    def of_label(self, name: str | None) -> "BaselineScores":
+        return replace(self, baselines={key: each.of_label(name) for key, each in self.baselines.items()})
 
     @classmethod
     def read(cls, folder: Path) -> "BaselineScores":

@@ -1,13 +1,13 @@
 """What a final fit measures while it has the data, so that a report needs only the model's folder."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from autoctr_cli.core.checked import plain
+from autoctr_cli.core.checked import IfAny, plain
 from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.metrics import Difference
 from autoctr_cli.data.features.rows import Rows
@@ -51,8 +51,17 @@ class MemoryScore:
 
 
 @dataclass(frozen=True)
+class LabelDiagnostics:
+    """What is measured for each label."""
+
+    calibration: tuple[Bin, ...]
+    breakdowns: tuple[Breakdown, ...]
+    drift: Drift | None
+
+
+@dataclass(frozen=True)
 class Diagnostics:
-    """The content of diagnostics.json."""
+    """The content of diagnostics.json. But for `labels`, it is of the main label."""
 
     notices: Notices
     calibration: tuple[Bin, ...]
@@ -60,6 +69,7 @@ class Diagnostics:
     breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
     drift: Drift | None = None
     memory: tuple[MemoryScore, ...] = ()
+    labels: IfAny[dict[str, LabelDiagnostics]] = field(default_factory=dict)  # if there are several
 
     def save(self, folder: Path) -> None:
         write_document(folder / _FILE, FORMAT, plain(self))

@@ -24,6 +24,11 @@ class Drift:
     notable: bool  # whether the rates differ by enough to matter, and by more than chance
 
 
+def find_drifts(train: Rows, valid: Rows) -> list[Drift | None]:
+    """Of each label, among the rows that it could follow."""
+    return list(map(find_drift, train.each_label(conditional=True), valid.each_label(conditional=True)))
+
+
 def find_drift(train: Rows, valid: Rows) -> Drift | None:
     """None unless the validation rows follow the training rows in time. It never reads the test rows."""
     if (

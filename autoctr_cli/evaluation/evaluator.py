@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 
-from autoctr_cli.core.metrics import auc
 from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.candidate import start_training
@@ -24,6 +23,6 @@ class Evaluator:
         started, rungs = time.monotonic(), list(map(Rung, self.data.fidelity.rungs, trial.bars))
         trained = train(*start_training(trial.candidate, self.data, self.hardware, trial.seed), rungs=rungs)
         (_, valid), cost = self.data.splits(), trained.network.plan.cost
-        scores = trained.best.loss, auc(valid.labels, trained.best.valid_logits, valid.weights)
+        scores = trained.best.loss, valid.auc(trained.best.valid_logits)
         spent = trained.rows_seen, time.monotonic() - started
         return Outcome("ok", *scores, cost.macs, cost.params, *spent, None, trained.rungs, trained.stopped)

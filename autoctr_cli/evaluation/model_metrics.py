@@ -1,9 +1,9 @@
 """A model's metrics.json."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoctr_cli.core.checked import plain
+from autoctr_cli.core.checked import IfAny, IfSet, plain
 from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
@@ -34,6 +34,10 @@ class ModelMetrics:
     shortened: bool = False  # whether the time limit cut a network's schedule
     latency_ms: float | None = None  # of one raw row in the runtime, where there is a limit on it
     refit: float | None = None  # the weight of the members that were trained again on all the rows
+    contradictions: IfSet[int] = (
+        None  # of one of several labels: rows that have it without the one it follows
+    )
+    labels: IfAny[dict[str, "ModelMetrics"]] = field(default_factory=dict)  # the rest is of the main one
 
     @property
     def scores(self) -> Scores:
@@ -41,9 +45,11 @@ class ModelMetrics:
 
     @property
     def warnings(self) -> list[str]:
-        found = [_USELESS] * (self.test.normalised_entropy >= _USELESS_ENTROPY) + [
-            _SHORTENED
-        ] * self.shortened
+        judged = {f"{name}: ": each for name, each in self.labels.items()} or {"": self}
+        found = [
+            name + _USELESS for name, x in judged.items() if x.test.normalised_entropy >= _USELESS_ENTROPY
+        ]
+        found += [_SHORTENED] * self.shortened
         if self.refit is not None:
             found.append(_REFIT + _PARTLY.format(self.refit) * (self.refit < 0.999))
         return found

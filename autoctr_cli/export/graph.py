@@ -1,5 +1,6 @@
 """A whole model, from encoded rows or from raw numbers and ids, as modules that torch can export."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.data.features.encoder import DENSE_LIMIT, FINE_BINS, Encoded, NumericColumn
+from autoctr_cli.data.features.intake import as_outputs
 from autoctr_cli.data.io.cells import LARGEST
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.ensemble.model import MARGIN, Model
@@ -24,20 +26,30 @@ class EncodedGraph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.members = nn.ModuleList(model.members)
-        self.scales = _exact([[model.calibration.scale * weight] for weight in model.weights])
-        self.shift = _exact(model.calibration.shift + math.log(model.negative_rate))
+        self.chains, calibrations = model.encoder.chains, model.calibrations
+        self.scales = _exact(model.label_weights * [each.scale for each in calibrations])
+        self.shift = _exact([each.shift + math.log(model.negative_rate) for each in calibrations])
         self.least, self.most = _exact(MARGIN), _exact(1 - MARGIN)
 
     def forward(
         self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None
-    ) -> Tensor:
+    ) -> list[Tensor]:
         # A member never reads a kind of input that it has no columns of, so an empty one stands in.
         absent = torch.empty(1, 0, dtype=torch.int64)
         encoded = Encoded(
             absent.float() if dense is None else dense, *(absent if x is None else x for x in (bins, ids))
         )
-        each = torch.stack([member(encoded).double() for member in self.members])
-        return ((each * self.scales).sum(0) + self.shift).sigmoid().clamp(self.least, self.most)
+        each = [member(encoded).double() for member in self.members]
+        if len(self.chains) == 1:
+            return [
+                ((torch.stack(each) * self.scales).sum(0) + self.shift).sigmoid().clamp(self.least, self.most)
+            ]
+        parts = (
+            (x if x.dim() > 1 else x.unsqueeze(1)) * own for x, own in zip(each, self.scales, strict=True)
+        )
+        given = sum(parts, self.shift).sigmoid().unbind(1)
+        products = [functools.reduce(torch.mul, [given[label] for label in chain]) for chain in self.chains]
+        return as_outputs(torch.stack(products, 1).clamp(self.least, self.most))
 
 
 class Graph(nn.Module):
@@ -48,7 +60,7 @@ class Graph(nn.Module):
         self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
         self.encoded = EncodedGraph(model)
 
-    def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> Tensor:
+    def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> list[Tensor]:
         dense, bins = self.numeric(numbers) if self.numeric else (None, None)
         return self.encoded(dense, bins, None if ids is None else ids.clamp(min=UNKNOWN))
 

@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import NumericColumn, Vocabulary
+from autoctr_cli.data.features.intake import as_outputs
 from autoctr_cli.data.memory.design import AGE_BINS
 from autoctr_cli.data.memory.memory import Recalled
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
@@ -65,9 +66,12 @@ def largest_difference(content: bytes, probe: Probe) -> float:
     session = open_session(content)
     batches = np.split(np.arange(ROWS), np.cumsum(_BATCHES))
     feeds = ({name: each[batch] for name, each in probe.inputs.items()} for batch in batches)
-    found = np.concatenate([session.run(None, feed)[0] for feed in feeds])
-    defined = ~np.isnan(probe.probabilities)  # an extreme row may overflow a deep stack of products
-    found, expected = found[defined], probe.probabilities[defined]
+    found, expected = (
+        np.hstack([session.run(None, feed) for feed in feeds]),
+        np.array(as_outputs(probe.probabilities)),
+    )
+    defined = ~np.isnan(expected)  # an extreme row may overflow a deep stack of products
+    found, expected = found[defined], expected[defined]
     largest = float(np.abs(found - expected).max())
     # Log-odds show an error in tiny probabilities too. In a few extreme rows, rounding alone moves them.
     usual = np.quantile(np.abs(logit(found) - logit(expected)), 0.99)

@@ -11,9 +11,9 @@ import torch
 
 from autoctr_cli import __version__
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.intake import output_names
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.graph import EncodedGraph, Graph
-from autoctr_cli.export.probabilities import PROBABILITY
 
 _OPSET = 18
 _MAX_BYTES = 2**31 - 2**25  # protobuf's limit, less room for the nodes
@@ -30,15 +30,17 @@ def check_size(model: Model) -> None:
 
 def as_onnx(model: Model, inputs: Mapping[str, np.ndarray], opset: int = _OPSET) -> bytes:
     """From raw numbers and ids. `inputs` are examples of three rows or more."""
-    return _exported(Graph(model), inputs, opset)
+    return _exported(Graph(model), inputs, output_names(model.encoder), opset)
 
 
 def as_encoded_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
     """From encoded rows, as a bundle has it."""
-    return _exported(EncodedGraph(model), inputs, _OPSET)
+    return _exported(EncodedGraph(model), inputs, output_names(model.encoder), _OPSET)
 
 
-def _exported(graph: torch.nn.Module, inputs: Mapping[str, np.ndarray], opset: int) -> bytes:
+def _exported(
+    graph: torch.nn.Module, inputs: Mapping[str, np.ndarray], outputs: list[str], opset: int
+) -> bytes:
     graph, example = graph.eval(), {name: torch.tensor(each[:3]) for name, each in inputs.items()}
     rows = torch.export.Dim("rows")
     shapes = {name: {0: rows} for name in example}
@@ -49,7 +51,7 @@ def _exported(graph: torch.nn.Module, inputs: Mapping[str, np.ndarray], opset: i
         program = torch.onnx.export(
             traced,
             dynamic_shapes=shapes,  # for the axis's name
-            output_names=[PROBABILITY],
+            output_names=outputs,
             opset_version=opset,
             dynamo=True,
             verbose=False,

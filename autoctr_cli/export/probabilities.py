@@ -20,6 +20,7 @@ import pyarrow.parquet
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import FORMULA_STARTS, replacing
+from autoctr_cli.data.features.intake import PROBABILITY, as_outputs
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, own_columns
 from autoctr_cli.data.io.streams import CODECS
@@ -27,7 +28,6 @@ from autoctr_cli.ensemble.scoring import Scoring
 
 log = logging.getLogger(__name__)
 
-PROBABILITY = "probability"
 _PARQUET, _JSON_LINES, _TABBED = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".tsv", ".tab")
 _UNWRITTEN = (
     ".xlsx",
@@ -72,7 +72,9 @@ def write_scores(
         if suffixes.form in _PARQUET:
             _write_parquet(scoring, sink, keep)
         elif suffixes.form in _JSON_LINES:
-            for lines in scoring.map(functools.partial(_json_lines, keep), keep, verbatim=True):
+            for lines in scoring.map(
+                functools.partial(_json_lines, keep, scoring.outputs), keep, verbatim=True
+            ):
                 sink.write(lines)
         else:
             _write_text(scoring, sink, keep, escape, "\t" if suffixes.form in _TABBED else ",")
@@ -81,7 +83,8 @@ def write_scores(
 def holds_scores(path: Path) -> bool:
     """Whether the file is a table like those that are written here."""
     with contextlib.suppress(UserError):
-        return own_columns(path, Dialect(PROBABILITY), [PROBABILITY])[-1:] == [PROBABILITY]
+        names = own_columns(path, Dialect(PROBABILITY), [PROBABILITY])
+        return [name for name in names if not name.startswith(f"{PROBABILITY}_")][-1:] == [PROBABILITY]
     return False
 
 
@@ -102,9 +105,10 @@ def _packed(file: BinaryIO, name: str, suffix: str) -> Iterator[Any]:
 
 def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: bool, separator: str) -> None:
     def lines(chunk: Chunk, probabilities: np.ndarray) -> tuple[pa.Buffer, int]:
-        return _lines([_as_written(chunk, name) for name in keep], pa.array(probabilities), escape, separator)
+        scores = list(map(pa.array, as_outputs(probabilities)))
+        return _lines([_as_written(chunk, name) for name in keep], scores, escape, separator)
 
-    header, escaped = _lines([pa.array([name]) for name in keep], pa.array([PROBABILITY]), escape, separator)
+    header, escaped = _lines([pa.array([name]) for name in (*keep, *scoring.outputs)], [], escape, separator)
     sink.write(header)
     for text, count in scoring.map(lines, keep, verbatim=True):
         sink.write(text)
@@ -120,10 +124,12 @@ def _write_parquet(scoring: Scoring, sink: BinaryIO, keep: Sequence[str]) -> Non
     def table(chunk: Chunk, probabilities: np.ndarray) -> tuple[Path | str, pa.Table]:
         carried = (chunk.columns[name] for name in keep)
         plain = (each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in carried)
-        return chunk.path, pa.table([*plain, probabilities], [*keep, PROBABILITY])
+        return chunk.path, pa.table([*plain, *as_outputs(probabilities)], [*keep, *scoring.outputs])
 
     tables = scoring.map(table, keep, verbatim=True)
-    nothing = pa.schema([*((name, pa.string()) for name in keep), (PROBABILITY, pa.float64())]).empty_table()
+    nothing = pa.schema(
+        dict.fromkeys(keep, pa.string()) | dict.fromkeys(scoring.outputs, pa.float64())
+    ).empty_table()
     source, first = next(tables, ("", nothing))
     with pyarrow.parquet.ParquetWriter(sink, first.schema, compression="zstd") as writer:
         writer.write_table(first)
@@ -135,8 +141,12 @@ def _write_parquet(scoring: Scoring, sink: BinaryIO, keep: Sequence[str]) -> Non
             writer.write_table(later.cast(first.schema))
 
 
-def _json_lines(keep: Sequence[str], chunk: Chunk, probabilities: np.ndarray) -> bytes:
-    table = pa.table([*(_as_written(chunk, name) for name in keep), probabilities], [*keep, PROBABILITY])
+def _json_lines(
+    keep: Sequence[str], outputs: Sequence[str], chunk: Chunk, probabilities: np.ndarray
+) -> bytes:
+    table = pa.table(
+        [*(_as_written(chunk, name) for name in keep), *as_outputs(probabilities)], [*keep, *outputs]
+    )
     return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in table.to_pylist()).encode()
 
 
@@ -147,7 +157,9 @@ def _as_written(chunk: Chunk, column: str) -> pa.Array:
     return found.cast(pa.string()).fill_null("") if is_text else cells.keys(chunk, column)
 
 
-def _lines(carried: list[pa.Array], last: pa.Array, escape: bool, separator: str) -> tuple[pa.Buffer, int]:
+def _lines(
+    carried: list[pa.Array], scores: list[pa.Array], escape: bool, separator: str
+) -> tuple[pa.Buffer, int]:
     """The rows, and how many of their cells were escaped."""
     escaped = 0
     for i, text in enumerate(carried if escape else ()):
@@ -160,5 +172,5 @@ def _lines(carried: list[pa.Array], last: pa.Array, escape: bool, separator: str
         include_header=False, delimiter=separator, quoting_style="none" if plain else "needed"
     )
     sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.table([*carried, last], [""] * (len(carried) + 1)), sink, options)
+    pyarrow.csv.write_csv(pa.table([*carried, *scores], [""] * (len(carried) + len(scores))), sink, options)
     return sink.getvalue(), escaped

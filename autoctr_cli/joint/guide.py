@@ -38,6 +38,7 @@ class Guide:
             (architecture, recipe), space = candidate, space_of(self._problem, candidate)
             blocks = space.vector(bare(space, architecture))
             marks = [*architecture.features.parts(), *(("drop", name) for name in architecture.drop)]
+            marks += architecture.sharing.describe().split()
             found: dict[object, float] = {("block", int(n)): float(blocks[n]) for n in np.flatnonzero(blocks)}
             found |= {("recipe", n): value for n, value in enumerate(self._problem.recipes.vector(recipe))}
             self._vectors[candidate] = found | dict.fromkeys(marks, 1.0)

@@ -22,7 +22,7 @@ from autoctr_cli.executors.base import Failure, FailureStreak, Task
 from autoctr_cli.joint.mutations import FURTHER_HALF_LIVES
 from autoctr_cli.joint.planner import RIVALS, JointPlanner
 from autoctr_cli.joint.problem import JointProblem
-from autoctr_cli.joint.screening import Screen, screen
+from autoctr_cli.joint.screening import Screen, merged, screen
 from autoctr_cli.members.base import LINEAR, NETWORK, TREES
 from autoctr_cli.members.fitting.designs import OtherDesign
 from autoctr_cli.members.fitting.network import fit_network
@@ -114,12 +114,12 @@ class JointSearch:
             start = self.library.whole(trial.parent or "").stored if trial.move == PROMOTE else None
             learner = functools.partial(fit_network, trial.candidate, bars=trial.bars, start=start)
         else:  # their seconds decide how many rows they take, so the clock has no say while it need not
-            learner = OtherDesign(trial.kind, trial.architecture.features, trial.options).learner  # type: ignore[assignment]
-            rival = trial.kind == TREES and len(self._proposals.scored[TREES]) < RIVALS[TREES]
+            learner = OtherDesign.of_trial(trial).learner  # type: ignore[assignment]
+            rival = trial.kind == TREES and len(self._proposals.of_label(TREES, trial.label)) < RIVALS[TREES]
             most = (
-                RIVAL_SHARE * problem.budget.seconds
+                RIVAL_SHARE * problem.budget.seconds / len(problem.labels)
                 if rival
-                else problem.trial_seconds * (1 + (trial.kind == TREES))
+                else problem.other_seconds * (1 + (trial.kind == TREES))
             )
             until, least = 0.0, min(most, 0.85 * self._left)
         if trial.kind != NETWORK or trial.move == PROMOTE:
@@ -135,7 +135,8 @@ class JointSearch:
         own, design = best.trial.architecture.features, problem.data.store.encoder.derived.memory
         live = bool(design and design.lag and not problem.own_keys and len(screens) < problem.widenings)
         known = [*own.counts, *(own.keys or (design.keys if design else ()))]
-        found = screen(self.library.validation, blend.logits, len(self.planner.records), known, live)
+        labels = zip(self.library.validation.each_label, blend.stacks, strict=True)
+        found = merged([screen(own, x.logits, len(self.planner.records), known, live) for own, x in labels])
         append_line(self._folder / _SCREENS, _SCREENS_FORMAT, plain(found))
         screens.append(found)
         if problem.derives:
@@ -150,7 +151,7 @@ class JointSearch:
     def _tidy(self) -> None:
         """Keep the members that a final fit may want, and name the best architecture."""
         library, spare = self.library, _SPARE_NETWORKS + 2 * self._problem.size * self._problem.sampled
-        best = [*library.ranked(NETWORK)[:spare], *library.ranked(TREES)[:1], *library.ranked(LINEAR)[:1]]
+        best = [*library.ranked(NETWORK)[:spare], *library.leaders(TREES), *library.leaders(LINEAR)]
         library.keep({*library.incumbent, *best})
         if leader := self.planner.history.leaderboard.best():
             leader.first.architecture.save(self._folder / BEST)

@@ -1,5 +1,6 @@
 """The candidates that are one change away from a network, for each kind of move."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -15,12 +16,14 @@ from autoctr_cli.space.columns import SPARSE
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.plan import Candidate
 from autoctr_cli.space.semantics import interacts
+from autoctr_cli.space.sharing import Sharing
 from autoctr_cli.space.space import Space
 
 T = TypeVar("T")
 FURTHER_HALF_LIVES = (0.0002, 0.0125)  # as shares of the time that the training rows span
 _MUTANTS, _MAX_KEYS = 24, 14
 _RAMPS = (0, 16, 32)
+_TOWERS, _EXPERTS = (0, 16, 32, 64), ((2, 64), (4, 32), (4, 64), (8, 16))
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,30 @@ class Mutator:
 
     def _block(self) -> Iterator[Candidate]:
         architecture, space = self.parent.architecture, space_of(self.problem, self.parent)
+        sharing = architecture.sharing.relinked({})
         for each in space.neighbours(bare(space, architecture), 2 * _MUTANTS, self.rng):
             if is_sound(each, space):
-                yield self.parent._replace(architecture=replace(architecture, blocks=each.blocks))
+                yield self.parent._replace(
+                    architecture=replace(architecture, blocks=each.blocks, sharing=sharing)
+                )
+
+    def _sharing(self) -> Iterator[Candidate]:
+        architecture, labels = self.parent.architecture, len(self.problem.labels)
+        own, blocks = architecture.sharing, range(len(architecture.blocks))
+        found = [replace(own, tower=units) for units in _TOWERS]
+        found += [replace(own, reads=(), experts=count, units=units) for count, units in _EXPERTS]
+        if own.experts:
+            found += [Sharing(tower=own.tower)] * bool(blocks)
+        else:
+            reads = list(map(tuple, own.blocks_read(architecture.to_head(), labels)))
+            for label, block in itertools.product(range(labels), blocks):
+                if changed := tuple(sorted(_toggled(reads[label], block))):
+                    asked = replace(own, reads=(*reads[:label], changed, *reads[label + 1 :]))
+                    found += [asked] * (
+                        asked.blocks_read(architecture.to_head(), labels)[label] == list(changed)
+                    )
+        for each in self._shuffled(found):
+            yield self.parent._replace(architecture=replace(architecture, sharing=each))
 
     @property
     def _features(self) -> FeatureSet:

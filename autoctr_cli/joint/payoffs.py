@@ -16,6 +16,7 @@ _PRIORS = {
     "seed": 1.0,
     "block": 1.0,
     "embedding": 1.0,
+    "sharing": 1.0,
 }
 _OTHER_PRIOR = 0.5
 _FADING = 0.95  # of what is known, with each trial

@@ -16,7 +16,7 @@ from autoctr_cli.runs.joint_journal import PORTFOLIO, PROMOTE, SCREENED, SEED, J
 from autoctr_cli.runs.journal import FILES, TRIALS
 from autoctr_cli.search.history import History
 
-RIVALS = {TREES: 2, LINEAR: 1}  # designs that a verdict needs
+RIVALS = {TREES: 2, LINEAR: 1}  # designs that a verdict needs, for each label
 _OPENING_SHARE = 0.4  # of the time, in which the portfolio comes before all mutations
 _PROMOTING_SHARE = 0.55
 _SCREEN_GROWTH = 5  # times the trials between one screen and the next
@@ -92,16 +92,20 @@ class JointPlanner:
                 yield proposals.propose(SCREENED, running, rng)
             if self._spent < _OPENING_SHARE * budget.seconds * problem.workers:
                 yield proposals.propose(PORTFOLIO, running, rng)
-        tried = Counter(each.kind for each in running) + Counter(
-            {kind: self._started[kind] for kind in RIVALS}
+        tried = Counter((each.kind, each.label) for each in (*running, *(r.trial for r in self.records)))
+        rivals = (
+            (kind, label) for kind in RIVALS if kind in problem.options.members for label in problem.labels
         )
-        if any(tried[kind] < least for kind, least in RIVALS.items() if kind in problem.options.members):
+        if any(tried[kind, label] < RIVALS[kind] for kind, label in rivals):
             yield from (
-                each for each in proposals.designs(running) if tried[each.kind] < RIVALS.get(each.kind, 0)
+                x for x in proposals.designs(running) if tried[x.kind, x.label] < RIVALS.get(x.kind, 0)
             )
         if over:
             return
-        moves = [move for move in problem.options.moves if problem.derives or move not in _FEATURE_MOVES]
+        moves: list[str] = [
+            move for move in problem.options.moves if problem.derives or move not in _FEATURE_MOVES
+        ]
+        moves += ["sharing"] * ("block" in moves and len(problem.labels) > 1)
         for move in self._payoffs.order([PORTFOLIO, *[SEED] * bool(budget.reseed), *moves], rng):
             yield proposals.propose(move, running, rng)
         if (best := proposals.best(NETWORK)) and self._expected(best.trial) > left:
@@ -126,7 +130,8 @@ class JointPlanner:
     def _has_room(self, trial: JointTrial, running: Sequence[JointTrial]) -> bool:
         """No stage has more trials than there may be architectures."""
         started = self._started[trial.stage] + sum(each.stage == trial.stage for each in running)
-        return started < max(self.problem.budget.trials, RIVALS.get(trial.kind, 0))
+        labels = 1 if trial.kind == NETWORK else len(self.problem.labels)
+        return started < labels * max(self.problem.budget.trials, RIVALS.get(trial.kind, 0))
 
     def _has_new_finds(self, running: Sequence[JointTrial]) -> bool:
         screens, problem = self.proposals.screens, self.problem
@@ -144,4 +149,4 @@ class JointPlanner:
     def _expected(self, trial: JointTrial) -> float:
         """Trees and the linear model make do with less than they need."""
         seconds = self._pace(trial.kind) * self.problem.seconds(trial, self.proposals.data)
-        return 1.15 * seconds if trial.kind == NETWORK else min(seconds, self.problem.trial_seconds)
+        return 1.15 * seconds if trial.kind == NETWORK else min(seconds, self.problem.other_seconds)

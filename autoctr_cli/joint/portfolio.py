@@ -1,7 +1,7 @@
 """The designs that a joint search starts from, in the order that served other data best."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,9 +14,11 @@ from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.members.base import NETWORK, TREES
 from autoctr_cli.members.fitting import trees
 from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.space.named import SHARING_BASELINES
 
 FORMAT = 1
 _BUILT_IN = Path(__file__).with_name("portfolio.json")
+_BEFORE_SHARING = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,16 @@ def load_portfolio(path: str | None) -> tuple[Design, ...]:
         ):
             raise UserError(f"{place}: trees need one of these values for each option: {trees.GRID}")
     return designs
+
+
+def with_sharing(designs: Sequence[Design]) -> list[Design]:
+    """For several labels: with shared-bottom and MMoE after the first few, under the first one's recipe."""
+    first = next((each for each in designs if each.kind == NETWORK), Design("network"))
+    features = first.architecture.features
+    added = [
+        replace(first, architecture=replace(each, features=features)) for each in SHARING_BASELINES.values()
+    ]
+    return [*designs[:_BEFORE_SHARING], *added, *designs[_BEFORE_SHARING:]]
 
 
 def save_portfolio(path: Path, designs: Sequence[Design]) -> None:

@@ -11,9 +11,8 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.search import Budget
 from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.joint.portfolio import Design, load_portfolio
+from autoctr_cli.joint.portfolio import Design, load_portfolio, with_sharing
 from autoctr_cli.members.base import NETWORK
 from autoctr_cli.members.fitting.designs import OtherDesign
 from autoctr_cli.runs.joint_journal import PROMOTE, JointTrial
@@ -51,7 +50,13 @@ class JointProblem:
 
     @functools.cached_property
     def designs(self) -> list[Design]:
-        return [each for each in load_portfolio(self.options.portfolio) if each.kind in self.options.members]
+        found = [each for each in load_portfolio(self.options.portfolio) if each.kind in self.options.members]
+        return with_sharing(found) if len(self.labels) > 1 else found
+
+    @property
+    def labels(self) -> list[int | None]:
+        """Those that trees and linear models are for."""
+        return self.data.store.encoder.member_labels
 
     @property
     def whole(self) -> TrainingData:
@@ -64,6 +69,11 @@ class JointProblem:
     @property
     def trial_seconds(self) -> float:
         return _trial_seconds(self.budget, self.workers)
+
+    @property
+    def other_seconds(self) -> float:
+        """Of a trial of trees or of the linear model, which each label needs its own of."""
+        return self.trial_seconds / len(self.labels)
 
     @functools.cached_property
     def first_features(self) -> FeatureSet:
@@ -91,9 +101,7 @@ class JointProblem:
         if trial.kind == NETWORK:
             once = self.cost_model.seconds(data, trial.candidate, rows_seen)
         else:
-            once = OtherDesign(trial.kind, trial.architecture.features, trial.options).seconds(
-                data, rows_seen
-            )
+            once = OtherDesign.of_trial(trial).seconds(data, rows_seen)
         return once * (_FOLDED_COST if self.folded else 1)
 
 
@@ -115,16 +123,17 @@ def choose_size(
     _, valid = data.splits()
     folded = (
         (rows or math.inf) >= data.train_rows
-        and np.bincount(valid.labels).min() < _FEW_CLICKS
+        and min(np.bincount(own.labels).min() for own in valid.each_label(conditional=True)) < _FEW_CLICKS
         and _FOLDED_COST * cost_model.seconds(data, usual) <= most
-        and all(_has_both_classes(part) for pair in data.folds() for part in pair)
+        and all(
+            own.has_both_classes
+            for pair in data.folds()
+            for x in pair
+            for own in x.each_label(conditional=True)
+        )
     )
     return Fidelity(rows, None, settings.seed, None, asked.rungs, asked.keep), bool(folded)
 
 
 def _trial_seconds(budget: Budget, workers: int) -> float:
     return budget.seconds * min(workers / 14, 1 / 5)
-
-
-def _has_both_classes(rows: Rows) -> bool:
-    return bool(np.bincount(rows.labels, rows.given_weights, 2).all())

@@ -22,10 +22,11 @@ from autoctr_cli.search.starts import find_start
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.plan import Candidate
+from autoctr_cli.space.sharing import Sharing
 from autoctr_cli.space.space import SpaceExhausted
 from autoctr_cli.training.recipe_space import carry_over
 
-_GUIDED = ("block", "recipe", "key", "drop", "history", "half_life", "embedding", "cross")
+_GUIDED = ("block", "recipe", "key", "drop", "history", "half_life", "embedding", "cross", "sharing")
 _TREE_TRIES = 10
 _PROMOTION_SHARE = 0.3  # of the time, at most, for each
 
@@ -46,8 +47,11 @@ class Proposals:
         if record.held_out_logloss is not None and record.trial.move != PROMOTE:
             self.scored[record.trial.kind].append(record)
 
-    def best(self, kind: str) -> JointRecord | None:
-        return min(self.scored[kind], key=_loss, default=None)
+    def of_label(self, kind: str, label: int | None) -> list[JointRecord]:
+        return [record for record in self.scored[kind] if record.trial.label == label]
+
+    def best(self, kind: str, label: int | None = None) -> JointRecord | None:
+        return min(self.of_label(kind, label), key=_loss, default=None)
 
     def propose(
         self, move: str, running: Sequence[JointTrial], rng: np.random.Generator
@@ -68,12 +72,13 @@ class Proposals:
         return next((each for each in trials if _identity(each) not in taken and self._suits(each)), None)
 
     def designs(self, running: Sequence[JointTrial]) -> Iterator[JointTrial]:
-        """Those of the portfolio that are still to be tried, with the features of the best network."""
+        """Those of the portfolio that are still to be tried, with the best network's features and sharing."""
         taken, problem = self._taken(running), self.problem
         for number, design in enumerate(problem.designs):
-            trial = None if (PORTFOLIO, str(number)) in taken else self._design(design)
-            if trial and _identity(trial) not in taken:
-                yield replace(trial, parent=str(number))
+            for label in [None] if design.kind == NETWORK else problem.labels:
+                trial = None if (PORTFOLIO, str(number), label) in taken else self._design(design, label)
+                if trial and _identity(trial) not in taken:
+                    yield replace(trial, parent=str(number))
 
     def fallback(self, running: Sequence[JointTrial], rng: np.random.Generator) -> JointTrial | None:
         """A network for a space or for limits that admit none of the portfolio, or once mutations run out."""
@@ -103,7 +108,7 @@ class Proposals:
             self.scored[NETWORK], key=lambda each: (-self.blend.get(each.trial.name, 0), _loss(each))
         )
         for trial in (each.trial for each in ranked):
-            if trial.name in kept and (PROMOTE, trial.name) not in taken:
+            if trial.name in kept and (PROMOTE, trial.name, None) not in taken:
                 recipe = problem.recipes.enforce(
                     carry_over(trial.recipe, problem.data.train_rows, problem.whole.train_rows)
                 )
@@ -122,10 +127,10 @@ class Proposals:
     def shortened(self, candidate: Candidate) -> Candidate:
         return self.within(self._network("initial", candidate), self.problem.trial_seconds).candidate
 
-    def _design(self, design: Design) -> JointTrial | None:
+    def _design(self, design: Design, label: int | None) -> JointTrial | None:
         problem, best = self.problem, self.best(NETWORK)
         if design.kind != NETWORK:
-            return self._other(design.kind, self._shared_features, design.options)
+            return self._other(design.kind, self._shared_features, design.options, label)
         ramps = (
             design.architecture.features.ramps if problem.derives and self.data.store.encoder.numeric else 0
         )
@@ -135,8 +140,13 @@ class Proposals:
         ):
             space = space_of(problem, Candidate(Architecture((), features=features), recipe))
             architecture = space.adopt(design.architecture)
-            candidate = Candidate(replace(architecture, features=features), recipe)
-            if space.admits(architecture) and self._allowed(candidate):
+            sharing = design.architecture.sharing or (
+                best.trial.architecture.sharing.relinked({}) if best else Sharing()
+            )
+            sharing = sharing if architecture.blocks == design.architecture.blocks else sharing.relinked({})
+            candidate = Candidate(replace(architecture, features=features, sharing=sharing), recipe)
+            experts_alone = sharing.experts and not design.architecture.blocks and "mlp" in space.types
+            if (experts_alone or space.admits(architecture)) and self._allowed(candidate):
                 trial = self._network("initial", self.shortened(candidate))
                 # An epoch may be too much for a trial, unless nothing else has been trained.
                 return trial if not best or self._suits(trial) else None
@@ -154,16 +164,18 @@ class Proposals:
 
     def _others(self, kind: str, rng: np.random.Generator) -> Iterator[JointTrial]:
         """The same on the best network's features, if those are new to it, or else other trees."""
-        if parent := self._parent(kind, rng):
+        labels = self.problem.labels
+        for label in rng.permutation(len(labels)).tolist() if labels[1:] else labels:
+            if not (parent := self._parent(kind, rng, label)):
+                continue
             options = parent.trial.options
             for each in [options, *(neighbour(options, rng) for _ in range(_TREE_TRIES * (kind == TREES)))]:
-                yield replace(
-                    self._other(kind, self._shared_features, each), move=kind, parent=parent.trial.name
-                )
+                trial = self._other(kind, self._shared_features, each, label)
+                yield replace(trial, move=kind, parent=parent.trial.name)
 
-    def _parent(self, kind: str, rng: np.random.Generator) -> JointRecord | None:
+    def _parent(self, kind: str, rng: np.random.Generator, label: int | None = None) -> JointRecord | None:
         """The best, or as often a member of the blend by its weight."""
-        scored, best = self.scored[kind], self.best(kind)
+        scored, best = self.of_label(kind, label), self.best(kind, label)
         weights = np.array([self.blend.get(each.trial.name, 0.0) for each in scored])
         if rng.random() < 0.5 and weights.any():
             return scored[rng.choice(len(scored), p=weights / weights.sum())]
@@ -184,8 +196,11 @@ class Proposals:
     def _network(self, stage: StageName, candidate: Candidate, **facts: Any) -> JointTrial:
         return JointTrial(0, stage, *candidate, 0, self._no_bars, **facts)
 
-    def _other(self, kind: Any, features: FeatureSet, options: Mapping[str, Any]) -> JointTrial:
-        return JointTrial(0, kind, Architecture((), features=features), Recipe(), 0, options=dict(options))
+    def _other(
+        self, kind: Any, features: FeatureSet, options: Mapping[str, Any], label: int | None
+    ) -> JointTrial:
+        architecture = Architecture((), features=features)
+        return JointTrial(0, kind, architecture, Recipe(), 0, options=dict(options), label=label)
 
     def _allowed(self, candidate: Candidate) -> bool:
         """Without bins, numeric data has no embeddings, and a block that reads them would vanish."""
@@ -206,11 +221,11 @@ class Proposals:
 
 
 def _identity(trial: JointTrial) -> object:
-    return trial.kind, trial.candidate, tuple(sorted(trial.options.items()))
+    return trial.kind, trial.candidate, tuple(sorted(trial.options.items())), trial.label
 
 
 def _marks(trial: JointTrial) -> set[object]:
-    return {_identity(trial), (trial.move, trial.parent)}
+    return {_identity(trial), (trial.move, trial.parent, trial.label)}
 
 
 def _loss(record: JointRecord) -> float:

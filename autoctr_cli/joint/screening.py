@@ -1,7 +1,7 @@
 """Score many keys without training, by what their earlier rows explain of a blend's held-out residuals."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combined
+from autoctr_cli.data.store.key_choice import in_turns
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.model.key_counts import KeyHashes, count_features, key_columns
 from autoctr_cli.space.feature_set import MAX_KEY_COLUMNS
@@ -62,7 +63,7 @@ def screen(
     """
     encoder, design = validation.data.store.encoder, validation.data.store.encoder.derived.memory
     sizes = {each.name: len(each.values) for each in encoder.categorical}
-    live = design if remembered else None
+    live = design.of_label(encoder.alone or 0) if design and remembered else None
     columns = [name for name in key_columns(encoder) if not live or name in sizes]
     columns = sorted(columns, key=lambda name: -sizes.get(name, 0))[:_MAX_COLUMNS]
     if not columns:
@@ -99,6 +100,15 @@ def screen(
         }
     doubted = [name for name in sorted(leanings, key=leanings.__getitem__) if leanings[name] < 0]
     return Screen(after, len(tested), tuple(found), tuple(doubted[:_MAX_DOUBTED]), remembered)
+
+
+def merged(screens: Sequence[Screen]) -> Screen:
+    """Of each label's: their finds in turns, and the columns that all of them doubt."""
+    finds = {find.key: find for each in screens[::-1] for find in each.found}
+    keys = in_turns([[find.key for find in each.found] for each in screens], _MAX_FOUND)
+    doubted = tuple(name for name in screens[0].doubted if all(name in each.doubted for each in screens))
+    tested = sum(each.tested for each in screens)
+    return replace(screens[0], tested=tested, found=tuple(map(finds.__getitem__, keys)), doubted=doubted)
 
 
 class _Residuals:

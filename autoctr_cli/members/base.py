@@ -26,7 +26,7 @@ _KINDS = {
 }
 _DERIVED = "autoctr_cli.members.derived:DerivedMember"
 NETWORK, TREES, LINEAR = "network", "trees", "linear"
-FEATURES = "features"  # the setting of a member that has features of its own
+FEATURES, LABEL = "features", "label"  # the settings of a member with features or a label of its own
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,25 @@ class StoredMember:
     settings: dict[str, Any]  # JSON
     weights: bytes  # safetensors
 
+    @property
+    def label(self) -> int | None:
+        return self.settings.get(LABEL)
+
     def load(self, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
         kind = _DERIVED if FEATURES in self.settings else self.kind
-        return find_class(kind, _KINDS, Member, "model.json").load(self, encoder, types).eval()
+        return (
+            find_class(kind, _KINDS, Member, "model.json")
+            .load(self, encoder.of_label(self.label), types)
+            .eval()
+        )
 
 
 class Member(nn.Module, ABC):
-    """Encoded rows to logits. `forward` is its definition, and is what gets exported."""
+    """Encoded rows to logits: [rows], or of several labels [rows, labels]. `forward` is exported."""
 
     view: FeatureView
     cost: Cost
+    label: int | None = None  # of several, if it predicts only that one
 
     @property
     def core(self) -> "Member":

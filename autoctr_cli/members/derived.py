@@ -12,7 +12,7 @@ from torch import Tensor
 from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.members.base import FEATURES, Member, StoredMember
+from autoctr_cli.members.base import FEATURES, LABEL, Member, StoredMember
 from autoctr_cli.model.derivation import Derivation, Known
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.model.key_counts import RARE_BELOW, KeyCounts
@@ -20,7 +20,7 @@ from autoctr_cli.model.network import dump_tensors
 from autoctr_cli.space.feature_set import FeatureSet
 
 OPTIONS, KNOWN = "options", "known"
-OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN)
+OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN, LABEL)
 _COUNTS = "counts."
 
 
@@ -31,6 +31,7 @@ class DerivedMember(Member):
         super().__init__()
         self.inner, self.derivation, self.options = inner, derivation, dict(options)
         self.view, self.cost = inner.view, inner.cost + derivation.cost
+        self.label = derivation.encoder.alone
 
     @property
     def core(self) -> Member:
@@ -55,6 +56,7 @@ class DerivedMember(Member):
         stored, counts = self.inner.dump(), self.derivation.counts
         own = {FEATURES: plain(self.derivation.features)} | ({OPTIONS: self.options} if self.options else {})
         own |= {KNOWN: plain(self.derivation.known)} if self.derivation.known != Known() else {}
+        own |= {} if self.label is None else {LABEL: self.label}
         if counts:
             tensors = safetensors.torch.load(stored.weights) | counts.state_dict(prefix=_COUNTS)
             stored = replace(stored, weights=dump_tensors(tensors))

@@ -14,8 +14,8 @@ class Batch:
 
     numbers: Tensor  # float32 [rows, dense]
     ids: Tensor  # [rows, lookups] rows of the embedding table; a list or sequence has one for each slot
-    labels: Tensor | None = None
-    weights: Tensor | None = None
+    labels: Tensor | None = None  # [rows], or of several [rows, labels]
+    weights: Tensor | None = None  # likewise. A label that is not known has none
     ages: Tensor | None = None  # [rows, lookups of the sequences that have ages], as bins
 
     def __len__(self) -> int:

@@ -68,7 +68,8 @@ class Derivation(nn.Module):
         self._ramped = torch.tensor([column for column, _, _ in ramps]).long()
         self._lows, self._widths = torch.tensor([ramp[1:] for ramp in ramps]).float().reshape(-1, 2).T.clone()
         numbers = [(encoder.numeric[column].name,) * 2 for column, _, _ in ramps]
-        numbers += [(f"count of {key_name(key)}", key[0]) for key in self.counted for _ in range(FEATURES)]
+        width = FEATURES * len(encoder.chains)
+        numbers += [(f"count of {key_name(key)}", key[0]) for key in self.counted for _ in range(width)]
         memory = whole.memory and _part_of(whole.memory, features)
         added, known = _crosses(encoder, features), known or Known()
         self.known = replace(known, crosses=known.crosses or tuple(each.size for each in added))

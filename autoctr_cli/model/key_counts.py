@@ -11,10 +11,13 @@ from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder
 from autoctr_cli.data.memory.design import Key
 from autoctr_cli.space.feature_set import MAX_KEY_COLUMNS
 
-FEATURES = 3  # of each key
-CELLS = 4  # that the table takes for each value
+FEATURES = 3  # of each key and label
 RARE_BELOW = 2
 _PRIME, _BINS = 2**31 - 1, 8
+
+
+def table_cells(values: int, labels: int) -> int:
+    return (2 + 2 * labels) * values
 
 
 def key_columns(encoder: Encoder) -> list[str]:
@@ -54,7 +57,7 @@ class KeyHashes(nn.Module):
 
 
 class KeyCounts(nn.Module):
-    """Hashes [rows, keys] to [rows, 3 keys]: log rows, log clicks and the log-odds of a smoothed rate.
+    """Hashes [rows, keys] to [rows, 3 keys labels]: log rows, log clicks and the log-odds of a smoothed rate.
 
     Values lie in the order of their buckets, so each is within a short window of its bucket's start.
     """
@@ -62,8 +65,8 @@ class KeyCounts(nn.Module):
     starts: Tensor
     window: Tensor
     hashes: Tensor
-    sums: Tensor
-    prior: Tensor  # of rows and clicks
+    sums: Tensor  # of rows and clicks, label by label
+    prior: Tensor  # of rows and clicks, and with several labels for each key and label
     scale: Tensor  # the rows that it was fitted on, as a share of those that it has counted
     standard: Tensor  # the mean and the spread of each feature
 
@@ -73,16 +76,17 @@ class KeyCounts(nn.Module):
             self.register_buffer(name, tensors[name])
 
     @classmethod
-    def of(cls, hashes: np.ndarray, sums: np.ndarray, click_rate: float) -> "KeyCounts":
+    def of(cls, hashes: np.ndarray, sums: np.ndarray, click_rate: float | np.ndarray) -> "KeyCounts":
         """From distinct hashes, and the rows and clicks of each. Its features are not yet standardised."""
         buckets = _buckets(torch.tensor(hashes), len(hashes)).numpy()
         order, sizes = np.argsort(buckets, kind="stable"), np.bincount(buckets, minlength=len(hashes))
+        rarer = np.minimum(click_rate, 1 - click_rate).astype(np.float32)
         arrays = {
             "starts": (sizes.cumsum() - sizes).astype(np.int32),
             "window": np.arange(longest := sizes.max()),
             "hashes": np.pad(hashes[order], (0, longest), constant_values=-1).astype(np.int32),
             "sums": np.pad(sums[order], ((0, longest), (0, 0))).astype(np.float32),
-            "prior": np.array([1, click_rate], np.float32) / min(click_rate, 1 - click_rate),
+            "prior": np.array([np.ones_like(click_rate), click_rate], np.float32) / rarer,
             "scale": np.ones(1, np.float32),
             "standard": np.array([[0], [1]], np.float32),
         }
@@ -102,7 +106,7 @@ class KeyCounts(nn.Module):
 
     @property
     def cost(self) -> Cost:
-        return Cost(0, CELLS * len(self.starts))
+        return Cost(0, table_cells(len(self.starts), self.sums.shape[1] // 2))
 
     def forward(self, hashes: Tensor) -> Tensor:
         starts = self.starts[_buckets(hashes, len(self.starts))].long()
@@ -111,7 +115,8 @@ class KeyCounts(nn.Module):
         return self.features(sums * matches.sum(2, keepdim=True), self.scale)
 
     def features(self, sums: Tensor, scale: Tensor) -> Tensor:
-        """Of [rows, keys, 2] rows and clicks."""
+        """Of [rows, keys, 2 labels] rows and clicks."""
+        sums = sums.flatten(1).unflatten(1, (-1, 2)) if self.prior.dim() > 1 else sums
         return (count_features(sums, self.prior, scale).flatten(1) - self.standard[0]) / self.standard[1]
 
 

@@ -1,5 +1,6 @@
 """The torch module that a plan describes."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,9 +23,10 @@ _PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}
 
 
 class Network(nn.Module):
-    """A planned network: a `Batch` to logits [batch].
+    """A planned network: a `Batch` to logits [batch], or of several labels [batch, labels].
 
-    All fields share one table. Its last column holds the per-value linear term, if there is one.
+    All fields share one table. Its last column holds the main label's per-value term, if there is one.
+    The logit of a label that follows another is conditional on that.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -38,9 +40,14 @@ class Network(nn.Module):
             step.type.build(step.inputs, step.options, plan.style) for step in plan.steps
         )
         self.outlets = nn.ModuleList(OutputAdapter(step.produced, step.output) for step in plan.steps)
-        self.head = _Head(plan.head_inputs, 1)
+        self.head, *others = (_Head(head.inputs, 1) for head in plan.heads)
+        self.other_heads = nn.ModuleList(others)
         self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
         self.pooling = Pooling(plan.features) if plan.features.lists else None
+
+    @property
+    def heads(self) -> list[Any]:
+        return [self.head, *self.other_heads]
 
     @torch.no_grad()
     def predict(self, batch: Batch, hardware: Hardware) -> np.ndarray:
@@ -64,8 +71,23 @@ class Network(nn.Module):
         steps = zip(self.plan.steps, self.blocks, self.outlets, strict=True)
         for position, (step, block, outlet) in enumerate(steps):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
-        logits = self.head(*Inputs(tensors, self.plan.head_sources, memo).parts(1))
-        return logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+        heads = zip(self.heads, self.plan.heads, strict=True)
+        logits, *others = (head(*Inputs(tensors, each.sources, memo).parts(1)) for head, each in heads)
+        logits = logits + features.linear * weights.sum((1, 2)) if features.linear else logits
+        return torch.stack([logits, *others], 1) if others else logits
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The sum of the labels' mean losses. That of a follower is of the product, over all rows (ESMM)."""
+        assert batch.labels is not None
+        if len(chains := self.plan.features.chains) > 1:
+            logits = torch.stack([_of_product([logits[:, n] for n in chain]) for chain in chains], 1)
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
+        return loss * len(chains) if len(chains) > 1 else loss
+
+
+def _of_product(logits: list[Tensor]) -> Tensor:
+    """The logit of the product of their probabilities."""
+    return functools.reduce(lambda a, b: -torch.stack([-a, -b, -a - b]).logsumexp(0), logits)
 
 
 def _random_table(rows: int, columns: int) -> Tensor:

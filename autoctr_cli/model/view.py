@@ -63,7 +63,8 @@ class FeatureView:
             recipe.linear if sizes else 0.0,
             tuple(slots) * bool(sum(slots) > len(slots) or placed),
         )
-        self._whole = Features(len(columns.dense), sizes, recipe.width, linear, columns, lists, sequences)
+        shape = len(columns.dense), sizes, recipe.width
+        self._whole = Features(*shape, linear, columns, lists, sequences, encoder.chains)
         self._drops, self._kept, self.features = bool(drop), columns.kept(drop), self._whole.without(drop)
         self._kept_dense = _indices(self._kept.dense)
         fields = np.arange(len(slots)).repeat(slots)

@@ -15,6 +15,11 @@ def data_caveats(spec: DatasetSpec) -> list[str]:
             f"The log kept {100 * spec.negative_rate:.3g}% of its non-clicks. Scores and click rates are "
             "those of this down-sampled log; a model's predictions are corrected for it."
         )
+    if spec.several:
+        caveats.append(
+            "Each label is scored on the rows in which it is known. The logloss of a trial or a blend is the "
+            "geometric mean of the labels', under dataset.label_weights."
+        )
     if spec.weight:
         caveats.append(f"Every score is weighted by column {spec.weight!r}.")
     return caveats

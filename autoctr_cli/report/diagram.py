@@ -11,8 +11,9 @@ from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.columns import Columns
 from autoctr_cli.space.semantics import describe_meaning, propagate
+from autoctr_cli.space.sharing import Sharing
 
-_RAW_COLOUR, _HEAD_COLOUR = "#eeeeee", "#ffffff"
+_RAW_COLOUR, _HEAD_COLOUR, _SHARING_COLOUR = "#eeeeee", "#ffffff", "#dfe4ee"
 _COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")
 _REST = "remaining columns"
 _USUAL_TYPES = ("mlp", "fm", "dp")  # they keep their colours from drawing to drawing
@@ -28,8 +29,10 @@ class Node:
     note: str = ""  # what its output is about
 
 
-def graph(architecture: Architecture, columns: Columns, types: Mapping[str, BlockType]) -> list[Node]:
-    """The raw inputs, the blocks that they reach, and the head."""
+def graph(
+    architecture: Architecture, columns: Columns, types: Mapping[str, BlockType], labels: Sequence[str] = ()
+) -> list[Node]:
+    """The raw inputs, the blocks that they reach, and the head, or that of each of several `labels`."""
     columns, groups = columns.without(architecture.drop), architecture.groups
     architecture = architecture.pruned(columns.raw_inputs(groups))
     blocks, for_head = architecture.blocks, _for_head(architecture, columns)
@@ -46,19 +49,48 @@ def graph(architecture: Architecture, columns: Columns, types: Mapping[str, Bloc
         sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
         colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
         nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
-    to_head = (*map(raw.index, for_head), *(len(raw) + position for position in architecture.to_head()))
-    return [*nodes, Node("head", to_head, _HEAD_COLOUR, left_out(architecture))]
+    owners = [f" of {label}" for label in labels] if len(labels) > 1 else [""]
+    own_blocks = architecture.sharing.blocks_read(architecture.to_head(), len(owners))
+    reads = [(*map(raw.index, for_head), *(len(raw) + position for position in each)) for each in own_blocks]
+    heads = zip(owners, _add_sharing(nodes, architecture.sharing, owners, reads), strict=True)
+    return [
+        *nodes,
+        *(Node(f"head{owner}", read, _HEAD_COLOUR, left_out(architecture)) for owner, read in heads),
+    ]
+
+
+def _add_sharing(
+    nodes: list[Node], sharing: Sharing, owners: Sequence[str], reads: list[tuple[int, ...]]
+) -> list[tuple[int, ...]]:
+    """Append the experts, the gates and the towers. Returns what each head reads after that."""
+
+    def add(label: str, sources: tuple[int, ...]) -> tuple[int, ...]:
+        nodes.append(Node(label, sources, _SHARING_COLOUR))
+        return (len(nodes) - 1,)
+
+    if sharing.experts:
+        experts = add(f"{sharing.experts} experts units={sharing.units}", reads[0])
+        reads = [add(f"gate{owner}", (*read, *experts)) for owner, read in zip(owners, reads, strict=True)]
+    if sharing.tower:
+        reads = [
+            add(f"tower{owner} units={sharing.tower}", read)
+            for owner, read in zip(owners, reads, strict=True)
+        ]
+    return reads
 
 
 def search_graph(search: StoredSearch) -> list[Node]:
     """Of its best network. Only notes on groups need the block types, whose classes may be a user's own."""
     architecture, recipe = search.best.candidate
     types = buildable_types(search.settings.blocks.types if architecture.groups else {})
-    return graph(architecture, search.columns(recipe), types)
+    return graph(architecture, search.columns(recipe), types, search.settings.dataset.label_names)
 
 
 def model_graphs(model: Model) -> list[list[Node]]:
-    return [graph(n.candidate.architecture, n.view.features.columns, model.types) for n in model.networks]
+    labels = model.encoder.label_names
+    return [
+        graph(n.candidate.architecture, n.view.features.columns, model.types, labels) for n in model.networks
+    ]
 
 
 def left_out(architecture: Architecture) -> str:
@@ -85,7 +117,7 @@ def as_text(nodes: Sequence[Node]) -> str:
     for position, node in enumerate(nodes):
         first, row = min(node.sources, default=position), ""
         for rail in range(position):
-            goes_on, fill = last_reader[rail] > position, "─" if rail >= first else " "
+            goes_on, fill = last_reader.get(rail, 0) > position, "─" if rail >= first else " "
             if rail in node.sources:
                 row += ("└├" if rail == first else "┴┼")[goes_on] + fill
             else:

@@ -25,6 +25,10 @@ def as_svg(nodes: Sequence[Node]) -> str:
     layers: list[int] = []
     for node in nodes:
         layers.append(1 + max((layers[source] for source in node.sources), default=-1))
+    read = {source for node in nodes for source in node.sources}
+    layers = [
+        layer if position in read else max(layers) for position, layer in enumerate(layers)
+    ]  # the heads
     boxes = {(position, layer): nodes[position] for position, layer in enumerate(layers)}
     widths = defaultdict(float, {stop: _width(node) for stop, node in boxes.items()})
     links = _links(boxes, layers)

@@ -26,6 +26,7 @@ _MOVES = {
     "drop": "a dropped column",
     "embedding": "a width or ramps",
     "block": "a block",
+    "sharing": "what the labels share",
     "recipe": "a recipe value",
     "trees": "other trees",
     "linear": "another linear model",
@@ -44,8 +45,10 @@ def moves_table(records: Sequence[JointRecord]) -> Table:
 
 
 def blend_summary(records: Sequence[JointRecord], folded: bool) -> str:
-    first, *_ = losses = [record.held_out_logloss for record in records if record.held_out_logloss]
+    whole = (record for record in records if record.trial.label is None)
+    first, *_ = losses = [record.held_out_logloss for record in whole if record.held_out_logloss]
     rows = "the validation rows" + " and four folds of the training rows" * folded
+    rows += ", and as the labels' geometric mean" * any(record.trial.label is not None for record in records)
     return (
         f"On {rows}, the first member has a logloss of {first:.5f}, the best {min(losses):.5f}, "
         f"and the blend of {len(records[-1].blend)} has {records[-1].blend_logloss:.5f}."
@@ -65,13 +68,17 @@ def screen_sentences(screens: Sequence[Screen]) -> list[str]:
 
 
 def members_table(model: Model) -> Table:
-    pairs = zip(model.members, model.weights, strict=True)
-    rows = [(*_described(each, model), f"{weight:.2f}", f"{each.cost.macs:,}") for each, weight in pairs]
-    return Table(("member", "design", "weight", "MACs"), rows)
+    pairs = zip(model.members, model.label_weights, strict=True)
+    rows = [
+        (*_described(each, model), *(f"{x:.2f}" for x in own), f"{each.cost.macs:,}") for each, own in pairs
+    ]
+    weights = [f"weight in {label.name}" for label in model.encoder.several] or ["weight"]
+    return Table(("member", "design", *weights, "MACs"), rows)
 
 
-def weights_sentence(model: Model) -> str:
-    pairs = zip(model.members, model.weights, strict=True)
+def weights_sentence(model: Model, label: int = 0) -> str:
+    pairs = sorted(zip(model.members, model.label_weights[:, label], strict=True), key=lambda pair: -pair[1])
+    pairs = [pair for pair in pairs if pair[1] or not model.encoder.several]
     return "Weights: " + ", ".join(f"{_described(each, model)[0]} {weight:.2f}" for each, weight in pairs)
 
 

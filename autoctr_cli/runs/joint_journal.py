@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.core.checked import Checked, Positive
+from autoctr_cli.core.checked import Checked, IfSet, Positive
 from autoctr_cli.core.files import load_document
 from autoctr_cli.data.memory.design import Key
 from autoctr_cli.evaluation.trial import Trial
@@ -22,6 +22,7 @@ class JointTrial(Trial):
     move: str = PORTFOLIO
     parent: str | None = None  # the name of the trial that it changes, or the number of its design
     options: dict[str, Any] = field(default_factory=dict)  # of trees
+    label: IfSet[int] = None  # of several, for trees and the linear model
 
     @property
     def name(self) -> str:

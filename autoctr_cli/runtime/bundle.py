@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ class Bundle:
 
     def __init__(self, folder: Path) -> None:
         self.id, encoder, self.memory, graph = read_bundle(folder)
-        self._encoder, self._lock = encoder, threading.Lock()
+        self._encoder, self._labels, self._lock = encoder, encoder.label_names, threading.Lock()
         try:
             self._session = open_session(graph)
         except UserError:
@@ -42,7 +42,7 @@ class Bundle:
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
         self._coder = Coder(encoder, self._respeller)
         self._observer = observer = encoder.for_memory()
-        needed, welcome = [*observer.columns, encoder.dialect.label], filter(None, [encoder.weight])
+        needed, welcome = [*observer.columns, *encoder.label_names], filter(None, [encoder.weight])
         self._labelled = DictReader(encoder.dialect, needed, [*observer.joins.columns, *welcome])
         self.predict(
             [dict.fromkeys(encoder.columns)]
@@ -53,19 +53,34 @@ class Bundle:
         """The columns that rows must have."""
         return self._encoder.columns
 
+    @property
+    def labels(self) -> list[str]:
+        """What it predicts, the main label first."""
+        return list(self._labels)
+
     def predict(self, rows: Iterable[Row]) -> np.ndarray:
-        """Each row's click probability, in order. Bad input raises `UserError`."""
-        return self._probabilities(listed(rows, "rows"), {})
+        """Each row's probability of the main label, in order. Bad input raises `UserError`."""
+        return self._probabilities(listed(rows, "rows"), {})[self._labels[0]]
+
+    def predict_labels(self, rows: Iterable[Row], context: Row | None = None) -> dict[str, np.ndarray]:
+        """`predict` of every label, by its name. The `context` has what the rows share, as in `rank`."""
+        intake.check_ranking(context := context or {}, None)
+        return self._probabilities(listed(rows, "rows"), context)
 
     def rank(
-        self, context: Row, candidates: Iterable[Row], top: int | None = None
+        self,
+        context: Row,
+        candidates: Iterable[Row],
+        top: int | None = None,
+        weights: Mapping[str, float] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the `top` candidates, best first, and their probabilities in that order.
 
         A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
+        With `weights` by label, they are ranked by the weighted sum of the probabilities, which is returned.
         """
         intake.check_ranking(context, top)
-        return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top)
+        return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top, weights)
 
     def observe(self, rows: Iterable[Row]) -> None:
         """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none."""
@@ -89,25 +104,26 @@ class Bundle:
         with HoldingOffForks(), self._lock:
             self.memory = self.memory and self.memory.observe(events)
 
-    def _probabilities(self, rows: list[Row], context: Row) -> np.ndarray:
+    def _probabilities(self, rows: list[Row], context: Row) -> dict[str, np.ndarray]:
         if not rows:
-            return np.empty(0)
+            return {name: np.empty(0) for name in self._labels}
         remarks: Remarks = {}
         with HoldingOffForks():
             parts = graph_inputs(self._encode(self._reader.columns(rows, context), len(rows), remarks))
             found = self._run({name: parts[name] for name in self._inputs}, len(rows))
         if remarks:
             self._warn(remarks)
-        return found
+        return dict(zip(self._labels, found, strict=True))
 
-    def _run(self, inputs: dict[str, np.ndarray], count: int) -> np.ndarray:
+    def _run(self, inputs: dict[str, np.ndarray], count: int) -> Sequence[np.ndarray]:
+        """Each label's output. A graph of several has the main one's twice."""
         if count <= _GRAPH_ROWS:
-            return self._session.run(None, inputs)[0]
+            return self._session.run(None, inputs)[-len(self._labels) :]
         pieces = (
             {name: x[at : at + _GRAPH_ROWS] for name, x in inputs.items()}
             for at in range(0, count, _GRAPH_ROWS)
         )
-        return np.concatenate([self._run(piece, _GRAPH_ROWS) for piece in pieces])
+        return list(np.hstack([self._run(piece, _GRAPH_ROWS) for piece in pieces]))
 
     def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
         encoder, memory = self._encoder, self.memory

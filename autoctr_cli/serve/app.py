@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import anyio.to_thread
+import numpy as np
 from fastapi import FastAPI, Header, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
@@ -13,7 +14,9 @@ from pydantic import BaseModel, Field
 
 from autoctr_cli import __version__
 from autoctr_cli.config.serving import ServeSettings
+from autoctr_cli.core.checked import IfAny
 from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.data.features.intake import PROBABILITY, ranked
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.serve.access import Access
 from autoctr_cli.serve.gate import Gate
@@ -39,16 +42,22 @@ class Candidates(BaseModel, extra="forbid"):
     context: Row = {}
     candidates: list[Row]
     top: Annotated[int, Field(ge=0)] | None = None
+    weights: dict[str, Annotated[float, Field(strict=True)]] | None = (
+        None  # by label; by default the main one
+    )
 
 
-class Probabilities(BaseModel):
-    """One for each row, in order."""
+class Probabilities(BaseModel, extra="allow"):
+    """One for each row, in order. With several labels, `probability_<label>` has each one's."""
 
     probability: list[float]
 
 
-class Ranking(BaseModel):
-    """Positions among the candidates, best first, and their probabilities in that order."""
+class Ranking(BaseModel, extra="allow"):
+    """Positions among the candidates, best first, and their probabilities in that order.
+
+    With several labels, `probability_<label>` has each one's. With `weights`, `score` has the weighted sums.
+    """
 
     order: list[int]
     probability: list[float]
@@ -61,10 +70,11 @@ class Observed(BaseModel):
 
 
 class Health(BaseModel):
-    """The id of the model in use, and the columns that rows must have."""
+    """The id of the model in use, the columns that rows must have, and its labels if it has several."""
 
     model: str
     columns: list[str]
+    labels: IfAny[list[str]] = []
 
 
 class Refusal(BaseModel):
@@ -110,8 +120,8 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
     @app.post("/predict")
     async def predict(body: Rows) -> Probabilities:
         """Each row's click probability."""
-        found = await answer("/predict", body.rows, lambda bundle: bundle.predict(body.rows))
-        return Probabilities(probability=found.tolist())
+        found = await answer("/predict", body.rows, lambda bundle: bundle.predict_labels(body.rows))
+        return Probabilities(**_listed(found, slice(None)))
 
     @app.post("/rank")
     async def rank(body: Candidates) -> Ranking:
@@ -119,10 +129,7 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
         if len(str(body.context)) * len(body.candidates) > _CONTEXT_BODIES * settings.max_body_mb * 1e6:
             cure = "Send a smaller one or fewer candidates, or raise max_body_mb."
             raise HTTPException(413, f"The context is too large to repeat for each candidate. {cure}")
-        order, found = await answer(
-            "/rank", body.candidates, lambda bundle: bundle.rank(body.context, body.candidates, body.top)
-        )
-        return Ranking(order=order.tolist(), probability=found.tolist())
+        return await answer("/rank", body.candidates, lambda bundle: _ranking(bundle, body))
 
     @app.post("/observe")
     async def observe(
@@ -145,7 +152,9 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
     @app.get("/health")
     async def health() -> Health:
         bundle = service.bundle
-        return Health(model=bundle.id, columns=bundle.columns)
+        return Health(
+            model=bundle.id, columns=bundle.columns, labels=bundle.labels if bundle.labels[1:] else []
+        )
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
@@ -153,6 +162,18 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _ranking(bundle: Bundle, body: Candidates) -> Ranking:
+    found = bundle.predict_labels(body.candidates, body.context)
+    order, scores = ranked(found, body.top, body.weights)
+    weighted = {"score": scores.tolist()} if body.weights else {}
+    return Ranking(order=order.tolist(), **_listed(found, order), **weighted)
+
+
+def _listed(found: dict[str, np.ndarray], order: np.ndarray | slice) -> dict[str, Any]:
+    lists = {f"{PROBABILITY}_{name}": each[order].tolist() for name, each in found.items()}
+    return {PROBABILITY: next(iter(lists.values()))} | (lists if len(lists) > 1 else {})
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

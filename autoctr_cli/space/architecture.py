@@ -17,8 +17,9 @@ from autoctr_cli.space.block import Block, names
 from autoctr_cli.space.columns import KINDS, Grouping, grouping
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.ordering import least_order, orders
+from autoctr_cli.space.sharing import Sharing
 
-FORMAT = 2  # one without features of its own is written as format 1
+FORMAT = 3  # one without sharing is written as format 2, and without features of its own as format 1
 MAX_BLOCKS = 64
 
 
@@ -32,6 +33,7 @@ class Architecture:
     # Each is a count of leading blocks that were a network of their own, and keep their links to the head.
     bases: tuple[int, ...] = ()
     features: FeatureSet = field(default_factory=FeatureSet)
+    sharing: Sharing = field(default_factory=Sharing)
 
     @functools.cached_property
     def key(self) -> str:
@@ -39,6 +41,7 @@ class Architecture:
         blocks = [block if block.raw_b or block.inputs_b else block[:4] for block in self.blocks]
         content: object = [blocks, self.drop, self.bases] if self.drop or self.bases else blocks
         content = [content, plain(self.features)] if self.features else content
+        content = [content, plain(self.sharing)] if self.sharing else content
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
     @property
@@ -59,11 +62,12 @@ class Architecture:
                 moved[position] = len(blocks)
                 blocks.append(left)
         bases = tuple(sum(position < count for position in moved) for count in self.bases)
-        return replace(self, blocks=tuple(blocks), bases=bases)
+        return replace(self, blocks=tuple(blocks), bases=bases, sharing=self.sharing.relinked(moved))
 
     def canonical(self, raw: Collection[str] | None = None) -> "Architecture":
         """The pruned network, with the blocks after its base in an order that depends on the graph alone."""
-        pruned = self.pruned(raw)
+        if (pruned := self.pruned(raw)).sharing.reads:  # its heads name the blocks by their places
+            return pruned
         added = least_order(pruned.blocks, {i: i for i in range(pruned.fixed)})
         return replace(pruned, blocks=pruned.blocks[: pruned.fixed] + added)
 
@@ -96,24 +100,26 @@ class Architecture:
         blocks = base.blocks + tuple(block.relinked(moved) for block in self.blocks)
         groups = grouping(dict(self.groups) | dict(base.groups))
         bases = tuple(sorted({*base.bases, count}))
-        return Architecture(blocks, groups, base.drop, bases, base.features or self.features)
+        sharing = (base.sharing or self.sharing).relinked({})
+        return Architecture(blocks, groups, base.drop, bases, base.features or self.features, sharing)
 
     def describe(self) -> str:
         """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
         parts = [f"{position}={block.describe()}" for position, block in enumerate(self.blocks)]
         if self.bases:
             parts[: self.fixed] = ["base"]
+        parts += filter(None, [self.sharing.describe()])
         parts = (parts or ["linear"]) + [f"without {','.join(self.drop)}"] * bool(self.drop)
         return " ".join(parts + [f"with {self.features.describe()}"] * bool(self.features))
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: list(columns) for group, columns in self.groups}
-        features = {k: v for k, v in plain(self.features).items() if v != plain(FeatureSet())[k]}
         optional = {
             "groups": groups,
             "drop": list(self.drop),
             "bases": list(self.bases),
-            "features": features,
+            "features": _changed(self.features),
+            "sharing": _changed(self.sharing),
         }
         blocks = [block.to_json() for block in self.blocks]
         return {"blocks": blocks} | {key: value for key, value in optional.items() if value}
@@ -131,10 +137,16 @@ class Architecture:
         graph = tuple(Block.from_json(position, block) for position, block in enumerate(blocks))
         members = {group: names(columns, f"group {group!r}") for group, columns in groups.items()}
         features = parse(FeatureSet, content.get("features", {}), 'An architecture\'s "features"')
-        return cls(graph, grouping(members), names(content.get("drop", []), '"drop"'), tuple(bases), features)
+        sharing = parse(Sharing, content.get("sharing", {}), 'An architecture\'s "sharing"')
+        if any(position >= len(graph) for each in sharing.reads for position in each):
+            raise ValueError(
+                f'"reads" lists positions of its {len(graph)} blocks, not {plain(sharing)["reads"]}'
+            )
+        drop = names(content.get("drop", []), '"drop"')
+        return cls(graph, grouping(members), drop, tuple(bases), features, sharing)
 
     def save(self, path: Path) -> None:
-        write_document(path, FORMAT if self.features else 1, self.to_json())
+        write_document(path, FORMAT if self.sharing else 2 if self.features else 1, self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> "Architecture":
@@ -148,3 +160,8 @@ class Architecture:
         """Inside any other document, an architecture has the same JSON form as in its own file."""
         writer = core_schema.plain_serializer_function_ser_schema(cls.to_json)
         return core_schema.no_info_plain_validator_function(cls.from_json, serialization=writer)
+
+
+def _changed(value: FeatureSet | Sharing) -> dict[str, Any]:
+    defaults = plain(type(value)())
+    return {key: each for key, each in plain(value).items() if each != defaults[key]}

@@ -6,6 +6,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import DENSE, KINDS, SPARSE
+from autoctr_cli.space.sharing import Sharing
 
 
 def _mlp(units: int, raw: tuple[str, ...] = (), inputs: tuple[int, ...] = ()) -> Block:
@@ -36,7 +37,12 @@ PAPER_BASELINES = {
     "dlrm": Architecture((*_BOTTOM_LAYERS, *_tower(_mlp(1024, (), (0, 1)), 2, 5))),
     "autoint": Architecture((*_tower(_mlp(1024, KINDS), 0, 4), _INTERACTING_LAYERS)),
 }
-NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400)}
+# For several labels, as Ma et al. (2018) compare them: one layer or gated experts, and a tower for each.
+SHARING_BASELINES = {
+    "shared_bottom": Architecture((_mlp(128, KINDS),), sharing=Sharing(tower=32)),
+    "mmoe": Architecture((), sharing=Sharing(tower=32, experts=4, units=32)),
+}
+NAMED = {**PAPER_BASELINES, "deepfm_small": deepfm(3, 400), **SHARING_BASELINES}
 
 
 def find_architecture(name: str, key: str = "architecture") -> Architecture:

@@ -1,12 +1,16 @@
 """Every shape and cost of a network, worked out before anything is built."""
 
 import functools
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from autoctr_cli.blocks.base import BlockType, Options, Shape, Style, linear_cost
+from autoctr_cli.blocks.mixture import Mixture
+from autoctr_cli.blocks.mlp import Mlp
 from autoctr_cli.blocks.outputs import plan_output
+from autoctr_cli.config.labels import Chains
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError, suggest
@@ -53,6 +57,7 @@ class Features:
     names: Columns | None = None
     lists: tuple[int, ...] = ()  # the lookups of each field, if any field has several
     sequences: tuple[Attended, ...] = ()  # the last fields, which have no table rows of their own
+    chains: Chains = ((0,),)  # of the labels
 
     @functools.cached_property
     def columns(self) -> Columns:
@@ -98,7 +103,8 @@ class Features:
         sequences = tuple(
             s._replace(field=kept.fields.index(s.field)) for n, s in numbered if n in kept.fields
         )
-        return Features(len(kept.dense), sizes, self.width, linear, self.columns.at(kept), lists, sequences)
+        columns = self.columns.at(kept)
+        return Features(len(kept.dense), sizes, self.width, linear, columns, lists, sequences, self.chains)
 
 
 @dataclass(frozen=True)
@@ -114,16 +120,22 @@ class Step:
     output: Shape  # in the type that later blocks get
 
 
+class Head(NamedTuple):
+    """What the linear layer of one label reads."""
+
+    sources: tuple[Source, ...]
+    inputs: int
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that it takes to build a network, and what that will cost."""
 
     features: Features  # without the dropped columns
     style: Style
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...]  # the blocks, and then the experts, gates and towers
     parts: tuple[Part, ...]
-    head_sources: tuple[Source, ...]
-    head_inputs: int
+    heads: tuple[Head, ...]  # of each label
     cost: Cost
 
 
@@ -136,28 +148,43 @@ def make_plan(
     architecture = architecture.pruned(columns.raw_inputs(groups))
     shapes: dict[Source, Shape] = {}
 
-    def gather(raw: Selection, links: Collection[int]) -> tuple[tuple[Source, ...], Shape]:
-        found = _raw_sources(raw, features)
-        shapes.update(found)
-        sources = (*found, *links)
-        return sources, sum((shapes[source] for source in sources), Shape(0, 0, width))
+    steps, costs = list[Step](), [Cost(0, math.prod(features.table_shape)), features.pooling_cost]
 
-    rows, table_width = features.table_shape
-    steps, cost = [], Cost(0, rows * table_width) + features.pooling_cost
-    for position, block in enumerate(architecture.blocks):
-        kind, second_sources = types[block.type], tuple[Source, ...]()
-        sources, inputs = gather(columns.select(block.raw, groups), block.inputs)
-        if block.raw_b or block.inputs_b:
-            second_sources, second = gather(columns.select(block.raw_b, groups), block.inputs_b)
-            inputs = replace(inputs, b=second)
-        options, output = kind.split_options(dict(block.options))
-        produced, block_cost = kind.plan(inputs, options, style)
+    def gather(raw: Selection, links: Collection[int]) -> tuple[Source, ...]:
+        shapes.update(found := _raw_sources(raw, features))
+        return (*found, *links)
+
+    def shape(sources: tuple[Source, ...]) -> Shape:
+        return sum((shapes[source] for source in sources), Shape(0, 0, width))
+
+    def add(
+        kind: BlockType, given: Options, sources: tuple[Source, ...], second: tuple[Source, ...] = ()
+    ) -> tuple[Source, ...]:
+        inputs = replace(shape(sources), b=shape(second)) if second else shape(sources)
+        (options, output), position = kind.split_options(given), len(steps)
+        produced, cost = kind.plan(inputs, options, style)
         shapes[position], output_cost = plan_output(produced, output, width)
-        steps.append(Step(kind, options, sources, second_sources, inputs, produced, shapes[position]))
-        cost += block_cost + output_cost
-    head, shape = gather(columns.unread(architecture.kept_from_head(), groups), architecture.to_head())
-    parts = tuple(source for source in shapes if isinstance(source, Part))
-    return Plan(features, style, tuple(steps), parts, head, shape.flat, cost + linear_cost(shape.flat, 1))
+        steps.append(Step(kind, options, sources, second, inputs, produced, shapes[position]))
+        costs.extend((cost, output_cost))
+        return (position,)
+
+    for block in architecture.blocks:
+        sets = ((block.raw, block.inputs), (block.raw_b, block.inputs_b))
+        add(
+            types[block.type],
+            dict(block.options),
+            *(gather(columns.select(raw, groups), links) for raw, links in sets),
+        )
+    sharing, unread = architecture.sharing, columns.unread(architecture.kept_from_head(), groups)
+    read = [gather(unread, own) for own in sharing.blocks_read(architecture.to_head(), len(features.chains))]
+    if sharing.experts:  # side by side, they are one wide layer
+        experts = add(Mlp(), {"units": sharing.experts * sharing.units}, read[0])
+        read = [add(Mixture(), {"experts": sharing.experts}, experts, sources) for sources in read]
+    if sharing.tower:
+        read = [add(Mlp(), {"units": sharing.tower}, sources) for sources in read]
+    heads = tuple(Head(sources, shape(sources).flat) for sources in read)
+    cost = sum([*costs, *(linear_cost(head.inputs, 1) for head in heads)], Cost())
+    return Plan(features, style, tuple(steps), tuple(s for s in shapes if isinstance(s, Part)), heads, cost)
 
 
 def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:

@@ -9,7 +9,7 @@ from autoctr_cli.config.search import MIN_HASH_SIZE, Strategy, StudyOptions
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.store.arrays import MIN_TRAIN_ROWS
+from autoctr_cli.data.store.classes import MIN_TRAIN_ROWS
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.space import SpaceExhausted
 from autoctr_cli.space.spec import SpaceSpec

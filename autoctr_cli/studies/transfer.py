@@ -55,6 +55,6 @@ def transfer_tasks(
 def _row(cell: Cell, candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int) -> TransferRow:
     fitted = fit_network(candidate, data, hardware, derive_seed(seed, "transfer"), math.inf)
     member, rows, (_, valid) = fitted.member, data.store.rows("test"), data.splits()
-    test = rows.score(rows.predict(lambda encoded: member.logits(encoded, hardware)))
-    scores = valid.logloss(fitted.logits(valid, hardware)), test.logloss, test.auc
+    test = rows.predict(lambda encoded: member.logits(encoded, hardware))
+    scores = valid.logloss(fitted.logits(valid, hardware)), rows.logloss(test), rows.auc(test)
     return TransferRow(*cell, *scores, member.cost.macs, member.cost.params)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.view import FeatureView
 
@@ -67,6 +68,14 @@ def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
 def _batch(rows: Rows, positions: np.ndarray, view: FeatureView) -> Batch:
     labels = torch.from_numpy(rows.labels[positions]).float()
     weights = None if rows.weights is None else torch.from_numpy(rows.weights[positions]).float()
+    if rows.several:
+        known = labels != NOT_KNOWN
+        shares = (
+            known
+            * torch.tensor([label.weight for label in rows.several])
+            / max(x.weight for x in rows.several)
+        )
+        labels, weights = labels * known, shares if weights is None else shares * weights.unsqueeze(1)
     return replace(view.batch(rows.take(positions)), labels=labels, weights=weights)
 
 

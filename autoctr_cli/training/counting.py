@@ -31,7 +31,7 @@ class DerivedRows(Rows):
 
 def derived_rows(rows: Rows, derivation: Derivation, counted: np.ndarray | None = None) -> DerivedRows:
     arrays = rows.features, rows.all_labels, rows.subset, rows.all_weights, rows.all_times, rows.all_users
-    return DerivedRows(*arrays, derivation=derivation, counted=counted)
+    return DerivedRows(*arrays, rows.several, derivation=derivation, counted=counted)
 
 
 def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> DerivedRows:
@@ -40,12 +40,11 @@ def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> Deriv
     if not derivation.hashes:
         return derived_rows(train, derivation)
     hashes = train.predict(lambda encoded: derivation.hashes(encoded).int().numpy())  # type: ignore[misc]
-    weights = np.ones(len(train)) if train.weights is None else train.weights
-    outcomes, parts = (weights, weights * train.labels), _parts(train)
-    seen, values, totals = np.empty((*hashes.shape, 2), np.float32), [], []
+    outcomes, parts = train.outcomes(), _parts(train)
+    seen, values, totals = np.empty((*hashes.shape, len(outcomes)), np.float32), [], []
     for key, column in enumerate(hashes.T):
         distinct, codes = np.unique(column, return_inverse=True)
-        total = np.zeros((len(distinct), 2))
+        total = np.zeros((len(distinct), len(outcomes)))
         for rows in parts:
             own = np.column_stack([np.bincount(codes[rows], x[rows], len(distinct)) for x in outcomes])
             seen[rows, key] = -own[codes[rows]] if train.all_times is None else total[codes[rows]]
@@ -55,7 +54,9 @@ def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> Deriv
         values.append(distinct.astype(np.int64))
         totals.append(total)
     distinct, first = np.unique(np.concatenate(values), return_index=True)
-    counts = derivation.counts = KeyCounts.of(distinct, np.concatenate(totals)[first], train.click_rate)
+    rates = [rows.click_rate for rows in train.each_label()]
+    rate = np.tile(rates, hashes.shape[1]) if train.several else rates[0]
+    counts = derivation.counts = KeyCounts.of(distinct, np.concatenate(totals)[first], rate)
     scales, earlier = torch.ones(len(train), 1), 0
     for rows in parts if train.all_times is not None else ():
         scales[rows], earlier = len(train) / max(earlier, 1), earlier + len(rows)

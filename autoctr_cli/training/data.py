@@ -14,9 +14,10 @@ from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.schema.labels import combinations
+from autoctr_cli.data.store.arrays import LabelStore, Store
 from autoctr_cli.model.derivation import Derivation
-from autoctr_cli.model.key_counts import CELLS, RARE_BELOW
+from autoctr_cli.model.key_counts import RARE_BELOW, table_cells
 from autoctr_cli.model.view import FeatureView
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.feature_set import FeatureSet
@@ -82,7 +83,13 @@ class TrainingData:
 
     def folds(self) -> tuple[tuple[Rows, Rows], ...]:
         """For each fold, the rows to train on and those to predict, as the store has them."""
+        if isinstance(store := self.store, LabelStore):
+            return _parts_of(store, replace(self, store=store.whole).folds())
         return _folds(replace(self, fold=None)._raw_splits()[0])
+
+    def of_label(self, label: int | None) -> "TrainingData":
+        """For a member of one of several labels. Its folds are parts of these."""
+        return replace(self, store=self.store.of_label(label))
 
     def subsample(self, rows: int, seed: int) -> "TrainingData":
         return self if self.fold is not None else replace(self, fidelity=Fidelity(rows, seed=seed))
@@ -104,12 +111,14 @@ class TrainingData:
         whole, fields = replace(self, fidelity=Fidelity()), self.store.encoder.categorical
         sizes = {each.name: each.size(RARE_BELOW) for each in fields}
         values = (math.prod(sizes.get(name, 9) for name in key) for key in architecture.features.counts)
-        counts = Cost(0, CELLS * sum(min(each, whole.train_rows) for each in values))
+        counts = Cost(
+            0, table_cells(sum(min(x, whole.train_rows) for x in values), len(self.store.encoder.chains))
+        )
         return whole.plan(architecture, recipe).cost + counts
 
     def _raw_splits(self) -> tuple[Rows, Rows]:
         train, valid = _subsample(self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed)
-        return train if self.fold is None else _folds(train)[self.fold][0], valid
+        return train if self.fold is None else self.folds()[self.fold][0], valid
 
 
 @functools.lru_cache(maxsize=64)
@@ -122,7 +131,7 @@ def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int
     return FeatureView(_encoder(store, features), recipe, hash_size).features
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=6)
 def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int) -> tuple[Rows, Rows]:
     return (
         store.rows("train").sample(train_rows, stream(seed, "training subsample")),
@@ -136,13 +145,18 @@ def _derived(splits: tuple[Rows, Rows], store: Store, features: FeatureSet) -> t
     return train, derived_rows(splits[1], train.derivation)
 
 
+@functools.lru_cache(maxsize=4)
+def _parts_of(store: LabelStore, folds: tuple[tuple[Rows, Rows], ...]) -> tuple[tuple[Rows, Rows], ...]:
+    return tuple((store.part_of(train), store.part_of(held)) for train, held in folds)
+
+
 @functools.lru_cache(maxsize=2)
 def _folds(train: Rows) -> tuple[tuple[Rows, Rows], ...]:
     """With a time, each fold is a part of the later half, and is predicted from the rows before it."""
     positions = np.arange(len(train)) if train.subset is None else train.subset
     if (times := train.times) is None:
         folds = np.empty(len(train), int)
-        folds[np.lexsort((stream(0, "held out").random(len(train)), train.labels))] = (
+        folds[np.lexsort((stream(0, "held out").random(len(train)), combinations(train.labels)))] = (
             np.arange(len(train)) % FOLDS
         )
     else:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autoctr_cli.config.labels import chains
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.seeds import stream
@@ -22,7 +23,7 @@ from autoctr_cli.space.plan import Plan
 from autoctr_cli.training.batches import batches_per_epoch, ordered_pieces, shuffled_batches
 from autoctr_cli.training.state import Checkpoint, TrainingState
 
-_WARM_UP = 0.15
+_WARM_UP, _SUREST = 0.15, 0.99
 _NAN_CHECK_STEPS = 200
 _PART_ROWS = 250_000  # the fewest between two validations within an epoch
 
@@ -127,9 +128,17 @@ def new_state(plan: Plan, recipe: Recipe, data: TrainingSet, hardware: Hardware,
         network.table.copy_(data.table)
     if recipe.base_rate_head:
         with torch.no_grad():
-            network.head.weight.mul_(0.1)
-            network.head.bias.fill_(log_odds(data.train.click_rate))
+            for head, rate in zip(network.heads, _head_rates(data.train), strict=True):
+                head.weight.mul_(0.1)
+                head.bias.fill_(log_odds(rate))
     return TrainingState(network.to(hardware.device), recipe, hardware, seed)
+
+
+def _head_rates(rows: Rows) -> list[float]:
+    """As ratios, since a teacher's labels do not say which rows a label could follow."""
+    rates = [own.click_rate for own in rows.each_label()]
+    pairs = zip(rates, chains(rows.several), strict=True)
+    return [min(rate / rates[chain[1]], _SUREST) if chain[1:] else rate for rate, chain in pairs]
 
 
 def learning_rate(recipe: Recipe, progress: float) -> float:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from autoctr_cli.config.recipe import Recipe
@@ -30,13 +29,12 @@ class AutogradSteps:
 
     def step(self, batch: Batch, lr: float) -> Tensor | float:
         """Update the blocks and the table, and return the loss."""
-        assert batch.labels is not None
         if not self.network.training:
             self.network.train()
         embeddings = self.table.lookup(batch.ids).requires_grad_() if self.table else None
         with self.hardware.autocast():
             logits = self.network(batch, embeddings)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
+        loss = self.network.loss(logits, batch)
         loss.backward()
         for optimiser in self.optimisers:
             optimiser.step(lr)

@@ -81,7 +81,7 @@ def on_all_rows(
     run_jobs(workers.executor, [job(*each) for each in enumerate(entries)], lambda: deadline)
     refitted = model.with_members(grown, members)
     if (memory := model.memory) and not memory.design.lag:
-        outcomes = Outcomes(spec.label, spec.weight, spec.negative_rate)
+        outcomes = Outcomes(spec.label_names, spec.weight, spec.negative_rate)
         for chunk, _ in _held_out(source, grown):
             memory = memory.with_pending(labelled_events(grown, chunk, outcomes)).settle()
     refitted.memory = memory

@@ -42,7 +42,7 @@ class FreshRows:
 
     def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
         """Joined."""
-        others = [self.outcomes.label, self.outcomes.weight, self.keys.time, self.keys.user]
+        others = [*self.outcomes.columns, self.keys.time, self.keys.user]
         wanted = list(dict.fromkeys([*encoder.read, *filter(None, others)]))
         joins, respeller = encoder.joins.only(wanted), Respeller(encoder, self.memory)
         for chunk in encoder.joins.unjoined(self.inputs, self.dialect, wanted, False):
@@ -57,10 +57,15 @@ class FreshRows:
 
     def outline(self, encoder: Encoder) -> Rows:
         """Their labels, weights, times and users, without features."""
-        label, weight, time, user = self.outcomes.label, self.outcomes.weight, self.keys.time, self.keys.user
+        columns, weight, time, user = (
+            self.outcomes.labels,
+            self.outcomes.weight,
+            self.keys.time,
+            self.keys.user,
+        )
         found = [
             (
-                encoder.labels(chunk, label),
+                encoder.labels(chunk, columns),
                 weight and cells.weights(chunk, weight),
                 time and row_times(chunk, time),
                 user and row_keys(chunk, user),
@@ -76,7 +81,7 @@ class FreshRows:
             None if each[0] is None else np.concatenate(each) for each in zip(*found, strict=True)
         )
         assert labels is not None
-        return Rows(Encoded(None, None, None), labels, None, *rest)
+        return Rows(Encoded(None, None, None), labels, None, *rest, several=encoder.several)  # type: ignore[arg-type,misc]
 
     def events(self, encoder: Encoder) -> Events:
         return Events.join([labelled_events(encoder, chunk, self.outcomes) for chunk in self.chunks(encoder)])

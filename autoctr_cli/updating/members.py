@@ -82,11 +82,10 @@ def count_further(member: Member, rows: Rows) -> None:
     """Add the rows to the counts that it keeps, if it keeps any."""
     derivation = member.derivation if isinstance(member, DerivedMember) else None
     if derivation and derivation.hashes and derivation.counts:
-        hashes, weights = (
-            derivation.hashes(rows.take()).numpy(),
-            np.ones(len(rows)) if rows.weights is None else rows.weights,
-        )
-        sums = np.column_stack([weights, weights * rows.labels]).repeat(hashes.shape[1], 0)
+        if not len(rows := rows if member.label is None else rows.of_label(member.label, conditional=True)):
+            return
+        hashes = derivation.hashes(rows.take()).numpy()
+        sums = np.column_stack(rows.outcomes()).repeat(hashes.shape[1], 0)
         derivation.counts = derivation.counts.plus(hashes.ravel(), sums)
 
 

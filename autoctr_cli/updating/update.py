@@ -2,10 +2,11 @@
 
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from autoctr_cli.core.checked import IfAny
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.core.progress import Status
@@ -13,7 +14,7 @@ from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import with_new_values
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.ensemble.calibration import Calibration, lasting_calibration
+from autoctr_cli.ensemble.calibration import lasting_calibration
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.drift import find_drift
 from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
@@ -34,6 +35,8 @@ class Comparison:
     old: Metrics
     new: Metrics
     interval: PairedInterval  # of the new one's logloss minus the old one's
+    # Of several labels, those that have both classes among these rows. The rest is of the first of them.
+    labels: IfAny[dict[str, "Comparison"]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,28 +59,23 @@ class Updater:
         as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
         # Non-clicks are weighed as the model's own log kept them.
         kept = self.old.negative_rate / self.fresh.outcomes.negative_rate
-        weights = np.where(outline.labels, 1, kept) * outline.given_weights
-        rows = as_given if kept == 1 else replace(as_given, all_weights=weights.astype(np.float32))
+        rows = as_given
+        if kept != 1:
+            weights = np.where(outline.labels, 1, kept) * outline.given_weights
+            rows = replace(as_given, all_weights=weights.astype(np.float32))
         learnt, calibrating, scored = (
             part(rows, parts == LEARN),
             part(rows, parts == CALIBRATE),
             part(as_given, parts == SCORE),
         )
         self._learn(model, learnt)
-        logits = calibrating.predict(lambda encoded: model.logits(encoded, scoring))
-        more, before = (
-            lasting_calibration(calibrating, logits, find_drift(learnt, calibrating)),
-            model.calibration,
-        )
-        model.calibration = Calibration(more.scale * before.scale, more.scale * before.shift + more.shift)
+        _recalibrate(model, learnt, calibrating, scoring)
         as_before = replace(scored, features=self.fresh.encoded(self.old.encoder))
         old, new = (
             each.predict(lambda encoded, by=by: by.logits(encoded, scoring)) + math.log(kept)  # type: ignore[misc]
             for each, by in ((as_before, self.old), (scored, model))
         )
-        comparison = Comparison(
-            len(scored), scored.score(old), scored.score(new), paired_interval(scored, new, old)
-        )
+        comparison = _compared(scored, old, new)
         if refit:
             self._learn(model, part(rows, parts != LEARN))
         else:
@@ -105,10 +103,38 @@ class Updater:
             count_further(member, rows)
 
 
+def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> None:
+    """A label that lacks a class in either part keeps its calibration."""
+    blends = held.by_label(held.predict(lambda encoded: model.blend(encoded, hardware)), conditional=True)
+    for label, (earlier, (rows, logits)) in enumerate(
+        zip(learnt.each_label(conditional=True), blends, strict=True)
+    ):
+        if earlier.has_both_classes and rows.has_both_classes:
+            before = model.calibrations[label]
+            more = lasting_calibration(rows, before.apply(logits), find_drift(earlier, rows))
+            model.calibrations[label] = more.after(before)
+
+
+def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
+    names = [label.name for label in scored.several] or [""]
+    found = {
+        name: Comparison(len(rows), rows.score(before), rows.score(now), paired_interval(rows, now, before))
+        for name, (rows, before), (_, now) in zip(
+            names, scored.by_label(old), scored.by_label(new), strict=True
+        )
+        if rows.has_both_classes
+    }
+    for name in (name for name in names if name not in found):
+        log.warning("The newest rows lack a class of %r, so the models are not compared on it.", name)
+    return replace(next(iter(found.values())), labels=found if scored.several else {})
+
+
 def _check(rows: Rows, parts: np.ndarray) -> None:
-    classes = np.bincount(2 * parts + rows.labels, rows.given_weights, 6)
-    if len(rows) < _LEAST_ROWS or not classes.all():
+    """Of several labels, one with both classes in each part will do."""
+    labels = zip(*(part(rows, parts == each).each_label() for each in (LEARN, CALIBRATE, SCORE)), strict=True)
+    if len(rows) < _LEAST_ROWS or not any(all(own.has_both_classes for own in each) for each in labels):
         raise UserError(
-            f"input: {len(rows):,} new rows with {int(rows.labels.sum()):,} clicks are too few to train on. "
-            f"It takes {_LEAST_ROWS}, with both classes among the newest. Give more, or add train=false."
+            f"input: {len(rows):,} new rows with {int(rows.of_label(0).labels.sum()):,} clicks are too few "
+            f"to train on. It takes {_LEAST_ROWS}, with both classes among the newest. Give more, or add "
+            "train=false."
         )

@@ -29,7 +29,7 @@ def baselines(settings: BaselinesSettings) -> BaselinesResult:
         store, workers = setup.data.store, setup.workers
         seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT
         deadline, names = time.monotonic() + seconds, settings.models
-        names = default_baselines(names) if names == BaselinesSettings.models else names
+        names = default_baselines(names, setup.data) if names == BaselinesSettings.models else names
         suite = BaselineSuite(names, setup.data, setup.recipes, workers, settings.seed, seconds)
         with new_run(folder):
             record_run(folder, "baselines", settings, store, workers, cost_model=workers.cost_model)

@@ -63,7 +63,8 @@ def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, Permutatio
         hardware = scoring_hardware(settings)
         hardware.activate()
         found = (
-            timed_importance(model, Store(cache).rows("valid"), hardware, _SECONDS, settings.seed) or found
+            timed_importance(model, Store(cache).rows("valid").of_label(0), hardware, _SECONDS, settings.seed)
+            or found
         )
     elif found:
         log.warning(
@@ -86,13 +87,15 @@ def _validation_rows(source: Path) -> tuple[int, Path | None]:
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:
     new = open_rows(settings, "importance")
     model = new.model
-    found = score_labelled(settings, new)
+    found = score_labelled(settings, new)[0]
     sample = found.rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
     positions = np.arange(len(sample)) if sample.subset is None else sample.subset
     rows = Rows(_encoded(new.scoring.encoded(found.outcomes), positions), sample.labels, None, sample.weights)
     shift = math.log(model.negative_rate / (settings.dataset.negative_rate or 1))
     hardware, count = scoring_hardware(settings), len(model.members)
-    return model, measure_importance(model, rows, hardware, settings.seed, count, shift=shift)
+    return model, measure_importance(
+        model, rows, hardware, settings.seed, count, shift=shift, label=found.label
+    )
 
 
 def _encoded(chunks: Iterable[Encoded], positions: np.ndarray) -> Encoded:

@@ -46,12 +46,12 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     for name in settings.models:
         with _naming(name):
             opened.append(open_rows(replace(settings, model=name), "compare"))
-    label = _agreed("label", settings, [each.model.encoder.dialect.label for each in opened])
+    _agreed("label", settings, [each.model.encoder.dialect.label for each in opened])
     weight = _agreed("weight", settings, [each.model.encoder.weight for each in opened])
     scored = []
     for name, each in zip(settings.models, opened, strict=True):
         with _naming(name):
-            scored.append(score_labelled(settings, each))
+            scored.append(score_labelled(settings, each)[0])
         if not np.array_equal(scored[-1].rows.labels, scored[0].rows.labels):
             raise UserError(
                 f"{settings.models[0]} and {name} read different labels from {settings.input}. "
@@ -69,6 +69,7 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     models = entrants(settings.models, [each.logits for each in scored], rows, grouped)
     group = _first(each.group for each in scored)
     columns = None if rows.weights is None else weight, group, _first(s.keys.user for s in scored) or group
+    label = scored[0].outcomes.labels[scored[0].label]
     found = HeadToHead(settings.input, label or "", len(rows), rows.click_rate, *columns, models)
     for warning in (warnings := [warning for each in opened for warning in _seen(each)]):
         log.warning(warning)

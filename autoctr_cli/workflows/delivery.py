@@ -30,11 +30,10 @@ from autoctr_cli.ensemble.library import SEARCH_FOLDER, MemberLibrary
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
-from autoctr_cli.evaluation.diagnostics import Diagnostics, MemoryScore, calibration_curve
-from autoctr_cli.evaluation.drift import find_drift
+from autoctr_cli.evaluation.diagnostics import Diagnostics, LabelDiagnostics, MemoryScore, calibration_curve
+from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
 from autoctr_cli.evaluation.segments import standard_breakdowns
-from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.export.latency import ROWS, within_latency
 from autoctr_cli.export.onnx_check import require_extra
 from autoctr_cli.members.base import NETWORK
@@ -101,7 +100,7 @@ def write_model(
     )
     data = replace(setup.data, store=setup.widened(widening.keys, widening.half_lives))
     suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
-    drift = find_drift(*data.splits())
+    drifts = find_drifts(*data.splits())
     notices = setup.data.store.notices()  # now, so that its time comes out of the training's
     describing, left = (
         describing_seconds(60 * timed if timed else finalists.seconds),
@@ -115,7 +114,9 @@ def write_model(
     ):
         library = _library(data, kept, settings.limits, Path(scratch))
         if suite:
-            suite.adopt(library, Counter(each.trial.kind for each in (kept.records if kept else ())))
+            suite.adopt(
+                library, Counter((r.trial.kind, r.trial.label) for r in (kept.records if kept else ()))
+            )
         until = deadline - finishing_seconds(settings, left) * bool(timed)
         blend = EnsembleBuilder(settings, finalists, setup.recipes, library, workers, until).build(suite)
         if not settings.refit:
@@ -126,19 +127,16 @@ def write_model(
         hardware = scoring_hardware(
             replace(settings, device="auto") if settings.device == "cuda" else settings
         )
-        metrics, test_logits, without_networks = assess(model, store, hardware, settings.calibrate, drift)
+        metrics, test_logits = assess(model, store, hardware, settings.calibrate, drifts, baselines)
         entries, shipped, share = [library.entries[name] for name in blend.weights], model, None
         if settings.refit:
             where = store, setup.variants.log, workers, Path(scratch), settings.seed
             shipped, share = on_all_rows(model, entries, *where, deadline if timed else math.inf)
     test, pairs = store.rows("test"), zip(entries, model.weights, strict=True)
-    verdict = judge(test, test_logits, baselines, without_networks) if baselines else None
     cut = sum(
         w for each, w in pairs if each.stored.kind == NETWORK and each.fitting.seconds_needed is not None
     )
-    metrics = replace(
-        metrics, verdict=verdict, shortened=cut > _SHORTENED_WEIGHT, latency_ms=latency, refit=share
-    )
+    metrics = replace(metrics, shortened=cut > _SHORTENED_WEIGHT, latency_ms=latency, refit=share)
     with adding_files(folder, last=MODEL_INDEX) as draft:
         shipped.save(draft)
         if baselines:
@@ -150,8 +148,14 @@ def write_model(
         importance = permutation_importance(
             model, replace(data, store=store), hardware, seconds, settings.seed
         )
-        segments = standard_breakdowns(store.encoder, model.key_columns, test, test_logits)
-        Diagnostics(notices, calibration_curve(test, test_logits), importance, segments, drift, memory).save(
+        main, *_ = found = [
+            LabelDiagnostics(
+                calibration_curve(*own), standard_breakdowns(store.encoder, model.key_columns, *own), drift
+            )
+            for own, drift in zip(test.by_label(test_logits), drifts, strict=True)
+        ]
+        labels = dict(zip(metrics.labels, found, strict=False))
+        Diagnostics(notices, main.calibration, importance, main.breakdowns, main.drift, memory, labels).save(
             folder
         )
     page = None
@@ -167,8 +171,8 @@ def _as_model(
     members, store = [library.whole(name).stored for name in blend.weights], setup.data.store
     if not all(is_covered(stored_features(each), store.encoder) for each in members):
         store = library.validation.data.store
-    rate, weights = settings.dataset.negative_rate, [*blend.weights.values()]
-    model = Model(store.encoder, members, settings.blocks.types, Calibration(), rate, weights)
+    rate, scales = settings.dataset.negative_rate, [Calibration()] * len(blend.stacks)
+    model = Model(store.encoder, members, settings.blocks.types, scales, rate, blend.label_weights)
     model.key_columns, model.usual = (
         settings.dataset.key_columns,
         usual_shares(model.encoder, store.rows("valid")),

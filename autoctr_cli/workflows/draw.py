@@ -43,7 +43,9 @@ def draw(settings: DrawSettings) -> DrawResult:
 def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
     if settings.run is None:
         architecture = find_architecture(settings.architecture or "")
-        return {"architecture": graph(*_without_data(architecture), buildable_types({}))}
+        sharing = architecture.sharing
+        labels = [f"label {n + 1}" for n in range(max(len(sharing.reads), 2) * bool(sharing))]
+        return {"architecture": graph(*_without_data(architecture), buildable_types({}), labels)}
     source = Path(settings.run).expanduser()
     if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
         return {"architecture": search_graph(StoredSearch.read(source))}

@@ -3,17 +3,19 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from autoctr_cli.config.commands import EvaluateSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_document
 from autoctr_cli.core.metrics import Metrics
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.scoring import ScoringStats
 from autoctr_cli.evaluation.segments import Breakdown, by_column, standard_breakdowns
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
-from autoctr_cli.workflows.new_rows import open_rows, score_labelled
+from autoctr_cli.workflows.new_rows import LabelledRows, open_rows, score_labelled
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +23,56 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class LabelScores:
+    """One label's scores on a log."""
+
+    rows: int  # in which it is known
+    metrics: Metrics
+    click_rate: float
+    breakdowns: tuple[Breakdown, ...]
+    contradictions: int
+
+    def content(self) -> dict[str, Any]:
+        breakdowns = list(map(plain, self.breakdowns))
+        return plain(self.metrics) | {
+            "click_rate": self.click_rate,
+            "rows": self.rows,
+            "breakdowns": breakdowns,
+        }
+
+
+@dataclass(frozen=True)
 class EvaluateResult:
     """A model's scores on a log."""
 
     folder: Path
-    metrics: Metrics
-    click_rate: float
+    scores: dict[str, LabelScores]  # by label
     scored: ScoringStats
-    breakdowns: tuple[Breakdown, ...] = ()
+    several: bool  # whether the model has several labels
 
 
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     folder, new = choose_folder(settings.out, "evaluate"), open_rows(settings, "evaluate")
     encoder, found = new.model.encoder, score_labelled(settings, new, settings.by)
+    scores = {encoder.label_names[each.label]: _scores(encoder, each) for each in found}
+    content = next(iter(scores.values())).content() | {"group": found[0].group} | plain(found[0].scored)
+    if encoder.several:
+        content["labels"] = {n: x.content() | {"contradictions": x.contradictions} for n, x in scores.items()}
+    lines = [
+        ({"label": name} if encoder.several else {}) | {"by": breakdown.by} | plain(segment)
+        for name, each in scores.items()
+        for breakdown in each.breakdowns
+        for segment in breakdown.segments
+    ]
+    with new_run(folder):
+        describe(folder, "evaluate", plain(settings), {})
+        write_document(folder / "metrics.json", FORMAT, content)
+        if lines:
+            write_table(folder / "segments.csv", lines)
+    return EvaluateResult(folder, scores, found[0].scored, bool(encoder.several))
+
+
+def _scores(encoder: Encoder, found: LabelledRows) -> LabelScores:
     rows, logits, metrics = found.rows, found.logits, found.metrics
     if found.group and metrics.gauc is None:
         log.warning("No value of %r has both clicks and non-clicks, so there is no GAUC.", found.group)
@@ -41,13 +80,4 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     for name, cells in found.columns.items():
         column = next(iter(among([name], encoder.features)), name)
         breakdowns += (by_column(encoder, column, cells, rows, logits),)
-    with new_run(folder):
-        describe(folder, "evaluate", plain(settings), {})
-        content = plain(metrics) | {"group": found.group, "click_rate": rows.click_rate} | plain(found.scored)
-        write_document(
-            folder / "metrics.json", FORMAT, content | {"breakdowns": list(map(plain, breakdowns))}
-        )
-        if breakdowns:
-            lines = ({"by": each.by} | plain(segment) for each in breakdowns for segment in each.segments)
-            write_table(folder / "segments.csv", lines)
-    return EvaluateResult(folder, metrics, rows.click_rate, found.scored, breakdowns)
+    return LabelScores(len(rows), metrics, rows.click_rate, breakdowns, found.contradictions)

@@ -11,6 +11,7 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.files import replacing, write_file
 from autoctr_cli.core.progress import Status
+from autoctr_cli.data.features.intake import output_names
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.encoder_file import as_json
 from autoctr_cli.export.onnx_check import ROWS, Probe, largest_difference, make_probe, require_extra
@@ -29,6 +30,7 @@ class ExportResult:
     output: Path
     encoder: Path | None
     inputs: dict[str, int]  # each one's number of columns
+    outputs: list[str]
     checked_rows: int
     largest_difference: float  # in probability, between onnxruntime and torch
 
@@ -64,7 +66,9 @@ def export(settings: ExportSettings) -> ExportResult:
             write_file(output, content)
         facts = {"inputs": inputs, "checked_rows": ROWS, "largest_difference": difference}
         describe(folder, "export", plain(settings), facts)
-    return ExportResult(settings.format, output, beside, inputs, ROWS, difference)
+    return ExportResult(
+        settings.format, output, beside, inputs, output_names(model.encoder), ROWS, difference
+    )
 
 
 def _onnx(model: Model) -> tuple[Probe, bytes]:

@@ -68,7 +68,7 @@ def start_baselines(
     """Train LightGBM, so that nothing else can take its time, unless trees are `searched`."""
     if settings.baselines != "auto":
         return None
-    names = default_baselines(BaselinesSettings.models)
+    names = default_baselines(BaselinesSettings.models, setup.data)
     suite = BaselineSuite(names, setup.data, setup.recipes, setup.workers, settings.seed, seconds)
     suite.leave_to_search(searched)
     suite.run_lightgbm(_LIGHTGBM_TUNING_SHARE, timed)

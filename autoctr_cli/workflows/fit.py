@@ -158,7 +158,8 @@ def _search_seconds(left: float, settings: FitSettings, setup: Setup, first: Can
 def _searched_rivals(settings: FitSettings, setup: Setup) -> set[str]:
     """A trial has one worker's threads. Where whole trees need more, the rival gets all the cores."""
     kinds = set[str](joint_options(settings).members if settings.is_joint else ())
-    slow = OtherDesign(TREES, FeatureSet(), {}).seconds(setup.data) > RIVAL_SHARE * settings.budget.seconds
+    trees = OtherDesign(TREES, FeatureSet(), {}).on(setup.data)
+    slow = sum(each.seconds(setup.data) for each in trees) > RIVAL_SHARE * settings.budget.seconds
     return kinds - {TREES} if slow and setup.workers.count > 1 else kinds
 
 

@@ -12,15 +12,17 @@ import pyarrow as pa
 from scipy.special import logit
 
 from autoctr_cli.config.commands import LabelledScoringSettings, ScoringSettings
-from autoctr_cli.config.dataset import Dialect, KeyColumns
+from autoctr_cli.config.dataset import SAMPLED_LABELS, Dialect, KeyColumns
+from autoctr_cli.config.labels import position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.io.reader import Chunk, column_names, locate
 from autoctr_cli.data.schema.keys import row_keys, row_times
+from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
 from autoctr_cli.data.schema.times import day_order_in, reading_order
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
@@ -67,7 +69,7 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """A labelled input, as one model scored it."""
+    """One label of an input, as one model scored it."""
 
     rows: Rows  # without features. Its users are the groups, if there is a `group` but no user
     logits: np.ndarray
@@ -78,18 +80,21 @@ class LabelledRows:
     ids: dict[str, np.ndarray]  # of the user and item columns, where the model has a vocabulary
     columns: dict[str, pa.ChunkedArray]  # the cells of the `by` columns, as keys
     outcomes: Outcomes
+    label: int = 0  # its position among the model's
+    contradictions: int = 0
 
     @property
     def metrics(self) -> Metrics:
         return replace(self.rows, all_users=self.groups).score(self.logits)
 
 
-def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence[str] = ()) -> LabelledRows:
-    """Reads `dataset` and `group` of the settings. The input must have both classes."""
+def score_labelled(
+    settings: LabelledScoringSettings, new: NewRows, by: Sequence[str] = ()
+) -> list[LabelledRows]:
+    """Each label that has both classes, or the one that `dataset.label` picks. It also reads `group`."""
     encoder, rate = new.model.encoder, settings.dataset.negative_rate
-    label, weight = outcome_columns(settings, new)
-    outcomes = Outcomes(label, weight, rate or 1.0)
-    keys = key_columns(settings, new, by)
+    outcomes, keys = outcome_columns(settings, new), key_columns(settings, new, by)
+    weight = outcomes.weight
     group, dialect = settings.group or keys.user, new.dialect
     if keys.time and keys.time not in encoder.dated and settings.dataset.day_first is None:
         order = reading_order(day_order_in(new.inputs, dialect, [keys.time]), dialect.day_first)
@@ -107,7 +112,7 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
 
     def read(chunk: Chunk, probabilities: np.ndarray) -> dict[Any, Any]:
         found: dict[Any, Any] = {
-            "labels": encoder.labels(chunk, label),
+            "labels": encoder.labels(chunk, outcomes.labels),
             "logits": (logit(probabilities) - math.log(rate or 1)).astype(np.float32),
         }
         if weight:
@@ -125,19 +130,48 @@ def score_labelled(settings: LabelledScoringSettings, new: NewRows, by: Sequence
         name: pa.chunked_array([part.pop(("cells", name)) for part in parts]) for name in dict.fromkeys(by)
     }
     whole = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
-    labels, weights = whole["labels"], whole.get("weights")
-    counted = labels if weights is None else labels[weights > 0]
-    if not 0 < (clicks := int(counted.sum())) < len(counted):
-        raise UserError(
-            f"{settings.input} has {clicks} clicks in {len(counted)} rows of column {label!r}. "
-            "The scores need both classes."
-        )
     users, groups = (whole.get(("keys", name)) for name in (keys.user or group, group))
-    rows = Rows(Encoded(None, None, None), labels, None, weights, whole.get("times"), users)
-    ids = {field.name: whole["ids", field.name] for field in fields}
-    return LabelledRows(
-        rows, whole["logits"], new.scoring.scored, keys, group, groups, ids, columns, outcomes
-    )
+    arrays = whole["labels"], None, whole.get("weights"), whole.get("times"), users
+    rows, found, lacking = Rows(Encoded(None, None, None), *arrays, encoder.several), [], []
+    picked, counts = picked_label(settings, encoder), warn_of_contradictions(rows)
+    for label, (own, logits) in enumerate(rows.by_label(whole["logits"])):
+        if picked not in (None, label) or not outcomes.labels[label]:
+            continue
+        if not own.has_both_classes:
+            counted = own.labels[own.given_weights > 0]
+            lacking.append(
+                f"{settings.input} has {int(counted.sum())} clicks in {len(counted)} rows of column "
+                f"{outcomes.labels[label]!r}. The scores need both classes."
+            )
+            continue
+        at = slice(None) if own.subset is None else own.subset
+        ids = {field.name: whole["ids", field.name][at] for field in fields}
+        kept = {name: each if own.subset is None else each.take(at) for name, each in columns.items()}
+        facts = new.scoring.scored, keys, group, groups, ids, kept, outcomes, label, counts[label]
+        found.append(LabelledRows(own, logits, *facts))
+    if not found:
+        raise UserError(lacking[0])
+    for problem in lacking:
+        log.warning("%s", problem)
+    return found
+
+
+def warn_of_contradictions(rows: Rows) -> list[int]:
+    """How many rows contradict each label's place in `dataset.follows`."""
+    if not rows.several:
+        return [0]
+    counts = contradictions(rows.labels, rows.several)
+    for notice in contradiction_notices(counts, (rows.labels == 1).sum(0), rows.several):
+        log.warning("%s", notice)
+    return counts.tolist()
+
+
+def picked_label(settings: LabelledScoringSettings, encoder: Encoder) -> int | None:
+    """Of a model with several, the one that `dataset.label` names."""
+    asked = settings.dataset.label
+    if not (encoder.several and asked) or len(names := [asked] if isinstance(asked, str) else asked) > 1:
+        return None
+    return position(names[0], encoder.label_names, "dataset.label")
 
 
 def refuse_unread_keys(settings: LabelledScoringSettings) -> None:
@@ -148,21 +182,46 @@ def refuse_unread_keys(settings: LabelledScoringSettings) -> None:
             raise UserError(f"{key} says how to read input=FILE, and there is none. Leave it out.")
 
 
-def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> tuple[str, str | None]:
-    """The label, and the weight if the log has one."""
-    encoder, path = rows.model.encoder, rows.inputs[0]
-    label = settings.dataset.label or encoder.dialect.label
-    names = column_names(path, rows.dialect, encoder.columns)
-    try:
-        locate(label, names, path)
-    except UserError as error:
-        raise UserError(f"{error} Name the label column with dataset.label=NAME, or use `predict`.") from None
-    if settings.dataset.weight or not encoder.weight:
-        return label, settings.dataset.weight
-    if among([encoder.weight], names):
-        return label, encoder.weight
-    log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
-    return label, None
+def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> Outcomes:
+    """The labels, and the weight if the log has one."""
+    encoder, path, asked = rows.model.encoder, rows.inputs[0], settings.dataset
+    names, weight = column_names(path, rows.dialect, encoder.columns), asked.weight
+    if encoder.several and (asked.negative_rate or 1) < 1:
+        raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
+    labels = _label_columns(
+        settings, encoder, [*names, *encoder.joins.columns] if encoder.several else names, path
+    )
+    if (
+        encoder.weight
+        and not weight
+        and not (weight := encoder.weight if among([encoder.weight], names) else None)
+    ):
+        log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
+    return Outcomes(labels, weight, asked.negative_rate or 1.0)
+
+
+def _label_columns(
+    settings: LabelledScoringSettings, encoder: Encoder, names: list[str], path: Path
+) -> tuple[str | None, ...]:
+    """Of several, the input may lack those that were not named, as long as it has one."""
+    asked, picked = settings.dataset.label, picked_label(settings, encoder)
+    given = (asked,) if isinstance(asked, str) else asked
+    labels = given if given and picked is None else encoder.label_names
+    if len(labels) != len(encoder.label_names):
+        own = ", ".join(encoder.label_names)
+        raise UserError(f"dataset.label names {len(labels)} columns, and the model's labels are: {own}.")
+    present = [name for name in labels if among([name], names)]
+    for name in labels[:1] if not (given or present) else given or present:
+        try:
+            locate(name, names, path)
+        except UserError as error:
+            key = "[NAME,...]" if encoder.several else "NAME"
+            raise UserError(
+                f"{error} Name the label column with dataset.label={key}, or use `predict`."
+            ) from None
+    for name in (name for name in labels if name not in present):
+        log.warning("%s has no column %r, so that label is not known.", path, name)
+    return tuple(name if name in present else None for name in labels)
 
 
 def key_columns(settings: LabelledScoringSettings, rows: NewRows, by: Sequence[str]) -> KeyColumns:

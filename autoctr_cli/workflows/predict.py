@@ -8,7 +8,7 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.ensemble.scoring import ScoringStats
-from autoctr_cli.export.probabilities import PROBABILITY, Suffixes, holds_scores, write_scores
+from autoctr_cli.export.probabilities import Suffixes, holds_scores, write_scores
 from autoctr_cli.runs.directory import choose_folder, describe, is_run, new_run
 from autoctr_cli.workflows.new_rows import NewRows, open_rows
 
@@ -21,6 +21,7 @@ class PredictResult:
 
     output: Path
     scored: ScoringStats
+    columns: list[str]  # of the probabilities
 
 
 def predict(settings: PredictSettings) -> PredictResult:
@@ -28,16 +29,14 @@ def predict(settings: PredictSettings) -> PredictResult:
     output = Path(settings.output).expanduser() if settings.output else folder / "probabilities.csv"
     _check_output(output, rows, folder)
     suffixes = Suffixes.of(output)
-    if PROBABILITY in settings.keep:
-        raise UserError(
-            f"keep: the output has a column {PROBABILITY!r} of its own. Rename that of the input."
-        )
+    if taken := [name for name in rows.scoring.outputs if name in settings.keep]:
+        raise UserError(f"keep: the output has a column {taken[0]!r} of its own. Rename that of the input.")
     with new_run(folder):
         write_scores(
             rows.scoring, output.resolve(), suffixes, list(dict.fromkeys(settings.keep)), settings.escape
         )
         describe(folder, "predict", plain(settings), plain(rows.scoring.scored))
-    return PredictResult(output, rows.scoring.scored)
+    return PredictResult(output, rows.scoring.scored, rows.scoring.outputs)
 
 
 def _check_output(output: Path, rows: NewRows, folder: Path) -> None:

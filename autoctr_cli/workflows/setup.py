@@ -25,6 +25,8 @@ from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
+_OF_SUMMARY = ("fingerprint", "splits", "labels")
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -78,7 +80,7 @@ def record_run(
     """Write the config and the manifest, which also keeps the dataclasses in `facts`."""
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
     names = column_roles(store.encoder)
-    data = {key: value for key, value in plain(store.summary).items() if key in ("fingerprint", "splits")}
+    data = {key: value for key, value in plain(store.summary).items() if key in _OF_SUMMARY}
     data |= {"columns": store.encoder.columns, "features": names} | {role: len(names[role]) for role in names}
     data["digests"] = {split: outcome_digest(store.rows(split)) for split in ("valid", "test")}
     kept = {"data": data, "hardware": hardware} | {key: plain(value) for key, value in facts.items()}

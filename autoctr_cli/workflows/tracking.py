@@ -21,6 +21,7 @@ from autoctr_cli.runs.joint_journal import read_joint_records
 log = logging.getLogger(__name__)
 
 _EXPERIMENT = "autoctr"
+_UNSAFE = re.compile(r"[^\w. -]")  # in a key
 _LONGEST_VALUE = 6000  # of a parameter, in MLflow
 
 
@@ -72,7 +73,7 @@ def _log(client: Any, experiment: str, folder: Path) -> str:
     texts = (
         (key, value if isinstance(value, str) else json.dumps(value)) for key, value in flat_items(config)
     )
-    params = {re.sub(r"[^\w. -]", "_", key): text[:_LONGEST_VALUE] for key, text in texts}
+    params = {_UNSAFE.sub("_", key): text[:_LONGEST_VALUE] for key, text in texts}
     search = folder / "search" if manifest["command"] == "fit" else folder
     scores = [
         (f"trial.{name}", value, step)
@@ -80,7 +81,7 @@ def _log(client: Any, experiment: str, folder: Path) -> str:
         for name, value in (plain(record.outcome) | {"blend_logloss": record.blend_logloss}).items()
     ]
     if metrics := read_metrics(folder):
-        scores += [(key, value, 0) for key, value in flat_items(plain(metrics))]
+        scores += [(_UNSAFE.sub("_", key), value, 0) for key, value in flat_items(plain(metrics))]
         client.set_tag(run, "verdict", metrics.verdict and metrics.verdict.result)
     now = int(1000 * time.time())
     numbers = [Metric(key, value, now, step) for key, value, step in scores if type(value) in (int, float)]

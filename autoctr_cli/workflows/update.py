@@ -12,7 +12,6 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder, write_document
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_sides
-from autoctr_cli.data.features.intake import Outcomes
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import SideTable
@@ -20,7 +19,13 @@ from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODELS, UPDATE_FILE, choose_folder, copy_run_files, read_config
 from autoctr_cli.updating.fresh_rows import FreshRows
 from autoctr_cli.updating.update import Comparison, Updater
-from autoctr_cli.workflows.new_rows import NewRows, key_columns, open_rows, outcome_columns
+from autoctr_cli.workflows.new_rows import (
+    NewRows,
+    key_columns,
+    open_rows,
+    outcome_columns,
+    warn_of_contradictions,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +56,13 @@ def update(settings: UpdateSettings) -> UpdateResult:
     if settings.dataset.negative_rate is None and old.negative_rate < 1:
         log.warning("These rows are taken to have all their non-clicks. If not, set dataset.negative_rate.")
     spec = parse(DatasetSpec, fitted.get("dataset") or {}, str(new.source))
-    outcomes = Outcomes(*outcome_columns(settings, new), settings.dataset.negative_rate or 1.0)
+    outcomes = outcome_columns(settings, new)
     fresh = FreshRows(new.inputs, new.dialect, outcomes, key_columns(settings, new, ()), old.memory)
     encoder = _with_side_tables(new, settings.dataset.joins, spec)
     outline, comparison = fresh.outline(encoder), None
-    if left_out := replace(fresh, memory=None).outline(encoder).all_labels.size - len(outline):
+    if left_out := len(replace(fresh, memory=None).outline(encoder)) - len(outline):
         log.warning("%s rows are no newer than the model's memory, and are left out.", f"{left_out:,}")
+    warn_of_contradictions(outline)
     if settings.train:
         pinned = fitted.get("trainer", {}).get("rare_below")
         least = {"dataset": spec.rare_below}.get(pinned, pinned if isinstance(pinned, int) else NEW_COUNT)

@@ -9,6 +9,7 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.metrics import logloss
 from autoctr_cli.ensemble.blend import Blender, Offer
+from autoctr_cli.ensemble.stacking import Target
 
 ROWS = 8000
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, ROWS)
@@ -21,8 +22,10 @@ def noisy(spread, seed):
 
 def blend(logits, size=8, limits=None, costs=None, others=(), incumbent=(), rows=slice(None)):
     costs = costs or [Cost(1, 1)] * len(logits)
-    offers = {n: Offer(each[rows], costs[n], n not in others) for n, each in enumerate(logits)}
-    return Blender(LABELS[rows], np.ones(ROWS)[rows], size, limits or Limits()).best(offers, incumbent)
+    offers = {n: Offer({0: each[rows]}, costs[n], n not in others) for n, each in enumerate(logits)}
+    return Blender([Target(LABELS[rows], np.ones(ROWS)[rows])], size, limits or Limits()).best(
+        offers, incumbent
+    )
 
 
 def test_the_weights_are_those_of_a_logistic_regression():
@@ -74,3 +77,38 @@ def test_many_more_tries_of_nothing_better_do_not_make_new_rows_worse():
         )
     assert losses[-1] < losses[0] - 0.003
     assert losses[-1] < losses[15] + 0.0005
+
+
+def two_labels(members, size=8):
+    """Each member has a spread of its noise for each label that it predicts, and its MACs."""
+    offers = {
+        name: Offer({n: noisy(x, 2 * seed + n) for n, x in spreads.items()}, Cost(macs), len(spreads) > 1)
+        for seed, (name, (spreads, macs)) in enumerate(members.items())
+    }
+    blender = Blender([Target(LABELS, np.ones(ROWS))] * 2, size, Limits())
+    return blender, offers, blender.best(offers)
+
+
+def test_each_label_has_its_own_weights_and_all_share_the_places():
+    members = {
+        "a": ({0: 0.3, 1: 3}, 1),
+        "b": ({0: 3, 1: 0.3}, 1),
+        "c": ({0: 2, 1: 2}, 1),
+        "trees": ({1: 0.3}, 1),
+    }
+    found = two_labels(members, size=2)[2]
+    weights = dict(zip(found.weights, found.label_weights, strict=True))
+    assert weights == {
+        "a": pytest.approx([1, 0], abs=0.1),
+        "b": pytest.approx([0, 0.5], abs=0.15),
+        "trees": [0, pytest.approx(0.5, abs=0.15)],
+    }
+    assert found.logloss == pytest.approx(np.sqrt(np.prod([logloss(LABELS, x.logits) for x in found.stacks])))
+    assert two_labels({"trees": members["trees"]})[2] is None
+
+
+def test_a_little_logloss_buys_off_the_costliest_networks():
+    blender, offers, best = two_labels({str(macs): ({0: 0.5, 1: 0.5}, macs) for macs in (1, 2, 100)})
+    lighter = blender.cheapened(offers, best, 1.01 * best.logloss)
+    assert (len(best.weights), sorted(lighter.weights)) == (3, ["1", "2"])
+    assert blender.cheapened(offers, best, best.logloss) is best

@@ -102,7 +102,7 @@ def save_model(folder, encoder, networks, flaw=""):
             if "running" in name:
                 buffer.uniform_(0.5, 1.5)
         members.append(NetworkMember(Candidate(architecture, recipe), network, encoder).dump())
-    Model(encoder, members, configs, Calibration(0.8, 0.3), negative_rate=0.25).save(folder)
+    Model(encoder, members, configs, [Calibration(0.8, 0.3)], negative_rate=0.25).save(folder)
 
 
 def write_log(path, rows, seed):
@@ -227,7 +227,7 @@ def test_a_failed_check_replaces_nothing(autoctr, encoder, tmp_path, monkeypatch
         return model
 
     def wrong(model, inputs):
-        model.calibration = replace(model.calibration, shift=0.31)
+        model.calibrations = [replace(model.calibrations[0], shift=0.31)]
         return onnx_file.as_onnx(model, inputs)
 
     save_model(tmp_path / "model", encoder.only(["user"]), [(LINEAR, Recipe())])

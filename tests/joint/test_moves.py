@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.joint.mutations import is_sound
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.joint.mutations import Mutator, is_sound
 from autoctr_cli.joint.payoffs import Payoffs, nothing_left
 from autoctr_cli.joint.portfolio import load_portfolio
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import KINDS
+from autoctr_cli.space.plan import Candidate
 from autoctr_cli.space.space import Space
 
 SPACE = Space(buildable_types({}), KINDS)
@@ -59,3 +61,11 @@ def test_the_portfolio_is_sound_unlike_and_has_the_rivals():
     assert len({each.blocks for each in networks}) >= 3
     kinds = Counter(each.kind for each in designs)
     assert (designs[0].kind, kinds["trees"] >= 2, kinds["linear"]) == ("network", True, 1)
+
+
+def test_a_sharing_move_changes_the_towers_the_experts_or_one_head():
+    parent = Candidate(Architecture((DOTS, LAYER, LAYER._replace(raw=(), inputs=(1,)))), Recipe())
+    mutator = Mutator(SimpleNamespace(labels=[0, 1]), [], parent, np.random.default_rng(0))
+    found = {each.architecture.sharing.describe() for each in mutator.mutants("sharing")}
+    assert {"towers[32]", "experts[4x64]", "heads(2|0,2)", "heads(0,2|0,1,2)"} <= found
+    assert {each.architecture.blocks for each in mutator.mutants("sharing")} == {parent.architecture.blocks}

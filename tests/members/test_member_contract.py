@@ -136,7 +136,7 @@ def test_it_travels_as_json_and_safetensors(kind, fitted, data, rows):
 
 
 def test_a_saved_model_of_it_predicts_from_raw_rows(fitted, data, tmp_path):
-    Model(data.store.encoder, [fitted.member.dump()], {}, Calibration()).save(tmp_path)
+    Model(data.store.encoder, [fitted.member.dump()], {}, [Calibration()]).save(tmp_path)
     # pandas 2 would misread a last digit, which moves a value on a bin's edge into the next bin.
     frame = pd.read_csv(data.store.folder.parents[1] / "log.csv", engine="pyarrow")
     found = autoctr_cli.load(tmp_path).predict(frame)
@@ -147,7 +147,7 @@ def test_a_saved_model_of_it_predicts_from_raw_rows(fitted, data, tmp_path):
 def test_it_exports_to_onnx(kind, fitted, data):
     if kind == "catboost":
         pytest.skip("CatBoost is a baseline only")
-    model = Model(data.store.encoder, [fitted.member.dump()], {}, Calibration())
+    model = Model(data.store.encoder, [fitted.member.dump()], {}, [Calibration()])
     probe = make_probe(model)
     assert largest_difference(as_onnx(model, probe.inputs), probe) < 1e-5
 

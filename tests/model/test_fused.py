@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from autoctr_cli.blocks import product_kernel
 from autoctr_cli.blocks.catalogue import block_types
@@ -25,6 +24,7 @@ from autoctr_cli.space.block import Block
 from autoctr_cli.space.columns import DENSE, KINDS, SPARSE
 from autoctr_cli.space.named import deepfm, product_network
 from autoctr_cli.space.plan import Attended, Features, make_plan
+from autoctr_cli.space.sharing import Sharing
 from autoctr_cli.space.spec import SpaceSpec
 from autoctr_cli.training.cpu_steps import CpuSteps, FusedSteps
 from autoctr_cli.training.steps import AutogradSteps
@@ -69,8 +69,11 @@ def draw(features, rows):
         ids = torch.randint(features.field_sizes[field], (rows, slots)).int()
         columns.append(ids.masked_fill(torch.rand(rows, 1) < 0.2, MISSING) + starts[field])
     ages = torch.randint(AGE_BINS, (rows, aged)).int() if aged else None
-    labels = (torch.rand(rows) < 0.4).float()
-    return Batch(torch.randn(rows, features.dense), torch.cat(columns, 1), labels, 2 * torch.rand(rows), ages)
+    shape = (rows, len(features.chains)) if features.chains[1:] else (rows,)
+    labels = (torch.rand(shape) < 0.4).float()
+    return Batch(
+        torch.randn(rows, features.dense), torch.cat(columns, 1), labels, 2 * torch.rand(shape), ages
+    )
 
 
 def build(architecture, features, recipe):
@@ -80,7 +83,9 @@ def build(architecture, features, recipe):
         network.table.normal_(std=0.5 / features.width**0.5)
         for weight in (each for each in network.parameters() if each.dim() == 1):
             weight += 0.3 * torch.randn_like(weight)
-        for query in (each for name, each in network.named_parameters() if name.endswith(".query")):
+        for query in (
+            each for name, each in network.named_parameters() if name.endswith((".query", ".gate.weight"))
+        ):
             query.normal_()
     assert can_fuse(network.plan)
     return network
@@ -100,7 +105,7 @@ def compare(architecture, features, recipe, rows, bf16=False, tolerance=2e-4):
 
     plain.table.requires_grad_()
     torch.manual_seed(1)  # both cut the same dropout masks
-    loss = binary_cross_entropy_with_logits(plain(batch), batch.labels, batch.weights)
+    loss = plain.loss(plain(batch), batch)
     loss.backward()
     torch.manual_seed(1)
     fused.take(batch)
@@ -124,6 +129,24 @@ def test_values_and_gradients_are_those_of_autograd(architecture, features, rows
     compare(
         ARCHITECTURES[architecture], FEATURES[features], Recipe(batch_norm=batch_norm, dropout=dropout), rows
     )
+
+
+@pytest.mark.parametrize("features", ["narrow", "numbers", "histories"])
+@pytest.mark.parametrize("chains", [((0,), (1,)), ((0, 2), (1, 0, 2), (2,))], ids=["apart", "following"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        deepfm(2, 32),
+        replace(deepfm(2, 9), sharing=Sharing(((0, 2), (1,)), tower=5)),
+        replace(product_network(21), sharing=Sharing(experts=3, units=19)),
+        Architecture((), sharing=Sharing(tower=6, experts=4, units=8)),
+    ],
+    ids=Architecture.describe,
+)
+def test_several_labels_too(architecture, features, chains):
+    features = replace(FEATURES[features], chains=chains)
+    compare(architecture, features, Recipe(batch_norm=True, dropout=0.2), 33)
+    compare(architecture, features, Recipe(batch_norm=True), 256, True, 0.25)
 
 
 @pytest.mark.parametrize("features", FEATURES)

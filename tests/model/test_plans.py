@@ -93,8 +93,7 @@ def test_named_networks_can_be_planned_on_any_features(name):
 def test_the_head_reads_whatever_no_block_reads():
     blocks = Block("dp", ("sparse",)), Block("fm", (), (0,)), Block("dp", (), (0,))
     plan = make_plan(Architecture(blocks), TYPES, FEATURES["mixed"], Recipe())
-    assert plan.head_sources == ("dense", 1, 2)
-    assert plan.head_inputs == 3 + 1 + 6
+    assert plan.heads == ((("dense", 1, 2), 3 + 1 + 6),)
 
 
 def test_a_network_that_loses_every_block_is_a_linear_model():

@@ -154,7 +154,7 @@ def test_a_merged_network_feeds_the_head_all_that_its_parts_did():
     base, found = Architecture((Block("fm", ("sparse",)),)), deepfm(2, 32)
     merged = found.merged_into(base)
     assert merged.describe() == "base 1=mlp[32](dense,sparse) 2=mlp[32](1) 3=fm(dense,sparse)"
-    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Recipe()).head_sources == ("dense", 0, 2, 3)
+    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Recipe()).heads[0].sources == ("dense", 0, 2, 3)
     assert merged.merged_into(base) == merged
     again = Architecture((Block("dp", KINDS),)).merged_into(merged)
-    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Recipe()).head_sources == ("dense", 0, 2, 3, 4)
+    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Recipe()).heads[0].sources == ("dense", 0, 2, 3, 4)

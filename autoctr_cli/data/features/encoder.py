@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.core.checked import Checked, parse, plain
+from autoctr_cli.config.labels import Chains, Labels, Rule, chains
+from autoctr_cli.core.checked import Checked, IfAny, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import read_document, replacing, write_document
 from autoctr_cli.data.features.derived import Derived, Sequence
@@ -28,9 +29,10 @@ from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Recalled
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN, FieldType
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.labels import read_labels
 from autoctr_cli.data.schema.side_table import Link, SideTable
 
-FORMAT = 3  # an encoder that needs none of the newer keys is written as format 2
+FORMAT = 4  # of several labels. One of a single label is written as 3, or without the newer keys as 2
 _NEWER = ("positive", "joins", "derived")
 _NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes", "short_years", "offsets")
 _SIDE_FILE = "side-{}.parquet"
@@ -158,9 +160,10 @@ class _Header(Checked):
     fields: tuple[_Field, ...]  # in the order of the values file
     profiles: bool
     weight: str | None = None
-    positive: cells.Positive | None = None
+    positive: Rule | None = None
     joins: tuple[Link, ...] = ()
     derived: Derived = field(default_factory=Derived)
+    labels: IfAny[Labels] = ()
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,28 @@ class Encoder:
     categorical: tuple[Vocabulary, ...]
     profiles: Profiles | None = None
     weight: str | None = None  # the column that weighs labelled rows
-    positive: cells.Positive | None = None
+    positive: Rule | None = None
     joins: Joins = field(default_factory=Joins)
     derived: Derived = field(default_factory=Derived)
+    several: Labels = ()  # the labels, if there are several
+    alone: int | None = None  # for a member of one of several labels, that label's position
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(label.name for label in self.several) or (self.dialect.label,)
+
+    @functools.cached_property
+    def chains(self) -> Chains:
+        return chains(self.several)
+
+    @property
+    def member_labels(self) -> list[int | None]:
+        """The `label` of each of the members that it takes to predict them all one by one."""
+        return [*range(len(self.several))] or [None]
+
+    def of_label(self, label: int | None) -> "Encoder":
+        """For a member that learns one of several labels. It encodes rows as this one does."""
+        return replace(self, several=(), alone=label) if self.several and label is not None else self
 
     @property
     def columns(self) -> list[str]:
@@ -235,8 +257,11 @@ class Encoder:
         """Where the id of a column that has a `category` is."""
         return self.spans[self.category(column) or 0].start
 
-    def labels(self, chunk: Chunk, column: str) -> np.ndarray:
-        return cells.labels(chunk, column, self.label_is_count, self.positive)
+    def labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
+        """[rows], or of several [rows, labels]. One of those that has no column is not known."""
+        if self.several:
+            return read_labels(chunk, self.several, columns)
+        return cells.labels(chunk, columns[0] or "", self.label_is_count, self.positive)
 
     def encode(self, chunk: Chunk) -> Encoded:
         """Of a joined chunk, without what the memory recalls."""
@@ -316,7 +341,7 @@ class Encoder:
         fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)
         newer = self.positive, tuple(table.link for table in self.joins.tables), self.derived
         flat = self.dialect, self.label_is_count, self.numeric, fields, bool(self.profiles), self.weight
-        header = plain(_Header(*flat, *newer))
+        header = plain(_Header(*flat, *newer, self.several))
         values = pa.chunked_array([v.values for v in self.categorical], pa.string())
         counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
         _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
@@ -324,11 +349,11 @@ class Encoder:
             _write_table(folder / "profiles.parquet", self.profiles.table)
         for number, side in enumerate(self.joins.tables):
             _write_table(folder / _SIDE_FILE.format(number), side.table)
-        is_newer = any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
+        is_newer = self.several or any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
         if not is_newer:
             header = {key: value for key, value in header.items() if key not in _NEWER}
             header["dialect"] = {k: v for k, v in header["dialect"].items() if k not in _NEWER_DIALECT}
-        write_document(folder / "encoder.json", FORMAT if is_newer else 2, header)
+        write_document(folder / "encoder.json", FORMAT if self.several else 3 if is_newer else 2, header)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
@@ -361,7 +386,7 @@ class Encoder:
             profiles,
             header.weight,
         )
-        return cls(*flat, header.positive, Joins(tuple(sides)), header.derived)
+        return cls(*flat, header.positive, Joins(tuple(sides)), header.derived, header.labels)
 
 
 def _write_table(path: Path, table: pa.Table) -> None:

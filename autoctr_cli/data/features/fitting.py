@@ -56,11 +56,12 @@ def encode_log(
     vocabularies = tuple(field.vocabulary for field in fields)
     columns = tuple(numeric.values())
     encoder = Encoder(log.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
-    encoder = replace(encoder, positive=spec.positive, joins=log.joins.only(encoder.features))
+    joins = log.joins.only(encoder.features)
+    encoder = replace(encoder, positive=spec.main_label.positive, joins=joins, several=spec.several)
     dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
     if not encoder.features:
         reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
-        problem = f"has no columns to learn from beside the label {spec.label!r}"
+        problem = f"has no columns to learn from beside the label {spec.main_label.name!r}"
         raise UserError(f"{log.files['path'][0]} {problem}.{reasons}")
 
     def encode(number: int) -> dict[str, Rows]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autoctr_cli.config.labels import by_position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.respelling import Remarks, Respeller
@@ -17,16 +18,22 @@ from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import latest_plausible
 from autoctr_cli.data.schema import times
 
+PROBABILITY = "probability"
 NO_MEMORY = "This model has no memory, so `observe` changes nothing."
+_MAX_WEIGHT = 1e300
 
 
 @dataclass(frozen=True)
 class Outcomes:
     """Where an input has its labels, from which a live memory learns as the rows go by."""
 
-    label: str
+    labels: tuple[str | None, ...]  # None for one of several that the input lacks
     weight: str | None
     negative_rate: float
+
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(None, [*self.labels, self.weight]))
 
 
 def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
@@ -40,14 +47,14 @@ def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remark
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
     weights = cells.weights(chunk, outcomes.weight) if outcomes.weight else None
-    labels = encoder.labels(chunk, outcomes.label)
+    labels = encoder.labels(chunk, outcomes.labels)
     return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
 
 
 def observed_events(encoder: Encoder, memory: Memory, chunk: Chunk) -> Events:
     """Of a joined chunk of whole traffic, which need not have the weights."""
     weight = encoder.weight if encoder.weight in chunk.columns else None
-    events = labelled_events(encoder, chunk, Outcomes(encoder.dialect.label, weight, 1.0))
+    events = labelled_events(encoder, chunk, Outcomes(encoder.label_names, weight, 1.0))
     if clock := memory.design.time:
         future = events.times > latest_plausible(memory)
         chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
@@ -61,6 +68,41 @@ def check_ranking(context: object, top: Any) -> None:
         raise UserError(f"top must be a whole number of 0 or more, not {top!r}.")
 
 
-def ranked(probabilities: np.ndarray, top: int | None) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(-probabilities, kind="stable")[:top]
-    return order, probabilities[order]
+def output_names(encoder: Encoder) -> list[str]:
+    """Of files, graphs and answers: the main label's, and with several labels then each one's."""
+    return [PROBABILITY, *(f"{PROBABILITY}_{label.name}" for label in encoder.several)]
+
+
+def as_outputs(probabilities: Any) -> list[Any]:
+    """An array or a tensor of [rows] or [rows, labels], in the order of `output_names`."""
+    if probabilities.ndim == 1:
+        return [probabilities]
+    return [probabilities[:, label] for label in (0, *range(probabilities.shape[1]))]
+
+
+def by_name(probabilities: np.ndarray, encoder: Encoder) -> dict[str, np.ndarray]:
+    """Of [rows] or [rows, labels]."""
+    names = encoder.label_names
+    return dict(zip(names, np.ascontiguousarray(probabilities.reshape(-1, len(names)).T), strict=True))
+
+
+def ranked(
+    probabilities: Mapping[str, np.ndarray], top: int | None, weights: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """By the main label's probability, or by the sum of the labels' under their `weights`."""
+    columns = list(probabilities.values())
+    scores = columns[0]
+    if weights is not None:
+        if not (isinstance(weights, Mapping) and weights):
+            example = {next(iter(probabilities)): 1}
+            raise UserError(f"weights must map labels to numbers, as in {example}.")
+        given = by_position({str(name): x for name, x in weights.items()}, list(probabilities), "weights")
+        if odd := [
+            x
+            for x in given.values()
+            if not (isinstance(x, int | float | np.number) and -_MAX_WEIGHT < x < _MAX_WEIGHT)
+        ]:
+            raise UserError(f"weights must be numbers between -1e300 and 1e300, not {str(odd[0])[:60]!r}.")
+        scores = np.sum([float(weight) * columns[number] for number, weight in given.items()], 0)
+    order = np.argsort(-scores, kind="stable")[:top]
+    return order, scores[order]

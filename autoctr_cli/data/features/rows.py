@@ -6,16 +6,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.core.metrics import Metrics, gauc, logloss, score
+from autoctr_cli.config.labels import Labels, chains
+from autoctr_cli.core.metrics import Metrics, auc, chained, gauc, logloss, overall_loss, score
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.schema.keys import NO_KEY
+from autoctr_cli.data.schema.labels import NOT_KNOWN, combinations
 
 _PIECE_ROWS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A split, or the part of it at the ascending positions `subset`."""
+    """A split, or the part of it at the ascending positions `subset`.
+
+    With `several` labels, labels and logits are [rows, labels], and `by_label` gives each one's rows.
+    """
 
     features: Encoded
     all_labels: np.ndarray
@@ -23,6 +28,7 @@ class Rows:
     all_weights: np.ndarray | None = None
     all_times: np.ndarray | None = None
     all_users: np.ndarray | None = None
+    several: Labels = ()
 
     def __len__(self) -> int:
         return len(self.all_labels if self.subset is None else self.subset)
@@ -58,11 +64,69 @@ class Rows:
     def click_rate(self) -> float:
         return float(np.average(self.labels, weights=self.weights))
 
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(np.bincount(self.labels, self.given_weights, 2).all())
+
+    def known(self, label: int, conditional: bool = False) -> np.ndarray:
+        """Which rows have one of several labels. If `conditional`, only those that it could follow.
+
+        A row that contradicts the order stays among those, or its label would be predicted too seldom.
+        """
+        own, follows = self.labels[:, label], self.several[label].follows
+        if not conditional or follows is None:
+            return own != NOT_KNOWN
+        earlier = self.labels[:, follows]
+        return ((earlier == 1) & (own != NOT_KNOWN)) | ((earlier == 0) & (own == 1))
+
+    def of_label(self, label: int, conditional: bool = False) -> "Rows":
+        """Those that are `known`, as rows of a single label."""
+        if not self.several:
+            return self
+        at = np.flatnonzero(self.known(label, conditional))
+        subset = self.subset if len(at) == len(self) else at if self.subset is None else self.subset[at]
+        return replace(self, all_labels=self.all_labels[:, label], subset=subset, several=())
+
+    def each_label(self, conditional: bool = False) -> list["Rows"]:
+        return [self.of_label(label, conditional) for label in range(len(self.several) or 1)]
+
+    def by_label(self, logits: np.ndarray, conditional: bool = False) -> list[tuple["Rows", np.ndarray]]:
+        """Each label's rows, with its logits of those."""
+        if not self.several:
+            return [(self, logits)]
+        numbered = enumerate(self.each_label(conditional))
+        return [(rows, logits[self.known(label, conditional), label]) for label, rows in numbered]
+
+    def for_member(self, logits: np.ndarray, label: int | None) -> tuple["Rows", np.ndarray]:
+        """The rows that judge a member of that label, or of them all, with its logits of those."""
+        if label is None:
+            return self, logits
+        return self.of_label(label, conditional=True), logits[self.known(label, conditional=True)]
+
+    def outcomes(self) -> list[np.ndarray]:
+        """What counts add up: for each label, the weights of the rows that have it and of its clicks."""
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        if not self.several:
+            return [weights, weights * self.labels]
+        return [weights * mask for own in self.labels.T for mask in (own != NOT_KNOWN, own == 1)]
+
     def logloss(self, logits: np.ndarray) -> float:
-        return logloss(self.labels, logits, self.weights)
+        """Of several labels, overall and from a network's logits, which are conditional."""
+        if not self.several:
+            return logloss(self.labels, logits, self.weights)
+        labels = zip(self.by_label(chained(logits, chains(self.several))), self.several, strict=True)
+        known = [
+            (rows.logloss(own), label.weight) for (rows, own), label in labels if rows.given_weights.any()
+        ]
+        return overall_loss(*zip(*known, strict=True)) if known else 0.0
+
+    def auc(self, logits: np.ndarray) -> float:
+        """Likewise, as the mean over the labels."""
+        pairs = self.by_label(chained(logits, chains(self.several)))
+        return float(np.mean([auc(rows.labels, own, rows.weights) for rows, own in pairs]))
 
     def score(self, logits: np.ndarray) -> Metrics:
-        """GAUC is by user. A row without one is in no group."""
+        """Of a single label. GAUC is by user, and a row without one is in no group."""
         found, users = score(self.labels, logits, self.weights), self.users
         if users is None:
             return found
@@ -91,7 +155,9 @@ class Rows:
         if rows is None or rows >= len(self):
             return self
         counted = True if self.weights is None else self.weights > 0
-        classes = [np.flatnonzero((self.labels == label) & counted) for label in (0, 1)]
+        codes = combinations(self.labels)
+        classes = [np.flatnonzero((codes == code) & counted) for code in np.unique(codes)]
+        classes = [each for each in classes if len(each)]
         share = min(rows / sum(map(len, classes)), 1)
         parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
         chosen = np.sort(np.concatenate(parts))

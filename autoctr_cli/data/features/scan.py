@@ -55,7 +55,7 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
         chunk, splits, draws = task
-        labels = cells.labels(chunk, spec.label, spec.label_is_count, spec.positive)
+        labels = log.labels(chunk)
         rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
         chunk = profiles.join(chunk) if profiles else chunk
         numbers = [_small(*each) for each in cells.numeric_columns(chunk, roles.numeric)]

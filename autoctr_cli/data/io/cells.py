@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Rule
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import lists
 from autoctr_cli.data.io.layout import fold
@@ -21,7 +22,6 @@ from autoctr_cli.data.io.text import dictionary_encode, may_hold
 
 T = TypeVar("T", bound=Sized)
 Reader = Callable[[Chunk, str], T]
-Positive = str | tuple[str, ...]  # as `dataset.positive`
 
 LARGEST = 1e30  # what infinity is read as
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -179,7 +179,7 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
     return np.clip(values.to_numpy(zero_copy_only=False), -LARGEST, LARGEST)
 
 
-def labels(chunk: Chunk, column: str, is_count: bool, positive: Positive | None = None) -> np.ndarray:
+def labels(chunk: Chunk, column: str, is_count: bool, positive: Rule | None = None) -> np.ndarray:
     if positive is not None:
         return np.take(*by_value(chunk, column, lambda part, name: _positives(part, name, positive)))
     return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
@@ -210,7 +210,7 @@ def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
     return (spelling >= len(NO_CLICK)).astype(np.uint8)
 
 
-def _positives(chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
+def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
     """A comparison of numbers, or values in any letter case."""
     text = pc.utf8_lower(keys(chunk, column))
     chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")

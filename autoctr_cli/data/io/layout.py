@@ -115,7 +115,7 @@ def _width(rows: list[list[str]]) -> int:
 
 
 def _names_by_position(path: Path, dialect: Dialect, width: int) -> list[str]:
-    unlabelled = [name for name in dialect.columns if name != dialect.label]
+    unlabelled = [name for name in dialect.columns if name not in (dialect.label, *dialect.other_labels)]
     for names in (list(dialect.columns), unlabelled):
         if width == len(names):
             return names

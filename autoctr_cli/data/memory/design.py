@@ -1,17 +1,18 @@
 """What a memory counts and keeps, and how its tallies become a model's inputs."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from autoctr_cli.core.checked import Checked, Count, Natural, Positive
+from autoctr_cli.core.checked import Checked, Count, IfAny, Natural, Positive
 
 Key = tuple[str, ...]  # columns. The key of none counts all the rows
 
 AGE_BINS = 32
+_Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class MemoryDesign(Checked):
     """A memory without its content. Times are in microseconds."""
 
     keys: tuple[Key, ...]
-    click_rate: Annotated[float, Field(gt=0, lt=1)]  # towards which rates are pulled
+    click_rate: _Rate  # towards which rates are pulled
     max_values: Count
     time: str | None = None  # without one, there are only counts and rates over all the rows
     calendar: bool = True
@@ -39,6 +40,15 @@ class MemoryDesign(Checked):
     histories: Histories | None = None
     means: tuple[float, ...] = ()  # with `scales`, of the features on the training rows
     scales: tuple[Positive, ...] = ()
+    other_rates: IfAny[tuple[_Rate, ...]] = ()  # of the labels after the main one, which it counts alike
+
+    @functools.cached_property
+    def rates(self) -> tuple[float, ...]:
+        return self.click_rate, *self.other_rates
+
+    def of_label(self, label: int) -> "MemoryDesign":
+        """That of a memory which counts this label alone."""
+        return replace(self, click_rate=self.rates[label], other_rates=(), means=(), scales=())
 
     @property
     def hashed(self) -> list[str]:
@@ -46,14 +56,19 @@ class MemoryDesign(Checked):
         user = [self.histories.user] if self.histories else []
         return list(dict.fromkeys([*(name for key in self.keys for name in key), *user]))
 
+    @functools.cached_property
+    def counted(self) -> list[tuple[Key, int]]:
+        """The key and the label of each table of sums."""
+        return [(key, label) for key in self.keys for label in range(len(self.rates))]
+
     @property
-    def table_keys(self) -> list[Key]:
-        """The key of each of a memory's tables."""
-        return [*self.keys, *([(self.histories.user,)] if self.histories else [])]
+    def tables(self) -> list[tuple[Key, int]]:
+        """Those, and then that of the histories, which follow the main label."""
+        return [*self.counted, *([((self.histories.user,), 0)] if self.histories else [])]
 
     @functools.cached_property
     def tallies(self) -> int:
-        """How many a key has."""
+        """How many a table has."""
         return 2 * self.sums + 2 * bool(self.time)
 
     @property
@@ -73,7 +88,8 @@ class MemoryDesign(Checked):
         latest = [f"latest {each:g} rows" for each in self.latest_rows]
         counts = [f"{what}, {span}" for span in spans for what in ("rows", "clicks")]
         ages = ["time since a row", "time since a click"] * bool(self.time)
-        return [*counts, *(f"rate, {span}" for span in (*spans, *latest)), *ages]
+        names = [*counts, *(f"rate, {span}" for span in (*spans, *latest)), *ages]
+        return [name + f", label {n}" * bool(n) for n in range(len(self.rates)) for name in names]
 
     @functools.cached_property
     def history_slots(self) -> int:
@@ -81,7 +97,7 @@ class MemoryDesign(Checked):
         return 2 * (len(self.histories.columns) + 1) * self.histories.length if self.histories else 0
 
     def features(self, tallies: np.ndarray) -> np.ndarray:
-        """[rows, keys, tallies] as [rows, features]: logarithms of counts and ages, rates as log-odds."""
+        """[rows, tables, tallies] of whole keys as [rows, features]: log counts, log ages and log-odds."""
         found = kernels().before_logarithm(np.ascontiguousarray(tallies), *self._terms)
         return np.log(found, out=found)
 
@@ -93,8 +109,8 @@ class MemoryDesign(Checked):
     @functools.cached_property
     def _terms(self) -> tuple[int, int, np.ndarray, float]:
         """The prior has one row of the rarer class."""
-        rate = self.click_rate
-        prior = np.array([share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)], np.float32)
+        shares = [[share * (1 / min(rate, 1 - rate)) for share in (rate, 1 - rate)] for rate in self.rates]
+        prior = np.array(shares, np.float32)
         return 2 * (1 + len(self.half_lives)), self.sums, prior, 10 * self.span / 1e6
 
     @functools.cached_property

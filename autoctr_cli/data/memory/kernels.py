@@ -149,16 +149,17 @@ def _copy(table: np.ndarray, places: np.ndarray, states: np.ndarray) -> None:
 def before_logarithm(
     tallies: np.ndarray, counts: int, sums: int, prior: np.ndarray, oldest: float
 ) -> np.ndarray:
-    """[rows, keys x features]: counts and ages plus 1, and odds with the `prior` clicks and non-clicks."""
+    """[rows, features]: counts and ages plus 1, and odds with each label's `prior` clicks and non-clicks."""
     one, ages = np.float32(1), tallies.shape[2] - 2 * sums
     found = np.empty((*tallies.shape[:2], counts + sums + ages), np.float32)
     for row in range(len(tallies)):
         for key in range(tallies.shape[1]):
+            hits, misses = prior[key % len(prior), 0], prior[key % len(prior), 1]
             for n in range(counts):
                 found[row, key, n] = tallies[row, key, n] + one
             for n in range(sums):
                 rows, clicks = tallies[row, key, 2 * n], tallies[row, key, 2 * n + 1]
-                found[row, key, counts + n] = (clicks + prior[0]) / (max(rows - clicks, one - one) + prior[1])
+                found[row, key, counts + n] = (clicks + hits) / (max(rows - clicks, one - one) + misses)
             for n in range(ages):
                 found[row, key, counts + sums + n] = (
                     min(tallies[row, key, 2 * sums + n], np.float32(oldest)) + one

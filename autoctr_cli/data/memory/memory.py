@@ -35,7 +35,7 @@ class Memory:
     """
 
     design: MemoryDesign
-    tables: tuple[Table, ...]  # one for each key, and then that of the histories
+    tables: tuple[Table, ...]  # as the design lists them
     pending: Events  # in order of time
     settled: int = _BEFORE_ALL  # the time of the newest row in the tables
     newest: int = _BEFORE_ALL  # the time up to which it is complete
@@ -43,7 +43,7 @@ class Memory:
     @classmethod
     def empty(cls, design: MemoryDesign) -> "Memory":
         hashes = np.empty(0, np.uint64)
-        tables = [Table(hashes, np.empty((0, _kernels().SUMS + 2 * design.sums)))] * len(design.keys)
+        tables = [Table(hashes, np.empty((0, _kernels().SUMS + 2 * design.sums)))] * len(design.counted)
         if histories := design.histories:
             tables.append(
                 Table(hashes, np.empty((0, 2, histories.length, 1 + len(histories.columns)), np.int64))
@@ -74,7 +74,7 @@ class Memory:
             order = np.argsort(horizons, kind="stable")
             return self.answer(asked[order], horizons[order]).take(np.argsort(order))
         design, kernels, count = self.design, _kernels(), len(asked)
-        sums = np.empty((len(design.keys), count, design.tallies), np.float32)
+        sums = np.empty((len(design.counted), count, design.tallies), np.float32)
         for number in range(len(sums)):
             kernels.recall_sums(asked, horizons, sums[number], *self._lookups[number])
         ids = np.empty((count, design.history_slots), np.int32)
@@ -121,18 +121,20 @@ class Memory:
     def _lookups(self) -> list[tuple[np.ndarray, ...]]:
         """For each table, the arguments of its kernel that no question changes."""
         design, pending, kernels, found = self.design, self.pending, _kernels(), []
-        rows = pending.times, pending.labels, pending.weights
+        rows = [(pending.times, *pending.outcomes(label)) for label in range(len(design.rates))]
         decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
-        for key, table in zip(design.table_keys, self.tables, strict=True):
+        for (key, label), table in zip(design.tables, self.tables, strict=True):
             columns = np.array([design.hashed.index(name) for name in key], np.int64)
             hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
             own = decays if table.states.ndim == 2 else [np.ascontiguousarray(pending.items)]
-            found.append((columns, *table, hashes, kernels.chains(hashes), *rows, *own))
+            found.append((columns, *table, hashes, kernels.chains(hashes), *rows[label], *own))
         return found
 
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
         design, count = self.design, len(answers[0])
-        numbers = np.hstack([design.features(each[:, None]) for each in answers[: len(design.keys)]])
+        labels = len(design.rates)
+        keys = (answers[start : start + labels] for start in range(0, len(design.counted), labels))
+        numbers = np.hstack([design.features(np.stack(each, 1)) for each in keys])
         ids = answers[-1] if design.histories else np.empty(0, np.int32)
         return Recalled(design.standardised(numbers), ids.reshape(count, design.history_slots))
 
@@ -146,15 +148,16 @@ class Memory:
         """For each table, the states of the values that occur after these `rows`, and the answers."""
         design, count, kernels = self.design, len(rows.times), _kernels()
         values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
-        for number, key in enumerate(design.table_keys):
-            hashes = combined(count + len(asked), (values[name] for name in key))
-            distinct, codes = kernels.distinct(hashes)
-            states, weights = tables[number].gather(distinct), rows.weights * (hashes[:count] != NO_KEY)
+        for number, (key, label) in enumerate(design.tables):
+            if not label:  # a key's other labels follow its first
+                hashes = combined(count + len(asked), (values[name] for name in key))
+                distinct, codes = kernels.distinct(hashes)
+            states, (labels, weights) = tables[number].gather(distinct), rows.outcomes(label)
             walk: Callable[..., None] = functools.partial(
-                kernels.tally if number < len(design.keys) else kernels.remember,
-                *(states, codes[:count], rows.times, rows.labels, weights),
+                kernels.tally if number < len(design.counted) else kernels.remember,
+                *(states, codes[:count], rows.times, labels, weights * (hashes[:count] != NO_KEY)),
             )
-            if number < len(design.keys):
+            if number < len(design.counted):
                 out = np.empty((len(asked), design.tallies), np.float32)
                 walk(codes[count:], horizons, np.array(design.half_lives), np.array(design.latest_rows), out)
             else:

@@ -82,10 +82,8 @@ def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], n
 def out_of_fold(memory: Memory, pieces: Sequence[Piece], folds: np.ndarray) -> tuple[Memory, Answers]:
     """For a log without time: each row sees the rows of the other `folds`."""
     design, spill, tallies = memory.design, pieces[0].spill, []
-    labels, weights = (
-        np.concatenate([getattr(p.get(), name) for p in pieces]) for name in ("labels", "weights")
-    )
-    for key in design.keys:
+    for key, label in design.counted:
+        labels, weights = map(np.concatenate, zip(*(p.get().outcomes(label) for p in pieces), strict=True))
         columns = [design.hashed.index(name) for name in key]
         parts = [combined(len(values), values.T[columns]) for values in (p.get().values for p in pieces)]
         hashes = np.concatenate(parts)

@@ -15,7 +15,7 @@ from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.table import Table
 
-FORMAT = 1
+FORMAT = 2  # of several labels. One of a single label is written as format 1
 MEMORY_FILE = "memory.safetensors"
 BEFORE_TEST_FILE = "memory-before-test.safetensors"  # a live memory as it was when the test rows began
 
@@ -27,7 +27,8 @@ def save_memory(path: Path, memory: Memory) -> None:
     }
     arrays |= memory.pending._asdict() | {"clock": np.array([memory.settled, memory.newest])}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    about = json.dumps({"format": FORMAT, "sha256": _digest(arrays, memory.design)})
+    version = FORMAT if memory.design.other_rates else 1
+    about = json.dumps({"format": version, "sha256": _digest(arrays, memory.design)})
     try:
         safetensors.numpy.save_file(arrays, path, {"autoctr": about})
     except safetensors.SafetensorError as error:
@@ -56,6 +57,7 @@ def load_memory(path: Path, design: MemoryDesign) -> Memory:
 def _digest(arrays: dict[str, np.ndarray], design: MemoryDesign) -> str:
     """It ties the states to the keys and the decays that made them."""
     terms = [design.keys, list(map(float, design.half_lives)), list(map(float, design.latest_rows))]
+    terms += [[len(design.rates)]] * bool(design.other_rates)
     digest = hashlib.sha256(json.dumps([terms, design.history_slots]).encode())
     for name in sorted(arrays):
         digest.update(arrays[name].reshape(-1).view(np.uint8).data)

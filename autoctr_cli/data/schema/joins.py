@@ -27,7 +27,7 @@ class Joins:
         if not spec.joins:
             return cls()
         path, tables = files["path"][0], []
-        names = column_names(path, spec.dialect, [spec.label])
+        names = column_names(path, spec.dialect, spec.label_names)
         for number, join in enumerate(spec.joins):
             try:
                 keys = tuple(names[locate(key, names, path)] for key in join.key)

@@ -143,16 +143,20 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
             cures = {"label": "Name the label column with dataset.label=NAME."}
             raise UserError(f"{error} {cures.get(key, f'See dataset.{key}.')}") from None
 
-    label, dropped = place("label", spec.label), {place("drop", name) for name in spec.drop}
+    labels = {place("label", name): name for name in spec.label_names}
+    if len(labels) < len(spec.label_names):
+        raise UserError(f"dataset.label names a column of {path} twice.")
+    dropped = {place("drop", name) for name in spec.drop}
     for name in spec.list_separators:
         place("list_separators", name)
     dropped |= {place("sequences", name) for name in spec.sequences}  # they are derived from the flat table
     others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
     places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
     used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
-    if clashes := [key for key, positions in used.items() if label in positions]:
-        raise UserError(f"The label {spec.label!r} cannot be in dataset.{clashes[0]}.")
-    taken = {label, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
+    for key, positions in used.items():
+        if clashes := [name for at, name in labels.items() if at in positions]:
+            raise UserError(f"The label {clashes[0]!r} cannot be in dataset.{key}.")
+    taken = {*labels, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
     stated = {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()}
     idle = log.idle
     rest = [name for i, name in enumerate(names) if i not in taken and name not in idle and spec.infer_roles]

@@ -1,5 +1,6 @@
 """Stream a data set's rows, each with the split that it belongs to."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.headers import idle_folders, partial_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
+from autoctr_cli.data.schema.labels import combinations, read_labels
 
 SPLITS = ("train", "valid", "test")
 TRAIN, _HELD_OUT = 0, (1, 2)  # positions in SPLITS
@@ -62,8 +64,8 @@ class Log:
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
         spec, rng = self.spec, stream(self.spec.split_seed, "split")
-        wanted, timed = [spec.label, *columns], [spec.time] if spec.time and self.cuts else []
-        dealt = [0, 0]  # rows of each class so far
+        wanted, timed = [*spec.label_names, *columns], [spec.time] if spec.time and self.cuts else []
+        dealt = Counter[int]()  # rows of each class so far
         for chunk in self._read("path", [*wanted, *timed]):
             if timed:
                 lots, places = [TRAIN, *self._drawn], np.searchsorted(self.cuts, self._times(chunk), "right")
@@ -76,10 +78,17 @@ class Log:
             for chunk in self._read(f"{SPLITS[split]}_path", wanted):
                 yield chunk, np.full(len(chunk), split, np.uint8)
 
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        """[rows], or of several labels [rows, labels]."""
+        if several := self.spec.several:
+            return read_labels(chunk, several, self.spec.label_names)
+        label = self.spec.main_label
+        return cells.labels(chunk, label.name, label.is_count, label.positive)
+
     def with_all_columns(self) -> tuple["Log", list[str]]:
         """A column that only some files have is empty in the others. The warnings say so."""
         spec = self.spec
-        needed = {fold(name) for name in (spec.label, spec.time, spec.weight) if name}
+        needed = {fold(name) for name in (*spec.label_names, spec.time, spec.weight) if name}
         partial = partial_columns(self.files["path"], self.dialect, self._expected)
         partial = {name: path for name, path in partial.items() if fold(name) not in needed}
         if not self.dialect.typed:
@@ -129,14 +138,14 @@ class Log:
     @property
     def _expected(self) -> list[str]:
         named = (name for key in ROLE_KEYS for name in getattr(self.spec, key))
-        return self.joins.sources([self.spec.label, *named])
+        return self.joins.sources([*self.spec.label_names, *named])
 
-    def _dealt(self, chunk: Chunk, dealt: list[int]) -> np.ndarray:
+    def _dealt(self, chunk: Chunk, dealt: Counter[int]) -> np.ndarray:
         """Each ten rows of a class take the ten places. The first three of them reach all three splits."""
         spec, places = self.spec, np.empty(len(chunk), np.int64)
-        labels = cells.labels(chunk, spec.label, spec.label_is_count, spec.positive)
+        labels = combinations(self.labels(chunk))
         turns = stream(spec.split_seed, "stratified split").integers(_PLACES, size=1009)
-        for label in (0, 1):
+        for label in np.unique(labels).tolist():
             ranks = dealt[label] + np.arange(np.count_nonzero(labels == label))
             places[labels == label] = (ranks + turns.take(ranks // _PLACES, mode="wrap") - turns[0]) % _PLACES
             dealt[label] += len(ranks)
@@ -153,7 +162,7 @@ class Log:
     def _time_sample(self) -> np.ndarray:
         """Every row's time, or that of every second, fourth and so on."""
         kept, step, done = np.empty(0), 1, 0
-        for chunk in self._read("path", [self.spec.label, self.spec.time or ""]):
+        for chunk in self._read("path", [self.dialect.label, self.spec.time or ""]):
             kept, done = np.concatenate([kept, self._times(chunk)[-done % step :: step]]), done + len(chunk)
             while len(kept) > _TIME_SAMPLE:
                 kept, step = kept[::2], 2 * step

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, plain
+from autoctr_cli.core.checked import Checked, IfAny, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.data.features.encoder import Encoded, Encoder
@@ -19,23 +18,11 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.leaks import find_leaks, leak_sample
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
+from autoctr_cli.data.store.classes import ClassCounts, LabelSummary, SplitSize
 
 FORMAT = 1
-MIN_TRAIN_ROWS = 50
 TIMES = "times"
 _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
-
-
-@dataclass(frozen=True)
-class SplitSize(Checked):
-    """How many rows and clicks a split has."""
-
-    rows: int
-    clicks: int
-
-    @property
-    def click_rate(self) -> float:
-        return self.clicks / self.rows
 
 
 @dataclass(frozen=True)
@@ -48,14 +35,7 @@ class DataSummary(Checked):
     notices: Notices = field(default_factory=Notices)
     matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
     stratified: bool = False  # as in its `Log`
-
-
-class OneClass(UserError):
-    """A split without clicks, or with nothing else."""
-
-    def __init__(self, message: str, split: str) -> None:
-        super().__init__(message)
-        self.split = split
+    labels: IfAny[dict[str, LabelSummary]] = field(default_factory=dict)  # if there are several
 
 
 class Store:
@@ -66,7 +46,7 @@ class Store:
         self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
         self.encoder = Encoder.load(folder)
 
-    def __reduce__(self) -> tuple[object, tuple[Path]]:
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         """A worker is sent the folder alone, and opens it once."""
         return open_once, (self.folder,)
 
@@ -81,24 +61,34 @@ class Store:
         ]
 
     def rows(self, split: str) -> Rows:
-        count = self.summary.splits[split].rows
+        count, several = self.summary.splits[split].rows, self.encoder.several
         widths = {name: (width,) for name, width in zip(Encoded._fields, self.encoder.widths, strict=True)}
+        widths["labels"] = (len(several),) * bool(several)  # type: ignore[assignment]
         shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
         maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
         keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
-        return Rows(
-            Encoded(*(maps[name] for name in widths)), maps["labels"], None, maps.get("weights"), *keys
-        )
+        features = Encoded(*(maps[name] for name in Encoded._fields))
+        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, several)
+
+    def of_label(self, label: int | None) -> "Store":
+        """What a member of one of several labels learns from."""
+        return self if label is None or not self.encoder.several else self._labels[label]
+
+    @functools.cached_property
+    def _labels(self) -> list["LabelStore"]:
+        return [LabelStore(self, label) for label in range(len(self.encoder.several))]
 
     def leak_warnings(self) -> dict[str, str]:
-        rows, encoder = self.rows("train"), self.encoder
-        at, (dense, bins, ids) = leak_sample(rows.labels), rows.features
-        numbers = (
-            (column.name, np.where(bins[at, i], dense[at, i], np.nan))
-            for i, column in enumerate(encoder.numeric)
-        )
-        fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
-        return find_leaks(itertools.chain(numbers, fields), rows.labels[at], rows.click_rate)
+        found = dict[str, str]()
+        for name, rows in zip(self.encoder.label_names, self.rows("train").each_label(), strict=True):
+            found |= {
+                column: warning.replace("the label:", f"the label {name!r}:")
+                if self.encoder.several
+                else warning
+                for column, warning in _leaks(rows, self.encoder).items()
+                if column not in found
+            }
+        return found
 
     def notices(self) -> Notices:
         """The encoder's notices, with the columns that may leak the label first."""
@@ -120,6 +110,36 @@ class Store:
             raise UserError(f"{path} is damaged. Delete {self.folder} to have it built again.") from None
 
 
+class LabelStore(Store):
+    """The rows in which one of several labels is known and could occur, as a data set of that label alone."""
+
+    def __init__(self, whole: Store, label: int) -> None:
+        self.whole, self.label, self.folder, self.user = whole, label, whole.folder, whole.user
+        self.encoder, splits = whole.encoder.of_label(label), {split: self.rows(split) for split in SPLITS}
+        sizes = {split: SplitSize(len(rows), int(rows.labels.sum())) for split, rows in splits.items()}
+        self.summary = replace(whole.summary, splits=sizes, labels={})
+
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+        return Store.of_label, (self.whole, self.label)
+
+    def rows(self, split: str) -> Rows:
+        return self.part_of(self.whole.rows(split))
+
+    def part_of(self, rows: Rows) -> Rows:
+        """Of some rows of the whole."""
+        return rows.of_label(self.label, conditional=True)
+
+
+def _leaks(rows: Rows, encoder: Encoder) -> dict[str, str]:
+    sample, (dense, bins, ids) = leak_sample(rows.labels), rows.features
+    at = sample if rows.subset is None else rows.subset[sample]
+    numbers = (
+        (column.name, np.where(bins[at, i], dense[at, i], np.nan)) for i, column in enumerate(encoder.numeric)
+    )
+    fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
+    return find_leaks(itertools.chain(numbers, fields), rows.labels[sample], rows.click_rate)
+
+
 @functools.lru_cache(maxsize=4)
 def open_once(folder: Path) -> Store:
     return Store(folder)
@@ -137,34 +157,19 @@ def write_store(
     folder: Path, encoder: Encoder, chunks: Iterable[Mapping[str, Rows]], facts: DataSummary, source: str
 ) -> None:
     """`facts` lacks the splits' sizes. `source` names the files in a refusal."""
-    rows: Counter[str] = Counter()
-    clicks: Counter[str] = Counter()
-    weighty: set[tuple[str, int]] = set()  # the classes that have some weight in each split
+    counts = ClassCounts(encoder)
     with ExitStack() as stack:
         names = _arrays(encoder)
         files = {s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in names] for s in SPLITS}
         for split, part in (item for chunk in chunks for item in chunk.items()):
-            arrays = [*part.features, part.labels]
-            if part.all_weights is not None:
-                arrays.append(part.all_weights)
-                weighty |= {(split, label) for label in np.unique(part.labels[part.all_weights > 0]).tolist()}
+            arrays = [*part.features, part.labels, *([] if part.all_weights is None else [part.all_weights])]
             for file, array in zip(files[split], arrays, strict=True):
                 file.write(array.data)
-            rows[split] += len(part)
-            clicks[split] += int(part.labels.sum())
-    if (training := rows["train"]) < MIN_TRAIN_ROWS:
-        raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
-    for split in SPLITS:
-        if not 0 < clicks[split] < rows[split]:
-            raise OneClass(
-                f"{source}: the {split} split has {clicks[split]} clicks in {rows[split]} rows of column "
-                f"{encoder.dialect.label!r}. Each split needs both classes: give more rows, "
-                f"or check dataset.{'positive' if encoder.positive else 'label'}.",
-                split,
-            )
-        if encoder.weight and not {(split, 0), (split, 1)} <= weighty:
-            problem = f"column {encoder.weight!r} gives no weight to one class of the {split} split"
-            raise UserError(f"{source}: {problem}. Check dataset.weight.")
+            counts.add(split, part)
+    counts.check(source)
     encoder.save(folder)
-    sizes = {split: SplitSize(rows[split], clicks[split]) for split in SPLITS}
-    write_document(folder / "data.json", FORMAT, plain(replace(facts, splits=sizes)))
+    notices = replace(
+        facts.notices, warnings=tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
+    )
+    facts = replace(facts, splits=counts.splits, labels=counts.labels, notices=notices)
+    write_document(folder / "data.json", FORMAT, plain(facts))

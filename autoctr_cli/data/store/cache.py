@@ -28,7 +28,8 @@ from autoctr_cli.data.io.reader import own_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
-from autoctr_cli.data.store.arrays import FORMAT, DataSummary, OneClass, Store, write_store
+from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
+from autoctr_cli.data.store.classes import OneClass
 from autoctr_cli.data.store.keys import add_keys, as_read
 from autoctr_cli.data.store.snapshot import Snapshot
 
@@ -91,8 +92,8 @@ def _folders(spec: DatasetSpec, paths: list[Path]) -> list[dict[str, str | None]
         return []
     if spec.rules > 2:
         return found
-    named = [spec.label, spec.time, spec.weight, *(name for key in ROLE_KEYS for name in getattr(spec, key))]
-    own = own_columns(paths[0], spec.dialect, [spec.label])
+    named = [*spec.label_names, spec.time, spec.weight, *(n for key in ROLE_KEYS for n in getattr(spec, key))]
+    own = own_columns(paths[0], spec.dialect, spec.label_names)
     return (
         found
         if {fold(name) for name in named if name} & set(map(fold, found[0])) - set(map(fold, own))
@@ -171,7 +172,13 @@ def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
         more = f" and {len(paths) - 3} more files" if len(paths) > 3 else ""
         log.info("dataset.%s: %s%s", key, ", ".join(map(str, paths[:3])), more)
     for split, size in store.summary.splits.items():
-        log.info("%s: %s rows, click rate %.4g", split, f"{size.rows:,}", size.click_rate)
+        rates = [f"{name} {own.splits[split].click_rate:.4g}" for name, own in store.summary.labels.items()]
+        log.info(
+            "%s: %s rows, %s",
+            split,
+            f"{size.rows:,}",
+            ", ".join(rates) or f"click rate {size.click_rate:.4g}",
+        )
     encoder = store.encoder
     log.info("Columns: %d numeric, %d categorical", len(encoder.numeric), len(encoder.categorical))
     for name, share in store.summary.matched.items():
@@ -194,11 +201,13 @@ def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
 
 def _check_sampling(spec: DatasetSpec, store: Store) -> None:
     """Whole validation rows would have the sampling undone twice, and whole test rows not at all."""
+    if spec.negative_rate > 0.5:
+        return
     train = store.summary.splits["train"].click_rate
     for split, path in (("valid", spec.valid_path), ("test", spec.test_path)):
         rate = store.summary.splits[split].click_rate
         whole = log_odds(rate) - log_odds(train) < 0.75 * math.log(spec.negative_rate)
-        if path and whole and spec.negative_rate <= 0.5:
+        if path and whole:
             raise UserError(
                 f"dataset.negative_rate is for all the files, but {path} seems to have all its non-clicks: "
                 f"its click rate is {rate:.3g}, and that of training {train:.3g}. Sample it alike, or leave "

@@ -38,7 +38,8 @@ def role_name(field: Vocabulary) -> str:
 def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[ColumnSummary]:
     spec, names, encoder, dropped = source.spec, source.names, store.encoder, store.summary.notices.dropped
     uses = [
-        *((name, key) for key in ("label", "time", "user", "item", "weight") if (name := getattr(spec, key))),
+        *((name, "label") for name in spec.label_names),
+        *((name, key) for key in ("time", "user", "item", "weight") if (name := getattr(spec, key))),
         *((name, f"sequence of {of}") for name, of in spec.sequences.items()),
         *((name, "numeric" if n == 1 else f"vector of {n}") for name, n in encoder.numbers.items()),
         *((field.name, role_name(field)) for field in encoder.categorical),

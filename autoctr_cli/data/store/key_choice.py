@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -130,6 +131,21 @@ class KeyChooser:
             chosen.append(best)
             gram -= explained(places.pop(best), slice(None))
         return chosen
+
+
+def choose_keys(choosers: Sequence[KeyChooser], design: MemoryDesign, periods: int) -> tuple[Key, ...]:
+    """With a chooser for each label, their keys in turns."""
+    chosen = [chooser.choose(design.of_label(label), periods) for label, chooser in enumerate(choosers)]
+    return in_turns(chosen, _MAX_KEYS)
+
+
+def in_turns(lists: Sequence[Sequence[Key]], most: int) -> tuple[Key, ...]:
+    """The first key of each list, then the second, and so on. The same columns count once."""
+    found: dict[frozenset[str], Key] = {}
+    for key in itertools.chain.from_iterable(itertools.zip_longest(*lists)):
+        if key is not None:
+            found.setdefault(frozenset(key), key)
+    return tuple(found.values())[:most]
 
 
 def row_folds(rows: Rows, positions: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
     """With what encoding found out about the files."""
-    return replace(spec, label=encoder.dialect.label, day_first=encoder.dialect.day_first)
+    return replace(spec, label=encoder.label_names, day_first=encoder.dialect.day_first)
 
 
 def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
@@ -42,7 +42,7 @@ def named_column(source: Log, name: str, key: str) -> str:
         found = (names := source.names)[locate(name, names, source.files["path"][0])]
     except UserError as error:
         raise UserError(f"{error} See dataset.{key}.") from None
-    if fold(found) == fold(source.spec.label):
+    if fold(found) in map(fold, source.spec.label_names):
         raise UserError(f"The label {found!r} cannot be in dataset.{key}.")
     return found
 

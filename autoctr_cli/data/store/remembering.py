@@ -18,7 +18,7 @@ from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.groups import among
-from autoctr_cli.data.store.key_choice import KeyChooser, row_folds
+from autoctr_cli.data.store.key_choice import KeyChooser, choose_keys, row_folds
 from autoctr_cli.data.store.keys import named_column
 
 _HALF_LIVES = (1 / 500, 1 / 15)  # as shares of the time that the training rows span
@@ -76,8 +76,9 @@ def _design(
         return next(iter(among([found], encoder.features)), found)
 
     user, item, time = (vars(spec)[key] and column(vars(spec)[key], key) for key in ("user", "item", "time"))
-    odds = train.click_rate / (1 - train.click_rate) * spec.negative_rate
-    design, times = MemoryDesign((), odds / (1 + odds), settings.max_values), np.zeros(len(train), np.int64)
+    rate, *others = (rows.click_rate for rows in train.each_label())
+    odds, times = rate / (1 - rate) * spec.negative_rate, np.zeros(len(train), np.int64)
+    design = MemoryDesign((), odds / (1 + odds), settings.max_values, other_rates=tuple(others))
     if time:
         calendar = is_calendar(next(source.chunks([time]))[0], time)
         chunks = source.chunks([time], train_only=True)
@@ -94,13 +95,18 @@ def _design(
         design = replace(design, half_lives=half_lives, latest_rows=_LATEST_ROWS)
     if given:
         return replace(given, means=(), scales=()), times
-    chooser = KeyChooser(encoder, train, times, user, item)
+    own_times = [times[train.known(n)] for n in range(len(train.several))] or [times]
+    choosers = [
+        KeyChooser(encoder, *own, user, item) for own in zip(train.each_label(), own_times, strict=True)
+    ]
     stated = tuple(dict.fromkeys(tuple(column(name, "keys") for name in key) for key in spec.keys))
-    design = replace(design, keys=stated or chooser.choose(design, periods))
+    design = replace(design, keys=stated or choose_keys(choosers, design, periods))
     if time and user and item and settings.history and encoder.category(item) is not None:
         paired = [name for key in design.keys if user in key for name in key if name not in (user, item)]
         sides = [
-            name for name in paired if encoder.category(name) is not None and chooser.describes(name, item)
+            name
+            for name in paired
+            if encoder.category(name) is not None and choosers[0].describes(name, item)
         ]
         design = replace(design, histories=Histories(user, (item, *sides[:1]), settings.history))
     return design, times

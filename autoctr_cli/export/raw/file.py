@@ -10,12 +10,12 @@ import onnx
 from onnx import helper
 
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.features.intake import output_names
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.graph import NUMBERS
 from autoctr_cli.export.onnx_check import Probe, make_probe
 from autoctr_cli.export.onnx_file import as_onnx
-from autoctr_cli.export.probabilities import PROBABILITY
 from autoctr_cli.export.raw.nodes import ML, PREFIX, Nodes, Value
 from autoctr_cli.export.raw.probe import raw_probe
 from autoctr_cli.export.raw.reading import Reading
@@ -28,7 +28,7 @@ _INNER = f"{PREFIX}model/"
 
 def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
     """With the rows to check it on. The model has no memory."""
-    encoder = model.encoder
+    encoder, names = model.encoder, output_names(model.encoder)
     if any(table.keys is None for table in encoder.joins.tables):
         log.warning(
             "This model kept only hashes of its side tables' keys, so the file takes their columns as "
@@ -36,7 +36,7 @@ def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
             ", ".join(encoder.joins.columns),
         )
         encoder = replace(encoder, joins=Joins())
-    if taken := [name for name in encoder.columns if name == PROBABILITY or name.startswith(PREFIX)]:
+    if taken := [name for name in encoder.columns if name in names or name.startswith(PREFIX)]:
         cure = "Rename that and refit, or use format=bundle."
         raise UserError(f"model: ONNX needs the name of its column {taken[0]!r}. {cure}")
     graph = Nodes()
@@ -47,16 +47,17 @@ def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
         read = reading.numbers() if each.name == _INNER + NUMBERS else reading.ids()
         graph.nodes.append(helper.make_node("Identity", [read.name], [each.name]))
     graph.nodes += inner.node
-    found = Value(graph, _INNER + PROBABILITY)
-    if graph.unreadable:
-        found = functools.reduce(operator.or_, graph.unreadable).choose(math.nan, found)
-    graph.nodes.append(helper.make_node("Identity", [found.name], [PROBABILITY]))
+    unreadable = functools.reduce(operator.or_, graph.unreadable) if graph.unreadable else None
+    for name in names:
+        found = Value(graph, _INNER + name)
+        found = found if unreadable is None else unreadable.choose(math.nan, found)
+        graph.nodes.append(helper.make_node("Identity", [found.name], [name]))
     probe = raw_probe(model, encoder)
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), ["rows", *x.shape[1:]])
         for name, x in probe.inputs.items()
     ]
-    outputs = [helper.make_tensor_value_info(PROBABILITY, onnx.TensorProto.DOUBLE, ["rows"])]
+    outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["rows"]) for name in names]
     constants = [*graph.constants, *inner.initializer]
     made.graph.CopyFrom(
         helper.make_graph(graph.nodes, "autoctr", inputs, outputs, constants, value_info=inner.value_info)

@@ -11,6 +11,7 @@ from autoctr_cli.members.fitting.linear import STRENGTH, fit_logistic
 from autoctr_cli.members.fitting.trees import TREE_COUNT, fit_given_trees
 from autoctr_cli.members.trees import TreeMember
 from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.runs.joint_journal import JointTrial
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.training.data import TrainingData
 
@@ -19,11 +20,12 @@ _LINEAR_CELL, _USUAL_TREES = 6e-7, 150
 
 
 class OtherDesign(NamedTuple):
-    """Trees under some `options`, or the linear model, on a feature set."""
+    """Trees under some `options`, or the linear model, on a feature set and for one label."""
 
     kind: str
     features: FeatureSet
     options: Mapping[str, Any]
+    label: int | None = None  # of several
 
     @classmethod
     def of(cls, member: Member, settled: bool = False) -> "OtherDesign":
@@ -34,8 +36,19 @@ class OtherDesign(NamedTuple):
         }
         if isinstance(member.core, TreeMember):
             count = {TREE_COUNT: member.core.booster.num_trees()} if settled else {}
-            return cls(TREES, member.derivation.features, options | count)
-        return cls(LINEAR, member.derivation.features, member.options if settled else options)
+            return cls(TREES, member.derivation.features, options | count, member.label)
+        return cls(LINEAR, member.derivation.features, member.options if settled else options, member.label)
+
+    @classmethod
+    def of_trial(cls, trial: JointTrial) -> "OtherDesign":
+        return cls(trial.kind, trial.architecture.features, trial.options, trial.label)
+
+    def on(self, data: TrainingData) -> list["OtherDesign"]:
+        """For data that may have other labels than it had: one for each, or none if its own is gone."""
+        labels = range(len(data.store.encoder.several))
+        if self.label is None:
+            return [self._replace(label=label) for label in labels] or [self]
+        return [self] if self.label in labels else [self._replace(label=None)] * (self.label == 0)
 
     @property
     def learner(self) -> Learner:
@@ -43,7 +56,7 @@ class OtherDesign(NamedTuple):
 
     def seconds(self, data: TrainingData, rows_seen: int | None = None) -> float:
         """Roughly, and the same on any machine."""
-        encoder = data.under(self.features).encoder
+        encoder = (data := data.of_label(self.label).under(self.features)).encoder
         columns = encoder.widths[0] + encoder.slots
         if self.kind != TREES:
             return data.train_rows * columns * _LINEAR_CELL
@@ -52,7 +65,7 @@ class OtherDesign(NamedTuple):
 
 
 def _fit(design: OtherDesign, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
-    data, options = data.under(design.features), dict(design.options)
+    data, options = data.of_label(design.label).under(design.features), dict(design.options)
     if design.kind == TREES:
         return fit_given_trees(options, data, hardware, seed, seconds)
     return fit_logistic(data, hardware, seed, seconds, options.get(STRENGTH))

@@ -9,14 +9,20 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import BaselineScores, Scores
-from autoctr_cli.evaluation.diagnostics import Diagnostics, MemoryScore, PermutationImportance
+from autoctr_cli.evaluation.diagnostics import (
+    Diagnostics,
+    LabelDiagnostics,
+    MemoryScore,
+    PermutationImportance,
+)
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.report.joint_tables import members_table, over_trees_sentence, own_features
+from autoctr_cli.report.joint_tables import members_table, over_trees_sentence, own_features, weights_sentence
+from autoctr_cli.report.label_tables import follows_sentences
 from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
-from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
+from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
 from autoctr_cli.report.run_charts import calibration_chart
@@ -49,29 +55,60 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     found, caveats = Diagnostics.load(run.folder), metrics.warnings + not_compared(rivals.left_out)
     if (run.folder / UPDATE_FILE).exists():
         caveats.insert(0, f"The model has been updated. Every score here is from its fit: see {UPDATE_FILE}.")
-    scores = _scores(rivals, metrics.scores)
-    if (best := metrics.best_possible_test_logloss) is not None:
-        scores.insert(1, f"The best possible test logloss on this synthetic data is {score_text(best)}.")
+    importance = _importance(found.importance, len(model.members)) if found else [_NOT_STORED]
+    if metrics.labels:
+        sections = _label_sections(model, metrics, rivals, found)
+        sections["Column importance"] = [f"For the main label, {model.encoder.label_names[0]}.", *importance]
+    else:
+        sections = {"Scores": _scores(rivals, metrics.scores, metrics.best_possible_test_logloss)}
+        sections |= {"Column importance": importance, **_diagnosed(metrics, found)}
+        caveats += [drift_caveat(found.drift)] if found and found.drift and found.drift.notable else []
+    if memory := _memory(model, found.memory if found else ()):
+        sections["Joins and memory"] = memory
+    sections["Architecture"] = _networks(model, metrics)
+    run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
+    headline = _headline(metrics, rivals)
+    if metrics.labels:
+        headline = replace(
+            headline, verdict=f"{model.encoder.label_names[0]}, the main label: {headline.verdict}"
+        )
+    return run.data_page("Model", headline, caveats, sections | searched)
+
+
+def _label_sections(
+    model: Model, metrics: ModelMetrics, rivals: BaselineScores, found: Diagnostics | None
+) -> Sections:
+    """The verdicts side by side, and then all that is known of each label."""
+    rows, sections = [], Sections()
+    for label, (name, own) in enumerate(metrics.labels.items()):
+        headline, diagnosed = _headline(own, rivals), found.labels[name] if found else None
+        drift, verdict = diagnosed and diagnosed.drift, own.verdict
+        rival = (_NAMES.get(verdict.baseline, verdict.baseline), verdict.result) if verdict else ("", "")
+        rows.append((name, score_text(own.test.logloss), score_text(own.test.auc), *rival))
+        sections[f"Label: {name}"] = [
+            f"{headline.verdict} {headline.detail}",
+            *follows_sentences(model.encoder.several, label, own.contradictions),
+            *([drift_caveat(drift)] if drift and drift.notable else []),
+            *_scores(rivals.of_label(name), own.scores),
+            weights_sentence(model, label),
+            *(Folded(title, parts) for title, parts in _diagnosed(own, diagnosed).items()),
+        ]
+    return {"Labels": [Table(("label", "test logloss", "test AUC", "rival", "verdict"), rows)], **sections}
+
+
+def _diagnosed(metrics: ModelMetrics, found: Diagnostics | LabelDiagnostics | None) -> Sections:
     chart = found and Image(calibration_chart(found.calibration), "Observed against predicted click rate")
     sections: Sections = {
-        "Scores": scores,
-        "Column importance": _importance(found.importance, len(model.members)) if found else [_NOT_STORED],
         "Calibration": [
             "The test rows, in groups of about equal size by their prediction. In all, the model predicts "
             f"{metrics.test.calibration:.3f} times the clicks that happened.",
             chart or _NOT_STORED,
         ],
     }
-    if found and found.drift and found.drift.notable:
-        caveats.append(drift_caveat(found.drift))
     if found and found.breakdowns:
         lead = "The test rows. A user or an item is known if training saw it often enough to learn of it."
         sections["Segments"] = [lead, *segment_tables(found.breakdowns)]
-    if memory := _memory(model, found.memory if found else ()):
-        sections["Joins and memory"] = memory
-    sections["Architecture"] = _networks(model, metrics)
-    run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
-    return run.data_page("Model", _headline(metrics, rivals), caveats, sections | searched)
+    return sections
 
 
 def baselines_page(run: Run) -> Page:
@@ -82,7 +119,11 @@ def baselines_page(run: Run) -> Page:
         f"The best baseline is {_NAMES.get(name, name)}.",
         f"It has the lowest validation logloss, and a test logloss of {score_text(best.test.logloss)}.",
     )
-    return run.data_page("Baselines", headline, not_compared(rivals.left_out), {"Scores": _scores(rivals)})
+    sections: Sections = {f"Label: {label}": _scores(rivals.of_label(label)) for label in best.labels}
+    if sections:
+        headline = replace(headline, verdict=f"{next(iter(best.labels))}, the main label: {headline.verdict}")
+    sections = sections or {"Scores": _scores(rivals)}
+    return run.data_page("Baselines", headline, not_compared(rivals.left_out), sections)
 
 
 def _page_without_model(run: Run) -> Page:
@@ -121,10 +162,15 @@ def _headline(metrics: ModelMetrics, rivals: BaselineScores) -> Headline:
     )
 
 
-def _scores(rivals: BaselineScores, ours: Scores | None = None) -> list[Part]:
+def _scores(rivals: BaselineScores, ours: Scores | None = None, best: float | None = None) -> list[Part]:
     notes = {name: scores.note for name, scores in rivals.baselines.items()}
     return [
         scores_table(rivals.baselines, ours),
+        *(
+            []
+            if best is None
+            else [f"The best possible test logloss on this synthetic data is {score_text(best)}."]
+        ),
         "Lower logloss is better. NE is logloss over that of the click rate alone, and calibration is "
         "predicted over observed clicks. The validation rows made the choices, so trust the test scores.",
         *([Folded("How each baseline was tuned", [notes])] if notes else []),

@@ -12,9 +12,11 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.roles import Notices
-from autoctr_cli.data.store.arrays import SplitSize, Store
+from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
+from autoctr_cli.data.store.classes import LabelSummary, SplitSize
 from autoctr_cli.report.caveats import data_caveats
+from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.page import Code, Headline, Page, Part, Sections, Table
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
 from autoctr_cli.studies.variants import data_name
@@ -33,6 +35,7 @@ class _Data:
     fingerprint: str
     splits: Annotated[dict[Literal["train", "valid", "test"], SplitSize], Field(min_length=3)]
     columns: list[str]
+    labels: dict[str, LabelSummary] = field(default_factory=dict)  # if there are several
 
 
 @dataclass(frozen=True)
@@ -124,9 +127,14 @@ class Run:
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {
             "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",
-            "Label": spec.label,
+            "Labels" if spec.several else "Label": ", ".join(spec.label_names),
             "Columns": ", ".join(self.data.columns),
             "Dropped": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
         }
         rate = "unweighted click rate" if spec.weight else "click rate"
-        return [{k: v for k, v in facts.items() if v}, Table(("split", "rows", rate), splits)]
+        table = (
+            label_counts(self.data.labels, list(sizes))
+            if spec.several
+            else Table(("split", "rows", rate), splits)
+        )
+        return [{k: v for k, v in facts.items() if v}, table]

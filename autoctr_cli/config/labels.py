@@ -1,0 +1,52 @@
+"""The labels of a data set that has several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from autoctr_cli.core.checked import Checked, Natural, Positive
+from autoctr_cli.core.errors import UserError, suggest
+
+T = TypeVar("T")
+Rule = str | tuple[str, ...]  # which values are positive: ">=4", or the values
+
+MAX_LABELS = 16
+
+
+@dataclass(frozen=True)
+class Label(Checked):
+    """A column to predict."""
+
+    name: str
+    positive: Rule | None = None
+    is_count: bool = False
+    weight: Positive = 1.0  # of its loss
+    follows: Natural | None = None  # the position of the label without which it cannot be positive
+
+
+Labels = tuple[Label, ...]  # the main one first. Data of one label has none
+Chains = tuple[tuple[int, ...], ...]  # for each label: itself, the one that it follows, and so on
+
+
+def chains(labels: Labels) -> Chains:
+    found = []
+    for number, label in enumerate(labels):
+        chain = [number]
+        while (earlier := labels[chain[-1]].follows) is not None:
+            if earlier in chain:
+                raise UserError(f"dataset.follows: {label.name!r} leads into a circle. Remove one entry.")
+            chain.append(earlier)
+        found.append(tuple(chain))
+    return tuple(found) or ((0,),)
+
+
+def position(name: str, names: Sequence[str], key: str) -> int:
+    """Of the label that `key` names, in any letter case."""
+    folded = [each.casefold() for each in names]
+    if name.casefold() not in folded:
+        raise UserError(f"{key}: {name!r} is not one of the labels. {suggest(name, names)}")
+    return folded.index(name.casefold())
+
+
+def by_position(given: Mapping[str, T], names: Sequence[str], key: str) -> dict[int, T]:
+    return {position(name, names, key): value for name, value in given.items()}
