@@ -1,5 +1,6 @@
 """A bundle that a release exported still opens, without the heavy packages. Never regenerate one."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+
+from autoctr_cli import runtime
 
 STORED = Path(__file__).parent
 SCRIPT = """
@@ -32,3 +35,11 @@ def test_the_bundle_of_a_stored_model_predicts_what_that_did():
     assert result.returncode == 0, result.stderr
     then = pd.read_csv(STORED / "format-3/probabilities.csv").probability
     assert json.loads(result.stdout) == pytest.approx(then.tolist(), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The model's memory")
+def test_a_stored_bundle_of_several_labels_predicts_each_as_it_did():
+    rows = list(csv.DictReader((STORED / "format-5/log.csv").read_text().splitlines()))
+    then = pd.read_csv(STORED / "format-5/probabilities.csv")
+    for name, found in runtime.load(STORED / "bundle-2").predict_labels(rows).items():
+        assert found == pytest.approx(then[f"probability_{name}"], abs=1e-5)

@@ -21,8 +21,10 @@ def stored(request, tmp_path):
 
 def test_a_stored_model_predicts_what_it_did(autoctr, stored):
     autoctr("predict", "model=model", "input=log.csv", "output=now.csv")
-    then, now = (pd.read_csv(stored / name)["probability"] for name in ("probabilities.csv", "now.csv"))
-    assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
+    then, now = (
+        pd.read_csv(stored / name).filter(like="probability") for name in ("probabilities.csv", "now.csv")
+    )
+    pd.testing.assert_frame_equal(now, then, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("stored", [Path(__file__).with_name("format-4")], indirect=True, ids=["format-4"])
@@ -46,7 +48,7 @@ def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journ
     given = [key for key in ("path", "label", "time", "weight", "negative_rate") if dataset.get(key)]
     keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in given)]
     keys.append(f"dataset.groups={json.dumps(dataset['groups']) if dataset.get('groups') else 'null'}")
-    if dataset.get("joins"):  # such a log is described in a file
+    if dataset.get("joins") or dataset.get("follows"):  # such a log is described in a file
         (stored / "log.yaml").write_text(yaml.safe_dump({k: v for k, v in dataset.items() if k != "rules"}))
         keys = ["dataset=log.yaml"]
     assert "Encoding" in autoctr("search", "resume=search", *keys).err
