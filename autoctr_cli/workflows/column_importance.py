@@ -13,7 +13,7 @@ from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
@@ -58,7 +58,7 @@ def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, Permutatio
     if found and found.rows >= min(size, ENOUGH_ROWS):
         return model, found
     cure = f"Measure it on labelled rows: autoctr importance model={shlex.quote(str(source))} input=FILE"
-    if cache and cache.is_dir():
+    if cache and (cache := _with_memory_of(model, cache)):
         log.info("Measuring on the validation rows in %s, for up to %d seconds", cache, _SECONDS)
         hardware = scoring_hardware(settings)
         hardware.activate()
@@ -82,6 +82,13 @@ def _validation_rows(source: Path) -> tuple[int, Path | None]:
     except UserError:  # a model needs neither its manifest nor its config
         return 0, None
     return data["splits"]["valid"]["rows"], cached_folder(data["fingerprint"], Path(cache))
+
+
+def _with_memory_of(model: Model, cache: Path) -> Path | None:
+    """A search may have widened the memory, and its rows are then in a folder beside that one."""
+    folders = [cache, *cache.parent.glob(f"{cache.name}-w*")]
+    whole = (each for each in folders if each.is_dir() and not each.suffix)
+    return next((x for x in whole if Encoder.load(x).derived.memory == model.encoder.derived.memory), None)
 
 
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:

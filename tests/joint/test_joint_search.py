@@ -167,6 +167,8 @@ def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, 
     assert {each.trial.move for each in records} == {"portfolio", "half_life", "history"}
     assert not any(each.outcome.error for each in records)
     assert len(Model.load(autoctr.folder / "model").memory.design.half_lives) == 4
+    (autoctr.folder / "model/diagnostics.json").unlink()
+    assert "memory of" in autoctr("importance", "model=model").out
     rows = read(autoctr.folder / "model/manifest.json")["data"]["splits"]["test"]["rows"]
     pd.read_csv(shop / "log.csv").tail(rows).to_csv(autoctr.folder / "test.csv", index=False)
     autoctr("evaluate", "model=model", "input=test.csv", "out=again")
