@@ -41,6 +41,7 @@ MAPPINGS = (GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY, POSITIVE_KEY, *BY_LABEL) 
 _RULES = "{rating:>=4,event:[click,buy]}"  # `dataset.positive` by label
 _BARE_COMPARISON = r"(?<=: ) *([<>=!][^,}]*)"  # which YAML would take for its own syntax
 _BARE_COLON = r"""([{,] *[^\s{}\[\],:'"]+):(?=\S)"""  # YAML wants a space after it, and a shell does not
+_LABEL_COLON = _BARE_COLON.replace(r"[^\s", "[^")  # a label's name may have spaces
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,10 @@ def _choices(
     if key == GROUPS_KEY and not argument.startswith("~"):
         values = re.split(r"(?:(?<=\})|(?<=null)),(?=\{|null)", value) if sweep else [value]
         return [(key, _nested(key, each)) for each in values]
-    if key == POSITIVE_KEY and re.fullmatch(r"\{.+:.+\}", value):
-        return [(key, _nested(key, re.sub(_BARE_COMPARISON, r"'\1'", re.sub(_BARE_COLON, r"\1: ", value))))]
+    by_label = key in BY_LABEL or (key == POSITIVE_KEY and re.fullmatch(r"\{.+:.+\}", value))
+    if by_label and not argument.startswith("~"):
+        spaced = re.sub(_LABEL_COLON, r"\1: ", value)
+        return [(key, _nested(key, re.sub(_BARE_COMPARISON, r"'\1'", spaced)) or {})]
     if key in NESTED and not argument.startswith("~"):
         empty: Any = {} if key in MAPPINGS else []
         return [(key, _nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or empty)]

@@ -136,7 +136,8 @@ def write_model(
     cut = sum(
         w for each, w in pairs if each.stored.kind == NETWORK and each.fitting.seconds_needed is not None
     )
-    metrics = replace(metrics, shortened=cut > _SHORTENED_WEIGHT, latency_ms=latency, refit=share)
+    finished = functools.partial(replace, shortened=cut > _SHORTENED_WEIGHT, latency_ms=latency, refit=share)
+    metrics = finished(metrics, labels={name: finished(each) for name, each in metrics.labels.items()})
     with adding_files(folder, last=MODEL_INDEX) as draft:
         shipped.save(draft)
         if baselines:

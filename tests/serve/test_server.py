@@ -80,19 +80,27 @@ class Server(Client):
         self.process.communicate()
 
 
-@pytest.fixture(scope="module")
-def server():
+@contextlib.contextmanager
+def threaded(bundle):
     """The app on a thread, which spares the start of a process."""
     settings = ServeSettings(max_rows=40, max_body_mb=0.02)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOCTR_TOKEN", "secret")
-        app = make_app(Service(STORED / "bundle-1", runtime.load, None), settings, Access.of(settings), 1)
+        app = make_app(Service(STORED / bundle, runtime.load, None), settings, Access.of(settings), 1)
     running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with bound_socket("127.0.0.1", 0) as bound, ThreadPoolExecutor(1) as pool:
         bound.listen()
         pool.submit(running.run, [bound])
-        yield Client(bound.getsockname()[1], "secret")
-        running.should_exit = True
+        try:
+            yield Client(bound.getsockname()[1], "secret")
+        finally:
+            running.should_exit = True
+
+
+@pytest.fixture(scope="module")
+def server():
+    with threaded("bundle-1") as client:
+        yield client
 
 
 @pytest.fixture
@@ -191,3 +199,23 @@ def test_mistakes_at_the_start_are_refused(autoctr, server, monkeypatch):
     )
     for host in ("0.0.0.0", "::", "example.test"):
         assert "AUTOCTR_TOKEN" in autoctr.refusal("serve", model, f"host={host}")
+
+
+def test_it_gives_every_label_and_ranks_by_their_weights():
+    rows = list(csv.DictReader((STORED / "format-5/log.csv").read_text().splitlines()))[:20]
+    found = runtime.load(STORED / "bundle-2").predict_labels(rows)
+
+    def listed(order):
+        named = {f"probability_{name}": each[order].tolist() for name, each in found.items()}
+        return {"probability": named["probability_click"], **named}
+
+    scores = 5 * found["buy"] + found["stars"]
+    order, body = (-scores).argsort()[:3].tolist(), {"candidates": rows, "top": 3}
+    with threaded("bundle-2") as server:
+        assert server.ask("/health")[1]["labels"] == ["click", "buy", "stars"]
+        assert server.ask("/predict", {"rows": rows}) == (200, listed(slice(None)))
+        answer = server.ask("/rank", body | {"weights": {"buy": 5, "stars": 1}})
+        assert answer == (200, {"order": order, "score": scores[order].tolist(), **listed(order)})
+        assert server.ask("/rank", body)[1]["order"] == (-found["click"]).argsort()[:3].tolist()
+        status, answer = server.ask("/rank", body | {"weights": {"bye": 1}})
+        assert (status, "not one of the labels" in answer["detail"]) == (400, True)

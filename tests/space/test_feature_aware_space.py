@@ -132,7 +132,7 @@ def test_any_number_of_groups_gives_a_space(groups):
     assert len(set(samples(space, 20))) > 10
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", [name for name, each in NAMED.items() if each.blocks])
 @pytest.mark.parametrize(
     "spec", [SPEC, SpaceSpec({k: TYPES[k] for k in ("fm", "dp")})], ids=["wide", "narrow"]
 )
