@@ -87,7 +87,7 @@ class Blender:
         return chosen
 
     def cheapened(self, offers: Mapping[str, Offer], blend: Blend, most: float) -> Blend:
-        """Without the networks that add least for their MACs, as long as its logloss is at `most` that."""
+        """With fewer networks or a cheaper one, as long as its logloss is at `most` that."""
         while len(networks := [name for name in blend.weights if offers[name].is_network]) > 1:
             kept, stacks = list(blend.weights), blend.stacks
             rests = {name: [each for each in kept if each != name] for name in networks}
@@ -96,6 +96,13 @@ class Blender:
             if (lighter := self._fit(offers, rests[spare], _RIDGE)).logloss > most:
                 break
             blend = lighter
+        others = [name for name in blend.weights if name not in networks]
+        macs = {name: each.cost.macs for name, each in offers.items() if each.is_network}
+        for name in sorted((n for n in macs if macs[n] < sum(map(macs.__getitem__, networks))), key=macs.__getitem__):
+            members = [name, *others]
+            if self._allows([offers[each] for each in members]):
+                if (lighter := self._fit(offers, members, _RIDGE)).logloss <= most:
+                    return lighter
         return blend
 
     def _value(self, stacks: Sequence[Stack], names: Sequence[str]) -> float:

@@ -89,7 +89,7 @@ class EnsembleBuilder:
             raise RunError(f"No network was trained: {self._jobs.cause}.")
         blend = self._chosen(size, self.settings.limits)
         thrifty = data.store.encoder.several and not self.settings.limits.macs
-        return self.library.cheapened(blend, _SLACK) if thrifty else blend
+        return self.library.cheapened(blend, size, self.settings.limits, _SLACK) if thrifty else blend
 
     @property
     def _data(self) -> TrainingData:

@@ -60,11 +60,11 @@ class MemberLibrary:
     def blend(self, size: int, limits: Limits, among: Collection[str] = ()) -> Blend | None:
         return Blender(self.validation.targets, size, limits).best(self._offers(among), self.incumbent)
 
-    def cheapened(self, blend: Blend, slack: float) -> Blend:
+    def cheapened(self, blend: Blend, size: int, limits: Limits, slack: float) -> Blend:
         """For at most that share of its logloss, and never behind the best of its networks."""
         alone = min(self.losses[name] for name in blend.weights if self.entries[name].stored.kind == NETWORK)
-        blender = Blender(self.validation.targets, len(blend.weights), Limits())
-        return blender.cheapened(self._offers(blend.weights), blend, min((1 + slack) * blend.logloss, alone))
+        blender = Blender(self.validation.targets, size, limits)
+        return blender.cheapened(self._offers(()), blend, min((1 + slack) * blend.logloss, alone))
 
     def ever_lighter(self, blend: Blend, size: int, limits: Limits) -> list[Blend]:
         """The blend, then with one member fewer each time, and then ever cheaper networks alone."""

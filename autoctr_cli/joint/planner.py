@@ -110,7 +110,8 @@ class JointPlanner:
             yield proposals.propose(move, running, rng)
         if (best := proposals.best(NETWORK)) and self._expected(best.trial) > left:
             briefer = proposals.within(best.trial, 0.85 * left / self._pace(NETWORK))
-            yield replace(briefer, stage="refine", move="recipe", parent=best.trial.name)
+            bars = (None,) * len(briefer.bars)  # a mutant's were set for all its epochs
+            yield replace(briefer, stage="refine", move="recipe", parent=best.trial.name, bars=bars)
         elif "block" in moves:
             yield proposals.fallback(running, rng)
 

@@ -112,3 +112,10 @@ def test_a_little_logloss_buys_off_the_costliest_networks():
     lighter = blender.cheapened(offers, best, 1.01 * best.logloss)
     assert (len(best.weights), sorted(lighter.weights)) == (3, ["1", "2"])
     assert blender.cheapened(offers, best, best.logloss) is best
+
+
+def test_a_cheaper_network_that_is_nearly_as_good_takes_the_place_of_the_best():
+    members = {"best": (0.3, 100), "near": (0.35, 10), "poor": (3, 1)}
+    blender, offers, best = two_labels({n: ({0: x, 1: x}, macs) for n, (x, macs) in members.items()}, size=1)
+    lighter = blender.cheapened(offers, best, 1.02 * best.logloss)
+    assert ([*best.weights], [*lighter.weights]) == (["best"], ["near"])
