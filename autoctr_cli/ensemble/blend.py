@@ -98,12 +98,10 @@ class Blender:
             blend = lighter
         others = [name for name in blend.weights if name not in networks]
         macs = {name: each.cost.macs for name, each in offers.items() if each.is_network}
-        for name in sorted((n for n in macs if macs[n] < sum(map(macs.__getitem__, networks))), key=macs.__getitem__):
-            members = [name, *others]
-            if self._allows([offers[each] for each in members]):
-                if (lighter := self._fit(offers, members, _RIDGE)).logloss <= most:
-                    return lighter
-        return blend
+        cheaper = sorted((own, name) for name, own in macs.items() if own < sum(macs[n] for n in networks))
+        allowed = (name for _, name in cheaper if self._allows([offers[n] for n in (name, *others)]))
+        blends = (self._fit(offers, [name, *others], _RIDGE) for name in allowed)
+        return next((each for each in blends if each.logloss <= most), blend)
 
     def _value(self, stacks: Sequence[Stack], names: Sequence[str]) -> float:
         """About the objective of these members alone, up to a constant."""
