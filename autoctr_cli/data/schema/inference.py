@@ -39,6 +39,7 @@ _TIME_NAME = re.compile(
 )
 # Amounts as a spreadsheet shows them: 1,234.50 or 1 234,50 or $12 or 12 kg or 7%.
 _AMOUNT = r"^[+-]?[$€£¥]?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
+_SHOWN_NEGATIVE = r"^(\x{2212}[$€£¥]?[\d.,]+|[$€£¥]-[\d.,]+|\([$€£¥]?[\d.,]+\)|[\d.,]+-)$"
 _VERSION = r"^\d+\.\d+\.\d\d?$"  # as like a version number as a date
 _FEW_VALUES = 16
 _NEARLY_ALL = 0.98  # above it, the few cells that are not like the rest are mistakes
@@ -97,6 +98,15 @@ def word_among_numbers(name: str, sample: pa.Array) -> str | None:
     if 0 < len(others) <= 3 and _share(numeric) > 0.5:
         return others[0].as_py() if infer_role(name, text.filter(numeric), 3) == "numeric" else None
     return None
+
+
+def negative_among_amounts(sample: pa.Array) -> str | None:
+    """A cell such as (1.50) or 1.50-, whose spelling makes a category of a column of amounts."""
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.no_numbers(True)))))
+    negative = pc.match_substring_regex(text, _SHOWN_NEGATIVE)
+    amounts = pc.or_(negative, pc.match_substring_regex(text, _AMOUNT))
+    found = negative.true_count and _share(amounts) > _NEARLY_ALL and len(text.unique()) > _FEW_VALUES
+    return text.filter(negative)[0].as_py() if found else None
 
 
 def may_group_thousands(sample: pa.Array) -> bool:

@@ -14,7 +14,13 @@ from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
-from autoctr_cli.data.schema.inference import Role, infer_role, may_group_thousands, word_among_numbers
+from autoctr_cli.data.schema.inference import (
+    Role,
+    infer_role,
+    may_group_thousands,
+    negative_among_amounts,
+    word_among_numbers,
+)
 from autoctr_cli.data.schema.list_forms import are_in_brackets, lists_integers, own_separator, vector_width
 from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import Log
@@ -123,6 +129,11 @@ def _doubts(samples: dict[str, pa.Array], inferred: list[str], stated: list[str]
             yield (
                 f"Column {name!r} counts as text, since it has {word[:60]!r} among its numbers. "
                 "If that means a missing value, leave those cells empty."
+            )
+        elif cell := negative_among_amounts(samples[name]):
+            yield (
+                f"Column {name!r} counts as text, since it has amounts such as {cell[:60]!r}. "
+                "Write them as plain numbers, like -1.5."
             )
     for name in (*inferred, *stated):
         if rounded := samples[name].filter(pc.match_substring_regex(samples[name], cells.ROUNDED)):
