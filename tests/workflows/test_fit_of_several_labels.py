@@ -180,14 +180,15 @@ def test_a_bundle_observes_them_all_as_evaluate_replays_them(autoctr, live_funne
         bundle.observe(records(rows.drop(columns="stars")))
 
 
-@pytest.mark.parametrize("which", ["funnel_model", "live_funnel_model"])
-def test_update_learns_and_compares_each(autoctr, request, later, read, which):
+# The old model is fed the turned outcomes too, so with a live memory it has made up most of the loss.
+@pytest.mark.parametrize(("which", "share"), [("funnel_model", 0.5), ("live_funnel_model", 0.97)])
+def test_update_learns_and_compares_each(autoctr, request, later, read, which, share):
     model = request.getfixturevalue(which)
     later.assign(stars=6 - later.stars).to_csv(autoctr.folder / "turned.csv", index=False)
     assert "Label: stars" in autoctr("update", f"model={model}", "input=turned.csv", "out=new").out
     found = read("new/update.json")["comparison"]["labels"]
     assert list(found) == NAMES
-    assert found["stars"]["new"]["logloss"] < 0.9 * found["stars"]["old"]["logloss"]
+    assert found["stars"]["new"]["logloss"] < share * found["stars"]["old"]["logloss"]
     assert found["click"]["new"]["logloss"] < 1.05 * found["click"]["old"]["logloss"]
 
 
