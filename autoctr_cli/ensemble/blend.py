@@ -91,7 +91,8 @@ class Blender:
         while len(networks := [name for name in blend.weights if offers[name].is_network]) > 1:
             kept, stacks = list(blend.weights), blend.stacks
             rests = {name: [each for each in kept if each != name] for name in networks}
-            missed = {name: self._value(stacks, rests[name]) - self._value(stacks, kept) for name in networks}
+            now = self._value(stacks, kept)
+            missed = {name: self._value(stacks, rests[name]) - now for name in networks}
             spare = min(networks, key=lambda name: missed[name] / offers[name].cost.macs)
             if (lighter := self._fit(offers, rests[spare], _RIDGE)).logloss > most:
                 break

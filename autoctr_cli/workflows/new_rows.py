@@ -191,12 +191,10 @@ def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> Outcome
     labels = _label_columns(
         settings, encoder, [*names, *encoder.joins.columns] if encoder.several else names, path
     )
-    if (
-        encoder.weight
-        and not weight
-        and not (weight := encoder.weight if among([encoder.weight], names) else None)
-    ):
-        log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
+    if encoder.weight and not weight:
+        weight = encoder.weight if among([encoder.weight], names) else None
+        if not weight:
+            log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
     return Outcomes(labels, weight, asked.negative_rate or 1.0)
 
 

@@ -33,7 +33,9 @@ def leak_sample(labels: np.ndarray) -> np.ndarray:
     return np.sort(np.concatenate(parts))
 
 
-def find_leaks(columns: Iterable[tuple[str, np.ndarray]], labels: np.ndarray, rate: float) -> dict[str, str]:
+def find_leaks(
+    columns: Iterable[tuple[str, np.ndarray]], labels: np.ndarray, rate: float, target: str = "the label"
+) -> dict[str, str]:
     """A warning by column, of numbers [rows] or ids [rows, slots]. `rate` is the whole log's click rate."""
     events, words = labels.astype(bool), ("clicks", "non-clicks")
     if rate > _MOSTLY_CLICKS:
@@ -45,7 +47,7 @@ def find_leaks(columns: Iterable[tuple[str, np.ndarray]], labels: np.ndarray, ra
     tallies = ((name, _tally(values, cells, rate, weight)) for name, values in columns)
     signs = ((name, _sure_values(each) or _near_copy(each) or _predicts(each)) for name, each in tallies)
     return {
-        name: f"Column {name!r} may leak the label: {sign.format(*words)}. {_CURE}"
+        name: f"Column {name!r} may leak {target}: {sign.format(*words)}. {_CURE}"
         for name, sign in signs
         if sign
     }

@@ -81,13 +81,9 @@ class Store:
     def leak_warnings(self) -> dict[str, str]:
         found = dict[str, str]()
         for name, rows in zip(self.encoder.label_names, self.rows("train").each_label(), strict=True):
-            found |= {
-                column: warning.replace("the label:", f"the label {name!r}:")
-                if self.encoder.several
-                else warning
-                for column, warning in _leaks(rows, self.encoder).items()
-                if column not in found
-            }
+            target = f"the label {name!r}" if self.encoder.several else "the label"
+            for column, warning in _leaks(rows, self.encoder, target).items():
+                found.setdefault(column, warning)
         return found
 
     def notices(self) -> Notices:
@@ -130,14 +126,14 @@ class LabelStore(Store):
         return rows.of_label(self.label, conditional=True)
 
 
-def _leaks(rows: Rows, encoder: Encoder) -> dict[str, str]:
+def _leaks(rows: Rows, encoder: Encoder, target: str) -> dict[str, str]:
     sample, (dense, bins, ids) = leak_sample(rows.labels), rows.features
     at = sample if rows.subset is None else rows.subset[sample]
     numbers = (
         (column.name, np.where(bins[at, i], dense[at, i], np.nan)) for i, column in enumerate(encoder.numeric)
     )
     fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
-    return find_leaks(itertools.chain(numbers, fields), rows.labels[sample], rows.click_rate)
+    return find_leaks(itertools.chain(numbers, fields), rows.labels[sample], rows.click_rate, target)
 
 
 @functools.lru_cache(maxsize=4)
