@@ -18,6 +18,7 @@ from autoctr_cli.core.checked import Checked, IfAny, NonNegative, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import adding_files, file_digest, read_document, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.surprises import Shares
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
@@ -135,7 +136,7 @@ class Model:
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
         with adding_files(folder) as draft:
-            self.encoder.only(set(self.encoder.features) - set(self.left_out)).save(draft)
+            save_encoder(self.encoder.only(set(self.encoder.features) - set(self.left_out)), draft)
             files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         if self.memory:  # its files hold their own checksums, so they can be replaced alone
             save_memory(folder / MEMORY_FILE, self.memory.settle())
@@ -183,7 +184,7 @@ class Model:
             if hashlib.sha256(weights).hexdigest() != entry.pop("sha256", None):
                 raise UserError(f"{path} is missing or damaged. Copy the model again.")
             members.append(StoredMember(kind, entry, weights))
-        encoder, calibrations = Encoder.load(folder), [index.calibration, *index.other_calibrations]
+        encoder, calibrations = load_encoder(folder), [index.calibration, *index.other_calibrations]
         try:
             model = cls(encoder, members, index.block_types, calibrations, index.negative_rate, shares)
         except RuntimeError:

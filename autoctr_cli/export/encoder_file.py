@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk

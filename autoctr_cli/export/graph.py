@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autoctr_cli.data.features.encoder import DENSE_LIMIT, FINE_BINS, Encoded, NumericColumn
+from autoctr_cli.data.features.columns import DENSE_LIMIT, FINE_BINS, NumericColumn
+from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.intake import as_outputs
 from autoctr_cli.data.io.cells import LARGEST
 from autoctr_cli.data.schema.fields import UNKNOWN

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import NumericColumn, Vocabulary
+from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
 from autoctr_cli.data.features.intake import as_outputs
 from autoctr_cli.data.memory.design import AGE_BINS
 from autoctr_cli.data.memory.memory import Recalled

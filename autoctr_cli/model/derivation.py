@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from autoctr_cli.core.checked import Checked, Count, Natural
 from autoctr_cli.core.cost import Cost
+from autoctr_cli.data.features.columns import FINE_BINS, Vocabulary
 from autoctr_cli.data.features.derived import Cross, Derived
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder, Vocabulary
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.memory.design import Key, MemoryDesign, key_name
 from autoctr_cli.model.key_counts import FEATURES, RARE_BELOW, KeyCounts, KeyHashes, key_columns
 from autoctr_cli.space.feature_set import FeatureSet

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.core.cost import Cost
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder
+from autoctr_cli.data.features.columns import FINE_BINS
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.memory.design import Key
 from autoctr_cli.space.feature_set import MAX_KEY_COLUMNS
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoded, Encoder
+from autoctr_cli.data.features.columns import FINE_BINS
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.space.columns import Columns

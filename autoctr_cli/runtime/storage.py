@@ -12,6 +12,7 @@ from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import file_digest, load_document, new_folder, write_document, write_file
 from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.storage import MEMORY_FILE, load_memory, save_memory
 
@@ -45,7 +46,7 @@ def model_id(index: Path) -> str:
 def write_bundle(folder: Path, contents: Contents) -> None:
     """Whole or not at all, to a new or empty folder."""
     with new_folder(folder) as draft:
-        contents.encoder.save(draft)
+        save_encoder(contents.encoder, draft)
         if contents.memory:
             save_memory(draft / MEMORY_FILE, contents.memory)
         write_file(draft / _GRAPH, contents.graph)
@@ -63,6 +64,6 @@ def read_bundle(folder: Path) -> Contents:
     for name in dict.fromkeys([_GRAPH, "encoder.json", *index.files]):
         if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
-    encoder = Encoder.load(folder)
+    encoder = load_encoder(folder)
     memory = load_memory(folder / MEMORY_FILE, design) if (design := encoder.derived.memory) else None
     return Contents(index.model, encoder, memory, (folder / _GRAPH).read_bytes())

@@ -13,7 +13,8 @@ from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.encoder import Encoded
+from autoctr_cli.data.features.encoder_storage import load_encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
@@ -88,7 +89,7 @@ def _with_memory_of(model: Model, cache: Path) -> Path | None:
     """A search may have widened the memory, and its rows are then in a folder beside that one."""
     folders = [cache, *cache.parent.glob(f"{cache.name}-w*")]
     whole = (each for each in folders if each.is_dir() and not each.suffix)
-    return next((x for x in whole if Encoder.load(x).derived.memory == model.encoder.derived.memory), None)
+    return next((x for x in whole if load_encoder(x).derived.memory == model.encoder.derived.memory), None)
 
 
 def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:

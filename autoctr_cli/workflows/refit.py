@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
-from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.encoder_storage import load_encoder
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.joins import Joins
@@ -20,7 +20,7 @@ def as_refit(spec: DatasetSpec, source: Path) -> DatasetSpec:
     On the run's own log nothing changes, so that its cache is found.
     """
     earlier = read_config(source, "search", *MODELS).get("dataset") or {}
-    encoder = Encoder.load(source) if is_model(source) else None
+    encoder = load_encoder(source) if is_model(source) else None
     unused = set(earlier.get("drop") or ())
     if encoder:
         unused |= {n for key in ROLE_KEYS for n in earlier.get(key) or () if not among([n], encoder.read)}

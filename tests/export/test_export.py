@@ -21,7 +21,7 @@ from scipy.special import logit
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.cli.config import compose_option
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.model import Model

@@ -7,7 +7,8 @@ import pytest
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect, FeatureSettings
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.data.features.encoder import Encoded, Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.members.fitting.id_rates import IdRates

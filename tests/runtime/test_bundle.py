@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import autoctr_cli
 from autoctr_cli import UserError, runtime
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.features.encoder import NumericColumn
+from autoctr_cli.data.features.columns import NumericColumn
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.runtime import coder

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.features.encoder import Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io.dicts import DictReader, as_chunk

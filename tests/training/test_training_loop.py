@@ -14,7 +14,8 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds, logloss
-from autoctr_cli.data.features.encoder import Encoded, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.model.batch import Batch
 from autoctr_cli.model.hardware import Hardware

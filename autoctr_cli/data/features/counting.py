@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.core.spill import Spilled
-from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.io.text import dictionary_encode
 
 Part = Spilled[tuple[pa.Array, np.ndarray]]

@@ -1,46 +1,26 @@
-"""The fitted mapping from raw columns to arrays, and its files."""
+"""The fitted mapping from raw columns to arrays."""
 
-import bisect
 import functools
 import itertools
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from statistics import NormalDist
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Chains, Labels, Rule, chains
-from autoctr_cli.core.checked import Checked, IfAny, parse, plain
-from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, replacing, write_document
+from autoctr_cli.data.features.columns import Coded, NumericColumn, Vocabulary
 from autoctr_cli.data.features.derived import Derived, Sequence
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Recalled
-from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN, FieldType
+from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.labels import read_labels
-from autoctr_cli.data.schema.side_table import Link, SideTable
-
-FORMAT = 4  # of several labels. One of a single label is written as 3, or without the newer keys as 2
-_NEWER = ("positive", "joins", "derived")
-_NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes", "short_years", "offsets")
-_SIDE_FILE = "side-{}.parquet"
-FINE_BINS = 64
-DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
-_NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
-
-Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
 
 
 class Encoded(NamedTuple):
@@ -53,117 +33,6 @@ class Encoded(NamedTuple):
     def with_recalled(self, recalled: Recalled) -> "Encoded":
         dense = np.concatenate([self.dense, recalled.numbers], 1)
         return Encoded(dense, self.bins, np.concatenate([self.ids, recalled.ids], 1))
-
-
-@dataclass(frozen=True)
-class NumericColumn(Checked):
-    """The fitted transform and quantile bins of a column of numbers."""
-
-    name: str  # which the numbers of one vector share
-    transform: Literal["quantile", "log_square"]
-    edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
-    low: float
-    high: float
-    mean: float = 0.0
-    scale: float = 1.0
-
-    @property
-    def is_sound(self) -> bool:
-        knots = [self.low, *self.edges, self.high]
-        finite = np.isfinite([*knots, self.mean, self.scale]).all()
-        return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
-
-    def dense(self, values: np.ndarray) -> np.ndarray:
-        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
-
-    def bins(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
-
-    def of_one(self, value: float) -> tuple[float, int]:
-        """`dense` and `bins` of a number that is not missing. NumPy would take as long as a model does."""
-        knots, scores = self.normal_scores
-        if self.transform == "log_square":
-            squashed = math.floor(math.log(value) ** 2) if value > 2 else value
-        elif 0 < (at := bisect.bisect(knots, value)) < len(knots):
-            slope = (scores[at] - scores[at - 1]) / (knots[at] - knots[at - 1])
-            squashed = slope * (value - knots[at - 1]) + scores[at - 1]
-        else:
-            squashed = scores[-1 if at else 0]
-        dense = min(max((squashed - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT)
-        return dense, 1 + bisect.bisect_left(self.edges, value)
-
-    def squash(self, values: np.ndarray) -> np.ndarray:
-        if self.transform == "log_square":
-            values = np.nan_to_num(values)
-            return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
-        return np.nan_to_num(np.interp(values, *self.normal_scores))
-
-    @functools.cached_property
-    def normal_scores(self) -> tuple[list[float], list[float]]:
-        """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
-        knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
-        return knots.tolist(), (np.bincount(group, _NORMAL_SCORES) / np.bincount(group)).tolist()
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """A field's values by falling training count, so that any rarity threshold keeps a prefix."""
-
-    name: str  # of its column, which may have other fields
-    values: pa.Array
-    counts: np.ndarray
-    reading: FieldType = field(default_factory=FieldType)
-
-    def size(self, rare_below: int) -> int:
-        """The number of ids, reserved ones included, once rare values count as unknown."""
-        return RESERVED + len(self.counts) - int(np.searchsorted(self.counts[::-1], rare_below))
-
-    def coded(self, chunk: Chunk) -> Coded:
-        keys, codes = cells.by_value(chunk, self.name, self.reading.keys)
-        return self.reading.spread(self.ids(keys.values), keys.lengths), codes
-
-    def ids(self, keys: pa.Array) -> np.ndarray:
-        """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
-        if len(self.values) <= 4 * len(keys) + 1000:
-            return self.ids_in_bulk(keys)
-        found = map(self.index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
-        return np.fromiter(found, np.int32, len(keys))
-
-    def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
-
-    @functools.cached_property
-    def index(self) -> dict[str, int]:
-        """The id of each key but the unknown ones."""
-        return dict(zip(self._keys().to_pylist(), itertools.count(MISSING)))
-
-    def _keys(self) -> pa.Array:
-        return pa.concat_arrays([pa.array([""]), self.values])
-
-
-@dataclass(frozen=True)
-class _Field(Checked):
-    """A vocabulary as encoder.json lists it."""
-
-    name: str
-    values: int  # the length of its vocabulary
-    reading: FieldType = field(default_factory=FieldType)
-
-
-@dataclass(frozen=True)
-class _Header(Checked):
-    """The content of encoder.json."""
-
-    dialect: Dialect
-    label_is_count: bool
-    numeric: tuple[NumericColumn, ...]
-    fields: tuple[_Field, ...]  # in the order of the values file
-    profiles: bool
-    weight: str | None = None
-    positive: Rule | None = None
-    joins: tuple[Link, ...] = ()
-    derived: Derived = field(default_factory=Derived)
-    labels: IfAny[Labels] = ()
 
 
 @dataclass(frozen=True)
@@ -336,67 +205,3 @@ class Encoder:
         return replace(self, derived=Derived(memory=design)).only(
             [*items, *(design.hashed if design else ())]
         )
-
-    def save(self, folder: Path) -> None:
-        fields = tuple(_Field(v.name, len(v.values), v.reading) for v in self.categorical)
-        newer = self.positive, tuple(table.link for table in self.joins.tables), self.derived
-        flat = self.dialect, self.label_is_count, self.numeric, fields, bool(self.profiles), self.weight
-        header = plain(_Header(*flat, *newer, self.several))
-        values = pa.chunked_array([v.values for v in self.categorical], pa.string())
-        counts = pa.chunked_array([v.counts for v in self.categorical], pa.int64())
-        _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
-        if self.profiles:
-            _write_table(folder / "profiles.parquet", self.profiles.table)
-        for number, side in enumerate(self.joins.tables):
-            _write_table(folder / _SIDE_FILE.format(number), side.table)
-        is_newer = self.several or any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
-        if not is_newer:
-            header = {key: value for key, value in header.items() if key not in _NEWER}
-            header["dialect"] = {k: v for k, v in header["dialect"].items() if k not in _NEWER_DIALECT}
-        write_document(folder / "encoder.json", FORMAT if self.several else 3 if is_newer else 2, header)
-
-    @classmethod
-    def load(cls, folder: Path) -> "Encoder":
-        path = folder / "encoder.json"
-        content = read_document(path, FORMAT)
-        if isinstance(content.get("categorical"), dict):  # format 1, which had one field for each column
-            sizes = content.pop("categorical")
-            content["fields"] = [{"name": name, "values": size} for name, size in sizes.items()]
-        header = parse(_Header, content, str(path))
-        if unsound := [column.name for column in header.numeric if not column.is_sound]:
-            raise UserError(
-                f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right."
-            )
-        table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
-        if len(table) != sum(each.values for each in header.fields):
-            raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
-        for each in header.fields:
-            part, start = table.slice(start, each.values), start + each.values
-            values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
-            vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
-        profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
-        sides = (
-            SideTable(link, _read_table(folder / _SIDE_FILE.format(n))) for n, link in enumerate(header.joins)
-        )
-        flat = (
-            header.dialect,
-            header.label_is_count,
-            header.numeric,
-            tuple(vocabularies),
-            profiles,
-            header.weight,
-        )
-        return cls(*flat, header.positive, Joins(tuple(sides)), header.derived, header.labels)
-
-
-def _write_table(path: Path, table: pa.Table) -> None:
-    with replacing(path) as file:
-        pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
-
-
-def _read_table(path: Path) -> pa.Table:
-    try:
-        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read().combine_chunks()
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"{path} is missing or damaged: {error}.") from None

@@ -12,8 +12,9 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.spill import Spill, Spilled
+from autoctr_cli.data.features.columns import FINE_BINS, NumericColumn, Vocabulary
 from autoctr_cli.data.features.counting import count_values, number_values
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.features.scan import Scan, scan_log
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import UNKNOWN

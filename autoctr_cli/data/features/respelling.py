@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import may_hold

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.core.checked import Checked
-from autoctr_cli.data.features.encoder import Encoded, Encoder, NumericColumn, Vocabulary
+from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
+from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.respelling import Remarks
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells, lists

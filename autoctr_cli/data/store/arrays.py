@@ -14,6 +14,7 @@ from autoctr_cli.core.checked import Checked, IfAny, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.data.features.encoder import Encoded, Encoder
+from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.leaks import find_leaks, leak_sample
 from autoctr_cli.data.schema.roles import Notices
@@ -44,7 +45,7 @@ class Store:
     def __init__(self, folder: Path, user: str | None = None) -> None:
         self.folder, self.user = folder, user
         self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
-        self.encoder = Encoder.load(folder)
+        self.encoder = load_encoder(folder)
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         """A worker is sent the folder alone, and opens it once."""
@@ -163,7 +164,7 @@ def write_store(
                 file.write(array.data)
             counts.add(split, part)
     counts.check(source)
-    encoder.save(folder)
+    save_encoder(encoder, folder)
     notices = replace(
         facts.notices, warnings=tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
     )

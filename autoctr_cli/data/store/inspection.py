@@ -6,7 +6,8 @@ import yaml
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import plain
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.schema import times

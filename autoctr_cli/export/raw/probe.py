@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import KEY
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io import cells

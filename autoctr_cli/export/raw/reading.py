@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features import derived
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.io.reader import read_chunks
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.data.schema.inference import infer_role
@@ -154,10 +154,10 @@ def test_profiles_are_joined_by_user_and_any_count_is_a_click(kdd):
 
 
 def test_a_saved_encoder_joins_profiles_without_the_profile_file(tmp_path, kdd, encode):
-    kdd.encoder.save(tmp_path / "model")
+    save_encoder(kdd.encoder, tmp_path / "model")
     for path in tmp_path.glob("*.csv"):
         path.unlink()
-    found = encode(Encoder.load(tmp_path / "model"), [["0", "0"], ["1", "1"], ["2", "2"], ["3", ""]])
+    found = encode(load_encoder(tmp_path / "model"), [["0", "0"], ["1", "1"], ["2", "2"], ["3", ""]])
     np.testing.assert_equal(found, kdd.rows("train").take(np.arange(4)))
 
 
@@ -171,21 +171,21 @@ def test_a_negative_click_count_is_refused(table, save, load):
 @pytest.mark.parametrize("rare_below", [2, 25, 1000])
 def test_a_saved_encoder_encodes_as_the_fitted_one(tmp_path, table, fit, encode, drop, rare_below):
     encoder = fit(table, drop=drop).without_rare(rare_below)
-    encoder.save(tmp_path / "model")
-    np.testing.assert_equal(encode(Encoder.load(tmp_path / "model"), table), encode(encoder, table))
+    save_encoder(encoder, tmp_path / "model")
+    np.testing.assert_equal(encode(load_encoder(tmp_path / "model"), table), encode(encoder, table))
 
 
 @pytest.mark.parametrize("damage", ["cut", "missing", "swapped"])
 def test_a_damaged_vocabulary_is_refused_by_name(tmp_path, table, fit, damage):
     encoder, path = fit(table), tmp_path / "model" / "vocabulary.parquet"
-    encoder.save(path.parent)
-    encoder.without_rare(1000).save(tmp_path / "other")
+    save_encoder(encoder, path.parent)
+    save_encoder(encoder.without_rare(1000), tmp_path / "other")
     content = {"cut": path.read_bytes()[:-20], "swapped": (tmp_path / "other" / path.name).read_bytes()}
     path.unlink()
     if damage in content:
         path.write_bytes(content[damage])
     with pytest.raises(UserError, match=r"vocabulary\.parquet"):
-        Encoder.load(path.parent)
+        load_encoder(path.parent)
 
 
 def draws():

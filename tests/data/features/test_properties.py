@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import FINE_BINS, Encoder
+from autoctr_cli.data.features.columns import FINE_BINS
+from autoctr_cli.data.features.encoder_storage import load_encoder
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, read_chunks
 from autoctr_cli.data.schema import times
@@ -108,7 +109,7 @@ def test_the_encoder_numbers_by_frequency_keeps_order_and_survives_saving(rows, 
         roles = {"categorical": ("key",), "multi_valued": ("items",), "numeric": ("number",)}
         paths = dict.fromkeys(("path", "valid_path", "test_path"), str(path))
         store = prepare(DatasetSpec(**paths, **roles, transform=transform, rules=2), path.parent / "cache")
-        encoder = Encoder.load(store.folder)
+        encoder = load_encoder(store.folder)
         (chunk,) = read_chunks(path, encoder.dialect, encoder.columns)
         encoded = encoder.encode(chunk)
         np.testing.assert_equal(tuple(encoded), tuple(store.rows("train").features))

@@ -6,7 +6,8 @@ import pytest
 
 from autoctr_cli.config.dataset import FILE
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.features.encoder import Encoder, Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
+from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk

@@ -10,7 +10,7 @@ import pytest
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.features import counting, scan
-from autoctr_cli.data.features.encoder import Vocabulary
+from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.io import reader
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.data.store.cache import prepare

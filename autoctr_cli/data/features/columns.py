@@ -1,0 +1,111 @@
+"""What is fitted for one column: the transform and bins of numbers, or the vocabulary of a field."""
+
+import bisect
+import functools
+import itertools
+import math
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN, FieldType
+
+FINE_BINS = 64
+DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+_NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
+
+Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
+
+
+@dataclass(frozen=True)
+class NumericColumn(Checked):
+    """The fitted transform and quantile bins of a column of numbers."""
+
+    name: str  # which the numbers of one vector share
+    transform: Literal["quantile", "log_square"]
+    edges: tuple[float, ...]  # the FINE_BINS - 1 inner quantiles
+    low: float
+    high: float
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def is_sound(self) -> bool:
+        knots = [self.low, *self.edges, self.high]
+        finite = np.isfinite([*knots, self.mean, self.scale]).all()
+        return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
+
+    def dense(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
+
+    def bins(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+
+    def of_one(self, value: float) -> tuple[float, int]:
+        """`dense` and `bins` of a number that is not missing. NumPy would take as long as a model does."""
+        knots, scores = self.normal_scores
+        if self.transform == "log_square":
+            squashed = math.floor(math.log(value) ** 2) if value > 2 else value
+        elif 0 < (at := bisect.bisect(knots, value)) < len(knots):
+            slope = (scores[at] - scores[at - 1]) / (knots[at] - knots[at - 1])
+            squashed = slope * (value - knots[at - 1]) + scores[at - 1]
+        else:
+            squashed = scores[-1 if at else 0]
+        dense = min(max((squashed - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT)
+        return dense, 1 + bisect.bisect_left(self.edges, value)
+
+    def squash(self, values: np.ndarray) -> np.ndarray:
+        if self.transform == "log_square":
+            values = np.nan_to_num(values)
+            return np.where(values > 2, np.floor(np.log(np.maximum(values, 2)) ** 2), values)
+        return np.nan_to_num(np.interp(values, *self.normal_scores))
+
+    @functools.cached_property
+    def normal_scores(self) -> tuple[list[float], list[float]]:
+        """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
+        knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
+        return knots.tolist(), (np.bincount(group, _NORMAL_SCORES) / np.bincount(group)).tolist()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A field's values by falling training count, so that any rarity threshold keeps a prefix."""
+
+    name: str  # of its column, which may have other fields
+    values: pa.Array
+    counts: np.ndarray
+    reading: FieldType = field(default_factory=FieldType)
+
+    def size(self, rare_below: int) -> int:
+        """The number of ids, reserved ones included, once rare values count as unknown."""
+        return RESERVED + len(self.counts) - int(np.searchsorted(self.counts[::-1], rare_below))
+
+    def coded(self, chunk: Chunk) -> Coded:
+        keys, codes = cells.by_value(chunk, self.name, self.reading.keys)
+        return self.reading.spread(self.ids(keys.values), keys.lengths), codes
+
+    def ids(self, keys: pa.Array) -> np.ndarray:
+        """Arrow is quicker for each key, but hashes the whole vocabulary anew in each call."""
+        if len(self.values) <= 4 * len(keys) + 1000:
+            return self.ids_in_bulk(keys)
+        found = map(self.index.get, keys.to_pylist(), itertools.repeat(UNKNOWN))
+        return np.fromiter(found, np.int32, len(keys))
+
+    def ids_in_bulk(self, keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return pc.add(pc.index_in(keys, self._keys()), MISSING).fill_null(UNKNOWN).to_numpy().astype(np.int32)
+
+    @functools.cached_property
+    def index(self) -> dict[str, int]:
+        """The id of each key but the unknown ones."""
+        return dict(zip(self._keys().to_pylist(), itertools.count(MISSING)))
+
+    def _keys(self) -> pa.Array:
+        return pa.concat_arrays([pa.array([""]), self.values])

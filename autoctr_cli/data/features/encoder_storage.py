@@ -1,0 +1,120 @@
+"""An encoder's files, in a cache, a model or a bundle."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Labels, Rule
+from autoctr_cli.core.checked import Checked, IfAny, parse, plain
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import read_document, replacing, write_document
+from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
+from autoctr_cli.data.features.derived import Derived
+from autoctr_cli.data.features.encoder import Encoder
+from autoctr_cli.data.features.profile import Profiles
+from autoctr_cli.data.schema.fields import FieldType
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.side_table import Link, SideTable
+
+FORMAT = 4  # of several labels. One of a single label is written as 3, or without the newer keys as 2
+_NEWER = ("positive", "joins", "derived")
+_NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes", "short_years", "offsets")
+_SIDE_FILE = "side-{}.parquet"
+
+
+@dataclass(frozen=True)
+class _Field(Checked):
+    """A vocabulary as encoder.json lists it."""
+
+    name: str
+    values: int  # the length of its vocabulary
+    reading: FieldType = field(default_factory=FieldType)
+
+
+@dataclass(frozen=True)
+class _Header(Checked):
+    """The content of encoder.json."""
+
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    fields: tuple[_Field, ...]  # in the order of the values file
+    profiles: bool
+    weight: str | None = None
+    positive: Rule | None = None
+    joins: tuple[Link, ...] = ()
+    derived: Derived = field(default_factory=Derived)
+    labels: IfAny[Labels] = ()
+
+
+def save_encoder(encoder: Encoder, folder: Path) -> None:
+    fields = tuple(_Field(v.name, len(v.values), v.reading) for v in encoder.categorical)
+    newer = encoder.positive, tuple(table.link for table in encoder.joins.tables), encoder.derived
+    flat = (
+        encoder.dialect,
+        encoder.label_is_count,
+        encoder.numeric,
+        fields,
+        bool(encoder.profiles),
+        encoder.weight,
+    )
+    header = plain(_Header(*flat, *newer, encoder.several))
+    values = pa.chunked_array([v.values for v in encoder.categorical], pa.string())
+    counts = pa.chunked_array([v.counts for v in encoder.categorical], pa.int64())
+    _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
+    if encoder.profiles:
+        _write_table(folder / "profiles.parquet", encoder.profiles.table)
+    for number, side in enumerate(encoder.joins.tables):
+        _write_table(folder / _SIDE_FILE.format(number), side.table)
+    is_newer = encoder.several or any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
+    if not is_newer:
+        header = {key: value for key, value in header.items() if key not in _NEWER}
+        header["dialect"] = {k: v for k, v in header["dialect"].items() if k not in _NEWER_DIALECT}
+    write_document(folder / "encoder.json", FORMAT if encoder.several else 3 if is_newer else 2, header)
+
+
+def load_encoder(folder: Path) -> Encoder:
+    path = folder / "encoder.json"
+    content = read_document(path, FORMAT)
+    if isinstance(content.get("categorical"), dict):  # format 1, which had one field for each column
+        sizes = content.pop("categorical")
+        content["fields"] = [{"name": name, "values": size} for name, size in sizes.items()]
+    header = parse(_Header, content, str(path))
+    if unsound := [column.name for column in header.numeric if not column.is_sound]:
+        raise UserError(f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right.")
+    table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
+    if len(table) != sum(each.values for each in header.fields):
+        raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
+    for each in header.fields:
+        part, start = table.slice(start, each.values), start + each.values
+        values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
+        vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
+    profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
+    sides = (
+        SideTable(link, _read_table(folder / _SIDE_FILE.format(n))) for n, link in enumerate(header.joins)
+    )
+    flat = (
+        header.dialect,
+        header.label_is_count,
+        header.numeric,
+        tuple(vocabularies),
+        profiles,
+        header.weight,
+    )
+    return Encoder(*flat, header.positive, Joins(tuple(sides)), header.derived, header.labels)
+
+
+def _write_table(path: Path, table: pa.Table) -> None:
+    with replacing(path) as file:
+        pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
+
+
+def _read_table(path: Path) -> pa.Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read().combine_chunks()
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"{path} is missing or damaged: {error}.") from None
