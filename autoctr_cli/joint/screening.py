@@ -1,7 +1,7 @@
 """Score many keys without training, by what their earlier rows explain of a blend's held-out residuals."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,7 @@ _TRAIN_ROWS, _HELD_ROWS, _RECENT_ROWS = 300_000, 50_000, 60_000
 _MAX_COLUMNS, _PAIRED, _MOST_VALUES = 100, 16, 4
 _MAX_FOUND, _MAX_TESTED, _MAX_DOUBTED = 8, 300, 5
 _FALSE_FINDS = 0.01  # the chance of taking any key from noise
+_INVERSE = -(chdtri(1, _FALSE_FINDS / _MAX_TESTED) ** 0.5)  # standard errors
 _CELLS = 1 << 19
 
 Features = Callable[[Key], np.ndarray]  # [held-out rows, features] of a key, from earlier rows alone
@@ -72,17 +73,27 @@ def screen(
         _remembered(validation, encoder, columns, live) if live else _counted(validation, encoder, columns)
     )
     residuals = _Residuals(validation.labels[at], validation.weights[at], logits[at])
-    singles: dict[Key, np.ndarray] = {(name,): features((name,)) for name in columns}
-    strength = {key[0]: abs(_covariance(x[:, -1], validation.labels[at])) for key, x in singles.items()}
+    tested, alone = dict[Key, np.ndarray](), dict[Key, float]()
+
+    def test(keys: Iterable[Key]) -> None:
+        for key in keys:
+            x = features(key)
+            tested[key], alone[key] = residuals.scaled(x), _association(x[:, -1], validation.labels[at])
+
+    test((name,) for name in columns)
     paired = list(
-        dict.fromkeys([*columns[:_MOST_VALUES], *sorted(columns, key=lambda name: -strength[name])])
+        dict.fromkeys([*columns[:_MOST_VALUES], *sorted(columns, key=lambda name: -abs(alone[(name,)]))])
     )
-    paired, tested = sorted(paired[:_PAIRED]), {key: residuals.scaled(x) for key, x in singles.items()}
+    paired = sorted(paired[:_PAIRED])
     leanings = {key[0]: residuals.leaning(x[:, -1]) for key, x in tested.items()}
-    tested |= {pair: residuals.scaled(features(pair)) for pair in itertools.combinations(paired, 2)}
+    test(itertools.combinations(paired, 2))
     found, taken = list[Find](), set(map(frozenset, known))
     while len(found) < _MAX_FOUND:
-        scores = {key: residuals.explained(x) for key, x in tested.items() if frozenset(key) not in taken}
+        scores = {
+            key: residuals.explained(x, alone[key] < _INVERSE)
+            for key, x in tested.items()
+            if frozenset(key) not in taken
+        }
         best = max(scores, key=scores.__getitem__, default=())
         if not best or scores[best] < chdtri(
             tested[best].shape[1], _FALSE_FINDS / max(len(tested), _MAX_TESTED)
@@ -94,10 +105,7 @@ def screen(
         longer = {
             tuple(sorted({*best, name})) for name in paired if len(best) < MAX_KEY_COLUMNS
         } - tested.keys()
-        tested |= {
-            key: residuals.scaled(features(key))
-            for key in sorted(longer)[: max(_MAX_TESTED - len(tested), 0)]
-        }
+        test(sorted(longer)[: max(_MAX_TESTED - len(tested), 0)])
     doubted = [name for name in sorted(leanings, key=leanings.__getitem__) if leanings[name] < 0]
     return Screen(after, len(tested), tuple(found), tuple(doubted[:_MAX_DOUBTED]), remembered)
 
@@ -125,13 +133,18 @@ class _Residuals:
     def scaled(self, features: np.ndarray) -> np.ndarray:
         return self._scale * (features - features.mean(0))
 
-    def explained(self, x: np.ndarray) -> float:
-        """A chi-square, under the larger of the expected and the observed spread, so no few rows decide."""
+    def explained(self, x: np.ndarray, inverse: bool) -> float:
+        """A chi-square, under the larger of the expected and the observed spread, so no few rows decide.
+
+        A blend that has overfitted a key asks for less of its rate, the last feature. That part is left out,
+        unless the rate is `inverse`: the higher it is, the fewer the clicks.
+        """
         x = x - self._basis @ (self._basis.T @ x) if x.any() else x
         weighted = x * self._errors[:, None]
         pull, ridge = (x.T @ self._errors).astype(np.float64), 1e-5 * self._scale[:, 0] @ self._scale[:, 0]
         grams = (each.T @ each + ridge * np.eye(x.shape[1]) for each in (x, weighted))
-        return min(float(pull @ np.linalg.solve(gram, pull)) for gram in grams)
+        excess = 0.0 if inverse else min(pull[-1], 0.0)
+        return min(float(pull @ np.linalg.solve(gram, pull) - excess**2 / gram[-1, -1]) for gram in grams)
 
     def leaning(self, x: np.ndarray) -> float:
         """In standard errors, how much more of a feature the errors ask for."""
@@ -220,5 +233,6 @@ def _cells(codes: Mapping[str, np.ndarray], key: Key, size: int) -> np.ndarray:
     return (found >> np.uint64(65 - size.bit_length())).view(np.int64)
 
 
-def _covariance(x: np.ndarray, labels: np.ndarray) -> float:
-    return float((x - x.mean()) @ labels / (x.std() + 1e-6))
+def _association(x: np.ndarray, labels: np.ndarray) -> float:
+    """Their correlation, in standard errors."""
+    return float((x - x.mean()) @ labels / ((x.std() + 1e-6) * (labels.std() + 1e-6) * len(x) ** 0.5))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
 from autoctr_cli.data.store.variants import Variants
@@ -50,6 +50,24 @@ def test_no_key_is_taken_from_noise(tmp_path, level_of_clicks, folded):
     frame = columns(rng := np.random.default_rng(1), 8000, 30)
     held = validation(tmp_path, frame, np.full(len(frame), level_of_clicks), rng, folded)
     assert screen(held, level(held), 1).found == ()
+
+
+def test_a_column_of_noise_that_the_blend_overfitted_is_doubted_and_not_taken(tmp_path):
+    frame = columns(rng := np.random.default_rng(3), 40_000, 400)
+    held = validation(tmp_path, frame, np.full(len(frame), -1.0), rng)
+    ((train, valid),), slot = held.parts, held.data.store.encoder.slot("c05")
+    rates = pd.Series(train.labels).groupby(train.take().ids[:, slot]).mean()
+    learnt = logit(rates[valid.take().ids[:, slot]].to_numpy())
+    truth = rng.normal(valid.labels, 1)  # a calibrated logit, from what else a good blend knows
+    found = screen(held, held.levelled([truth + 2 * learnt]), 1)
+    assert (found.found, found.doubted[0]) == ((), "c05")
+
+
+def test_a_key_whose_clicks_use_up_later_ones_is_found(tmp_path):
+    frame = columns(rng := np.random.default_rng(4), 20_000)
+    frame["c07"] = np.arange(len(frame)) // 4
+    held = validation(tmp_path, frame, np.where(np.arange(len(frame)) % 4, -20, 20), rng)
+    assert screen(held, level(held), 1).found[0].key == ("c07",)
 
 
 def test_what_the_blend_knows_is_not_found_again(tmp_path):
