@@ -1,7 +1,7 @@
 """Score many keys without training, by what their earlier rows explain of a blend's held-out residuals."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,24 +73,19 @@ def screen(
         _remembered(validation, encoder, columns, live) if live else _counted(validation, encoder, columns)
     )
     residuals = _Residuals(validation.labels[at], validation.weights[at], logits[at])
-    tested, alone = dict[Key, np.ndarray](), dict[Key, float]()
-
-    def test(keys: Iterable[Key]) -> None:
-        for key in keys:
-            x = features(key)
-            tested[key], alone[key] = residuals.scaled(x), _association(x[:, -1], validation.labels[at])
-
-    test((name,) for name in columns)
+    singles: dict[Key, np.ndarray] = {(name,): features((name,)) for name in columns}
+    alone = {key[0]: _association(x[:, -1], validation.labels[at]) for key, x in singles.items()}
+    one_sided = {(name,) for name in columns if alone[name] > _INVERSE}
     paired = list(
-        dict.fromkeys([*columns[:_MOST_VALUES], *sorted(columns, key=lambda name: -abs(alone[(name,)]))])
+        dict.fromkeys([*columns[:_MOST_VALUES], *sorted(columns, key=lambda name: -abs(alone[name]))])
     )
-    paired = sorted(paired[:_PAIRED])
+    paired, tested = sorted(paired[:_PAIRED]), {key: residuals.scaled(x) for key, x in singles.items()}
     leanings = {key[0]: residuals.leaning(x[:, -1]) for key, x in tested.items()}
-    test(itertools.combinations(paired, 2))
+    tested |= {pair: residuals.scaled(features(pair)) for pair in itertools.combinations(paired, 2)}
     found, taken = list[Find](), set(map(frozenset, known))
     while len(found) < _MAX_FOUND:
         scores = {
-            key: residuals.explained(x, alone[key] < _INVERSE)
+            key: residuals.explained(x, key in one_sided)
             for key, x in tested.items()
             if frozenset(key) not in taken
         }
@@ -105,7 +100,10 @@ def screen(
         longer = {
             tuple(sorted({*best, name})) for name in paired if len(best) < MAX_KEY_COLUMNS
         } - tested.keys()
-        test(sorted(longer)[: max(_MAX_TESTED - len(tested), 0)])
+        tested |= {
+            key: residuals.scaled(features(key))
+            for key in sorted(longer)[: max(_MAX_TESTED - len(tested), 0)]
+        }
     doubted = [name for name in sorted(leanings, key=leanings.__getitem__) if leanings[name] < 0]
     return Screen(after, len(tested), tuple(found), tuple(doubted[:_MAX_DOUBTED]), remembered)
 
@@ -133,17 +131,17 @@ class _Residuals:
     def scaled(self, features: np.ndarray) -> np.ndarray:
         return self._scale * (features - features.mean(0))
 
-    def explained(self, x: np.ndarray, inverse: bool) -> float:
+    def explained(self, x: np.ndarray, one_sided: bool) -> float:
         """A chi-square, under the larger of the expected and the observed spread, so no few rows decide.
 
-        A blend that has overfitted a key asks for less of its rate, the last feature. That part is left out,
-        unless the rate is `inverse`: the higher it is, the fewer the clicks.
+        A blend that has overfitted a column asks for less of its rate, the last feature.
+        `one_sided` leaves that part out.
         """
         x = x - self._basis @ (self._basis.T @ x) if x.any() else x
         weighted = x * self._errors[:, None]
         pull, ridge = (x.T @ self._errors).astype(np.float64), 1e-5 * self._scale[:, 0] @ self._scale[:, 0]
         grams = (each.T @ each + ridge * np.eye(x.shape[1]) for each in (x, weighted))
-        excess = 0.0 if inverse else min(pull[-1], 0.0)
+        excess = min(pull[-1], 0.0) if one_sided else 0.0
         return min(float(pull @ np.linalg.solve(gram, pull) - excess**2 / gram[-1, -1]) for gram in grams)
 
     def leaning(self, x: np.ndarray) -> float:
