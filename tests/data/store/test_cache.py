@@ -14,7 +14,6 @@ import pytest
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds, logloss
-from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.store.cache import prepare
 
 FILL = """
@@ -99,7 +98,7 @@ def test_an_interrupted_write_leaves_nothing_in_the_cache(monkeypatch, tmp_path,
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(Encoder, "save", fail)
+    monkeypatch.setattr("autoctr_cli.data.store.arrays.save_encoder", fail)
     with pytest.raises(failure):
         load(save(table))
     assert folders(tmp_path / "cache") == []
