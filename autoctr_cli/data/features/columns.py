@@ -11,7 +11,6 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.data.io import cells
