@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from autoctr_cli.ensemble.predictor import Predictor
 
 __all__ = ["AutoCTRClassifier", "UserError", "fit", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def fit(

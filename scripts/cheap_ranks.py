@@ -18,7 +18,7 @@ from torch import Tensor
 
 from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.commands import SearchSettings
-from autoctr_cli.config.dataset import FILE
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors.base import Task
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--architectures", type=int, default=24)
     options = parser.parse_args()
     training, valid, test = (f"{options.data / split}.*" for split in ("train", "valid", "test"))
-    dataset = replace(FILE, path=training, valid_path=valid, test_path=test)
+    dataset = DatasetSpec(path=training, valid_path=valid, test_path=test)
     settings = SearchSettings(dataset=dataset, device="cpu")
     with training_setup(settings, settings.blocks.types) as setup:
         compare(setup, SpaceSpec(block_types(settings.blocks.types)), options.architectures)

@@ -16,7 +16,7 @@ import pyarrow.parquet
 import torch
 
 from autoctr_cli.config.commands import FitSettings
-from autoctr_cli.config.dataset import FILE, PATH_KEYS, DatasetSpec
+from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
@@ -77,7 +77,7 @@ def _config(keys: Mapping[str, Any], cache: Path) -> dict[str, Any]:
         config["searcher"] = {"kind": config["searcher"]}
     if multiprocessing.parent_process():  # as under joblib, whose workers cannot always start their own
         config.setdefault("executor", {"kind": "in_process"})
-    return config | {"dataset": plain(FILE) | dataset}
+    return config | {"dataset": plain(DatasetSpec()) | dataset}
 
 
 def _path(data: Any, cache: Path, name: str) -> str:

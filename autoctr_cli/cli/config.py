@@ -27,7 +27,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 # A group may have raised these since a run began, and naming it again on resume must not change them.
-_KEPT_ON_RESUME = ("dataset.rules", "fidelity.stretch")
+_KEPT_ON_RESUME = ("fidelity.stretch",)
 _RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
 _FROM_SEARCH = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
 _BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))

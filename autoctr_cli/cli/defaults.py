@@ -7,7 +7,7 @@ from hydra.core.config_store import ConfigStore
 
 from autoctr_cli.cli.commands import Command
 from autoctr_cli.config.commands import ScoringSettings
-from autoctr_cli.config.dataset import DEMO, FILE, DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.config.search import HALVING, STUDY_BLOCKS, BlocksSettings, FidelitySettings
@@ -16,7 +16,7 @@ from autoctr_cli.core.checked import plain
 
 # What `configs/` includes as `/_defaults/GROUP/NAME`. A group's first option is the settings' default.
 _INCLUDED: dict[str, dict[str, object]] = {
-    "dataset": {"demo": DEMO, "file": FILE},
+    "dataset": {"demo": DEMO, "file": DatasetSpec()},
     "features": {"auto": FeatureSettings()},
     "trainer": {"auto": AUTO_TRAINER, "paper": PAPER_TRAINER},
     "executor": {"local": ExecutorSettings()},

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, position
-from autoctr_cli.core.checked import Checked, Count, IfAny, Positive
+from autoctr_cli.core.checked import Checked, Count, Positive
 from autoctr_cli.core.errors import UserError
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
@@ -42,15 +42,14 @@ class Dialect(Checked):
     encoding: str = "utf-8"
     day_first: bool | None = None  # in dates such as 01/02/2024
     list_separator: str = "|"
-    common_spellings: bool = False  # whether the category NA is a missing one, and TRUE is true
-    typed: bool = False  # from rules 3 on: whether a list may be in brackets, and a number be "unknown"
     multiline: bool = False  # whether a quoted cell may hold lines that look like rows
     list_separators: dict[str, str] = field(default_factory=dict)  # of the columns that have their own
     optional: tuple[str, ...] = ()  # the columns that some training files lacked
     na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
+    verbatim: tuple[str, ...] = ()  # the columns in which every such word is, as are TRUE and True
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
     offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
-    other_labels: IfAny[tuple[str, ...]] = ()
+    other_labels: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -86,7 +85,7 @@ class Join(Checked):
 
 @dataclass(frozen=True)
 class DatasetSpec(Checked):
-    """The `dataset` group. A cache's fingerprint leaves out what is at its default, so these never change."""
+    """The `dataset` group."""
 
     name: str = "file"
     path: str | None = None  # a file, folder or glob: text, JSON lines or Parquet
@@ -109,7 +108,6 @@ class DatasetSpec(Checked):
     crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
     drop: tuple[str, ...] = ()
     infer_roles: bool = True  # whether columns in none of those lists are used
-    rules: Annotated[int, Field(ge=1, le=3)] = 1  # of inference, and of the spellings of categories
     time: str | None = None  # the latest rows by this column are held out, in place of random ones
     user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
     item: str | None = None  # what is shown
@@ -189,10 +187,18 @@ class DatasetSpec(Checked):
 
     @property
     def dialect(self) -> Dialect:
-        spelling = self.separator, self.encoding, self.day_first, self.list_separator, self.rules > 1
-        newer = self.rules > 2, self.multiline, self.list_separators
         label, *others = self.label_names
-        return Dialect(label, self.columns, *spelling, *newer, other_labels=tuple(others))
+        return Dialect(
+            label=label,
+            other_labels=tuple(others),
+            columns=self.columns,
+            separator=self.separator,
+            encoding=self.encoding,
+            day_first=self.day_first,
+            list_separator=self.list_separator,
+            list_separators=self.list_separators,
+            multiline=self.multiline,
+        )
 
     @property
     def key_columns(self) -> KeyColumns:
@@ -233,5 +239,4 @@ class FeatureSettings(Checked):
     max_values: Count = 1_000_000  # of each key; the stalest are forgotten
 
 
-FILE = DatasetSpec(rules=3)
 DEMO = DatasetSpec(name="demo", generate=60_000, label="clicked", numeric=("price", "views", "quality"))

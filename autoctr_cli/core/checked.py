@@ -1,7 +1,6 @@
 """Checked conversion between plain data and the frozen dataclasses used everywhere else."""
 
 import functools
-import operator
 import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
@@ -18,9 +17,6 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-# For a field that is written only where it is used, so that other files stay as earlier releases wrote them.
-IfAny = Annotated[T, Field(exclude_if=operator.not_)]
-IfSet = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Checked:

@@ -1,19 +1,16 @@
-"""Writes that land whole or not at all, and JSON documents that carry a format version."""
+"""Writes that land whole or not at all."""
 
 import hashlib
-import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO
 
-from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 
-T = TypeVar("T")
 FORMULA_STARTS = tuple("=+-@\t\r")  # a spreadsheet would run text that begins with one of these
 
 
@@ -73,35 +70,3 @@ def write_file(path: Path, content: str | bytes) -> None:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def write_document(path: Path, version: int, content: Mapping[str, Any]) -> None:
-    write_file(path, json.dumps({"format": version, **content}, indent=2, ensure_ascii=False) + "\n")
-
-
-def read_document(path: Path, version: int) -> dict[str, Any]:
-    """The content of a document of format `version` or older."""
-    try:
-        return without_version(json.loads(path.read_bytes()), version, str(path))
-    except (FileNotFoundError, NotADirectoryError):
-        raise UserError(f"{path} does not exist.") from None
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
-    except RecursionError:
-        raise UserError(f"{path} is damaged: it is nested too deeply.") from None
-
-
-def load_document(cls: type[T], path: Path, version: int) -> T:
-    return parse(cls, read_document(path, version), str(path))
-
-
-def without_version(content: Any, version: int, source: str) -> dict[str, Any]:
-    """Check and remove the `format` key. Files that users write may leave it out."""
-    if not isinstance(content, dict):
-        raise UserError(f"{source} does not hold a JSON object.")
-    found = content.pop("format", 1)
-    if not isinstance(found, int) or found > version:
-        raise UserError(
-            f"{source} has format {found!r}; this release reads up to {version}. Upgrade autoctr."
-        )
-    return content

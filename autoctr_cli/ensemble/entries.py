@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import without_version, write_file
+from autoctr_cli.core.files import write_file
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.evaluation.trial import Outcome
 from autoctr_cli.members.base import StoredMember
 from autoctr_cli.members.fitting import Learner
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.training.data import FOLDS, TrainingData
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,14 @@ class LibraryEntry:
             "weights": np.frombuffer(self.stored.weights, np.uint8),
         }
         about = {"kind": self.stored.kind, "settings": self.stored.settings, "fitting": plain(self.fitting)}
-        about |= {"format": FORMAT, "sha256": _digest(arrays)}
+        about |= formats.LIBRARY_ENTRY.stamped({"sha256": _digest(arrays)})
         write_file(path, safetensors.numpy.save(arrays, {"autoctr": json.dumps(about)}))
 
     @classmethod
     def load(cls, path: Path) -> "LibraryEntry":
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                about = without_version(json.loads(file.metadata()["autoctr"]), FORMAT, str(path))
+                about = formats.LIBRARY_ENTRY.upgraded(json.loads(file.metadata()["autoctr"]), path)
                 arrays = {name: file.get_tensor(name) for name in ("logits", "weights")}
             if about["sha256"] == _digest(arrays):
                 stored = StoredMember(about["kind"], about["settings"], arrays["weights"].tobytes())

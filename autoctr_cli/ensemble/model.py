@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from autoctr_cli import formats
 from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.dataset import KeyColumns, Rate
-from autoctr_cli.core.checked import Checked, IfAny, NonNegative, parse, plain
+from autoctr_cli.core.checked import Checked, NonNegative, parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import adding_files, file_digest, read_document, write_document, write_file
+from autoctr_cli.core.files import adding_files, file_digest, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.surprises import Shares
@@ -30,9 +31,6 @@ from autoctr_cli.members.network import NetworkMember
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-# A model of a single label is written as format 3. 2 had networks alone, of equal weight, and 1 had checksums
-# of their weights alone.
-FORMAT = 4
 MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
 
 
@@ -49,7 +47,7 @@ class _Index(Checked):
     files: dict[str, str] = field(default_factory=dict)  # the sha256 of each of the encoder's files
     usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
     others: tuple[dict[str, Any], ...] = ()  # likewise for the other members, each with its kind
-    other_calibrations: IfAny[tuple[Calibration, ...]] = ()  # of the labels after the main one
+    other_calibrations: tuple[Calibration, ...] = ()  # of the labels after the main one
 
 
 class Model:
@@ -165,9 +163,7 @@ class Model:
             self.usual,
         )
         content = plain(_Index(tuple(networks), *shared, tuple(others), tuple(self.calibrations[1:])))
-        write_document(
-            folder / MODEL_INDEX, FORMAT if several else 3, content | {"sha256": _index_digest(content)}
-        )
+        formats.MODEL.write(folder / MODEL_INDEX, content | {"sha256": _index_digest(content)})
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -205,7 +201,7 @@ def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
 
 def _verified_index(folder: Path) -> _Index:
     path = folder / MODEL_INDEX
-    content = read_document(path, FORMAT)
+    content = formats.MODEL.read(path)
     digest = content.pop("sha256", None)
     index = parse(_Index, content, str(path))
     edited = (digest or "files" in content) and digest != _index_digest(content)

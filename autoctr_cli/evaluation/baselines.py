@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from autoctr_cli.core.checked import Checked, IfAny, plain
+from autoctr_cli import formats
+from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document, write_document, write_file
+from autoctr_cli.core.files import write_file
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
@@ -18,7 +19,6 @@ from autoctr_cli.data.store.cache import same_rows
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 _SUMMARY, _LOGITS = "baselines.json", "baseline-logits.safetensors"
 _CUT_SHORT = ("for lack of time", "when its time ran out")
 
@@ -32,7 +32,7 @@ class Scores(Checked):
     macs: int | None  # CatBoost's are not counted
     note: str  # how it was tuned, and what lack of time cost it
     minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
-    labels: IfAny[dict[str, "Scores"]] = field(default_factory=dict)  # of several. Its own are the main one's
+    labels: dict[str, "Scores"] = field(default_factory=dict)  # of several. Its own are the main one's
 
     def of_label(self, name: str | None) -> "Scores":
         return self if name is None else self.labels[name]
@@ -83,7 +83,7 @@ class BaselineScores(Checked):
 
     @classmethod
     def read(cls, folder: Path) -> "BaselineScores":
-        return load_document(cls, folder / _SUMMARY, FORMAT) if (folder / _SUMMARY).exists() else cls()
+        return formats.BASELINES.load(cls, folder / _SUMMARY) if (folder / _SUMMARY).exists() else cls()
 
 
 def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
@@ -91,11 +91,11 @@ def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
     write_file(folder / _LOGITS, safetensors.numpy.save(logits))
     scores = {name: baseline.scores for name, baseline in baselines.trained.items()}
     summary = BaselineScores(store.summary.fingerprint, scores, baselines.left_out)
-    write_document(folder / _SUMMARY, FORMAT, plain(summary))
+    formats.BASELINES.write(folder / _SUMMARY, plain(summary))
 
 
 def load_baselines(folder: Path, store: Store) -> Baselines:
-    summary = load_document(BaselineScores, folder / _SUMMARY, FORMAT)
+    summary = formats.BASELINES.load(BaselineScores, folder / _SUMMARY)
     if not same_rows(summary.fingerprint, store.summary.fingerprint):
         raise UserError(
             f"baselines: {folder} was trained on other data. Use baselines=auto to train them here."

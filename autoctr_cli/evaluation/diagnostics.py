@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from autoctr_cli.core.checked import IfAny, plain
-from autoctr_cli.core.files import load_document, write_document
+from autoctr_cli import formats
+from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Difference
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.evaluation.segments import Breakdown
 
-FORMAT = 1
 _FILE = "diagnostics.json"
 _Z = 1.96  # of a 95% interval
 _BINS, _BIN_CLICKS, _EDGE_ROWS = 10, 10, 100_000
@@ -69,16 +68,16 @@ class Diagnostics:
     breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
     drift: Drift | None = None
     memory: tuple[MemoryScore, ...] = ()
-    labels: IfAny[dict[str, LabelDiagnostics]] = field(default_factory=dict)  # if there are several
+    labels: dict[str, LabelDiagnostics] = field(default_factory=dict)  # if there are several
 
     def save(self, folder: Path) -> None:
-        write_document(folder / _FILE, FORMAT, plain(self))
+        formats.DIAGNOSTICS.write(folder / _FILE, plain(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Diagnostics | None":
         """None for a model of an earlier release."""
         path = folder / _FILE
-        return load_document(cls, path, FORMAT) if path.exists() else None
+        return formats.DIAGNOSTICS.load(cls, path) if path.exists() else None
 
 
 def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:

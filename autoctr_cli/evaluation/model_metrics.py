@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autoctr_cli.core.checked import IfAny, IfSet, plain
-from autoctr_cli.core.files import load_document, write_document
+from autoctr_cli import formats
+from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.verdict import Verdict
 
-FORMAT = 1
 _FILE = "metrics.json"
 _USELESS_ENTROPY = 0.9995
 _USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
@@ -34,10 +33,10 @@ class ModelMetrics:
     shortened: bool = False  # whether the time limit cut a network's schedule
     latency_ms: float | None = None  # of one raw row in the runtime, where there is a limit on it
     refit: float | None = None  # the weight of the members that were trained again on all the rows
-    contradictions: IfSet[int] = (
+    contradictions: int | None = (
         None  # of one of several labels: rows that have it without the one it follows
     )
-    labels: IfAny[dict[str, "ModelMetrics"]] = field(default_factory=dict)  # the rest is of the main one
+    labels: dict[str, "ModelMetrics"] = field(default_factory=dict)  # the rest is of the main one
 
     @property
     def scores(self) -> Scores:
@@ -56,10 +55,10 @@ class ModelMetrics:
 
 
 def write_metrics(folder: Path, report: ModelMetrics) -> None:
-    write_document(folder / _FILE, FORMAT, plain(report))
+    formats.METRICS.write(folder / _FILE, plain(report))
 
 
 def read_metrics(folder: Path) -> ModelMetrics | None:
     """None until the final fit has ended."""
     path = folder / _FILE
-    return load_document(ModelMetrics, path, FORMAT) if path.exists() else None
+    return formats.METRICS.load(ModelMetrics, path) if path.exists() else None

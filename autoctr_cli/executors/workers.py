@@ -11,10 +11,10 @@ from typing import Any
 
 import joblib
 
+from autoctr_cli import formats
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.core.locks import locking
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.gauge import gauge, machine_key
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 _TRIALS_PER_GPU = 3
 _MAX_CPU_WORKERS = 16
-_COST_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -79,15 +78,18 @@ class Workers:
     @functools.cached_property
     def cost_model(self) -> CostModel:
         """Gauged once and then kept in the cache, since new timings would give a seed other trials."""
-        path = Path(self._settings.cache).expanduser() / f"cost-v{_COST_FORMAT}-{self._machine.key}.json"
+        path = (
+            Path(self._settings.cache).expanduser()
+            / f"cost-v{formats.COST_MODEL.version}-{self._machine.key}.json"
+        )
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):  # a cache may be shared and read-only
                 stack.enter_context(locking(path.with_suffix(".lock")))
             with contextlib.suppress(UserError):  # not there yet, or damaged
-                return load_document(CostModel, path, _COST_FORMAT)
+                return formats.COST_MODEL.load(CostModel, path)
             model = self.run("Gauging this machine", functools.partial(gauge, self.hardware))
             with contextlib.suppress(OSError):
-                write_document(path, _COST_FORMAT, plain(model))
+                formats.COST_MODEL.write(path, plain(model))
             return model
 
 

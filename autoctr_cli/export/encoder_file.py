@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autoctr_cli import formats
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
@@ -13,18 +14,16 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED
 
-FORMAT = 2  # docs/onnx.md defines it. A model that needs nothing of it is written as format 1
-
 
 def as_json(encoder: Encoder) -> bytes:
     """Without indents, since vocabularies run to millions of values."""
     dialect = encoder.dialect
     own = [_own_spelling(field, dialect) for field in encoder.categorical]
     content = {
-        "format": FORMAT if any(own) or len(encoder.numbers) < len(encoder.numeric) else 1,
+        "format": formats.ONNX_ENCODER.version,
         "numbers": [column.name for column in encoder.numeric],
-        "missing_numbers": cells.no_numbers(dialect.typed),
-        "spellings": cells.SPELLINGS if dialect.common_spellings else {},
+        "missing_numbers": cells.NO_NUMBER,
+        "spellings": cells.SPELLINGS,
         "list_separator": dialect.list_separator,
         "fields": [
             {
@@ -42,7 +41,7 @@ def as_json(encoder: Encoder) -> bytes:
         listed = [
             {"column": s.name, "ids_of": s.of, "slots": s.slots, "separator": s.separator} for s in sequences
         ]
-        content |= {"format": FORMAT, "sequences": listed}
+        content["sequences"] = listed
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from autoctr_cli import formats
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.core.files import write_document
 from autoctr_cli.core.progress import Status
 from autoctr_cli.data.memory.design import Key, key_name
 from autoctr_cli.data.store.arrays import Store
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 Widen = Callable[[Iterable[Key], Iterable[float]], Store]  # the data, with further keys and half-lives
 RIVAL_SHARE = 0.2  # of the time, at most, for each of the trees that a verdict needs
-_SCREENS, _SCREENS_FORMAT = "screens.jsonl", 1
+_SCREENS = "screens.jsonl"
 _SPARE_NETWORKS = 4  # that are kept beside the blend's, for a smaller model
 
 
@@ -72,7 +72,7 @@ class JointSearch:
             found = (find.key for each in self._proposals.screens if each.remembered for find in each.found)
             widening = Widening(tuple(dict.fromkeys(found)), FURTHER_HALF_LIVES)
             self._use(widening)
-            write_document(self._folder / joint_journal.WIDENING, joint_journal.FORMAT, plain(widening))
+            formats.WIDENING.write(self._folder / joint_journal.WIDENING, plain(widening))
             trial = self.planner.ask(running, self._left, [*self.library.entries])
         if not trial:
             return None
@@ -137,7 +137,7 @@ class JointSearch:
         known = [*own.counts, *(own.keys or (design.keys if design else ()))]
         labels = zip(self.library.validation.each_label, blend.stacks, strict=True)
         found = merged([screen(own, x.logits, len(self.planner.records), known, live) for own, x in labels])
-        append_line(self._folder / _SCREENS, _SCREENS_FORMAT, plain(found))
+        append_line(self._folder / _SCREENS, formats.SCREENS, plain(found))
         screens.append(found)
         if problem.derives:
             names = "; ".join(key_name(each.key) for each in found.found) or "none explains more than chance"
@@ -158,4 +158,4 @@ class JointSearch:
 
 
 def read_screens(folder: Path) -> list[Screen]:
-    return [parse(Screen, *line) for line in read_lines(folder / _SCREENS, _SCREENS_FORMAT)]
+    return [parse(Screen, *line) for line in read_lines(folder / _SCREENS, formats.SCREENS)]

@@ -7,16 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from autoctr_cli import formats
 from autoctr_cli.config.recipe import GRID, Recipe
 from autoctr_cli.core.checked import Checked, Positive, parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.members.base import NETWORK, TREES
 from autoctr_cli.members.fitting import trees
 from autoctr_cli.space.architecture import Architecture
 from autoctr_cli.space.named import SHARING_BASELINES
 
-FORMAT = 1
 _BUILT_IN = Path(__file__).with_name("portfolio.json")
 _BEFORE_SHARING = 2
 
@@ -42,7 +41,7 @@ def load_portfolio(path: str | None) -> tuple[Design, ...]:
     file = Path(path).expanduser() if path else _BUILT_IN
     if not file.is_file():
         raise UserError(f"searcher.portfolio: no file at {file}.")
-    designs = load_document(_Portfolio, file, FORMAT).designs
+    designs = formats.PORTFOLIO.load(_Portfolio, file).designs
     for number, design in enumerate(designs):
         place, options = f"{file}, design {number}", design.options
         if (
@@ -70,4 +69,4 @@ def with_sharing(designs: Sequence[Design]) -> list[Design]:
 
 
 def save_portfolio(path: Path, designs: Sequence[Design]) -> None:
-    write_document(path, FORMAT, plain(_Portfolio(tuple(designs))))
+    formats.PORTFOLIO.write(path, plain(_Portfolio(tuple(designs))))

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import plain
-from autoctr_cli.core.files import write_document, write_file
+from autoctr_cli.core.files import write_file
 from autoctr_cli.evaluation.diagnostics import PermutationImportance
 from autoctr_cli.report.charts import bar_chart, line_chart
 from autoctr_cli.report.figures import consistency_panels, progress_panel
@@ -15,11 +16,9 @@ from autoctr_cli.studies.design import StudyDesign
 from autoctr_cli.studies.importance import Importance
 from autoctr_cli.studies.trials import Outcomes
 
-FORMAT = 1
-
 
 def write_study(folder: Path, design: StudyDesign, outcomes: Outcomes, findings: Findings) -> None:
-    write_document(folder / "consistency.json", FORMAT, plain(findings))
+    formats.CONSISTENCY.write(folder / "consistency.json", plain(findings))
     overall, windows, top, losses = (list[dict[str, object]]() for _ in range(4))
     for each in (*findings.fidelities, findings.ceiling):
         level = {"strategy": each.strategy, "rows": each.rows}
@@ -63,7 +62,7 @@ def write_comparison(
 
 
 def write_head_to_head(folder: Path, found: head_to_head.HeadToHead) -> None:
-    write_document(folder / head_to_head.FILE, head_to_head.FORMAT, plain(found))
+    formats.HEAD_TO_HEAD.write(folder / head_to_head.FILE, plain(found))
     rows = [
         {"model": each.model}
         | plain(each.metrics)

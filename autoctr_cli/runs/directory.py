@@ -18,16 +18,15 @@ from typing import Any
 import yaml
 from filelock import Timeout
 
-from autoctr_cli import __version__
+from autoctr_cli import __version__, formats
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, write_document, write_file
+from autoctr_cli.core.files import write_file
 from autoctr_cli.core.locks import locking
 from autoctr_cli.runs.manifest import REQUIRED
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1  # of the manifest, the config and the directory's layout
 _LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
 UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
 MODEL_INDEX = "model.json"  # comes last, so a folder that has one holds a whole model
@@ -108,7 +107,7 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
         "platform": platform.platform(),
         "started_in": str(Path.cwd()),  # what the config's relative paths are relative to
     }
-    write_document(folder / _MANIFEST, FORMAT, manifest | dict(facts))
+    formats.RUN.write(folder / _MANIFEST, manifest | dict(facts))
     write_config(folder, config)  # after the manifest, which shows whose folder this is
 
 
@@ -129,7 +128,7 @@ def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:
         path = Path(pattern).expanduser()
         places = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
         manifests = [manifest for place in places for manifest in sorted(place.rglob(_MANIFEST))]
-        runs = [m.parent for m in manifests if read_document(m, FORMAT).get("command") in commands]
+        runs = [m.parent for m in manifests if formats.RUN.read(m).get("command") in commands]
         if not runs:
             raise UserError(f"runs: {pattern} holds no run of {_either(commands)}.")
         found |= {run.resolve(): run for run in runs}
@@ -142,7 +141,7 @@ def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
     if not is_run(folder):
         cure = f"Make one with {_either(commands)}."
         raise UserError(f"{folder} is not a run directory: it has no {_MANIFEST}. {cure}")
-    manifest = read_document(folder / _MANIFEST, FORMAT)
+    manifest = formats.RUN.read(folder / _MANIFEST)
     if (writer := manifest.get("command")) not in commands:
         inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""
         raise UserError(f"{folder} was written by `autoctr {writer}`, not {_either(commands)}.{inner}")
@@ -185,7 +184,7 @@ def _either(commands: Sequence[str]) -> str:
 def _writer(folder: Path) -> str | None:
     """The command whose manifest the folder holds. Other programs use that file name too."""
     try:
-        manifest = read_document(folder / _MANIFEST, FORMAT)
+        manifest = formats.RUN.read(folder / _MANIFEST)
     except (UserError, OSError):
         return None
     versions = manifest.get("versions")

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.core.checked import Checked, IfSet, Positive
-from autoctr_cli.core.files import load_document
+from autoctr_cli import formats
+from autoctr_cli.core.checked import Checked, Positive
 from autoctr_cli.data.memory.design import Key
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.runs.journal import FILES, Record, read_files
 
-FORMAT = 1  # of the widening
 WIDENING = "widening.json"
 PORTFOLIO, SCREENED, SEED, PROMOTE = "portfolio", "screened", "seed", "promote"
 
@@ -22,7 +21,7 @@ class JointTrial(Trial):
     move: str = PORTFOLIO
     parent: str | None = None  # the name of the trial that it changes, or the number of its design
     options: dict[str, Any] = field(default_factory=dict)  # of trees
-    label: IfSet[int] = None  # of several, for trees and the linear model
+    label: int | None = None  # of several, for trees and the linear model
 
     @property
     def name(self) -> str:
@@ -52,7 +51,7 @@ class Widening(Checked):
 
     @classmethod
     def read(cls, folder: Path) -> "Widening":
-        return load_document(cls, folder / WIDENING, FORMAT) if (folder / WIDENING).exists() else cls()
+        return formats.WIDENING.load(cls, folder / WIDENING) if (folder / WIDENING).exists() else cls()
 
 
 def read_joint_records(folder: Path) -> list[JointRecord]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
 
-FORMAT = 2  # a line without features or a blend is written as format 1
 TRIALS, MEMBERS = "trials.jsonl", "members.jsonl"
 # Ids count from 0 within each file.
 FILES: dict[StageName, str] = {
@@ -56,7 +56,7 @@ def read_files(folder: Path, names: Iterable[str], record: type[R], trial: type[
         )
         return parse(record, own | {"trial": of_trial, "outcome": of_outcome}, source)
 
-    lines = (line for name in dict.fromkeys(names) for line in read_lines(folder / name, FORMAT))
+    lines = (line for name in dict.fromkeys(names) for line in read_lines(folder / name, formats.JOURNAL))
     return sorted((read(*line) for line in lines), key=lambda each: each.elapsed)
 
 
@@ -71,5 +71,6 @@ def trim_torn_lines(folder: Path) -> None:
 
 def append_record(folder: Path, record: Record) -> None:
     own = plain(record)
-    version = FORMAT if type(record) is not Record or record.trial.architecture.features else 1
-    append_line(folder / FILES[record.trial.stage], version, own.pop("trial") | own.pop("outcome") | own)
+    append_line(
+        folder / FILES[record.trial.stage], formats.JOURNAL, own.pop("trial") | own.pop("outcome") | own
+    )

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import without_version
+from autoctr_cli.formats.format import Format
 
 
-def append_line(path: Path, version: int, content: Mapping[str, Any]) -> None:
+def append_line(path: Path, stored_as: Format, content: Mapping[str, Any]) -> None:
     with path.open("ab") as file:
-        file.write(json.dumps({"format": version, **content}).encode() + b"\n")
+        file.write(json.dumps(stored_as.stamped(content)).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
 
 
-def read_lines(path: Path, version: int) -> Iterator[tuple[dict[str, Any], str]]:
+def read_lines(path: Path, stored_as: Format) -> Iterator[tuple[dict[str, Any], str]]:
     """Each whole line's content, and its place for messages."""
     for number, line in enumerate(_whole_lines(path).splitlines(), 1):
         source = f"{path}, line {number}"
         try:
-            yield without_version(json.loads(line), version, source), source
+            yield stored_as.upgraded(json.loads(line), path, source), source
         except (ValueError, RecursionError):
             raise UserError(f"{source} is damaged. Remove the line to go on without that trial.") from None
 

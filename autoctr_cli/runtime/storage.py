@@ -8,15 +8,15 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import file_digest, load_document, new_folder, write_document, write_file
+from autoctr_cli.core.files import file_digest, new_folder, write_file
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.storage import MEMORY_FILE, load_memory, save_memory
 
-FORMAT = 1
 BUNDLE_INDEX, _GRAPH = "bundle.json", "graph.onnx"
 
 
@@ -51,7 +51,7 @@ def write_bundle(folder: Path, contents: Contents) -> None:
             save_memory(draft / MEMORY_FILE, contents.memory)
         write_file(draft / _GRAPH, contents.graph)
         files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
-        write_document(draft / BUNDLE_INDEX, FORMAT, plain(_Index(contents.model, files)))
+        formats.BUNDLE.write(draft / BUNDLE_INDEX, plain(_Index(contents.model, files)))
 
 
 def read_bundle(folder: Path) -> Contents:
@@ -60,7 +60,7 @@ def read_bundle(folder: Path) -> Contents:
         cure = f"Make one with: autoctr export model={model} format=bundle output=DIR"
         raise UserError(f"{folder} is not a bundle: it has no {BUNDLE_INDEX}. {cure}")
     folder = folder.resolve()  # a link may be pointed elsewhere meanwhile
-    index = load_document(_Index, folder / BUNDLE_INDEX, FORMAT)
+    index = formats.BUNDLE.load(_Index, folder / BUNDLE_INDEX)
     for name in dict.fromkeys([_GRAPH, "encoder.json", *index.files]):
         if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")

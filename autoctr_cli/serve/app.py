@@ -14,7 +14,6 @@ from pydantic import BaseModel, Field
 
 from autoctr_cli import __version__
 from autoctr_cli.config.serving import ServeSettings
-from autoctr_cli.core.checked import IfAny
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.data.features.intake import PROBABILITY, ranked
 from autoctr_cli.runtime.bundle import Bundle
@@ -74,7 +73,7 @@ class Health(BaseModel):
 
     model: str
     columns: list[str]
-    labels: IfAny[list[str]] = []
+    labels: list[str] = []
 
 
 class Refusal(BaseModel):

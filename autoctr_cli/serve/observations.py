@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from autoctr_cli import formats
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.files import adding_files
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.storage import load_memory, save_memory
 
-FORMAT = 1
 _DATABASE, _SNAPSHOT = "observed.sqlite", "memory-{}-{}.safetensors"  # of a model, up to a batch
 _SNAPSHOT_SHARE, _SNAPSHOT_BATCHES = 1 / 8, 100_000  # whichever comes first, so that a start is quick
 _PAGE_BYTES = 1 << 21
@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS batches (
     model TEXT, since INTEGER, latest INTEGER, rows BLOB
 );
 CREATE TABLE IF NOT EXISTS dropped (only INTEGER PRIMARY KEY, number INTEGER, latest INTEGER);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {formats.OBSERVED_LOG.version};
 """
 
 
@@ -49,10 +49,8 @@ class Observations:
         try:
             self._database = sqlite3.connect(folder / _DATABASE, 0, check_same_thread=False)
             self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if (found := self._database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise UserError(
-                    f"{folder} has format {found}; this release reads up to {FORMAT}. Upgrade autoctr."
-                )
+            (stored,) = self._database.execute("PRAGMA user_version").fetchone()
+            formats.OBSERVED_LOG.check(stored, str(folder))
             self._database.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {_TABLES}")
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:

@@ -10,16 +10,15 @@ from typing import Any
 
 from pydantic_core import core_schema
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, write_document
 from autoctr_cli.space.block import Block, names
 from autoctr_cli.space.columns import KINDS, Grouping, grouping
 from autoctr_cli.space.feature_set import FeatureSet
 from autoctr_cli.space.ordering import least_order, orders
 from autoctr_cli.space.sharing import Sharing
 
-FORMAT = 3  # one without sharing is written as format 2, and without features of its own as format 1
 MAX_BLOCKS = 64
 
 
@@ -146,12 +145,12 @@ class Architecture:
         return cls(graph, grouping(members), drop, tuple(bases), features, sharing)
 
     def save(self, path: Path) -> None:
-        write_document(path, FORMAT if self.sharing else 2 if self.features else 1, self.to_json())
+        formats.ARCHITECTURE.write(path, self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> "Architecture":
         try:
-            return cls.from_json(read_document(path, FORMAT))
+            return cls.from_json(formats.ARCHITECTURE.read(path))
         except ValueError as error:
             raise UserError(f"{path}: {error}.") from None
 

@@ -9,7 +9,6 @@ from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
 
-FORMAT = 1
 FILE = "comparison.json"
 
 

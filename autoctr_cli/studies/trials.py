@@ -6,6 +6,7 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autoctr_cli import formats
 from autoctr_cli.core.checked import Natural, parse, plain
 from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.evaluation.evaluator import Evaluator
@@ -19,7 +20,6 @@ from autoctr_cli.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 JOURNAL = "outcomes.jsonl"
 
 Outcomes = dict[tuple[int, int], Outcome]  # by the positions of the architecture and the level
@@ -36,7 +36,7 @@ class _Line:
 
 def read_outcomes(folder: Path) -> tuple[Outcomes, set[int]]:
     """The successful outcomes, and the architectures that have failed."""
-    lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, FORMAT)]
+    lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, formats.STUDY_JOURNAL)]
     outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
     return outcomes, {x.architecture for x in lines if x.outcome.status != "ok"}
 
@@ -60,7 +60,7 @@ def run_trials(
 
         def finish(result: Outcome | Failure) -> None:
             outcome = Outcome("failed", error=result.reason) if isinstance(result, Failure) else result
-            append_line(folder / JOURNAL, FORMAT, plain(_Line(number, position, outcome)))
+            append_line(folder / JOURNAL, formats.STUDY_JOURNAL, plain(_Line(number, position, outcome)))
             if outcome.status == "ok":
                 outcomes[number, position] = outcome
                 streak.note(None)

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.torch
 from torch import Tensor
 
+from autoctr_cli import formats
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import plain
@@ -24,7 +25,6 @@ from autoctr_cli.space.plan import make_plan
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.loop import TrainingSet, new_state, train
 
-FORMAT = 1
 _STOPPING_SHARE, _MAX_STOPPING_ROWS = 0.1, 200_000
 
 
@@ -36,7 +36,8 @@ def warm_table(data: TrainingData, recipe: Recipe, hardware: Hardware) -> Tensor
     layout = {name: getattr(recipe, name) for name in ("width", "rare_below", "bins", "linear")}
     recipe = replace(fidelity.warm, **layout)
     key = json.dumps([plain(recipe), fidelity.hash_size, fidelity.seed], sort_keys=True)
-    path = data.store.folder / f"warm-v{FORMAT}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
+    digest = hashlib.sha256(key.encode()).hexdigest()[:24]
+    path = data.store.folder / f"warm-v{formats.WARM_START.version}-{digest}.safetensors"
     if not path.exists():
         with locking(path.with_suffix(".lock")):
             if not path.exists():

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from autoctr_cli.core.checked import IfAny
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.core.progress import Status
@@ -36,7 +35,7 @@ class Comparison:
     new: Metrics
     interval: PairedInterval  # of the new one's logloss minus the old one's
     # Of several labels, those that have both classes among these rows. The rest is of the first of them.
-    labels: IfAny[dict[str, "Comparison"]] = field(default_factory=dict)
+    labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

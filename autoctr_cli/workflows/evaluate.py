@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli import formats
 from autoctr_cli.config.commands import EvaluateSettings
 from autoctr_cli.core.checked import plain
-from autoctr_cli.core.files import write_document
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.store.groups import among
@@ -18,8 +18,6 @@ from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.workflows.new_rows import LabelledRows, open_rows, score_labelled
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     ]
     with new_run(folder):
         describe(folder, "evaluate", plain(settings), {})
-        write_document(folder / "metrics.json", FORMAT, content)
+        formats.EVALUATION.write(folder / "metrics.json", content)
         if lines:
             write_table(folder / "segments.csv", lines)
     return EvaluateResult(folder, scores, found[0].scored, bool(encoder.several))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoctr_cli import formats
 from autoctr_cli.config.commands import PreprocessSettings
 from autoctr_cli.core.checked import plain
-from autoctr_cli.core.files import write_document, write_file
+from autoctr_cli.core.files import write_file
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.inspection import ColumnSummary, describe_columns, explicit_config, flawed_times
@@ -14,7 +15,6 @@ from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
 from autoctr_cli.workflows.setup import open_variants, record_run
 
-FORMAT = 1
 _HEADING = """\
 # Edit this file, and use it as: autoctr fit dataset=THIS_FILE
 # A column may be both numeric and categorical. One that no list names gets an inferred role.
@@ -43,6 +43,6 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
         record_run(folder, "inspect", settings, store, Workers(settings))
         content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
         content |= {"matched": store.summary.matched} if spec.joins else {}
-        write_document(folder / "columns.json", FORMAT, content)
+        formats.COLUMNS.write(folder / "columns.json", content)
         write_file(folder / "dataset.yaml", _HEADING + explicit_config(spec, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from autoctr_cli import formats
 from autoctr_cli.config.dataset import DatasetSpec, Join
 from autoctr_cli.config.serving import UpdateSettings
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import new_folder, write_document
+from autoctr_cli.core.files import new_folder
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_sides
 from autoctr_cli.data.io.paths import find_files
@@ -28,8 +29,6 @@ from autoctr_cli.workflows.new_rows import (
 )
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
         model.save(draft)
         copy_run_files(new.source, draft)
         found = {key: value for key, value in plain(result).items() if key != "folder"}
-        write_document(draft / UPDATE_FILE, FORMAT, {"config": plain(settings)} | found)
+        formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | found)
     return result
 
 

@@ -38,7 +38,7 @@ def test_a_plus_still_sets_a_key_that_the_group_has_since_gained(composed):
 def test_a_data_set_may_include_the_common_keys(composed, own):
     folder = own("dataset/shop", "defaults: [/common/dataset@_here_, _self_]\nname: shop\npath: shop.csv")
     dataset = composed(*folder, "dataset=shop", "dataset.max_items=4").dataset
-    assert dataset == DatasetSpec(name="shop", path="shop.csv", max_items=4, rules=1)
+    assert dataset == DatasetSpec(name="shop", path="shop.csv", max_items=4)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ LABELS = {"label": ("click", "buy", "stars"), "positive": {"stars": ">=4"}, "fol
 
 
 def opened(path, cache, **keys):
-    variants = Variants(DatasetSpec(path=str(path), rules=3, **keys), FeatureSettings(memory=True), cache)
+    variants = Variants(DatasetSpec(path=str(path), **keys), FeatureSettings(memory=True), cache)
     return variants.open(variants.asked)
 
 
@@ -117,15 +117,10 @@ def test_a_subsample_keeps_both_classes_of_a_rare_label(funnel, tmp_path):
     assert all(rows.has_both_classes for rows in train.sample(60, np.random.default_rng(0)).each_label())
 
 
-def test_one_label_is_stored_as_before_however_it_is_written(funnel, tmp_path):
+def test_one_label_has_one_cache_however_it_is_written(funnel, tmp_path):
     plain = opened(funnel / "log.csv", tmp_path, label="price", positive=">0")
     listed = opened(funnel / "log.csv", tmp_path, label=("price",), positive={"price": ">0"})
     assert listed.folder == plain.folder
-    encoder, summary = (
-        json.loads((plain.folder / name).read_text()) for name in ("encoder.json", "data.json")
-    )
-    assert (encoder["format"], "labels" in encoder, "labels" in summary) == (3, False, False)
-    assert "other_labels" not in encoder["dialect"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
 from autoctr_cli.runtime.coder import Coder
 
-DIALECT = Dialect("label", common_spellings=True, typed=True)
+DIALECT = Dialect("label")
 
 
 def field(name, *values):

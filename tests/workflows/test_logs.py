@@ -142,7 +142,7 @@ def test_a_failed_save_leaves_nothing(live_model, tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("autoctr_cli.ensemble.model.write_document", full)
+    monkeypatch.setattr("autoctr_cli.ensemble.model.write_file", full)
     with pytest.raises(OSError, match="No space"):
         autoctr_cli.load(live_model).save(tmp_path / "saved")
     assert not list(tmp_path.iterdir())

@@ -6,11 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
+from autoctr_cli import formats
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Labels, Rule
-from autoctr_cli.core.checked import Checked, IfAny, parse, plain
+from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import read_document, replacing, write_document
+from autoctr_cli.core.files import replacing
 from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
 from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.features.encoder import Encoder
@@ -19,9 +20,6 @@ from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import Link, SideTable
 
-FORMAT = 4  # of several labels. One of a single label is written as 3, or without the newer keys as 2
-_NEWER = ("positive", "joins", "derived")
-_NEWER_DIALECT = ("typed", "multiline", "list_separators", "optional", "na_codes", "short_years", "offsets")
 _SIDE_FILE = "side-{}.parquet"
 
 
@@ -47,21 +45,23 @@ class _Header(Checked):
     positive: Rule | None = None
     joins: tuple[Link, ...] = ()
     derived: Derived = field(default_factory=Derived)
-    labels: IfAny[Labels] = ()
+    labels: Labels = ()
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
     fields = tuple(_Field(v.name, len(v.values), v.reading) for v in encoder.categorical)
-    newer = encoder.positive, tuple(table.link for table in encoder.joins.tables), encoder.derived
-    flat = (
-        encoder.dialect,
-        encoder.label_is_count,
-        encoder.numeric,
-        fields,
-        bool(encoder.profiles),
-        encoder.weight,
+    header = _Header(
+        dialect=encoder.dialect,
+        label_is_count=encoder.label_is_count,
+        numeric=encoder.numeric,
+        fields=fields,
+        profiles=bool(encoder.profiles),
+        weight=encoder.weight,
+        positive=encoder.positive,
+        joins=tuple(table.link for table in encoder.joins.tables),
+        derived=encoder.derived,
+        labels=encoder.several,
     )
-    header = plain(_Header(*flat, *newer, encoder.several))
     values = pa.chunked_array([v.values for v in encoder.categorical], pa.string())
     counts = pa.chunked_array([v.counts for v in encoder.categorical], pa.int64())
     _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
@@ -69,20 +69,12 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         _write_table(folder / "profiles.parquet", encoder.profiles.table)
     for number, side in enumerate(encoder.joins.tables):
         _write_table(folder / _SIDE_FILE.format(number), side.table)
-    is_newer = encoder.several or any(newer) or any(header["dialect"][key] for key in _NEWER_DIALECT)
-    if not is_newer:
-        header = {key: value for key, value in header.items() if key not in _NEWER}
-        header["dialect"] = {k: v for k, v in header["dialect"].items() if k not in _NEWER_DIALECT}
-    write_document(folder / "encoder.json", FORMAT if encoder.several else 3 if is_newer else 2, header)
+    formats.ENCODER.write(folder / "encoder.json", plain(header))
 
 
 def load_encoder(folder: Path) -> Encoder:
     path = folder / "encoder.json"
-    content = read_document(path, FORMAT)
-    if isinstance(content.get("categorical"), dict):  # format 1, which had one field for each column
-        sizes = content.pop("categorical")
-        content["fields"] = [{"name": name, "values": size} for name, size in sizes.items()]
-    header = parse(_Header, content, str(path))
+    header = formats.ENCODER.load(_Header, path)
     if unsound := [column.name for column in header.numeric if not column.is_sound]:
         raise UserError(f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right.")
     table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []

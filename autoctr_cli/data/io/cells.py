@@ -27,20 +27,10 @@ LARGEST = 1e30  # what infinity is read as
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 ROUNDED = r"^\d(\.\d+)?[eE]\+\d+$"  # as a spreadsheet or a float shows a long id
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
-NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?", "-")
-# From rules 3 on, as people and reports write it.
-_NO_AMOUNT = (
-    "\u2014",
-    "\u2013",
-    "--",
-    ".",
-    "<na>",
-    "n.a.",
-    "nil",
-    "missing",
-    "unknown",
-    "undefined",
-    "(null)",
+# What people and reports write, in lower case, in place of a number or a time.
+NO_NUMBER = (
+    *("", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "(null)", "none", "nil", "\\n"),
+    *("?", ".", "-", "--", "\u2013", "\u2014", "missing", "unknown", "undefined"),
 )
 # What R, databases and pandas write for a missing value, or pandas reads as one.
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
@@ -58,11 +48,6 @@ _COMPARISONS: dict[str, np.ufunc] = {
     "=": np.equal,
     "!=": np.not_equal,
 }
-
-
-def no_numbers(typed: bool) -> tuple[str, ...]:
-    """The texts, in lower case, that stand for a missing number or time."""
-    return NO_NUMBER + _NO_AMOUNT * typed
 
 
 def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
@@ -100,9 +85,9 @@ def list_separator(dialect: Dialect, column: str) -> str:
 
 
 def _all_items(chunk: Chunk, column: str) -> lists.Items:
-    if chunk.dialect.typed and lists.is_list(chunk.columns[column]):
+    if lists.is_list(chunk.columns[column]):
         return lists.flattened(chunk.columns[column])
-    return lists.split(_texts(chunk, column), list_separator(chunk.dialect, column), chunk.dialect.typed)
+    return lists.split(_texts(chunk, column), list_separator(chunk.dialect, column), brackets=True)
 
 
 def _texts(chunk: Chunk, column: str) -> pa.Array:
@@ -110,12 +95,8 @@ def _texts(chunk: Chunk, column: str) -> pa.Array:
     try:
         if pa.types.is_floating(cells.type):
             cells = _float_keys(cells)
-        elif lists.is_list(cells) and chunk.dialect.typed:
-            cells = lists.in_brackets(cells)
         elif lists.is_list(cells):
-            texts = cells.cast(pa.list_(pa.string()))
-            filled = pa.ListArray.from_arrays(texts.offsets, texts.values.fill_null(""))
-            cells = pc.binary_join(filled, list_separator(chunk.dialect, column))
+            cells = lists.in_brackets(cells)
         return cells.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
@@ -125,10 +106,10 @@ def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
     text = pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
     if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
-    if dialect.typed and may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
+    if may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
         text = pc.replace_substring_regex(text, r"^0E-\d+$", "0")  # the zero of a decimal type
-    if dialect.common_spellings:
-        written, meant = _lookup(tuple(spellings(dialect, column).items()))
+    if respelt := spellings(dialect, column):
+        written, meant = _lookup(tuple(respelt.items()))
         found = pc.index_in(text, options=written)
         if found.null_count < len(found):
             text = pc.coalesce(meant.take(found), text)
@@ -142,6 +123,9 @@ def _lookup(pairs: tuple[tuple[str, str], ...]) -> tuple[pc.SetLookupOptions, pa
 
 
 def spellings(dialect: Dialect, column: str) -> dict[str, str]:
+    """Return the words that stand for a missing or a truth value in this column, each with its key."""
+    if fold(column) in map(fold, dialect.verbatim):
+        return {}
     return SPELLINGS | {"NA": "NA"} if fold(column) in map(fold, dialect.na_codes) else SPELLINGS
 
 
@@ -239,7 +223,7 @@ def _float_keys(cells: pa.Array) -> pa.Array:
 
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     text = pc.ascii_lower(keys(chunk, column))
-    text = pc.if_else(pc.is_in(text, pa.array(no_numbers(chunk.dialect.typed))), None, text)
+    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
     cure = "Write it without units or thousands separators, or train with the column in dataset.categorical."

@@ -11,7 +11,6 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io.cells import list_separator
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, check_cells, locate
 
@@ -77,12 +76,12 @@ def listed(rows: Iterable[Row], what: str) -> list[Row]:
 
 def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
     """Rows are numbered by position, from 0."""
-    arrays = {name: _array(cells * (count // len(cells)), name, dialect) for name, cells in columns.items()}
+    arrays = {name: _array(cells * (count // len(cells)), name) for name, cells in columns.items()}
     check_cells(chunk := Chunk(SOURCE, np.arange(count), arrays, dialect))
     return chunk
 
 
-def _array(cells: list[Any], name: str, dialect: Dialect) -> pa.Array:
+def _array(cells: list[Any], name: str) -> pa.Array:
     """Cells of one type keep it, and others become text."""
     kinds = set(map(type, cells)) - {type(None)}
     if any(issubclass(kind, Mapping) for kind in kinds):
@@ -93,17 +92,17 @@ def _array(cells: list[Any], name: str, dialect: Dialect) -> pa.Array:
             return pa.array(cells, from_pandas=True)
         except (pa.ArrowException, ArithmeticError, TypeError, ValueError):
             pass  # such as integers beyond 64 bits
-    texts = [_text(cell, list_separator(dialect, name), dialect.typed) for cell in cells]
+    texts = [_text(cell) for cell in cells]
     for number, text in enumerate(texts):
         if text and not text.isascii() and any("\ud800" <= each <= "\udfff" for each in text):
             raise UserError(f"{SOURCE}, row {number}, column {name!r}: {text[:60]!r} is not valid Unicode.")
     return pa.array(texts, pa.string())
 
 
-def _text(cell: Any, separator: str, brackets: bool) -> str | None:
+def _text(cell: Any) -> str | None:
     if isinstance(cell, LISTS):
-        items = [_text(item, separator, brackets) or "" for item in cell]
-        return json.dumps(items, ensure_ascii=False) if brackets else separator.join(items)
+        items = [_text(item) or "" for item in cell]
+        return json.dumps(items, ensure_ascii=False)
     if isinstance(cell, bytes):
         return cell.decode(errors="surrogateescape")
     if isinstance(cell, np.floating):

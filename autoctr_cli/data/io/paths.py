@@ -33,8 +33,6 @@ def dataset_files(spec: DatasetSpec) -> Files:
         )
     files = {key: find_files(path, f"dataset.{key}") for key in PATH_KEYS if (path := getattr(spec, key))}
     files |= {join_key(n): find_files(join.path, "dataset.joins") for n, join in enumerate(spec.joins)}
-    if spec.rules < 3:  # a stored run has its rows in this order
-        files = {key: sorted(paths) for key, paths in files.items()}
     # A folder or glob at `path` may also match the held-out files, which must not be trained on.
     valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
     training = [path for path in files["path"] if path.resolve() not in valid | test]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from autoctr_cli.core.checked import Checked, Count, IfAny, Natural, Positive
+from autoctr_cli.core.checked import Checked, Count, Natural, Positive
 
 Key = tuple[str, ...]  # columns. The key of none counts all the rows
 
@@ -40,7 +40,7 @@ class MemoryDesign(Checked):
     histories: Histories | None = None
     means: tuple[float, ...] = ()  # with `scales`, of the features on the training rows
     scales: tuple[Positive, ...] = ()
-    other_rates: IfAny[tuple[_Rate, ...]] = ()  # of the labels after the main one, which it counts alike
+    other_rates: tuple[_Rate, ...] = ()  # of the labels after the main one, which it counts alike
 
     @functools.cached_property
     def rates(self) -> tuple[float, ...]:

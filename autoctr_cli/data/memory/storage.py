@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from autoctr_cli import formats
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import without_version
 from autoctr_cli.data.memory.design import MemoryDesign
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.table import Table
 
-FORMAT = 2  # of several labels. One of a single label is written as format 1
 MEMORY_FILE = "memory.safetensors"
 BEFORE_TEST_FILE = "memory-before-test.safetensors"  # a live memory as it was when the test rows began
 
@@ -27,8 +26,7 @@ def save_memory(path: Path, memory: Memory) -> None:
     }
     arrays |= memory.pending._asdict() | {"clock": np.array([memory.settled, memory.newest])}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    version = FORMAT if memory.design.other_rates else 1
-    about = json.dumps({"format": version, "sha256": _digest(arrays, memory.design)})
+    about = json.dumps(formats.MEMORY.stamped({"sha256": _digest(arrays, memory.design)}))
     try:
         safetensors.numpy.save_file(arrays, path, {"autoctr": about})
     except safetensors.SafetensorError as error:
@@ -40,7 +38,7 @@ def load_memory(path: Path, design: MemoryDesign) -> Memory:
     damaged = UserError(f"{path} is missing, damaged or another model's. Copy the model again.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            about = without_version(json.loads(file.metadata()["autoctr"]), FORMAT, str(path))
+            about = formats.MEMORY.upgraded(json.loads(file.metadata()["autoctr"]), path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
         raise damaged from None

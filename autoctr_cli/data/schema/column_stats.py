@@ -31,7 +31,7 @@ class ColumnStats:
 
     def add(self, chunk: Chunk, column: str, is_number: bool, is_list: bool) -> None:
         keys, codes = cells.by_value(chunk, column, cells.keys)
-        blanks = pa.array(cells.no_numbers(chunk.dialect.typed) if is_number else [""])
+        blanks = pa.array(cells.NO_NUMBER if is_number else [""])
         blank = pc.is_in(pc.ascii_lower(keys), blanks).to_numpy(zero_copy_only=False)
         self.rows, self.missing = self.rows + len(codes), self.missing + int(blank[codes].sum())
         if self.distinct is not None:

@@ -30,4 +30,4 @@ def idle_folders(
     names -= set(own_columns(paths[0], dialect, expected))
     values, held = list(map(partition, paths)), [column_names(path, dialect, expected) for path in others]
     varied = {name for name in names if len({each.get(name) for each in values}) > 1}
-    return names - varied.intersection(*held) if dialect.typed else names
+    return names - varied.intersection(*held)

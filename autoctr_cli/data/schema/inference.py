@@ -1,7 +1,4 @@
-"""Guess a column's role from its name and a sample of its training cells.
-
-A stored run is encoded again by the `dataset.rules` that it began with, so released rules never change.
-"""
+"""Guess a column's role from its name and a sample of its training cells."""
 
 import re
 from typing import Literal
@@ -51,40 +48,40 @@ _SERIALS = 36_526, 51_136  # 2000 to 2040, in the days that a spreadsheet counts
 _LONGEST_LOG_DAYS = 3660
 
 
-def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|") -> Role:
+def infer_role(name: str, sample: pa.Array, list_separator: str = "|") -> Role:
     text = pc.ascii_lower(sample)
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.no_numbers(rules > 2)))))
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
     numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
-    if rules > 1 and holds_lists(text, list_separator):
+    if holds_lists(text, list_separator):
         return "multi_valued"
-    if rules > 2 and (atomic := _ATOMIC_NAME.fullmatch(name)):
+    if atomic := _ATOMIC_NAME.fullmatch(name):
         if atomic[2] != "float":
             return "categorical" if atomic[2] == "token" else "multi_valued"
         name = atomic[1]
     if _ID_NAME.search(name):
         return "categorical"
     if len(numeric) <= _NEARLY_ALL * len(text):
-        if rules > 1 and _spells_times(name, times.usual(text) if rules > 2 else text):
+        if _spells_times(name, times.usual(text)):
             return "timestamp"
         # As categories, amounts would be nearly useless. As numbers, they are refused with the cure.
         amounts = text.filter(pc.match_substring_regex(text, _AMOUNT))
         formatted = len(amounts) > _NEARLY_ALL * len(text) and len(amounts.unique()) > _FEW_VALUES
         return "numeric" if formatted else "categorical"
     values = pc.replace_substring(numeric, ",", ".").cast(pa.float64()).to_numpy()
-    if rules > 1 and _counts_time(name, values):
+    if _counts_time(name, values):
         return "timestamp"
-    if rules > 2 and _TIME_NAME.search(words(name)) and (times.have_short_years(numeric) or _are_old(values)):
+    if _TIME_NAME.search(words(name)) and (times.have_short_years(numeric) or _are_old(values)):
         return "timestamp"
     if (values != np.floor(values)).any():
         return "numeric"
     distinct, counts = np.unique(values, return_counts=True)
-    role = _plainly(words(name), values, distinct, counts) if rules > 1 else None
+    role = _plainly(words(name), values, distinct, counts)
     if role and (role != "numeric" or len(numeric) == len(text)):  # a count may end in "5+"
         return role
     # Timetables and catalogues favour some values, which makes a measure as rough as an id.
-    measure = rules > 2 and _MEASURE_NAME.search(words(name)) and len(numeric) == len(text)
+    measure = _MEASURE_NAME.search(words(name)) and len(numeric) == len(text)
     like_ids = len(distinct) <= 2 if measure else len(distinct) <= _FEW_VALUES or _is_rough(counts)
-    padded = rules > 2 and not measure and _share(pc.match_substring_regex(numeric, r"^0\d")) > _LIST_SHARE
+    padded = not measure and _share(pc.match_substring_regex(numeric, r"^0\d")) > _LIST_SHARE
     if like_ids or padded or np.abs(distinct).max() >= 1e15:
         return "categorical"
     return "both" if len(distinct) < len(values) / 2 else "numeric"
@@ -92,17 +89,17 @@ def infer_role(name: str, sample: pa.Array, rules: int, list_separator: str = "|
 
 def word_among_numbers(name: str, sample: pa.Array) -> str | None:
     """A cell that makes a category of what is otherwise a column of amounts."""
-    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.no_numbers(True)))))
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.NO_NUMBER))))
     numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}", ignore_case=True)
     others = text.filter(pc.invert(numeric)).unique()
     if 0 < len(others) <= 3 and _share(numeric) > 0.5:
-        return others[0].as_py() if infer_role(name, text.filter(numeric), 3) == "numeric" else None
+        return others[0].as_py() if infer_role(name, text.filter(numeric)) == "numeric" else None
     return None
 
 
 def negative_among_amounts(sample: pa.Array) -> str | None:
     """A cell such as (1.50) or 1.50-, whose spelling makes a category of a column of amounts."""
-    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.no_numbers(True)))))
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.NO_NUMBER))))
     negative = pc.match_substring_regex(text, _SHOWN_NEGATIVE)
     amounts = pc.or_(negative, pc.match_substring_regex(text, _AMOUNT))
     found = negative.true_count and _share(amounts) > _NEARLY_ALL and len(text.unique()) > _FEW_VALUES

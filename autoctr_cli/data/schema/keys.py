@@ -25,7 +25,7 @@ def row_times(chunk: Chunk, column: str) -> np.ndarray:
 
 def is_calendar(chunk: Chunk, column: str) -> bool:
     """Whether a time column holds dates. Any other numbers count as seconds."""
-    return infer_role("time", cells.keys(chunk, column), 2 + chunk.dialect.typed) == "timestamp"
+    return infer_role("time", cells.keys(chunk, column)) == "timestamp"
 
 
 def row_moments(chunk: Chunk, column: str, calendar: bool, required: bool) -> np.ndarray:

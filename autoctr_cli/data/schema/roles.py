@@ -55,12 +55,12 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     log, warnings = log.with_all_columns()
     stated, rest, time = _stated(log)
     log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
-    spec, typed = log.spec, log.dialect.typed
-    named = [name for key, names in stated.items() for name in names if typed or key == "timestamps"]
-    sample = Sample.of(log, [*rest, *named, *filter(None, [time if typed else None])])
+    spec = log.spec
+    named = [name for names in stated.values() for name in names]
+    sample = Sample.of(log, [*rest, *named, *filter(None, [time])])
     samples, found = sample.keys, {name: _infer(name, sample, log) for name in rest}
     # A model never meets its training times again, so only their hour and weekday can serve.
-    if time in found and infer_role("time", samples[time], max(spec.rules, 2)) != "timestamp":
+    if time in found and infer_role("time", samples[time]) != "timestamp":
         del found[time]
     elif time in found:
         found[time] = "timestamp"
@@ -82,44 +82,41 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         for name in having("numeric")
         if may_group_thousands(samples[name])
     ]
-    timed = dict.fromkeys(
-        (*stated["timestamps"], *having("timestamp"), *filter(None, [time if typed else None]))
-    )
+    timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *filter(None, [time])))
     dialect = sample.spelling(log.dialect, timed)
-    if typed:
-        marks = {
-            name: mark
-            for name in (*stated["multi_valued"], *having("categorical", "multi_valued", "numeric", "both"))
-            if (mark := own_separator(name, samples[name], cells.list_separator(dialect, name)))
-            and (found.get(name) not in ("numeric", "both") or lists_integers(samples[name]))
-            and fold(name) not in map(fold, spec.list_separators)
-        }
-        printed = (n for n in (*stated["multi_valued"], *having("multi_valued")) if sample.prints_lists(n))
-        marks = dict.fromkeys(printed, ",") | marks
-        dialect = replace(dialect, list_separators=marks | dialect.list_separators)
-        found |= {name: "multi_valued" for name in marks if name in found}
-        warnings += _doubts(samples, having("categorical"), stated["categorical"])
+    marks = {
+        name: mark
+        for name in (*stated["multi_valued"], *having("categorical", "multi_valued", "numeric", "both"))
+        if (mark := own_separator(name, samples[name], cells.list_separator(dialect, name)))
+        and (found.get(name) not in ("numeric", "both") or lists_integers(samples[name]))
+        and fold(name) not in map(fold, spec.list_separators)
+    }
+    printed = (n for n in (*stated["multi_valued"], *having("multi_valued")) if sample.prints_lists(n))
+    marks = dict.fromkeys(printed, ",") | marks
+    dialect = replace(dialect, list_separators=marks | dialect.list_separators)
+    found |= {name: "multi_valued" for name in marks if name in found}
+    warnings += _doubts(samples, having("categorical"), stated["categorical"])
     fields = [(name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))]
     for name in (*stated["multi_valued"], *having("multi_valued")):
         fields.append((name, FieldType("list", spec.max_items)))
     for name in (*stated["timestamps"], *having("timestamp")):
         fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
     amounts = (*stated["numeric"], *having("numeric", "both"))
-    numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name]) if typed else 1))
+    numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name])))
     notices = Notices(dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
-    guessed = frozenset(found if spec.rules > 1 else ())
+    guessed = frozenset(found)
     return replace(log, learnt=dialect), Roles(numeric, tuple(fields), guessed, notices)
 
 
 def _infer(name: str, sample: Sample, log: Log) -> Role:
     """What the file's type or the config says comes before what the text suggests."""
-    keys, rules = sample.keys[name], log.spec.rules
+    keys = sample.keys[name]
     if fold(name) in map(fold, log.spec.list_separators):
         return "multi_valued"
-    if rules > 2 and are_in_brackets(keys):
+    if are_in_brackets(keys):
         return "numeric" if vector_width(keys) > 1 else "multi_valued"
-    role = infer_role(name, keys, rules, log.spec.list_separator)
-    enumerated = rules > 2 and pa.types.is_dictionary(sample.types.get(name, pa.null()))
+    role = infer_role(name, keys, log.spec.list_separator)
+    enumerated = pa.types.is_dictionary(sample.types.get(name, pa.null()))
     return "categorical" if enumerated and role in ("numeric", "both") else role
 
 

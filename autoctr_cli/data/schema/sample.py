@@ -29,18 +29,18 @@ class Sample:
     def of(cls, log: Log, columns: Sequence[str]) -> "Sample":
         parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
         seen, types, dialect = 0, {}, log.dialect
-        literal = replace(dialect, na_codes=tuple(parts)) if dialect.typed else dialect
+        literal = replace(dialect, na_codes=tuple(parts))
         for chunk, splits in log.chunks(columns, train_only=True) if columns else ():
             chunk = replace(chunk.where(splits == TRAIN), dialect=literal)
             for name, part in parts.items():
                 types[name], rows = chunk.columns[name].type, _ROWS - seen
-                if dialect.typed and lists.is_list(chunk.columns[name]):
+                if lists.is_list(chunk.columns[name]):
                     rows = min(rows, len(chunk) * _LIST_ITEMS // (len(chunk.columns[name].flatten()) + 1) + 1)
                 part.append(cells.keys(chunk.part(0, rows), name))
             if (seen := seen + len(chunk)) >= _ROWS:
                 break
         keys = {name: pa.chunked_array(part, pa.string()).combine_chunks() for name, part in parts.items()}
-        with_na = [name for name, each in keys.items() if dialect.typed and pc.equal(each, "NA").true_count]
+        with_na = [name for name, each in keys.items() if pc.equal(each, "NA").true_count]
         # Without empty cells beside it, NA may be how this file writes those.
         codes = tuple(
             name for name in with_na if pc.equal(keys[name], "").true_count and are_codes(keys[name])
@@ -56,6 +56,4 @@ class Sample:
         """With what the sample shows of the codes, and of the times in the `timed` columns."""
         short = tuple(name for name in timed if times.have_short_years(self.keys[name]))
         offsets = tuple(name for name in timed if times.have_offsets(self.keys[name]))
-        return replace(
-            dialect, na_codes=self.na_codes, short_years=short, offsets=offsets if dialect.typed else None
-        )
+        return replace(dialect, na_codes=self.na_codes, short_years=short, offsets=offsets)

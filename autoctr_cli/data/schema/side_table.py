@@ -63,8 +63,8 @@ class SideTable:
         names = [name for position, name in enumerate(header) if position not in taken and name not in idle]
         if time and (first := times.day_order_in(paths, dialect, [time])) is not None:
             dialect = replace(dialect, day_first=first)
-        if dialect.typed:  # the log decides what NA means in a column, once it is joined
-            dialect = replace(dialect, na_codes=(*keys, *names))
+        # The log decides what NA means in a column, once it is joined.
+        dialect = replace(dialect, na_codes=(*keys, *names))
         chunks = [
             chunk.where(_keyed(chunk, keys)) for chunk in read_files(paths, dialect, [*linking, *names])
         ]
@@ -163,9 +163,7 @@ class SideTable:
 
 def as_keys(chunk: Chunk, keys: Sequence[str]) -> Chunk:
     """NA finds Namibia, if the side table has it."""
-    return (
-        replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys))) if chunk.dialect.typed else chunk
-    )
+    return replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
 
 
 def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:

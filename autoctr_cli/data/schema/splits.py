@@ -91,12 +91,6 @@ class Log:
         needed = {fold(name) for name in (*spec.label_names, spec.time, spec.weight) if name}
         partial = partial_columns(self.files["path"], self.dialect, self._expected)
         partial = {name: path for name, path in partial.items() if fold(name) not in needed}
-        if not self.dialect.typed:
-            first = self.files["path"][0]
-            later = [name for name, path in partial.items() if path == first and spec.infer_roles]
-            return self, [
-                f"Column {n!r} is left out, since {first} lacks it. Add dataset.rules=3." for n in later
-            ]
         warnings = [
             f"Column {n!r} is not in {path}. It counts as empty wherever a file lacks it."
             for n, path in partial.items()

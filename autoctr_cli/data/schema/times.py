@@ -63,7 +63,7 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarra
             continue
         return pc.divide(moments.cast(pa.int64()), 1000).cast(pa.float64(), safe=False).to_numpy(False) / 1e6
     text = pc.ascii_lower(text)
-    missing = pc.is_in(text, pa.array([*cells.no_numbers(chunk.dialect.typed), "nat"])).to_numpy(False)
+    missing = pc.is_in(text, pa.array([*cells.NO_NUMBER, "nat"])).to_numpy(False)
     if not (numeric := pc.ascii_is_decimal(text).to_numpy(False)).all():
         numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
     found, spelt = np.full(len(text), np.nan), ~(missing | numeric)

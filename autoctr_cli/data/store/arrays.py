@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, IfAny, plain
+from autoctr_cli import formats
+from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document, write_document
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.rows import Rows
@@ -21,7 +21,6 @@ from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.data.store.classes import ClassCounts, LabelSummary, SplitSize
 
-FORMAT = 1
 TIMES = "times"
 _ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
 
@@ -36,7 +35,7 @@ class DataSummary(Checked):
     notices: Notices = field(default_factory=Notices)
     matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
     stratified: bool = False  # as in its `Log`
-    labels: IfAny[dict[str, LabelSummary]] = field(default_factory=dict)  # if there are several
+    labels: dict[str, LabelSummary] = field(default_factory=dict)  # if there are several
 
 
 class Store:
@@ -44,7 +43,7 @@ class Store:
 
     def __init__(self, folder: Path, user: str | None = None) -> None:
         self.folder, self.user = folder, user
-        self.summary = load_document(DataSummary, folder / "data.json", FORMAT)
+        self.summary = formats.DATA_CACHE.load(DataSummary, folder / "data.json")
         self.encoder = load_encoder(folder)
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
@@ -169,4 +168,4 @@ def write_store(
         facts.notices, warnings=tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
     )
     facts = replace(facts, splits=counts.splits, labels=counts.labels, notices=notices)
-    write_document(folder / "data.json", FORMAT, plain(facts))
+    formats.DATA_CACHE.write(folder / "data.json", plain(facts))

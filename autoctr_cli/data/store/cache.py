@@ -15,20 +15,19 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import PATH_KEYS, ROLE_KEYS, DatasetSpec
+from autoctr_cli import formats
+from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.locks import locking
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.fitting import encode_log
-from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import Files, partition
-from autoctr_cli.data.io.reader import own_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
-from autoctr_cli.data.store.arrays import FORMAT, DataSummary, Store, write_store
+from autoctr_cli.data.store.arrays import DataSummary, Store, write_store
 from autoctr_cli.data.store.classes import OneClass
 from autoctr_cli.data.store.keys import add_keys, as_read
 from autoctr_cli.data.store.snapshot import Snapshot
@@ -42,7 +41,6 @@ _NOT_ENCODED = {
     "rare_below",
     "groups",
     "negative_rate",
-    "rules",
     "user",
     "item",
     "refresh",
@@ -65,40 +63,27 @@ def prepare(spec: DatasetSpec, cache: Path, threads: int = 1, snapshot: Snapshot
 
 
 def cached_folder(fingerprint: str, cache: Path) -> Path:
-    return cache.expanduser().absolute() / f"data-v{FORMAT}-{fingerprint}"
+    return cache.expanduser().absolute() / f"data-v{formats.DATA_CACHE.version}-{fingerprint}"
 
 
 def same_rows(fingerprint: str, other: str) -> bool:
-    """Whether two encodings have the same splits and labels, whatever their rules and derived features."""
+    """Whether two encodings have the same splits and labels, whatever their derived features."""
     return fingerprint.partition("-")[0] == other.partition("-")[0]
 
 
 def _fingerprint(spec: DatasetSpec, snapshot: Snapshot) -> str:
-    # Settings at their default are left out, so that a new setting changes no stored fingerprint.
-    defaults = plain(DatasetSpec())
-    settings = {k: v for k, v in plain(spec).items() if k not in _NOT_ENCODED and v != defaults[k]}
+    settings = {key: value for key, value in plain(spec).items() if key not in _NOT_ENCODED}
     if spec.joins:  # like the log, a side table is known by its content and its name, and may move
         settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
     contents = {key: [snapshot.digests[path] for path in paths] for key, paths in snapshot.files.items()}
-    folders = [_folders(spec, paths) for paths in snapshot.files.values()]
-    rules = "" if spec.rules == 1 else f"-r{spec.rules}"
-    return _digest([settings, contents]) + rules + f"-p{_digest(folders)[:12]}" * any(folders)
+    folders = [_folders(paths) for paths in snapshot.files.values()]
+    return _digest([settings, contents, folders])
 
 
-def _folders(spec: DatasetSpec, paths: list[Path]) -> list[dict[str, str | None]]:
-    """The cells that `name=value` folders give, if they vary and may be read."""
-    found = list(map(partition, paths))
-    if all(each == found[0] for each in found):
-        return []
-    if spec.rules > 2:
-        return found
-    named = [*spec.label_names, spec.time, spec.weight, *(n for key in ROLE_KEYS for n in getattr(spec, key))]
-    own = own_columns(paths[0], spec.dialect, spec.label_names)
-    return (
-        found
-        if {fold(name) for name in named if name} & set(map(fold, found[0])) - set(map(fold, own))
-        else []
-    )
+def _folders(paths: list[Path]) -> list[dict[str, str | None]]:
+    """Return the cells that `name=value` folders give to each file, if they vary."""
+    cells = list(map(partition, paths))
+    return cells if any(each != cells[0] for each in cells) else []
 
 
 def _digest(facts: object) -> str:

@@ -94,5 +94,5 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
         list_separators=encoder.dialect.list_separators,
     )
     defaults = plain(DatasetSpec())
-    keys = {k: v for k, v in plain(explicit).items() if k in (*_ALWAYS_WRITTEN, "rules") or v != defaults[k]}
+    keys = {k: v for k, v in plain(explicit).items() if k in _ALWAYS_WRITTEN or v != defaults[k]}
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)

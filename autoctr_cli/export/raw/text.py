@@ -32,13 +32,13 @@ def tidied(text: Value, dialect: Dialect) -> Value:
     )
     whole = parts(parts(text, ".", 1)[0], ",", 1)[0]
     text = text.matches(r"-?\d+(\.0+|,0)").choose(whole, text)
-    return text.matches(r"0E-\d+").choose("0", text) if dialect.typed else text
+    return text.matches(r"0E-\d+").choose("0", text)
 
 
 def is_missing(key: Value, dialect: Dialect, *more: str) -> Value:
     """Of a number or a time."""
-    spelt = [text for text, meant in cells.SPELLINGS.items() if not meant and dialect.common_spellings]
-    return key.matches(f"(?i){'|'.join(map(re.escape, [*cells.no_numbers(dialect.typed), *spelt, *more]))}")
+    spelt = [text for text, meant in cells.SPELLINGS.items() if not meant]
+    return key.matches(f"(?i){'|'.join(map(re.escape, [*cells.NO_NUMBER, *spelt, *more]))}")
 
 
 def numbers(key: Value, dialect: Dialect) -> Value:
@@ -49,8 +49,7 @@ def numbers(key: Value, dialect: Dialect) -> Value:
 
 def items(text: Value, separator: str, slots: int, dialect: Dialect) -> Value:
     """The keys of lists, as [rows, `slots` or more]."""
-    if dialect.typed:
-        text.graph.unreadable.append(text.matches(r"(?s)\s*\[.*\]\s*"))
+    text.graph.unreadable.append(text.matches(r"(?s)\s*\[.*\]\s*"))
     return tidied(text.followed_by(separator * slots + " " * (separator != " ")).split(separator), dialect)
 
 

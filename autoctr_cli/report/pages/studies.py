@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from autoctr_cli import formats
 from autoctr_cli.config.commands import RankConsistencySettings
 from autoctr_cli.config.search import MIN_ARCHITECTURES
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import load_document
 from autoctr_cli.report.caveats import SYNTHETIC
 from autoctr_cli.report.charts import line_chart
 from autoctr_cli.report.figures import consistency_panels
@@ -99,7 +99,7 @@ def transfer_page(run: Run) -> Page:
 
 
 def _head_to_head_page(run: Run) -> Page:
-    found = load_document(head_to_head.HeadToHead, run.folder / head_to_head.FILE, head_to_head.FORMAT)
+    found = formats.HEAD_TO_HEAD.load(head_to_head.HeadToHead, run.folder / head_to_head.FILE)
     verdicts, details = zip(*head_to_head_verdicts(found), strict=True)
     results = {each.against_first.result for each in found.models if each.against_first}
     headline = Headline(" ".join(verdicts), " ".join(details), results.pop() if len(results) == 1 else "")

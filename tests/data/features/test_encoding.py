@@ -199,7 +199,7 @@ def draws():
         ("price", ["1,5", "NA", "", "2"] * 50, True, False),
         ("paid", [*draws().normal(size=500), "oops"], True, False),
         ("balance", draws().integers(10**6, size=500), True, False),
-        ("age", draws().poisson(40, 5000), True, True),
+        ("age", draws().poisson(40, 5000), True, False),
         ("weekday", draws().integers(7, size=500), False, True),
         ("site", ["a", "b", "1"] * 50, False, True),
         ("unused", [""] * 50, False, True),
@@ -210,7 +210,7 @@ def draws():
     ],
 )
 def test_a_columns_role_follows_from_its_name_and_values(name, cells, numeric, categorical):
-    role = infer_role(name, pa.array(map(str, cells)), rules=1)
+    role = infer_role(name, pa.array(map(str, cells)))
     assert role == ("both" if numeric and categorical else "numeric" if numeric else "categorical")
 
 

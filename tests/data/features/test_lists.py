@@ -25,7 +25,7 @@ def tagged(table, save):
 
 @pytest.fixture
 def encode(tagged, load):
-    encoder = load(tagged(), rules=2).encoder
+    encoder = load(tagged()).encoder
 
     def encode(*cells):
         (chunk,) = read_chunks(tagged([*cells, *CELLS[len(cells) :]]), encoder.dialect, encoder.columns)
@@ -65,12 +65,12 @@ def test_a_list_scores_as_the_mean_of_its_items(encode, drop):
 
 
 def test_another_separator_and_parquet_lists_give_the_same_arrays(tagged, load, arrays, tmp_path):
-    clean = arrays(load(tagged(), rules=2))
+    clean = arrays(load(tagged()))
     commas = tagged([cell.replace("|", ", ") for cell in CELLS], ";")
-    np.testing.assert_equal(arrays(load(commas, rules=2, list_separator=",")), clean)
+    np.testing.assert_equal(arrays(load(commas, list_separator=",")), clean)
     frame = pd.read_csv(tagged(), dtype=str).assign(tags=[c.split("|") if c else None for c in CELLS])
     frame.to_parquet(tmp_path / "log.parquet")
-    np.testing.assert_equal(arrays(load(tmp_path / "log.parquet", rules=2)), clean)
+    np.testing.assert_equal(arrays(load(tmp_path / "log.parquet")), clean)
 
 
 def test_max_items_cuts_a_list(tagged, load):

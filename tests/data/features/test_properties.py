@@ -67,7 +67,7 @@ def test_a_mangled_file_is_encoded_or_refused_by_name(damage):
             content = content[:start] + inserted + content[start + removed :]
         path.write_bytes(content)
         try:
-            store = prepare(DatasetSpec(path=str(path), rules=2), path.parent / "cache")
+            store = prepare(DatasetSpec(path=str(path)), path.parent / "cache")
         except UserError as error:
             outcome = "log.csv" in str(error)
         else:
@@ -108,7 +108,7 @@ def test_the_encoder_numbers_by_frequency_keeps_order_and_survives_saving(rows, 
     with saved([["label", "key", "items", "number"], *lines]) as path:
         roles = {"categorical": ("key",), "multi_valued": ("items",), "numeric": ("number",)}
         paths = dict.fromkeys(("path", "valid_path", "test_path"), str(path))
-        store = prepare(DatasetSpec(**paths, **roles, transform=transform, rules=2), path.parent / "cache")
+        store = prepare(DatasetSpec(**paths, **roles, transform=transform), path.parent / "cache")
         encoder = load_encoder(store.folder)
         (chunk,) = read_chunks(path, encoder.dialect, encoder.columns)
         encoded = encoder.encode(chunk)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.config.dataset import FILE
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
@@ -18,8 +18,8 @@ CLOSE = [str(10**18 + n) for n in range(2)]
 
 def respelt(known, new, kind="category"):
     vocabulary = Vocabulary("c", pa.array(known), np.full(len(known), 9), FieldType(kind))
-    chunk = Chunk("new.csv", np.arange(len(new)), {"c": pa.array(new)}, FILE.dialect)
-    chunk = Respeller(Encoder(FILE.dialect, False, (), (vocabulary,))).respell(chunk, {})
+    chunk = Chunk("new.csv", np.arange(len(new)), {"c": pa.array(new)}, DatasetSpec().dialect)
+    chunk = Respeller(Encoder(DatasetSpec().dialect, False, (), (vocabulary,))).respell(chunk, {})
     return (cells.keys(chunk, "c") if kind == "category" else cells.items(chunk, "c")[0]).to_pylist()
 
 

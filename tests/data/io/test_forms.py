@@ -15,7 +15,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 import pytest
 
-from autoctr_cli.config.dataset import FILE
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import kernels, text
 from autoctr_cli.data.io.paths import find_files
@@ -72,7 +72,7 @@ FORMS = {
 
 
 def read(path, names=NAMES):
-    chunks = read_files(find_files(str(path), "input"), FILE.dialect, names)
+    chunks = read_files(find_files(str(path), "input"), DatasetSpec().dialect, names)
     columns = ((each.to_pylist() for each in chunk.columns.values()) for chunk in chunks)
     return [list(row) for each in columns for row in zip(*each, strict=True)]
 

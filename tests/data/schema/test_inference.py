@@ -49,7 +49,7 @@ def draws():
     ],
 )
 def test_a_role_follows_from_the_name_and_the_cells(name, cells, role):
-    assert {infer_role(name, pa.array(map(str, cells)), rules) for rules in (2, 3)} == {role}
+    assert infer_role(name, pa.array(map(str, cells))) == role
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_role_follows_from_the_name_and_the_cells(name, cells, role):
 )
 def test_a_measure_keeps_its_order_however_rough_its_counts(name, role):
     cells = pa.array(map(str, draws().choice(60, ROWS, p=np.tile([0.003, 0.03033333333333333], 30))))
-    assert [infer_role(name, cells, rules) for rules in (2, 3)] == ["categorical", role]
+    assert infer_role(name, cells) == role
 
 
 @pytest.fixture
@@ -81,36 +81,35 @@ USELESS = {"row": range(ROWS), "uuid": [f"r{n}" for n in range(ROWS)], "app": "x
 def test_row_ids_and_constants_are_dropped_with_a_notice_each_time(log, load, caplog):
     for _ in range(2):
         caplog.clear()
-        assert load(log(**USELESS), rules=2).encoder.columns == ["site"]
+        assert load(log(**USELESS)).encoder.columns == ["site"]
         assert all(repr(name) in caplog.text for name in USELESS)
 
 
-def test_a_stated_role_or_the_first_rules_keep_them(log, load):
-    stated = load(log(**USELESS), rules=2, categorical=("uuid", "app"), numeric=("row",))
+def test_a_stated_role_keeps_them(log, load):
+    stated = load(log(**USELESS), categorical=("uuid", "app"), numeric=("row",))
     assert set(stated.encoder.columns) == {"site", "uuid", "app", "row"}
-    assert set(load(log(**USELESS)).encoder.columns) == {"site", *USELESS}
 
 
 def test_a_column_that_is_constant_or_unique_only_at_first_is_kept(monkeypatch, log, load):
     monkeypatch.setattr(sample, "_ROWS", 100)
     path = log(late=["a"] * 1000 + ["b"] * 1000, visitor=[f"v{n % 500}" for n in range(ROWS)])
-    assert load(path, rules=2).encoder.columns == ["site", "late", "visitor"]
+    assert load(path).encoder.columns == ["site", "late", "visitor"]
 
 
 def test_a_log_of_useless_columns_is_refused_with_the_reasons(log, load):
     with pytest.raises(UserError, match=r"no columns to learn from.*'site' was dropped: it is constant"):
-        load(log(site="x"), rules=2)
+        load(log(site="x"))
 
 
 def test_other_tools_spellings_of_missing_and_true_are_one_value(log, load, arrays):
-    clean = arrays(load(log(flag=["true", "", "false", ""] * 500), rules=2))
-    np.testing.assert_equal(arrays(load(log(flag=["TRUE", "NA", "False", "NULL"] * 500), rules=2)), clean)
+    clean = arrays(load(log(flag=["true", "", "false", ""] * 500)))
+    np.testing.assert_equal(arrays(load(log(flag=["TRUE", "NA", "False", "NULL"] * 500))), clean)
 
 
 def test_points_that_may_group_thousands_are_pointed_out(log, load):
     sizes = draws().integers(3000, size=ROWS)
     path = log(size=[f"{n:,}".replace(",", ".") for n in sizes], rate=[f"{n / 1000 + 1:.3f}" for n in sizes])
-    (warning,) = load(path, rules=2).summary.notices.warnings
+    (warning,) = load(path).summary.notices.warnings
     assert "'size' may have points between its thousands" in warning
 
 
@@ -121,6 +120,6 @@ def test_integers_between_commas_are_no_decimals(tmp_path, load, other, kinds):
     pd.DataFrame({"label": np.arange(ROWS) % 2, "tag": tags, "x": others}).to_csv(
         tmp_path / "a.csv", index=False
     )
-    fields = load(tmp_path / "a.csv", rules=3).encoder.categorical
+    fields = load(tmp_path / "a.csv").encoder.categorical
     assert [field.reading.kind for field in fields] == kinds
     assert set(fields[0].values.to_pylist()) == {"7", "39", "68", "12", "65", "60"}

@@ -19,7 +19,7 @@ def joined(folder, log, sides, time=None):
     for name, (table, _) in sides.items():
         table.to_csv(folder / f"{name}.csv", index=False)
     joins = tuple(Join(str(folder / f"{name}.csv"), **keys) for name, (_, keys) in sides.items())
-    spec = DatasetSpec(path=str(folder / "log.csv"), joins=joins, time=time, rules=2)
+    spec = DatasetSpec(path=str(folder / "log.csv"), joins=joins, time=time)
     tables = Joins.of(spec, dataset_files(spec))
     (chunk,) = tables.read([folder / "log.csv"], spec.dialect, ["label", *tables.columns])
     return {name: cells.keys(chunk, name).to_pylist() for name in tables.columns}

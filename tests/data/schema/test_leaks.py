@@ -165,7 +165,7 @@ def test_a_file_has_its_outcomes_found_and_its_honest_columns_left(tmp_path, loa
         "visitor": [f"v{n % 900}" for n in range(rows)],
     }
     pd.DataFrame(columns).to_csv(tmp_path / "log.csv", index=False)
-    found = load(tmp_path / "log.csv", rules=2).leak_warnings()
+    found = load(tmp_path / "log.csv").leak_warnings()
     assert set(found) == {"dwell", "watched", "click_id", "bought", "events"}
 
 

@@ -63,7 +63,7 @@ def values(store, kind):
 
 
 def test_a_timestamp_gives_its_hour_and_weekday(timed, load):
-    store = load(timed(), rules=2, time="shown_at")
+    store = load(timed(), time="shown_at")
     assert values(store, "hour") == [str(moment.hour) for moment in MOMENTS]
     assert values(store, "weekday") == [moment.strftime("%a") for moment in MOMENTS]
 
@@ -71,36 +71,36 @@ def test_a_timestamp_gives_its_hour_and_weekday(timed, load):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize("time", [None, "Shown At"])
 def test_every_spelling_gives_the_clean_files_arrays(timed, load, arrays, spelling, time):
-    found, clean = (load(path, rules=2, time=time) for path in (timed(SPELLINGS[spelling]), timed()))
+    found, clean = (load(path, time=time) for path in (timed(SPELLINGS[spelling]), timed()))
     np.testing.assert_equal(arrays(found), arrays(clean))
 
 
 def test_parquet_timestamps_are_read_like_text(timed, load, arrays, tmp_path):
     frame = pd.read_csv(timed(), sep=";", dtype=str).assign(shown_at=MOMENTS)
     frame.assign(shown_at=frame.shown_at.dt.tz_convert("Asia/Tokyo")).to_parquet(tmp_path / "log.parquet")
-    np.testing.assert_equal(arrays(load(tmp_path / "log.parquet", rules=2)), arrays(load(timed(), rules=2)))
+    np.testing.assert_equal(arrays(load(tmp_path / "log.parquet")), arrays(load(timed())))
 
 
 def test_a_date_alone_gives_only_its_weekday(timed, load):
-    fields = load(timed(lambda t: t.strftime("%d.%m.%Y")), rules=2).encoder.categorical
+    fields = load(timed(lambda t: t.strftime("%d.%m.%Y"))).encoder.categorical
     assert [each.reading.kind for each in fields if each.name == "shown_at"] == ["weekday"]
 
 
 def test_the_order_of_day_and_month_is_found_in_a_later_chunk(monkeypatch, timed, load, arrays):
-    clean = arrays(load(timed(), rules=2))
+    clean = arrays(load(timed()))
     monkeypatch.setattr("autoctr_cli.data.io.text._BLOCK_BYTES", 300)
     monkeypatch.setattr("autoctr_cli.data.io.text._CHUNK_BLOCKS", 1)
-    np.testing.assert_equal(arrays(load(timed(lambda t: t.strftime("%d/%m/%Y %H:%M")), rules=2)), clean)
+    np.testing.assert_equal(arrays(load(timed(lambda t: t.strftime("%d/%m/%Y %H:%M")))), clean)
 
 
 def test_dates_that_read_both_ways_are_never_guessed(timed, load, arrays, caplog):
     early = [START + timedelta(minutes=45 * n) for n in range(300)]
     path = timed(lambda t: t.strftime("%d/%m/%Y %H:%M"), early, "early.csv")
     with pytest.raises(UserError, match=r"early\.csv, row 2, column 'shown_at'.*dataset\.day_first"):
-        load(path, rules=2, time="shown_at")
-    assert not load(path, rules=2).encoder.timestamps
+        load(path, time="shown_at")
+    assert not load(path).encoder.timestamps
     assert "dataset.day_first" in caplog.text
-    stated, clean = load(path, rules=2, day_first=True), load(timed(moments=early), rules=2)
+    stated, clean = load(path, day_first=True), load(timed(moments=early))
     np.testing.assert_equal(arrays(stated), arrays(clean))
 
 
@@ -109,8 +109,8 @@ def test_a_cell_that_is_no_time_is_refused_where_the_role_is_stated(timed, load,
     path = timed(lambda t: cell if t in MOMENTS[100:104] else t.isoformat(), name="bad.csv")
     for stated in ({"time": "shown_at"}, {"timestamps": ("shown_at",)}):
         with pytest.raises(UserError, match=rf"bad\.csv, row 102, column 'shown_at': '{cell}' is not a date"):
-            load(path, rules=2, **stated)
-    assert load(path, rules=2).encoder.timestamps == ["shown_at"]
+            load(path, **stated)
+    assert load(path).encoder.timestamps == ["shown_at"]
     assert "not times" in caplog.text
 
 
@@ -118,13 +118,13 @@ def test_a_cell_that_is_no_time_is_refused_where_the_role_is_stated(timed, load,
 def test_a_bad_cell_among_dates_in_digits_spoils_no_other(timed, load, cell):
     path = timed(lambda t: cell if t == MOMENTS[100] else t.strftime("%Y%m%d%H"))
     with pytest.raises(UserError, match=f"row 102, column 'shown_at': '{cell}' is not a date"):
-        load(path, rules=2, timestamps=("shown_at",))
-    assert set(values(load(path, rules=2), "hour")) == {"unknown", *map(str, range(24))}
+        load(path, timestamps=("shown_at",))
+    assert set(values(load(path), "hour")) == {"unknown", *map(str, range(24))}
 
 
 def test_unix_times_of_the_2030s_are_not_taken_for_dates_in_digits(timed, load):
     later = [moment + timedelta(days=3500) for moment in MOMENTS]
-    store = load(timed(SPELLINGS["unix"], later), rules=2, time="shown_at", timestamps=("shown_at",))
+    store = load(timed(SPELLINGS["unix"], later), time="shown_at", timestamps=("shown_at",))
     assert values(store, "hour") == [str(moment.hour) for moment in later]
 
 
@@ -137,7 +137,7 @@ def days_by_split(load, save, days, **settings):
     """The price gives each row's day away."""
     rows = [[str(n % 2), str(day), str(day)] for n, day in enumerate(days)]
     path = save([["label", "day", "price"], *rows])
-    store = load(path, time="day", numeric=("price",), transform="log_square", rules=2, **settings)
+    store = load(path, time="day", numeric=("price",), transform="log_square", **settings)
     assert store.encoder.features == ["price"]
     return [store.rows(split).features.dense[:, 0] for split in SPLITS]
 

@@ -24,7 +24,7 @@ def encode(frame, load, tmp_path):
     def encode(cells, name="log.csv", column="x", **settings):
         table = frame.assign(**{column: cells})
         (table.to_csv if name.endswith(".csv") else table.to_parquet)(tmp_path / name, index=False)
-        return load(tmp_path / name, rules=3, **settings)
+        return load(tmp_path / name, **settings)
 
     return encode
 
@@ -85,7 +85,7 @@ def test_folders_and_later_files_add_columns(frame, load, tmp_path):
     for country, part in (("DE", frame), ("FR", frame.assign(x=["u", "v"] * (ROWS // 2)))):
         (folder := tmp_path / f"log/country={country}").mkdir(parents=True)
         part.to_parquet(folder / "0.parquet")
-    store = load(tmp_path / "log", rules=3)
+    store = load(tmp_path / "log")
     assert [fields(store, "country"), fields(store)] == [{"category": {"DE", "FR"}}, {"category": {"u", "v"}}]
     assert "counts as empty" in store.summary.notices.warnings[0]
 

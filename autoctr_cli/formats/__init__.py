@@ -1,0 +1,42 @@
+"""The version of each stored file, and every migration.
+
+Stored files are read through these formats, so the rest of the package knows the current versions alone.
+"""
+
+from autoctr_cli.formats import encoder
+from autoctr_cli.formats.format import Format
+
+# A model, and the files that describe it
+MODEL = Format(4)
+ENCODER = Format(5, {1: encoder.list_fields, 4: encoder.drop_rules})
+MEMORY = Format(2)
+METRICS = Format(1)
+DIAGNOSTICS = Format(1)
+BASELINES = Format(1)
+UPDATE = Format(1)
+
+# What is exported and served
+BUNDLE = Format(1)
+ONNX_ENCODER = Format(2)
+OBSERVED_LOG = Format(1)
+
+# A run directory and its search
+RUN = Format(1)  # the manifest, the config and the directory's layout
+ARCHITECTURE = Format(3)
+JOURNAL = Format(2)
+SCREENS = Format(1)
+WIDENING = Format(1)
+LIBRARY_ENTRY = Format(1)
+PORTFOLIO = Format(1)
+
+# The results of the other commands
+COLUMNS = Format(1)
+EVALUATION = Format(1)
+STUDY_JOURNAL = Format(1)
+CONSISTENCY = Format(1)
+HEAD_TO_HEAD = Format(1)
+
+# The cache. These versions are part of the file names, so an older entry is built again and never migrated.
+DATA_CACHE = Format(2)
+WARM_START = Format(1)
+COST_MODEL = Format(1)
