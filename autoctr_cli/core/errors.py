@@ -8,6 +8,10 @@ class UserError(Exception):
     """A mistake in the input or the config. The message names the place and the cure."""
 
 
+class Conflict(UserError):
+    """The request contradicts an earlier one."""
+
+
 class RunError(Exception):
     """A run that cannot go on although its input is sound."""
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from autoctr_cli import __version__
 from autoctr_cli.config.serving import ServeSettings
-from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.core.errors import Conflict, RunError, UserError
 from autoctr_cli.data.features.intake import PROBABILITY, ranked
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.serve.access import Access
@@ -177,6 +177,8 @@ def _listed(found: dict[str, np.ndarray], order: np.ndarray | slice) -> dict[str
 
 async def _refuse(_: Request, error: Exception) -> Response:
     status, detail = 400 if isinstance(error, UserError) else 503, str(error)
+    if isinstance(error, Conflict):
+        status = 422
     if isinstance(error, RequestValidationError):  # FastAPI's own answer would repeat the whole input
         status, problem = 422, error.errors()[0]
         detail = f"{'.'.join(str(part)[:60] for part in problem['loc'])}: {problem['msg']}."
