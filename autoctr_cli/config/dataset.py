@@ -96,6 +96,7 @@ class DatasetSpec(Checked):
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
     label: str | Names = "label"  # of several, the first is the main one
     label_is_count: bool = False
+    impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
     positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or each label's
     label_weights: dict[str, Positive] = field(default_factory=dict)  # of each label's loss; by default 1
     follows: dict[str, Text] = field(default_factory=dict)  # labels, each with the one that must come first
@@ -108,7 +109,8 @@ class DatasetSpec(Checked):
     crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
     drop: tuple[str, ...] = ()
     infer_roles: bool = True  # whether columns in none of those lists are used
-    time: str | None = None  # the latest rows by this column are held out, in place of random ones
+    time: str | None = None  # the column that says when each row happened; by default it is inferred
+    split: Literal["auto", "time", "random"] = "auto"  # auto goes by time if the log has an event time
     user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
     item: str | None = None  # what is shown
     refresh: Text = NEVER  # how old a row must be before the memory knows of it, such as 60s
