@@ -8,19 +8,38 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
+from autoctr_cli.core.kernel_inputs import inputs_digest
 from autoctr_cli.core.locks import locking
 
 _held: set[Path] = set()  # compiling a function compiles those that it calls, under the same lock
 
 
+class _CacheKeyedByInputs(FunctionCache):
+    """numba's cache, with a key that also covers what the kernel takes from other files."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self._dispatcher = dispatcher
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        # A type of our own, such as a vector, brings its operators with it.
+        argument_types, _ = numba.core.sigutils.normalize_signature(signature)
+        digest = inputs_digest(self._dispatcher, *map(type, argument_types))
+        return (*super()._index_key(signature, codegen), digest)
+
+
 def compiled(function: Callable[..., Any]) -> Any:
-    """Cached beside the source or else in the user's cache, and not at all if both are read-only."""
-    options = {"nogil": True, "error_model": "numpy"}
+    """Compile `function` at its first call.
+
+    The result is cached beside the source or else in the user's cache, and not at all if both are read-only.
+    """
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     try:
-        dispatcher = numba.njit(cache=True, **options)(function)
+        dispatcher._cache = _CacheKeyedByInputs(dispatcher)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return dispatcher
     lock, unlocked = Path(dispatcher.stats.cache_path, "numba.lock"), dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:
