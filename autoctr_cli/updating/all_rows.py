@@ -12,7 +12,6 @@ import numpy as np
 from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import NEW_COUNT, with_new_values
-from autoctr_cli.data.features.intake import Outcomes, labelled_events
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
@@ -80,11 +79,7 @@ def on_all_rows(
 
     run_jobs(workers.executor, [job(*each) for each in enumerate(entries)], lambda: deadline)
     refitted = model.with_members(grown, members)
-    if (memory := model.memory) and not memory.design.lag:
-        outcomes = Outcomes(spec.label_names, spec.weight, spec.negative_rate)
-        for chunk, _ in _held_out(source, grown):
-            memory = memory.with_pending(labelled_events(grown, chunk, outcomes)).settle()
-    refitted.memory = memory
+    refitted.memory = model.memory and replace(model.memory, training_only=None)
     return refitted, sum(done)
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.design import MemoryDesign
-from autoctr_cli.data.schema.keys import row_keys, row_moments
+from autoctr_cli.data.schema.keys import combined, row_keys, row_moments
 from autoctr_cli.data.schema.labels import NOT_KNOWN
+
+LATE_CLICK = 3  # a label that adds a click to a row which was counted before, without one
 
 
 class Events(NamedTuple):
@@ -43,6 +45,10 @@ class Events(NamedTuple):
     def take(self, positions: np.ndarray | slice) -> "Events":
         return Events(*(array[positions] for array in self))
 
+    def in_order(self) -> "Events":
+        """Return the rows in order of time. Those of one time keep their order."""
+        return self.take(np.argsort(self.times, kind="stable"))
+
     def labelled(
         self, labels: np.ndarray, weights: np.ndarray | None, negative_rate: float = 1.0
     ) -> "Events":
@@ -53,10 +59,29 @@ class Events(NamedTuple):
 
     def outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """One label's values, and the weights under which it is counted."""
-        if self.labels.ndim == 1:
-            return self.labels, self.weights
-        own = self.labels[:, label]
-        return (own == 1).astype(np.uint8), self.weights * (own != NOT_KNOWN)
+        own = self.labels if self.labels.ndim == 1 else self.labels[:, label]
+        return np.ascontiguousarray(own), self.weights * (own != NOT_KNOWN)
+
+    def history_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the main label's `outcomes`, with each late click in the place of the row that it is on.
+
+        Otherwise that row would push an entry out of the user's history of non-clicks before it left again.
+        """
+        labels, weights = self.outcomes(0)
+        late = np.flatnonzero(labels == LATE_CLICK)
+        if not len(late):
+            return labels, weights
+        labels = labels.copy()
+        columns = (self.times, *self.values.T, *self.items.T)
+        hashes = combined(len(labels), (column.astype(np.uint64) << 1 | 1 for column in columns))
+        non_clicks: dict[int, list[int]] = {}
+        for row in np.flatnonzero((labels == 0) & (weights > 0) & np.isin(hashes, hashes[late])):
+            non_clicks.setdefault(hashes[row], []).append(row)
+        for row in late:
+            if non_clicks.get(hashes[row]):
+                labels[non_clicks[hashes[row]].pop()] = 1
+                weights[row] = 0
+        return labels, weights
 
 
 def _no_labels(design: MemoryDesign, rows: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from autoctr_cli.core.compiled import compiled
 from autoctr_cli.data.memory.design import AGE_BINS
+from autoctr_cli.data.memory.events import LATE_CLICK
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.data.schema.hashing import combine
 
@@ -196,9 +197,12 @@ def tally(
     for question in range(len(asked) + 1):
         while row < len(codes) and (question == len(asked) or times[row] <= horizons[question]):
             at, time, weight = codes[row], float(times[row]), float(weights[row])
-            click, row = weight * labels[row], row + 1
-            if weight == 0:
+            click, is_late_click = weight * (labels[row] > 0), labels[row] == LATE_CLICK
+            row += 1
+            if weight == 0 or (is_late_click and states[at, SUMS] == 0):
                 continue
+            if is_late_click:  # its row is counted already, so it cannot be newer than the last one
+                time, weight = min(time, states[at, LAST_ROW]), 0.0
             passed = time - states[at, LAST_ROW] if states[at, SUMS] > 0 else 0.0
             if passed > 0:  # the rows of one time join the latest rows together, once that time has gone
                 for n in range(len(latest_rows)):
@@ -267,7 +271,9 @@ def remember(
                 entry[0] = times[row]
                 for column in range(columns):
                     entry[1 + column] = items[row, column] + 1
-                _insert(states[codes[row], 1 - labels[row]], entry)
+                _insert(states[codes[row], int(labels[row] == 0)], entry)
+                if labels[row] == LATE_CLICK:
+                    _remove(states[codes[row], 1], entry)
             row += 1
         if question == len(asked):
             break
@@ -293,4 +299,18 @@ def _insert(entries: np.ndarray, entry: np.ndarray) -> None:
                 for later in range(len(entries) - 1, place, -1):
                     entries[later, part] = entries[later - 1, part]
                 entries[place, part] = entry[part]
+            return
+
+
+@compiled
+def _remove(entries: np.ndarray, entry: np.ndarray) -> None:
+    for place in range(len(entries)):
+        part = 0
+        while part < len(entry) and entry[part] == entries[place, part]:
+            part += 1
+        if part == len(entry):
+            for part in range(len(entry)):
+                for later in range(place + 1, len(entries)):
+                    entries[later - 1, part] = entries[later, part]
+                entries[-1, part] = 0
             return

@@ -1,20 +1,23 @@
 """What a model knows of earlier rows. Training, `evaluate`, `predict` and `observe` all go through this."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autoctr_cli.data.memory.clock import BEFORE_ALL, advanced_clock
 from autoctr_cli.data.memory.design import MemoryDesign
 from autoctr_cli.data.memory.design import kernels as _kernels
-from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.events import LATE_CLICK, Events
+from autoctr_cli.data.memory.recent import Recent
 from autoctr_cli.data.memory.table import Table
-from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined
+from autoctr_cli.data.memory.walking import states_after, walk
+from autoctr_cli.data.schema.keys import NO_MOMENT
 
-_BEFORE_ALL = -(2**62)
 _WAITING_ROWS = 4096  # old enough ones, after which they are worth a pass over the tables
+_QUICK_ROWS = 20_000  # so few recent rows can be walked through again for every late row
 
 
 class Recalled(NamedTuple):
@@ -32,13 +35,18 @@ class Memory:
     """A value that never changes, so threads can share it, and a failed update loses nothing.
 
     Rows that are too new for some question to see wait in `pending`. Each question replays what it may see.
+
+    A frozen memory that comes from a fit holds the held-out rows too. Until it takes in further rows it keeps
+    `training_only`, from which it answers about the rows of the fit, so that none sees its own label.
     """
 
     design: MemoryDesign
     tables: tuple[Table, ...]  # as the design lists them
     pending: Events  # in order of time
-    settled: int = _BEFORE_ALL  # the time of the newest row in the tables
-    newest: int = _BEFORE_ALL  # the time up to which it is complete
+    recent: Recent
+    settled: int = BEFORE_ALL  # the time of the newest row in the tables
+    newest: int = BEFORE_ALL  # the time up to which it is complete. A row that is far ahead waits beyond it
+    training_only: "Memory | None" = None
 
     @classmethod
     def empty(cls, design: MemoryDesign) -> "Memory":
@@ -48,20 +56,20 @@ class Memory:
             tables.append(
                 Table(hashes, np.empty((0, 2, histories.length, 1 + len(histories.columns)), np.int64))
             )
-        return cls(design, tuple(tables), Events.none(design))
+        return cls(design, tuple(tables), Events.none(design), Recent(Events.none(design), tuple(tables)))
 
     def horizons(self, times: np.ndarray) -> np.ndarray:
-        """The time up to which rows of these times see. A frozen memory shows all, as does a missing time."""
+        """Return the time up to which rows of these times see. A row without a time sees up to `newest`."""
         if self.design.lag is None:
-            return np.full(len(times), self.newest)
-        found = times - self.design.lag
-        found[times == NO_MOMENT] = self.newest
-        return found
+            return self._frozen_horizons(times)
+        horizons = times - self.design.lag
+        horizons[times == NO_MOMENT] = self.newest
+        return horizons
 
     def precedes(self, times: Any) -> Any:
         """Which rows of these times would see rows that are too new for them, perhaps themselves."""
         if self.design.lag is None:
-            return (times <= self.newest) & bool(self.design.time)
+            return (times <= (self.training_only or self).newest) & bool(self.design.time)
         return times - self.design.lag < self.settled
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
@@ -73,6 +81,10 @@ class Memory:
         if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
             order = np.argsort(horizons, kind="stable")
             return self.answer(asked[order], horizons[order]).take(np.argsort(order))
+        if self.training_only and (cut := horizons.searchsorted(BEFORE_ALL, "right")):
+            of_the_fit = self.training_only.answer(asked[:cut], np.full(cut, self.training_only.newest))
+            later = self.answer(asked[cut:], horizons[cut:])
+            return Recalled(*map(np.concatenate, zip(of_the_fit, later, strict=True)))
         design, kernels, count = self.design, _kernels(), len(asked)
         sums = np.empty((len(design.counted), count, design.tallies), np.float32)
         for number in range(len(sums)):
@@ -83,52 +95,96 @@ class Memory:
             kernels.recall_history(asked, horizons, out, *self._lookups[-1])
         return Recalled(design.standardised(design.features(sums.swapaxes(0, 1))), ids)
 
+    def observe(self, rows: Events) -> "Memory":
+        """Return the memory with these labelled rows, which may come in any order."""
+        memory = self.with_pending(rows)
+        if memory.pending.times.searchsorted(memory._seen_by_all, "right") > _WAITING_ROWS:
+            return memory.settle()
+        if len(memory.recent.rows.times) <= _QUICK_ROWS and memory._has_late(rows):
+            return memory.settle(memory.settled)
+        return memory
+
+    def with_pending(self, rows: Events) -> "Memory":
+        pending = Events.join([self.pending, rows]).in_order()
+        newest = advanced_clock(self.design, self.newest, pending.times)
+        return replace(self, pending=pending, newest=newest, training_only=None)
+
+    def settle(self, until: int | None = None) -> "Memory":
+        """Move the rows up to a time into the tables: by default, those that every later row sees."""
+        ripe, rest = self._split(self._seen_by_all if until is None else until)
+        if not len(ripe.times):
+            return self
+        design = self.design
+        recent = self.recent.with_rows(design, self.tables, ripe) if design.time else self.recent
+        if self._has_late(ripe):
+            changed = states_after(design, recent.before, recent.rows)
+        else:
+            changed = states_after(design, self.tables, ripe)
+        tables = tuple(map(self._updated, self.tables, changed))
+        settled = max(int(ripe.times[-1]), self.settled)
+        return replace(self, tables=tables, pending=rest, recent=recent.trimmed(design), settled=settled)
+
     def advance(
         self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
     ) -> tuple["Memory", Recalled]:
-        """`settle` up to the last of these rising horizons, and `recall` the `asked` values on the way.
+        """Settle up to the last of these rising horizons, and `recall` the `asked` values on the way.
 
-        `tables` stand for its own, and are replaced one by one, so that a replay never holds them all twice.
+        This is for a pass in order of time, so it keeps no recent rows. `tables` stand for its own, and are
+        replaced one by one, so that the pass never holds them all twice.
         """
-        (ripe, rest), answers = self._split(int(horizons[-1])), []
-        for number, (newer, out) in enumerate(self._walk(tables, ripe, asked, horizons)):
-            tables[number] = tables[number].updated(newer, self.design.max_values, self._freshness)
+        ripe, rest = self._split(min(int(horizons[-1]), self.newest))
+        answers = []
+        for number, (changed, out) in enumerate(walk(self.design, tables, ripe, asked, horizons)):
+            tables[number] = self._updated(tables[number], changed)
             answers.append(out)
         settled = int(ripe.times.max(initial=self.settled))
-        return replace(self, pending=rest, settled=settled), self._recalled(answers)
+        recent = Memory.empty(self.design).recent
+        return replace(self, pending=rest, recent=recent, settled=settled), self._recalled(answers)
 
-    def observe(self, rows: Events) -> "Memory":
-        """With these labelled rows, which may come in any order."""
-        memory = self.with_pending(rows)
-        until = memory.newest - (self.design.lag or 0)
-        ripe = memory.pending.times.searchsorted(until, "right")
-        return memory.settle(until) if ripe > _WAITING_ROWS else memory
-
-    def with_pending(self, rows: Events) -> "Memory":
-        pending = Events.join([self.pending, rows])
-        pending = pending.take(np.argsort(pending.times, kind="stable"))
-        return replace(self, pending=pending, newest=int(pending.times.max(initial=self.newest)))
-
-    def settle(self, until: int | None = None, tables: list[Table] | None = None) -> "Memory":
-        """Move the rows up to a time into the tables: by default, those that every later row sees."""
-        until = self.newest - (self.design.lag or 0) if until is None else until
-        memory, tables = self, tables or list(self.tables)
-        if self.pending.times.searchsorted(until, "right"):
-            memory, _ = self.advance(tables, self.pending.values[:1], np.array([until]))
+    def after_pass(self, tables: list[Table]) -> "Memory":
+        """End a pass of `advance`: settle what every later row sees, and make the `tables` its own."""
+        memory, _ = self.advance(tables, self.pending.values[:0], np.array([self._seen_by_all]))
         return replace(memory, tables=tuple(tables))
+
+    @property
+    def _seen_by_all(self) -> int:
+        """The time up to which every row that is still to come sees."""
+        return self.newest - (self.design.lag or 0)
+
+    def _has_late(self, rows: Events) -> bool:
+        """Whether some of the rows belong before, or add a click to, a row that is in the tables."""
+        adds_click = (rows.labels == LATE_CLICK).reshape(len(rows.times), -1).any(1)
+        late = (rows.times < self.settled) | (adds_click & (rows.times == self.settled))
+        return bool(self.design.time and late.any())
+
+    def _frozen_horizons(self, times: np.ndarray) -> np.ndarray:
+        """Every row sees up to `newest`, and also the rows waiting beyond that which are older than it."""
+        waiting = self.pending.times[self.pending.times.searchsorted(self.newest, "right") :]
+        horizons = np.full(len(times), self.newest)
+        of_the_fit = times <= self.newest
+        if len(waiting):
+            dated = np.where(times == NO_MOMENT, self.newest, times)
+            horizons = np.append(self.newest, waiting)[waiting.searchsorted(dated)]
+            of_the_fit |= np.isin(times, waiting)
+        if self.training_only:
+            horizons[of_the_fit] = BEFORE_ALL
+        return horizons
 
     @functools.cached_property
     def _lookups(self) -> list[tuple[np.ndarray, ...]]:
         """For each table, the arguments of its kernel that no question changes."""
-        design, pending, kernels, found = self.design, self.pending, _kernels(), []
-        rows = [(pending.times, *pending.outcomes(label)) for label in range(len(design.rates))]
+        design, pending, kernels, lookups = self.design, self.pending, _kernels(), []
+        outcomes = [pending.outcomes(label) for label in range(len(design.rates))]
         decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
         for (key, label), table in zip(design.tables, self.tables, strict=True):
             columns = np.array([design.hashed.index(name) for name in key], np.int64)
             hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
-            own = decays if table.states.ndim == 2 else [np.ascontiguousarray(pending.items)]
-            found.append((columns, *table, hashes, kernels.chains(hashes), *rows[label], *own))
-        return found
+            if table.states.ndim == 2:
+                own = *outcomes[label], *decays
+            else:
+                own = *pending.history_outcomes(), np.ascontiguousarray(pending.items)
+            lookups.append((columns, *table, hashes, kernels.chains(hashes), pending.times, *own))
+        return lookups
 
     def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
         design, count = self.design, len(answers[0])
@@ -142,31 +198,11 @@ class Memory:
         cut = self.pending.times.searchsorted(until, "right")
         return self.pending.take(slice(cut)), self.pending.take(slice(cut, None))
 
-    def _walk(
-        self, tables: Sequence[Table], rows: Events, asked: np.ndarray, horizons: np.ndarray
-    ) -> Iterator[tuple[Table, np.ndarray]]:
-        """For each table, the states of the values that occur after these `rows`, and the answers."""
-        design, count, kernels = self.design, len(rows.times), _kernels()
-        values = dict(zip(design.hashed, np.concatenate([rows.values, asked]).T, strict=True))
-        for number, (key, label) in enumerate(design.tables):
-            if not label:  # a key's other labels follow its first
-                hashes = combined(count + len(asked), (values[name] for name in key))
-                distinct, codes = kernels.distinct(hashes)
-            states, (labels, weights) = tables[number].gather(distinct), rows.outcomes(label)
-            walk: Callable[..., None] = functools.partial(
-                kernels.tally if number < len(design.counted) else kernels.remember,
-                *(states, codes[:count], rows.times, labels, weights * (hashes[:count] != NO_KEY)),
-            )
-            if number < len(design.counted):
-                out = np.empty((len(asked), design.tallies), np.float32)
-                walk(codes[count:], horizons, np.array(design.half_lives), np.array(design.latest_rows), out)
-            else:
-                out = np.empty((len(asked), 2, states.shape[3], states.shape[2]), np.int32)
-                walk(rows.items, codes[count:], horizons, out)
-            yield Table(distinct, states), out
+    def _updated(self, table: Table, changed: Table) -> Table:
+        return table.updated(changed, (self.design.max_values, self._freshness))
 
     def _freshness(self, states: np.ndarray) -> np.ndarray:
         """The time of each value's last row. Without time, the rarest values count as the stalest."""
         if states.ndim > 2:
-            return np.where(states[:, :, 0, 1] > 0, states[:, :, 0, 0], _BEFORE_ALL).max(1)
+            return np.where(states[:, :, 0, 1] > 0, states[:, :, 0, 0], BEFORE_ALL).max(1)
         return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]

@@ -66,7 +66,7 @@ def replay(
         positions, *arrays = by_piece.get(number)
         return Recalled(*arrays).take(np.argsort(positions))
 
-    return memory.settle(tables=tables), answers
+    return memory.after_pass(tables), answers
 
 
 def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -103,3 +103,10 @@ def out_of_fold(memory: Memory, pieces: Sequence[Piece], folds: np.ndarray) -> t
         return Recalled(numbers, np.empty((len(numbers), 0), np.int32))
 
     return memory.settle(), answers
+
+
+def with_held_out(memory: Memory, pieces: Sequence[Piece]) -> Memory:
+    """Return a frozen memory of the training rows with the held-out rows too, for the rows to come."""
+    held_out = Events.join([piece.get() for piece in pieces])
+    whole = memory.with_pending(held_out).after_pass(list(memory.tables))
+    return replace(whole, training_only=memory)

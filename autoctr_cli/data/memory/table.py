@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+Cap = tuple[int, Callable[[np.ndarray], np.ndarray]]  # the most values, and how fresh each state is
+
 
 class Table(NamedTuple):
     """States in the order of their values' hashes. A value that was never seen has a state of zeros."""
@@ -21,12 +23,18 @@ class Table(NamedTuple):
         states[self.hashes[places] != hashes] = 0
         return states
 
-    def updated(self, newer: "Table", most: int, freshness: Callable[[np.ndarray], np.ndarray]) -> "Table":
-        """With the `newer` states, and without the stalest values if there are more than `most`."""
+    def only(self, hashes: np.ndarray) -> "Table":
+        """Return a table of the states of these values, which may repeat or be new."""
+        distinct = np.unique(hashes)
+        return Table(distinct, self.gather(distinct))
+
+    def updated(self, newer: "Table", cap: Cap | None = None) -> "Table":
+        """Return the table with the `newer` states, and without the stalest values that exceed the `cap`."""
         hashes = np.concatenate([newer.hashes, self.hashes])
         order = np.argsort(hashes, kind="stable")  # which merges the two runs
         order = order[np.diff(hashes[order], prepend=np.uint64(0)) > 0]  # nor is the missing value kept
-        if len(order) > most:
+        if cap and len(order) > cap[0]:
+            most, freshness = cap
             fresh = np.concatenate([freshness(newer.states), freshness(self.states)])[order]
             order = order[np.sort(np.argpartition(fresh, -most)[-most:])]
         if not len(self.hashes):

@@ -12,7 +12,7 @@ from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.memory.design import Histories, MemoryDesign
 from autoctr_cli.data.memory.memory import Memory, Recalled
-from autoctr_cli.data.memory.replay import Answers, Piece, frozen_horizons, out_of_fold, replay
+from autoctr_cli.data.memory.replay import Answers, Piece, frozen_horizons, out_of_fold, replay, with_held_out
 from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
@@ -58,9 +58,13 @@ def remember(
         else:
             folds = np.concatenate([row_folds(flat.rows("train"), piece) for piece in train.pieces()])
             memory, seen = out_of_fold(Memory.empty(design), pieces["train"], folds)
-        answers = {"train": (_saved(draft / MEMORY_FILE, memory, seen), range(len(pieces["train"])))}
+        answers = {"train": (seen, range(len(pieces["train"])))}
         held_out = [*pieces["valid"], *pieces["test"]]
-        recalled = [spill.put(memory.recall(piece.get())) for piece in held_out]
+        save_memory(draft / MEMORY_FILE, with_held_out(memory, held_out))
+        recalled = [
+            spill.put(memory.recall(rows, np.full(len(rows.times), memory.newest)))
+            for rows in (piece.get() for piece in held_out)
+        ]
         answers |= _shared(lambda number: recalled[number].get(), pieces, SPLITS[1:])
     return Remembered(_standardised(design, *answers["train"]), answers)
 

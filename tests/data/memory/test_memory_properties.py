@@ -11,13 +11,13 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.memory import replay as replaying
 from autoctr_cli.data.memory.design import Histories, MemoryDesign
-from autoctr_cli.data.memory.events import Events
+from autoctr_cli.data.memory.events import LATE_CLICK, Events
 from autoctr_cli.data.memory.kernels import distinct
 from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay
+from autoctr_cli.data.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay, with_held_out
 from autoctr_cli.data.memory.storage import load_memory, save_memory
 from autoctr_cli.data.schema.fields import MISSING
-from autoctr_cli.data.schema.keys import NO_KEY, SECOND
+from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, SECOND
 
 LENGTH = 3
 LIVE = MemoryDesign(
@@ -171,8 +171,8 @@ def test_asking_and_observing_row_by_row_gives_the_replay(pieces, seed, tmp_path
 
 
 @seeds
-def test_late_rows_count_in_all_but_the_latest_rows(seed):
-    rows, design = draw(seed), replace(LIVE, latest_rows=())
+def test_late_rows_count_as_if_they_had_come_in_order(seed):
+    rows, design = draw(seed), LIVE
     late, asked = Memory.empty(design), rows._replace(times=rows.times * 0 + 120 * SECOND)
     for part in np.array_split(np.arange(200), 8):
         late = late.observe(rows.take(part)).settle()
@@ -225,3 +225,73 @@ def test_a_memory_without_time_keeps_to_its_cap_as_it_observes():
     events = Events(np.zeros(rows, np.int64), values, np.empty((rows, 0), np.int32), *outcomes)
     memory = Memory.empty(design).observe(events)
     assert (len(memory.pending.times), len(memory.tables[0].hashes)) == (0, 100)
+
+
+def assert_same_answers(ours, theirs, asked):
+    for found, expected in zip(ours.recall(asked), theirs.recall(asked), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def at_time(rows, moment):
+    return rows._replace(times=np.full(len(rows.times), moment))
+
+
+@seeds
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_late_click_gives_the_memory_of_a_row_that_came_with_it(seed, settled):
+    rows = draw(seed)
+    memory = Memory.empty(LIVE).with_pending(rows._replace(labels=rows.labels * 0))
+    memory = memory.settle() if settled else memory
+    clicks = rows.take(rows.labels == 1)
+    clicks = clicks._replace(labels=clicks.labels * LATE_CLICK)
+    memory = memory.observe(clicks) if settled else memory.with_pending(clicks)
+    assert_same_answers(memory, Memory.empty(LIVE).observe(rows), at_time(rows, 120 * SECOND))
+
+
+@seeds
+def test_rows_that_are_a_little_late_take_their_place_after_the_oldest_have_left(seed, monkeypatch, tmp_path):
+    monkeypatch.setattr("autoctr_cli.data.memory.recent.KEPT_ROWS", 50)
+    rows, memory = draw(seed), Memory.empty(LIVE)
+    arrival = rows.times + np.random.default_rng(seed).integers(15, size=200) * SECOND
+    for part in np.array_split(np.argsort(arrival), 20):
+        save_memory(tmp_path / "memory", memory.observe(rows.take(part)).settle())
+        memory = load_memory(tmp_path / "memory", LIVE)
+    assert len(memory.recent.rows.times) < 70
+    assert_same_answers(memory, Memory.empty(LIVE).observe(rows), at_time(rows, 120 * SECOND))
+
+
+@pytest.mark.parametrize("lag", [None, LIVE.lag])
+@pytest.mark.parametrize("ahead", [60, 3 * 3600, 365 * 86400])
+def test_a_row_far_ahead_changes_nothing_until_its_time_comes(lag, ahead):
+    design, rows = replace(LIVE, lag=lag), draw(0)
+    stray = at_time(rows.take(rows.weights > 0).take([0]), (100 + ahead) * SECOND)
+    clean = Memory.empty(design).observe(rows).settle()
+    memory = clean.observe(stray).settle()
+    assert memory.newest == clean.newest == rows.times.max()
+    for moment in (NO_MOMENT, 110 * SECOND):
+        assert_same_answers(memory, clean, at_time(rows, moment))
+    after = at_time(stray, stray.times[0] + 10 * SECOND)
+    all_rows = 3 * len(design.key_features)
+    counts = [np.expm1(each.recall(after).numbers[0, all_rows]) for each in (memory, clean)]
+    assert counts[0] - counts[1] == pytest.approx(stray.weights[0], abs=1e-2)
+
+
+def test_the_clock_crosses_a_pause_once_traffic_goes_on():
+    memory = Memory.empty(LIVE).observe(draw(0))
+    for pause, rows in ((50, 3), (10_000, 20)):
+        moment = memory.newest + pause * SECOND
+        memory = memory.observe(at_time(draw(1, rows - 1), moment))
+        assert memory.newest < moment
+        memory = memory.observe(at_time(draw(2, 1), moment))
+        assert memory.newest == moment
+
+
+def test_a_frozen_memory_shows_held_out_rows_to_later_rows_alone(pieces, tmp_path):
+    design, rows = replace(LIVE, lag=None), draw(0)
+    held_out = rows.take(rows.times >= 80 * SECOND)
+    training = Memory.empty(design).observe(rows.take(rows.times < 80 * SECOND)).settle()
+    save_memory(tmp_path / "memory", with_held_out(training, pieces(held_out)))
+    memory = load_memory(tmp_path / "memory", design)
+    assert_same_answers(memory, training, held_out)
+    for moment in (NO_MOMENT, 120 * SECOND):
+        assert_same_answers(memory, Memory.empty(design).observe(rows), at_time(rows, moment))
