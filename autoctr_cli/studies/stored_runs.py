@@ -13,7 +13,7 @@ from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.evaluation.baselines import BaselineScores
 from autoctr_cli.evaluation.model_metrics import read_metrics
-from autoctr_cli.runs.directory import read_config, read_manifest
+from autoctr_cli.runs.directory import UPDATE_FILE, read_config, read_manifest
 from autoctr_cli.runs.journal import architecture_trials, read_records
 from autoctr_cli.search.stored import Provenance
 from autoctr_cli.studies.held_out import HeldOut
@@ -41,6 +41,11 @@ class ComparedRun:
     search_seconds: float | None = None
     measures: dict[str, float] = field(default_factory=dict)  # none if it has no result yet
     losses: tuple[float, ...] = ()  # of each architecture trial of a search; infinite if it failed
+
+    @property
+    def is_updated(self) -> bool:
+        """Whether `update` wrote this model. Its stored scores are then those of the original fit."""
+        return (self.folder / UPDATE_FILE).exists()
 
     @classmethod
     def read(cls, folder: Path) -> "ComparedRun":
@@ -79,7 +84,7 @@ def _as_search(run: ComparedRun) -> ComparedRun:
 
 
 def _as_model(run: ComparedRun, manifest: dict[str, Any]) -> ComparedRun:
-    if not (metrics := read_metrics(run.folder)):
+    if run.is_updated or not (metrics := read_metrics(run.folder)):
         return run
     searched, source, seconds = None, None, None
     if manifest["command"] == "fit":

@@ -23,7 +23,15 @@ from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
 from autoctr_cli.model.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
-from autoctr_cli.runs.directory import MODELS, choose_folder, describe, new_run, read_config, read_manifest
+from autoctr_cli.runs.directory import (
+    MODELS,
+    UPDATE_FILE,
+    choose_folder,
+    describe,
+    new_run,
+    read_config,
+    read_manifest,
+)
 from autoctr_cli.workflows.new_rows import open_rows, score_labelled
 
 log = logging.getLogger(__name__)
@@ -52,10 +60,12 @@ def column_importance(settings: ImportanceSettings) -> ColumnImportanceResult:
 
 
 def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:
-    """As stored. A short final fit has time for few rows, so that is measured anew while its cache exists."""
+    """Return the stored importance, or measure it anew if it is of few rows or from before an update."""
     source = Path(settings.model or "").expanduser()
     model, stored = Model.load(source), Diagnostics.load(source)
-    found, (size, cache) = stored.importance if stored else None, _validation_rows(source)
+    is_updated = (source / UPDATE_FILE).exists()
+    found = stored.importance if stored and not is_updated else None
+    size, cache = _validation_rows(source)
     if found and found.rows >= min(size, ENOUGH_ROWS):
         return model, found
     cure = f"Measure it on labelled rows: autoctr importance model={shlex.quote(str(source))} input=FILE"
@@ -72,7 +82,8 @@ def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, Permutatio
             "The stored importance is of only %s rows, and their cache is gone. %s", f"{found.rows:,}", cure
         )
     if not found:
-        raise UserError(f"model: {source} has no stored importance. {cure}")
+        since = " since its update" if is_updated else ""
+        raise UserError(f"model: {source} has no stored importance{since}. {cure}")
     return model, found
 
 

@@ -56,7 +56,7 @@ def compare(settings: CompareSettings) -> CompareResult | HeadToHeadResult:
     for warning in (warnings := list(_warnings(runs, searches))):
         log.warning(warning)
     if not (searches or models or baselines):
-        raise UserError("runs: none of them has a result yet.")
+        raise UserError("runs: none of them has a result of its own yet.")
     specs = [(tables[run.folder], parse(DatasetSpec, run.config["dataset"], "dataset")) for run in runs]
     caveats = dict.fromkeys(f"{name}: {caveat}" for name, spec in specs for caveat in data_caveats(spec))
     facts = {"runs": [str(run.folder) for run in runs], "caveats": [*caveats, *warnings]}
@@ -68,7 +68,12 @@ def compare(settings: CompareSettings) -> CompareResult | HeadToHeadResult:
 
 def _warnings(runs: list[ComparedRun], rows: list[SearchRow]) -> Iterator[str]:
     for run in runs:
-        if not (run.measures or BaselineScores.read(run.folder).baselines):
+        if run.is_updated:
+            yield (
+                f"Left out: {run.folder} is an updated model, and its stored scores are those of its fit. "
+                "Score it on new rows: autoctr compare models=[OLD,NEW] input=FILE"
+            )
+        elif not (run.measures or BaselineScores.read(run.folder).baselines):
             yield f"Left out: {run.folder} has no result yet."
         elif run.losses and (run.folder / UNFINISHED).exists():
             yield f"{run.folder} is unfinished, which skews its row. See `search resume=`."

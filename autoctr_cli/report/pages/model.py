@@ -25,6 +25,7 @@ from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
+from autoctr_cli.report.pages.update import lead_with_update
 from autoctr_cli.report.run_charts import calibration_chart
 from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
 from autoctr_cli.report.segment_tables import segment_tables
@@ -53,8 +54,6 @@ def model_page(run: Run, model: Model | None = None) -> Page:
         return _page_without_model(run)
     model, rivals = model or Model.load(run.folder), BaselineScores.read(run.folder)
     found, caveats = Diagnostics.load(run.folder), metrics.warnings + not_compared(rivals.left_out)
-    if (run.folder / UPDATE_FILE).exists():
-        caveats.insert(0, f"The model has been updated. Every score here is from its fit: see {UPDATE_FILE}.")
     importance = _importance(found.importance, len(model.members)) if found else [_NOT_STORED]
     if metrics.labels:
         sections = _label_sections(model, metrics, rivals, found)
@@ -63,15 +62,18 @@ def model_page(run: Run, model: Model | None = None) -> Page:
         sections = {"Scores": _scores(rivals, metrics.scores, metrics.best_possible_test_logloss)}
         sections |= {"Column importance": importance, **_diagnosed(metrics, found)}
         caveats += [drift_caveat(found.drift)] if found and found.drift and found.drift.notable else []
-    if memory := _memory(model, found.memory if found else ()):
-        sections["Joins and memory"] = memory
-    sections["Architecture"] = _networks(model, metrics)
-    run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
     headline = _headline(metrics, rivals)
     if metrics.labels:
         headline = replace(
             headline, verdict=f"{model.encoder.label_names[0]}, the main label: {headline.verdict}"
         )
+    if (run.folder / UPDATE_FILE).exists():
+        headline, sections = lead_with_update(run.folder, headline, sections)
+        caveats = [f"Original fit: {caveat}" for caveat in caveats]
+    if memory := _memory(model, found.memory if found else ()):
+        sections["Joins and memory"] = memory
+    sections["Architecture"] = _networks(model, metrics)
+    run, searched = _with_search(replace(run, notices=found.notices if found else None), caveats)
     return run.data_page("Model", headline, caveats, sections | searched)
 
 

@@ -1,0 +1,63 @@
+"""What a model's page says once `autoctr update` has changed the model."""
+
+from pathlib import Path
+
+from autoctr_cli import formats
+from autoctr_cli.core.checked import parse
+from autoctr_cli.report.page import Headline, Sections, Table
+from autoctr_cli.report.run_tables import score_text
+from autoctr_cli.runs.directory import UPDATE_FILE
+from autoctr_cli.updating.update import Comparison
+
+_VERDICTS = {
+    "won": "The updated model beat the model that it started from.",
+    "tied": "The updated model tied with the model that it started from.",
+    "lost": "The updated model lost to the model that it started from.",
+    "undecided": "The updated model is undecided against the model that it started from.",
+}
+
+
+def lead_with_update(folder: Path, fit_headline: Headline, fit_scores: Sections) -> tuple[Headline, Sections]:
+    """Return the headline and the score sections of an updated model's page.
+
+    The folder still holds the scores of the original fit, which describe other weights. The page therefore
+    opens with what the update measured, and each section of the fit says in its title whose it is.
+    """
+    path = folder / UPDATE_FILE
+    content = formats.UPDATE.read(path)
+    comparison: Comparison | None = parse(Comparison | None, content.get("comparison"), str(path))  # type: ignore[arg-type]
+    sections: Sections = {}
+    if comparison:
+        headline = _headline(comparison, refit=bool(content.get("refit")))
+        sections["Scores of the update"] = [_scores_table(comparison)]
+    else:
+        cure = "Score it on newer rows with `autoctr evaluate`."
+        headline = Headline("The model was updated without training, and has not been scored since.", cure)
+    sections["Original fit: Verdict"] = [f"{fit_headline.verdict} {fit_headline.detail}"]
+    sections |= {f"Original fit: {title}": parts for title, parts in fit_scores.items()}
+    return headline, sections
+
+
+def _headline(comparison: Comparison, refit: bool) -> Headline:
+    difference = comparison.interval.difference
+    detail = (
+        f"On the update's newest {comparison.rows:,} rows, its logloss is "
+        f"{score_text(comparison.new.logloss)} against {score_text(comparison.old.logloss)}. "
+        f"The 95% interval of the difference is {difference.low:+.5f} to {difference.high:+.5f}."
+    )
+    if refit:
+        detail += " The model then learnt from those rows too."
+    figures = {
+        "Held-out logloss": score_text(comparison.new.logloss),
+        "Held-out AUC": score_text(comparison.new.auc),
+    }
+    return Headline(_VERDICTS[comparison.interval.result], detail, comparison.interval.result, figures)
+
+
+def _scores_table(comparison: Comparison) -> Table:
+    rows = []
+    for label, compared in (comparison.labels or {"": comparison}).items():
+        for name, scores in (("before this update", compared.old), ("updated", compared.new)):
+            numbers = (scores.logloss, scores.auc, scores.calibration)
+            rows.append((f"{label}, {name}" if label else name, *map(score_text, numbers)))
+    return Table(("model", "logloss", "AUC", "calibration"), rows)
