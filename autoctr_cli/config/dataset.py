@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, position
 from autoctr_cli.core.checked import Checked, Count, Positive
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.zones import find_zone
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
 ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
@@ -50,6 +51,12 @@ class Dialect(Checked):
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
     offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
     other_labels: tuple[str, ...] = ()
+    timezone: str | None = None  # of the times that state none, and of hours and weekdays; by default UTC
+    zone_names: dict[str, str] = field(default_factory=dict)  # the zone that a name such as IST stands for
+    zoned: tuple[str, ...] = ()  # the columns in which every time must state its zone
+    time_keys: tuple[str, ...] = ()  # the columns whose keys are instants, however they are written
+    durations: tuple[str, ...] = ()  # the columns whose durations count in seconds
+    unit_counts: tuple[str, ...] = ()  # the columns in which a typed duration counts in its own unit
 
     def __post_init__(self) -> None:
         try:
@@ -58,6 +65,13 @@ class Dialect(Checked):
             raise UserError(f"dataset.encoding: {self.encoding!r} is not a known encoding.") from None
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise UserError(f"dataset.separator must be one character, not {self.separator!r}.")
+        zones = {f"zone_names.{name}": zone for name, zone in self.zone_names.items()}
+        for key, zone in {"timezone": self.timezone, **zones}.items():
+            if zone is not None and find_zone(zone) is None:
+                raise UserError(
+                    f"dataset.{key}: {zone!r} is not a time zone. Give a name such as Europe/Berlin or UTC, "
+                    "or an offset such as '+05:30'."
+                )
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,7 @@ class Join(Checked):
     key: Names
     time: str | None = None  # the side table's column; a row gets the latest side row that is not newer
     side_key: Names | None = None  # where the side table names the key differently
+    until: str | None = None  # the side table's column at which a row stops being valid
 
     def __post_init__(self) -> None:
         if len(self.side_key or self.key) != len(self.key):
@@ -121,6 +136,10 @@ class DatasetSpec(Checked):
     separator: str | None = Dialect.separator
     encoding: str = Dialect.encoding
     day_first: bool | None = Dialect.day_first
+    timezone: str | None = Dialect.timezone  # of the times that state none, such as Europe/Berlin
+    zone_names: dict[str, str] = field(
+        default_factory=dict
+    )  # abbreviations, each with the zone that it means
     list_separator: Annotated[str, Field(min_length=1)] = Dialect.list_separator
     list_separators: dict[str, Annotated[str, Field(min_length=1)]] = field(default_factory=dict)  # by column
     multiline: bool = Dialect.multiline
@@ -135,7 +154,7 @@ class DatasetSpec(Checked):
         self._check_labels()
         if self.lag is not None and not self.time:
             raise UserError(f"dataset.refresh={self.refresh} needs each row's time. Set dataset.time.")
-        if not self.time and (join := next((join for join in self.joins if join.time), None)):
+        if not self.time and (join := next((join for join in self.joins if join.time or join.until), None)):
             raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
         if self.label_is_count and not isinstance(self.positive, dict | None):
             raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
@@ -197,6 +216,8 @@ class DatasetSpec(Checked):
             separator=self.separator,
             encoding=self.encoding,
             day_first=self.day_first,
+            timezone=self.timezone,
+            zone_names=self.zone_names,
             list_separator=self.list_separator,
             list_separators=self.list_separators,
             multiline=self.multiline,

@@ -20,7 +20,15 @@ def drop_rules(content: Content, path: Path) -> Content:
     dialect.pop("typed", None)
     if not dialect.pop("common_spellings", False):
         dialect["verbatim"] = sorted(_key_columns(content))
+    _keep_times_as_written(content)
     return content
+
+
+def _keep_times_as_written(content: Content) -> None:
+    """Versions up to 4 ignored the name of a time's zone, and read a typed duration as a count of its unit."""
+    numeric = {column["name"] for column in content["numeric"]}
+    content["dialect"]["zone_names"] = {"*": "UTC"}
+    content["dialect"]["unit_counts"] = sorted(numeric | _key_columns(content))
 
 
 def _key_columns(content: Content) -> set[str]:

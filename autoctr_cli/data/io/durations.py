@@ -1,0 +1,82 @@
+"""Durations as seconds, from the text that Python, pandas, polars, NumPy and databases write for them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NOT_A_DURATION = "nat"  # what pandas and NumPy write for a missing one, in lower case
+
+# Each unit's length in seconds, and its spellings. Months and years have no fixed length.
+_UNITS = {
+    "weeks": (604_800, "w|weeks?"),
+    "days": (86_400, "d|days?"),
+    "hours": (3600, "h|hrs?|hours?"),
+    "minutes": (60, "m|mins?|minutes?"),
+    "seconds": (1, "s|secs?|seconds?"),
+    "milliseconds": (1e-3, "ms|milliseconds?"),
+    "microseconds": (1e-6, "us|\u00b5s|microseconds?"),
+    "nanoseconds": (1e-9, "ns|nanoseconds?"),
+}
+_NUMBER = r"\d+(?:\.\d+)?"
+_AMOUNTS = "".join(f"(?:(?P<{unit}>-?{_NUMBER}) ?(?:{words}),? ?)?" for unit, (_, words) in _UNITS.items())
+_CLOCK = rf"(?P<clock_sign>[+-])?(?P<clock_hours>\d+):(?P<clock_minutes>\d\d):(?P<clock_seconds>{_NUMBER})"
+_SPELT = rf"^{_AMOUNTS}(?:{_CLOCK})?$"  # 1 day, 0:01:30 or 0 days 00:01:30 or 1m 30s
+_ISO = (
+    rf"^(?P<sign>-)?p(?:(?P<weeks>-?{_NUMBER})w)?(?:(?P<days>-?{_NUMBER})d)?"
+    rf"(?:t(?:(?P<hours>-?{_NUMBER})h)?(?:(?P<minutes>-?{_NUMBER})m)?(?:(?P<seconds>-?{_NUMBER})s)?)?$"
+)
+_MAY_BE_A_CODE = r"^p?\d+ ?[wdhms]$"  # 3D, 30s and 5m are more often a format, an age and a length
+_MEASURED = r":|^-?p.*t"
+
+
+def seconds(text: pa.Array) -> np.ndarray:
+    """Return each duration's seconds, to the microsecond, and NaN for any other cell."""
+    text = pc.ascii_lower(text.fill_null(""))
+    result = np.full(len(text), np.nan)
+    has_digits = pc.match_substring_regex(text, r"\d").to_numpy(False)
+    for pattern in (_ISO, _SPELT):
+        parts = pc.extract_regex(text, pattern)
+        matches = parts.is_valid().to_numpy(False) & has_digits
+        if matches.any():
+            result[matches] = _added_up(parts.filter(matches))
+    return result
+
+
+def as_seconds(text: pa.Array) -> pa.Array:
+    """Replace each duration by its seconds as a plain decimal, and NaT by nothing. Other cells stay."""
+    text = pc.if_else(pc.equal(pc.ascii_lower(text), NOT_A_DURATION), "", text)
+    values = seconds(text)
+    return pc.coalesce(pa.array(values, from_pandas=True).cast(pa.string()), text)
+
+
+def are_durations(text: pa.Array) -> bool:
+    """Tell whether all of these filled cells are durations, and cannot well be codes."""
+    if not len(text) or np.isnan(seconds(text[:10])).any():
+        return False
+    text = pc.ascii_lower(text.unique())
+    codes = pc.match_substring_regex(text, _MAY_BE_A_CODE)
+    return bool(codes.false_count and not np.isnan(seconds(text)).any())
+
+
+def are_measured(text: pa.Array) -> bool:
+    """Tell whether a program wrote these durations. A person's `7 days` may stand beside `lifetime`."""
+    return pc.match_substring_regex(text, _MEASURED, ignore_case=True).true_count > 0
+
+
+def _added_up(parts: pa.StructArray) -> np.ndarray:
+    """A sign holds for its own amount alone, as in Python's `-1 day, 23:59:00`, except before ISO's P."""
+    groups = {field.name: group for field, group in zip(parts.type, parts.flatten(), strict=True)}
+
+    def amount(name: str) -> np.ndarray:
+        return pc.if_else(pc.equal(groups[name], ""), "0", groups[name]).cast(pa.float64()).to_numpy()
+
+    def sign(name: str) -> np.ndarray:
+        return np.where(pc.equal(groups[name], "-").to_numpy(False), -1, 1)
+
+    total = np.sum([amount(unit) * length for unit, (length, _) in _UNITS.items() if unit in groups], axis=0)
+    if "sign" in groups:
+        total *= sign("sign")
+    else:
+        clock = 3600 * amount("clock_hours") + 60 * amount("clock_minutes") + amount("clock_seconds")
+        total += sign("clock_sign") * clock
+    return np.round(total, 6) + 0.0  # adding 0 turns -0 into 0
