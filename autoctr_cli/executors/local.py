@@ -83,8 +83,11 @@ class _Worker:
         code = self.process.exitcode or 0
         if code >= 0:
             return f"the worker exited with status {code}"
-        hint = ", which is what the system sends when memory runs out" if -code == signal.SIGKILL else ""
-        return f"the worker was killed by {signal.Signals(-code).name}{hint}"
+        # Windows has no SIGKILL, and Linux has no name for its real-time signals.
+        names = {known.value: known.name for known in signal.Signals}
+        name = names.get(-code, f"signal {-code}")
+        hint = ", which is what the system sends when memory runs out" if name == "SIGKILL" else ""
+        return f"the worker was killed by {name}{hint}"
 
 
 def _serve(pipe: Connection, number: int) -> None:
