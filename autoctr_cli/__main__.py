@@ -3,6 +3,9 @@
 import sys
 from importlib.util import find_spec
 
+from autoctr_cli.core import extras
+from autoctr_cli.core.errors import UserError
+
 
 def main() -> None:
     try:
@@ -12,9 +15,22 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if find_spec("torch"):
             raise
-        cure = "For `serve`, install it with its extra [serve]. The other commands need the whole of autoctr."
-        print(f"Error: this is autoctr's runtime, which lacks {error.name}. {cure}", file=sys.stderr)
+        print(f"Error: {_runtime_problem(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _runtime_problem(error: ModuleNotFoundError) -> str:
+    """Say what to install where the runtime alone cannot run a command."""
+    if sys.argv[1:2] == ["serve"]:
+        try:
+            modules = (*extras.COMMAND_LINE_MODULES, *extras.SERVER_MODULES)
+            extras.require(*modules, purpose="Serving", extra="serve")
+        except UserError as missing:
+            return str(missing)
+    return (
+        f"this is autoctr's runtime, which lacks {error.name}. It can only `serve` a bundle. For the other "
+        "commands, install the whole of autoctr into another environment: run `pip install .` in a checkout."
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 
 from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.core.extras import missing_extra
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.ensemble.calibration import calibrated, lasting_calibrations
 from autoctr_cli.ensemble.library import MemberLibrary
@@ -86,7 +87,7 @@ class BaselineSuite:
         if name := next((name for name in names if name not in (*learners, "base_rate")), ""):
             raise UserError(f"models: {name!r} is not a baseline. {suggest(name, {**learners, **NAMED})}")
         if "catboost" in names and not has_catboost():
-            raise UserError("models: catboost is not installed. Run: pip install 'autoctr[catboost]'")
+            raise missing_extra("catboost", purpose="models: catboost", extra="catboost")
         self._learners = {name: learners[name] for name in names if name in learners}
         self._data, self._workers, self._seconds = data, workers, seconds
         self._drifts, self._awaited = find_drifts(*data.splits()), dict[str, _Learner]()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from autoctr_cli import formats
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.extras import require
 from autoctr_cli.core.locks import locking
 from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.evaluation.gauge import gauge, machine_key
@@ -99,8 +99,7 @@ def new_executor(
     """On the user's cluster, `workers` is the most to use, and None stands for all."""
     if settings.kind != "dask":
         return LocalExecutor(workers or 1) if settings.kind == "local" else InProcessExecutor()
-    if not importlib.util.find_spec("distributed"):
-        raise UserError("executor=dask needs Dask. Install it with: pip install 'autoctr[dask]'")
+    require("distributed", purpose="executor=dask", extra="dask")
     from autoctr_cli.executors.dask import DaskExecutor
 
     return DaskExecutor(settings.address, workers, settings.send_data, places)

@@ -1,6 +1,5 @@
 """Compare an ONNX file in onnxruntime with its model in torch, on rows made to reach every case."""
 
-import importlib.util
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.extras import require
 from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
 from autoctr_cli.data.features.intake import as_outputs
 from autoctr_cli.data.memory.design import AGE_BINS
@@ -33,8 +32,7 @@ class Probe:
 
 
 def require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UserError("Exporting needs onnx, onnxscript and onnxruntime: pip install 'autoctr[onnx]'")
+    require("onnx", "onnxruntime", "onnxscript", purpose="Exporting", extra="onnx")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import, and the exporter may import it too
 
 

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.extras import require
 from autoctr_cli.data.features.encoder import Encoded
 
 
 def open_session(graph: bytes) -> Any:
     """It has no pool of threads, so it works in the child of a fork."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-    try:
-        import onnxruntime  # type: ignore[import-untyped]
-    except ModuleNotFoundError:
-        raise UserError("A bundle needs onnxruntime: pip install 'autoctr[onnx]'") from None
+    require("onnxruntime", purpose="A bundle", extra="onnx")
+    import onnxruntime  # type: ignore[import-untyped]
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads, options.inter_op_num_threads = 4, 1, 1
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -1,7 +1,6 @@
 """`autoctr serve`: answer requests with a bundle, or with a model that is exported on the way."""
 
 import contextlib
-import importlib.util
 import logging
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.core.extras import SERVER_MODULES, require
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.runtime.storage import BUNDLE_INDEX
@@ -31,8 +31,7 @@ class ServeResult:
 def serve(settings: ServeSettings) -> ServeResult:
     if not settings.model:
         raise UserError("Give a model or a bundle to serve: autoctr serve model=DIR port=8000")
-    if not all(map(importlib.util.find_spec, ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn"))):
-        raise UserError("Serving needs FastAPI, uvicorn and prometheus-client: pip install 'autoctr[serve]'")
+    require(*SERVER_MODULES, "onnxruntime", purpose="Serving", extra="serve")
     from autoctr_cli.serve.server import run
     from autoctr_cli.serve.service import Service
 

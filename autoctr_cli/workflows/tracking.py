@@ -1,11 +1,11 @@
 """Log a finished run to MLflow, if its `tracking` key names a store."""
 
 import contextlib
-import importlib.util
 import json
 import logging
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.extras import require
 from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
@@ -34,14 +35,28 @@ def tracked(place: str | None, folder: Path) -> Iterator[None]:
     client, experiment = _connect(place)
     yield
     try:
-        log.info("Logged to MLflow as run %s.", _log(client, experiment, folder))
+        run = _log(client, experiment, folder)
+        log.info("Logged to MLflow as run %s.%s", run, _how_to_open(place))
     except Exception as error:  # MLflow and its stores have no common class of errors
         log.warning("The run is saved, but could not be logged to MLflow: %s", error)
 
 
+def _store_uri(place: str) -> str:
+    is_uri = re.match(r"[\w+]{2,}:|databricks$", place)
+    return place if is_uri else Path(place).expanduser().absolute().as_uri()
+
+
+def _how_to_open(place: str) -> str:
+    """Return a sentence for a folder store, which MLflow opens only when a variable allows it."""
+    uri = _store_uri(place)
+    if not uri.startswith("file:"):
+        return ""
+    command = f"MLFLOW_ALLOW_FILE_STORE=true mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    return f" Open it with the full mlflow package:\n  {command}"
+
+
 def _connect(place: str) -> tuple[Any, str]:
-    if not importlib.util.find_spec("mlflow"):
-        raise UserError("tracking needs MLflow. Install it with: pip install 'autoctr[mlflow]'")
+    require("mlflow", purpose="tracking", extra="mlflow")
     if re.match(r"[\w+]+://[^/]*:[^/]*@", place):
         raise UserError(
             "tracking is kept in the run's config, so it must hold no password. Use MLflow's variables."
@@ -51,11 +66,7 @@ def _connect(place: str) -> tuple[Any, str]:
     from mlflow import MlflowClient
 
     try:
-        client = MlflowClient(
-            place
-            if re.match(r"[\w+]{2,}:|databricks$", place)
-            else Path(place).expanduser().absolute().as_uri()
-        )
+        client = MlflowClient(_store_uri(place))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _EXPERIMENT)
         found = client.get_experiment_by_name(name)
         return client, found.experiment_id if found else client.create_experiment(name)

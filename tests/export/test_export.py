@@ -252,5 +252,5 @@ def test_mistakes_are_refused_with_their_cure(autoctr, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MAX_BYTES", 100)
     assert "ensemble=1" in autoctr.refusal("export", "model=model")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    assert "pip install 'autoctr[onnx]'" in autoctr.refusal("export", "model=model")
+    assert 'pip install "onnxscript>=' in autoctr.refusal("export", "model=model")
     assert not (tmp_path / "runs").exists()

@@ -158,7 +158,7 @@ def test_a_rival_without_time_leaves_the_verdict_undecided_everywhere(
 
 
 def test_catboost_is_a_baseline_where_it_is_installed(autoctr, clicks, monkeypatch, tmp_path):
-    assert "autoctr[catboost]" in autoctr.refusal("baselines", *clicks, "models=[catboost]")
+    assert 'pip install "catboost>=' in autoctr.refusal("baselines", *clicks, "models=[catboost]")
     autoctr.catboost = True
     monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["logistic"])
     keys = [
