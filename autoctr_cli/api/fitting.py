@@ -22,6 +22,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.data.io.frames import as_table
 from autoctr_cli.ensemble.predictor import Predictor
+from autoctr_cli.formats.settings import upgrade_given_dataset
 from autoctr_cli.workflows.fit import fit as fit_command
 
 _OF_DATASET = {each.name for each in fields(DatasetSpec)} - {"name", "source", "generate", "path"}
@@ -32,6 +33,7 @@ _LISTS = ("numeric", "categorical", "multi_valued", "timestamps", "drop")
 def fit(
     data: Any, minutes: float | None, out: str | os.PathLike[str] | None, keys: Mapping[str, Any]
 ) -> Predictor:
+    keys = upgrade_given_dataset(dict(keys), continues_run=False)
     for key in keys.keys() - _OF_DATASET - _OF_FIT:
         near = difflib.get_close_matches(key, [*_OF_DATASET, *_OF_FIT, "minutes"], 1)
         cure = (

@@ -21,13 +21,14 @@ from autoctr_cli.config.recipe import AUTO
 from autoctr_cli.config.searchers import JOINT, EvolutionOptions, JointOptions
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.formats.settings import RULES, upgrade_given_dataset
 from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-# A group may have raised these since a run began, and naming it again on resume must not change them.
-_KEPT_ON_RESUME = ("fidelity.stretch",)
+# These values ask for inference. On resume they stand for what the run has inferred.
+_INFERRED = {"split": "auto", "time": None}
 _RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
 _FROM_SEARCH = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
 _BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))
@@ -61,6 +62,8 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     # `++` sets a key whether it exists or not. One of the earlier run's searcher or blocks need not exist in
     # the default ones, and one that a script adds with `+` may have come to exist since.
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
+    if "dataset" in groups_of(command):
+        addable += (f"dataset.{RULES}=",)
     arguments = [
         f"++{each.lstrip('+')}" if each.startswith(addable) or re.match(r"\+\w+\.", each) else each
         for each in overrides.hydra
@@ -75,11 +78,16 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     config |= {key: earlier[key] for key in inherited}
     if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
+    if "dataset.time" in given and "dataset" in inherited and command.name == "final-fit":
+        config["dataset"]["split"] = "auto"  # the earlier split followed from the earlier time
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
-    for key in _KEPT_ON_RESUME if overrides.text.get("resume") else ():
-        if key in _keys(config) and key not in overrides.keys:
-            _set(config, key, dict(flat_items(earlier)).get(key, 1))
+    if "infer_roles" in config.get("dataset", {}):
+        config["dataset"] = upgrade_given_dataset(config["dataset"], continues_run=bool(earlier))
+    if overrides.text.get("resume") and "dataset" in earlier:
+        for key, inferring in _INFERRED.items():
+            if config["dataset"].get(key) == inferring:
+                config["dataset"][key] = earlier["dataset"].get(key)
     if config.get("trial") is not None and "ensemble" not in overrides.keys:
         config["ensemble"] = 1  # the cost on the Pareto front is that of one network
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:

@@ -8,6 +8,7 @@ import yaml
 from autoctr_cli.config.dataset import PATH_KEYS
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.paths import matches
+from autoctr_cli.formats.settings import upgrade_dataset_file
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -37,7 +38,7 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
         entry |= {
             key: _found(entry[key], path.parent) for key in PATH_KEYS if isinstance(entry.get(key), str)
         }
-    return {f"dataset.{key}": value for key, value in keys.items() if value is not None}
+    return {f"dataset.{key}": value for key, value in upgrade_dataset_file(keys).items() if value is not None}
 
 
 def _found(pattern: str, folder: Path) -> str:

@@ -5,15 +5,20 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.ensemble.blend import Blend, Blender, Offer
 from autoctr_cli.ensemble.entries import LibraryEntry
 from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.members.base import NETWORK
+from autoctr_cli.model.hardware import Hardware
 
 SEARCH_FOLDER = "members"  # where a search keeps its library
 _SUFFIX = ".safetensors"
+_CHECKED_ROWS = 2000
+_ROUNDING = 0.02  # how far logits may stray that were computed in bf16
 
 
 class MemberLibrary:
@@ -46,6 +51,22 @@ class MemberLibrary:
 
     def whole(self, name: str) -> LibraryEntry:
         return LibraryEntry.load(self._paths[name])
+
+    def scores_as_stored(self, name: str) -> bool:
+        """Whether a member still gives the logits that were stored with it, up to their level.
+
+        It does not if its data has since been encoded with other ids, which a new release may do.
+        """
+        entry, data = self.whole(name), self.validation.data
+        valid = self.validation.parts[0][1]
+        positions = np.arange(len(valid)) if valid.subset is None else valid.subset
+        rows = replace(valid, subset=positions[:_CHECKED_ROWS])
+        try:
+            member = entry.stored.load(data.store.encoder, data.types)
+            logits = rows.predict(lambda encoded: member.logits(encoded, Hardware()))
+        except (RuntimeError, LookupError, ValueError, UserError):  # its weights do not fit the encoding
+            return False
+        return bool(np.std(logits - entry.logits[: len(rows)], axis=0).max() <= _ROUNDING)
 
     def ranked(self, kind: str, label: int | None = None) -> list[str]:
         """Trees and linear models are each for one of several labels."""

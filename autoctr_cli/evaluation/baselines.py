@@ -15,7 +15,6 @@ from autoctr_cli.core.files import write_file
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import same_rows
 
 log = logging.getLogger(__name__)
 
@@ -94,12 +93,13 @@ def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
     formats.BASELINES.write(folder / _SUMMARY, plain(summary))
 
 
+def load_scores(folder: Path) -> BaselineScores:
+    return formats.BASELINES.load(BaselineScores, folder / _SUMMARY)
+
+
 def load_baselines(folder: Path, store: Store) -> Baselines:
-    summary = formats.BASELINES.load(BaselineScores, folder / _SUMMARY)
-    if not same_rows(summary.fingerprint, store.summary.fingerprint):
-        raise UserError(
-            f"baselines: {folder} was trained on other data. Use baselines=auto to train them here."
-        )
+    """Load baselines that were trained on the rows of `store`."""
+    summary = load_scores(folder)
     if summary.fingerprint.partition("-d")[2] != store.summary.fingerprint.partition("-d")[2]:
         log.warning(
             "The baselines of %s had other derived features than this model, such as no memory.", folder

@@ -3,25 +3,26 @@
 Stored files are read through these formats, so the rest of the package knows the current versions alone.
 """
 
-from autoctr_cli.formats import encoder
+from autoctr_cli.formats import encoder, manifest
 from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
-MODEL = Format(4)
+MODEL = Format(5)
 ENCODER = Format(5, {1: encoder.list_fields, 4: encoder.drop_rules})
-MEMORY = Format(2)
+MEMORY = Format(3)
+LEDGER = Format(1)
 METRICS = Format(1)
 DIAGNOSTICS = Format(1)
 BASELINES = Format(1)
 UPDATE = Format(1)
 
 # What is exported and served
-BUNDLE = Format(1)
+BUNDLE = Format(2)
 ONNX_ENCODER = Format(2)
-OBSERVED_LOG = Format(1)
+OBSERVED_LOG = Format(2)
 
 # A run directory and its search
-RUN = Format(1)  # the manifest, the config and the directory's layout
+RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config
 ARCHITECTURE = Format(3)
 JOURNAL = Format(2)
 SCREENS = Format(1)

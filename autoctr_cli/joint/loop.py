@@ -62,18 +62,21 @@ class JointSearch:
         self.library.adopt(self.library.folder, (record.trial.name for record in records))
         self.library.incumbent = records[-1].blend if records else ()
         self._tidy()
+        # These still count in the blend, but no training can go on from their weights.
+        self._outdated = {name for name in self.library.entries if not self.library.scores_as_stored(name)}
         self._began = time.monotonic() - (records[-1].elapsed if records else 0.0)
 
     def next(self, running: list[JointTrial]) -> tuple[JointTrial, Task] | None:
         if self.planner.wants_screen() and self._left >= self._problem.trial_seconds:
             self._screen()
-        trial = self.planner.ask(running, self._left, [*self.library.entries])
+        promotable = [name for name in self.library.entries if name not in self._outdated]
+        trial = self.planner.ask(running, self._left, promotable)
         if trial and not is_covered(trial.architecture.features, self._proposals.data.store.encoder):
             found = (find.key for each in self._proposals.screens if each.remembered for find in each.found)
             widening = Widening(tuple(dict.fromkeys(found)), FURTHER_HALF_LIVES)
             self._use(widening)
             formats.WIDENING.write(self._folder / joint_journal.WIDENING, plain(widening))
-            trial = self.planner.ask(running, self._left, [*self.library.entries])
+            trial = self.planner.ask(running, self._left, promotable)
         if not trial:
             return None
         self._activity = "Training on all the rows" if trial.move == PROMOTE else "Searching"

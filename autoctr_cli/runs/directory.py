@@ -1,7 +1,5 @@
 """A run directory: its place, its lock, its config and its manifest."""
 
-import copy
-import functools
 import glob
 import logging
 import platform
@@ -23,17 +21,26 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.locks import locking
+from autoctr_cli.data.store.identity import RunData
+from autoctr_cli.formats.settings import CONFIG_FILE, read_run_config
 from autoctr_cli.runs.manifest import REQUIRED
 
 log = logging.getLogger(__name__)
 
-_LOCK, _CONFIG, _MANIFEST = ".lock", "config.yaml", "manifest.json"
+_LOCK, _CONFIG, _MANIFEST = ".lock", CONFIG_FILE, "manifest.json"
 UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
 MODEL_INDEX = "model.json"  # comes last, so a folder that has one holds a whole model
 RESUMABLE = ("search", "rank-consistency", "fit", "transfer")
 MODELS = ("fit", "final-fit")  # the commands whose run is a model
 UPDATE_FILE = "update.json"  # in a model that `update` wrote, whose other run files are those of its fit
-_OF_A_MODEL = (_MANIFEST, _CONFIG, "metrics.json", "diagnostics.json", UPDATE_FILE, "baseline*")
+_DOCUMENTS_OF_A_MODEL = {
+    _MANIFEST: formats.RUN,
+    "metrics.json": formats.METRICS,
+    "diagnostics.json": formats.DIAGNOSTICS,
+    "baselines.json": formats.BASELINES,
+    UPDATE_FILE: formats.UPDATE,
+}
+_BASELINE_LOGITS = "baseline-logits.safetensors"
 _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 
@@ -111,10 +118,24 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
     write_config(folder, config)  # after the manifest, which shows whose folder this is
 
 
+def carry_on(folder: Path, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    """Record the config of a resumed run, and the `facts` that replace those of its manifest.
+
+    The manifest goes first, because the migration of an old one reads the old config.
+    """
+    formats.RUN.write(folder / _MANIFEST, formats.RUN.read(folder / _MANIFEST) | dict(facts))
+    write_config(folder, config)
+
+
 def copy_run_files(model: Path, target: Path) -> None:
-    """What refitting and the report need."""
-    for path in (path for pattern in _OF_A_MODEL for path in model.glob(pattern)):
-        shutil.copyfile(path, target / path.name)
+    """Copy what refitting and the report need, in the current formats."""
+    for name, stored_as in _DOCUMENTS_OF_A_MODEL.items():
+        if (model / name).exists():
+            stored_as.write(target / name, stored_as.read(model / name))
+    if (model / _CONFIG).exists():
+        write_config(target, read_run_config(model))
+    if (model / _BASELINE_LOGITS).exists():
+        shutil.copyfile(model / _BASELINE_LOGITS, target / _BASELINE_LOGITS)
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
@@ -151,21 +172,16 @@ def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
 
 
 def read_config(folder: Path, *commands: str) -> dict[str, Any]:
-    """Read as plain YAML, so that `${...}` in a path or a column name stays text."""
     read_manifest(folder, *commands)
-    try:
-        config = copy.deepcopy(_parse_yaml((folder / _CONFIG).read_bytes()))
-    except (FileNotFoundError, RecursionError, yaml.YAMLError) as error:
-        raise UserError(f"{folder / _CONFIG} is missing or damaged: {error}") from None
-    if not isinstance(config, dict):
-        raise UserError(f"{folder / _CONFIG} is damaged: it holds no keys.")
-    return config
+    return read_run_config(folder)
 
 
-@functools.lru_cache(maxsize=16)
-def _parse_yaml(content: bytes) -> Any:
-    """PyYAML is slow, and a command and its page read one config several times."""
-    return yaml.safe_load(content)
+def read_run_data(folder: Path) -> RunData:
+    """Return what a run on one data set recorded of it."""
+    data = read_manifest(folder, *REQUIRED)["data"]
+    config = read_run_config(folder)
+    settings = {"dataset": config.get("dataset"), "features": config.get("features", {})}
+    return parse(RunData, data | settings, str(folder))
 
 
 def is_run(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""What later commands rely on in the manifest of a run on one data set. Every release has written it."""
+"""What later commands rely on in the manifest of a run on one data set."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -17,7 +17,7 @@ from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import columns_of
-from autoctr_cli.runs.directory import read_config, read_manifest
+from autoctr_cli.runs.directory import read_config, read_manifest, read_run_data
 from autoctr_cli.runs.journal import Record, read_records, trial_name
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
@@ -63,15 +63,19 @@ class StoredSearch:
             return Store(folder)
         try:
             variants = Variants(
-                self.settings.dataset, self.settings.features, place, usable_cores(self.settings)
+                self.settings.dataset,
+                self.settings.features,
+                place,
+                usable_cores(self.settings),
+                read_run_data(self.folder),
             )
-            store = variants.find(self.fingerprint) or variants.open(variants.asked)
+            store = variants.chosen_by_run() or variants.open(variants.asked)
         except UserError as error:
             raise UserError(
                 f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "
                 f"autoctr search resume={shlex.quote(str(self.folder))} dataset.path=FILE"
             ) from None
-        if store.summary.fingerprint != self.fingerprint:
+        if variants.run is None:
             log.warning("The data of %s has changed since its search.", self.folder)
         return store
 
@@ -85,13 +89,11 @@ class StoredSearch:
 
     @property
     def space(self) -> StoredSpace:
-        return parse(StoredSpace, self.manifest.get("space", {}), str(self.folder))
+        return parse(StoredSpace, self.manifest["space"], str(self.folder))
 
     def columns(self, recipe: Recipe) -> Columns:
         """What its networks read under `recipe`, known without opening the data."""
-        data = self.manifest["data"]
-        unnamed = {role: [role] * data.get(role, 1) for role in ("numeric", "categorical")}
-        return columns_of(**data.get("features", unnamed), recipe=recipe)
+        return columns_of(**self.manifest["data"]["features"], recipe=recipe)
 
     def trial(self, name: str) -> Trial:
         found = {trial_name(r.trial): r for r in self.records if r.trial.stage != "reseed"}

@@ -31,7 +31,7 @@ class HeldOut:
     """What a run's manifest and config say of its validation or test rows."""
 
     fingerprint: str
-    digest: str | None  # earlier releases kept none
+    digest: str | None  # None where the labels cannot tell the rows apart
     origin: tuple[Any, ...]  # the files and keys that choose the rows, and how many rows and clicks they gave
 
     @classmethod
@@ -41,7 +41,7 @@ class HeldOut:
             own_files = bool(spec["valid_path"]), bool(spec["test_path"])
             source = spec["path"], spec["generate"], own_files, spec["time"] or spec["split_seed"]
         origin = source, spec["label"], spec["weight"], data["splits"][split]
-        return cls(data["fingerprint"], data.get("digests", {}).get(split), origin)
+        return cls(data["fingerprint"], data["digests"][split], origin)
 
     def matches(self, other: "HeldOut") -> bool:
         if self.digest and other.digest:

@@ -32,7 +32,9 @@ def baselines(settings: BaselinesSettings) -> BaselinesResult:
         names = default_baselines(names, setup.data) if names == BaselinesSettings.models else names
         suite = BaselineSuite(names, setup.data, setup.recipes, workers, settings.seed, seconds)
         with new_run(folder):
-            record_run(folder, "baselines", settings, store, workers, cost_model=workers.cost_model)
+            record_run(
+                folder, "baselines", settings, setup.variants, store, workers, cost_model=workers.cost_model
+            )
             try:
                 suite.run_lightgbm(_PLANNED * suite.share("lightgbm"))
                 worker_seconds = _PLANNED * (deadline - time.monotonic()) * workers.executor.workers

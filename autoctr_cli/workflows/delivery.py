@@ -113,6 +113,11 @@ def write_model(
         counting_down(end),
     ):
         library = _library(data, kept, settings.limits, Path(scratch))
+        if not all(map(library.scores_as_stored, library.entries)):
+            log.info("The data's encoding has changed since the search, so its members are trained again.")
+            kept = None
+            finalists = replace(finalists, kept=None)
+            library = _library(data, None, settings.limits, Path(scratch))
         if suite:
             suite.adopt(
                 library, Counter((r.trial.kind, r.trial.label) for r in (kept.records if kept else ()))

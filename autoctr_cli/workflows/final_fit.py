@@ -10,15 +10,14 @@ from pathlib import Path
 from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, ModelSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
 from autoctr_cli.ensemble.finalists import FinalistFinder
 from autoctr_cli.ensemble.memory_value import memory_scores
-from autoctr_cli.evaluation.baselines import Baselines, load_baselines
+from autoctr_cli.evaluation.baselines import Baselines, load_baselines, load_scores
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.report.pages.run import CommandFormatter
-from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest, read_run_data
 from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
 from autoctr_cli.workflows.refit import as_refit
 from autoctr_cli.workflows.setup import Setup, record_run, training_setup
@@ -47,14 +46,14 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
         started, store, workers = time.monotonic(), setup.data.store, setup.workers
         finder = FinalistFinder(named, settings, setup.data, setup.recipes)
         finalists = finder.from_run(workers.cost_model) if source else finder.from_architecture()
-        given = given_baselines(settings.baselines, store)
+        given = given_baselines(settings.baselines, setup)
         if finalists.search and not same_rows(finalists.search.fingerprint, store.summary.fingerprint):
             log.warning("This is not the data that %s searched. Its result is transferred.", settings.run)
         timed = settings.budget.minutes is not None
         seconds = 60 * settings.budget.minutes if settings.budget.minutes else finalists.seconds
         with new_run(folder, source), counting_down(started + seconds if timed else math.inf):
             facts = {"search": finalists.search, "cost_model": workers.cost_model}
-            record_run(folder, "final-fit", settings, store, workers, **facts)
+            record_run(folder, "final-fit", settings, setup.variants, store, workers, **facts)
             memory = worth_of_memory(setup, seconds if timed else math.inf)
             kinds = {record.trial.kind for record in finalists.kept.records} if finalists.kept else ()
             rivals = given or start_baselines(settings, setup, seconds, timed, kinds)
@@ -82,8 +81,23 @@ def worth_of_memory(setup: Setup, seconds: float) -> tuple[MemoryScore, ...]:
     )
 
 
-def given_baselines(setting: str | None, store: Store) -> Baselines | None:
+def given_baselines(setting: str | None, setup: Setup) -> Baselines | None:
     """The baselines of an earlier run, if the `baselines` key names one."""
     if setting is None or setting in ("auto", "none"):
         return None
-    return load_baselines(Path(setting).expanduser(), store)
+    folder = Path(setting).expanduser()
+    fingerprint = load_scores(folder).fingerprint
+    if not (same_rows(fingerprint, setup.data.store.summary.fingerprint) or _had_this_data(folder, setup)):
+        raise UserError(
+            f"baselines: {folder} was trained on other data. Use baselines=auto to train them here."
+        )
+    return load_baselines(folder, setup.data.store)
+
+
+def _had_this_data(folder: Path, setup: Setup) -> bool:
+    """Whether a run had the same rows and columns, under a fingerprint of another release or config."""
+    if not is_run(folder):
+        return False
+    columns = read_manifest(folder, "baselines", *MODELS)["data"]["columns"]
+    same_columns = set(columns) == set(setup.data.store.encoder.columns)
+    return same_columns and setup.variants.has_rows_of(read_run_data(folder))

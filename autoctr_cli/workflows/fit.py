@@ -13,7 +13,6 @@ from autoctr_cli.config.search import Budget, TimeBudget
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.ensemble.baselines import BaselineSuite
 from autoctr_cli.ensemble.builder import scoring_seconds, will_distil
 from autoctr_cli.ensemble.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
@@ -62,11 +61,11 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
     check_delivery(settings)
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         data, deadline = setup.data, setup.started + settings.budget.seconds - _START_UP_SECONDS
-        earlier = _Earlier.read(folder, settings, data.store) if settings.resume else _Earlier()
+        earlier = _Earlier.read(folder, settings, setup) if settings.resume else _Earlier()
         base = earlier.place(settings.base)
         space = earlier.space or StoredSpace.find(settings.blocks, base, settings.dataset, data)
         start = find_start(data, space.spec(settings.blocks), setup.recipes, settings.limits)
-        given = given_baselines(earlier.place(settings.baselines), data.store)
+        given = given_baselines(earlier.place(settings.baselines), setup)
         cost_model, timed = setup.workers.cost_model, settings.budget.minutes is not None
         first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
         if deadline - time.monotonic() < 5:
@@ -114,11 +113,11 @@ class _Earlier:
     budget: Budget | None = None  # the search's, unless the fit's has changed
 
     @classmethod
-    def read(cls, folder: Path, settings: FitSettings, store: Store) -> "_Earlier":
-        started_in = Path(resumed_manifest(folder, "fit", store).get("started_in", "."))
+    def read(cls, folder: Path, settings: FitSettings, setup: Setup) -> "_Earlier":
+        started_in = Path(resumed_manifest(folder, "fit", setup)["started_in"])
         if not has_begun(search := folder / "search"):
             return cls(started_in)
-        space = parse(StoredSpace, read_manifest(search, "search").get("space", {}), str(search))
+        space = parse(StoredSpace, read_manifest(search, "search")["space"], str(search))
         asked, given = (
             parse(Budget, read_config(run, "fit", "search").get("budget"), str(run))
             for run in (folder, search)

@@ -40,7 +40,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     columns, flawed = describe_columns(source, store, leaks), flawed_times(source, store.encoder)
     warnings = [*store.summary.notices.warnings, *leaks.values()]
     with new_run(folder):
-        record_run(folder, "inspect", settings, store, Workers(settings))
+        record_run(folder, "inspect", settings, variants, store, Workers(settings))
         content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
         content |= {"matched": store.summary.matched} if spec.joins else {}
         formats.COLUMNS.write(folder / "columns.json", content)

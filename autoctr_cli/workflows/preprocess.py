@@ -24,7 +24,7 @@ def preprocess(settings: PreprocessSettings) -> PreprocessResult:
     folder = choose_folder(settings.out, "preprocess")
     store = (variants := open_variants(settings)).open(variants.asked)
     with new_run(folder):
-        record_run(folder, "preprocess", settings, store, Workers(settings), cache=store.folder)
+        record_run(folder, "preprocess", settings, variants, store, Workers(settings), cache=store.folder)
         if settings.dataset.generate:
             shutil.copyfile(variants.flat.folder / NEW_ROWS_FILE, folder / NEW_ROWS_FILE)
     return PreprocessResult(folder, store)

@@ -41,7 +41,7 @@ def rank_consistency(settings: RankConsistencySettings) -> ConsistencyResult:
         setup = stack.enter_context(training_setup(settings, blocks.types))
         data = replace(setup.data, types=block_types(blocks.types))
         if settings.resume:
-            design = parse(StudyDesign, resumed_manifest(folder, _COMMAND, data.store)["design"], str(folder))
+            design = parse(StudyDesign, resumed_manifest(folder, _COMMAND, setup)["design"], str(folder))
         else:
             spec = StoredSpace.find(blocks, None, settings.dataset, data).spec(blocks)
             design = make_design(settings.study, data, setup.recipes, spec, settings.seed)

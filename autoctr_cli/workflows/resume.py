@@ -14,22 +14,22 @@ from autoctr_cli.config.run import RunSettings
 from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.runs.directory import (
     MODELS,
     UNFINISHED,
+    carry_on,
     choose_folder,
     final_fit_line,
     locked,
     new_run,
     read_config,
     read_manifest,
+    read_run_data,
     resume_line,
-    write_config,
 )
 from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.workflows.setup import Setup, record_run, stored_config
+from autoctr_cli.workflows.setup import Setup, data_facts, record_run, stored_config
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ Settings = TypeVar("Settings", bound=ResumableSettings)
 _FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor", "tracking"} - {"seed"}
 # No trial of a fit's search depends on the keys of its final fit.
 _FREE |= {each.name for each in fields(ModelSettings)} - {each.name for each in fields(SearchSettings)}
-# The fingerprint decides whether the data is the same.
+# The content of the files decides whether the data is the same.
 _MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")} | {"limits.latency_ms"}
 _outermost: ContextVar[Path | None] = ContextVar("run", default=None)  # a fit speaks for its search
 
@@ -47,7 +47,7 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
         return choose_folder(settings.out, command)
     folder = Path(settings.resume).expanduser()
     before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
-    # A preset may have gained groups, which only a feature-aware space reads.
+    # Only a feature-aware space reads the groups, so they may change under any other.
     if not (before.blocks.feature_groups or settings.blocks.feature_groups):
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
     old, new = (stored_config(with_searcher_defaults(each)) for each in (before, settings))
@@ -75,9 +75,10 @@ def with_searcher_defaults(settings: Settings) -> Settings:
     return replace(settings, searcher=with_defaults(settings.searcher, searcher.Options))
 
 
-def resumed_manifest(folder: Path, command: str, store: Store) -> dict[str, Any]:
+def resumed_manifest(folder: Path, command: str, setup: Setup) -> dict[str, Any]:
     manifest = read_manifest(folder, command)
-    if manifest["data"]["fingerprint"] != store.summary.fingerprint:
+    if setup.variants.run is None:
+        read_run_data(folder)  # a damaged manifest or config has a message of its own
         raise UserError(
             f"The data has changed since {folder} began, so new trials could not be compared with its own. "
             "Restore the files, or start a new run."
@@ -92,9 +93,10 @@ def resumable_run(
     """Hold the run's lock, and say how to go on if the work is cut short."""
     with (locked if settings.resume else new_run)(folder):
         if settings.resume:
-            write_config(folder, stored_config(replace(settings, resume=None)))
+            data = data_facts(setup.variants, setup.data.store)
+            carry_on(folder, stored_config(replace(settings, resume=None)), {"data": data})
         else:
-            record_run(folder, command, settings, setup.data.store, setup.workers, **facts)
+            record_run(folder, command, settings, setup.variants, setup.data.store, setup.workers, **facts)
         with unfinished(folder, command):
             yield
 

@@ -137,10 +137,11 @@ def _new(settings: SearchSettings, setup: Setup) -> SearchBasis:
 
 def _resumed(folder: Path, setup: Setup) -> SearchBasis:
     """It plans as it did before. Only on another device, precision or thread count would that mislead."""
-    manifest, hardware = resumed_manifest(folder, "search", setup.data.store), setup.workers.hardware
-    basis = parse(SearchBasis, {"cost_model": CostModel.ungauged(hardware)} | manifest, str(folder))
-    moved = "cost_model" in manifest and not plain(hardware).items() <= manifest["hardware"].items()
-    return replace(basis, cost_model=setup.workers.cost_model) if moved else basis
+    manifest = resumed_manifest(folder, "search", setup)
+    moved = not plain(setup.workers.hardware).items() <= manifest["hardware"].items()
+    if moved or not manifest.get("cost_model"):
+        manifest["cost_model"] = setup.workers.cost_model
+    return parse(SearchBasis, manifest, str(folder))
 
 
 def _no_result(work: Search | JointSearch) -> Exception:

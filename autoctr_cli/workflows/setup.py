@@ -14,13 +14,15 @@ from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.memory.design import Key
+from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.data.store.identity import RunData
 from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.ensemble.memory_value import choose_variant
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import column_roles
-from autoctr_cli.runs.directory import MODELS, RESUMABLE, describe, read_manifest
+from autoctr_cli.runs.directory import describe, read_run_data
 from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
@@ -47,24 +49,26 @@ def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iter
     """With every built-in block type beside the given ones. No worker outlives it."""
     types, workers = buildable_types(block_types), Workers(settings)
     with contextlib.closing(workers.executor):
-        started, variants = time.monotonic(), open_variants(settings)
-        store = variants.find(_earlier_fingerprint(settings)) or choose_variant(variants, workers)
+        started, variants = time.monotonic(), open_variants(settings, _earlier_run(settings))
+        store = variants.chosen_by_run() or choose_variant(variants, workers)
         data = TrainingData(store, types)
         recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
         yield Setup(data, recipes, workers, variants, started)
 
 
-def open_variants(settings: PreprocessSettings) -> Variants:
-    return Variants(settings.dataset, settings.features, Path(settings.cache), usable_cores(settings))
+def open_variants(settings: PreprocessSettings, earlier: RunData | None = None) -> Variants:
+    return Variants(
+        settings.dataset, settings.features, Path(settings.cache), usable_cores(settings), earlier
+    )
 
 
-def _earlier_fingerprint(settings: TrainingSettings) -> str | None:
-    """A run that is continued keeps its choice of whether to have a memory, unless that is now given."""
+def _earlier_run(settings: TrainingSettings) -> RunData | None:
+    """Return the data of the run that the command resumes or makes a model of."""
     folder = getattr(settings, "resume", None) or getattr(settings, "run", None)
-    if not folder or settings.features.memory != "auto":
+    if not folder:
         return None
-    with contextlib.suppress(UserError, KeyError):  # the command will say what is wrong with the folder
-        return read_manifest(Path(folder).expanduser(), *RESUMABLE, *MODELS)["data"]["fingerprint"]
+    with contextlib.suppress(UserError):  # the command will say what is wrong with the folder
+        return read_run_data(Path(folder).expanduser())
     return None
 
 
@@ -75,13 +79,37 @@ def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
 
 
 def record_run(
-    folder: Path, command: str, settings: PreprocessSettings, store: Store, workers: Workers, **facts: Any
+    folder: Path,
+    command: str,
+    settings: PreprocessSettings,
+    variants: Variants,
+    store: Store,
+    workers: Workers,
+    **facts: Any,
 ) -> None:
     """Write the config and the manifest, which also keeps the dataclasses in `facts`."""
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
-    names = column_roles(store.encoder)
-    data = {key: value for key, value in plain(store.summary).items() if key in _OF_SUMMARY}
-    data |= {"columns": store.encoder.columns, "features": names} | {role: len(names[role]) for role in names}
-    data["digests"] = {split: outcome_digest(store.rows(split)) for split in ("valid", "test")}
-    kept = {"data": data, "hardware": hardware} | {key: plain(value) for key, value in facts.items()}
+    kept = {"data": data_facts(variants, store), "hardware": hardware}
+    kept |= {key: plain(value) for key, value in facts.items()}
     describe(folder, command, stored_config(settings), kept)
+
+
+def data_facts(variants: Variants, store: Store) -> dict[str, Any]:
+    """Return the manifest's `data` for a run on `store`, which is one of the `variants`."""
+    encoder = store.encoder
+    names = column_roles(encoder)
+    roles = ResolvedRoles(
+        numeric=tuple(column.name for column in encoder.numeric),
+        fields=tuple((field.name, field.reading) for field in encoder.categorical),
+        notices=variants.flat.summary.notices,
+    )
+    return {
+        **{key: value for key, value in plain(store.summary).items() if key in _OF_SUMMARY},
+        "columns": encoder.columns,
+        "features": names,
+        **{role: len(columns) for role, columns in names.items()},
+        "digests": {split: outcome_digest(store.rows(split)) for split in ("valid", "test")},
+        "source": plain(variants.source),
+        "roles": plain(roles),
+        "memory": encoder.derived.memory is not None,
+    }

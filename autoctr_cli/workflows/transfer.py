@@ -15,6 +15,7 @@ from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.report.tables import read_table, write_table
 from autoctr_cli.runs.directory import (
+    carry_on,
     choose_folder,
     describe,
     find_runs,
@@ -22,7 +23,6 @@ from autoctr_cli.runs.directory import (
     new_run,
     read_config,
     read_manifest,
-    write_config,
 )
 from autoctr_cli.runs.journal import trial_name
 from autoctr_cli.search.stored import StoredSearch
@@ -74,7 +74,7 @@ def transfer(settings: TransferSettings) -> TransferResult:
     jobs = {cell: Job.of("Training", task, functools.partial(finish, cell)) for cell, task in tasks}
     with (locked if earlier else new_run)(folder), contextlib.closing(workers.executor):
         if earlier:
-            write_config(folder, plain(replace(settings, resume=None)))
+            carry_on(folder, plain(replace(settings, resume=None)), {})
             found |= _finished(folder, origin, runs)
         else:
             describe(folder, "transfer", plain(settings), facts)

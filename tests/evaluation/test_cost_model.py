@@ -90,10 +90,10 @@ def test_a_run_resumes_by_its_own_until_its_hardware_changes(autoctr, one_trial,
     assert len(gauged) == 2
 
 
-def test_a_run_that_was_stored_without_one_gauges_nothing(autoctr, gauged, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "stored/format-2", tmp_path, dirs_exist_ok=True)
+def test_a_run_that_was_stored_without_one_gauges_this_machine(autoctr, gauged, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored/format-1", tmp_path, dirs_exist_ok=True)
     autoctr("search", "resume=search", "budget.trials=8")
-    assert not gauged
+    assert len(gauged) == 1
 
 
 def test_a_faster_machine_buys_more_trials_or_more_rows(search, demo_data, monkeypatch):

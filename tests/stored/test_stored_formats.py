@@ -1,6 +1,6 @@
 """What a release stored still opens. Never regenerate these folders: add one for each new format.
 
-Each has a synthetic log, and the cache, search, study, model and predictions that its release made of it.
+Each has a synthetic log, and the search, study, model and predictions that its release made of it.
 """
 
 import json
@@ -34,16 +34,15 @@ def test_a_stored_update_predicts_what_it_did(autoctr, stored):
     assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
 
 
-def test_a_stored_search_resumes_from_its_stored_cache(autoctr, stored, journal):
+def test_a_stored_search_resumes_with_its_trials(autoctr, stored, journal):
     before = journal(stored / "search", "trials.jsonl")
-    assert "Encoding" not in autoctr("search", "resume=search", f"budget.trials={len(before) + 1}").err
+    autoctr("search", "resume=search", f"budget.trials={len(before) + 1}")
     *kept, added = journal(stored / "search", "trials.jsonl")
     assert (kept, added["status"]) == (before, "ok")
 
 
 def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journal):
     """Even when the command that began it is repeated, and `dataset=file` has newer rules."""
-    shutil.rmtree(stored / "cache")
     dataset = yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
     given = [key for key in ("path", "label", "time", "weight", "negative_rate") if dataset.get(key)]
     keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in given)]
@@ -73,6 +72,7 @@ def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
     )
 
 
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-1")], indirect=True, ids=["format-1"])
 def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
     then = pd.read_csv(stored / "study/global.csv")
     (stored / "study/global.csv").unlink()

@@ -18,6 +18,7 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.features.scan import Scan, scan_log
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
+from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
 from autoctr_cli.data.schema.splits import SPLITS, Log
 
@@ -35,10 +36,15 @@ class _Field(NamedTuple):
 
 
 def encode_log(
-    log: Log, spill: Spill, threads: int
+    log: Log, spill: Spill, threads: int, resolved: ResolvedRoles | None = None
 ) -> tuple[Encoder, Notices, Generator[dict[str, Rows], None, None]]:
-    """The encoder, what its user should know, and each chunk's rows by split."""
+    """The encoder, what its user should know, and each chunk's rows by split.
+
+    The `resolved` roles of a stored run replace the inferred ones.
+    """
     log, roles = find_roles(log)
+    if resolved:
+        roles = resolved.in_place_of(roles)
     spec, scan = log.spec, scan_log(log, roles, spill, threads)
     fit = functools.partial(_fit_field, spec, scan)
     fitted = list(ordered_map(fit, range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)))

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
-import json
 import logging
 import math
 import shutil
@@ -16,45 +14,42 @@ from pathlib import Path
 import numpy as np
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
-from autoctr_cli.core.checked import plain
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.locks import locking
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.fitting import encode_log
-from autoctr_cli.data.io.paths import Files, partition
+from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import DataSummary, Store, write_store
 from autoctr_cli.data.store.classes import OneClass
+from autoctr_cli.data.store.identity import RunData, fingerprint_of
 from autoctr_cli.data.store.keys import add_keys, as_read
 from autoctr_cli.data.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 _USUAL_MATCH = 0.5
-_NOT_ENCODED = {
-    "name",
-    "source",
-    "rare_below",
-    "groups",
-    "negative_rate",
-    "user",
-    "item",
-    "refresh",
-    "keys",
-    "crosses",
-    *PATH_KEYS,
-}
 
 
-def prepare(spec: DatasetSpec, cache: Path, threads: int = 1, snapshot: Snapshot | None = None) -> Store:
+def prepare(
+    spec: DatasetSpec,
+    cache: Path,
+    threads: int = 1,
+    snapshot: Snapshot | None = None,
+    run: RunData | None = None,
+) -> Store:
+    """`run` is a stored run on this very data. The encoding then has its roles and its fingerprint."""
     snapshot = snapshot or Snapshot(spec, threads)
-    files, fingerprint = snapshot.files, _fingerprint(spec, snapshot)
+    files = snapshot.files
+    fingerprint = run.flat_fingerprint if run else fingerprint_of(spec, snapshot)
     folder = cached_folder(fingerprint, cache)
-    build_once(folder, functools.partial(_build, spec, files, fingerprint, threads), snapshot)
+    build = functools.partial(_build, spec, files, fingerprint, run.roles if run else None, threads)
+    build_once(folder, build, snapshot)
     store = Store(folder, spec.user)
     add_keys(spec, snapshot, store)
     _describe(spec, files, store)
@@ -69,25 +64,6 @@ def cached_folder(fingerprint: str, cache: Path) -> Path:
 def same_rows(fingerprint: str, other: str) -> bool:
     """Whether two encodings have the same splits and labels, whatever their derived features."""
     return fingerprint.partition("-")[0] == other.partition("-")[0]
-
-
-def _fingerprint(spec: DatasetSpec, snapshot: Snapshot) -> str:
-    settings = {key: value for key, value in plain(spec).items() if key not in _NOT_ENCODED}
-    if spec.joins:  # like the log, a side table is known by its content and its name, and may move
-        settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
-    contents = {key: [snapshot.digests[path] for path in paths] for key, paths in snapshot.files.items()}
-    folders = [_folders(paths) for paths in snapshot.files.values()]
-    return _digest([settings, contents, folders])
-
-
-def _folders(paths: list[Path]) -> list[dict[str, str | None]]:
-    """Return the cells that `name=value` folders give to each file, if they vary."""
-    cells = list(map(partition, paths))
-    return cells if any(each != cells[0] for each in cells) else []
-
-
-def _digest(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snapshot) -> None:
@@ -111,7 +87,13 @@ def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snaps
 
 
 def _build(
-    spec: DatasetSpec, files: Files, fingerprint: str, threads: int, draft: Path, spill: Spill
+    spec: DatasetSpec,
+    files: Files,
+    fingerprint: str,
+    roles: ResolvedRoles | None,
+    threads: int,
+    draft: Path,
+    spill: Spill,
 ) -> None:
     log.info("Encoding %s into %s", spec.name, draft.with_suffix(""))
     best_logloss = None
@@ -120,18 +102,22 @@ def _build(
         spec = replace(spec, label=demo.LABEL)
     source, facts = Log(spec, files, Joins.of(spec, files)), DataSummary(fingerprint, {}, best_logloss)
     try:
-        _encode(source, facts, threads, draft, spill)
+        _encode(source, roles, facts, threads, draft, spill)
     except OneClass as error:
         if not source.draws(error.split):
             raise
         log.info(
             "Chance left the %s split with one class, so each class is now split by itself.", error.split
         )
-        _encode(replace(source, stratified=True), replace(facts, stratified=True), threads, draft, spill)
+        _encode(
+            replace(source, stratified=True), roles, replace(facts, stratified=True), threads, draft, spill
+        )
 
 
-def _encode(source: Log, facts: DataSummary, threads: int, draft: Path, spill: Spill) -> None:
-    encoder, notices, chunks = encode_log(source, spill, threads)
+def _encode(
+    source: Log, roles: ResolvedRoles | None, facts: DataSummary, threads: int, draft: Path, spill: Spill
+) -> None:
+    encoder, notices, chunks = encode_log(source, spill, threads, roles)
     log.info("Fitted the encoder on the training rows; writing the arrays")
     matched = _matched(replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect))
     with contextlib.closing(chunks):

@@ -15,6 +15,7 @@ from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.data.store.deriving import derive_store
+from autoctr_cli.data.store.identity import RunData, Source
 from autoctr_cli.data.store.key_choice import suggested_keys
 from autoctr_cli.data.store.keys import encoded_log
 from autoctr_cli.data.store.snapshot import Snapshot
@@ -27,10 +28,26 @@ _RULES = 1  # of deriving. Others would give other features, so they take a new 
 class Variants:
     """Each is named by its `refresh`, or by None if it has no memory, and is encoded when first opened."""
 
-    def __init__(self, spec: DatasetSpec, settings: FeatureSettings, cache: Path, threads: int = 1) -> None:
+    def __init__(
+        self,
+        spec: DatasetSpec,
+        settings: FeatureSettings,
+        cache: Path,
+        threads: int = 1,
+        earlier: RunData | None = None,
+    ) -> None:
+        """If this is the data of the `earlier` run, it is encoded with the rows and roles of that run."""
         self.spec, self._settings, self._cache = spec, settings, cache
         self._snapshot = Snapshot(spec, threads)
-        self.flat = prepare(spec, cache, threads, self._snapshot)
+        self.run: RunData | None = None  # the earlier run, if this is its data
+        if earlier and (files := earlier.find_files(spec, self._snapshot)) is not None:
+            self._snapshot.files = files
+            self.run = earlier
+        self.flat = prepare(spec, cache, threads, self._snapshot, self.run)
+        if self.run and self.run.splits != self.flat.summary.splits:
+            log.warning("This release splits the files into other rows than the earlier run had.")
+            self.run = None
+            self.flat = prepare(spec, cache, threads, self._snapshot)
         wanted = settings.derive and settings.memory is not False and spec.wants_memory
         self.asked = (NEVER if spec.lag is None else spec.refresh) if wanted else None
         self.optional = settings.memory == "auto"  # whether validation may leave the memory out
@@ -46,6 +63,15 @@ class Variants:
     def log(self) -> Log:
         """The files, to be read again."""
         return encoded_log(self.spec, self._snapshot.files, self.flat)
+
+    @property
+    def source(self) -> Source:
+        return Source.of(self._snapshot)
+
+    def has_rows_of(self, other: RunData) -> bool:
+        """Whether another run split the same files into the same rows, with the same weights."""
+        same_splits = other.splits == self.flat.summary.splits and other.dataset.weight == self.spec.weight
+        return same_splits and other.source.describes(self._snapshot.files, self._snapshot)
 
     def open(self, refresh: str | None) -> Store:
         if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:
@@ -69,20 +95,21 @@ class Variants:
         fingerprint = f"{store.summary.fingerprint}-w{_digest([more, lives])}"
         return self._derive(fingerprint, "a memory with further keys and half-lives", self.asked, design)
 
-    def find(self, fingerprint: str | None) -> Store | None:
-        """The one that an earlier run trained on, if it is among these."""
-        found = (self.open(each) for each in (self.asked, None) if self.fingerprint(each) == fingerprint)
-        return next(found, None)
+    def chosen_by_run(self) -> Store | None:
+        """Return the variant that the earlier run trained on, unless this one derives other features."""
+        if self.run is None:
+            return None
+        if _derivation(self.run.dataset, self.run.features, self.run.dataset.refresh) != _derivation(
+            self.spec, self._settings, self.spec.refresh
+        ):
+            return None
+        return self.open(self.asked if self.run.memory or not self.optional else None)
 
     def fingerprint(self, refresh: str | None) -> str:
         spec, flat = self.spec, self.flat.summary.fingerprint
         if not (self._settings.derive and (refresh or spec.crosses or spec.sequences)):
             return flat
-        facts: list[object] = [_RULES, spec.crosses, spec.user]
-        if refresh:
-            facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
-            facts += [plain(replace(self._settings, memory=True))]
-        return f"{flat}-d{_digest(facts)}"
+        return f"{flat}-d{_digest(_derivation(spec, self._settings, refresh))}"
 
     def _derive(self, fingerprint: str, what: str, refresh: str | None, memory: bool | MemoryDesign) -> Store:
         def build(draft: Path, spill: Spill) -> None:
@@ -94,6 +121,15 @@ class Variants:
 
         build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
         return Store(folder, self.spec.user)
+
+
+def _derivation(spec: DatasetSpec, settings: FeatureSettings, refresh: str | None) -> list[object]:
+    """Return all that decides the derived features of the variant with this `refresh`."""
+    facts: list[object] = [_RULES, spec.crosses, spec.user]
+    if refresh:
+        facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
+        facts += [plain(replace(settings, memory=True))]
+    return facts
 
 
 def _digest(facts: object) -> str:
