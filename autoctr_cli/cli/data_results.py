@@ -32,7 +32,7 @@ def _(result: DemoResult, out: Console) -> None:
 @show.register
 def _(result: PreprocessResult, out: Console) -> None:
     store = result.store
-    splits = ((n, f"{s.rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
+    splits = ((n, f"{s.log_rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
     if not store.summary.labels:
         table(out, ("split", "rows", "click rate"), splits)
     numeric = [(name, "numeric", "") for name in store.encoder.numbers]

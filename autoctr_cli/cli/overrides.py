@@ -22,7 +22,7 @@ _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
     r"|searcher\.portfolio|tracking"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
-    r"|dataset\.(refresh|positive|(sequences|list_separators|positive|label_weights|follows)\..+)"
+    r"|dataset\.(impressions|refresh|positive|(sequences|list_separators|positive|label_weights|follows)\..+)"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY, SEQUENCES_KEY, POSITIVE_KEY = "dataset.groups", "dataset.sequences", "dataset.positive"

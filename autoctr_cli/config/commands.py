@@ -177,6 +177,7 @@ class LabelledInputSettings(InputSettings):
     """How to read new rows that have labels."""
 
     label: str | Names | None = None  # of a model with several: one of them, or a column for each
+    impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
     weight: str | None = None
     time: str | None = None
     user: str | None = None

@@ -158,6 +158,10 @@ class DatasetSpec(Checked):
             raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
         if self.label_is_count and not isinstance(self.positive, dict | None):
             raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
+        if self.impressions and self.positive:
+            raise UserError("dataset.impressions is for labels that are counts. Leave out dataset.positive.")
+        if self.impressions and self.impressions.casefold() == (self.weight or "").casefold():
+            raise UserError("dataset.impressions already weighs each row. Leave out dataset.weight.")
         for group in self.groups or ():
             if group in ("dense", "sparse") or not re.fullmatch(r"[^\W\d]\w*", group):
                 raise UserError(

@@ -23,6 +23,13 @@ class Label(Checked):
     weight: Positive = 1.0  # of its loss
     follows: Natural | None = None  # the position of the label without which it cannot be positive
 
+    @property
+    def listed_positives(self) -> tuple[str, ...]:
+        """The values that `positive` lists. A comparison such as >=4 lists none."""
+        if isinstance(self.positive, str):
+            return () if self.positive.lstrip().startswith(tuple("<>=!")) else (self.positive,)
+        return tuple(self.positive or ())
+
 
 Labels = tuple[Label, ...]  # the main one first. Data of one label has none
 Chains = tuple[tuple[int, ...], ...]  # for each label: itself, the one that it follows, and so on

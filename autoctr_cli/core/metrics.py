@@ -34,6 +34,12 @@ def log_odds(rate: float) -> float:
     return float(np.log(rate / (1 - rate)))
 
 
+def effective_size(weights: np.ndarray, impressions: np.ndarray | None = None) -> float:
+    """Return Kish's effective sample size. The `impressions` of a row share its weight."""
+    shares = weights if impressions is None else weights / np.where(impressions > 0, impressions, 1)
+    return float(weights.sum() ** 2 / (weights @ shares or 1))
+
+
 def row_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return np.logaddexp(0.0, np.where(labels > 0, -logits, logits).astype(np.float64))
 

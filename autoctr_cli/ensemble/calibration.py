@@ -53,9 +53,9 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
     A model that follows the level by itself, from fresh counts, has no such part left to correct. Where the
     level is known to wander, the scale that suits one window is no likelier to last.
     """
-    level = level_shift(valid.labels, logits, valid.weights) if drift else 0.0
+    level = level_shift(valid.labels, logits, valid.weights)
     passing = float(np.clip(drift.passing, min(level, 0), max(level, 0))) if drift else 0.0
-    found = calibrate(valid.labels, logits + passing, valid.weights)
+    found = calibrate(valid.labels, logits + passing, valid.evidence(expit(logits + level)))
     scale, shift = found.scale, found.shift + (found.scale - 1) * passing
     if drift and drift.notable:
         lasting = 1 + drift.persistence * (scale - 1)
@@ -64,9 +64,9 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
 
 
 def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Calibration:
+    """Fit the map. The weights must add up to the number of independent rows, like `Rows.evidence`."""
     logits = logits.astype(np.float64)
     weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
-    weights *= weights.sum() / (weights @ weights)  # uneven weights give the evidence of fewer rows
     # Platt's softened targets keep the scale finite when the classes separate.
     rows, clicks = weights.sum(), weights @ labels
     targets = np.where(labels > 0, (clicks + 1) / (clicks + 2), 1 / (rows - clicks + 2))

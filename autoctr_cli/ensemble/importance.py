@@ -29,8 +29,11 @@ class _Rise:
     def __init__(self) -> None:
         self._sums = np.zeros(5)
 
-    def add(self, gaps: np.ndarray, weights: np.ndarray) -> None:
-        parts = weights * gaps
+    def add(self, gaps: np.ndarray, weights: np.ndarray, log_rows: np.ndarray) -> None:
+        """The parts of an aggregated row, which share their number in `log_rows`, count as one."""
+        codes = np.unique(log_rows, return_inverse=True)[1]
+        parts = np.bincount(codes, weights * gaps)
+        weights = np.bincount(codes, weights)
         self._sums += weights.sum(), parts.sum(), weights @ weights, weights @ parts, parts @ parts
 
     def interval(self, errors: float = _Z) -> Difference:
@@ -76,7 +79,8 @@ def measure_importance(
     """
     rng = stream(seed, "importance")
     rows = rows.sample(MAX_ROWS, rng)
-    donors, order = rng.permutation(len(rows)), _stratified_order(rows, rng)
+    donors = rows.same_within_row(rng.permutation(len(rows)))
+    order = _stratified_order(rows, rng)
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
     rises = {name: _Rise() for name in _columns(model, count)}
     names, done, size = list(rises), 0, _MIN_ROWS
@@ -87,7 +91,7 @@ def measure_importance(
     while len(block := order[done : done + size]):
         started, pair = time.monotonic(), (rows.take(block), rows.take(donors[block]))
         for name, gaps in _shuffled_gaps(predict, *pair, rows.labels[block], model.encoder, names):
-            rises[name].add(gaps, weights[block])
+            rises[name].add(gaps, weights[block], rows.log_rows[block])
         done, now = done + len(block), time.monotonic()
         affordable = (deadline - now) * len(block) * (len(names) + 1) / max(now - started, 1e-9)
         short = affordable < (len(order) - done) * (len(rises) + 1)
@@ -129,7 +133,10 @@ def _stratified_order(rows: Rows, rng: np.random.Generator) -> np.ndarray:
     counted = True if rows.weights is None else rows.weights > 0
     classes = [rng.permutation(np.flatnonzero((rows.labels == label) & counted)) for label in (0, 1)]
     places = np.concatenate([(np.arange(len(each)) + 0.5) / len(each) for each in classes])
-    return np.concatenate(classes)[np.argsort(places, kind="stable")]
+    order = np.concatenate(classes)
+    row_places = np.ones(len(rows))
+    row_places[order] = places
+    return order[np.lexsort((rows.log_rows[order], rows.same_within_row(row_places)[order]))]
 
 
 def _shuffled_gaps(

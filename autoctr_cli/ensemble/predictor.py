@@ -131,7 +131,7 @@ class Predictor:
     def _read(self, rows: Any, context: Row, labelled: bool, remarks: Remarks) -> Chunk | None:
         """Joined. None for a list of no dicts, which has no columns to check."""
         encoder = self._model.encoder
-        needed = [*self._columns, *encoder.label_names * labelled]
+        needed = [*self._columns, *encoder.outcome_columns * labelled]
         welcome = [*encoder.joins.columns, *filter(None, [encoder.weight] * labelled)]
         if not is_table(rows):
             if not isinstance(rows, list | tuple | Iterator):

@@ -78,7 +78,8 @@ class Scoring:
                 remarks |= surprises(model.encoder, model.usual, chunk, counts)
                 written = {name: raw for name, raw in numbered[1].columns.items() if name in carried}
                 chunk = replace(chunk, columns=chunk.columns | written)
-                return finish(chunk, model.probabilities(encoded, hardware)), len(chunk), counts, remarks
+                result = finish(chunk, model.probabilities(encoded, hardware))
+                return result, len(numbered[1]), counts, remarks
 
             for result, rows, counts, remarks in ordered_map(score, enumerate(chunks), threads):
                 self._rows += rows
@@ -104,7 +105,8 @@ class Scoring:
         read = functools.partial(encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank)
 
         def joined(chunk: Chunk, remarks: Remarks) -> Chunk:
-            return joins.complete(self._respeller.respell(chunk, remarks), wanted)
+            chunk = joins.complete(self._respeller.respell(chunk, remarks), wanted)
+            return outcomes.by_outcome(chunk) if outcomes else chunk
 
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)

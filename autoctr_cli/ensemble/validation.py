@@ -38,8 +38,7 @@ class Validation:
     @functools.cached_property
     def weights(self) -> np.ndarray:
         """Uneven ones give the evidence of fewer rows, and add up to that many."""
-        found = np.concatenate([np.ones(len(r)) if r.weights is None else r.weights for _, r in self.parts])
-        return found.astype(np.float64) * found.sum() / (found @ found)
+        return np.concatenate([held.evidence() for _, held in self.parts])
 
     @functools.cached_property
     def each_label(self) -> list["Validation"]:

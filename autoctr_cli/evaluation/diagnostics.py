@@ -1,7 +1,7 @@
 """What a final fit measures while it has the data, so that a report needs only the model's folder."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -85,12 +85,14 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     count = min(max(int(rows.labels.sum()) // _BIN_CLICKS, 2), _BINS)
     edges = np.quantile(logits[:: 1 + len(logits) // _EDGE_ROWS], np.arange(1, count) / count)
     places, weights = np.searchsorted(edges, logits), _weights(rows)
-    sums = (np.bincount(places, weights * each) for each in (1, weights, expit(logits), rows.labels))
+    probabilities = expit(logits)
+    positions = np.arange(len(rows)) if rows.subset is None else rows.subset
+    sums = (np.bincount(places, weights * each) for each in (1, probabilities, rows.labels))
     bins = []
-    for weight, squares, predicted, clicks in zip(*sums, strict=True):
+    for place, (weight, predicted, clicks) in enumerate(zip(*sums, strict=True)):
         if weight > 0:
             rate = min(clicks / weight, 1)
-            pull = _Z**2 * squares / weight**2  # uneven weights give the evidence of fewer rows
+            pull = _Z**2 / replace(rows, subset=positions[places == place]).evidence().sum()
             middle, half = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
             ends = ((middle + sign * half) / (1 + pull) for sign in (-1, 1))
             bins.append(Bin(*map(float, (predicted / weight, rate, *ends))))

@@ -46,7 +46,8 @@ def find_drift(train: Rows, valid: Rows) -> Drift | None:
     weights, held = train.given_weights, valid.given_weights
     rows = np.append(np.bincount(windows, weights), held.sum())
     clicks = np.append(np.bincount(windows, weights * train.labels), held @ valid.labels)
-    unit = (len(train) + len(valid)) / rows.sum()
+    worth = sum(len(part) if part.weights is None else float(part.weights.sum()) for part in (train, valid))
+    unit = worth / rows.sum()
     rows, clicks = unit * rows[rows > 0], unit * clicks[rows > 0]
     return _drift(rows, clicks) if len(rows) > _MIN_WINDOWS else None
 

@@ -2,6 +2,7 @@
 
 The interval is a jackknife's: it leaves out one row, user or block of time after another. Unlike a percentile
 bootstrap, that keeps its level with few or unequal groups, and it needs no draws.
+An aggregated row is left out whole, since its impressions share whatever the models do not know about it.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from autoctr_cli.core.metrics import Difference, row_losses
+from autoctr_cli.core.metrics import Difference, effective_size, row_losses
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.keys import NO_KEY
 
@@ -65,9 +66,10 @@ def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedI
     gaps = row_losses(rows.labels, ours) - row_losses(rows.labels, theirs)
     mean = float(np.average(gaps, weights=weights))
     residuals = (gaps - mean) * weights
-    alone, grouped = _jackknife(residuals, weights), dict[Unit, _Spread]()
+    alone = _jackknife(rows.sums_by_row(residuals), rows.sums_by_row(weights))
+    grouped: dict[Unit, _Spread] = {}
     if (users := rows.users) is not None and (users != NO_KEY).any():
-        grouped["users"] = _by_user(users, residuals, weights)
+        grouped["users"] = _by_user(users, rows.log_rows, residuals, weights)
     if (times := rows.times) is not None and not np.isnan(times).all():
         grouped["time blocks"] = _by_time(times, residuals, weights)
     spreads = grouped or {"rows": alone}
@@ -76,7 +78,7 @@ def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedI
     more = sum(max(each.variance - alone.variance, 0) for name, each in grouped.items() if name != unit)
     below, above = (max(spreads[unit].reach(side, more), alone.reach(side)) for side in (-1, 1))
     gap = Difference(mean, mean - below, mean + above)
-    if doubt := _doubt(rows.labels, weights, spreads):
+    if doubt := _doubt(rows, weights, spreads):
         return PairedInterval(gap, unit, "undecided", doubt)
     return PairedInterval(gap, unit, "won" if gap.high < 0 else "lost" if gap.low > 0 else "tied")
 
@@ -88,13 +90,13 @@ def _jackknife(residuals: np.ndarray, weights: np.ndarray) -> _Spread:
     squares = shifts * shifts
     variance = float(squares.sum())
     skew = float(squares @ shifts) / variance**1.5 if variance > 1e-100 else 0.0
-    return _Spread(variance * (count - 1) / count, skew, _effective(weights))
+    return _Spread(variance * (count - 1) / count, skew, effective_size(weights))
 
 
-def _by_user(users: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
+def _by_user(users: np.ndarray, log_rows: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
     """A row without a user is a group of its own."""
     codes, keyless = pd.factorize(users)[0], users == NO_KEY
-    codes[keyless] = codes.max() + 1 + np.arange(keyless.sum())
+    codes[keyless] = codes.max() + 1 + pd.factorize(log_rows[keyless])[0]
     return _jackknife(np.bincount(codes, residuals), np.bincount(codes, weights))
 
 
@@ -125,11 +127,12 @@ def _neighbours_correlation(sums: np.ndarray) -> float:
     return min(max((seen + 1 / count) / (1 - 4 / max(count, min(_BLOCKS))), 0), _MAX_CORRELATION)
 
 
-def _doubt(labels: np.ndarray, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
+def _doubt(rows: Rows, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
+    impressions = np.ones(len(rows)) if rows.impressions is None else rows.impressions
     for label, name in ((1, "clicks"), (0, "non-clicks")):
-        some = weights[labels == label]
-        if (worth := round(_effective(some))) < MIN_OF_A_CLASS:
-            count = int(np.count_nonzero(some))
+        counted = (rows.labels == label) & (weights > 0)
+        if (worth := round(effective_size(weights[counted], impressions[counted]))) < MIN_OF_A_CLASS:
+            count = round(impressions[counted].sum())
             uneven = f", worth {worth} of equal weight" * (worth < count)
             return f"Too few {name} ({count:,}{uneven}) to tell: use rows with {MIN_OF_A_CLASS} or more."
     for unit, spread in spreads.items():
@@ -137,8 +140,3 @@ def _doubt(labels: np.ndarray, weights: np.ndarray, spreads: dict[Unit, _Spread]
             found = f"worth {worth} of equal size, and {MIN_GROUPS} are needed"
             return f"Too few {unit} ({found}) to tell: {_CURES[unit]}."
     return None
-
-
-def _effective(weights: np.ndarray) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / (weights @ weights or 1))

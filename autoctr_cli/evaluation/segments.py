@@ -142,7 +142,7 @@ def _breakdown(by: str, names: Sequence[str], codes: np.ndarray, rows: Rows, log
 
 def _segment(name: str, at: np.ndarray, rows: Rows, logits: np.ndarray) -> Segment:
     labels, weights = rows.labels[at], None if rows.weights is None else rows.weights[at]
-    counts = name, len(at), int(labels.sum())
+    counts = name, *rows.counts(at)
     if weights is not None and not weights.any():
         return Segment(*counts)
     counted = labels if weights is None else labels[weights > 0]

@@ -20,6 +20,11 @@ def data_caveats(spec: DatasetSpec) -> list[str]:
             "Each label is scored on the rows in which it is known. The logloss of a trial or a blend is the "
             "geometric mean of the labels', under dataset.label_weights."
         )
+    if spec.impressions:
+        caveats.append(
+            f"The label counts clicks out of column {spec.impressions!r}. Scores and click rates are those "
+            "of the single impressions."
+        )
     if spec.weight:
         caveats.append(f"Every score is weighted by column {spec.weight!r}.")
     return caveats

@@ -16,7 +16,7 @@ def label_counts(labels: Mapping[str, LabelSummary], splits: Sequence[str]) -> T
             *(
                 x
                 for s in map(each.splits.__getitem__, splits)
-                for x in (f"{s.rows:,}", f"{s.click_rate:.2%}")
+                for x in (f"{s.log_rows:,}", f"{s.click_rate:.2%}")
             ),
         )
         for name, each in labels.items()

@@ -42,7 +42,7 @@ class Bundle:
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
         self._coder = Coder(encoder, self._respeller)
         self._observer = observer = encoder.for_memory()
-        needed, welcome = [*observer.columns, *encoder.label_names], filter(None, [encoder.weight])
+        needed, welcome = [*observer.columns, *encoder.outcome_columns], filter(None, [encoder.weight])
         self._labelled = DictReader(encoder.dialect, needed, [*observer.joins.columns, *welcome])
         self.predict(
             [dict.fromkeys(encoder.columns)]

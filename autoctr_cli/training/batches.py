@@ -67,7 +67,8 @@ def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
 
 def _batch(rows: Rows, positions: np.ndarray, view: FeatureView) -> Batch:
     labels = torch.from_numpy(rows.labels[positions]).float()
-    weights = None if rows.weights is None else torch.from_numpy(rows.weights[positions]).float()
+    relative = rows.relative_weights
+    weights = None if relative is None else torch.from_numpy(relative[positions]).float()
     if rows.several:
         known = labels != NOT_KNOWN
         shares = (

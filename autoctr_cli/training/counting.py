@@ -31,7 +31,7 @@ class DerivedRows(Rows):
 
 def derived_rows(rows: Rows, derivation: Derivation, counted: np.ndarray | None = None) -> DerivedRows:
     arrays = rows.features, rows.all_labels, rows.subset, rows.all_weights, rows.all_times, rows.all_users
-    return DerivedRows(*arrays, rows.several, derivation=derivation, counted=counted)
+    return DerivedRows(*arrays, rows.several, rows.all_parts, derivation=derivation, counted=counted)
 
 
 def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> DerivedRows:
@@ -68,7 +68,7 @@ def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> Deriv
 def _parts(train: Rows) -> list[np.ndarray]:
     """The positions of each. Rows of one time are in one part."""
     if (times := train.times) is None:
-        parts = stream(0, "folds").integers(_PARTS, size=len(train))
+        parts = train.same_within_row(stream(0, "folds").integers(_PARTS, size=len(train)))
     else:
         parts = np.searchsorted(np.sort(times)[np.arange(1, _PARTS) * len(times) // _PARTS], times)
     return [np.flatnonzero(parts == part) for part in range(_PARTS)]

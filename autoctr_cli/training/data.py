@@ -161,5 +161,6 @@ def _folds(train: Rows) -> tuple[tuple[Rows, Rows], ...]:
         )
     else:
         folds = np.argsort(np.argsort(times, kind="stable")) * 2 * FOLDS // len(train) - FOLDS
+    folds = train.same_within_row(folds)
     masks = ((folds != fold if times is None else folds < fold, folds == fold) for fold in range(FOLDS))
     return tuple(tuple(replace(train, subset=positions[mask]) for mask in pair) for pair in masks)  # type: ignore[misc]

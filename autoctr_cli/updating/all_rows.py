@@ -109,11 +109,11 @@ def _merged(store: Store, grown: Encoder, source: Log, folder: Path) -> Store:
 
     def piece(split: str, at: np.ndarray, chunk: Chunk | None = None) -> Rows:
         rows = store.rows(split)
-        encoded, weights = rows.take(at), None if rows.all_weights is None else rows.all_weights[at]
+        encoded = rows.take(at)
         if chunk:
             ids = grown.encode(chunk).ids
             encoded.ids[:, : ids.shape[1]] = ids
-        return Rows(encoded, rows.labels[at], None, weights)
+        return rows.stored_with(encoded, at)
 
     def pieces() -> Iterator[dict[str, Rows]]:
         yield from ({"train": piece("train", at)} for at in store.rows("train").pieces())

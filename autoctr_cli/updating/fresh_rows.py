@@ -16,7 +16,6 @@ from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.intake import Outcomes, labelled_events
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
@@ -53,22 +52,18 @@ class FreshRows:
                 chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
                 chunk = chunk.where(moments > self.memory.newest)
             if len(chunk):
-                yield chunk
+                yield self.outcomes.by_outcome(chunk)
 
     def outline(self, encoder: Encoder) -> Rows:
         """Their labels, weights, times and users, without features."""
-        columns, weight, time, user = (
-            self.outcomes.labels,
-            self.outcomes.weight,
-            self.keys.time,
-            self.keys.user,
-        )
+        columns, time, user = self.outcomes.labels, self.keys.time, self.keys.user
         found = [
             (
                 encoder.labels(chunk, columns),
-                weight and cells.weights(chunk, weight),
+                self.outcomes.weights(chunk),
                 time and row_times(chunk, time),
                 user and row_keys(chunk, user),
+                self.outcomes.parts(chunk),
             )
             for chunk in self.chunks(encoder)
         ]
@@ -77,11 +72,11 @@ class FreshRows:
             raise UserError(
                 f"input: {self.inputs[0]} has no rows{held}, so there is nothing to update it with."
             )
-        labels, *rest = (
+        labels, *rest, parts = (
             None if each[0] is None else np.concatenate(each) for each in zip(*found, strict=True)
         )
         assert labels is not None
-        return Rows(Encoded(None, None, None), labels, None, *rest, several=encoder.several)  # type: ignore[arg-type,misc]
+        return Rows(Encoded(None, None, None), labels, None, *rest, several=encoder.several, all_parts=parts)  # type: ignore[arg-type,misc]
 
     def events(self, encoder: Encoder) -> Events:
         return Events.join([labelled_events(encoder, chunk, self.outcomes) for chunk in self.chunks(encoder)])
@@ -118,7 +113,7 @@ def split(rows: Rows, seed: int) -> np.ndarray:
         )
         sizes = np.bincount(whole, minlength=3), np.bincount(parts, minlength=3)
         parts = whole.astype(np.uint8) if (2 * sizes[0] > sizes[1]).all() else parts
-    return parts
+    return rows.same_within_row(parts)
 
 
 def part(rows: Rows, chosen: np.ndarray) -> Rows:

@@ -117,7 +117,7 @@ def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
     names = [label.name for label in scored.several] or [""]
     found = {
-        name: Comparison(len(rows), rows.score(before), rows.score(now), paired_interval(rows, now, before))
+        name: Comparison(rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before))
         for name, (rows, before), (_, now) in zip(
             names, scored.by_label(old), scored.by_label(new), strict=True
         )
@@ -132,8 +132,9 @@ def _check(rows: Rows, parts: np.ndarray) -> None:
     """Of several labels, one with both classes in each part will do."""
     labels = zip(*(part(rows, parts == each).each_label() for each in (LEARN, CALIBRATE, SCORE)), strict=True)
     if len(rows) < _LEAST_ROWS or not any(all(own.has_both_classes for own in each) for each in labels):
+        count, clicks = rows.of_label(0).counts()
         raise UserError(
-            f"input: {len(rows):,} new rows with {int(rows.of_label(0).labels.sum()):,} clicks are too few "
+            f"input: {count:,} new rows with {clicks:,} clicks are too few "
             f"to train on. It takes {_LEAST_ROWS}, with both classes among the newest. Give more, or add "
             "train=false."
         )

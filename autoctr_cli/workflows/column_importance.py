@@ -15,7 +15,6 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.encoder_storage import load_encoder
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
 from autoctr_cli.ensemble.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
@@ -109,7 +108,7 @@ def _measured(settings: ImportanceSettings) -> tuple[Model, PermutationImportanc
     found = score_labelled(settings, new)[0]
     sample = found.rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
     positions = np.arange(len(sample)) if sample.subset is None else sample.subset
-    rows = Rows(_encoded(new.scoring.encoded(found.outcomes), positions), sample.labels, None, sample.weights)
+    rows = sample.stored_with(_encoded(new.scoring.encoded(found.outcomes), positions), positions)
     shift = math.log(model.negative_rate / (settings.dataset.negative_rate or 1))
     hardware, count = scoring_hardware(settings), len(model.members)
     return model, measure_importance(

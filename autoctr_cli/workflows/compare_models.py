@@ -48,6 +48,8 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
             opened.append(open_rows(replace(settings, model=name), "compare"))
     _agreed("label", settings, [each.model.encoder.dialect.label for each in opened])
     weight = _agreed("weight", settings, [each.model.encoder.weight for each in opened])
+    impressions = _agreed("impressions", settings, [each.model.encoder.impressions for each in opened])
+    settings = replace(settings, dataset=replace(settings.dataset, impressions=impressions))
     scored = []
     for name, each in zip(settings.models, opened, strict=True):
         with _naming(name):
@@ -70,7 +72,7 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     group = _first(each.group for each in scored)
     columns = None if rows.weights is None else weight, group, _first(s.keys.user for s in scored) or group
     label = scored[0].outcomes.labels[scored[0].label]
-    found = HeadToHead(settings.input, label or "", len(rows), rows.click_rate, *columns, models)
+    found = HeadToHead(settings.input, label or "", rows.counts()[0], rows.click_rate, *columns, models)
     for warning in (warnings := [warning for each in opened for warning in _seen(each)]):
         log.warning(warning)
     with new_run(folder):
@@ -94,7 +96,8 @@ def _agreed(key: str, settings: CompareSettings, learnt: list[str | None]) -> st
         return asked
     if len({*filter(None, learnt)}) > 1:
         each = ", ".join(f"{m} has {name!r}" for m, name in zip(settings.models, learnt, strict=True) if name)
-        raise UserError(f"The models' {key}s differ: {each}. Say which to judge them by: dataset.{key}=NAME.")
+        plural = key.removesuffix("s") + "s"
+        raise UserError(f"The models' {plural} differ: {each}. Say which to judge them by: dataset.{key}=NAME.")
     return _first(learnt)
 
 

@@ -78,4 +78,4 @@ def _scores(encoder: Encoder, found: LabelledRows) -> LabelScores:
     for name, cells in found.columns.items():
         column = next(iter(among([name], encoder.features)), name)
         breakdowns += (by_column(encoder, column, cells, rows, logits),)
-    return LabelScores(len(rows), metrics, rows.click_rate, breakdowns, found.contradictions)
+    return LabelScores(rows.counts()[0], metrics, rows.click_rate, breakdowns, found.contradictions)

@@ -94,7 +94,6 @@ def score_labelled(
     """Each label that has both classes, or the one that `dataset.label` picks. It also reads `group`."""
     encoder, rate = new.model.encoder, settings.dataset.negative_rate
     outcomes, keys = outcome_columns(settings, new), key_columns(settings, new, by)
-    weight = outcomes.weight
     group, dialect = settings.group or keys.user, new.dialect
     if keys.time and keys.time not in encoder.dated and settings.dataset.day_first is None:
         order = reading_order(day_order_in(new.inputs, dialect, [keys.time]), dialect.day_first)
@@ -115,8 +114,10 @@ def score_labelled(
             "labels": encoder.labels(chunk, outcomes.labels),
             "logits": (logit(probabilities) - math.log(rate or 1)).astype(np.float32),
         }
-        if weight:
-            found["weights"] = cells.weights(chunk, weight).astype(np.float64)
+        if (weights := outcomes.weights(chunk)) is not None:
+            found["weights"] = weights.astype(np.float64)
+        if outcomes.impressions:
+            found["parts"] = outcomes.parts(chunk)
         if keys.time:
             found["times"] = row_times(replace(chunk, dialect=dialect), keys.time)
         found |= {("keys", name): row_keys(chunk, name) for name in hashed}
@@ -132,15 +133,16 @@ def score_labelled(
     whole = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     users, groups = (whole.get(("keys", name)) for name in (keys.user or group, group))
     arrays = whole["labels"], None, whole.get("weights"), whole.get("times"), users
-    rows, found, lacking = Rows(Encoded(None, None, None), *arrays, encoder.several), [], []
+    rows = Rows(Encoded(None, None, None), *arrays, encoder.several, whole.get("parts"))
+    found, lacking = [], []
     picked, counts = picked_label(settings, encoder), warn_of_contradictions(rows)
     for label, (own, logits) in enumerate(rows.by_label(whole["logits"])):
         if picked not in (None, label) or not outcomes.labels[label]:
             continue
         if not own.has_both_classes:
-            counted = own.labels[own.given_weights > 0]
+            counted, clicks = own.counts(own.given_weights > 0)
             lacking.append(
-                f"{settings.input} has {int(counted.sum())} clicks in {len(counted)} rows of column "
+                f"{settings.input} has {clicks} clicks in {counted} rows of column "
                 f"{outcomes.labels[label]!r}. The scores need both classes."
             )
             continue
@@ -195,7 +197,27 @@ def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> Outcome
         weight = encoder.weight if among([encoder.weight], names) else None
         if not weight:
             log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
-    return Outcomes(labels, weight, asked.negative_rate or 1.0)
+    impressions = _impressions_column(asked.impressions, encoder, names, path)
+    return Outcomes(labels, weight, asked.negative_rate or 1.0, impressions)
+
+
+def _impressions_column(asked: str | None, encoder: Encoder, names: list[str], path: Path) -> str | None:
+    """Return the column that was asked for, or else the one that the model was fitted with."""
+    column = asked or encoder.impressions
+    if not column:
+        return None
+    if encoder.positive or any(label.positive for label in encoder.several):
+        raise UserError(
+            "dataset.impressions is for labels that are counts, and this model has dataset.positive."
+        )
+    try:
+        locate(column, names, path)
+    except UserError as error:
+        raise UserError(
+            f"{error} The labels count clicks out of that column. Name it with dataset.impressions=NAME, "
+            "or add a column of ones if each row is one impression."
+        ) from None
+    return column
 
 
 def _label_columns(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.config.labels import Chains, Labels, Rule, chains
+from autoctr_cli.config.labels import Chains, Label, Labels, Rule, chains
 from autoctr_cli.data.features.columns import Coded, NumericColumn, Vocabulary
 from autoctr_cli.data.features.derived import Derived, Sequence
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
@@ -20,6 +20,7 @@ from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Recalled
 from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.label_values import refuse_unseen
 from autoctr_cli.data.schema.labels import read_labels
 
 
@@ -50,10 +51,18 @@ class Encoder:
     derived: Derived = field(default_factory=Derived)
     several: Labels = ()  # the labels, if there are several
     alone: int | None = None  # for a member of one of several labels, that label's position
+    impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
+    # For each label that has a `positive` rule and is no amount, all the values that it had in the log.
+    label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def label_names(self) -> tuple[str, ...]:
         return tuple(label.name for label in self.several) or (self.dialect.label,)
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """The columns that labelled rows must have beside the model's inputs."""
+        return [*self.label_names, *filter(None, [self.impressions])]
 
     @functools.cached_property
     def chains(self) -> Chains:
@@ -128,6 +137,10 @@ class Encoder:
 
     def labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
         """[rows], or of several [rows, labels]. One of those that has no column is not known."""
+        labels = self.several or (Label(self.dialect.label, self.positive),)
+        for label, column in zip(labels, columns, strict=True):
+            if column:
+                refuse_unseen(chunk, column, label, self.label_values.get(label.name))
         if self.several:
             return read_labels(chunk, self.several, columns)
         return cells.labels(chunk, columns[0] or "", self.label_is_count, self.positive)

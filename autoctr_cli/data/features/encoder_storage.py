@@ -46,6 +46,8 @@ class _Header(Checked):
     joins: tuple[Link, ...] = ()
     derived: Derived = field(default_factory=Derived)
     labels: Labels = ()
+    impressions: str | None = None
+    label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
@@ -61,6 +63,8 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         joins=tuple(table.link for table in encoder.joins.tables),
         derived=encoder.derived,
         labels=encoder.several,
+        impressions=encoder.impressions,
+        label_values=encoder.label_values,
     )
     values = pa.chunked_array([v.values for v in encoder.categorical], pa.string())
     counts = pa.chunked_array([v.counts for v in encoder.categorical], pa.int64())
@@ -88,15 +92,20 @@ def load_encoder(folder: Path) -> Encoder:
     sides = (
         SideTable(link, _read_table(folder / _SIDE_FILE.format(n))) for n, link in enumerate(header.joins)
     )
-    flat = (
-        header.dialect,
-        header.label_is_count,
-        header.numeric,
-        tuple(vocabularies),
-        profiles,
-        header.weight,
+    return Encoder(
+        dialect=header.dialect,
+        label_is_count=header.label_is_count,
+        numeric=header.numeric,
+        categorical=tuple(vocabularies),
+        profiles=profiles,
+        weight=header.weight,
+        positive=header.positive,
+        joins=Joins(tuple(sides)),
+        derived=header.derived,
+        several=header.labels,
+        impressions=header.impressions,
+        label_values=header.label_values,
     )
-    return Encoder(*flat, header.positive, Joins(tuple(sides)), header.derived, header.labels)
 
 
 def _write_table(path: Path, table: pa.Table) -> None:

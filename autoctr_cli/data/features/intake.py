@@ -16,7 +16,7 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import latest_plausible
-from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema import impressions, times
 
 PROBABILITY = "probability"
 NO_MEMORY = "This model has no memory, so `observe` changes nothing."
@@ -30,10 +30,26 @@ class Outcomes:
     labels: tuple[str | None, ...]  # None for one of several that the input lacks
     weight: str | None
     negative_rate: float
+    impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [*self.labels, self.weight]))
+        return list(filter(None, [*self.labels, self.weight, self.impressions]))
+
+    def by_outcome(self, chunk: Chunk) -> Chunk:
+        """Cut aggregated rows into parts of one outcome each. Every reader of labels calls this first."""
+        if not self.impressions:
+            return chunk
+        present = [name for name in self.labels if name]
+        return impressions.by_outcome(chunk, present, self.impressions, several=len(self.labels) > 1)
+
+    def weights(self, chunk: Chunk) -> np.ndarray | None:
+        """Return the weights of the rows that `by_outcome` gave, or None if all weigh the same."""
+        return impressions.row_weights(chunk, self.weight)
+
+    def parts(self, chunk: Chunk) -> np.ndarray | None:
+        """Return `Rows.all_parts` for the rows that `by_outcome` gave."""
+        return impressions.parts_of(chunk)
 
 
 def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
@@ -46,7 +62,8 @@ def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remark
 
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
-    weights = cells.weights(chunk, outcomes.weight) if outcomes.weight else None
+    chunk = outcomes.by_outcome(chunk)
+    weights = outcomes.weights(chunk)
     labels = encoder.labels(chunk, outcomes.labels)
     return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
 
@@ -54,7 +71,9 @@ def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Event
 def observed_events(encoder: Encoder, memory: Memory, chunk: Chunk) -> Events:
     """Of a joined chunk of whole traffic, which need not have the weights."""
     weight = encoder.weight if encoder.weight in chunk.columns else None
-    events = labelled_events(encoder, chunk, Outcomes(encoder.label_names, weight, 1.0))
+    outcomes = Outcomes(encoder.label_names, weight, 1.0, encoder.impressions)
+    chunk = outcomes.by_outcome(chunk)
+    events = labelled_events(encoder, chunk, outcomes)
     if clock := memory.design.time:
         future = events.times > latest_plausible(memory)
         chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr_cli.config.labels import Labels, chains
-from autoctr_cli.core.metrics import Metrics, auc, chained, gauc, logloss, overall_loss, score
+from autoctr_cli.core.metrics import Metrics, auc, chained, effective_size, gauc, logloss, overall_loss, score
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, combinations
@@ -20,6 +20,7 @@ class Rows:
     """A split, or the part of it at the ascending positions `subset`.
 
     With `several` labels, labels and logits are [rows, labels], and `by_label` gives each one's rows.
+    In an aggregated log, each of these rows is a part of a row of the log: its clicks, or its non-clicks.
     """
 
     features: Encoded
@@ -29,6 +30,7 @@ class Rows:
     all_times: np.ndarray | None = None
     all_users: np.ndarray | None = None
     several: Labels = ()
+    all_parts: np.ndarray | None = None  # an `impressions.PART` for each row, if the log is aggregated
 
     def __len__(self) -> int:
         return len(self.all_labels if self.subset is None else self.subset)
@@ -54,11 +56,77 @@ class Rows:
 
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
-        """With a mean of 1, so that their unit changes neither the loss nor the pull of a penalty."""
+        """The weights on a scale on which their unit does not change the pull of a prior or a penalty.
+
+        They add up to the number of rows, or in an aggregated log to that of independent impressions.
+        """
+        if self.all_parts is None:
+            return self.relative_weights
+        return self.evidence().astype(np.float32)
+
+    @functools.cached_property
+    def relative_weights(self) -> np.ndarray | None:
+        """The weights with a mean of 1, for a loss that is averaged over a batch."""
         if self.all_weights is None:
             return None
         weights = self._part(self.all_weights)
         return weights / np.float32(weights.mean(dtype=np.float64))
+
+    def evidence(self, probabilities: np.ndarray | None = None) -> np.ndarray:
+        """Return the weights, scaled to add up to the number of independent impressions that they are worth.
+
+        Uneven weights are worth fewer (Kish's formula). So are the impressions of aggregated rows, as far as
+        the rows' clicks stray from `probabilities`, or by default from the click rate, by more than chance.
+        """
+        weights = self.given_weights.astype(np.float64)
+        total = weights.sum()
+        if not total:
+            return weights
+        worth = effective_size(weights, self.impressions)
+        if self.all_parts is not None:
+            clicked = self.labels.reshape(len(self), -1)[:, 0] == 1
+            expected = weights @ clicked / total if probabilities is None else probabilities
+            errors = self.sums_by_row(weights * (clicked - expected))
+            if spread := errors @ errors:
+                worth = min(worth, total * np.sum(weights * expected * (1 - expected)) / spread)
+        return weights * (worth / total)
+
+    @property
+    def impressions(self) -> np.ndarray | None:
+        """How many impressions each row stands for, if the log is aggregated."""
+        return None if self.all_parts is None else self._part(self.all_parts["impressions"])
+
+    @functools.cached_property
+    def log_rows(self) -> np.ndarray:
+        """Numbers from 0 for the rows of the log. The parts of an aggregated row share theirs."""
+        if self.all_parts is None:
+            return np.arange(len(self))
+        numbers = self._part(self.all_parts["first"].cumsum())
+        return (np.diff(numbers, prepend=-1) != 0).cumsum() - 1
+
+    def sums_by_row(self, values: np.ndarray) -> np.ndarray:
+        """Add up the values of the parts of each aggregated row. Other rows keep theirs."""
+        return values if self.all_parts is None else np.bincount(self.log_rows, values)
+
+    def same_within_row(self, values: np.ndarray) -> np.ndarray:
+        """Give all the parts of an aggregated row the value, such as the fold, of its first part."""
+        return values if self.all_parts is None else values[np.searchsorted(self.log_rows, self.log_rows)]
+
+    def counts(self, positions: np.ndarray | slice = slice(None)) -> tuple[int, int]:
+        """Return how many rows of the log are at these positions, and their clicks. Weights are ignored."""
+        labels, impressions = self.labels[positions], self.impressions
+        if impressions is None:
+            return len(labels), int(labels.sum())
+        return len(np.unique(self.log_rows[positions])), round(impressions[positions] @ labels)
+
+    def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
+        """Return the rows at these positions of the whole split, as a copy that has these features."""
+        return Rows(
+            features,
+            self.all_labels[positions],
+            all_weights=None if self.all_weights is None else self.all_weights[positions],
+            all_parts=None if self.all_parts is None else self.all_parts[positions],
+        )
 
     @property
     def click_rate(self) -> float:
@@ -154,13 +222,15 @@ class Rows:
         """About `rows` random rows with the click rate of the whole, and at least one of each class."""
         if rows is None or rows >= len(self):
             return self
-        counted = True if self.weights is None else self.weights > 0
-        codes = combinations(self.labels)
+        counted = self.sums_by_row(self.given_weights) > 0
+        codes = self.sums_by_row(combinations(self.labels) + 1)  # an aggregated row is drawn whole
         classes = [np.flatnonzero((codes == code) & counted) for code in np.unique(codes)]
         classes = [each for each in classes if len(each)]
-        share = min(rows / sum(map(len, classes)), 1)
+        share = min(rows * len(codes) / len(self) / sum(map(len, classes)), 1)
         parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
         chosen = np.sort(np.concatenate(parts))
+        if self.all_parts is not None:
+            chosen = np.flatnonzero(np.isin(self.log_rows, chosen))
         return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
 
     def _part(self, array: np.ndarray) -> np.ndarray:

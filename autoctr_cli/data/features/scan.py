@@ -13,6 +13,8 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import is_big
 from autoctr_cli.data.schema.fields import FieldType
+from autoctr_cli.data.schema.impressions import parts_of, row_weights, starts_a_row
+from autoctr_cli.data.schema.label_values import values_in, values_to_keep
 from autoctr_cli.data.schema.roles import Roles
 from autoctr_cli.data.schema.splits import TRAIN, Log
 
@@ -29,6 +31,8 @@ class ScannedChunk:
     keys: list[Spilled[tuple[pa.Array, np.ndarray]]]  # likewise: keys and their counts in training rows
     longest: list[int]  # likewise: the most keys in a training row
     training_rows: int
+    label_values: dict[str, set[str]]  # of each label that has a rule, in all the splits
+    parts: Spilled[np.ndarray | None]  # of aggregated rows
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Scan:
     pieces: list[ScannedChunk]
     sample: np.ndarray  # [rows, numeric], of the training rows
     big: bool  # whether one of its files is
+    label_values: dict[str, tuple[str, ...]]  # as the encoder keeps them
 
 
 def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
@@ -51,15 +56,17 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     width = len(roles.numeric)
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) if len(set(roles.numeric)) < width else _SAMPLE_ROWS
     sample, pieces = _RowSample(size, width), []
-    tasks = ((chunk, splits, sample.draw(splits == TRAIN)) for chunk, splits in log.chunks(columns))
+    tasks = ((chunk, splits, sample.draw(_counted(chunk, splits))) for chunk, splits in log.chunks(columns))
+    ruled = [label for label in spec.several or [spec.main_label] if label.positive]
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
         chunk, splits, draws = task
         labels = log.labels(chunk)
-        rows = spill.put((splits, labels, cells.weights(chunk, spec.weight) if spec.weight else None))
+        rows = spill.put((splits, labels, row_weights(chunk, spec.weight)))
+        label_values = {label.name: values_in(chunk, label) for label in ruled}
         chunk = profiles.join(chunk) if profiles else chunk
         numbers = [_small(*each) for each in cells.numeric_columns(chunk, roles.numeric)]
-        codes, keys, longest, training = [], [], [], np.flatnonzero(splits == TRAIN)
+        codes, keys, longest, training = [], [], [], np.flatnonzero(_counted(chunk, splits))
         for name, reading in roles.fields:
             found, column = _small(*cells.by_value(chunk, name, reading.keys))
             counts = np.bincount(column.take(training), minlength=len(found)).astype(np.int32)
@@ -69,13 +76,32 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
             codes.append((column, lengths))
         picked = np.flatnonzero(draws < sample.bar)
         sampled = np.reshape([values[at[picked]] for values, at in numbers], (len(numbers), len(picked))).T
-        piece = ScannedChunk(rows, spill.put(numbers), spill.put(codes), keys, longest, len(training))
+        piece = ScannedChunk(
+            rows=rows,
+            numbers=spill.put(numbers),
+            codes=spill.put(codes),
+            keys=keys,
+            longest=longest,
+            training_rows=len(training),
+            label_values=label_values,
+            parts=spill.put(parts_of(chunk)),
+        )
         return piece, draws[picked], sampled
 
     for piece, draws, values in ordered_map(put_aside, tasks, threads):
         pieces.append(piece)
         sample.add(draws, values)
-    return Scan(roles, profiles, pieces, sample.rows(), any(map(is_big, files["path"])))
+    kept_values = {
+        label.name: seen
+        for label in ruled
+        if (seen := values_to_keep(label, (piece.label_values[label.name] for piece in pieces)))
+    }
+    return Scan(roles, profiles, pieces, sample.rows(), any(map(is_big, files["path"])), kept_values)
+
+
+def _counted(chunk: Chunk, splits: np.ndarray) -> np.ndarray:
+    """Return which rows the encoder is fitted on. A value does not recur by being in two parts of one row."""
+    return (splits == TRAIN) & starts_a_row(chunk)
 
 
 def _small(values: cells.T, codes: np.ndarray) -> tuple[cells.T, np.ndarray]:

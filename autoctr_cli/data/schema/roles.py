@@ -158,7 +158,11 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
     for name in spec.list_separators:
         place("list_separators", name)
     dropped |= {place("sequences", name) for name in spec.sequences}  # they are derived from the flat table
-    others = {key: place(key, name) for key in ("time", "weight") if (name := getattr(spec, key))}
+    others = {
+        key: place(key, name) for key in ("time", "weight", "impressions") if (name := getattr(spec, key))
+    }
+    if spec.impressions:
+        dropped.add(others["impressions"])  # how often a row was shown is not known when it is scored
     places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
     used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
     for key, positions in used.items():

@@ -30,7 +30,7 @@ class Sample:
         parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
         seen, types, dialect = 0, {}, log.dialect
         literal = replace(dialect, na_codes=tuple(parts))
-        for chunk, splits in log.chunks(columns, train_only=True) if columns else ():
+        for chunk, splits in log.whole_rows(columns, train_only=True) if columns else ():
             chunk = replace(chunk.where(splits == TRAIN), dialect=literal)
             for name, part in parts.items():
                 types[name], rows = chunk.columns[name].type, _ROWS - seen

@@ -13,7 +13,7 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, column_names
-from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema import impressions, times
 from autoctr_cli.data.schema.headers import idle_folders, partial_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
@@ -62,9 +62,20 @@ class Log:
         return not self.spec.time and bool(self._drawn) and SPLITS.index(split) in (TRAIN, *self._drawn)
 
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """Chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
+        """Yield the rows as a store holds them: like `whole_rows`, but aggregated rows are cut into parts."""
+        for chunk, splits in self.whole_rows(columns, train_only):
+            if self.spec.impressions:
+                chunk = self._by_outcome(chunk)
+                splits = splits[impressions.starts_a_row(chunk).cumsum() - 1]
+            yield chunk, splits
+
+    def whole_rows(
+        self, columns: Sequence[str], train_only: bool = False
+    ) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Yield chunks with each row's position in SPLITS. `train_only` leaves out the held-out files."""
         spec, rng = self.spec, stream(self.spec.split_seed, "split")
-        wanted, timed = [*spec.label_names, *columns], [spec.time] if spec.time and self.cuts else []
+        wanted = [*spec.label_names, *filter(None, [spec.impressions]), *columns]
+        timed = [spec.time] if spec.time and self.cuts else []
         dealt = Counter[int]()  # rows of each class so far
         for chunk in self._read("path", [*wanted, *timed]):
             if timed:
@@ -88,7 +99,9 @@ class Log:
     def with_all_columns(self) -> tuple["Log", list[str]]:
         """A column that only some files have is empty in the others. The warnings say so."""
         spec = self.spec
-        needed = {fold(name) for name in (*spec.label_names, spec.time, spec.weight) if name}
+        needed = {
+            fold(name) for name in (*spec.label_names, spec.time, spec.weight, spec.impressions) if name
+        }
         partial = partial_columns(self.files["path"], self.dialect, self._expected)
         partial = {name: path for name, path in partial.items() if fold(name) not in needed}
         warnings = [
@@ -134,10 +147,17 @@ class Log:
         named = (name for key in ROLE_KEYS for name in getattr(self.spec, key))
         return self.joins.sources([*self.spec.label_names, *named])
 
+    def _by_outcome(self, chunk: Chunk) -> Chunk:
+        spec = self.spec
+        if not spec.impressions:
+            return chunk
+        return impressions.by_outcome(chunk, spec.label_names, spec.impressions, bool(spec.several))
+
     def _dealt(self, chunk: Chunk, dealt: Counter[int]) -> np.ndarray:
         """Each ten rows of a class take the ten places. The first three of them reach all three splits."""
         spec, places = self.spec, np.empty(len(chunk), np.int64)
-        labels = combinations(self.labels(chunk))
+        parts = self._by_outcome(chunk)  # the first part of an aggregated row has its clicks, if it has any
+        labels = combinations(self.labels(parts))[impressions.starts_a_row(parts)]
         turns = stream(spec.split_seed, "stratified split").integers(_PLACES, size=1009)
         for label in np.unique(labels).tolist():
             ranks = dealt[label] + np.arange(np.count_nonzero(labels == label))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autoctr_cli import formats
 from autoctr_cli.core.checked import Checked, plain
@@ -16,13 +17,21 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.data.schema.impressions import PART
 from autoctr_cli.data.schema.leaks import find_leaks, leak_sample
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.data.store.classes import ClassCounts, LabelSummary, SplitSize
 
 TIMES = "times"
-_ARRAYS = {"dense": "<f4", "bins": "u1", "ids": "<i4", "labels": "u1", "weights": "<f4"}
+_ARRAYS: dict[str, DTypeLike] = {
+    "dense": "<f4",
+    "bins": "u1",
+    "ids": "<i4",
+    "labels": "u1",
+    "weights": "<f4",
+    "parts": PART,
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ class Store:
         maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
         keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
         features = Encoded(*(maps[name] for name in Encoded._fields))
-        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, several)
+        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, several, maps.get("parts"))
 
     def of_label(self, label: int | None) -> "Store":
         """What a member of one of several labels learns from."""
@@ -96,7 +105,7 @@ class Store:
         there = (self.folder / f"{split}.{array}").exists()
         return self._map(split, array, dtype, (self.summary.splits[split].rows,)) if there else None
 
-    def _map(self, split: str, array: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    def _map(self, split: str, array: str, dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarray:
         if 0 in shape:
             return np.empty(shape, dtype)
         path = self.folder / f"{split}.{array}"
@@ -146,7 +155,8 @@ def users_array(column: str | None) -> str:
 
 
 def _arrays(encoder: Encoder) -> list[str]:
-    return [name for name in _ARRAYS if name != "weights" or encoder.weight]
+    optional = {"weights": encoder.weight or encoder.impressions, "parts": encoder.impressions}
+    return [name for name in _ARRAYS if optional.get(name, True)]
 
 
 def write_store(
@@ -158,7 +168,8 @@ def write_store(
         names = _arrays(encoder)
         files = {s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in names] for s in SPLITS}
         for split, part in (item for chunk in chunks for item in chunk.items()):
-            arrays = [*part.features, part.labels, *([] if part.all_weights is None else [part.all_weights])]
+            optional = (part.all_weights, part.all_parts)
+            arrays = [*part.features, part.labels, *(array for array in optional if array is not None)]
             for file, array in zip(files[split], arrays, strict=True):
                 file.write(array.data)
             counts.add(split, part)

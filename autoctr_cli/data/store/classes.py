@@ -15,14 +15,31 @@ MIN_TRAIN_ROWS = 50
 
 
 @dataclass(frozen=True)
+class Aggregated(Checked):
+    """What the rows of an aggregated log add up to."""
+
+    rows: int
+    impressions: float
+    clicks: float
+
+
+@dataclass(frozen=True)
 class SplitSize(Checked):
-    """How many rows and clicks a split has."""
+    """How many rows and clicks a split has. Each part of an aggregated row is stored as a row."""
 
     rows: int
     clicks: int
+    aggregated: Aggregated | None = None
+
+    @property
+    def log_rows(self) -> int:
+        """The number of rows as the user's files have them."""
+        return self.aggregated.rows if self.aggregated else self.rows
 
     @property
     def click_rate(self) -> float:
+        if self.aggregated:
+            return self.aggregated.clicks / self.aggregated.impressions
         return self.clicks / self.rows
 
 
@@ -50,6 +67,8 @@ class ClassCounts:
         # By label, by whether only the rows that it could follow count, and by class.
         self._counts = {split: np.zeros((labels, 2, 2), int) for split in SPLITS}
         self._weights = {split: np.zeros((labels, 2, 2)) for split in SPLITS}
+        # By label: the rows, impressions and clicks of an aggregated log.
+        self._aggregated = {split: np.zeros((labels, 3)) for split in SPLITS}
         self._contradictions = np.zeros(len(encoder.several), int)
 
     def add(self, split: str, part: Rows) -> None:
@@ -59,12 +78,17 @@ class ClassCounts:
             for label, rows in enumerate(part.each_label(bool(conditional))):
                 self._counts[split][label, conditional] += np.bincount(rows.labels, minlength=2)
                 self._weights[split][label, conditional] += np.bincount(rows.labels, rows.given_weights, 2)
+        for label, rows in enumerate(part.each_label()):
+            if rows.all_parts is not None:
+                parts = rows.all_parts if rows.subset is None else rows.all_parts[rows.subset]
+                shown = parts["impressions"]
+                self._aggregated[split][label] += parts["first"].sum(), shown.sum(), shown @ rows.labels
         if part.several:
             self._contradictions += contradictions(part.labels, part.several)
 
     def check(self, source: str) -> None:
         """`source` names the files."""
-        if (training := self._rows["train"]) < MIN_TRAIN_ROWS:
+        if (training := self.splits["train"].log_rows) < MIN_TRAIN_ROWS:
             raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
         encoder = self._encoder
         for split in SPLITS:
@@ -85,8 +109,11 @@ class ClassCounts:
                         split,
                     )
             if not self._weights[split].all():
-                problem = f"column {encoder.weight!r} gives no weight to one class of the {split} split"
-                raise UserError(f"{source}: {problem}. Check dataset.weight.")
+                key = "weight" if encoder.weight else "impressions"
+                problem = (
+                    f"column {getattr(encoder, key)!r} gives no weight to one class of the {split} split"
+                )
+                raise UserError(f"{source}: {problem}. Check dataset.{key}.")
 
     @property
     def splits(self) -> dict[str, SplitSize]:
@@ -104,5 +131,10 @@ class ClassCounts:
         return contradiction_notices(self._contradictions, clicks, self._encoder.several)
 
     def _sizes(self, label: int) -> dict[str, SplitSize]:
-        counts = {split: each[label, 0].tolist() for split, each in self._counts.items()}
-        return {split: SplitSize(others + clicks, clicks) for split, (others, clicks) in counts.items()}
+        sizes = {}
+        for split in SPLITS:
+            others, clicks = self._counts[split][label, 0].tolist()
+            rows, impressions, all_clicks = self._aggregated[split][label].tolist()
+            aggregated = Aggregated(round(rows), impressions, all_clicks) if rows else None
+            sizes[split] = SplitSize(others + clicks, clicks, aggregated)
+        return sizes

@@ -69,10 +69,7 @@ def _widened(
             rows, at = flat.rows(split), np.arange(start, start + count)  # mapped anew, to keep no pages
             encoded, start = rows.take(at), start + count
             encoded = encoded if ids is None else encoded._replace(ids=np.hstack([encoded.ids, ids]))
-            weights = None if rows.all_weights is None else rows.all_weights[at]
-            yield {
-                split: Rows(encoded.with_recalled(seen) if seen else encoded, rows.labels[at], None, weights)
-            }
+            yield {split: rows.stored_with(encoded.with_recalled(seen) if seen else encoded, at)}
 
 
 def _category(encoder: Encoder, source: Log, name: str, key: str) -> str:

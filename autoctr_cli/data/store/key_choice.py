@@ -35,7 +35,12 @@ class KeyChooser:
             np.partition(times, -_SAMPLE_ROWS)[-_SAMPLE_ROWS] if len(times) > _SAMPLE_ROWS else times.min()
         )
         at = np.flatnonzero(times >= start)
-        at = at[:: max(len(at) // _SAMPLE_ROWS, 1)]
+        row_numbers = np.unique(train.log_rows[at], return_inverse=True)[1]
+        at = at[row_numbers % max(len(at) // _SAMPLE_ROWS, 1) == 0]
+        # The parts of aggregated rows count as the memory counts them, but are only so much evidence.
+        aggregated = train.impressions is not None
+        self._weights = train.given_weights[at].astype(np.float32) if aggregated else np.ones(len(at), np.float32)
+        self._evidence = float(train.evidence()[at].sum()) if aggregated else len(at)
         ids, self._times, self._labels = train.take(at).ids, times[at], train.labels[at]
         self._folds, self._ids = row_folds(train, at), dict[str, np.ndarray]()
         for field, span in zip(encoder.categorical, encoder.spans, strict=True):
@@ -48,7 +53,10 @@ class KeyChooser:
         """The user and the item, and then greedily what adds most to them and to the columns' fixed rates."""
         named = [name for name in (self._user, self._item) if name]
         fixed = {name: self._out_of_fold(each) for name, each in self._ids.items()}
-        strength = {name: abs(float(np.cov(rates, self._labels)[0, 1])) for name, rates in fixed.items()}
+        strength = {
+            name: abs(float(np.cov(rates, self._labels, aweights=self._weights)[0, 1]))
+            for name, rates in fixed.items()
+        }
         # What only describes the user says little that the user's own rows do not.
         columns = [name for name in fixed if name in named or not self.describes(name, self._user)]
         columns = sorted(columns, key=lambda name: (name not in named, -strength[name]))[:_MAX_COLUMNS]
@@ -88,9 +96,7 @@ class KeyChooser:
             }
         design = replace(design, keys=tuple(keys), histories=None)
         values = np.array([self._ids[name] for name in design.hashed], np.uint64).reshape(-1, rows).T
-        events = Events(
-            self._times, values, np.empty((rows, 0), np.int32), self._labels, np.ones(rows, np.float32)
-        )
+        events = Events(self._times, values, np.empty((rows, 0), np.int32), self._labels, self._weights)
         memory = Memory.empty(design).with_pending(events)
         horizons = memory.horizons if design.lag else frozen_horizons(self._times, periods)
         found = memory.recall(events, horizons(self._times)).numbers.reshape(
@@ -100,9 +106,13 @@ class KeyChooser:
         return {key: found[:, number, rates] for number, key in enumerate(keys)}
 
     def _out_of_fold(self, hashes: np.ndarray) -> np.ndarray:
-        codes, rate = np.unique(hashes, return_inverse=True)[1], self._labels.mean()
-        cells, excess = codes * FOLDS + self._folds, self._labels - rate
-        sums, rows = (np.bincount(codes, x)[codes] - np.bincount(cells, x)[cells] for x in (excess, None))
+        codes = np.unique(hashes, return_inverse=True)[1]
+        rate = float(np.average(self._labels, weights=self._weights))
+        cells = codes * FOLDS + self._folds
+        excess = self._weights * (self._labels - rate)
+        sums, rows = (
+            np.bincount(codes, x)[codes] - np.bincount(cells, x)[cells] for x in (excess, self._weights)
+        )
         return (sums / (rows + 4 / max(min(rate, 1 - rate), 1e-6))).astype(np.float32)
 
     def _greedy(
@@ -110,7 +120,8 @@ class KeyChooser:
     ) -> list[Key]:
         """Forward selection in a linear model of the label, on its Gram matrix."""
         matrix = np.column_stack([*fixed.values(), *rates.values(), self._labels.astype(np.float32)])
-        matrix -= matrix.mean(0)
+        matrix -= np.average(matrix, axis=0, weights=self._weights)
+        matrix *= np.sqrt(self._weights / self._weights.mean())[:, None]
         gram = (matrix.T @ matrix).astype(np.float64)
         gram += np.diag(1e-3 * gram.diagonal() + 1e-9)
         ends = np.cumsum([len(fixed), *(each.shape[1] for each in rates.values())])
@@ -126,7 +137,7 @@ class KeyChooser:
         while places and len(chosen) < _MAX_KEYS:
             gains = {key: explained(at, [-1]).item() for key, at in places.items()}
             best = max(gains, key=gains.__getitem__)
-            if gains[best] * len(matrix) / gram[-1, -1] < _EVIDENCE * (len(places[best]) + 1):
+            if gains[best] * self._evidence / gram[-1, -1] < _EVIDENCE * (len(places[best]) + 1):
                 break
             chosen.append(best)
             gram -= explained(places.pop(best), slice(None))

@@ -38,15 +38,16 @@ class IdRates:
     def out_of_fold(self, slot: int) -> np.ndarray:
         """Each training row's rate, without the labels of its fold."""
         ids = self._ids(slot)
-        cells = ids * np.int64(_FOLDS) + stream(0, "folds").integers(_FOLDS, size=len(ids))
+        folds = self._train.same_within_row(stream(0, "folds").integers(_FOLDS, size=len(ids)))
+        cells = ids * np.int64(_FOLDS) + folds
         return self._rates(*(np.bincount(ids, x)[ids] - np.bincount(cells, x)[cells] for x in self._sums))
 
     def time_ordered(self, slot: int, order: np.ndarray) -> np.ndarray:
-        """Each training row's rate, from the rows before it in `order`."""
+        """Each training row's rate, from the rows before it in `order`, which must be a stable sort."""
         ids, found = self._ids(slot)[order], np.empty(len(order))
         parts = (pd.Series(each[order], dtype=np.float64) for each in self._sums)
         found[order] = self._rates(*((each.groupby(ids).cumsum() - each).to_numpy() for each in parts))
-        return found
+        return self._train.same_within_row(found)
 
     def _ids(self, slot: int) -> np.ndarray:
         if slot in self._crosses:

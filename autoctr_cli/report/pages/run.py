@@ -123,7 +123,7 @@ class Run:
     def _data(self, dropped: Mapping[str, str]) -> list[Part]:
         spec, tested = self.spec, self.about.command in (*MODELS, "baselines")
         sizes = {name: size for name, size in self.data.splits.items() if tested or name != "test"}
-        splits = [(name, f"{s.rows:,}", f"{s.click_rate:.2%}") for name, s in sizes.items() if s.rows]
+        splits = [(name, f"{s.log_rows:,}", f"{s.click_rate:.2%}") for name, s in sizes.items() if s.rows]
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {
             "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",

@@ -1,0 +1,87 @@
+"""The values of a label that `dataset.positive` turns into clicks, as in `[click,buy]` or `>=4`.
+
+Every value that the rule does not name counts as a non-click. A log that later writes its clicks as `1`
+would silently lose them all, so a model keeps the values of its own log and refuses others.
+"""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.config.labels import Label
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+
+_SHOWN_VALUES = 8
+_MAX_GRADES = 32  # a compared label with more values is an amount, such as a watch time, and not a grade
+
+
+def values_in(chunk: Chunk, label: Label) -> set[str]:
+    """Return a label's distinct values in a chunk of the log. Of an amount, enough to show that it is one."""
+    values = _distinct(chunk, label.name)
+    return values if label.listed_positives else set(sorted(values)[: _MAX_GRADES + 1])
+
+
+def values_to_keep(label: Label, of_chunks: Iterable[set[str]]) -> tuple[str, ...] | None:
+    """Return all the values that `values_in` found, or None for an amount, which may take any."""
+    values = set[str]().union(*of_chunks)
+    return tuple(sorted(values)) if label.listed_positives or len(values) <= _MAX_GRADES else None
+
+
+def refuse_unseen(chunk: Chunk, column: str, label: Label, seen: Collection[str] | None) -> None:
+    """Refuse the first row whose label the rule was not written for. `seen` is None if none were kept."""
+    if not label.positive:
+        return
+    values = _distinct(chunk, column)
+    if label.listed_positives:
+        listed = cells.tidied(pa.array(label.listed_positives, pa.string()), chunk.dialect, column)
+        positives = pc.utf8_lower(listed).to_pylist()
+        unseen = values.difference(positives, seen or ())
+        if seen is None:
+            unseen &= _misspelt_clicks(positives)
+        meaning = f"a click was {_listed(positives)}"
+        if others := sorted(set(seen or ()).difference(positives)):
+            meaning += f" and a non-click was {_listed(others)}"
+    else:
+        # A comparison gives any new number its meaning, unless the grades have become 0 and 1.
+        unseen = values.difference(seen) if seen and values <= {"0", "1"} else set()
+        meaning = f"a click was a value {label.positive}"
+    if unseen:
+        is_unseen = np.isin(_lower_keys(chunk, column).to_numpy(zero_copy_only=False), list(unseen))
+        chunk.refuse_any(
+            column,
+            is_unseen,
+            f"is not a value that {label.name!r} had in training, where {meaning}. "
+            "Write it as training did, or fit a model on these rows.",
+        )
+
+
+def _distinct(chunk: Chunk, column: str) -> set[str]:
+    values, _ = cells.by_value(chunk, column, _lower_keys)
+    return set(values.unique().to_pylist()) - {""}
+
+
+def _lower_keys(chunk: Chunk, column: str) -> pa.Array:
+    return pc.utf8_lower(cells.keys(chunk, column))
+
+
+def _misspelt_clicks(positives: list[str]) -> set[str]:
+    """Return the usual spellings of a click that can hardly have been non-clicks beside these positives.
+
+    Beside a positive `2` the value `1` may well be a non-click, and so may `yes` beside a positive `no`.
+    """
+    spellings = set(cells.CLICK)
+    if pc.match_substring_regex(pa.array(positives), cells.NUMBER).true_count:
+        spellings -= {"1", "+1"}
+    if any(positive.isalpha() and positive in cells.NO_CLICK for positive in positives):
+        spellings &= {"1", "+1"}
+    return spellings
+
+
+def _listed(values: list[str]) -> str:
+    shown = [repr(value[:60]) for value in values[:_SHOWN_VALUES]]
+    if len(values) > _SHOWN_VALUES:
+        shown.append(f"one of {len(values) - _SHOWN_VALUES:,} more")
+    return " or ".join(shown)
