@@ -117,7 +117,9 @@ def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
     names = [label.name for label in scored.several] or [""]
     found = {
-        name: Comparison(rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before))
+        name: Comparison(
+            rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before)
+        )
         for name, (rows, before), (_, now) in zip(
             names, scored.by_label(old), scored.by_label(new), strict=True
         )

@@ -97,7 +97,9 @@ def _agreed(key: str, settings: CompareSettings, learnt: list[str | None]) -> st
     if len({*filter(None, learnt)}) > 1:
         each = ", ".join(f"{m} has {name!r}" for m, name in zip(settings.models, learnt, strict=True) if name)
         plural = key.removesuffix("s") + "s"
-        raise UserError(f"The models' {plural} differ: {each}. Say which to judge them by: dataset.{key}=NAME.")
+        raise UserError(
+            f"The models' {plural} differ: {each}. Say which to judge them by: dataset.{key}=NAME."
+        )
     return _first(learnt)
 
 

@@ -73,7 +73,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
         model = old.with_members(encoder, [each.dump() for each in old.members])
     model.memory = old.memory and old.memory.with_pending(fresh.events(model.encoder)).settle()
     result = UpdateResult(
-        folder, len(outline), *_growth(old.encoder, model.encoder), comparison, settings.refit
+        folder, outline.counts()[0], *_growth(old.encoder, model.encoder), comparison, settings.refit
     )
     with new_folder(folder) as draft:
         model.save(draft)

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import Autoctr
 from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
@@ -40,14 +39,14 @@ def expanded(table):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, brief_fit):
+def folder(tmp_path_factory, shared, brief_fit):
     folder = tmp_path_factory.mktemp("aggregated")
     aggregated(1500, "2024-01-01", 0).to_csv(folder / "log.csv", index=False)
     aggregated(400, "2024-01-12", 1).to_csv(folder / "later.csv", index=False)
     keys = "path=log.csv label=clicks impressions=shown time=at item=ad refresh=1h"
     dataset = [f"dataset.{key}" for key in keys.split()]
     longer = ["trainer.epochs=8", "trainer.max_epochs=8", "features.memory=true"]
-    Autoctr(folder)(*brief_fit, *longer, "dataset=file", *dataset, "out=model")
+    type(shared)(folder)(*brief_fit, *longer, "dataset=file", *dataset, "out=model")
     return folder
 
 
@@ -93,7 +92,9 @@ def test_an_updated_model_keeps_the_click_rate(autoctr, folder):
 def load(tmp_path):
     def load(table, **settings):
         table.to_csv(tmp_path / "log.csv", index=False)
-        return prepare(DatasetSpec(path=str(tmp_path / "log.csv"), **{"label": "clicks"} | settings), tmp_path)
+        return prepare(
+            DatasetSpec(path=str(tmp_path / "log.csv"), **{"label": "clicks"} | settings), tmp_path
+        )
 
     return load
 
@@ -121,7 +122,11 @@ def test_each_of_several_labels_keeps_its_own_count(load):
 
 @pytest.mark.parametrize(
     ("column", "value", "words"),
-    [("clicks", 500, "is more than the"), ("shown", -1, "not a count of impressions"), ("clicks", "", "count")],
+    [
+        ("clicks", 500, "is more than the"),
+        ("shown", -1, "not a count of impressions"),
+        ("clicks", "", "count"),
+    ],
 )
 def test_an_impossible_count_is_refused_by_its_row(load, column, value, words):
     table = aggregated(300, "2024-01-01", 0).astype(object)

@@ -8,7 +8,7 @@ import pytest
 import autoctr_cli
 from autoctr_cli import UserError
 from autoctr_cli.config.dataset import DatasetSpec
-from autoctr_cli.data.io.dicts import DictReader
+from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.store.cache import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
@@ -19,7 +19,9 @@ def later_rows(shop):
     return list(csv.DictReader((shop / "later.csv").read_text().splitlines()))
 
 
-@pytest.mark.parametrize("command", [("update", "out=new"), ("update", "train=false", "out=new"), ("evaluate",)])
+@pytest.mark.parametrize(
+    "command", [("update", "out=new"), ("update", "train=false", "out=new"), ("evaluate",)]
+)
 def test_commands_refuse_an_unseen_label_by_its_row_and_value(autoctr, live_model, later_rows, command):
     later_rows[4]["action"] = "1"
     with (autoctr.folder / "rows.csv").open("w", newline="") as file:
@@ -51,7 +53,7 @@ def encoder_of(tmp_path):
 
 
 def read_labels(encoder, values):
-    chunk = DictReader(encoder.dialect, ["label"], []).chunk([{"label": value} for value in values])
+    chunk = as_chunk({"label": values}, len(values), encoder.dialect)
     return encoder.labels(chunk, ("label",)).tolist()
 
 

@@ -84,7 +84,7 @@ class Rows:
             return weights
         worth = effective_size(weights, self.impressions)
         if self.all_parts is not None:
-            clicked = self.labels.reshape(len(self), -1)[:, 0] == 1
+            clicked = self._clicked
             expected = weights @ clicked / total if probabilities is None else probabilities
             errors = self.sums_by_row(weights * (clicked - expected))
             if spread := errors @ errors:
@@ -114,10 +114,10 @@ class Rows:
 
     def counts(self, positions: np.ndarray | slice = slice(None)) -> tuple[int, int]:
         """Return how many rows of the log are at these positions, and their clicks. Weights are ignored."""
-        labels, impressions = self.labels[positions], self.impressions
-        if impressions is None:
-            return len(labels), int(labels.sum())
-        return len(np.unique(self.log_rows[positions])), round(impressions[positions] @ labels)
+        clicked = self._clicked[positions]
+        if (impressions := self.impressions) is None:
+            return len(clicked), int(clicked.sum())
+        return len(np.unique(self.log_rows[positions])), round(impressions[positions] @ clicked)
 
     def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
         """Return the rows at these positions of the whole split, as a copy that has these features."""
@@ -232,6 +232,11 @@ class Rows:
         if self.all_parts is not None:
             chosen = np.flatnonzero(np.isin(self.log_rows, chosen))
         return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
+
+    @functools.cached_property
+    def _clicked(self) -> np.ndarray:
+        """Which rows have the main label."""
+        return (self.labels[:, 0] if self.several else self.labels) == 1
 
     def _part(self, array: np.ndarray) -> np.ndarray:
         return array if self.subset is None else array[self.subset]

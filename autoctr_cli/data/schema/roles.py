@@ -13,6 +13,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.counted_labels import refuse_aggregated
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
 from autoctr_cli.data.schema.inference import (
     Role,
@@ -55,6 +56,7 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     log, warnings = log.with_all_columns()
     stated, rest, time = _stated(log)
     log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
+    refuse_aggregated(log, rest)
     spec = log.spec
     named = [name for names in stated.values() for name in names]
     sample = Sample.of(log, [*rest, *named, *filter(None, [time])])

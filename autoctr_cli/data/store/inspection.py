@@ -40,7 +40,11 @@ def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[C
     spec, names, encoder, dropped = source.spec, source.names, store.encoder, store.summary.notices.dropped
     uses = [
         *((name, "label") for name in spec.label_names),
-        *((name, key) for key in ("time", "user", "item", "weight", "impressions") if (name := getattr(spec, key))),
+        *(
+            (name, key)
+            for key in ("time", "user", "item", "weight", "impressions")
+            if (name := getattr(spec, key))
+        ),
         *((name, f"sequence of {of}") for name, of in spec.sequences.items()),
         *((name, "numeric" if n == 1 else f"vector of {n}") for name, n in encoder.numbers.items()),
         *((field.name, role_name(field)) for field in encoder.categorical),

@@ -39,7 +39,9 @@ class KeyChooser:
         at = at[row_numbers % max(len(at) // _SAMPLE_ROWS, 1) == 0]
         # The parts of aggregated rows count as the memory counts them, but are only so much evidence.
         aggregated = train.impressions is not None
-        self._weights = train.given_weights[at].astype(np.float32) if aggregated else np.ones(len(at), np.float32)
+        self._weights = (
+            train.given_weights[at].astype(np.float32) if aggregated else np.ones(len(at), np.float32)
+        )
         self._evidence = float(train.evidence()[at].sum()) if aggregated else len(at)
         ids, self._times, self._labels = train.take(at).ids, times[at], train.labels[at]
         self._folds, self._ids = row_folds(train, at), dict[str, np.ndarray]()
