@@ -61,10 +61,19 @@ def encode_log(
         else:
             numeric[i] = _fit_numeric(spec, name, np.ascontiguousarray(scan.sample[:, i]))
     vocabularies = tuple(field.vocabulary for field in fields)
-    columns = tuple(numeric.values())
-    encoder = Encoder(log.dialect, spec.label_is_count, columns, vocabularies, scan.profiles, spec.weight)
-    joins = log.joins.only(encoder.features)
-    encoder = replace(encoder, positive=spec.main_label.positive, joins=joins, several=spec.several)
+    encoder = Encoder(
+        dialect=log.dialect,
+        label_is_count=spec.label_is_count,
+        numeric=tuple(numeric.values()),
+        categorical=vocabularies,
+        profiles=scan.profiles,
+        weight=spec.weight,
+        positive=spec.main_label.positive,
+        several=spec.several,
+        impressions=spec.impressions,
+        label_values=scan.label_values,
+    )
+    encoder = replace(encoder, joins=log.joins.only(encoder.features))
     dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
     if not encoder.features:
         reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
@@ -76,12 +85,10 @@ def encode_log(
         (splits, labels, weights), numbers, codes = piece.rows.get(), piece.numbers.get(), piece.codes.get()
         coded = ((f.vocabulary.reading, f.ids[number].get(), *codes[f.position]) for f in fields)
         ids = ((reading.spread(found, lengths), at) for reading, found, at, lengths in coded)
-        rows = Rows(encoder.assemble(len(labels), (numbers[i] for i in numeric), ids), labels)
+        features = encoder.assemble(len(labels), (numbers[i] for i in numeric), ids)
+        rows = Rows(features, labels, all_weights=weights, all_parts=piece.parts.get())
         positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
-        return {
-            split: Rows(rows.take(each), labels[each], None, None if weights is None else weights[each])
-            for split, each in positions.items()
-        }
+        return {split: rows.stored_with(rows.take(at), at) for split, at in positions.items()}
 
     notices = Notices(dropped, (*roles.notices.warnings, *_unread_times(vocabularies)))
     return encoder, notices, ordered_map(encode, range(len(scan.pieces)), threads)
