@@ -38,6 +38,10 @@ from autoctr_cli.workflows.setup import Setup, training_setup
 RUNGS = (0.125, 0.25, 0.5)
 START = product_network(128)
 FOLDS = 6
+# It bounds the size of the sampled architectures. Gauged rates would give each machine another sample.
+COST_MODEL = CostModel(
+    {"steps": 2.5e-3, "rows": 2e-6, "lookups": 1.2e-8, "macs": 1e-10, "overhead": 1, "weights": 3e-9}
+)
 Scores = dict[str, tuple[float, float]]  # by method: the validation logloss and its seconds
 
 
@@ -93,7 +97,7 @@ def guided(vectors: np.ndarray, losses: np.ndarray) -> np.ndarray:
 def compare(setup: Setup, spec: SpaceSpec, count: int) -> None:
     data, hardware = setup.data, setup.workers.hardware
     recipe = setup.recipes.portfolio(data.train_rows)[0]
-    seconds = partial(CostModel.ungauged(hardware).seconds, data)  # timings would change the sample
+    seconds = partial(COST_MODEL.seconds, data)
     most = 2 * seconds(Candidate(START, recipe))  # as a search on a small budget allows
     space = spec.space(data.features(recipe).columns)
     space = replace(space, affordable=lambda each: seconds(Candidate(each, recipe)) <= most)

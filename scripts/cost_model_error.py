@@ -12,21 +12,18 @@ from dataclasses import replace
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.core.checked import parse
 from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import find_runs
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.training.data import Fidelity, TrainingData
 
-print("| Search | Trials | Median error | Planned over real seconds | The fixed formula's error |")
-print("|---|---|---|---|---|")
+print("| Search | Trials | Median error | Planned over real seconds |")
+print("|---|---|---|---|")
 for run in map(StoredSearch.read, find_runs(sys.argv[1:], "search")):
     data = TrainingData(run.store(), buildable_types(run.settings.blocks.types))
     data = replace(data, fidelity=parse(Fidelity, run.manifest["fidelity"], str(run.folder)))
     records = [record for record in run.records if record.outcome.status == "ok"]
-    real, hardware = [r.outcome.seconds for r in records], Hardware(bf16=run.manifest["hardware"]["bf16"])
-    models = parse(CostModel, run.manifest["cost_model"], str(run.folder)), CostModel.ungauged(hardware)
-    planned = [
-        [each.seconds(data, r.trial.candidate, r.outcome.rows_seen) for r in records] for each in models
-    ]
-    gauged, fixed = (statistics.median(abs(p / r - 1) for p, r in zip(x, real, strict=True)) for x in planned)
-    print(f"| {run.folder} | {len(real)} | {gauged:.0%} | {sum(planned[0]) / sum(real):.2f} | {fixed:.0%} |")
+    real = [record.outcome.seconds for record in records]
+    cost_model = parse(CostModel, run.manifest["cost_model"], str(run.folder))
+    planned = [cost_model.seconds(data, r.trial.candidate, r.outcome.rows_seen) for r in records]
+    error = statistics.median(abs(p / r - 1) for p, r in zip(planned, real, strict=True))
+    print(f"| {run.folder} | {len(real)} | {error:.0%} | {sum(planned) / sum(real):.2f} |")

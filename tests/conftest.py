@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from made_up_machine import gauge_made_up_machine
 from scipy.special import expit
 
 from autoctr_cli.cli import reproduce
 from autoctr_cli.cli.main import run
-from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.model import measure
@@ -46,7 +46,8 @@ class Autoctr:
     """
 
     def __init__(self, folder, whole_pages=False):
-        self.folder, self.gauge = folder, CostModel.ungauged  # timing the machine would slow every test
+        self.folder = folder
+        self.gauge = gauge_made_up_machine  # timing the machine would slow every test
         self.catboost = False  # whether it counts as installed
         self.whole_pages = whole_pages
 

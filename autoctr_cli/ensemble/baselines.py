@@ -173,7 +173,8 @@ class BaselineSuite:
             )
             of_valid, of_test = (rows.score(logits) for rows, logits in (valid[label], test[label]))
             macs = None if name == "catboost" else result.macs
-            found.append(Scores(of_valid, of_test, macs, result.notes[label], minutes))
+            cut_short = needed is not None
+            found.append(Scores(of_valid, of_test, macs, result.notes[label], cut_short, minutes))
         labels = dict(zip(store.summary.labels, found, strict=False))
         self.results.trained[name] = Baseline(replace(found[0], labels=labels), result.test)
         self.results.left_out.pop(name, None)

@@ -19,7 +19,6 @@ from autoctr_cli.data.store.arrays import Store
 log = logging.getLogger(__name__)
 
 _SUMMARY, _LOGITS = "baselines.json", "baseline-logits.safetensors"
-_CUT_SHORT = ("for lack of time", "when its time ran out")
 
 
 @dataclass(frozen=True)
@@ -30,16 +29,12 @@ class Scores(Checked):
     test: Metrics
     macs: int | None  # CatBoost's are not counted
     note: str  # how it was tuned, and what lack of time cost it
+    cut_short: bool = False  # whether it lacked the time to finish
     minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
     labels: dict[str, "Scores"] = field(default_factory=dict)  # of several. Its own are the main one's
 
     def of_label(self, name: str | None) -> "Scores":
         return self if name is None else self.labels[name]
-
-    @property
-    def cut_short(self) -> bool:
-        """Earlier releases say so in the note alone."""
-        return bool(self.minutes_needed) or any(words in self.note for words in _CUT_SHORT)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import Checked, NonNegative
-from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.space.plan import Candidate, Plan
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.optimisers import LazyL2, WholeTableAdam, table_optimiser_type
@@ -17,14 +16,6 @@ class CostModel(Checked):
     rates: dict[str, NonNegative]  # by the names of `step_work`
     set_up: NonNegative = 0.05  # seconds of each training
     forward_share: NonNegative = 0.0  # what validating a row takes, as a share of training on it
-
-    @classmethod
-    def ungauged(cls, hardware: Hardware) -> "CostModel":
-        """The fixed formula, by which the runs that were stored without a cost model are planned."""
-        speed_up = 100 if hardware.kind == "cuda" else hardware.threads**0.7
-        mac = 5e-11 if hardware.bf16 else 1e-10
-        rates = {"rows": 2e-6, "lookups": 1.2e-8, "macs": mac, "overhead": 1, "weights": 3e-9}
-        return cls({"steps": 2.5e-3} | {name: rate / speed_up for name, rate in rates.items()})
 
     def seconds(self, data: TrainingData, candidate: Candidate, rows_seen: int | None = None) -> float:
         """Of training on `rows_seen` rows, by default those of the recipe's usual epochs."""

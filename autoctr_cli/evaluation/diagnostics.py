@@ -75,7 +75,7 @@ class Diagnostics:
 
     @classmethod
     def load(cls, folder: Path) -> "Diagnostics | None":
-        """None for a model of an earlier release."""
+        """Return None if the folder lacks the file, which a model does not need in order to score."""
         path = folder / _FILE
         return formats.DIAGNOSTICS.load(cls, path) if path.exists() else None
 

@@ -3,7 +3,7 @@
 Stored files are read through these formats, so the rest of the package knows the current versions alone.
 """
 
-from autoctr_cli.formats import encoder, manifest
+from autoctr_cli.formats import baselines, encoder, manifest
 from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
@@ -13,7 +13,7 @@ MEMORY = Format(3)
 LEDGER = Format(1)
 METRICS = Format(1)
 DIAGNOSTICS = Format(1)
-BASELINES = Format(1)
+BASELINES = Format(2, {1: baselines.flag_cut_short})
 UPDATE = Format(1)
 
 # What is exported and served

@@ -82,7 +82,7 @@ def comparison_tables(searches: Sequence[SearchRow], models: Sequence[ModelRow])
 
 
 def row_title(row: SearchRow | ModelRow) -> str:
-    """Its name with its folders, which the tables of earlier releases lack."""
+    """Return the row's name, followed by its runs' folders if the table lists them."""
     folders = f" ({row.runs})" * bool(row.runs)
     return "baseline " * isinstance(row, BaselineRow) + row.name.removesuffix(folders) + folders
 

@@ -92,7 +92,7 @@ def _as_model(run: ComparedRun, manifest: dict[str, Any]) -> ComparedRun:
         seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)
     elif manifest.get("search"):
         search = parse(Provenance, manifest["search"], str(run.folder))
-        origin = Path(manifest.get("started_in", "."), Path(run.config["run"]).expanduser())
+        origin = Path(manifest["started_in"], Path(run.config["run"]).expanduser())
         searched, seconds = _as_asked(origin, plain(search.config)), search.seconds
         if not same_rows(search.fingerprint, run.fingerprint):
             source = data_name(searched["dataset"])

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from made_up_machine import gauge_made_up_machine
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import autoctr_cli
 from autoctr_cli import AutoCTRClassifier, UserError
-from autoctr_cli.evaluation.cost_model import CostModel
 
 BRIEF = {
     "minutes": None,
@@ -47,7 +47,7 @@ class Stream:
 @pytest.fixture(scope="module", autouse=True)
 def _brief_runs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("autoctr_cli.executors.workers.gauge", CostModel.ungauged)
+        patch.setattr("autoctr_cli.executors.workers.gauge", gauge_made_up_machine)
         patch.setattr("autoctr_cli.report.charts._svg", lambda _: "<svg/>")
         patch.setattr("autoctr_cli.joint.problem._FEW_CLICKS", 0)
         yield

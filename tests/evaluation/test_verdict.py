@@ -23,7 +23,7 @@ def noisy(spread, seed=0):
 
 def baseline(logits, valid_logits=None, note="", minutes=None):
     valid = score(LABELS, logits if valid_logits is None else valid_logits)
-    return Baseline(Scores(valid, score(LABELS, logits), 0, note, minutes), logits)
+    return Baseline(Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes), logits)
 
 
 def against(ours, left_out=None, **rivals):
@@ -74,9 +74,9 @@ def test_a_sampled_linear_model_matters_only_if_it_leads_the_trees(spread, resul
     assert against(TRUTH, **rivals).result == result
 
 
-def test_baselines_of_the_first_release_say_in_their_note_that_they_were_cut_short():
-    note = "22 trees of 7 leaves, the best of 3 fits, on 50,000 of 182,663 training rows for lack of time"
-    verdict = against(TRUTH, lightgbm=baseline(noisy(1), note=note))
+def test_a_rival_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
+    rival = baseline(noisy(1))
+    verdict = against(TRUTH, lightgbm=replace(rival, scores=replace(rival.scores, cut_short=True)))
     assert (verdict.result, verdict.minutes_needed) == ("undecided", None)
 
 

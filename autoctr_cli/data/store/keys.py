@@ -1,4 +1,4 @@
-"""Add each row's time and user to a cache. They change no encoding, so older caches gain them too."""
+"""Add each row's time and user to a cache. They change no encoding, so an existing entry gains them."""
 
 import logging
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Overrides and config files that users wrote for release 0.1 compose as they did there."""
+"""Users' overrides and their own config files compose with the built-in groups."""
 
 import pytest
 import yaml
