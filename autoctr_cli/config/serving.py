@@ -40,6 +40,9 @@ class ServeSettings(RunSettings):
     observe: bool = False  # whether /observe is on. Its log is in `out`, by default beside `model`
     max_rows: Count = 10_000  # of one request
     max_body_mb: Positive = 8.0
+    max_connections: Count = 10_000  # or fewer, to stay below the process's limit of open files
+    timeout_seconds: Positive = 10.0  # how long a client may keep the server waiting for a request
+    keep_alive_seconds: Positive = 620.0  # keep it above a load balancer's, which is 600 on Google Cloud
     max_log_mb: Positive = 512.0  # of observed rows to keep for later models
     watch_seconds: NonNegative = 2.0  # between looks at `model`; 0 leaves it to /reload
 

@@ -18,32 +18,35 @@ from autoctr_cli.core.errors import Conflict, RunError, UserError
 from autoctr_cli.data.features.intake import PROBABILITY, ranked
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.serve.access import Access
-from autoctr_cli.serve.gate import Gate
+from autoctr_cli.serve.bodies import NOT_AN_OBJECT, SMALL_BODY_BYTES, limited_route_class
+from autoctr_cli.serve.gate import PROBES, Gate
 from autoctr_cli.serve.service import Service
 
 T = TypeVar("T")
 Row = dict[str, Any]
+# Without `fail_fast`, pydantic describes every bad item, and only the first is reported.
+RowList = Annotated[list[Row], Field(fail_fast=True)]
 
 _ROUTES = ("/predict", "/rank", "/observe", "/reload", "/health", "/metrics")
 _CONTEXT_BODIES = 16  # how far a ranking's rows may outgrow the largest body
+_MAX_DETAIL_CHARACTERS = 1000  # of a refusal, which may quote the input
 _FEW_ROWS = 8  # take less time than handing them to a thread does
 
 
 class Rows(BaseModel, extra="forbid"):
     """Each row maps column names to raw values. null is a missing one."""
 
-    rows: list[Row]
+    rows: RowList
 
 
 class Candidates(BaseModel, extra="forbid"):
     """A candidate's row is the context with the candidate's own keys on top."""
 
     context: Row = {}
-    candidates: list[Row]
+    candidates: RowList
     top: Annotated[int, Field(ge=0)] | None = None
-    weights: dict[str, Annotated[float, Field(strict=True)]] | None = (
-        None  # by label; by default the main one
-    )
+    # By label. Without them, the main label ranks.
+    weights: dict[str, Annotated[float, Field(strict=True)]] | None = None
 
 
 class Probabilities(BaseModel, extra="allow"):
@@ -93,42 +96,40 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"auto_configure": False},
     )
+    app.router.route_class = limited_route_class(settings.max_body_mb, threads)
     app.add_middleware(Gate, _ROUTES, access, settings.max_body_mb, service.metrics)
     for kind in (UserError, RunError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     if access.token:
         app.openapi = _with_token(app.openapi)  # type: ignore[method-assign]
-    scoring, writing, loading = (anyio.CapacityLimiter(count) for count in (threads, 1, 1))
+    scoring = anyio.CapacityLimiter(threads)
+    writing = anyio.CapacityLimiter(1)
+    loading = anyio.CapacityLimiter(1)
 
-    def counted(rows: list[Row]) -> int:
+    def check_row_count(rows: list[Row]) -> None:
         if len(rows) > settings.max_rows:
-            cure = "Send fewer at a time, or raise max_rows."
-            raise HTTPException(
-                413, f"The request has {len(rows):,} rows, and {settings.max_rows:,} is the most. {cure}"
-            )
-        return len(rows)
+            problem = f"The request has {len(rows):,} rows, and {settings.max_rows:,} is the most."
+            raise HTTPException(413, f"{problem} Send fewer at a time, or raise max_rows.")
 
-    async def answer(route: str, rows: list[Row], request: Callable[[Bundle], T]) -> T:
-        if counted(rows) <= _FEW_ROWS:
-            found = service.answer(request)
+    async def answer(http: Request, rows: list[Row], score: Callable[[Bundle], T]) -> T:
+        check_row_count(rows)
+        if len(rows) <= _FEW_ROWS and len(await http.body()) <= SMALL_BODY_BYTES:
+            result = service.answer(score)
         else:
-            found = await anyio.to_thread.run_sync(service.answer, request, limiter=scoring)
-        service.metrics.rows.labels(route).inc(len(rows))
-        return found
+            result = await anyio.to_thread.run_sync(service.answer, score, limiter=scoring)
+        service.metrics.rows.labels(http.scope["path"]).inc(len(rows))
+        return result
 
     @app.post("/predict")
-    async def predict(body: Rows) -> Probabilities:
+    async def predict(body: Rows, http: Request) -> Probabilities:
         """Each row's click probability."""
-        found = await answer("/predict", body.rows, lambda bundle: bundle.predict_labels(body.rows))
-        return Probabilities(**_listed(found, slice(None)))
+        by_label = await answer(http, body.rows, lambda bundle: bundle.predict_labels(body.rows))
+        return Probabilities(**_listed(by_label, slice(None)))
 
     @app.post("/rank")
-    async def rank(body: Candidates) -> Ranking:
+    async def rank(body: Candidates, http: Request) -> Ranking:
         """The `top` candidates for one context, or all of them in order."""
-        if len(str(body.context)) * len(body.candidates) > _CONTEXT_BODIES * settings.max_body_mb * 1e6:
-            cure = "Send a smaller one or fewer candidates, or raise max_body_mb."
-            raise HTTPException(413, f"The context is too large to repeat for each candidate. {cure}")
-        return await answer("/rank", body.candidates, lambda bundle: _ranking(bundle, body))
+        return await answer(http, body.candidates, lambda bundle: _ranking(bundle, body, settings))
 
     @app.post("/observe")
     async def observe(
@@ -137,18 +138,18 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
         """Add labelled rows to the memory, all or none. A request whose key came before adds none."""
         if not service.observations:
             raise HTTPException(403, "/observe is off. Start the server with observe=true.")
-        counted(body.rows)
+        check_row_count(body.rows)
         count = await anyio.to_thread.run_sync(service.observe, body.rows, idempotency_key, limiter=writing)
         service.metrics.rows.labels("/observe").inc(count)
         return Observed(observed=count)
 
-    @app.post("/reload")
+    @app.post("/reload", response_model_exclude_defaults=True)
     async def reload() -> Health:
         """Load `model` again. It answers once the new one is in use, or says why the old one stays."""
         await anyio.to_thread.run_sync(service.reload, limiter=loading)
         return await health()
 
-    @app.get("/health")
+    @app.get("/health", response_model_exclude_defaults=True)
     async def health() -> Health:
         bundle = service.bundle
         return Health(
@@ -160,30 +161,46 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
         """In Prometheus' text format."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    async def probe() -> Response:
+        """200 without content, for anyone. The server only listens while it has a model to answer with."""
+        return Response()
+
+    for path in PROBES:
+        app.get(path, response_class=Response, openapi_extra={"security": []})(probe)
+        app.head(path, include_in_schema=False)(probe)
+
     return app
 
 
-def _ranking(bundle: Bundle, body: Candidates) -> Ranking:
-    found = bundle.predict_labels(body.candidates, body.context)
-    order, scores = ranked(found, body.top, body.weights)
+def _ranking(bundle: Bundle, body: Candidates, settings: ServeSettings) -> Ranking:
+    if len(str(body.context)) * len(body.candidates) > _CONTEXT_BODIES * settings.max_body_mb * 1e6:
+        cure = "Send a smaller one or fewer candidates, or raise max_body_mb."
+        raise HTTPException(413, f"The context is too large to repeat for each candidate. {cure}")
+    by_label = bundle.predict_labels(body.candidates, body.context)
+    order, scores = ranked(by_label, body.top, body.weights)
     weighted = {"score": scores.tolist()} if body.weights else {}
-    return Ranking(order=order.tolist(), **_listed(found, order), **weighted)
+    return Ranking(order=order.tolist(), **_listed(by_label, order), **weighted)
 
 
-def _listed(found: dict[str, np.ndarray], order: np.ndarray | slice) -> dict[str, Any]:
-    lists = {f"{PROBABILITY}_{name}": each[order].tolist() for name, each in found.items()}
+def _listed(by_label: dict[str, np.ndarray], order: np.ndarray | slice) -> dict[str, Any]:
+    lists = {f"{PROBABILITY}_{name}": values[order].tolist() for name, values in by_label.items()}
     return {PROBABILITY: next(iter(lists.values()))} | (lists if len(lists) > 1 else {})
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    status, detail = 400 if isinstance(error, UserError) else 503, str(error)
+    status = 400 if isinstance(error, UserError) else 503
+    detail = str(error)
     if isinstance(error, Conflict):
         status = 422
     if isinstance(error, RequestValidationError):  # FastAPI's own answer would repeat the whole input
-        status, problem = 422, error.errors()[0]
+        status = 422
+        problem = error.errors()[0]
         detail = f"{'.'.join(str(part)[:60] for part in problem['loc'])}: {problem['msg']}."
-        if problem["type"] == "json_invalid" or len(problem["loc"]) == 1:
-            detail = "The body must be one JSON object, sent with `Content-Type: application/json`."
+        if len(problem["loc"]) == 1:
+            detail = NOT_AN_OBJECT
+    if len(detail) > _MAX_DETAIL_CHARACTERS:  # The place is at its start, and the cure at its end.
+        kept = _MAX_DETAIL_CHARACTERS // 2
+        detail = f"{detail[:kept]}...{detail[-kept:]}"
     return Response(json.dumps({"detail": detail}), status, media_type="application/json")
 
 

@@ -22,6 +22,10 @@ class Metrics:
         )
         self.rows = Counter("autoctr_rows", "Rows scored or observed", ["route"], registry=own)
         self.swaps = Counter("autoctr_swaps", "New models, done or refused", ["result"], registry=own)
+        self.connections = Gauge("autoctr_connections", "Open connections", registry=own)
+        self.dropped = Counter(
+            "autoctr_dropped_connections", "Connections closed: timeout or full", ["reason"], registry=own
+        )
         self._model = Info("autoctr_model", "The model in use", registry=own)
         self._newest = Gauge("autoctr_memory_newest_seconds", "Time of the memory's newest row", registry=own)
 

@@ -2,28 +2,18 @@
 
 import contextlib
 import csv
-import http.client
-import json
-import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import uvicorn
-from prometheus_client.parser import text_string_to_metric_families
+from fixtures.servers import Server, threaded
 
 from autoctr_cli import runtime
-from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.runtime.storage import read_bundle, write_bundle
-from autoctr_cli.serve.access import Access, bound_socket
-from autoctr_cli.serve.app import make_app
-from autoctr_cli.serve.service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 
@@ -31,75 +21,11 @@ STORED = Path(__file__).parents[1] / "stored"
 ROWS = list(csv.DictReader((STORED / "format-3/log.csv").read_text().splitlines()))[:30]
 NEW = [row | {"at": f"2024-04-01 00:{n:02d}:00"} for n, row in enumerate(ROWS)]
 ASKED = [row | {"at": "2024-04-02 00:00:00"} for row in ROWS]
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from autoctr_cli.cli.main import main; main()"
-
-
-class Client:
-    def __init__(self, port, token=""):
-        self.port, self.headers = (
-            port,
-            {"Content-Type": "application/json", "Authorization": f"Bearer {token}"},
-        )
-
-    def ask(self, path, body=None, **headers):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 300)) as connection:
-            content = json.dumps(body) if isinstance(body, dict) else body
-            connection.request("GET" if body is None else "POST", path, content, self.headers | headers)
-            answer = connection.getresponse()
-            is_json = answer.getheader("Content-Type") == "application/json"
-            return answer.status, json.load(answer) if is_json else answer.read().decode(errors="replace")
-
-    def predict(self):
-        status, answer = self.ask("/predict", {"rows": ASKED})
-        assert status == 200, answer
-        return answer["probability"]
-
-
-class Server(Client):
-    """The command, in a process of its own that has no torch."""
-
-    def __init__(self, folder, *keys):
-        command = [sys.executable, "-c", WITHOUT_TORCH, "serve", "model=current", "port=0", *keys]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen(command, cwd=folder, env=os.environ | {"AUTOCTR_TOKEN": ""}, **pipes)
-        super().__init__(int(self.wait_for(r"Serving at http://127\.0\.0\.1:(\d+)")[1]))
-
-    def wait_for(self, pattern):
-        timer, lines = threading.Timer(300, self.process.kill), []
-        timer.start()
-        with contextlib.ExitStack() as stack:
-            stack.callback(timer.cancel)
-            for line in self.process.stderr:
-                if found := re.search(pattern, line):
-                    return found
-                lines.append(line)
-        pytest.fail("".join(lines))
-
-    def close(self):
-        self.process.kill()
-        self.process.communicate()
-
-
-@contextlib.contextmanager
-def threaded(bundle):
-    """The app on a thread, which spares the start of a process."""
-    settings = ServeSettings(max_rows=40, max_body_mb=0.02)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AUTOCTR_TOKEN", "secret")
-        app = make_app(Service(STORED / bundle, runtime.load, None), settings, Access.of(settings), 1)
-    running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-    with bound_socket("127.0.0.1", 0) as bound, ThreadPoolExecutor(1) as pool:
-        bound.listen()
-        pool.submit(running.run, [bound])
-        try:
-            yield Client(bound.getsockname()[1], "secret")
-        finally:
-            running.should_exit = True
 
 
 @pytest.fixture(scope="module")
 def server():
-    with threaded("bundle-1") as client:
+    with threaded(token="secret", max_rows=40, max_body_mb=0.02) as client:
         yield client
 
 
@@ -109,14 +35,13 @@ def bundle():
 
 
 def test_it_answers_as_the_runtime_does_and_counts_that(server, bundle):
-    assert server.predict() == bundle.predict(ASKED).tolist()
+    assert server.predict(ASKED) == bundle.predict(ASKED).tolist()
     candidates = [{"item": f"i{n}"} for n in range(6)]
     order, probability = (each.tolist() for each in bundle.rank(ASKED[0], candidates, 3))
     answer = server.ask("/rank", {"context": ASKED[0], "candidates": candidates, "top": 3})
     assert answer == (200, {"order": order, "probability": probability})
     assert server.ask("/health") == (200, {"model": bundle.id, "columns": bundle.columns})
-    families = text_string_to_metric_families(server.ask("/metrics")[1])
-    samples = {(x.name, *x.labels.values()): x.value for family in families for x in family.samples}
+    samples = server.metrics()
     assert samples["autoctr_rows_total", "/rank"] == 6
     assert samples["autoctr_requests_total", "/rank", "200"] == samples["autoctr_model_info", bundle.id] == 1
 
@@ -168,7 +93,7 @@ def test_observed_rows_outlive_a_kill_and_a_swap_fails_no_request(bundle, tmp_pa
         expected, done = pytest.approx(bundle.predict(ASKED).tolist(), abs=1e-7), threading.Event()
 
         def keep_asking():
-            while server.predict() == expected:
+            while server.predict(ASKED) == expected:
                 if done.wait(0.02):
                     return True
 
@@ -182,7 +107,7 @@ def test_observed_rows_outlive_a_kill_and_a_swap_fails_no_request(bundle, tmp_pa
             point_at("newer")
             server.wait_for("Model newer is in use")
         assert [client.result() for client in clients] == [True, True]
-        assert (server.predict(), server.ask("/health")[1]["model"]) == (expected, "newer")
+        assert (server.predict(ASKED), server.ask("/health")[1]["model"]) == (expected, "newer")
         server.process.send_signal(signal.SIGTERM)
         assert (server.process.wait(), "Stopped" in server.process.stdout.read()) == (0, True)
 
@@ -211,7 +136,7 @@ def test_it_gives_every_label_and_ranks_by_their_weights():
 
     scores = 5 * found["buy"] + found["stars"]
     order, body = (-scores).argsort()[:3].tolist(), {"candidates": rows, "top": 3}
-    with threaded("bundle-2") as server:
+    with threaded(STORED / "bundle-2") as server:
         assert server.ask("/health")[1]["labels"] == ["click", "buy", "stars"]
         assert server.ask("/predict", {"rows": rows}) == (200, listed(slice(None)))
         answer = server.ask("/rank", body | {"weights": {"buy": 5, "stars": 1}})
