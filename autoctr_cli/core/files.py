@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,12 +30,46 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder that becomes `path` only once the block has succeeded. It replaces no file."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def check_writable(folder: Path, key: str) -> None:
+    """Refuse a folder that cannot be made or written to, by trying it. The trial leaves nothing behind."""
+    place = folder.absolute()
+    try:
+        nearest = next((above for above in (place, *place.parents) if os.path.lexists(above)), place)
+        if nearest.is_symlink() and not nearest.exists():
+            raise UserError(
+                f"{key}: {nearest} is a link to {nearest.readlink()}, which does not exist. "
+                "Make that folder, or name another."
+            )
+        with tempfile.TemporaryDirectory(".partial", ".", nearest) as trial:
+            missing = [part for part in place.relative_to(nearest).parts if part != ".."]
+            Path(trial, *missing).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"{key}: {folder} cannot be written: {error.strerror}. Name another folder."
+        ) from None
+
+
+def check_empty(path: Path) -> None:
+    """Refuse a path for `new_folder` at which there is anything but the drafts of a write."""
+    if path.exists() and not (path.is_dir() and all(file.match(".*.partial") for file in path.iterdir())):
         raise UserError(f"{path} already holds files. Name a new folder.")
-    draft = path.absolute().with_name(f".{uuid.uuid4().hex}.partial")
+
+
+@contextmanager
+def new_folder(path: Path, last: str = "") -> Iterator[Path]:
+    """Yield a folder whose files are at `path` only once the block has succeeded. It replaces no file.
+
+    An empty folder is filled in place, the file `last` after the others. It may be a link, a mount point or
+    the working directory, and Windows replaces no folder at all.
+    """
+    check_empty(path)
+    if path.exists():
+        with adding_files(path, last) as draft:
+            yield draft
+            check_empty(path)  # another process may have been quicker
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     draft.mkdir(parents=True)
     try:
         yield draft

@@ -19,7 +19,7 @@ from filelock import Timeout
 from autoctr_cli import __version__, formats
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import write_file
+from autoctr_cli.core.files import check_writable, write_file
 from autoctr_cli.core.locks import locking
 from autoctr_cli.data.store.identity import RunData
 from autoctr_cli.formats.settings import CONFIG_FILE, read_run_config
@@ -45,13 +45,14 @@ _LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
 
 
 def choose_folder(out: str | None, command: str, search: Path | None = None) -> Path:
-    """Where a new run will go. A folder with anything to lose in it is refused.
+    """Where a new run will go. A folder that cannot be written, or has anything to lose in it, is refused.
 
     The final fit of `search` may go into the unfinished `fit` that this search belongs to.
     """
     if out is None:
-        return Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+        out = str(Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"))
     folder = Path(out).expanduser()
+    check_writable(folder, "out")
     if search and _is_unfinished_fit(folder) and search.resolve() == (folder / "search").resolve():
         return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):

@@ -9,7 +9,7 @@ from pathlib import Path
 from autoctr_cli.config.serving import ExportSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.core.files import replacing, write_file
+from autoctr_cli.core.files import check_writable, replacing, write_file
 from autoctr_cli.core.progress import Status
 from autoctr_cli.data.features.intake import output_names
 from autoctr_cli.ensemble.model import Model
@@ -44,6 +44,7 @@ def export(settings: ExportSettings) -> ExportResult:
     if is_bundle:
         _check_folder(output, folder)
     beside = None if is_bundle else _encoder_path(output, settings.format)
+    check_writable(output if is_bundle else output.parent, "output")
     model = Model.load(source := Path(settings.model).expanduser())
     identity = model_id(source / MODEL_INDEX)
     if model.memory and not is_bundle:

@@ -14,6 +14,7 @@ from autoctr_cli.config.run import RunSettings
 from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import check_writable
 from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.runs.directory import (
     MODELS,
@@ -47,6 +48,7 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
         return choose_folder(settings.out, command)
     folder = Path(settings.resume).expanduser()
     before = parse(type(settings), read_config(folder, command), str(folder / "config.yaml"))
+    check_writable(folder, "resume")
     # Only a feature-aware space reads the groups, so they may change under any other.
     if not (before.blocks.feature_groups or settings.blocks.feature_groups):
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
