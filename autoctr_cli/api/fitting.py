@@ -20,6 +20,7 @@ from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
+from autoctr_cli.core.mapped import temporary_cache
 from autoctr_cli.data.io.frames import as_table
 from autoctr_cli.ensemble.predictor import Predictor
 from autoctr_cli.formats.settings import upgrade_given_dataset
@@ -45,9 +46,7 @@ def fit(
     with contextlib.ExitStack() as stack:
         # Without `out`, nothing outlives the model. With it, the run finds its data in the cache again.
         cache = keys.get("cache") or (
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="autoctr-"))
-            if scratch
-            else FitSettings.cache
+            stack.enter_context(temporary_cache()) if scratch else FitSettings.cache
         )
         config = _config({**keys, "path": data}, Path(cache).expanduser())
         config |= {"out": str(place / "model" if place else out), "cache": str(cache)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from autoctr_cli.core.mapped import cache_of_rows
 from autoctr_cli.core.metrics import level_shift, logloss, overall_loss
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.rows import Rows
@@ -87,7 +88,7 @@ class Validation:
         return replace(self, data=data)
 
 
-@functools.lru_cache(maxsize=6)
+@cache_of_rows(maxsize=6)
 def _sample(store: Store) -> Rows:
     if isinstance(store, LabelStore):
         return store.part_of(_sample(store.whole))

@@ -1,12 +1,12 @@
 """Batches of a split: from a copy that stays on the device if it fits, or else from the memory map."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from autoctr_cli.core.mapped import cache_of_rows
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.model.batch import Batch
@@ -60,7 +60,7 @@ def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
     return size <= (_CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES)
 
 
-@functools.lru_cache(maxsize=2)  # the training and validation rows, which a search's trials share
+@cache_of_rows(maxsize=2)  # the training and validation rows, which a search's trials share
 def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
     return Batch.join([_batch(rows, piece, view).to(device) for piece in rows.pieces()])
 

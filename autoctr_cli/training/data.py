@@ -11,6 +11,7 @@ from autoctr_cli.blocks.base import BlockType
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import FidelitySettings
 from autoctr_cli.core.cost import Cost
+from autoctr_cli.core.mapped import cache_of_rows
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
@@ -131,7 +132,7 @@ def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int
     return FeatureView(_encoder(store, features), recipe, hash_size).features
 
 
-@functools.lru_cache(maxsize=6)
+@cache_of_rows(maxsize=6)
 def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int) -> tuple[Rows, Rows]:
     return (
         store.rows("train").sample(train_rows, stream(seed, "training subsample")),
@@ -139,18 +140,18 @@ def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int)
     )
 
 
-@functools.lru_cache(maxsize=1)
+@cache_of_rows(maxsize=1)
 def _derived(splits: tuple[Rows, Rows], store: Store, features: FeatureSet) -> tuple[DerivedRows, Rows]:
     train = fit_derivation(store.encoder, features, splits[0])
     return train, derived_rows(splits[1], train.derivation)
 
 
-@functools.lru_cache(maxsize=4)
+@cache_of_rows(maxsize=4)
 def _parts_of(store: LabelStore, folds: tuple[tuple[Rows, Rows], ...]) -> tuple[tuple[Rows, Rows], ...]:
     return tuple((store.part_of(train), store.part_of(held)) for train, held in folds)
 
 
-@functools.lru_cache(maxsize=2)
+@cache_of_rows(maxsize=2)
 def _folds(train: Rows) -> tuple[tuple[Rows, Rows], ...]:
     """With a time, each fold is a part of the later half, and is predicted from the rows before it."""
     positions = np.arange(len(train)) if train.subset is None else train.subset

@@ -135,3 +135,12 @@ def test_the_classifier_passes_the_quick_estimator_checks():
     assert len(checks) > 15
     for estimator, check in checks:
         check(estimator)
+
+
+def test_fit_deletes_no_file_that_is_still_mapped(frame, refused_on_windows, tmp_path):
+    model = autoctr_cli.fit(frame, label="clicked", **BRIEF)
+    (tmp_path / "empty").mkdir()
+    model.save(tmp_path / "empty")
+    copy = pickle.loads(pickle.dumps(model))
+    del model, copy
+    assert refused_on_windows == []
