@@ -170,12 +170,13 @@ def row_folds(rows: Rows, positions: np.ndarray) -> np.ndarray:
     return (combined(len(positions), parts) % np.uint64(FOLDS)).astype(np.uint8)
 
 
-def suggested_keys(encoder: Encoder) -> dict[str, str]:
-    """A user and an item: by their names, or else the columns that have the most values."""
+def suggested_keys(encoder: Encoder, item: str | None) -> dict[str, str]:
+    """Suggest a user, and an item unless one is given: by their names, or else by their numbers of values."""
+    wanted = {key: pattern for key, pattern in _NAMES.items() if not (key == "item" and item)}
     fields = [v for v in encoder.categorical if v.reading.kind == "category" and len(v.values) > 20]
-    names = [v.name for v in sorted(fields, key=lambda v: -len(v.values))]
+    names = [v.name for v in sorted(fields, key=lambda v: -len(v.values)) if v.name != item]
     found = {}
-    for key, pattern in _NAMES.items():
+    for key, pattern in wanted.items():
         if name := next((name for name in names if re.search(pattern, words(name))), None):
             found[key] = names.pop(names.index(name))
-    return {key: found.get(key) or names.pop(0) for key in _NAMES if key in found or names}
+    return {key: found.get(key) or names.pop(0) for key in wanted if key in found or names}

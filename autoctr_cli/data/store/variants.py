@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -51,12 +52,18 @@ class Variants:
         wanted = settings.derive and settings.memory is not False and spec.wants_memory
         self.asked = (NEVER if spec.lag is None else spec.refresh) if wanted else None
         self.optional = settings.memory == "auto"  # whether validation may leave the memory out
-        if settings.derive and spec.time and not spec.user and (keys := suggested_keys(self.flat.encoder)):
-            keys = {key: name for key, name in keys.items() if not vars(spec)[key]}
+        if settings.derive and spec.time and not spec.user:
+            self._suggest_keys()
+
+    def _suggest_keys(self) -> None:
+        """Name columns for the keys that are not set, among the columns that no key has yet."""
+        keys = suggested_keys(self.flat.encoder, self.spec.item)
+        suggestions = [shlex.quote(f"dataset.{key}={name}") for key, name in keys.items()]
+        if suggestions:
             log.warning(
                 "This log has a time but no dataset.user. What each user and item did before often predicts "
                 "most. Try %s, and dataset.refresh=60s if you can keep the counts that fresh.",
-                " ".join(f"dataset.{key}={name}" for key, name in keys.items()),
+                " ".join(suggestions),
             )
 
     @property
