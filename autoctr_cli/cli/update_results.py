@@ -18,6 +18,10 @@ _OUTCOMES = {
 @show.register
 def _(result: UpdateResult, out: Console) -> None:
     say(out, f"Model: {result.folder}, carried over {result.rows:,} rows")
+    if result.late_outcomes:
+        say(out, f"Late outcomes: {result.late_outcomes:,} of those add to an impression that it had counted")
+    if result.repeated:
+        say(out, f"Left out: {result.repeated:,} more rows, which it had counted already")
     for title, counts in (("New values", result.new_values), ("New side rows", result.new_side_rows)):
         if counts:
             say(out, f"{title}: {', '.join(f'{count:,} of {name}' for name, count in counts.items())}")

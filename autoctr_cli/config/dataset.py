@@ -129,6 +129,7 @@ class DatasetSpec(Checked):
     user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
     item: str | None = None  # what is shown
     refresh: Text = NEVER  # how old a row must be before the memory knows of it, such as 60s
+    horizon: Count = 1_000_000  # how many of the latest impressions a model recognises when they come again
     keys: tuple[Names, ...] = ()  # the columns and pairs that the memory counts; by default they are chosen
     weight: str | None = None  # a column that weighs each row in training and in every score
     negative_rate: Rate = 1.0  # the share of the non-clicks that the log kept

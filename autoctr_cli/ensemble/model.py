@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import shutil
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,8 @@ from autoctr_cli.core.files import adding_files, file_digest, write_file
 from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.surprises import Shares
+from autoctr_cli.data.identity.ledger import Ledger
+from autoctr_cli.data.identity.storage import LEDGER_FILE, empty_ledger, ledger_in, save_ledger
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.notices import timing_notice
@@ -77,7 +80,9 @@ class Model:
         self.calibrations, self.key_columns = list(calibrations), KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
-        self._memory_folder, self._opened = Path(), -1  # the time up to which that was complete
+        self.ledger: Ledger = empty_ledger(self.encoder)  # the impressions that it has counted
+        self._memory_folder = Path()
+        self._stored_memory: weakref.ref[Memory] | None = None  # the one that was read from that folder
         self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
         used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
@@ -87,6 +92,7 @@ class Model:
         weights = self.label_weights.tolist()
         model = Model(encoder, members, self.block_types, self.calibrations, self.negative_rate, weights)
         model.key_columns, model.usual = self.key_columns, self.usual
+        model.ledger = self.ledger
         return model
 
     @property
@@ -101,7 +107,7 @@ class Model:
         """That of a model's folder or of a store, if the encoder has one."""
         if design := self.encoder.derived.memory:
             self.memory, self._memory_folder = load_memory(folder / MEMORY_FILE, design), folder
-            self._opened = self.memory.newest
+            self._stored_memory = weakref.ref(self.memory)
 
     def memory_before_test(self) -> Memory | None:
         """Only a live memory has one, and a model works without it."""
@@ -136,11 +142,12 @@ class Model:
         with adding_files(folder) as draft:
             save_encoder(self.encoder.only(set(self.encoder.features) - set(self.left_out)), draft)
             files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        save_ledger(folder / LEDGER_FILE, self.ledger)
         if self.memory:  # its files hold their own checksums, so they can be replaced alone
             save_memory(folder / MEMORY_FILE, self.memory.settle())
             # Once it has observed more, going back to before the test rows would lose too much.
             earlier = self._memory_folder / BEFORE_TEST_FILE
-            if self.memory.newest == self._opened and earlier.exists():
+            if self._stored_memory and self._stored_memory() is self.memory and earlier.exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
         networks, others = list[dict[str, Any]](), list[dict[str, Any]]()
         several = bool(self.encoder.several)
@@ -189,6 +196,7 @@ class Model:
             ) from None
         model.key_columns, model.usual = index.key_columns, index.usual
         model.open_memory(folder)
+        model.ledger = ledger_in(folder, encoder, model.memory)
         return model
 
 

@@ -1,16 +1,18 @@
 """A model for Python programs: tables or dicts in, probabilities out."""
 
+import copy
 import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from autoctr_cli.core.errors import UserError
@@ -19,10 +21,13 @@ from autoctr_cli.core.forks import HoldingOffForks, is_forked
 from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
+from autoctr_cli.data.identity.labelled import LabelledReader
+from autoctr_cli.data.identity.observed import Observed
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, listed
 from autoctr_cli.data.io.frames import as_frame, as_table, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
@@ -52,7 +57,9 @@ class Predictor:
                 raise UserError(
                     f"{folder} has no memory from before its test rows: they were not the latest."
                 )
+            self._model.ledger = self._model.ledger.until(self._model.memory.newest)
         self._respeller, self._columns = Respeller(encoder, self._model.memory), encoder.columns
+        self._labelled = LabelledReader(encoder, self._model.ledger.scheme, self._respeller)
 
     @property
     def columns(self) -> list[str]:
@@ -95,21 +102,27 @@ class Predictor:
         return intake.ranked(found, top, weights)
 
     def observe(self, frame: Any) -> None:
-        """Add labelled rows of whole traffic to the memory: all of them, or on bad input none."""
-        model, encoder = self._model, self._model.encoder
-        with _safe_from_forks():
-            chunk = self._read(frame, {}, True, remarks := Remarks())
-        _warn(remarks)
+        """Add labelled rows of whole traffic to the memory: all of them, or on bad input none.
+
+        A row that the model has counted before adds nothing, or only an outcome that it lacked.
+        """
+        model = self._model
         if not model.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
-        elif chunk:
+            return
+        with _safe_from_forks():
+            observed = self._read_labelled(frame, model.memory, remarks := Remarks())
+        _warn(remarks)
+        if observed:
             with _safe_from_forks(), self._lock:
-                model.memory = model.memory.observe(intake.observed_events(encoder, model.memory, chunk))
+                model.memory, model.ledger, _ = observed.count_once(model.memory, model.ledger)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
         with new_folder(Path(folder).expanduser()) as draft:
-            self._model.save(draft)
+            with self._lock:  # so that the memory and the ledger have the same rows
+                model = copy.copy(self._model)
+            model.save(draft)
             copy_run_files(self._folder, draft)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,40 +134,58 @@ class Predictor:
     def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
         model, found = self._model, []
         with _safe_from_forks():
-            if chunk := self._read(rows, context, False, remarks):
+            if chunk := self._read(rows, context, remarks):
                 for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
                     encoded = model.encode(piece, functools.partial(_note, remarks))
                     remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
                     found.append(model.probabilities(encoded, Hardware()))
         return intake.by_name(np.concatenate(found or [np.empty(0)]), model.encoder)
 
-    def _read(self, rows: Any, context: Row, labelled: bool, remarks: Remarks) -> Chunk | None:
-        """Joined. None for a list of no dicts, which has no columns to check."""
+    def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:
+        """Return the rows with their side columns, or None for an empty list, which has none to check."""
         encoder = self._model.encoder
-        needed = [*self._columns, *encoder.outcome_columns * labelled]
-        welcome = [*encoder.joins.columns, *filter(None, [encoder.weight] * labelled)]
+        if is_table(rows):
+            chunk = self._frame_chunk(as_frame(rows), self._columns, encoder.joins.columns, remarks)
+        elif dicts := _as_dicts(rows):
+            reader = DictReader(encoder.dialect, self._columns, encoder.joins.columns)
+            chunk = as_chunk(reader.columns(dicts, context), len(dicts), encoder.dialect)
+        else:
+            return None
+        return intake.joined(encoder, self._respeller, chunk, remarks)
+
+    def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
+        reader = self._labelled
         if not is_table(rows):
-            if not isinstance(rows, list | tuple | Iterator):
-                raise TypeError(
-                    f"A model takes a pandas DataFrame or a list of dicts, not {type(rows).__name__}"
-                )
-            if not (rows := listed(rows, "rows")):
-                return None
-            columns = DictReader(encoder.dialect, needed, welcome).columns(rows, context)
-            return intake.joined(
-                encoder, self._respeller, as_chunk(columns, len(rows), encoder.dialect), remarks
-            )
-        names = column_names(frame := as_frame(rows))
-        chunk = read_frame(
-            frame, encoder.dialect, [*needed, *(name for name in welcome if among([name], names))]
-        )
+            dicts = _as_dicts(rows)
+            return reader.of_dicts(dicts, memory, remarks) if dicts else None
+        frame = as_frame(rows)
+        chunk = self._frame_chunk(frame, reader.needed, reader.welcome, remarks)
+
+        def column(name: str) -> pa.Array:
+            return read_frame(frame, chunk.dialect, [name]).columns[name]
+
+        return reader.of_chunk(chunk, column_names(frame), column, memory, remarks) if chunk else None
+
+    def _frame_chunk(
+        self, frame: Any, needed: Sequence[str], welcome: Sequence[str], remarks: Remarks
+    ) -> Chunk:
+        encoder = self._model.encoder
+        names = column_names(frame)
+        present = [name for name in welcome if among([name], names)]
+        chunk = read_frame(frame, encoder.dialect, list(dict.fromkeys([*needed, *present])))
         for name in among(encoder.dialect.na_codes, list(chunk.columns)):
             if chunk.columns[name].null_count and "NA" not in cells.keys(chunk, name).unique().to_pylist():
                 remarks[name, "NA"] = (
                     f"The frame, column {name!r}: NA was a code in training, and pandas reads it as a "
                     "missing value. If it came from text, read that with keep_default_na=False."
                 )
-        return intake.joined(encoder, self._respeller, chunk, remarks)
+        return chunk
+
+
+def _as_dicts(rows: Any) -> list[Row]:
+    if not isinstance(rows, list | tuple | Iterator):
+        raise TypeError(f"A model takes a pandas DataFrame or a list of dicts, not {type(rows).__name__}")
+    return listed(rows, "rows")
 
 
 @contextmanager

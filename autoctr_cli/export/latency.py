@@ -29,7 +29,7 @@ def row_latency(model: Model, rows: Sequence[Row], scratch: Path) -> float:
     """
     graph = as_encoded_onnx(model, make_probe(model, encoded_inputs=True).inputs)
     with TemporaryDirectory(".partial", ".", scratch) as folder, warnings.catch_warnings(action="ignore"):
-        write_bundle(Path(folder, "bundle"), Contents("", model.encoder, model.memory, graph))
+        write_bundle(Path(folder, "bundle"), Contents("", model.encoder, model.memory, model.ledger, graph))
         bundle, seconds = Bundle(Path(folder, "bundle")), []
         for row in rows:
             started = time.perf_counter()

@@ -14,7 +14,7 @@ LEDGER = Format(1)
 METRICS = Format(1)
 DIAGNOSTICS = Format(1)
 BASELINES = Format(2, {1: baselines.flag_cut_short})
-UPDATE = Format(1)
+UPDATE = Format(2)
 
 # What is exported and served
 BUNDLE = Format(2)

@@ -12,8 +12,9 @@ from autoctr_cli.core.forks import HoldingOffForks
 from autoctr_cli.data.features import intake
 from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.respelling import Remarks, Respeller
+from autoctr_cli.data.identity.labelled import LabelledReader
+from autoctr_cli.data.identity.observed import Observed
 from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed
-from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.runtime.coder import Coder
 from autoctr_cli.runtime.session import graph_inputs, open_session
@@ -27,7 +28,7 @@ class Bundle:
     """Each call runs on its own thread alone. It may be shared by threads, and by the children of a fork."""
 
     def __init__(self, folder: Path) -> None:
-        self.id, encoder, self.memory, graph = read_bundle(folder)
+        self.id, encoder, self.memory, self.ledger, graph = read_bundle(folder)
         self._encoder, self._labels, self._lock = encoder, encoder.label_names, threading.Lock()
         try:
             self._session = open_session(graph)
@@ -41,9 +42,7 @@ class Bundle:
         self._respeller, self._remarked = Respeller(encoder, self.memory), set[tuple[str, str]]()
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
         self._coder = Coder(encoder, self._respeller)
-        self._observer = observer = encoder.for_memory()
-        needed, welcome = [*observer.columns, *encoder.outcome_columns], filter(None, [encoder.weight])
-        self._labelled = DictReader(encoder.dialect, needed, [*observer.joins.columns, *welcome])
+        self.labelled = LabelledReader(encoder, self.ledger.scheme, self._respeller)
         self.predict(
             [dict.fromkeys(encoder.columns)]
         )  # it loads the kernels, which no request should wait for
@@ -83,26 +82,30 @@ class Bundle:
         return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top, weights)
 
     def observe(self, rows: Iterable[Row]) -> None:
-        """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none."""
+        """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none.
+
+        A row that the model has counted before adds nothing, or only an outcome that it lacked.
+        """
         if not self.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
         elif rows := listed(rows, "rows"):
-            self.add(self.events(rows))
+            self.add(self.read_labelled(rows))
 
-    def events(self, rows: Sequence[Row]) -> Events:
+    def read_labelled(self, rows: Sequence[Row]) -> Observed:
         """The half of `observe` that may refuse, so that a server can log the rows before it `add`s them."""
         assert self.memory
-        encoder, remarks = self._observer, Remarks()
+        remarks = Remarks()
         with HoldingOffForks():
-            chunk = as_chunk(self._labelled.columns(rows, {}), len(rows), encoder.dialect)
-            chunk = intake.joined(encoder, self._respeller, chunk, remarks)
-            events = intake.observed_events(encoder, self.memory, chunk)
+            observed = self.labelled.of_dicts(rows, self.memory, remarks)
         self._warn(remarks)
-        return events
+        return observed
 
-    def add(self, events: Events) -> None:
+    def add(self, observed: Observed) -> int:
+        """Count the rows of one request, and return how many of them added anything."""
         with HoldingOffForks(), self._lock:
-            self.memory = self.memory and self.memory.observe(events)
+            assert self.memory
+            self.memory, self.ledger, adding = observed.count_once(self.memory, self.ledger)
+        return adding
 
     def _probabilities(self, rows: list[Row], context: Row) -> dict[str, np.ndarray]:
         if not rows:

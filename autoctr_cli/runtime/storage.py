@@ -1,4 +1,4 @@
-"""The files of a bundle: an index with checksums, the encoder's, the memory and the graph."""
+"""The files of a bundle: an index with checksums, the encoder's, the memory, its ledger and the graph."""
 
 import hashlib
 import shlex
@@ -14,6 +14,8 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import file_digest, new_folder, write_file
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
+from autoctr_cli.data.identity.ledger import Ledger
+from autoctr_cli.data.identity.storage import LEDGER_FILE, ledger_in, save_ledger
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.storage import MEMORY_FILE, load_memory, save_memory
 
@@ -34,6 +36,7 @@ class Contents(NamedTuple):
     model: str  # its id, which every export of one model shares
     encoder: Encoder
     memory: Memory | None
+    ledger: Ledger  # it is stored only beside a memory, since nothing else can observe
     graph: bytes  # ONNX, from the parts of `Encoded` that have columns to probabilities
 
 
@@ -49,6 +52,7 @@ def write_bundle(folder: Path, contents: Contents) -> None:
         save_encoder(contents.encoder, draft)
         if contents.memory:
             save_memory(draft / MEMORY_FILE, contents.memory)
+            save_ledger(draft / LEDGER_FILE, contents.ledger)
         write_file(draft / _GRAPH, contents.graph)
         files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         formats.BUNDLE.write(draft / BUNDLE_INDEX, plain(_Index(contents.model, files)))
@@ -66,4 +70,5 @@ def read_bundle(folder: Path) -> Contents:
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
     encoder = load_encoder(folder)
     memory = load_memory(folder / MEMORY_FILE, design) if (design := encoder.derived.memory) else None
-    return Contents(index.model, encoder, memory, (folder / _GRAPH).read_bytes())
+    ledger = ledger_in(folder, encoder, memory)
+    return Contents(index.model, encoder, memory, ledger, (folder / _GRAPH).read_bytes())

@@ -1,57 +1,52 @@
-"""The rows that /observe has accepted, in SQLite, beside a snapshot of the memory that they made."""
+"""The rows that /observe has accepted, in SQLite, for their owner alone to read."""
 
 import json
-import os
-import shutil
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autoctr_cli import formats
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.core.files import adding_files
+from autoctr_cli.data.identity.ledger import Ledger
+from autoctr_cli.data.io.dicts import Row
 from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.storage import load_memory, save_memory
+from autoctr_cli.formats import observed_log
+from autoctr_cli.serve.snapshots import OWNER_ONLY, Snapshot, Snapshots
 
-_DATABASE, _SNAPSHOT = "observed.sqlite", "memory-{}-{}.safetensors"  # of a model, up to a batch
+_DATABASE = "observed.sqlite"
 _SNAPSHOT_SHARE, _SNAPSHOT_BATCHES = 1 / 8, 100_000  # whichever comes first, so that a start is quick
 _PAGE_BYTES = 1 << 21
-_TABLES = f"""
-CREATE TABLE IF NOT EXISTS batches (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE,
-    model TEXT, since INTEGER, latest INTEGER, rows BLOB
-);
-CREATE TABLE IF NOT EXISTS dropped (only INTEGER PRIMARY KEY, number INTEGER, latest INTEGER);
-PRAGMA user_version = {formats.OBSERVED_LOG.version};
-"""
+_COLUMNS = "model, since, latest, rows, layout, cells, only_for"
 
 
 class Batch(NamedTuple):
     """The rows of one request."""
 
-    number: int
     model: str  # the id of the one that accepted them
     since: int  # the time up to which that model's own memory was complete
     latest: int  # the time of the newest row
-    rows: list[dict[str, Any]]
+    rows: Sequence[Row]  # with the columns that the model reads, and no others
+    layout: int  # as in `Impressions`
+    cells: np.ndarray  # as in `Impressions`. The columns that were not kept took part in these hashes
+    only_for: str | None = None  # the one model that lacks these rows, if all the others hold them
 
 
 class Observations:
     """It keeps the latest `most` bytes of rows, for the models to come. One process may have it open."""
 
     def __init__(self, folder: Path, most: int) -> None:
-        self.folder, self._most, self._lock = folder, most, threading.Lock()
+        self.folder = folder
+        self._most = most
+        self._lock = threading.Lock()
         self._unsaved_bytes = self._unsaved_batches = 0
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            self._database = sqlite3.connect(folder / _DATABASE, 0, check_same_thread=False)
-            self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
-            (stored,) = self._database.execute("PRAGMA user_version").fetchone()
-            formats.OBSERVED_LOG.check(stored, str(folder))
-            self._database.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {_TABLES}")
+            self._database = _open(folder / _DATABASE)
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise UserError(
@@ -60,87 +55,68 @@ class Observations:
             raise UserError(
                 f"{folder / _DATABASE} cannot be used: {error}. Name another folder with out=DIR."
             ) from None
-        for draft in list(folder.glob(".*.partial/memory-*")):  # of a snapshot that a kill cut short
-            shutil.rmtree(draft.parent)
+        self.snapshots = Snapshots(folder)
 
     def close(self) -> None:
         with self._lock:
             self._database.close()
 
-    def has(self, key: str) -> bool:
+    def digest_of(self, key: str) -> bytes | None:
+        """Return the digest of the request that came with this idempotency key, if one did."""
         with self._transaction() as database:
-            return bool(database.execute("SELECT 1 FROM batches WHERE key = ?", [key]).fetchone())
+            match = database.execute("SELECT digest FROM batches WHERE key = ?", [key]).fetchone()
+        return match[0] if match else None
 
-    def append(self, key: str | None, model: str, since: int, latest: int, rows: list[Any]) -> None:
-        """It is on the disk when this returns."""
-        text = json.dumps(rows, separators=(",", ":")).encode()
-        with self._transaction() as database:
-            database.execute(
-                "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?)", [key, model, since, latest, text]
-            )
-        self._unsaved_bytes, self._unsaved_batches = (
-            self._unsaved_bytes + len(text),
-            self._unsaved_batches + 1,
+    def append(self, batch: Batch, key: str | None, digest: bytes | None) -> None:
+        """The batch is on the disk when this returns."""
+        text = json.dumps(batch.rows, separators=(",", ":")).encode()
+        layout, cells = (
+            np.array(hashes, observed_log.HASH).tobytes() for hashes in (batch.layout, batch.cells)
         )
+        values = [key, digest, batch.model, batch.since, batch.latest, text, layout, cells, batch.only_for]
+        with self._transaction() as database:
+            places = ", ".join("?" * len(values))
+            database.execute(f"INSERT INTO batches (key, digest, {_COLUMNS}) VALUES ({places})", values)
+        self._unsaved_bytes += len(text) + len(cells)
+        self._unsaved_batches += 1
 
-    def pages(self, after: int) -> Iterator[list[Batch]]:
-        """The batches with higher numbers, in order. Others may be appended meanwhile."""
+    def pages(self, after: int) -> Iterator[tuple[list[Batch], int]]:
+        """Yield the batches with higher numbers, and the number of the last. Others may come meanwhile."""
+        query = f"SELECT number, length(rows), {_COLUMNS} FROM batches WHERE number > ? ORDER BY number"
         while True:
-            page, size = [], 0
+            records = []
+            size = 0
             with self._transaction() as database:
-                query = (
-                    "SELECT number, model, since, latest, rows FROM batches WHERE number > ? ORDER BY number"
-                )
-                for found in (cursor := database.execute(query, [after])):
-                    page.append(found)
-                    if (size := size + len(found[-1])) > _PAGE_BYTES:
+                cursor = database.execute(query, [after])
+                for number, length, *record in cursor:
+                    records.append(record)
+                    after = number
+                    size += length
+                    if size > _PAGE_BYTES:
                         break
                 cursor.close()
-            if not page:
+            if not records:
                 return
-            yield [
-                Batch(number, model, since, latest, json.loads(text))
-                for number, model, since, latest, text in page
-            ]
-            after = page[-1][0]
+            yield list(map(_as_batch, records)), after
 
     def dropped(self) -> tuple[int, int] | None:
-        """The last number and the latest time of the batches that it no longer has."""
+        """Return the last number and the latest time of the batches that it no longer has."""
         with self._transaction() as database:
             return database.execute("SELECT number, latest FROM dropped").fetchone()
-
-    def snapshot(self, model: str, memory: Memory) -> tuple[Memory, int]:
-        """That of this model and the last batch that it counts, or else its own `memory` and 0."""
-        paths = self.folder.glob(_SNAPSHOT.format(model, "*"))
-        if not (number := max((int(path.stem.rpartition("-")[2]) for path in paths), default=0)):
-            return memory, 0
-        path = self.folder / _SNAPSHOT.format(model, number)
-        try:
-            return load_memory(path, memory.design), number
-        except UserError:
-            raise UserError(
-                f"{path} is damaged. Remove it to go on with the rows of the log alone."
-            ) from None
 
     @property
     def is_due(self) -> bool:
         return self._unsaved_bytes > _SNAPSHOT_SHARE * self._most or self._unsaved_batches > _SNAPSHOT_BATCHES
 
-    def compact(self, model: str, memory: Memory) -> None:
-        """Save a `memory` that counts every batch, and only then drop the oldest ones."""
+    def compact(self, model: str, memory: Memory, ledger: Ledger) -> None:
+        """Save a memory and a ledger that count every batch, and only then drop the oldest batches."""
         self._unsaved_bytes = self._unsaved_batches = 0
         with self._transaction() as database:
             (last,) = database.execute("SELECT max(seq) FROM sqlite_sequence").fetchone()
-        name = _SNAPSHOT.format(model, last)
-        with adding_files(self.folder) as draft:
-            save_memory(draft / name, memory)
-            _sync(draft / name)
-        _sync(self.folder)
-        for path in self.folder.glob(_SNAPSHOT.format("*", "*")):
-            if path.name != name:
-                path.unlink()
+        self.snapshots.replace(model, Snapshot(memory, ledger, last))
         with self._transaction() as database:
-            sizes = "SELECT number, sum(length(rows)) OVER (ORDER BY number DESC) AS size FROM batches"
+            size = "sum(length(rows) + length(cells)) OVER (ORDER BY number DESC)"
+            sizes = f"SELECT number, {size} AS size FROM batches"
             room = (1 - _SNAPSHOT_SHARE) * self._most
             (cut,) = database.execute(f"SELECT max(number) FROM ({sizes}) WHERE size > ?", [room]).fetchone()
             if cut:
@@ -157,10 +133,29 @@ class Observations:
             raise RunError(f"{self.folder / _DATABASE} cannot be used: {error}.") from None
 
 
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _open(path: Path) -> sqlite3.Connection:
+    """Create the database, or bring it up to date in one transaction."""
+    if not path.exists():  # Opening a file would release a lock that this process holds on it.
+        path.touch(OWNER_ONLY)
+    # SQLite gives a new write-ahead log the permissions of the database.
+    for file in path.parent.glob(f"{path.name}*"):
+        file.chmod(OWNER_ONLY)
+    database = sqlite3.connect(path, 0, check_same_thread=False)
+    try:
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        with database:
+            database.execute("BEGIN EXCLUSIVE")
+            observed_log.bring_up_to_date(database, formats.OBSERVED_LOG, str(path.parent))
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _as_batch(record: list[Any]) -> Batch:
+    model, since, latest, text, layout, cells, only_for = record
+    layout = int(np.frombuffer(layout, observed_log.HASH)[0])
+    return Batch(
+        model, since, latest, json.loads(text), layout, np.frombuffer(cells, observed_log.HASH), only_for
+    )

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from autoctr_cli.core.errors import RunError, UserError
+from autoctr_cli.core.errors import Conflict, RunError, UserError
+from autoctr_cli.data.identity.observed import Observed
+from autoctr_cli.formats.observed_log import request_digest
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.serve.metrics import Metrics
-from autoctr_cli.serve.observations import Observations
+from autoctr_cli.serve.observations import Batch, Observations
 from autoctr_cli.serve.replay import Replay
 
 log = logging.getLogger(__name__)
@@ -34,17 +36,25 @@ class Service:
         return found
 
     def observe(self, rows: list[dict[str, Any]], key: str | None) -> int:
-        """How many rows were added: none if this `key` came before. They are on the disk by then."""
+        """Return how many rows added anything to the memory. They are all on the disk by then."""
         assert self.observations
+        digest = request_digest(rows) if key else None
         with self._observing:
-            if not rows or (key and self.observations.has(key)):
+            earlier = self.observations.digest_of(key) if key else None
+            if earlier and earlier != digest:
+                raise Conflict(
+                    "This Idempotency-Key came before with other rows, so these were not added. "
+                    "Send them with a key of their own, or with none."
+                )
+            if earlier or not rows:
                 return 0
-            events = self.bundle.events(rows)
-            self.observations.append(key or None, self.bundle.id, self._since, int(events.times.max()), rows)
-            self.bundle.add(events)
+            observed = self.bundle.read_labelled(rows)
+            # Even rows that add nothing are logged, since the next model may lack them.
+            self.observations.append(self._as_batch(rows, observed), key or None, digest)
+            adding = self.bundle.add(observed)
             if self.observations.is_due:
                 self._compact()
-        return len(rows)
+        return adding
 
     def reload(self) -> None:
         """Whatever goes wrong, the old model stays."""
@@ -73,6 +83,17 @@ class Service:
                     log.warning("Model %s stays in use. %s", self.bundle.id, error)
             earlier = stamp
 
+    def _as_batch(self, rows: list[dict[str, Any]], observed: Observed) -> Batch:
+        impressions = observed.impressions
+        return Batch(
+            model=self.bundle.id,
+            since=self._since,
+            latest=int(impressions.times.max()),
+            rows=self.bundle.labelled.own_cells(rows),
+            layout=int(impressions.layouts[0]),
+            cells=impressions.cells,
+        )
+
     def _install(self, bundle: Bundle) -> None:
         if not self.observations:
             self.bundle = bundle
@@ -94,7 +115,7 @@ class Service:
         assert self.observations
         assert self.bundle.memory
         try:
-            self.observations.compact(self.bundle.id, self.bundle.memory)
+            self.observations.compact(self.bundle.id, self.bundle.memory, self.bundle.ledger)
         except (OSError, RunError) as error:  # the rows are safe in the log
             log.warning("The log of observed rows cannot be shortened for now: %s", error)
 

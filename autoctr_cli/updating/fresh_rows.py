@@ -1,15 +1,13 @@
-"""Labelled rows that a model has not seen: which of them count, their parts, and what it recalls of each."""
+"""Labelled rows that add to a model: their parts, and what its memory recalls of each."""
 
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect, KeyColumns
-from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.features.encoder import Encoded, Encoder
@@ -19,9 +17,10 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.notices import latest_plausible
+from autoctr_cli.data.memory.notices import refuse_future
 from autoctr_cli.data.memory.replay import replay
-from autoctr_cli.data.schema.keys import row_keys, row_moments, row_times
+from autoctr_cli.data.schema.keys import row_keys, row_times
+from autoctr_cli.updating.admission import Admission
 
 log = logging.getLogger(__name__)
 
@@ -31,71 +30,93 @@ _ENDS = (0.75, 0.85)  # of the first two parts, as shares of the rows
 
 @dataclass(frozen=True)
 class FreshRows:
-    """Files, to be read as often as needed. Rows that the memory already holds are left out."""
+    """The rows that an admission has let in. Their files are read as often as needed."""
 
-    inputs: Sequence[Path]
+    admission: Admission
     dialect: Dialect
     outcomes: Outcomes
     keys: KeyColumns
     memory: Memory | None
 
     def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
-        """Joined."""
+        """Yield the rows with their side columns. Aggregated rows are cut into parts."""
         others = [*self.outcomes.columns, self.keys.time, self.keys.user]
         wanted = list(dict.fromkeys([*encoder.read, *filter(None, others)]))
-        joins, respeller = encoder.joins.only(wanted), Respeller(encoder, self.memory)
-        for chunk in encoder.joins.unjoined(self.inputs, self.dialect, wanted, False):
-            chunk = joins.complete(respeller.respell(chunk, Remarks()), wanted)
-            if self.memory and (clock := self.memory.design.time):
-                moments = row_moments(chunk, clock, self.memory.design.calendar, True)
-                future = moments > latest_plausible(self.memory)
-                chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
-                chunk = chunk.where(moments > self.memory.newest)
-            if len(chunk):
-                yield self.outcomes.by_outcome(chunk)
+        joins = encoder.joins.only(wanted)
+        respeller = Respeller(encoder, self.memory)
+        for file in self.admission.files:
+            for chunk in encoder.joins.unjoined([file.path], self.dialect, wanted, keep_blank=False):
+                if admitted := chunk.where(np.isin(chunk.rows, file.rows)):
+                    joined = joins.complete(respeller.respell(admitted, Remarks()), wanted)
+                    yield self.outcomes.by_outcome(joined)
 
     def outline(self, encoder: Encoder) -> Rows:
-        """Their labels, weights, times and users, without features."""
-        columns, time, user = self.outcomes.labels, self.keys.time, self.keys.user
-        found = [
-            (
-                encoder.labels(chunk, columns),
-                self.outcomes.weights(chunk),
-                time and row_times(chunk, time),
-                user and row_keys(chunk, user),
-                self.outcomes.parts(chunk),
-            )
-            for chunk in self.chunks(encoder)
-        ]
-        if not found:
-            held = " that are newer than the model's memory" * bool(self.memory and self.memory.design.time)
-            raise UserError(
-                f"input: {self.inputs[0]} has no rows{held}, so there is nothing to update it with."
-            )
-        labels, *rest, parts = (
-            None if each[0] is None else np.concatenate(each) for each in zip(*found, strict=True)
+        """Return the rows' labels, weights, times and users, without features."""
+        time, user = self.keys.time, self.keys.user
+        labels, weights, times, users, parts = [], [], [], [], []
+        for chunk in self.chunks(encoder):
+            labels.append(encoder.labels(chunk, self.outcomes.labels))
+            weights.append(self.outcomes.weights(chunk))
+            times.append(row_times(chunk, time) if time else None)
+            users.append(row_keys(chunk, user) if user else None)
+            parts.append(self.outcomes.parts(chunk))
+        return Rows(
+            Encoded(None, None, None),
+            np.concatenate(labels),
+            all_weights=_joined(weights),
+            all_times=_joined(times),
+            all_users=_joined(users),
+            several=encoder.several,
+            all_parts=_joined(parts),
         )
-        assert labels is not None
-        return Rows(Encoded(None, None, None), labels, None, *rest, several=encoder.several, all_parts=parts)  # type: ignore[arg-type,misc]
 
     def events(self, encoder: Encoder) -> Events:
-        return Events.join([labelled_events(encoder, chunk, self.outcomes) for chunk in self.chunks(encoder)])
+        """Return the rows as they are given, including what the memory has of them already."""
+        assert self.memory
+        parts = []
+        for chunk in self.chunks(encoder):
+            parts.append(labelled_events(encoder, chunk, self.outcomes))
+            refuse_future(self.memory, chunk, parts[-1].times)
+        return Events.join(parts)
+
+    def next_memory(self, encoder: Encoder) -> Memory | None:
+        """Return the memory with what these rows add to it."""
+        if not self.memory:
+            return None
+        return self.memory.with_pending(self.admission.gains.events(self.events(encoder))).settle()
+
+    def ahead_of_the_rest(self, encoder: Encoder) -> np.ndarray:
+        """Mask the rows that are dated so far ahead that the memory's clock does not follow them."""
+        if not (self.memory and self.memory.design.time):
+            return np.zeros(len(self.admission.given), bool)
+        events = self.events(encoder)
+        return events.times > self.memory.with_pending(self.admission.gains.events(events)).newest
 
     def encoded(self, encoder: Encoder, known: np.ndarray | None = None) -> Encoded:
         """A live memory is replayed. A frozen one shows the other rows those that are `known`."""
         flat = Encoded(*map(np.concatenate, zip(*map(encoder.encode, self.chunks(encoder)), strict=True)))
-        if not (memory := self.memory):
+        if not self.memory:
             return flat
+        memory = replace(self.memory, training_only=None)  # none of these rows is from the fit
         events = self.events(encoder)
+        gains = self.admission.gains
         if memory.design.lag:
+            asking = events._replace(weights=np.zeros_like(events.weights))
             with tempfile.TemporaryFile() as file:
-                return flat.with_recalled(replay(memory, [Spill(file).put(events)])[1](0))
+                pieces = [Spill(file).put(Events.join([asking, gains.events(events)]))]
+                _, answers = replay(memory, pieces)
+                return flat.with_recalled(answers(0).take(np.arange(len(asking.times))))
         recalled = memory.recall(events)
         if known is not None:
-            later = memory.with_pending(events.take(known)).settle().recall(events.take(~known))
-            for array, newer in zip(recalled, later, strict=True):
+            taught = memory.with_pending(gains.take(known).events(events.take(known))).settle()
+            for array, newer in zip(recalled, taught.recall(events.take(~known)), strict=True):
                 array[~known] = newer
         return flat.with_recalled(recalled)
+
+
+def _joined(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    present = [part for part in parts if part is not None]
+    return np.concatenate(present) if present else None
 
 
 def split(rows: Rows, seed: int) -> np.ndarray:

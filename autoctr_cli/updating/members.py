@@ -78,14 +78,19 @@ def train_further(member: Member, rows: Rows, hardware: Hardware, seed: int) -> 
     train(state, TrainingSet(rows, checked, core.view)).best_network().cpu()
 
 
-def count_further(member: Member, rows: Rows) -> None:
-    """Add the rows to the counts that it keeps, if it keeps any."""
+def count_further(member: Member, rows: Rows, shares: np.ndarray) -> None:
+    """Add the rows to the counts that the member keeps, if it keeps any.
+
+    `shares` is [all rows, labels, 2]: how much of each row counts as shown, and how much of its click counts.
+    """
     derivation = member.derivation if isinstance(member, DerivedMember) else None
     if derivation and derivation.hashes and derivation.counts:
         if not len(rows := rows if member.label is None else rows.of_label(member.label, conditional=True)):
             return
         hashes = derivation.hashes(rows.take()).numpy()
-        sums = np.column_stack(rows.outcomes()).repeat(hashes.shape[1], 0)
+        shares = shares if rows.subset is None else shares[rows.subset]
+        shares = shares.reshape(len(rows), -1) if member.label is None else shares[:, member.label]
+        sums = (np.column_stack(rows.outcomes()) * shares).repeat(hashes.shape[1], 0)
         derivation.counts = derivation.counts.plus(hashes.ravel(), sums)
 
 

@@ -1,5 +1,6 @@
 """Go on from a model's weights over fresh rows, and judge the result on the newest of them."""
 
+import functools
 import logging
 import math
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from autoctr_cli.updating.members import count_further, train_further, unchanged
 log = logging.getLogger(__name__)
 
 _LEAST_ROWS = 100
+_LEAST_TRAFFIC = 50  # of those, the new impressions
 
 
 @dataclass(frozen=True)
@@ -49,38 +51,65 @@ class Updater:
     least: int
     most: int
 
-    def train(self, encoder: Encoder, outline: Rows, refit: bool) -> tuple[Model, Comparison]:
-        """`encoder` is the model's, with newer side tables. With `refit`, it ends on the held-out rows."""
-        parts, scoring = split(outline, self.seed), replace(self.hardware, bf16=False)
-        _check(outline, parts)
+    def train(
+        self, encoder: Encoder, outline: Rows, traffic: np.ndarray, refit: bool
+    ) -> tuple[Model, Comparison]:
+        """`encoder` is the model's, with newer side tables. With `refit`, it ends on the held-out rows.
+
+        `traffic` masks the rows that are a fair sample of new impressions. The others, such as late clicks,
+        are learnt from, but take no part in the calibration or the verdict.
+        """
+        scoring = replace(self.hardware, bf16=False)
+        parts = np.full(len(outline), LEARN, np.uint8)
+        parts[traffic] = split(part(outline, traffic), self.seed)
+        _check(outline, parts, traffic)
         grown = with_new_values(encoder, self.fresh.chunks(encoder), self.least, self.most)
         model = self._carried(grown)
         as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
-        # Non-clicks are weighed as the model's own log kept them.
-        kept = self.old.negative_rate / self.fresh.outcomes.negative_rate
-        rows = as_given
-        if kept != 1:
-            weights = np.where(outline.labels, 1, kept) * outline.given_weights
-            rows = replace(as_given, all_weights=weights.astype(np.float32))
-        learnt, calibrating, scored = (
-            part(rows, parts == LEARN),
-            part(rows, parts == CALIBRATE),
-            part(as_given, parts == SCORE),
-        )
-        self._learn(model, learnt)
-        _recalibrate(model, learnt, calibrating, scoring)
+        rows = self._reweighed(as_given)
+        self._learn(model, part(rows, parts == LEARN))
+        _recalibrate(model, part(rows, traffic & (parts == LEARN)), part(rows, parts == CALIBRATE), scoring)
+
+        scored = part(as_given, parts == SCORE)
         as_before = replace(scored, features=self.fresh.encoded(self.old.encoder))
-        old, new = (
-            each.predict(lambda encoded, by=by: by.logits(encoded, scoring)) + math.log(kept)  # type: ignore[misc]
-            for each, by in ((as_before, self.old), (scored, model))
-        )
-        comparison = _compared(scored, old, new)
+        shift = math.log(self._kept_share)
+        old_logits = as_before.predict(lambda encoded: self.old.logits(encoded, scoring)) + shift
+        new_logits = scored.predict(lambda encoded: model.logits(encoded, scoring)) + shift
+        comparison = _compared(scored, old_logits, new_logits)
+
+        held_out = part(rows, parts != LEARN)
         if refit:
-            self._learn(model, part(rows, parts != LEARN))
+            self._learn(model, held_out)
         else:
-            for member in model.members:
-                count_further(member, part(rows, parts != LEARN))
+            self._count(model, held_out)
         return model, comparison
+
+    def count_only(self, encoder: Encoder, outline: Rows) -> Model:
+        """Return the model with these rows in its members' counts, and with its weights as they were."""
+        model = self.old.with_members(encoder, [member.dump() for member in self.old.members])
+        self._count(model, self._reweighed(replace(outline, features=self.fresh.encoded(encoder))))
+        return model
+
+    @property
+    def _kept_share(self) -> float:
+        """The share of these rows' non-clicks that the model's own log would have kept."""
+        return self.old.negative_rate / self.fresh.outcomes.negative_rate
+
+    def _reweighed(self, rows: Rows) -> Rows:
+        """Weigh each row by the share of it that is new, and non-clicks as the model's own log kept them."""
+        factors = self._new_shares.max((1, 2))
+        if self._kept_share != 1:
+            factors = factors * np.where(rows.labels, 1, self._kept_share)
+        if (factors == 1).all():
+            return rows
+        return replace(rows, all_weights=(factors * rows.given_weights).astype(np.float32))
+
+    @functools.cached_property
+    def _new_shares(self) -> np.ndarray:
+        """The shares of each row that are newly shown and newly clicked, as [rows, labels, 2]."""
+        admission = self.fresh.admission
+        shown, late_clicks = admission.gains
+        return _ratio(np.stack([shown, shown + late_clicks], 2), admission.given[..., None])
 
     def _carried(self, grown: Encoder) -> Model:
         old = self.old
@@ -99,7 +128,17 @@ class Updater:
                 train_further(
                     member, rows, self.hardware, derive_seed(self.seed, "update", number, len(rows))
                 )
-            count_further(member, rows)
+        self._count(model, rows)
+
+    def _count(self, model: Model, rows: Rows) -> None:
+        # The rows' weights already have the greatest of each one's shares.
+        shares = _ratio(self._new_shares, self._new_shares.max((1, 2), keepdims=True))
+        for member in model.members:
+            count_further(member, rows, shares)
+
+
+def _ratio(amounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return np.divide(amounts, totals, out=np.zeros_like(amounts), where=totals > 0)
 
 
 def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> None:
@@ -130,10 +169,14 @@ def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
     return replace(next(iter(found.values())), labels=found if scored.several else {})
 
 
-def _check(rows: Rows, parts: np.ndarray) -> None:
-    """Of several labels, one with both classes in each part will do."""
-    labels = zip(*(part(rows, parts == each).each_label() for each in (LEARN, CALIBRATE, SCORE)), strict=True)
-    if len(rows) < _LEAST_ROWS or not any(all(own.has_both_classes for own in each) for each in labels):
+def _check(outline: Rows, parts: np.ndarray, traffic: np.ndarray) -> None:
+    """Refuse too few new impressions. Of several labels, one with both classes in each part will do."""
+    rows = part(outline, traffic)
+    by_part = [
+        part(outline, traffic & (parts == number)).each_label() for number in (LEARN, CALIBRATE, SCORE)
+    ]
+    is_usable = any(all(own.has_both_classes for own in label) for label in zip(*by_part, strict=True))
+    if len(outline) < _LEAST_ROWS or len(rows) < _LEAST_TRAFFIC or not is_usable:
         count, clicks = rows.of_label(0).counts()
         raise UserError(
             f"input: {count:,} new rows with {clicks:,} clicks are too few "

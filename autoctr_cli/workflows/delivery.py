@@ -18,6 +18,8 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.files import adding_files
 from autoctr_cli.core.progress import counting_down
 from autoctr_cli.data.features.surprises import usual_shares
+from autoctr_cli.data.identity.ledger import Ledger
+from autoctr_cli.data.identity.training_log import ledger_of_log
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.ensemble.assessment import assess
 from autoctr_cli.ensemble.baselines import BaselineSuite
@@ -101,7 +103,9 @@ def write_model(
     data = replace(setup.data, store=setup.widened(widening.keys, widening.half_lives))
     suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
     drifts = find_drifts(*data.splits())
-    notices = setup.data.store.notices()  # now, so that its time comes out of the training's
+    # These two come first, so that their time comes out of the training's.
+    notices = setup.data.store.notices()
+    ledger = _ledger(setup)
     describing, left = (
         describing_seconds(60 * timed if timed else finalists.seconds),
         max(end - time.monotonic(), 0),
@@ -128,6 +132,7 @@ def write_model(
             workers.executor.close()
         blend, latency = _fast_enough(blend, library, settings, setup)
         model, store = _as_model(blend, library, settings, setup)
+        model.ledger = ledger
         # The driver of a cluster of GPUs need not have one.
         hardware = scoring_hardware(
             replace(settings, device="auto") if settings.device == "cuda" else settings
@@ -168,6 +173,12 @@ def write_model(
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), shipped))
     return FitResult(folder, shipped, metrics, baselines, page, memory)
+
+
+def _ledger(setup: Setup) -> Ledger:
+    store = setup.data.store
+    rows = sum(split.rows for split in store.summary.splits.values())
+    return ledger_of_log(setup.variants.log, store.encoder, rows)
 
 
 def _as_model(

@@ -58,7 +58,7 @@ def export(settings: ExportSettings) -> ExportResult:
     inputs = {name: math.prod(each.shape[1:]) for name, each in probe.inputs.items()}
     with new_run(folder):
         if is_bundle:
-            write_bundle(output, Contents(identity, model.encoder, model.memory, content))
+            write_bundle(output, Contents(identity, model.encoder, model.memory, model.ledger, content))
         elif beside:
             with replacing(output) as graph_file, replacing(beside) as encoder_file:
                 graph_file.write(content)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from autoctr_cli import formats
 from autoctr_cli.config.dataset import DatasetSpec, Join
 from autoctr_cli.config.serving import UpdateSettings
@@ -13,11 +15,14 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_sides
+from autoctr_cli.data.identity.storage import empty_ledger
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import SideTable
+from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODELS, UPDATE_FILE, choose_folder, copy_run_files, read_config
+from autoctr_cli.updating.admission import admit
 from autoctr_cli.updating.fresh_rows import FreshRows
 from autoctr_cli.updating.update import Comparison, Updater
 from autoctr_cli.workflows.new_rows import (
@@ -36,7 +41,9 @@ class UpdateResult:
     """The new model's folder, and the content of its update.json."""
 
     folder: Path
-    rows: int
+    rows: int  # those that added anything
+    late_outcomes: int  # those among them that added an outcome to an impression that was counted before
+    repeated: int  # those that added nothing
     new_values: dict[str, int]  # by column, those that got rows of their own
     new_side_rows: dict[str, int]  # by side table
     comparison: Comparison | None  # None if it was not trained
@@ -56,24 +63,40 @@ def update(settings: UpdateSettings) -> UpdateResult:
         log.warning("These rows are taken to have all their non-clicks. If not, set dataset.negative_rate.")
     spec = parse(DatasetSpec, fitted.get("dataset") or {}, str(new.source))
     outcomes = outcome_columns(settings, new)
-    fresh = FreshRows(new.inputs, new.dialect, outcomes, key_columns(settings, new, ()), old.memory)
     encoder = _with_side_tables(new, settings.dataset.joins, spec)
-    outline, comparison = fresh.outline(encoder), None
-    if left_out := len(replace(fresh, memory=None).outline(encoder)) - len(outline):
-        log.warning("%s rows are no newer than the model's memory, and are left out.", f"{left_out:,}")
+    # An update of the side tables alone learns nothing from its rows, so they may be given again.
+    counts_rows = bool(settings.train or old.memory)
+    ledger = old.ledger if counts_rows else empty_ledger(encoder)
+    admission = admit(new.inputs, new.dialect, outcomes, encoder, old.memory, ledger)
+    fresh = FreshRows(admission, new.dialect, outcomes, key_columns(settings, new, ()), old.memory)
+    outline = fresh.outline(encoder)
     warn_of_contradictions(outline)
-    if settings.train:
-        pinned = fitted.get("trainer", {}).get("rare_below")
-        least = {"dataset": spec.rare_below}.get(pinned, pinned if isinstance(pinned, int) else NEW_COUNT)
-        hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
-        model, comparison = Updater(old, fresh, hardware, settings.seed, least, spec.max_values).train(
-            encoder, outline, settings.refit
+    is_new = outline.same_within_row(admission.wholly_new)
+    traffic = is_new & ~_strays(fresh, encoder)
+
+    comparison = None
+    if not settings.train:
+        model = old.with_members(encoder, [member.dump() for member in old.members])
+    elif traffic.any():
+        model, comparison = _updater(settings, old, fresh, fitted, spec).train(
+            encoder, outline, traffic, settings.refit
         )
     else:
-        model = old.with_members(encoder, [each.dump() for each in old.members])
-    model.memory = old.memory and old.memory.with_pending(fresh.events(model.encoder)).settle()
+        log.info("No row is a new impression to train on, so only the counts change.")
+        model = _updater(settings, old, fresh, fitted, spec).count_only(encoder, outline)
+    model.memory = fresh.next_memory(model.encoder)
+    model.ledger = admission.ledger if counts_rows else old.ledger
+
+    new_values, new_side_rows = _growth(old.encoder, model.encoder)
     result = UpdateResult(
-        folder, outline.counts()[0], *_growth(old.encoder, model.encoder), comparison, settings.refit
+        folder,
+        rows=outline.counts()[0],
+        late_outcomes=outline.counts(~is_new)[0],
+        repeated=admission.repeated,
+        new_values=new_values,
+        new_side_rows=new_side_rows,
+        comparison=comparison,
+        refit=settings.refit and comparison is not None,
     )
     with new_folder(folder) as draft:
         model.save(draft)
@@ -81,6 +104,28 @@ def update(settings: UpdateSettings) -> UpdateResult:
         found = {key: value for key, value in plain(result).items() if key != "folder"}
         formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | found)
     return result
+
+
+def _strays(fresh: FreshRows, encoder: Encoder) -> np.ndarray:
+    """Return a mask of the rows that are dated far ahead of the rest, and name the first of them."""
+    strays = fresh.ahead_of_the_rest(encoder)
+    if strays.any():
+        log.warning(
+            "%s is dated far ahead of the other rows. Such rows, %d in all, are set aside in the memory "
+            "until its time reaches theirs.",
+            fresh.admission.place(int(strays.argmax())),
+            strays.sum(),
+        )
+    return strays
+
+
+def _updater(
+    settings: UpdateSettings, old: Model, fresh: FreshRows, fitted: dict[str, Any], spec: DatasetSpec
+) -> Updater:
+    pinned = fitted.get("trainer", {}).get("rare_below")
+    least = {"dataset": spec.rare_below}.get(pinned, pinned if isinstance(pinned, int) else NEW_COUNT)
+    hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
+    return Updater(old, fresh, hardware, settings.seed, least, spec.max_values)
 
 
 def _fitted_with(model: Path) -> dict[str, Any]:

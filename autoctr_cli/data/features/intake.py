@@ -14,8 +14,6 @@ from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
-from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.notices import latest_plausible
 from autoctr_cli.data.schema import impressions, times
 
 PROBABILITY = "probability"
@@ -66,18 +64,6 @@ def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Event
     weights = outcomes.weights(chunk)
     labels = encoder.labels(chunk, outcomes.labels)
     return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
-
-
-def observed_events(encoder: Encoder, memory: Memory, chunk: Chunk) -> Events:
-    """Of a joined chunk of whole traffic, which need not have the weights."""
-    weight = encoder.weight if encoder.weight in chunk.columns else None
-    outcomes = Outcomes(encoder.label_names, weight, 1.0, encoder.impressions)
-    chunk = outcomes.by_outcome(chunk)
-    events = labelled_events(encoder, chunk, outcomes)
-    if clock := memory.design.time:
-        future = events.times > latest_plausible(memory)
-        chunk.refuse_any(clock, future, "is in the future. Mend it, or leave the row out.")
-    return events
 
 
 def check_ranking(context: object, top: Any) -> None:

@@ -52,10 +52,8 @@ class Events(NamedTuple):
     def labelled(
         self, labels: np.ndarray, weights: np.ndarray | None, negative_rate: float = 1.0
     ) -> "Events":
-        """A non-click of a sampled log stands for those that were left out."""
-        shares = np.where(labels > 0, 1, 1 / negative_rate) if labels.ndim == 1 else np.ones(len(labels))
-        shares = shares * (1 if weights is None else weights)
-        return self._replace(labels=labels.astype(np.uint8), weights=shares.astype(np.float32))
+        weights = counted_weights(labels, weights, negative_rate)
+        return self._replace(labels=labels.astype(np.uint8), weights=weights)
 
     def outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """One label's values, and the weights under which it is counted."""
@@ -82,6 +80,12 @@ class Events(NamedTuple):
                 labels[non_clicks[hashes[row]].pop()] = 1
                 weights[row] = 0
         return labels, weights
+
+
+def counted_weights(labels: np.ndarray, weights: np.ndarray | None, negative_rate: float) -> np.ndarray:
+    """Return float32 weights, under which a non-click of a sampled log stands for those left out."""
+    shares = np.where(labels > 0, 1, 1 / negative_rate) if labels.ndim == 1 else np.ones(len(labels))
+    return (shares * (1 if weights is None else weights)).astype(np.float32)
 
 
 def _no_labels(design: MemoryDesign, rows: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 
@@ -28,8 +29,14 @@ def timing_notice(memory: Memory, times: np.ndarray) -> str | None:
     return f"The model's memory is complete up to {until}{problem}"
 
 
-def latest_plausible(memory: Memory) -> int:
-    """One mistyped year would make all the counts look old, for good."""
+def refuse_future(memory: Memory, chunk: Chunk, times: np.ndarray) -> None:
+    """Refuse labelled rows whose `times` cannot have come yet."""
+    if column := memory.design.time:
+        future = times > _latest_plausible(memory)
+        chunk.refuse_any(column, future, "is in the future. Mend it, or leave the row out.")
+
+
+def _latest_plausible(memory: Memory) -> int:
     design = memory.design
     if not design.calendar:
         return memory.newest + _SPANS_AHEAD * design.span

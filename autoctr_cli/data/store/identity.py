@@ -27,6 +27,7 @@ _NOT_ENCODED = {
     "user",
     "item",
     "refresh",
+    "horizon",
     "keys",
     "crosses",
     *PATH_KEYS,

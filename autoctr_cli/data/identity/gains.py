@@ -1,0 +1,137 @@
+"""What some labelled rows add to the rows that were counted before.
+
+For each label, an impression has two amounts: the weight with which it was shown, and the weight with which
+it was clicked. Equal rows within one input add up. Across inputs the greater amount stands, so the result
+depends neither on the order of the inputs nor on how often one is given.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autoctr_cli.data.identity.impressions import Impressions
+from autoctr_cli.data.memory.events import LATE_CLICK, Events
+from autoctr_cli.data.schema.labels import NOT_KNOWN
+
+SHOWN, CLICKED = 0, 1
+_ROUNDING = 1e-6  # the share of an amount that float32 may have lost
+
+
+class Entries(NamedTuple):
+    """Impressions with their amounts. One impression may have several entries, which add up."""
+
+    impressions: Impressions
+    amounts: np.ndarray  # float32 [entries, labels, 2]
+
+    @classmethod
+    def of(cls, impressions: Impressions, labels: np.ndarray, weights: np.ndarray) -> "Entries":
+        """Return an entry for each row. `labels` is [rows] or [rows, labels]."""
+        by_label = labels[:, None] if labels.ndim == 1 else labels
+        outcomes = np.stack([by_label != NOT_KNOWN, by_label == 1], 2)
+        return cls(impressions, (outcomes * weights[:, None, None]).astype(np.float32))
+
+    @classmethod
+    def join(cls, parts: "list[Entries]") -> "Entries":
+        impressions = Impressions.join([part.impressions for part in parts])
+        return cls(impressions, np.concatenate([part.amounts for part in parts]))
+
+    def take(self, positions: np.ndarray | slice) -> "Entries":
+        return Entries(self.impressions.take(positions), self.amounts[positions])
+
+
+class Gains(NamedTuple):
+    """What each row adds for each label, as float32 [rows, labels]."""
+
+    shown: np.ndarray  # the weight with which it is new, together with its outcome
+    late_clicks: np.ndarray  # the weight with which it adds a click to a row that was counted without one
+
+    @property
+    def new(self) -> np.ndarray:
+        """Which rows bring a label that was not counted before."""
+        return self.shown.any(1)
+
+    @property
+    def adding(self) -> np.ndarray:
+        """Which rows add anything at all."""
+        return self.new | self.late_clicks.any(1)
+
+    def take(self, positions: np.ndarray) -> "Gains":
+        return Gains(self.shown[positions], self.late_clicks[positions])
+
+    def events(self, rows: Events) -> Events:
+        """Return the part of these `rows` that the memory lacks."""
+        parts = []
+        for amounts, label in ((self.shown, rows.labels), (self.late_clicks, np.uint8(LATE_CLICK))):
+            labels = np.where(amounts.reshape(rows.labels.shape) > 0, label, np.uint8(NOT_KNOWN))
+            parts.append(rows._replace(labels=labels, weights=amounts.max(1)).take(amounts.any(1)))
+        return Events.join(parts)
+
+
+def find_gains(given: Entries, counted: Entries) -> tuple[Gains, Entries]:
+    """Return what each `given` row adds to the `counted` entries, and the entries that record it.
+
+    The rows come from one input, so they have one layout. `counted` has all entries of their anchors.
+    """
+    rows = given.impressions
+    identities, firsts, identity = np.unique(rows.cells, return_index=True, return_inverse=True)
+    totals = _sums(given.amounts, identity, len(identities))
+    beyond = totals - _sums_of(counted.amounts, counted.impressions.cells, identities)
+    beyond[beyond <= _ROUNDING * totals] = 0
+
+    anchors, anchor = np.unique(rows.anchors, return_inverse=True)
+    elsewhere = _lead_of_other_layouts(counted, anchors, rows.layouts[0])
+    unmatched = (_sums(beyond, anchor[firsts], len(anchors)) - elsewhere).clip(min=0)
+
+    shown, late_clicks = np.zeros((2, *given.amounts.shape[:2]), np.float32)
+    for label in range(shown.shape[1]):
+        weights, clicks = given.amounts[:, label].T
+        quotas = [(identity, beyond[:, label]), (anchor, unmatched[:, label])]
+        new_clicks = clicks
+        for groups, quota in quotas:
+            new_clicks = _shares(new_clicks, groups, quota[:, CLICKED], np.zeros(len(groups), bool))
+        # Where only some of a group's rows are new, those with a new click are taken to be among them.
+        new_rows = np.where(clicks > 0, new_clicks, weights)
+        for groups, quota in quotas:
+            new_rows = _shares(new_rows, groups, quota[:, SHOWN], clicks == 0)
+        shown[:, label] = new_rows
+        late_clicks[:, label] = np.where(new_clicks - new_rows > _ROUNDING * clicks, new_clicks - new_rows, 0)
+    recorded = Entries(rows.take(firsts), beyond.astype(np.float32)).take(beyond.any((1, 2)))
+    return Gains(shown, late_clicks), recorded
+
+
+def _lead_of_other_layouts(counted: Entries, anchors: np.ndarray, layout: np.uint64) -> np.ndarray:
+    """Return for each anchor how much more was counted under another layout than under this one."""
+    own, most = np.zeros((2, len(anchors), *counted.amounts.shape[1:]))
+    for other in np.unique(counted.impressions.layouts):
+        entries = counted.take(counted.impressions.layouts == other)
+        amounts = _sums_of(entries.amounts, entries.impressions.anchors, anchors)
+        most = np.maximum(most, amounts)
+        if other == layout:
+            own = amounts
+    return most - own
+
+
+def _sums(amounts: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, *amounts.shape[1:]))
+    for label, part in np.ndindex(*amounts.shape[1:]):
+        sums[:, label, part] = np.bincount(groups, amounts[:, label, part], count)
+    return sums
+
+
+def _sums_of(amounts: np.ndarray, hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Add up the amounts for each of the `wanted` hashes, which ascend."""
+    places = wanted.searchsorted(hashes).clip(max=len(wanted) - 1)
+    matching = wanted[places] == hashes
+    return _sums(amounts[matching], places[matching], len(wanted))
+
+
+def _shares(amounts: np.ndarray, groups: np.ndarray, quotas: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Deal out each group's quota to its rows, each up to its amount. The `last` rows are served last."""
+    order = np.lexsort((last, groups))
+    ordered = amounts[order].astype(np.float64)
+    before = np.cumsum(ordered) - ordered
+    before -= before[groups[order].searchsorted(groups[order])]
+    shares = np.empty(len(amounts))
+    shares[order] = np.clip(quotas[groups[order]] - before, 0, ordered)
+    shares[shares <= _ROUNDING * amounts] = 0
+    return np.where(shares >= (1 - _ROUNDING) * amounts, amounts, shares)
