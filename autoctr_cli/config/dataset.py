@@ -48,6 +48,7 @@ class Dialect(Checked):
     optional: tuple[str, ...] = ()  # the columns that some training files lacked
     na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
     verbatim: tuple[str, ...] = ()  # the columns in which every such word is, as are TRUE and True
+    literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
     offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
     other_labels: tuple[str, ...] = ()

@@ -67,7 +67,7 @@ class Graph(nn.Module):
 
 
 class _Numeric(nn.Module):
-    """`NumericColumn.dense` and `bins`. ONNX cannot interpolate, so each bin has its own straight line."""
+    """`NumericColumn.dense` and `bins`. ONNX cannot interpolate, so a straight line joins each two edges."""
 
     def __init__(self, columns: Sequence[NumericColumn]) -> None:
         super().__init__()
@@ -78,6 +78,7 @@ class _Numeric(nn.Module):
         self.lines = _exact(np.stack(lines, 2).reshape(-1, len(lines)))
         self.first_lines = torch.arange(len(columns)) * FINE_BINS
         self.low, self.edges, self.high = _exact(knots[:, 0]), _exact(knots[:, 1:-1]), _exact(knots[:, -1])
+        self.cuts = _exact([column.cuts for column in columns])
         self.logarithmic = torch.tensor([column.transform == "log_square" for column in columns])
         self.mean, self.scale = _exact([c.mean for c in columns]), _exact([c.scale for c in columns])
         self.least, self.most = _exact(-LARGEST), _exact(LARGEST)
@@ -91,7 +92,8 @@ class _Numeric(nn.Module):
         log = x.clamp(min=2).log()
         squashed = torch.where(self.logarithmic, torch.where(x > 2, (log * log).floor(), x), normal)
         dense = (squashed.masked_fill(missing, 0) - self.mean) / self.scale
-        return dense.clamp(-DENSE_LIMIT, DENSE_LIMIT).float(), (below + 1).masked_fill(missing, 0)
+        bins = (x.unsqueeze(2) > self.cuts).long().sum(2) + 1
+        return dense.clamp(-DENSE_LIMIT, DENSE_LIMIT).float(), bins.masked_fill(missing, 0)
 
 
 def _exact(values: object) -> Tensor:

@@ -81,11 +81,12 @@ def largest_difference(content: bytes, probe: Probe) -> float:
 
 
 def probing_numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarray:
-    """Each bin's edge, its two neighbours and a value inside, and missing and extreme values."""
+    """Each bin's edge and cut, their two neighbours and a value inside, and missing and extreme values."""
     knots = np.array([column.low, *column.edges, column.high])
-    beside = np.nextafter(knots, [[-np.inf], [np.inf]]).ravel()
+    borders = np.concatenate([knots, column.cuts])
+    beside = np.nextafter(borders, [[-np.inf], [np.inf]]).ravel()
     odd = [*[np.nan] * 16, 0, -1, 2, 2.5, column.low - 1, column.high + 1, -1e30, 1e30]
-    return _dealt(np.concatenate([knots, beside, rng.uniform(knots[:-1], knots[1:]), odd]), ROWS, rng)
+    return _dealt(np.concatenate([borders, beside, rng.uniform(knots[:-1], knots[1:]), odd]), ROWS, rng)
 
 
 def _ids(field: Vocabulary, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:

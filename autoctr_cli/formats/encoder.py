@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
 from autoctr_cli.formats.format import Content
+
+_LITERAL = r"\x00$|^-?\d\.\d+[eE]\+?\d+$|^\{|\}$"  # NUL padding, an exponent, or the brace of an array
 
 
 def list_fields(content: Content, path: Path) -> Content:
@@ -21,11 +28,44 @@ def drop_rules(content: Content, path: Path) -> Content:
     if not dialect.pop("common_spellings", False):
         dialect["verbatim"] = sorted(_key_columns(content))
     _keep_times_as_written(content)
+    _keep_literal_keys(content, path.with_name("vocabulary.parquet"))
+    for column in content["numeric"]:
+        column["cuts"] = list(map(_cut_at, column["edges"]))
     return content
 
 
+def _cut_at(edge: float) -> float:
+    """Versions up to 4 ended a bin at its edge, and read a float32's 9.99 as 9.989999771.
+
+    That float32 is now read as 9.99, which has to stay in its bin.
+    """
+    narrow = np.float32(edge)
+    if float(narrow) != edge or narrow.is_integer():
+        return edge
+    return max(edge, float(str(narrow)))
+
+
+def _keep_literal_keys(content: Content, vocabularies: Path) -> None:
+    """Versions up to 4 took NUL padding, 2.0000012E7 and the braces of {a,b} for part of a key.
+
+    A column keeps that reading unless its vocabulary shows that training met no such key.
+    """
+    try:
+        with pyarrow.parquet.ParquetFile(vocabularies) as file:
+            values = file.read(["value"])["value"].combine_chunks()
+    except (OSError, pa.ArrowException):
+        return  # whoever loads the vocabularies reports the damage
+    plain = set()
+    start = 0
+    for field in content["fields"]:
+        if not pc.match_substring_regex(values.slice(start, field["values"]), _LITERAL).true_count:
+            plain.add(field["name"])
+        start += field["values"]
+    content["dialect"]["literal"] = sorted(_key_columns(content) - plain)
+
+
 def _keep_times_as_written(content: Content) -> None:
-    """Versions up to 4 ignored the name of a time's zone, and read a typed duration as a count of its unit."""
+    """Versions up to 4 ignored the name of a time's zone, and counted a typed duration in its own unit."""
     numeric = {column["name"] for column in content["numeric"]}
     content["dialect"]["zone_names"] = {"*": "UTC"}
     content["dialect"]["unit_counts"] = sorted(numeric | _key_columns(content))

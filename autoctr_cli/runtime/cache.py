@@ -7,12 +7,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.respelling import Remarks
-from autoctr_cli.data.io.dicts import LISTS
+from autoctr_cli.data.io.objects import LISTS
 from autoctr_cli.data.schema.fields import CLOCKS
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.data.schema.times import common_seconds
@@ -88,9 +89,9 @@ def _key(cell: Any) -> Hashable:
     """Equal for cells that are sure to be read alike."""
     if cell is None or type(cell) is float:
         return float, repr(cell)
-    if isinstance(cell, int | str | np.generic | date | Decimal):
+    if isinstance(cell, int | str | bytes | np.generic | date | Decimal | UUID):
         return type(cell).__name__, repr(cell)
-    if isinstance(cell, LISTS):
+    if isinstance(cell, LISTS) and getattr(cell, "ndim", 1):
         return list, *(item if type(item) in _PLAIN else _key(item) for item in cell)
     if type(cell).__name__ == "NAType":  # of pandas
         return _key(None)

@@ -17,7 +17,8 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED, KEY
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.dicts import LISTS, as_chunk
+from autoctr_cli.data.io.dicts import as_chunk
+from autoctr_cli.data.io.objects import LISTS
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN

@@ -20,7 +20,7 @@ from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.paths import find_files
-from autoctr_cli.data.io.reader import Chunk, column_names, locate
+from autoctr_cli.data.io.reader import Chunk, check_keys, column_names, locate
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
 from autoctr_cli.data.schema.times import day_order_in, reading_order
@@ -58,6 +58,8 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
         log.warning(
             "The input is read as %s, like the training files. See dataset.encoding.", learnt.encoding
         )
+    for path in inputs:
+        check_keys(path, dialect, model.encoder.columns, model.encoder.joins.columns)
     order = asked.day_first
     if order is None:
         order = reading_order(day_order_in(inputs, dialect, model.encoder.dated), learnt.day_first)

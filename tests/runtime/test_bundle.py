@@ -151,7 +151,7 @@ def test_bad_arguments_are_named(bundle, market_rows):
     row = market_rows[0]
     renamed = {name.replace("price", "prize"): cell for name, cell in row.items()}
     for call, problem in [
-        (lambda: bundle.predict([renamed]), "no column 'price'. Did you mean 'prize'"),
+        (lambda: bundle.predict([renamed]), "no column 'price', but has the key 'prize'"),
         (lambda: bundle.predict(row), "list of dicts, not a dict"),
         (lambda: bundle.predict(pd.DataFrame([row])), "to_dict"),
         (lambda: bundle.rank([row], [{}]), "context must be a dict"),

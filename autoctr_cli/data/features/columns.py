@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Literal
@@ -19,6 +20,8 @@ from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN, FieldType
 
 FINE_BINS = 64
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
+_CUT_POSITION = math.sqrt(0.2)  # near the middle, but not on it: midway between 9.98 and 10 is a price too
+_ROOM_ABOVE = 1e-3  # relative to the greatest value; it allows for the rounding of a float16
 _NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
 
 Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
@@ -35,18 +38,25 @@ class NumericColumn(Checked):
     high: float
     mean: float = 0.0
     scale: float = 1.0
+    cuts: tuple[float, ...] = ()  # where each bin but the last ends: between its edge and the next value
+
+    def __post_init__(self) -> None:
+        if not self.cuts:
+            object.__setattr__(self, "cuts", self.edges)
 
     @property
     def is_sound(self) -> bool:
         knots = [self.low, *self.edges, self.high]
-        finite = np.isfinite([*knots, self.mean, self.scale]).all()
-        return bool(finite and len(knots) == FINE_BINS + 1 and knots == sorted(knots) and self.scale > 0)
+        finite = np.isfinite([*knots, *self.cuts, self.mean, self.scale]).all()
+        complete = len(self.edges) == len(self.cuts) == FINE_BINS - 1
+        ordered = knots == sorted(knots) and list(self.cuts) == sorted(self.cuts)
+        return bool(finite and complete and ordered and self.scale > 0)
 
     def dense(self, values: np.ndarray) -> np.ndarray:
         return np.clip((self.squash(values) - self.mean) / self.scale, -DENSE_LIMIT, DENSE_LIMIT)
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges, values))
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.cuts, values))
 
     def of_one(self, value: float) -> tuple[float, int]:
         """`dense` and `bins` of a number that is not missing. NumPy would take as long as a model does."""
@@ -59,7 +69,7 @@ class NumericColumn(Checked):
         else:
             squashed = scores[-1 if at else 0]
         dense = min(max((squashed - self.mean) / self.scale, -DENSE_LIMIT), DENSE_LIMIT)
-        return dense, 1 + bisect.bisect_left(self.edges, value)
+        return dense, 1 + bisect.bisect_left(self.cuts, value)
 
     def squash(self, values: np.ndarray) -> np.ndarray:
         if self.transform == "log_square":
@@ -72,6 +82,17 @@ class NumericColumn(Checked):
         """The distinct quantiles, and the normal score of each. Equal quantiles have the mean of theirs."""
         knots, group = np.unique([self.low, *self.edges, self.high], return_inverse=True)
         return knots.tolist(), (np.bincount(group, _NORMAL_SCORES) / np.bincount(group)).tolist()
+
+
+def cuts_between(values: np.ndarray, edges: Sequence[float]) -> tuple[float, ...]:
+    """Return a cut between each edge, which is one of the `values`, and the next greater value.
+
+    A cut at the edge itself would part 9.99 from 9.989999771, which is the same price after a float32.
+    """
+    distinct = np.unique(values)
+    beyond = distinct[-1] + max(abs(distinct[-1]), 1) * _ROOM_ABOVE
+    following = np.append(distinct, beyond)[distinct.searchsorted(edges, "right")]
+    return tuple((edges + (following - edges) * _CUT_POSITION).tolist())
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import may_hold
+from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.data.schema.keys import combined, row_keys
@@ -25,6 +26,7 @@ Remarks = dict[tuple[str, str], str]  # a message for each column and kind of fi
 
 TRUTHS = ("false", "0", "no", "f", "n"), ("true", "1", "yes", "t", "y")
 _TIDY = re.compile(r"(?!0E-|0\d+$)[\w:/=-]+", re.ASCII)
+_NARROW_ERRORS = {pa.float16(): 2**-10, pa.float32(): 2**-23}
 _FLOAT_ERROR = 1e-15  # pandas' fast parser is off by a few last bits
 _SPREADSHEET_DIGITS = 6
 _LONG_ID = 2**24  # from here on, a float may stand for several whole numbers
@@ -56,8 +58,11 @@ class Respeller:
         for each in encoder.derived.sequences:
             if each.of in spellings:
                 self._columns[each.name] = _Column(spellings[each.of], each.separator)
+        self._spellings = spellings
+        self._single_valued = _single_valued(encoder)
 
     def respell(self, chunk: Chunk, remarks: Remarks) -> Chunk:
+        chunk = self._unwrapped(chunk)
         present = (name for name in self._columns if name in chunk.columns)
         keyed = as_keys(chunk, self._linking)  # or a key NA would be lost before it has found its side row
         found = {name: self._columns[name].respell(keyed, name, remarks) for name in present}
@@ -70,6 +75,23 @@ class Respeller:
             and cell not in cells.SPELLINGS
             and self._columns[name].known.keeps(cell)
         )
+
+    def _unwrapped(self, chunk: Chunk) -> Chunk:
+        """Read ["u3"] as u3 in the columns that had one value in each training row."""
+        for name, column in chunk.columns.items():
+            if name in self._single_valued and cells.has_lists(column):
+                known = self._spellings.get(name)
+                if not (known and known.has_lists):
+                    chunk = replace(chunk, columns=chunk.columns | {name: cells.single_values(chunk, name)})
+        return chunk
+
+
+def _single_valued(encoder: Encoder) -> set[str]:
+    """Return the columns that a model reads as one value, and not as a list, a sequence or a vector."""
+    several = {field.name for field in encoder.categorical if field.reading.kind == "list"}
+    several.update(sequence.name for sequence in encoder.derived.sequences)
+    several.update(name for name, width in encoder.numbers.items() if width > 1)
+    return {*encoder.columns, *encoder.joins.columns} - several
 
 
 @dataclass(frozen=True)
@@ -105,8 +127,8 @@ class _Column:
         kind = chunk.columns[name].type
         while hasattr(kind, "value_type"):
             kind = kind.value_type
-        if pa.types.is_floating(kind):
-            changes = self.known.of_floats(keys, kind != pa.float64(), chunk)
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            changes = self.known.of_numbers(keys, kind, chunk)
         else:
             changes = self.known.of_rounded(keys, chunk)
         if not (changes := self.known.unless_listed(self.known.of_variants(keys), chunk) | changes):
@@ -170,17 +192,22 @@ class _Spellings:
                 changes[key] = key.zfill(self._width)
         return changes
 
-    def of_floats(self, keys: pa.Array, single: bool, chunk: Chunk) -> dict[str, str]:
-        """The keys are those of floats, which hold fractions and long ids only roughly."""
+    def of_numbers(self, keys: pa.Array, kind: pa.DataType, chunk: Chunk) -> dict[str, str]:
+        """Match typed numbers by their value. Floats hold fractions and long ids only roughly."""
         keys = keys.filter(pc.not_equal(keys, ""))
-        numbers, error = keys.cast(pa.float64()).to_numpy(), 2**-23 if single else _FLOAT_ERROR
-        rough = (numbers != np.floor(numbers)) | (np.abs(numbers) >= (_LONG_ID if single else 2**53))
-        rough &= np.isfinite(numbers)
-        return self._nearest(keys.filter(rough).to_pylist(), np.abs(numbers[rough]) * error, chunk, False)
+        numbers = keys.cast(pa.float64()).to_numpy()
+        has_fraction = numbers != np.floor(numbers)
+        is_long = np.abs(numbers) >= (_LONG_ID if kind in _NARROW_ERRORS else EXACT_INTEGERS)
+        rough = (has_fraction | (is_long & pa.types.is_floating(kind))) & np.isfinite(numbers)
+        errors = np.full(len(numbers), _NARROW_ERRORS.get(kind, _FLOAT_ERROR))
+        # `to_dict` and `to_json` widen a float32, which leaves the last bits of its mantissa empty.
+        was_float32 = has_fraction & (numbers.view(np.int64) % 2**29 == 0)
+        errors[was_float32] = np.maximum(errors[was_float32], _NARROW_ERRORS[pa.float32()])
+        return self._nearest(keys.filter(rough).to_pylist(), (np.abs(numbers) * errors)[rough], chunk, False)
 
     def of_rounded(self, keys: pa.Array, chunk: Chunk) -> dict[str, str]:
         """7.30001E+18, as a spreadsheet or a float writes a long id."""
-        if not may_hold(keys, b"+"):
+        if not may_hold(keys, b"+."):
             return {}
         keys = keys.filter(pc.match_substring_regex(keys, cells.ROUNDED))
         unseen = keys.filter(self._vocabulary.ids(keys) == UNKNOWN).to_pylist()
@@ -204,6 +231,13 @@ class _Spellings:
             if near and key not in near:
                 changes[key] = near[0]
         return changes
+
+    @functools.cached_property
+    def has_lists(self) -> bool:
+        """Whether training took some whole lists for categories."""
+        if pc.match_substring_regex(self._values, lists.QUOTED_LIST).true_count:
+            return True
+        return pc.match_substring_regex(self._values, lists.BRACKETS).true_count > len(self._values) / 2
 
     @functools.cached_property
     def _unusual(self) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Rule
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io import lists
+from autoctr_cli.data.io import durations, lists, temporal, values
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import dictionary_encode, may_hold
@@ -25,7 +25,7 @@ Reader = Callable[[Chunk, str], T]
 
 LARGEST = 1e30  # what infinity is read as
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-ROUNDED = r"^\d(\.\d+)?[eE]\+\d+$"  # as a spreadsheet or a float shows a long id
+ROUNDED = r"^\d(\.\d+[eE]\+?|[eE]\+)\d+$"  # as a spreadsheet or a float shows a long id
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 # What people and reports write, in lower case, in place of a number or a time.
 NO_NUMBER = (
@@ -67,7 +67,7 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
 
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
-    """Category keys: trimmed text, `123.0` as `123`, and the empty string for a missing value."""
+    """Return category keys: trimmed text, `123.0` and `1.23E2` as `123`, and `""` for a missing value."""
     return tidied(_texts(chunk, column), chunk.dialect, column)
 
 
@@ -79,33 +79,68 @@ def items(chunk: Chunk, column: str) -> lists.Items:
     return found.filter(present), rows[present]
 
 
+def single_values(chunk: Chunk, column: str) -> pa.Array:
+    """Take each value out of its list, as in ["u3"]. Cells that are no lists stay as they are."""
+    cells = values.canonical(chunk.columns[column])
+    problem = "is a list of several values, where training had one. Give one value in each row."
+    if lists.is_list(cells):
+        entries, rows = lists.flattened(values.decoded(chunk.columns[column]))
+    else:
+        cells = cells.fill_null("")
+        is_list = pc.match_substring_regex(cells, lists.QUOTED_LIST)
+        entries, rows = lists.split(pc.if_else(is_list, cells, "[]"), ",", brackets=True)
+    lengths = np.bincount(rows, minlength=len(chunk))
+    chunk.refuse_any(column, lengths > 1, problem)
+    unwrapped = entries.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+    return unwrapped if lists.is_list(cells) else pc.if_else(is_list, unwrapped, cells)
+
+
+def has_lists(cells: pa.Array) -> bool:
+    """Return whether some cells are typed lists, or text that can be nothing but a list."""
+    text = cells.dictionary if pa.types.is_dictionary(cells.type) else cells
+    if text.type != pa.string():
+        return lists.is_list(cells)
+    return may_hold(text, b"[") and pc.match_substring_regex(text, lists.QUOTED_LIST).true_count > 0
+
+
 def list_separator(dialect: Dialect, column: str) -> str:
     own = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
     return next(own, dialect.list_separator)
 
 
+def is_literal(dialect: Dialect, column: str) -> bool:
+    """Return whether NUL padding, exponents and braces are part of this column's keys."""
+    return fold(column) in map(fold, dialect.literal)
+
+
 def _all_items(chunk: Chunk, column: str) -> lists.Items:
-    if lists.is_list(chunk.columns[column]):
-        return lists.flattened(chunk.columns[column])
-    return lists.split(_texts(chunk, column), list_separator(chunk.dialect, column), brackets=True)
+    cells = chunk.columns[column]
+    if lists.is_list(cells):
+        return lists.flattened(values.with_plain_layout(cells))
+    text = _texts(chunk, column)
+    if not is_literal(chunk.dialect, column):
+        text = lists.braces_as_brackets(text)
+    return lists.split(text, list_separator(chunk.dialect, column), brackets=True)
 
 
 def _texts(chunk: Chunk, column: str) -> pa.Array:
-    cells = chunk.columns[column]
+    as_counts = fold(column) in map(fold, chunk.dialect.unit_counts)
     try:
-        if pa.types.is_floating(cells.type):
-            cells = _float_keys(cells)
-        elif lists.is_list(cells):
-            cells = lists.in_brackets(cells)
-        return cells.cast(pa.string())
+        return values.as_text(chunk.columns[column], as_counts)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise chunk.refuse(column, 0, "is neither text nor a number. Name it in dataset.drop.") from None
 
 
 def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
-    text = pc.utf8_trim_whitespace(text.fill_null("") if text.null_count else text)
+    """Give each value one spelling, which is its key."""
+    text = text.fill_null("") if text.null_count else text
+    if may_hold(text, b"\0") and not is_literal(dialect, column):
+        text = pc.ascii_rtrim(text, "\0 ")  # as ClickHouse and NumPy pad text of a fixed width
+    text = pc.utf8_trim_whitespace(text)
     if may_hold(text, b".,"):
         text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|,0)$", r"\1")
+        if not is_literal(dialect, column):
+            text = values.without_exponents(text)
     if may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
         text = pc.replace_substring_regex(text, r"^0E-\d+$", "0")  # the zero of a decimal type
     if respelt := spellings(dialect, column):
@@ -141,26 +176,33 @@ def numeric_columns(chunk: Chunk, names: Sequence[str]) -> Iterator[tuple[np.nda
 
 def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
     """[rows, width], with NaN for an empty list."""
-    found, rows = _all_items(chunk, column)
-    values = numbers(replace(chunk, rows=chunk.rows[rows], columns={column: found}), column)
-    lengths, filled = (np.bincount(rows, each, len(chunk)) for each in (None, ~np.isnan(values)))
+    entries, rows = _all_items(chunk, column)
+    if pa.types.is_floating(entries.type):  # the shortest decimals of an embedding would cost much time
+        entries = entries.cast(pa.float64())
+    parsed = numbers(replace(chunk, rows=chunk.rows[rows], columns={column: entries}), column)
+    lengths, filled = (np.bincount(rows, each, len(chunk)) for each in (None, ~np.isnan(parsed)))
     chunk.refuse_any(
         column, (lengths != width) & (filled > 0), f"is not a list of {width} numbers, as others are."
     )
     matrix = np.full((len(chunk), width), np.nan)
-    matrix[lengths == width] = values[lengths[rows] == width].reshape(-1, width)
+    matrix[lengths == width] = parsed[lengths[rows] == width].reshape(-1, width)
     return matrix
 
 
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
     """Finite float64 values, with NaN for a missing one."""
-    cells = chunk.columns[column]
+    cells = values.canonical(chunk.columns[column])
+    if fold(column) in map(fold, chunk.dialect.durations):
+        cells = durations.as_seconds(keys(chunk, column))
+        chunk = replace(chunk, columns={column: cells})
+    elif temporal.is_temporal(cells.type):
+        cells = _texts(chunk, column)
     try:
         present = pc.if_else(pc.equal(cells, ""), None, cells) if pa.types.is_string(cells.type) else cells
-        values = present.cast(pa.float64(), safe=False)
+        parsed = present.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        values = _spelled_numbers(chunk, column)
-    return np.clip(values.to_numpy(zero_copy_only=False), -LARGEST, LARGEST)
+        parsed = _spelled_numbers(chunk, column)
+    return np.clip(parsed.to_numpy(zero_copy_only=False), -LARGEST, LARGEST)
 
 
 def labels(chunk: Chunk, column: str, is_count: bool, positive: Rule | None = None) -> np.ndarray:
@@ -200,8 +242,8 @@ def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
     chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")
     if not (isinstance(positive, str) and positive.lstrip().startswith(tuple("<>=!"))):
         named = pa.array([positive] if isinstance(positive, str) else positive, pa.string())
-        values = tidied(named, chunk.dialect, column)
-        return pc.is_in(text, pc.utf8_lower(values)).to_numpy(zero_copy_only=False).astype(np.uint8)
+        clicks = tidied(named, chunk.dialect, column)
+        return pc.is_in(text, pc.utf8_lower(clicks)).to_numpy(zero_copy_only=False).astype(np.uint8)
     if not (
         rule := re.fullmatch(rf" *({'|'.join(_COMPARISONS)}) *([+-]?\d*\.?\d+(?:e[+-]?\d+)?) *", positive)
     ):
@@ -213,17 +255,10 @@ def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
     return _COMPARISONS[rule[1]](found, float(rule[2])).astype(np.uint8)
 
 
-def _float_keys(cells: pa.Array) -> pa.Array:
-    """Whole floats are ids that lost their type. Arrow would print the long ones with an exponent."""
-    cells = cells.cast(pa.float64())
-    whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
-    integers = pc.if_else(whole, cells, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
-    return pc.if_else(pc.is_nan(cells), "", pc.if_else(whole, integers, cells.cast(pa.string())))
-
-
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     text = pc.ascii_lower(keys(chunk, column))
     text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+    text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
     cure = "Write it without units or thousands separators, or train with the column in dataset.categorical."

@@ -1,66 +1,172 @@
 """Rows that are dicts of Python values, as columns of cells."""
 
+import functools
 import itertools
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import objects
 from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.reader import Chunk, check_cells, locate
 
 Row = Mapping[str, Any]
 Columns = dict[str, list[Any]]  # each has a cell for each row, or one for them all
 
 SOURCE = "The input"
-LISTS = (list, tuple, set, np.ndarray)
 _LAYOUTS, _LAYOUT_CHARACTERS = 256, 20_000
+_PADDING = 60  # a key that is this much longer than every column's name cannot be one of them
+
+
+class _Place(NamedTuple):
+    """The keys under which the rows and the context of one request have a column."""
+
+    column: str
+    row_keys: list[Any]  # several, if the rows differ in case or spacing
+    context_key: Any  # None if the context lacks the column
+    misspelt: set[Any]  # the keys of either that are nearly the column's name
 
 
 class DictReader:
-    """Finds the `needed` columns, and the `welcome` ones that are there, whatever their case and spacing."""
+    """Finds the `needed` columns, and the `welcome` ones that are there, whatever their case and spacing.
+
+    Other keys are ignored, unless one stands in for a column whose name it nearly is.
+    """
 
     def __init__(self, dialect: Dialect, needed: Sequence[str], welcome: Sequence[str]) -> None:
-        self._needed, self._welcome = needed, [name for name in welcome if name not in needed]
+        self._needed = needed
+        self._names = list(dict.fromkeys([*needed, *welcome]))
         self._optional = set(map(fold, dialect.optional))
-        self._nested = any("." in name for name in (*needed, *welcome))
-        self._layouts: dict[tuple[Any, ...], list[tuple[str, Any, Any]]] = {}
+        self._known = set(map(fold, [*self._names, dialect.label, *dialect.other_labels, *dialect.columns]))
+        self._longest_key = max(map(len, self._names), default=0) + _PADDING
+        self._leaves = defaultdict[str, list[str]](list)  # of each record, as `user.age` is of `user`
+        for name in self._names:
+            for parent in itertools.accumulate(name.split(".")[:-1], "{}.{}".format):
+                self._leaves[fold(parent)].append(name)
+        self._layouts: dict[tuple[Any, ...], list[_Place]] = {}
 
     def columns(self, rows: Sequence[Row], context: Row) -> Columns:
         """A row that lacks a key has the context's cell, or else an empty one."""
-        if self._nested:  # as in JSON lines, a nested key is named as in `user.age`
-            context, *rows = (dict(flat_items(row)) for row in (context, *rows))
-        names = tuple(dict.fromkeys(itertools.chain.from_iterable(rows))), tuple(context)
-        if (layout := self._layouts.get(names)) is None:
-            layout = self._layout(*names)
-            if len(str(names)) < _LAYOUT_CHARACTERS:
-                self._layouts = (self._layouts if len(self._layouts) < _LAYOUTS else {}) | {names: layout}
-        found = {}
-        for name, own, shared in layout:
-            cell = None if shared is None else context[shared]
-            found[name] = [cell] if own is None else [row.get(own, cell) for row in rows]
-        return found
+        if self._leaves:
+            context, *rows = (self._flattened(row) for row in (context, *rows))
+        keys = tuple(dict.fromkeys(itertools.chain.from_iterable(rows))), tuple(context)
+        if (layout := self._layouts.get(keys)) is None:
+            layout = self._layout(*keys)
+            if len(str(keys)) < _LAYOUT_CHARACTERS:
+                self._layouts = (self._layouts if len(self._layouts) < _LAYOUTS else {}) | {keys: layout}
+        columns = {}
+        read_keys = 0
+        for place in layout:
+            name, row_keys, context_key, misspelt = place
+            if misspelt:
+                _refuse_misspelt(place, rows, context)
+            read_keys += len(row_keys)
+            shared = None if context_key is None else context[context_key]
+            if len(row_keys) == 1:
+                key = row_keys[0]
+                columns[name] = [row.get(key, shared) for row in rows]
+            elif row_keys:
+                spellings = set(row_keys)
+                columns[name] = [
+                    row.get(_one_key(name, [*spellings.intersection(row)]), shared) for row in rows
+                ]
+            elif context_key is not None or name in self._needed:
+                columns[name] = [shared]
+        if context and read_keys < len(keys[0]):
+            _refuse_unread(layout, rows)
+        return columns
 
-    def _layout(self, own: tuple[Any, ...], shared: tuple[Any, ...]) -> list[tuple[str, Any, Any]]:
-        """Each column with its key in the rows and in the context, or None."""
-        found = [(name, _key(name, own), _key(name, shared)) for name in (*self._needed, *self._welcome)]
-        absent = [name for name, *keys in found if keys == [None, None]]
-        for name in (name for name in absent if name in self._needed and fold(name) not in self._optional):
-            try:
-                locate(name, [str(key)[:60] for key in (*shared, *own)], SOURCE)
-            except UserError as error:
-                raise UserError(f"{error} A missing value is None, or null in JSON.") from None
-        return [each for each in found if each[0] in self._needed or each[0] not in absent]
+    def _flattened(self, row: Row) -> dict[Any, Any]:
+        """Name nested keys as JSON lines do. The leaves of a record that is None are missing values."""
+        return dict(self._flat_items(row, ""))
+
+    def _flat_items(self, record: Row, prefix: str) -> Iterator[tuple[Any, Any]]:
+        for key, cell in record.items():
+            name = f"{prefix}{key}"
+            leaves = self._leaves.get(fold(name)) if len(name) <= self._longest_key else None
+            if leaves and isinstance(cell, Mapping) and cell:
+                yield from self._flat_items(cell, f"{name}.")
+            elif leaves and (cell is None or isinstance(cell, Mapping)):
+                yield from dict.fromkeys([name, *leaves]).items()
+            else:
+                yield name, cell
+
+    def _layout(self, row_keys: tuple[Any, ...], context_keys: tuple[Any, ...]) -> list[_Place]:
+        in_rows = self._by_folded_name(row_keys)
+        in_context = self._by_folded_name(context_keys)
+        misspelt = defaultdict[str, set[Any]](set)
+        for folded, keys in (*in_rows.items(), *in_context.items()):
+            if folded not in self._known:
+                for name in self._misspellings.columns_like(folded):
+                    misspelt[name].update(keys)
+        layout = []
+        for name in self._names:
+            # A key that is exactly another column's name is not this column's, whatever its case.
+            own, shared = (
+                [key for key in keys.get(fold(name), ()) if key == name or key not in self._names]
+                for keys in (in_rows, in_context)
+            )
+            is_given = bool(own or shared or misspelt[name])
+            if not is_given and name in self._needed and fold(name) not in self._optional:
+                try:
+                    locate(name, [str(key)[:60] for key in (*context_keys, *row_keys)], SOURCE)
+                except UserError as error:
+                    raise UserError(f"{error} A missing value is None, or null in JSON.") from None
+            if is_given or name in self._needed:
+                layout.append(_Place(name, own, _one_key(name, shared), misspelt[name]))
+        return layout
+
+    def _by_folded_name(self, keys: tuple[Any, ...]) -> dict[str, list[Any]]:
+        grouped = defaultdict(list)
+        for key in keys:
+            if len(str(key)) <= self._longest_key:
+                grouped[fold(str(key))].append(key)
+        return grouped
+
+    @functools.cached_property
+    def _misspellings(self) -> Misspellings:
+        optional = {name for name in self._names if name not in self._needed or fold(name) in self._optional}
+        return Misspellings(self._names, optional)
 
 
-def _key(name: str, keys: tuple[Any, ...]) -> Any:
-    alike = [key for key in keys if len(str(key)) <= len(name) + 60 and fold(str(key)) == fold(name)]
-    return alike[locate(name, list(map(str, alike)), SOURCE)] if alike else None
+def _one_key(name: str, spellings: list[Any]) -> Any:
+    """Choose among the keys that one dict has for a column. Return None if it has none."""
+    return spellings[locate(name, list(map(str, spellings)), SOURCE)] if spellings else None
+
+
+def _refuse_misspelt(place: _Place, rows: Sequence[Row], context: Row) -> None:
+    """Refuse a key that nearly names the column, in a dict that lacks the column itself."""
+    spellings = set(place.row_keys)
+    in_context = [key for key in context if key in place.misspelt] if place.context_key is None else []
+    for number, row in enumerate(rows):
+        if not spellings.isdisjoint(row):
+            continue
+        in_row = [key for key in row if key in place.misspelt]
+        if in_row or in_context:
+            holder = f"row {number}" if in_row else "the context"
+            key = str((in_row or in_context)[0])
+            raise UserError(f"{SOURCE}: {holder} {misspelt_key(place.column, key)}")
+
+
+def _refuse_unread(layout: list[_Place], candidates: Sequence[Row]) -> None:
+    """Refuse a candidate of whose keys none is read, since it would be scored as the context alone."""
+    read = {key for place in layout for key in place.row_keys}
+    for number, candidate in enumerate(candidates):
+        if read.isdisjoint(candidate) and candidate and read:
+            raise UserError(
+                f"{SOURCE}: row {number} has only keys that the model does not read ({_some(candidate)}), "
+                f"where other rows have {_some(read)}. Rename them, or give None for a value that is missing."
+            )
+
+
+def _some(keys: Iterable[Any]) -> str:
+    return ", ".join(sorted(repr(str(key)[:60]) for key in itertools.islice(keys, 5)))
 
 
 def listed(rows: Iterable[Row], what: str) -> list[Row]:
@@ -82,30 +188,15 @@ def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
 
 
 def _array(cells: list[Any], name: str) -> pa.Array:
-    """Cells of one type keep it, and others become text."""
-    kinds = set(map(type, cells)) - {type(None)}
-    if any(issubclass(kind, Mapping) for kind in kinds):
+    if any(issubclass(kind, Mapping) for kind in set(map(type, cells))):
         number = next(number for number, cell in enumerate(cells) if isinstance(cell, Mapping))
         raise UserError(f"{SOURCE}, row {number}, column {name!r}: a dict is neither text nor a number.")
-    if len(kinds) == 1:
-        try:
-            return pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, ArithmeticError, TypeError, ValueError):
-            pass  # such as integers beyond 64 bits
-    texts = [_text(cell) for cell in cells]
-    for number, text in enumerate(texts):
-        if text and not text.isascii() and any("\ud800" <= each <= "\udfff" for each in text):
-            raise UserError(f"{SOURCE}, row {number}, column {name!r}: {text[:60]!r} is not valid Unicode.")
-    return pa.array(texts, pa.string())
-
-
-def _text(cell: Any) -> str | None:
-    if isinstance(cell, LISTS):
-        items = [_text(item) or "" for item in cell]
-        return json.dumps(items, ensure_ascii=False)
-    if isinstance(cell, bytes):
-        return cell.decode(errors="surrogateescape")
-    if isinstance(cell, np.floating):
-        cell = float(cell)
-    # NaN, and pandas' NA and NaT, are not equal to themselves.
-    return None if cell is None or str(cell == cell) != "True" else str(cell)
+    try:
+        return objects.as_array(cells)
+    except RecursionError:
+        raise UserError(f"{SOURCE}, column {name!r}: a list is nested too deeply. Give a flat one.") from None
+    except UnicodeError as error:
+        text = getattr(error, "object", "")
+        number = list(map(objects.as_text, cells)).index(text)
+        problem = f"{text[:60]!r} is not valid Unicode."
+        raise UserError(f"{SOURCE}, row {number}, column {name!r}: {problem}") from None

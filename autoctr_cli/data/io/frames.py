@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.io import cells
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import nested, objects, values
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, locate
 
@@ -15,7 +16,7 @@ _SOURCE = "The frame"
 
 
 def is_table(data: Any) -> bool:
-    """Of pandas, polars, Arrow, or any other library that speaks Arrow's stream interface."""
+    """Accept pandas, polars, Arrow, and any other library that speaks Arrow's stream interface."""
     return isinstance(data, pd.DataFrame) or (
         hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series)
     )
@@ -25,12 +26,31 @@ def as_table(data: Any) -> pa.Table:
     """A pandas frame's index is left out, and a column of several types becomes text."""
     if not is_table(data):
         raise TypeError(f"Give a path, or a pandas, polars or Arrow table, not a {type(data).__name__}.")
-    names = column_names(data := as_frame(data))
-    return pa.table([_column(data, at, Dialect.list_separator) for at in range(len(names))], names)
+    frame = as_frame(data)
+    names = column_names(frame)
+    return pa.table([_column(frame, position) for position in range(len(names))], names)
+
+
+def as_rows(data: Any) -> list[dict[str, Any]]:
+    """Return a table's rows as dicts of canonical values."""
+    table = as_table(data)
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells = column.combine_chunks()
+        for leaf in nested.leaf_names(name, cells):
+            columns[leaf] = values.canonical(nested.leaf(name, cells, leaf))
+    return pa.table(columns).to_pylist()
 
 
 def as_frame(data: Any) -> pd.DataFrame | pa.Table:
-    return data if isinstance(data, pd.DataFrame) else pa.table(data)
+    if isinstance(data, pd.DataFrame):
+        return data
+    try:
+        return pa.table(data)
+    except pa.ArrowException as error:  # as for the Int128 of polars
+        raise UserError(
+            f"{_SOURCE} has a type that Arrow lacks: {error}. Cast that column to text."
+        ) from None
 
 
 def column_names(frame: pd.DataFrame | pa.Table) -> list[str]:
@@ -38,33 +58,40 @@ def column_names(frame: pd.DataFrame | pa.Table) -> list[str]:
 
 
 def read_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect, wanted: list[str]) -> Chunk:
-    """Rows are numbered by position, from 0."""
+    """Read the `wanted` columns, which may lie within records. Rows are numbered by position, from 0."""
     names = column_names(frame)
-    absent = set(map(fold, dialect.optional)) - set(map(fold, names))
-    columns = {
-        name: pa.repeat("", len(frame))
-        if fold(name) in absent
-        else _column(frame, locate(name, names, _SOURCE), cells.list_separator(dialect, name))
-        for name in wanted
-    }
+    present = set(map(fold, names))
+    optional = set(map(fold, dialect.optional))
+    columns = {}
+    for name in wanted:
+        if fold(name) not in present and (leaf := _leaf(frame, name)) is not None:
+            columns[name] = leaf
+        elif fold(name) not in present and fold(name) in optional:
+            columns[name] = pa.repeat("", len(frame))
+        else:
+            columns[name] = _column(frame, locate(name, names, _SOURCE))
     return Chunk(_SOURCE, np.arange(len(frame)), columns, dialect)
 
 
-def _column(frame: pd.DataFrame | pa.Table, position: int, separator: str) -> pa.Array:
-    column = frame.iloc[:, position] if isinstance(frame, pd.DataFrame) else frame.column(position)
-    try:
-        typed = pa.array(column, from_pandas=True) if isinstance(column, pd.Series) else column
-    except (pa.ArrowException, OverflowError):  # cells of several types, or integers beyond 64 bits
-        return pa.array([_text(cell, separator) for cell in column], pa.string())
-    typed = typed.combine_chunks() if isinstance(typed, pa.ChunkedArray) else typed
-    typed = typed.dictionary_decode() if pa.types.is_dictionary(typed.type) else typed
-    if pa.types.is_large_list(typed.type):  # as polars has them
-        items = typed.type.value_type
-        return typed.cast(pa.list_(pa.string() if items in (pa.large_string(), pa.string_view()) else items))
-    return typed.cast(pa.string()) if typed.type in (pa.large_string(), pa.string_view()) else typed
+def _leaf(frame: pd.DataFrame | pa.Table, wanted: str) -> pa.Array | None:
+    """Find a column such as `device.os` within a column of records, whatever the case of either."""
+    for position, name in enumerate(column_names(frame)):
+        if not nested.is_within(fold(wanted), fold(name)):
+            continue
+        cells = _column(frame, position)
+        if nested.is_record(cells.type) or cells.null_count == len(cells):
+            alike = (leaf for leaf in nested.leaf_names(name, cells) if fold(leaf) == fold(wanted))
+            return values.decoded(nested.leaf(name, cells, next(alike, wanted)))
+    return None
 
 
-def _text(cell: Any, separator: str) -> str | None:
-    if isinstance(cell, list | tuple | set | np.ndarray):
-        return separator.join(map(str, cell))
-    return None if pd.isna(cell) else str(cell)
+def _column(frame: pd.DataFrame | pa.Table, position: int) -> pa.Array:
+    if isinstance(frame, pa.Table):
+        return values.decoded(frame.column(position))
+    column = frame.iloc[:, position]
+    # Arrow has no type for the intervals of `pd.cut`, and would guess that of objects.
+    kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
+    if kind == np.dtype(object) or isinstance(kind, pd.IntervalDtype | pd.SparseDtype):
+        cells = np.where(column.isna(), None, column.to_numpy(object))
+        return values.decoded(objects.as_array(cells.tolist()))
+    return values.decoded(pa.array(column, from_pandas=True))

@@ -7,7 +7,8 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import pyarrow as pa
 
 from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.streams import first_bytes, open_lines
 from autoctr_cli.data.io.text import Batch
 
@@ -28,21 +31,74 @@ def is_json(path: Path, encoding: str) -> bool:
 
 
 def json_names(path: Path, encoding: str) -> list[str]:
-    """Of all the rows, since writers leave out a key whose value is null."""
-    stat = path.stat()
-    return list(_names(path, encoding, (stat.st_ino, stat.st_size, stat.st_ctime_ns)))
+    """List the columns of all the rows, since writers leave out a key whose value is null."""
+    return list(_columns(path, encoding))
 
 
 def json_batches(path: Path, encoding: str, names: Sequence[str]) -> Iterator[Batch]:
+    spellings = _columns(path, encoding)
     rows = _rows(path, encoding)
     while batch := list(itertools.islice(rows, _ROWS)):
-        columns = [pa.array([_text(row.get(name)) for _, row in batch], pa.string()) for name in names]
-        yield np.array([number for number, _ in batch]), columns
+        records = [record for _, record in batch]
+        yield np.array([number for number, _ in batch]), [_column(records, spellings[name]) for name in names]
+
+
+def refuse_misspelt_keys(
+    path: Path, encoding: str, needed: Collection[str], optional: Collection[str]
+) -> None:
+    """Refuse the first row that lacks one of these columns, and has a key that is nearly its name."""
+    columns = _columns(path, encoding)
+    misspellings = Misspellings([*needed, *optional], optional)
+    known = set(map(fold, [*needed, *optional]))
+    suspects = [
+        (name, set(_keys_named(name, columns)), key)
+        for other, keys in columns.items()
+        if fold(other) not in known
+        for name in misspellings.columns_like(other)
+        for key in keys
+    ]
+    refusals: dict[str, str] = {}
+    distinct = set()  # a key that some row has beside the column is a column of its own
+    for number, row in _rows(path, encoding) if suspects else ():
+        for name, spellings, key in suspects:
+            if key in row and spellings.isdisjoint(row):
+                refusals.setdefault(key, f"{path}, row {number} {misspelt_key(name, key)}")
+            elif key in row:
+                distinct.add(key)
+    for key, message in refusals.items():
+        if key not in distinct:
+            raise UserError(message)
+
+
+def _keys_named(name: str, columns: dict[str, tuple[str, ...]]) -> list[str]:
+    return [key for column, keys in columns.items() if fold(column) == fold(name) for key in keys]
+
+
+def _columns(path: Path, encoding: str) -> dict[str, tuple[str, ...]]:
+    """Map each column to its keys. Those that differ in case or spacing are one, unless a row has both."""
+    stat = path.stat()
+    return _columns_of_version(path, encoding, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(path: Path, encoding: str, version: tuple[int, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for _, row in _rows(path, encoding) for name in row))
+def _columns_of_version(path: Path, encoding: str, version: tuple[int, ...]) -> dict[str, tuple[str, ...]]:
+    keys = dict.fromkeys(key for _, row in _rows(path, encoding) for key in row)
+    alike = defaultdict(list)
+    for key in keys:
+        alike[fold(key)].append(key)
+    respelt = [set(group) for group in alike.values() if len(group) > 1]
+    distinct: set[str] = set()
+    for _, row in _rows(path, encoding) if respelt else ():
+        distinct.update(*(group for group in respelt if len(group.intersection(row)) > 1))
+    groups = ((key,) if key in distinct else tuple(alike[fold(key)]) for key in keys)
+    return {group[0]: group for group in groups}
+
+
+def _column(records: list[dict[str, Any]], keys: tuple[str, ...]) -> pa.Array:
+    cells = [record.get(keys[0]) for record in records]
+    for key in keys[1:]:
+        cells = [record.get(key, cell) for record, cell in zip(records, cells, strict=True)]
+    return pa.array(map(_text, cells), pa.string())
 
 
 def _rows(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:

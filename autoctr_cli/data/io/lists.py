@@ -1,4 +1,4 @@
-"""Lists as Arrow types them, as Python and JSON print them, and as items between separators."""
+"""Lists as Arrow types them, as Python, JSON and Postgres print them, and as items between separators."""
 
 import contextlib
 import json
@@ -8,14 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr_cli.data.io.text import may_hold
+
 BRACKETS = r"(?s)^\s*\[.*\]\s*$"
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_IN_BRACES = rf"""(?:{_QUOTED}|'[^']*'|[^"{{}},\s]+)"""
+BRACES = rf"^\s*\{{(?:{_IN_BRACES}(?:, ?{_IN_BRACES})*)?\}}\s*$"  # as in {a,"b c"}, but no JSON object
+# A list whose items are quoted, unlike the text [deleted]. Every source of typed lists writes them so.
+QUOTED_LIST = rf"""^\[(?:(?:{_QUOTED}|'[^']*'|null)(?:, ?(?:{_QUOTED}|'[^']*'|null))*)?\]$"""
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s]+)""")
 
 Items = tuple[pa.Array, np.ndarray]  # the items of some lists, and the list of each
 
 
 def is_list(cells: pa.Array) -> bool:
-    return hasattr(cells, "value_lengths") and hasattr(cells, "flatten")
+    return hasattr(cells, "value_lengths") and not pa.types.is_map(cells.type)
 
 
 def flattened(lists: pa.Array) -> Items:
@@ -26,6 +33,23 @@ def flattened(lists: pa.Array) -> Items:
 def gathered(items: pa.Array, rows: np.ndarray, count: int) -> pa.Array:
     """The reverse of `flattened`."""
     return pa.ListArray.from_arrays(np.searchsorted(rows, np.arange(count + 1)).astype(np.int32), items)
+
+
+def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Return lists of the same lengths that hold these items in place of their own."""
+    if pa.types.is_list(lists.type) and lists.type.value_type == items.type:
+        return lists
+    offsets = np.r_[0, np.cumsum(lists.value_lengths().fill_null(0).to_numpy())].astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
+
+
+def braces_as_brackets(text: pa.Array) -> pa.Array:
+    """Write the arrays of Postgres, such as {a,b}, as [a,b]."""
+    if not may_hold(text, b"{"):
+        return text
+    inner = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(text), 1, -1)
+    in_brackets = pc.binary_join_element_wise("[", inner, "]", "")
+    return pc.if_else(pc.match_substring_regex(text, BRACES), in_brackets, text)
 
 
 def in_brackets(lists: pa.Array) -> pa.Array:

@@ -11,19 +11,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names
+from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names, refuse_misspelt_keys
 from autoctr_cli.data.io.layout import check_width, find_layout, fold
+from autoctr_cli.data.io.parquet import parquet_batches, parquet_leaves
 from autoctr_cli.data.io.paths import partition
 from autoctr_cli.data.io.streams import FAULTS, not_text
 from autoctr_cli.data.io.text import Batch, is_big, text_batches
 
 log = logging.getLogger(__name__)
 
-_PARQUET_ROWS, _PARQUET_BUFFER = 1 << 16, 1 << 18
 MAX_CELL_BYTES = 1_000_000
 
 
@@ -126,40 +125,38 @@ def read_files(paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str]) -
     return (chunk for path in paths if names for chunk in read_chunks(path, dialect, names))
 
 
+def check_keys(path: Path, dialect: Dialect, needed: Collection[str], welcome: Collection[str]) -> None:
+    """Refuse a row of JSON lines that misspells a key, which would make a missing value of its cell."""
+    optional = {*welcome, *(name for name in needed if fold(name) in map(fold, dialect.optional))}
+    with _named_errors(path, dialect):
+        if not _is_parquet(path) and is_json(path, dialect.encoding):
+            refuse_misspelt_keys(path, dialect.encoding, needed, optional)
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 def _open(
     path: Path, dialect: Dialect, expected: Collection[str]
 ) -> tuple[list[str], Callable[[list[int]], Iterator[Batch]]]:
     """The file's columns, and what reads those at some positions."""
-    with path.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    if not (is_parquet or is_json(path, dialect.encoding)):
-        layout = find_layout(path, dialect, expected)
-        return layout.names, functools.partial(text_batches, path, dialect, layout)
-    names = pyarrow.parquet.read_schema(path).names if is_parquet else json_names(path, dialect.encoding)
-    check_width(path, len(names))
-    if is_parquet:
-        return names, lambda positions: _parquet_batches(path, [names[i] for i in positions])
-    return names, lambda positions: json_batches(path, dialect.encoding, [names[i] for i in positions])
+    if _is_parquet(path):
+        leaves = parquet_leaves(path, expected)
+        check_width(path, len(leaves))
+        return [name for name, _ in leaves], lambda at: parquet_batches(path, [leaves[i] for i in at])
+    if is_json(path, dialect.encoding):
+        names = json_names(path, dialect.encoding)
+        check_width(path, len(names))
+        return names, lambda at: json_batches(path, dialect.encoding, [names[i] for i in at])
+    layout = find_layout(path, dialect, expected)
+    return layout.names, functools.partial(text_batches, path, dialect, layout)
 
 
 def _beside(names: Sequence[str], path: Path) -> dict[str, str | None]:
     taken = set(map(fold, names))
     return {name: cell for name, cell in partition(path).items() if fold(name) not in taken}
-
-
-def _parquet_batches(path: Path, names: list[str]) -> Iterator[Batch]:
-    options = {"pre_buffer": False, "buffer_size": _PARQUET_BUFFER, "page_checksum_verification": True}
-    with pyarrow.parquet.ParquetFile(path, **options) as file:
-        done = 0
-        for batch in file.iter_batches(_PARQUET_ROWS, columns=names):
-            columns = [batch[name] for name in names]
-            columns = [
-                c.cast(pa.string()) if c.type in (pa.string_view(), pa.large_string()) else c for c in columns
-            ]
-            yield done + 1 + np.arange(len(batch)), columns
-            done += len(batch)
-        if done != file.metadata.num_rows:
-            raise OSError(f"it has {done:,} rows, and should have {file.metadata.num_rows:,}")
 
 
 def check_cells(chunk: Chunk) -> None:

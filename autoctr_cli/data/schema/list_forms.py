@@ -15,13 +15,28 @@ _OF_LISTS, _OF_TEXT = "^\x02", ",; "
 
 
 def are_in_brackets(sample: pa.Array) -> bool:
+    """Return whether the cells are lists such as [a, b] or {a,b}. A GUID has braces too, but no comma."""
     filled = _filled(sample)
+    if may_hold(filled, b","):
+        filled = lists.braces_as_brackets(filled)
     return pc.match_substring_regex(filled, lists.BRACKETS).true_count > _NEARLY_ALL * len(filled)
+
+
+def are_partly_lists(sample: pa.Array) -> bool:
+    """Return whether lists stand among single values, as where a writer wraps only several in a list."""
+    filled = _filled(sample)
+    return pc.match_substring_regex(filled, lists.QUOTED_LIST).true_count > (1 - _NEARLY_ALL) * len(filled)
+
+
+def are_nested(sample: pa.Array) -> bool:
+    """Return whether the cells are lists of records or of lists, whose items are no keys."""
+    nested = pc.match_substring_regex(sample, r"""^\[\s*(\[|\{\s*["'])""")
+    return nested.true_count > 0 and are_in_brackets(sample)
 
 
 def vector_width(sample: pa.Array) -> int:
     """The length that the lists share, if they hold floats or flags, and otherwise 1."""
-    filled = _filled(sample)[:_VECTOR_CELLS]
+    filled = lists.braces_as_brackets(_filled(sample)[:_VECTOR_CELLS])
     if not are_in_brackets(filled := filled.filter(pc.not_equal(filled, "[]"))):
         return 1
     items, rows = lists.split(filled, ",", True)
