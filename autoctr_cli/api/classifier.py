@@ -83,6 +83,7 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
                 "There are too few rows to hold any out, so the model is chosen on its own.", stacklevel=2
             )
             rows = pa.concat_tables([rows] * copies)
+            keys["split"] = "random"  # the copies of a row share its time
         try:
             brief = _BRIEF if len(y) < _SEARCHED_ROWS else {}
             self.model_ = fit(

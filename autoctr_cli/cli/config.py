@@ -78,8 +78,8 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     config |= {key: earlier[key] for key in inherited}
     if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
-    if "dataset.time" in given and "dataset" in inherited and command.name == "final-fit":
-        config["dataset"]["split"] = "auto"  # the earlier split followed from the earlier time
+    if given.get("dataset.time") and "split" in config["dataset"]:
+        config["dataset"]["split"] = "auto"  # a named time outranks the split of a preset or an earlier run
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
     if "infer_roles" in config.get("dataset", {}):

@@ -9,7 +9,7 @@ SYNTHETIC = "The data is synthetic, so the scores say nothing about a real log."
 
 
 def data_caveats(spec: DatasetSpec) -> list[str]:
-    caveats = [SYNTHETIC] if spec.generate else [_split(spec)]
+    caveats = [SYNTHETIC] if spec.generate else [split_sentence(spec)]
     if spec.negative_rate < 1:
         caveats.append(
             f"The log kept {100 * spec.negative_rate:.3g}% of its non-clicks. Scores and click rates are "
@@ -48,12 +48,15 @@ def not_compared(left_out: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _split(spec: DatasetSpec) -> str:
+def split_sentence(spec: DatasetSpec) -> str:
+    """Say where the validation and test rows come from."""
+    if spec.generate:
+        return "The validation and test rows are generated like the training rows."
     paths = {"validation": spec.valid_path, "test": spec.test_path}
     own, drawn = (" and ".join(n for n, path in paths.items() if bool(path) == has) for has in (True, False))
     how = (
         f"the log's latest by column {spec.time!r}"
-        if spec.time
+        if spec.split == "time"
         else "drawn at random, not by time, so scores on later traffic may be worse"
     )
     parts = [f"The {own} rows come from files of their own."] * bool(own)

@@ -39,7 +39,8 @@ class HeldOut:
         source = spec[f"{split}_path"]
         if not source:
             own_files = bool(spec["valid_path"]), bool(spec["test_path"])
-            source = spec["path"], spec["generate"], own_files, spec["time"] or spec["split_seed"]
+            drawn_by = spec["time"] if spec["split"] == "time" else spec["split_seed"]
+            source = spec["path"], spec["generate"], own_files, drawn_by
         origin = source, spec["label"], spec["weight"], data["splits"][split]
         return cls(data["fingerprint"], data["digests"][split], origin)
 

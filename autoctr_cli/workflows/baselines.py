@@ -9,7 +9,7 @@ from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
 from autoctr_cli.executors.jobs import run_jobs
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.workflows.setup import record_run, training_setup
+from autoctr_cli.workflows.setup import record_run, training_setup, with_split
 
 _NO_LIMIT = 1e9  # seconds
 _PLANNED = 0.8  # of the time, since jobs of unequal length leave gaps
@@ -25,6 +25,7 @@ class BaselinesResult:
 
 def baselines(settings: BaselinesSettings) -> BaselinesResult:
     folder = choose_folder(settings.out, "baselines")
+    settings = with_split(settings)
     with training_setup(settings, {}) as setup:
         store, workers = setup.data.store, setup.workers
         seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT

@@ -20,7 +20,7 @@ from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest, read_run_data
 from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
 from autoctr_cli.workflows.refit import as_refit
-from autoctr_cli.workflows.setup import Setup, record_run, training_setup
+from autoctr_cli.workflows.setup import Setup, record_run, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
     folder = choose_folder(settings.out, "final-fit", source)
     if source:
         settings = replace(settings, dataset=as_refit(settings.dataset, source))
+    settings = with_split(settings)
     check_delivery(settings)
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         started, store, workers = time.monotonic(), setup.data.store, setup.workers

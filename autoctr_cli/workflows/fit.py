@@ -42,7 +42,7 @@ from autoctr_cli.workflows.final_fit import (
 )
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, joint_options, search_in
-from autoctr_cli.workflows.setup import Setup, training_setup
+from autoctr_cli.workflows.setup import Setup, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ _UNTIMED_SECONDS = 600.0  # by which LightGBM plans, where the user set no time
 
 
 def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -> FitResult:
-    settings = with_searcher_defaults(settings)
+    settings = with_split(with_searcher_defaults(settings))
     folder = run_folder(settings, "fit")
     _refuse_finished(folder)
     check_delivery(settings)

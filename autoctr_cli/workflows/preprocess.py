@@ -9,7 +9,7 @@ from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.demo import NEW_ROWS_FILE
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.workflows.setup import open_variants, record_run
+from autoctr_cli.workflows.setup import open_variants, record_run, with_split
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class PreprocessResult:
 
 def preprocess(settings: PreprocessSettings) -> PreprocessResult:
     folder = choose_folder(settings.out, "preprocess")
+    settings = with_split(settings)
     store = (variants := open_variants(settings)).open(variants.asked)
     with new_run(folder):
         record_run(folder, "preprocess", settings, variants, store, Workers(settings), cache=store.folder)

@@ -19,7 +19,7 @@ from autoctr_cli.studies.consistency import Findings, analyse, complete
 from autoctr_cli.studies.design import StudyDesign, make_design
 from autoctr_cli.studies.trials import run_trials
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder
-from autoctr_cli.workflows.setup import training_setup
+from autoctr_cli.workflows.setup import training_setup, with_split
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class ConsistencyResult:
 
 
 def rank_consistency(settings: RankConsistencySettings) -> ConsistencyResult:
+    settings = with_split(settings)
     folder, blocks = run_folder(settings, _COMMAND), settings.blocks
     with contextlib.ExitStack() as stack:
         setup = stack.enter_context(training_setup(settings, blocks.types))

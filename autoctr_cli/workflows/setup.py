@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 
@@ -14,6 +14,7 @@ from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.memory.design import Key
+from autoctr_cli.data.schema.event_time import with_split_decided
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.identity import RunData
@@ -27,6 +28,7 @@ from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace
 
+Settings = TypeVar("Settings", bound=PreprocessSettings)
 _OF_SUMMARY = ("fingerprint", "splits", "labels")
 
 
@@ -42,6 +44,11 @@ class Setup:
 
     def widened(self, keys: Iterable[Key], half_lives: Iterable[float]) -> Store:
         return self.variants.widened(self.data.store, keys, half_lives)
+
+
+def with_split(settings: Settings) -> Settings:
+    """Decide the split and the event time. A command does so first, so that its run records them."""
+    return replace(settings, dataset=with_split_decided(settings.dataset))
 
 
 @contextlib.contextmanager

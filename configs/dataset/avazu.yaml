@@ -16,4 +16,5 @@ groups:
   ad: [C14, C15, C16, C17, C18, C19, C20, C21] # anonymised, so a guess: C15 and C16 hold banner sizes
   context: [id, hour, C1, banner_pos]
 infer_roles: false
+split: random # as in the paper
 rare_below: 5

@@ -19,5 +19,6 @@ groups:
   context: [Depth, Position]
   counts: [Impression]
 infer_roles: false
+split: random # as in the paper
 transform: log_square
 rare_below: 10

@@ -57,9 +57,14 @@ class Log:
         held_out = [path for split in _HELD_OUT for path in self.files.get(f"{SPLITS[split]}_path", ())]
         return idle_folders(self.files["path"], held_out, self.dialect, self._expected)
 
+    @property
+    def by_time(self) -> bool:
+        """Whether the held-out rows are the latest ones."""
+        return bool(self.spec.time) and self.spec.split != "random"
+
     def draws(self, split: str) -> bool:
         """Whether chance decides which rows the split gets."""
-        return not self.spec.time and bool(self._drawn) and SPLITS.index(split) in (TRAIN, *self._drawn)
+        return not self.by_time and bool(self._drawn) and SPLITS.index(split) in (TRAIN, *self._drawn)
 
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Yield the rows as a store holds them: like `whole_rows`, but aggregated rows are cut into parts."""
@@ -123,13 +128,14 @@ class Log:
 
     def cut_by_time(self) -> "Log":
         """Rows of one time stay together, so each cut is at the time that comes nearest to its share."""
-        if not (self.spec.time and self._drawn):
+        if not (self.by_time and self._drawn):
             return self
         moments, counts = np.unique(self._time_sample(), return_counts=True)
         if 0 < len(moments) <= len(self._drawn):
             raise UserError(
-                f"dataset.time: column {self.spec.time!r} of {self.files['path'][0]} has {len(moments)} "
-                f"times, too few for {len(self._drawn) + 1} splits. Without the key, the split is random."
+                f"The log is split by time, but column {self.spec.time!r} of {self.spec.path} has "
+                f"{len(moments)} times, too few for {len(self._drawn) + 1} splits. Give a longer log, name a "
+                "finer column with dataset.time, or set dataset.split=random."
             )
         later, end, cuts = np.cumsum(counts[::-1])[::-1] / counts.sum(), len(moments), list[float]()
         for earlier in range(len(self._drawn) if len(moments) else 0, 0, -1):
@@ -169,9 +175,11 @@ class Log:
         return self.joins.read(self.files.get(key, ()), self.dialect, columns)
 
     def _times(self, chunk: Chunk) -> np.ndarray:
-        found = row_times(chunk, self.spec.time or "")
-        chunk.refuse_any(self.spec.time or "", np.isnan(found), times.NOT_A_TIME)
-        return found
+        column = self.spec.time or ""
+        seconds = row_times(chunk, column)
+        cure = "The log is split by this column, so every row needs a time. See dataset.time and dataset.split."
+        chunk.refuse_any(column, np.isnan(seconds), f"{times.NOT_A_TIME} {cure}")
+        return seconds
 
     def _time_sample(self) -> np.ndarray:
         """Every row's time, or that of every second, fourth and so on."""

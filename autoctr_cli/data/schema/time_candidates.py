@@ -1,0 +1,189 @@
+"""The columns of a log that might say when each row happened, each with the reason to doubt it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.config.dataset import ROLE_KEYS
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import time_names, times
+from autoctr_cli.data.schema.inference import infer_role
+from autoctr_cli.data.schema.splits import Log
+
+_GLANCE_ROWS = 2_000  # enough to see that a column holds no times
+_SAMPLE_ROWS = 100_000
+_FEW_EMPTY = 0.02  # of the cells; so few are mistakes, which are refused by their row
+_MOSTLY_EMPTY = 0.5  # nothing can be split by such a column, so it is no candidate
+_IN_ORDER = 0.95  # the correlation of a column's ranks with the row numbers
+_DATE_PARTS = ("year", "month", "day")
+# Numbers under these names may count time from the log's start, unless they stay within one cycle.
+_CYCLES = {"day": 7, "date": 7, "week": 5, "hour": 24, "time": 2400}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A column that holds times."""
+
+    name: str
+    doubt: str | None = None  # why it may not be the event time, as words that follow its name
+    seconds: np.ndarray | None = None  # of a sample of rows that all candidates share, if it holds dates
+
+
+def find_candidates(log: Log) -> list[Candidate]:
+    """Return the candidates among the log's own columns. The dates of a side table describe its rows."""
+    log = log.with_all_columns()[0]
+    names = _readable_columns(log)
+    glance = _first_rows(log, names, _GLANCE_ROWS)
+    names = [name for name in names if _may_hold_times(name, glance[name], log)]
+    sample = _first_rows(log, names, _SAMPLE_ROWS)
+    dates = [name for name in names if _holds_dates(name, sample[name], log)]
+    if any(len(sample[name].unique()) == 1 for name in dates):  # a day's rows may fill the whole sample
+        sample = _spread_rows(log, names)
+    candidates = [_of_dates(name, sample[name], log) for name in dates if _can_split(sample[name])]
+    if any(candidate.doubt is None for candidate in candidates):
+        return candidates
+    return [*candidates, *_without_dates([name for name in names if name not in dates], log)]
+
+
+def _readable_columns(log: Log) -> list[str]:
+    """Of the columns that the config leaves out, only one that is named like the event time is read."""
+    spec = log.spec
+    taken = [*spec.label_names, spec.weight, spec.impressions, *spec.sequences, *spec.multi_valued]
+    stated = {fold(name) for key in ROLE_KEYS for name in getattr(spec, key)}
+    dropped = set(map(fold, spec.drop))
+
+    def is_read(name: str) -> bool:
+        is_feature = fold(name) not in dropped and (spec.infer_roles or fold(name) in stated)
+        return is_feature or time_names.names_the_event_time(name)
+
+    other_uses = {fold(name) for name in taken if name}
+    return [name for name in log.names if fold(name) not in other_uses and is_read(name)]
+
+
+def _may_hold_times(name: str, keys: pa.Array, log: Log) -> bool:
+    is_named = time_names.names_the_event_time(name) or time_names.plain_name(name) in _DATE_PARTS
+    return is_named or _is_stated(name, log) or infer_role("time", keys) == "timestamp"
+
+
+def _holds_dates(name: str, keys: pa.Array, log: Log) -> bool:
+    as_named = "time" if time_names.names_the_event_time(name) else name
+    return _is_stated(name, log) or infer_role(as_named, keys) == "timestamp"
+
+
+def _is_stated(name: str, log: Log) -> bool:
+    return fold(name) in map(fold, log.spec.timestamps)
+
+
+def _can_split(keys: pa.Array) -> bool:
+    filled = _filled(keys)
+    return len(filled) > _MOSTLY_EMPTY * len(keys) and len(filled.unique()) > 1
+
+
+def _of_dates(name: str, keys: pa.Array, log: Log) -> Candidate:
+    """A name such as `shown_at` is trusted. One that says nothing, such as `created`, needs rows in order."""
+    if (empty := 1 - len(_filled(keys)) / len(keys)) > _FEW_EMPTY:
+        return Candidate(name, f"is empty in {empty:.0%} of the rows")
+    if time_names.names_another_time(name):
+        return Candidate(name, "is named like another date, such as a user's or an item's")
+    seconds = _seconds(name, keys, log)
+    if time_names.names_the_event_time(name) or (seconds is not None and _is_in_order(seconds)):
+        return Candidate(name, seconds=seconds)
+    return Candidate(name, "is not named like an event time, and the rows are not in its order")
+
+
+def _without_dates(names: Sequence[str], log: Log) -> Iterator[Candidate]:
+    """Yield the times that are no dates: counts of days or seconds, dates in parts, and unknown spellings."""
+    by_plain_name = {time_names.plain_name(name): name for name in names}
+    names = [name for name in names if time_names.plain_name(name) in (*_CYCLES, *_DATE_PARTS)] + [
+        name for name in names if time_names.names_a_stamp(name)
+    ]
+    sample = _spread_rows(log, names)
+    if all(part in by_plain_name for part in _DATE_PARTS):
+        year, month, day = (by_plain_name[part] for part in _DATE_PARTS)
+        if any(_can_split(sample[name]) for name in (year, month, day)):
+            yield Candidate(day, f"is a date only with {year!r} and {month!r}, so join them in one column")
+    for name in names:
+        plain = time_names.plain_name(name)
+        is_date_part = plain in ("year", "month") or (plain == "day" and "month" in by_plain_name)
+        if not is_date_part and _can_split(sample[name]) and (candidate := _of_others(name, sample[name])):
+            yield candidate
+
+
+def _of_others(name: str, keys: pa.Array) -> Candidate | None:
+    filled = _filled(keys)
+    plain = time_names.plain_name(name)
+    is_stamp = time_names.names_a_stamp(name)
+    if pc.match_substring_regex(filled, cells.NUMBER).false_count:
+        has_years = pc.match_substring_regex(filled, r"(19|20)\d\d").true_count > len(filled) / 2
+        return Candidate(name, "has cells that cannot be read as times") if has_years else None
+    numbers = filled.cast(pa.float64()).to_numpy()
+    is_cyclic = numbers.max() <= _CYCLES.get(plain, 0)
+    if is_stamp or ((np.diff(numbers) >= 0).all() and not (is_cyclic and plain == "hour")):
+        return Candidate(name)
+    return None if is_cyclic else Candidate(name, "holds numbers that may or may not rise with time")
+
+
+def _seconds(name: str, keys: pa.Array, log: Log) -> np.ndarray | None:
+    """Return None if the dates need a key of the config, such as `dataset.day_first`, to be read."""
+    dialect = log.with_day_order([name]).dialect
+    dialect = replace(dialect, short_years=(name,) if times.have_short_years(keys) else ())
+    try:
+        seconds = times.seconds(Chunk(Path(), np.arange(len(keys)), {name: keys}, dialect), name)
+    except UserError:
+        return None
+    return np.where(np.isfinite(seconds), seconds, np.nan)
+
+
+def _is_in_order(seconds: np.ndarray) -> bool:
+    """Tell whether the rows run from old to new or the reverse, but for a few that were written late."""
+    known = seconds[~np.isnan(seconds)]
+    if len(np.unique(known)) < 2:
+        return False
+    rows = np.arange(len(known))
+    orders = (np.argsort(sign * known, kind="stable") for sign in (1, -1))
+    return any(np.corrcoef(order, rows)[0, 1] > _IN_ORDER for order in orders)
+
+
+def _filled(keys: pa.Array) -> pa.Array:
+    return keys.filter(pc.invert(pc.is_in(pc.ascii_lower(keys), pa.array([*cells.NO_NUMBER, "nat"]))))
+
+
+def _first_rows(log: Log, names: Sequence[str], rows: int) -> dict[str, pa.Array]:
+    chunks = []
+    for chunk in _chunks(log, names):
+        chunks.append(chunk.part(0, rows))
+        if (rows := rows - len(chunk)) <= 0:
+            break
+    return {name: _joined([cells.keys(chunk, name) for chunk in chunks]) for name in names}
+
+
+def _spread_rows(log: Log, names: Sequence[str]) -> dict[str, pa.Array]:
+    """Return every row of all the files, or every second, fourth and so on."""
+    kept = {name: _joined([]) for name in names}
+    step = 1
+    done = 0
+    for chunk in _chunks(log, names):
+        picked = chunk.where((done + np.arange(len(chunk))) % step == 0)
+        kept = {name: _joined([keys, cells.keys(picked, name)]) for name, keys in kept.items()}
+        done += len(chunk)
+        while done > step * _SAMPLE_ROWS:
+            kept = {name: keys.take(np.arange(0, len(keys), 2)) for name, keys in kept.items()}
+            step *= 2
+    return kept
+
+
+def _chunks(log: Log, names: Sequence[str]) -> Iterator[Chunk]:
+    """The label is read too, since the reader skips a row in which all the wanted cells are empty."""
+    labels = [name for name in log.names if fold(name) in map(fold, log.spec.label_names)]
+    return log.joins.read(log.files["path"], log.dialect, [*labels, *names] if names else [])
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    return pa.chunked_array(parts, pa.string()).combine_chunks()
