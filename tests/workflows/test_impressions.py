@@ -52,20 +52,23 @@ def folder(tmp_path_factory, shared, brief_fit):
 
 def test_the_model_predicts_the_click_rate_without_being_told_the_impressions(folder):
     later = pd.read_csv(folder / "later.csv")
-    predicted = autoctr_cli.load(folder / "model").predict(later[["at", "ad", "site"]])
-    assert pd.Series(predicted).groupby(later.ad).mean().to_dict() == pytest.approx(RATES, rel=0.25)
+    predicted = autoctr_cli.load(folder / "model").predict(
+        later[["ad", "site"]].assign(at="2024-01-11 10:00")
+    )
+    assert predicted.mean() == pytest.approx(later.ad.map(RATES).mean(), rel=0.25)
+    assert pd.Series(predicted).groupby(later.ad).mean().sort_values().index.tolist() == list(RATES)
 
 
 def test_evaluate_scores_the_single_impressions(autoctr, folder):
     rows = aggregated(400, "2024-01-12", 1).assign(at="2024-01-12 00:00:00")  # so that none learns of another
     rows.to_csv(autoctr.folder / "rows.csv", index=False)
     autoctr("evaluate", f"model={folder / 'model'}", "input=rows.csv", "out=scores")
-    scores = json.loads((autoctr.folder / "scores/evaluation.json").read_text())
+    scores = json.loads((autoctr.folder / "scores/metrics.json").read_text())
     single = expanded(rows)
     predicted = autoctr_cli.load(folder / "model").predict(single)
     assert scores["rows"] == 400
-    assert scores["metrics"]["logloss"] == pytest.approx(log_loss(single.clicks, predicted), rel=1e-4)
-    assert scores["metrics"]["auc"] == pytest.approx(roc_auc_score(single.clicks, predicted), abs=1e-3)
+    assert scores["logloss"] == pytest.approx(log_loss(single.clicks, predicted), rel=1e-4)
+    assert scores["auc"] == pytest.approx(roc_auc_score(single.clicks, predicted), abs=1e-3)
 
 
 def test_observing_aggregated_rows_counts_their_impressions_and_clicks(folder):

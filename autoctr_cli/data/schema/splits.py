@@ -177,7 +177,9 @@ class Log:
     def _times(self, chunk: Chunk) -> np.ndarray:
         column = self.spec.time or ""
         seconds = row_times(chunk, column)
-        cure = "The log is split by this column, so every row needs a time. See dataset.time and dataset.split."
+        cure = (
+            "The log is split by this column, so every row needs a time. See dataset.time and dataset.split."
+        )
         chunk.refuse_any(column, np.isnan(seconds), f"{times.NOT_A_TIME} {cure}")
         return seconds
 
