@@ -85,6 +85,8 @@ def admit(
         too_old += len(np.unique(read.rows[is_too_old]))
         read = FileEntries(read.entries.take(~is_too_old), read.rows[~is_too_old], read.columns)
         ledger, gains = ledger.admit(read.entries)
+        if outcomes.negative_rate < 1:
+            ledger = ledger.sampling(read.entries.impressions.times)
         is_adding = np.isin(read.rows, read.rows[gains.adding])
         has_weight = read.entries.amounts.any((1, 2))
         repeated += len(np.unique(read.rows[~is_adding & has_weight]))

@@ -2,12 +2,13 @@
 
 import contextlib
 import csv
+import stat
 from pathlib import Path
 
 import pytest
 
 from autoctr_cli import UserError, runtime
-from autoctr_cli.core.errors import RunError
+from autoctr_cli.core.errors import Conflict, RunError
 from autoctr_cli.data.io.dicts import DictReader
 from autoctr_cli.serve.observations import Observations
 from autoctr_cli.serve.service import Service
@@ -62,7 +63,7 @@ def test_the_log_stays_small_and_loses_nothing_of_its_own_model(serving, tmp_pat
     with serving(knowing([]), most=8000) as service:
         for at in range(0, len(NEW), 7):
             service.observe(NEW[at : at + 7], None)
-        assert 0 < sum(len(batch.rows) for page in service.observations.pages(0) for batch in page) < 80
+        assert 0 < sum(len(batch.rows) for page, _ in service.observations.pages(0) for batch in page) < 80
     assert len(list(tmp_path.glob("log/memory-*"))) == 1
     with serving(knowing([]), knowing(NEW[:200], "fresh"), knowing([], "stale"), most=8000) as service:
         assert_knows(service, NEW)
@@ -71,6 +72,36 @@ def test_the_log_stays_small_and_loses_nothing_of_its_own_model(serving, tmp_pat
         assert "dropped rows" not in caplog.text
         service.reload()
         assert "dropped rows" in caplog.text
+
+
+def test_a_model_whose_update_skipped_some_rows_gets_them_from_the_log(serving):
+    with serving(knowing([]), knowing(NEW[100:], "skipped")) as service:
+        service.observe(NEW, None)
+        service.reload()
+        assert_knows(service, NEW)
+
+
+def test_a_key_that_comes_again_with_other_rows_is_refused(serving):
+    with serving(knowing([])) as service:
+        assert service.observe(NEW[:5], "a") == 5
+        assert service.observe([dict(reversed(row.items())) for row in NEW[:5]], "a") == 0
+        with pytest.raises(Conflict, match="Idempotency-Key"):
+            service.observe(NEW[5:9], "a")
+        assert service.observe(NEW[3:9], "b") == 4
+        assert_knows(service, NEW[:9])
+
+
+def test_the_log_is_private_and_keeps_no_column_that_the_model_does_not_read(serving, tmp_path):
+    rows = [NEW[0] | {"email": f"person{number}@example.test"} for number in range(2)]
+    with serving(knowing([])) as service:
+        assert [service.observe([row], None) for row in (*rows, *rows)] == [1, 1, 0, 0]
+    with serving(knowing([])) as service:  # The two stay apart, although only their addresses differed.
+        assert_knows(service, [NEW[0], NEW[0]])
+        files = list((tmp_path / "log").iterdir())
+        assert {path.name.split("-")[0] for path in files} == {"observed.sqlite", "memory", "ledger"}
+        assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    assert stat.S_IMODE((tmp_path / "log").stat().st_mode) == 0o700
+    assert not any(b"example.test" in path.read_bytes() for path in (tmp_path / "log").iterdir())
 
 
 def test_rows_that_cannot_be_logged_are_not_counted(serving):

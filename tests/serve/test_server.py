@@ -76,7 +76,9 @@ def test_its_pages_describe_the_routes_and_come_from_itself(server):
 def test_observed_rows_outlive_a_kill_and_a_swap_fails_no_request(bundle, tmp_path):
     contents = read_bundle(STORED / "bundle-1")
     bundle.observe(NEW[:10])
-    write_bundle(tmp_path / "newer", contents._replace(model="newer", memory=bundle.memory))
+    write_bundle(
+        tmp_path / "newer", contents._replace(model="newer", memory=bundle.memory, ledger=bundle.ledger)
+    )
     bundle.observe(NEW[10:])
     (tmp_path / "current").symlink_to(STORED / "bundle-1")
 
@@ -90,6 +92,8 @@ def test_observed_rows_outlive_a_kill_and_a_swap_fails_no_request(bundle, tmp_pa
         assert server.ask("/observe", {"rows": NEW}, **{"Idempotency-Key": "a"}) == (200, {"observed": 30})
     with contextlib.closing(Server(tmp_path, "observe=true", "watch_seconds=0.05")) as server:
         assert server.ask("/observe", {"rows": NEW}, **{"Idempotency-Key": "a"}) == (200, {"observed": 0})
+        assert server.ask("/observe", {"rows": NEW}) == (200, {"observed": 0})
+        assert server.ask("/observe", {"rows": NEW[:3]}, **{"Idempotency-Key": "a"})[0] == 422
         expected, done = pytest.approx(bundle.predict(ASKED).tolist(), abs=1e-7), threading.Event()
 
         def keep_asking():

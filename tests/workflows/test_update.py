@@ -84,12 +84,15 @@ def test_new_values_get_rows_and_the_new_model_is_said_to_be_better(autoctr, joi
     model = autoctr_cli.load(autoctr.folder / "new")
     assert model.predict(later.assign(site="good")).mean() > model.predict(later.assign(site="bad")).mean()
     assert loss(autoctr.folder / "new", later) < loss(joint_model, later)
-    autoctr("update", "model=new", "input=day.csv", "refit=true", "out=newer")
+    assert "already counted 8,000" in autoctr.refusal("update", "model=new", "input=day.csv", "out=again")
+    new_sites(8000, 3).to_csv(autoctr.folder / "next.csv", index=False)
+    autoctr("update", "model=new", "input=next.csv", "refit=true", "out=newer")
     assert loss(autoctr.folder / "newer", later) < loss(autoctr.folder / "new", later)
 
 
 def test_the_held_out_rows_change_neither_the_weights_nor_the_calibration(autoctr, model):
     rows = pd.read_csv(model.parent / "data/train.csv")
+    rows["price"] = rows.price.fillna(0) + 0.0005  # or the model would recognise them
     for name, frame in {"a": rows, "b": rows.assign(clicked=rows.clicked ^ (rows.index >= 850))}.items():
         frame.to_csv(autoctr.folder / f"{name}.csv", index=False)
         autoctr("update", f"model={model}", f"input={name}.csv", f"out={name}")
@@ -120,7 +123,61 @@ def test_the_memory_and_the_side_tables_move_forward_once(autoctr, live_model, n
             "updated"
             in (autoctr("report", "run=new", "output=page.html") and autoctr.folder / "page.html").read_text()
         )
-    assert "no rows that are newer" in autoctr.refusal("update", "model=new", *keys)
+    assert "no new rows" in autoctr.refusal("update", "model=new", *keys)
+
+
+def test_the_rows_of_the_fit_are_not_counted_again(autoctr, model, live_model, shop):
+    for fitted, log in ((model, model.parent / "data/test.csv"), (live_model, shop / "log.csv")):
+        assert "already counted" in autoctr.refusal("update", f"model={fitted}", f"input={log}", "out=new")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_day_in_two_files_and_its_late_clicks_give_the_memory_of_the_whole_day(
+    autoctr, live_model, next_day
+):
+    early = next_day.assign(action=next_day.action.mask(next_day.index % 3 == 0, "skip"))
+    late = next_day[early.action != next_day.action]
+    for name, rows in {"even": early[::2], "odd": early[1::2], "late": late}.items():
+        rows.to_csv(autoctr.folder / f"{name}.csv", index=False)
+    autoctr("update", f"model={live_model}", "input=day.csv", "train=false", "out=whole")
+    autoctr("update", f"model={live_model}", "input=even.csv", "out=first")
+    autoctr("update", "model=first", "input=odd.csv", "out=second")
+    autoctr("update", "model=second", "input=late.csv", "out=third")
+    second, third = (read(autoctr.folder / name / "update.json") for name in ("second", "third"))
+    assert (second["rows"], second["late_outcomes"]) == (450, 0)
+    assert (third["rows"], third["late_outcomes"], third["comparison"]) == (len(late), len(late), None)
+
+    whole, pieced = (Model.load(autoctr.folder / name) for name in ("whole", "third"))
+    chunk = read_frame(next_day.assign(shown_at=None), whole.encoder.dialect, whole.encoder.columns)
+    asked = whole.encoder.events(whole.encoder.joins.join(chunk), needs_times=False)
+    np.testing.assert_allclose(
+        pieced.memory.recall(asked).numbers, whole.memory.recall(asked).numbers, atol=1e-4
+    )
+
+
+def test_late_clicks_alone_add_clicks_and_no_rows_to_a_members_counts(autoctr, joint_search, joint_model):
+    rows = pd.read_csv(joint_search.parent / "planted.csv", dtype=str, keep_default_na=False)
+    rows[rows.label == "0"][:40].assign(label=1).to_csv(autoctr.folder / "late.csv", index=False)
+    autoctr("update", f"model={joint_model}", "input=late.csv", "out=new")
+    before, after = (
+        Model.load(path).members[0].derivation.counts for path in (joint_model, autoctr.folder / "new")
+    )
+    shown, clicked = after.sums.sum(0, dtype=float) - before.sums.sum(0, dtype=float)
+    assert (shown, clicked % 40, clicked > 0) == (0, 0, True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("ahead", ["6h", "365D"])
+def test_one_row_far_ahead_is_named_and_moves_no_clock(autoctr, live_model, next_day, ahead):
+    rows, newest = next_day[:450].copy(), pd.Timestamp(next_day.shown_at.iloc[449])
+    rows.loc[rows.index[7], "shown_at"] = str(pd.Timestamp(next_day.shown_at.max()) + pd.Timedelta(ahead))
+    rows.to_csv(autoctr.folder / "first.csv", index=False)
+    next_day[450:].to_csv(autoctr.folder / "second.csv", index=False)
+    printed = autoctr("update", f"model={live_model}", "input=first.csv", "out=first").err
+    assert "first.csv, row 9 is dated far ahead" in " ".join(printed.split())
+    assert Model.load(autoctr.folder / "first").memory.newest == newest.value // 1000
+    autoctr("update", "model=first", "input=second.csv", "out=second")
+    assert read(autoctr.folder / "second/update.json")["rows"] == 450
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
