@@ -100,7 +100,7 @@ def _(result: FitResult, out: Console) -> None:
         say(out, f"Test logloss {metrics.test.logloss:.5f}; best possible on this synthetic data {best:.5f}.")
     if not metrics.labels:
         _verdict(out, metrics, result.baselines)
-    for warning in metrics.warnings:
+    for warning in (*metrics.leak_sentences, *metrics.warnings):
         say(out, warning, "yellow")
     if result.page:
         say(out, f"Report: {result.page}")

@@ -64,4 +64,8 @@ def assess(
         found.append(ModelMetrics(held.score(own), rows.score(logits), *facts, model.negative_rate))
     summaries = zip(store.summary.labels.items(), found, strict=False)
     labels = {name: replace(each, contradictions=about.contradictions) for (name, about), each in summaries}
-    return Assessment(replace(found[0], labels=labels), tested[0])
+    notices = store.summary.notices
+    metrics = replace(
+        found[0], labels=labels, suspected=notices.suspects_left_out, suspected_but_used=notices.suspects_used
+    )
+    return Assessment(metrics, tested[0])

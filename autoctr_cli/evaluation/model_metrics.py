@@ -12,6 +12,14 @@ from autoctr_cli.evaluation.verdict import Verdict
 _FILE = "metrics.json"
 _USELESS_ENTROPY = 0.9995
 _USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
+_SUSPECTED = (
+    "Left out as suspected leaks: {}. To keep a column that is known before the click, give it a role, "
+    "as in dataset.numeric=[NAME] or dataset.categorical=[NAME]."
+)
+_SUSPECTED_BUT_USED = (
+    "Used although suspected of leaking: {}. These scores will not hold unless each is known before the "
+    "click. To leave one out, add it to dataset.drop."
+)
 _SHORTENED = "Training was shortened to keep to the time. A larger budget.minutes may do better."
 _REFIT = "The model was then trained again on all the rows. Every score is from before that."
 _PARTLY = " The time was enough for {:.0%} of it by weight, and the other members are as they were."
@@ -36,11 +44,19 @@ class ModelMetrics:
     contradictions: int | None = (
         None  # of one of several labels: rows that have it without the one it follows
     )
+    suspected: tuple[str, ...] = ()  # columns that may leak a label, and were left out for it
+    suspected_but_used: tuple[str, ...] = ()  # those that stayed, since they have a role
     labels: dict[str, "ModelMetrics"] = field(default_factory=dict)  # the rest is of the main one
 
     @property
     def scores(self) -> Scores:
         return Scores(self.valid, self.test, self.macs, "")
+
+    @property
+    def leak_sentences(self) -> list[str]:
+        """Return what has to be said beside the verdict about the columns that may leak a label."""
+        cases = ((_SUSPECTED, self.suspected), (_SUSPECTED_BUT_USED, self.suspected_but_used))
+        return [sentence.format(", ".join(map(repr, names))) for sentence, names in cases if names]
 
     @property
     def warnings(self) -> list[str]:

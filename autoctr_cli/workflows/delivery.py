@@ -103,9 +103,7 @@ def write_model(
     data = replace(setup.data, store=setup.widened(widening.keys, widening.half_lives))
     suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
     drifts = find_drifts(*data.splits())
-    # These two come first, so that their time comes out of the training's.
-    notices = setup.data.store.notices()
-    ledger = _ledger(setup)
+    ledger = _ledger(setup)  # now, so that its time comes out of the training's
     describing, left = (
         describing_seconds(60 * timed if timed else finalists.seconds),
         max(end - time.monotonic(), 0),
@@ -166,6 +164,7 @@ def write_model(
             for own, drift in zip(test.by_label(test_logits), drifts, strict=True)
         ]
         labels = dict(zip(metrics.labels, found, strict=False))
+        notices = setup.data.store.summary.notices
         Diagnostics(notices, main.calibration, importance, main.breakdowns, main.drift, memory, labels).save(
             folder
         )

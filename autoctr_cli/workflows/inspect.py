@@ -19,6 +19,10 @@ _HEADING = """\
 # Edit this file, and use it as: autoctr fit dataset=THIS_FILE
 # A column may be both numeric and categorical. One that no list names gets an inferred role.
 """
+_OF_SUSPECTS = """\
+# Suspected leaks are under `drop`, and columns.json names them and says why.
+# If one is known before the click, move it from `drop` to the list of its role.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,16 @@ class InspectResult:
 def inspect(settings: PreprocessSettings) -> InspectResult:
     folder, variants, spec = choose_folder(settings.out, "inspect"), open_variants(settings), settings.dataset
     store = variants.open(variants.asked)
-    leaks = store.leak_warnings()
     source = encoded_log(spec, {} if spec.generate else dataset_files(spec), variants.flat)
-    columns, flawed = describe_columns(source, store, leaks), flawed_times(source, store.encoder)
-    warnings = [*store.summary.notices.warnings, *leaks.values()]
+    columns = describe_columns(source, store)
+    flawed = flawed_times(source, store.encoder)
+    notices = store.summary.notices
+    warnings = list(notices.warnings)
+    heading = _HEADING + (_OF_SUSPECTS if notices.suspects_left_out else "")
     with new_run(folder):
         record_run(folder, "inspect", settings, variants, store, Workers(settings))
         content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
         content |= {"matched": store.summary.matched} if spec.joins else {}
         formats.COLUMNS.write(folder / "columns.json", content)
-        write_file(folder / "dataset.yaml", _HEADING + explicit_config(spec, store, flawed))
+        write_file(folder / "dataset.yaml", heading + explicit_config(spec, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", store, columns, warnings)

@@ -80,8 +80,6 @@ def search_in(
         log.info("Searching on %s training rows, in %s", f"{data.train_rows:,}", folder)
         for group, names in spec.groups:
             log.info("Group %s: %s%s", group, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
-        for warning in () if settings.resume else data.store.leak_warnings().values():
-            log.warning(warning)
         if data.fidelity.warm:
             log.info("The first trial waits for the pretrained embeddings, unless they are in the cache.")
         drive(workers.executor, work := start(folder))

@@ -41,7 +41,7 @@ def test_each_column_is_shown_with_its_role_cardinality_and_missing_share(autoct
     found = {
         each["name"]: each for each in json.loads((tmp_path / "run/columns.json").read_text())["columns"]
     }
-    roles = ["label", "dropped", "timestamp hour, weekday", "multi-valued", "numeric", "numeric"]
+    roles = ["label", "dropped", "timestamp hour, weekday", "multi-valued", "numeric", "dropped"]
     assert [each["role"] for each in found.values()] == roles + ["categorical"] * len(ODD_NAMES)
     assert {name: each["distinct"] for name, each in found.items()} == frame.nunique().to_dict()
     assert {name: each["missing"] for name, each in found.items()} == pytest.approx(
@@ -68,7 +68,7 @@ def test_the_yaml_gives_the_same_encoding_and_obeys_edits_and_overrides(autoctr,
     text = yaml.safe_dump(keys | {"drop": "DROP", "max_items": 2}).replace("DROP", "[no, 010, dwell, row]")
     (tmp_path / "edited.yaml").write_text(text)
     edited = store_of(autoctr, "dataset.max_items=1", "dataset=edited.yaml").encoder
-    assert set(inferred.encoder.columns) - set(edited.columns) == {"no", "010", "dwell"}
+    assert set(inferred.encoder.columns) - set(edited.columns) == {"no", "010"}
     assert edited.slots == len(edited.categorical)
 
 

@@ -17,6 +17,7 @@ from autoctr_cli.data.features.counting import count_values, number_values
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.features.scan import Scan, scan_log
+from autoctr_cli.data.features.suspects import note_suspects
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
@@ -49,9 +50,13 @@ def encode_log(
     fit = functools.partial(_fit_field, spec, scan)
     fitted = list(ordered_map(fit, range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)))
     fields = [field for field in fitted if not field.useless]
+    notices = note_suspects(spec, scan, [(field.position, field.vocabulary, field.ids) for field in fields])
+    fields = [field for field in fields if field.vocabulary.name not in notices.suspects_left_out]
     useless = {field.vocabulary.name: field.useless for field in fitted if field.useless}
     numeric = {}
     for i, name in enumerate(roles.numeric):
+        if name in notices.suspects_left_out:
+            continue
         if (
             name in roles.guessed
             and roles.numeric.count(name) == 1
@@ -74,11 +79,13 @@ def encode_log(
         label_values=scan.label_values,
     )
     encoder = replace(encoder, joins=log.joins.only(encoder.features))
-    dropped = roles.notices.dropped | {n: why for n, why in useless.items() if n not in encoder.features}
+    explained = {*encoder.features, *notices.dropped}
+    dropped = notices.dropped | {name: why for name, why in useless.items() if name not in explained}
     if not encoder.features:
         reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
+        cure = " To keep a column, name it in dataset.numeric or dataset.categorical." if dropped else ""
         problem = f"has no columns to learn from beside the label {spec.main_label.name!r}"
-        raise UserError(f"{log.files['path'][0]} {problem}.{reasons}")
+        raise UserError(f"{log.files['path'][0]} {problem}.{reasons}{cure}")
 
     def encode(number: int) -> dict[str, Rows]:
         piece = scan.pieces[number]
@@ -90,7 +97,7 @@ def encode_log(
         positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
         return {split: rows.stored_with(rows.take(at), at) for split, at in positions.items()}
 
-    notices = Notices(dropped, (*roles.notices.warnings, *_unread_times(vocabularies)))
+    notices = replace(notices, dropped=dropped, warnings=(*notices.warnings, *_unread_times(vocabularies)))
     return encoder, notices, ordered_map(encode, range(len(scan.pieces)), threads)
 
 

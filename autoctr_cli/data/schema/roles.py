@@ -27,6 +27,7 @@ from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import Log
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
+LEAK = "it may leak the label"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ class Notices(Checked):
 
     dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
     warnings: tuple[str, ...] = ()
+    # The columns that may leak a label, each with the key of ROLE_KEYS that would state its role.
+    suspects: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def suspects_left_out(self) -> tuple[str, ...]:
+        return tuple(name for name in self.suspects if name in self.dropped)
+
+    @property
+    def suspects_used(self) -> tuple[str, ...]:
+        return tuple(name for name in self.suspects if name not in self.dropped)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,6 @@ from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.impressions import PART
-from autoctr_cli.data.schema.leaks import find_leaks, leak_sample
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.data.store.classes import ClassCounts, LabelSummary, SplitSize
@@ -87,19 +85,6 @@ class Store:
     def _labels(self) -> list["LabelStore"]:
         return [LabelStore(self, label) for label in range(len(self.encoder.several))]
 
-    def leak_warnings(self) -> dict[str, str]:
-        found = dict[str, str]()
-        for name, rows in zip(self.encoder.label_names, self.rows("train").each_label(), strict=True):
-            target = f"the label {name!r}" if self.encoder.several else "the label"
-            for column, warning in _leaks(rows, self.encoder, target).items():
-                found.setdefault(column, warning)
-        return found
-
-    def notices(self) -> Notices:
-        """The encoder's notices, with the columns that may leak the label first."""
-        notices = self.summary.notices
-        return replace(notices, warnings=(*self.leak_warnings().values(), *notices.warnings))
-
     def _keys(self, split: str, array: str, dtype: str) -> np.ndarray | None:
         """These arrays are added to a cache when a run first names their column."""
         there = (self.folder / f"{split}.{array}").exists()
@@ -133,16 +118,6 @@ class LabelStore(Store):
     def part_of(self, rows: Rows) -> Rows:
         """Of some rows of the whole."""
         return rows.of_label(self.label, conditional=True)
-
-
-def _leaks(rows: Rows, encoder: Encoder, target: str) -> dict[str, str]:
-    sample, (dense, bins, ids) = leak_sample(rows.labels), rows.features
-    at = sample if rows.subset is None else rows.subset[sample]
-    numbers = (
-        (column.name, np.where(bins[at, i], dense[at, i], np.nan)) for i, column in enumerate(encoder.numeric)
-    )
-    fields = ((v.name, ids[at, span]) for v, span in zip(encoder.categorical, encoder.spans, strict=True))
-    return find_leaks(itertools.chain(numbers, fields), rows.labels[sample], rows.click_rate, target)
 
 
 @functools.lru_cache(maxsize=4)

@@ -23,10 +23,12 @@ from autoctr_cli.data.features.fitting import encode_log
 from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.resolved import ResolvedRoles
+from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.store import demo
 from autoctr_cli.data.store.arrays import DataSummary, Store, write_store
 from autoctr_cli.data.store.classes import OneClass
+from autoctr_cli.data.store.groups import among
 from autoctr_cli.data.store.identity import RunData, fingerprint_of
 from autoctr_cli.data.store.keys import add_keys, as_read
 from autoctr_cli.data.store.snapshot import Snapshot
@@ -51,10 +53,25 @@ def prepare(
     build = functools.partial(_build, spec, files, fingerprint, run.roles if run else None, threads)
     build_once(folder, build, snapshot)
     store = Store(folder, spec.user)
+    if not run and (stated := _with_roles_for_named_suspects(spec, store.summary.notices)) != spec:
+        return prepare(stated, cache, threads, snapshot)
     add_keys(spec, snapshot, store)
     _describe(spec, files, store)
     _check_sampling(spec, store)
     return store
+
+
+def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> DatasetSpec:
+    """State the role of each suspected leak that the user has named as a user, an item, a key or in a cross.
+
+    Those settings are no part of a fingerprint, so the encoding itself must not depend on them.
+    """
+    groups = ([spec.user, spec.item], spec.sequences.values(), *spec.keys, *spec.crosses)
+    named = [name for group in groups for name in group if name]
+    for name in among(named, notices.suspects_left_out):
+        key = notices.suspects[name]
+        spec = replace(spec, **{key: (*getattr(spec, key), name)})
+    return spec
 
 
 def cached_folder(fingerprint: str, cache: Path) -> Path:

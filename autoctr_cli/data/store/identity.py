@@ -87,7 +87,9 @@ class RunData:
 
 
 def fingerprint_of(spec: DatasetSpec, snapshot: Snapshot) -> str:
-    return _digest([formats.DATA_CACHE.version, _encoded_settings(spec), plain(Source.of(snapshot))])
+    # The rate has a say in which columns are suspected of leaking. A stored run keeps its columns anyway.
+    settings = _encoded_settings(spec) | {"negative_rate": spec.negative_rate}
+    return _digest([formats.DATA_CACHE.version, settings, plain(Source.of(snapshot))])
 
 
 def _encoded_settings(spec: DatasetSpec) -> dict[str, Any]:

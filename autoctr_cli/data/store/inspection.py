@@ -36,7 +36,7 @@ def role_name(field: Vocabulary) -> str:
     return _ROLES[field.reading.kind]
 
 
-def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[ColumnSummary]:
+def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
     spec, names, encoder, dropped = source.spec, source.names, store.encoder, store.summary.notices.dropped
     uses = [
         *((name, "label") for name in spec.label_names),
@@ -58,7 +58,7 @@ def describe_columns(source: Log, store: Store, leaks: dict[str, str]) -> list[C
     for chunk in source.joins.read(source.files["path"], encoder.dialect, stats):
         for name, counts in stats.items():
             counts.add(chunk, name, "numeric" in roles.get(name, ()), "multi-valued" in roles.get(name, ()))
-    notes = dropped | dict.fromkeys(among(leaks, names), "may leak the label")
+    notes = dropped | dict.fromkeys(among(store.summary.notices.suspects, names), "may leak the label")
     idle = source.idle
     for table in source.joins.tables:
         notes |= {

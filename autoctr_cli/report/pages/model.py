@@ -63,6 +63,7 @@ def model_page(run: Run, model: Model | None = None) -> Page:
         sections |= {"Column importance": importance, **_diagnosed(metrics, found)}
         caveats += [drift_caveat(found.drift)] if found and found.drift and found.drift.notable else []
     headline = _headline(metrics, rivals)
+    headline = replace(headline, detail=" ".join([headline.detail, *metrics.leak_sentences]))
     if metrics.labels:
         headline = replace(
             headline, verdict=f"{model.encoder.label_names[0]}, the main label: {headline.verdict}"

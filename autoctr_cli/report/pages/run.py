@@ -58,7 +58,7 @@ class Run:
     config: dict[str, Any]
     about: _Manifest
     format_command: CommandFormatter | None
-    notices: Notices | None = None  # a model keeps them; those of other runs are in the cache
+    notices: Notices | None = None  # a model keeps them; other runs look them up
 
     @classmethod
     def read(cls, folder: Path, format_command: CommandFormatter | None = None) -> "Run":
@@ -88,7 +88,7 @@ class Run:
 
     def data_page(self, kind: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
         """The page of a run on one data set."""
-        notices = self.notices or self._cached_notices()
+        notices = self.notices or self._stored_notices()
         unknown = "Leak warnings and automatically dropped columns are not shown: the run's cache is gone."
         caveats = [*(notices.warnings if notices else ()), *data_caveats(self.spec), *caveats]
         dropped = dict.fromkeys(self.spec.drop, "by the config") | (notices.dropped if notices else {})
@@ -113,12 +113,14 @@ class Run:
             return [f"{stored} This installation cannot repeat them: {error}"]
         return [Code(line), *([f"No override can set {', '.join(unset)}. {stored}"] if unset else [])]
 
-    def _cached_notices(self) -> Notices | None:
+    def _stored_notices(self) -> Notices | None:
+        """Prefer the cache, which also has the warnings about derived features. A manifest may have none."""
         try:
             cache = self.place(str(self.config.get("cache")))
-            return Store(cached_folder(self.data.fingerprint, cache)).notices()
+            return Store(cached_folder(self.data.fingerprint, cache)).summary.notices
         except (UserError, OSError):
-            return None
+            recorded = (self.manifest["data"].get("roles") or {}).get("notices")
+            return parse(Notices, recorded, f"The manifest of {self.folder}") if recorded else None
 
     def _data(self, dropped: Mapping[str, str]) -> list[Part]:
         spec, tested = self.spec, self.about.command in (*MODELS, "baselines")
