@@ -9,6 +9,7 @@ import numpy as np
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import replacing
+from autoctr_cli.core.locks import locking
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
@@ -69,9 +70,14 @@ def _add(
     if all(path.exists() for path in paths):
         return
     with ExitStack() as stack:
-        targets = [stack.enter_context(replacing(path)) for path in paths]
+        # Another run may have mapped the arrays that it wrote meanwhile, and Windows replaces no mapped file.
+        stack.enter_context(locking(store.folder / f"{array}.lock"))
+        missing = {number: path for number, path in enumerate(paths) if not path.exists()}
+        if not missing:
+            return
+        targets = {number: stack.enter_context(replacing(path)) for number, path in missing.items()}
         stack.enter_context(snapshot.unchanged())
         for chunk, splits in source.cut_by_time().chunks([column]):
             values = read(chunk, column)
-            for number, target in enumerate(targets):
+            for number, target in targets.items():
                 target.write(values[splits == number].data)
