@@ -48,7 +48,7 @@ def model_id(index: Path) -> str:
 
 def write_bundle(folder: Path, contents: Contents) -> None:
     """Whole or not at all, to a new or empty folder."""
-    with new_folder(folder) as draft:
+    with new_folder(folder, last=BUNDLE_INDEX) as draft:
         save_encoder(contents.encoder, draft)
         if contents.memory:
             save_memory(draft / MEMORY_FILE, contents.memory)
