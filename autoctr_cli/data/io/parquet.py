@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr_cli.data.io import nested, values
+from autoctr_cli.data.io.delta import ColumnMapping, delta_file
 from autoctr_cli.data.io.text import Batch
 
 _BATCH_ROWS = 1 << 16
@@ -22,7 +23,10 @@ def parquet_leaves(path: Path, expected: Collection[str]) -> list[Leaf]:
     stat = path.stat()
     version = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
     leaves: list[Leaf] = []
-    for field in pyarrow.parquet.read_schema(path):
+    schema = pyarrow.parquet.read_schema(path)
+    if mapping := _mapping(path):
+        schema = mapping.renamed(pa.RecordBatch.from_pylist([], schema)).schema
+    for field in schema:
         if nested.holds_map(field.type):
             names = list(_names_in_maps(path, field.name, version))
             asked = [name for name in expected if nested.is_within(name, field.name)]
@@ -36,11 +40,24 @@ def parquet_leaves(path: Path, expected: Collection[str]) -> list[Leaf]:
 
 
 def parquet_batches(path: Path, leaves: Sequence[Leaf]) -> Iterator[Batch]:
+    listed = delta_file(path)
     done = 0
     for batch in _record_batches(path, list(dict.fromkeys(holder for _, holder in leaves))):
-        columns = [nested.leaf(holder, batch[holder], name) for name, holder in leaves]
-        yield done + 1 + np.arange(len(batch)), list(map(values.with_plain_layout, columns))
+        positions = done + np.arange(len(batch))
         done += len(batch)
+        columns = [nested.leaf(holder, batch[holder], name) for name, holder in leaves]
+        columns = list(map(values.with_plain_layout, columns))
+        if listed and len(listed.deleted_rows):
+            is_live = ~np.isin(positions, listed.deleted_rows)
+            positions = positions[is_live]
+            columns = [cells.filter(is_live) for cells in columns]
+        yield positions + 1, columns
+
+
+def _mapping(path: Path) -> ColumnMapping | None:
+    """A Delta table may know the file's columns by other names than the file does."""
+    listed = delta_file(path)
+    return listed.mapping if listed else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,9 +79,12 @@ def _record_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
         page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 overflows
     ) as file:
+        mapping = _mapping(path)
+        if mapping:
+            columns = [field.name for field in file.schema_arrow if mapping.name_of(field) in columns]
         done = 0
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
-            yield batch
+            yield mapping.renamed(batch) if mapping and columns else batch
             done += len(batch)
         if done != file.metadata.num_rows:
             raise OSError(f"it has {done:,} rows, and should have {file.metadata.num_rows:,}")

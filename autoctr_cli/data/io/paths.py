@@ -1,6 +1,7 @@
 """The files behind a path, a folder or a glob."""
 
 import contextlib
+import functools
 import glob
 import itertools
 import logging
@@ -11,14 +12,16 @@ import pyarrow as pa
 
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io.lakes import live_files
+from autoctr_cli.data.io import sidecars
+from autoctr_cli.data.io.delta import delta_file, live_delta_files
+from autoctr_cli.data.io.lakes import refuse_unreadable_tables
+from autoctr_cli.data.io.spark import committed_files
 from autoctr_cli.data.io.streams import FAULTS, first_bytes
 
 log = logging.getLogger(__name__)
 
 Files = dict[str, list[Path]]  # by path key, or by `join_key`
 
-_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)|.*\.crc")  # of Spark and Hadoop
 _EMPTY_BYTES = 200  # the most that an archive of nothing takes
 
 
@@ -47,28 +50,66 @@ def join_key(number: int) -> str:
 
 def find_files(pattern: str, key: str) -> list[Path]:
     """The file, or the files in the folder or of the glob that hold rows. `part.2` comes before `part.10`."""
-    found = matches(pattern)
-    if found != [Path(pattern).expanduser()]:
-        found = live_files([path for path in found if not _MARKER.fullmatch(path.name)])
-    if not found:
+    files = matches(pattern)
+    if not files:
         raise UserError(f"{key}: no file at {pattern}.")
-    return sorted(list(itertools.filterfalse(_is_empty, found)) or found, key=_natural)
+    if files == [Path(pattern).expanduser()]:
+        if files[0].suffix == ".parquet":
+            live_delta_files(files)  # a named file is read in any case, without the rows deleted by now
+        return files
+    refuse_unreadable_tables(files)
+    files = committed_files(live_delta_files(files))
+    if not files:
+        raise UserError(f"{key}: no file at {pattern} is part of a finished commit, so there are no rows.")
+    files = _without_sidecars(files)
+    return sorted(list(itertools.filterfalse(_is_empty, files)) or files, key=_natural)
 
 
 def matches(pattern: str) -> list[Path]:
+    """Return the named file, or those in the folder or of the glob that no writer keeps for itself."""
     path = Path(pattern).expanduser()
     if path.is_dir():
-        import pyarrow.dataset  # it skips names that begin with _ or .
+        return _files_below(path)
+    if path.exists():
+        return [path] if path.is_file() else []
+    fixed_parts = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), path.parts)))
+    files = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    return [file for file in files if file.is_file() and not sidecars.is_writers(file.parts[fixed_parts:])]
 
-        root = path.resolve()
-        listed = pyarrow.dataset.dataset(root, pa.schema([]), "parquet").files
-        return [path / Path(name).relative_to(root) for name in listed]
-    found = [path] if path.exists() else [Path(p) for p in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    return [p for p in found if p.is_file()]
+
+def _files_below(folder: Path) -> list[Path]:
+    import pyarrow.dataset
+
+    root = folder.resolve()
+    listed = pyarrow.dataset.dataset(root, pa.schema([]), "parquet", ignore_prefixes=["."]).files
+    files = (Path(name).relative_to(root) for name in listed)
+    return [
+        folder / file
+        for file in files
+        if not (sidecars.is_hidden(file.parts) or sidecars.is_writers(file.parts))
+    ]
+
+
+def _without_sidecars(files: list[Path]) -> list[Path]:
+    """A name is only a sign, so the user is told, and files that all have such names are all kept."""
+    left_out = sorted(filter(sidecars.is_sidecar, files))
+    if not left_out or len(left_out) == len(files):
+        return files
+    more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
+    _announce(", ".join(map(str, left_out[:3])) + more)
+    return list(itertools.filterfalse(sidecars.is_sidecar, files))
+
+
+@functools.lru_cache(maxsize=64)
+def _announce(left_out: str) -> None:
+    """Say it once, although a folder is listed several times."""
+    log.info("Not read as rows: %s", left_out)
 
 
 def partition(path: Path) -> dict[str, str | None]:
-    """The cells that the `name=value` folders right above a file give to each of its rows."""
+    """The cells that each row of a file gets from a Delta log, or from the `name=value` folders above it."""
+    if listed := delta_file(path):
+        return dict(listed.partition)
     above = (folder.name for folder in path.absolute().parents)
     folders = list(itertools.takewhile(lambda name: "=" in name[1:], above))[::-1]
     if not folders:

@@ -19,6 +19,7 @@ from autoctr_cli.data.io.layout import MAX_ROW_BYTES, Layout, too_long
 from autoctr_cli.data.io.streams import open_text
 
 _LF, _CR = 10, 13
+_FIRST_LOOK_BYTES = 4096
 _DOUBLED = r'"[^"]*(?:""[^"]*)*"'
 _ESCAPED = r'"[^"\\]*(?:\\[\s\S][^"\\]*)*"'  # as Spark writes
 
@@ -29,6 +30,25 @@ class Block:
 
     text: memoryview
     lines: np.ndarray  # on which each row begins. An empty line is no row
+
+    def without_last(self, count: int) -> "Block":
+        """Cut off `count` rows at the end, each of which must be a single line."""
+        text = self.text
+        for _ in range(count):
+            text = text[: _start_of_last_line(text)]
+        return Block(text, self.lines[: len(self.lines) - count])
+
+
+def _start_of_last_line(text: memoryview) -> int:
+    """Find where the last line that is not empty starts, without copying the whole block."""
+    size = _FIRST_LOOK_BYTES
+    while True:
+        offset = max(len(text) - size, 0)
+        ending = bytes(text[offset:]).rstrip(b"\r\n")
+        line_break = max(ending.rfind(b"\n"), ending.rfind(b"\r"))
+        if line_break >= 0 or offset == 0:
+            return offset + line_break + 1
+        size *= 16
 
 
 def text_blocks(path: Path, dialect: Dialect, layout: Layout, size: int) -> Iterator[Block]:

@@ -49,10 +49,8 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 def not_text(path: Path, encoding: str) -> UserError:
-    head, cure = (
-        first_bytes(path, 8),
-        "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1252.",
-    )
+    head = first_bytes(path, 8)
+    cure = "Save it as UTF-8, or name the encoding that it was saved in with dataset.encoding=NAME."
     causes = (cause for start, cause in _NO_TEXT.items() if head.startswith(start))
     return UserError(f"{path} {next(causes, f'is not {encoding} text. {cure}')}")
 

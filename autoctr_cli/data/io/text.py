@@ -1,5 +1,6 @@
 """Parse delimited text into batches of text columns."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.layout import Layout
 from autoctr_cli.data.io.records import Block, text_blocks
+from autoctr_cli.data.io.totals import without_totals
 
 Batch = tuple[np.ndarray, list[pa.Array]]  # each row's number, and the columns
 
@@ -22,7 +24,8 @@ _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that rea
 
 
 def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequence[int]) -> Iterator[Batch]:
-    blocks = text_blocks(path, dialect, layout, _BLOCK_BYTES)
+    read_column = functools.partial(_cells_above, path, dialect, layout)
+    blocks = without_totals(text_blocks(path, dialect, layout, _BLOCK_BYTES), path, layout, read_column)
     parsed = (_parse(path, layout, positions or [0], block) for block in blocks)
     while True:
         chunk, rows = list[Batch](), 0
@@ -35,6 +38,17 @@ def text_batches(path: Path, dialect: Dialect, layout: Layout, positions: Sequen
         columns = list(map(_as_text, *(columns for _, columns in chunk)))[: len(positions)]
         lines, chunk = np.concatenate([lines for lines, _ in chunk]), []
         yield lines, columns if layout.quoted else list(map(_unquoted, columns))
+
+
+def _cells_above(path: Path, dialect: Dialect, layout: Layout, position: int, line: int) -> Iterator[str]:
+    """Yield a column's cells in the rows before `line`. The rows from there on may have any width."""
+    if position >= len(layout.names):
+        return
+    for block in text_blocks(path, dialect, layout, _BLOCK_BYTES):
+        above = block.without_last(int((block.lines >= line).sum()))
+        if len(above.lines):
+            _, [cells] = _parse(path, layout, [position], above)
+            yield from (cell.decode(errors="replace") for cell in cells.to_pylist())
 
 
 def _parse(path: Path, layout: Layout, positions: Sequence[int], block: Block) -> Batch:

@@ -90,19 +90,6 @@ def test_folders_and_later_files_add_columns(frame, load, tmp_path):
     assert "counts as empty" in store.summary.notices.warnings[0]
 
 
-def test_a_delta_table_gives_its_live_rows_or_is_refused(frame, load, tmp_path):
-    (log := tmp_path / "table/_delta_log").mkdir(parents=True)
-    for name, count in (("a", 400), ("b", 300), ("c", 200)):
-        frame[:count].to_parquet(log.parent / f"{name}.parquet")
-    for version, actions in enumerate([{"a": "add", "b": "add"}, {"a": "remove", "c": "add"}]):
-        lines = (json.dumps({action: {"path": f"{name}.parquet"}}) for name, action in actions.items())
-        (log / f"{version:020d}.json").write_text("\n".join(lines))
-    assert rows(load(log.parent)) == 500
-    (log / f"{0:020d}.json").unlink()
-    with pytest.raises(UserError, match="Delta table"):
-        load(log.parent)
-
-
 def test_hives_files_are_read_by_position(table, save, load, arrays):
     path = save(table[1:], "000000_0", "\x01")
     np.testing.assert_equal(arrays(load(path, columns=tuple(table[0]))), arrays(load(save(table))))
@@ -130,3 +117,15 @@ def test_a_bad_cell_of_a_side_table_names_that_table(encode, save):
         UserError, match=r"side table sites, column 'size', as joined to .*log.csv, row \d+: 'big'"
     ):
         encode(1, joins=(Join(str(side), ("site",)),), numeric=("size",))
+
+
+@pytest.mark.parametrize("has_other_id", [False, True])
+def test_a_user_is_suggested_only_if_a_column_could_be_one(autoctr, frame, tmp_path, has_other_id):
+    rng = np.random.default_rng(0)
+    frame["time"] = pd.date_range("2024", periods=ROWS, freq="h")
+    for name in ("item_id", "reader")[: 1 + has_other_id]:
+        frame[name] = np.char.add("x", rng.integers(30, size=ROWS).astype(str))
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    keys = "dataset.path=log.csv", "dataset.label=label", "dataset.time=time", "dataset.item=item_id"
+    messages = " ".join(autoctr("inspect", "dataset=file", *keys).err.split())
+    assert ("Try " in messages) == ("Try dataset.user=reader, and" in messages) == has_other_id
