@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
-from autoctr_cli import UserError
+from autoctr_cli import UserError, runtime
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.store.cache import prepare
 
@@ -83,6 +83,19 @@ def test_observing_aggregated_rows_counts_their_impressions_and_clicks(folder):
     assert predictions[0] != pytest.approx(predictions[2], rel=1e-3)
 
 
+def test_a_bundle_observes_aggregated_rows_as_its_model_does(autoctr, folder):
+    autoctr("export", f"model={folder / 'model'}", "format=bundle", "output=bundle")
+    later = pd.read_csv(folder / "later.csv").head(30)
+    asked = later[["ad", "site"]].assign(at="2024-01-12 08:00:00").to_dict("records")
+    model = autoctr_cli.load(folder / "model")
+    bundle = runtime.load(autoctr.folder / "bundle")
+    with pytest.raises(UserError, match="shown"):
+        bundle.observe(later.drop(columns="shown").to_dict("records"))
+    model.observe(later)
+    bundle.observe(later.to_dict("records"))
+    assert bundle.predict(asked) == pytest.approx(model.predict(asked), abs=1e-5)
+
+
 def test_an_updated_model_keeps_the_click_rate(autoctr, folder):
     result = autoctr("update", f"model={folder / 'model'}", f"input={folder / 'later.csv'}", "out=new")
     assert "400 rows" in result.out
@@ -136,6 +149,12 @@ def test_an_impossible_count_is_refused_by_its_row(load, column, value, words):
     table.loc[7, column] = value
     with pytest.raises(UserError, match=f"row 9, column '{column}'.*{words}"):
         load(table, impressions="shown")
+
+
+def test_a_label_of_counts_is_refused_with_the_advice_to_name_the_impressions(load):
+    with pytest.raises(UserError, match=r"is not a label.*dataset\.impressions=COLUMN") as refusal:
+        load(aggregated(300, "2024-01-01", 0))
+    assert "label_is_count" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("name", ["impressions", "x7"])

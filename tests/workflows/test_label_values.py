@@ -4,6 +4,7 @@ import csv
 from dataclasses import replace
 
 import pytest
+from fixtures.servers import threaded
 
 import autoctr_cli
 from autoctr_cli import UserError
@@ -42,6 +43,15 @@ def test_observe_refuses_an_unseen_label_and_counts_none_of_the_rows(live_model,
     assert model.predict(later_rows[-5:]).tolist() == before.tolist()
 
 
+def test_the_server_refuses_an_unseen_label(autoctr, live_model, later_rows):
+    autoctr("export", f"model={live_model}", "format=bundle", "output=bundle")
+    with threaded(autoctr.folder / "bundle") as client:
+        status, answer = client.ask("/observe", {"rows": [later_rows[0] | {"action": True}]})
+        assert status == 422
+        assert "had in training" in answer["detail"]
+        assert client.ask("/observe", {"rows": later_rows[:1]})[0] == 200
+
+
 @pytest.fixture
 def encoder_of(tmp_path):
     def fit(values, positive):
@@ -69,9 +79,11 @@ def test_grades_may_gain_a_value_but_not_become_zero_and_one(encoder_of):
         read_labels(encoder, [1, 0, 1])
 
 
-def test_an_amount_may_take_any_value(encoder_of):
+def test_an_amount_may_take_any_value_but_not_become_zero_and_one(encoder_of):
     encoder = encoder_of([seconds + 0.5 for seconds in range(60)], ">=30")
-    assert read_labels(encoder, [0]) == [0]
+    assert read_labels(encoder, [0, 1]) == [0, 0]
+    with pytest.raises(UserError, match="a click was a value >=30"):
+        read_labels(encoder, [0, 1] * 30)
 
 
 def test_a_model_that_kept_no_values_still_refuses_the_usual_spellings_of_a_click(encoder_of):

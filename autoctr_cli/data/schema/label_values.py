@@ -5,6 +5,7 @@ would silently lose them all, so a model keeps the values of its own log and ref
 """
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 
 _SHOWN_VALUES = 8
+_MANY_ROWS = 50  # fewer amounts may all be 0 or 1 by chance
 _MAX_GRADES = 32  # a compared label with more values is an amount, such as a watch time, and not a grade
 
 
@@ -45,8 +47,7 @@ def refuse_unseen(chunk: Chunk, column: str, label: Label, seen: Collection[str]
         if others := sorted(set(seen or ()).difference(positives)):
             meaning += f" and a non-click was {_listed(others)}"
     else:
-        # A comparison gives any new number its meaning, unless the grades have become 0 and 1.
-        unseen = values.difference(seen) if seen and values <= {"0", "1"} else set()
+        unseen = _bare_labels(chunk, column, label, values, seen)
         meaning = f"a click was a value {label.positive}"
     if unseen:
         is_unseen = np.isin(_lower_keys(chunk, column).to_numpy(zero_copy_only=False), list(unseen))
@@ -56,6 +57,21 @@ def refuse_unseen(chunk: Chunk, column: str, label: Label, seen: Collection[str]
             f"is not a value that {label.name!r} had in training, where {meaning}. "
             "Write it as training did, or fit a model on these rows.",
         )
+
+
+def _bare_labels(
+    chunk: Chunk, column: str, label: Label, values: set[str], seen: Collection[str] | None
+) -> set[str]:
+    """A comparison gives any new number its meaning, unless the grades or amounts have become 0 and 1."""
+    if not values <= {"0", "1"}:
+        return set()
+    if seen is not None:
+        return values.difference(seen)
+    if len(values) < 2 or len(chunk) < _MANY_ROWS:
+        return set()
+    # Under a rule such as >0 or >=2, rows of nothing but 0 and 1 are to be expected.
+    small = replace(chunk, rows=np.arange(3), columns={column: pa.array(["0", "1", "2"])})
+    return set() if cells.labels(small, column, False, label.positive).std() else values
 
 
 def _distinct(chunk: Chunk, column: str) -> set[str]:
