@@ -11,6 +11,7 @@ from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.inspection import ColumnSummary, role_name
+from autoctr_cli.report.caveats import split_sentence
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
@@ -47,6 +48,7 @@ def _(result: InspectResult, out: Console) -> None:
     rows = map(_column_row, result.columns)
     table(out, ("column", "role", "distinct", "missing", "examples", "note"), rows)
     _derived(out, result.store)
+    say(out, split_sentence(result.dataset))
     for warning in result.warnings:
         say(out, f"Warning: {warning}", "yellow")
     say(out, f"Edit {result.config} if a role is wrong.")

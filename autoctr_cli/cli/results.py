@@ -8,7 +8,7 @@ from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.baselines import Baselines, Scores
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
-from autoctr_cli.report.caveats import not_compared
+from autoctr_cli.report.caveats import not_compared, split_sentence
 from autoctr_cli.report.diagram import as_text, search_graph
 from autoctr_cli.report.joint_tables import (
     blend_summary,
@@ -79,6 +79,7 @@ def _(result: FitResult, out: Console) -> None:
         table(out, *memory_table(result.memory))
         say(out, PROBE, "dim")
     say(out, f"Model: {result.folder} ({metrics.params:,} parameters)")
+    say(out, split_sentence(result.dataset))
     for label, (name, own) in enumerate(metrics.labels.items()):
         _scores(out, result.baselines, name, own.scores)
         say(out, weights_sentence(result.model, label))

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from autoctr_cli.config.commands import FinalFitSettings, ModelSettings
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.files import adding_files
 from autoctr_cli.core.progress import counting_down
@@ -67,6 +68,7 @@ class FitResult:
     baselines: Baselines | None
     page: Path | None  # None if it could not be written
     memory: tuple[MemoryScore, ...]
+    dataset: DatasetSpec  # with its split decided
 
 
 def check_delivery(settings: ModelSettings) -> None:
@@ -171,7 +173,7 @@ def write_model(
     page = None
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), shipped))
-    return FitResult(folder, shipped, metrics, baselines, page, memory)
+    return FitResult(folder, shipped, metrics, baselines, page, memory, settings.dataset)
 
 
 def _ledger(setup: Setup) -> Ledger:

@@ -27,7 +27,7 @@ from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.training.data import Fidelity
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
-from autoctr_cli.workflows.setup import Setup, training_setup
+from autoctr_cli.workflows.setup import Setup, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class SearchBasis:
 
 
 def search(settings: SearchSettings) -> SearchResult:
-    settings = with_searcher_defaults(settings)
+    settings = with_split(with_searcher_defaults(settings))
     folder = run_folder(settings, "search")
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         return search_in(folder, settings, setup)
@@ -77,7 +77,10 @@ def search_in(
         else _of_architectures(settings, setup, basis)
     )
     with resumable_run(folder, "search", settings, setup, **vars(basis)):
-        log.info("Searching on %s training rows, in %s", f"{data.train_rows:,}", folder)
+        rows = (
+            data.store.summary.splits["train"].log_rows if data.store.encoder.impressions else data.train_rows
+        )
+        log.info("Searching on %s training rows, in %s", f"{rows:,}", folder)
         for group, names in spec.groups:
             log.info("Group %s: %s%s", group, ", ".join(names[:_SHOWN]), ", ..." * (len(names) > _SHOWN))
         if data.fidelity.warm:

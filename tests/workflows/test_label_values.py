@@ -1,10 +1,11 @@
 """A label value that training never saw is refused, where it would count as a non-click."""
 
+import contextlib
 import csv
 from dataclasses import replace
 
 import pytest
-from fixtures.servers import threaded
+from fixtures.servers import Server
 
 import autoctr_cli
 from autoctr_cli import UserError
@@ -45,9 +46,9 @@ def test_observe_refuses_an_unseen_label_and_counts_none_of_the_rows(live_model,
 
 def test_the_server_refuses_an_unseen_label(autoctr, live_model, later_rows):
     autoctr("export", f"model={live_model}", "format=bundle", "output=bundle")
-    with threaded(autoctr.folder / "bundle") as client:
+    with contextlib.closing(Server(autoctr.folder, "observe=true", model="bundle")) as client:
         status, answer = client.ask("/observe", {"rows": [later_rows[0] | {"action": True}]})
-        assert status == 422
+        assert status == 400
         assert "had in training" in answer["detail"]
         assert client.ask("/observe", {"rows": later_rows[:1]})[0] == 200
 

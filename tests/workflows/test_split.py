@@ -66,7 +66,9 @@ def test_a_time_that_is_added_to_the_dataset_file_of_inspect_splits_the_log(auto
     assert split_of(autoctr.folder / "edited") == ("time", "step")
 
 
-@pytest.mark.parametrize("command", ["inspect", "preprocess", "fit", "search", "baselines", "rank-consistency"])
+@pytest.mark.parametrize(
+    "command", ["inspect", "preprocess", "fit", "search", "baselines", "rank-consistency"]
+)
 def test_a_command_stops_before_it_writes_anything_where_the_time_is_unclear(autoctr, command):
     write_log(autoctr.folder, request_time=lambda rows: rows.shown_at - pd.Timedelta("3s"))
     assert "'shown_at' or 'request_time'" in autoctr.refusal(command, *LOG, "out=run")
@@ -75,7 +77,9 @@ def test_a_command_stops_before_it_writes_anything_where_the_time_is_unclear(aut
 
 def test_a_preset_is_split_at_random_unless_a_time_is_named(autoctr):
     for preset in ("avazu", "criteo", "kdd"):
-        assert yaml.safe_load(autoctr("fit", f"dataset={preset}", "--cfg").out)["dataset"]["split"] == "random"
+        assert (
+            yaml.safe_load(autoctr("fit", f"dataset={preset}", "--cfg").out)["dataset"]["split"] == "random"
+        )
     named = yaml.safe_load(autoctr("fit", "dataset=avazu", "dataset.time=hour", "--cfg").out)
     assert named["dataset"]["split"] == "auto"
 

@@ -121,6 +121,8 @@ def _build(
     try:
         _encode(source, roles, facts, threads, draft, spill)
     except OneClass as error:
+        if source.by_time and not (spec.valid_path and spec.test_path):
+            raise UserError(f"{error} The log is split by column {spec.time!r}; see dataset.split.") from None
         if not source.draws(error.split):
             raise
         log.info(
@@ -164,7 +166,7 @@ def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
         log.info(
             "%s: %s rows, %s",
             split,
-            f"{size.rows:,}",
+            f"{size.log_rows:,}",
             ", ".join(rates) or f"click rate {size.click_rate:.4g}",
         )
     encoder = store.encoder
@@ -178,7 +180,12 @@ def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
             cure,
         )
     if spec.time and not (spec.valid_path and spec.test_path):
-        log.info("The held-out rows are the latest by %r.", spec.time)
+        if spec.split == "random":
+            log.warning(
+                "The held-out rows are drawn at random and not by %r, so the scores flatter.", spec.time
+            )
+        else:
+            log.info("The held-out rows are the latest by %r.", spec.time)
     notices = store.summary.notices
     for reason in dict.fromkeys(notices.dropped.values()):
         names = ", ".join(repr(name) for name, why in notices.dropped.items() if why == reason)

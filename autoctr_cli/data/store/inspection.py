@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import yaml
 
-from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
@@ -17,7 +17,7 @@ from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.groups import among
 
 _ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
-_ALWAYS_WRITTEN = ("label", "numeric", "categorical", "multi_valued", "timestamps", "drop", "time", "weight")
+_ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "drop", "time", "split", "weight")
 
 
 @dataclass(frozen=True)
