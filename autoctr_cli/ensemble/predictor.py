@@ -25,7 +25,7 @@ from autoctr_cli.data.identity.labelled import LabelledReader
 from autoctr_cli.data.identity.observed import Observed
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, listed
-from autoctr_cli.data.io.frames import as_frame, as_table, column_names, is_table, read_frame
+from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.store.groups import among
@@ -96,7 +96,7 @@ class Predictor:
         With `weights` by label, they are ranked by the weighted sum of the probabilities, which is returned.
         """
         intake.check_ranking(context, top)
-        rows = as_table(candidates).to_pylist() if is_table(candidates) else candidates
+        rows = as_rows(candidates) if is_table(candidates) else candidates
         found = self._probabilities(rows, context, remarks := Remarks())
         _warn(remarks)
         return intake.ranked(found, top, weights)
