@@ -91,8 +91,8 @@ def test_a_run_resumes_by_its_own_until_its_hardware_changes(autoctr, one_trial,
 
 
 def test_a_run_that_was_stored_without_one_gauges_this_machine(autoctr, gauged, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "stored/format-1", tmp_path, dirs_exist_ok=True)
-    autoctr("search", "resume=search", "budget.trials=8")
+    shutil.copytree(Path(__file__).parents[1] / "stored/release-0.1", tmp_path, dirs_exist_ok=True)
+    autoctr("search", "resume=fit/search", "budget.trials=9")
     assert len(gauged) == 1
 
 

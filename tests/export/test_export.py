@@ -38,7 +38,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).parents[2]
 BOTH = ["dense", "sparse"]
-STORED = ROOT / "tests/stored/format-1"
+STORED = ROOT / "tests/stored/release-0.1"
 LINEAR = {"blocks": []}
 
 
@@ -204,8 +204,8 @@ def test_a_model_of_joined_profiles_alone_takes_no_numbers(serve, encoder, tmp_p
 
 
 def test_the_oldest_stored_model_exports(serve, tmp_path):
-    shutil.copytree(STORED / "model", tmp_path / "model")
-    assert serve(STORED / "log.csv")["encoder"]["format"] == 1
+    shutil.copytree(STORED / "fit", tmp_path / "model")
+    assert serve(STORED / "log.csv")["encoder"]["format"] == 2
 
 
 @pytest.mark.parametrize("flaw", ["branch", "len"])
@@ -242,7 +242,7 @@ def test_a_failed_check_replaces_nothing(autoctr, encoder, tmp_path, monkeypatch
 
 
 def test_mistakes_are_refused_with_their_cure(autoctr, tmp_path, monkeypatch):
-    shutil.copytree(STORED / "model", tmp_path / "model")
+    shutil.copytree(STORED / "fit", tmp_path / "model")
     (tmp_path / "taken.encoder.json").mkdir()
     assert "model=DIR" in autoctr.refusal("export")
     assert "has no model.json" in autoctr.refusal("export", "model=elsewhere")

@@ -13,7 +13,7 @@ import yaml
 from autoctr_cli.report.charts import front_chart
 from autoctr_cli.workflows import delivery
 
-STORED = sorted((Path(__file__).parents[1] / "stored").glob("format-*"))
+STORED = Path(__file__).parents[1] / "stored"
 OF_SEARCH = {"Search progress", "Pareto front", "Leaderboard"}
 OF_MODEL = {"Scores", "Column importance", "Calibration", "Architecture", "Data", "Reproduce"}
 NAMES = ["<script>", "[red]", "${x}", "$a$", "=1+1"]
@@ -129,11 +129,20 @@ def test_unfinished_runs_say_so(odd_fit, report, tmp_path):
     assert "no finished trial" in report(run / "search").of("h1")[0]
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
-def test_runs_of_earlier_releases_get_pages(stored, report):
-    has_diagnostics = (stored / "model/diagnostics.json").exists()
-    assert ("Not stored with this model" in report(stored / "model").text) != has_diagnostics
-    assert set(report(stored / "search").of("h2")) >= OF_SEARCH
+@pytest.mark.parametrize("name", ["format-3", "format-3-kdd", "format-4", "format-5"])
+def test_runs_of_earlier_releases_get_pages(name, report):
+    assert "Not stored with this model" not in report(STORED / name / "model").text
+    assert set(report(STORED / name / "search").of("h2")) >= OF_SEARCH
+
+
+def test_a_model_without_its_diagnostics_gets_a_page_that_says_so(report, tmp_path):
+    fit = shutil.copytree(STORED / "release-0.1/fit", tmp_path / "fit")
+    (fit / "diagnostics.json").unlink()
+    assert "Not stored with this model" in report(fit).text
+
+
+def test_a_stored_study_gets_a_page(report):
+    stored = STORED / "format-5"
     study = report(stored / "study")
     for tau in pd.read_csv(stored / "study/global.csv")["tau"]:
         assert any(cell.startswith(f"{tau:.2f} (") for cell in study.of("td"))

@@ -1,6 +1,7 @@
 """What a release stored still opens. Never regenerate these folders: add one for each new format.
 
-Each has a synthetic log, and the search, study, model and predictions that its release made of it.
+Each has a synthetic log, and the search, model and predictions that a release made of it. None has a cache.
+docs/formats.md lists the formats of each.
 """
 
 import json
@@ -12,55 +13,95 @@ import pytest
 import yaml
 
 import autoctr_cli
+from autoctr_cli import formats
+
+STORED = Path(__file__).parent
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=["release-0.1", "format-3", "format-3-kdd", "format-4", "format-5"])
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    """A copy of the folder, with its model in `model` and its search in `search`."""
+    shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
+    if (tmp_path / "fit").exists():
+        (tmp_path / "fit").rename(tmp_path / "model")
+        shutil.copytree(tmp_path / "model/search", tmp_path / "search")
+    return tmp_path
+
+
+def only(name):
+    return pytest.mark.parametrize("stored", [name], indirect=True)
+
+
+def probabilities(path):
+    return pd.read_csv(path).filter(like="probability")
 
 
 def test_a_stored_model_predicts_what_it_did(autoctr, stored):
     autoctr("predict", "model=model", "input=log.csv", "output=now.csv")
-    then, now = (
-        pd.read_csv(stored / name).filter(like="probability") for name in ("probabilities.csv", "now.csv")
-    )
-    pd.testing.assert_frame_equal(now, then, atol=1e-5, rtol=0)
+    then = probabilities(stored / "probabilities.csv")
+    pd.testing.assert_frame_equal(probabilities(stored / "now.csv"), then, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-4")], indirect=True, ids=["format-4"])
+def test_a_stored_model_is_saved_in_the_current_formats_and_predicts_the_same(autoctr, stored):
+    autoctr_cli.load(stored / "model").save(stored / "saved")
+    for name, current in {"model.json": formats.MODEL, "encoder.json": formats.ENCODER}.items():
+        assert json.loads((stored / "saved" / name).read_text())["format"] == current.version
+    autoctr("predict", "model=saved", "input=log.csv", "output=now.csv")
+    then = probabilities(stored / "probabilities.csv")
+    pd.testing.assert_frame_equal(probabilities(stored / "now.csv"), then, atol=1e-5, rtol=0)
+
+
+@only("format-4")
 def test_a_stored_update_predicts_what_it_did(autoctr, stored):
     autoctr("predict", "model=updated", "input=later.csv", "output=now.csv")
-    then, now = (pd.read_csv(stored / name).probability for name in ("updated-probabilities.csv", "now.csv"))
-    assert now.tolist() == pytest.approx(then.tolist(), abs=1e-5)
+    then = probabilities(stored / "updated-probabilities.csv")
+    pd.testing.assert_frame_equal(probabilities(stored / "now.csv"), then, atol=1e-5, rtol=0)
 
 
-def test_a_stored_search_resumes_with_its_trials(autoctr, stored, journal):
-    before = journal(stored / "search", "trials.jsonl")
-    autoctr("search", "resume=search", f"budget.trials={len(before) + 1}")
+def test_a_stored_search_resumes_with_its_trials_rows_and_columns(autoctr, stored, journal):
+    trials = journal(stored / "search", "trials.jsonl")
+    before = json.loads((stored / "search/manifest.json").read_text())["data"]
+    autoctr("search", "resume=search", f"budget.trials={len(trials) + 1}")
     *kept, added = journal(stored / "search", "trials.jsonl")
-    assert (kept, added["status"]) == (before, "ok")
+    assert (kept, added["status"]) == (trials, "ok")
+    manifest = json.loads((stored / "search/manifest.json").read_text())
+    assert manifest["format"] == formats.RUN.version
+    assert manifest["data"]["features"] == before["features"]
+    if "digests" in before:  # of the held-out labels, in their order
+        assert manifest["data"]["digests"] == before["digests"]
+    assert "rules" not in yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
 
 
-def test_a_stored_search_encodes_its_data_again_as_it_did(autoctr, stored, journal):
-    """Even when the command that began it is repeated, and `dataset=file` has newer rules."""
+def test_a_stored_search_resumes_under_the_dataset_keys_that_began_it(autoctr, stored):
     dataset = yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
-    given = [key for key in ("path", "label", "time", "weight", "negative_rate") if dataset.get(key)]
-    keys = ["dataset=file", *(f"dataset.{key}={dataset[key]}" for key in given)]
-    keys.append(f"dataset.groups={json.dumps(dataset['groups']) if dataset.get('groups') else 'null'}")
-    if dataset.get("joins") or dataset.get("follows"):  # such a log is described in a file
-        (stored / "log.yaml").write_text(yaml.safe_dump({k: v for k, v in dataset.items() if k != "rules"}))
-        keys = ["dataset=log.yaml"]
-    assert "Encoding" in autoctr("search", "resume=search", *keys).err
+    (stored / "log.yaml").write_text(yaml.safe_dump(dataset))
+    assert "Encoding" in autoctr("search", "resume=search", "dataset=log.yaml").err
 
 
-def test_a_stored_model_is_loaded_evaluated_and_refitted(autoctr, stored):
-    rows = pd.read_csv(stored / "log.csv", keep_default_na=False, na_values=[""])
-    found = autoctr_cli.load(stored / "model").predict(rows)
-    assert found == pytest.approx(pd.read_csv(stored / "probabilities.csv").probability, abs=1e-5)
+@only("format-3")
+def test_a_dataset_file_that_inspect_wrote_gives_the_columns_that_it_did(autoctr, stored):
+    assert "rules: 3" in (stored / "dataset.yaml").read_text()
+    autoctr("inspect", "dataset=dataset.yaml", "out=inspected")
+    then = yaml.safe_load((stored / "dataset.yaml").read_text())
+    now = yaml.safe_load((stored / "inspected/dataset.yaml").read_text())
+    for role in ("numeric", "categorical", "multi_valued", "timestamps", "sequences", "time"):
+        assert now[role] == then[role]
+    assert "rules" not in now
+
+
+def test_a_stored_model_is_evaluated_and_refitted(autoctr, stored):
     assert "logloss" in autoctr("evaluate", "model=model", "input=log.csv").out
-    newer_rules = ["dataset=file"] * ("rules" not in (stored / "model/config.yaml").read_text())
-    keys = [*newer_rules, "dataset.path=log.csv", "baselines=model", "ensemble=2"]
+    keys = ["dataset.path=log.csv", "baselines=model", "ensemble=2"]
     assert "Verdict" in autoctr("final-fit", "run=model", *keys).out
+
+
+@pytest.mark.filterwarnings("ignore:The model's memory")
+@pytest.mark.parametrize("name", ["release-0.1/fit", "format-3/model", "format-4/model", "format-5/model"])
+def test_a_stored_model_scores_a_data_frame_as_it_did_the_file(name):
+    folder = (STORED / name).parent
+    rows = pd.read_csv(folder / "log.csv", keep_default_na=False, na_values=[""])
+    then = pd.read_csv(folder / "probabilities.csv").probability
+    assert autoctr_cli.load(STORED / name).predict(rows) == pytest.approx(then, abs=1e-5)
 
 
 def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
@@ -72,7 +113,7 @@ def test_a_stored_search_and_stored_baselines_make_a_new_model(autoctr, stored):
     )
 
 
-@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-1")], indirect=True, ids=["format-1"])
+@only("format-5")
 def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
     then = pd.read_csv(stored / "study/global.csv")
     (stored / "study/global.csv").unlink()
@@ -80,8 +121,7 @@ def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
     pd.testing.assert_frame_equal(pd.read_csv(stored / "study/global.csv"), then)
 
 
-@pytest.mark.parametrize("command", ["compare", "transfer"])
-def test_stored_runs_can_be_studied(autoctr, stored, command):
-    shutil.rmtree(stored / "updated", ignore_errors=True)
-    autoctr(command, "runs=[.]", "out=new")
-    assert len(pd.read_csv(stored / "new" / ("models.csv" if command == "compare" else "transfer.csv"))) == 1
+@pytest.mark.parametrize(("command", "table"), [("compare", "models.csv"), ("transfer", "transfer.csv")])
+def test_stored_runs_can_be_studied(autoctr, stored, command, table):
+    autoctr(command, "runs=[search,model]" if command == "compare" else "runs=[search]", "out=new")
+    assert len(pd.read_csv(stored / "new" / table)) == 1

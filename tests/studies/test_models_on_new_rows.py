@@ -156,8 +156,7 @@ def test_importance_is_measured_on_a_sample_of_a_long_log(autoctr, model, log, m
 
 
 def test_a_model_without_a_stored_importance_needs_rows(autoctr):
-    old = STORED / "format-1"
-    assert "input=FILE" in autoctr.refusal("importance", f"model={old / 'model'}")
-    assert (
-        "rise in logloss" in autoctr("importance", f"model={old / 'model'}", f"input={old / 'log.csv'}").out
-    )
+    old = shutil.copytree(STORED / "release-0.1", autoctr.folder / "old")
+    (old / "fit/diagnostics.json").unlink()
+    assert "input=FILE" in autoctr.refusal("importance", "model=old/fit")
+    assert "rise in logloss" in autoctr("importance", "model=old/fit", "input=old/log.csv").out

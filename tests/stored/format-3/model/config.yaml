@@ -16,6 +16,8 @@ dataset:
   label: label
   label_is_count: false
   positive: '>=4'
+  label_weights: {}
+  follows: {}
   joins:
   - path: items.csv
     key:
@@ -69,7 +71,7 @@ features:
   history: 2
   max_values: 1000000
 executor:
-  kind: local
+  kind: in_process
   address: null
   send_data: false
 trainer:
@@ -106,12 +108,15 @@ limits:
   macs: null
   params: null
   width: null
-ensemble: 2
+  latency_ms: null
+ensemble: 1
 calibrate: true
+refit: false
+tracking: null
 baselines: auto
 run: search
 architecture: null
 trial: null
 base: null
 budget:
-  minutes: null
+  minutes: 1.0

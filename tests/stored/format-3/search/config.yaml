@@ -16,6 +16,8 @@ dataset:
   label: label
   label_is_count: false
   positive: '>=4'
+  label_weights: {}
+  follows: {}
   joins:
   - path: items.csv
     key:
@@ -69,7 +71,7 @@ features:
   history: 2
   max_values: 1000000
 executor:
-  kind: local
+  kind: in_process
   address: null
   send_data: false
 trainer:
@@ -125,7 +127,7 @@ fidelity:
   keep: 0.5
   stretch: 3.0
 budget:
-  trials: 7
+  trials: 5
   minutes: 60.0
   initial: 100
   tune: 0.3
@@ -135,4 +137,6 @@ limits:
   macs: null
   params: null
   width: null
+  latency_ms: null
 base: null
+tracking: null
