@@ -14,7 +14,7 @@ from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.identity.labelled import LabelledReader
 from autoctr_cli.data.identity.observed import Observed
-from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed
+from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed, without_long_repeats
 from autoctr_cli.data.memory.notices import timing_notice
 from autoctr_cli.runtime.coder import Coder
 from autoctr_cli.runtime.session import graph_inputs, open_session
@@ -129,21 +129,30 @@ class Bundle:
         return list(np.hstack([self._run(piece, _GRAPH_ROWS) for piece in pieces]))
 
     def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
-        encoder, memory = self._encoder, self.memory
+        memory = self.memory
         try:
             encoded, values, times = self._coder.encode(columns, count, remarks)
         except (UserError, RecursionError):  # the long way names the row, or finds the rows sound after all
-            chunk = intake.joined(
-                encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks
-            )
-            encoded = encoder.encode(chunk)
-            if memory:
-                times, values, *_ = encoder.events(chunk, needs_times=False)
+            if thinned := without_long_repeats(columns, count):  # This finds a fault at less cost.
+                self._encode_together(thinned, count, {})
+            encoded, values, times = self._encode_together(columns, count, remarks)
         if not memory:
             return encoded
         if _TIMING not in self._remarked and (notice := timing_notice(memory, times)):
             remarks[_TIMING] = notice
         return encoded.with_recalled(memory.answer(values, memory.horizons(times)))
+
+    def _encode_together(
+        self, columns: Columns, count: int, remarks: Remarks
+    ) -> tuple[Encoded, np.ndarray, np.ndarray]:
+        """Return what `Coder.encode` does, but read as a file's rows are, so an error names its row."""
+        encoder = self._encoder
+        chunk = intake.joined(encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks)
+        encoded = encoder.encode(chunk)
+        if not self.memory:
+            return encoded, np.empty((count, 0), np.uint64), np.zeros(count, np.int64)
+        times, values, *_ = encoder.events(chunk, needs_times=False)
+        return encoded, values, times
 
     def _warn(self, remarks: Remarks) -> None:
         """Once for each column and kind, since a service would repeat it for ever."""

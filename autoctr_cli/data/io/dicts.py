@@ -21,6 +21,7 @@ Columns = dict[str, list[Any]]  # each has a cell for each row, or one for them 
 
 SOURCE = "The input"
 _LAYOUTS, _LAYOUT_CHARACTERS = 256, 20_000
+_LONG_CHARACTERS = 200
 _PADDING = 60  # a key that is this much longer than every column's name cannot be one of them
 
 
@@ -185,6 +186,25 @@ def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
     arrays = {name: _array(cells * (count // len(cells)), name) for name, cells in columns.items()}
     check_cells(chunk := Chunk(SOURCE, np.arange(count), arrays, dialect))
     return chunk
+
+
+def without_long_repeats(columns: Columns, count: int) -> Columns | None:
+    """Keep each list or long text only in the first of the rows that share it. Return None if none is shared.
+
+    A context's cell is in every candidate's row, so these columns have the same faults in far less space.
+    """
+    thinned = {}
+    is_thinner = False
+    for name, cells in columns.items():
+        seen: set[int] = set()
+        thinned[name] = cells * (count // len(cells))
+        for number, cell in enumerate(thinned[name]):
+            if id(cell) in seen:
+                thinned[name][number] = None
+                is_thinner = True
+            elif isinstance(cell, objects.LISTS) or (isinstance(cell, str) and len(cell) > _LONG_CHARACTERS):
+                seen.add(id(cell))
+    return thinned if is_thinner else None
 
 
 def _array(cells: list[Any], name: str) -> pa.Array:

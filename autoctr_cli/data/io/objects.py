@@ -3,8 +3,9 @@
 import contextlib
 import datetime
 import enum
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -36,7 +37,9 @@ def as_array(cells: Sequence[Any]) -> pa.Array:
         and (times := temporal.python_array(cells)) is not None
     ):
         return times
-    if len(kinds) == 1:
+    # Arrow would give every record in these lists the keys of them all, in quadratic time and memory.
+    is_nested = kinds == {list} and _holds_containers(itertools.chain.from_iterable(filter(None, cells)))
+    if len(kinds) == 1 and not is_nested:
         # Integers beyond 64 bits fail here, as do lists whose items have several types.
         with contextlib.suppress(pa.ArrowException, ArithmeticError, TypeError, ValueError):
             return pa.array(cells, from_pandas=True)
@@ -48,6 +51,9 @@ def as_text(cell: Any) -> str | None:
     if cell is None or type(cell) is str:
         return cell
     cell = _unwrapped(cell)
+    if type(cell) is list and _holds_containers(cell):  # as `values.canonical` writes such a list
+        with contextlib.suppress(TypeError):  # JSON has no form for some keys
+            return json.dumps(cell, ensure_ascii=False, default=_as_python)
     if isinstance(cell, (*LISTS, Mapping)):
         return json.dumps(_as_json(cell), ensure_ascii=False)
     if isinstance(cell, bool | np.bool_):
@@ -78,7 +84,18 @@ def _unwrapped(cell: Any) -> Any:
     return cell
 
 
+def _holds_containers(items: Iterable[Any]) -> bool:
+    return not {list, dict}.isdisjoint(map(type, items))
+
+
+def _as_python(value: Any) -> Any:
+    """Return a stand-in for a value that JSON has no form for."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
 def _as_json(cell: Any) -> Any:
+    if type(cell) in (str, int):  # the usual items, which spare the checks below
+        return str(cell)
     cell = _unwrapped(cell)
     if isinstance(cell, Mapping):
         return {str(key): _as_json(value) for key, value in cell.items()}
