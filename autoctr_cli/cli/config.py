@@ -78,11 +78,11 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     config |= {key: earlier[key] for key in inherited}
     if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
-    if given.get("dataset.time") and "split" in config["dataset"]:
-        config["dataset"]["split"] = "auto"  # a named time outranks the split of a preset or an earlier run
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
     if "infer_roles" in config.get("dataset", {}):
+        if overrides.text.get("dataset.time") and "dataset.split" not in overrides.keys:
+            config["dataset"]["split"] = "auto"  # a named time outranks a preset's or an earlier run's split
         config["dataset"] = upgrade_given_dataset(config["dataset"], continues_run=bool(earlier))
     if overrides.text.get("resume") and "dataset" in earlier:
         for key, inferring in _INFERRED.items():

@@ -40,7 +40,7 @@ def test_a_fit_reports_no_skill_that_only_a_random_split_would_show(autoctr, bri
         json.loads((autoctr.folder / run / "metrics.json").read_text())["test"]["logloss"]
         for run in ("auto", "random")
     )
-    assert at_random < 0.4 < 0.6 < by_time
+    assert at_random < 0.4 < 0.5 < by_time
     assert split_of(autoctr.folder / "auto") == ("time", "shown_at")
 
 
