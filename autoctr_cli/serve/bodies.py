@@ -84,7 +84,7 @@ def _parse(body: bytes, max_containers: int) -> Any:
 
 def _is_deeper_than(depth: int, content: Any) -> bool:
     """Say whether more than `depth` lists and objects lie inside one another."""
-    level = [[content]]
+    level: list[Any] = [[content]]
     for _ in range(depth + 1):
         level = [
             value

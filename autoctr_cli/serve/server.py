@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import uvicorn
 
@@ -66,7 +66,7 @@ def make_server(
 @contextlib.contextmanager
 def _without_repeated_lines() -> Iterator[None]:
     """Log each kind of trouble with connections once a minute at most, so that no client can fill a disk."""
-    last_logged: dict[Hashable, float] = {}
+    last_logged: dict[tuple[object, ...], float] = {}
 
     def is_news(record: logging.LogRecord) -> bool:
         kind = record.pathname, record.lineno, record.exc_info and record.exc_info[0]
