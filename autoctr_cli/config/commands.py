@@ -169,6 +169,7 @@ class InputSettings(Checked):
     encoding: str | None = None
     separator: str | None = None
     day_first: bool | None = None
+    timezone: str | None = None  # of the times that state none
     multiline: bool | None = None
 
 

@@ -31,6 +31,7 @@ Names = Annotated[  # one name will do for a list of one
     tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), Field(min_length=1)
 ]
 Rule = Text | tuple[Text, ...]  # ">=4", or values
+TimeForm = Literal["date", "clock", "utc", "offset"]
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,12 @@ class Dialect(Checked):
     verbatim: tuple[str, ...] = ()  # the columns in which every such word is, as are TRUE and True
     literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
-    offsets: tuple[str, ...] | None = None  # the columns whose times had an offset from UTC; None if unknown
     other_labels: tuple[str, ...] = ()
     timezone: str | None = None  # of the times that state none, and of hours and weekdays; by default UTC
     zone_names: dict[str, str] = field(default_factory=dict)  # the zone that a name such as IST stands for
-    zoned: tuple[str, ...] = ()  # the columns in which every time must state its zone
-    time_keys: tuple[str, ...] = ()  # the columns whose keys are instants, however they are written
+    time_forms: dict[str, TimeForm] = field(default_factory=dict)  # what a column's times say of a zone
+    compared_time: str | None = None  # the column whose times may not mix clock readings with zoned times
+    input_timezone: str | None = None  # of the times that state none in one input, whatever training had
     durations: tuple[str, ...] = ()  # the columns whose durations count in seconds
     unit_counts: tuple[str, ...] = ()  # the columns in which a typed duration counts in its own unit
 
@@ -67,7 +68,7 @@ class Dialect(Checked):
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise UserError(f"dataset.separator must be one character, not {self.separator!r}.")
         zones = {f"zone_names.{name}": zone for name, zone in self.zone_names.items()}
-        for key, zone in {"timezone": self.timezone, **zones}.items():
+        for key, zone in {"timezone": self.input_timezone or self.timezone, **zones}.items():
             if zone is not None and find_zone(zone) is None:
                 raise UserError(
                     f"dataset.{key}: {zone!r} is not a time zone. Give a name such as Europe/Berlin or UTC, "
@@ -97,6 +98,11 @@ class Join(Checked):
     def __post_init__(self) -> None:
         if len(self.side_key or self.key) != len(self.key):
             raise UserError(f"dataset.joins: key and side_key of {self.path} need equally many columns.")
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether a row's time decides which side row it gets."""
+        return bool(self.time or self.until)
 
 
 @dataclass(frozen=True)
@@ -139,9 +145,7 @@ class DatasetSpec(Checked):
     encoding: str = Dialect.encoding
     day_first: bool | None = Dialect.day_first
     timezone: str | None = Dialect.timezone  # of the times that state none, such as Europe/Berlin
-    zone_names: dict[str, str] = field(
-        default_factory=dict
-    )  # abbreviations, each with the zone that it means
+    zone_names: dict[str, str] = field(default_factory=dict)  # the zone that a name such as IST stands for
     list_separator: Annotated[str, Field(min_length=1)] = Dialect.list_separator
     list_separators: dict[str, Annotated[str, Field(min_length=1)]] = field(default_factory=dict)  # by column
     multiline: bool = Dialect.multiline
@@ -156,7 +160,7 @@ class DatasetSpec(Checked):
         self._check_labels()
         if self.lag is not None and not self.time:
             raise UserError(f"dataset.refresh={self.refresh} needs each row's time. Set dataset.time.")
-        if not self.time and (join := next((join for join in self.joins if join.time or join.until), None)):
+        if not self.time and (join := next((join for join in self.joins if join.is_timed), None)):
             raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
         if self.label_is_count and not isinstance(self.positive, dict | None):
             raise UserError("Set dataset.positive or dataset.label_is_count, not both.")

@@ -47,7 +47,7 @@ def find_zone(name: str) -> tzinfo | None:
 def zone_in_cell(name: str, home: str | None, meanings: Mapping[str, str]) -> tzinfo | None:
     """Return the zone that a cell names, or None if the name is unknown or has several meanings.
 
-    `meanings` are the user's, and come first. An abbreviation that the `home` zone uses has its meaning there.
+    The user's `meanings` come first. An abbreviation that the `home` zone uses has its meaning there.
     """
     name = name.lower()
     given = {key.lower(): value for key, value in meanings.items()}

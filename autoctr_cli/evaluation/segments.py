@@ -15,7 +15,7 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io.cells import NO_NUMBER
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
-from autoctr_cli.data.schema.times import written_in_digits
+from autoctr_cli.data.schema.time_numbers import written_in_digits
 
 MAX_VALUES, MAX_PERIODS, BINS = 20, 31, 10
 EMPTY = "(empty)"

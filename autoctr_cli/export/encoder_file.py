@@ -25,6 +25,8 @@ def as_json(encoder: Encoder) -> bytes:
         "missing_numbers": cells.NO_NUMBER,
         "spellings": cells.SPELLINGS,
         "list_separator": dialect.list_separator,
+        "timezone": dialect.timezone,
+        "durations": dialect.durations,
         "fields": [
             {
                 "column": field.name,

@@ -28,6 +28,7 @@ def drop_rules(content: Content, path: Path) -> Content:
     if not dialect.pop("common_spellings", False):
         dialect["verbatim"] = sorted(_key_columns(content))
     _keep_times_as_written(content)
+    _keep_join_keys_as_text(content)
     _keep_literal_keys(content, path.with_name("vocabulary.parquet"))
     for column in content["numeric"]:
         column["cuts"] = list(map(_cut_at, column["edges"]))
@@ -69,6 +70,13 @@ def _keep_times_as_written(content: Content) -> None:
     numeric = {column["name"] for column in content["numeric"]}
     content["dialect"]["zone_names"] = {"*": "UTC"}
     content["dialect"]["unit_counts"] = sorted(numeric | _key_columns(content))
+    content["dialect"]["time_forms"] = dict.fromkeys(content["dialect"].pop("offsets", None) or (), "offset")
+
+
+def _keep_join_keys_as_text(content: Content) -> None:
+    """Versions up to 4 matched the keys of a join by their spelling, and stored the hashes of that."""
+    for link in content.get("joins", ()):
+        link["readings"] = [{"kind": "text"} for _ in link["keys"]]
 
 
 def _key_columns(content: Content) -> set[str]:

@@ -1,10 +1,9 @@
 """A column's records of the cells that it has met, in bounded memory."""
 
 import contextlib
-import math
 import struct
 from collections.abc import Hashable, Iterable, Sequence
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -14,14 +13,11 @@ import numpy as np
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.respelling import Remarks
 from autoctr_cli.data.io.objects import LISTS
-from autoctr_cli.data.schema.fields import CLOCKS
-from autoctr_cli.data.schema.keys import SECOND
-from autoctr_cli.data.schema.times import common_seconds
+from autoctr_cli.runtime.clock import Clock
 from autoctr_cli.runtime.column import Column
 from autoctr_cli.runtime.side import Side
 
 _PLAIN = (str, int)  # which are their own keys, unlike 1.0 and True, which equal 1
-_HOUR = 3600
 _LONGEST = 500  # characters of a key that is worth keeping
 
 
@@ -40,15 +36,16 @@ class Cache:
         with contextlib.suppress(UserError):
             self._usual = dict(zip(cells, self._read(list(cells), {}), strict=True))
             column.records(["Not seen", 0.5], {})  # the first such cells build the tables that respell them
-        self._known, self._hours = self._usual.copy(), _hours(column) if column.is_clock else []
+        self._known = self._usual.copy()
+        self._clock = Clock(column, column.dialect) if column.is_clock else None
 
     def records(self, cells: list[Any], remarks: Remarks) -> list[bytes]:
         if len(cells) == 1 and type(cells[0]) in _PLAIN and (record := self._known.get(cells[0])):
             return [record]
         if len(cells) == 1 and self.column.is_number and (record := self.column.of_plain(cells[0])):
             return [record]  # which is quicker than keeping it
-        if self._hours and None not in (seconds := list(map(common_seconds, cells))):
-            return list(map(self._of_time, seconds))  # type: ignore[arg-type]
+        if self._clock and (of_times := self._clock.records(cells)):
+            return of_times
         keys = [cell if type(cell) in _PLAIN else _key(cell) for cell in cells]
         found: list[Any] = list(map(self._known.get, keys))
         if None not in found:
@@ -69,17 +66,6 @@ class Cache:
             records = [x + side.words(struct.unpack_from("q", x, at)[0]).tobytes() for x in records]
         return records
 
-    def _of_time(self, seconds: float) -> bytes:
-        moment = struct.pack("q", round(seconds * SECOND))
-        return self._hours[int(seconds // _HOUR) % len(self._hours)] + moment * len(self.column.calendars)
-
-
-def _hours(column: Column) -> list[bytes]:
-    """A time's records up to its moments, for each hour until its ids repeat."""
-    period = math.lcm(*(len(names) * unit for names, unit in CLOCKS.values()))
-    texts = np.arange(0, period, _HOUR).astype("datetime64[s]").astype(str).tolist()
-    return [each[: len(each) - 8 * len(column.calendars)] for each in column.records(texts, {})]
-
 
 def _size(key: Any) -> int:
     return sum(map(_size, key)) if type(key) is tuple else len(key) + 1 if type(key) is str else 8
@@ -89,7 +75,7 @@ def _key(cell: Any) -> Hashable:
     """Equal for cells that are sure to be read alike."""
     if cell is None or type(cell) is float:
         return float, repr(cell)
-    if isinstance(cell, int | str | bytes | np.generic | date | Decimal | UUID):
+    if isinstance(cell, int | str | bytes | np.generic | date | timedelta | Decimal | UUID):
         return type(cell).__name__, repr(cell)
     if isinstance(cell, LISTS) and getattr(cell, "ndim", 1):
         return list, *(item if type(item) in _PLAIN else _key(item) for item in cell)

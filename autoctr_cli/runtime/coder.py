@@ -93,7 +93,8 @@ class Coder:
         link, places = table.link, self._places
         if (remembered := places.get((link.keys[0], table))) is not None:
             return _long(words, remembered)
-        hashes = combined(len(words), (_long(words, places[key, "key"]).view(np.uint64) for key in link.keys))
+        keys = (places[key, reading] for key, reading in zip(link.keys, link.readings, strict=True))
+        hashes = combined(len(words), (_long(words, key).view(np.uint64) for key in keys))
         moments = _long(words, places[link.time, ("moment", link.calendar)]) if link.time else None
         return table.positions(hashes, moments)
 
@@ -116,7 +117,8 @@ class Coder:
 def _usual(name: str, encoder: Encoder) -> Iterator[str]:
     """A column's known values, commonest first, and then the keys of its side tables."""
     known = [v.values for v in encoder.categorical if (v.name, v.reading.kind) == (name, "category")]
-    known += [t.keys for t in encoder.joins.tables if t.link.keys == (name,) and t.keys is not None]
+    tables = (t for t in encoder.joins.tables if t.link.keys == (name,) and t.link.readings[0].kind != "time")
+    known += [table.keys for table in tables if table.keys is not None]
     return (text for each in known for text in each[:_ROOM].to_pylist())
 
 

@@ -4,7 +4,7 @@ import itertools
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +20,10 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.io.objects import LISTS
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.day_order import day_order
 from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN
+from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.keys import combined, key_hash, row_keys, row_moments
-from autoctr_cli.data.schema.side_table import as_keys
 
 _FEW_CELLS = 32  # for more, Arrow is the quicker
 _PLAIN_NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?", re.ASCII)
@@ -43,7 +43,8 @@ class Column:
         self._flat = flat = replace(encoder, derived=Derived()).only(self.features)
         memory, tables = encoder.derived.memory, encoder.joins.tables
         self._is_side, self._is_hashed = name in encoder.joins.columns, bool(memory and name in memory.hashed)
-        self._keyed = [table for table in tables if name in table.link.keys]
+        self.dialect = encoder.dialect
+        self._keyed = {t: t.link.readings[t.link.keys.index(name)] for t in tables if name in t.link.keys}
         clocks: list[Any] = [*filter(None, [memory]), *(table.link for table in tables)]
         self.calendars = list({clock.calendar for clock in clocks if clock.time == name})
         # Most columns have one role, in which their usual cells need not pass through Arrow.
@@ -53,7 +54,8 @@ class Column:
         is_key = self._is_hashed or bool(self._keyed)
         self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
         self.is_number = roles == ["number"] and not (is_key or self.calendars)
-        self._is_category = roles == ["category"] and not self.calendars
+        is_temporal = name in encoder.joins.time_keys or cells.counts_seconds(encoder.dialect, name)
+        self._is_category = roles == ["category"] and not (self.calendars or is_temporal)
         parts = self._parts(as_chunk({name: [None]}, 1, encoder.dialect))
         ends = list(itertools.accumulate((each.nbytes // 4 for each in parts.values()), initial=0))
         self.spans, self.width = dict(zip(parts, map(slice, ends, ends[1:]), strict=True)), ends[-1]
@@ -88,13 +90,13 @@ class Column:
             return None
         parts = [np.array([self._flat.categorical[0].index.get(key, UNKNOWN)], np.int32)]
         if self._is_hashed or self._keyed:
-            parts += self._terms(hashed := key_hash(key), hashed).values()
+            parts += self._terms(key_hash(key), lambda reading: key_hash(reading.of_plain(key))).values()
         return b"".join(part.tobytes() for part in parts)
 
     def _respelt(self, column: list[Any], remarks: Remarks) -> Chunk:
         name, dialect = self.name, self._encoder.dialect
         chunk = as_chunk({name: column}, len(column), dialect)
-        shown = times.day_order([cells.keys(chunk, name)]) if name in self._encoder.dated else None
+        shown = day_order([cells.keys(chunk, name)]) if name in self._encoder.dated else None
         if shown not in (None, dialect.day_first):
             raise UserError("A date decides how the others are read.")
         chunk = self._respeller.respell(chunk, remarks)
@@ -108,17 +110,18 @@ class Column:
             filled = pc.not_equal(chunk.columns[name].cast("string"), "").fill_null(False)
             parts["filled"] = filled.to_numpy(False).astype(np.int32)
         hashed = row_keys(chunk, name) if self._is_hashed else None
-        parts |= self._terms(hashed, row_keys(as_keys(chunk, [name]), name) if self._keyed else None)
+        parts |= self._terms(hashed, lambda reading: reading.hashes(chunk, name))
         return parts | {("moment", each): row_moments(chunk, name, each, False) for each in self.calendars}
 
-    def _terms(self, hashed: Any, key: Any) -> Parts:
+    def _terms(self, hashed: Any, hash_keys: Callable[[KeyReading], np.ndarray]) -> Parts:
         """A side table that takes nothing else to find its row has its position here."""
         parts: Parts = {"hash": hashed} if self._is_hashed else {}
-        for table in self._keyed:
+        for table, reading in self._keyed.items():
+            key = hash_keys(reading)
             if table.linked_by == [self.name]:
                 parts[table] = table.positions(combined(len(key), [key]), None)
             else:
-                parts["key"] = key
+                parts[reading] = key
         return parts
 
 

@@ -21,9 +21,9 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.io.reader import Chunk, check_keys, column_names, locate
+from autoctr_cli.data.schema.day_order import day_order_in, reading_order
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
-from autoctr_cli.data.schema.times import day_order_in, reading_order
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.ensemble.scoring import Outcomes, Scoring, ScoringStats
@@ -60,6 +60,8 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
         )
     for path in inputs:
         check_keys(path, dialect, model.encoder.columns, model.encoder.joins.columns)
+    if asked.timezone:
+        dialect = _in_timezone(dialect, asked.timezone, model.encoder)
     order = asked.day_first
     if order is None:
         order = reading_order(day_order_in(inputs, dialect, model.encoder.dated), learnt.day_first)
@@ -67,6 +69,17 @@ def open_rows(settings: ScoringSettings, command: str) -> NewRows:
     hardware = scoring_hardware(settings)
     hardware.activate()
     return NewRows(source, model, inputs, dialect, Scoring(model, inputs, dialect, hardware))
+
+
+def _in_timezone(dialect: Dialect, timezone: str, encoder: Encoder) -> Dialect:
+    """Times are converted to what training had: instants, or the readings of this zone's clock."""
+    is_unrecorded = encoder.dated and not (dialect.timezone or dialect.time_forms)
+    if is_unrecorded:
+        raise UserError(
+            "dataset.timezone: the model does not record whether its times had a zone. Write the input's "
+            "times as training had them, or fit it again with that key."
+        )
+    return replace(dialect, input_timezone=timezone)
 
 
 @dataclass(frozen=True)

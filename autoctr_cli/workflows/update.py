@@ -1,7 +1,7 @@
 """`autoctr update`: carry a model forward over new labelled rows."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_sides
+from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_side
 from autoctr_cli.data.identity.storage import empty_ledger
 from autoctr_cli.data.io.paths import find_files
-from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.side_table import SideTable
+from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.runs.directory import MODELS, UPDATE_FILE, choose_folder, copy_run_files, read_config
@@ -138,7 +137,7 @@ def _fitted_with(model: Path) -> dict[str, Any]:
 
 def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: DatasetSpec) -> Encoder:
     """Those that are `given`, or else the files that the model was fitted with, as far as they are there."""
-    encoder, time = new.model.encoder, new.model.key_columns.time
+    encoder = new.model.encoder
     for join in spec.joins if given is None else given:
         try:
             paths = find_files(join.path, "dataset.joins")
@@ -147,10 +146,7 @@ def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: Datase
                 raise
             log.warning("A side table stays as it is. %s", error)
             continue
-        table = SideTable.read(
-            replace(join, side_key=join.side_key or join.key), paths, encoder.dialect, time
-        )
-        newer = with_newer_sides(encoder, Joins((table,)))
+        newer = with_newer_side(encoder, SideRows.read(join, paths, encoder.dialect))
         if given is not None and all(
             a is b for a, b in zip(newer.joins.tables, encoder.joins.tables, strict=True)
         ):
@@ -158,8 +154,8 @@ def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: Datase
                 f"{', '.join(t.columns)} on {', '.join(t.link.keys)}" for t in encoder.joins.tables
             )
             raise UserError(
-                f"dataset.joins: {join.path} lacks the key or a column of each of the model's side "
-                f"tables: {have or 'it has none'}."
+                f"dataset.joins: {join.path} lacks the key, the time, until or a column of each of the "
+                f"model's side tables: {have or 'it has none'}."
             )
         encoder = newer
     return encoder

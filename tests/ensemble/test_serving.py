@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
-from autoctr_cli.data.schema.times import reading_order
+from autoctr_cli.data.schema.day_order import reading_order
 
 
 @pytest.fixture

@@ -66,8 +66,11 @@ def encode_log(
         else:
             numeric[i] = _fit_numeric(spec, name, np.ascontiguousarray(scan.sample[:, i]))
     vocabularies = tuple(field.vocabulary for field in fields)
+    # New rows' times are compared with others only in a join as of a time.
+    is_joined_as_of = any(join.is_timed for join in spec.joins)
+    dialect = log.dialect if is_joined_as_of else replace(log.dialect, compared_time=None)
     encoder = Encoder(
-        dialect=log.dialect,
+        dialect=dialect,
         label_is_count=spec.label_is_count,
         numeric=tuple(numeric.values()),
         categorical=vocabularies,

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.side_rows import SideRows
 
 NEW_COUNT = 2  # as the vocabulary lists a new value, which keeps its counts falling
 
@@ -32,14 +32,9 @@ def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most:
     return replace(encoder, categorical=tuple(_grown(field, found, least, most) for field, found in pairs))
 
 
-def with_newer_sides(encoder: Encoder, newer: Joins) -> Encoder:
-    """A table of `newer` is matched by its key. Its rows win, and those that it no longer has stay."""
-    tables = list(encoder.joins.tables)
-    for other in newer.tables:
-        for number, table in enumerate(tables):
-            same_key = [*map(fold, table.link.keys)] == [*map(fold, other.link.keys)]
-            if same_key and table.gives_columns_of(other):
-                tables[number] = table.updated(other)
+def with_newer_side(encoder: Encoder, rows: SideRows) -> Encoder:
+    """Add the rows to each side table that they continue. They win, and the rows that they lack stay."""
+    tables = (table.updated(rows) if table.is_continued_by(rows) else table for table in encoder.joins.tables)
     return replace(encoder, joins=Joins(tuple(tables)))
 
 

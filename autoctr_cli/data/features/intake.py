@@ -14,7 +14,8 @@ from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
-from autoctr_cli.data.schema import impressions, times
+from autoctr_cli.data.schema import impressions
+from autoctr_cli.data.schema.day_order import day_order, reading_order
 
 PROBABILITY = "probability"
 NO_MEMORY = "This model has no memory, so `observe` changes nothing."
@@ -52,8 +53,8 @@ class Outcomes:
 
 def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
     """Respelt, with the order of day and month that it shows, and with its side columns."""
-    shown = times.day_order(cells.keys(chunk, name) for name in encoder.dated)
-    order = times.reading_order(shown, chunk.dialect.day_first, lambda x: remarks.update({("", "order"): x}))
+    shown = day_order(cells.keys(chunk, name) for name in encoder.dated)
+    order = reading_order(shown, chunk.dialect.day_first, lambda x: remarks.update({("", "order"): x}))
     if order != chunk.dialect.day_first:
         chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
     return encoder.joins.join(respeller.respell(chunk, remarks))

@@ -19,8 +19,8 @@ from autoctr_cli.data.io.text import may_hold
 from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.fields import UNKNOWN
+from autoctr_cli.data.schema.join_keys import as_keys
 from autoctr_cli.data.schema.keys import combined, row_keys
-from autoctr_cli.data.schema.side_table import as_keys
 
 Remarks = dict[tuple[str, str], str]  # a message for each column and kind of finding
 
@@ -38,7 +38,7 @@ class Respeller:
 
     def __init__(self, encoder: Encoder, memory: Memory | None = None) -> None:
         fields = [v for v in encoder.categorical if v.name not in encoder.dated]
-        tables = [(table.link.keys, table.hashes) for table in encoder.joins.tables]
+        tables = [(table.link.keys, table.exact_hashes) for table in encoder.joins.tables]
         self._linking = [
             *encoder.dialect.na_codes,
             *(key for t in encoder.joins.tables for key in t.link.keys),

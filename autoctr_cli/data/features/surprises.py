@@ -13,9 +13,8 @@ from autoctr_cli.data.features.encoder import Encoded, Encoder
 from autoctr_cli.data.features.respelling import Remarks
 from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells, lists
-from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema import time_text, times
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
 
 _SAMPLE = 500
@@ -24,7 +23,7 @@ _NEARLY_ALL = 0.98
 _CHANCE = 1e-6
 _UNSEEN_RISE = 0.15
 _DAY_SECONDS = 86400
-_ZONE = rf"(?i){times.CLOCK} ?(?:[ap]m ?)?(?:[+-]\d|z|utc|gmt|etc/)"
+_CLOCK = r"\d:\d\d"
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def _of_values(
 
 def _kind(keys: pa.Array) -> str | None:
     """What nearly all of the keys are, if they are alike."""
-    patterns = {"numbers": cells.NUMBER, "times": times.MOMENT, "lists": rf"{lists.BRACKETS}|\|"}
+    patterns = {"numbers": cells.NUMBER, "times": time_text.MOMENT, "lists": rf"{lists.BRACKETS}|\|"}
     text = pc.ascii_lower(keys)
     counts = {kind: pc.match_substring_regex(text, pattern).true_count for kind, pattern in patterns.items()}
     counts["text"] = len(keys) - sum(counts.values())
@@ -138,18 +137,20 @@ def _of_times(encoder: Encoder, sample: Chunk, name: str) -> Iterator[tuple[str,
     text = cells.keys(sample, name)
     if not (text := text.filter(pc.not_equal(text, ""))):
         return
-    clocks = pc.match_substring_regex(text, times.CLOCK).true_count
-    if sample.dialect.offsets is not None and clocks:
-        moved = "so their hours may have moved. A time with an offset counts in UTC."
-        if fold(name) not in map(fold, sample.dialect.offsets):
-            if times.have_offsets(text):
-                yield "offset", f"its times have an offset, unlike in training, {moved}"
-        elif not pc.match_substring_regex(text, _ZONE).true_count:
+    clocks = pc.match_substring_regex(text, _CLOCK).true_count
+    dialect = sample.dialect
+    if clocks and not (dialect.timezone or dialect.input_timezone):
+        usual = times.usual_form(dialect, name)
+        form = times.form_of(text, dialect)
+        moved = f"so their hours may have moved. {times.SET_TIMEZONE}"
+        if form == "offset" and usual < times.Form.UTC:
+            yield "offset", f"its times have an offset, unlike in training, {moved}"
+        elif form == "clock" and usual == times.Form.OFFSET:
             yield "offset", f"its times have no offset, unlike in training, {moved}"
     hours = (v for v in encoder.categorical if (v.name, v.reading.kind) == (name, "hour"))
     if not any(len(each.values) > 2 for each in hours) or (clocks and len(text) < _FEW_ROWS):
         return
-    moments = times.seconds(sample, name)
+    moments = times.clock_readings(sample, name)
     moments = moments[np.isfinite(moments)]
     if len(moments) and not (moments % _DAY_SECONDS).any():
         spelt = not (clocks or pc.match_substring_regex(text, r"^[\d.]+$|\dT\d").true_count)

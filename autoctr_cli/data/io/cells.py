@@ -68,7 +68,8 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
     """Return category keys: trimmed text, `123.0` and `1.23E2` as `123`, and `""` for a missing value."""
-    return tidied(_texts(chunk, column), chunk.dialect, column)
+    text = tidied(_texts(chunk, column), chunk.dialect, column)
+    return durations.as_seconds(text) if counts_seconds(chunk.dialect, column) else text
 
 
 def items(chunk: Chunk, column: str) -> lists.Items:
@@ -106,6 +107,11 @@ def has_lists(cells: pa.Array) -> bool:
 def list_separator(dialect: Dialect, column: str) -> str:
     own = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
     return next(own, dialect.list_separator)
+
+
+def counts_seconds(dialect: Dialect, column: str) -> bool:
+    """Return whether the column holds durations, which are read as seconds whatever their form."""
+    return fold(column) in map(fold, dialect.durations)
 
 
 def is_literal(dialect: Dialect, column: str) -> bool:
@@ -192,8 +198,8 @@ def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
     """Finite float64 values, with NaN for a missing one."""
     cells = values.canonical(chunk.columns[column])
-    if fold(column) in map(fold, chunk.dialect.durations):
-        cells = durations.as_seconds(keys(chunk, column))
+    if counts_seconds(chunk.dialect, column):
+        cells = keys(chunk, column)
         chunk = replace(chunk, columns={column: cells})
     elif temporal.is_temporal(cells.type):
         cells = _texts(chunk, column)
@@ -226,7 +232,8 @@ def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
         return (counts > 0).astype(np.uint8)
     position = pc.index_in(pc.ascii_lower(keys(chunk, column)), pa.array(NO_CLICK + CLICK))
     cure = (
-        "Use 0/1, -1/1, true/false or yes/no; for counts, dataset.label_is_count=true; "
+        "Use 0/1, -1/1, true/false or yes/no; "
+        "for clicks out of a column of impressions, dataset.impressions=COLUMN; "
         "or say which values are clicks, as in 'dataset.positive=>=4' or dataset.positive=[click,buy]."
     )
     chunk.refuse_any(column, position.is_null(), f"is not a label. {cure}")

@@ -63,12 +63,12 @@ class FieldType(Checked):
         return Keys(items.filter(_places(lengths) < self.slots), lengths.clip(max=self.slots))
 
     def _clock(self, chunk: Chunk, column: str) -> pa.Array:
-        found = times.seconds(chunk, column)
-        bad = found == times.UNREADABLE
+        clocks = times.clock_readings(chunk, column)
+        bad = clocks == times.UNREADABLE
         chunk.refuse_any(column, bad & (not self.lenient), times.NOT_A_TIME)
         names, unit = CLOCKS[self.kind]
-        positions = np.nan_to_num(found, posinf=0) // unit % len(names)
-        positions = np.select([np.isnan(found), bad], [len(names), len(names) + 1], positions)
+        positions = np.nan_to_num(clocks, posinf=0) // unit % len(names)
+        positions = np.select([np.isnan(clocks), bad], [len(names), len(names) + 1], positions)
         return pa.array([*names, "", NO_TIME]).take(positions.astype(int))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.data.io import cells
+from autoctr_cli.data.io import cells, durations
 from autoctr_cli.data.io.layout import words
-from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema import time_numbers, time_text
 
 # Integers that could be ids or counts are `both`, and training weighs the two.
 Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id"]
@@ -42,6 +42,7 @@ _FEW_VALUES = 16
 _NEARLY_ALL = 0.98  # above it, the few cells that are not like the rest are mistakes
 _LIST_SHARE = 0.02
 _MIN_CELLS = 30
+_SAMPLE_ROWS = 100_000
 _RECENT = 1e9, 2e9  # 2001 to 2033, in Unix time
 _OLD = 6.3e8  # 1990
 _SERIALS = 36_526, 51_136  # 2000 to 2040, in the days that a spreadsheet counts
@@ -61,7 +62,7 @@ def infer_role(name: str, sample: pa.Array, list_separator: str = "|") -> Role:
     if _ID_NAME.search(name):
         return "categorical"
     if len(numeric) <= _NEARLY_ALL * len(text):
-        if _spells_times(name, times.usual(text)):
+        if spells_times(name, text):
             return "timestamp"
         # As categories, amounts would be nearly useless. As numbers, they are refused with the cure.
         amounts = text.filter(pc.match_substring_regex(text, _AMOUNT))
@@ -70,7 +71,7 @@ def infer_role(name: str, sample: pa.Array, list_separator: str = "|") -> Role:
     values = pc.replace_substring(numeric, ",", ".").cast(pa.float64()).to_numpy()
     if _counts_time(name, values):
         return "timestamp"
-    if _TIME_NAME.search(words(name)) and (times.have_short_years(numeric) or _are_old(values)):
+    if _TIME_NAME.search(words(name)) and (time_numbers.have_short_years(numeric) or _are_old(values)):
         return "timestamp"
     if (values != np.floor(values)).any():
         return "numeric"
@@ -123,19 +124,40 @@ def holds_lists(text: pa.Array, separator: str) -> bool:
     return len(items.unique()) <= 0.9 * len(items)
 
 
-def _spells_times(name: str, text: pa.Array) -> bool:
-    if _share(pc.match_substring_regex(text, times.MOMENT)) <= _NEARLY_ALL:
+def are_calendar_times(sample: pa.Array) -> bool:
+    """Tell whether a column that is known to be a time holds dates, and not just numbers that rise."""
+    return infer_role("time", sample) == "timestamp"
+
+
+def spells_times(name: str, sample: pa.Array) -> bool:
+    """Tell whether nearly all filled cells are dates or times that are spelt out, and no numbers."""
+    text = pc.ascii_lower(sample[:_SAMPLE_ROWS])
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(time_text.NO_TIME_WORDS))))
+    if _share(pc.ascii_is_decimal(text)) > _NEARLY_ALL or _share(time_text.are_spelt(text)) <= _NEARLY_ALL:
         return False
     return bool(_TIME_NAME.search(words(name))) or _share(pc.match_substring_regex(text, _VERSION)) < 0.5
 
 
+def holds_durations(sample: pa.Array, among_numbers: bool = False) -> bool:
+    """Tell whether the filled cells are durations. A few such as `7 days` are a menu's choices, not amounts.
+
+    With `among_numbers` the column is known to be numeric, and may also have bare numbers of seconds.
+    """
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(time_text.NO_TIME_WORDS))))
+    if among_numbers:
+        return durations.are_durations(text.filter(pc.invert(pc.match_substring_regex(text, cells.NUMBER))))
+    return durations.are_durations(text) and (
+        durations.are_measured(text) or len(text.unique()) > _FEW_VALUES
+    )
+
+
 def _counts_time(name: str, values: np.ndarray) -> bool:
     named = bool(_TIME_NAME.search(words(name)))
-    if named and np.isfinite(times.written_in_digits(values)).sum() > _NEARLY_ALL * len(values):
+    if named and np.isfinite(time_numbers.written_in_digits(values)).sum() > _NEARLY_ALL * len(values):
         return True
     if named and len(values) and ((values > _SERIALS[0]) & (values < _SERIALS[1])).all():
         return bool(np.ptp(values) < _LONGEST_LOG_DAYS)
-    seconds = times.unix_seconds(values)
+    seconds = time_numbers.unix_seconds(values)
     recent = seconds[(seconds > _RECENT[0]) & (seconds < _RECENT[1])]
     if len(recent) <= _NEARLY_ALL * len(values):
         return False
@@ -145,7 +167,7 @@ def _counts_time(name: str, values: np.ndarray) -> bool:
 
 
 def _are_old(values: np.ndarray) -> bool:
-    seconds = times.unix_seconds(values)
+    seconds = time_numbers.unix_seconds(values)
     return ((seconds > _OLD) & (seconds < _RECENT[1])).sum() > _NEARLY_ALL * len(values)
 
 

@@ -1,9 +1,11 @@
 """Read a log with the columns of its side tables. Training and scoring both go through this."""
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
@@ -11,7 +13,9 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import Files, join_key
-from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks
+from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks, read_files
+from autoctr_cli.data.schema import linking
+from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.side_table import SideTable
 
 
@@ -34,7 +38,9 @@ class Joins:
             except UserError as error:
                 raise UserError(f"{error} See the key of {join.path} in dataset.joins.") from None
             join = replace(join, key=keys, side_key=join.side_key or join.key)
-            table = SideTable.read(join, files[join_key(number)], spec.dialect, spec.time)
+            rows = SideRows.read(join, files[join_key(number)], spec.dialect)
+            log_cells = functools.partial(cls(tuple(tables))._cells, spec, files["path"])
+            table = SideTable.of(rows, linking.link_to(rows, log_cells, spec))
             for name in table.columns:
                 while fold(name) in map(fold, names):
                     name = f"{table.link.name}.{name}"
@@ -45,6 +51,13 @@ class Joins:
     @property
     def columns(self) -> list[str]:
         return [name for table in self.tables for name in table.columns]
+
+    @property
+    def time_keys(self) -> list[str]:
+        """The columns whose times are keys."""
+        links = (table.link for table in self.tables)
+        pairs = (pair for link in links for pair in zip(link.keys, link.readings, strict=True))
+        return [name for name, reading in pairs if reading.kind == "time"]
 
     def only(self, wanted: Collection[str]) -> "Joins":
         """With what it takes to give the `wanted` columns."""
@@ -100,3 +113,16 @@ class Joins:
         spelt, chunk = {fold(name): name for name in self.columns}, self.join(chunk)
         aliases = {name: chunk.columns[spelt[fold(name)]] for name in wanted if fold(name) in spelt}
         return replace(chunk, columns=chunk.columns | aliases)
+
+    def _cells(self, spec: DatasetSpec, paths: Sequence[Path], column: str) -> Iterator[pa.Array]:
+        """Yield the keys in a column of the log or of one of these tables, a chunk at a time."""
+        side = {fold(name): table.table[name] for table in self.tables for name in table.columns}
+        if fold(column) in side:
+            yield from side[fold(column)].chunks
+            return
+        for path in paths:
+            present = set(map(fold, column_names(path, spec.dialect, spec.label_names)))
+            if fold(column) in present or path == paths[0]:
+                labels = [name for name in spec.label_names if fold(name) in present]  # they show the header
+                chunks = read_files([path], spec.dialect, [*labels, column])
+                yield from (cells.keys(chunk, column) for chunk in chunks)

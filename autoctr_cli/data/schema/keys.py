@@ -1,5 +1,6 @@
 """Each row's time and keys as numbers: what says which rows belong together."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.inference import infer_role
+from autoctr_cli.data.schema.inference import are_calendar_times
 
 NO_KEY = 0
 NO_MOMENT = np.iinfo(np.int64).max
@@ -25,25 +26,32 @@ def row_times(chunk: Chunk, column: str) -> np.ndarray:
 
 def is_calendar(chunk: Chunk, column: str) -> bool:
     """Whether a time column holds dates. Any other numbers count as seconds."""
-    return infer_role("time", cells.keys(chunk, column)) == "timestamp"
+    return are_calendar_times(cells.keys(chunk, column))
 
 
 def row_moments(chunk: Chunk, column: str, calendar: bool, required: bool) -> np.ndarray:
     """int64 microseconds. An empty cell is NO_MOMENT, unless a time is `required`."""
-    found = np.take(
-        *cells.by_value(chunk, column, lambda part, name: times.seconds(part, name, not calendar))
-    )
-    chunk.refuse_any(
-        column, (np.abs(found) > _LATEST_SECONDS) | (np.isnan(found) & required), times.NOT_A_TIME
-    )
-    return np.where(np.isnan(found), NO_MOMENT, np.round(np.nan_to_num(found) * SECOND).astype(np.int64))
+    read = functools.partial(times.seconds, plain_numbers=not calendar)
+    seconds = np.take(*cells.by_value(chunk, column, read))
+    chunk.refuse_any(column, are_unreadable(seconds) | (np.isnan(seconds) & required), times.NOT_A_TIME)
+    return as_moments(seconds)
 
 
-def row_keys(chunk: Chunk, column: str) -> np.ndarray:
+def are_unreadable(seconds: np.ndarray) -> np.ndarray:
+    """Tell which of `times.seconds` are filled cells that give no moment."""
+    return np.abs(seconds) > _LATEST_SECONDS
+
+
+def as_moments(seconds: np.ndarray) -> np.ndarray:
+    """Return int64 microseconds, and NO_MOMENT for NaN."""
+    return np.where(np.isnan(seconds), NO_MOMENT, np.round(np.nan_to_num(seconds) * SECOND).astype(np.int64))
+
+
+def row_keys(chunk: Chunk, column: str, read: cells.Reader[pa.Array] = cells.keys) -> np.ndarray:
     """A uint64 hash of each cell, or NO_KEY for an empty one. Unlike ids, these tell rare values apart."""
     from autoctr_cli.data.schema.hashing import hash_texts
 
-    values, codes = cells.by_value(chunk, column, cells.keys)
+    values, codes = cells.by_value(chunk, column, read)
     _, offsets, content = (values := values.cast(pa.large_string())).buffers()
     ends = (
         np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)

@@ -12,11 +12,12 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import locate
-from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.counted_labels import refuse_aggregated
+from autoctr_cli.data.schema.day_order import year_comes_last
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
 from autoctr_cli.data.schema.inference import (
     Role,
+    holds_durations,
     infer_role,
     may_group_thousands,
     negative_among_amounts,
@@ -25,6 +26,7 @@ from autoctr_cli.data.schema.inference import (
 from autoctr_cli.data.schema.list_forms import are_in_brackets, lists_integers, own_separator, vector_width
 from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.data.schema.validity import validity_columns
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
 LEAK = "it may leak the label"
@@ -66,7 +68,13 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     """The roles, and the log with all that it takes to read and split it."""
     log, warnings = log.with_all_columns()
     stated, rest, time = _stated(log)
-    log = log.with_day_order([*stated["timestamps"], *filter(None, [time])]).cut_by_time()
+    unknown_in_time = {
+        name: why for name, why in validity_columns(log.joins, log.spec).items() if name in rest
+    }
+    rest = [name for name in rest if name not in unknown_in_time]
+    log = log.with_day_order(
+        [*stated["timestamps"], *filter(None, [time]), *log.joins.time_keys]
+    ).cut_by_time()
     refuse_aggregated(log, rest)
     spec = log.spec
     named = [name for names in stated.values() for name in names]
@@ -83,7 +91,7 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
 
     log = log.with_day_order(having("timestamp"))
     for name in having("timestamp"):
-        if log.spec.day_first is None and name != time and times.year_comes_last(samples[name]):
+        if log.spec.day_first is None and name != time and year_comes_last(samples[name]):
             found[name] = "categorical"
             warnings.append(
                 f"Column {name!r} counts as text, since its dates may have the day or the month first. "
@@ -96,7 +104,11 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         if may_group_thousands(samples[name])
     ]
     timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *filter(None, [time])))
-    dialect = sample.spelling(log.dialect, timed)
+    in_seconds = (
+        *(name for name in (*having("numeric"), *stated["categorical"]) if holds_durations(samples[name])),
+        *(name for name in stated["numeric"] if holds_durations(samples[name], among_numbers=True)),
+    )
+    dialect = replace(sample.spelling(log.dialect, timed), compared_time=time, durations=in_seconds)
     marks = {
         name: mark
         for name in (*stated["multi_valued"], *having("categorical", "multi_valued", "numeric", "both"))
@@ -116,7 +128,7 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
     amounts = (*stated["numeric"], *having("numeric", "both"))
     numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name])))
-    notices = Notices(dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
+    notices = Notices(unknown_in_time | dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
     guessed = frozenset(found)
     return replace(log, learnt=dialect), Roles(numeric, tuple(fields), guessed, notices)
 
@@ -128,6 +140,8 @@ def _infer(name: str, sample: Sample, log: Log) -> Role:
         return "multi_valued"
     if are_in_brackets(keys):
         return "numeric" if vector_width(keys) > 1 else "multi_valued"
+    if holds_durations(keys):
+        return "numeric"
     role = infer_role(name, keys, log.spec.list_separator)
     enumerated = pa.types.is_dictionary(sample.types.get(name, pa.null()))
     return "categorical" if enumerated and role in ("numeric", "both") else role

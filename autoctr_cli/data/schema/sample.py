@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.inference import are_calendar_times
 from autoctr_cli.data.schema.keys import are_codes
 from autoctr_cli.data.schema.list_forms import are_in_brackets
 from autoctr_cli.data.schema.splits import TRAIN, Log
+from autoctr_cli.data.schema.time_numbers import have_short_years
 
 _ROWS = 100_000
+_TIME_ROWS = 10_000
 _LIST_ITEMS = 2_000_000  # of one column, since a vector may have a thousand
 
 
@@ -54,6 +57,7 @@ class Sample:
 
     def spelling(self, dialect: Dialect, timed: Collection[str]) -> Dialect:
         """With what the sample shows of the codes, and of the times in the `timed` columns."""
-        short = tuple(name for name in timed if times.have_short_years(self.keys[name]))
-        offsets = tuple(name for name in timed if times.have_offsets(self.keys[name]))
-        return replace(dialect, na_codes=self.na_codes, short_years=short, offsets=offsets)
+        short = tuple(name for name in timed if have_short_years(self.keys[name]))
+        dated = (name for name in timed if are_calendar_times(self.keys[name][:_TIME_ROWS]))
+        forms = {name: form for name in dated if (form := times.form_of(self.keys[name], dialect))}
+        return replace(dialect, na_codes=self.na_codes, short_years=short, time_forms=forms)

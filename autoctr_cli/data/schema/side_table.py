@@ -3,42 +3,31 @@
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect, Join
-from autoctr_cli.core.checked import Checked
-from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
-from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_files
-from autoctr_cli.data.schema import times
-from autoctr_cli.data.schema.headers import idle_folders, partial_columns
-from autoctr_cli.data.schema.keys import (
-    NO_KEY,
-    NO_MOMENT,
-    are_codes,
-    combined,
-    is_calendar,
-    row_keys,
-    row_moments,
-)
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import side_times
+from autoctr_cli.data.schema.join_keys import KeyReading
+from autoctr_cli.data.schema.keys import NO_MOMENT, combined, row_moments
+from autoctr_cli.data.schema.link import Link
+from autoctr_cli.data.schema.side_rows import SideRows
 
-_HASH, _MOMENT, _KEY = _HIDDEN = "", " ", "  "  # no column of a file has these names
+_HASH, _MOMENT, _KEY, _END = _HIDDEN = "", " ", "  ", "   "  # no column of a file has these names
 KEY_SEPARATOR = "\x1f"
 
 
-@dataclass(frozen=True)
-class Link(Checked):
-    """How rows find their side row."""
+class Changes(NamedTuple):
+    """The moments from which a key has another side row, in the order of the keys and then of time."""
 
-    name: str  # of the table, from that of its file
-    keys: tuple[str, ...]  # the log's columns
-    time: str | None = None  # the log's column, in a join as of a time
-    calendar: bool = True
+    hashes: np.ndarray
+    moments: np.ndarray
+    positions: np.ndarray  # of the side row that is valid from then on, or -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,36 +38,17 @@ class SideTable:
     table: pa.Table
 
     @classmethod
-    def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect, log_time: str | None) -> "SideTable":
-        keys, time = join.side_key or join.key, join.time
-        linking, dialect = [*keys, *filter(None, [time])], replace(dialect, columns=(), separator=None)
-        header = column_names(paths[0], dialect, linking)
-        partial = [name for name in partial_columns(paths, dialect, linking) if name not in linking]
-        header += [name for name in partial if fold(name) not in map(fold, header)]
-        idle, dialect = idle_folders(paths, (), dialect, linking), replace(dialect, optional=tuple(partial))
-        try:
-            taken = {locate(name, header, paths[0]) for name in linking}
-        except UserError as error:
-            raise UserError(f"{error} See key, side_key and time in dataset.joins.") from None
-        names = [name for position, name in enumerate(header) if position not in taken and name not in idle]
-        if time and (first := times.day_order_in(paths, dialect, [time])) is not None:
-            dialect = replace(dialect, day_first=first)
-        # The log decides what NA means in a column, once it is joined.
-        dialect = replace(dialect, na_codes=(*keys, *names))
-        chunks = [
-            chunk.where(_keyed(chunk, keys)) for chunk in read_files(paths, dialect, [*linking, *names])
-        ]
-        if not (chunks := list(filter(len, chunks))):
-            raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
-        calendar = not time or is_calendar(chunks[0], time)
-        table = pa.concat_tables(_as_table(chunk, keys, time, calendar, names) for chunk in chunks)
+    def of(cls, rows: SideRows, link: Link) -> "SideTable":
+        """Read the keys and the times of the rows as the link says, and refuse two rows that share them."""
+        table = pa.concat_tables(_as_table(chunk, rows, link) for chunk in rows.chunks)
         order = np.lexsort([table[name].to_numpy() for name in (_MOMENT, _HASH)])
-        name = Path(join.path).name.partition(".")[0].strip("*-_") or "side"
-        found = cls(Link(name, join.key, time and log_time, calendar), table.take(order).combine_chunks())
-        repeats = (found.hashes[1:] == found.hashes[:-1]) & (found.moments[1:] == found.moments[:-1])
+        side = cls(link, table.take(order).combine_chunks())
+        repeats = (side.hashes[1:] == side.hashes[:-1]) & (side.moments[1:] == side.moments[:-1])
         if repeats.any():
-            raise _repeated(chunks, linking, order[repeats.argmax() :][:2], bool(time))
-        return found
+            raise rows.repeated(order[repeats.argmax() :][:2])
+        if rows.join.time and side.ends is not None:
+            side_times.refuse_backwards(rows, side.moments, side.ends)
+        return side
 
     @property
     def columns(self) -> list[str]:
@@ -102,16 +72,22 @@ class SideTable:
             self, table=self.table.select([*self._hidden, *(c for c in self.columns if c in columns)])
         )
 
-    def gives_columns_of(self, newer: "SideTable") -> bool:
-        """Whether the `newer` table is a later state of this one."""
-        return bool(self.link.time) == bool(newer.link.time) and None not in self._sources(newer)
+    def is_continued_by(self, rows: SideRows) -> bool:
+        """Tell whether the rows are a later state of this table: joined alike, and with all its columns."""
+        join = rows.join
+        same_key = [*map(fold, self.link.keys)] == [*map(fold, join.key)]
+        same_timing = bool(self.link.time) == join.is_timed and (self.ends is None or bool(join.until))
+        return same_key and same_timing and None not in self.sources(rows.columns)
 
-    def updated(self, newer: "SideTable") -> "SideTable":
-        """Of rows with the same key and time, the `newer` one stays."""
-        theirs = newer.table.select([*self._hidden, *self._sources(newer)]).rename_columns(
-            self.table.column_names
-        )
-        both = pa.concat_tables([theirs, self.table])
+    def updated(self, rows: SideRows) -> "SideTable":
+        """Add the rows. Of two with the same key and time, the newer one stays."""
+        newer = SideTable.of(rows, self.link)
+        older = self
+        if self.ends is None and newer.ends is not None:
+            open_ends = pa.array(np.full(len(self.table), NO_MOMENT))
+            older = replace(self, table=self.table.add_column(len(self._hidden), _END, open_ends))
+        theirs = newer.table.select([*older._hidden, *self.sources(newer.columns)])
+        both = pa.concat_tables([theirs.rename_columns(older.table.column_names), older.table])
         hashes, moments = (both[name].to_numpy() for name in (_HASH, _MOMENT))
         order = np.lexsort([moments, hashes])
         first = np.r_[
@@ -119,28 +95,46 @@ class SideTable:
         ]
         return replace(self, table=both.take(order[first]).combine_chunks())
 
-    def _sources(self, newer: "SideTable") -> list[str | None]:
-        """Its name for each column, which here may have that of the table in front."""
-        names = {
-            fold(f"{self.link.name}." * times + name): name for times in (2, 1, 0) for name in newer.columns
-        }
-        return [names.get(fold(name)) for name in self.columns]
+    def sources(self, names: Sequence[str]) -> list[str | None]:
+        """Find each column among a file's `names`. Here it may have the name of the table in front."""
+        prefixed = {fold(f"{self.link.name}." * times + name): name for times in (2, 1, 0) for name in names}
+        return [prefixed.get(fold(name)) for name in self.columns]
 
     def find(self, chunk: Chunk) -> pa.Array:
         """Each row's position here, or null."""
         link = self.link
         moments = row_moments(chunk, link.time, link.calendar, False) if link.time else None
-        found = self.positions(_hashes(chunk, link.keys), moments)
-        return pa.array(found, mask=found < 0)
+        positions = self.positions(_hashes(chunk, link.keys, link.readings), moments)
+        return pa.array(positions, mask=positions < 0)
 
     def positions(self, hashes: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
-        """Of rows with these `combined` keys, or -1. A row without a time gets its key's latest side row."""
+        """Return the side row for each of these `combined` keys, or -1.
+
+        As of a time, it is the latest one that has begun and not ended. A row without a time counts as later
+        than every time in the table.
+        """
         first = position = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
         if moments is not None:
             distinct, places = self._timeline
             rank = distinct.searchsorted(moments, "right")
             position = places.searchsorted(first * (len(distinct) + 1) + rank, "right") - 1
-        return np.where((self.hashes[first] != hashes) | (position < first), -1, position)
+        position = np.where((self.hashes[first] != hashes) | (position < first), -1, position)
+        if moments is not None and self.ends is not None:
+            moments = np.minimum(moments, NO_MOMENT - 1)
+            rows = np.flatnonzero(position >= 0)
+            while len(rows := rows[(position[rows] >= 0) & (self.ends[position[rows]] <= moments[rows])]):
+                position[rows] = self._outlasting[position[rows]]
+        return position
+
+    def changes(self) -> Changes:
+        """Lay out all that `positions` can answer, for an export that can do no more than search."""
+        if self.ends is None:
+            return Changes(self.hashes, self.moments, np.arange(len(self.table)))
+        ending = self.ends != NO_MOMENT
+        hashes = np.concatenate([self.hashes, self.hashes[ending]])
+        moments = np.concatenate([self.moments, self.ends[ending]])
+        order = np.lexsort([moments, hashes])
+        return Changes(hashes[order], moments[order], self.positions(hashes[order], moments[order]))
 
     @property
     def _hidden(self) -> list[str]:
@@ -155,43 +149,47 @@ class SideTable:
         return self.table[_MOMENT].to_numpy()
 
     @functools.cached_property
+    def ends(self) -> np.ndarray | None:
+        """When each row stops being valid, or NO_MOMENT if it never does. None without `until`."""
+        return self.table[_END].to_numpy() if _END in self._hidden else None
+
+    @functools.cached_property
+    def exact_hashes(self) -> np.ndarray:
+        """The hashes of the keys that are told from every other spelling, as `030` is not from `30`."""
+        if self.keys is None or self.link.readings[0].kind == "text":
+            return self.hashes
+        return self.hashes[~pc.ascii_is_decimal(self.keys).to_numpy()]
+
+    @functools.cached_property
     def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct times, and one rising number for each row's key and time."""
         moments, ranks = np.unique(self.moments, return_inverse=True)
         return moments, np.searchsorted(self.hashes, self.hashes) * (len(moments) + 1) + ranks + 1
 
-
-def as_keys(chunk: Chunk, keys: Sequence[str]) -> Chunk:
-    """NA finds Namibia, if the side table has it."""
-    return replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
-
-
-def _hashes(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
-    return combined(len(chunk), (row_keys(as_keys(chunk, keys), key) for key in keys))
-
-
-def _keyed(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
-    keyed = _hashes(chunk, keys) != NO_KEY
-    for found in (cells.keys(chunk, key) for key in keys):
-        keyed &= are_codes(found) or pc.not_equal(found, "NA").to_numpy(False)
-    return keyed
+    @functools.cached_property
+    def _outlasting(self) -> np.ndarray:
+        """For each row, the latest earlier one of its key that ends later, or -1. That one holds after it."""
+        assert self.ends is not None
+        rows = np.flatnonzero(self.hashes[1:] == self.hashes[:-1]) + 1
+        earlier = np.full(len(self.table), -1)
+        earlier[rows] = rows - 1
+        while len(rows := rows[(earlier[rows] >= 0) & (self.ends[earlier[rows]] <= self.ends[rows])]):
+            earlier[rows] = earlier[earlier[rows]]
+        return earlier
 
 
-def _as_table(
-    chunk: Chunk, keys: Sequence[str], time: str | None, calendar: bool, names: list[str]
-) -> pa.Table:
-    moments = row_moments(chunk, time, calendar, True) if time else np.full(len(chunk), NO_MOMENT)
-    spelt = pc.binary_join_element_wise(*(cells.keys(as_keys(chunk, keys), k) for k in keys), KEY_SEPARATOR)
-    hidden = {_HASH: _hashes(chunk, keys), _MOMENT: moments, _KEY: spelt}
-    return pa.table(hidden | {name: cells.keys(chunk, name) for name in names})
+def _hashes(chunk: Chunk, keys: Sequence[str], readings: Sequence[KeyReading]) -> np.ndarray:
+    parts = (reading.hashes(chunk, key) for key, reading in zip(keys, readings, strict=True))
+    return combined(len(chunk), parts)
 
 
-def _repeated(chunks: list[Chunk], linking: list[str], positions: np.ndarray, timed: bool) -> UserError:
-    starts = np.cumsum([0, *map(len, chunks)])
-    rows = [
-        chunks[n].part(at - starts[n], 1) for at in positions for n in [starts.searchsorted(at, "right") - 1]
-    ]
-    places = " and ".join(f"{row.path}, row {row.rows[0]}" for row in rows)
-    key = ", ".join(f"{name}={cells.keys(rows[0], name)[0].as_py()[:60]!r}" for name in linking)
-    cure = "Keep one of them" + ", or add a column to its key, or give it a time" * (not timed)
-    return UserError(f"dataset.joins: the key {key} repeats, in {places}. {cure}.")
+def _as_table(chunk: Chunk, rows: SideRows, link: Link) -> pa.Table:
+    keys = (reading.keys(chunk, key) for key, reading in zip(rows.keys, link.readings, strict=True))
+    hidden = {
+        _HASH: _hashes(chunk, rows.keys, link.readings),
+        _MOMENT: side_times.starts(chunk, rows.join.time, link),
+        _KEY: pc.binary_join_element_wise(*keys, KEY_SEPARATOR),
+    }
+    if rows.join.until:
+        hidden[_END] = side_times.ends(chunk, rows.join.until, link)
+    return pa.table(hidden | {name: cells.keys(chunk, name) for name in rows.columns})

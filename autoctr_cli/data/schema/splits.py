@@ -14,6 +14,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema import impressions, times
+from autoctr_cli.data.schema.day_order import day_order, day_order_in
 from autoctr_cli.data.schema.headers import idle_folders, partial_columns
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
@@ -121,9 +122,9 @@ class Log:
         paths = [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
         side = self.joins.only(columns)
         own = [name for name in dict.fromkeys(columns) if not side.given([name])]
-        found = times.day_order_in(paths, self.dialect, own)
+        found = day_order_in(paths, self.dialect, own)
         if found is None:
-            found = times.day_order(t.table[name].combine_chunks() for t in side.tables for name in t.columns)
+            found = day_order(t.table[name].combine_chunks() for t in side.tables for name in t.columns)
         return replace(self, spec=replace(self.spec, day_first=found))
 
     def cut_by_time(self) -> "Log":

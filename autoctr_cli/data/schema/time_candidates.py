@@ -16,6 +16,7 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_names, times
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.data.schema.time_numbers import have_short_years
 
 _GLANCE_ROWS = 2_000  # enough to see that a column holds no times
 _SAMPLE_ROWS = 100_000
@@ -133,7 +134,7 @@ def _of_others(name: str, keys: pa.Array) -> Candidate | None:
 def _seconds(name: str, keys: pa.Array, log: Log) -> np.ndarray | None:
     """Return None if the dates need a key of the config, such as `dataset.day_first`, to be read."""
     dialect = log.with_day_order([name]).dialect
-    dialect = replace(dialect, short_years=(name,) if times.have_short_years(keys) else ())
+    dialect = replace(dialect, short_years=(name,) if have_short_years(keys) else ())
     try:
         seconds = times.seconds(Chunk(Path(), np.arange(len(keys)), {name: keys}, dialect), name)
     except UserError:

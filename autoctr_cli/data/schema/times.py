@@ -1,253 +1,271 @@
-"""Cells as moments in time, however they are spelt. A cell that names a time zone is read as UTC."""
+"""Cells as instants, however they are typed or spelt.
 
-import contextlib
-import logging
+A time that states an offset or a zone is read by that. Any other is a reading of the clock in
+`dataset.timezone`. Without that key it counts as written, and is refused wherever it would be compared with
+a time that has a zone.
+"""
+
+import enum
 import re
-from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import UTC, datetime, time, tzinfo
+from typing import NamedTuple, cast
 
-import dateutil.parser
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.io import cells
+from autoctr_cli.config.dataset import Dialect, TimeForm
+from autoctr_cli.core import zones
+from autoctr_cli.data.io import cells, temporal
 from autoctr_cli.data.io.layout import fold
-from autoctr_cli.data.io.reader import Chunk, read_chunks
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import time_text
+from autoctr_cli.data.schema.time_numbers import (
+    DAY_SECONDS,
+    UNREADABLE,
+    as_floats,
+    clock_seconds,
+    have_short_years,
+    unix_seconds,
+)
 
-log = logging.getLogger(__name__)
-
-UNREADABLE = np.inf
 NOT_A_TIME = "is not a date or time. Write it as 2024-03-31 or 2024-03-31 14:05:00."
+SET_TIMEZONE = "Say in which zone the times without one are, as in dataset.timezone=Europe/Berlin or UTC."
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
-_YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
-_LEADING_DATE = r"^(?:[A-Za-z]+,? )?(?P<date>\d\d?[-/.] ?\d\d?[-/.] ?\d+)"
-_DATE = (
-    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{8}}|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{{4}}|\d\d)"
-    rf"|(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY})[-/, ]*(?:\d{{4}}|\d\d)"
+_LACKS_A_ZONE = f"states no time zone, but is compared with times that have one. {SET_TIMEZONE}"
+_HAS_A_ZONE = f"has a time zone or is a Unix time, but is compared with times that state none. {SET_TIMEZONE}"
+_FORM_SAMPLE = 2000
+_COMMON_ISO = re.compile(
+    r"(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?", re.ASCII
 )
-MOMENT = (
-    rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
-    r"(?:(?:t|:|,? +(?:at )?)(?P<hour>[01]?\d|2[0-3]):?(?P<minute>[0-5]\d)"
-    r"(?::?(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|[a-z]{2,3}t)?"
-    r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
-)
-_CTIME = rf"^(?:[a-z]+,? +)?({_MONTH}) +(\d\d?) +(\d\d?:[\d:.]+)( [a-z]{{3,4}}| [+-]\d{{4}})? (\d{{4}})$"
-_ZONE_NAME = r"([\dzm])(?: +|\[)[a-z]+(?:/[\w+-]+){1,2}\]?$"
-CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
-_OFFSET = rf"{CLOCK} ?(?:UTC|GMT)?[+-](?:0[1-9]|1\d|00:?[1-5])"
-_YEAR_FIRST = r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)"
-_ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-][01]\d:[0-5]\d)?", re.ASCII)
-DIGITS_ONLY = (8, 10, 12, 14)  # up to the day, the hour, the minute and the second
-SPREADSHEET_EPOCH = 25569  # the serial number of 1970-01-01
-_DAY_SECONDS = 86400
 
 
-def seconds(chunk: Chunk, column: str, plain_numbers: bool = False) -> np.ndarray:
-    """Unix time, NaN for a missing cell, or UNREADABLE.
+class Form(enum.IntEnum):
+    """How much a cell says about its zone."""
 
-    With `plain_numbers` only the order counts: any number will do, and Unix times come to one unit.
+    NONE = 0  # it is missing, unreadable, or a number that only gives an order
+    DATE = 1  # it has no zone, and no time of day but midnight
+    CLOCK = 2  # it has a time of day, and no zone
+    UTC = 3  # it is a Unix time, or its zone agrees with UTC
+    OFFSET = 4  # its zone is ahead of UTC or behind it
+
+
+_UNZONED = (Form.DATE, Form.CLOCK)
+# Beside times in UTC, a date is a day in UTC, since nothing speaks of another zone.
+_INCOMPARABLE = {
+    Form.NONE: (),
+    Form.DATE: (Form.OFFSET,),
+    Form.CLOCK: (Form.UTC, Form.OFFSET),
+    Form.UTC: (Form.CLOCK,),
+    Form.OFFSET: (Form.CLOCK, Form.DATE),
+}
+
+
+class Times(NamedTuple):
+    """A column's times as they are written."""
+
+    seconds: np.ndarray  # an instant or a clock's reading, NaN for a missing cell, or UNREADABLE
+    forms: np.ndarray
+
+
+def seconds(chunk: Chunk, column: str, plain_numbers: bool = False, late: bool = False) -> np.ndarray:
+    """Return each cell's Unix time, NaN for a missing cell, or UNREADABLE.
+
+    With `plain_numbers` only the order counts: any number will do, and Unix times come to one unit. With
+    `late`, a clock reading that occurs twice at the end of summer time is the later of its two instants.
     """
-    text = cells.keys(chunk, column)
-    for zone in (None, "UTC"):  # most logs hold ISO 8601, which Arrow reads far faster
-        try:
-            filled = pc.if_else(pc.equal(text, ""), None, text)
-            filled[:100].cast(pa.timestamp("ns", zone))  # it fails slowly, with a message for every cell
-            moments = filled.cast(pa.timestamp("ns", zone))
-        except pa.ArrowInvalid:
-            continue
-        return pc.divide(moments.cast(pa.int64()), 1000).cast(pa.float64(), safe=False).to_numpy(False) / 1e6
-    text = pc.ascii_lower(text)
-    missing = pc.is_in(text, pa.array([*cells.NO_NUMBER, "nat"])).to_numpy(False)
-    if not (numeric := pc.ascii_is_decimal(text).to_numpy(False)).all():
-        numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
-    found, spelt = np.full(len(text), np.nan), ~(missing | numeric)
-    numbers = _floats(text.filter(numeric))
-    found[numeric] = np.fmin(numbers, unix_seconds(numbers)) if plain_numbers else _counted(numbers)
-    if not plain_numbers and fold(column) in map(fold, chunk.dialect.short_years):
-        found[numeric] = np.where(np.isnan(short := _short_years(numbers)), found[numeric], short)
-    if spelt.any():
-        found[spelt] = _spelt(chunk.where(spelt), column, usual(text.filter(spelt)))
-    return np.where(np.isnan(found) & ~missing, UNREADABLE, found)
+    dialect = chunk.dialect
+    seconds, forms = _refined(_as_written(chunk, column, plain_numbers, late))
+    for form in refused_forms(dialect, column):
+        chunk.refuse_any(column, forms == form, _LACKS_A_ZONE if form in _UNZONED else _HAS_A_ZONE)
+    given = None if fold(column) in chunk.joined else dialect.input_timezone
+    input_zone = zones.find_zone(given) if given else None
+    usual = usual_form(dialect, column) if input_zone else Form.NONE
+    if input_zone and not dialect.timezone and usual in _UNZONED:
+        # The model knows nothing but the readings of that zone's clock.
+        zoned = forms >= Form.UTC
+        seconds[zoned] = zones.to_clock(seconds[zoned], input_zone)
+    elif input_zone or dialect.timezone:
+        # A column of dates names the same days on every clock.
+        zone = input_zone if input_zone and usual != Form.DATE else home_zone(dialect)
+        unzoned = np.isin(forms, _UNZONED)
+        seconds[unzoned] = zones.to_instants(seconds[unzoned], zone, late)
+    return seconds
 
 
-def common_seconds(cell: object) -> float | None:
-    """What `seconds` gives for a Unix time or a time in ISO 8601, and None for other cells.
+def clock_readings(chunk: Chunk, column: str) -> np.ndarray:
+    """Return `seconds` as the clock in `dataset.timezone` shows them, which gives hours and weekdays."""
+    return zones.to_clock(seconds(chunk, column), home_zone(chunk.dialect))
 
-    Each request has a time that no cache has met, and Arrow would take longer over it than a model does.
+
+def home_zone(dialect: Dialect) -> tzinfo:
+    """Return the zone of the times that state none, in which hours and weekdays are counted too."""
+    return zones.find_zone(dialect.timezone or "UTC") or UTC
+
+
+def usual_form(dialect: Dialect, column: str) -> Form:
+    """Return the form that the column's times had in training."""
+    named = (form for name, form in dialect.time_forms.items() if fold(name) == fold(column))
+    return Form[next(named, "none").upper()]
+
+
+def refused_forms(dialect: Dialect, column: str) -> tuple[Form, ...]:
+    """Return the forms that cannot be compared with the column's usual one, for want of a zone."""
+    if dialect.timezone or dialect.input_timezone or fold(column) != fold(dialect.compared_time or ""):
+        return ()
+    return _INCOMPARABLE[usual_form(dialect, column)]
+
+
+def comparing(dialect: Dialect, column: str, form: TimeForm | None) -> Dialect:
+    """Return a dialect that reads the column for a comparison with times of that form."""
+    return replace(dialect, time_forms={column: form} if form else {}, compared_time=column)
+
+
+def form_of(text: pa.Array, dialect: Dialect) -> TimeForm | None:
+    """Return the form that says most about its zone among a sample of keys. Nothing is refused."""
+    text = pc.ascii_lower(text.take(np.arange(0, len(text), len(text) // _FORM_SAMPLE + 1)))
+    numeric = _are_numbers(text)
+    counted = _of_numbers(as_floats(text.filter(numeric)), False, have_short_years(text))
+    spelt = time_text.parse(text.filter(~numeric), day_first=None)
+    offsets = _stated_offsets(spelt, dialect, late=False)
+    has_zone = ~np.isnan(offsets) | pc.not_equal(spelt.zone_names, "").to_numpy(False)
+    written = Times(spelt.clocks, np.where(has_zone, _zoned_forms(offsets), Form.CLOCK))
+    greatest = max(_refined(part).forms.max(initial=Form.NONE) for part in (counted, written))
+    return cast(TimeForm, Form(greatest).name.lower()) if greatest else None
+
+
+def common_seconds(cell: object, zone: tzinfo = UTC, refused: Collection[Form] = ()) -> float | None:
+    """Return what `seconds` gives for a Unix time or a time in ISO 8601, and None for other cells.
+
+    `zone` is that of a time that states none. Each request has a time that no cache has met, and Arrow would
+    take longer over it than a model does.
     """
     if isinstance(cell, datetime):
         cell = cell.isoformat()
     if type(cell) is str and not (len(cell) < 20 and cell.isascii() and cell.isdecimal()):
         try:
-            moment = datetime.fromisoformat(cell) if _ISO.fullmatch(cell) else None
+            moment = datetime.fromisoformat(cell) if _COMMON_ISO.fullmatch(cell) else None
         except ValueError:
             return None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
-    if type(cell) in (float, str) or (type(cell) is int and abs(cell) < 2**63):
+        if moment is None or (refused and _form_of_moment(moment) in refused):
+            return None
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    if Form.UTC not in refused and (type(cell) in (float, str) or (type(cell) is int and abs(cell) < 2**63)):
         for unit in (1, 10**3, 10**6, 10**9):  # from 2030 on, ten digits may spell a date
             if 10**9 * unit <= (number := float(cell)) < (19 * 10**8 if unit == 1 else 10**10 * unit):  # type: ignore[arg-type]
                 return number / unit
     return None
 
 
-def usual(text: pa.Array) -> pa.Array:
-    """Lower-case times as MOMENT has them: the year before the clock, and no zone such as Etc/UTC."""
-    text = pc.replace_substring_regex(text, _CTIME, r"\1 \2 \5 \3\4")
-    return pc.replace_substring_regex(text, _ZONE_NAME, r"\1")
+def _form_of_moment(moment: datetime) -> Form:
+    if moment.tzinfo:
+        return Form.OFFSET if moment.utcoffset() else Form.UTC
+    return Form.DATE if moment.time() == time.min else Form.CLOCK
 
 
-def have_offsets(text: pa.Array) -> bool:
-    """Whether reading them in UTC moves the clock of some."""
-    return pc.match_substring_regex(text, _OFFSET).true_count > 0
+def _refined(times: Times) -> Times:
+    """Tell the dates from the other clock readings, and give no form to what is no time."""
+    forms = np.where(np.isfinite(times.seconds), times.forms, Form.NONE)
+    at_midnight = np.nan_to_num(times.seconds, posinf=0, neginf=0) % DAY_SECONDS == 0
+    return Times(times.seconds, np.where((forms == Form.CLOCK) & at_midnight, Form.DATE, forms))
 
 
-def have_short_years(text: pa.Array) -> bool:
-    """Whether all are spelt YYMMDDHH. 20031205 is taken for a date, unless others beside it are none."""
-    text = text.filter(pc.not_equal(text, "")).unique()
-    if not (len(text) and pc.all(pc.match_substring_regex(text, r"^[1-3]\d{7}$")).as_py()):
-        return False
-    numbers = _floats(text)
-    dates = np.isfinite(written_in_digits(numbers)) & (numbers // 1e6 == 20)
-    return not (dates.all() or np.isnan(_short_years(numbers)).any())
+def _are_numbers(text: pa.Array) -> np.ndarray:
+    if (decimal := pc.ascii_is_decimal(text).to_numpy(False)).all():
+        return decimal
+    return pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}").to_numpy(False)
 
 
-def _short_years(numbers: np.ndarray) -> np.ndarray:
-    digits = np.where((numbers >= 1e7) & (numbers < 1e8), numbers, 0).astype(np.int64) + 2_000_000_000
-    return _unix(digits * 10**4)
+def _as_written(chunk: Chunk, column: str, plain_numbers: bool, late: bool) -> Times:
+    """Read the cells, but leave a time without a zone as its clock's reading, with the form CLOCK."""
+    typed = chunk.columns[column]
+    if pa.types.is_timestamp(typed.type):
+        return _of_timestamps(typed)
+    text = cells.keys(chunk, column)
+    if (iso := _of_iso(text)) is not None:
+        return iso
+    text = pc.ascii_lower(text)
+    missing = pc.is_in(text, pa.array(time_text.NO_TIME_WORDS)).to_numpy(False)
+    numeric = _are_numbers(text)
+    seconds = np.full(len(text), np.nan)
+    forms = np.full(len(text), Form.NONE, np.uint8)
+    short_years = fold(column) in map(fold, chunk.dialect.short_years)
+    numbers = as_floats(text.filter(numeric))
+    seconds[numeric], forms[numeric] = _of_numbers(numbers, plain_numbers, short_years)
+    if (spelt := ~(missing | numeric)).any():
+        seconds[spelt], forms[spelt] = _of_spelt(chunk.where(spelt), column, text.filter(spelt), late)
+    return Times(np.where(np.isnan(seconds) & ~missing, UNREADABLE, seconds), forms)
 
 
-def written_in_digits(numbers: np.ndarray) -> np.ndarray:
-    """The Unix times of numbers such as 20240331 or 2024033114: UNREADABLE for 20240230, NaN for others.
-
-    Unix times of the 2030s have ten such digits too, but few of them spell a date.
-    """
-    found = np.full(len(numbers), np.nan)
-    for length in DIGITS_ONLY:
-        alike = np.isin(numbers // 10.0 ** (length - 2), (19, 20)) & (numbers == np.floor(numbers))
-        if alike.any():
-            moments = _unix(numbers[alike].astype(np.int64) * 10 ** (14 - length))
-            if np.isnan(moments).mean() <= 0.5:
-                found[alike] = np.nan_to_num(moments, nan=UNREADABLE)
-    return found
+def _of_timestamps(typed: pa.Array) -> Times:
+    seconds = temporal.timestamp_seconds(typed)
+    if not typed.type.tz:
+        return Times(seconds, np.full(len(seconds), Form.CLOCK, np.uint8))
+    return Times(seconds, _zoned_forms(zones.offsets_at(seconds, temporal.zone_of(typed.type))))
 
 
-def unix_seconds(numbers: np.ndarray) -> np.ndarray:
-    """From seconds, or their thousandths, millionths or billionths: each unit has a range of its own."""
-    steps = np.searchsorted([1e11, 1e14, 1e17], numbers)
-    return np.where((numbers >= 1e8) & (numbers < 1e20), numbers / 1000.0**steps, np.nan)
-
-
-def year_comes_last(text: pa.Array) -> bool:
-    return bool(_day_and_month(text))
-
-
-def day_order(columns: Iterable[pa.Array]) -> bool | None:
-    """Whether the day comes first in 01/02/2024, if some date among these shows it."""
-    for text in columns:
-        if not pc.match_substring_regex(text, _LEADING_DATE).true_count:
+def _of_iso(text: pa.Array) -> Times | None:
+    """Most logs hold ISO 8601, which Arrow reads far faster if all cells have an offset or none has."""
+    filled = pc.if_else(pc.equal(text, ""), None, text)
+    for zone in (None, "UTC"):
+        try:
+            filled[:100].cast(pa.timestamp("ns", zone))  # it fails slowly, with a message for every cell
+            seconds, forms = _of_timestamps(filled.cast(pa.timestamp("ns", zone)))
+        except pa.ArrowInvalid:
             continue
-        parts = _day_and_month(text)
-        if any(int(second) > 12 for _, _, second, _ in parts):
-            return False
-        if any(int(first) > 12 or mark == "." for first, mark, _, _ in parts):
-            return True
+        if zone:
+            forms[~pc.match_substring_regex(text, r"(Z|[+-]00(:?00)?)$").to_numpy(False)] = Form.OFFSET
+        return Times(seconds, forms)
     return None
 
 
-def reading_order(
-    shown: bool | None, learnt: bool | None, warn: Callable[[str], object] = log.warning
-) -> bool | None:
-    """The order of day and month in new rows: the one that they show, or else that of the training files."""
-    if shown is not None and learnt is not None and shown != learnt:
-        first = "day" if shown else "month"
-        warn(f"Unlike in training, a date has the {first} first, so all the dates are read that way.")
-    return learnt if shown is None else shown
+def _of_numbers(numbers: np.ndarray, plain_numbers: bool, short_years: bool) -> Times:
+    unix = unix_seconds(numbers)
+    clocks = clock_seconds(numbers, short_years)
+    is_unix = np.isnan(clocks)
+    if plain_numbers:
+        return Times(np.fmin(numbers, unix), np.where(is_unix & ~np.isnan(unix), Form.UTC, Form.NONE))
+    return Times(np.where(is_unix, unix, clocks), np.where(is_unix, Form.UTC, Form.CLOCK))
 
 
-def day_order_in(paths: Sequence[Path], dialect: Dialect, columns: Sequence[str]) -> bool | None:
-    """Reads on until a date shows the order. A log in order of time may take twelve days to get there."""
-    for path in paths if columns else ():
-        for chunk in read_chunks(path, dialect, columns):
-            texts = [cells.keys(chunk, name) for name in columns]
-            if not any(map(year_comes_last, texts)):
-                break
-            if (found := day_order(texts)) is not None:
-                return found
-    return None
-
-
-def _day_and_month(text: pa.Array) -> list[tuple[str, ...]]:
-    dates = pc.extract_regex(text, _LEADING_DATE).drop_null()
-    found = (re.fullmatch(_YEAR_LAST, each) for each in dates.field("date").unique().to_pylist())
-    return [each.groups() for each in found if each]
-
-
-def _counted(numbers: np.ndarray) -> np.ndarray:
-    serial = (numbers > SPREADSHEET_EPOCH) & (numbers < 80_000)
-    counted = np.where(serial, np.round((numbers - SPREADSHEET_EPOCH) * _DAY_SECONDS), unix_seconds(numbers))
-    return np.where(np.isnan(written := written_in_digits(numbers)), counted, written)
-
-
-def _spelt(chunk: Chunk, column: str, text: pa.Array) -> np.ndarray:
-    """The clock is read for each cell. Dates repeat, so each of them is read once."""
-    parts = pc.extract_regex(text, MOMENT)
-    part = {field.name: each.fill_null("") for field, each in zip(parts.type, parts.flatten(), strict=True)}
-    dates = pc.dictionary_encode(part["date"])
-    days, ambiguous = _days(dates.dictionary.to_pylist(), chunk.dialect.day_first)
-    codes = dates.indices.to_numpy()
+def _of_spelt(chunk: Chunk, column: str, text: pa.Array, late: bool) -> Times:
+    spelt = time_text.parse(text, chunk.dialect.day_first)
     cure = "Add dataset.day_first=true or dataset.day_first=false."
-    chunk.refuse_any(column, ambiguous[codes], f"may have the day or the month first. {cure}")
-    hour, minute, second, zone_hour, zone_minute = (
-        _floats(part[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
+    chunk.refuse_any(column, spelt.ambiguous, f"may have the day or the month first. {cure}")
+    offsets = _stated_offsets(spelt, chunk.dialect, late)
+    unstated = np.isnan(offsets)
+    unknown = unstated & pc.not_equal(spelt.zone_names, "").to_numpy(False) & ~np.isnan(spelt.clocks)
+    if unknown.any():
+        index = int(unknown.argmax())
+        raise chunk.refuse(column, index, _unknown_zone(spelt.zone_names[index].as_py()))
+    forms = np.where(unstated, Form.CLOCK, _zoned_forms(offsets))
+    return Times(spelt.clocks - np.nan_to_num(offsets), forms)
+
+
+def _stated_offsets(spelt: time_text.SpeltTimes, dialect: Dialect, late: bool) -> np.ndarray:
+    """Return each cell's offset, from its zone's name if it gives none. An unknown zone leaves NaN."""
+    offsets = spelt.offsets.copy()
+    names = pc.dictionary_encode(spelt.zone_names)
+    positions = names.indices.to_numpy()
+    for position, name in enumerate(names.dictionary.to_pylist()):
+        if name and (zone := zones.zone_in_cell(name, dialect.timezone, dialect.zone_names)):
+            named = (positions == position) & np.isnan(offsets)
+            clocks = spelt.clocks[named]
+            offsets[named] = np.round(clocks - zones.to_instants(clocks, zone, late))
+    return offsets
+
+
+def _zoned_forms(offsets: np.ndarray) -> np.ndarray:
+    return np.where(offsets == 0, Form.UTC, Form.OFFSET).astype(np.uint8)
+
+
+def _unknown_zone(name: str) -> str:
+    if "/" in name:
+        return "names a time zone that does not exist. Use a name such as Europe/Paris, or an offset."
+    return (
+        f"has the zone {name.upper()}, which is unknown or means different zones in different countries. "
+        "Write an offset, or train with the zone that uses it in dataset.timezone, or with "
+        f"dataset.zone_names.{name.upper()}=Region/City."
     )
-    half, sign = (part[name].to_numpy(False) for name in ("half", "sign"))
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
-    offset = np.where(sign == "-", -60, 60) * (60 * zone_hour + zone_minute)
-    return days[codes] + 3600 * hour + 60 * minute + second - offset
-
-
-def _days(dates: list[str], day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each date's midnight, and whether it could be read in two ways."""
-    dmy, mdy = _unix(np.array(list(map(_readings, dates)), np.int64) * 10**6).T
-    found = np.fmin(dmy, mdy) if day_first is None else dmy if day_first else mdy
-    return found, (np.abs(dmy - mdy) > 0) & (day_first is None)
-
-
-def _readings(text: str) -> tuple[int, int]:
-    """As YYYYMMDD, if the day comes first and if the month does. 0 is no date."""
-    if found := re.fullmatch(_YEAR_LAST, text):
-        first, second, year = int(found[1]), int(found[3]), int(found[4])
-        year += 0 if len(found[4]) > 2 else 2000 if year < 70 else 1900
-        return year * 10**4 + second * 100 + first, year * 10**4 + first * 100 + second
-    if found := re.fullmatch(_YEAR_FIRST, text):
-        return (int(found[1]) * 10**4 + int(found[3]) * 100 + int(found[4]),) * 2
-    with contextlib.suppress(ValueError, OverflowError):
-        if re.search("[a-z]", text):
-            named = dateutil.parser.parse(text, default=datetime.min)
-            return (named.year * 10**4 + named.month * 100 + named.day,) * 2
-    return 0, 0
-
-
-def _unix(digits: np.ndarray) -> np.ndarray:
-    """Of YYYYMMDDHHMMSS, and NaN where the calendar or the clock has no such time."""
-    year, (month, day, hour, minute, second) = (
-        digits // 10**10,
-        (digits // 10**n % 100 for n in (8, 6, 4, 2, 0)),
-    )
-    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (day - 1)
-    real = (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months)
-    found = days.astype(np.int64) * _DAY_SECONDS + 3600 * hour + 60 * minute + second
-    return np.where(real & (hour < 24) & (minute < 60) & (second < 62), found, np.nan)
-
-
-def _floats(text: pa.Array) -> np.ndarray:
-    """An empty text is 0."""
-    text = pc.if_else(pc.equal(text, ""), "0", pc.replace_substring(text, ",", "."))
-    return text.cast(pa.float64()).to_numpy()

@@ -19,6 +19,7 @@ path: log.csv
 label: action
 positive: [click, buy]
 time: shown_at
+timezone: UTC
 user: user_id
 item: item_id
 refresh: 60s

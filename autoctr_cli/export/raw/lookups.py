@@ -12,7 +12,7 @@ from autoctr_cli.data.features.respelling import TRUTHS, Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.data.schema.side_table import as_keys
+from autoctr_cli.data.schema.join_keys import KeyReading
 
 _VARIED = 100_000  # of a column's commonest values, whose other spellings are worth their room
 
@@ -44,11 +44,11 @@ class Lookups:
             ids[rows] = field.ids(items)
         return known | {text: n for text, n in zip(others, ids.tolist(), strict=True) if n != UNKNOWN}
 
-    def codes(self, column: str, values: list[str]) -> dict[str, int]:
+    def codes(self, column: str, values: list[str], reading: KeyReading) -> dict[str, int]:
         """The positions among the distinct `values` that a side table has in one column of its key."""
         known = {value: number for number, value in enumerate(values)}
         written = list(dict.fromkeys([*values, *spellings(values)]))
-        meant = cells.keys(as_keys(self._respelt(column, written), [column]), column).to_pylist()
+        meant = reading.keys(self._respelt(column, written), column).to_pylist()
         return {text: known[key] for text, key in zip(written, meant, strict=True) if key in known}
 
     def _respelt(self, column: str, texts: list[str]) -> Chunk:

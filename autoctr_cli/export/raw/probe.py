@@ -9,8 +9,9 @@ from autoctr_cli.data.features.profile import KEY
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.keys import SECOND
-from autoctr_cli.data.schema.side_table import KEY_SEPARATOR
+from autoctr_cli.data.schema.side_table import KEY_SEPARATOR, SideTable
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.onnx_check import ROWS, Probe, probing_numbers
 from autoctr_cli.export.raw.lookups import spellings
@@ -18,20 +19,17 @@ from autoctr_cli.export.raw.reading import takes_text
 from autoctr_cli.model.hardware import Hardware
 
 _VALUES = 200
+_READABLE_SECONDS = (-2 * 10**9, 7 * 10**9)  # within the years that a raw graph reads
 
 
 def raw_probe(model: Model, encoder: Encoder) -> Probe:
     rng = np.random.default_rng(0)
     inputs = {name: _column(encoder, name, rng) for name in encoder.columns}
-    for table in encoder.joins.tables:  # half of the rows find a side row, or would a second later
-        rows, chosen = rng.permutation(ROWS)[: ROWS // 2], rng.integers(len(table.table), size=ROWS // 2)
-        keys = [key.split(KEY_SEPARATOR) for key in table.keys.take(chosen).to_pylist()]  # type: ignore[union-attr]
-        found = dict(zip(table.link.keys, zip(*keys, strict=True), strict=True))
-        if time := table.link.time:
-            moments = table.moments[chosen] // SECOND + rng.integers(-1, 2, len(chosen))
-            found[time] = tuple(map(str, moments.astype("datetime64[s]") if table.link.calendar else moments))
-        for name in found.keys() & inputs.keys():
-            inputs[name][rows] = found[name]
+    for table in encoder.joins.tables:
+        rows = rng.permutation(ROWS)[: ROWS // 2]
+        linking = _linking_cells(encoder, table, len(rows), rng)
+        for name in linking.keys() & inputs.keys():
+            inputs[name][rows] = linking[name]
     if encoder.profiles:
         users = encoder.profiles.table[KEY].drop_null().to_numpy().astype(np.int64)
         inputs[KEY][::2] = rng.choice(users, ROWS // 2).astype(str if takes_text(encoder, KEY) else float)
@@ -40,13 +38,50 @@ def raw_probe(model: Model, encoder: Encoder) -> Probe:
     return Probe(inputs, model.probabilities(encoder.encode(encoder.joins.join(chunk)), Hardware()))
 
 
+def _linking_cells(
+    encoder: Encoder, table: SideTable, rows: int, rng: np.random.Generator
+) -> dict[str, list[str]]:
+    """Return the keys and times of rows that come within a second of a side row's start or end."""
+    link = table.link
+    changes = table.changes()
+    chosen = rng.integers(len(changes.hashes), size=rows)
+    keys = table.keys.take(table.hashes.searchsorted(changes.hashes[chosen])).to_pylist()  # type: ignore[union-attr]
+    parts = zip(*(key.split(KEY_SEPARATOR) for key in keys), strict=True)
+    linking = dict(zip(link.keys, map(list, parts), strict=True))
+    for name in encoder.joins.time_keys:
+        if name in linking:
+            moments = np.array([int(key) if key.isdecimal() else 0 for key in linking[name]])
+            linking[name] = _as_iso(encoder, name, moments // SECOND)
+    if link.time:
+        seconds = changes.moments[chosen] // SECOND + rng.integers(-1, 2, rows)
+        linking[link.time] = (
+            _as_iso(encoder, link.time, seconds) if link.calendar else list(map(str, seconds))
+        )
+    return linking
+
+
+def _as_iso(encoder: Encoder, name: str, seconds: np.ndarray) -> list[str]:
+    zone = "" if times.Form.UTC in _refused_forms(encoder, name) else "Z"
+    return [f"{moment}{zone}" for moment in seconds.clip(*_READABLE_SECONDS).astype("datetime64[s]")]
+
+
+def _refused_forms(encoder: Encoder, name: str) -> set[times.Form]:
+    """Return the forms of time that the column may not have, as the time of a join or as a key."""
+    dialects = [encoder.dialect]
+    for link in (table.link for table in encoder.joins.tables if name in table.link.keys):
+        dialects.append(
+            times.comparing(encoder.dialect, name, link.readings[link.keys.index(name)].time_form)
+        )
+    return {form for dialect in dialects for form in times.refused_forms(dialect, name)}
+
+
 def _column(encoder: Encoder, name: str, rng: np.random.Generator) -> np.ndarray:
     numbers = [probing_numbers(column, rng) for column in encoder.numeric if column.name == name]
     if not takes_text(encoder, name):
         return np.array(numbers).T if len(numbers) > 1 else numbers[0] if numbers else np.zeros(ROWS)
     fields = {v.reading.kind: v for v in encoder.categorical if v.name == name}
     sequence = next((each for each in encoder.derived.sequences if each.name == name), None)
-    if name in encoder.dated:
+    if name in (*encoder.dated, *encoder.joins.time_keys):
         pool = _times(encoder, name, rng)
     elif numbers or (encoder.profiles and name == KEY):
         known = [text for field in fields.values() for text in _values(field, rng) if text.isdecimal()]
@@ -86,6 +121,16 @@ def _times(encoder: Encoder, name: str, rng: np.random.Generator) -> list[str]:
     if any(table.link.time == name and not table.link.calendar for table in encoder.joins.tables):
         return ["", *map(str, unix)]
     iso = list(map(str, unix.astype("datetime64[s]")))
-    ends = rng.choice(["", "Z", ".25", "+05:30", "-0800", ".5-03"], _VALUES)
-    spelt = [*(x + end for x, end in zip(iso, ends, strict=True)), *(x[:16].replace("T", " ") for x in iso)]
-    return ["", "NA", *spelt, *(x[:10] for x in iso[:20]), *map(str, [*unix, *unix * 1000 + 7])]
+
+    def ending_in(*ends: str) -> list[str]:
+        return [text + end for text, end in zip(iso, rng.choice(ends, len(iso)), strict=True)]
+
+    unzoned = [*ending_in("", ".25"), *(text[:16].replace("T", " ") for text in iso)]
+    by_form = {
+        times.Form.DATE: [text[:10] for text in iso[:20]],
+        times.Form.CLOCK: [text for text in unzoned if "00:00" not in text[11:16]],
+        times.Form.UTC: [*ending_in("Z"), *map(str, [*unix, *unix * 1000 + 7])],
+        times.Form.OFFSET: ending_in("+05:30", "-0800", ".5-03"),
+    }
+    refused = _refused_forms(encoder, name)
+    return ["", "NA", *(text for form, texts in by_form.items() if form not in refused for text in texts)]

@@ -15,7 +15,9 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import CLOCKS, NO_TIME, UNKNOWN
+from autoctr_cli.data.schema.join_keys import PADDED, KeyReading
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.data.schema.side_table import KEY_SEPARATOR, SideTable
 from autoctr_cli.export.raw import moments, text
@@ -38,6 +40,7 @@ class Reading:
             str, tuple[Chunk, Value]
         ]()  # a table that ends in an empty row, and positions in it
         self._seconds = functools.cache(self._read_seconds)
+        self._clocks = functools.cache(self._read_clocks)
         if encoder.profiles:
             self._join_profiles(encoder.profiles)
         for table in encoder.joins.tables:
@@ -74,6 +77,10 @@ class Reading:
     def _read_seconds(self, name: str, plain_numbers: bool, lenient: bool) -> tuple[Value, Value]:
         return moments.seconds(self._key(name), name, self._encoder.dialect, plain_numbers, lenient)
 
+    def _read_clocks(self, name: str, lenient: bool) -> tuple[Value, Value]:
+        instants, missing = self._seconds(name, False, lenient)
+        return moments.clock_readings(instants, self._encoder.dialect), missing
+
     def _numbers(self, name: str) -> Value:
         width = self._encoder.numbers.get(name, 1)
         if name in self._sides:
@@ -95,7 +102,7 @@ class Reading:
         if reading.kind == "list":
             ids = self._items(name, field, cells.list_separator(dialect, name), reading.slots)
             return text.first_sorted(ids, reading.slots)
-        (names, unit), (found, missing) = CLOCKS[reading.kind], self._seconds(name, False, reading.lenient)
+        (names, unit), (found, missing) = CLOCKS[reading.kind], self._clocks(name, reading.lenient)
         count = (found.is_nan().choose(0.0, found) / float(unit)).floor().cast(np.int64)
         place = found.is_nan().choose(
             missing.choose(len(names), len(names) + 1), count.then("Mod", len(names))
@@ -139,22 +146,45 @@ class Reading:
         count, link, code = len(table.table), table.link, self._graph.constant(0)
         split = pc.split_pattern(table.keys.combine_chunks(), KEY_SEPARATOR)  # type: ignore[union-attr]
         codes = np.zeros(count, np.int64)
-        for number, name in enumerate(link.keys):
+        for number, (name, reading) in enumerate(zip(link.keys, link.readings, strict=True)):
             coded = pc.dictionary_encode(pc.list_element(split, number))
             size = len(coded.dictionary)
-            own = self._key(name).looked_up(self._lookups.codes(name, coded.dictionary.to_pylist()), size)
+            own = self._key_codes(name, reading, coded.dictionary.to_pylist())
             codes, code = codes * (size + 1) + coded.indices.to_numpy(), code * (size + 1) + own
-        distinct, firsts, lengths = np.unique(codes, return_index=True, return_counts=True)
+        distinct, firsts = np.unique(codes, return_index=True)
         first = code.looked_up(dict(zip(distinct.tolist(), firsts.tolist(), strict=True)), count)
-        if not link.time:
-            return first
-        found, _ = self._seconds(link.time, not link.calendar, False)
-        moment = found.is_nan().choose(math.inf, (found * float(SECOND)).round())
-        end = first.among(np.r_[table.hashes.searchsorted(table.hashes, "right"), count])
-        position, since = first - 1, self._graph.constant(table.moments.astype(float))
-        for bit in reversed(range(int(lengths.max()).bit_length())):  # a binary search, written out
-            inside = (later := position + (1 << bit)) < end
-            position = (inside & (since.then("Gather", inside.choose(later, 0)) <= moment)).choose(
-                later, position
+        return self._as_of(table, first) if link.time else first
+
+    def _key_codes(self, name: str, reading: KeyReading, values: list[str]) -> Value:
+        """Return each row's position among a side table's `values` of one key, or else their number."""
+        key = self._key(name)
+        if reading.kind == "time":
+            dialect = times.comparing(self._encoder.dialect, name, reading.time_form)
+            seconds, _ = moments.seconds(key, name, dialect, plain_numbers=False, lenient=True)
+            moment = seconds.is_nan().choose(0.0, (seconds * float(SECOND)).round()).cast(np.int64)
+            key = seconds.is_nan().choose(key, moment.cast(object))
+            return key.looked_up({value: code for code, value in enumerate(values)}, len(values))
+        if reading.kind == "number":
+            is_padded = key.matches(PADDED)
+            key = is_padded.choose(is_padded.choose(key, "0").cast(np.int64).cast(object), key)
+        return key.looked_up(self._lookups.codes(name, values, reading), len(values))
+
+    def _as_of(self, table: SideTable, first_row: Value) -> Value:
+        """Search among the changes of each row's key. `first_row` is the key's first row in the table."""
+        assert table.link.time
+        seconds, _ = self._seconds(table.link.time, not table.link.calendar, False)
+        moment = seconds.is_nan().choose(math.inf, (seconds * float(SECOND)).round())
+        changes = table.changes()
+        starts, stops = (changes.hashes.searchsorted(table.hashes, side) for side in ("left", "right"))
+        first, end = (first_row.among(np.append(bounds, 0)) for bounds in (starts, stops))
+        since = self._graph.constant(changes.moments.astype(float))
+        change = first - 1
+        for bit in reversed(range(int((stops - starts).max()).bit_length())):  # a binary search, written out
+            later = change + (1 << bit)
+            inside = later < end
+            change = (inside & (since.then("Gather", inside.choose(later, 0)) <= moment)).choose(
+                later, change
             )
-        return (position < first).choose(count, position)
+        positions = np.append(changes.positions, -1)
+        positions[positions < 0] = len(table.table)
+        return (change < first).choose(len(positions) - 1, change).among(positions)

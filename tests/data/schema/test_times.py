@@ -28,12 +28,12 @@ SPELLINGS = {
             "%Y-%m-%d %H:%M:%S UTC",
             "%Y%m%d%H%M%S",
             "%Y%m%dT%H%M%S",
-            "%Y-%m-%d %H:%M:%S CEST",
         )
     },
     "unpadded": lambda t: f"{t.month}/{t.day}/{t.year} {t.hour}:{t.minute:02d}",
     "another zone": lambda t: t.astimezone(timezone(timedelta(hours=-3.5))).isoformat(),
     "zone, spelt": lambda t: t.astimezone(timezone(timedelta(hours=5.5))).strftime("%d %b %Y %H:%M %z"),
+    "zone, named": lambda t: (t + timedelta(hours=2)).strftime("%Y-%m-%d %H:%M:%S CEST"),
     "unix": lambda t: str(int(t.timestamp())),
     "unix with a fraction": lambda t: str(t.timestamp() + 0.25),
     "spreadsheet": lambda t: f"{45352 + (t - START) / timedelta(days=1):.6f}".replace(".", ","),

@@ -1,0 +1,100 @@
+"""Compare a side table with the log, to decide how their keys and their times are read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.schema import time_text, times
+from autoctr_cli.data.schema.inference import are_calendar_times
+from autoctr_cli.data.schema.join_keys import KeyReading
+from autoctr_cli.data.schema.link import Link
+from autoctr_cli.data.schema.side_rows import SideRows
+from autoctr_cli.data.schema.time_numbers import as_floats, clock_seconds, unix_seconds
+
+LogCells = Callable[[str], Iterator[pa.Array]]  # yields the keys in a column of the log, a chunk at a time
+
+_SAMPLE_ROWS = 10_000
+_FEW_TIMES = 3  # fewer show no unit
+_UNIT_RATIO = 20  # a little less than the hours of a day, which are the two closest units
+_OTHER_EPOCH_SECONDS = 15 * 365 * 86400  # counts since 2000 or 2001 look 30 years older than they are
+
+
+def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
+    """Return the link from the log to these rows, or refuse times that cannot be compared."""
+    join = rows.join
+    readings = tuple(
+        KeyReading.of(name, _sample(log_cells, name), rows.text(side_name).unique(), spec.dialect)
+        for name, side_name in zip(join.key, rows.keys, strict=True)
+    )
+    link = Link(rows.name, join.key, readings)
+    side_time = join.time or join.until
+    if not (side_time and spec.time):
+        return link
+    in_log = _sample(log_cells, spec.time)
+    in_side = rows.text(side_time)
+    side_numbers = np.unique(_numbers(in_side))
+    if not (are_calendar_times(in_log) or are_calendar_times(in_side[:_SAMPLE_ROWS])):
+        latest = max((_numbers(text).max(initial=0) for text in log_cells(spec.time)), default=0)
+        if _differ_in_unit(_in_order(side_numbers), _in_order(np.array([latest]))[0]):
+            raise _incomparable(rows, side_time, spec.time, in_log)
+        return replace(link, time=spec.time, calendar=False)
+    log_numbers = _numbers(in_log)
+    if np.isnan(_as_dates(log_numbers)).sum() > len(in_log) / 2 or _differ_in_epoch(side_numbers, in_log):
+        raise _incomparable(rows, side_time, spec.time, in_log)
+    return replace(link, time=spec.time, time_form=times.form_of(in_log, spec.dialect))
+
+
+def _sample(log_cells: LogCells, column: str) -> pa.Array:
+    filled = (text.filter(pc.not_equal(text, "")) for text in log_cells(column))
+    return next(filter(len, filled), pa.array([], pa.string()))[:_SAMPLE_ROWS]
+
+
+def _numbers(text: pa.Array) -> np.ndarray:
+    numbers = as_floats(text.filter(pc.match_substring_regex(text, cells.NUMBER)))
+    return numbers[np.isfinite(numbers)]
+
+
+def _in_order(numbers: np.ndarray) -> np.ndarray:
+    """Bring Unix times to one unit, as the join does."""
+    return np.fmin(numbers, unix_seconds(numbers))
+
+
+def _as_dates(numbers: np.ndarray) -> np.ndarray:
+    clocks = clock_seconds(numbers, short_years=False)
+    return np.where(np.isnan(clocks), unix_seconds(numbers), clocks)
+
+
+def _differ_in_unit(side_times: np.ndarray, latest_in_log: float) -> bool:
+    """Plain numbers name no unit, but days beside seconds all lie at the very start of the log."""
+    if len(side_times) < _FEW_TIMES or latest_in_log <= 0:
+        return False
+    too_small = 0 < side_times.max() * _UNIT_RATIO < latest_in_log
+    return bool(too_small or np.median(side_times) > latest_in_log * _UNIT_RATIO)
+
+
+def _differ_in_epoch(side_numbers: np.ndarray, in_log: pa.Array) -> bool:
+    """Tell whether the side table's numbers, as Unix times, all lie long before the log."""
+    side_times = _as_dates(side_numbers)
+    side_times = side_times[np.isfinite(side_times)]
+    spelt = time_text.parse(pc.ascii_lower(in_log[:100]), day_first=None).clocks
+    log_times = np.concatenate([spelt, _as_dates(_numbers(in_log))])
+    log_times = log_times[np.isfinite(log_times)]
+    if len(side_times) < _FEW_TIMES or not len(log_times):
+        return False
+    return bool(side_times.max() < np.median(log_times) - _OTHER_EPOCH_SECONDS)
+
+
+def _incomparable(rows: SideRows, side_time: str, log_time: str, in_log: pa.Array) -> UserError:
+    side_example, log_example = (pc.max(text).as_py() or "" for text in (rows.text(side_time), in_log))
+    return UserError(
+        f"dataset.joins: column {side_time!r} of {rows.chunks[0].path} has times such as "
+        f"{side_example[:60]!r}, and the log's column {log_time!r} has {log_example[:60]!r}. They seem to "
+        "count in different units, or from different starts, so rows could see their future. Write both as "
+        "dates and times, or as Unix times."
+    )

@@ -1,0 +1,103 @@
+"""Take apart a time that is spelt out, into its clock reading and what it says of its zone."""
+
+import contextlib
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+import dateutil.parser
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr_cli.core.zones import ABBREVIATIONS
+from autoctr_cli.data.io.cells import NO_NUMBER
+from autoctr_cli.data.schema.time_numbers import as_floats, calendar_seconds
+
+NO_TIME_WORDS = (*NO_NUMBER, "nat")  # what stands for a missing time, in lower case
+
+# These patterns are for text in lower case.
+YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
+_YEAR_FIRST = r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+_DATE = (
+    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{8}}|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{{4}}|\d\d)"
+    rf"|(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY})[-/, ]*(?:\d{{4}}|\d\d)"
+)
+_TIME_OF_DAY = (
+    r"(?P<hour>[01]?\d|2[0-3]):?(?P<minute>[0-5]\d)(?::?(?P<second>[0-6]\d(?:[.,]\d+)?))?\pZ?(?P<half>[ap]m)?"
+)
+_ABBREVIATION = rf"(?P<abbreviation>{'|'.join(ABBREVIATIONS)}|[a-z]{{1,3}}t)"
+# Go and JavaScript write the zone's name after its offset.
+_OFFSET = r"(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: [a-z]{3,5}| \([a-z ]+\))?"
+_REGION = r"(?: +|\[)(?P<region>[a-z]+(?:/[\w+-]+){1,2})\]?"
+MOMENT = (
+    rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
+    rf"(?:(?:t|:|,? +(?:at )?){_TIME_OF_DAY} ?{_ABBREVIATION}?(?: ?{_OFFSET})?)?(?:{_REGION})?$"
+)
+_CTIME = rf"^(?:[a-z]+,? +)?({_MONTH}) +(\d\d?) +(\d\d?:[\d:.]+)( [a-z]{{3,4}}| [+-]\d{{4}})? (\d{{4}})$"
+
+
+class SpeltTimes(NamedTuple):
+    """The parts of each cell."""
+
+    clocks: np.ndarray  # seconds since 1970 on the cell's own clock; NaN if it is no time
+    offsets: np.ndarray  # the seconds by which that clock is ahead of UTC; NaN if the cell gives no offset
+    zone_names: pa.Array  # an abbreviation or a name such as europe/paris; empty if the cell has neither
+    ambiguous: np.ndarray  # whether the day or the month may come first
+
+
+def are_spelt(text: pa.Array) -> pa.Array:
+    """Tell for each cell whether it has the shape of a date or a time."""
+    return pc.match_substring_regex(_year_before_clock(text), MOMENT)
+
+
+def parse(text: pa.Array, day_first: bool | None) -> SpeltTimes:
+    """Read the time of day in each cell. Dates repeat, so each of them is read once."""
+    matches = pc.extract_regex(_year_before_clock(text), MOMENT)
+    groups = zip(matches.type, matches.flatten(), strict=True)
+    parts = {field.name: group.fill_null("") for field, group in groups}
+    dates = pc.dictionary_encode(parts["date"])
+    midnights, ambiguous = _midnights(dates.dictionary.to_pylist(), day_first)
+    positions = dates.indices.to_numpy()
+
+    half = parts["half"].to_numpy(False)
+    hour = as_floats(parts["hour"])
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    clocks = midnights[positions] + 3600 * hour + 60 * as_floats(parts["minute"]) + as_floats(parts["second"])
+
+    sign = parts["sign"].to_numpy(False)
+    distance = 3600 * as_floats(parts["zone_hour"]) + 60 * as_floats(parts["zone_minute"])
+    offsets = np.select([sign == "+", sign == "-"], [distance, -distance], np.nan)
+    names = pc.if_else(pc.equal(parts["abbreviation"], ""), parts["region"], parts["abbreviation"])
+    return SpeltTimes(clocks, offsets, names, ambiguous[positions])
+
+
+def _year_before_clock(text: pa.Array) -> pa.Array:
+    """Rewrite C's `sun mar 31 14:05:00 2024` in the order that MOMENT expects."""
+    return pc.replace_substring_regex(text, _CTIME, r"\1 \2 \5 \3\4")
+
+
+def _midnights(dates: list[str], day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return each date's midnight, and whether it could be read in two ways."""
+    readings = np.array(list(map(_readings, dates)), np.int64).reshape(-1, 2)
+    by_day, by_month = calendar_seconds(readings * 10**6).T
+    if day_first is None:
+        return np.fmin(by_day, by_month), np.abs(by_day - by_month) > 0
+    return by_day if day_first else by_month, np.zeros(len(dates), bool)
+
+
+def _readings(text: str) -> tuple[int, int]:
+    """Return the date as YYYYMMDD if the day comes first, and if the month does. 0 is no date."""
+    if match := re.fullmatch(YEAR_LAST, text):
+        first, second, year = map(int, match.group(1, 3, 4))
+        year += 0 if len(match[4]) > 2 else 2000 if year < 70 else 1900
+        return year * 10**4 + second * 100 + first, year * 10**4 + first * 100 + second
+    if match := re.fullmatch(_YEAR_FIRST, text):
+        return (int(match[1]) * 10**4 + int(match[3]) * 100 + int(match[4]),) * 2
+    with contextlib.suppress(ValueError, OverflowError):
+        if re.search("[a-z]", text):
+            named = dateutil.parser.parse(text, default=datetime.min)
+            return (named.year * 10**4 + named.month * 100 + named.day,) * 2
+    return 0, 0
