@@ -1,6 +1,7 @@
 """Any order of observe, retry, update, skip, swap and kill gives the memory of one clean pass."""
 
 import contextlib
+import functools
 import json
 import shutil
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ KINDS = {
 }
 
 
+@functools.cache
 def impressions():
     """Return distinct impressions with their final outcomes. The last ones are not in the training log."""
     rng, count = np.random.default_rng(0), LOG_ROWS + LATER_ROWS
@@ -158,9 +160,9 @@ class Deployment:
         self.start()
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_any_order_gives_the_memory_of_one_clean_pass(autoctr, fitted, seed):
-    rng, base = np.random.default_rng(seed), Model.load(fitted / "model")
+def test_any_order_gives_the_memory_of_one_clean_pass(autoctr, fitted):
+    rng = np.random.default_rng(list(fitted.name.encode()))  # Each kind of model gets an order of its own.
+    base = Model.load(fitted / "model")
     deployment, sent, drawn = Deployment(autoctr, fitted), [], [Delivery.draw(rng)]
     steps = ["observe", "observe", "observe", "retry", "update", "skip", "swap", "kill"] * (STEPS // 8)
     with contextlib.ExitStack() as stack:

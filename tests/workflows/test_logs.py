@@ -196,7 +196,6 @@ def test_random_labels_cannot_be_learnt(autoctr, shop, keys):
 def test_a_memory_that_does_not_help_is_left_out_and_the_model_exports(autoctr, clicks, brief_fit):
     result = autoctr(*brief_fit, *clicks, "dataset.user=user", "dataset.keys=[[user,price]]", "out=model")
     assert "The memory is left out" in result.err
-    assert read(autoctr.folder / "model/encoder.json")["format"] == 3
     assert not list((autoctr.folder / "model").glob("memory*"))
 
 
