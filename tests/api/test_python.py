@@ -138,7 +138,9 @@ def test_the_classifier_passes_the_quick_estimator_checks():
 
 
 def test_fit_deletes_no_file_that_is_still_mapped(frame, refused_on_windows, tmp_path):
-    model = autoctr_cli.fit(frame, label="clicked", **BRIEF)
+    log = frame.assign(shown=pd.date_range("2024", periods=len(frame), freq="h"))
+    keys = BRIEF | {"time": "shown", "user": "user", "searcher": {}, "budget": {"trials": 3}}
+    model = autoctr_cli.fit(log, label="clicked", **keys)
     (tmp_path / "empty").mkdir()
     model.save(tmp_path / "empty")
     copy = pickle.loads(pickle.dumps(model))
