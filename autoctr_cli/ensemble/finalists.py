@@ -151,7 +151,7 @@ class FinalistFinder:
         if not (same and run.fingerprint == self._data.store.summary.fingerprint):
             return finalists
         sampled = run.train_rows < self._data.train_rows
-        return replace(finalists, kept=Kept(run.folder, records, bool(run.manifest.get("folded")), sampled))
+        return replace(finalists, kept=Kept(run.folder, records, run.manifest["folded"], sampled))
 
     def _for_labels(self, designs: Iterable[OtherDesign]) -> list[OtherDesign]:
         return [each for design in designs for each in design.on(self._data)]

@@ -1,12 +1,15 @@
 """The migrations of a run's `manifest.json`."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.formats.format import Content
 from autoctr_cli.formats.settings import RULES, read_config_as_written, upgrade_config
 
+_CATEGORY = {"kind": "category"}
 # The `dataset` keys that a fingerprint of version 1 covered. It left out those that had these values.
 _FINGERPRINTED: Content = {
     "generate": None,
@@ -54,11 +57,15 @@ def record_data(content: Content, path: Path) -> Content:
     if content.get("command") == "transfer" or not isinstance(data, dict) or "fingerprint" not in data:
         return content
     try:
-        dataset = read_config_as_written(path.parent).get("dataset") or {}
+        config = read_config_as_written(path.parent)
     except UserError:  # a model works without its config, and a command that needs one says so
-        dataset = {}
+        config = {}
+    dataset = config.get("dataset") or {}
     data["source"] = _source(data["fingerprint"], dataset)
-    data["roles"] = _roles(data["features"], dataset) if "features" in data else None
+    data["roles"] = None
+    if "features" in data:
+        cached = Path(str(config.get("cache"))) / f"data-v1-{data['fingerprint']}"
+        data["roles"] = _roles(data["features"], dataset, _stored_readings(path.parent, cached))
     data.setdefault("features", {role: [role] * data.get(role, 1) for role in ("numeric", "categorical")})
     data.setdefault("digests", {"valid": None, "test": None})
     data["memory"] = bool(data["features"].get("recalled"))
@@ -78,15 +85,34 @@ def _source(fingerprint: str, dataset: Content) -> Content:
     }
 
 
-def _roles(features: Content, dataset: Content) -> Content:
+def _roles(features: Content, dataset: Content, readings: dict[str, list[Content]]) -> Content:
     """The manifest named each field's column, but not whether it read a value, a list or a time.
 
-    Rules 1 inferred neither lists nor times. Under the others, the reading is left to inference.
+    An encoder of the run knows. Without one, rules 1 inferred neither lists nor times, and under the other
+    rules the reading is left to inference.
     """
     stated = {name.casefold() for key in ("multi_valued", "timestamps") for name in dataset.get(key, ())}
     only_categories = dataset.get(RULES, 1) == 1
-    fields = []
+    fields: list[Any] = []
     for name in dict.fromkeys(features["categorical"]):
-        is_category = only_categories and name.casefold() not in stated and name != dataset.get("time")
-        fields.append([name, {"kind": "category"} if is_category else None])
+        if name in readings:
+            fields += [[name, reading] for reading in readings[name]]
+        elif only_categories and name.casefold() not in stated and name != dataset.get("time"):
+            fields.append([name, _CATEGORY])
+        else:
+            fields.append([name, None])
     return {"numeric": features["numeric"], "fields": fields}
+
+
+def _stored_readings(run: Path, cached: Path) -> dict[str, list[Content]]:
+    """Return how each column's fields are read, by the encoder of the run's cache, its model or its fit."""
+    fit = [run.parent] if run.name == "search" else []
+    for folder in (cached, run, *fit):
+        readings: dict[str, list[Content]] = {}
+        try:
+            for field in json.loads((folder / "encoder.json").read_bytes())["fields"]:
+                readings.setdefault(field["name"], []).append(field.get("reading", _CATEGORY))
+        except (OSError, ValueError, KeyError):
+            continue
+        return readings
+    return {}

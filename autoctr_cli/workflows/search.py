@@ -140,7 +140,7 @@ def _resumed(folder: Path, setup: Setup) -> SearchBasis:
     """It plans as it did before. Only on another device, precision or thread count would that mislead."""
     manifest = resumed_manifest(folder, "search", setup)
     moved = not plain(setup.workers.hardware).items() <= manifest["hardware"].items()
-    if moved or not manifest.get("cost_model"):
+    if moved or manifest["cost_model"] is None:
         manifest["cost_model"] = setup.workers.cost_model
     return parse(SearchBasis, manifest, str(folder))
 

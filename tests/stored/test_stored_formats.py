@@ -125,3 +125,14 @@ def test_a_stored_study_resumes_to_its_findings(autoctr, stored):
 def test_stored_runs_can_be_studied(autoctr, stored, command, table):
     autoctr(command, "runs=[search,model]" if command == "compare" else "runs=[search]", "out=new")
     assert len(pd.read_csv(stored / "new" / table)) == 1
+
+
+@only("release-0.1")
+def test_a_stored_search_keeps_its_roles_where_inference_now_gives_others(autoctr, stored, monkeypatch):
+    manifest = stored / "model/search/manifest.json"
+    then = json.loads(manifest.read_text())["data"]["features"]
+    monkeypatch.setattr("autoctr_cli.data.schema.roles._infer", lambda *_: "categorical")
+    autoctr("search", "resume=model/search")
+    data = json.loads(manifest.read_text())["data"]
+    assert data["features"] == then
+    assert dict(data["roles"]["fields"])["tags"]["kind"] == "list"

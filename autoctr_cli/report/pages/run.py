@@ -45,7 +45,7 @@ class _Manifest:
     command: str
     created: str
     versions: dict[str, str]
-    started_in: str = "."  # earlier releases did not keep it
+    started_in: str
     caveats: list[str] = field(default_factory=list)
 
 

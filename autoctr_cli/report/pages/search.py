@@ -93,7 +93,7 @@ def _joint_sections(run: Run, search: StoredSearch) -> Sections:
         return {}
     found = screen_sentences([each for each in read_screens(run.folder) if each.after <= len(records)])
     parts: list[Part] = [
-        f"{blend_summary(records, bool(run.manifest.get('folded')))} These rows chose the blend, "
+        f"{blend_summary(records, run.manifest['folded'])} These rows chose the blend, "
         "so the gains flatter it. A trial's gain is what it took off the blend of its time.",
         moves_table(records),
         *([Folded("Screened keys, each with the logloss that it promised", [*found])] if found else []),
