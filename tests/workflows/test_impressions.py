@@ -128,6 +128,22 @@ def test_a_random_split_keeps_each_row_whole_and_loses_no_impression(load):
     assert "shown" not in store.encoder.columns
 
 
+def test_columns_that_are_made_of_a_rows_clicks_are_left_out_and_its_causes_are_kept(load):
+    table = aggregated(2000, "2024-01-01", 0).drop(columns="at")
+    rng = np.random.default_rng(1)
+    per_click = rng.uniform(0.2, 0.4, len(table))
+    outcomes = {
+        "ctr": (100 * table.clicks / table.shown).round(1),
+        "cost": (table.clicks * per_click).round(2),
+        "cpc": np.where(table.clicks > 0, per_click, np.nan),
+        "orders": rng.binomial(table.clicks, 0.3),
+    }
+    causes = {"true_rate": table.ad.map(RATES), "budget": table.shown * 0.37, "bid": rng.random(len(table))}
+    store = load(table.assign(**outcomes, **causes), impressions="shown")
+    assert set(store.summary.notices.suspects_left_out) == set(outcomes)
+    assert set(store.encoder.numbers) == set(causes)
+
+
 def test_each_of_several_labels_keeps_its_own_count(load):
     table = aggregated(500, "2024-01-01", 0).drop(columns="at")
     table["buys"] = table.clicks // 3

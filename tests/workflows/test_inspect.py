@@ -41,7 +41,7 @@ def test_each_column_is_shown_with_its_role_cardinality_and_missing_share(autoct
     found = {
         each["name"]: each for each in json.loads((tmp_path / "run/columns.json").read_text())["columns"]
     }
-    roles = ["label", "dropped", "timestamp hour, weekday", "multi-valued", "numeric", "dropped"]
+    roles = ["label", "dropped", "time, timestamp hour, weekday", "multi-valued", "numeric", "dropped"]
     assert [each["role"] for each in found.values()] == roles + ["categorical"] * len(ODD_NAMES)
     assert {name: each["distinct"] for name, each in found.items()} == frame.nunique().to_dict()
     assert {name: each["missing"] for name, each in found.items()} == pytest.approx(
@@ -53,7 +53,7 @@ def test_each_column_is_shown_with_its_role_cardinality_and_missing_share(autoct
 
 def test_the_yaml_works_for_times_with_a_flawed_cell(autoctr, frame, tmp_path):
     frame.assign(at=["unknown", *frame["at"][1:]]).to_csv(tmp_path / "dt=1/my lög.csv", index=False)
-    autoctr("inspect", *DATA, "out=run")
+    autoctr("inspect", *DATA, "dataset.split=random", "out=run")
     assert store_of(autoctr, "dataset=run/dataset.yaml").encoder.timestamps == ["at"]
 
 

@@ -17,10 +17,12 @@ from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.leaks.evidence import Column, Target
 from autoctr_cli.data.schema.leaks.finding import find_leaks
+from autoctr_cli.data.schema.leaks.totals import Counts, made_of_clicks
 from autoctr_cli.data.schema.roles import LEAK, Notices, Roles
 from autoctr_cli.data.schema.splits import TRAIN
 
 _CLASS_ROWS = 100_000  # the most rows that are sampled of each class of a label
+_AGGREGATED_ROWS = 50_000
 _SAMPLE_CELLS = 20_000_000  # fewer rows are sampled where lists or vectors make them wide
 _BLANK_WORDS = ["0", "0.0", "false", "f", "no", "n", "none"]
 _COMMON_VALUES = 100  # a resting value is among the first of a vocabulary
@@ -79,15 +81,42 @@ def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]
     sample = _draw_sample(scan, class_rows)
     columns = _read_columns(scan, fields, sample.positions)
     sentences: dict[str, str] = {}
-    for label, values in zip(spec.label_names, sample.labels.T, strict=True):
+    for number, (label, values) in enumerate(zip(spec.label_names, sample.labels.T, strict=True)):
         known = values != NOT_KNOWN
         clicked = values[known] == 1
         target = Target(clicked, sample.weights[known] / np.where(clicked, 1, spec.negative_rate))
         known_columns = columns if known.all() else [replace(c, values=c.values[known]) for c in columns]
         label_words = f"the label {label!r}" if spec.several else "the label"
-        for name, reason in find_leaks(known_columns, target).items():
+        reasons = find_leaks(known_columns, target)
+        if spec.impressions:
+            reasons |= _find_totals(scan, number)
+        for name, reason in reasons.items():
             sentences.setdefault(name, f"Column {name!r} may leak {label_words}: {reason}.")
     return {column.name: sentences[column.name] for column in columns if column.name in sentences}
+
+
+def _find_totals(scan: Scan, label: int) -> dict[str, str]:
+    """Return the reason for each number that the first aggregated training rows show to be an outcome."""
+    shown, clicks, numbers = [], [], []
+    for piece in scan.pieces:
+        splits, labels, _ = piece.rows.get()
+        labels = labels.reshape(len(splits), -1)[:, label]
+        parts = piece.parts.get()
+        assert parts is not None
+        starts = np.flatnonzero(parts["first"])
+        row_shown = np.add.reduceat(parts["impressions"], starts)
+        counted = (splits[starts] == TRAIN) & (labels[starts] != NOT_KNOWN) & (row_shown > 0)
+        shown.append(row_shown[counted])
+        clicks.append(np.add.reduceat(parts["impressions"] * (labels == 1), starts)[counted])
+        numbers.append([values[codes[starts[counted]]] for values, codes in piece.numbers.get()])
+        if sum(map(len, shown)) >= _AGGREGATED_ROWS:
+            break
+    counts = Counts(np.concatenate(shown), np.concatenate(clicks))
+    return {
+        name: reason
+        for name, pieces in zip(scan.roles.numeric, zip(*numbers, strict=True), strict=True)
+        if (reason := made_of_clicks(np.concatenate(pieces), counts))
+    }
 
 
 def _training_rows(scan: Scan) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -134,9 +134,9 @@ class Log:
         moments, counts = np.unique(self._time_sample(), return_counts=True)
         if 0 < len(moments) <= len(self._drawn):
             raise UserError(
-                f"The log is split by time, but column {self.spec.time!r} of {self.spec.path} has "
-                f"{len(moments)} times, too few for {len(self._drawn) + 1} splits. Give a longer log, name a "
-                "finer column with dataset.time, or set dataset.split=random."
+                f"dataset.time: column {self.spec.time!r} of {self.spec.path} has "
+                f"{len(moments)} times, too few for {len(self._drawn) + 1} splits by time. "
+                "Give a longer log, name a finer column, or set dataset.split=random."
             )
         later, end, cuts = np.cumsum(counts[::-1])[::-1] / counts.sum(), len(moments), list[float]()
         for earlier in range(len(self._drawn) if len(moments) else 0, 0, -1):
