@@ -31,7 +31,7 @@ from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.runs.directory import copy_run_files
+from autoctr_cli.runs.directory import MODEL_INDEX, copy_run_files
 
 _ROWS = 1 << 16
 
@@ -119,7 +119,7 @@ class Predictor:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
-        with new_folder(Path(folder).expanduser()) as draft:
+        with new_folder(Path(folder).expanduser(), last=MODEL_INDEX) as draft:
             with self._lock:  # so that the memory and the ledger have the same rows
                 model = copy.copy(self._model)
             model.save(draft)

@@ -12,7 +12,7 @@ from autoctr_cli.config.dataset import DatasetSpec, Join
 from autoctr_cli.config.serving import UpdateSettings
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import new_folder
+from autoctr_cli.core.files import check_empty, new_folder
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_side
 from autoctr_cli.data.identity.storage import empty_ledger
@@ -20,7 +20,14 @@ from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.runs.directory import MODELS, UPDATE_FILE, choose_folder, copy_run_files, read_config
+from autoctr_cli.runs.directory import (
+    MODEL_INDEX,
+    MODELS,
+    UPDATE_FILE,
+    choose_folder,
+    copy_run_files,
+    read_config,
+)
 from autoctr_cli.updating.admission import admit
 from autoctr_cli.updating.fresh_rows import FreshRows
 from autoctr_cli.updating.update import Comparison, Updater
@@ -51,6 +58,7 @@ class UpdateResult:
 
 def update(settings: UpdateSettings) -> UpdateResult:
     folder, new = choose_folder(settings.out, "update"), open_rows(settings, "update")
+    check_empty(folder)  # a run may reuse the folder of one that failed, but a new model needs an empty one
     old, fitted = new.model, _fitted_with(new.source)
     if not (settings.train or old.memory or old.encoder.joins.tables):
         raise UserError(
@@ -97,7 +105,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
         comparison=comparison,
         refit=settings.refit and comparison is not None,
     )
-    with new_folder(folder) as draft:
+    with new_folder(folder, last=MODEL_INDEX) as draft:
         model.save(draft)
         copy_run_files(new.source, draft)
         found = {key: value for key, value in plain(result).items() if key != "folder"}

@@ -4,6 +4,7 @@ import errno
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from autoctr_cli.core.errors import UserError
@@ -11,8 +12,11 @@ from autoctr_cli.core.files import new_folder
 
 
 @pytest.fixture
-def commands(model, searched, shared, clicks, small_search, small_final_fit):
-    rows = [f"model={model}", f"input={shared.folder / 'data/test.csv'}"]
+def commands(model, searched, shared, clicks, small_search, small_final_fit, tmp_path_factory):
+    new_rows = tmp_path_factory.mktemp("rows") / "new.csv"
+    seen = pd.read_csv(shared.folder / "data/test.csv")
+    seen.assign(price=seen["price"] + 0.0005).to_csv(new_rows, index=False)
+    rows = [f"model={model}", f"input={new_rows}"]
     return {
         "inspect": clicks,
         "fit": [*clicks, *small_search, "budget.trials=1", "baselines=none", "ensemble=1"],
@@ -71,6 +75,13 @@ def test_an_unusable_out_is_refused_before_the_work(
     assert message.startswith("Error: out: ")
     assert cause in " ".join(message.split())
     assert {path.name for path in tmp_path.rglob("*")} == {"file", "dangling", "read-only"}
+
+
+def test_update_refuses_a_failed_runs_folder_before_training(autoctr, commands, tmp_path, monkeypatch):
+    (tmp_path / "failed").mkdir()
+    (tmp_path / "failed/.lock").touch()
+    monkeypatch.setattr("autoctr_cli.workflows.update.Updater", None)
+    assert "already holds files" in autoctr.refusal("update", *commands["update"], "out=failed")
 
 
 def test_a_folder_that_was_filled_meanwhile_is_left_alone(tmp_path):
