@@ -12,31 +12,24 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema.fields import RESERVED
+from autoctr_cli.data.schema.fields import MISSING, RESERVED
 
 
 def as_json(encoder: Encoder) -> bytes:
     """Without indents, since vocabularies run to millions of values."""
     dialect = encoder.dialect
-    own = [_own_spelling(field, dialect) for field in encoder.categorical]
+    spellings = _shared_spellings(encoder)
+    separator = _shared_separator(encoder)
+    no_values = [text.lower() for text, key in cells.SPELLINGS.items() if not key]
     content = {
         "format": formats.ONNX_ENCODER.version,
         "numbers": [column.name for column in encoder.numeric],
-        "missing_numbers": cells.NO_NUMBER,
-        "spellings": cells.SPELLINGS,
-        "list_separator": dialect.list_separator,
+        "missing_numbers": list(dict.fromkeys([*cells.NO_NUMBER, *no_values])),
+        "spellings": spellings,
+        "list_separator": separator,
         "timezone": dialect.timezone,
         "durations": dialect.durations,
-        "fields": [
-            {
-                "column": field.name,
-                "kind": field.reading.kind,
-                "slots": field.reading.slots,
-                "ids": {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)},
-            }
-            | spelling
-            for field, spelling in zip(encoder.categorical, own, strict=True)
-        ],
+        "fields": [_field(field, dialect, spellings, separator) for field in encoder.categorical],
         "join": _join(encoder.profiles, dialect) if encoder.profiles else None,
     }
     if sequences := encoder.derived.sequences:
@@ -47,14 +40,39 @@ def as_json(encoder: Encoder) -> bytes:
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 
-def _own_spelling(field: Vocabulary, dialect: Dialect) -> dict[str, Any]:
-    """The keys of the file for which this field has another value."""
-    found: dict[str, Any] = {}
-    if (spellings := cells.spellings(dialect, field.name)) != cells.SPELLINGS:
-        found["spellings"] = spellings
-    if (mark := cells.list_separator(dialect, field.name)) != dialect.list_separator:
-        found["list_separator"] = mark
-    return found
+def _shared_spellings(encoder: Encoder) -> dict[str, str]:
+    """Return the spellings that hold in every field. NA is not among them if one field has it as a code."""
+    own = [cells.spellings(encoder.dialect, field.name) for field in encoder.categorical]
+    return {
+        text: key
+        for text, key in cells.SPELLINGS.items()
+        if all(spellings.get(text) == key for spellings in own)
+    }
+
+
+def _shared_separator(encoder: Encoder) -> str:
+    """Return the separator of all list fields. If they differ, a client must not find one to split at."""
+    lists = (field.name for field in encoder.categorical if field.reading.kind == "list")
+    separators = {cells.list_separator(encoder.dialect, name) for name in lists}
+    return "" if len(separators) > 1 else next(iter(separators), encoder.dialect.list_separator)
+
+
+def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separator: str) -> dict[str, Any]:
+    """Describe a field. Its own spellings are in its `ids` too, for clients that know only the shared."""
+    ids = {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)}
+    entry = {"column": field.name, "kind": field.reading.kind, "slots": field.reading.slots, "ids": ids}
+    spellings = cells.spellings(dialect, field.name)
+    if spellings != shared:
+        entry["spellings"] = spellings
+    for text, key in spellings.items():
+        if text not in shared and (key in ids or not key):
+            ids[text] = ids.get(key, MISSING)
+    own_separator = cells.list_separator(dialect, field.name)
+    if field.reading.kind == "list" and own_separator != separator:
+        entry["list_separator"] = own_separator
+    if cells.is_literal(dialect, field.name):
+        entry["literal"] = True
+    return entry
 
 
 def _join(profiles: Profiles, dialect: Dialect) -> dict[str, Any]:

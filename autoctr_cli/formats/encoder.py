@@ -1,5 +1,6 @@
 """The migrations of `encoder.json`."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ def drop_rules(content: Content, path: Path) -> Content:
     _keep_join_keys_as_text(content)
     _keep_literal_keys(content, path.with_name("vocabulary.parquet"))
     for column in content["numeric"]:
-        column["cuts"] = list(map(_cut_at, column["edges"]))
+        column["cuts"] = list(itertools.accumulate(map(_cut_at, column["edges"]), max))
     return content
 
 

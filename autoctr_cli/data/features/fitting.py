@@ -12,7 +12,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.spill import Spill, Spilled
-from autoctr_cli.data.features.columns import FINE_BINS, NumericColumn, Vocabulary
+from autoctr_cli.data.features.columns import FINE_BINS, NumericColumn, Vocabulary, cuts_between
 from autoctr_cli.data.features.counting import count_values, number_values
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.rows import Rows
@@ -133,7 +133,7 @@ def _fit_numeric(spec: DatasetSpec, name: str, values: np.ndarray) -> NumericCol
     if not len(present):
         values = present = np.zeros(1)
     low, *edges, high = np.quantile(present, np.linspace(0, 1, FINE_BINS + 1), method="lower").tolist()
-    column = NumericColumn(name, spec.transform, tuple(edges), low, high)
+    column = NumericColumn(name, spec.transform, tuple(edges), low, high, cuts=cuts_between(present, edges))
     squashed = column.squash(values)
     spread = float(squashed.std())
     return replace(column, mean=float(squashed.mean()), scale=spread if spread > 1e-9 else 1.0)

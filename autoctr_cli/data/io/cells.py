@@ -36,6 +36,8 @@ NO_NUMBER = (
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
 TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
+_SIZE = r"[$€£¥]?[\d.,]*\d"
+_SHOWN_NEGATIVE = rf"^(?:\x{{2212}}({_SIZE})|\(({_SIZE})\)|({_SIZE})-)$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 CLICK = ("1", "+1", "true", "yes", "t", "y")
@@ -262,8 +264,13 @@ def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
     return _COMPARISONS[rule[1]](found, float(rule[2])).astype(np.uint8)
 
 
+def with_minus_signs(text: pa.Array) -> pa.Array:
+    """Write the negative amounts of reports, such as (1.50), 1.50- or with a typeset minus, as -1.50."""
+    return pc.replace_substring_regex(text, _SHOWN_NEGATIVE, r"-\1\2\3")
+
+
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
-    text = pc.ascii_lower(keys(chunk, column))
+    text = with_minus_signs(pc.ascii_lower(keys(chunk, column)))
     text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)

@@ -28,7 +28,7 @@ from autoctr_cli.data.io.text import may_hold
 
 EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several whole numbers
 # Without its point, a hexadecimal id such as 12e00003 would look like a number too.
-_EXPONENT = r"^-?\d\.(?P<fraction>\d{1,30})[eE](?P<plus>\+?)(?P<exponent>\d\d?)$"
+EXPONENT = r"^-?\d\.(?P<fraction>\d{1,30})[eE](?P<plus>\+?)(?P<exponent>\d\d?)$"
 _TEXT_TYPES = (pa.large_string(), pa.string_view())
 _UUID_BYTES = 16
 
@@ -107,11 +107,11 @@ def without_exponents(text: pa.Array) -> pa.Array:
     """
     if not may_hold(text, b"eE"):
         return text
-    has_exponent = pc.match_substring_regex(text, _EXPONENT)
+    has_exponent = pc.match_substring_regex(text, EXPONENT)
     if not has_exponent.true_count:
         return text
     written = text.filter(has_exponent)
-    fraction, plus, exponent = pc.extract_regex(written, _EXPONENT).flatten()
+    fraction, plus, exponent = pc.extract_regex(written, EXPONENT).flatten()
     has_every_digit = pc.greater_equal(pc.binary_length(fraction), exponent.cast(pa.int32()))
     numbers = written.cast(pa.float64())
     is_exact = pc.and_(pc.or_(pc.equal(plus, ""), has_every_digit), _are_whole(numbers, EXACT_INTEGERS))

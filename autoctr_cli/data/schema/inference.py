@@ -12,7 +12,7 @@ from autoctr_cli.data.io.layout import words
 from autoctr_cli.data.schema import time_numbers, time_text
 
 # Integers that could be ids or counts are `both`, and training weighs the two.
-Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id"]
+Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id", "nested"]
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
 _ATOMIC_NAME = re.compile(r"(.+):(token|token_seq|float)")  # as RecBole types its columns
@@ -35,8 +35,7 @@ _TIME_NAME = re.compile(
     r"(time|timestamp|(?<!candi)date|\b(ts|dt|ds|epoch|day|hour|at|when))( (s|ms|us|ns|utc))?$"
 )
 # Amounts as a spreadsheet shows them: 1,234.50 or 1 234,50 or $12 or 12 kg or 7%.
-_AMOUNT = r"^[+-]?[$€£¥]?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
-_SHOWN_NEGATIVE = r"^(\x{2212}[$€£¥]?[\d.,]+|[$€£¥]-[\d.,]+|\([$€£¥]?[\d.,]+\)|[\d.,]+-)$"
+_AMOUNT = r"^[+-]?(?:[$€£¥]-?)?\pZ?\d+([\pZ,.']\d{3})*([.,]\d+)?(\pZ?[$€£¥%]|\pZ\pL{1,4})?$"
 _VERSION = r"^\d+\.\d+\.\d\d?$"  # as like a version number as a date
 _FEW_VALUES = 16
 _NEARLY_ALL = 0.98  # above it, the few cells that are not like the rest are mistakes
@@ -50,7 +49,7 @@ _LONGEST_LOG_DAYS = 3660
 
 
 def infer_role(name: str, sample: pa.Array, list_separator: str = "|") -> Role:
-    text = pc.ascii_lower(sample)
+    text = cells.with_minus_signs(pc.ascii_lower(sample))
     text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
     numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
     if holds_lists(text, list_separator):
@@ -96,15 +95,6 @@ def word_among_numbers(name: str, sample: pa.Array) -> str | None:
     if 0 < len(others) <= 3 and _share(numeric) > 0.5:
         return others[0].as_py() if infer_role(name, text.filter(numeric)) == "numeric" else None
     return None
-
-
-def negative_among_amounts(sample: pa.Array) -> str | None:
-    """A cell such as (1.50) or 1.50-, whose spelling makes a category of a column of amounts."""
-    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.NO_NUMBER))))
-    negative = pc.match_substring_regex(text, _SHOWN_NEGATIVE)
-    amounts = pc.or_(negative, pc.match_substring_regex(text, _AMOUNT))
-    found = negative.true_count and _share(amounts) > _NEARLY_ALL and len(text.unique()) > _FEW_VALUES
-    return text.filter(negative)[0].as_py() if found else None
 
 
 def may_group_thousands(sample: pa.Array) -> bool:

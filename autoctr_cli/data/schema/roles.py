@@ -20,15 +20,22 @@ from autoctr_cli.data.schema.inference import (
     holds_durations,
     infer_role,
     may_group_thousands,
-    negative_among_amounts,
     word_among_numbers,
 )
-from autoctr_cli.data.schema.list_forms import are_in_brackets, lists_integers, own_separator, vector_width
+from autoctr_cli.data.schema.list_forms import (
+    are_in_brackets,
+    are_nested,
+    are_partly_lists,
+    lists_integers,
+    own_separator,
+    vector_width,
+)
 from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.validity import validity_columns
 
 ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
+NESTED = "it holds lists of records or of lists; unpack what you need into columns of its own"
 LEAK = "it may leak the label"
 
 
@@ -128,7 +135,8 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
         fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
     amounts = (*stated["numeric"], *having("numeric", "both"))
     numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name])))
-    notices = Notices(unknown_in_time | dict.fromkeys(having("row_id"), ROW_ID), tuple(warnings))
+    unusable = dict.fromkeys(having("row_id"), ROW_ID) | dict.fromkeys(having("nested"), NESTED)
+    notices = Notices(unknown_in_time | unusable, tuple(warnings))
     guessed = frozenset(found)
     return replace(log, learnt=dialect), Roles(numeric, tuple(fields), guessed, notices)
 
@@ -138,8 +146,12 @@ def _infer(name: str, sample: Sample, log: Log) -> Role:
     keys = sample.keys[name]
     if fold(name) in map(fold, log.spec.list_separators):
         return "multi_valued"
+    if are_nested(keys):
+        return "nested"
     if are_in_brackets(keys):
         return "numeric" if vector_width(keys) > 1 else "multi_valued"
+    if are_partly_lists(keys):
+        return "multi_valued"
     if holds_durations(keys):
         return "numeric"
     role = infer_role(name, keys, log.spec.list_separator)
@@ -153,11 +165,6 @@ def _doubts(samples: dict[str, pa.Array], inferred: list[str], stated: list[str]
             yield (
                 f"Column {name!r} counts as text, since it has {word[:60]!r} among its numbers. "
                 "If that means a missing value, leave those cells empty."
-            )
-        elif cell := negative_among_amounts(samples[name]):
-            yield (
-                f"Column {name!r} counts as text, since it has amounts such as {cell[:60]!r}. "
-                "Write them as plain numbers, like -1.5."
             )
     for name in (*inferred, *stated):
         if rounded := samples[name].filter(pc.match_substring_regex(samples[name], cells.ROUNDED)):

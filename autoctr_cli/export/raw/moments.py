@@ -12,7 +12,7 @@ from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.time_numbers import DIGITS_ONLY, SPREADSHEET_EPOCH
 from autoctr_cli.export.raw.nodes import Value
-from autoctr_cli.export.raw.text import NUMBER, is_missing, parts
+from autoctr_cli.export.raw.text import NUMBER, as_number, is_missing, parts
 
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:[0-5]\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 _ZONED = r".*[T ].*(Z|[+-]\d\d(:?\d\d)?)"
@@ -33,7 +33,7 @@ def seconds(
     Other spellings make the row unreadable, but in a `lenient` column a text without a digit is no time.
     """
     is_number, is_iso = key.matches(NUMBER), key.matches(_ISO)
-    number = is_number.choose(key, "0").cast(np.float64)
+    number = as_number(is_number.choose(key, "0"))
     unit = (number > 1e17).choose(1e9, (number > 1e14).choose(1e6, (number > 1e11).choose(1e3, 1.0)))
     is_unix = (number >= 1e8) & (number < 1e20)
     counted = is_unix.choose(number / unit, number if plain_numbers else math.nan)
@@ -112,9 +112,9 @@ def _iso(text: Value) -> Value:
 
 
 def _numbers(text: Value, separator: str, count: int) -> list[Value]:
-    return [
-        text.graph.add("StringConcat", "0", part).cast(np.float64) for part in parts(text, separator, count)
-    ]
+    """Return the first parts as numbers, with 0 for an absent one. Only a third may have a fraction."""
+    filled = [text.graph.add("StringConcat", "0", part) for part in parts(text, separator, count)]
+    return [part.cast(np.float64) for part in filled[:2]] + [as_number(part) for part in filled[2:]]
 
 
 def _civil(year: Value, month: Value, day: Value, hour: Value, minute: Value, second: Value) -> Value:

@@ -1,7 +1,7 @@
 """Write ONNX nodes as Python expressions. torch's exporter has no strings."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,14 @@ class Nodes:
         array = np.asarray(content, object if isinstance(content, str) else None)
         self.constants.append(numpy_helper.from_array(array, name := next(self._names)))
         return Value(self, name)
+
+    def branch(self, build: Callable[[], "Value"]) -> onnx.GraphProto:
+        """Return the nodes that `build` adds as a graph of their own, whose output is a tensor of strings."""
+        start = len(self.nodes)
+        output = helper.make_tensor_value_info(build().name, onnx.TensorProto.STRING, None)
+        nodes = self.nodes[start:]
+        del self.nodes[start:]
+        return helper.make_graph(nodes, next(self._names), [], [output])
 
 
 def _operator(name: str) -> Any:
@@ -69,6 +77,18 @@ class Value:
 
     def matches(self, pattern: str) -> "Value":
         return self.then("RegexFullMatch", pattern=pattern)
+
+    def rewritten(self, chosen: "Value", rewrite: Callable[[], "Value"]) -> "Value":
+        """Put the strings that `rewrite` gives in place of the `chosen` ones.
+
+        Its nodes run only for a batch in which some are chosen, so rare spellings cost the others little.
+        """
+        is_needed = chosen.cast(np.int32).then("ReduceMax", keepdims=0) > np.int32(0)
+        return is_needed.then(
+            "If",
+            then_branch=self.graph.branch(lambda: chosen.choose(rewrite(), self)),
+            else_branch=self.graph.branch(lambda: self.then("Identity")),
+        )
 
     def split(self, separator: str, **attributes: Any) -> "Value":
         """Along a new last axis, padded with empty strings."""

@@ -65,7 +65,7 @@ class Reading:
         lists -= {name for table in encoder.joins.tables for name in table.linked_by}
         names = [name for name in encoder.columns if takes_text(encoder, name) and name not in lists]
         joined = self._graph.add("Concat", *(Value(self._graph, name).as_column() for name in names), axis=1)
-        keys = text.tidied(joined, encoder.dialect)
+        keys = text.tidied(joined, encoder.dialect, names)
         return {name: keys.part(position) for position, name in enumerate(names)}
 
     def _key(self, name: str) -> Value:
@@ -119,7 +119,7 @@ class Reading:
         return text.last_reversed(self._items(name, field, separator, sequence.slots), sequence.slots)
 
     def _items(self, name: str, field: Vocabulary, separator: str, slots: int) -> Value:
-        keys = text.items(Value(self._graph, name), separator, slots, self._encoder.dialect)
+        keys = text.items(Value(self._graph, name), separator, slots, self._encoder.dialect, name)
         return keys.looked_up(self._lookups.ids(name, field, separator), UNKNOWN)
 
     def _add_side(self, name: str, table: pa.Table, positions: Value) -> None:

@@ -60,10 +60,11 @@ def test_words_among_amounts_are_missing_or_named(encode):
     assert "'on request' among its numbers" in encode(prices("on request")).summary.notices.warnings[0]
 
 
-@pytest.mark.parametrize("spelling", ["\u2212{}", "({})", "{}-", "$-{}"])
-def test_negatives_as_a_spreadsheet_shows_them_are_named(encode, spelling):
+@pytest.mark.parametrize("spelling", ["$-{}", "(${})"])
+def test_negatives_with_a_currency_are_refused_like_other_amounts_with_one(encode, spelling):
     prices = [(spelling if n % 2 else "{}").format(f"{n % 90 / 7:.2f}") for n in range(ROWS)]
-    assert "plain numbers" in encode(prices).summary.notices.warnings[0]
+    with pytest.raises(UserError, match="Write it without units"):
+        encode(prices)
 
 
 def test_na_among_codes_is_not_an_empty_cell(encode):
