@@ -270,6 +270,7 @@ class FeatureSettings(Checked):
     memory: bool | Literal["auto"] = "auto"  # auto keeps it if it helps on the validation rows
     history: Annotated[int, Field(ge=0, le=200)] = 10  # a user's latest clicks to keep, and as many others
     max_values: Count = 1_000_000  # of each key; the stalest are forgotten
+    stale_share: Annotated[float, Field(ge=0, lt=1)] = 0.25  # of the training rows, shown a live memory unfed
 
 
 DEMO = DatasetSpec(name="demo", generate=60_000, label="clicked", numeric=("price", "views", "quality"))

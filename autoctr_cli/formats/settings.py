@@ -37,13 +37,18 @@ def read_config_as_written(folder: Path) -> Content:
 
 
 def upgrade_config(config: Content) -> Content:
-    """Remove `dataset.rules`, and keep the split: version 0.1 never inferred `dataset.time`."""
+    """Remove `dataset.rules`, and keep the split and the features as they were.
+
+    Version 0.1 never inferred `dataset.time`, and showed every training row a fresh memory.
+    """
     dataset = config.get("dataset")
     # Commands that score rows have a `dataset` group too, which holds only a few keys on reading.
     if not isinstance(dataset, dict) or "infer_roles" not in dataset:
         return config
     dataset = upgrade_dataset_file(dataset)
     dataset.setdefault("split", "time" if dataset.get("time") else "random")
+    if isinstance(config.get("features"), dict):
+        config = config | {"features": {"stale_share": 0.0} | config["features"]}
     return config | {"dataset": dataset}
 
 

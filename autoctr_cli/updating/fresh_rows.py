@@ -92,8 +92,11 @@ class FreshRows:
         events = self.events(encoder)
         return events.times > self.memory.with_pending(self.admission.gains.events(events)).newest
 
-    def encoded(self, encoder: Encoder, known: np.ndarray | None = None) -> Encoded:
-        """A live memory is replayed. A frozen one shows the other rows those that are `known`."""
+    def encoded(self, encoder: Encoder, known: np.ndarray | None = None, outages: bool = False) -> Encoded:
+        """A live memory is replayed. A frozen one shows the other rows those that are `known`.
+
+        With `outages`, some rows see a live memory that has gone unfed, as the fit's training rows did.
+        """
         flat = Encoded(*map(np.concatenate, zip(*map(encoder.encode, self.chunks(encoder)), strict=True)))
         if not self.memory:
             return flat
@@ -104,7 +107,7 @@ class FreshRows:
             asking = events._replace(weights=np.zeros_like(events.weights))
             with tempfile.TemporaryFile() as file:
                 pieces = [Spill(file).put(Events.join([asking, gains.events(events)]))]
-                _, answers = replay(memory, pieces)
+                _, answers = replay(memory, pieces, training_pieces=int(outages))
                 return flat.with_recalled(answers(0).take(np.arange(len(asking.times))))
         recalled = memory.recall(events)
         if known is not None:

@@ -67,7 +67,8 @@ class Updater:
         model = self._carried(grown)
         as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
         rows = self._reweighed(as_given)
-        self._learn(model, part(rows, parts == LEARN))
+        for_training = self._with_outages(rows, grown)
+        self._learn(model, part(for_training, parts == LEARN))
         _recalibrate(model, part(rows, traffic & (parts == LEARN)), part(rows, parts == CALIBRATE), scoring)
 
         scored = part(as_given, parts == SCORE)
@@ -77,7 +78,7 @@ class Updater:
         new_logits = scored.predict(lambda encoded: model.logits(encoded, scoring)) + shift
         comparison = _compared(scored, old_logits, new_logits)
 
-        held_out = part(rows, parts != LEARN)
+        held_out = part(for_training, parts != LEARN)
         if refit:
             self._learn(model, held_out)
         else:
@@ -94,6 +95,12 @@ class Updater:
     def _kept_share(self) -> float:
         """The share of these rows' non-clicks that the model's own log would have kept."""
         return self.old.negative_rate / self.fresh.outcomes.negative_rate
+
+    def _with_outages(self, rows: Rows, encoder: Encoder) -> Rows:
+        """Show some rows an unfed memory, or training on them would undo what the fit learnt of that."""
+        if not (self.old.memory and self.old.memory.design.stale_share):
+            return rows
+        return replace(rows, features=self.fresh.encoded(encoder, outages=True))
 
     def _reweighed(self, rows: Rows) -> Rows:
         """Weigh each row by the share of it that is new, and non-clicks as the model's own log kept them."""

@@ -41,10 +41,17 @@ class MemoryDesign(Checked):
     means: tuple[float, ...] = ()  # with `scales`, of the features on the training rows
     scales: tuple[Positive, ...] = ()
     other_rates: tuple[_Rate, ...] = ()  # of the labels after the main one, which it counts alike
+    stale_share: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of the training rows, which saw an unfed memory
+    stale_after: Count = 1  # a live memory that has had no row for longer than this is reported as stale
 
     @functools.cached_property
     def rates(self) -> tuple[float, ...]:
         return self.click_rate, *self.other_rates
+
+    @property
+    def longest_outage(self) -> int:
+        """The longest time without feeding that training simulates, or 0 if it simulates none."""
+        return self.span // 2 if self.stale_share else 0
 
     def of_label(self, label: int) -> "MemoryDesign":
         """That of a memory which counts this label alone."""

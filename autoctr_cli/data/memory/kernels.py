@@ -1,7 +1,8 @@
 """The loops of a memory. Two walk through rows in order of time, and answer questions on their way.
 
 `codes` and `asked` are the positions in `states` of the rows' and the questions' values. A question sees
-the rows up to its horizon. The result does not depend on the order of rows that have the same time.
+the rows up to its horizon, and their counts and ages are those at its moment. The result does not depend on
+the order of rows that have the same time.
 """
 
 import math
@@ -95,6 +96,7 @@ def concerned(
 def recall_sums(
     values: np.ndarray,
     horizons: np.ndarray,
+    moments: np.ndarray,
     out: np.ndarray,
     columns: np.ndarray,
     known: np.ndarray,
@@ -111,15 +113,15 @@ def recall_sums(
     places, asked, rows, codes = concerned(values, horizons, columns, known, hashes, links, times)
     states = np.zeros((len(places), table.shape[1]))
     _copy(table, places, states)
-    tally(
-        states, codes, times[rows], labels[rows], weights[rows], asked, horizons, half_lives, latest_rows, out
-    )
+    times, labels, weights = times[rows], labels[rows], weights[rows]
+    tally(states, codes, times, labels, weights, asked, horizons, moments, half_lives, latest_rows, out)
 
 
 @compiled
 def recall_history(
     values: np.ndarray,
     horizons: np.ndarray,
+    moments: np.ndarray,
     out: np.ndarray,
     columns: np.ndarray,
     known: np.ndarray,
@@ -135,7 +137,9 @@ def recall_history(
     places, asked, rows, codes = concerned(values, horizons, columns, known, hashes, links, times)
     states = np.zeros((len(places), *table.shape[1:]), np.int64)
     _copy(table, places, states)
-    remember(states, codes, times[rows], labels[rows], weights[rows], items[rows], asked, horizons, out)
+    remember(
+        states, codes, times[rows], labels[rows], weights[rows], items[rows], asked, horizons, moments, out
+    )
 
 
 @compiled
@@ -187,11 +191,12 @@ def tally(
     weights: np.ndarray,
     asked: np.ndarray,
     horizons: np.ndarray,
+    moments: np.ndarray,
     half_lives: np.ndarray,
     latest_rows: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add the rows to `states`, and write each question's sums and ages, as of its horizon, to `out`."""
+    """Add the rows to `states`, and write each question's sums and ages, as of its moment, to `out`."""
     decays, row = -math.log(2) / half_lives, 0
     latest = SUMS + 2 + 2 * len(half_lives)
     for question in range(len(asked) + 1):
@@ -226,7 +231,7 @@ def tally(
                 states[at, cell + 1] += click
         if question == len(asked):
             break
-        at, now = asked[question], float(horizons[question])
+        at, now = asked[question], float(moments[question])
         out[question] = 0
         age = max(now - states[at, LAST_ROW], 0.0)
         if states[at, SUMS] > 0:
@@ -257,6 +262,7 @@ def remember(
     items: np.ndarray,
     asked: np.ndarray,
     horizons: np.ndarray,
+    moments: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """`states` are int64 [users, 2, length, 1 + columns]: entries of a time and of ids plus 1, newest first.
@@ -283,7 +289,7 @@ def remember(
                 there = entries[place, 1] > 0
                 for column in range(columns):
                     out[question, side, column, place] = entries[place, 1 + column] - 1 if there else MISSING
-                age = math.frexp(max(horizons[question] - entries[place, 0], 0) // 1_000_000 * 1.0)[1]
+                age = math.frexp(max(moments[question] - entries[place, 0], 0) // 1_000_000 * 1.0)[1]
                 out[question, side, columns, place] = min(age, AGE_BINS - 1) if there else 0
 
 

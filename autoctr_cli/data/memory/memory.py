@@ -66,6 +66,14 @@ class Memory:
         horizons[times == NO_MOMENT] = self.newest
         return horizons
 
+    def last_seen(self, horizons: np.ndarray) -> np.ndarray:
+        """Return the time of the newest row that a question with each of these horizons sees."""
+        pending = self.pending.times
+        if not len(pending):
+            return np.full(len(horizons), self.settled)
+        seen = pending.searchsorted(horizons, "right")
+        return np.maximum(np.where(seen > 0, pending[seen - 1], BEFORE_ALL), self.settled)
+
     def precedes(self, times: Any) -> Any:
         """Which rows of these times would see rows that are too new for them, perhaps themselves."""
         if self.design.lag is None:
@@ -86,13 +94,14 @@ class Memory:
             later = self.answer(asked[cut:], horizons[cut:])
             return Recalled(*map(np.concatenate, zip(of_the_fit, later, strict=True)))
         design, kernels, count = self.design, _kernels(), len(asked)
+        moments = self._moments(horizons)
         sums = np.empty((len(design.counted), count, design.tallies), np.float32)
         for number in range(len(sums)):
-            kernels.recall_sums(asked, horizons, sums[number], *self._lookups[number])
+            kernels.recall_sums(asked, horizons, moments, sums[number], *self._lookups[number])
         ids = np.empty((count, design.history_slots), np.int32)
         if histories := design.histories:
             out = ids.reshape(count, 2, len(histories.columns) + 1, histories.length)
-            kernels.recall_history(asked, horizons, out, *self._lookups[-1])
+            kernels.recall_history(asked, horizons, moments, out, *self._lookups[-1])
         return Recalled(design.standardised(design.features(sums.swapaxes(0, 1))), ids)
 
     def observe(self, rows: Events) -> "Memory":
@@ -125,16 +134,18 @@ class Memory:
         return replace(self, tables=tables, pending=rest, recent=recent.trimmed(design), settled=settled)
 
     def advance(
-        self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray
+        self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray, outages: np.ndarray | int = 0
     ) -> tuple["Memory", Recalled]:
         """Settle up to the last of these rising horizons, and `recall` the `asked` values on the way.
 
         This is for a pass in order of time, so it keeps no recent rows. `tables` stand for its own, and are
-        replaced one by one, so that the pass never holds them all twice.
+        replaced one by one, so that the pass never holds them all twice. A question that has an outage
+        is answered as if that much time had passed since its horizon, without a row.
         """
         ripe, rest = self._split(min(int(horizons[-1]), self.newest))
+        moments = self._moments(horizons, outages)
         answers = []
-        for number, (changed, out) in enumerate(walk(self.design, tables, ripe, asked, horizons)):
+        for number, (changed, out) in enumerate(walk(self.design, tables, ripe, asked, horizons, moments)):
             tables[number] = self._updated(tables[number], changed)
             answers.append(out)
         settled = int(ripe.times.max(initial=self.settled))
@@ -150,6 +161,18 @@ class Memory:
     def _seen_by_all(self) -> int:
         """The time up to which every row that is still to come sees."""
         return self.newest - (self.design.lag or 0)
+
+    def _moments(self, horizons: np.ndarray, outages: np.ndarray | int = 0) -> np.ndarray:
+        """Return the time up to which each question's counts decay.
+
+        They stop ageing after the longest outage that training simulated, so that a model is never given a
+        state that it has not seen.
+        """
+        moments = horizons + outages
+        longest = self.design.longest_outage
+        if not longest or moments.max(initial=BEFORE_ALL) <= self.settled + longest:
+            return moments
+        return np.minimum(moments, self.last_seen(horizons) + longest)
 
     def _has_late(self, rows: Events) -> bool:
         """Whether some of the rows belong before, or add a click to, a row that is in the tables."""

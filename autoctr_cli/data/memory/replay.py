@@ -9,6 +9,7 @@ import numpy as np
 from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.memory.events import Events
 from autoctr_cli.data.memory.memory import Memory, Recalled
+from autoctr_cli.data.memory.staleness import simulated_outages
 from autoctr_cli.data.schema.keys import NO_KEY, combined
 
 Piece = Spilled[Events]
@@ -32,41 +33,66 @@ class _Buckets:
                 self._spill.put([array.take(rows, 0) for array in arrays])
             )
 
+    def __contains__(self, heap: int) -> bool:
+        return heap in self._heaps
+
     def get(self, heap: int) -> list[np.ndarray]:
         return list(map(np.concatenate, zip(*(part.get() for part in self._heaps[heap]), strict=True)))
 
 
 def replay(
-    memory: Memory, pieces: Sequence[Piece], horizons: Callable[[np.ndarray], np.ndarray] | None = None
+    memory: Memory,
+    pieces: Sequence[Piece],
+    horizons: Callable[[np.ndarray], np.ndarray] | None = None,
+    training_pieces: int = 0,
 ) -> tuple[Memory, Answers]:
     """Ask and then tell `memory` of the rows in order of time, and return it with all of them.
 
-    `horizons` of the rows' times must rise with them, and by default follow the memory's lag.
+    `horizons` of the rows' times must rise with them, and by default follow the memory's lag. The first
+    `training_pieces` will be trained on, so some of their rows see the memory after a simulated outage.
     """
     times = [piece.get().times for piece in pieces]
-    starts, by_time, by_piece = (
-        np.cumsum([0, *map(len, times)]),
-        *(_Buckets(pieces[0].spill) for _ in range(2)),
-    )
-    blocks = np.empty(starts[-1], np.int32)
-    blocks[np.argsort(np.concatenate(times), kind="stable")] = np.arange(len(blocks)) // _BLOCK_ROWS
+    starts = np.cumsum([0, *map(len, times)])
+    blocks, block_starts = _blocks(np.concatenate(times))
     del times
-    for piece, start, end in zip(pieces, starts, starts[1:], strict=False):
-        by_time.add(blocks[start:end], [np.arange(start, end), *piece.get()])
-    tables, memory = list(memory.tables), replace(memory, tables=())
-    for block in range(blocks.max() + 1):
-        positions, *arrays = by_time.get(block)
-        order = np.argsort(arrays[0], kind="stable")
-        positions, rows = positions[order], Events(*arrays).take(order)
-        seen = (horizons or memory.horizons)(rows.times)
-        memory, found = memory.with_pending(rows).advance(tables, rows.values, seen)
-        by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *found])
+    events, questions, by_piece = (_Buckets(pieces[0].spill) for _ in range(3))
+    for number, piece in enumerate(pieces):
+        rows = piece.get()
+        outages = np.zeros_like(rows.times)
+        if number < training_pieces:
+            outages = simulated_outages(memory.design, rows)
+        fed_until = rows.times - outages  # a question takes its turn when its outage began
+        positions = np.arange(starts[number], starts[number + 1])
+        own_blocks = blocks[positions]
+        turns = np.where(outages > 0, block_starts[1:].searchsorted(fed_until, "right"), own_blocks)
+        events.add(own_blocks, rows)
+        questions.add(turns, [fed_until, outages, positions, rows.values])
+
+    tables = list(memory.tables)
+    memory = replace(memory, tables=())
+    for block in range(len(block_starts)):
+        memory = memory.with_pending(Events(*events.get(block)))
+        if block in questions:
+            arrays = questions.get(block)
+            order = np.argsort(arrays[0], kind="stable")
+            fed_until, outages, positions, values = (array[order] for array in arrays)
+            seen_until = (horizons or memory.horizons)(fed_until)
+            memory, recalled = memory.advance(tables, values, seen_until, outages)
+            by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *recalled])
 
     def answers(number: int) -> Recalled:
         positions, *arrays = by_piece.get(number)
         return Recalled(*arrays).take(np.argsort(positions))
 
     return memory.after_pass(tables), answers
+
+
+def _blocks(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut rows into blocks in order of time, and return each row's block and each block's first time."""
+    order = np.argsort(times, kind="stable")
+    blocks = np.empty(len(times), np.int32)
+    blocks[order] = np.arange(len(times)) // _BLOCK_ROWS
+    return blocks, times[order[::_BLOCK_ROWS]]
 
 
 def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -16,11 +16,17 @@ def key_hashes(design: MemoryDesign, key: Key, values: np.ndarray) -> np.ndarray
 
 
 def walk(
-    design: MemoryDesign, tables: Sequence[Table], rows: Events, asked: np.ndarray, horizons: np.ndarray
+    design: MemoryDesign,
+    tables: Sequence[Table],
+    rows: Events,
+    asked: np.ndarray,
+    horizons: np.ndarray,
+    moments: np.ndarray,
 ) -> Iterator[tuple[Table, np.ndarray]]:
     """Yield for each table the new states of the values that occur, and the answers about the `asked` values.
 
     The `tables` stay as they are. Each question sees the `rows` up to its horizon, and the horizons ascend.
+    Its counts and ages are those at its moment.
     """
     count = len(rows.times)
     values = np.concatenate([rows.values, asked])
@@ -35,13 +41,14 @@ def walk(
         if counts:
             answers = np.empty((len(asked), design.tallies), np.float32)
             decays = np.array(design.half_lives), np.array(design.latest_rows)
-            kernels().tally(states, *told, codes[count:], horizons, *decays, answers)
+            kernels().tally(states, *told, codes[count:], horizons, moments, *decays, answers)
         else:
             answers = np.empty((len(asked), 2, states.shape[3], states.shape[2]), np.int32)
-            kernels().remember(states, *told, rows.items, codes[count:], horizons, answers)
+            kernels().remember(states, *told, rows.items, codes[count:], horizons, moments, answers)
         yield Table(distinct, states), answers
 
 
 def states_after(design: MemoryDesign, tables: Sequence[Table], rows: Events) -> list[Table]:
     """Return for each table the new states of the values that occur in the rows."""
-    return [states for states, _ in walk(design, tables, rows, rows.values[:0], rows.times[:0])]
+    no_times = rows.times[:0]
+    return [states for states, _ in walk(design, tables, rows, rows.values[:0], no_times, no_times)]

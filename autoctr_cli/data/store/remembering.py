@@ -1,5 +1,6 @@
 """Design a data set's memory, and find what each of its rows would have seen."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.memory.design import Histories, MemoryDesign
 from autoctr_cli.data.memory.memory import Memory, Recalled
 from autoctr_cli.data.memory.replay import Answers, Piece, frozen_horizons, out_of_fold, replay, with_held_out
+from autoctr_cli.data.memory.staleness import stale_after
 from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
@@ -97,6 +99,8 @@ def _design(
         half_lives = tuple(share * span for share in _HALF_LIVES)
         design = replace(design, time=time, calendar=calendar, lag=lag, span=span)
         design = replace(design, half_lives=half_lives, latest_rows=_LATEST_ROWS)
+        if lag:
+            design = replace(design, stale_share=settings.stale_share, stale_after=stale_after(times, lag))
     if given:
         return replace(given, means=(), scales=()), times
     own_times = [times[train.known(n)] for n in range(len(train.several))] or [times]
@@ -137,10 +141,11 @@ def _live(
 ) -> dict[str, tuple[Answers, range]]:
     """Where the test rows come last, the memory that they began with is kept too, to replay them."""
     earlier = [*pieces["train"], *pieces["valid"]]
+    replay_log = functools.partial(replay, Memory.empty(design), training_pieces=len(pieces["train"]))
     if min(p.get().times.min() for p in pieces["test"]) < max(p.get().times.max() for p in earlier):
-        answers = _saved(draft / MEMORY_FILE, *replay(Memory.empty(design), [*earlier, *pieces["test"]]))
+        answers = _saved(draft / MEMORY_FILE, *replay_log([*earlier, *pieces["test"]]))
         return _shared(answers, pieces, SPLITS)
-    answers = _saved(before := draft / BEFORE_TEST_FILE, *replay(Memory.empty(design), earlier))
+    answers = _saved(before := draft / BEFORE_TEST_FILE, *replay_log(earlier))
     # Read again, so that nothing here holds the earlier tables while they are replaced.
     of_test = _saved(draft / MEMORY_FILE, *replay(load_memory(before, design), pieces["test"]))
     return _shared(answers, pieces, SPLITS[:2]) | _shared(of_test, pieces, SPLITS[2:])

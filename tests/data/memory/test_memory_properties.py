@@ -15,6 +15,7 @@ from autoctr_cli.data.memory.events import LATE_CLICK, Events
 from autoctr_cli.data.memory.kernels import distinct
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay, with_held_out
+from autoctr_cli.data.memory.staleness import simulated_outages
 from autoctr_cli.data.memory.storage import load_memory, save_memory
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, SECOND
@@ -58,8 +59,8 @@ def draw(seed, rows=200):
     return Events(rng.integers(100, size=rows) * SECOND, values, items, labels, weights)
 
 
-def replayed(design, parts, horizons=None):
-    answers = replay(Memory.empty(design), parts, horizons)[1]
+def replayed(design, parts, horizons=None, training_pieces=0):
+    answers = replay(Memory.empty(design), parts, horizons, training_pieces)[1]
     return [np.concatenate(each) for each in zip(*map(answers, range(len(parts))), strict=True)]
 
 
@@ -107,6 +108,33 @@ def test_every_feature_equals_a_naive_loop(pieces, seed, frozen):
     for row, horizon in enumerate(horizons):
         assert numbers[row] == pytest.approx(naive_numbers(design, rows, row, horizon), abs=1e-4)
         assert ids[row].tolist() == naive_history(design, rows, row, horizon)
+
+
+@seeds
+def test_a_simulated_outage_is_what_an_unfed_memory_answers(pieces, seed):
+    design = replace(LIVE, stale_share=0.5, stale_after=10 * SECOND)
+    rows = draw(seed)
+    numbers, ids = replayed(design, pieces(rows), training_pieces=3)
+    outages = simulated_outages(design, rows)
+    outages[150:] = 0  # the last piece is held out
+    assert 50 < np.count_nonzero(outages) < 100
+    for row, outage in enumerate(outages):
+        unfed = Memory.empty(design).observe(rows.take(rows.times <= rows.times[row] - design.lag - outage))
+        expected = unfed.recall(rows.take(slice(row, row + 1)))
+        assert numbers[row] == pytest.approx(expected.numbers[0], abs=1e-4)
+        assert ids[row].tolist() == expected.ids[0].tolist()
+
+
+@pytest.mark.parametrize(("stale_share", "aged"), [(0.25, 50), (0.0, 895)])
+def test_counts_age_no_further_than_the_longest_outage_of_training(stale_share, aged):
+    design = replace(LIVE, stale_share=stale_share)
+    rows = draw(0)
+    last = rows.times.max()
+    late = rows._replace(times=np.full(200, last + 900 * SECOND))
+    numbers, ids = Memory.empty(design).observe(rows).recall(late)
+    for row in range(20):
+        assert numbers[row] == pytest.approx(naive_numbers(design, rows, row, last + aged * SECOND), abs=1e-4)
+        assert ids[row].tolist() == naive_history(design, rows, row, last + aged * SECOND)
 
 
 def test_tallies_become_logarithms_and_smoothed_log_odds():
