@@ -26,7 +26,7 @@ REQUIREMENTS = {
     "onnxscript": "onnxscript>=0.6",
     "prometheus_client": "prometheus-client>=0.27",
     "rich": "rich>=13.7",
-    "uvicorn": "uvicorn>=0.58",
+    "uvicorn": "uvicorn>=0.58,<0.59",  # serve/connections.py extends its HTTP protocol, which is not public
     "yaml": "pyyaml>=6",
 }
 SERVER_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn")

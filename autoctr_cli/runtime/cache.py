@@ -46,6 +46,12 @@ class Cache:
             return [record]  # which is quicker than keeping it
         if self._clock and (of_times := self._clock.records(cells)):
             return of_times
+        if len(cells) > 1 and list in map(type, cells):
+            # A context's list is the cell of each candidate that has none, and is worth reading only once.
+            distinct = {id(cell): cell for cell in cells}
+            if len(distinct) < len(cells):
+                by_id = dict(zip(distinct, self.records(list(distinct.values()), remarks), strict=True))
+                return [by_id[id(cell)] for cell in cells]
         keys = [cell if type(cell) in _PLAIN else _key(cell) for cell in cells]
         found: list[Any] = list(map(self._known.get, keys))
         if None not in found:

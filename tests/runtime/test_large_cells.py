@@ -46,3 +46,19 @@ def test_a_bad_candidate_is_named_without_a_copy_of_the_context_for_each(bundle,
     with pytest.raises(UserError, match="row 1999, column 'at'"):
         bundle.rank(context, candidates)
     assert max(chunk_bytes) < 1e6  # With a copy for each, it would be over 12 MB.
+
+
+def test_a_list_that_most_candidates_share_is_read_once_and_scores_as_its_copies_do(bundle):
+    class History(list):
+        readings = 0
+
+        def __iter__(self):
+            History.readings += 1
+            return super().__iter__()
+
+    context = dict.fromkeys(bundle.columns) | {"seen": History(["i1", "i2"])}
+    candidates = [{"item": "i1", "seen": ["i3"]}, *({"item": f"i{number % 5}"} for number in range(500))]
+    shared = bundle.predict_labels(candidates, context)[bundle.labels[0]]
+    assert History.readings < 20
+    copies = [context | {"seen": ["i1", "i2"]} | candidate for candidate in candidates]
+    assert shared.tolist() == bundle.predict(copies).tolist()
