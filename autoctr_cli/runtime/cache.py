@@ -83,7 +83,7 @@ def _key(cell: Any) -> Hashable:
         return float, repr(cell)
     if isinstance(cell, int | str | bytes | np.generic | date | timedelta | Decimal | UUID):
         return type(cell).__name__, repr(cell)
-    if isinstance(cell, LISTS) and getattr(cell, "ndim", 1):
+    if isinstance(cell, LISTS) and getattr(cell, "ndim", 1) != 0:
         return list, *(item if type(item) in _PLAIN else _key(item) for item in cell)
     if type(cell).__name__ == "NAType":  # of pandas
         return _key(None)
