@@ -16,6 +16,7 @@ from autoctr_cli.core.zones import find_zone
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
 ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
 MAX_ITEMS = 1000
+PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # of the file at `profile_path`. The first is its key
 
 NEVER = "never"
 SAMPLED_LABELS = (
@@ -94,6 +95,7 @@ class Join(Checked):
     time: str | None = None  # the side table's column; a row gets the latest side row that is not newer
     side_key: Names | None = None  # where the side table names the key differently
     until: str | None = None  # the side table's column at which a row stops being valid
+    columns: tuple[str, ...] = ()  # the column order of a side table that has no header
 
     def __post_init__(self) -> None:
         if len(self.side_key or self.key) != len(self.key):
@@ -113,7 +115,7 @@ class DatasetSpec(Checked):
     path: str | None = None  # a file, folder or glob: text, JSON lines or Parquet
     valid_path: str | None = None  # without it, a tenth of `path`
     test_path: str | None = None  # likewise
-    profile_path: str | None = None  # KDD's userid_profile.txt
+    profile_path: str | None = None  # KDD's userid_profile.txt, as a side table
     source: str | None = None  # where to get the file at `path`
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
     label: str | Names = "label"  # of several, the first is the main one
@@ -232,6 +234,13 @@ class DatasetSpec(Checked):
             list_separators=self.list_separators,
             multiline=self.multiline,
         )
+
+    @property
+    def side_tables(self) -> tuple[Join, ...]:
+        """The `joins`, followed by the one that `profile_path` stands for."""
+        if not self.profile_path:
+            return self.joins
+        return (*self.joins, Join(self.profile_path, key=PROFILE_COLUMNS[:1], columns=PROFILE_COLUMNS))
 
     @property
     def key_columns(self) -> KeyColumns:

@@ -3,15 +3,11 @@
 import json
 from typing import Any
 
-import numpy as np
-
 from autoctr_cli import formats
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 
 
@@ -30,7 +26,7 @@ def as_json(encoder: Encoder) -> bytes:
         "timezone": dialect.timezone,
         "durations": dialect.durations,
         "fields": [_field(field, dialect, spellings, separator) for field in encoder.categorical],
-        "join": _join(encoder.profiles, dialect) if encoder.profiles else None,
+        "join": None,  # format 2 has this key
     }
     if sequences := encoder.derived.sequences:
         listed = [
@@ -73,12 +69,3 @@ def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separato
     if cells.is_literal(dialect, field.name):
         entry["literal"] = True
     return entry
-
-
-def _join(profiles: Profiles, dialect: Dialect) -> dict[str, Any]:
-    """The model's own join says what each user gets, so that one who is listed twice gets the same here."""
-    users = profiles.table[KEY].drop_null().unique()
-    users = users.filter(~np.isnan(users.to_numpy()))
-    joined = profiles.join(Chunk("", np.arange(len(users)), {KEY: users}, dialect))
-    columns = {name: cells.keys(joined, name).to_pylist() for name in JOINED}
-    return {"on": KEY, "keys": users.to_pylist(), "columns": columns}

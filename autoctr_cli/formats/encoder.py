@@ -30,6 +30,7 @@ def drop_rules(content: Content, path: Path) -> Content:
         dialect["verbatim"] = sorted(_key_columns(content))
     _keep_times_as_written(content)
     _keep_join_keys_as_text(content)
+    _join_profiles(content)
     _keep_literal_keys(content, path.with_name("vocabulary.parquet"))
     for column in content["numeric"]:
         column["cuts"] = list(itertools.accumulate(map(_cut_at, column["edges"]), max))
@@ -78,6 +79,13 @@ def _keep_join_keys_as_text(content: Content) -> None:
     """Versions up to 4 matched the keys of a join by their spelling, and stored the hashes of that."""
     for link in content.get("joins", ()):
         link["readings"] = [{"kind": "text"} for _ in link["keys"]]
+
+
+def _join_profiles(content: Content) -> None:
+    """Versions up to 4 had a join of their own for KDD's user profiles. `tables.py` migrates its file."""
+    if content.pop("profiles", False):
+        link = {"name": "profiles", "keys": ["UserID"], "readings": [{"kind": "number"}]}
+        content["joins"] = [*content.get("joins", ()), link]
 
 
 def _key_columns(content: Content) -> set[str]:

@@ -21,7 +21,6 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_writable, write_file
 from autoctr_cli.core.locks import locking
-from autoctr_cli.data.store.identity import RunData
 from autoctr_cli.formats.settings import CONFIG_FILE, read_run_config
 from autoctr_cli.runs.manifest import REQUIRED
 
@@ -175,14 +174,6 @@ def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
 def read_config(folder: Path, *commands: str) -> dict[str, Any]:
     read_manifest(folder, *commands)
     return read_run_config(folder)
-
-
-def read_run_data(folder: Path) -> RunData:
-    """Return what a run on one data set recorded of it."""
-    data = read_manifest(folder, *REQUIRED)["data"]
-    config = read_run_config(folder)
-    settings = {"dataset": config.get("dataset"), "features": config.get("features", {})}
-    return parse(RunData, data | settings, str(folder))
 
 
 def is_run(folder: Path) -> bool:

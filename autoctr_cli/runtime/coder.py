@@ -110,7 +110,7 @@ class Coder:
         """The places of a part of `Encoded`, whose every position has one of these features as its owner."""
         found = np.empty(len(owners), np.intp)
         for column in columns:
-            found[[owner in column.features for owner in owners]] = self._places[column.name, part]
+            found[[owner == column.name for owner in owners]] = self._places[column.name, part]
         return found
 
 
@@ -118,7 +118,7 @@ def _usual(name: str, encoder: Encoder) -> Iterator[str]:
     """A column's known values, commonest first, and then the keys of its side tables."""
     known = [v.values for v in encoder.categorical if (v.name, v.reading.kind) == (name, "category")]
     tables = (t for t in encoder.joins.tables if t.link.keys == (name,) and t.link.readings[0].kind != "time")
-    known += [table.keys for table in tables if table.keys is not None]
+    known += [table.keys for table in tables]
     return (text for each in known for text in each[:_ROOM].to_pylist())
 
 

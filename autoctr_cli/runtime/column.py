@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import JOINED, KEY
 from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import as_chunk
@@ -39,8 +38,7 @@ class Column:
 
     def __init__(self, name: str, encoder: Encoder, respeller: Respeller) -> None:
         self.name, self._encoder, self._respeller = name, encoder, respeller
-        self.features = {name, *JOINED} if encoder.profiles and name == KEY else {name}
-        self._flat = flat = replace(encoder, derived=Derived()).only(self.features)
+        self._flat = flat = replace(encoder, derived=Derived()).only([name])
         memory, tables = encoder.derived.memory, encoder.joins.tables
         self._is_side, self._is_hashed = name in encoder.joins.columns, bool(memory and name in memory.hashed)
         self.dialect = encoder.dialect
@@ -49,7 +47,7 @@ class Column:
         self.calendars = list({clock.calendar for clock in clocks if clock.time == name})
         # Most columns have one role, in which their usual cells need not pass through Arrow.
         roles = [*(["number"] * len(flat.numeric)), *(each.reading.kind for each in flat.categorical)]
-        roles += ["other"] * bool(self._is_side or flat.profiles)
+        roles += ["other"] * self._is_side
         roles += ["sequence" for each in encoder.derived.sequences if each.name == name]
         is_key = self._is_hashed or bool(self._keyed)
         self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)

@@ -17,8 +17,9 @@ from autoctr_cli.data.store.variants import Variants
 from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import columns_of
-from autoctr_cli.runs.directory import read_config, read_manifest, read_run_data
+from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.journal import Record, read_records, trial_name
+from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
 from autoctr_cli.space.columns import Columns

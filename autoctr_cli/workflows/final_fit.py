@@ -17,7 +17,8 @@ from autoctr_cli.ensemble.memory_value import memory_scores
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, load_scores
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.report.pages.run import CommandFormatter
-from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest, read_run_data
+from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest
+from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
 from autoctr_cli.workflows.refit import as_refit
 from autoctr_cli.workflows.setup import Setup, record_run, training_setup, with_split

@@ -56,7 +56,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     with new_run(folder):
         record_run(folder, "inspect", settings, variants, store, Workers(settings))
         content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
-        content |= {"matched": store.summary.matched} if spec.joins else {}
+        content |= {"matched": store.summary.matched} if spec.side_tables else {}
         formats.COLUMNS.write(folder / "columns.json", content)
         write_file(folder / "dataset.yaml", heading + explicit_config(written, store, flawed))
     return InspectResult(folder, folder / "dataset.yaml", spec, store, columns, warnings)

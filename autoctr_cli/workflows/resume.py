@@ -26,9 +26,9 @@ from autoctr_cli.runs.directory import (
     new_run,
     read_config,
     read_manifest,
-    read_run_data,
     resume_line,
 )
+from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.searchers.base import read_searcher
 from autoctr_cli.workflows.setup import Setup, data_facts, record_run, stored_config
 

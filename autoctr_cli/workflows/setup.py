@@ -23,7 +23,8 @@ from autoctr_cli.ensemble.memory_value import choose_variant
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.model.hardware import usable_cores
 from autoctr_cli.model.view import column_roles
-from autoctr_cli.runs.directory import describe, read_run_data
+from autoctr_cli.runs.directory import describe
+from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.studies.held_out import outcome_digest
 from autoctr_cli.training.data import TrainingData
 from autoctr_cli.training.recipe_space import RecipeSpace

@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
-import pyarrow as pa
 import pytest
 import torch
 from scipy.special import logit
@@ -21,8 +20,6 @@ from scipy.special import logit
 from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.cli.config import compose_option
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.data.features.columns import Vocabulary
-from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.ensemble.calibration import Calibration
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export import onnx_file
@@ -190,17 +187,10 @@ def test_a_model_of_numbers_alone_takes_no_ids(serve, encoder, tmp_path):
     assert [each.name for each in serve("new.csv")["session"].get_inputs()] == ["numbers"]
 
 
-def test_a_model_of_joined_profiles_alone_takes_no_numbers(serve, encoder, tmp_path):
-    (tmp_path / "users.txt").write_text("5\t1\t3\n2\t2\t4\n3\t0\t6\n2\t1\t3\n")
-    (tmp_path / "new.csv").write_text("UserID,other\n" + "".join(f"{user},x\n" for user in ["", *range(7)]))
-    age = Vocabulary("Age", pa.array(["3", "4"]), np.array([9, 9]))
-    joining = replace(
-        encoder, numeric=(), categorical=(age,), profiles=Profiles.read([tmp_path / "users.txt"])
-    )
-    save_model(tmp_path / "model", joining, [(LINEAR, Recipe())])
-    example = serve("new.csv")
-    assert [each.name for each in example["session"].get_inputs()] == ["ids"]
-    assert example["encoder"]["join"]["keys"] == [2, 3, 5]
+def test_a_model_of_categories_alone_takes_no_numbers(serve, encoder, tmp_path):
+    write_log(tmp_path / "new.csv", 50, 1)
+    save_model(tmp_path / "model", encoder.only(["user"]), [(LINEAR, Recipe())])
+    assert [graph_input.name for graph_input in serve("new.csv")["session"].get_inputs()] == ["ids"]
 
 
 def test_the_oldest_stored_model_exports(serve, tmp_path):

@@ -9,7 +9,6 @@ import pytest
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
 from autoctr_cli.runtime.coder import Coder
@@ -50,12 +49,6 @@ def test_a_number_as_text_is_read_as_by_the_encoder(cell):
     found = Coder(encoder, Respeller(encoder)).encode({"x": [cell]}, 1, {})[0]
     assert found.dense == pytest.approx(expected.dense, abs=1e-6)
     assert found.bins.tolist() == expected.bins.tolist()
-
-
-def test_kdd_profiles_come_with_the_user():
-    table = pa.table({"UserID": [2.0, 5.0], "Gender": [1.0, 2.0], "Age": [4.0, 3.0]})
-    encoder = Encoder(DIALECT, False, (), (field("Age", "3", "4"), field("UserID", "5")), Profiles(table))
-    assert_as_the_encoder(encoder, "UserID", [2, "5", 5.0, 9, None])
 
 
 def test_nested_keys_and_columns_that_some_training_files_lacked_are_read_as_in_json_lines():

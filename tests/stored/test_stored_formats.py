@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import autoctr_cli
-from autoctr_cli import formats
+from autoctr_cli import formats, runtime
 
 STORED = Path(__file__).parent
 
@@ -136,3 +136,13 @@ def test_a_stored_search_keeps_its_roles_where_inference_now_gives_others(autoct
     data = json.loads(manifest.read_text())["data"]
     assert data["features"] == then
     assert dict(data["roles"]["fields"])["tags"]["kind"] == "list"
+
+
+@only("format-3-kdd")
+def test_a_stored_model_exports_its_user_profiles_as_a_side_table(autoctr, stored):
+    autoctr("export", "model=model", "format=onnx-raw", "output=model.onnx")  # which checks its own graph
+    autoctr("export", "model=model", "format=bundle", "output=bundle")
+    columns = json.loads((stored / "model/encoder.json").read_text())["dialect"]["columns"]
+    rows = pd.read_csv(stored / "log.csv", sep="\t", names=columns, dtype=str, keep_default_na=False)
+    scores = runtime.load(stored / "bundle").predict(rows.to_dict("records"))
+    assert scores == pytest.approx(pd.read_csv(stored / "probabilities.csv").probability, abs=1e-5)

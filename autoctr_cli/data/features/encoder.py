@@ -13,7 +13,6 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Chains, Label, Labels, Rule, chains
 from autoctr_cli.data.features.columns import Coded, NumericColumn, Vocabulary
 from autoctr_cli.data.features.derived import Derived, Sequence
-from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.events import Events
@@ -44,7 +43,6 @@ class Encoder:
     label_is_count: bool
     numeric: tuple[NumericColumn, ...]
     categorical: tuple[Vocabulary, ...]
-    profiles: Profiles | None = None
     weight: str | None = None  # the column that weighs labelled rows
     positive: Rule | None = None
     joins: Joins = field(default_factory=Joins)
@@ -85,10 +83,7 @@ class Encoder:
     @property
     def read(self) -> list[str]:
         """The columns that `encode` and the memory read, joined ones included."""
-        names = list(dict.fromkeys([*self.features, *self.derived.columns]))
-        return (
-            [name for name in dict.fromkeys((*names, KEY)) if name not in JOINED] if self.profiles else names
-        )
+        return list(dict.fromkeys([*self.features, *self.derived.columns]))
 
     @property
     def features(self) -> list[str]:
@@ -147,8 +142,6 @@ class Encoder:
 
     def encode(self, chunk: Chunk) -> Encoded:
         """Of a joined chunk, without what the memory recalls."""
-        if self.profiles:
-            chunk = self.profiles.join(chunk)
         numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
         return (
@@ -207,8 +200,7 @@ class Encoder:
     def only(self, features: Collection[str]) -> "Encoder":
         numeric = tuple(column for column in self.numeric if column.name in features)
         categorical = tuple(column for column in self.categorical if column.name in features)
-        profiles = self.profiles if set(JOINED) & set(features) else None
-        kept = replace(self, numeric=numeric, categorical=categorical, profiles=profiles)
+        kept = replace(self, numeric=numeric, categorical=categorical)
         return replace(kept, joins=self.joins.only(kept.read))
 
     def for_memory(self) -> "Encoder":

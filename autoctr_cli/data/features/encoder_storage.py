@@ -4,23 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from autoctr_cli import formats
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Labels, Rule
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import replacing
 from autoctr_cli.data.features.columns import NumericColumn, Vocabulary
 from autoctr_cli.data.features.derived import Derived
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import Profiles
 from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import Link, SideTable
-
-_SIDE_FILE = "side-{}.parquet"
+from autoctr_cli.formats.tables import SIDE_FILE, read_side_table, read_table, write_table
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,6 @@ class _Header(Checked):
     label_is_count: bool
     numeric: tuple[NumericColumn, ...]
     fields: tuple[_Field, ...]  # in the order of the values file
-    profiles: bool
     weight: str | None = None
     positive: Rule | None = None
     joins: tuple[Link, ...] = ()
@@ -57,7 +52,6 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         label_is_count=encoder.label_is_count,
         numeric=encoder.numeric,
         fields=fields,
-        profiles=bool(encoder.profiles),
         weight=encoder.weight,
         positive=encoder.positive,
         joins=tuple(table.link for table in encoder.joins.tables),
@@ -68,11 +62,9 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
     )
     values = pa.chunked_array([v.values for v in encoder.categorical], pa.string())
     counts = pa.chunked_array([v.counts for v in encoder.categorical], pa.int64())
-    _write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
-    if encoder.profiles:
-        _write_table(folder / "profiles.parquet", encoder.profiles.table)
+    write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
     for number, side in enumerate(encoder.joins.tables):
-        _write_table(folder / _SIDE_FILE.format(number), side.table)
+        write_table(folder / SIDE_FILE.format(number), side.table)
     formats.ENCODER.write(folder / "encoder.json", plain(header))
 
 
@@ -81,23 +73,19 @@ def load_encoder(folder: Path) -> Encoder:
     header = formats.ENCODER.load(_Header, path)
     if unsound := [column.name for column in header.numeric if not column.is_sound]:
         raise UserError(f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right.")
-    table, start, vocabularies = _read_table(folder / "vocabulary.parquet"), 0, []
+    table, start, vocabularies = read_table(folder / "vocabulary.parquet"), 0, []
     if len(table) != sum(each.values for each in header.fields):
         raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
     for each in header.fields:
         part, start = table.slice(start, each.values), start + each.values
         values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
         vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
-    profiles = Profiles(_read_table(folder / "profiles.parquet")) if header.profiles else None
-    sides = (
-        SideTable(link, _read_table(folder / _SIDE_FILE.format(n))) for n, link in enumerate(header.joins)
-    )
+    sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
     return Encoder(
         dialect=header.dialect,
         label_is_count=header.label_is_count,
         numeric=header.numeric,
         categorical=tuple(vocabularies),
-        profiles=profiles,
         weight=header.weight,
         positive=header.positive,
         joins=Joins(tuple(sides)),
@@ -106,16 +94,3 @@ def load_encoder(folder: Path) -> Encoder:
         impressions=header.impressions,
         label_values=header.label_values,
     )
-
-
-def _write_table(path: Path, table: pa.Table) -> None:
-    with replacing(path) as file:
-        pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
-
-
-def _read_table(path: Path) -> pa.Table:
-    try:
-        with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read().combine_chunks()
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"{path} is missing or damaged: {error}.") from None

@@ -43,7 +43,7 @@ def encode_log(
 
     The `resolved` roles of a stored run replace the inferred ones.
     """
-    log, roles = find_roles(log)
+    log, roles = find_roles(log, is_of_stored_run=resolved is not None)
     if resolved:
         roles = resolved.in_place_of(roles)
     spec, scan = log.spec, scan_log(log, roles, spill, threads)
@@ -74,7 +74,6 @@ def encode_log(
         label_is_count=spec.label_is_count,
         numeric=tuple(numeric.values()),
         categorical=vocabularies,
-        profiles=scan.profiles,
         weight=spec.weight,
         positive=spec.main_label.positive,
         several=spec.several,

@@ -24,7 +24,6 @@ def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most:
     """
     unseen: list[list[pa.Array]] = [[] for _ in encoder.categorical]
     for chunk in chunks:
-        chunk = encoder.profiles.join(chunk) if encoder.profiles else chunk
         for found, field in zip(unseen, encoder.categorical, strict=True):
             keys = field.reading.keys(chunk, field.name).values
             found.append(keys.filter(field.ids(keys) == UNKNOWN))

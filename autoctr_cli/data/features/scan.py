@@ -1,6 +1,6 @@
 """The one parse of a log. Each chunk's columns are put aside as distinct values and each row's code."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +8,9 @@ import pyarrow as pa
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.core.spill import Spill, Spilled
-from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import is_big
-from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.impressions import parts_of, row_weights, starts_a_row
 from autoctr_cli.data.schema.label_values import values_in, values_to_keep
 from autoctr_cli.data.schema.roles import Roles
@@ -39,8 +37,7 @@ class ScannedChunk:
 class Scan:
     """A parsed log, with all that its encoder is fitted on."""
 
-    roles: Roles  # with the columns that the profiles add
-    profiles: Profiles | None
+    roles: Roles
     pieces: list[ScannedChunk]
     sample: np.ndarray  # [rows, numeric], of the training rows
     big: bool  # whether one of its files is
@@ -49,10 +46,7 @@ class Scan:
 
 def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     spec, files = log.spec, log.files
-    profiles = Profiles.read(files["profile_path"]) if "profile_path" in files else None
-    columns = [*roles.columns, *filter(None, [spec.weight, KEY if profiles else None])]
-    joined = [(name, FieldType()) for name in JOINED if profiles]
-    roles = replace(roles, fields=tuple(dict.fromkeys([*roles.fields, *joined])))
+    columns = [*roles.columns, *filter(None, [spec.weight])]
     width = len(roles.numeric)
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) if len(set(roles.numeric)) < width else _SAMPLE_ROWS
     sample, pieces = _RowSample(size, width), []
@@ -64,7 +58,6 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
         labels = log.labels(chunk)
         rows = spill.put((splits, labels, row_weights(chunk, spec.weight)))
         label_values = {label.name: values_in(chunk, label) for label in ruled}
-        chunk = profiles.join(chunk) if profiles else chunk
         numbers = [_small(*each) for each in cells.numeric_columns(chunk, roles.numeric)]
         codes, keys, longest, training = [], [], [], np.flatnonzero(_counted(chunk, splits))
         for name, reading in roles.fields:
@@ -96,7 +89,7 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
         for label in ruled
         if (seen := values_to_keep(label, (piece.label_values[label.name] for piece in pieces)))
     }
-    return Scan(roles, profiles, pieces, sample.rows(), any(map(is_big, files["path"])), kept_values)
+    return Scan(roles, pieces, sample.rows(), any(map(is_big, files["path"])), kept_values)
 
 
 def _counted(chunk: Chunk, splits: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from autoctr_cli.core.compiled import compiled
+from autoctr_cli.core.hashing import combine
 from autoctr_cli.data.memory.design import AGE_BINS
 from autoctr_cli.data.memory.events import LATE_CLICK
 from autoctr_cli.data.schema.fields import MISSING
-from autoctr_cli.data.schema.hashing import combine
 
 # A value's state, as float64: the times of its last row and last click, the rows and clicks of that last
 # time, and then the pairs of rows and clicks that `MemoryDesign.sums` counts.

@@ -28,17 +28,18 @@ class Joins:
     @classmethod
     def of(cls, spec: DatasetSpec, files: Files) -> "Joins":
         """A side column whose name is taken gets that of its table in front, as in `planes.year`."""
-        if not spec.joins:
+        if not spec.side_tables:
             return cls()
         path, tables = files["path"][0], []
         names = column_names(path, spec.dialect, spec.label_names)
-        for number, join in enumerate(spec.joins):
+        file_keys = [*map(join_key, range(len(spec.joins))), "profile_path"]
+        for join, file_key in zip(spec.side_tables, file_keys, strict=False):
             try:
                 keys = tuple(names[locate(key, names, path)] for key in join.key)
             except UserError as error:
                 raise UserError(f"{error} See the key of {join.path} in dataset.joins.") from None
             join = replace(join, key=keys, side_key=join.side_key or join.key)
-            rows = SideRows.read(join, files[join_key(number)], spec.dialect)
+            rows = SideRows.read(join, files[file_key], spec.dialect)
             log_cells = functools.partial(cls(tuple(tables))._cells, spec, files["path"])
             table = SideTable.of(rows, linking.link_to(rows, log_cells, spec))
             for name in table.columns:

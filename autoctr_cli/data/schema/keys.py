@@ -49,7 +49,7 @@ def as_moments(seconds: np.ndarray) -> np.ndarray:
 
 def row_keys(chunk: Chunk, column: str, read: cells.Reader[pa.Array] = cells.keys) -> np.ndarray:
     """A uint64 hash of each cell, or NO_KEY for an empty one. Unlike ids, these tell rare values apart."""
-    from autoctr_cli.data.schema.hashing import hash_texts
+    from autoctr_cli.core.hashing import hash_texts
 
     values, codes = cells.by_value(chunk, column, read)
     _, offsets, content = (values := values.cast(pa.large_string())).buffers()
@@ -63,7 +63,7 @@ def row_keys(chunk: Chunk, column: str, read: cells.Reader[pa.Array] = cells.key
 
 def key_hash(key: str) -> np.ndarray:
     """`row_keys` of one cell that is its own key."""
-    from autoctr_cli.data.schema.hashing import hash_texts
+    from autoctr_cli.core.hashing import hash_texts
 
     content = np.frombuffer(key.encode(), np.uint8)
     return hash_texts(content, np.array([0, len(content)]))
@@ -77,7 +77,7 @@ def are_codes(keys: pa.Array) -> bool:
 
 def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
     """One hash of several columns' hashes, or NO_KEY where one of them is. Of no columns, a constant."""
-    from autoctr_cli.data.schema.hashing import combine
+    from autoctr_cli.core.hashing import combine
 
     values = np.column_stack([*parts] or [np.empty((rows, 0), np.uint64)])
     return combine(values, np.arange(values.shape[1]))

@@ -71,8 +71,11 @@ class Roles:
         return list(dict.fromkeys([*self.numeric, *(name for name, _ in self.fields)]))
 
 
-def find_roles(log: Log) -> tuple[Log, Roles]:
-    """The roles, and the log with all that it takes to read and split it."""
+def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
+    """The roles, and the log with all that it takes to read and split it.
+
+    A stored run has settled what its label means, so that is not questioned again.
+    """
     log, warnings = log.with_all_columns()
     stated, rest, time = _stated(log)
     unknown_in_time = {
@@ -82,7 +85,8 @@ def find_roles(log: Log) -> tuple[Log, Roles]:
     log = log.with_day_order(
         [*stated["timestamps"], *filter(None, [time]), *log.joins.time_keys]
     ).cut_by_time()
-    refuse_aggregated(log, rest)
+    if not is_of_stored_run:
+        refuse_aggregated(log, rest)
     spec = log.spec
     named = [name for names in stated.values() for name in names]
     sample = Sample.of(log, [*rest, *named, *filter(None, [time])])
@@ -204,6 +208,10 @@ def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
             raise UserError(f"The label {clashes[0]!r} cannot be in dataset.{key}.")
     taken = {*labels, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
     stated = {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()}
+    if spec.profile_path:  # its columns are codes, and are used even where no role is inferred
+        codes = [name for name in log.joins.tables[-1].columns if names.index(name) not in taken]
+        stated["categorical"] += codes
+        taken.update(map(names.index, codes))
     idle = log.idle
     rest = [name for i, name in enumerate(names) if i not in taken and name not in idle and spec.infer_roles]
     return stated, rest, names[others["time"]] if spec.time else None

@@ -31,7 +31,7 @@ class SideRows:
         keys = join.side_key or join.key
         linking = [*keys, *filter(None, [join.time])]
         ends = [join.until] if join.until else []
-        dialect = replace(dialect, columns=(), separator=None)
+        dialect = replace(dialect, columns=join.columns, separator=None)
         header = column_names(paths[0], dialect, linking)
         partial = [name for name in partial_columns(paths, dialect, linking) if name not in linking]
         header += [name for name in partial if fold(name) not in map(fold, header)]

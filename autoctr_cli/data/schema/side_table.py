@@ -17,8 +17,9 @@ from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.keys import NO_MOMENT, combined, row_moments
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
+from autoctr_cli.formats.tables import END, HASH, KEY, MOMENT
 
-_HASH, _MOMENT, _KEY, _END = _HIDDEN = "", " ", "  ", "   "  # no column of a file has these names
+_HIDDEN = (HASH, MOMENT, KEY, END)
 KEY_SEPARATOR = "\x1f"
 
 
@@ -41,7 +42,7 @@ class SideTable:
     def of(cls, rows: SideRows, link: Link) -> "SideTable":
         """Read the keys and the times of the rows as the link says, and refuse two rows that share them."""
         table = pa.concat_tables(_as_table(chunk, rows, link) for chunk in rows.chunks)
-        order = np.lexsort([table[name].to_numpy() for name in (_MOMENT, _HASH)])
+        order = np.lexsort([table[name].to_numpy() for name in (MOMENT, HASH)])
         side = cls(link, table.take(order).combine_chunks())
         repeats = (side.hashes[1:] == side.hashes[:-1]) & (side.moments[1:] == side.moments[:-1])
         if repeats.any():
@@ -55,9 +56,9 @@ class SideTable:
         return [name for name in self.table.column_names if name not in _HIDDEN]
 
     @property
-    def keys(self) -> pa.ChunkedArray | None:
-        """Each row's key as text, for an export that cannot hash. Older models have the hashes alone."""
-        return self.table[_KEY] if _KEY in self._hidden else None
+    def keys(self) -> pa.ChunkedArray:
+        """Each row's key as text, for an export that cannot hash."""
+        return self.table[KEY]
 
     @property
     def linked_by(self) -> list[str]:
@@ -85,10 +86,10 @@ class SideTable:
         older = self
         if self.ends is None and newer.ends is not None:
             open_ends = pa.array(np.full(len(self.table), NO_MOMENT))
-            older = replace(self, table=self.table.add_column(len(self._hidden), _END, open_ends))
+            older = replace(self, table=self.table.add_column(len(self._hidden), END, open_ends))
         theirs = newer.table.select([*older._hidden, *self.sources(newer.columns)])
         both = pa.concat_tables([theirs.rename_columns(older.table.column_names), older.table])
-        hashes, moments = (both[name].to_numpy() for name in (_HASH, _MOMENT))
+        hashes, moments = (both[name].to_numpy() for name in (HASH, MOMENT))
         order = np.lexsort([moments, hashes])
         first = np.r_[
             True, (hashes[order][1:] != hashes[order][:-1]) | (moments[order][1:] != moments[order][:-1])
@@ -142,21 +143,21 @@ class SideTable:
 
     @functools.cached_property
     def hashes(self) -> np.ndarray:
-        return self.table[_HASH].to_numpy()
+        return self.table[HASH].to_numpy()
 
     @functools.cached_property
     def moments(self) -> np.ndarray:
-        return self.table[_MOMENT].to_numpy()
+        return self.table[MOMENT].to_numpy()
 
     @functools.cached_property
     def ends(self) -> np.ndarray | None:
         """When each row stops being valid, or NO_MOMENT if it never does. None without `until`."""
-        return self.table[_END].to_numpy() if _END in self._hidden else None
+        return self.table[END].to_numpy() if END in self._hidden else None
 
     @functools.cached_property
     def exact_hashes(self) -> np.ndarray:
         """The hashes of the keys that are told from every other spelling, as `030` is not from `30`."""
-        if self.keys is None or self.link.readings[0].kind == "text":
+        if self.link.readings[0].kind == "text":
             return self.hashes
         return self.hashes[~pc.ascii_is_decimal(self.keys).to_numpy()]
 
@@ -186,10 +187,10 @@ def _hashes(chunk: Chunk, keys: Sequence[str], readings: Sequence[KeyReading]) -
 def _as_table(chunk: Chunk, rows: SideRows, link: Link) -> pa.Table:
     keys = (reading.keys(chunk, key) for key, reading in zip(rows.keys, link.readings, strict=True))
     hidden = {
-        _HASH: _hashes(chunk, rows.keys, link.readings),
-        _MOMENT: side_times.starts(chunk, rows.join.time, link),
-        _KEY: pc.binary_join_element_wise(*keys, KEY_SEPARATOR),
+        HASH: _hashes(chunk, rows.keys, link.readings),
+        MOMENT: side_times.starts(chunk, rows.join.time, link),
+        KEY: pc.binary_join_element_wise(*keys, KEY_SEPARATOR),
     }
     if rows.join.until:
-        hidden[_END] = side_times.ends(chunk, rows.join.until, link)
+        hidden[END] = side_times.ends(chunk, rows.join.until, link)
     return pa.table(hidden | {name: cells.keys(chunk, name) for name in rows.columns})

@@ -35,7 +35,7 @@ _NEARLY_ALL = 0.98
 
 def validity_columns(joins: Joins, spec: DatasetSpec) -> dict[str, str]:
     """Return each such column, with the reason to leave it out."""
-    pairs = zip(joins.tables, spec.joins, strict=True)
+    pairs = zip(joins.tables, spec.side_tables, strict=True)
     return {name: reason for table, join in pairs for name, reason in _of_table(table, join, spec)}
 
 

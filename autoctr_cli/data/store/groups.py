@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterable, Sequence
 
-from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dataset import PROFILE_COLUMNS, DatasetSpec
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.data.features.profile import JOINED
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.store.arrays import Store
 
@@ -17,7 +16,8 @@ OTHER = "other"
 def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, list[str]]:
     """Each group's features. Those without a group go under `other`, if there are groups at all."""
     features = store.encoder.features
-    unused = {fold(name) for name in (*spec.drop, *spec.columns, *JOINED, *store.summary.notices.dropped)}
+    known = (*spec.drop, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
+    unused = set(map(fold, known))
     groups = {}
     for group, names in (spec.groups or {}).items():
         for name in names:

@@ -8,7 +8,6 @@ from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import JOINED
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.column_stats import ColumnStats
@@ -85,8 +84,7 @@ def flawed_times(source: Log, encoder: Encoder) -> set[str]:
 def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
     """The data set with its roles stated, and otherwise only what differs from `dataset=file`."""
     encoder = store.encoder
-    joined = JOINED if encoder.profiles else ()
-    fields = [(v.name, v.reading.kind) for v in encoder.categorical if v.name not in joined]
+    fields = [(v.name, v.reading.kind) for v in encoder.categorical]
     explicit = replace(
         spec.anchored(),
         numeric=tuple(encoder.numbers),

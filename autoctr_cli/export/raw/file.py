@@ -1,17 +1,14 @@
 """A model's graph with the nodes that read raw columns in front of it."""
 
 import functools
-import logging
 import math
 import operator
-from dataclasses import replace
 
 import onnx
 from onnx import helper
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features.intake import output_names
-from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.export.graph import NUMBERS
 from autoctr_cli.export.onnx_check import Probe, make_probe
@@ -20,8 +17,6 @@ from autoctr_cli.export.raw.nodes import ML, PREFIX, Nodes, Value
 from autoctr_cli.export.raw.probe import raw_probe
 from autoctr_cli.export.raw.reading import Reading
 
-log = logging.getLogger(__name__)
-
 _OPSET, _ML_OPSET = 20, 3  # the first that splits and matches strings
 _INNER = f"{PREFIX}model/"
 
@@ -29,13 +24,6 @@ _INNER = f"{PREFIX}model/"
 def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
     """With the rows to check it on. The model has no memory."""
     encoder, names = model.encoder, output_names(model.encoder)
-    if any(table.keys is None for table in encoder.joins.tables):
-        log.warning(
-            "This model kept only hashes of its side tables' keys, so the file takes their columns as "
-            "inputs: %s. One that is fitted anew, with an empty cache, holds them.",
-            ", ".join(encoder.joins.columns),
-        )
-        encoder = replace(encoder, joins=Joins())
     if taken := [name for name in encoder.columns if name in names or name.startswith(PREFIX)]:
         cure = "Rename that and refit, or use format=bundle."
         raise UserError(f"model: ONNX needs the name of its column {taken[0]!r}. {cure}")

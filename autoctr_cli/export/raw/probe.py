@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import KEY
 from autoctr_cli.data.features.respelling import Respeller
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
@@ -30,9 +29,6 @@ def raw_probe(model: Model, encoder: Encoder) -> Probe:
         linking = _linking_cells(encoder, table, len(rows), rng)
         for name in linking.keys() & inputs.keys():
             inputs[name][rows] = linking[name]
-    if encoder.profiles:
-        users = encoder.profiles.table[KEY].drop_null().to_numpy().astype(np.int64)
-        inputs[KEY][::2] = rng.choice(users, ROWS // 2).astype(str if takes_text(encoder, KEY) else float)
     columns = {name: pa.array(each.tolist()) for name, each in inputs.items()}
     chunk = Respeller(encoder).respell(Chunk("The check", np.arange(ROWS), columns, encoder.dialect), {})
     return Probe(inputs, model.probabilities(encoder.encode(encoder.joins.join(chunk)), Hardware()))
@@ -45,7 +41,7 @@ def _linking_cells(
     link = table.link
     changes = table.changes()
     chosen = rng.integers(len(changes.hashes), size=rows)
-    keys = table.keys.take(table.hashes.searchsorted(changes.hashes[chosen])).to_pylist()  # type: ignore[union-attr]
+    keys = table.keys.take(table.hashes.searchsorted(changes.hashes[chosen])).to_pylist()
     parts = zip(*(key.split(KEY_SEPARATOR) for key in keys), strict=True)
     linking = dict(zip(link.keys, map(list, parts), strict=True))
     for name in encoder.joins.time_keys:
@@ -83,7 +79,7 @@ def _column(encoder: Encoder, name: str, rng: np.random.Generator) -> np.ndarray
     sequence = next((each for each in encoder.derived.sequences if each.name == name), None)
     if name in (*encoder.dated, *encoder.joins.time_keys):
         pool = _times(encoder, name, rng)
-    elif numbers or (encoder.profiles and name == KEY):
+    elif numbers:
         known = [text for field in fields.values() for text in _values(field, rng) if text.isdecimal()]
         pool = [
             *(f"{x:.12g}" for each in numbers for x in each[:_VALUES].clip(-1e30, 1e30).round(9)),

@@ -12,7 +12,6 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.features import derived
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.profile import JOINED, KEY, Profiles
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
@@ -41,8 +40,6 @@ class Reading:
         ]()  # a table that ends in an empty row, and positions in it
         self._seconds = functools.cache(self._read_seconds)
         self._clocks = functools.cache(self._read_clocks)
-        if encoder.profiles:
-            self._join_profiles(encoder.profiles)
         for table in encoder.joins.tables:
             self._add_side(table.link.name, table.table.select(table.columns), self._positions(table))
 
@@ -129,22 +126,15 @@ class Reading:
         }
         chunk = Chunk(name, np.arange(len(table) + 1), padded, self._encoder.dialect)
         try:
-            replace(self._encoder, derived=derived.Derived(), profiles=None).only(padded).encode(chunk)
+            replace(self._encoder, derived=derived.Derived()).only(padded).encode(chunk)
         except UserError as error:
             raise UserError(f"The side table {name}, column{str(error).partition(', column')[2]}") from None
         self._sides |= dict.fromkeys(padded, (chunk, positions))
 
-    def _join_profiles(self, profiles: Profiles) -> None:
-        users, firsts = np.unique(profiles.table[KEY].to_numpy(), return_index=True)
-        known = dict(zip(users[~np.isnan(users)].astype(np.int64).tolist(), firsts.tolist(), strict=False))
-        user = self._numbers(KEY).part(0)
-        whole = user.floor().equals(user).choose(user, -1.0).cast(np.int64)
-        self._add_side("profiles", profiles.table.select(JOINED), whole.looked_up(known, len(profiles.table)))
-
     def _positions(self, table: SideTable) -> Value:
         """`SideTable.positions`, by the keys' text in place of their hashes. No match is the last row."""
         count, link, code = len(table.table), table.link, self._graph.constant(0)
-        split = pc.split_pattern(table.keys.combine_chunks(), KEY_SEPARATOR)  # type: ignore[union-attr]
+        split = pc.split_pattern(table.keys.combine_chunks(), KEY_SEPARATOR)
         codes = np.zeros(count, np.int64)
         for number, (name, reading) in enumerate(zip(link.keys, link.readings, strict=True)):
             coded = pc.dictionary_encode(pc.list_element(split, number))

@@ -29,7 +29,7 @@ def fit(save, load):
 def encode(save):
     def encode(encoder, rows):
         (chunk,) = read_chunks(save(rows), encoder.dialect, encoder.columns, keep_blank=True)
-        return encoder.encode(chunk)
+        return encoder.encode(encoder.joins.join(chunk))
 
     return encode
 

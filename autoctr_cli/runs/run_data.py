@@ -1,0 +1,17 @@
+"""What a run's manifest and config say of its data."""
+
+from pathlib import Path
+
+from autoctr_cli.core.checked import parse
+from autoctr_cli.data.store.identity import RunData
+from autoctr_cli.formats.settings import read_run_config
+from autoctr_cli.runs.directory import read_manifest
+from autoctr_cli.runs.manifest import REQUIRED
+
+
+def read_run_data(folder: Path) -> RunData:
+    """Return what a run on one data set recorded of it."""
+    data = read_manifest(folder, *REQUIRED)["data"]
+    config = read_run_config(folder)
+    settings = {"dataset": config.get("dataset"), "features": config.get("features", {})}
+    return parse(RunData, data | settings, str(folder))
