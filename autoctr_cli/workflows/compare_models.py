@@ -72,7 +72,7 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
     group = _first(each.group for each in scored)
     columns = None if rows.weights is None else weight, group, _first(s.keys.user for s in scored) or group
     label = scored[0].outcomes.labels[scored[0].label]
-    found = HeadToHead(settings.input, label or "", rows.counts()[0], rows.click_rate, *columns, models)
+    found = HeadToHead(str(settings.input), label or "", rows.counts()[0], rows.click_rate, *columns, models)
     for warning in (warnings := [warning for each in opened for warning in _seen(each)]):
         log.warning(warning)
     with new_run(folder):

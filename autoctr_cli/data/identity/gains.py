@@ -48,7 +48,7 @@ class Gains(NamedTuple):
     @property
     def new(self) -> np.ndarray:
         """Which rows bring a label that was not counted before."""
-        return self.shown.any(1)
+        return self.shown.max(1) > 0
 
     @property
     def adding(self) -> np.ndarray:
@@ -63,7 +63,7 @@ class Gains(NamedTuple):
         parts = []
         for amounts, label in ((self.shown, rows.labels), (self.late_clicks, np.uint8(LATE_CLICK))):
             labels = np.where(amounts.reshape(rows.labels.shape) > 0, label, np.uint8(NOT_KNOWN))
-            parts.append(rows._replace(labels=labels, weights=amounts.max(1)).take(amounts.any(1)))
+            parts.append(rows._replace(labels=labels, weights=amounts.max(1)).take(amounts.max(1) > 0))
         return Events.join(parts)
 
 
@@ -90,7 +90,8 @@ def find_gains(given: Entries, counted: Entries) -> tuple[Gains, Entries]:
         for groups, quota in quotas:
             new_clicks = _shares(new_clicks, groups, quota[:, CLICKED], np.zeros(len(groups), bool))
         # Where only some of a group's rows are new, those with a new click are taken to be among them.
-        new_rows = np.where(clicks > 0, new_clicks, weights)
+        new_rows = weights.astype(np.float64)
+        new_rows[clicks > 0] = new_clicks[clicks > 0]
         for groups, quota in quotas:
             new_rows = _shares(new_rows, groups, quota[:, SHOWN], clicks == 0)
         shown[:, label] = new_rows

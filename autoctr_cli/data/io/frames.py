@@ -92,6 +92,7 @@ def _column(frame: pd.DataFrame | pa.Table, position: int) -> pa.Array:
     # Arrow has no type for the intervals of `pd.cut`, and would guess that of objects.
     kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
     if kind == np.dtype(object) or isinstance(kind, pd.IntervalDtype | pd.SparseDtype):
-        cells = np.where(column.isna(), None, column.to_numpy(object))
+        cells = column.to_numpy(object, copy=True)
+        cells[column.isna().to_numpy(bool)] = None
         return values.decoded(objects.as_array(cells.tolist()))
     return values.decoded(pa.array(column, from_pandas=True))

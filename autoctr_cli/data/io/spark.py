@@ -78,7 +78,7 @@ def _read_stream_log(log: Path) -> set[str]:
 
     The log has the full paths of where the stream wrote, which a copy does not keep. Each name has a UUID.
     """
-    batches = {int(name[1]): path for path in log.iterdir() if (name := _BATCH_FILE.fullmatch(path.name))}
+    batches = {int(match[1]): path for path in log.iterdir() if (match := _BATCH_FILE.fullmatch(path.name))}
     # A compacted batch repeats all that still counts of the batches before it.
     first = max((number for number, path in batches.items() if path.suffix == ".compact"), default=0)
     names: set[str] = set()

@@ -74,7 +74,7 @@ class Events(NamedTuple):
         hashes = combined(len(labels), (column.astype(np.uint64) << 1 | 1 for column in columns))
         non_clicks: dict[int, list[int]] = {}
         for row in np.flatnonzero((labels == 0) & (weights > 0) & np.isin(hashes, hashes[late])):
-            non_clicks.setdefault(hashes[row], []).append(row)
+            non_clicks.setdefault(hashes[row], []).append(int(row))
         for row in late:
             if non_clicks.get(hashes[row]):
                 labels[non_clicks[hashes[row]].pop()] = 1

@@ -196,7 +196,9 @@ class Memory:
     @functools.cached_property
     def _lookups(self) -> list[tuple[np.ndarray, ...]]:
         """For each table, the arguments of its kernel that no question changes."""
-        design, pending, kernels, lookups = self.design, self.pending, _kernels(), []
+        design, pending, kernels = self.design, self.pending, _kernels()
+        lookups: list[tuple[np.ndarray, ...]] = []
+        own: tuple[np.ndarray, ...]
         outcomes = [pending.outcomes(label) for label in range(len(design.rates))]
         decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
         for (key, label), table in zip(design.tables, self.tables, strict=True):

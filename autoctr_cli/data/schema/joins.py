@@ -30,7 +30,8 @@ class Joins:
         """A side column whose name is taken gets that of its table in front, as in `planes.year`."""
         if not spec.side_tables:
             return cls()
-        path, tables = files["path"][0], []
+        path = files["path"][0]
+        tables: list[SideTable] = []
         names = column_names(path, spec.dialect, spec.label_names)
         file_keys = [*map(join_key, range(len(spec.joins))), "profile_path"]
         for join, file_key in zip(spec.side_tables, file_keys, strict=False):

@@ -19,7 +19,8 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.impressions import PART
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import SPLITS
-from autoctr_cli.data.store.classes import ClassCounts, LabelSummary, SplitSize
+from autoctr_cli.data.store.classes import ClassCounts
+from autoctr_cli.data.store.sizes import LabelSummary, SplitSize
 
 TIMES = "times"
 _ARRAYS: dict[str, DTypeLike] = {

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,8 @@ def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> Datas
     named = [name for group in groups for name in group if name]
     for name in among(named, notices.suspects_left_out):
         key = notices.suspects[name]
-        spec = replace(spec, **{key: (*getattr(spec, key), name)})
+        roles: dict[str, Any] = {key: (*getattr(spec, key), name)}
+        spec = replace(spec, **roles)
     return spec
 
 

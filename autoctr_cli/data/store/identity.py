@@ -15,7 +15,7 @@ from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.data.io.paths import Files, partition
 from autoctr_cli.data.schema.resolved import ResolvedRoles
-from autoctr_cli.data.store.classes import SplitSize
+from autoctr_cli.data.store.sizes import SplitSize
 from autoctr_cli.data.store.snapshot import Snapshot
 
 _NOT_ENCODED = {

@@ -14,7 +14,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.store.arrays import Store
 from autoctr_cli.data.store.cache import cached_folder
-from autoctr_cli.data.store.classes import LabelSummary, SplitSize
+from autoctr_cli.data.store.sizes import LabelSummary, SplitSize
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.page import Code, Headline, Page, Part, Sections, Table
