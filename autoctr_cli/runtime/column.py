@@ -51,8 +51,8 @@ class Column:
         roles += ["sequence" for each in encoder.derived.sequences if each.name == name]
         is_key = self._is_hashed or bool(self._keyed)
         self.is_clock = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
-        self.is_number = roles == ["number"] and not (is_key or self.calendars)
         is_temporal = name in encoder.joins.time_keys or cells.counts_seconds(encoder.dialect, name)
+        self.is_number = roles == ["number"] and not (is_key or self.calendars or is_temporal)
         self._is_category = roles == ["category"] and not (self.calendars or is_temporal)
         parts = self._parts(as_chunk({name: [None]}, 1, encoder.dialect))
         ends = list(itertools.accumulate((each.nbytes // 4 for each in parts.values()), initial=0))

@@ -62,7 +62,9 @@ FRAMES = {
     "milliseconds": LOG.assign(at=LOG["at"].dt.as_unit("ms"), idle=LOG.idle.dt.as_unit("ms")),
     "nanoseconds": LOG.assign(at=LOG["at"].dt.as_unit("ns"), idle=LOG.idle.dt.as_unit("ns")),
     "text": LOG.astype(str).assign(item=LOG.item.map("{:05d}".format), day=LOG.day.map("{} 00:00".format)),
-    "numbers": LOG.assign(at=LOG["at"].dt.as_unit("s").astype("int64"), idle=LOG.idle.dt.total_seconds()),
+    "numbers": LOG.assign(
+        at=LOG["at"].dt.as_unit("s").astype("int64"), idle=LOG.idle.dt.total_seconds().map("{}s".format)
+    ),
     "python's text": LOG.assign(idle=[str(idle.to_pytimedelta()) for idle in LOG.idle]),
 }
 
@@ -181,6 +183,20 @@ def test_a_key_that_lost_its_zeros_keeps_its_side_row_and_its_own_id(unzoned):
     rows = FRAMES["clock times"][:20].to_dict("records")
     padded = [row | {"item": f"{row['item']:03d}"} for row in rows]
     np.testing.assert_equal(bundle.predict(rows), bundle.predict(padded))
+
+
+def test_a_duration_that_lost_its_unit_is_refused(autoctr, zoned):
+    bare = LOG.assign(idle=LOG.idle.dt.as_unit("ms").astype("int64"))
+    command = f"model={zoned / 'model'}", f"input={write_csv(autoctr.folder, bare)}", "output=s.csv"
+    assert "column 'idle'" in autoctr.refusal("predict", *command)
+    with pytest.raises(UserError, match=r"column 'idle'.*not a duration with a unit"):
+        runtime.load(zoned / "bundle").predict(bare[:1].to_dict("records"))
+
+
+def test_a_duration_that_is_a_category_has_one_key_in_every_form(tmp_path, load):
+    spelt = ["0:01:30", "PT1M30S", "0 days 00:01:30", "1m 30s", "-1 day, 23:59:00", "-PT60S"] * 100
+    store = load(write_csv(tmp_path, LOG[["label"]].assign(wait=spelt)), categorical=("wait",))
+    assert store.encoder.categorical[0].values.to_pylist() == ["PT90S", "-PT60S"]
 
 
 def test_hours_are_those_of_the_timezone(tmp_path, load):

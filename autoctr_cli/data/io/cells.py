@@ -71,7 +71,7 @@ def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]
 def keys(chunk: Chunk, column: str) -> pa.Array:
     """Return category keys: trimmed text, `123.0` and `1.23E2` as `123`, and `""` for a missing value."""
     text = tidied(_texts(chunk, column), chunk.dialect, column)
-    return durations.as_seconds(text) if counts_seconds(chunk.dialect, column) else text
+    return durations.as_keys(text) if counts_seconds(chunk.dialect, column) else text
 
 
 def items(chunk: Chunk, column: str) -> lists.Items:
@@ -199,11 +199,10 @@ def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
 
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
     """Finite float64 values, with NaN for a missing one."""
-    cells = values.canonical(chunk.columns[column])
     if counts_seconds(chunk.dialect, column):
-        cells = keys(chunk, column)
-        chunk = replace(chunk, columns={column: cells})
-    elif temporal.is_temporal(cells.type):
+        return _seconds(chunk, column)
+    cells = values.canonical(chunk.columns[column])
+    if temporal.is_temporal(cells.type):
         cells = _texts(chunk, column)
     try:
         present = pc.if_else(pc.equal(cells, ""), None, cells) if pa.types.is_string(cells.type) else cells
@@ -267,6 +266,16 @@ def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
 def with_minus_signs(text: pa.Array) -> pa.Array:
     """Write the negative amounts of reports, such as (1.50), 1.50- or with a typeset minus, as -1.50."""
     return pc.replace_substring_regex(text, _SHOWN_NEGATIVE, r"-\1\2\3")
+
+
+def _seconds(chunk: Chunk, column: str) -> np.ndarray:
+    """A bare number is refused, since it may be seconds, or the milliseconds of pandas' `to_json`."""
+    text = keys(chunk, column)
+    seconds = durations.seconds(text)
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(NO_NUMBER)).to_numpy(False)
+    problem = "is not a duration with a unit, as the column's others are. Write it as 90s, 0:01:30 or PT90S."
+    chunk.refuse_any(column, np.isnan(seconds) & ~is_missing, problem)
+    return seconds
 
 
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:

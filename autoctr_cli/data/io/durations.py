@@ -4,7 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NOT_A_DURATION = "nat"  # what pandas and NumPy write for a missing one, in lower case
+from autoctr_cli.data.io import temporal
+
+_LONGEST = 9e12  # seconds; about as many microseconds fit into an int64
+_NOT_A_DURATION = "nat"  # what pandas and NumPy write for a missing one, in lower case
 
 # Each unit's length in seconds, and its spellings. Months and years have no fixed length.
 _UNITS = {
@@ -42,11 +45,13 @@ def seconds(text: pa.Array) -> np.ndarray:
     return result
 
 
-def as_seconds(text: pa.Array) -> pa.Array:
-    """Replace each duration by its seconds as a plain decimal, and NaT by nothing. Other cells stay."""
-    text = pc.if_else(pc.equal(pc.ascii_lower(text), NOT_A_DURATION), "", text)
-    values = seconds(text)
-    return pc.coalesce(pa.array(values, from_pandas=True).cast(pa.string()), text)
+def as_keys(text: pa.Array) -> pa.Array:
+    """Write each duration in one form, such as PT90S, and NaT as nothing. Other cells stay as they are."""
+    text = pc.if_else(pc.equal(pc.ascii_lower(text), _NOT_A_DURATION), "", text)
+    values = np.where(pc.equal(text, "0").to_numpy(False), 0, seconds(text)).clip(-_LONGEST, _LONGEST)
+    microseconds = np.round(np.nan_to_num(values) * 1e6).astype(np.int64)
+    typed = pa.array(microseconds, pa.duration("us"), mask=np.isnan(values))
+    return pc.coalesce(temporal.as_text(typed), text)
 
 
 def are_durations(text: pa.Array) -> bool:

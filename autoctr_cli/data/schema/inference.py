@@ -128,17 +128,17 @@ def spells_times(name: str, sample: pa.Array) -> bool:
     return bool(_TIME_NAME.search(words(name))) or _share(pc.match_substring_regex(text, _VERSION)) < 0.5
 
 
-def holds_durations(sample: pa.Array, among_numbers: bool = False) -> bool:
-    """Tell whether the filled cells are durations. A few such as `7 days` are a menu's choices, not amounts.
+def holds_durations(sample: pa.Array, is_numeric: bool = False) -> bool:
+    """Tell whether the filled cells are durations, but for bare numbers that have lost their unit.
 
-    With `among_numbers` the column is known to be numeric, and may also have bare numbers of seconds.
+    A few values such as `7 days` are a menu's choices and not amounts, unless the column `is_numeric`.
     """
-    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(time_text.NO_TIME_WORDS))))
-    if among_numbers:
-        return durations.are_durations(text.filter(pc.invert(pc.match_substring_regex(text, cells.NUMBER))))
-    return durations.are_durations(text) and (
-        durations.are_measured(text) or len(text.unique()) > _FEW_VALUES
-    )
+    filled = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(time_text.NO_TIME_WORDS))))
+    text = filled.filter(pc.invert(pc.match_substring_regex(filled, cells.NUMBER)))
+    if not durations.are_durations(text):
+        return False
+    are_amounts = durations.are_measured(text) or len(text.unique()) > _FEW_VALUES
+    return is_numeric or (are_amounts and len(text) > (1 - _NEARLY_ALL) * len(filled))
 
 
 def _counts_time(name: str, values: np.ndarray) -> bool:

@@ -117,7 +117,7 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *filter(None, [time])))
     in_seconds = (
         *(name for name in (*having("numeric"), *stated["categorical"]) if holds_durations(samples[name])),
-        *(name for name in stated["numeric"] if holds_durations(samples[name], among_numbers=True)),
+        *(name for name in stated["numeric"] if holds_durations(samples[name], is_numeric=True)),
     )
     dialect = replace(sample.spelling(log.dialect, timed), compared_time=time, durations=in_seconds)
     marks = {

@@ -1,5 +1,7 @@
 """Raw rows that reach every case of a raw graph, with what `predict` gives for them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -30,7 +32,11 @@ def raw_probe(model: Model, encoder: Encoder) -> Probe:
         for name in linking.keys() & inputs.keys():
             inputs[name][rows] = linking[name]
     columns = {name: pa.array(each.tolist()) for name, each in inputs.items()}
-    chunk = Respeller(encoder).respell(Chunk("The check", np.arange(ROWS), columns, encoder.dialect), {})
+    # The graph takes a duration as a bare number of seconds, which `predict` would refuse.
+    in_seconds = inputs.keys() & encoder.numbers.keys()
+    durations = tuple(name for name in encoder.dialect.durations if name not in in_seconds)
+    dialect = replace(encoder.dialect, durations=durations)
+    chunk = Respeller(encoder).respell(Chunk("The check", np.arange(ROWS), columns, dialect), {})
     return Probe(inputs, model.probabilities(encoder.encode(encoder.joins.join(chunk)), Hardware()))
 
 
