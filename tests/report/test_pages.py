@@ -26,6 +26,7 @@ def odd_fit(shared, small_search):
     clicked = rng.integers(2, size=600)
     table = {name: np.char.add("v", rng.integers(4, size=600).astype(str)) for name in NAMES}
     table |= {"y": clicked, "paid": 5 * clicked, "same": "a", "w": rng.integers(1, 4, 600), "t": range(600)}
+    table["score"] = clicked + rng.normal(size=600)
     folder.mkdir()
     pd.DataFrame(table).to_csv(folder / "log.csv", index=False)
     keys = {"path": str(folder / "log.csv"), "label": "y", "categorical": NAMES, "time": "t", "weight": "w"}

@@ -129,6 +129,24 @@ def test_a_sample_of_a_long_log_keeps_its_rare_clicks_and_its_click_rate(encode,
     assert encode(log).encoder.features == ["on_top"]
 
 
+@pytest.mark.parametrize("usual_impressions", [100, 1_000_000])
+def test_an_ad_report_loses_its_metrics_and_keeps_a_cause_that_explains_its_rates(encode, usual_impressions):
+    rng = np.random.default_rng(0)
+    quality = rng.uniform(0.01, 0.1, 600)
+    shown = 1 + rng.poisson(usual_impressions * rng.lognormal(size=600))
+    clicks = rng.binomial(shown, quality)
+    report = {
+        "clicked": clicks,
+        "shown": shown,
+        "quality": quality,
+        "budget": shown * rng.lognormal(size=600),
+        "x": 100 * clicks / shown,
+        "Conversions": rng.binomial(clicks, 0.2),
+        "cost_micros": clicks * rng.lognormal(size=600),
+    }
+    assert encode(pd.DataFrame(report), impressions="shown").encoder.features == ["quality", "budget"]
+
+
 def test_a_log_of_nothing_but_outcomes_is_refused_with_the_cure(log, autoctr):
     message = " ".join(autoctr.refusal("preprocess", *DATA, "dataset.drop=[user,price,is_member]").split())
     assert "'seconds' was dropped: it may leak the label" in message

@@ -79,6 +79,8 @@ def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]
         return {}
     class_rows = min(_CLASS_ROWS, _SAMPLE_CELLS // (2 * width * len(spec.label_names)))
     sample = _draw_sample(scan, class_rows)
+    if not len(sample.labels):
+        return {}
     columns = _read_columns(scan, fields, sample.positions)
     sentences: dict[str, str] = {}
     for number, (label, values) in enumerate(zip(spec.label_names, sample.labels.T, strict=True)):
