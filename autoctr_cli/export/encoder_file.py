@@ -1,6 +1,7 @@
 """The public JSON file that tells any program how raw cells become an exported model's inputs."""
 
 import json
+import re
 from typing import Any
 
 from autoctr_cli import formats
@@ -8,7 +9,10 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.features.columns import Vocabulary
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
+
+_LONG_NUMBER = re.compile(r"[1-9][0-9]{7,15}")  # from 10 ** 7 on, Java writes a double with an exponent
 
 
 def as_json(encoder: Encoder) -> bytes:
@@ -54,7 +58,7 @@ def _shared_separator(encoder: Encoder) -> str:
 
 
 def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separator: str) -> dict[str, Any]:
-    """Describe a field. Its own spellings are in its `ids` too, for clients that know only the shared."""
+    """Describe a field. Its `ids` have its own spellings and Java's too, which spares a client the rules."""
     ids = {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)}
     entry = {"column": field.name, "kind": field.reading.kind, "slots": field.reading.slots, "ids": ids}
     spellings = cells.spellings(dialect, field.name)
@@ -68,4 +72,15 @@ def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separato
         entry["list_separator"] = own_separator
     if cells.is_literal(dialect, field.name):
         entry["literal"] = True
+    else:
+        ids |= {_as_java_double(key): number for key, number in ids.items() if _is_long_number(key)}
     return entry
+
+
+def _is_long_number(key: str) -> bool:
+    return bool(_LONG_NUMBER.fullmatch(key)) and int(key) < EXACT_INTEGERS
+
+
+def _as_java_double(digits: str) -> str:
+    """Write 20000012 as 2.0000012E7."""
+    return f"{digits[0]}.{digits[1:].rstrip('0') or '0'}E{len(digits) - 1}"

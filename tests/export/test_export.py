@@ -123,6 +123,7 @@ def encoder(shared, quick, tmp_path_factory):
     (autoctr.folder / "linear.json").write_text(json.dumps(LINEAR))
     data = ["dataset=file", "dataset.path=log.csv", "dataset.label=clicked", "dataset.numeric=[price,count]"]
     roles = ["dataset.categorical=[user]", "dataset.multi_valued=[tags]", "dataset.timestamps=[at]"]
+    roles.append("dataset.split=random")
     once = ["architecture=linear.json", "ensemble=1", "baselines=none", "trainer.rare_below=2"]
     autoctr("final-fit", *data, *roles, *quick, *once, "out=trained")
     return Model.load(autoctr.folder / "trained").encoder

@@ -38,7 +38,7 @@ class NumericColumn(Checked):
     high: float
     mean: float = 0.0
     scale: float = 1.0
-    cuts: tuple[float, ...] = ()  # where each bin but the last ends: between its edge and the next value
+    cuts: tuple[float, ...] = ()  # where each bin but the last ends; by default at its edge
 
     def __post_init__(self) -> None:
         if not self.cuts:
