@@ -14,6 +14,9 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.drift import Drift
 
 _CHANCE_GAIN = 3.0  # twice the log-likelihood that two free numbers gain from noise, and a margin
+# Where nearly all of a window's ids are new, its logits hardly differ. A scale that is fitted to them says
+# nothing about the much wider logits of known ids.
+_LEAST_SPREAD = 0.15
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
     found = calibrate(valid.labels, logits + passing, valid.evidence(expit(logits + level)))
     scale, shift = found.scale, found.shift + (found.scale - 1) * passing
     if drift and drift.notable:
-        lasting = 1 + drift.persistence * (scale - 1)
+        lasting = 1 + drift.persistence * (scale - 1) if logits.std() > _LEAST_SPREAD else 1.0
         scale, shift = lasting, level_shift(valid.labels, lasting * logits + passing, valid.weights)
     return Calibration(scale, shift)
 

@@ -39,6 +39,14 @@ def test_a_trend_is_kept():
     assert shift(0.15 * (np.arange(9) - 3.5)) == pytest.approx(0.675, abs=0.08)
 
 
+def test_logits_that_hardly_differ_correct_the_level_and_not_the_scale():
+    train, valid, logits = log(0.15 * (np.arange(9) - 3.5))
+    narrow = 0.05 * (logits + 1) - 1
+    calibration = lasting_calibration(valid, narrow, find_drift(train, valid))
+    assert calibration.scale == 1
+    assert expit(calibration.apply(narrow)).mean() == pytest.approx(valid.labels.mean(), abs=0.03)
+
+
 def test_a_break_in_a_steady_log_is_kept():
     assert shift([0.0] * 8 + [-0.8]) == pytest.approx(-0.8, abs=0.1)
 
