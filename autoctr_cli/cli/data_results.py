@@ -7,6 +7,7 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
+from autoctr_cli.data.memory.notices import in_words
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.store.arrays import Store
@@ -60,6 +61,8 @@ def _(result: PredictResult, out: Console) -> None:
     say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
     if len(result.columns) > 1:
         say(out, f"Columns: {', '.join(result.columns)}")
+    if staleness := result.scored.staleness:
+        say(out, f"The memory is {in_words(staleness.seconds)} behind the latest row.")
     unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
     if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
         say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
@@ -84,6 +87,11 @@ def _(result: EvaluateResult, out: Console) -> None:
             table(out, *segments)
     if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
         table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
+    if staleness := result.scored.staleness:
+        say(
+            out,
+            f"The memory began {in_words(staleness.seconds)} behind the first row, and the replay fed it.",
+        )
     say(out, f"Run: {result.folder}")
 
 

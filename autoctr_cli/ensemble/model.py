@@ -26,7 +26,7 @@ from autoctr_cli.data.identity.ledger import Ledger
 from autoctr_cli.data.identity.storage import LEDGER_FILE, empty_ledger, ledger_in, save_ledger
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.notices import timing_notice
+from autoctr_cli.data.memory.notices import latest_time, overlap_notice
 from autoctr_cli.data.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
 from autoctr_cli.ensemble.calibration import Calibration, calibrated
 from autoctr_cli.members.base import NETWORK, StoredMember
@@ -114,15 +114,15 @@ class Model:
         path = self._memory_folder / BEFORE_TEST_FILE
         return load_memory(path, self.memory.design) if self.memory and path.exists() else None
 
-    def encode(self, chunk: Chunk, warn: Callable[[str], None]) -> Encoded:
-        """A joined chunk, with what the memory recalls of it."""
+    def encode(self, chunk: Chunk, warn: Callable[[str], None]) -> tuple[Encoded, int | None]:
+        """Return a joined chunk with what the memory recalls of it, and its latest time if it has one."""
         encoded, memory = self.encoder.encode(chunk), self.memory
         if not memory:
-            return encoded
+            return encoded, None
         events = self.encoder.events(chunk, needs_times=False)
-        if notice := timing_notice(memory, events.times):
+        if notice := overlap_notice(memory, events.times):
             warn(notice)
-        return encoded.with_recalled(memory.recall(events))
+        return encoded.with_recalled(memory.recall(events)), latest_time(events.times)
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """For rows that are sampled as the training rows were. With `count`, of the first members alone."""

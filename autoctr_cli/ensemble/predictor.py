@@ -28,6 +28,7 @@ from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, listed
 from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
+from autoctr_cli.data.memory.notices import Staleness, current_staleness, stale_notice
 from autoctr_cli.data.store.groups import among
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
@@ -59,6 +60,7 @@ class Predictor:
                 )
             self._model.ledger = self._model.ledger.until(self._model.memory.newest)
         self._respeller, self._columns = Respeller(encoder, self._model.memory), encoder.columns
+        self._last_scored: int | None = None  # the latest time among the rows of the last call
         self._labelled = LabelledReader(encoder, self._model.ledger.scheme, self._respeller)
 
     @property
@@ -70,6 +72,14 @@ class Predictor:
     def labels(self) -> list[str]:
         """What it predicts, the main label first."""
         return list(self._model.encoder.label_names)
+
+    @property
+    def staleness(self) -> Staleness | None:
+        """How far a live memory is behind the rows that were scored last, or if they had no time, behind now.
+
+        It is None for a model without a live memory.
+        """
+        return current_staleness(self._model.memory, self._last_scored)
 
     def predict(self, frame: Any) -> np.ndarray:
         """Each row's probability of the main label, from a table or dicts. Bad input raises `UserError`."""
@@ -133,12 +143,18 @@ class Predictor:
 
     def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
         model, found = self._model, []
+        latest_times: list[int] = []
         with _safe_from_forks():
             if chunk := self._read(rows, context, remarks):
                 for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
-                    encoded = model.encode(piece, functools.partial(_note, remarks))
+                    encoded, latest = model.encode(piece, functools.partial(_note, remarks))
+                    if latest is not None:
+                        latest_times.append(latest)
                     remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
                     found.append(model.probabilities(encoded, Hardware()))
+                self._last_scored = latest = max(latest_times, default=None)
+                if model.memory and (notice := stale_notice(model.memory, latest)):
+                    _note(remarks, notice)
         return intake.by_name(np.concatenate(found or [np.empty(0)]), model.encoder)
 
     def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:

@@ -22,7 +22,7 @@ from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.features.surprises import surprises, tally
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.memory.memory import Memory
-from autoctr_cli.data.memory.notices import timing_notice
+from autoctr_cli.data.memory.notices import Staleness, overlap_notice, stale_notice, staleness_at
 from autoctr_cli.data.memory.replay import Piece, replay
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.model.hardware import Hardware
@@ -34,10 +34,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ScoringStats:
-    """How many rows were scored, and how new their values were."""
+    """How many rows were scored, how new their values were, and how stale a live memory was."""
 
     rows: int
     unseen: dict[str, float]  # by column, the share of values that were rare or absent in training
+    staleness: Staleness | None = None  # for the latest row, or in a replay for the first
 
 
 class Scoring:
@@ -48,6 +49,7 @@ class Scoring:
         self._rows, self._counts = 0, {v.name: np.zeros(3, np.int64) for v in model.encoder.categorical}
         self._respeller, self._remarked = Respeller(model.encoder, model.memory), set[tuple[str, str]]()
         self._warn = functools.cache(log.warning)
+        self._staleness: Staleness | None = None
         self.outputs = output_names(model.encoder)
 
     def map(
@@ -104,6 +106,8 @@ class Scoring:
         joins = encoder.joins.only(wanted)
         read = functools.partial(encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank)
 
+        latest_times: list[int] = []  # of each chunk that is not replayed
+
         def joined(chunk: Chunk, remarks: Remarks) -> Chunk:
             chunk = joins.complete(self._respeller.respell(chunk, remarks), wanted)
             return outcomes.by_outcome(chunk) if outcomes else chunk
@@ -112,7 +116,10 @@ class Scoring:
             chunk = joined(chunk, remarks)
             if answers:
                 return chunk, encoder.encode(chunk).with_recalled(answers(number))
-            return chunk, model.encode(chunk, self._warn)
+            encoded, latest = model.encode(chunk, self._warn)
+            if latest is not None:
+                latest_times.append(latest)
+            return chunk, encoded
 
         with contextlib.ExitStack() as stack:
             if outcomes and model.memory and model.memory.design.lag:
@@ -122,6 +129,8 @@ class Scoring:
                 ]
                 answers = replay(self._memory_before(model.memory, pieces), pieces)[1] if pieces else None
             yield read(), encode
+        if model.memory and latest_times:
+            self._note_staleness(model.memory, max(latest_times))
 
     def _memory_before(self, memory: Memory, pieces: Sequence[Piece]) -> Memory:
         """The model's own, or for its test rows the one that those began with."""
@@ -132,13 +141,19 @@ class Scoring:
                 "These rows overlap the test rows, so the replay starts from the memory before those. "
                 "It does not count any test row that is not among them."
             )
-            return earlier
-        if notice := timing_notice(memory, first):
+            memory = earlier
+        elif notice := overlap_notice(memory, first):
             self._warn(notice)
+        self._note_staleness(memory, int(first[0]))
         return memory
+
+    def _note_staleness(self, memory: Memory, moment: int) -> None:
+        self._staleness = staleness_at(memory, moment)
+        if notice := stale_notice(memory, moment):
+            self._warn(notice)
 
     @property
     def scored(self) -> ScoringStats:
         """Of the rows so far."""
         unseen = {name: int(new) / max(int(of), 1) for name, (_, new, of) in self._counts.items()}
-        return ScoringStats(self._rows, unseen)
+        return ScoringStats(self._rows, unseen, self._staleness)

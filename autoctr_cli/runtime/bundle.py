@@ -15,13 +15,20 @@ from autoctr_cli.data.features.respelling import Remarks, Respeller
 from autoctr_cli.data.identity.labelled import LabelledReader
 from autoctr_cli.data.identity.observed import Observed
 from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed, without_long_repeats
-from autoctr_cli.data.memory.notices import timing_notice
+from autoctr_cli.data.memory.notices import (
+    Staleness,
+    current_staleness,
+    latest_time,
+    overlap_notice,
+    stale_notice,
+)
 from autoctr_cli.runtime.coder import Coder
 from autoctr_cli.runtime.session import graph_inputs, open_session
 from autoctr_cli.runtime.storage import read_bundle
 
 _GRAPH_ROWS = 256
-_TIMING = ("", "timing")
+_OVERLAP = ("", "overlap")
+_STALE = ("", "stale")
 
 
 class Bundle:
@@ -42,6 +49,7 @@ class Bundle:
         self._respeller, self._remarked = Respeller(encoder, self.memory), set[tuple[str, str]]()
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
         self._coder = Coder(encoder, self._respeller)
+        self._last_scored: int | None = None  # the latest time among the rows of the last call
         self.labelled = LabelledReader(encoder, self.ledger.scheme, self._respeller)
         self.predict(
             [dict.fromkeys(encoder.columns)]
@@ -56,6 +64,14 @@ class Bundle:
     def labels(self) -> list[str]:
         """What it predicts, the main label first."""
         return list(self._labels)
+
+    @property
+    def staleness(self) -> Staleness | None:
+        """How far a live memory is behind the rows that were scored last, or if they had no time, behind now.
+
+        It is None for a model without a live memory.
+        """
+        return current_staleness(self.memory, self._last_scored)
 
     def predict(self, rows: Iterable[Row]) -> np.ndarray:
         """Each row's probability of the main label, in order. Bad input raises `UserError`."""
@@ -138,8 +154,12 @@ class Bundle:
             encoded, values, times = self._encode_together(columns, count, remarks)
         if not memory:
             return encoded
-        if _TIMING not in self._remarked and (notice := timing_notice(memory, times)):
-            remarks[_TIMING] = notice
+        if _OVERLAP not in self._remarked and (notice := overlap_notice(memory, times)):
+            remarks[_OVERLAP] = notice
+        if memory.design.lag:
+            self._last_scored = latest = latest_time(times)
+            if _STALE not in self._remarked and (notice := stale_notice(memory, latest)):
+                remarks[_STALE] = notice
         return encoded.with_recalled(memory.answer(values, memory.horizons(times)))
 
     def _encode_together(

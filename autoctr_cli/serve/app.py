@@ -16,6 +16,7 @@ from autoctr_cli import __version__
 from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.core.errors import Conflict, RunError, UserError
 from autoctr_cli.data.features.intake import PROBABILITY, ranked
+from autoctr_cli.data.memory.notices import Staleness
 from autoctr_cli.runtime.bundle import Bundle
 from autoctr_cli.serve.access import Access
 from autoctr_cli.serve.bodies import NOT_AN_OBJECT, SMALL_BODY_BYTES, limited_route_class
@@ -72,11 +73,15 @@ class Observed(BaseModel):
 
 
 class Health(BaseModel):
-    """The id of the model in use, the columns that rows must have, and its labels if it has several."""
+    """The id of the model in use, the columns that rows must have, and its labels if it has several.
+
+    A model with a live memory also says how far that is behind the latest request.
+    """
 
     model: str
     columns: list[str]
     labels: list[str] = []
+    staleness: Staleness | None = None
 
 
 class Refusal(BaseModel):
@@ -153,7 +158,10 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
     async def health() -> Health:
         bundle = service.bundle
         return Health(
-            model=bundle.id, columns=bundle.columns, labels=bundle.labels if bundle.labels[1:] else []
+            model=bundle.id,
+            columns=bundle.columns,
+            labels=bundle.labels if bundle.labels[1:] else [],
+            staleness=bundle.staleness,
         )
 
     @app.get("/metrics", response_class=Response)

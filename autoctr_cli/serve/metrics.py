@@ -28,7 +28,15 @@ class Metrics:
         )
         self._model = Info("autoctr_model", "The model in use", registry=own)
         self._newest = Gauge("autoctr_memory_newest_seconds", "Time of the memory's newest row", registry=own)
+        self._behind = Gauge(
+            "autoctr_memory_staleness_seconds",
+            "How far a live memory is behind the latest request",
+            registry=own,
+        )
+        self._stale = Gauge("autoctr_memory_stale", "1 while a live memory is stale", registry=own)
 
     def describe(self, bundle: Callable[[], Bundle]) -> None:
         self._model.info({"id": bundle().id})
         self._newest.set_function(lambda: memory.newest / SECOND if (memory := bundle().memory) else 0)
+        self._behind.set_function(lambda: staleness.seconds if (staleness := bundle().staleness) else 0)
+        self._stale.set_function(lambda: staleness.stale if (staleness := bundle().staleness) else 0)

@@ -40,8 +40,15 @@ def test_it_answers_as_the_runtime_does_and_counts_that(server, bundle):
     order, probability = (each.tolist() for each in bundle.rank(ASKED[0], candidates, 3))
     answer = server.ask("/rank", {"context": ASKED[0], "candidates": candidates, "top": 3})
     assert answer == (200, {"order": order, "probability": probability})
-    assert server.ask("/health") == (200, {"model": bundle.id, "columns": bundle.columns})
+    behind = bundle.staleness.seconds
+    staleness = {"seconds": behind, "stale": True}
+    assert server.ask("/health") == (
+        200,
+        {"model": bundle.id, "columns": bundle.columns, "staleness": staleness},
+    )
     samples = server.metrics()
+    assert samples["autoctr_memory_staleness_seconds",] == behind > 86_400
+    assert samples["autoctr_memory_stale",] == 1
     assert samples["autoctr_rows_total", "/rank"] == 6
     assert samples["autoctr_requests_total", "/rank", "200"] == samples["autoctr_model_info", bundle.id] == 1
 

@@ -1,32 +1,89 @@
 """What to tell someone who gives rows that are too old or too new for a memory."""
 
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.memory.clock import BEFORE_ALL
 from autoctr_cli.data.memory.memory import Memory
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 
-_STALE_LAGS = 10
 _CLOCK_SLACK = 2 * 86_400  # seconds, for time zones
 _SPANS_AHEAD = 100  # of the training rows, where times are plain numbers
+_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
-def timing_notice(memory: Memory, times: np.ndarray) -> str | None:
-    """The words depend on the memory alone, so that they can be shown once."""
-    design, first = memory.design, int(np.minimum.reduce(times, initial=NO_MOMENT))
-    if not design.time or first == NO_MOMENT:
+@dataclass(frozen=True)
+class Staleness:
+    """How far a live memory is behind the rows that it is asked about."""
+
+    seconds: float  # from its newest row to the rows' time, beyond `dataset.refresh`
+    stale: bool  # whether that is longer than a pause in the traffic would explain
+
+
+def latest_time(times: np.ndarray) -> int | None:
+    """Return the latest of some rows' times, or None if none of the rows has one."""
+    latest = int(np.maximum.reduce(times, initial=BEFORE_ALL, where=times != NO_MOMENT))
+    return None if latest == BEFORE_ALL else latest
+
+
+def staleness_at(memory: Memory | None, moment: int | None) -> Staleness | None:
+    """Return how stale a live memory is for a row of this time. Any other memory, or no time, gives None."""
+    if not (memory and memory.design.lag) or moment is None:
         return None
-    if memory.precedes(first):
-        problem = ". Some rows are from before that, so they may see their own labels and flatter it."
-    elif design.lag and first - memory.newest > max(_STALE_LAGS * design.lag, design.half_lives[-1]):
-        problem = ", long before these rows. It was trained on fresher counts: feed it with `observe`."
-    else:
+    horizon = moment - memory.design.lag
+    last_row = memory.newest
+    if horizon - last_row > memory.design.stale_after:  # after a pause, the clock trails the first few rows
+        last_row = max(last_row, int(memory.last_seen(np.array([horizon]))[0]))
+    behind = max(horizon - last_row, 0)
+    return Staleness(behind / SECOND, behind > memory.design.stale_after)
+
+
+def current_staleness(memory: Memory | None, last_scored: int | None) -> Staleness | None:
+    """Return the staleness at the time of the rows that were scored last, or if they had none, now."""
+    if last_scored is None and memory and memory.design.calendar:
+        return staleness_at(memory, round(time.time() * SECOND))
+    return staleness_at(memory, last_scored)
+
+
+def stale_notice(memory: Memory, moment: int | None) -> str | None:
+    """Return a warning if the memory is stale for a row of this time."""
+    staleness = staleness_at(memory, moment)
+    if not (staleness and staleness.stale):
         return None
-    moment = memory.newest / SECOND
-    until = f"{np.datetime64(int(moment), 's')}".replace("T", " ") if design.calendar else f"{moment:.15g}"
-    return f"The model's memory is complete up to {until}{problem}"
+    return (
+        f"The model's memory is {in_words(staleness.seconds)} stale for these rows: it is complete up to "
+        f"{_complete_until(memory)}. Until you feed it with `observe` or `update`, expect lower scores than "
+        "the fit's."
+    )
+
+
+def overlap_notice(memory: Memory, times: np.ndarray) -> str | None:
+    """Return a warning if the memory is too new for some of these times. Its words depend on it alone."""
+    first = int(np.minimum.reduce(times, initial=NO_MOMENT))
+    if not memory.design.time or first == NO_MOMENT or not memory.precedes(first):
+        return None
+    return (
+        f"The model's memory is complete up to {_complete_until(memory)}. Some rows are from before that, "
+        "so they may see their own labels and flatter it."
+    )
+
+
+def in_words(seconds: float) -> str:
+    """Return a duration in the largest unit of which it has at least two, such as `21 hours`."""
+    for unit, length in _UNITS.items():
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return "1 second" if round(seconds) == 1 else f"{seconds:.0f} seconds"
+
+
+def _complete_until(memory: Memory) -> str:
+    seconds = memory.newest / SECOND
+    if not memory.design.calendar:
+        return f"{seconds:.15g}"
+    return str(np.datetime64(int(seconds), "s")).replace("T", " ")
 
 
 def refuse_future(memory: Memory, chunk: Chunk, times: np.ndarray) -> None:
