@@ -19,7 +19,7 @@ START = pd.Timestamp("2024-03-01")
 LIVE = "dataset.refresh=60s", "features.memory=true"
 
 
-def draw_log(days=16, rows_a_day=2400, items=10):
+def draw_log(days=16, rows_a_day=4000, items=40):
     """Only a fresh memory knows an item's appeal. The slot's effect never changes."""
     rng = np.random.default_rng(0)
     count = days * rows_a_day
@@ -54,9 +54,7 @@ def models(shared, brief_fit):
     keys = "dataset=file", f"dataset.path={folder / 'log.csv'}", "dataset.time=at", "dataset.item=item"
     variants = {"live": LIVE, "always-fed": (*LIVE, "features.stale_share=0"), "none": ["features=none"]}
     for name, variant in variants.items():
-        shared(
-            *brief_fit, *keys, *variant, "trainer.epochs=6", "trainer.max_epochs=6", f"out={folder / name}"
-        )
+        shared(*brief_fit, *keys, *variant, f"out={folder / name}")
     update = f"model={folder / 'live'}", f"input={folder / 'next.csv'}", "refit=true"
     shared("update", *update, f"out={folder / 'updated'}")
     return folder
@@ -102,7 +100,7 @@ def test_the_commands_say_how_stale_it_is_for_rows_that_begin_where_the_memory_e
 def test_python_warns_of_a_stale_memory_and_never_of_a_fed_one(autoctr, models, bundled):
     if bundled:
         autoctr("export", f"model={models / 'live'}", "format=bundle", "out=bundle")
-    model = runtime.load(autoctr.folder / "bundle") if bundled else autoctr_cli.load(models / "live")
+    model = runtime.load(autoctr.folder / "bundle/bundle") if bundled else autoctr_cli.load(models / "live")
     rows = days(8, 8.25).astype({"at": str}).to_dict("records")
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The model's memory")
