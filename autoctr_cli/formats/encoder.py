@@ -29,12 +29,20 @@ def drop_rules(content: Content, path: Path) -> Content:
     if not dialect.pop("common_spellings", False):
         dialect["verbatim"] = sorted(_key_columns(content))
     _keep_times_as_written(content)
+    _state_when_stale(content)
     _keep_join_keys_as_text(content)
     _join_profiles(content)
     _keep_literal_keys(content, path.with_name("vocabulary.parquet"))
     for column in content["numeric"]:
         column["cuts"] = list(itertools.accumulate(map(_cut_at, column["edges"]), max))
     return content
+
+
+def _state_when_stale(content: Content) -> None:
+    """Versions up to 4 did not record a log's pauses, and went by a live memory's lag and half-life."""
+    memory = (content.get("derived") or {}).get("memory") or {}
+    if memory.get("lag"):
+        memory["stale_after"] = max(10 * memory["lag"], round(memory["half_lives"][-1]))
 
 
 def _cut_at(edge: float) -> float:
