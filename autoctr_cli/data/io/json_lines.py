@@ -28,9 +28,10 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 def is_json(path: Path, encoding: str) -> bool:
     """Go by the suffix too, so that a stray first line is refused as JSON and not taken for a header."""
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
+    start = first_bytes(path, 64).decode(encoding, "ignore")
+    if path.suffix.lower() in (".jsonl", ".ndjson") and start.strip():
         return True
-    return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', first_bytes(path, 64).decode(encoding, "ignore")))
+    return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', start))
 
 
 def json_names(path: Path, encoding: str) -> list[str]:

@@ -120,7 +120,11 @@ def test_the_negative_amounts_of_reports_are_numbers(save, load, arrays, negativ
     np.testing.assert_equal(arrays(load(log(negative))), arrays(load(log("-{}"))))
 
 
-def test_a_stray_line_above_json_lines_is_named(tmp_path):
-    (path := tmp_path / "a.jsonl").write_text('// exported today\n{"a": 1, "b": 2}\n')
-    with pytest.raises(UserError, match="row 1: this is not a JSON object"):
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [('// exported today\n{"a": 1, "b": 2}\n', "row 1: this is not a JSON object"), ("", "is empty")],
+)
+def test_json_lines_that_start_with_no_object_are_refused_by_the_cause(tmp_path, content, problem):
+    (path := tmp_path / "a.jsonl").write_text(content)
+    with pytest.raises(UserError, match=problem):
         column_names(path, DIALECT, ())
