@@ -82,7 +82,7 @@ class Ledger:
         return replace(self, runs=(most, latest), inputs=self.inputs + 1), gains
 
     def trimmed(self, keep_from: int = NO_MOMENT) -> "Ledger":
-        """Forget the entries beyond the horizon, but none from `keep_from` on. Those of a time go together."""
+        """Forget the entries beyond the horizon, but none from `keep_from` on. A time is never split."""
         most, latest = self.runs
         if len(most.amounts) + len(latest.amounts) <= _SLACK * self.scheme.horizon:
             return self
