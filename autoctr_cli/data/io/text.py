@@ -20,6 +20,7 @@ Batch = tuple[np.ndarray, list[pa.Array]]  # each row's number, and the columns
 
 _BLOCK_BYTES = 1 << 20  # parses twice as fast as a block that overflows the CPU's cache
 _BIG_BYTES = 1 << 27  # from here on, a file repays the second that loading the kernels takes
+_FEW_BYTES = 1 << 14  # copying and searching these takes less than a call of NumPy
 _CHUNK_BLOCKS, _CHUNK_ROWS = 24, 200_000  # a chunk ends with the block that reaches either
 
 
@@ -113,7 +114,10 @@ def dictionary_encode(cells: pa.Array, big: bool) -> pa.DictionaryArray:
 
 def may_hold(text: pa.Array, characters: bytes) -> bool:
     """False if no cell has one of these ASCII characters, which is far quicker to learn from the bytes."""
-    return any((_bytes(text) == character).any() for character in characters)
+    content = _bytes(text)
+    if len(content) <= _FEW_BYTES:
+        return any(map(content.tobytes().__contains__, characters))
+    return any((content == character).any() for character in characters)
 
 
 def _bytes(text: pa.Array) -> np.ndarray:

@@ -88,6 +88,8 @@ def canonical(cells: pa.Array) -> pa.Array:
 
 def as_text(cells: pa.Array, durations_as_counts: bool = False) -> pa.Array:
     """Write each cell's canonical form as text. A list becomes text that `lists.split` reads back."""
+    if cells.type == pa.string():
+        return cells
     cells = canonical(cells)
     if pa.types.is_floating(cells.type):
         return _floats_as_text(cells)

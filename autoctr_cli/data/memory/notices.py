@@ -25,6 +25,8 @@ class Staleness:
 
 def latest_time(times: np.ndarray) -> int | None:
     """Return the latest of some rows' times, or None if none of the rows has one."""
+    if len(times) == 1:  # as in most requests, which a reduction would slow noticeably
+        return None if times.item() == NO_MOMENT else times.item()
     latest = int(np.maximum.reduce(times, initial=BEFORE_ALL, where=times != NO_MOMENT))
     return None if latest == BEFORE_ALL else latest
 
@@ -62,7 +64,7 @@ def stale_notice(memory: Memory, moment: int | None) -> str | None:
 
 def overlap_notice(memory: Memory, times: np.ndarray) -> str | None:
     """Return a warning if the memory is too new for some of these times. Its words depend on it alone."""
-    first = int(np.minimum.reduce(times, initial=NO_MOMENT))
+    first = times.item() if len(times) == 1 else int(np.minimum.reduce(times, initial=NO_MOMENT))
     if not memory.design.time or first == NO_MOMENT or not memory.precedes(first):
         return None
     return (

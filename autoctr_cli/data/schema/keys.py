@@ -79,5 +79,8 @@ def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
     """One hash of several columns' hashes, or NO_KEY where one of them is. Of no columns, a constant."""
     from autoctr_cli.core.hashing import combine
 
-    values = np.column_stack([*parts] or [np.empty((rows, 0), np.uint64)])
+    columns = list(parts)
+    values = np.empty((rows, len(columns)), np.uint64)  # for one row, np.column_stack is far slower
+    for position, column in enumerate(columns):
+        values[:, position] = column
     return combine(values, np.arange(values.shape[1]))

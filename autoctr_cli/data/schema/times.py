@@ -125,15 +125,22 @@ def comparing(dialect: Dialect, column: str, form: TimeForm | None) -> Dialect:
 
 def form_of(text: pa.Array, dialect: Dialect) -> TimeForm | None:
     """Return the form that says most about its zone among a sample of keys. Nothing is refused."""
-    text = pc.ascii_lower(text.take(np.arange(0, len(text), len(text) // _FORM_SAMPLE + 1)))
+    if len(text) >= _FORM_SAMPLE:
+        text = text.take(np.arange(0, len(text), len(text) // _FORM_SAMPLE + 1))
+    iso = _of_iso(text)
+    parts = _of_any_spelling(pc.ascii_lower(text), dialect) if iso is None else [iso]
+    greatest = max(_refined(part).forms.max(initial=Form.NONE) for part in parts)
+    return cast(TimeForm, Form(greatest).name.lower()) if greatest else None
+
+
+def _of_any_spelling(text: pa.Array, dialect: Dialect) -> list[Times]:
+    """Return the times that are numbers and those that are spelt out, with their forms."""
     numeric = _are_numbers(text)
     counted = _of_numbers(as_floats(text.filter(numeric)), False, have_short_years(text))
     spelt = time_text.parse(text.filter(~numeric), day_first=None)
     offsets = _stated_offsets(spelt, dialect, late=False)
     has_zone = ~np.isnan(offsets) | pc.not_equal(spelt.zone_names, "").to_numpy(False)
-    written = Times(spelt.clocks, np.where(has_zone, _zoned_forms(offsets), Form.CLOCK))
-    greatest = max(_refined(part).forms.max(initial=Form.NONE) for part in (counted, written))
-    return cast(TimeForm, Form(greatest).name.lower()) if greatest else None
+    return [counted, Times(spelt.clocks, np.where(has_zone, _zoned_forms(offsets), Form.CLOCK))]
 
 
 def common_seconds(cell: object, zone: tzinfo = UTC, refused: Collection[Form] = ()) -> float | None:
@@ -167,9 +174,11 @@ def _form_of_moment(moment: datetime) -> Form:
 
 def _refined(times: Times) -> Times:
     """Tell the dates from the other clock readings, and give no form to what is no time."""
-    forms = np.where(np.isfinite(times.seconds), times.forms, Form.NONE)
-    at_midnight = np.nan_to_num(times.seconds, posinf=0, neginf=0) % DAY_SECONDS == 0
-    return Times(times.seconds, np.where((forms == Form.CLOCK) & at_midnight, Form.DATE, forms))
+    is_time = np.isfinite(times.seconds)
+    forms = np.where(is_time, times.forms, Form.NONE.value)
+    at_midnight = np.where(is_time, times.seconds, 0) % DAY_SECONDS == 0
+    forms[at_midnight & (forms == Form.CLOCK.value)] = Form.DATE
+    return Times(times.seconds, forms)
 
 
 def _are_numbers(text: pa.Array) -> np.ndarray:
