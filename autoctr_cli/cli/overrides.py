@@ -22,22 +22,26 @@ _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
     r"|searcher\.portfolio|tracking"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
-    r"|dataset\.(impressions|refresh|positive|(sequences|list_separators|positive|label_weights|follows)\..+)"
+    r"|dataset\.(impressions|refresh|positive|timezone)"
+    r"|dataset\.(sequences|list_separators|positive|label_weights|follows|zone_names)\..+"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY, SEQUENCES_KEY, POSITIVE_KEY = "dataset.groups", "dataset.sequences", "dataset.positive"
 SEPARATORS_KEY, LABEL_KEY = "dataset.list_separators", "dataset.label"
+ZONE_NAMES_KEY = "dataset.zone_names"
 BY_LABEL = {"dataset.label_weights": "{like:2}", "dataset.follows": "{buy:click}"}
 NESTED = {  # the keys whose values are read as YAML, each with an example
     GROUPS_KEY: "{user:[a,b],ad:[c]}",
     SEQUENCES_KEY: "{watched:video_id}",
     SEPARATORS_KEY: "{tags:'^'}",
+    ZONE_NAMES_KEY: "{IST:Asia/Kolkata}",
     "dataset.joins": "[{path:users.csv,key:user_id}]",
     "dataset.crosses": "[[a,b],[a,c]]",
     "dataset.keys": "[a,[a,b]]",
     **BY_LABEL,
 }
-MAPPINGS = (GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY, POSITIVE_KEY, *BY_LABEL)  # whose keys are the user's
+# The settings that are mappings whose keys the user chooses.
+MAPPINGS = (GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY, ZONE_NAMES_KEY, POSITIVE_KEY, *BY_LABEL)
 _RULES = "{rating:>=4,event:[click,buy]}"  # `dataset.positive` by label
 _BARE_COMPARISON = r"(?<=: ) *([<>=!][^,}]*)"  # which YAML would take for its own syntax
 _BARE_COLON = r"""([{,] *[^\s{}\[\],:'"]+):(?=\S)"""  # YAML wants a space after it, and a shell does not

@@ -75,6 +75,18 @@ def test_a_command_stops_before_it_writes_anything_where_the_time_is_unclear(aut
     assert not (autoctr.folder / "run").exists()
 
 
+@pytest.mark.parametrize(
+    "key", ["dataset.zone_names.IST=Asia/Kolkata", "dataset.zone_names={IST:Asia/Kolkata}"]
+)
+def test_the_command_line_names_the_zone_of_an_abbreviation(autoctr, key):
+    write_log(autoctr.folder, shown_at=lambda rows: rows.shown_at.astype(str) + " IST")
+    assert "dataset.zone_names.IST=" in autoctr.refusal("preprocess", *LOG)
+    autoctr("inspect", *LOG, key, "out=columns")
+    autoctr("preprocess", "dataset=columns/dataset.yaml", "out=run")
+    dataset = yaml.safe_load((autoctr.folder / "run/config.yaml").read_text())["dataset"]
+    assert dataset["zone_names"] == {"IST": "Asia/Kolkata"}
+
+
 def test_a_preset_is_split_at_random_unless_a_time_is_named(autoctr):
     for preset in ("avazu", "criteo", "kdd"):
         assert (
