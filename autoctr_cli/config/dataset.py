@@ -160,10 +160,11 @@ class DatasetSpec(Checked):
 
     def __post_init__(self) -> None:
         self._check_labels()
-        if self.lag is not None and not self.time:
-            raise UserError(f"dataset.refresh={self.refresh} needs each row's time. Set dataset.time.")
-        if not self.time and (join := next((join for join in self.joins if join.is_timed), None)):
-            raise UserError(f"dataset.joins: {join.path} is joined as of a time. Set dataset.time.")
+        if self.lag is not None:
+            self._require_time(f"dataset.refresh={self.refresh} needs each row's time.")
+        for join in self.joins:
+            if join.is_timed:
+                self._require_time(f"dataset.joins: {join.path} is joined as of a time.")
         if self.label_is_count and not isinstance(self.positive, dict | None):
             raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
         if self.impressions and self.positive:
@@ -176,6 +177,11 @@ class DatasetSpec(Checked):
                     f"dataset.groups: {group!r} cannot name a group. Use letters, digits and _, "
                     "start with a letter, and avoid dense and sparse."
                 )
+
+    def _require_time(self, reason: str) -> None:
+        """Refuse a missing time, unless it is still to be inferred. Deciding the split checks it again."""
+        if not (self.time or self.infers_time):
+            raise UserError(f"{reason} Set dataset.time.")
 
     def _check_labels(self) -> None:
         """A list of one label is that label, so that it has the same cache."""
@@ -204,6 +210,12 @@ class DatasetSpec(Checked):
             Label(name, rules.get(n, shared), self.label_is_count, weights.get(n, 1.0), follows.get(n))
             for n, name in enumerate(names)
         )
+
+    @property
+    def infers_time(self) -> bool:
+        """Whether the event time is to be looked for, because none is named and the split may need one."""
+        has_held_out_files = bool(self.valid_path and self.test_path)
+        return not self.time and (self.split == "time" or (self.split == "auto" and not has_held_out_files))
 
     @property
     def label_names(self) -> tuple[str, ...]:

@@ -219,7 +219,6 @@ def test_a_timed_log_without_a_user_gets_suggestions(autoctr, shop):
     ("key", "words"),
     [
         ("dataset.refresh=soon", "a duration such as 60s"),
-        ("dataset.time=null", "Set dataset.time"),
         ("dataset.user=visitor", "'visitor'"),
         ("dataset.keys=[action]", "label"),
         ("dataset.item=action", "label"),

@@ -87,6 +87,20 @@ def test_the_command_line_names_the_zone_of_an_abbreviation(autoctr, key):
     assert dataset["zone_names"] == {"IST": "Asia/Kolkata"}
 
 
+@pytest.mark.parametrize(
+    "key", ["dataset.refresh=60s", "dataset.joins=[{path:side.csv,key:session,time:since}]"]
+)
+def test_an_inferred_time_serves_the_settings_that_need_one(autoctr, key):
+    write_log(autoctr.folder)
+    (autoctr.folder / "side.csv").write_text("session,since,tier\ns1,2024-02-01,a\ns2,2024-02-01,b\n")
+    keys = (*LOG, "dataset.user=session", key)
+    autoctr("preprocess", *keys, "out=run")
+    assert split_of(autoctr.folder / "run") == ("time", "shown_at")
+    assert "Set dataset.time" in autoctr.refusal("preprocess", *keys, "dataset.split=random")
+    write_log(autoctr.folder, shown_at=None)
+    assert "Set dataset.time" in autoctr.refusal("preprocess", *keys)
+
+
 def test_a_preset_is_split_at_random_unless_a_time_is_named(autoctr):
     for preset in ("avazu", "criteo", "kdd"):
         assert (

@@ -27,11 +27,9 @@ def with_split_decided(spec: DatasetSpec) -> DatasetSpec:
     A run stores the result, so it is continued with the same split whatever a later release would infer.
     `auto` stays only where both held-out splits have files of their own, so that there is nothing to decide.
     """
-    if spec.split == "random":
-        return spec
-    if spec.time:
+    if spec.time and spec.split != "random":
         return replace(spec, split="time")
-    if spec.split == "auto" and spec.valid_path and spec.test_path:
+    if not spec.infers_time:
         return spec
     candidates = [] if spec.generate else find_candidates(Log(spec, dataset_files(spec)))
     likely = _without_repeats([candidate for candidate in candidates if candidate.doubt is None])
