@@ -11,6 +11,7 @@ from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
+from autoctr_cli.data.schema.times import home_zone
 
 _LONG_NUMBER = re.compile(r"[1-9][0-9]{7,15}")  # from 10 ** 7 on, Java writes a double with an exponent
 
@@ -27,7 +28,7 @@ def as_json(encoder: Encoder) -> bytes:
         "missing_numbers": list(dict.fromkeys([*cells.NO_NUMBER, *no_values])),
         "spellings": spellings,
         "list_separator": separator,
-        "timezone": dialect.timezone,
+        "timezone": _zone_name(dialect),
         "durations": dialect.durations,
         "fields": [_field(field, dialect, spellings, separator) for field in encoder.categorical],
         "join": None,  # format 2 has this key
@@ -38,6 +39,11 @@ def as_json(encoder: Encoder) -> bytes:
         ]
         content["sequences"] = listed
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+
+
+def _zone_name(dialect: Dialect) -> str | None:
+    """Spell the zone as other programs expect it: `europe/berlin` as Europe/Berlin, and `-03` as -03:00."""
+    return re.sub(r"^UTC(?=[+-])", "", str(home_zone(dialect))) if dialect.timezone else None
 
 
 def _shared_spellings(encoder: Encoder) -> dict[str, str]:
