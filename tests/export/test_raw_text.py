@@ -52,8 +52,8 @@ def any_locale(request, tmp_path, monkeypatch):
 
 
 def test_numbers_and_fractions_of_seconds_are_exact(any_locale):
-    assert run(lambda x: text.numbers(x, DIALECT), NUMBERS) == list(map(float, NUMBERS))
-    assert run(lambda x: text.numbers(x, DIALECT), ["TRUE", "false"]) == [1, 0]
+    assert run(text.numbers, NUMBERS) == list(map(float, NUMBERS))
+    assert run(text.numbers, ["TRUE", "false"]) == [1, 0]
     times = ["2024-03-31T14:05:00.25Z", "1711893900.25", "45382.5"]
     seconds = run(lambda x: moments.seconds(x, "at", DIALECT, False)[0], times)
     assert seconds == [1711893900.25, 1711893900.25, 1711886400]

@@ -17,6 +17,7 @@ from autoctr_cli.data.schema import time_names, times
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.time_numbers import have_short_years
+from autoctr_cli.data.schema.time_text import NO_TIME_WORDS
 
 _GLANCE_ROWS = 2_000  # enough to see that a column holds no times
 _SAMPLE_ROWS = 100_000
@@ -153,7 +154,7 @@ def _is_in_order(seconds: np.ndarray) -> bool:
 
 
 def _filled(keys: pa.Array) -> pa.Array:
-    return keys.filter(pc.invert(pc.is_in(pc.ascii_lower(keys), pa.array([*cells.NO_NUMBER, "nat"]))))
+    return keys.filter(pc.invert(pc.is_in(pc.ascii_lower(keys), pa.array(NO_TIME_WORDS))))
 
 
 def _first_rows(log: Log, names: Sequence[str], rows: int) -> dict[str, pa.Array]:

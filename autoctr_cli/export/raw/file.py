@@ -40,7 +40,7 @@ def as_raw_onnx(model: Model) -> tuple[Probe, bytes]:
         found = Value(graph, _INNER + name)
         found = found if unreadable is None else unreadable.choose(math.nan, found)
         graph.nodes.append(helper.make_node("Identity", [found.name], [name]))
-    probe = raw_probe(model, encoder)
+    probe = raw_probe(model)
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), ["rows", *x.shape[1:]])
         for name, x in probe.inputs.items()

@@ -58,7 +58,7 @@ def seconds(
     if dialect.timezone:
         zone = times.home_zone(dialect)
         found = is_clock.choose(_shifted(found, lambda clocks: zones.to_instants(clocks, zone)), found)
-    missing = is_missing(key, dialect, "nat")
+    missing = is_missing(key, "nat")
     no_time = found.is_nan() & ~missing
     key.graph.unreadable.append(no_time & key.matches(r"(?s).*\d.*") if lenient else no_time)
     return found, missing

@@ -23,7 +23,8 @@ _VALUES = 200
 _READABLE_SECONDS = (-2 * 10**9, 7 * 10**9)  # within the years that a raw graph reads
 
 
-def raw_probe(model: Model, encoder: Encoder) -> Probe:
+def raw_probe(model: Model) -> Probe:
+    encoder = model.encoder
     rng = np.random.default_rng(0)
     inputs = {name: _column(encoder, name, rng) for name in encoder.columns}
     for table in encoder.joins.tables:

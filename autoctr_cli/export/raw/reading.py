@@ -86,7 +86,7 @@ class Reading:
                 np.array([np.take(*x) for x in cells.numeric_columns(chunk, [name] * width)]).T
             )
         if takes_text(self._encoder, name):
-            return text.numbers(self._key(name), self._encoder.dialect).as_column()
+            return text.numbers(self._key(name)).as_column()
         return Value(self._graph, name) if width > 1 else Value(self._graph, name).as_column()
 
     def _field(self, field: Vocabulary) -> Value:

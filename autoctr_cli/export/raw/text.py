@@ -82,17 +82,17 @@ def tidied(text: Value, dialect: Dialect, columns: Sequence[str]) -> Value:
     return text.matches(r"0E-\d+").choose("0", text)
 
 
-def is_missing(key: Value, dialect: Dialect, *more: str) -> Value:
-    """Of a number or a time."""
+def is_missing(key: Value, *more: str) -> Value:
+    """Tell which keys stand for a missing number or time. `more` are further words that do."""
     spelt = [text for text, meant in cells.SPELLINGS.items() if not meant]
     return key.matches(f"(?i){'|'.join(map(re.escape, [*cells.NO_NUMBER, *spelt, *more]))}")
 
 
-def numbers(key: Value, dialect: Dialect) -> Value:
+def numbers(key: Value) -> Value:
     is_truth = key.matches("(?i)true|false")
     key = is_truth.choose(key.matches("(?i)true").choose("1", "0"), key)
     readable = key.matches(NUMBER)
-    key.graph.unreadable.append(~(readable | is_missing(key, dialect)))
+    key.graph.unreadable.append(~(readable | is_missing(key)))
     return readable.choose(as_number(readable.choose(key, "0")), math.nan)
 
 
