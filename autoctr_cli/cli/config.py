@@ -80,19 +80,24 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
     for key, value in (given | overrides.text).items():
         _set(config, key, value)
-    if "infer_roles" in config.get("dataset", {}):
-        if overrides.text.get("dataset.time") and "dataset.split" not in overrides.keys:
-            config["dataset"]["split"] = "auto"  # a named time outranks a preset's or an earlier run's split
+    if "infer_roles" in config.get("dataset", {}):  # a whole data set, and not just keys for reading new rows
         config["dataset"] = upgrade_given_dataset(config["dataset"], continues_run=bool(earlier))
-    if overrides.text.get("resume") and "dataset" in earlier:
-        for key, inferring in _INFERRED.items():
-            if config["dataset"].get(key) == inferring:
-                config["dataset"][key] = earlier["dataset"].get(key)
+        _settle_split(config["dataset"], overrides, earlier)
     if config.get("trial") is not None and "ensemble" not in overrides.keys:
         config["ensemble"] = 1  # the cost on the Pareto front is that of one network
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:
         raise UserError("dataset.path is set, but the data set is the generated demo. Add dataset=file.")
     return config
+
+
+def _settle_split(dataset: dict[str, Any], overrides: Overrides, earlier: Mapping[str, Any]) -> None:
+    """Let a named time outrank a preset's or an earlier run's split. A resumed run keeps what it inferred."""
+    if overrides.text.get("dataset.time") and "dataset.split" not in overrides.keys:
+        dataset["split"] = "auto"
+    if overrides.text.get("resume") and "dataset" in earlier:
+        for key, inferring in _INFERRED.items():
+            if dataset.get(key) == inferring:
+                dataset[key] = earlier["dataset"].get(key)
 
 
 def _implies_evo(command: Command, overrides: Overrides, config_dir: Path | None) -> bool:

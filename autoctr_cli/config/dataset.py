@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, position
-from autoctr_cli.core.checked import Checked, Count, Positive
+from autoctr_cli.core.checked import Checked, Count, Positive, Share
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.zones import find_zone
 
@@ -49,8 +49,6 @@ class Dialect(Checked):
     list_separators: dict[str, str] = field(default_factory=dict)  # of the columns that have their own
     optional: tuple[str, ...] = ()  # the columns that some training files lacked
     na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
-    verbatim: tuple[str, ...] = ()  # the columns in which every such word is, as are TRUE and True
-    literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
     short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
     other_labels: tuple[str, ...] = ()
     timezone: str | None = None  # of the times that state none, and of hours and weekdays; by default UTC
@@ -59,6 +57,9 @@ class Dialect(Checked):
     compared_time: str | None = None  # the column whose times may not mix clock readings with zoned times
     input_timezone: str | None = None  # of the times that state none in one input, whatever training had
     durations: tuple[str, ...] = ()  # the columns whose durations count in seconds
+    # Only the migrations in `formats` set these three, so that a stored model reads cells as it was trained.
+    verbatim: tuple[str, ...] = ()  # the columns in which NA, null, TRUE and the like are ordinary values
+    literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
     unit_counts: tuple[str, ...] = ()  # the columns in which a typed duration counts in its own unit
 
     def __post_init__(self) -> None:
@@ -291,7 +292,7 @@ class FeatureSettings(Checked):
     memory: bool | Literal["auto"] = "auto"  # auto keeps it if it helps on the validation rows
     history: Annotated[int, Field(ge=0, le=200)] = 10  # a user's latest clicks to keep, and as many others
     max_values: Count = 1_000_000  # of each key; the stalest are forgotten
-    stale_share: Annotated[float, Field(ge=0, lt=1)] = 0.25  # of the training rows, shown a live memory unfed
+    stale_share: Share = 0.25  # of the training rows, which see a live memory as if nobody had fed it lately
 
 
 DEMO = DatasetSpec(name="demo", generate=60_000, label="clicked", numeric=("price", "views", "quality"))

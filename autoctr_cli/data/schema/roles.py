@@ -17,6 +17,7 @@ from autoctr_cli.data.schema.day_order import year_comes_last
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
 from autoctr_cli.data.schema.inference import (
     Role,
+    are_calendar_times,
     holds_durations,
     infer_role,
     may_group_thousands,
@@ -72,38 +73,35 @@ class Roles:
 
 
 def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
-    """The roles, and the log with all that it takes to read and split it.
+    """Return the log with all that it takes to read and split it, and the roles of its columns.
 
     A stored run has settled what its label means, so that is not questioned again.
     """
     log, warnings = log.with_all_columns()
-    stated, rest, time = _stated(log)
-    unknown_in_time = {
-        name: why for name, why in validity_columns(log.joins, log.spec).items() if name in rest
-    }
-    rest = [name for name in rest if name not in unknown_in_time]
-    log = log.with_day_order(
-        [*stated["timestamps"], *filter(None, [time]), *log.joins.time_keys]
-    ).cut_by_time()
+    stated, unstated, time = _stated(log)
+    validity = {name: why for name, why in validity_columns(log.joins, log.spec).items() if name in unstated}
+    unstated = [name for name in unstated if name not in validity]
+    event_time = [time] if time else []
+    log = log.with_day_order([*stated["timestamps"], *event_time, *log.joins.time_keys]).cut_by_time()
     if not is_of_stored_run:
-        refuse_aggregated(log, rest)
-    spec = log.spec
+        refuse_aggregated(log, unstated)
     named = [name for names in stated.values() for name in names]
-    sample = Sample.of(log, [*rest, *named, *filter(None, [time])])
-    samples, found = sample.keys, {name: _infer(name, sample, log) for name in rest}
+    sample = Sample.of(log, [*unstated, *named, *event_time])
+    samples = sample.keys
+    inferred = {name: _infer(name, sample, log) for name in unstated}
     # A model never meets its training times again, so only their hour and weekday can serve.
-    if time in found and infer_role("time", samples[time]) != "timestamp":
-        del found[time]
-    elif time in found:
-        found[time] = "timestamp"
+    if time in inferred and not are_calendar_times(samples[time]):
+        del inferred[time]
+    elif time in inferred:
+        inferred[time] = "timestamp"
 
     def having(*roles: Role) -> list[str]:
-        return [name for name, role in found.items() if role in roles]
+        return [name for name, role in inferred.items() if role in roles]
 
     log = log.with_day_order(having("timestamp"))
     for name in having("timestamp"):
         if log.spec.day_first is None and name != time and year_comes_last(samples[name]):
-            found[name] = "categorical"
+            inferred[name] = "categorical"
             warnings.append(
                 f"Column {name!r} counts as text, since its dates may have the day or the month first. "
                 "Add dataset.day_first=true or dataset.day_first=false."
@@ -114,35 +112,47 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
         for name in having("numeric")
         if may_group_thousands(samples[name])
     ]
-    timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *filter(None, [time])))
+    timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *event_time))
     in_seconds = (
         *(name for name in (*having("numeric"), *stated["categorical"]) if holds_durations(samples[name])),
         *(name for name in stated["numeric"] if holds_durations(samples[name], is_numeric=True)),
     )
-    dialect = replace(sample.spelling(log.dialect, timed), compared_time=time, durations=in_seconds)
-    marks = {
-        name: mark
-        for name in (*stated["multi_valued"], *having("categorical", "multi_valued", "numeric", "both"))
-        if (mark := own_separator(name, samples[name], cells.list_separator(dialect, name)))
-        and (found.get(name) not in ("numeric", "both") or lists_integers(samples[name]))
-        and fold(name) not in map(fold, spec.list_separators)
-    }
-    printed = (n for n in (*stated["multi_valued"], *having("multi_valued")) if sample.prints_lists(n))
-    marks = dict.fromkeys(printed, ",") | marks
-    dialect = replace(dialect, list_separators=marks | dialect.list_separators)
-    found |= {name: "multi_valued" for name in marks if name in found}
+    separators = _list_separators(log, sample, stated["multi_valued"], inferred)
+    inferred |= {name: "multi_valued" for name in separators if name in inferred}
+    dialect = replace(
+        sample.spelling(log.dialect, timed),
+        compared_time=time,
+        durations=in_seconds,
+        list_separators=separators | log.dialect.list_separators,
+    )
     warnings += _doubts(samples, having("categorical"), stated["categorical"])
     fields = [(name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))]
     for name in (*stated["multi_valued"], *having("multi_valued")):
-        fields.append((name, FieldType("list", spec.max_items)))
+        fields.append((name, FieldType("list", log.spec.max_items)))
     for name in (*stated["timestamps"], *having("timestamp")):
-        fields += [(name, FieldType(kind, lenient=name in found and name != time)) for kind in TIME_KINDS]
+        fields += [(name, FieldType(kind, lenient=name in inferred and name != time)) for kind in TIME_KINDS]
     amounts = (*stated["numeric"], *having("numeric", "both"))
     numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name])))
     unusable = dict.fromkeys(having("row_id"), ROW_ID) | dict.fromkeys(having("nested"), NESTED)
-    notices = Notices(unknown_in_time | unusable, tuple(warnings))
-    guessed = frozenset(found)
-    return replace(log, learnt=dialect), Roles(numeric, tuple(fields), guessed, notices)
+    notices = Notices(validity | unusable, tuple(warnings))
+    return replace(log, learnt=dialect), Roles(numeric, tuple(fields), frozenset(inferred), notices)
+
+
+def _list_separators(
+    log: Log, sample: Sample, stated_lists: list[str], inferred: dict[str, Role]
+) -> dict[str, str]:
+    """Find the columns whose items have a separator of their own, and return each with its separator."""
+    inferred_lists = [name for name, role in inferred.items() if role == "multi_valued"]
+    separators = {name: "," for name in (*stated_lists, *inferred_lists) if sample.prints_lists(name)}
+    listable = ("categorical", "multi_valued", "numeric", "both")
+    for name in (*stated_lists, *(name for name, role in inferred.items() if role in listable)):
+        if fold(name) in map(fold, log.spec.list_separators):
+            continue
+        keys = sample.keys[name]
+        separator = own_separator(name, keys, cells.list_separator(log.dialect, name))
+        if separator and (inferred.get(name) not in ("numeric", "both") or lists_integers(keys)):
+            separators[name] = separator
+    return separators
 
 
 def _infer(name: str, sample: Sample, log: Log) -> Role:
