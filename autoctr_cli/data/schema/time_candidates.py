@@ -16,12 +16,13 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_names, times
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.splits import Log
-from autoctr_cli.data.schema.time_numbers import have_short_years
+from autoctr_cli.data.schema.time_numbers import as_floats, have_short_years, written_in_digits
 from autoctr_cli.data.schema.time_text import NO_TIME_WORDS
 
 _GLANCE_ROWS = 2_000  # enough to see that a column holds no times
 _SAMPLE_ROWS = 100_000
 _FEW_EMPTY = 0.02  # of the cells; so few are mistakes, which are refused by their row
+_NEARLY_ALL = 0.98
 _MOSTLY_EMPTY = 0.5  # nothing can be split by such a column, so it is no candidate
 _IN_ORDER = 0.95  # the correlation of a column's ranks with the row numbers
 _DATE_PARTS = ("year", "month", "day")
@@ -76,7 +77,14 @@ def _may_hold_times(name: str, keys: pa.Array, log: Log) -> bool:
 
 def _holds_dates(name: str, keys: pa.Array, log: Log) -> bool:
     as_named = "time" if time_names.names_the_event_time(name) else name
-    return _is_stated(name, log) or infer_role(as_named, keys) == "timestamp"
+    return _is_stated(name, log) or infer_role(as_named, keys) == "timestamp" or _are_dates_in_digits(keys)
+
+
+def _are_dates_in_digits(keys: pa.Array) -> bool:
+    """Tell whether the cells are dates such as 20240331, which a warehouse may call `date_key`."""
+    filled = _filled(keys)
+    numbers = as_floats(filled.filter(pc.ascii_is_decimal(filled)))
+    return bool(np.isfinite(written_in_digits(numbers)).sum() > _NEARLY_ALL * len(filled))
 
 
 def _is_stated(name: str, log: Log) -> bool:

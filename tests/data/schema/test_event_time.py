@@ -58,7 +58,16 @@ def test_the_latest_rows_are_held_out_whatever_their_order_in_the_file(decide, t
     assert len(train) + len(valid) + len(test) == ROWS
 
 
-@pytest.mark.parametrize(("name", "values"), [("created_at", SHOWN), ("Zeitpunkt", SHOWN), ("day", DAYS)])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("created_at", SHOWN),
+        ("Zeitpunkt", SHOWN),
+        ("day", DAYS),
+        ("date_id", SHOWN.dt.strftime("%Y%m%d")),
+        ("fecha", SHOWN.dt.strftime("%Y%m%d%H")),
+    ],
+)
 def test_a_name_that_proves_nothing_needs_rows_that_are_in_its_order(decide, name, values):
     assert decide(table(shuffled=False, **{name: values})).time == name
     with pytest.raises(UserError, match=f"dataset.time={name}"):
@@ -92,6 +101,7 @@ def test_an_unclear_time_is_refused_with_its_columns_and_the_keys_that_settle_it
     [
         {},
         {"hour": SHOWN.dt.hour, "day": SHOWN.dt.day_of_week},
+        {"order": 20240101 + np.arange(ROWS)},
         {"day": SHOWN.dt.day, "month": SHOWN.dt.strftime("%b")},
         {"date": "2024-03-01", "play_time": USERS * 100},
         {"clicked_at": SHOWN.where(np.arange(ROWS) % 3 == 2)},
