@@ -188,3 +188,15 @@ def test_any_order_gives_the_memory_of_one_clean_pass(autoctr, fitted):
                 base, [*deployment.models[deployment.serving][2], *deployment.acknowledged]
             )
             assert_same(deployment.service.bundle.memory, expected, base)
+
+
+@pytest.mark.parametrize("others", [[], ["event"]])
+def test_a_retry_with_only_the_needed_columns_adds_nothing_after_a_restart(autoctr, fitted, others):
+    deployment = Deployment(autoctr, fitted)
+    rows = impressions()[LOG_ROWS:].assign(event=range(LATER_ROWS))
+    rows = json.loads(rows[[*deployment.service.bundle.labelled.needed, *others]].to_json(orient="records"))
+    requests = rows[:10], rows[10:20]
+    assert [deployment.service.observe(request, None) for request in requests] == [10, 10]
+    deployment.kill()
+    with contextlib.closing(deployment.observations):
+        assert [deployment.service.observe(request, None) for request in requests] == [0, 0]

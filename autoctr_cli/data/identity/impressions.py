@@ -14,7 +14,7 @@ from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, key_hash, row_keys, row_moments
 
-# Two values stand in for the anchor until `as_one_input` has seen all the rows.
+# A row that lacks an anchor has one of these, until `as_one_input` gives it the hash of its cells instead.
 _ANONYMOUS = 0  # the row's cells are too few to identify it
 _UNANCHORED = 1  # they identify it, but only among rows of its own layout
 
@@ -64,11 +64,13 @@ class Impressions(NamedTuple):
         """
         whole_input = np.full(len(self.cells), self.cells.sum())
         salted = mixed(len(self.cells), [self.cells, whole_input])
-        return self.with_cells(np.where(self.anchors == _ANONYMOUS, salted, self.cells), self.layouts)
+        cells = np.where(self.anchors == _ANONYMOUS, salted, self.cells)
+        anchors = np.where(self.anchors <= _UNANCHORED, cells, self.anchors)
+        return self._replace(cells=cells, anchors=anchors)
 
     def with_cells(self, cells: np.ndarray, layouts: np.ndarray) -> "Impressions":
         """Return the rows under hashes that were worked out earlier, from more columns than they have now."""
-        anchors = np.where(self.anchors <= _UNANCHORED, cells, self.anchors)
+        anchors = np.where(self.anchors == self.cells, cells, self.anchors)
         return Impressions(cells, layouts, anchors, self.times)
 
 
