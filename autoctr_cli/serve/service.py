@@ -100,7 +100,8 @@ class Service:
         elif not bundle.memory:
             raise UserError(f"observe=true, but {self._model} has no memory to add rows to.")
         else:
-            replay = Replay(bundle, self.observations)
+            with self._observing:  # or a request could replace the snapshot while it is being read
+                replay = Replay(bundle, self.observations)
             replay.catch_up()  # most of it, while the old model goes on observing
             with self._observing:
                 replay.catch_up()

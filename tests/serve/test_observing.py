@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import stat
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from autoctr_cli import UserError, runtime
 from autoctr_cli.core.errors import Conflict, RunError
 from autoctr_cli.data.io.dicts import DictReader
+from autoctr_cli.serve import snapshots
 from autoctr_cli.serve.observations import Observations
 from autoctr_cli.serve.service import Service
 
@@ -79,6 +81,23 @@ def test_a_model_whose_update_skipped_some_rows_gets_them_from_the_log(serving):
         service.observe(NEW, None)
         service.reload()
         assert_knows(service, NEW)
+
+
+def test_a_snapshot_is_not_replaced_while_a_reload_reads_it(serving, monkeypatch):
+    with serving(knowing([]), knowing([]), most=8000) as service:
+        service.observe(NEW[:20], None)
+        client = threading.Thread(target=service.observe, args=(NEW[20:40], None))
+        load_memory = snapshots.load_memory
+
+        def load_during_a_request(*arguments):
+            client.start()
+            client.join(0.5)
+            return load_memory(*arguments)
+
+        monkeypatch.setattr(snapshots, "load_memory", load_during_a_request)
+        service.reload()
+        client.join()
+        assert_knows(service, NEW[:40])
 
 
 def test_a_key_that_comes_again_with_other_rows_is_refused(serving):
