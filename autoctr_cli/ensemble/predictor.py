@@ -48,7 +48,8 @@ class Predictor:
         owning: TemporaryDirectory[str] | None = None,
     ) -> None:
         self._owning = owning  # a folder that goes when the model does
-        self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
+        self._folder = Path(folder).expanduser().absolute()
+        self._lock = threading.Lock()
         with _safe_from_forks():
             self._model = Model.load(Path(folder).expanduser())
         encoder, memory = self._model.encoder, self._model.memory
@@ -59,7 +60,8 @@ class Predictor:
                     f"{folder} has no memory from before its test rows: they were not the latest."
                 )
             self._model.ledger = self._model.ledger.until(self._model.memory.newest)
-        self._respeller, self._columns = Respeller(encoder, self._model.memory), encoder.columns
+        self._respeller = Respeller(encoder, self._model.memory)
+        self._columns = encoder.columns
         self._last_scored: int | None = None  # the latest time among the rows of the last call
         self._labelled = LabelledReader(encoder, self._model.ledger.scheme, self._respeller)
 
@@ -83,15 +85,15 @@ class Predictor:
 
     def predict(self, frame: Any) -> np.ndarray:
         """Each row's probability of the main label, from a table or dicts. Bad input raises `UserError`."""
-        found = self._probabilities(frame, {}, remarks := Remarks())
+        by_label = self._probabilities(frame, {}, remarks := Remarks())
         _warn(remarks)
-        return found[self.labels[0]]
+        return by_label[self.labels[0]]
 
     def predict_labels(self, frame: Any) -> dict[str, np.ndarray]:
         """`predict` of every label, by its name."""
-        found = self._probabilities(frame, {}, remarks := Remarks())
+        by_label = self._probabilities(frame, {}, remarks := Remarks())
         _warn(remarks)
-        return found
+        return by_label
 
     def rank(
         self,
@@ -107,9 +109,9 @@ class Predictor:
         """
         intake.check_ranking(context, top)
         rows = as_rows(candidates) if is_table(candidates) else candidates
-        found = self._probabilities(rows, context, remarks := Remarks())
+        by_label = self._probabilities(rows, context, remarks := Remarks())
         _warn(remarks)
-        return intake.ranked(found, top, weights)
+        return intake.ranked(by_label, top, weights)
 
     def observe(self, frame: Any) -> None:
         """Add labelled rows of whole traffic to the memory: all of them, or on bad input none.
@@ -142,7 +144,8 @@ class Predictor:
             return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
 
     def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
-        model, found = self._model, []
+        model = self._model
+        probabilities = []
         latest_times: list[int] = []
         with _safe_from_forks():
             if chunk := self._read(rows, context, remarks):
@@ -151,11 +154,11 @@ class Predictor:
                     if latest is not None:
                         latest_times.append(latest)
                     remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
-                    found.append(model.probabilities(encoded, Hardware()))
+                    probabilities.append(model.probabilities(encoded, Hardware()))
                 self._last_scored = latest = max(latest_times, default=None)
                 if model.memory and (notice := stale_notice(model.memory, latest)):
                     _note(remarks, notice)
-        return intake.by_name(np.concatenate(found or [np.empty(0)]), model.encoder)
+        return intake.by_name(np.concatenate(probabilities or [np.empty(0)]), model.encoder)
 
     def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:
         """Return the rows with their side columns, or None for an empty list, which has none to check."""

@@ -8,7 +8,7 @@ from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
 MODEL = Format(5)
-ENCODER = Format(5, {1: encoder.list_fields, 4: encoder.drop_rules})
+ENCODER = Format(5, {1: encoder.list_fields, 4: encoder.keep_former_readings})
 MEMORY = Format(3)
 LEDGER = Format(1)
 METRICS = Format(2)

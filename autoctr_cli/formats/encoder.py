@@ -19,15 +19,9 @@ def list_fields(content: Content, path: Path) -> Content:
     return content | {"fields": [{"name": name, "values": size} for name, size in sizes.items()]}
 
 
-def drop_rules(content: Content, path: Path) -> Content:
-    """Versions up to 4 had flags for the `dataset.rules` under which the log was read.
-
-    Under rules 1, `NA` and `TRUE` were categories like any other, and have rows in the model's tables.
-    """
-    dialect = content["dialect"]
-    dialect.pop("typed", None)
-    if not dialect.pop("common_spellings", False):
-        dialect["verbatim"] = sorted(_key_columns(content))
+def keep_former_readings(content: Content, path: Path) -> Content:
+    """Spell out how versions up to 4 read their rows, so that their models score as before."""
+    _drop_rules(content)
     _keep_times_as_written(content)
     _state_when_stale(content)
     _keep_join_keys_as_text(content)
@@ -36,6 +30,17 @@ def drop_rules(content: Content, path: Path) -> Content:
     for column in content["numeric"]:
         column["cuts"] = list(itertools.accumulate(map(_cut_at, column["edges"]), max))
     return content
+
+
+def _drop_rules(content: Content) -> None:
+    """Versions up to 4 had flags for the `dataset.rules` under which the log was read.
+
+    Under rules 1, `NA` and `TRUE` were categories like any other, and have rows in the model's tables.
+    """
+    dialect = content["dialect"]
+    dialect.pop("typed", None)
+    if not dialect.pop("common_spellings", False):
+        dialect["verbatim"] = sorted(_key_columns(content))
 
 
 def _state_when_stale(content: Content) -> None:
@@ -100,7 +105,7 @@ def _key_columns(content: Content) -> set[str]:
     """Return the columns whose cells are looked up as text."""
     derived = content.get("derived") or {}
     memory = derived.get("memory") or {}
-    names = {each["name"] for each in content["fields"] + derived.get("sequences", [])}
+    names = {field["name"] for field in content["fields"] + derived.get("sequences", [])}
     names.update(name for link in content.get("joins", ()) for name in link["keys"])
     names.update(name for key in memory.get("keys", ()) for name in key)
     if content.get("positive"):

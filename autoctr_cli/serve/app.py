@@ -67,7 +67,7 @@ class Ranking(BaseModel, extra="allow"):
 
 
 class Observed(BaseModel):
-    """How many rows were added to the memory."""
+    """How many rows added anything to the memory."""
 
     observed: int
 
@@ -140,7 +140,7 @@ def make_app(service: Service, settings: ServeSettings, access: Access, threads:
     async def observe(
         body: Rows, idempotency_key: Annotated[str | None, Header(max_length=200)] = None
     ) -> Observed:
-        """Add labelled rows to the memory, all or none. A request whose key came before adds none."""
+        """Add labelled rows to the memory, all or none. A row that has been counted adds nothing."""
         if not service.observations:
             raise HTTPException(403, "/observe is off. Start the server with observe=true.")
         check_row_count(body.rows)

@@ -25,15 +25,22 @@ class Service:
     def __init__(
         self, model: Path, load: Callable[[Path], Bundle], observations: Observations | None
     ) -> None:
-        self._model, self._load, self.observations, self.metrics = model, load, observations, Metrics()
-        self._swapping, self._observing = threading.Lock(), threading.Lock()
+        self.observations = observations
+        self.metrics = Metrics()
+        self._model = model
+        self._load = load
+        self._swapping = threading.Lock()
+        self._observing = threading.Lock()
         self._latest_request: Callable[[Bundle], object] = lambda _: None
-        self._stamp, self._since = _stamp(model), 0
+        self._stamp = _stamp(model)
+        self._since = 0  # as in `Batch`, for the model in use
         self._install(load(model))
 
     def answer(self, request: Callable[[Bundle], T]) -> T:
-        found, self._latest_request = request(self.bundle), request
-        return found
+        """Run a request on the model in use, and keep it to try the next model with."""
+        result = request(self.bundle)
+        self._latest_request = request
+        return result
 
     def observe(self, rows: list[dict[str, Any]], key: str | None) -> int:
         """Return how many rows added anything to the memory. They are all on the disk by then."""
@@ -57,7 +64,7 @@ class Service:
         return adding
 
     def reload(self) -> None:
-        """Whatever goes wrong, the old model stays."""
+        """Load the model again and swap it in. Whatever goes wrong, the old one stays."""
         with self._swapping:
             self._stamp = _stamp(self._model)
             try:
@@ -76,7 +83,8 @@ class Service:
         """Reload once the files have changed and then stayed the same for a look, since a copy takes time."""
         earlier = self._stamp
         while not stop.wait(seconds):
-            if (stamp := _stamp(self._model)) == earlier != self._stamp and stamp:
+            stamp = _stamp(self._model)
+            if stamp and stamp == earlier and stamp != self._stamp:
                 try:
                     self.reload()
                 except Exception as error:  # the next change may mend it
@@ -105,7 +113,8 @@ class Service:
             replay.catch_up()  # most of it, while the old model goes on observing
             with self._observing:
                 replay.catch_up()
-                self.bundle, self._since = bundle, replay.since
+                self.bundle = bundle
+                self._since = replay.since
                 if replay.rows:
                     log.info("Replayed %d observed rows from %s", replay.rows, self.observations.folder)
                     self._compact()
@@ -122,8 +131,9 @@ class Service:
 
 
 def _stamp(folder: Path) -> list[tuple[str, int, int, int]]:
+    """Return a value that changes whenever one of the folder's files does."""
     try:
         stats = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
     except OSError:  # it is being replaced
         return []
-    return sorted((name, each.st_ino, each.st_size, each.st_mtime_ns) for name, each in stats.items())
+    return sorted((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())

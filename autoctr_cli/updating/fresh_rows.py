@@ -93,7 +93,10 @@ class FreshRows:
         return events.times > self.memory.with_pending(self.admission.gains.events(events)).newest
 
     def encoded(self, encoder: Encoder, known: np.ndarray | None = None, outages: bool = False) -> Encoded:
-        """A live memory is replayed. A frozen one shows the other rows those that are `known`.
+        """Return the rows' features, with what the memory recalls for each.
+
+        A live memory is replayed. A frozen one stays as it is, except that the rows outside the mask `known`
+        also see those inside it.
 
         With `outages`, some rows see a live memory that has gone unfed, as the fit's training rows did.
         """

@@ -42,19 +42,22 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Updater:
-    """`least` and `most` are how often a new value must occur, and how many values a column may have."""
+    """Makes the next model from the old one and the fresh rows."""
 
     old: Model
     fresh: FreshRows
     hardware: Hardware  # for training
     seed: int
-    least: int
-    most: int
+    min_count: int  # how often a new value must occur to get an embedding
+    max_values: int  # of one column
 
     def train(
         self, encoder: Encoder, outline: Rows, traffic: np.ndarray, refit: bool
     ) -> tuple[Model, Comparison]:
-        """`encoder` is the model's, with newer side tables. With `refit`, it ends on the held-out rows.
+        """Return the new model, and how it compares with the old one.
+
+        `encoder` is the old model's, with newer side tables. With `refit`, the new model also learns from the
+        held-out rows once they are scored.
 
         `traffic` masks the rows that are a fair sample of new impressions. The others, such as late clicks,
         are learnt from, but take no part in the calibration or the verdict.
@@ -63,7 +66,7 @@ class Updater:
         parts = np.full(len(outline), LEARN, np.uint8)
         parts[traffic] = split(part(outline, traffic), self.seed)
         _check(outline, parts, traffic)
-        grown = with_new_values(encoder, self.fresh.chunks(encoder), self.least, self.most)
+        grown = with_new_values(encoder, self.fresh.chunks(encoder), self.min_count, self.max_values)
         model = self._carried(grown)
         as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
         rows = self._reweighed(as_given)
@@ -119,12 +122,13 @@ class Updater:
         return _ratio(np.stack([shown, shown + late_clicks], 2), admission.given[..., None])
 
     def _carried(self, grown: Encoder) -> Model:
+        """Return a copy of the old model that has room for the new values."""
         old = self.old
         members = [
-            with_new_rows(each, old.encoder, grown, old.types).dump()
-            if each.core in old.networks
-            else unchanged(each, old.encoder, grown)
-            for each in old.members
+            with_new_rows(member, old.encoder, grown, old.types).dump()
+            if member.core in old.networks
+            else unchanged(member, old.encoder, grown)
+            for member in old.members
         ]
         return old.with_members(grown, members)
 
@@ -162,7 +166,7 @@ def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> 
 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
     names = [label.name for label in scored.several] or [""]
-    found = {
+    comparisons = {
         name: Comparison(
             rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before)
         )
@@ -171,9 +175,9 @@ def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
         )
         if rows.has_both_classes
     }
-    for name in (name for name in names if name not in found):
+    for name in (name for name in names if name not in comparisons):
         log.warning("The newest rows lack a class of %r, so the models are not compared on it.", name)
-    return replace(next(iter(found.values())), labels=found if scored.several else {})
+    return replace(next(iter(comparisons.values())), labels=comparisons if scored.several else {})
 
 
 def _check(outline: Rows, parts: np.ndarray, traffic: np.ndarray) -> None:

@@ -57,9 +57,11 @@ class UpdateResult:
 
 
 def update(settings: UpdateSettings) -> UpdateResult:
-    folder, new = choose_folder(settings.out, "update"), open_rows(settings, "update")
+    folder = choose_folder(settings.out, "update")
+    new = open_rows(settings, "update")
     check_empty(folder)  # a run may reuse the folder of one that failed, but a new model needs an empty one
-    old, fitted = new.model, _fitted_with(new.source)
+    old = new.model
+    fitted = _fitted_with(new.source)
     if not (settings.train or old.memory or old.encoder.joins.tables):
         raise UserError(
             "train=false moves a memory and side tables, and this model has neither. Leave it out."
@@ -94,22 +96,21 @@ def update(settings: UpdateSettings) -> UpdateResult:
     model.memory = fresh.next_memory(model.encoder)
     model.ledger = admission.ledger if counts_rows else old.ledger
 
-    new_values, new_side_rows = _growth(old.encoder, model.encoder)
     result = UpdateResult(
         folder,
         rows=outline.counts()[0],
         late_outcomes=outline.counts(~is_new)[0],
         repeated=admission.repeated,
-        new_values=new_values,
-        new_side_rows=new_side_rows,
+        new_values=_new_values(old.encoder, model.encoder),
+        new_side_rows=_new_side_rows(old.encoder, model.encoder),
         comparison=comparison,
         refit=settings.refit and comparison is not None,
     )
     with new_folder(folder, last=MODEL_INDEX) as draft:
         model.save(draft)
         copy_run_files(new.source, draft)
-        found = {key: value for key, value in plain(result).items() if key != "folder"}
-        formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | found)
+        summary = {key: value for key, value in plain(result).items() if key != "folder"}
+        formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | summary)
     return result
 
 
@@ -136,7 +137,7 @@ def _updater(
 
 
 def _fitted_with(model: Path) -> dict[str, Any]:
-    """A model works without its config."""
+    """Return the config of the model's fit, or an empty one, since a model works without it."""
     try:
         return read_config(model, *MODELS)
     except UserError:
@@ -144,7 +145,7 @@ def _fitted_with(model: Path) -> dict[str, Any]:
 
 
 def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: DatasetSpec) -> Encoder:
-    """Those that are `given`, or else the files that the model was fitted with, as far as they are there."""
+    """Return the encoder with its side tables read again, from the `given` files or else from the fit's."""
     encoder = new.model.encoder
     for join in spec.joins if given is None else given:
         try:
@@ -169,12 +170,14 @@ def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: Datase
     return encoder
 
 
-def _growth(before: Encoder, now: Encoder) -> tuple[dict[str, int], dict[str, int]]:
+def _new_values(before: Encoder, now: Encoder) -> dict[str, int]:
     values: dict[str, int] = {}
     for old, new in zip(before.categorical, now.categorical, strict=True):
         values[new.name] = values.get(new.name, 0) + len(new.values) - len(old.values)
+    return {name: count for name, count in values.items() if count}
+
+
+def _new_side_rows(before: Encoder, now: Encoder) -> dict[str, int]:
     pairs = zip(before.joins.tables, now.joins.tables, strict=True)
     sides = {new.link.name: len(new.table) - len(old.table) for old, new in pairs}
-    return {name: count for name, count in values.items() if count}, {
-        name: count for name, count in sides.items() if count
-    }
+    return {name: count for name, count in sides.items() if count}
