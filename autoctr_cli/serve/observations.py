@@ -28,12 +28,13 @@ class Batch(NamedTuple):
     """The rows of one request."""
 
     model: str  # the id of the one that accepted them
-    since: int  # the time up to which that model's own memory was complete
+    since: int  # that model's own clock, or without a time the number of its ledger's inputs
     latest: int  # the time of the newest row
     rows: Sequence[Row]  # with the columns that the model reads, and no others
     layout: int  # as in `Impressions`
     cells: np.ndarray  # as in `Impressions`. The columns that were not kept took part in these hashes
     only_for: str | None = None  # the one model that lacks these rows, if all the others hold them
+    number: int = 0  # its place in the log, once it is there
 
 
 class Observations:
@@ -80,24 +81,32 @@ class Observations:
         self._unsaved_bytes += len(text) + len(cells)
         self._unsaved_batches += 1
 
-    def pages(self, after: int) -> Iterator[tuple[list[Batch], int]]:
-        """Yield the batches with higher numbers, and the number of the last. Others may come meanwhile."""
-        query = f"SELECT number, length(rows), {_COLUMNS} FROM batches WHERE number > ? ORDER BY number"
+    def pages(self, after: int) -> Iterator[list[Batch]]:
+        """Yield the batches with higher numbers, in order. Others may be appended meanwhile."""
+        query = f"SELECT length(rows), {_COLUMNS}, number FROM batches WHERE number > ? ORDER BY number"
         while True:
             records = []
             size = 0
             with self._transaction() as database:
                 cursor = database.execute(query, [after])
-                for number, length, *record in cursor:
+                for length, *record in cursor:
                     records.append(record)
-                    after = number
                     size += length
                     if size > _PAGE_BYTES:
                         break
                 cursor.close()
             if not records:
                 return
-            yield list(map(_as_batch, records)), after
+            page = list(map(_as_batch, records))
+            yield page
+            after = page[-1].number
+
+    def last_before(self, rows: int) -> int:
+        """Return the number of the last batch that is followed by at least so many rows, or 0."""
+        later = "sum(length(cells)) OVER (ORDER BY number DESC) - length(cells)"
+        query = f"SELECT max(number) FROM (SELECT number, {later} AS later FROM batches) WHERE later >= ?"
+        with self._transaction() as database:
+            return database.execute(query, [rows * observed_log.HASH.itemsize]).fetchone()[0] or 0
 
     def dropped(self) -> tuple[int, int] | None:
         """Return the last number and the latest time of the batches that it no longer has."""
@@ -154,8 +163,7 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 def _as_batch(record: list[Any]) -> Batch:
-    model, since, latest, text, layout, cells, only_for = record
+    model, since, latest, text, layout, cells, only_for, number = record
     layout = int(np.frombuffer(layout, observed_log.HASH)[0])
-    return Batch(
-        model, since, latest, json.loads(text), layout, np.frombuffer(cells, observed_log.HASH), only_for
-    )
+    cells = np.frombuffer(cells, observed_log.HASH)
+    return Batch(model, since, latest, json.loads(text), layout, cells, only_for, number)

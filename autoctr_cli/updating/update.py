@@ -118,8 +118,7 @@ class Updater:
     def _new_shares(self) -> np.ndarray:
         """The shares of each row that are newly shown and newly clicked, as [rows, labels, 2]."""
         admission = self.fresh.admission
-        shown, late_clicks = admission.gains
-        return _ratio(np.stack([shown, shown + late_clicks], 2), admission.given[..., None])
+        return _ratio(np.stack(admission.gains, 2), admission.given[..., None])
 
     def _carried(self, grown: Encoder) -> Model:
         """Return a copy of the old model that has room for the new values."""

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pytest
 
 from autoctr_cli import runtime
 from autoctr_cli.data.features.intake import Outcomes, labelled_events
+from autoctr_cli.data.identity.storage import LEDGER_FILE, load_ledger, save_ledger
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.runtime.storage import Contents, model_id, write_bundle
@@ -200,3 +201,36 @@ def test_a_retry_with_only_the_needed_columns_adds_nothing_after_a_restart(autoc
     deployment.kill()
     with contextlib.closing(deployment.observations):
         assert [deployment.service.observe(request, None) for request in requests] == [0, 0]
+
+
+@pytest.mark.parametrize("others", [[], ["event"]])
+def test_rows_with_only_the_needed_columns_count_once_after_a_skipped_night(autoctr, fitted, others):
+    deployment = Deployment(autoctr, fitted)
+    later = impressions()[LOG_ROWS:].assign(event=range(LATER_ROWS))
+    nights = [Delivery(later[start : start + 100]) for start in (0, 100, 200)]
+    columns = [*deployment.service.bundle.labelled.needed, *others]
+    with contextlib.closing(deployment.observations):
+        for night in nights:
+            rows = json.loads(night.rows[columns].to_json(orient="records"))
+            for request in (rows[:60], rows[60:], rows[60:]):
+                deployment.service.observe(request, None)
+            if night is not nights[1]:
+                deployment.update([night])
+                deployment.swap(-1)
+        base = Model.load(fitted / "model")
+        assert_same(deployment.service.bundle.memory, one_clean_pass(base, nights), base)
+
+
+def test_a_log_longer_than_the_horizon_is_not_counted_again_at_a_swap(autoctr, fitted):
+    folder = shutil.copytree(fitted, autoctr.folder / "small")
+    ledger = load_ledger(folder / "model" / LEDGER_FILE)
+    save_ledger(folder / "model" / LEDGER_FILE, replace(ledger, scheme=replace(ledger.scheme, horizon=100)))
+    deployment = Deployment(autoctr, folder)
+    nights = [Delivery(impressions()[start : start + 100]) for start in LOG_ROWS + np.arange(0, 300, 100)]
+    with contextlib.closing(deployment.observations):
+        for night in nights:
+            deployment.service.observe(json.loads(night.rows.to_json(orient="records")), None)
+            deployment.update([night])
+        deployment.swap(-1)
+        base = Model.load(fitted / "model")
+        assert_same(deployment.service.bundle.memory, one_clean_pass(base, nights), base)

@@ -65,7 +65,7 @@ def test_the_log_stays_small_and_loses_nothing_of_its_own_model(serving, tmp_pat
     with serving(knowing([]), most=8000) as service:
         for at in range(0, len(NEW), 7):
             service.observe(NEW[at : at + 7], None)
-        assert 0 < sum(len(batch.rows) for page, _ in service.observations.pages(0) for batch in page) < 80
+        assert 0 < sum(len(batch.rows) for page in service.observations.pages(0) for batch in page) < 80
     assert len(list(tmp_path.glob("log/memory-*"))) == 1
     with serving(knowing([]), knowing(NEW[:200], "fresh"), knowing([], "stale"), most=8000) as service:
         assert_knows(service, NEW)

@@ -42,26 +42,33 @@ class Entries(NamedTuple):
 class Gains(NamedTuple):
     """What each row adds for each label, as float32 [rows, labels]."""
 
-    shown: np.ndarray  # the weight with which it is new, together with its outcome
-    late_clicks: np.ndarray  # the weight with which it adds a click to a row that was counted without one
+    shown: np.ndarray  # the weight with which it is a new impression
+    clicks: np.ndarray  # the weight with which it is a new click
 
     @property
-    def new(self) -> np.ndarray:
-        """Which rows bring a label that was not counted before."""
-        return self.shown.max(1) > 0
+    def late_clicks(self) -> np.ndarray:
+        """The weight with which it adds a click to an impression that was counted without one."""
+        return _excess(self.clicks, self.shown)
 
     @property
     def adding(self) -> np.ndarray:
         """Which rows add anything at all."""
-        return self.new | self.late_clicks.any(1)
+        return (self.shown + self.clicks).max(1) > 0
 
     def take(self, positions: np.ndarray) -> "Gains":
-        return Gains(self.shown[positions], self.late_clicks[positions])
+        return Gains(self.shown[positions], self.clicks[positions])
 
     def events(self, rows: Events) -> Events:
         """Return the part of these `rows` that the memory lacks."""
+        # Among rows that are matched by number, another may have brought this one's click already.
+        unclicked = _excess(self.shown, self.clicks) * (rows.labels == 1).reshape(self.shown.shape)
+        kinds = [
+            (self.shown - unclicked, rows.labels),
+            (unclicked, np.uint8(0)),
+            (self.late_clicks, np.uint8(LATE_CLICK)),
+        ]
         parts = []
-        for amounts, label in ((self.shown, rows.labels), (self.late_clicks, np.uint8(LATE_CLICK))):
+        for amounts, label in kinds:
             labels = np.where(amounts.reshape(rows.labels.shape) > 0, label, np.uint8(NOT_KNOWN))
             parts.append(rows._replace(labels=labels, weights=amounts.max(1)).take(amounts.max(1) > 0))
         return Events.join(parts)
@@ -82,22 +89,25 @@ def find_gains(given: Entries, counted: Entries) -> tuple[Gains, Entries]:
     elsewhere = _lead_of_other_layouts(counted, anchors, rows.layouts[0])
     unmatched = (_sums(beyond, anchor[firsts], len(anchors)) - elsewhere).clip(min=0)
 
-    shown, late_clicks = np.zeros((2, *given.amounts.shape[:2]), np.float32)
+    shown, clicks = np.zeros((2, *given.amounts.shape[:2]), np.float32)
     for label in range(shown.shape[1]):
-        weights, clicks = given.amounts[:, label].T
+        new_rows, new_clicks = given.amounts[:, label].T
+        has_click = new_clicks > 0
         quotas = [(identity, beyond[:, label]), (anchor, unmatched[:, label])]
-        new_clicks = clicks
         for groups, quota in quotas:
-            new_clicks = _shares(new_clicks, groups, quota[:, CLICKED], np.zeros(len(groups), bool))
-        # Where only some of a group's rows are new, those with a new click are taken to be among them.
-        new_rows = weights.astype(np.float64)
-        new_rows[clicks > 0] = new_clicks[clicks > 0]
+            new_clicks = _shares(new_clicks, groups, quota[:, CLICKED], np.zeros(len(groups)))
+        # Where only some of a group's rows are new, those with a new click come first, then the non-clicks.
+        turns = np.select([new_clicks > 0, ~has_click], [0, 1], 2)
         for groups, quota in quotas:
-            new_rows = _shares(new_rows, groups, quota[:, SHOWN], clicks == 0)
+            new_rows = _shares(new_rows, groups, quota[:, SHOWN], turns)
         shown[:, label] = new_rows
-        late_clicks[:, label] = np.where(new_clicks - new_rows > _ROUNDING * clicks, new_clicks - new_rows, 0)
+        clicks[:, label] = new_clicks
     recorded = Entries(rows.take(firsts), beyond.astype(np.float32)).take(beyond.any((1, 2)))
-    return Gains(shown, late_clicks), recorded
+    return Gains(shown, clicks), recorded
+
+
+def _excess(amounts: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return (amounts - others) * (amounts - others > _ROUNDING * amounts)
 
 
 def _lead_of_other_layouts(counted: Entries, anchors: np.ndarray, layout: np.uint64) -> np.ndarray:
@@ -126,9 +136,9 @@ def _sums_of(amounts: np.ndarray, hashes: np.ndarray, wanted: np.ndarray) -> np.
     return _sums(amounts[matching], places[matching], len(wanted))
 
 
-def _shares(amounts: np.ndarray, groups: np.ndarray, quotas: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Deal out each group's quota to its rows, each up to its amount. The `last` rows are served last."""
-    order = np.lexsort((last, groups))
+def _shares(amounts: np.ndarray, groups: np.ndarray, quotas: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """Deal out each group's quota to its rows, each up to its amount. They are served by their `turns`."""
+    order = np.lexsort((turns, groups))
     ordered = amounts[order].astype(np.float64)
     before = np.cumsum(ordered) - ordered
     before -= before[groups[order].searchsorted(groups[order])]

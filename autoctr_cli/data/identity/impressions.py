@@ -18,6 +18,8 @@ from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, key_hash, 
 _ANONYMOUS = 0  # the row's cells are too few to identify it
 _UNANCHORED = 1  # they identify it, but only among rows of its own layout
 
+ANONYMOUS_LAYOUT = 2  # that of rows which are identified by their whole input
+
 
 class Impressions(NamedTuple):
     """What identifies each of some rows. The hashes are uint64, and a layout is a set of columns."""
@@ -25,6 +27,7 @@ class Impressions(NamedTuple):
     cells: np.ndarray  # the hash of the row's cells and of its layout
     layouts: np.ndarray  # the hash of the names of those cells
     anchors: np.ndarray  # the hash of the cells that rows of every layout have
+    keys: np.ndarray  # the hash of the cells of `Scheme.keys`
     times: np.ndarray  # int64 microseconds, or 0 without a time
 
     @classmethod
@@ -43,11 +46,12 @@ class Impressions(NamedTuple):
         layout = sum(_name_hash(scheme, name) for name in hashes) % 2**64
         layouts = np.full(count, layout, np.uint64)
         own = mixed(count, [layouts, *hashes.values()])
+        keys = mixed(count, [row_keys(chunk, name) for name in scheme.keys])
         if not scheme.time:
-            return cls(own, layouts, _untimed_anchors(scheme, hashes, count), np.zeros(count, np.int64))
+            return cls(own, layouts, _untimed_anchors(scheme, hashes, count), keys, np.zeros(count, np.int64))
         times = row_moments(chunk, scheme.time, scheme.calendar, required=True)
-        keys = [row_keys(chunk, name) for name in scheme.anchor]
-        return cls(own, layouts, mixed(count, [times, *keys]), times)
+        anchors = mixed(count, [times, *(row_keys(chunk, name) for name in scheme.anchor)])
+        return cls(own, layouts, anchors, keys, times)
 
     @classmethod
     def join(cls, parts: Sequence["Impressions"]) -> "Impressions":
@@ -65,13 +69,19 @@ class Impressions(NamedTuple):
         whole_input = np.full(len(self.cells), self.cells.sum())
         salted = mixed(len(self.cells), [self.cells, whole_input])
         cells = np.where(self.anchors == _ANONYMOUS, salted, self.cells)
+        layouts = np.where(self.anchors == _ANONYMOUS, np.uint64(ANONYMOUS_LAYOUT), self.layouts)
         anchors = np.where(self.anchors <= _UNANCHORED, cells, self.anchors)
-        return self._replace(cells=cells, anchors=anchors)
+        return self._replace(cells=cells, layouts=layouts, anchors=anchors)
+
+    @property
+    def lack_anchors(self) -> np.ndarray:
+        """Which rows cannot be matched with rows of another layout."""
+        return self.anchors == self.cells
 
     def with_cells(self, cells: np.ndarray, layouts: np.ndarray) -> "Impressions":
         """Return the rows under hashes that were worked out earlier, from more columns than they have now."""
-        anchors = np.where(self.anchors == self.cells, cells, self.anchors)
-        return Impressions(cells, layouts, anchors, self.times)
+        anchors = np.where(self.lack_anchors, cells, self.anchors)
+        return self._replace(cells=cells, layouts=layouts, anchors=anchors)
 
 
 def mixed(rows: int, columns: Iterable[np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The record of the impressions that a model has counted, within a horizon."""
 
+import functools
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 _LATEST_ENTRIES = 16_384  # after so many, they are worth a pass over all the others
 _SLACK = 1.25  # so that the oldest entries leave in bulk
 _GAP = 3600 * SECOND  # a pause of this length ends a period
+_INPUT_BITS = 32  # of an input's number, those that count the inputs since the fit
+_FIT_BITS = 30
 
 
 def _no_periods() -> np.ndarray:
@@ -25,6 +28,7 @@ class Ledger:
     """A value that never changes, like the memory that it goes with.
 
     Without a time, an entry's time is the number of the input that brought it, so the oldest leave first.
+    The high bits of that number stand for the fit, so two ledgers can tell if they come from the same one.
     """
 
     scheme: Scheme
@@ -36,7 +40,7 @@ class Ledger:
     @classmethod
     def empty(cls, scheme: Scheme, labels: int) -> "Ledger":
         hashes = np.empty(0, np.uint64)
-        impressions = Impressions(hashes, hashes, hashes, np.empty(0, np.int64))
+        impressions = Impressions(hashes, hashes, hashes, hashes, np.empty(0, np.int64))
         entries = Entries(impressions, np.empty((0, labels, 2), np.float32))
         return cls(scheme, (entries, entries))
 
@@ -50,9 +54,42 @@ class Ledger:
         count = len(rows.times)
         keys = [rows.values[:, memory.design.hashed.index(name)] for name in scheme.anchor]
         anchors = mixed(count, [rows.times, *keys])
-        impressions = Impressions(anchors, np.zeros(count, np.uint64), anchors, rows.times)
+        unknown = np.zeros(count, np.uint64)
+        impressions = Impressions(
+            cells=anchors, layouts=unknown, anchors=anchors, keys=unknown, times=rows.times
+        )
         ledger = ledger.admit(Entries.of(impressions, rows.labels, rows.weights))[0]
         return ledger.forgetting(np.array([[BEFORE_ALL, memory.settled]]))
+
+    def numbered_for_fit(self, log: Impressions) -> "Ledger":
+        """Return an empty ledger whose inputs are numbered from a start that depends on the fit's rows."""
+        return replace(self, inputs=int(log.cells.sum()) % 2**_FIT_BITS << _INPUT_BITS)
+
+    def holding(self, entries: Entries) -> "Ledger":
+        """Return a ledger of only these entries."""
+        none = entries.take(slice(0))
+        return Ledger(self.scheme, (_merged(none, entries), none))
+
+    def counted_since(self, inputs: int) -> Entries:
+        """Without a time, return the entries that came after so many `inputs`. After another fit, all."""
+        entries = Entries.join(list(self.runs))
+        return entries.take(entries.impressions.times >= inputs) if self._has_same_fit(inputs) else entries
+
+    def has_trimmed_since(self, inputs: int) -> bool:
+        """Without a time, whether entries may have left that `counted_since` would return."""
+        oldest = min(run.impressions.times.min(initial=self.inputs) for run in self.runs)
+        return self.size >= self.scheme.horizon and not (self._has_same_fit(inputs) and oldest < inputs)
+
+    def _has_same_fit(self, inputs: int) -> bool:
+        return inputs >> _INPUT_BITS == self.inputs >> _INPUT_BITS
+
+    @property
+    def size(self) -> int:
+        return sum(len(run.amounts) for run in self.runs)
+
+    @functools.cached_property
+    def layouts(self) -> set[int]:
+        return {layout for run in self.runs for layout in np.unique(run.impressions.layouts).tolist()}
 
     @property
     def forgotten_until(self) -> int:
@@ -83,8 +120,7 @@ class Ledger:
 
     def trimmed(self, keep_from: int = NO_MOMENT) -> "Ledger":
         """Forget the entries beyond the horizon, but none from `keep_from` on. A time is never split."""
-        most, latest = self.runs
-        if len(most.amounts) + len(latest.amounts) <= _SLACK * self.scheme.horizon:
+        if self.size <= _SLACK * self.scheme.horizon:
             return self
         times = np.concatenate([run.impressions.times for run in self.runs])
         cut = min(np.partition(times, -self.scheme.horizon)[-self.scheme.horizon], keep_from)

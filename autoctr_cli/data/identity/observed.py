@@ -6,6 +6,7 @@ import numpy as np
 
 from autoctr_cli.data.features.encoder import Encoder
 from autoctr_cli.data.features.intake import Outcomes, labelled_events
+from autoctr_cli.data.identity.by_keys import MatchByKeys
 from autoctr_cli.data.identity.gains import Entries
 from autoctr_cli.data.identity.impressions import Impressions
 from autoctr_cli.data.identity.ledger import Ledger
@@ -42,10 +43,21 @@ class Observed(NamedTuple):
         kept = slice(*self.rows.searchsorted([start, stop]))
         return Observed(self.impressions, self.events.take(kept), self.rows[kept])
 
-    def count_once(self, memory: Memory, ledger: Ledger) -> tuple[Memory, Ledger, int]:
-        """Return the memory and the ledger with what these rows add, and how many rows added anything."""
-        entries = Entries.of(self.impressions.take(self.rows), self.events.labels, self.events.weights)
+    @property
+    def entries(self) -> Entries:
+        return Entries.of(self.impressions.take(self.rows), self.events.labels, self.events.weights)
+
+    def count_once(
+        self, memory: Memory, ledger: Ledger, matcher: MatchByKeys | None = None
+    ) -> tuple[Memory, Ledger, int]:
+        """Return the memory and the ledger with what these rows add, and how many rows added anything.
+
+        With a `matcher`, that decides what they add, and the ledger only records them.
+        """
+        entries = self.entries
         ledger, gains = ledger.admit(entries)
+        if matcher:
+            gains = matcher.gains(entries)
         adding = len(np.unique(self.rows[gains.adding]))
         if adding:
             memory = memory.observe(gains.events(self.events))

@@ -19,6 +19,7 @@ class Scheme(Checked):
     """
 
     anchor: tuple[str, ...]
+    keys: tuple[str, ...]  # the columns that the memory counts by, if it has no time
     time: str | None  # the memory's time column
     calendar: bool  # whether that column holds dates
     ignored: tuple[str, ...]
@@ -41,6 +42,7 @@ class Scheme(Checked):
         numbers = {name: width for name, width in encoder.numbers.items() if (name, "category") not in fields}
         return cls(
             anchor=tuple(anchor),
+            keys=tuple(encoder.for_memory().columns) if design and not time else (),
             time=time,
             calendar=design.calendar if design else True,
             ignored=(*encoder.label_names, *encoder.joins.columns, *ignored),

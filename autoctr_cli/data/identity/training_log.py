@@ -50,6 +50,8 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     if not scheme.time and (indistinct := _indistinct_columns(scheme, files)):
         ledger = replace(ledger, scheme=replace(scheme, indistinct=indistinct))
         files = read(ledger.scheme)
+    if files:
+        ledger = ledger.numbered_for_fit(files[0].entries.impressions)
     for file in files:
         ledger, _ = ledger.admit(file.entries)
         if spec.negative_rate < 1:

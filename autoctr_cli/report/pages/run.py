@@ -89,7 +89,7 @@ class Run:
     def data_page(self, kind: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
         """The page of a run on one data set."""
         notices = self.notices or self._stored_notices()
-        unknown = "Leak warnings and automatically dropped columns are not shown: the run's cache is gone."
+        unknown = "Suspected leaks and automatically dropped columns are not shown: the run's cache is gone."
         caveats = [*(notices.warnings if notices else ()), *data_caveats(self.spec), *caveats]
         dropped = dict.fromkeys(self.spec.drop, "by the config") | (notices.dropped if notices else {})
         title = f"{kind} on {data_name(plain(self.spec))}"

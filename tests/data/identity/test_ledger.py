@@ -21,7 +21,7 @@ HOUR = 3600
 def empty(time="at", horizon=1000, indistinct=()):
     anchor = ("user",) if time else ("user", "price")
     scheme = Scheme(
-        anchor, time, False, ("click",), ("user", "price"), {"price": 1}, (), {}, horizon, indistinct
+        anchor, (), time, False, ("click",), ("user", "price"), {"price": 1}, (), {}, horizon, indistinct
     )
     return Ledger.empty(scheme, labels=1)
 
@@ -32,7 +32,7 @@ def admit(ledger, **columns):
     chunk = read_frame(frame, Dialect("click"), list(frame))
     impressions = Impressions.of(ledger.scheme, chunk).as_one_input()
     ledger, gains = ledger.admit(Entries.of(impressions, frame.click.to_numpy(), np.ones(len(frame))))
-    return ledger, (gains.shown.sum(), gains.shown[:, 0] @ frame.click + gains.late_clicks.sum())
+    return ledger, (gains.shown.sum(), gains.clicks.sum())
 
 
 @pytest.mark.parametrize("seed", range(3))
