@@ -19,6 +19,7 @@ from autoctr_cli.training import loop
 from autoctr_cli.training.state import TrainingState
 
 DATA = ["dataset=file", "dataset.path=log.csv", "workers=1", "device=cpu", "precision=fp32"]
+SITE_IS_NO_LEAK = "dataset.categorical=[site_id]"  # where some of its values always come with a click
 NETWORK = {"blocks": [{"type": "mlp", "raw": ["dense", "sparse"], "inputs": [], "units": 8}]}
 
 
@@ -65,7 +66,7 @@ def row(site, views=5):
 def test_a_new_category_gets_a_trained_row_and_is_reported(train, autoctr, tmp_path):
     frame = clicks(rate=-2).astype({"site_id": str})
     frame.loc[::5, ["site_id", "label"]] = [[f"once{n}", 1] for n in range(300)]
-    assert train(frame).predict(row("new"))[0] > 0.9
+    assert train(frame, SITE_IS_NO_LEAK).predict(row("new"))[0] > 0.9
     pd.concat([row("new"), row("120")]).to_csv(tmp_path / "new.csv", index=False)
     assert "site_id 50.0%" in autoctr("predict", "model=model", "input=new.csv").out
 
@@ -73,7 +74,7 @@ def test_a_new_category_gets_a_trained_row_and_is_reported(train, autoctr, tmp_p
 def test_a_missing_category_has_its_own_index(train, store):
     frame = clicks(rate=-2)
     frame["site_id"] = frame.site_id.mask(frame.index % 5 == 0)
-    model = train(frame.assign(label=frame.label | frame.site_id.isna()))
+    model = train(frame.assign(label=frame.label | frame.site_id.isna()), SITE_IS_NO_LEAK)
     assert {MISSING} == {MISSING, UNKNOWN} & set(store().rows("train").features.ids[:, 0])
     assert model.predict(row(None))[0] > 0.9 > model.predict(row("new"))[0]
 

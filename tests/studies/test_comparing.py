@@ -82,6 +82,9 @@ def test_the_seeds_of_a_fit_form_one_row_whatever_time_their_searches_had(autoct
     assert (row.name, row.seeds, row.runs) == ("evo", "1 2", "fit1/search, fit2/search")
 
 
+NO_DIGESTS = {"valid": None, "test": None}
+
+
 def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks, quick, shared, tmp_path):
     data, small = shared.folder / "data", ("ensemble=1", "device=cpu", "budget.minutes=600")
     pd.read_csv(data / "train.csv").head(500).to_csv(tmp_path / "half.csv", index=False)
@@ -96,7 +99,7 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
     )
     shutil.copytree(model, tmp_path / "first")
     scores = json.loads((tmp_path / "rivals/baselines.json").read_text())["baselines"]
-    for out in ("new", "released"):
+    for out in ("by-digest", "by-origin"):
         assert "logistic" in autoctr("compare", "runs=[first,refit,rivals,other]", f"out={out}").out
         models, rivals = (pd.read_csv(tmp_path / out / f"{name}.csv") for name in ("models", "baselines"))
         names = dict(zip(models["runs"], models["name"], strict=True))
@@ -107,7 +110,10 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
         expected = {name: pytest.approx(each["test"]["logloss"]) for name, each in scores.items()}
         assert dict(zip(beside["name"], beside["test_logloss_mean"], strict=True)) == expected
         for name in ("first", "refit", "other"):
-            edit(tmp_path / name / "manifest.json", lambda manifest: manifest["data"].pop("digests", None))
+            edit(
+                tmp_path / name / "manifest.json",
+                lambda manifest: manifest["data"].update(digests=NO_DIGESTS),
+            )
 
 
 def test_rows_that_are_sorted_by_label_are_not_taken_for_the_same():

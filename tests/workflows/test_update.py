@@ -206,7 +206,7 @@ def test_a_model_of_the_first_release_is_updated(autoctr):
         ("input=few.csv", "add train=false"),
         ("input=future.csv", "is in the future"),
         ("input=unlabelled.csv", "dataset.label=NAME"),
-        ("dataset.joins=[{path:items.csv,key:price}]", "lacks the key or a column"),
+        ("dataset.joins=[{path:items.csv,key:price}]", "lacks the key"),
         ("dataset.joins=[{path:gone.csv,key:item_id}]", "gone.csv"),
     ],
 )

@@ -11,7 +11,9 @@ from autoctr_cli.report.pages.run import Run
 
 @pytest.fixture(scope="module")
 def updated(shared, model):
-    shared("update", f"model={model}", "input=data/test.csv", "out=updated-once")
+    rows = pd.read_csv(shared.folder / "data/test.csv")
+    rows.assign(price=rows.price + 0.0005).to_csv(shared.folder / "new-rows.csv", index=False)
+    shared("update", f"model={model}", "input=new-rows.csv", "out=updated-once")
     return shared.folder / "updated-once"
 
 
