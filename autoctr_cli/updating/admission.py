@@ -105,7 +105,8 @@ def _report(admission: Admission, inputs: Sequence[Path]) -> None:
     """Refuse an input that adds nothing, and warn of rows that cannot be told from counted ones."""
     too_old = (
         f"{admission.too_old:,} rows are from a time whose impressions the model has counted but no longer "
-        "recognises, so they are left out. A larger dataset.horizon at the fit keeps more of them."
+        "recognises, so they are left out. To use any that it lacks, fit again on the whole log. A model "
+        "recognises its latest dataset.horizon rows, and one of version 0.1 only those since its fit."
     )
     if admission.files:
         if admission.too_old:
