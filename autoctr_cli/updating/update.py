@@ -17,7 +17,7 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.ensemble.calibration import lasting_calibration
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.drift import find_drift
-from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
+from autoctr_cli.evaluation.intervals import MIN_OF_A_CLASS, PairedInterval, paired_interval
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, part, split
 from autoctr_cli.updating.members import count_further, train_further, unchanged, with_new_rows
@@ -152,15 +152,20 @@ def _ratio(amounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 
 def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> None:
-    """A label that lacks a class in either part keeps its calibration."""
+    """A label keeps its calibration if the learnt rows lack a class, or the held rows have few of one."""
     blends = held.by_label(held.predict(lambda encoded: model.blend(encoded, hardware)), conditional=True)
     for label, (earlier, (rows, logits)) in enumerate(
         zip(learnt.each_label(conditional=True), blends, strict=True)
     ):
-        if earlier.has_both_classes and rows.has_both_classes:
+        if earlier.has_both_classes and _has_enough_of_each_class(rows):
             before = model.calibrations[label]
             more = lasting_calibration(rows, before.apply(logits), find_drift(earlier, rows))
             model.calibrations[label] = more.after(before)
+
+
+def _has_enough_of_each_class(rows: Rows) -> bool:
+    impressions = np.bincount(rows.labels, rows.impressions, minlength=2)
+    return rows.has_both_classes and impressions.min() >= MIN_OF_A_CLASS
 
 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:

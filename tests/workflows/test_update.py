@@ -90,6 +90,16 @@ def test_new_values_get_rows_and_the_new_model_is_said_to_be_better(autoctr, joi
     assert loss(autoctr.folder / "newer", later) < loss(autoctr.folder / "new", later)
 
 
+def test_a_few_unlucky_rows_leave_the_calibration_as_it_was(autoctr, joint_model, planted_rows):
+    rows = planted_rows(200, seed=7)
+    scores = autoctr_cli.load(joint_model).predict(rows)
+    calibrating = rows.index[150:170]
+    rows.loc[calibrating, "label"] = (scores[calibrating] < np.median(scores[calibrating])).astype(int)
+    rows.to_csv(autoctr.folder / "day.csv", index=False)
+    autoctr("update", f"model={joint_model}", "input=day.csv", "out=new")
+    assert Model.load(autoctr.folder / "new").calibrations == Model.load(joint_model).calibrations
+
+
 def test_the_held_out_rows_change_neither_the_weights_nor_the_calibration(autoctr, model):
     rows = pd.read_csv(model.parent / "data/train.csv")
     rows["price"] = rows.price.fillna(0) + 0.0005  # or the model would recognise them
