@@ -106,7 +106,10 @@ class Service:
         if not self.observations:
             self.bundle = bundle
         elif not bundle.memory:
-            raise UserError(f"observe=true, but {self._model} has no memory to add rows to.")
+            raise UserError(
+                f"observe=true, but {self._model} has no memory to add rows to. Serve it without that key, "
+                "or fit with dataset.user or dataset.item and with features.memory=true."
+            )
         else:
             with self._observing:  # or a request could replace the snapshot while it is being read
                 replay = Replay(bundle, self.observations)

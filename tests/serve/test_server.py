@@ -137,6 +137,10 @@ def test_mistakes_at_the_start_are_refused(autoctr, server, monkeypatch):
         assert "AUTOCTR_TOKEN" in autoctr.refusal("serve", model, f"host={host}")
 
 
+def test_observing_without_a_memory_is_refused_with_its_cure(autoctr, model):
+    assert "features.memory=true" in autoctr.refusal("serve", f"model={model}", "port=0", "observe=true")
+
+
 def test_it_gives_every_label_and_ranks_by_their_weights():
     rows = list(csv.DictReader((STORED / "format-5/log.csv").read_text().splitlines()))[:20]
     found = runtime.load(STORED / "bundle-2").predict_labels(rows)
