@@ -80,9 +80,7 @@ def calibrate(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -
         loss = weights @ (np.logaddexp(0, scaled) - targets * scaled)
         return loss, np.array([errors @ logits, errors.sum()])
 
-    # A negative scale would reverse every ranking. The trust is below 1, so the final scale is above 0.
-    bounds = [(0, None), (None, None)]
-    scale, shift = minimize(loss_and_gradient, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=bounds).x
+    scale, shift = minimize(loss_and_gradient, [1.0, 0.0], jac=True, method="L-BFGS-B").x
     gain = 2 * rows * (logloss(labels, logits, weights) - logloss(labels, scale * logits + shift, weights))
     trust = 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
     return Calibration(float(1 + trust * (scale - 1)), float(trust * shift))

@@ -17,7 +17,7 @@ from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.ensemble.calibration import lasting_calibration
 from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.drift import find_drift
-from autoctr_cli.evaluation.intervals import MIN_OF_A_CLASS, PairedInterval, paired_interval
+from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
 from autoctr_cli.model.hardware import Hardware
 from autoctr_cli.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, part, split
 from autoctr_cli.updating.members import count_further, train_further, unchanged, with_new_rows
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_ROWS = 100
 _LEAST_TRAFFIC = 50  # of those, the new impressions
+_LEAST_OF_A_CLASS = 10  # to calibrate on. With fewer, chance can turn the scale negative and reverse rankings
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> 
 
 def _has_enough_of_each_class(rows: Rows) -> bool:
     impressions = np.bincount(rows.labels, rows.impressions, minlength=2)
-    return rows.has_both_classes and impressions.min() >= MIN_OF_A_CLASS
+    return rows.has_both_classes and impressions.min() >= _LEAST_OF_A_CLASS
 
 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:

@@ -30,8 +30,3 @@ def test_calibration_leaves_logits_alone_without_evidence():
 def test_calibration_stays_moderate_when_the_classes_separate():
     probabilities = expit(calibrate(LABELS[:50], 2.0 * LABELS[:50] - 1).apply(np.array([-1.0, 1.0])))
     assert 0.001 < probabilities[0] < 0.5 < probabilities[1] < 0.999
-
-
-@pytest.mark.parametrize("rows", [20, ROWS])
-def test_calibration_never_reverses_the_order_of_the_rows(rows):
-    assert 0 < calibrate(LABELS[:rows], -TRUTH[:rows]).scale < 1

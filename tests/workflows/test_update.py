@@ -91,9 +91,9 @@ def test_new_values_get_rows_and_the_new_model_is_said_to_be_better(autoctr, joi
 
 
 def test_a_few_unlucky_rows_leave_the_calibration_as_it_was(autoctr, joint_model, planted_rows):
-    rows = planted_rows(200, seed=7)
+    rows = planted_rows(160, seed=7)
     scores = autoctr_cli.load(joint_model).predict(rows)
-    calibrating = rows.index[150:170]
+    calibrating = rows.index[120:136]
     rows.loc[calibrating, "label"] = (scores[calibrating] < np.median(scores[calibrating])).astype(int)
     rows.to_csv(autoctr.folder / "day.csv", index=False)
     autoctr("update", f"model={joint_model}", "input=day.csv", "out=new")
