@@ -160,7 +160,7 @@ class Bundle:
             self._last_scored = latest = latest_time(times)
             if _STALE not in self._remarked and (notice := stale_notice(memory, latest)):
                 remarks[_STALE] = notice
-        return encoded.with_recalled(memory.answer(values, memory.horizons(times)))
+        return encoded.with_recalled(memory.look_up(values, times))
 
     def _encode_together(
         self, columns: Columns, count: int, remarks: Remarks

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoctr_cli.data.memory.clock import BEFORE_ALL, advanced_clock
+from autoctr_cli.data.memory.clock import BEFORE_ALL, WITNESSES_OF_A_PAUSE, advanced_clock
 from autoctr_cli.data.memory.design import MemoryDesign
 from autoctr_cli.data.memory.design import kernels as _kernels
 from autoctr_cli.data.memory.events import LATE_CLICK, Events
@@ -81,8 +81,17 @@ class Memory:
         return times - self.design.lag < self.settled
 
     def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
-        horizons = self.horizons(rows.times) if horizons is None else horizons
-        return self.answer(np.ascontiguousarray(rows.values), horizons)
+        asked = np.ascontiguousarray(rows.values)
+        return self.look_up(asked, rows.times) if horizons is None else self.answer(asked, horizons)
+
+    def look_up(self, asked: np.ndarray, times: np.ndarray) -> Recalled:
+        """Return what rows of these values and times see."""
+        recalled = self.answer(asked, self.horizons(times))
+        if self._caught_up and (undated := times == NO_MOMENT).any():
+            latest = self._caught_up.answer(asked[undated], np.full(undated.sum(), self.newest))
+            for array, newer in zip(recalled, latest, strict=True):
+                array[undated] = newer
+        return recalled
 
     def answer(self, asked: np.ndarray, horizons: np.ndarray) -> Recalled:
         """`recall` of these values. It makes one call for a key, and no pass over the pending rows."""
@@ -115,7 +124,7 @@ class Memory:
 
     def with_pending(self, rows: Events) -> "Memory":
         pending = Events.join([self.pending, rows]).in_order()
-        newest = advanced_clock(self.design, self.newest, pending.times)
+        newest = advanced_clock(self.design, self.newest, pending)
         return replace(self, pending=pending, newest=newest, training_only=None)
 
     def settle(self, until: int | None = None) -> "Memory":
@@ -156,6 +165,17 @@ class Memory:
         """End a pass of `advance`: settle what every later row sees, and make the `tables` its own."""
         memory, _ = self.advance(tables, self.pending.values[:0], np.array([self._seen_by_all]))
         return replace(memory, tables=tuple(tables))
+
+    @functools.cached_property
+    def _caught_up(self) -> "Memory | None":
+        """The memory for rows without a time. In it, the rows beyond the clock count as of the clock.
+
+        It is None while so few are waiting that they may well be mistakes.
+        """
+        times = self.pending.times
+        if len(times) - times.searchsorted(self.newest, "right") < WITNESSES_OF_A_PAUSE:
+            return None
+        return replace(self, pending=self.pending._replace(times=times.clip(max=self.newest)))
 
     @property
     def _seen_by_all(self) -> int:

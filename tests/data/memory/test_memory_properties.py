@@ -304,14 +304,42 @@ def test_a_row_far_ahead_changes_nothing_until_its_time_comes(lag, ahead):
     assert counts[0] - counts[1] == pytest.approx(stray.weights[0], abs=1e-2)
 
 
+@pytest.mark.parametrize("lag", [5 * SECOND, None])
+def test_one_request_far_ahead_moves_no_clock_and_counts_as_of_now_without_a_time(lag):
+    rows = draw(0)
+    clean = Memory.empty(replace(LIVE, lag=lag)).observe(rows).settle()
+    request = rows.take((rows.weights > 0) & (rows.values[:, 0] > 0)).take([0] * 25)
+    memory = clean.observe(at_time(request, 5 * 3600 * SECOND))
+    assert memory.newest == clean.newest
+    assert_same_answers(memory, clean.with_pending(at_time(request, clean.newest)), at_time(rows, NO_MOMENT))
+    assert_same_answers(memory, clean, at_time(rows, 110 * SECOND))
+
+
+def test_the_clock_follows_sparse_traffic_to_its_last_row():
+    memory, rows = Memory.empty(LIVE).observe(draw(0)), draw(1).take(slice(30))
+    times = memory.newest + 3600 * SECOND * np.arange(1, 31)
+    assert memory.observe(rows._replace(times=times)).newest == times[-1]
+
+
 def test_the_clock_crosses_a_pause_once_traffic_goes_on():
     memory = Memory.empty(LIVE).observe(draw(0))
-    for pause, rows in ((50, 3), (10_000, 20)):
+    for pause, users in ((50, 3), (10_000, 20)):
         moment = memory.newest + pause * SECOND
-        memory = memory.observe(at_time(draw(1, rows - 1), moment))
+        rows = at_time(draw(1, users), moment)
+        rows.values[:, 0] = 1 + np.arange(users)
+        memory = memory.observe(rows.take(slice(1, None)))
         assert memory.newest < moment
-        memory = memory.observe(at_time(draw(2, 1), moment))
+        memory = memory.observe(rows.take([0]))
         assert memory.newest == moment
+
+
+def test_the_late_outcomes_of_one_row_move_no_clock():
+    memory = Memory.empty(replace(LIVE, histories=None)).observe(
+        draw(0)._replace(items=np.empty((200, 0), np.int32))
+    )
+    row = at_time(memory.pending.take([0] * 3), memory.newest + 50 * SECOND)
+    row = row._replace(labels=np.uint8([0, LATE_CLICK, LATE_CLICK]), weights=np.ones(3, np.float32))
+    assert memory.observe(row).newest == memory.newest
 
 
 def test_a_frozen_memory_shows_held_out_rows_to_later_rows_alone(pieces, tmp_path):
