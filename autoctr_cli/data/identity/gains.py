@@ -62,7 +62,7 @@ class Gains(NamedTuple):
         """Return the part of these `rows` that the memory lacks."""
         # Among rows that are matched by number, another may have brought this one's click already.
         unclicked = _excess(self.shown, self.clicks) * (rows.labels == 1).reshape(self.shown.shape)
-        kinds = [
+        kinds: list[tuple[np.ndarray, np.ndarray | np.uint8]] = [
             (self.shown - unclicked, rows.labels),
             (unclicked, np.uint8(0)),
             (self.late_clicks, np.uint8(LATE_CLICK)),
