@@ -71,12 +71,15 @@ class Ledger:
         return Ledger(self.scheme, (_merged(none, entries), none))
 
     def counted_since(self, inputs: int) -> Entries:
-        """Without a time, return the entries that came after so many `inputs`. After another fit, all."""
+        """Return the entries that were added after an earlier ledger had taken so many `inputs`.
+
+        This is for a log without time. If that ledger came from another fit, every entry is returned.
+        """
         entries = Entries.join(list(self.runs))
         return entries.take(entries.impressions.times >= inputs) if self._has_same_fit(inputs) else entries
 
     def has_trimmed_since(self, inputs: int) -> bool:
-        """Without a time, whether entries may have left that `counted_since` would return."""
+        """Return whether the horizon may have pushed out entries that `counted_since` would return."""
         oldest = min(run.impressions.times.min(initial=self.inputs) for run in self.runs)
         return self.size >= self.scheme.horizon and not (self._has_same_fit(inputs) and oldest < inputs)
 
@@ -89,6 +92,7 @@ class Ledger:
 
     @functools.cached_property
     def layouts(self) -> set[int]:
+        """The hashes of the sets of columns with which its impressions came."""
         return {layout for run in self.runs for layout in np.unique(run.impressions.layouts).tolist()}
 
     @property
@@ -96,11 +100,11 @@ class Ledger:
         return int(self.forgotten.max(initial=BEFORE_ALL))
 
     def has_forgotten(self, times: np.ndarray) -> np.ndarray:
-        """Which rows of these times it may have counted, although it can no longer tell."""
+        """Mask the `times` that lie in a period whose rows were counted, but whose entries have left."""
         return _within(self.forgotten, times)
 
     def has_sampled(self, times: np.ndarray) -> np.ndarray:
-        """Which rows of these times it has counted through a sample that need not hold them."""
+        """Mask the `times` that lie in a period which was counted from a sample of its non-clicks."""
         return _within(self.sampled, times)
 
     def admit(self, given: Entries) -> tuple["Ledger", Gains]:
