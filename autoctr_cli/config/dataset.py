@@ -213,6 +213,11 @@ class DatasetSpec(Checked):
         )
 
     @property
+    def splits_by_time(self) -> bool:
+        """Whether the held-out rows are the latest ones. It is false until the time is known."""
+        return bool(self.time) and self.split != "random"
+
+    @property
     def infers_time(self) -> bool:
         """Whether the event time is to be looked for, because none is named and the split may need one."""
         has_held_out_files = bool(self.valid_path and self.test_path)

@@ -27,8 +27,13 @@ class Label(Checked):
     def listed_positives(self) -> tuple[str, ...]:
         """The values that `positive` lists. A comparison such as >=4 lists none."""
         if isinstance(self.positive, str):
-            return () if self.positive.lstrip().startswith(tuple("<>=!")) else (self.positive,)
+            return () if is_comparison(self.positive) else (self.positive,)
         return tuple(self.positive or ())
+
+
+def is_comparison(rule: str) -> bool:
+    """Tell a rule such as >=4 from a single value that counts as a click."""
+    return rule.lstrip().startswith(tuple("<>=!"))
 
 
 Labels = tuple[Label, ...]  # the main one first. Data of one label has none

@@ -4,11 +4,11 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
+from autoctr_cli.core.errors import UserError
 from autoctr_cli.formats.format import Content
+from autoctr_cli.formats.tables import read_table
 
 _LITERAL = r"\x00$|^-?\d\.\d+[eE]\+?\d+$|^\{|\}$"  # NUL padding, an exponent, or the brace of an array
 
@@ -67,9 +67,8 @@ def _keep_literal_keys(content: Content, vocabularies: Path) -> None:
     A column keeps that reading unless its vocabulary shows that training met no such key.
     """
     try:
-        with pyarrow.parquet.ParquetFile(vocabularies) as file:
-            values = file.read(["value"])["value"].combine_chunks()
-    except (OSError, pa.ArrowException):
+        values = read_table(vocabularies)["value"].combine_chunks()
+    except UserError:
         return  # whoever loads the vocabularies reports the damage
     plain = set()
     start = 0

@@ -1,5 +1,6 @@
 """Which rows of an update's files add anything to what the model has counted."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,11 +41,11 @@ class Admission:
     repeated: int  # the rows that add nothing, since the model has counted them
     too_old: int  # the rows from a time of which the ledger no longer has the entries
 
-    @property
+    @functools.cached_property
     def gains(self) -> Gains:
         return Gains(*map(np.concatenate, zip(*(file.gains for file in self.files), strict=True)))
 
-    @property
+    @functools.cached_property
     def given(self) -> np.ndarray:
         return np.concatenate([file.given for file in self.files])
 

@@ -43,10 +43,6 @@ class Observed(NamedTuple):
         kept = slice(*self.rows.searchsorted([start, stop]))
         return Observed(self.impressions, self.events.take(kept), self.rows[kept])
 
-    @property
-    def entries(self) -> Entries:
-        return Entries.of(self.impressions.take(self.rows), self.events.labels, self.events.weights)
-
     def count_once(
         self, memory: Memory, ledger: Ledger, matcher: MatchByKeys | None = None
     ) -> tuple[Memory, Ledger, int]:
@@ -54,7 +50,7 @@ class Observed(NamedTuple):
 
         With a `matcher`, that decides what they add, and the ledger only records them.
         """
-        entries = self.entries
+        entries = Entries.of(self.impressions.take(self.rows), self.events.labels, self.events.weights)
         ledger, gains = ledger.admit(entries)
         if matcher:
             gains = matcher.gains(entries)

@@ -32,18 +32,17 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     """Return the ledger of the latest `dataset.horizon` rows of a log that has about so many `rows`."""
     spec = source.spec
     scheme = Scheme.of(encoder, spec.horizon, _possible_outcomes(source, encoder))
-    paths = [path for key in ("path", "valid_path", "test_path") for path in source.files.get(key, ())]
     ledger = Ledger.empty(scheme, len(encoder.label_names))
     within_horizon: _RowFilter = _every_row
     if rows > spec.horizon and scheme.time:
-        ledger, within_horizon = _latest_by_time(ledger, source, paths, scheme.time)
+        ledger, within_horizon = _latest_by_time(ledger, source, scheme.time)
     elif rows > spec.horizon:
-        within_horizon = _last_by_position(source, paths)
+        within_horizon = _last_by_position(source)
 
     def read(scheme: Scheme) -> list[FileEntries]:
         outcomes = Outcomes(encoder.label_names, encoder.weight, spec.negative_rate, encoder.impressions)
         reader = EntryReader(scheme, encoder, source.joins, source.dialect, outcomes)
-        files = (reader.read(path, functools.partial(within_horizon, path)) for path in paths)
+        files = (reader.read(path, functools.partial(within_horizon, path)) for path in source.paths)
         return [file for file in files if file]
 
     files = read(scheme)
@@ -91,24 +90,25 @@ def _every_row(_: Path, chunk: Chunk) -> Chunk:
     return chunk
 
 
-def _latest_by_time(ledger: Ledger, source: Log, paths: list[Path], time: str) -> tuple[Ledger, _RowFilter]:
+def _latest_by_time(ledger: Ledger, source: Log, time: str) -> tuple[Ledger, _RowFilter]:
     """Return the ledger with the earlier periods as forgotten, and the filter that keeps the other rows."""
 
     def moments(chunk: Chunk) -> np.ndarray:
         return row_moments(chunk, time, ledger.scheme.calendar, required=False)
 
-    times = np.concatenate([moments(chunk) for chunk in source.joins.read(paths, source.dialect, [time])])
+    chunks = source.joins.read(source.paths, source.dialect, [time])
+    times = np.concatenate([moments(chunk) for chunk in chunks])
     earlier = max(len(times) - ledger.scheme.horizon, 0)
     start = np.partition(times, earlier)[earlier]
     ledger = ledger.forgetting(periods_of(times[times < start]))
     return ledger, lambda _, chunk: chunk.where(moments(chunk) >= start)
 
 
-def _last_by_position(source: Log, paths: list[Path]) -> _RowFilter:
+def _last_by_position(source: Log) -> _RowFilter:
     """Return the filter that keeps the last rows of the files, since a log is appended to."""
     first_rows: dict[Path, int] = {}
     wanted = source.spec.horizon
-    for path in reversed(paths):
+    for path in reversed(source.paths):
         chunks = source.joins.read([path], source.dialect, source.spec.label_names)
         rows = np.concatenate([np.empty(0, np.int64), *(chunk.rows for chunk in chunks)])[-wanted:]
         if len(rows):

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.config.labels import Rule
+from autoctr_cli.config.labels import Rule, is_comparison
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import durations, lists, temporal, values
 from autoctr_cli.data.io.layout import fold
@@ -248,7 +248,7 @@ def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
     """A comparison of numbers, or values in any letter case."""
     text = pc.utf8_lower(keys(chunk, column))
     chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")
-    if not (isinstance(positive, str) and positive.lstrip().startswith(tuple("<>=!"))):
+    if not (isinstance(positive, str) and is_comparison(positive)):
         named = pa.array([positive] if isinstance(positive, str) else positive, pa.string())
         clicks = tidied(named, chunk.dialect, column)
         return pc.is_in(text, pc.utf8_lower(clicks)).to_numpy(zero_copy_only=False).astype(np.uint8)

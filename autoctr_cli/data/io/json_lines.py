@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.files import file_version
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.streams import first_bytes, open_lines
@@ -80,8 +81,7 @@ def _keys_named(name: str, columns: dict[str, tuple[str, ...]]) -> list[str]:
 
 def _columns(path: Path, encoding: str) -> dict[str, tuple[str, ...]]:
     """Map each column to its keys. Those that differ in case or spacing are one, unless a row has both."""
-    stat = path.stat()
-    return _columns_of_version(path, encoding, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return _columns_of_version(path, encoding, file_version(path))
 
 
 @functools.lru_cache(maxsize=4096)

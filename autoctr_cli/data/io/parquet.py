@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from autoctr_cli.core.files import file_version
 from autoctr_cli.data.io import nested, values
 from autoctr_cli.data.io.delta import ColumnMapping, delta_file
 from autoctr_cli.data.io.text import Batch
@@ -20,8 +21,7 @@ Leaf = tuple[str, str]  # the name of a column, and that of the file's column wh
 
 def parquet_leaves(path: Path, expected: Collection[str]) -> list[Leaf]:
     """List the file's columns. Those that are `expected` may also be whole records, or keys of no row."""
-    stat = path.stat()
-    version = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    version = file_version(path)
     leaves: list[Leaf] = []
     schema = pyarrow.parquet.read_schema(path)
     if mapping := _mapping(path):

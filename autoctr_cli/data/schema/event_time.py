@@ -27,7 +27,7 @@ def with_split_decided(spec: DatasetSpec) -> DatasetSpec:
     A run stores the result, so it is continued with the same split whatever a later release would infer.
     `auto` stays only where both held-out splits have files of their own, so that there is nothing to decide.
     """
-    if spec.time and spec.split != "random":
+    if spec.splits_by_time:
         return replace(spec, split="time")
     if not spec.infers_time:
         return spec

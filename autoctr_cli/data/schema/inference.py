@@ -121,8 +121,7 @@ def are_calendar_times(sample: pa.Array) -> bool:
 
 def spells_times(name: str, sample: pa.Array) -> bool:
     """Tell whether nearly all filled cells are dates or times that are spelt out, and no numbers."""
-    text = pc.ascii_lower(sample[:_SAMPLE_ROWS])
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(time_text.NO_TIME_WORDS))))
+    text = pc.ascii_lower(time_text.without_missing(sample[:_SAMPLE_ROWS]))
     if _share(pc.ascii_is_decimal(text)) > _NEARLY_ALL or _share(time_text.are_spelt(text)) <= _NEARLY_ALL:
         return False
     return bool(_TIME_NAME.search(words(name))) or _share(pc.match_substring_regex(text, _VERSION)) < 0.5
@@ -133,7 +132,7 @@ def holds_durations(sample: pa.Array, is_numeric: bool = False) -> bool:
 
     A few values such as `7 days` are a menu's choices and not amounts, unless the column `is_numeric`.
     """
-    filled = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(time_text.NO_TIME_WORDS))))
+    filled = time_text.without_missing(sample)
     text = filled.filter(pc.invert(pc.match_substring_regex(filled, cells.NUMBER)))
     if not durations.are_durations(text):
         return False

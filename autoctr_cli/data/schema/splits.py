@@ -59,13 +59,17 @@ class Log:
         return idle_folders(self.files["path"], held_out, self.dialect, self._expected)
 
     @property
-    def by_time(self) -> bool:
-        """Whether the held-out rows are the latest ones."""
-        return bool(self.spec.time) and self.spec.split != "random"
+    def paths(self) -> list[Path]:
+        """The files of all the splits, without the side tables."""
+        return [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
 
     def draws(self, split: str) -> bool:
         """Whether chance decides which rows the split gets."""
-        return not self.by_time and bool(self._drawn) and SPLITS.index(split) in (TRAIN, *self._drawn)
+        return (
+            not self.spec.splits_by_time
+            and bool(self._drawn)
+            and SPLITS.index(split) in (TRAIN, *self._drawn)
+        )
 
     def chunks(self, columns: Sequence[str], train_only: bool = False) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Yield the rows as a store holds them: like `whole_rows`, but aggregated rows are cut into parts."""
@@ -119,17 +123,16 @@ class Log:
     def with_day_order(self, columns: Sequence[str]) -> "Log":
         if self.spec.day_first is not None:
             return self
-        paths = [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
         side = self.joins.only(columns)
         own = [name for name in dict.fromkeys(columns) if not side.given([name])]
-        found = day_order_in(paths, self.dialect, own)
+        found = day_order_in(self.paths, self.dialect, own)
         if found is None:
             found = day_order(t.table[name].combine_chunks() for t in side.tables for name in t.columns)
         return replace(self, spec=replace(self.spec, day_first=found))
 
     def cut_by_time(self) -> "Log":
         """Rows of one time stay together, so each cut is at the time that comes nearest to its share."""
-        if not (self.by_time and self._drawn):
+        if not (self.spec.splits_by_time and self._drawn):
             return self
         moments, counts = np.unique(self._time_sample(), return_counts=True)
         if 0 < len(moments) <= len(self._drawn):

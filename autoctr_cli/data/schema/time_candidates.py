@@ -17,7 +17,7 @@ from autoctr_cli.data.schema import time_names, times
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.time_numbers import as_floats, have_short_years, written_in_digits
-from autoctr_cli.data.schema.time_text import NO_TIME_WORDS
+from autoctr_cli.data.schema.time_text import without_missing
 
 _GLANCE_ROWS = 2_000  # enough to see that a column holds no times
 _SAMPLE_ROWS = 100_000
@@ -82,7 +82,7 @@ def _holds_dates(name: str, keys: pa.Array, log: Log) -> bool:
 
 def _are_dates_in_digits(keys: pa.Array) -> bool:
     """Tell whether the cells are dates such as 20240331, which a warehouse may call `date_key`."""
-    filled = _filled(keys)
+    filled = without_missing(keys)
     numbers = as_floats(filled.filter(pc.ascii_is_decimal(filled)))
     return bool(np.isfinite(written_in_digits(numbers)).sum() > _NEARLY_ALL * len(filled))
 
@@ -92,13 +92,13 @@ def _is_stated(name: str, log: Log) -> bool:
 
 
 def _can_split(keys: pa.Array) -> bool:
-    filled = _filled(keys)
+    filled = without_missing(keys)
     return len(filled) > _MOSTLY_EMPTY * len(keys) and len(filled.unique()) > 1
 
 
 def _of_dates(name: str, keys: pa.Array, log: Log) -> Candidate:
     """A name such as `shown_at` is trusted. One that says nothing, such as `created`, needs rows in order."""
-    if (empty := 1 - len(_filled(keys)) / len(keys)) > _FEW_EMPTY:
+    if (empty := 1 - len(without_missing(keys)) / len(keys)) > _FEW_EMPTY:
         return Candidate(name, f"is empty in {empty:.0%} of the rows")
     if time_names.names_another_time(name):
         return Candidate(name, "is named like another date, such as a user's or an item's")
@@ -127,7 +127,7 @@ def _without_dates(names: Sequence[str], log: Log) -> Iterator[Candidate]:
 
 
 def _of_others(name: str, keys: pa.Array) -> Candidate | None:
-    filled = _filled(keys)
+    filled = without_missing(keys)
     plain = time_names.plain_name(name)
     is_stamp = time_names.names_a_stamp(name)
     if pc.match_substring_regex(filled, cells.NUMBER).false_count:
@@ -159,10 +159,6 @@ def _is_in_order(seconds: np.ndarray) -> bool:
     rows = np.arange(len(known))
     orders = (np.argsort(sign * known, kind="stable") for sign in (1, -1))
     return any(np.corrcoef(order, rows)[0, 1] > _IN_ORDER for order in orders)
-
-
-def _filled(keys: pa.Array) -> pa.Array:
-    return keys.filter(pc.invert(pc.is_in(pc.ascii_lower(keys), pa.array(NO_TIME_WORDS))))
 
 
 def _first_rows(log: Log, names: Sequence[str], rows: int) -> dict[str, pa.Array]:

@@ -48,6 +48,11 @@ class SpeltTimes(NamedTuple):
     ambiguous: np.ndarray  # whether the day or the month may come first
 
 
+def without_missing(text: pa.Array) -> pa.Array:
+    """Return the cells that are neither empty nor a word for a missing time, such as NaT."""
+    return text.filter(pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(NO_TIME_WORDS))))
+
+
 def are_spelt(text: pa.Array) -> pa.Array:
     """Tell for each cell whether it has the shape of a date or a time."""
     return pc.match_substring_regex(_year_before_clock(text), MOMENT)

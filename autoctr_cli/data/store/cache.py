@@ -123,7 +123,7 @@ def _build(
     try:
         _encode(source, roles, facts, threads, draft, spill)
     except OneClass as error:
-        if source.by_time and not (spec.valid_path and spec.test_path):
+        if spec.splits_by_time and not (spec.valid_path and spec.test_path):
             raise UserError(f"{error} The log is split by column {spec.time!r}; see dataset.split.") from None
         if not source.draws(error.split):
             raise

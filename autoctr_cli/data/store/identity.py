@@ -95,7 +95,7 @@ def fingerprint_of(spec: DatasetSpec, snapshot: Snapshot) -> str:
 def _encoded_settings(spec: DatasetSpec) -> dict[str, Any]:
     settings = {key: value for key, value in plain(spec).items() if key not in _NOT_ENCODED}
     # By now the time is inferred, so `auto` is one of the other two.
-    settings["split"] = "time" if spec.time and spec.split != "random" else "random"
+    settings["split"] = "time" if spec.splits_by_time else "random"
     # Like the log, a side table is known by its content and its name, and may move.
     settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
     return settings

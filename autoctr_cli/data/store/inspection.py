@@ -76,7 +76,7 @@ def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
 def flawed_times(source: Log, encoder: Encoder) -> set[str]:
     """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
     inferred = [v.name for v in encoder.categorical if v.reading.lenient]
-    paths = [path for key in ("path", "valid_path", "test_path") for path in source.files.get(key, ())]
+    paths = source.paths
     columns = ((c, name) for c in source.joins.read(paths, encoder.dialect, inferred) for name in inferred)
     return {name for c, name in columns if times.UNREADABLE in cells.by_value(c, name, times.seconds)[0]}
 

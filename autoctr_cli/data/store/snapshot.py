@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.files import file_digest
+from autoctr_cli.core.files import file_digest, file_version
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.io.delta import delta_file
 from autoctr_cli.data.io.paths import dataset_files
@@ -47,5 +47,4 @@ def _digest(path: Path) -> str:
 
 
 def _version(path: Path) -> tuple[int, ...] | None:
-    stat = path.stat() if path.exists() else None
-    return stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return file_version(path) if path.exists() else None
