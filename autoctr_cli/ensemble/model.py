@@ -51,6 +51,7 @@ class _Index(Checked):
     usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
     others: tuple[dict[str, Any], ...] = ()  # likewise for the other members, each with its kind
     other_calibrations: tuple[Calibration, ...] = ()  # of the labels after the main one
+    has_ledger: bool = False  # a model without one begins a new ledger when it is opened
 
 
 class Model:
@@ -169,7 +170,8 @@ class Model:
             files,
             self.usual,
         )
-        content = plain(_Index(tuple(networks), *shared, tuple(others), tuple(self.calibrations[1:])))
+        index = _Index(tuple(networks), *shared, tuple(others), tuple(self.calibrations[1:]), has_ledger=True)
+        content = plain(index)
         formats.MODEL.write(folder / MODEL_INDEX, content | {"sha256": _index_digest(content)})
 
     @classmethod
@@ -218,6 +220,8 @@ def _verified_index(folder: Path) -> _Index:
     for name, expected in index.files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != expected:
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the model again.")
+    if index.has_ledger and not (folder / LEDGER_FILE).is_file():
+        raise UserError(f"{folder / LEDGER_FILE} is missing. Copy the model again.")
     return index
 
 

@@ -22,9 +22,10 @@ def edit(path, change):
 def test_a_changed_byte_or_a_missing_file_is_named(live_model, tmp_path):
     copy = tmp_path / "model"
     autoctr_cli.load(live_model).save(copy)
-    deciding = "model.json", "encoder.json", "*.parquet", "network-*", "memory.safetensors"
+    deciding = "model.json", "encoder.json", "*.parquet", "network-*", "memory.safetensors", "ledger.*"
     paths = [path for pattern in deciding for path in copy.glob(pattern)]
-    assert {"side-0.parquet", "memory.safetensors", "vocabulary.parquet"} < {path.name for path in paths}
+    names = {path.name for path in paths}
+    assert {"side-0.parquet", "memory.safetensors", "ledger.safetensors", "vocabulary.parquet"} < names
     for path in paths:
         whole = path.read_bytes()
         at = len(whole) - 1 if path.suffix == ".safetensors" else len(whole) // 2
