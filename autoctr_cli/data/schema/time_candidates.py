@@ -76,7 +76,7 @@ def _may_hold_times(name: str, keys: pa.Array, log: Log) -> bool:
 
 
 def _holds_dates(name: str, keys: pa.Array, log: Log) -> bool:
-    as_named = "time" if time_names.names_the_event_time(name) else name
+    as_named = "time" if time_names.names_a_time_or_its_key(name) else name
     return _is_stated(name, log) or infer_role(as_named, keys) == "timestamp" or _are_dates_in_digits(keys)
 
 

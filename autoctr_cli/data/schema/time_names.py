@@ -21,6 +21,7 @@ _EVENT_WORDS = frozenset(
 )
 _RUN_TOGETHER = re.compile(r"\b(event|log|request|click|unix)(time|timestamp|date|ts)\b")
 _TYPE_SUFFIX = re.compile(r":(token|float)$")  # as RecBole types its columns
+_KEY_SUFFIX = re.compile(r" (id|key|code)$")
 _OTHER_TIME = re.compile(
     r"birth|\b(dob|born|sign ?up|signed|regist\w*|reg|join\w*|since|member|subscri\w*|install\w*|publish\w*"
     r"|upload\w*|releas\w*|launch\w*|listed|expir\w*|due|first|last|latest|prev\w*|next|start|end|until"
@@ -33,6 +34,11 @@ def names_the_event_time(name: str) -> bool:
     """Tell whether it is a name such as `timestamp`, `date`, `shown_at` or `request_time_ms`."""
     parts = set(plain_name(name).split())
     return bool(parts & _TIME_WORDS) and parts <= _TIME_WORDS | _EVENT_WORDS
+
+
+def names_a_time_or_its_key(name: str) -> bool:
+    """Tell whether it names the event time, or a key such as `time_id` that may hold that time itself."""
+    return names_the_event_time(_KEY_SUFFIX.sub("", plain_name(name)))
 
 
 def names_another_time(name: str) -> bool:

@@ -65,6 +65,8 @@ def test_the_latest_rows_are_held_out_whatever_their_order_in_the_file(decide, t
         ("Zeitpunkt", SHOWN),
         ("day", DAYS),
         ("date_id", SHOWN.dt.strftime("%Y%m%d")),
+        ("time_id", UNIX),
+        ("eventTimeId", UNIX * 1000),
         ("fecha", SHOWN.dt.strftime("%Y%m%d%H")),
     ],
 )
