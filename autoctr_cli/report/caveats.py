@@ -56,7 +56,7 @@ def split_sentence(spec: DatasetSpec) -> str:
     own, drawn = (" and ".join(n for n, path in paths.items() if bool(path) == has) for has in (True, False))
     how = (
         f"the log's latest by column {spec.time!r}"
-        if spec.split == "time"
+        if spec.splits_by_time
         else "drawn at random, not by time, so scores on later traffic may be worse"
     )
     parts = [f"The {own} rows come from files of their own."] * bool(own)

@@ -37,7 +37,7 @@ class Cache:
             self._usual = dict(zip(cells, self._read(list(cells), {}), strict=True))
             column.records(["Not seen", 0.5], {})  # the first such cells build the tables that respell them
         self._known = self._usual.copy()
-        self._clock = Clock(column, column.dialect) if column.is_clock else None
+        self._clock = Clock(column) if column.is_clock else None
 
     def records(self, cells: list[Any], remarks: Remarks) -> list[bytes]:
         if len(cells) == 1 and type(cells[0]) in _PLAIN and (record := self._known.get(cells[0])):

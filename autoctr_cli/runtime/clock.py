@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import CLOCKS
@@ -22,7 +21,8 @@ _MOMENT_BYTES = 8
 class Clock:
     """A record is that of the time's hour in the week, followed by its moment."""
 
-    def __init__(self, column: Column, dialect: Dialect) -> None:
+    def __init__(self, column: Column) -> None:
+        dialect = column.dialect
         self._moments = len(column.calendars)
         self._zone = times.home_zone(dialect)
         self._is_utc = not dialect.timezone

@@ -15,7 +15,7 @@ from autoctr_cli.data.schema.inference import are_calendar_times
 from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
-from autoctr_cli.data.schema.time_numbers import as_floats, clock_seconds, unix_seconds
+from autoctr_cli.data.schema.time_numbers import as_floats
 
 LogCells = Callable[[str], Iterator[pa.Array]]  # yields the keys in a column of the log, a chunk at a time
 
@@ -41,11 +41,13 @@ def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
     side_numbers = np.unique(_numbers(in_side))
     if not (are_calendar_times(in_log) or are_calendar_times(in_side[:_SAMPLE_ROWS])):
         latest = max((_numbers(text).max(initial=0) for text in log_cells(spec.time)), default=0)
-        if _differ_in_unit(_in_order(side_numbers), _in_order(np.array([latest]))[0]):
+        side_times = times.number_seconds(side_numbers, plain_numbers=True)
+        latest_in_log = times.number_seconds(np.array([latest]), plain_numbers=True)[0]
+        if _differ_in_unit(side_times, latest_in_log):
             raise _incomparable(rows, side_time, spec.time, in_log)
         return replace(link, time=spec.time, calendar=False)
-    log_numbers = _numbers(in_log)
-    if np.isnan(_as_dates(log_numbers)).sum() > len(in_log) / 2 or _differ_in_epoch(side_numbers, in_log):
+    not_dates = np.isnan(times.number_seconds(_numbers(in_log)))
+    if not_dates.sum() > len(in_log) / 2 or _differ_in_epoch(side_numbers, in_log):
         raise _incomparable(rows, side_time, spec.time, in_log)
     return replace(link, time=spec.time, time_form=times.form_of(in_log, spec.dialect))
 
@@ -60,16 +62,6 @@ def _numbers(text: pa.Array) -> np.ndarray:
     return numbers[np.isfinite(numbers)]
 
 
-def _in_order(numbers: np.ndarray) -> np.ndarray:
-    """Bring Unix times to one unit, as the join does."""
-    return np.fmin(numbers, unix_seconds(numbers))
-
-
-def _as_dates(numbers: np.ndarray) -> np.ndarray:
-    clocks = clock_seconds(numbers, short_years=False)
-    return np.where(np.isnan(clocks), unix_seconds(numbers), clocks)
-
-
 def _differ_in_unit(side_times: np.ndarray, latest_in_log: float) -> bool:
     """Plain numbers name no unit, but days beside seconds all lie at the very start of the log."""
     if len(side_times) < _FEW_TIMES or latest_in_log <= 0:
@@ -80,10 +72,10 @@ def _differ_in_unit(side_times: np.ndarray, latest_in_log: float) -> bool:
 
 def _differ_in_epoch(side_numbers: np.ndarray, in_log: pa.Array) -> bool:
     """Tell whether the side table's numbers, as Unix times, all lie long before the log."""
-    side_times = _as_dates(side_numbers)
+    side_times = times.number_seconds(side_numbers)
     side_times = side_times[np.isfinite(side_times)]
     spelt = time_text.parse(pc.ascii_lower(in_log[:100]), day_first=None).clocks
-    log_times = np.concatenate([spelt, _as_dates(_numbers(in_log))])
+    log_times = np.concatenate([spelt, times.number_seconds(_numbers(in_log))])
     log_times = log_times[np.isfinite(log_times)]
     if len(side_times) < _FEW_TIMES or not len(log_times):
         return False

@@ -14,7 +14,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_names, times
-from autoctr_cli.data.schema.inference import infer_role
+from autoctr_cli.data.schema.inference import are_calendar_times, infer_role
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.time_numbers import as_floats, have_short_years, written_in_digits
 from autoctr_cli.data.schema.time_text import without_missing
@@ -72,7 +72,7 @@ def _readable_columns(log: Log) -> list[str]:
 
 def _may_hold_times(name: str, keys: pa.Array, log: Log) -> bool:
     is_named = time_names.names_the_event_time(name) or time_names.plain_name(name) in _DATE_PARTS
-    return is_named or _is_stated(name, log) or infer_role("time", keys) == "timestamp"
+    return is_named or _is_stated(name, log) or are_calendar_times(keys)
 
 
 def _holds_dates(name: str, keys: pa.Array, log: Log) -> bool:

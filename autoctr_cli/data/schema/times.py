@@ -95,6 +95,11 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False, late: bool =
     return seconds
 
 
+def number_seconds(numbers: np.ndarray, plain_numbers: bool = False) -> np.ndarray:
+    """Read numbers as `seconds` does before it applies a zone. One that is no time gives NaN."""
+    return _of_numbers(numbers, plain_numbers, short_years=False).seconds
+
+
 def clock_readings(chunk: Chunk, column: str) -> np.ndarray:
     """Return `seconds` as the clock in `dataset.timezone` shows them, which gives hours and weekdays."""
     return zones.to_clock(seconds(chunk, column), home_zone(chunk.dialect))
