@@ -56,7 +56,9 @@ def test_the_model_predicts_the_click_rate_without_being_told_the_impressions(fo
         later[["ad", "site"]].assign(at="2024-01-11 10:00")
     )
     assert predicted.mean() == pytest.approx(later.ad.map(RATES).mean(), rel=0.25)
-    assert pd.Series(predicted).groupby(later.ad).mean().sort_values().index.tolist() == list(RATES)
+    by_ad = pd.Series(predicted).groupby(later.ad).mean()
+    assert by_ad.sort_values().index.tolist() == list(RATES)
+    assert by_ad.to_dict() == pytest.approx(RATES, rel=0.25)
 
 
 def test_evaluate_scores_the_single_impressions(autoctr, folder):
