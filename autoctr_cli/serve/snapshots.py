@@ -39,7 +39,7 @@ class Snapshots:
             path.chmod(OWNER_ONLY)
 
     def latest(self, model: str, own: Snapshot) -> Snapshot:
-        """Return that of this model, or else the model's `own` state."""
+        """Return the stored snapshot of this model, or its `own` state if the folder has none."""
         paths = self._folder.glob(_MEMORY.format(model, "*"))
         batch = max((int(path.stem.rpartition("-")[2]) for path in paths), default=0)
         if not batch:
@@ -55,7 +55,7 @@ class Snapshots:
         return Snapshot(memory, ledger, batch)
 
     def replace(self, model: str, snapshot: Snapshot) -> None:
-        """Put this one on the disk, and only then remove the others."""
+        """Write the snapshot to the disk, and only then remove the earlier ones."""
         memory_name, ledger_name = (name.format(model, snapshot.batch) for name in (_MEMORY, _LEDGER))
         with adding_files(self._folder, last=memory_name) as draft:
             draft.chmod(0o700)  # the files take their permissions from it

@@ -28,7 +28,10 @@ _NOT_A_TIME = (
 
 
 def starts(chunk: Chunk, column: str | None, link: Link) -> np.ndarray:
-    """Of a time that occurs twice when clocks go back, take the later, so that no row sees its future."""
+    """Return the moment from which each side row is valid, in microseconds.
+
+    A time that occurs twice when clocks go back is the later instant, so that no row sees its future.
+    """
     if not column:
         return np.full(len(chunk), ALWAYS if link.time else NO_MOMENT)
     moments = _moments(chunk, column, link, NO_START, ALWAYS, late=True)
@@ -37,7 +40,7 @@ def starts(chunk: Chunk, column: str | None, link: Link) -> np.ndarray:
 
 
 def ends(chunk: Chunk, column: str, link: Link) -> np.ndarray:
-    """Return NO_MOMENT for a row that has no end."""
+    """Return the moment at which each side row stops being valid, or NO_MOMENT if it never does."""
     moments = _moments(chunk, column, link, NO_END, NO_MOMENT, late=False)
     return np.where((moments >= _FAR_END) & link.calendar, NO_MOMENT, moments)
 
