@@ -7,7 +7,7 @@ from autoctr_cli.core.errors import UserError
 
 if TYPE_CHECKING:
     from autoctr_cli.api.classifier import AutoCTRClassifier
-    from autoctr_cli.ensemble.predictor import Predictor
+    from autoctr_cli.model.predictor import Predictor
 
 __all__ = ["AutoCTRClassifier", "UserError", "fit", "load"]
 __version__ = "0.2.0"
@@ -44,6 +44,6 @@ def load(folder: str | os.PathLike[str], *, before_test: bool = False) -> "Predi
 
     With `before_test`, a live memory is the one that the test rows began with, so that they can be replayed.
     """
-    from autoctr_cli.ensemble.predictor import Predictor  # it brings in torch, which `--help` does without
+    from autoctr_cli.model.predictor import Predictor  # it brings in torch, which `--help` does without
 
     return Predictor(folder, before_test)

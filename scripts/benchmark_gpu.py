@@ -14,11 +14,11 @@ from speed_setup import ONE_EPOCH, criteo_data, new_parser, random_architectures
 
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.evaluation.evaluator import Evaluator
-from autoctr_cli.evaluation.trial import Trial
 from autoctr_cli.executors.local import LocalExecutor
 from autoctr_cli.executors.workers import Workers
-from autoctr_cli.space.plan import Candidate
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.trial import Trial
 
 SEARCH = 1500  # architectures, as in the paper
 

@@ -16,14 +16,14 @@ from benchmark import SEEDS, split_paths
 from benchmark_tables import mean, trial_counts
 from stages import autoctr
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.training.candidate import train_candidate
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.candidate import train_candidate
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 # Per arm: its keys, and its share of --minutes.
 ARMS = {

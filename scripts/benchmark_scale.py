@@ -17,7 +17,7 @@ import psutil
 from criteo_shaped import write_log
 from speed_setup import new_parser
 
-from autoctr_cli.space.named import deepfm
+from autoctr_cli.nn.space.named import deepfm
 
 # pyarrow's defaults, which infer the types. The second reads the whole file into memory, on all cores.
 _OPEN = """import sys, pyarrow.csv as c

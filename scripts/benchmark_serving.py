@@ -24,7 +24,7 @@ from catboost import CatBoostClassifier
 from autoctr_cli import runtime
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.frames import read_frame
-from autoctr_cli.runtime.session import graph_inputs
+from autoctr_cli.serving.runtime.session import graph_inputs
 
 CANDIDATES, TRAINING_ROWS, TREES = 200, 20_000, 1000
 LUA = """

@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 
 from autoctr_cli.core.metrics import gauc, logloss
-from autoctr_cli.data.features.encoder import Encoded
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.memory.events import Events
-from autoctr_cli.data.memory.memory import Memory, Recalled
 from autoctr_cli.data.schema.keys import SECOND
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.memory.events import Events
+from autoctr_cli.features.memory.memory import Memory, Recalled
+from autoctr_cli.model.model import Model
+from autoctr_cli.nn.hardware import Hardware
 
 HOUR = 3600 * SECOND
 MODELS = {

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from autoctr_cli.runs.journal import read_records
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.search.leaderboard import Leaderboard
 
 Row = tuple[str, Callable[[Path], str]]

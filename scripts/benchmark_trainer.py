@@ -19,15 +19,15 @@ import torch
 from plain_trainer import train_plainly
 from speed_setup import sampled
 
-from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.blocks.product_kernel import multiplying
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.model.network import Network
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.fused.products import multiplying
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.network import Network
+from autoctr_cli.nn.space.plan import Candidate, Plan
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.loop import TrainingSet, new_state, train
 from autoctr_cli.runs.directory import find_runs
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.plan import Candidate, Plan
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import TrainingSet, new_state, train
 
 
 def ours(plan: Plan, candidate: Candidate, rows: TrainingSet, hardware: Hardware) -> float:

@@ -16,23 +16,23 @@ import numpy as np
 from speed_setup import run_all
 from torch import Tensor
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.evaluation.cost_model import CostModel
 from autoctr_cli.executors.base import Task
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.searchers.guider import fit_guider
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.named import product_network
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.space.spec import SpaceSpec
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.named import product_network
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.batches import batches_per_epoch, shuffled_batches
+from autoctr_cli.nn.training.candidate import train_candidate
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.loop import Rung, TrainingSet, learning_rate, new_state, train, validate
+from autoctr_cli.search.searchers.guider import fit_guider
 from autoctr_cli.studies.agreement import ndcg, tau_b
-from autoctr_cli.training.batches import batches_per_epoch, shuffled_batches
-from autoctr_cli.training.candidate import train_candidate
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import Rung, TrainingSet, learning_rate, new_state, train, validate
 from autoctr_cli.workflows.setup import Setup, training_setup
 
 RUNGS = (0.125, 0.25, 0.5)

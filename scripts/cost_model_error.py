@@ -9,12 +9,12 @@ import statistics
 import sys
 from dataclasses import replace
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.core.checked import parse
-from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.training.data import Fidelity, TrainingData
 from autoctr_cli.runs.directory import find_runs
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.training.data import Fidelity, TrainingData
 
 print("| Search | Trials | Median error | Planned over real seconds |")
 print("|---|---|---|---|")

@@ -19,31 +19,31 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import expit
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, Recipe
 from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.ensemble.blend import Blender, Offer
-from autoctr_cli.ensemble.entries import LibraryEntry, fit_entry
-from autoctr_cli.ensemble.validation import Validation
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.joint.planner import RIVALS
-from autoctr_cli.joint.portfolio import Design, save_portfolio
-from autoctr_cli.joint.screening import screen
-from autoctr_cli.members.base import LINEAR, NETWORK, TREES
-from autoctr_cli.members.fitting.designs import OtherDesign
-from autoctr_cli.members.fitting.network import fit_network
-from autoctr_cli.members.fitting.trees import STARTS
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.learners.base import LINEAR, NETWORK, TREES
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.learners.fitting.designs import OtherDesign
+from autoctr_cli.learners.fitting.network import fit_network
+from autoctr_cli.learners.fitting.trees import STARTS
+from autoctr_cli.model.blend import Blender, Offer
+from autoctr_cli.model.entries import LibraryEntry, fit_entry
+from autoctr_cli.model.validation import Validation
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.columns import KINDS, SPARSE
+from autoctr_cli.nn.space.named import deepfm, product_network
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
+from autoctr_cli.search.joint.planner import RIVALS
+from autoctr_cli.search.joint.portfolio import Design, save_portfolio
+from autoctr_cli.search.joint.screening import screen
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import KINDS, SPARSE
-from autoctr_cli.space.feature_set import FeatureSet
-from autoctr_cli.space.named import deepfm, product_network
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
 
 TRIAL_SECONDS, SEARCH_SECONDS, SIZE = 13.0, 190.0, 12  # as in a fit of four minutes on one core
 SMALL_ROWS = 50_000

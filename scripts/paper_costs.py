@@ -1,9 +1,9 @@
 """Print the costs of the hand-designed networks on the paper's three schemas, for docs/paper.md."""
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.space.named import PAPER_BASELINES
-from autoctr_cli.space.plan import Features, make_plan
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.space.named import PAPER_BASELINES
+from autoctr_cli.nn.space.plan import Features, make_plan
 
 # Dense columns, sparse columns and embedding rows of Criteo, Avazu and KDD, from the paper's Table 5.
 SCHEMAS = ((13, 26, 998_960), (0, 23, 1_544_488), (3, 10, 6_019_086))

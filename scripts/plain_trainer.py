@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import logloss
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.block import Block
-from autoctr_cli.space.plan import Candidate, Features
-from autoctr_cli.training.data import TrainingData
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.plan import Candidate, Features
+from autoctr_cli.nn.training.data import TrainingData
 
 
 class PlainNetwork(nn.Module):

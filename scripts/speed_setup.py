@@ -9,18 +9,18 @@ from typing import Any
 
 from criteo_shaped import COUNTS, SIZES, write_log
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import paper_blocks
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.store.cache import prepare
 from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.jobs import Job, run_jobs
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import TrainingSet
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.loop import TrainingSet
+from autoctr_cli.store.cache import prepare
 
 ONE_EPOCH = Recipe(epochs=1)  # of the paper's recipe
 Timed = tuple[float, float]  # a validation logloss and its seconds

@@ -15,17 +15,18 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import paper_blocks
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.evaluation.trial import Outcome, Trial
-from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.columns import KINDS
-from autoctr_cli.space.plan import Features, make_plan
-from autoctr_cli.space.space import Space
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.columns import KINDS
+from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.space import Space
+from autoctr_cli.search.searchers.base import read_searcher
+from autoctr_cli.search.trial import Trial
 
 SEARCHERS = {
     **{name: {"kind": name} for name in ("random", "rl", "lanas", "lanas_plus", "evo")},

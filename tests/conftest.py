@@ -18,7 +18,7 @@ from autoctr_cli.cli import reproduce
 from autoctr_cli.cli.main import run
 from autoctr_cli.executors import workers
 from autoctr_cli.executors.in_process import InProcessExecutor
-from autoctr_cli.model import measure
+from autoctr_cli.nn import measure
 from autoctr_cli.report import charts
 
 pytest_plugins = [
@@ -60,7 +60,7 @@ class Autoctr:
         ):
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             patch.setattr(workers, "gauge", self.gauge)
-            patch.setattr("autoctr_cli.ensemble.baselines.has_catboost", lambda: self.catboost)
+            patch.setattr("autoctr_cli.search.final.baselines.has_catboost", lambda: self.catboost)
             patch.setattr(measure, "_ROW_RUNS", 1)
             patch.setattr(measure, "_BATCH_RUNS", 1)
             if not self.whole_pages and arguments[:1] in [("search",), ("fit",), ("final-fit",)]:

@@ -13,10 +13,10 @@ from sklearn.metrics import log_loss
 
 import autoctr_cli
 from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
-from autoctr_cli.data.store import cache
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.training import loop
-from autoctr_cli.training.state import TrainingState
+from autoctr_cli.nn.training import loop
+from autoctr_cli.nn.training.state import TrainingState
+from autoctr_cli.store import cache
+from autoctr_cli.store.arrays import Store
 
 DATA = ["dataset=file", "dataset.path=log.csv", "workers=1", "device=cpu", "precision=fp32"]
 SITE_IS_NO_LEAK = "dataset.categorical=[site_id]"  # where some of its values always come with a click

@@ -22,8 +22,8 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.mapped import temporary_cache
 from autoctr_cli.data.io.frames import as_table
-from autoctr_cli.ensemble.predictor import Predictor
 from autoctr_cli.formats.settings import upgrade_given_dataset
+from autoctr_cli.model.predictor import Predictor
 from autoctr_cli.workflows.fit import fit as fit_command
 
 _OF_DATASET = {each.name for each in fields(DatasetSpec)} - {"name", "source", "generate", "path"}

@@ -7,15 +7,15 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.data.memory.notices import in_words
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.inspection import ColumnSummary, role_name
+from autoctr_cli.features.memory.notices import in_words
 from autoctr_cli.report.caveats import split_sentence
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.segment_tables import segment_tables
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.inspection import ColumnSummary, role_name
 from autoctr_cli.workflows.demo import DemoResult
 from autoctr_cli.workflows.evaluate import EvaluateResult
 from autoctr_cli.workflows.inspect import InspectResult

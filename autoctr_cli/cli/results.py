@@ -21,7 +21,7 @@ from autoctr_cli.report.label_tables import follows_sentences
 from autoctr_cli.report.memory_tables import PROBE, derived_facts, memory_table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line, read_manifest
-from autoctr_cli.runs.joint_journal import read_joint_records
+from autoctr_cli.search.joint_journal import read_joint_records
 from autoctr_cli.workflows.baselines import BaselinesResult
 from autoctr_cli.workflows.delivery import FitResult
 from autoctr_cli.workflows.search import SearchResult

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from autoctr_cli.cli.display import show, table
 from autoctr_cli.cli.terminal import say
-from autoctr_cli.updating.update import Comparison
+from autoctr_cli.model.updating.update import Comparison
 from autoctr_cli.workflows.update import UpdateResult
 
 _OUTCOMES = {

@@ -13,8 +13,8 @@ from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
 

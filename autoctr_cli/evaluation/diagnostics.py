@@ -10,10 +10,10 @@ from scipy.special import expit
 from autoctr_cli import formats
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Difference
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.evaluation.segments import Breakdown
+from autoctr_cli.features.encoding.rows import Rows
 
 _FILE = "diagnostics.json"
 _Z = 1.96  # of a 95% interval

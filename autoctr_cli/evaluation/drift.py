@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit, stdtrit
 
-from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.features.encoding.rows import Rows
 
 _MIN_WINDOWS, _MAX_WINDOWS = 5, 16
 _USUAL_MOVES = 3.0  # a move that is larger than so many of the usual ones is more than a passing one

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from autoctr_cli.core.metrics import Difference, effective_size, row_losses
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.schema.keys import NO_KEY
+from autoctr_cli.features.encoding.rows import Rows
 
 Unit = Literal["rows", "users", "time blocks"]
 

@@ -11,11 +11,11 @@ from scipy.special import expit
 
 from autoctr_cli.config.dataset import KeyColumns
 from autoctr_cli.core.metrics import auc, logloss
-from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io.cells import NO_NUMBER
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.time_numbers import written_in_digits
+from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.rows import Rows
 
 MAX_VALUES, MAX_PERIODS, BINS = 20, 31, 10
 EMPTY = "(empty)"

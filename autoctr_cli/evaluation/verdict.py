@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from autoctr_cli.core.metrics import Difference
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.baselines import Baselines
 from autoctr_cli.evaluation.intervals import Unit, paired_interval
+from autoctr_cli.features.encoding.rows import Rows
 
 
 @dataclass(frozen=True)

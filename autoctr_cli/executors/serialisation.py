@@ -27,7 +27,7 @@ class UnusableWorker:
 
 
 def pack(task: Task) -> SerialisedTask:
-    from autoctr_cli.data.store.arrays import Store  # a Dask worker imports this module, and needs no pandas
+    from autoctr_cli.store.arrays import Store  # a Dask worker imports this module, and needs no pandas
 
     files: dict[Path, list[Path]] = {}
 
@@ -47,7 +47,7 @@ def pack(task: Task) -> SerialisedTask:
 
 def run_serialised(content: bytes, places: Mapping[Path, Path]) -> bytes | UnusableWorker:
     """The result stays packed until it reaches the driver, so Dask's processes never import torch."""
-    from autoctr_cli.data.store.arrays import open_once
+    from autoctr_cli.store.arrays import open_once
 
     class Unpacker(pickle.Unpickler):
         """An unpickler that opens each store where this machine keeps it."""

@@ -16,13 +16,13 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.extras import require
 from autoctr_cli.core.locks import locking
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.evaluation.gauge import gauge, machine_key
 from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.model.hardware import Hardware, unsupported_gpus, usable_gpus
+from autoctr_cli.learners.cost_calibration import gauge, machine_key
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.hardware import Hardware, unsupported_gpus, usable_gpus
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""A plan as a torch network."""
+"""Choosing, calibrating, storing and running a model's members."""

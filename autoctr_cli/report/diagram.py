@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from autoctr_cli.blocks.base import BlockType
-from autoctr_cli.blocks.catalogue import buildable_types
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
+from autoctr_cli.nn.blocks.base import BlockType
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.columns import Columns
+from autoctr_cli.nn.space.semantics import describe_meaning, propagate
+from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.columns import Columns
-from autoctr_cli.space.semantics import describe_meaning, propagate
-from autoctr_cli.space.sharing import Sharing
 
 _RAW_COLOUR, _HEAD_COLOUR, _SHARING_COLOUR = "#eeeeee", "#ffffff", "#dfe4ee"
 _COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")

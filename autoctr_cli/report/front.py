@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.core.files import write_file
-from autoctr_cli.model.measure import measure_latency
+from autoctr_cli.nn.measure import measure_latency
+from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.report.run_charts import pareto_chart
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.runs.journal import trial_name
+from autoctr_cli.search.journal import trial_name
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
-from autoctr_cli.training.data import TrainingData
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from autoctr_cli.core.metrics import Difference
-from autoctr_cli.data.memory.design import key_name
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.joint.payoffs import gains
-from autoctr_cli.joint.screening import Screen
-from autoctr_cli.members.base import Member
-from autoctr_cli.members.derived import DerivedMember
-from autoctr_cli.members.network import NetworkMember
-from autoctr_cli.members.trees import TreeMember
+from autoctr_cli.features.memory.design import key_name
+from autoctr_cli.learners.base import Member
+from autoctr_cli.learners.derived import DerivedMember
+from autoctr_cli.learners.network import NetworkMember
+from autoctr_cli.learners.trees import TreeMember
+from autoctr_cli.model.model import Model
 from autoctr_cli.report.page import Table
-from autoctr_cli.runs.joint_journal import JointRecord
+from autoctr_cli.search.joint.payoffs import gains
+from autoctr_cli.search.joint.screening import Screen
+from autoctr_cli.search.joint_journal import JointRecord
 
 _MOVES = {
     "portfolio": "the portfolio",

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from autoctr_cli.config.labels import Labels
-from autoctr_cli.data.store.classes import LabelSummary
 from autoctr_cli.report.page import Table
+from autoctr_cli.store.classes import LabelSummary
 
 
 def label_counts(labels: Mapping[str, LabelSummary], splits: Sequence[str]) -> Table:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from autoctr_cli.config.dataset import NEVER
-from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.memory.design import key_name
 from autoctr_cli.evaluation.diagnostics import MemoryScore
+from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.memory.design import key_name
 from autoctr_cli.report.page import Table
 
 PROBE = (

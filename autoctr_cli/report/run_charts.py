@@ -6,7 +6,7 @@ import numpy as np
 
 from autoctr_cli.evaluation.diagnostics import Bin
 from autoctr_cli.report.charts import Line, Panel, front_chart, line_chart
-from autoctr_cli.runs.journal import Record, trial_name
+from autoctr_cli.search.journal import Record, trial_name
 from autoctr_cli.search.leaderboard import Leaderboard
 
 _STAGES = {"recipes": ("tune", "refine"), "architectures": ("initial", "search"), "fresh seeds": ("reseed",)}

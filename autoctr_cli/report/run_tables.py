@@ -7,7 +7,7 @@ from autoctr_cli.config.recipe import GRID, Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.report.page import Table
-from autoctr_cli.runs.journal import Record
+from autoctr_cli.search.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
 
 _MAIN_SETTINGS = ("lr", "epochs", "width")

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from autoctr_cli.core.checked import parse
-from autoctr_cli.data.store.identity import RunData
 from autoctr_cli.formats.settings import read_run_config
 from autoctr_cli.runs.directory import read_manifest
 from autoctr_cli.runs.manifest import REQUIRED
+from autoctr_cli.store.identity import RunData
 
 
 def read_run_data(folder: Path) -> RunData:

@@ -4,23 +4,23 @@ import functools
 import logging
 from dataclasses import dataclass, field, replace
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.clustering import clustered_groups
-from autoctr_cli.data.store.groups import among, stated_groups
-from autoctr_cli.model.block_check import check_block_types
-from autoctr_cli.space.architecture import MAX_BLOCKS, Architecture
-from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import Columns, grouping
-from autoctr_cli.space.named import find_architecture
-from autoctr_cli.space.plan import check_blocks, check_size
-from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import TrainingData
+from autoctr_cli.nn.block_check import check_block_types
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.space.architecture import MAX_BLOCKS, Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.named import find_architecture
+from autoctr_cli.nn.space.plan import check_blocks, check_size
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.clustering import clustered_groups
+from autoctr_cli.store.groups import among, stated_groups
 
 log = logging.getLogger(__name__)
 

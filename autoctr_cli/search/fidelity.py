@@ -1,13 +1,13 @@
 """Size a search's trials to its budget."""
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import SearchSettings
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.space.named import product_network
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.data import Fidelity, TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.space.named import product_network
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.training.data import Fidelity, TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
+from autoctr_cli.store.arrays import Store
 
 _MIN_ROWS, _MAX_ROWS = 50_000, 1_600_000  # the paper trains on 80% of 2 million rows
 _MIN_CLICKS, _EPOCHS = 1000, 6

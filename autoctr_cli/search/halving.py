@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr_cli.runs.journal import Record
-from autoctr_cli.training.data import Fidelity
+from autoctr_cli.nn.training.data import Fidelity
+from autoctr_cli.search.journal import Record
 
 _MIN_ARRIVALS = 3  # before that many have reached a rung, it stops nobody
 

@@ -4,10 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from autoctr_cli.evaluation.trial import StageName, Trial
-from autoctr_cli.runs.journal import FILES, MEMBERS, Record
 from autoctr_cli.search.halving import Halving
+from autoctr_cli.search.journal import FILES, MEMBERS, Record
 from autoctr_cli.search.leaderboard import Leaderboard
+from autoctr_cli.search.trial import StageName, Trial
 
 
 class History:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.runs.journal import FILES, TRIALS, Record
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Candidate
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.search.journal import FILES, TRIALS, Record
+from autoctr_cli.search.trial import Trial
 
 _RECIPES_PER_ARCHITECTURE = 2
 _LUCK = 1.05  # the most by which a single run is taken to flatter its loss

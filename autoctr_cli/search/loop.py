@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from autoctr_cli.core.progress import Status
-from autoctr_cli.evaluation.trial import Outcome, StageName, Trial
 from autoctr_cli.executors.base import Failure, FailureStreak, Task
-from autoctr_cli.runs.journal import FILES, TRIALS, Record, append_record, read_records, trim_torn_lines
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.search.journal import FILES, TRIALS, Record, append_record, read_records, trim_torn_lines
 from autoctr_cli.search.leaderboard import ScoredCandidate
 from autoctr_cli.search.planner import Planner
+from autoctr_cli.search.trial import StageName, Trial
 
 log = logging.getLogger(__name__)
 

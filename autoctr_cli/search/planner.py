@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.runs.journal import Record
 from autoctr_cli.search.history import History
+from autoctr_cli.search.journal import Record
 from autoctr_cli.search.problem import SearchProblem
 from autoctr_cli.search.stages import ArchitectureStage, RecipeStage, ReseedStage, Stage
+from autoctr_cli.search.trial import Trial
 
 
 class Planner:

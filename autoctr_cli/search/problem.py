@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import Budget
-from autoctr_cli.evaluation.cost_model import CostModel
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.space.space import Space
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
+from autoctr_cli.search.searchers.base import Searcher
 from autoctr_cli.search.starts import StartingPoint, find_start
-from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.space.space import Space
-from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
 
 
 @dataclass(frozen=True)

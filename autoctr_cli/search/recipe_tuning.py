@@ -7,17 +7,19 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import RunError
 from autoctr_cli.core.seeds import derive_seed, stream
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.learners.base import Fitted
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.learners.fitting.network import as_fitted
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.training.candidate import train_candidate
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.loop import Diverged, Trained
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
 from autoctr_cli.search.fidelity import affordable_rows
+from autoctr_cli.search.searchers.tuner import RecipeResult, propose_recipe
 from autoctr_cli.search.starts import StartingPoint
-from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.candidate import train_candidate
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.loop import Diverged, Trained
-from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 _MAX_TRIALS = 16
 _MIN_TRIALS = 4  # no trial may take more than this part of the time
@@ -75,3 +77,28 @@ def tune_recipe(
         raise RunError("no recipe trained it without diverging")
     recipe = recipes.enforce(carry_over(best[0], data.train_rows, whole.train_rows))
     return TunedRecipe(recipe, len(tried), best[1] if data.train_rows == whole.train_rows else None)
+
+
+def fit_tuned_network(
+    architecture: Architecture,
+    recipes: RecipeSpace,
+    cost_model: CostModel,
+    data: TrainingData,
+    hardware: Hardware,
+    seed: int,
+    seconds: float,
+) -> Fitted:
+    """A hand-designed network, tuned and trained as a searched one is."""
+    first = Candidate(architecture, recipes.portfolio(data.train_rows)[0])
+    scoring = cost_model.seconds(data, first, data.held_out_rows) / 2
+    seconds = max(0.9 * seconds - scoring, seconds / 2)
+    deadline = time.monotonic() + seconds
+    # A large log is tuned on a subsample, and half of the time is kept for training on all of it.
+    share = 0.4 if cost_model.seconds(data, first) > seconds / 4 and data.train_rows > 50_000 else 0.9
+    tuned = tune_recipe(architecture, recipes, Limits(), cost_model, data, hardware, seed, share * seconds)
+    candidate = Candidate(architecture, tuned.recipe)
+    trained = tuned.trained or train_candidate(candidate, data, hardware, seed, deadline - time.monotonic())
+    fitted = as_fitted(candidate, trained, data)
+    note = f"the best of {tuned.trials} recipes" if tuned.trials else "the given recipe"
+    needed = fitted.seconds_needed and max(2 * fitted.seconds_needed, 1.5 * seconds)  # tuning takes its share
+    return Fitted(fitted.member, note + fitted.note, needed)  # its logits may be those of a subsample

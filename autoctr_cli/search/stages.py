@@ -14,15 +14,15 @@ import numpy as np
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import derive_seed, stream
-from autoctr_cli.evaluation.trial import StageName, Trial
-from autoctr_cli.runs.journal import FILES, TRIALS, Record
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.space.space import SpaceExhausted
 from autoctr_cli.search.history import History
+from autoctr_cli.search.journal import FILES, TRIALS, Record
 from autoctr_cli.search.problem import SearchProblem
-from autoctr_cli.searchers.base import Searcher
-from autoctr_cli.searchers.tuner import RecipeResult, propose_recipe
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.space.space import SpaceExhausted
+from autoctr_cli.search.searchers.base import Searcher
+from autoctr_cli.search.searchers.tuner import RecipeResult, propose_recipe
+from autoctr_cli.search.trial import StageName, Trial
 
 _INITIAL_SHARE = 1 / 3  # of the architecture trials, when the budget is small
 _LEADERS, _RUNS_EACH = 4, 3

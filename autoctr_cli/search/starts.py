@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.blocks.base import Option
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.block import Block
-from autoctr_cli.space.columns import KINDS, SPARSE
-from autoctr_cli.space.named import deepfm, product_network
-from autoctr_cli.space.plan import Candidate, Features
-from autoctr_cli.space.space import Space
-from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.blocks.base import Option
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.columns import KINDS, SPARSE
+from autoctr_cli.nn.space.named import deepfm, product_network
+from autoctr_cli.nn.space.plan import Candidate, Features
+from autoctr_cli.nn.space.space import Space
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
 
 _REDUCTIONS = 16
 _HEAVY_MACS = 20_000_000  # as the dot products of some hundreds of columns are

@@ -11,18 +11,18 @@ from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import cached_folder
-from autoctr_cli.data.store.variants import Variants
-from autoctr_cli.evaluation.trial import Trial
-from autoctr_cli.model.hardware import usable_cores
-from autoctr_cli.model.view import columns_of
+from autoctr_cli.nn.hardware import usable_cores
+from autoctr_cli.nn.space.columns import Columns
+from autoctr_cli.nn.view import columns_of
 from autoctr_cli.runs.directory import read_config, read_manifest
-from autoctr_cli.runs.journal import Record, read_records, trial_name
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.adaptation import StoredSpace
+from autoctr_cli.search.journal import Record, read_records, trial_name
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
-from autoctr_cli.space.columns import Columns
+from autoctr_cli.search.trial import Trial
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.cache import cached_folder
+from autoctr_cli.store.variants import Variants
 
 log = logging.getLogger(__name__)
 

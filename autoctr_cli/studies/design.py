@@ -9,12 +9,12 @@ from autoctr_cli.config.search import MIN_HASH_SIZE, Strategy, StudyOptions
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.store.classes import MIN_TRAIN_ROWS
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.space import SpaceExhausted
-from autoctr_cli.space.spec import SpaceSpec
-from autoctr_cli.training.data import Fidelity, TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.space import SpaceExhausted
+from autoctr_cli.nn.space.spec import SpaceSpec
+from autoctr_cli.nn.training.data import Fidelity, TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
+from autoctr_cli.store.classes import MIN_TRAIN_ROWS
 
 log = logging.getLogger(__name__)
 

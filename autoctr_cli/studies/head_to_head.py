@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
+from autoctr_cli.features.encoding.rows import Rows
 
 FILE = "comparison.json"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.data.store.cache import same_rows
+from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.store.cache import same_rows
 
 _MIN_CHANGES = 10  # of the label from one row to the next
 

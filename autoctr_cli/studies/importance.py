@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.runs.journal import Record
-from autoctr_cli.searchers.guider import fit_guider
-from autoctr_cli.space.space import Space
+from autoctr_cli.nn.space.space import Space
+from autoctr_cli.search.journal import Record
+from autoctr_cli.search.searchers.guider import fit_guider
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, Fit
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.store.cache import same_rows
 from autoctr_cli.evaluation.baselines import BaselineScores
 from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.runs.directory import UPDATE_FILE, read_config, read_manifest
-from autoctr_cli.runs.journal import architecture_trials, read_records
+from autoctr_cli.search.journal import architecture_trials, read_records
 from autoctr_cli.search.stored import Provenance
+from autoctr_cli.store.cache import same_rows
 from autoctr_cli.studies.held_out import HeldOut
 from autoctr_cli.studies.variants import Variant, baseline_variant, data_name, model_variant, search_variant
 

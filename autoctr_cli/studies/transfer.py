@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import TransferSettings
 from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.executors.base import Task
-from autoctr_cli.members.fitting.network import fit_network
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.learners.fitting.network import fit_network
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.plan import Candidate
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
 from autoctr_cli.search.adaptation import ArchitectureAdapter
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.plan import Candidate
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace, carry_over
 
 Cell = tuple[str, str, str]  # a search's folder, the name of its data, and that of the data to train on
 

@@ -9,14 +9,15 @@ from pathlib import Path
 from autoctr_cli import formats
 from autoctr_cli.core.checked import Natural, parse, plain
 from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.evaluation.evaluator import Evaluator
-from autoctr_cli.evaluation.trial import Outcome, Trial
 from autoctr_cli.executors.base import Failure, FailureStreak
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.workers import Workers
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
+from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.trial import Trial
 from autoctr_cli.studies.design import StudyDesign
-from autoctr_cli.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 

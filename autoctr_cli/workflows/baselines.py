@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.config.commands import BaselinesSettings
-from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
 from autoctr_cli.executors.jobs import run_jobs
 from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.search.final.baselines import BaselineSuite, default_baselines
 from autoctr_cli.workflows.setup import record_run, training_setup, with_split
 
 _NO_LIMIT = 1e9  # seconds

@@ -13,14 +13,12 @@ from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.features.encoder import Encoded
-from autoctr_cli.data.features.encoder_storage import load_encoder
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import cached_folder
-from autoctr_cli.ensemble.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
-from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
-from autoctr_cli.model.hardware import scoring_hardware
+from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.encoder_storage import load_encoder
+from autoctr_cli.model.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
+from autoctr_cli.model.model import Model
+from autoctr_cli.nn.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
 from autoctr_cli.runs.directory import (
     MODELS,
@@ -31,6 +29,8 @@ from autoctr_cli.runs.directory import (
     read_config,
     read_manifest,
 )
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.cache import cached_folder
 from autoctr_cli.workflows.new_rows import open_rows, score_labelled
 
 log = logging.getLogger(__name__)

@@ -18,37 +18,37 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.files import adding_files
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.data.features.surprises import usual_shares
-from autoctr_cli.data.identity.ledger import Ledger
-from autoctr_cli.data.identity.training_log import ledger_of_log
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.ensemble.assessment import assess
-from autoctr_cli.ensemble.baselines import BaselineSuite
-from autoctr_cli.ensemble.blend import Blend
-from autoctr_cli.ensemble.builder import EnsembleBuilder
-from autoctr_cli.ensemble.calibration import Calibration
-from autoctr_cli.ensemble.finalists import Finalists, Kept
-from autoctr_cli.ensemble.importance import permutation_importance
-from autoctr_cli.ensemble.library import SEARCH_FOLDER, MemberLibrary
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.ensemble.validation import Validation
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
 from autoctr_cli.evaluation.diagnostics import Diagnostics, LabelDiagnostics, MemoryScore, calibration_curve
 from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
 from autoctr_cli.evaluation.segments import standard_breakdowns
-from autoctr_cli.export.latency import ROWS, within_latency
-from autoctr_cli.export.onnx_check import require_extra
-from autoctr_cli.members.base import NETWORK
-from autoctr_cli.members.derived import stored_features
-from autoctr_cli.model.derivation import is_covered
-from autoctr_cli.model.hardware import scoring_hardware
+from autoctr_cli.features.derivation import is_covered
+from autoctr_cli.features.encoding.surprises import usual_shares
+from autoctr_cli.features.identity.ledger import Ledger
+from autoctr_cli.features.identity.training_log import ledger_of_log
+from autoctr_cli.learners.base import NETWORK
+from autoctr_cli.learners.derived import stored_features
+from autoctr_cli.model.assessment import assess
+from autoctr_cli.model.blend import Blend
+from autoctr_cli.model.calibration import Calibration
+from autoctr_cli.model.importance import permutation_importance
+from autoctr_cli.model.library import SEARCH_FOLDER, MemberLibrary
+from autoctr_cli.model.model import Model
+from autoctr_cli.model.updating.all_rows import on_all_rows
+from autoctr_cli.model.validation import Validation
+from autoctr_cli.nn.hardware import scoring_hardware
+from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.report.pages.model import model_page
 from autoctr_cli.report.pages.run import CommandFormatter, Run
 from autoctr_cli.report.render import PAGE, write_page
 from autoctr_cli.runs.directory import MODEL_INDEX
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.updating.all_rows import on_all_rows
+from autoctr_cli.search.final.baselines import BaselineSuite
+from autoctr_cli.search.final.builder import EnsembleBuilder
+from autoctr_cli.search.final.finalists import Finalists, Kept
+from autoctr_cli.serving.export.latency import ROWS, within_latency
+from autoctr_cli.serving.export.onnx_check import require_extra
+from autoctr_cli.store.arrays import Store
 from autoctr_cli.workflows.setup import Setup
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from autoctr_cli.config.commands import DemoSettings
 from autoctr_cli.core.checked import plain
-from autoctr_cli.data.store.demo_log import CONFIG, write_demo_log
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.store.demo_log import CONFIG, write_demo_log
 
 
 @dataclass(frozen=True)

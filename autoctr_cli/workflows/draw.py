@@ -3,19 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr_cli.blocks.catalogue import buildable_types
 from autoctr_cli.config.commands import DrawSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
+from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.named import find_architecture
 from autoctr_cli.report.diagram import Node, as_dot, as_text, graph, model_graphs, search_graph
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.runs.directory import choose_folder, describe, new_run, read_manifest
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.space.architecture import Architecture
-from autoctr_cli.space.columns import Columns, grouping
-from autoctr_cli.space.named import find_architecture
 
 
 @dataclass(frozen=True)

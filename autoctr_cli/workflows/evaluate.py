@@ -9,12 +9,12 @@ from autoctr_cli import formats
 from autoctr_cli.config.commands import EvaluateSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.store.groups import among
-from autoctr_cli.ensemble.scoring import ScoringStats
 from autoctr_cli.evaluation.segments import Breakdown, by_column, standard_breakdowns
+from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.model.scoring import ScoringStats
 from autoctr_cli.report.tables import write_table
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.store.groups import among
 from autoctr_cli.workflows.new_rows import LabelledRows, open_rows, score_labelled
 
 log = logging.getLogger(__name__)

@@ -11,13 +11,13 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.files import check_writable, replacing, write_file
 from autoctr_cli.core.progress import Status
-from autoctr_cli.data.features.intake import output_names
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.export.encoder_file import as_json
-from autoctr_cli.export.onnx_check import ROWS, Probe, largest_difference, make_probe, require_extra
-from autoctr_cli.export.onnx_file import as_encoded_onnx, as_onnx, check_size
+from autoctr_cli.features.encoding.intake import output_names
+from autoctr_cli.model.model import Model
 from autoctr_cli.runs.directory import MODEL_INDEX, choose_folder, describe, new_run
-from autoctr_cli.runtime.storage import Contents, model_id, write_bundle
+from autoctr_cli.serving.export.encoder_file import as_json
+from autoctr_cli.serving.export.onnx_check import ROWS, Probe, largest_difference, make_probe, require_extra
+from autoctr_cli.serving.export.onnx_file import as_encoded_onnx, as_onnx, check_size
+from autoctr_cli.serving.runtime.storage import Contents, model_id, write_bundle
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def _bundle(model: Model) -> tuple[Probe, bytes]:
 
 
 def _onnx_raw(model: Model) -> tuple[Probe, bytes]:
-    from autoctr_cli.export.raw.file import as_raw_onnx  # it needs the extra
+    from autoctr_cli.serving.export.raw.file import as_raw_onnx  # it needs the extra
 
     return as_raw_onnx(model)
 

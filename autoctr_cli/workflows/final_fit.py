@@ -10,15 +10,15 @@ from pathlib import Path
 from autoctr_cli.config.commands import BaselinesSettings, FinalFitSettings, ModelSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.data.store.cache import same_rows
-from autoctr_cli.ensemble.baselines import BaselineSuite, default_baselines
-from autoctr_cli.ensemble.finalists import FinalistFinder
-from autoctr_cli.ensemble.memory_value import memory_scores
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, load_scores
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
+from autoctr_cli.search.final.baselines import BaselineSuite, default_baselines
+from autoctr_cli.search.final.finalists import FinalistFinder
+from autoctr_cli.search.final.memory_value import memory_scores
+from autoctr_cli.store.cache import same_rows
 from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
 from autoctr_cli.workflows.refit import as_refit
 from autoctr_cli.workflows.setup import Setup, record_run, training_setup, with_split

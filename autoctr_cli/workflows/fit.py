@@ -13,21 +13,21 @@ from autoctr_cli.config.search import Budget, TimeBudget
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.ensemble.baselines import BaselineSuite
-from autoctr_cli.ensemble.builder import scoring_seconds, will_distil
-from autoctr_cli.ensemble.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
-from autoctr_cli.ensemble.library import SEARCH_FOLDER
-from autoctr_cli.ensemble.model import is_model
-from autoctr_cli.joint.loop import RIVAL_SHARE
-from autoctr_cli.members.base import TREES
-from autoctr_cli.members.fitting.designs import OtherDesign
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.learners.base import TREES
+from autoctr_cli.learners.fitting.designs import OtherDesign
+from autoctr_cli.model.library import SEARCH_FOLDER
+from autoctr_cli.model.model import is_model
+from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import has_begun, read_config, read_manifest
-from autoctr_cli.runs.journal import read_records
 from autoctr_cli.search.adaptation import StoredSpace
+from autoctr_cli.search.final.baselines import BaselineSuite
+from autoctr_cli.search.final.builder import scoring_seconds, will_distil
+from autoctr_cli.search.final.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
+from autoctr_cli.search.joint.loop import RIVAL_SHARE
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.search.starts import find_start
-from autoctr_cli.space.feature_set import FeatureSet
-from autoctr_cli.space.plan import Candidate
 from autoctr_cli.workflows.delivery import (
     FitResult,
     check_delivery,

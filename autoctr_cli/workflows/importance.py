@@ -8,10 +8,10 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.report.study_files import write_importance
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
-from autoctr_cli.runs.journal import architecture_trials
 from autoctr_cli.search.halving import Halving
+from autoctr_cli.search.journal import architecture_trials
+from autoctr_cli.search.searchers.guider import MIN_HISTORY
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.searchers.guider import MIN_HISTORY
 from autoctr_cli.studies.importance import Importance, type_importances
 from autoctr_cli.workflows.column_importance import ColumnImportanceResult, column_importance
 from autoctr_cli.workflows.new_rows import refuse_unread_keys

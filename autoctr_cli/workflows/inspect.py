@@ -9,11 +9,11 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_file
 from autoctr_cli.data.io.paths import dataset_files
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.inspection import ColumnSummary, describe_columns, explicit_config, flawed_times
-from autoctr_cli.data.store.keys import encoded_log
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.inspection import ColumnSummary, describe_columns, explicit_config, flawed_times
+from autoctr_cli.store.keys import encoded_log
 from autoctr_cli.workflows.setup import open_variants, record_run, with_split
 
 _HEADING = """\

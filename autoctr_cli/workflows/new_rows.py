@@ -16,18 +16,18 @@ from autoctr_cli.config.dataset import SAMPLED_LABELS, Dialect, KeyColumns
 from autoctr_cli.config.labels import position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.io.reader import Chunk, check_keys, column_names, locate
 from autoctr_cli.data.schema.day_order import day_order_in, reading_order
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
-from autoctr_cli.data.store.groups import among
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.ensemble.scoring import Outcomes, Scoring, ScoringStats
-from autoctr_cli.model.hardware import scoring_hardware
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.model.model import Model
+from autoctr_cli.model.scoring import Outcomes, Scoring, ScoringStats
+from autoctr_cli.nn.hardware import scoring_hardware
+from autoctr_cli.store.groups import among
 
 log = logging.getLogger(__name__)
 

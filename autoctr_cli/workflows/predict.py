@@ -6,10 +6,10 @@ from pathlib import Path
 from autoctr_cli.config.commands import PredictSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.ensemble.model import is_model
-from autoctr_cli.ensemble.scoring import ScoringStats
-from autoctr_cli.export.probabilities import Suffixes, holds_scores, write_scores
+from autoctr_cli.model.model import is_model
+from autoctr_cli.model.scoring import ScoringStats
 from autoctr_cli.runs.directory import choose_folder, describe, is_run, new_run
+from autoctr_cli.serving.export.probabilities import Suffixes, holds_scores, write_scores
 from autoctr_cli.workflows.new_rows import NewRows, open_rows
 
 _RUN_SUFFIXES = (".json", ".safetensors", ".yaml")  # a run may yet write or look for a file of these

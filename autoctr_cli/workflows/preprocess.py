@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.config.commands import PreprocessSettings
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.demo import NEW_ROWS_FILE
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.demo import NEW_ROWS_FILE
 from autoctr_cli.workflows.setup import open_variants, record_run, with_split
 
 

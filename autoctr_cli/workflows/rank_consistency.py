@@ -8,11 +8,11 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.commands import RankConsistencySettings
 from autoctr_cli.config.search import MIN_ARCHITECTURES
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import RunError
+from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.report.study_files import write_study
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.studies.consistency import Findings, analyse, complete

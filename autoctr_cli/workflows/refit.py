@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
-from autoctr_cli.data.features.encoder_storage import load_encoder
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
-from autoctr_cli.data.store.groups import among
-from autoctr_cli.ensemble.model import is_model
+from autoctr_cli.features.encoding.encoder_storage import load_encoder
+from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import MODELS, read_config
+from autoctr_cli.store.groups import among
 
 
 def as_refit(spec: DatasetSpec, source: Path) -> DatasetSpec:

@@ -15,7 +15,7 @@ from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_writable
-from autoctr_cli.ensemble.model import is_model
+from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import (
     MODELS,
     UNFINISHED,
@@ -29,7 +29,7 @@ from autoctr_cli.runs.directory import (
     resume_line,
 )
 from autoctr_cli.runs.run_data import read_run_data
-from autoctr_cli.searchers.base import read_searcher
+from autoctr_cli.search.searchers.base import read_searcher
 from autoctr_cli.workflows.setup import Setup, data_facts, record_run, stored_config
 
 log = logging.getLogger(__name__)

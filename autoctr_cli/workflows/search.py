@@ -9,23 +9,23 @@ from autoctr_cli.config.commands import ModelSettings, SearchSettings
 from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.evaluation.evaluator import Evaluator
 from autoctr_cli.executors.base import drive
-from autoctr_cli.joint.loop import JointSearch
-from autoctr_cli.joint.payoffs import NOTHING_LEFT, nothing_left
-from autoctr_cli.joint.portfolio import load_portfolio
-from autoctr_cli.joint.problem import JointProblem, choose_size
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.report.front import FrontRow, write_front
 from autoctr_cli.search.adaptation import StoredSpace
+from autoctr_cli.search.evaluator import Evaluator
 from autoctr_cli.search.fidelity import choose_fidelity
+from autoctr_cli.search.joint.loop import JointSearch
+from autoctr_cli.search.joint.payoffs import NOTHING_LEFT, nothing_left
+from autoctr_cli.search.joint.portfolio import load_portfolio
+from autoctr_cli.search.joint.problem import JointProblem, choose_size
 from autoctr_cli.search.loop import Search
 from autoctr_cli.search.planner import Planner
 from autoctr_cli.search.problem import SearchProblem
+from autoctr_cli.search.searchers.base import read_searcher
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.searchers.base import read_searcher
-from autoctr_cli.training.data import Fidelity
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.setup import Setup, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked

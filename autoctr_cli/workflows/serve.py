@@ -12,10 +12,10 @@ from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.extras import SERVER_MODULES, require
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
-from autoctr_cli.runtime.bundle import Bundle
-from autoctr_cli.runtime.storage import BUNDLE_INDEX
-from autoctr_cli.serve.access import Access, bound_socket
-from autoctr_cli.serve.observations import Observations
+from autoctr_cli.serving.runtime.bundle import Bundle
+from autoctr_cli.serving.runtime.storage import BUNDLE_INDEX
+from autoctr_cli.serving.server.access import Access, bound_socket
+from autoctr_cli.serving.server.observations import Observations
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def serve(settings: ServeSettings) -> ServeResult:
     if not settings.model:
         raise UserError("Give a model or a bundle to serve: autoctr serve model=DIR port=8000")
     require(*SERVER_MODULES, "onnxruntime", purpose="Serving", extra="serve")
-    from autoctr_cli.serve.server import run
-    from autoctr_cli.serve.service import Service
+    from autoctr_cli.serving.server.server import run
+    from autoctr_cli.serving.server.service import Service
 
     access, model, observations = Access.of(settings), Path(settings.model).expanduser(), None
     _check(model)

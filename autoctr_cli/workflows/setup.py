@@ -9,25 +9,25 @@ from typing import Any, TypeVar
 
 import joblib
 
-from autoctr_cli.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.memory.design import Key
 from autoctr_cli.data.schema.event_time import with_split_decided
 from autoctr_cli.data.schema.resolved import ResolvedRoles
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.identity import RunData
-from autoctr_cli.data.store.variants import Variants
-from autoctr_cli.ensemble.memory_value import choose_variant
 from autoctr_cli.executors.workers import Workers
-from autoctr_cli.model.hardware import usable_cores
-from autoctr_cli.model.view import column_roles
+from autoctr_cli.features.memory.design import Key
+from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
+from autoctr_cli.nn.hardware import usable_cores
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
+from autoctr_cli.nn.view import column_roles
 from autoctr_cli.runs.directory import describe
 from autoctr_cli.runs.run_data import read_run_data
+from autoctr_cli.search.final.memory_value import choose_variant
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.identity import RunData
+from autoctr_cli.store.variants import Variants
 from autoctr_cli.studies.held_out import outcome_digest
-from autoctr_cli.training.data import TrainingData
-from autoctr_cli.training.recipe_space import RecipeSpace
 
 Settings = TypeVar("Settings", bound=PreprocessSettings)
 _OF_SUMMARY = ("fingerprint", "splits", "labels")

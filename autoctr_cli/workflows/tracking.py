@@ -14,10 +14,10 @@ from typing import Any
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.extras import require
-from autoctr_cli.ensemble.model import is_model
 from autoctr_cli.evaluation.model_metrics import read_metrics
+from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
-from autoctr_cli.runs.joint_journal import read_joint_records
+from autoctr_cli.search.joint_journal import read_joint_records
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from autoctr_cli.runs.directory import (
     read_config,
     read_manifest,
 )
-from autoctr_cli.runs.journal import trial_name
+from autoctr_cli.search.journal import trial_name
 from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.studies.transfer import Cell, TransferRow, transfer_tasks
 from autoctr_cli.studies.variants import data_names

@@ -13,13 +13,16 @@ from autoctr_cli.config.serving import UpdateSettings
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_empty, new_folder
-from autoctr_cli.data.features.encoder import Encoder
-from autoctr_cli.data.features.growth import NEW_COUNT, with_newer_side
-from autoctr_cli.data.identity.storage import empty_ledger
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.side_rows import SideRows
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.model.hardware import Hardware
+from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side
+from autoctr_cli.features.identity.storage import empty_ledger
+from autoctr_cli.model.model import Model
+from autoctr_cli.model.updating.admission import admit
+from autoctr_cli.model.updating.fresh_rows import FreshRows
+from autoctr_cli.model.updating.update import Comparison, Updater
+from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import (
     MODEL_INDEX,
     MODELS,
@@ -28,9 +31,6 @@ from autoctr_cli.runs.directory import (
     copy_run_files,
     read_config,
 )
-from autoctr_cli.updating.admission import admit
-from autoctr_cli.updating.fresh_rows import FreshRows
-from autoctr_cli.updating.update import Comparison, Updater
 from autoctr_cli.workflows.new_rows import (
     NewRows,
     key_columns,

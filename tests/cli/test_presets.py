@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
 
 ROWS = 300
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from autoctr_cli.core import metrics
-from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.features.encoding.rows import Rows
 
 
 def draw(rows, seed=0):

@@ -15,9 +15,9 @@ from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import parse
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.splits import SPLITS
-from autoctr_cli.data.store.variants import Variants
-from autoctr_cli.space.feature_set import FeatureSet
-from autoctr_cli.training.data import TrainingData
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.store.variants import Variants
 
 LABELS = {"label": ("click", "buy", "stars"), "positive": {"stars": ">=4"}, "follows": {"buy": "click"}}
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.diagnostics import calibration_curve
+from autoctr_cli.features.encoding.rows import Rows
 
 
 def test_a_bin_has_its_weighted_rate_and_a_wilson_interval():

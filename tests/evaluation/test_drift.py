@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from autoctr_cli.data.features.rows import Rows
-from autoctr_cli.ensemble.calibration import calibrate, lasting_calibration
 from autoctr_cli.evaluation.drift import find_drift
+from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.model.calibration import calibrate, lasting_calibration
 
 WINDOW = 20_000
 WEATHER = [0.3, -0.3, 0.4, -0.2, 0.1, -0.4, 0.3, -0.2]

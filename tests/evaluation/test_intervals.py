@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.signal import lfilter
 from scipy.special import expit, logit
 
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.intervals import paired_interval
+from autoctr_cli.features.encoding.rows import Rows
 
 ROWS, RUNS, LEVEL = 1500, 400, 0.025
 

@@ -14,11 +14,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 import autoctr_cli
 from autoctr_cli.config.dataset import Dialect, KeyColumns
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.data.features.columns import Vocabulary
-from autoctr_cli.data.features.encoder import Encoded, Encoder
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.segments import Segment, by_column, standard_breakdowns
+from autoctr_cli.features.encoding.columns import Vocabulary
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.report.run_tables import scores_table
 
 SIZE = 1000

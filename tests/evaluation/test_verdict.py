@@ -8,9 +8,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from autoctr_cli.core.metrics import score
-from autoctr_cli.data.features.rows import Rows
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.verdict import judge
+from autoctr_cli.features.encoding.rows import Rows
 
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, 4000)
 LABELS = (np.random.default_rng(1).random(len(TRUTH)) < expit(TRUTH)).astype(np.uint8)

@@ -29,7 +29,7 @@ LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 HOLDING_BLOCK = """
 import os, time
 from dataclasses import dataclass
-from autoctr_cli.blocks.fm import Fm
+from autoctr_cli.nn.blocks.fm import Fm
 
 @dataclass(frozen=True)
 class Holding(Fm):

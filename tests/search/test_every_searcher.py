@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from autoctr_cli.cli.config import config_groups
-from autoctr_cli.searchers.base import read_searcher
+from autoctr_cli.search.searchers.base import read_searcher
 
 SEARCHERS = set(config_groups()["searcher"]) - {"joint"}
 every_searcher = pytest.mark.parametrize("searcher", sorted(SEARCHERS))

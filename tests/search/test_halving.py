@@ -9,16 +9,16 @@ import pytest
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.config.recipe import GRID
 from autoctr_cli.config.search import Budget
-from autoctr_cli.evaluation.cost_model import CostModel
-from autoctr_cli.evaluation.trial import Outcome
-from autoctr_cli.runs.journal import Record, read_records
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.space.named import product_network
+from autoctr_cli.nn.training.data import Fidelity
+from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search import fidelity
 from autoctr_cli.search.halving import Halving
+from autoctr_cli.search.journal import Record, read_records
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.starts import StartingPoint
-from autoctr_cli.space.named import product_network
-from autoctr_cli.training.data import Fidelity
-from autoctr_cli.training.recipe_space import RecipeSpace
 
 RUNGS = (0.125, 0.25, 0.5)
 

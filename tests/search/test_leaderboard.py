@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.evaluation.trial import Outcome, Trial
-from autoctr_cli.runs.journal import FILES, Record
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.space.named import deepfm
 from autoctr_cli.search.history import History
-from autoctr_cli.space.named import deepfm
+from autoctr_cli.search.journal import FILES, Record
+from autoctr_cli.search.trial import Trial
 
 
 def random_records(seed):

@@ -9,8 +9,8 @@ import pytest
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.model.network import Network
-from autoctr_cli.space.architecture import Architecture
+from autoctr_cli.nn.network import Network
+from autoctr_cli.nn.space.architecture import Architecture
 
 
 def trials(records, *stages):

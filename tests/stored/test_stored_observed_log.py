@@ -12,8 +12,8 @@ import pytest
 
 from autoctr_cli import runtime
 from autoctr_cli.core.errors import Conflict
-from autoctr_cli.serve.observations import Observations
-from autoctr_cli.serve.service import Service
+from autoctr_cli.serving.server.observations import Observations
+from autoctr_cli.serving.server.service import Service
 
 STORED = Path(__file__).parent
 THEN = json.loads((STORED / "observed-1/requests.json").read_text())

@@ -6,12 +6,12 @@ from scipy.stats import kendalltau, rankdata
 from sklearn.metrics import ndcg_score
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.evaluation.trial import Outcome
-from autoctr_cli.space.named import deepfm
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.space.named import deepfm
+from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.studies.agreement import ndcg, tau_b, windowed_tau_b
 from autoctr_cli.studies.consistency import analyse
 from autoctr_cli.studies.design import Level, StudyDesign
-from autoctr_cli.training.data import Fidelity
 
 
 @pytest.fixture(params=range(3))

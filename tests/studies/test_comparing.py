@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from autoctr_cli.data.features.rows import Rows
+from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.studies.held_out import outcome_digest
 
 

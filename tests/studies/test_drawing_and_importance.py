@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.blocks.catalogue import block_types
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.evaluation.trial import Outcome, Trial
-from autoctr_cli.runs.journal import Record
-from autoctr_cli.space.columns import KINDS
-from autoctr_cli.space.space import Space
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.space.columns import KINDS
+from autoctr_cli.nn.space.space import Space
+from autoctr_cli.search.journal import Record
+from autoctr_cli.search.trial import Trial
 from autoctr_cli.studies.importance import type_importances
 
 

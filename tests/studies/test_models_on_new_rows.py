@@ -12,7 +12,7 @@ import yaml
 from scipy.stats import ttest_rel
 from sklearn.metrics import log_loss, roc_auc_score
 
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
 
 STORED = Path(__file__).parents[1] / "stored"
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
-from autoctr_cli.evaluation.evaluator import Evaluator
-from autoctr_cli.evaluation.trial import Outcome
+from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.search.evaluator import Evaluator
 
 
 @pytest.fixture(scope="module")

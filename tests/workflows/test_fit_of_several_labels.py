@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss
 
 import autoctr_cli
 from autoctr_cli import runtime
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.runs.joint_journal import read_joint_records
-from autoctr_cli.runtime.session import open_session
+from autoctr_cli.model.model import Model
+from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.serving.runtime.session import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import autoctr_cli
 from autoctr_cli import UserError, runtime
 from autoctr_cli.config.dataset import DatasetSpec
-from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.store.cache import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from autoctr_cli.data.store.arrays import Store
+from autoctr_cli.store.arrays import Store
 
 ODD_NAMES = ["${x}", "[red]", "no", "010", "null", "a: b", "é,1"]
 DATA = ["dataset=file", "dataset.path=dt=1/my lög.csv", "dataset.label=Clicked"]

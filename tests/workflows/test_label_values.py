@@ -11,7 +11,7 @@ import autoctr_cli
 from autoctr_cli import UserError
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.io.dicts import as_chunk
-from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.store.cache import prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 

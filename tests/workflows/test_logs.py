@@ -12,8 +12,8 @@ from scipy.special import logit
 import autoctr_cli
 from autoctr_cli.core.metrics import auc, logloss
 from autoctr_cli.data.schema.fields import MISSING
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
+from autoctr_cli.store.arrays import Store
 
 
 def read(path):
@@ -142,7 +142,7 @@ def test_a_failed_save_leaves_nothing(live_model, tmp_path, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("autoctr_cli.ensemble.model.write_file", full)
+    monkeypatch.setattr("autoctr_cli.model.model.write_file", full)
     with pytest.raises(OSError, match="No space"):
         autoctr_cli.load(live_model).save(tmp_path / "saved")
     assert not list(tmp_path.iterdir())

@@ -15,7 +15,7 @@ import yaml
 
 from autoctr_cli.core import progress
 from autoctr_cli.core.files import adding_files
-from autoctr_cli.ensemble.model import Model
+from autoctr_cli.model.model import Model
 from autoctr_cli.search import loop
 from autoctr_cli.studies import transfer
 

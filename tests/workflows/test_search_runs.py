@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from autoctr_cli.data.schema.fields import RESERVED
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.evaluation.evaluator import Evaluator
+from autoctr_cli.model.model import Model
+from autoctr_cli.search.evaluator import Evaluator
 
 # The real command with real workers, which stands still once it has journalled its second architecture.
 STALLING_SEARCH = """

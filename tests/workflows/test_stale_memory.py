@@ -11,8 +11,8 @@ from scipy.special import expit, logit
 import autoctr_cli
 from autoctr_cli import runtime
 from autoctr_cli.core.metrics import logloss
-from autoctr_cli.data.memory.staleness import stale_after
 from autoctr_cli.data.schema.keys import SECOND
+from autoctr_cli.features.memory.staleness import stale_after
 
 HOUR, DAY = 3600, 86_400
 START = pd.Timestamp("2024-03-01")

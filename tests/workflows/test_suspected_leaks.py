@@ -11,9 +11,9 @@ from scipy.special import expit
 
 import autoctr_cli
 from autoctr_cli.config.dataset import DatasetSpec, Join
-from autoctr_cli.data.features import fitting, suspects
 from autoctr_cli.data.schema.splits import SPLITS
-from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.features.encoding import fitting, suspects
+from autoctr_cli.store.cache import prepare
 
 ROWS = 3000
 OUTCOMES = ["seconds", "thumb", "order", "events"]

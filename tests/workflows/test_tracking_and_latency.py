@@ -44,7 +44,9 @@ def test_a_store_that_cannot_be_used_is_refused_before_any_work(autoctr, clicks,
 @pytest.fixture
 def timed(autoctr, joint_search, monkeypatch):
     """Each member takes a millisecond."""
-    monkeypatch.setattr("autoctr_cli.export.latency.row_latency", lambda model, *_: float(len(model.members)))
+    monkeypatch.setattr(
+        "autoctr_cli.serving.export.latency.row_latency", lambda model, *_: float(len(model.members))
+    )
     return "final-fit", f"run={joint_search}", "device=cpu", "baselines=none", "out=model"
 
 

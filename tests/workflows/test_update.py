@@ -11,11 +11,11 @@ from scipy.special import logit
 
 import autoctr_cli
 from autoctr_cli.core.metrics import logloss
-from autoctr_cli.data.features.growth import with_new_values
 from autoctr_cli.data.io.frames import read_frame
-from autoctr_cli.ensemble.model import Model
-from autoctr_cli.model.hardware import Hardware
-from autoctr_cli.updating.members import unchanged, with_new_rows
+from autoctr_cli.features.encoding.growth import with_new_values
+from autoctr_cli.model.model import Model
+from autoctr_cli.model.updating.members import unchanged, with_new_rows
+from autoctr_cli.nn.hardware import Hardware
 
 STORED = Path(__file__).parents[1] / "stored"
 

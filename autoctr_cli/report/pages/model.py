@@ -6,8 +6,6 @@ from pathlib import Path
 
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.store.cache import same_rows
-from autoctr_cli.ensemble.model import Model
 from autoctr_cli.evaluation.baselines import BaselineScores, Scores
 from autoctr_cli.evaluation.diagnostics import (
     Diagnostics,
@@ -16,6 +14,7 @@ from autoctr_cli.evaluation.diagnostics import (
     PermutationImportance,
 )
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
+from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
@@ -31,6 +30,7 @@ from autoctr_cli.report.run_tables import recipe_text, score_text, scores_table
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.runs.directory import UPDATE_FILE, final_fit_line, is_run
 from autoctr_cli.search.stored import Provenance
+from autoctr_cli.store.cache import same_rows
 
 _NAMES = {
     "logistic": "logistic regression",

@@ -12,13 +12,13 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.roles import Notices
-from autoctr_cli.data.store.arrays import Store
-from autoctr_cli.data.store.cache import cached_folder
-from autoctr_cli.data.store.sizes import LabelSummary, SplitSize
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.page import Code, Headline, Page, Part, Sections, Table
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.cache import cached_folder
+from autoctr_cli.store.sizes import LabelSummary, SplitSize
 from autoctr_cli.studies.variants import data_name
 
 # From a command's name and config: its shell line, and the keys that no override could set.

@@ -5,8 +5,7 @@ import shlex
 
 from autoctr_cli.config.commands import SearchSettings
 from autoctr_cli.core.checked import parse
-from autoctr_cli.joint.loop import read_screens
-from autoctr_cli.joint.payoffs import NOTHING_LEFT, nothing_left
+from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.report.diagram import search_graph
 from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.report.joint_tables import blend_summary, moves_table, screen_sentences
@@ -16,10 +15,11 @@ from autoctr_cli.report.run_charts import pareto_chart, trials_chart
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, score_text, trial_counts
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.runs.directory import UNFINISHED
-from autoctr_cli.runs.joint_journal import read_joint_records
-from autoctr_cli.runs.journal import architecture_trials, read_records, trial_name
+from autoctr_cli.search.joint.loop import read_screens
+from autoctr_cli.search.joint.payoffs import NOTHING_LEFT, nothing_left
+from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import architecture_trials, read_records, trial_name
 from autoctr_cli.search.stored import StoredSearch
-from autoctr_cli.training.data import Fidelity
 
 _LEADERS = 10
 

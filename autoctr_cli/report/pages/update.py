@@ -4,10 +4,10 @@ from pathlib import Path
 
 from autoctr_cli import formats
 from autoctr_cli.core.checked import parse
+from autoctr_cli.model.updating.update import Comparison
 from autoctr_cli.report.page import Headline, Sections, Table
 from autoctr_cli.report.run_tables import score_text
 from autoctr_cli.runs.directory import UPDATE_FILE
-from autoctr_cli.updating.update import Comparison
 
 _VERDICTS = {
     "won": "The updated model beat the model that it started from.",

@@ -15,7 +15,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import text
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.io.reader import read_files
-from autoctr_cli.data.store.snapshot import Snapshot
+from autoctr_cli.store.snapshot import Snapshot
 
 
 def read(pattern, column="n", **dialect):

@@ -8,7 +8,7 @@ from autoctr_cli import UserError
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.data.schema import time_candidates
 from autoctr_cli.data.schema.event_time import with_split_decided
-from autoctr_cli.data.store.cache import prepare
+from autoctr_cli.store.cache import prepare
 
 ROWS = 600
 SHOWN = pd.Series(pd.date_range("2024-03-01", periods=ROWS, freq="47min"))

@@ -1,1 +1,0 @@
-"""Choosing, calibrating, storing and running a model's members."""

@@ -1,0 +1,212 @@
+"""The fitted mapping from raw columns to arrays."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Chains, Label, Labels, Rule, chains
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.label_values import refuse_unseen
+from autoctr_cli.data.schema.labels import read_labels
+from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabulary
+from autoctr_cli.features.encoding.derived import Derived, Sequence
+from autoctr_cli.features.memory.events import Events
+from autoctr_cli.features.memory.memory import Recalled
+
+
+class Encoded(NamedTuple):
+    """Rows as the encoder gives them: NumPy arrays, or tensors inside an exported graph."""
+
+    dense: Any  # float32 [rows, numeric and derived numbers], standardised
+    bins: Any  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
+    ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
+
+    def with_recalled(self, recalled: Recalled) -> "Encoded":
+        dense = np.concatenate([self.dense, recalled.numbers], 1)
+        return Encoded(dense, self.bins, np.concatenate([self.ids, recalled.ids], 1))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The fitted mapping from a chunk of cells to arrays."""
+
+    dialect: Dialect
+    label_is_count: bool
+    numeric: tuple[NumericColumn, ...]
+    categorical: tuple[Vocabulary, ...]
+    weight: str | None = None  # the column that weighs labelled rows
+    positive: Rule | None = None
+    joins: Joins = field(default_factory=Joins)
+    derived: Derived = field(default_factory=Derived)
+    several: Labels = ()  # the labels, if there are several
+    alone: int | None = None  # for a member of one of several labels, that label's position
+    impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
+    # For each label that has a `positive` rule and is no amount, all the values that it had in the log.
+    label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(label.name for label in self.several) or (self.dialect.label,)
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        """The columns that labelled rows must have beside the model's inputs."""
+        return [*self.label_names, *filter(None, [self.impressions])]
+
+    @functools.cached_property
+    def chains(self) -> Chains:
+        return chains(self.several)
+
+    @property
+    def member_labels(self) -> list[int | None]:
+        """The `label` of each of the members that it takes to predict them all one by one."""
+        return [*range(len(self.several))] or [None]
+
+    def of_label(self, label: int | None) -> "Encoder":
+        """For a member that learns one of several labels. It encodes rows as this one does."""
+        return replace(self, several=(), alone=label) if self.several and label is not None else self
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a file must have, the label aside."""
+        return self.joins.sources(self.read)
+
+    @property
+    def read(self) -> list[str]:
+        """The columns that `encode` and the memory read, joined ones included."""
+        return list(dict.fromkeys([*self.features, *self.derived.columns]))
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that a network can read as they are."""
+        return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, int]:
+        """The numeric columns, each with how many numbers a cell holds."""
+        return Counter(column.name for column in self.numeric)
+
+    @property
+    def timestamps(self) -> list[str]:
+        return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
+
+    @functools.cached_property
+    def dated(self) -> list[str]:
+        """The columns of a file whose dates it reads."""
+        clocks = [self.derived.memory and self.derived.memory.time, *(t.link.time for t in self.joins.tables)]
+        return [name for name in self.columns if name in (*self.timestamps, *clocks)]
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """Where each field's slots are in `Encoded.ids`."""
+        ends = itertools.accumulate((v.reading.slots for v in self.categorical), initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+    @property
+    def slots(self) -> int:
+        return sum(v.reading.slots for v in self.categorical)
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Of the parts of `Encoded`, with all that is derived."""
+        numeric = len(self.numeric)
+        return numeric + len(self.derived.dense_names), numeric, self.slots + len(self.derived.slot_names)
+
+    def category(self, column: str) -> int | None:
+        """The position among the fields of the one that holds a column's single value, if any does."""
+        kinds = [(v.name, v.reading.kind) for v in self.categorical]
+        return kinds.index((column, "category")) if (column, "category") in kinds else None
+
+    def slot(self, column: str) -> int:
+        """Where the id of a column that has a `category` is."""
+        return self.spans[self.category(column) or 0].start
+
+    def labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
+        """[rows], or of several [rows, labels]. One of those that has no column is not known."""
+        labels = self.several or (Label(self.dialect.label, self.positive),)
+        for label, column in zip(labels, columns, strict=True):
+            if column:
+                refuse_unseen(chunk, column, label, self.label_values.get(label.name))
+        if self.several:
+            return read_labels(chunk, self.several, columns)
+        return cells.labels(chunk, columns[0] or "", self.label_is_count, self.positive)
+
+    def encode(self, chunk: Chunk) -> Encoded:
+        """Of a joined chunk, without what the memory recalls."""
+        numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
+        flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
+        return (
+            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
+            if self.derived.sequences
+            else flat
+        )
+
+    def sequence_ids(self, chunk: Chunk, only: str | None = None) -> list[np.ndarray]:
+        """[rows, slots] for each given sequence, or for that of one column."""
+
+        def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
+            dialect = replace(part.dialect, list_separator=sequence.separator)
+            items, lists = cells.items(replace(part, dialect=dialect), name)
+            ids = self.categorical[self.category(sequence.of) or 0].ids(items)
+            return sequence.spread(ids, lists, len(part))
+
+        sequences = (each for each in self.derived.sequences if only in (None, each.name))
+        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in sequences)
+        return [ids[codes] for ids, codes in found]
+
+    def events(self, chunk: Chunk, needs_times: bool) -> Events:
+        """A joined chunk as its memory sees it."""
+        design = self.derived.memory
+        assert design
+        names = design.histories.columns if design.histories else ()
+        items = np.empty((len(chunk), len(names)), np.int32)
+        for position, name in enumerate(names):
+            items[:, position] = np.take(*self.categorical[self.category(name) or 0].coded(chunk))
+        return Events.of(design, chunk, items, needs_times)
+
+    def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
+        """From each numeric column's raw values, and each field's ids as [slots, distinct cells]."""
+        dense = np.empty((len(self.numeric), rows), np.float32)
+        bins = np.empty(dense.shape, np.uint8)
+        fields = np.empty((self.slots, rows), np.int32)
+        for i, (column, (values, codes)) in enumerate(zip(self.numeric, numbers, strict=True)):
+            dense[i] = column.dense(values).astype(np.float32).take(codes)
+            bins[i] = column.bins(values).astype(np.uint8).take(codes)
+        for span, (values, codes) in zip(self.spans, ids, strict=True):
+            for slot, each in zip(fields[span], values, strict=True):
+                slot[:] = each.take(codes)
+        return Encoded(*(np.ascontiguousarray(each.T) for each in (dense, bins, fields)))
+
+    def without_rare(self, rare_below: int) -> "Encoder":
+        """An encoder that knows only the values seen at least `rare_below` times.
+
+        The columns of histories keep all theirs, since entries of one time are in the order of their ids.
+        """
+        histories = self.derived.memory and self.derived.memory.histories
+        whole = histories.columns if histories else ()
+        kept = [(v, v.size(0 if v.name in whole else rare_below) - RESERVED) for v in self.categorical]
+        common = tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
+        return replace(self, categorical=common)
+
+    def only(self, features: Collection[str]) -> "Encoder":
+        numeric = tuple(column for column in self.numeric if column.name in features)
+        categorical = tuple(column for column in self.categorical if column.name in features)
+        kept = replace(self, numeric=numeric, categorical=categorical)
+        return replace(kept, joins=self.joins.only(kept.read))
+
+    def for_memory(self) -> "Encoder":
+        """With what `events` and `labels` read, and no more."""
+        design = self.derived.memory
+        items = design.histories.columns if design and design.histories else ()
+        return replace(self, derived=Derived(memory=design)).only(
+            [*items, *(design.hashed if design else ())]
+        )

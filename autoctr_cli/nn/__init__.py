@@ -1,0 +1,1 @@
+"""Neural networks: their blocks, their search space, their modules and their training."""

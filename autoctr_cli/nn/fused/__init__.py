@@ -1,0 +1,1 @@
+"""A training step on a CPU, as compiled kernels."""

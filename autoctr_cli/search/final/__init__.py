@@ -1,0 +1,1 @@
+"""Train a search's finalists and the baselines on all the data."""

@@ -1,0 +1,1 @@
+"""Export a model, score raw rows with the export, and answer HTTP requests with it."""

@@ -1,0 +1,204 @@
+"""The default search and its models, through the command line."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import yaml
+from scipy.special import logit
+
+import autoctr_cli
+from autoctr_cli.core.metrics import logloss
+from autoctr_cli.model.model import Model
+from autoctr_cli.nn.training.state import TrainingState
+from autoctr_cli.search.joint_journal import read_joint_records
+
+NETWORKS = "searcher.members=[network]"
+UNFOLDED = "autoctr_cli.search.joint.problem._FEW_CLICKS"
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def forbid_training(monkeypatch):
+    monkeypatch.setattr(TrainingState, "step", None)
+    monkeypatch.setattr("autoctr_cli.learners.fitting.trees._fit", None)
+
+
+def test_it_finds_the_planted_pair_and_keeps_it(joint_search):
+    first, second, *_ = records = read_joint_records(joint_search)
+    assert (second.trial.move, second.trial.parent) == ("screened", first.trial.name)
+    assert second.held_out_logloss < 0.9 * first.held_out_logloss
+    assert ["item", "shop"] in read(joint_search / "best.json")["features"]["counts"]
+    assert {each.trial.kind for each in records} == {"network", "trees", "linear"}
+    assert len({(each.trial.candidate, str(each.trial.options), each.trial.kind) for each in records}) == len(
+        records
+    )
+    assert read(joint_search / "manifest.json")["folded"]
+    assert records[-1].blend_logloss <= min(each.held_out_logloss for each in records)
+
+
+def test_the_model_is_the_last_blend_and_nothing_is_trained_twice(autoctr, joint_search, monkeypatch):
+    forbid_training(monkeypatch)
+    out = autoctr("final-fit", f"run={joint_search}", "device=cpu", "budget.minutes=0.5", "out=model").out
+    index, metrics = (read(autoctr.folder / "model" / name) for name in ("model.json", "metrics.json"))
+    weights = sorted(each["weight"] for each in (*index["networks"], *index["others"]))
+    records = read_joint_records(joint_search)
+    assert weights == pytest.approx(sorted(records[-1].blend.values()), abs=1e-3)
+    assert "trees" in {each["kind"] for each in index["others"]}
+    assert metrics["networks"] == len(index["networks"])
+    assert metrics["valid"]["logloss"] < min(each.outcome.valid_logloss for each in records) + 0.005
+    assert {"lightgbm", "logistic"} <= read(autoctr.folder / "model/baselines.json")["baselines"].keys()
+    gap = metrics["verdict"]["over_trees"]
+    assert f"test logloss differs by {gap['mean']:+.5f}" in " ".join(out.split())
+
+
+def test_the_model_scores_new_rows_and_its_report_says_what_was_found(joint_model, planted_rows):
+    rows = planted_rows(3000, seed=5)
+    found = autoctr_cli.load(joint_model).predict(rows)
+    assert logloss(rows.label.to_numpy(), logit(found)) == pytest.approx(
+        read(joint_model / "metrics.json")["test"]["logloss"], abs=0.05
+    )
+    page = (joint_model / "report.html").read_text()
+    assert all(
+        text in page for text in ("What the search found", "count of item &amp; shop", "logloss gained")
+    )
+
+
+def test_all_its_members_export_as_one_graph_with_the_released_inputs(autoctr, joint_model):
+    out = autoctr("export", f"model={joint_model}", "output=model.onnx").out
+    assert "numbers [rows, 1]" in out
+    assert "ids [rows, 6]" in out
+
+
+def test_a_refit_on_newer_rows_has_the_same_kinds_of_member(autoctr, joint_model, planted_rows):
+    planted_rows(3000, seed=2).to_csv(autoctr.folder / "newer.csv", index=False)
+    autoctr(
+        "final-fit", f"run={joint_model}", "dataset.path=newer.csv", "baselines=none", "ensemble=2", "out=new"
+    )
+    index = read(autoctr.folder / "new/model.json")
+    for members in (index["networks"], index["others"]):
+        assert any(["item", "shop"] in each.get("features", {}).get("counts", ()) for each in members)
+
+
+def test_one_network_learns_from_the_blend_and_is_no_worse_than_the_best_trial(autoctr, joint_search):
+    err = autoctr("final-fit", f"run={joint_search}", "ensemble=1", "baselines=none", "out=one")
+    model, metrics = Model.load(autoctr.folder / "one"), read(autoctr.folder / "one/metrics.json")
+    assert (len(model.members), len(model.networks)) == (1, 1), err
+    best = min(r.outcome.valid_logloss for r in read_joint_records(joint_search) if r.trial.kind == "network")
+    assert metrics["valid"]["logloss"] <= best + 1e-4
+
+
+def test_damaged_members_are_trained_again(autoctr, joint_search):
+    for path in (shutil.copytree(joint_search, autoctr.folder / "search") / "members").iterdir():
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    autoctr("final-fit", "run=search", "ensemble=2", "out=model")
+    metrics = read(autoctr.folder / "model/metrics.json")
+    assert metrics["test"]["normalised_entropy"] < 0.85
+    assert "lightgbm" in read(autoctr.folder / "model/baselines.json")["baselines"]
+
+
+def test_an_interrupted_search_resumes_to_the_same_trials_and_every_move_changes_one_thing(
+    autoctr, planted, journal, monkeypatch
+):
+    monkeypatch.setattr(UNFOLDED, 0)
+    keys = [*planted, NETWORKS, "trainer.max_epochs=1", "blocks.types.mlp.units=[32,64]"]
+    autoctr("search", *keys, "budget.trials=14", "out=whole")
+    autoctr("search", *keys, "budget.trials=7", "out=halves")
+    autoctr("search", "resume=halves", "budget.trials=14")
+    assert journal(autoctr.folder / "halves") == journal(autoctr.folder / "whole")
+    trials = {each.trial.name: each.trial for each in read_joint_records(autoctr.folder / "whole")}
+    mutants = [(each, trials[each.parent]) for each in trials.values() if each.parent in trials]
+    assert len({each.move for each, _ in mutants}) >= 4
+    for child, parent in mutants:
+        genes = [
+            [t.recipe, t.architecture.blocks, t.architecture.drop, t.architecture.features]
+            for t in (child, parent)
+        ]
+        assert sum(a != b for a, b in zip(*genes, strict=True)) == (child.move != "seed")
+
+
+def test_networks_of_a_subsample_go_on_to_all_the_rows(autoctr, planted):
+    keys = [*planted, NETWORKS, "fidelity.rows=1000", "budget.trials=2", "ensemble=2", "baselines=none"]
+    autoctr("fit", *keys, "out=model")
+    records = {each.trial.name: each for each in read_joint_records(autoctr.folder / "model/search")}
+    promoted = [each for each in records.values() if each.trial.move == "promote"]
+    assert len(promoted) == 2
+    assert all(each.held_out_logloss < records[each.trial.parent].held_out_logloss for each in promoted)
+    assert all(name.startswith("promote") for name in list(promoted[-1].blend)[:1])
+    assert not (autoctr.folder / "model/search/members").exists()
+
+
+def test_limits_hold_for_all_members_with_their_counts(autoctr, planted, monkeypatch):
+    monkeypatch.setattr(UNFOLDED, 0)
+    autoctr("fit", *planted, "budget.trials=3", "limits.params=9000", "baselines=none", "out=model")
+    assert read(autoctr.folder / "model/metrics.json")["params"] <= 9000
+    networks = [r for r in read_joint_records(autoctr.folder / "model/search") if r.trial.kind == "network"]
+    assert max(each.outcome.params for each in networks) <= 9000
+    assert "raise limits.macs" in autoctr.refusal("search", *planted, "limits.macs=1")
+
+
+def test_without_moves_or_derived_features_nothing_is_derived(autoctr, planted, monkeypatch):
+    monkeypatch.setattr(UNFOLDED, 0)
+    autoctr(
+        "search", *planted, NETWORKS, "features=none", "searcher.moves=[key]", "budget.trials=2", "out=run"
+    )
+    assert not any(each.trial.architecture.features for each in read_joint_records(autoctr.folder / "run"))
+
+
+def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, shop, quick, monkeypatch):
+    monkeypatch.setattr(UNFOLDED, 0)
+    monkeypatch.setattr("autoctr_cli.workflows.delivery.is_covered", lambda *_: False)
+    portfolio = {
+        "designs": [
+            {
+                "kind": "network",
+                "architecture": {"blocks": [{"type": "mlp", "raw": ["dense", "sparse"], "units": 32}]},
+            }
+        ]
+    }
+    (autoctr.folder / "own.json").write_text(json.dumps(portfolio))
+    keys = [NETWORKS, "searcher.moves=[half_life,history]", "searcher.portfolio=own.json", "budget.reseed=0"]
+    keys += [f"dataset={shop / 'shop.yaml'}", "features.memory=true", "budget.trials=7", "baselines=none"]
+    autoctr("fit", *quick, *keys, "out=model")
+    records = read_joint_records(autoctr.folder / "model/search")
+    assert {each.trial.move for each in records} == {"portfolio", "half_life", "history"}
+    assert not any(each.outcome.error for each in records)
+    assert len(Model.load(autoctr.folder / "model").memory.design.half_lives) == 4
+    (autoctr.folder / "model/diagnostics.json").unlink()
+    assert "memory of" in autoctr("importance", "model=model").out
+    rows = read(autoctr.folder / "model/manifest.json")["data"]["splits"]["test"]["rows"]
+    pd.read_csv(shop / "log.csv").tail(rows).to_csv(autoctr.folder / "test.csv", index=False)
+    autoctr("evaluate", "model=model", "input=test.csv", "out=again")
+    expected = read(autoctr.folder / "model/metrics.json")["test"]["logloss"]
+    assert read(autoctr.folder / "again/metrics.json")["logloss"] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("", "joint"),
+        ("fidelity=subsample trainer.lr=0.01 budget.reseed=0 searcher.moves=[]", "joint"),
+        ("searcher=joint trainer=paper", "joint"),
+        *((line, "evo") for line in ("searcher.population=9", "budget.tune=0", "base=dlrm", "trainer=paper")),
+        *((line, "evo") for line in ("fidelity=hash", "fidelity.warm=true", "experiment=paper")),
+    ],
+)
+def test_a_key_of_the_architecture_searchers_still_selects_evo(autoctr, line, kind):
+    assert yaml.safe_load(autoctr("fit", *line.split(), "--cfg").out)["searcher"]["kind"] == kind
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("base=dlrm", "Use searcher=evo"),
+        ("searcher.members=[trees]", "must have `network`"),
+        ("searcher.moves=[blocks]", "'block'"),
+        ("searcher.portfolio=gone.json", "no file at gone.json"),
+    ],
+)
+def test_a_mistake_is_refused_before_a_run_is_made(autoctr, planted, key, words):
+    assert words in autoctr.refusal("search", *planted, "searcher=joint", key, "out=run")
+    assert not (autoctr.folder / "run").exists()
