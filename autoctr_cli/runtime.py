@@ -10,5 +10,16 @@ __all__ = ["Bundle", "UserError", "load"]
 
 
 def load(bundle: str | os.PathLike[str]) -> Bundle:
-    """Open the folder that `autoctr export format=bundle` wrote, to `predict`, `rank` and `observe`."""
+    """Open the folder that `autoctr export format=bundle` wrote, to `predict`, `rank` and `observe`.
+
+    Loading checks the files and fills the caches, so load once and share the result among requests.
+    A folder that is no bundle, or is damaged, raises `UserError`.
+
+    Example::
+
+        from autoctr_cli import runtime
+
+        bundle = runtime.load("bundle")
+        probabilities = bundle.predict([{"user": "u7", "item": "i3", "price": 9.5}])
+    """
     return Bundle(Path(bundle).expanduser())

@@ -1,4 +1,7 @@
-"""The records of a time column's usual cells, which no cache can hold, since each request has a new time."""
+"""Make the records of a time column without a cache, which cannot help when each request has a new time.
+
+`coder.py` defines words and records.
+"""
 
 import math
 import struct
@@ -12,37 +15,52 @@ from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import CLOCKS
 from autoctr_cli.data.schema.keys import SECOND
-from autoctr_cli.serving.runtime.column import Column
+from autoctr_cli.serving.runtime.column import ColumnCoder
 
-_HOUR = 3600
-_MOMENT_BYTES = 8
+_HOUR_SECONDS = 3600
+_MOMENT_BYTES = 8  # A moment is an int64 of microseconds.
 
 
-class Clock:
-    """A record is that of the time's hour in the week, followed by its moment."""
+class TimeRecords:
+    """Makes the records of Unix times and ISO 8601 times, for a column whose `is_time` is true.
 
-    def __init__(self, column: Column) -> None:
+    Such a column's record is the ids of its hour and weekday fields, followed by its "moment" parts. The ids
+    depend only on the local hour of the week, so the training code computes them once for all 168 hours.
+    The record of 12:38:31 on a Friday is then the stored ids of Friday 12:00, and the exact time.
+    """
+
+    def __init__(self, column: ColumnCoder) -> None:
         dialect = column.dialect
-        self._moments = len(column.calendars)
+        self._moment_count = len(column.calendars)
         self._zone = times.home_zone(dialect)
         self._is_utc = not dialect.timezone
-        self._refused = times.refused_forms(dialect, column.name)
-        period = math.lcm(*(len(names) * unit for names, unit in CLOCKS.values()))
-        hours = np.arange(0, period, _HOUR).astype("datetime64[s]").astype(str).tolist()
-        as_written = replace(dialect, timezone=None, compared_time=None)
-        records = map(bytes, column.words(as_chunk({column.name: hours}, len(hours), as_written)))
-        self._hours = [record[: len(record) - _MOMENT_BYTES * self._moments] for record in records]
+        self._refused_forms = times.refused_forms(dialect, column.name)
+        self._ids_by_hour = _ids_by_hour(column)
 
     def records(self, cells: list[Any]) -> list[bytes] | None:
-        """Return None if some cell is neither a Unix time nor a time in ISO 8601."""
+        """Return each cell's record, or None if some cell is neither a Unix time nor a time in ISO 8601."""
         records = []
         for cell in cells:
-            if (seconds := times.common_seconds(cell, self._zone, self._refused)) is None:
+            seconds = times.common_seconds(cell, self._zone, self._refused_forms)
+            if seconds is None:
                 return None
-            hour = int((seconds + self._offset(seconds)) // _HOUR) % len(self._hours)
-            records.append(self._hours[hour] + struct.pack("q", round(seconds * SECOND)) * self._moments)
+            hour = int((seconds + self._utc_offset(seconds)) // _HOUR_SECONDS) % len(self._ids_by_hour)
+            moment = struct.pack("q", round(seconds * SECOND))
+            records.append(self._ids_by_hour[hour] + moment * self._moment_count)
         return records
 
-    def _offset(self, seconds: float) -> float:
+    def _utc_offset(self, seconds: float) -> float:
+        """Return how many seconds the model's time zone is ahead of UTC at this Unix time."""
         offset = None if self._is_utc else datetime.fromtimestamp(seconds, self._zone).utcoffset()
         return offset.total_seconds() if offset else 0.0
+
+
+def _ids_by_hour(column: ColumnCoder) -> list[bytes]:
+    """Return the column's record without its moments, for each local hour of the week from 1970-01-01 on."""
+    period_seconds = math.lcm(*(len(keys) * key_seconds for keys, key_seconds in CLOCKS.values()))
+    hours = np.arange(0, period_seconds, _HOUR_SECONDS).astype("datetime64[s]").astype(str).tolist()
+    # These hours are local already, so the dialect must neither convert them nor ask for their zone.
+    as_written = replace(column.dialect, timezone=None, compared_time=None)
+    records = map(bytes, column.words(as_chunk({column.name: hours}, len(hours), as_written)))
+    moment_bytes = _MOMENT_BYTES * len(column.calendars)
+    return [record[: len(record) - moment_bytes] for record in records]

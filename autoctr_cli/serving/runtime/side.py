@@ -1,4 +1,7 @@
-"""A side table's rows as records, so that a join is one look-up."""
+"""Encode a whole side table in advance, so that a join only has to copy the words of one row.
+
+`coder.py` defines words and records.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -7,38 +10,68 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.side_table import SideTable
-from autoctr_cli.serving.runtime.column import Column
+from autoctr_cli.serving.runtime.column import ColumnCoder
 
-_PIECE_ROWS, _DOUBTFUL_ROWS = 1 << 16, 64
+_BLOCK_ROWS = 1 << 16  # are encoded at a time, which bounds the temporary memory
+_SMALLEST_BLOCK_ROWS = 64  # The search for an unreadable cell stops here, so that loading stays quick.
 
 
-class Side:
-    """A row's words are its columns' records in turn. The last row is what a row without a match gets."""
+class SideRecords:
+    """Holds the records of every cell of one side table, as int32 [side rows + 1, words].
 
-    def __init__(self, table: SideTable, columns: list[Column], dialect: Dialect) -> None:
-        self.table, self.columns, count = table, columns, len(table.table) + 1
-        nothing = pa.nulls(1, pa.string())
-        texts = {name: pa.concat_arrays([*table.table[name].chunks, nothing]) for name in table.columns}
-        whole = Chunk(table.link.name, np.arange(count), texts, dialect)
-        self._doubtful = np.zeros(count, bool)
-        self._words = np.hstack([self._read(column, whole) for column in columns])
-        self.is_sound = not self._doubtful.any()
+    A row of that array is the records of the table's columns, one after another. The extra last row has the
+    records of empty cells, so that position -1, which means "no match", needs no special case. A table of
+    two users with the numbers `age` and `visits` is held as:
+
+                        age                      visits
+        position 0      dense, bin, filled=1     dense, bin, filled=1
+        position 1      dense, bin, filled=1     dense, bin, filled=1
+        position -1     dense, 0,   filled=0     dense, 0,   filled=0
+
+    A cell that cannot be read, such as "old" for an age, must fail only the requests that join it. So the
+    rows around it are marked as suspect, and requests that join one of them take the slow path.
+
+    Attributes:
+        columns: The coder of each of the table's columns, in the table's order.
+        is_readable: Whether no row is suspect.
+    """
+
+    def __init__(self, table: SideTable, columns: list[ColumnCoder], dialect: Dialect) -> None:
+        self.table = table
+        self.columns = columns
+        row_count = len(table.table) + 1
+        empty_cell = pa.nulls(1, pa.string())
+        texts = {name: pa.concat_arrays([*table.table[name].chunks, empty_cell]) for name in table.columns}
+        chunk = Chunk(table.link.name, np.arange(row_count), texts, dialect)
+        self._is_suspect = np.zeros(row_count, bool)
+        self._words = np.hstack([self._encode_column(column, chunk) for column in columns])
+        self.is_readable = not self._is_suspect.any()
 
     def words(self, positions: np.ndarray | int) -> np.ndarray:
-        """A cell that cannot be read matters only to the rows that join it, which go the long way."""
-        if not self.is_sound and self._doubtful[positions].any():
+        """Return the side rows at `positions` as [rows, words], or as [words] for a single position.
+
+        Raises:
+            UserError: One of the rows is suspect, so the request must take the slow path.
+        """
+        if not self.is_readable and self._is_suspect[positions].any():
             raise UserError("A side row may be unreadable.")
         return self._words[positions]
 
-    def _read(self, column: Column, whole: Chunk) -> np.ndarray:
-        words = np.zeros((len(whole), column.width), np.int32)
-        pieces = [(at, _PIECE_ROWS) for at in range(0, len(whole), _PIECE_ROWS)]
-        for at, size in pieces:
+    def _encode_column(self, column: ColumnCoder, chunk: Chunk) -> np.ndarray:
+        """Return one column's records as [rows, column.width], and mark the rows near unreadable cells.
+
+        A block of rows that fails is halved until its halves succeed or are too small to be worth it.
+        """
+        words = np.zeros((len(chunk), column.width), np.int32)
+        blocks = [(start, _BLOCK_ROWS) for start in range(0, len(chunk), _BLOCK_ROWS)]
+        while blocks:
+            start, size = blocks.pop()
             try:
-                words[at : at + size] = column.words(whole.part(at, size))
+                words[start : start + size] = column.words(chunk.part(start, size))
             except UserError:
-                if size <= _DOUBTFUL_ROWS:
-                    self._doubtful[at : at + size] = True
+                if size <= _SMALLEST_BLOCK_ROWS:
+                    self._is_suspect[start : start + size] = True
                 else:
-                    pieces += [(start, size // 2) for start in (at, at + size // 2) if start < len(whole)]
+                    half = size // 2
+                    blocks += [(first, half) for first in (start, start + half) if first < len(chunk)]
         return words

@@ -1,4 +1,8 @@
-"""The files of a bundle: an index with checksums, the encoder's, the memory, its ledger and the graph."""
+"""Write and read the files of a bundle.
+
+A bundle is a folder with the encoder's files, the ONNX graph, and an index of their checksums. If the model
+has a memory, the folder also holds that and its ledger, which records the rows that the memory has counted.
+"""
 
 import hashlib
 import shlex
@@ -19,7 +23,11 @@ from autoctr_cli.features.identity.storage import LEDGER_FILE, ledger_in, save_l
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.storage import MEMORY_FILE, load_memory, save_memory
 
-BUNDLE_INDEX, _GRAPH = "bundle.json", "graph.onnx"
+BUNDLE_INDEX = "bundle.json"
+
+_GRAPH = "graph.onnx"
+_ENCODER = "encoder.json"  # A model's folder has this file too.
+_MODEL_ID_DIGITS = 16  # hexadecimal: short enough to read in a log, and too long to collide by chance
 
 
 @dataclass(frozen=True)
@@ -27,27 +35,36 @@ class _Index(Checked):
     """The content of bundle.json."""
 
     model: Annotated[str, Field(pattern=r"^\w*$")]
-    files: dict[str, str]  # the sha256 of each
+    files: dict[str, str]  # the SHA-256 of each of the other files, by its name
 
 
 class Contents(NamedTuple):
-    """What a bundle holds."""
+    """Everything that a bundle holds, loaded into memory.
 
-    model: str  # its id, which every export of one model shares
+    Example::
+
+        contents = read_bundle(Path("bundle"))
+        write_bundle(Path("copy"), contents)
+    """
+
+    model: str  # the model's id, which every export of one model shares
     encoder: Encoder
     memory: Memory | None
-    ledger: Ledger  # it is stored only beside a memory, since nothing else can observe
-    graph: bytes  # ONNX, from the parts of `Encoded` that have columns to probabilities
+    ledger: Ledger  # stored only beside a memory, since a model without one cannot observe rows
+    graph: bytes  # an ONNX model that maps the non-empty arrays of `Encoded` to probabilities
 
 
 def model_id(index: Path) -> str:
-    """From a model's index, which has the checksums of all its files but the memory."""
-    parts = [file_digest(path) for path in (index, index.with_name(MEMORY_FILE)) if path.is_file()]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+    """Return an id that changes whenever the model does, given the path of the model's index file.
+
+    The index has the checksums of all the model's files except the memory, so the id hashes those two.
+    """
+    digests = [file_digest(path) for path in (index, index.with_name(MEMORY_FILE)) if path.is_file()]
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:_MODEL_ID_DIGITS]
 
 
 def write_bundle(folder: Path, contents: Contents) -> None:
-    """Whole or not at all, to a new or empty folder."""
+    """Write a bundle to a new or empty folder. It appears whole or not at all."""
     with new_folder(folder, last=BUNDLE_INDEX) as draft:
         save_encoder(contents.encoder, draft)
         if contents.memory:
@@ -59,16 +76,18 @@ def write_bundle(folder: Path, contents: Contents) -> None:
 
 
 def read_bundle(folder: Path) -> Contents:
+    """Load a bundle after checking each file's checksum. A missing or damaged file raises `UserError`."""
     if not (folder / BUNDLE_INDEX).is_file():
-        model = shlex.quote(str(folder)) if (folder / "encoder.json").is_file() else "DIR"
+        model = shlex.quote(str(folder)) if (folder / _ENCODER).is_file() else "DIR"
         cure = f"Make one with: autoctr export model={model} format=bundle output=DIR"
         raise UserError(f"{folder} is not a bundle: it has no {BUNDLE_INDEX}. {cure}")
-    folder = folder.resolve()  # a link may be pointed elsewhere meanwhile
+    folder = folder.resolve()  # A symbolic link could be pointed at another bundle between two reads.
     index = formats.BUNDLE.load(_Index, folder / BUNDLE_INDEX)
-    for name in dict.fromkeys([_GRAPH, "encoder.json", *index.files]):
+    for name in dict.fromkeys([_GRAPH, _ENCODER, *index.files]):
         if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
     encoder = load_encoder(folder)
-    memory = load_memory(folder / MEMORY_FILE, design) if (design := encoder.derived.memory) else None
+    design = encoder.derived.memory
+    memory = load_memory(folder / MEMORY_FILE, design) if design else None
     ledger = ledger_in(folder, encoder, memory)
     return Contents(index.model, encoder, memory, ledger, (folder / _GRAPH).read_bytes())

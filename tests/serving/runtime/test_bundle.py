@@ -89,7 +89,7 @@ def test_unseen_missing_and_oddly_typed_cells_are_read_as_the_model_reads_them(
 
 
 def test_typed_rows_long_ids_and_small_caches_change_nothing(folders, model, market, monkeypatch):
-    monkeypatch.setattr(coder, "_ROOM", 100)
+    monkeypatch.setattr(coder, "_INPUT_CAPACITY", 100)
     frame, bundle = (
         pd.read_csv(market / "log.csv", keep_default_na=False, na_values=[""]),
         runtime.load(folders[1]),
@@ -100,7 +100,7 @@ def test_typed_rows_long_ids_and_small_caches_change_nothing(folders, model, mar
     )
     assert_agree(bundle.predict(rows), expected)
     assert_agree(np.concatenate([bundle.predict(rows[at : at + 3]) for at in range(0, 90, 3)]), expected[:90])
-    assert max(len(cache._known) for cache in bundle._coder._own) < 25
+    assert max(len(cache._entries) for cache in bundle._coder._input_caches) < 25
 
 
 def test_rank_orders_the_candidates_rows(model, bundle, market_rows):

@@ -1,5 +1,6 @@
-"""The quick way gives the encoder's own arrays for encoders that the shared bundle does not cover."""
+"""The fast path gives the encoder's own arrays for encoders that the shared bundle does not cover."""
 
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,17 @@ import pytest
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
+from autoctr_cli.data.schema.join_keys import KeyReading
+from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.keys import combined, key_hash
+from autoctr_cli.data.schema.link import Link
+from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
+from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Respeller
+from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.formats.tables import HASH, KEY, MOMENT
 from autoctr_cli.serving.runtime.coder import Coder
 
 DIALECT = Dialect("label")
@@ -26,6 +35,34 @@ def assert_as_the_encoder(encoder, name, cells):
     for cell in cells:
         expected = encoder.encode(respeller.respell(as_chunk({name: [cell]}, 1, DIALECT), {}))
         assert coder.encode({name: [cell]}, 1, {})[0].ids.tolist() == expected.ids.tolist(), cell
+
+
+def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
+    price, age = (
+        NumericColumn(name, "quantile", tuple(np.arange(63.0)), -2.0, 70.0) for name in ("price", "age")
+    )
+    user_hash = key_hash("u7")
+    users = pa.table({HASH: combined(1, [user_hash]), MOMENT: [0], KEY: ["u7"], "age": ["31"]})
+    encoder = Encoder(
+        DIALECT,
+        False,
+        (price, age),
+        (field("user", "u6", "u7"),),
+        joins=Joins((SideTable(Link("users", ("user",), (KeyReading(),)), users),)),
+        derived=Derived(memory=MemoryDesign(keys=(("user",),), click_rate=0.1, max_values=10)),
+    )
+    coder = Coder(encoder, Respeller(encoder))
+    columns = {"price": [9.5], "user": ["u7"]}
+    dense, bins, ids = encoder.encode(encoder.joins.join(as_chunk(columns, 1, DIALECT)))
+
+    row = b"".join(cache.records(columns[cache.column.name], {})[0] for cache in coder._input_caches)
+    price_parts = dense[0, 0], bins[0, 0]
+    user_parts = ids[0, 0], user_hash[0], 0
+    age_parts = dense[0, 1], bins[0, 1], 1
+    assert row == struct.pack("=fi iQq fii", *price_parts, *user_parts, *age_parts)
+    encoded, hashes, _ = coder.encode(columns, 1, {})
+    assert [part.tolist() for part in encoded] == [dense.tolist(), bins.tolist(), ids.tolist()]
+    assert hashes.tolist() == [user_hash.tolist()]
 
 
 @pytest.mark.parametrize(
