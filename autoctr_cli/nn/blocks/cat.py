@@ -1,4 +1,4 @@
-"""The cat processor: its inputs side by side, at no cost."""
+"""The concatenation block."""
 
 from torch import Tensor, nn
 
@@ -8,17 +8,23 @@ from autoctr_cli.nn.blocks.inputs import Inputs
 
 
 class Cat(BuiltInType):
-    """The concatenation of all its inputs, as one vector."""
+    """The concatenation of all the block's inputs, which has no weights and costs no MACs.
+
+        y = [plain values, flattened embeddings]        [rows, dense + fields * width]
+
+    The head reads only what no block reads. A `cat` block can therefore serve as a skip connection, which
+    carries to the head an output that another block also uses.
+    """
 
     def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         return Shape(inputs.flat, 0, inputs.width), Cost()
 
     def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
-        return _Cat()
+        return _Concatenation()
 
 
-class _Cat(nn.Module):
-    """The dense values and then the embeddings: [batch, dense + fields * width]."""
+class _Concatenation(nn.Module):
+    """The module of a `Cat` block, from `Inputs` to [rows, dense + fields * width]."""
 
     def forward(self, inputs: Inputs) -> Tensor:
         return inputs.flat()

@@ -1,4 +1,4 @@
-"""Block types by name, as the `blocks` config group lists them."""
+"""Turn the entries of the `blocks.types` setting into block types."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,18 +18,33 @@ _BUILT_IN = {
     "gate": "autoctr_cli.nn.blocks.gate:Gate",
 }
 
-TypeConfigs = Mapping[str, Mapping[str, Any]]
+TypeConfigs = Mapping[str, Mapping[str, Any]]  # the content of `blocks.types`: each type's settings, by name
 
 
 def block_types(configs: TypeConfigs) -> dict[str, BlockType]:
-    """The configured types. Each entry has the class's fields, and a `kind` unless its name is one."""
+    """Return the configured block types by name, in the order of `configs`.
+
+    An entry's `kind` is the name of a built-in type, or `module:Class` for a user's own. It defaults to
+    the entry's name. The entry's other keys fill the fields of that class.
+
+    Example:
+        >>> types = block_types({"fm": {}, "wide": {"kind": "mlp", "units": [512, 1024]}})
+        >>> types["wide"].genes
+        {'units': (512, 1024)}
+    """
     types = {}
     for name, config in configs.items():
-        key, fields = f"blocks.types.{name}", dict(config)
-        types[name] = parse(find_class(fields.pop("kind", name), _BUILT_IN, BlockType, key), fields, key)
+        key = f"blocks.types.{name}"
+        settings = dict(config)
+        block_class = find_class(settings.pop("kind", name), _BUILT_IN, BlockType, key)
+        types[name] = parse(block_class, settings, key)
     return types
 
 
 def buildable_types(configs: TypeConfigs) -> dict[str, BlockType]:
-    """The configured types and all built-in ones, for architectures that come from outside a search."""
-    return block_types({**{name: {} for name in _BUILT_IN}, **configs})
+    """Return the configured block types, together with every built-in type that is not configured.
+
+    An architecture that comes from outside a search, such as a baseline or a user's file, may use them all.
+    """
+    built_in: TypeConfigs = {name: {} for name in _BUILT_IN}
+    return block_types({**built_in, **configs})

@@ -1,4 +1,4 @@
-"""The generalised cross-net block: a cross product of two input sets, with a skip connection."""
+"""The generalised cross-net block."""
 
 from dataclasses import dataclass
 
@@ -13,16 +13,28 @@ from autoctr_cli.nn.blocks.layers import Dropout, norm_cost, normalisation, resi
 
 @dataclass(frozen=True)
 class Cross(BuiltInType):
-    """a <b, w> + c + b for two input sets a and b, with learnt vectors w and c."""
+    """A cross layer of the Deep & Cross Network (Wang et al., 2017), between any two input sets.
 
-    function, two_sets = "interaction", True
+        a = A flat(first set)                        [rows, units]
+        b = B flat(second set)                       [rows, units]
+        y = dropout(norm(a * <b, w> + c + b))        [rows, units]
+
+    The vectors w and c are learnt, and the last b is a skip connection. A set that already has `units`
+    values is not resized. `norm` is batch normalisation if the recipe has it.
+
+    Attributes:
+        units: The output sizes to search.
+    """
+
+    function = "interaction"
+    two_sets = True
 
     units: Counts = (32, 64, 128, 256)
 
     def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         units = int(options["units"])
         cost = resizing_cost(inputs.flat, units) + resizing_cost(inputs.second.flat, units)
-        cost += Cost(2 * units, 2 * units) + norm_cost(units, style)
+        cost += Cost(macs=2 * units, params=2 * units) + norm_cost(units, style)
         return Shape(units, 0, inputs.width), cost
 
     def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
@@ -30,22 +42,24 @@ class Cross(BuiltInType):
 
 
 class _CrossNet(nn.Module):
-    """dropout(norm(a <b, w> + c + b)) for the two sets a and b, each resized to `units`: [batch, units]."""
+    """The module of a `Cross` block, from `Inputs` to [rows, units]."""
 
     def __init__(self, inputs: Shape, units: int, style: Style) -> None:
         super().__init__()
-        self.first, self.second = resizing(inputs.flat, units), resizing(inputs.second.flat, units)
-        self.cross = _Product(units)
+        self.first = resizing(inputs.flat, units)
+        self.second = resizing(inputs.second.flat, units)
+        self.cross = _CrossLayer(units)
         self.norm = normalisation(units, style)
         self.dropout = Dropout(style.dropout)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        crossed = self.cross(self.first(inputs.flat()), self.second(inputs.second.flat()))
-        return self.dropout(self.norm(crossed))
+        a = self.first(inputs.flat())
+        b = self.second(inputs.second.flat())
+        return self.dropout(self.norm(self.cross(a, b)))
 
 
-class _Product(nn.Module):
-    """a <b, w> + c + b: two [batch, units] to one."""
+class _CrossLayer(nn.Module):
+    """The cross itself, a * <b, weight> + bias + b, where a, b and the result are [rows, units]."""
 
     def __init__(self, units: int) -> None:
         super().__init__()

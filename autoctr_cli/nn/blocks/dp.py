@@ -1,4 +1,4 @@
-"""The dot-processor block: the dot product of every pair of embeddings, self-pairs included."""
+"""The dot-processor (DP) block."""
 
 import functools
 from typing import Any
@@ -8,26 +8,41 @@ from torch import Tensor, nn
 
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.nn.blocks.base import BuiltInType, Options, Shape, Style
-from autoctr_cli.nn.blocks.inputs import Inputs, dense_as_field, with_dense_as_field
+from autoctr_cli.nn.blocks.inputs import Inputs, dense_as_field, plan_dense_as_field
 
 
 class Dp(BuiltInType):
-    """<e_i, e_j> for all pairs of embeddings, or x * x for dense inputs alone."""
+    """The dot products of all pairs of the embeddings e_1 to e_n, including each embedding with itself.
+
+        y = [<e_i, e_j> for j = 1 to n for i = 1 to j]       [rows, n, width] -> [rows, n (n + 1) / 2]
+
+    Plain values are projected to one more embedding, the last. A block that reads only plain values x
+    returns their squares instead (Song et al., 2020, Appendix A):
+
+        y = x * x                                            [rows, dense] -> [rows, dense]
+
+    Example:
+        >>> block = Dp().build(Shape(dense=0, fields=2, width=2), {}, Style())
+        >>> embeddings = torch.tensor([[[1.0, 2.0], [3.0, 4.0]]])
+        >>> block(Inputs({"e": embeddings}, ["e"], {}))
+        tensor([[ 5., 11., 25.]])
+    """
 
     function = "interaction"
 
     def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         if not inputs.fields:
-            return inputs, Cost(inputs.dense)
-        fields, projection = with_dense_as_field(inputs)
-        return Shape(fields * (fields + 1) // 2, 0, inputs.width), projection + Cost(fields**2 * inputs.width)
+            return inputs, Cost(macs=inputs.dense)
+        fields, projection_cost = plan_dense_as_field(inputs)
+        pairs = fields * (fields + 1) // 2
+        return Shape(pairs, 0, inputs.width), projection_cost + Cost(macs=fields**2 * inputs.width)
 
     def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
-        return _Processor(inputs) if inputs.fields else _Square()
+        return DotProcessor(inputs) if inputs.fields else Square()
 
 
-class _Square(nn.Module):
-    """x * x: [batch, dense] to [batch, dense]."""
+class Square(nn.Module):
+    """The module of a `Dp` block that reads no embeddings: x * x, from `Inputs` to [rows, dense]."""
 
     def forward(self, inputs: Inputs) -> Tensor:
         return inputs.dense() * inputs.dense()
@@ -36,65 +51,74 @@ class _Square(nn.Module):
         return inputs.dense().numel()
 
 
-class _Processor(nn.Module):
-    """<e_i, e_j> for i <= j, ordered by j and then i: [batch, n (n + 1) / 2].
-
-    The projected dense inputs are the last e, so the pairs before theirs can be shared between blocks.
-    """
+class DotProcessor(nn.Module):
+    """The module of a `Dp` block that reads embeddings, from `Inputs` to [rows, n (n + 1) / 2]."""
 
     def __init__(self, inputs: Shape) -> None:
         super().__init__()
         self.project = dense_as_field(inputs)
-        self.dots = _Dots()
+        self.dots = PairwiseDots()
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.dots(inputs, inputs.projected(self.project))
 
 
-class _Dots(nn.Module):
-    """The dot products of the shared embeddings, and then those of a block's own `extra` one."""
+class PairwiseDots(nn.Module):
+    """The dot products among a block's embeddings e and its projected plain values p, if it has any.
 
-    def forward(self, inputs: Inputs, extra: Tensor | None) -> Tensor:
-        shared = inputs.of_fields(_Triangle.apply, low=True)
-        if extra is None:
-            return shared
-        fields = inputs.fields(low=True)
+        y = [the pairs of e, <e_1, p>, ..., <e_n, p>, <p, p>]        p is [rows, width]
+
+    Only p belongs to the block, so all blocks that read the same embeddings share the pairs of e.
+    """
+
+    def forward(self, inputs: Inputs, projected: Tensor | None) -> Tensor:
+        among_fields = inputs.shared_term(_GramTriangle.apply, working_precision=True)
+        if projected is None:
+            return among_fields
+        fields = inputs.fields(working_precision=True)
         if fields.dtype == torch.bfloat16:  # a CPU broadcasts bf16 slowly, but is quick at its products
-            mixed = torch.bmm(fields, extra.unsqueeze(2)).squeeze(2)
+            with_fields = torch.bmm(fields, projected.unsqueeze(2)).squeeze(2)
         else:
-            mixed = (fields * extra.unsqueeze(1)).sum(2)
-        return torch.cat([shared, mixed, (extra * extra).sum(1, keepdim=True)], 1)
+            with_fields = (fields * projected.unsqueeze(1)).sum(2)
+        with_itself = (projected * projected).sum(1, keepdim=True)
+        return torch.cat([among_fields, with_fields, with_itself], 1)
 
-    def count_macs(self, inputs: Inputs, extra: Tensor | None) -> int:
-        batch, fields, width = inputs.fields().shape
-        return batch * (fields + (extra is not None)) ** 2 * width
+    def count_macs(self, inputs: Inputs, projected: Tensor | None) -> int:
+        rows, fields, width = inputs.fields().shape
+        if projected is not None:
+            fields += 1
+        return rows * fields**2 * width
 
 
-class _Triangle(torch.autograd.Function):
-    """A Gram matrix's lower triangle. By symmetry, its gradient takes one gather and one product.
+class _GramTriangle(torch.autograd.Function):
+    """The lower triangle, with the diagonal, of the Gram matrix of each row's embeddings E.
 
-    Autograd would use a scatter and two products.
+        y = tril(E E^T)              [rows, n, width] -> [rows, n (n + 1) / 2]
+        dL/dE = (T + T^T) E          where T is dL/dy, laid out as a lower triangle
+
+    The gradient is written out because it takes one gather and one product, where autograd uses a scatter
+    and two products.
     """
 
     @staticmethod
     def forward(ctx: Any, fields: Tensor) -> Tensor:
         ctx.save_for_backward(fields)
-        cells, _ = _triangle_indices(fields.shape[1], fields.device)
-        return _columns(torch.bmm(fields, fields.mT).flatten(1), cells)
+        cell_of_pair, _ = _triangle_indices(fields.shape[1], fields.device)
+        return _take_columns(torch.bmm(fields, fields.mT).flatten(1), cell_of_pair)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         (fields,) = ctx.saved_tensors
-        batch, count, _ = fields.shape
-        _, pairs = _triangle_indices(count, fields.device)
-        square = _columns(grad, pairs).view(batch, count, count)
-        square.diagonal(dim1=1, dim2=2).mul_(2)
-        return torch.bmm(square, fields)
+        rows, count, _ = fields.shape
+        _, pair_of_cell = _triangle_indices(count, fields.device)
+        symmetric = _take_columns(grad, pair_of_cell).view(rows, count, count)
+        symmetric.diagonal(dim1=1, dim2=2).mul_(2)
+        return torch.bmm(symmetric, fields)
 
 
-def _columns(matrix: Tensor, index: Tensor) -> Tensor:
-    """matrix[:, index]. bf16 is moved as integers, since torch would convert it to fp32 and back."""
-    index = index.expand(matrix.shape[0], -1)  # len() would fix the batch size of an export
+def _take_columns(matrix: Tensor, index: Tensor) -> Tensor:
+    """Return matrix[:, index]. bf16 is moved as integers, since torch would convert it to fp32 and back."""
+    index = index.expand(matrix.shape[0], -1)  # len() would fix the batch size of an exported graph
     if matrix.dtype == torch.bfloat16:
         return matrix.view(torch.int16).gather(1, index).view(torch.bfloat16)
     return matrix.gather(1, index)
@@ -102,8 +126,13 @@ def _columns(matrix: Tensor, index: Tensor) -> Tensor:
 
 @functools.cache
 def _triangle_indices(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each pair's cell in the flat Gram matrix, and each cell's pair."""
+    """Return the maps between the pairs of `count` embeddings and the cells of their flattened Gram matrix.
+
+    The first gives each pair's cell in the lower triangle, and the second gives every cell's pair.
+    """
     rows, columns = torch.tril_indices(count, count, device=device)
-    pairs = torch.empty(count, count, dtype=torch.long, device=device)
-    pairs[rows, columns] = pairs[columns, rows] = torch.arange(len(rows), device=device)
-    return rows * count + columns, pairs.flatten()
+    pair_numbers = torch.arange(len(rows), device=device)
+    pair_of_cell = torch.empty(count, count, dtype=torch.long, device=device)
+    pair_of_cell[rows, columns] = pair_numbers
+    pair_of_cell[columns, rows] = pair_numbers
+    return rows * count + columns, pair_of_cell.flatten()

@@ -1,4 +1,4 @@
-"""The outer-product block: every value of one input set times every value of the other."""
+"""The outer-product block."""
 
 from dataclasses import dataclass
 
@@ -12,25 +12,36 @@ from autoctr_cli.nn.blocks.layers import Dropout, Product, norm_cost, normalisat
 
 @dataclass(frozen=True)
 class Outer(BuiltInType):
-    """The flattened outer product a b^T of two input sets a and b."""
+    """The outer product of two input sets: every value of the first times every value of the second.
 
-    function, two_sets = "interaction", True
+        a = norm(A flat(first set))          [rows, units]
+        b = norm(B flat(second set))         [rows, units]
+        y = dropout(flatten(a b^T))          [rows, units * units]
+
+    A set that already has `units` values is not resized. `norm` is batch normalisation if the recipe has it.
+
+    Attributes:
+        units: The sizes to search for a and b.
+    """
+
+    function = "interaction"
+    two_sets = True
 
     units: Counts = (4, 8, 16)
 
     def plan(self, inputs: Shape, options: Options, style: Style) -> tuple[Shape, Cost]:
         units = int(options["units"])
-        cost = Cost(units**2)
-        for side in (inputs, inputs.second):
-            cost += resizing_cost(side.flat, units) + norm_cost(units, style)
+        cost = Cost(macs=units**2)
+        for input_set in (inputs, inputs.second):
+            cost += resizing_cost(input_set.flat, units) + norm_cost(units, style)
         return Shape(units**2, 0, inputs.width), cost
 
     def build(self, inputs: Shape, options: Options, style: Style) -> nn.Module:
-        return _Outer(inputs, int(options["units"]), style)
+        return _OuterProduct(inputs, int(options["units"]), style)
 
 
-class _Outer(nn.Module):
-    """dropout(a b^T) for the two sets a and b, each resized to `units` and normalised: [batch, units^2]."""
+class _OuterProduct(nn.Module):
+    """The module of an `Outer` block, from `Inputs` to [rows, units * units]."""
 
     def __init__(self, inputs: Shape, units: int, style: Style) -> None:
         super().__init__()
@@ -40,5 +51,6 @@ class _Outer(nn.Module):
         self.dropout = Dropout(style.dropout)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        a, b = self.first(inputs.flat()), self.second(inputs.second.flat())
+        a = self.first(inputs.flat())
+        b = self.second(inputs.second.flat())
         return self.dropout(self.product(a.unsqueeze(2), b.unsqueeze(1)).flatten(1))

@@ -14,141 +14,212 @@ from autoctr_cli import formats
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.nn.space.block import Block, names
-from autoctr_cli.nn.space.columns import KINDS, Grouping, grouping
-from autoctr_cli.nn.space.ordering import least_order, orders
+from autoctr_cli.nn.space.block import Block, parse_names
+from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE, Grouping, grouping
+from autoctr_cli.nn.space.ordering import canonical_order, topological_orders
 from autoctr_cli.nn.space.sharing import Sharing
 
-MAX_BLOCKS = 64
+MAX_BLOCKS = 64  # in a file, which bounds the work of finding its canonical order
+_KEY_DIGITS = 16  # hexadecimal digits: 64 bits make a collision within one search negligible
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A graph of blocks, each listed after its inputs, and the features that it reads."""
+    """The structure of a network: a directed acyclic graph of blocks, and the features that it reads.
+
+    It holds neither weights nor sizes that depend on the data, so it can move between data sets.
+
+    Attributes:
+        blocks: The blocks, each listed after those that it reads. With none, the network is linear.
+        groups: The columns behind each feature group that blocks may read.
+        drop: The columns that the network leaves out.
+        bases: The sizes of the networks that this one extends, each as a count of leading blocks.
+            What such a base sent to the head still goes there, even if a later block reads it too.
+        features: The derived features that the network uses, such as crosses and counts.
+        sharing: What the labels of a multi-label network share.
+
+    Example:
+        >>> dots = Block("dp", raw=("sparse",))
+        >>> layer = Block("mlp", raw=("dense",), inputs=(0,), options=(("units", 128),))
+        >>> architecture = Architecture((dots, layer))
+        >>> architecture.describe()
+        '0=dp(sparse) 1=mlp[128](dense,0)'
+        >>> architecture.pruned(raw=["dense"]).describe()  # for data without categorical columns
+        '0=mlp[128](dense)'
+    """
 
     blocks: tuple[Block, ...]
-    groups: Grouping = ()  # the columns behind each group that blocks may read
-    drop: tuple[str, ...] = ()  # columns that the network does without
-    # Each is a count of leading blocks that were a network of their own, and keep their links to the head.
+    groups: Grouping = ()
+    drop: tuple[str, ...] = ()
     bases: tuple[int, ...] = ()
     features: FeatureSet = field(default_factory=FeatureSet)
     sharing: Sharing = field(default_factory=Sharing)
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for equal networks on one grouping, provided that both are in canonical form."""
-        blocks = [block if block.raw_b or block.inputs_b else block[:4] for block in self.blocks]
-        content: object = [blocks, self.drop, self.bases] if self.drop or self.bases else blocks
-        content = [content, plain(self.features)] if self.features else content
-        content = [content, plain(self.sharing)] if self.sharing else content
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        """A short hash that identifies the network, by which a search avoids trying it twice.
+
+        Two architectures with the same `groups` have the same key if their canonical forms are equal,
+        provided that both are in that form.
+        """
+        content: object = [
+            block if block.has_second_set else (block.type, block.raw, block.inputs, block.options)
+            for block in self.blocks
+        ]
+        if self.drop or self.bases:
+            content = [content, self.drop, self.bases]
+        if self.features:
+            content = [content, plain(self.features)]
+        if self.sharing:
+            content = [content, plain(self.sharing)]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:_KEY_DIGITS]
 
     @property
     def fixed(self) -> int:
-        """How many blocks belong to the base."""
+        """The number of leading blocks that belong to a base, and that a search therefore leaves alone."""
         return max(self.bases, default=0)
 
     @property
     def groups_read(self) -> set[str]:
+        """The names of the feature groups that some block reads."""
         return {name for block in self.blocks for name in (*block.raw, *block.raw_b)} - set(KINDS)
 
     def pruned(self, raw: Collection[str] | None = None) -> "Architecture":
-        """The same network on data with only these `raw` inputs, without the blocks that nothing reaches."""
+        """Return the same network without the blocks that have no input, and without the links to them.
+
+        `raw` lists the raw inputs that the data has, and blocks lose any others. None keeps them all.
+        """
         blocks: list[Block] = []
         moved: dict[int, int] = {}
         for position, block in enumerate(self.blocks):
-            if (left := block.pruned(raw, moved)) is not None:
+            remaining = block.pruned(raw, moved)
+            if remaining is not None:
                 moved[position] = len(blocks)
-                blocks.append(left)
-        bases = tuple(sum(position < count for position in moved) for count in self.bases)
+                blocks.append(remaining)
+        bases = tuple(sum(position < size for position in moved) for size in self.bases)
         return replace(self, blocks=tuple(blocks), bases=bases, sharing=self.sharing.relinked(moved))
 
     def canonical(self, raw: Collection[str] | None = None) -> "Architecture":
-        """The pruned network, with the blocks after its base in an order that depends on the graph alone."""
-        if (pruned := self.pruned(raw)).sharing.reads:  # its heads name the blocks by their places
+        """Return the `pruned` network, with its blocks in an order that depends on the graph alone.
+
+        The blocks of a base keep their order. So do all blocks if `sharing` refers to them by position.
+        """
+        pruned = self.pruned(raw)
+        if pruned.sharing.reads:
             return pruned
-        added = least_order(pruned.blocks, {i: i for i in range(pruned.fixed)})
+        added = canonical_order(pruned.blocks, pruned._base_positions())
         return replace(pruned, blocks=pruned.blocks[: pruned.fixed] + added)
 
     def orders(self) -> Iterator[tuple[Block, ...]]:
-        """The blocks after the base, in every order that keeps each one after its inputs."""
-        return orders(self.blocks, {i: i for i in range(self.fixed)})
+        """Yield the blocks after the base in every order that keeps each block after those that it reads."""
+        return topological_orders(self.blocks, self._base_positions())
 
     def to_head(self) -> list[int]:
-        """The blocks that the head reads: those that no block reads, or none of their own base."""
-        ends = [min(n for n in (*self.bases, len(self.blocks)) if n > i) for i in range(len(self.blocks))]
-        read = {i for reader, block in enumerate(self.blocks) for i in block.links if reader < ends[i]}
-        return [position for position in range(len(self.blocks)) if position not in read]
+        """Return the positions of the blocks whose outputs the head reads.
+
+        These are the blocks that no other block reads. A block of a base also counts if only blocks
+        outside that base read it.
+        """
+        count = len(self.blocks)
+        # The end of the smallest network, among the bases and the whole, that holds each block.
+        ends = [min(size for size in (*self.bases, count) if size > position) for position in range(count)]
+        consumed = {
+            source
+            for reader, block in enumerate(self.blocks)
+            for source in block.links
+            if reader < ends[source]
+        }
+        return [position for position in range(count) if position not in consumed]
 
     def kept_from_head(self) -> tuple[str, ...]:
-        """The raw inputs whose columns the head does not read."""
+        """Return the raw inputs that blocks consume, whose columns the head therefore does not read.
+
+        If there are bases, only the blocks of the smallest one count, so that it keeps its head's inputs.
+        """
         blocks = self.blocks[: min(self.bases, default=len(self.blocks))]
         return tuple(sorted({name for block in blocks for name in (*block.raw, *block.raw_b)}))
 
     def holds(self, base: "Architecture") -> bool:
-        """Whether that is its base already, perhaps pruned for data with only one kind of feature."""
-        forms = (base.pruned({*kinds, *base.groups_read}).blocks for kinds in (KINDS, KINDS[:1], KINDS[1:]))
-        return any(len(form) in self.bases and self.blocks[: len(form)] == form for form in forms)
+        """Tell whether `base` already is a base of this network.
+
+        It may have been pruned for data that has only dense or only sparse features.
+        """
+        for kinds in (KINDS, (DENSE,), (SPARSE,)):
+            blocks = base.pruned({*kinds, *base.groups_read}).blocks
+            if len(blocks) in self.bases and self.blocks[: len(blocks)] == blocks:
+                return True
+        return False
 
     def merged_into(self, base: "Architecture") -> "Architecture":
-        """`base` as it is, and these blocks beside it. The base decides which columns are dropped."""
+        """Return one network that has `base` unchanged, and this network's blocks beside it.
+
+        The base decides which columns are dropped. Its features and its sharing win if it has any.
+        """
         if self.holds(base):
             return self
-        count = len(base.blocks)
-        moved = {position: count + position for position in range(len(self.blocks))}
-        blocks = base.blocks + tuple(block.relinked(moved) for block in self.blocks)
-        groups = grouping(dict(self.groups) | dict(base.groups))
-        bases = tuple(sorted({*base.bases, count}))
-        sharing = (base.sharing or self.sharing).relinked({})
-        return Architecture(blocks, groups, base.drop, bases, base.features or self.features, sharing)
+        base_size = len(base.blocks)
+        moved = {position: base_size + position for position in range(len(self.blocks))}
+        return Architecture(
+            blocks=base.blocks + tuple(block.relinked(moved) for block in self.blocks),
+            groups=grouping(dict(self.groups) | dict(base.groups)),
+            drop=base.drop,
+            bases=tuple(sorted({*base.bases, base_size})),
+            features=base.features or self.features,
+            sharing=(base.sharing or self.sharing).relinked({}),  # every label reads the default blocks
+        )
 
     def describe(self) -> str:
-        """One line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
+        """Return a description on one line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
         parts = [f"{position}={block.describe()}" for position, block in enumerate(self.blocks)]
         if self.bases:
             parts[: self.fixed] = ["base"]
-        parts += filter(None, [self.sharing.describe()])
-        parts = (parts or ["linear"]) + [f"without {','.join(self.drop)}"] * bool(self.drop)
-        return " ".join(parts + [f"with {self.features.describe()}"] * bool(self.features))
+        sharing = self.sharing.describe()
+        if sharing:
+            parts.append(sharing)
+        if not parts:
+            parts.append("linear")
+        if self.drop:
+            parts.append(f"without {','.join(self.drop)}")
+        if self.features:
+            parts.append(f"with {self.features.describe()}")
+        return " ".join(parts)
 
     def to_json(self) -> dict[str, Any]:
-        groups = {group: list(columns) for group, columns in self.groups}
+        """Return the content of the architecture's file, which leaves out whatever is at its default."""
         optional = {
-            "groups": groups,
+            "groups": {group: list(columns) for group, columns in self.groups},
             "drop": list(self.drop),
             "bases": list(self.bases),
-            "features": _changed(self.features),
-            "sharing": _changed(self.sharing),
+            "features": _non_default_fields(self.features),
+            "sharing": _non_default_fields(self.sharing),
         }
         blocks = [block.to_json() for block in self.blocks]
         return {"blocks": blocks} | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, content: Any) -> "Architecture":
-        blocks = content.get("blocks") if isinstance(content, dict) else None
-        if not isinstance(blocks, list) or len(blocks) > MAX_BLOCKS:
+        """Read what `to_json` wrote, or raise `ValueError` or `UserError` if it is malformed.
+
+        Only the structure is checked here. `check_blocks` checks the blocks' types and options.
+        """
+        entries = content.get("blocks") if isinstance(content, dict) else None
+        if not isinstance(entries, list) or len(entries) > MAX_BLOCKS:
             raise ValueError(f'an architecture is {{"blocks": [...]}} with at most {MAX_BLOCKS} blocks')
-        groups, bases = content.get("groups", {}), content.get("bases", [])
-        if not isinstance(groups, dict) or groups.keys() & set(KINDS):
-            raise ValueError(f'"groups" maps names other than {list(KINDS)} to lists of columns')
-        if not isinstance(bases, list) or any(type(n) is not int or not 0 <= n <= len(blocks) for n in bases):
-            raise ValueError(f'"bases" lists counts of leading blocks, not {bases!r}')
-        graph = tuple(Block.from_json(position, block) for position, block in enumerate(blocks))
-        members = {group: names(columns, f"group {group!r}") for group, columns in groups.items()}
+        groups = _parse_groups(content.get("groups", {}))
+        bases = _parse_bases(content.get("bases", []), len(entries))
+        blocks = tuple(Block.from_json(position, entry) for position, entry in enumerate(entries))
         features = parse(FeatureSet, content.get("features", {}), 'An architecture\'s "features"')
-        sharing = parse(Sharing, content.get("sharing", {}), 'An architecture\'s "sharing"')
-        if any(position >= len(graph) for each in sharing.reads for position in each):
-            raise ValueError(
-                f'"reads" lists positions of its {len(graph)} blocks, not {plain(sharing)["reads"]}'
-            )
-        drop = names(content.get("drop", []), '"drop"')
-        return cls(graph, grouping(members), drop, tuple(bases), features, sharing)
+        sharing = _parse_sharing(content.get("sharing", {}), len(blocks))
+        drop = parse_names(content.get("drop", []), '"drop"')
+        return cls(blocks, groups, drop, bases, features, sharing)
 
     def save(self, path: Path) -> None:
+        """Write the architecture to a JSON file."""
         formats.ARCHITECTURE.write(path, self.to_json())
 
     @classmethod
     def load(cls, path: Path) -> "Architecture":
+        """Read an architecture's JSON file, or raise a `UserError` that says what is wrong with it."""
         try:
             return cls.from_json(formats.ARCHITECTURE.read(path))
         except ValueError as error:
@@ -156,11 +227,35 @@ class Architecture:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
-        """Inside any other document, an architecture has the same JSON form as in its own file."""
+        """Make `plain` and `parse` give an architecture inside another document the form of its own file."""
         writer = core_schema.plain_serializer_function_ser_schema(cls.to_json)
         return core_schema.no_info_plain_validator_function(cls.from_json, serialization=writer)
 
+    def _base_positions(self) -> dict[int, int]:
+        """Return the map from old to new positions under which the blocks of the base stay in place."""
+        return {position: position for position in range(self.fixed)}
 
-def _changed(value: FeatureSet | Sharing) -> dict[str, Any]:
-    defaults = plain(type(value)())
-    return {key: each for key, each in plain(value).items() if each != defaults[key]}
+
+def _non_default_fields(settings: FeatureSet | Sharing) -> dict[str, Any]:
+    defaults = plain(type(settings)())
+    return {name: value for name, value in plain(settings).items() if value != defaults[name]}
+
+
+def _parse_groups(content: Any) -> Grouping:
+    if not isinstance(content, dict) or content.keys() & set(KINDS):
+        raise ValueError(f'"groups" maps names other than {list(KINDS)} to lists of columns')
+    return grouping({group: parse_names(columns, f"group {group!r}") for group, columns in content.items()})
+
+
+def _parse_bases(content: Any, block_count: int) -> tuple[int, ...]:
+    if isinstance(content, list) and all(type(size) is int and 0 <= size <= block_count for size in content):
+        return tuple(content)
+    raise ValueError(f'"bases" lists counts of leading blocks, not {content!r}')
+
+
+def _parse_sharing(content: Any, block_count: int) -> Sharing:
+    sharing = parse(Sharing, content, 'An architecture\'s "sharing"')
+    if any(position >= block_count for positions in sharing.reads for position in positions):
+        reads = plain(sharing)["reads"]
+        raise ValueError(f'"reads" lists positions of its {block_count} blocks, not {reads}')
+    return sharing

@@ -1,22 +1,27 @@
-"""Which of a data set's columns a block's raw inputs stand for."""
+"""Translate the raw inputs that a block names into positions among a network's values and embeddings."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-DENSE, SPARSE = "dense", "sparse"
-KINDS = (DENSE, SPARSE)  # the raw inputs that need no groups
+DENSE = "dense"  # the raw input that holds all plain values
+SPARSE = "sparse"  # the raw input that holds all embeddings
+KINDS = (DENSE, SPARSE)  # the raw inputs that exist without any feature groups
 
-Grouping = tuple[tuple[str, tuple[str, ...]], ...]  # groups in order, each with its columns
+Grouping = tuple[tuple[str, tuple[str, ...]], ...]  # (feature group, its columns) pairs, sorted by group
 
 
 def grouping(groups: Mapping[str, Iterable[str]]) -> Grouping:
+    """Return a map from feature groups to their columns in the sorted, hashable form of a `Grouping`."""
     return tuple((group, tuple(groups[group])) for group in sorted(groups))
 
 
 class Selection(NamedTuple):
-    """Positions among the dense values and among the embeddings."""
+    """Some of a network's inputs, as positions among its plain values and among its embeddings.
+
+    `any(selection)` tells whether it holds anything.
+    """
 
     dense: tuple[int, ...]
     fields: tuple[int, ...]
@@ -24,56 +29,85 @@ class Selection(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """The column behind each dense value and each embedding. A binned number is behind one of each."""
+    """The name of the data's column behind each of a network's plain values and embeddings.
+
+    A name can occur more than once. A binned number, for instance, is behind a plain value and an embedding.
+
+    Example:
+        >>> columns = Columns(dense=("age", "price"), fields=("user_id", "ad_id", "price"))
+        >>> groups = grouping({"user": ["user_id", "age"], "ad": ["ad_id", "price"]})
+        >>> columns.select(("ad",), groups)
+        Selection(dense=(1,), fields=(1, 2))
+        >>> columns.without(["price"])
+        Columns(dense=('age',), fields=('user_id', 'ad_id'))
+    """
 
     dense: tuple[str, ...]
     fields: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
+        """The distinct names of the columns, in the order of their first occurrence."""
         return list(dict.fromkeys(self.dense + self.fields))
 
-    def at(self, selection: Selection) -> "Columns":
-        dense, fields = selection
-        return Columns(tuple(self.dense[i] for i in dense), tuple(self.fields[i] for i in fields))
+    def subset(self, selection: Selection) -> "Columns":
+        """Return the columns behind the selected values and embeddings."""
+        return Columns(
+            dense=tuple(self.dense[position] for position in selection.dense),
+            fields=tuple(self.fields[position] for position in selection.fields),
+        )
 
     def kept(self, drop: Collection[str]) -> Selection:
-        """What is left without these columns. Data that has no others keeps them."""
-        left = Selection(*(_positions(part, set(part) - set(drop)) for part in (self.dense, self.fields)))
-        return left if any(left) else self.select(KINDS, ())
+        """Return what remains when the columns in `drop` are left out, or everything if nothing would."""
+        wanted = set(self.dense + self.fields) - set(drop)
+        if not wanted:
+            return self.select(KINDS, ())
+        return Selection(_positions(self.dense, wanted), _positions(self.fields, wanted))
 
     def without(self, drop: Collection[str]) -> "Columns":
-        return self.at(self.kept(drop)) if drop else self
+        """Return the columns that are `kept` when those in `drop` are left out."""
+        return self.subset(self.kept(drop)) if drop else self
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019 - it only keeps tuples of names alive
     def select(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
-        """Each column once, however many of the `raw` inputs hold it."""
-        named = {column for group, members in groups if group in raw for column in members}
-        parts = (DENSE, self.dense), (SPARSE, self.fields)
-        return Selection(*(_positions(part, set(part) if name in raw else named) for name, part in parts))
+        """Return the values and embeddings that the `raw` inputs hold, each once even if inputs overlap."""
+        in_groups = {column for group, members in groups if group in raw for column in members}
+        return Selection(
+            dense=_positions(self.dense, set(self.dense) if DENSE in raw else in_groups),
+            fields=_positions(self.fields, set(self.fields) if SPARSE in raw else in_groups),
+        )
 
     def unread(self, raw: tuple[str, ...], groups: Grouping) -> Selection:
-        pairs = zip(self.select(KINDS, ()), self.select(raw, groups), strict=True)
-        return Selection(*(tuple(sorted(set(every) - set(read))) for every, read in pairs))
+        """Return the values and embeddings that none of the `raw` inputs holds."""
+        read = self.select(raw, groups)
+        return Selection(
+            dense=tuple(sorted(set(range(len(self.dense))) - set(read.dense))),
+            fields=tuple(sorted(set(range(len(self.fields))) - set(read.fields))),
+        )
 
     def raw_inputs(self, groups: Grouping = ()) -> tuple[str, ...]:
-        """The raw inputs that hold anything."""
+        """Return those of "dense", "sparse" and the feature groups that hold anything in this data."""
         return tuple(name for name in (*KINDS, *dict(groups)) if any(self.select((name,), groups)))
 
     def cover(self, raw: tuple[str, ...], groups: Grouping) -> tuple[str, ...]:
-        """The further raw inputs that hold only columns which `raw` does not, each column once."""
-        found: tuple[str, ...] = ()
+        """Return raw inputs that name what `raw` leaves unread, without overlapping it or each other.
+
+        They are chosen greedily in the order of `raw_inputs`, so some columns may stay uncovered.
+        """
+        chosen: tuple[str, ...] = ()
         for name in self.raw_inputs(groups):
-            pairs = zip(self.select((name,), groups), self.unread(raw + found, groups), strict=True)
-            found += (name,) * all(set(own) <= set(free) for own, free in pairs)
-        return found
+            held = self.select((name,), groups)
+            unread = self.unread(raw + chosen, groups)
+            if set(held.dense) <= set(unread.dense) and set(held.fields) <= set(unread.fields):
+                chosen += (name,)
+        return chosen
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019
     def groups_of(self, raw: tuple[str, ...], groups: Grouping) -> frozenset[str]:
-        """The groups of what these raw inputs hold."""
-        whole, live = set(self.at(self.select(raw, ())).names), self.raw_inputs(groups)
-        held = (group for group, members in groups if group in raw or whole & set(members))
-        return frozenset(held).intersection(live)
+        """Return the feature groups that the `raw` inputs name, or reach through "dense" or "sparse"."""
+        through_kinds = set(self.subset(self.select(raw, ())).names)
+        reached = (group for group, members in groups if group in raw or through_kinds & set(members))
+        return frozenset(reached).intersection(self.raw_inputs(groups))
 
 
 def _positions(columns: tuple[str, ...], wanted: set[str]) -> tuple[int, ...]:

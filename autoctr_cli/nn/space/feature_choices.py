@@ -1,4 +1,4 @@
-"""The raw inputs that a feature-aware space offers, and the columns that it may leave out."""
+"""The raw inputs that a feature-aware search space offers, and the columns that it may leave out."""
 
 import functools
 import itertools
@@ -6,14 +6,21 @@ from dataclasses import dataclass
 
 from autoctr_cli.nn.space.columns import Columns, Grouping, Selection
 
-Raw = tuple[str, ...]
+Raw = tuple[str, ...]  # the raw inputs of one input set, such as ("dense", "sparse") or ("ad", "user")
 
-_ALL_SUBSETS = 5  # groups; of more, blocks read one, two, or all but one
+# Subsets grow exponentially. With more groups than this, a block reads one, two, or all but one of them.
+_MAX_GROUPS_FOR_ALL_SUBSETS = 5
 
 
 @dataclass(frozen=True)
 class FeatureChoices:
-    """The sets of columns that a block may read, and those that an architecture may drop."""
+    """The sets of columns that a block may read, and those that an architecture may drop.
+
+    Attributes:
+        columns: The data's columns.
+        groups: The feature groups that blocks may read.
+        droppable: Whether an architecture may leave columns out.
+    """
 
     columns: Columns
     groups: Grouping = ()
@@ -21,34 +28,50 @@ class FeatureChoices:
 
     @functools.cached_property
     def raw_choices(self) -> list[Raw]:
-        """Distinct sets of columns: none, those without groups, and then those of some groups."""
-        names = [group for group in self.columns.raw_inputs(self.groups) if group in dict(self.groups)]
-        sizes = range(1, len(names) + 1) if len(names) <= _ALL_SUBSETS else (1, 2, len(names) - 1)
+        """The raw inputs on offer for an input set, no two of which hold the same columns.
+
+        The empty choice comes first, then the sets of "dense" and "sparse", and then sets of feature groups.
+        """
+        groups = [name for name in self.columns.raw_inputs(self.groups) if name in dict(self.groups)]
+        if len(groups) <= _MAX_GROUPS_FOR_ALL_SUBSETS:
+            sizes = list(range(1, len(groups) + 1))
+        else:
+            sizes = [1, 2, len(groups) - 1]
         offered = subsets(self.columns.raw_inputs())
-        offered += [raw for size in sizes for raw in itertools.combinations(names, size)]
-        return list(_by_selection(self.columns, self.groups, tuple(offered)).values())
+        offered += [raw for size in sizes for raw in itertools.combinations(groups, size)]
+        return list(_first_choice_by_selection(self.columns, self.groups, tuple(offered)).values())
 
     @functools.cached_property
     def drops(self) -> list[tuple[str, ...]]:
-        """What one step may leave out: a column, or a whole group."""
+        """The sets of columns that one mutation may leave out: a column or a group, but never all columns."""
+        if not self.droppable:
+            return []
         names = self.columns.names
-        groups = [tuple(name for name in members if name in names) for _, members in self.groups]
-        steps = dict.fromkeys([*((name,) for name in names), *groups]) if self.droppable else {}
-        return [step for step in steps if 0 < len(step) < len(names)]
+        single_columns = [(name,) for name in names]
+        whole_groups = [tuple(name for name in members if name in names) for _, members in self.groups]
+        distinct = dict.fromkeys(single_columns + whole_groups)
+        return [columns for columns in distinct if 0 < len(columns) < len(names)]
 
-    def usual_name(self, raw: Raw, drop: tuple[str, ...]) -> Raw:
-        """The first choice that holds the same columns as `raw`, once some are dropped."""
+    def canonical_raw(self, raw: Raw, drop: tuple[str, ...]) -> Raw:
+        """Return the first of `raw_choices` that holds the same columns as `raw`, once `drop` is left out.
+
+        If no choice holds those columns, `raw` is returned as it is.
+        """
         columns = self.columns.without(drop)
-        choices = _by_selection(columns, self.groups, tuple(self.raw_choices))
+        choices = _first_choice_by_selection(columns, self.groups, tuple(self.raw_choices))
         return choices.get(columns.select(raw, self.groups), raw)
 
 
 def subsets(names: tuple[str, ...]) -> list[Raw]:
+    """Return every subset of `names` as a sorted tuple, from the empty one to the whole."""
     return [raw for size in range(len(names) + 1) for raw in itertools.combinations(sorted(names), size)]
 
 
 @functools.lru_cache(maxsize=256)
-def _by_selection(columns: Columns, groups: Grouping, choices: tuple[Raw, ...]) -> dict[Selection, Raw]:
+def _first_choice_by_selection(
+    columns: Columns, groups: Grouping, choices: tuple[Raw, ...]
+) -> dict[Selection, Raw]:
+    """Map each set of values and embeddings that some choice holds to the first choice that holds it."""
     first: dict[Selection, Raw] = {}
     for raw in choices:
         first.setdefault(columns.select(raw, groups), raw)

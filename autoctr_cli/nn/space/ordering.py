@@ -1,4 +1,8 @@
-"""The orders in which a graph's blocks can be listed, and the least of them."""
+"""The topological orders of a graph's blocks, and the canonical one among them.
+
+These functions build an order block by block. Their argument `placed` maps the old position of each block
+that has been placed so far to its new position. The blocks that they return have their links renumbered.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,34 +10,49 @@ from typing import Any
 from autoctr_cli.nn.space.block import Block, Blocks
 
 
-def ready(blocks: Blocks, placed: Mapping[int, int]) -> dict[int, Block]:
-    """The blocks that can come next, by position. `placed` maps the earlier ones to their new positions."""
-    waiting = ((old, block) for old, block in enumerate(blocks) if old not in placed)
-    return {old: block.relinked(placed) for old, block in waiting if all(i in placed for i in block.links)}
+def ready_blocks(blocks: Blocks, placed: Mapping[int, int]) -> dict[int, Block]:
+    """Return the blocks that can come next, because all that they read is placed, by their old positions."""
+    return {
+        position: block.relinked(placed)
+        for position, block in enumerate(blocks)
+        if position not in placed and all(source in placed for source in block.links)
+    }
 
 
-def orders(blocks: Blocks, placed: dict[int, int]) -> Iterator[tuple[Block, ...]]:
-    """The blocks that are not yet placed, in every order that keeps each one after its inputs."""
+def topological_orders(blocks: Blocks, placed: dict[int, int]) -> Iterator[tuple[Block, ...]]:
+    """Yield the blocks that are not yet placed, in every order that keeps each after those that it reads."""
     if len(placed) == len(blocks):
         yield ()
-    for old, first in ready(blocks, placed).items():
-        for rest in orders(blocks, placed | {old: len(placed)}):
+    for position, first in ready_blocks(blocks, placed).items():
+        for rest in topological_orders(blocks, placed | {position: len(placed)}):
             yield (first, *rest)
 
 
-def least_order(blocks: Blocks, placed: dict[int, int]) -> tuple[Block, ...]:
-    """The least of those orders."""
+def canonical_order(blocks: Blocks, placed: dict[int, int]) -> tuple[Block, ...]:
+    """Return the blocks that are not yet placed, in the lexicographically least topological order.
+
+    That order depends on the graph alone, and not on the order in which its blocks were listed.
+    """
     if len(placed) == len(blocks):
         return ()
-    choices = ready(blocks, placed)
-    first = min(choices.values(), key=_rank)
-    # Equal blocks with the same readers are interchangeable. Other ties have to be followed.
-    equal = (old for old in choices if choices[old] == first)
-    tied = {tuple((old in b.inputs, old in b.inputs_b) for b in blocks): old for old in equal}
-    rests = [least_order(blocks, placed | {old: len(placed)}) for old in tied.values()]
-    return (first, *(rests[0] if len(rests) == 1 else min(rests, key=lambda rest: [*map(_rank, rest)])))
+    ready = ready_blocks(blocks, placed)
+    first = min(ready.values(), key=_sort_key)
+    # Equal blocks that have the same readers are interchangeable, so one of them stands for the others.
+    # Any other tie can be decided only by comparing the orders that follow from it.
+    tied = {_readers(position, blocks): position for position, block in ready.items() if block == first}
+    rests = [canonical_order(blocks, placed | {position: len(placed)}) for position in tied.values()]
+    if len(rests) == 1:
+        return (first, *rests[0])
+    return (first, *min(rests, key=lambda rest: [_sort_key(block) for block in rest]))
 
 
-def _rank(block: Block) -> tuple[Any, ...]:
+def _readers(position: int, blocks: Blocks) -> tuple[tuple[bool, bool], ...]:
+    """Return, for each block, whether its first and its second input set read the block at `position`."""
+    return tuple((position in block.inputs, position in block.inputs_b) for block in blocks)
+
+
+def _sort_key(block: Block) -> tuple[Any, ...]:
+    """Return the key by which blocks are compared. Stored runs list their blocks in its order."""
+    # An option can hold numbers and text, which do not compare, so numbers are put first.
     options = [(name, isinstance(value, str), value) for name, value in block.options]
     return block.inputs[::-1], block.type, block.raw, options, block.inputs_b, block.raw_b

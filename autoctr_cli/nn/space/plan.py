@@ -1,4 +1,4 @@
-"""Every shape and cost of a network, worked out before anything is built."""
+"""Work out every shape and cost of a network before anything is built."""
 
 import functools
 import math
@@ -17,210 +17,340 @@ from autoctr_cli.nn.blocks.mlp import Mlp
 from autoctr_cli.nn.blocks.outputs import plan_output
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE, Columns, Selection
+from autoctr_cli.nn.space.sharing import Sharing
 
-MAX_MACS = 10**9  # per example; the paper's largest networks have five million
+MAX_MACS = 10**9  # per example. The largest networks of the AutoCTR paper have about five million.
 
 
 class Candidate(NamedTuple):
-    """An architecture under one recipe."""
+    """A network to train: its architecture, and the recipe of its training.
+
+    Example::
+
+        candidate = Candidate(deepfm(depth=3, units=400), Recipe(lr=0.004, batch_norm=True))
+    """
 
     architecture: Architecture
     recipe: Recipe
 
 
 class Part(NamedTuple):
-    """Some of the dense values, or some of the embeddings."""
+    """A subset of the raw features, such as a feature group's plain values or its embeddings.
+
+    Attributes:
+        of: "dense" for plain values, or "sparse" for embeddings.
+        positions: The positions of the subset among all the features of that kind.
+    """
 
     of: str
     positions: tuple[int, ...]
 
 
-Source = str | Part | int  # all of `dense` or `sparse`, a part of one, or a block's position
+# A tensor that a block or a head reads: all of "dense" or "sparse", a `Part` of one of them, or the output
+# of the step at this position.
+Source = str | Part | int
+Sources = tuple[Source, ...]
 
 
 class Attended(NamedTuple):
-    """A sequence, which has the table rows of another field and is pooled by attention to that field."""
+    """A sequence of items, such as a user's recent ads, which the network pools into one embedding.
+
+    Attributes:
+        field: The field whose values the items are. The sequence shares that field's rows of the embedding
+            table, and attention takes its query from that field's embedding.
+        aged: Whether each item comes with its age.
+        mean: Whether the items are averaged instead of being pooled by attention.
+    """
 
     field: int
-    aged: bool  # whether its items come with their ages
-    mean: bool = False  # in place of attention
+    aged: bool
+    mean: bool = False
 
 
 @dataclass(frozen=True)
 class Features:
-    """What a data set offers to a network under one recipe."""
+    """The sizes of the inputs that a data set gives to a network under one recipe.
+
+    Each field becomes one embedding. A plain categorical field looks up one row of the embedding table.
+    A list or a sequence looks up one row for each of its slots, and pools them.
+
+    Attributes:
+        dense: The number of plain values.
+        field_sizes: The number of table rows that each field owns. A sequence owns none.
+        width: The size of each embedding.
+        linear: The scale of the linear term, or 0 to leave it out. That term adds one learnt number for
+            each looked-up value to the main label's logit, as in logistic regression.
+        names: The columns behind the values and the fields. Feature groups and dropping need them.
+        lists: The number of slots of each field, or empty if there are no lists or sequences.
+        sequences: The sequences, which are the last fields.
+        chains: For each label, its position and then those of the labels that it follows.
+
+    Example:
+        Two numbers, a categorical field of 100 values, and a list of up to 3 tags out of 20:
+
+        >>> features = Features(dense=2, field_sizes=(100, 20), width=8, lists=(1, 3))
+        >>> features.lookups, features.table_shape
+        (4, (120, 8))
+    """
 
     dense: int
-    field_sizes: tuple[int, ...]  # embedding rows of each field
+    field_sizes: tuple[int, ...]
     width: int
-    linear: float = 0.0  # the scale of a per-value term added to the logit; 0 leaves it out
+    linear: float = 0.0
     names: Columns | None = None
-    lists: tuple[int, ...] = ()  # the lookups of each field, if any field has several
-    sequences: tuple[Attended, ...] = ()  # the last fields, which have no table rows of their own
-    chains: Chains = ((0,),)  # of the labels
+    lists: tuple[int, ...] = ()
+    sequences: tuple[Attended, ...] = ()
+    chains: Chains = ((0,),)
 
     @functools.cached_property
     def columns(self) -> Columns:
+        """The columns behind the values and the fields. Their names are blank if none were given."""
         return self.names or Columns(("",) * self.dense, ("",) * len(self.field_sizes))
 
     @property
     def slots(self) -> tuple[int, ...]:
+        """The number of table rows that each field looks up for one example."""
         return self.lists or (1,) * len(self.field_sizes)
 
     @functools.cached_property
     def lookups(self) -> int:
+        """The number of table rows that one example looks up in all."""
         return sum(self.slots)
 
     @property
     def own_fields(self) -> int:
+        """The number of fields that own rows of the table, which are all the fields before the sequences."""
         return len(self.field_sizes) - len(self.sequences)
 
     @property
     def own_lookups(self) -> int:
-        """Those before the sequences'."""
+        """The number of table rows that one example looks up for the fields before the sequences."""
         return sum(self.slots[: self.own_fields])
 
     @property
     def pooling_cost(self) -> Cost:
-        cost, width = Cost(), self.width
-        for (_, aged, mean), slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
-            if not mean:
-                cost += Cost(width * (width + 2 * slots), width * width + slots + 1 + AGE_BINS * aged)
+        """The cost of the attention over all sequences. Taking a mean is counted as free."""
+        cost = Cost()
+        query_weights = self.width**2
+        for sequence, slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
+            if sequence.mean:
+                continue
+            # A score has a bias for the item's slot, one for a match with the query, and one for its age.
+            biases = slots + 1 + (AGE_BINS if sequence.aged else 0)
+            cost += Cost(macs=query_weights + 2 * slots * self.width, params=query_weights + biases)
         return cost
 
     @property
     def table_shape(self) -> tuple[int, int]:
-        return sum(self.field_sizes), self.width + bool(self.linear)
+        """The rows and columns of the embedding table. The linear term, if any, is one more column."""
+        return sum(self.field_sizes), self.width + 1 if self.linear else self.width
 
     def without(self, drop: Collection[str]) -> "Features":
+        """Return the features that remain when the columns in `drop` are left out."""
         if not drop:
             return self
         kept = self.columns.kept(drop)
-        sizes = tuple(self.field_sizes[field] for field in kept.fields)
-        lists = tuple(self.lists[field] for field in kept.fields) if self.lists else ()
-        linear = self.linear if sizes else 0.0
-        numbered = enumerate(self.sequences, self.own_fields)  # each is named for its field, and goes with it
+        # A sequence bears the name of the field that it shares, so the two are kept or dropped together.
         sequences = tuple(
-            s._replace(field=kept.fields.index(s.field)) for n, s in numbered if n in kept.fields
+            sequence._replace(field=kept.fields.index(sequence.field))
+            for field, sequence in enumerate(self.sequences, self.own_fields)
+            if field in kept.fields
         )
-        columns = self.columns.at(kept)
-        return Features(len(kept.dense), sizes, self.width, linear, columns, lists, sequences, self.chains)
+        return replace(
+            self,
+            dense=len(kept.dense),
+            field_sizes=tuple(self.field_sizes[field] for field in kept.fields),
+            linear=self.linear if kept.fields else 0.0,
+            names=self.columns.subset(kept),
+            lists=tuple(self.lists[field] for field in kept.fields) if self.lists else (),
+            sequences=sequences,
+        )
 
 
 @dataclass(frozen=True)
 class Step:
-    """One block of a plan, with its sources and its shapes."""
+    """One block of a plan, with its inputs resolved and its shapes known.
+
+    Attributes:
+        type: The block's type.
+        options: The options for the type's `plan` and `build`, with the defaults filled in.
+        sources: The tensors of its first input set.
+        second_sources: The tensors of its second input set, or empty if it has no other.
+        inputs: The shape of what it reads.
+        produced: The shape that its module returns.
+        output: The shape that later blocks get, after conversion to the block's output type.
+    """
 
     type: BlockType
     options: Options
-    sources: tuple[Source, ...]
-    second_sources: tuple[Source, ...]
+    sources: Sources
+    second_sources: Sources
     inputs: Shape
-    produced: Shape  # by its module
-    output: Shape  # in the type that later blocks get
+    produced: Shape
+    output: Shape
 
 
 class Head(NamedTuple):
-    """What the linear layer of one label reads."""
+    """The final linear layer of one label: the tensors that it reads, and their total number of values."""
 
-    sources: tuple[Source, ...]
+    sources: Sources
     inputs: int
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that it takes to build a network, and what that will cost."""
+    """All that it takes to build a `Network`, and what that network will cost. `make_plan` makes one.
 
-    features: Features  # without the dropped columns
+    Attributes:
+        features: The network's inputs, without the columns that the architecture drops.
+        style: The recipe's batch normalisation and dropout.
+        steps: The architecture's blocks, followed by the experts, gates and towers of its `Sharing`.
+        parts: The subsets of the raw features that some step or head reads.
+        heads: The head of each label.
+        cost: The MACs per example, the parameters including the embedding table, and the widest layer.
+
+    Example:
+        >>> from autoctr_cli.nn.blocks.catalogue import buildable_types
+        >>> from autoctr_cli.nn.space.named import deepfm
+        >>> features = Features(dense=2, field_sizes=(100, 20), width=8)
+        >>> plan = make_plan(deepfm(depth=1, units=32), buildable_types({}), features, Recipe())
+        >>> [step.output.flat for step in plan.steps], plan.heads
+        ([32, 1], (Head(sources=(0, 1), inputs=33),))
+    """
+
+    features: Features
     style: Style
-    steps: tuple[Step, ...]  # the blocks, and then the experts, gates and towers
+    steps: tuple[Step, ...]
     parts: tuple[Part, ...]
-    heads: tuple[Head, ...]  # of each label
+    heads: tuple[Head, ...]
     cost: Cost
 
 
 def make_plan(
     architecture: Architecture, types: Mapping[str, BlockType], features: Features, recipe: Recipe
 ) -> Plan:
-    """Plan the blocks in their given order, without the inputs that these features lack."""
-    features, style = features.without(architecture.drop), Style(recipe.batch_norm, recipe.dropout)
-    columns, groups, width = features.columns, architecture.groups, features.width
+    """Plan the network of an architecture for data with these features.
+
+    The blocks keep their order. They lose the raw inputs that the features lack, and a block that is
+    left without any input is removed.
+    """
+    features = features.without(architecture.drop)
+    columns = features.columns
+    groups = architecture.groups
     architecture = architecture.pruned(columns.raw_inputs(groups))
-    shapes: dict[Source, Shape] = {}
-
-    steps, costs = list[Step](), [Cost(0, math.prod(features.table_shape)), features.pooling_cost]
-
-    def gather(raw: Selection, links: Collection[int]) -> tuple[Source, ...]:
-        shapes.update(found := _raw_sources(raw, features))
-        return (*found, *links)
-
-    def shape(sources: tuple[Source, ...]) -> Shape:
-        return sum((shapes[source] for source in sources), Shape(0, 0, width))
-
-    def add(
-        kind: BlockType, given: Options, sources: tuple[Source, ...], second: tuple[Source, ...] = ()
-    ) -> tuple[Source, ...]:
-        inputs = replace(shape(sources), b=shape(second)) if second else shape(sources)
-        (options, output), position = kind.split_options(given), len(steps)
-        produced, cost = kind.plan(inputs, options, style)
-        shapes[position], output_cost = plan_output(produced, output, width)
-        steps.append(Step(kind, options, sources, second, inputs, produced, shapes[position]))
-        costs.extend((cost, output_cost))
-        return (position,)
+    planner = _Planner(features, Style(recipe.batch_norm, recipe.dropout))
 
     for block in architecture.blocks:
-        sets = ((block.raw, block.inputs), (block.raw_b, block.inputs_b))
-        add(
-            types[block.type],
-            dict(block.options),
-            *(gather(columns.select(raw, groups), links) for raw, links in sets),
-        )
-    sharing, unread = architecture.sharing, columns.unread(architecture.kept_from_head(), groups)
-    read = [gather(unread, own) for own in sharing.blocks_read(architecture.to_head(), len(features.chains))]
-    if sharing.experts:  # side by side, they are one wide layer
-        experts = add(Mlp(), {"units": sharing.experts * sharing.units}, read[0])
-        read = [add(Mixture(), {"experts": sharing.experts}, experts, sources) for sources in read]
+        first_set = planner.sources(columns.select(block.raw, groups), block.inputs)
+        second_set = planner.sources(columns.select(block.raw_b, groups), block.inputs_b)
+        planner.add_step(types[block.type], dict(block.options), first_set, second_set)
+
+    unread = columns.unread(architecture.kept_from_head(), groups)
+    blocks_by_label = architecture.sharing.blocks_read(architecture.to_head(), len(features.chains))
+    sources_by_label = [planner.sources(unread, blocks) for blocks in blocks_by_label]
+    return planner.finish(_add_sharing(planner, architecture.sharing, sources_by_label))
+
+
+class _Planner:
+    """A plan under construction, which knows the shape of every source so far."""
+
+    def __init__(self, features: Features, style: Style) -> None:
+        self._features = features
+        self._style = style
+        self._shapes: dict[Source, Shape] = {}
+        self._steps: list[Step] = []
+        self._cost = Cost(params=math.prod(features.table_shape)) + features.pooling_cost
+
+    def sources(self, raw: Selection, links: Collection[int]) -> Sources:
+        """Return the sources of an input set that holds these raw features and these steps' outputs."""
+        features = self._features
+        shapes: dict[Source, Shape] = {}
+        if raw.dense:
+            is_whole = len(raw.dense) == features.dense
+            shapes[DENSE if is_whole else Part(DENSE, raw.dense)] = Shape(len(raw.dense), 0, features.width)
+        if raw.fields:
+            is_whole = len(raw.fields) == len(features.field_sizes)
+            shapes[SPARSE if is_whole else Part(SPARSE, raw.fields)] = Shape(
+                0, len(raw.fields), features.width
+            )
+        self._shapes.update(shapes)
+        return (*shapes, *links)
+
+    def add_step(
+        self, block_type: BlockType, given: Options, sources: Sources, second_sources: Sources = ()
+    ) -> Sources:
+        """Plan one more block with the `given` options, and return the sources by which others read it."""
+        inputs = self._shape(sources)
+        if second_sources:
+            inputs = replace(inputs, b=self._shape(second_sources))
+        options, output_type = block_type.split_options(given)
+        produced, block_cost = block_type.plan(inputs, options, self._style)
+        output, conversion_cost = plan_output(produced, output_type, self._features.width)
+        position = len(self._steps)
+        self._steps.append(Step(block_type, options, sources, second_sources, inputs, produced, output))
+        self._shapes[position] = output
+        self._cost += block_cost + conversion_cost
+        return (position,)
+
+    def finish(self, sources_by_label: list[Sources]) -> Plan:
+        """Return the plan, with a head for each label that reads the label's sources."""
+        heads = tuple(Head(sources, self._shape(sources).flat) for sources in sources_by_label)
+        cost = sum((linear_cost(head.inputs, 1) for head in heads), self._cost)
+        parts = tuple(source for source in self._shapes if isinstance(source, Part))
+        return Plan(self._features, self._style, tuple(self._steps), parts, heads, cost)
+
+    def _shape(self, sources: Sources) -> Shape:
+        return sum((self._shapes[source] for source in sources), Shape(0, 0, self._features.width))
+
+
+def _add_sharing(planner: _Planner, sharing: Sharing, sources_by_label: list[Sources]) -> list[Sources]:
+    """Plan the experts, gates and towers over each label's sources, and return what each head then reads."""
+    if sharing.experts:
+        # All labels have the same sources here, and the experts side by side are one wide layer.
+        experts = planner.add_step(Mlp(), {"units": sharing.experts * sharing.units}, sources_by_label[0])
+        sources_by_label = [
+            planner.add_step(Mixture(), {"experts": sharing.experts}, experts, gate_sources)
+            for gate_sources in sources_by_label
+        ]
     if sharing.tower:
-        read = [add(Mlp(), {"units": sharing.tower}, sources) for sources in read]
-    heads = tuple(Head(sources, shape(sources).flat) for sources in read)
-    cost = sum([*costs, *(linear_cost(head.inputs, 1) for head in heads)], Cost())
-    return Plan(features, style, tuple(steps), tuple(s for s in shapes if isinstance(s, Part)), heads, cost)
-
-
-def _raw_sources(raw: Selection, features: Features) -> dict[Source, Shape]:
-    sources: dict[Source, Shape] = {}
-    if dense := len(raw.dense):
-        whole = dense == features.dense
-        sources[DENSE if whole else Part(DENSE, raw.dense)] = Shape(dense, 0, features.width)
-    if fields := len(raw.fields):
-        whole = fields == len(features.field_sizes)
-        sources[SPARSE if whole else Part(SPARSE, raw.fields)] = Shape(0, fields, features.width)
-    return sources
+        sources_by_label = [
+            planner.add_step(Mlp(), {"units": sharing.tower}, sources) for sources in sources_by_label
+        ]
+    return sources_by_label
 
 
 def check_size(plan: Plan, source: str) -> None:
-    """Refuse a network from outside the search before it takes the memory."""
+    """Raise a `UserError` if a network from outside the search is so large that it would fill the memory.
+
+    `source` names where the network came from, such as a file, and begins the message.
+    """
     if plan.cost.macs > MAX_MACS:
         size = f"the network has {plan.cost.macs:,} MACs on this data, and {MAX_MACS:,} is the most"
         raise UserError(f"{source}: {size}. Use fewer units or layers.")
 
 
 def check_blocks(architecture: Architecture, types: Mapping[str, BlockType], source: str) -> None:
-    """Refuse an architecture from outside the search whose blocks cannot be built."""
-    known = [*KINDS, *dict(architecture.groups)]
+    """Raise a `UserError` if an architecture from outside the search has a block that cannot be built.
+
+    `source` names where the architecture came from, such as a file, and begins the message.
+    """
+    raw_inputs = [*KINDS, *dict(architecture.groups)]
     for position, block in enumerate(architecture.blocks):
         if block.type not in types:
             hint = suggest(block.type, types)
             raise UserError(f"{source}: block {position} has unknown type {block.type!r}. {hint}")
-        place, kind = f"{source}: block {position} ({block.type})", types[block.type]
-        if unknown := [name for name in (*block.raw, *block.raw_b) if name not in known]:
-            raise UserError(
-                f'{place} reads {unknown[0]!r}, which is neither in its "groups" nor in dataset.groups. '
-                f"{suggest(unknown[0], known)}"
-            )
-        if (block.raw_b or block.inputs_b) and not kind.two_sets:
+        block_type = types[block.type]
+        place = f"{source}: block {position} ({block.type})"
+        for name in (*block.raw, *block.raw_b):
+            if name not in raw_inputs:
+                raise UserError(
+                    f'{place} reads {name!r}, which is neither in its "groups" nor in dataset.groups. '
+                    f"{suggest(name, raw_inputs)}"
+                )
+        if block.has_second_set and not block_type.two_sets:
             raise UserError(f'{place} takes one input set. Remove "raw_b" and "inputs_b".')
         try:
-            kind.check(kind.split_options(dict(block.options))[0])
+            options, _ = block_type.split_options(dict(block.options))
+            block_type.check(options)
         except ValueError as error:
             raise UserError(f"{place} {error}.") from None

@@ -1,4 +1,4 @@
-"""A search space before it meets the features of a particular recipe."""
+"""The settings of a search space, before they meet the columns of a data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,24 @@ from autoctr_cli.nn.space.space import Space
 
 @dataclass(frozen=True)
 class SpaceSpec:
-    """The configured part of a space: its block types, its size, its feature groups and its base."""
+    """The configured part of a search space.
+
+    The `Space` itself also depends on the recipe, which decides whether numbers get embeddings of their bins.
+
+    Attributes:
+        types: The block types to search, by name.
+        slots: The most blocks in an architecture, not counting those of the base.
+        min_blocks: The fewest blocks in an architecture, not counting those of the base.
+        groups: The feature groups that blocks may read, beside "dense" and "sparse".
+        drop_features: Whether an architecture may leave columns out.
+        base: A network that every architecture contains unchanged.
+
+    Example:
+        >>> from autoctr_cli.nn.blocks.catalogue import block_types
+        >>> spec = SpaceSpec(block_types({"mlp": {}, "fm": {}}), slots=3)
+        >>> spec.space(Columns(dense=("price",), fields=("user_id", "ad_id"))).raw_choices
+        [(), ('dense',), ('sparse',), ('dense', 'sparse')]
+    """
 
     types: Mapping[str, BlockType]
     slots: int = BlocksSettings.slots
@@ -23,12 +40,16 @@ class SpaceSpec:
     base: Architecture | None = None
 
     def space(self, columns: Columns) -> Space:
-        """A base keeps the columns that it has, so beside one none is dropped."""
+        """Return the search space for data with these columns.
+
+        A base decides which columns are left out, so a space that has a base drops no others.
+        """
         base = self.base
         if base:
             columns = columns.without(base.drop)
             base = base.pruned(columns.raw_inputs(base.groups))
-        aware = self.groups or self.drop_features
-        features = FeatureChoices(columns, self.groups, self.drop_features and not base) if aware else None
+        features = None
+        if self.groups or self.drop_features:
+            features = FeatureChoices(columns, self.groups, droppable=self.drop_features and not base)
         kinds = columns.raw_inputs()
         return Space(self.types, kinds, self.slots, min_blocks=self.min_blocks, features=features, base=base)
