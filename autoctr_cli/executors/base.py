@@ -1,4 +1,7 @@
-"""The contract of an executor, and the loop that keeps one busy."""
+"""The contract of an executor, and the loop that keeps one busy.
+
+The *driver* is the process that runs the command. It hands *tasks* to an executor, whose *workers* run them.
+"""
 
 import time
 from abc import ABC, abstractmethod
@@ -8,82 +11,129 @@ from typing import Any, Protocol
 
 from autoctr_cli.core.errors import RunError
 
-Task = Callable[[], Any]  # must be picklable, as must its result
+# A task is a call without arguments. It may run in another process, so it and its result must be picklable.
+Task = Callable[[], Any]
 
-MAX_FAILURES_IN_A_ROW = 5
-_TICK = 0.5
+MAX_FAILURES_IN_A_ROW = 5  # so many suggest a fault that every later trial would meet too
+_MAX_REASON_LENGTH = 500  # characters; a failure's reason is stored with its trial
+_TICK_SECONDS = 0.5  # the longest that `drive` waits for a result before it calls `Work.tick` again
 
 
 @dataclass(frozen=True)
 class Failure:
-    """What stands in for the result of a task that raised or whose worker died."""
+    """The value that replaces the result of a task that raised an exception or whose worker died.
+
+    >>> attempt(lambda: 1 / 0)
+    Failure(reason='ZeroDivisionError: division by zero')
+    """
 
     reason: str
 
 
 def attempt(task: Task) -> Any:
+    """Run a task and return its result, or a `Failure` if it raises an exception."""
     try:
         return task()
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}"[:500])
+        return Failure(f"{type(error).__name__}: {error}"[:_MAX_REASON_LENGTH])
 
 
 class FailureStreak:
-    """A count of the trials that failed in a row, which stops a run when they keep failing."""
+    """A count of consecutive failed trials, which stops a run whose trials keep failing.
+
+    >>> streak = FailureStreak()
+    >>> for _ in range(MAX_FAILURES_IN_A_ROW):
+    ...     streak.note("out of memory")
+    Traceback (most recent call last):
+    autoctr_cli.core.errors.RunError: 5 trials in a row failed. The last: out of memory
+    """
 
     _length = 0
 
     def note(self, error: str | None) -> None:
-        """`error` is None for a trial that succeeded."""
+        """Record how a trial ended: with this error message, or with None if it succeeded.
+
+        A success resets the count. Failure number `MAX_FAILURES_IN_A_ROW` raises a `RunError`.
+        """
         self._length = 0 if error is None else self._length + 1
         if self._length >= MAX_FAILURES_IN_A_ROW:
             raise RunError(f"{self._length} trials in a row failed. The last: {error}")
 
 
 class Executor(ABC):
-    """A back end that runs tasks, and returns each result under the ticket that its task came with."""
+    """A back end that runs tasks and returns their results in the order in which they finish.
 
-    workers: int
+    The caller gives each task a *ticket*, an integer that comes back with its result. A task that raises an
+    exception, or whose worker dies, has a `Failure` as its result and leaves the other tasks unharmed.
+
+    >>> from autoctr_cli.executors.in_process import InProcessExecutor
+    >>> executor = InProcessExecutor()
+    >>> executor.submit(7, lambda: "trained")
+    >>> executor.collect(timeout=1.0)
+    [(7, 'trained')]
+    """
+
+    workers: int  # how many tasks it can run at once
 
     @abstractmethod
     def submit(self, ticket: int, task: Task) -> None:
-        """Start a task. The caller keeps at most `workers` of them running."""
+        """Start a task without waiting for it. The caller keeps at most `workers` tasks running."""
 
     @abstractmethod
     def collect(self, timeout: float) -> list[tuple[int, Any]]:
-        """The tickets and results of tasks that have ended, waiting up to `timeout` for the first."""
+        """Return (ticket, result) for tasks that have ended. Wait up to `timeout` seconds for the first."""
 
     @abstractmethod
     def close(self) -> None:
-        """Stop all running tasks at once, and free what they hold. Later tasks can still be submitted."""
+        """Stop all running tasks at once and free their resources. New tasks can be submitted afterwards."""
 
 
 class Work(Protocol):
-    """A source of tasks that is told their results."""
+    """A source of tasks for `drive`, which is told each result and may choose its next task accordingly.
+
+    It labels each task with a *key* of its own choice, such as the trial that the task trains.
+    """
 
     def next(self, running: list[Any]) -> tuple[Any, Task] | None:
-        """A key and a task to start beside the `running` keys, or None if there is none now."""
+        """Return (key, task) for the next task, or None if none should start now.
 
-    def done(self, key: Any, result: Any) -> None: ...
+        `running` holds the keys of the unfinished tasks. If it is empty, None ends the work.
+        """
+
+    def done(self, key: Any, result: Any) -> None:
+        """Receive the result of the task with this key, which is a `Failure` if the task failed."""
 
     def tick(self) -> float:
-        """Called often, to show progress. Returns the `time.monotonic()` at which to give up."""
+        """Report progress, and return the deadline on the clock of `time.monotonic()`.
+
+        It is called before every step of the loop, so the deadline may move.
+        """
 
 
 def drive(executor: Executor, work: Work) -> None:
-    """Run tasks until there are no more or the deadline comes, which also ends the running ones."""
-    running: dict[int, Any] = {}
-    tickets = 0
+    """Keep the executor's workers busy with the tasks of `work`, until they run out or the deadline comes.
+
+    Tasks that are still running at the deadline, or when an exception ends the loop, are stopped. `work` gets
+    no result for them.
+    """
+    running: dict[int, Any] = {}  # the key of each unfinished task, by ticket
+    last_ticket = 0
     try:
-        while (left := work.tick() - time.monotonic()) > 0:
-            if len(running) < executor.workers and (job := work.next(list(running.values()))):
-                tickets += 1
-                running[tickets] = job[0]
-                executor.submit(tickets, job[1])
+        while True:
+            seconds_left = work.tick() - time.monotonic()
+            if seconds_left <= 0:
+                return
+            has_free_worker = len(running) < executor.workers
+            upcoming = work.next(list(running.values())) if has_free_worker else None
+            if upcoming:
+                key, task = upcoming
+                last_ticket += 1
+                running[last_ticket] = key
+                executor.submit(last_ticket, task)
             elif not running:
                 return
             else:
-                for ticket, result in executor.collect(min(left, _TICK)):
+                for ticket, result in executor.collect(min(seconds_left, _TICK_SECONDS)):
                     work.done(running.pop(ticket), result)
     finally:
         if running:

@@ -1,1 +1,1 @@
-"""What a run keeps on disk."""
+"""Run directories: the folder in which a command records its config, its manifest and its finished trials."""

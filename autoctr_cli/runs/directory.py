@@ -1,4 +1,17 @@
-"""A run directory: its place, its lock, its config and its manifest."""
+"""Create, lock, find and read run directories.
+
+A *run directory* is the folder that one command writes. Beside that command's results, it holds the settings
+that the command ran with (its *config*) and `manifest.json`, which records the command's name, the versions
+of the software, and facts about the data. The run of a `fit` holds its search as a run of its own, in the
+subfolder `search`.
+
+A command writes a run like this::
+
+    folder = choose_folder(settings.out, "evaluate")  # refuses a bad `out` before any long work
+    with new_run(folder):
+        describe(folder, "evaluate", plain(settings), facts={})
+        ...  # write the results
+"""
 
 import glob
 import logging
@@ -26,27 +39,37 @@ from autoctr_cli.runs.manifest import REQUIRED
 
 log = logging.getLogger(__name__)
 
-_LOCK, _CONFIG, _MANIFEST = ".lock", CONFIG_FILE, "manifest.json"
-UNFINISHED = ".unfinished"  # marks a resumable run that is at work or was cut short
-MODEL_INDEX = "model.json"  # comes last, so a folder that has one holds a whole model
-RESUMABLE = ("search", "rank-consistency", "fit", "transfer")
-MODELS = ("fit", "final-fit")  # the commands whose run is a model
-UPDATE_FILE = "update.json"  # in a model that `update` wrote, whose other run files are those of its fit
-_DOCUMENTS_OF_A_MODEL = {
-    _MANIFEST: formats.RUN,
+RESUMABLE = ("search", "rank-consistency", "fit", "transfer")  # the commands that take `resume=DIR`
+MODELS = ("fit", "final-fit")  # the commands whose run directory is also a model
+
+UNFINISHED = ".unfinished"  # an empty file in a resumable run that is in progress or was cut short
+MODEL_INDEX = "model.json"  # the last file of a model to be written, so it shows that the model is complete
+UPDATE_FILE = "update.json"  # marks a model that `update` wrote; its other run files are those of its fit
+_LOCK_FILE = ".lock"
+_MANIFEST_FILE = "manifest.json"
+_BASELINE_LOGITS_FILE = "baseline-logits.safetensors"
+# The JSON documents that may lie beside a model, with the format of each.
+_MODEL_DOCUMENTS = {
+    _MANIFEST_FILE: formats.RUN,
     "metrics.json": formats.METRICS,
     "diagnostics.json": formats.DIAGNOSTICS,
     "baselines.json": formats.BASELINES,
     UPDATE_FILE: formats.UPDATE,
 }
-_BASELINE_LOGITS = "baseline-logits.safetensors"
-_LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")
+_RECORDED_LIBRARIES = ("torch", "lightgbm", "numpy", "pyarrow")  # the manifest has their versions
 
 
 def choose_folder(out: str | None, command: str, search: Path | None = None) -> Path:
-    """Where a new run will go. A folder that cannot be written, or has anything to lose in it, is refused.
+    """Return the folder for a new run of `command`, without creating it.
 
-    The final fit of `search` may go into the unfinished `fit` that this search belongs to.
+    Args:
+        out: The user's `out` key. None gives a new name under `runs/`.
+        command: The command that will write the run.
+        search: The search that a final fit starts from. If that search belongs to an unfinished `fit`, then
+            `out` may be the folder of that fit, although it holds files.
+
+    Raises:
+        UserError: The folder cannot be written, or holds anything that would be lost.
     """
     if out is None:
         out = str(Path("runs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"))
@@ -55,28 +78,36 @@ def choose_folder(out: str | None, command: str, search: Path | None = None) -> 
     if search and _is_unfinished_fit(folder) and search.resolve() == (folder / "search").resolve():
         return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
-        goes_on = command in RESUMABLE and command not in MODELS and _writer(folder) == command
-        cure = f", or continue it with resume={out}" * goes_on
-        steps = how_to_finish(folder)
-        raise UserError(f"out: {folder} already holds files. Choose another folder{cure}.{steps}")
+        # The advice on an unfinished fit comes from `how_to_finish` instead.
+        can_resume = command in RESUMABLE and command not in MODELS and _command_that_wrote(folder) == command
+        or_resume = f", or continue it with resume={out}" if can_resume else ""
+        advice = how_to_finish(folder)
+        raise UserError(f"out: {folder} already holds files. Choose another folder{or_resume}.{advice}")
     return folder
 
 
 def final_fit_line(search: Path) -> str:
-    """The command that makes a model of a search. That of an unfinished `fit` keeps the fit's keys."""
-    inside = search.name == "search" and _is_unfinished_fit(search.parent)
-    if inside and _writer(search.parent) == "fit":
-        return resume_line(search.parent, "fit")
-    out = f" out={shlex.quote(str(search.parent))}" if inside else ""
-    return f"autoctr final-fit run={shlex.quote(str(search))}{out}"
+    """Return the shell command that turns the search in this folder into a model.
+
+    If the search belongs to an unfinished `fit`, the command resumes that fit, which keeps the fit's keys.
+    """
+    line = f"autoctr final-fit run={shlex.quote(str(search))}"
+    parent = search.parent
+    if search.name != "search" or not _is_unfinished_fit(parent):
+        return line
+    if _command_that_wrote(parent) == "fit":
+        return resume_line(parent, "fit")
+    # An interrupted `final-fit` has replaced the fit's manifest, so the fit can no longer be resumed.
+    return f"{line} out={shlex.quote(str(parent))}"
 
 
 def resume_line(folder: Path, command: str) -> str:
+    """Return the shell command that resumes the run of `command` in this folder."""
     return f"autoctr {command} resume={shlex.quote(str(folder))}"
 
 
 def how_to_finish(folder: Path) -> str:
-    """Lines to add to a message if the folder holds a `fit` without a model, and otherwise none."""
+    """Return lines to append to a message if the folder holds a `fit` without a model, and otherwise ""."""
     if not _is_unfinished_fit(folder):
         return ""
     return f"\n{folder} holds an unfinished fit. Finish it with\n  {final_fit_line(folder / 'search')}"
@@ -84,129 +115,171 @@ def how_to_finish(folder: Path) -> str:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process ends, however that happens."""
+    """Create the folder if need be and hold its lock. Raise a `UserError` if another process holds it.
+
+    The operating system releases the lock when its process ends, so a crash leaves no stale lock.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            held = stack.enter_context(locking(folder / _LOCK, blocking=False))
+            is_held = stack.enter_context(locking(folder / _LOCK_FILE, blocking=False))
         except Timeout:
             raise UserError(f"Another process is writing {folder}. Wait for it, or stop it.") from None
-        if not held:
+        if not is_held:
             log.warning("The file system of %s has no locks, so start no other process on it.", folder)
         yield
 
 
 @contextmanager
 def new_run(folder: Path, search: Path | None = None) -> Iterator[None]:
-    """Lock the folder of a new run, which another run may have filled since it was chosen."""
+    """Hold the lock of a folder that `choose_folder` returned, with the same `search` as was given there.
+
+    The folder is checked again under the lock, because another run may have filled it since it was chosen.
+    """
     with locked(folder):
         choose_folder(str(folder), "", search)
         yield
 
 
 def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
-    """Write the config and the manifest, which adds `facts` to the versions and the machine."""
+    """Write the manifest and the config of a new run.
+
+    The manifest records the command, the time, the versions and the platform. `facts` are further entries for
+    it, such as the description of the data.
+    """
     versions = {"autoctr": __version__, "python": platform.python_version()}
     manifest = {
         "command": command,
         "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "versions": versions | {name: version(name) for name in _LIBRARIES},
+        "versions": versions | {name: version(name) for name in _RECORDED_LIBRARIES},
         "platform": platform.platform(),
-        "started_in": str(Path.cwd()),  # what the config's relative paths are relative to
+        "started_in": str(Path.cwd()),  # relative paths in the config start from here
     }
-    formats.RUN.write(folder / _MANIFEST, manifest | dict(facts))
-    write_config(folder, config)  # after the manifest, which shows whose folder this is
+    # The manifest goes first. After a crash, it shows that the files here are ours and may be replaced.
+    formats.RUN.write(folder / _MANIFEST_FILE, manifest | dict(facts))
+    write_config(folder, config)
 
 
 def carry_on(folder: Path, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
-    """Record the config of a resumed run, and the `facts` that replace those of its manifest.
-
-    The manifest goes first, because the migration of an old one reads the old config.
-    """
-    formats.RUN.write(folder / _MANIFEST, formats.RUN.read(folder / _MANIFEST) | dict(facts))
+    """Replace the config of a run that is being resumed, and those entries of its manifest in `facts`."""
+    # The manifest goes first, because the migration of an old manifest reads the old config.
+    manifest = formats.RUN.read(folder / _MANIFEST_FILE)
+    formats.RUN.write(folder / _MANIFEST_FILE, manifest | dict(facts))
     write_config(folder, config)
 
 
 def copy_run_files(model: Path, target: Path) -> None:
-    """Copy what refitting and the report need, in the current formats."""
-    for name, stored_as in _DOCUMENTS_OF_A_MODEL.items():
+    """Copy the files that a refit and the report need from the folder `model` into the folder `target`.
+
+    These are the manifest, the config and the stored scores, but not the model itself. Documents in an older
+    format are brought up to date, and absent ones are skipped.
+    """
+    for name, stored_as in _MODEL_DOCUMENTS.items():
         if (model / name).exists():
             stored_as.write(target / name, stored_as.read(model / name))
-    if (model / _CONFIG).exists():
+    if (model / CONFIG_FILE).exists():
         write_config(target, read_run_config(model))
-    if (model / _BASELINE_LOGITS).exists():
-        shutil.copyfile(model / _BASELINE_LOGITS, target / _BASELINE_LOGITS)
+    if (model / _BASELINE_LOGITS_FILE).exists():
+        shutil.copyfile(model / _BASELINE_LOGITS_FILE, target / _BASELINE_LOGITS_FILE)
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    write_file(folder / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+    """Write a run's config as YAML, atomically and with its keys in the given order."""
+    write_file(folder / CONFIG_FILE, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
 
 def find_runs(patterns: Sequence[str], *commands: str) -> list[Path]:
-    """The runs of those commands that are at or below each folder or glob."""
-    found: dict[Path, Path] = {}
+    """Return the runs of any of `commands` that lie in or below the folders or globs in `patterns`.
+
+    A run that several patterns match is listed once. A pattern that matches none raises a `UserError`.
+    """
+    runs_by_real_path: dict[Path, Path] = {}
     for pattern in patterns:
-        path = Path(pattern).expanduser()
-        places = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
-        manifests = [manifest for place in places for manifest in sorted(place.rglob(_MANIFEST))]
-        runs = [m.parent for m in manifests if formats.RUN.read(m).get("command") in commands]
+        runs = _runs_matching(pattern, commands)
         if not runs:
-            raise UserError(f"runs: {pattern} holds no run of {_either(commands)}.")
-        found |= {run.resolve(): run for run in runs}
-    if not found:
-        raise UserError(f"Name runs of {_either(commands)}, as in runs=[runs/a,runs/b].")
-    return list(found.values())
+            raise UserError(f"runs: {pattern} holds no run of {_name_commands(commands)}.")
+        runs_by_real_path |= {run.resolve(): run for run in runs}
+    if not runs_by_real_path:
+        raise UserError(f"Name runs of {_name_commands(commands)}, as in runs=[runs/a,runs/b].")
+    return list(runs_by_real_path.values())
 
 
 def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
+    """Return the manifest of a run, in the current format.
+
+    Raises:
+        UserError: The folder is not a run of one of `commands`, or its manifest lacks a required entry.
+    """
     if not is_run(folder):
-        cure = f"Make one with {_either(commands)}."
-        raise UserError(f"{folder} is not a run directory: it has no {_MANIFEST}. {cure}")
-    manifest = formats.RUN.read(folder / _MANIFEST)
-    if (writer := manifest.get("command")) not in commands:
-        inner = f" Its search is {folder / 'search'}." if writer == "fit" else ""
-        raise UserError(f"{folder} was written by `autoctr {writer}`, not {_either(commands)}.{inner}")
-    if required := REQUIRED.get(writer):
-        parse(required, manifest, f"{folder / _MANIFEST} is damaged")
+        advice = f"Make one with {_name_commands(commands)}."
+        raise UserError(f"{folder} is not a run directory: it has no {_MANIFEST_FILE}. {advice}")
+    manifest = formats.RUN.read(folder / _MANIFEST_FILE)
+    command = manifest.get("command")
+    if command not in commands:
+        hint = f" Its search is {folder / 'search'}." if command == "fit" else ""
+        raise UserError(f"{folder} was written by `autoctr {command}`, not {_name_commands(commands)}.{hint}")
+    if required_entries := REQUIRED.get(command):
+        parse(required_entries, manifest, f"{folder / _MANIFEST_FILE} is damaged")
     return manifest
 
 
 def read_config(folder: Path, *commands: str) -> dict[str, Any]:
+    """Return the config of a run, in the current format, after checking that one of `commands` wrote it."""
     read_manifest(folder, *commands)
     return read_run_config(folder)
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / _MANIFEST).is_file()
+    """Return whether the folder has a manifest."""
+    return (folder / _MANIFEST_FILE).is_file()
 
 
 def has_begun(folder: Path) -> bool:
-    """Whether there is enough of a run to continue."""
-    return is_run(folder) and (folder / _CONFIG).is_file()
+    """Return whether the folder has both a manifest and a config, which is what resuming a run needs."""
+    return is_run(folder) and (folder / CONFIG_FILE).is_file()
 
 
-def _either(commands: Sequence[str]) -> str:
+def _runs_matching(pattern: str, commands: Sequence[str]) -> list[Path]:
+    """Return the runs of `commands` in or below one folder or glob. An existing path is never a glob."""
+    path = Path(pattern).expanduser()
+    roots = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
+    manifests = [manifest for root in roots for manifest in sorted(root.rglob(_MANIFEST_FILE))]
+    return [
+        manifest.parent for manifest in manifests if formats.RUN.read(manifest).get("command") in commands
+    ]
+
+
+def _name_commands(commands: Sequence[str]) -> str:
+    """Return a phrase for a message, such as "`autoctr fit` or `autoctr final-fit`"."""
     return " or ".join(f"`autoctr {command}`" for command in commands)
 
 
-def _writer(folder: Path) -> str | None:
-    """The command whose manifest the folder holds. Other programs use that file name too."""
+def _command_that_wrote(folder: Path) -> str | None:
+    """Return the command that the folder's manifest names, or None if it has no readable manifest of ours.
+
+    Other programs also write files called `manifest.json`.
+    """
     try:
-        manifest = formats.RUN.read(folder / _MANIFEST)
+        manifest = formats.RUN.read(folder / _MANIFEST_FILE)
     except (UserError, OSError):
         return None
     versions = manifest.get("versions")
-    return manifest.get("command") if isinstance(versions, dict) and "autoctr" in versions else None
+    is_ours = isinstance(versions, dict) and "autoctr" in versions
+    return manifest.get("command") if is_ours else None
 
 
 def _is_unfinished_fit(folder: Path) -> bool:
-    """A final fit that was to finish it may have put its own manifest there."""
-    writer = _writer(folder)
-    is_fit = writer == "fit" or (writer == "final-fit" and is_run(folder / "search"))
+    """Return whether a `fit` began in this folder and no model has been saved there yet."""
+    command = _command_that_wrote(folder)
+    # A `final-fit` that was meant to finish the fit may have put its own manifest there.
+    is_fit = command == "fit" or (command == "final-fit" and is_run(folder / "search"))
     return is_fit and not (folder / MODEL_INDEX).exists()
 
 
 def _holds_no_results(folder: Path) -> bool:
-    """Empty, or left by a run that ended before its first result."""
+    """Return whether the folder is empty, or was left by a run that ended before its first result."""
     names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
-    return names <= ({_LOCK, _CONFIG, _MANIFEST, UNFINISHED} if _writer(folder) else {_LOCK})
+    disposable = {_LOCK_FILE}
+    if _command_that_wrote(folder):
+        disposable |= {CONFIG_FILE, _MANIFEST_FILE, UNFINISHED}
+    return names <= disposable

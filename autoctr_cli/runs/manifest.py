@@ -1,38 +1,42 @@
-"""What later commands rely on in the manifest of a run on one data set."""
+"""The entries that a run's manifest must have, because later commands read them.
+
+The dataclasses here only serve to check a manifest, which is then used as a plain dict. It has more entries
+than these.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 
 @dataclass(frozen=True)
-class _Split:
-    """The size of a split."""
+class _SplitSize:
+    """The number of rows and of clicks in one split."""
 
     rows: int
     clicks: float
 
 
 @dataclass(frozen=True)
-class _Splits:
-    """The sizes of the three splits."""
+class _SplitSizes:
+    """The sizes of the training, validation and test splits."""
 
-    train: _Split
-    valid: _Split
-    test: _Split
+    train: _SplitSize
+    valid: _SplitSize
+    test: _SplitSize
 
 
 @dataclass(frozen=True)
 class _Data:
-    """The data that a run read."""
+    """The description of the data set that a run read."""
 
     fingerprint: str
-    splits: _Splits
+    splits: _SplitSizes
     columns: list[str]
 
 
 @dataclass(frozen=True)
-class _Training:
-    """The manifest of a run that trains."""
+class _TrainingManifest:
+    """The required entries of a run that trains on one data set."""
 
     data: _Data
     hardware: dict[str, Any]
@@ -40,18 +44,23 @@ class _Training:
 
 @dataclass(frozen=True)
 class _Fidelity:
-    """What a search's trials trained on."""
+    """How much of the data the trials of a search trained on."""
 
-    rows: int | None
+    rows: int | None  # None for all the training rows
 
 
 @dataclass(frozen=True)
-class _Search(_Training):
-    """The manifest of a search."""
+class _SearchManifest(_TrainingManifest):
+    """The required entries of a search."""
 
     fidelity: _Fidelity
 
 
-REQUIRED: dict[Any, type[Any]] = {"search": _Search} | dict.fromkeys(
-    ("fit", "final-fit", "baselines", "rank-consistency"), _Training
-)
+# Maps each command that trains on one data set to the dataclass that its manifest is checked against.
+REQUIRED: dict[Any, type[Any]] = {
+    "search": _SearchManifest,
+    "fit": _TrainingManifest,
+    "final-fit": _TrainingManifest,
+    "baselines": _TrainingManifest,
+    "rank-consistency": _TrainingManifest,
+}

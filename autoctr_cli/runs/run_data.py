@@ -1,4 +1,4 @@
-"""What a run's manifest and config say of its data."""
+"""Read which data a stored run trained on, from its manifest and its config."""
 
 from pathlib import Path
 
@@ -10,7 +10,10 @@ from autoctr_cli.store.identity import RunData
 
 
 def read_run_data(folder: Path) -> RunData:
-    """Return what a run on one data set recorded of it."""
+    """Return what the run in `folder` recorded of its data, which is enough to encode those data again.
+
+    A `UserError` is raised unless it is the run of a command that trains on one data set.
+    """
     data = read_manifest(folder, *REQUIRED)["data"]
     config = read_run_config(folder)
     settings = {"dataset": config.get("dataset"), "features": config.get("features", {})}

@@ -187,7 +187,7 @@ def test_workers_of_one_machine_keep_their_cap_take_its_gpus_in_turn_and_ask_for
     """Each worker has four threads and room for one task. Dask alone would start all three tasks at once."""
     for _ in range(2):
         cluster.add_worker("--no-nanny", "--nthreads", "4")
-    executor = DaskExecutor(cluster.address, 3, places=lambda threads: threads // 4)
+    executor = DaskExecutor(cluster.address, 3, places_for_threads=lambda threads: threads // 4)
     with contextlib.closing(executor), Client(cluster.address, set_as_default=False) as client:
         wait_for(lambda: executor.workers == 2)
         assert sorted(results_of(executor, dict.fromkeys("ab", worker_number)).values()) == [0, 1]
