@@ -1,4 +1,4 @@
-"""The contract of a searcher."""
+"""The contract of a searcher, and the look-up of a searcher's class from the config."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -25,41 +25,88 @@ _BUILT_IN = {
 
 
 class Searcher(ABC):
-    """A proposer of architectures. Its state follows from what it was told, so a journal restores it."""
+    """A search algorithm that proposes architectures, through an ask-and-tell interface.
 
-    Options: ClassVar[type] = NoOptions  # a dataclass of the keys in its config
-    parallel: ClassVar[bool] = True  # whether it may be asked while trials are pending
-    initial_sample: ClassVar[bool] = True  # whether random architectures come before its first proposal
+    The search calls `ask` for an architecture, trains it, and passes the outcome to `tell`. A subclass has to
+    implement only `ask`. Its state must follow from the trials that it was told, because a resumed search
+    rebuilds it by telling it the finished trials again.
+
+    Attributes:
+        Options: The dataclass that checks the keys of this searcher's config. An instance of it is `options`.
+        parallel: Whether `ask` may be called while other trials are still running.
+        initial_sample: Whether the search begins with random architectures, before the first `ask`
+            (Section 6.2.2). Their trials have the stage "initial".
+        space: The architectures that may be proposed.
+        history: Every finished trial with its outcome, in the order in which they were told.
+        scored: The entries of `history` that did not fail, and so have a validation logloss.
+
+    >>> class HillClimbing(Searcher):
+    ...     def ask(self, pending, rng):
+    ...         taken = self.taken(pending)
+    ...         if self.scored:
+    ...             best, _ = self.scored[self.losses().argmin()]
+    ...             for child in self.space.neighbours(best.architecture, 1, rng, taken):
+    ...                 return child
+    ...         return self.space.sample(rng, taken)
+    >>> from autoctr_cli.config.recipe import Recipe
+    >>> from autoctr_cli.nn.blocks.catalogue import block_types
+    >>> space = Space(block_types({"mlp": {"units": [32, 64]}, "fm": {}}), ("dense", "sparse"))
+    >>> searcher = HillClimbing(space, NoOptions())
+    >>> rng = np.random.default_rng(0)
+    >>> first = searcher.ask([], rng)
+    >>> searcher.tell(Trial(0, "search", first, Recipe(), seed=0), Outcome("ok", valid_logloss=0.45))
+    >>> searcher.ask([], rng) != first
+    True
+    """
+
+    Options: ClassVar[type] = NoOptions
+    parallel: ClassVar[bool] = True
+    initial_sample: ClassVar[bool] = True
 
     def __init__(self, space: Space, options: Any) -> None:
-        self.space, self.options = space, options
+        self.space = space
+        self.options = options
         self.history: list[tuple[Trial, Outcome]] = []
-        self.scored: list[tuple[Trial, Outcome]] = []  # the history without its failures
-        self._vectors: list[np.ndarray] = []
+        self.scored: list[tuple[Trial, Outcome]] = []
+        self._vectors: list[np.ndarray] = []  # those of the first entries of `scored`, computed on demand
 
     def tell(self, trial: Trial, outcome: Outcome) -> None:
+        """Record a finished trial, whether it succeeded or failed. An override must call `super().tell`."""
         self.history.append((trial, outcome))
         if outcome.status == "ok":
             self.scored.append((trial, outcome))
 
     @abstractmethod
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
-        """An admitted architecture that is neither told nor pending. `rng` is the only source of chance."""
+        """Return the next architecture to train: one that `space` admits and whose key is not `taken`.
+
+        `pending` holds the trials that are still running. Draw random numbers only from `rng`, so that the
+        search can be reproduced from its seed.
+        """
 
     def taken(self, pending: Sequence[Trial]) -> set[str]:
-        return {trial.architecture.key for trial in (*(told for told, _ in self.history), *pending)}
+        """Return the keys of all finished and `pending` architectures, which must not be proposed again."""
+        finished = [trial for trial, _ in self.history]
+        return {trial.architecture.key for trial in (*finished, *pending)}
 
     def losses(self) -> np.ndarray:
+        """Return the validation logloss of each entry of `scored`, with shape [trials]."""
         return np.array([outcome.valid_logloss for _, outcome in self.scored])
 
     def vectors(self) -> np.ndarray:
-        new = self.scored[len(self._vectors) :]
-        self._vectors += [self.space.vector(trial.architecture) for trial, _ in new]
+        """Return the architecture vector (Section 3.2) of each entry of `scored`, as [trials, entries]."""
+        not_yet_encoded = self.scored[len(self._vectors) :]
+        self._vectors += [self.space.vector(trial.architecture) for trial, _ in not_yet_encoded]
         return np.array(self._vectors)
 
 
 def read_searcher(config: Mapping[str, Any]) -> tuple[type[Searcher], Any]:
-    """The class that the `searcher` config group names, and its checked options."""
+    """Return the class that the `searcher` config group names, and its checked options.
+
+    The key `kind` is the name of a built-in searcher, or `package.module:Class`. The other keys fill that
+    class's `Options`.
+    """
     options = dict(config)
-    cls = find_class(str(options.pop("kind", "")), _BUILT_IN, Searcher, "searcher.kind")
-    return cls, parse(cls.Options, options, "searcher")
+    kind = str(options.pop("kind", ""))
+    searcher_class = find_class(kind, _BUILT_IN, Searcher, "searcher.kind")
+    return searcher_class, parse(searcher_class.Options, options, "searcher")

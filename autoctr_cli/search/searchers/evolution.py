@@ -1,4 +1,4 @@
-"""The paper's searcher: multi-objective evolution whose mutations a ranker guides."""
+"""The paper's own searcher: multi-objective evolution with mutations guided by a ranker (Section 4)."""
 
 import math
 from collections.abc import Sequence
@@ -11,35 +11,72 @@ from autoctr_cli.search.searchers.guider import GuidedSearcher
 from autoctr_cli.search.searchers.selection import parent_probabilities, survivors
 from autoctr_cli.search.trial import Trial
 
-_PARENT_TRIES = 10
+_PARENT_TRIES = 10  # parents without an untried neighbour, after which a random architecture is proposed
+_TRIALS_PER_SURVIVOR = 3  # a population that starts small grows by one member for so many trials
 
 
 class Evolution(GuidedSearcher):
-    """Evolution that mutates a survivor, drawn by its rank, and proposes the guider's best mutant."""
+    """The searcher `evo`. Each proposal is one turn of the loop in the paper's Figure 2.
+
+    1. Survivor selection (Section 4.1, Equation 1) picks a population from the finished trials, by their age,
+       their logloss and their cost.
+    2. Parent selection (Section 4.2, Equation 2) draws one member, and favours those with a low logloss.
+    3. Guided mutation (Section 4.3) generates untried neighbours that differ from the parent in one gene, and
+       proposes the one that the guider ranks highest.
+
+    Example::
+
+        searcher = Evolution(space, EvolutionOptions(population=50))
+        for trial, outcome in finished:
+            searcher.tell(trial, outcome)
+        child = searcher.ask([], rng)
+    """
 
     Options = EvolutionOptions
     options: EvolutionOptions
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+        """Return the guider's favourite mutant of a parent, or a random architecture if there is none."""
         taken = self.taken(pending)
         population = self.population()
-        for _ in range(_PARENT_TRIES if population else 0):
-            chances = parent_probabilities(len(population), self.options.intensity)
-            parent = population[rng.choice(len(population), p=chances)]
-            if children := self.space.neighbours(parent, self.options.neighbours, rng, taken):
-                return self.best_of(children, self.options.guider)
+        if population:
+            probabilities = parent_probabilities(len(population), self.options.intensity)
+            for _ in range(_PARENT_TRIES):
+                parent = population[rng.choice(len(population), p=probabilities)]
+                if children := self.space.neighbours(parent, self.options.neighbours, rng, taken):
+                    return self.best_of(children, self.options.guider)
         return self.space.sample(rng, taken)
 
     def population(self) -> list[Architecture]:
-        """The survivors, from the worst loss to the best."""
+        """Return the survivors of Equation 1, ordered from the highest logloss to the lowest.
+
+        That is the order of Equation 2's ranks. An architecture's cost is its multiply-accumulates per row.
+        """
         if not self.scored:
             return []
-        evolved = np.cumsum([trial.stage != "initial" for trial, _ in self.scored])
-        ages = evolved[-1] - evolved  # the initial architectures share one age
-        # A small budget has a small initial sample. The population starts at that size and grows.
-        initial = sum(trial.stage == "initial" for trial, _ in self.history)
-        size = min(self.options.population, max(initial, len(self.history) // 3, 1))
+        size = self._population_size()
+        # The age threshold q shrinks in proportion with the population p.
         max_age = (self.options.max_age or math.inf) * size / self.options.population
-        losses, costs = self.losses(), np.array([outcome.macs for _, outcome in self.scored])
-        kept = survivors(ages, losses, costs, size, max_age, self.options.weights)
-        return [self.scored[i][0].architecture for i in sorted(kept, key=lambda i: -losses[i])]
+        losses = self.losses()
+        costs = np.array([outcome.macs for _, outcome in self.scored])
+        positions = survivors(self._ages(), losses, costs, size, max_age, self.options.weights)
+        worst_first = sorted(positions, key=lambda position: -losses[position])
+        return [self.scored[position][0].architecture for position in worst_first]
+
+    def _ages(self) -> np.ndarray:
+        """Return, for each scored trial, how many evolved architectures were scored after it.
+
+        The initial sample does not count, so its architectures share one age, as Section 4.1 requires.
+        """
+        evolved_so_far = np.cumsum([trial.stage != "initial" for trial, _ in self.scored])
+        return evolved_so_far[-1] - evolved_so_far
+
+    def _population_size(self) -> int:
+        """Return the present size of the population, which is at most `options.population`.
+
+        A small budget has a smaller initial sample than the paper's. The population starts at the size of
+        that sample and then grows, so that survivor selection still discards something in a short search.
+        """
+        initial_count = sum(trial.stage == "initial" for trial, _ in self.history)
+        grown_size = len(self.history) // _TRIALS_PER_SURVIVOR
+        return min(self.options.population, max(initial_count, grown_size, 1))

@@ -1,4 +1,4 @@
-"""Random search."""
+"""Random search, the simplest of the paper's baseline searchers (Appendix B.1)."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,8 @@ from autoctr_cli.search.trial import Trial
 
 
 class RandomSearch(Searcher):
-    """A searcher that samples the space, and learns nothing."""
+    """The searcher `random`. It draws the genes of every block at random, and ignores all scores."""
 
     def ask(self, pending: Sequence[Trial], rng: np.random.Generator) -> Architecture:
+        """Return a random architecture that is neither finished nor running."""
         return self.space.sample(rng, self.taken(pending))

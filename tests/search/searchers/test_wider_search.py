@@ -58,7 +58,7 @@ def test_a_searcher_learns_to_leave_out_a_harmful_column(kind):
             Trial(number, "initial" if initial else "search", found, Recipe(), 0), Outcome("ok", loss)
         )
     if kind == "rl":
-        chances = dict(zip(searcher.space.droppable, searcher.controller.drops.tolist(), strict=True))
+        chances = dict(zip(searcher.space.droppable, searcher.controller.drop_logits.tolist(), strict=True))
         assert max(chances, key=chances.get) == "noise"
     else:
         assert sum(each.drop == ("noise",) for each in told(searcher)[-30:]) > 20
