@@ -1,4 +1,9 @@
-"""Find, train and ship the best neural click-through-rate model for a click log."""
+"""Find, train and ship the best neural click-through-rate model for a click log.
+
+This module is the Python interface: `fit` trains a model, `load` opens a saved one, and `AutoCTRClassifier`
+offers the same as a scikit-learn estimator. Importing it is quick, because torch and scikit-learn are
+imported only once one of these is used.
+"""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -21,10 +26,24 @@ def fit(
     out: str | os.PathLike[str] | None = None,
     **keys: Any,
 ) -> "Predictor":
-    """Run `autoctr fit` on a pandas, polars or Arrow table, or on a path, and open its model.
+    """Search for a model and train it, as the command `autoctr fit` does, and return it ready to predict.
 
-    Other arguments are keys of the data set, such as `time` and `user`, and of the command, such as `seed`
-    and `limits={"macs": 100_000}`. `out` keeps the run, with its report and its scores.
+    Args:
+        data: The click log, as a pandas, polars or Arrow table, or as a path.
+        label: The name of the column to predict, or a list of names for a multi-label model.
+        minutes: The time budget, or None for no limit on time.
+        out: A new folder in which to keep the run, with its model, its scores and its report. Without it, the
+            run goes into a temporary folder that lasts only as long as the returned model.
+        keys: Any other keys of the data set, such as `time` and `user`, or of the command, such as `seed`. A
+            group of keys is given as a dict, as in `limits={"macs": 100_000}`.
+
+    Raises:
+        UserError: The data or a key cannot be used. The message says how to correct it.
+
+    Example::
+
+        model = autoctr_cli.fit(log, label="click", time="timestamp", minutes=10, out="runs/model")
+        probabilities = model.predict(new_rows)
     """
     from autoctr_cli.api import fitting
 
@@ -32,7 +51,8 @@ def fit(
 
 
 def __getattr__(name: str) -> Any:
-    if name == "AutoCTRClassifier":  # it brings in scikit-learn and torch
+    """Import `AutoCTRClassifier` only when it is asked for, because it brings in scikit-learn and torch."""
+    if name == "AutoCTRClassifier":
         from autoctr_cli.api.classifier import AutoCTRClassifier
 
         return AutoCTRClassifier
@@ -40,10 +60,19 @@ def __getattr__(name: str) -> Any:
 
 
 def load(folder: str | os.PathLike[str], *, before_test: bool = False) -> "Predictor":
-    """Open the model that `fit` or `final-fit` wrote, to `predict` on tables or dicts.
+    """Open a saved model, whose `predict` takes tables or dicts.
 
-    With `before_test`, a live memory is the one that the test rows began with, so that they can be replayed.
+    Args:
+        folder: The folder that `fit` or `final-fit` wrote.
+        before_test: This matters only for a model with a live memory, that is, point-in-time counts and
+            histories that it keeps up to date. If True, the memory is as it was before the first test row, so
+            that the test rows can be replayed without seeing their own labels.
+
+    Example::
+
+        model = autoctr_cli.load("runs/model")
+        probabilities = model.predict([{"user": "u1", "item": "i7"}])
     """
-    from autoctr_cli.model.predictor import Predictor  # it brings in torch, which `--help` does without
+    from autoctr_cli.model.predictor import Predictor  # it imports torch, which would slow down `--help`
 
     return Predictor(folder, before_test)

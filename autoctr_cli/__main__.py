@@ -1,4 +1,8 @@
-"""Run the command line as `python -m autoctr_cli`, and where only the runtime is installed."""
+"""The entry point of `python -m autoctr_cli`, and of the `autoctr` script of the runtime-only package.
+
+That package has all of autoctr's code, but only the dependencies that scoring an exported bundle needs. Most
+commands therefore fail there on an import, and this module turns that failure into advice.
+"""
 
 import sys
 from importlib.util import find_spec
@@ -6,21 +10,24 @@ from importlib.util import find_spec
 from autoctr_cli.core import extras
 from autoctr_cli.core.errors import UserError
 
+_USER_ERROR_STATUS = 2  # the exit status with which the command line reports any `UserError`
+
 
 def main() -> None:
+    """Run the command line. If only the runtime is installed and a module is missing, say what to install."""
     try:
         from autoctr_cli.cli import main as command_line
 
         command_line.main()
     except ModuleNotFoundError as error:
-        if find_spec("torch"):
+        if find_spec("torch"):  # this is a full installation, so the error is a real fault
             raise
-        print(f"Error: {_runtime_problem(error)}", file=sys.stderr)
-        sys.exit(2)
+        print(f"Error: {_what_to_install(error)}", file=sys.stderr)
+        sys.exit(_USER_ERROR_STATUS)
 
 
-def _runtime_problem(error: ModuleNotFoundError) -> str:
-    """Say what to install where the runtime alone cannot run a command."""
+def _what_to_install(error: ModuleNotFoundError) -> str:
+    """Return advice for a command that the runtime-only package could not run, because of `error`."""
     if sys.argv[1:2] == ["serve"]:
         try:
             modules = (*extras.COMMAND_LINE_MODULES, *extras.SERVER_MODULES)

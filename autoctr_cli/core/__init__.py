@@ -1,1 +1,4 @@
-"""What every package builds on: errors, checked dataclasses, atomic files, seeds, metrics and progress."""
+"""The small tools that every other package builds on: errors, checked dataclasses, atomic files and the like.
+
+Nothing here imports another package of autoctr, or torch or LightGBM.
+"""

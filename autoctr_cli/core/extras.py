@@ -1,7 +1,8 @@
-"""The optional packages, and the one error that says how to install those that are missing.
+"""Check for optional packages, and tell the user how to install those that are missing.
 
-autoctr is on no package index, so `pip install autoctr[...]` could fetch a stranger's package. The error
-names the packages themselves, which works in any folder, and also where only the runtime is installed.
+autoctr is on no package index, so advising `pip install autoctr[...]` could fetch a stranger's package. The
+error names the missing packages themselves. That command works in any folder, and also where only the runtime
+is installed.
 """
 
 import importlib.util
@@ -26,22 +27,28 @@ REQUIREMENTS = {
     "onnxscript": "onnxscript>=0.6",
     "prometheus_client": "prometheus-client>=0.27",
     "rich": "rich>=13.7",
-    "uvicorn": "uvicorn>=0.58,<0.59",  # serve/connections.py extends its HTTP protocol, which is not public
+    "uvicorn": "uvicorn>=0.58,<0.59",  # pinned, because the server extends its private HTTP protocol class
     "yaml": "pyyaml>=6",
 }
 SERVER_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn")
-COMMAND_LINE_MODULES = ("hydra", "omegaconf", "rich", "yaml")  # the runtime has them only as an extra
+COMMAND_LINE_MODULES = ("hydra", "omegaconf", "rich", "yaml")  # optional where only the runtime is installed
 
 
 def require(*modules: str, purpose: str, extra: str) -> None:
-    """Raise a `UserError` unless all `modules` can be imported. `purpose` is the subject of its sentence."""
+    """Raise a `UserError` with an install command unless all `modules` are installed.
+
+    Args:
+        modules: Names to import, each a key of `REQUIREMENTS`. They are looked for, but not imported.
+        purpose: What needs them, as the subject of the message's first sentence, such as "Serving".
+        extra: The name of the extra in `pyproject.toml` that has them.
+    """
     missing = [module for module in modules if not importlib.util.find_spec(module)]
     if missing:
         raise missing_extra(*missing, purpose=purpose, extra=extra)
 
 
 def missing_extra(*modules: str, purpose: str, extra: str) -> UserError:
-    """Word the error for modules that are known to be missing."""
+    """Return the error that `require` would raise, for `modules` that are already known to be missing."""
     # Double quotes mean the same to a POSIX shell and to those of Windows.
     requirements = " ".join(f'"{REQUIREMENTS[module]}"' for module in modules)
     python = "python" if sys.platform == "win32" else shlex.quote(sys.executable)

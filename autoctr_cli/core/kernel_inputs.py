@@ -1,8 +1,9 @@
-"""A digest of everything that numba builds into a kernel's machine code.
+"""A digest of everything that numba builds into the machine code of a compiled function, or *kernel*.
 
-numba copies the constants and the functions that a kernel names into the compiled code, but its cache
-watches only the kernel's own file. This digest follows those names into other files. It covers nothing else,
-so an edit beside an imported constant compiles nothing again.
+numba copies the constants and the functions that a kernel uses into its machine code, but its disk cache
+notices changes only to the kernel's own file. After an imported constant changed, it would load stale code.
+So this digest, which follows the kernel's names into other files, is added to the cache's key. It covers only
+what those names lead to, so an unrelated edit in such a file causes no recompilation.
 """
 
 import functools
@@ -18,19 +19,23 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
-# The cache's key has the versions of numba and Python, and numba has its own code for NumPy's functions.
+# Names are not followed into these packages. numba's own key has the versions of numba and Python, and numba
+# replaces NumPy's functions with its own implementations.
 _COMPILER_PACKAGES = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
 _CONSTANT_TYPES = (bool, int, float, complex, str, bytes, slice, np.generic, np.dtype)
 
 
 def inputs_digest(*roots: Any) -> str:
-    """Hash the given functions or types, and every constant and function that they reach by name."""
+    """Return a hex digest of these kernels or numba types, and of all constants and functions they use."""
     facts = _describe(roots, visited=set())
     return hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
 def _describe(value: Any, visited: set[Any]) -> Iterator[str]:
-    """Yield lines of text that differ whenever `value` would compile differently."""
+    """Yield lines of text that differ whenever `value` would compile differently.
+
+    `visited` collects the functions that have been described, so that a recursive one does not loop for ever.
+    """
     if isinstance(value, Enum):
         yield from _describe((type(value), value.value), visited)
     elif isinstance(value, _CONSTANT_TYPES):
@@ -58,9 +63,10 @@ def _describe(value: Any, visited: set[Any]) -> Iterator[str]:
 
 
 def _describe_extension(value: Any, visited: set[Any]) -> Iterator[str]:
-    """Describe an intrinsic, a plain function or a type.
+    """Describe a numba intrinsic, an uncompiled function, a class, or an instance by its class.
 
-    Its whole file counts, because that may register overloads and operators to which no name leads.
+    The whole file that defines it counts, because that file may register overloads and operators with numba,
+    which no name in the kernel leads to.
     """
     definition = value if hasattr(value, "__name__") else type(value)
     module_name = getattr(definition, "__module__", None) or "builtins"
@@ -73,6 +79,7 @@ def _describe_extension(value: Any, visited: set[Any]) -> Iterator[str]:
 
 
 def _describe_function(function: FunctionType, visited: set[Any]) -> Iterator[str]:
+    """Describe a function's bytecode, defaults and closure, and the globals that it uses."""
     yield function.__qualname__
     if function in visited:
         return
@@ -86,7 +93,11 @@ def _describe_function(function: FunctionType, visited: set[Any]) -> Iterator[st
 def _describe_named(
     names: list[str], namespace: dict[str, Any], visited: set[Any], modules_above: tuple[ModuleType, ...]
 ) -> Iterator[str]:
-    """Describe what `names` mean in `namespace`, and in the modules among them, as in `fields.MISSING`."""
+    """Describe the values that `names` have in `namespace`.
+
+    Bytecode lists `fields.MISSING` as two separate names, so all of `names` are also looked up in any module
+    among those values. `modules_above` are the modules that led here, which are not entered again.
+    """
     for name in names:
         if name not in namespace:
             continue
@@ -98,7 +109,7 @@ def _describe_named(
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
-    """Yield the globals and attributes that the code and its inner functions name."""
+    """Yield the names of the globals and attributes that the code and its inner functions use."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -111,6 +122,7 @@ def _belongs_to_compiler(module_name: str) -> bool:
 
 @functools.cache
 def _source_digest(module_name: str) -> str:
+    """Return the SHA-256 of an imported module's file, or a fixed text if it has none."""
     file_name = getattr(sys.modules.get(module_name), "__file__", None)
     if file_name is None or not Path(file_name).is_file():
         return "no source"

@@ -1,6 +1,7 @@
-"""Let go of the data cache's memory-mapped files, so that they can be deleted.
+"""Unmap the data cache's memory-mapped files, so that a temporary cache can be deleted.
 
-Windows refuses to delete or replace a mapped file. Other systems keep its disk space until it is unmapped.
+Windows refuses to delete or replace a mapped file, and other systems keep its disk space until it is
+unmapped. A file stays mapped while any array refers to it, including one that a memoised function remembers.
 """
 
 import functools
@@ -13,15 +14,18 @@ from typing import ParamSpec, TypeVar, cast
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_clearers: list[Callable[[], None]] = []
+_cache_clearers: list[Callable[[], None]] = []  # one for each function that `cache_of_rows` has decorated
 
 
 def cache_of_rows(maxsize: int) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Like `functools.lru_cache`, for a function whose arguments or result may hold mapped rows."""
+    """Return a decorator like `functools.lru_cache(maxsize)`, whose cache `temporary_cache` can clear.
+
+    Use it for any function whose arguments or result may refer to memory-mapped rows.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         cached = functools.lru_cache(maxsize)(function)
-        _clearers.append(cached.cache_clear)
+        _cache_clearers.append(cached.cache_clear)
         return cast("Callable[Arguments, Result]", cached)
 
     return decorate
@@ -29,12 +33,12 @@ def cache_of_rows(maxsize: int) -> Callable[[Callable[Arguments, Result]], Calla
 
 @contextmanager
 def temporary_cache() -> Iterator[str]:
-    """Yield a folder for encoded data, which is unmapped and deleted after the block."""
-    # After a failure, its traceback still holds the rows. The failure matters more than the folder.
+    """Yield the path of a temporary folder for encoded data, which is unmapped and deleted afterwards."""
+    # If the block raises, the traceback may keep rows mapped. A failure to delete must not hide that error.
     with tempfile.TemporaryDirectory(prefix="autoctr-", ignore_cleanup_errors=True) as folder:
         try:
             yield folder
         finally:
-            for clear in _clearers:
+            for clear in _cache_clearers:
                 clear()
-            gc.collect()  # rows are also held by reference cycles
+            gc.collect()  # reference cycles keep rows mapped too

@@ -1,4 +1,4 @@
-"""Values that wait in a temporary file between the stages of encoding."""
+"""Park values in a temporary file, so that a log larger than memory can be processed in several passes."""
 
 import pickle
 import threading
@@ -9,12 +9,25 @@ T = TypeVar("T")
 
 
 class Spill:
-    """A file of pickles. It has no name and ends with this process, so nothing else can have written it."""
+    """An append-only store of pickled values in one open file. Several threads may use it at once.
+
+    The caller owns the file, which must be an anonymous temporary one. Unpickling from it is safe only
+    because no other process can have written it.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryFile() as file:
+    ...     handle = Spill(file).put([1, 2, 3])
+    ...     handle.get()
+    [1, 2, 3]
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lock, self._end = file, threading.Lock(), 0
+        self._file = file
+        self._lock = threading.Lock()  # all threads share the file's position
+        self._end = 0
 
     def put(self, value: T) -> "Spilled[T]":
+        """Write a value to the file, and return a handle that reads it back."""
         content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         with self._lock:
             start = self._file.seek(self._end)
@@ -22,6 +35,7 @@ class Spill:
         return Spilled(self, start, len(content))
 
     def read(self, start: int, size: int) -> bytes:
+        """Return `size` bytes of the file from the offset `start`."""
         with self._lock:
             self._file.seek(start)
             return self._file.read(size)
@@ -29,11 +43,12 @@ class Spill:
 
 @dataclass(frozen=True, slots=True)
 class Spilled(Generic[T]):
-    """The place of one value in a spill file."""
+    """A handle on one value in a `Spill`, as `Spill.put` returns it. It works while the file is open."""
 
     spill: Spill
-    start: int
-    size: int
+    start: int  # the value's offset in the file, in bytes
+    size: int  # in bytes
 
     def get(self) -> T:
+        """Read the value from the file. Each call returns a new copy."""
         return pickle.loads(self.spill.read(self.start, self.size))
