@@ -1,4 +1,9 @@
-"""Cells as category keys, numbers, labels and weights."""
+"""Interpret the raw cells of a chunk as category keys, numbers, labels and weights.
+
+A key is the one spelling of a categorical value: `123`, ` 123 ` and `123.0` all have the key `123`. Training
+and scoring both read cells here, so a value means the same whichever file format it arrives in. A cell that
+cannot be read raises a `UserError` that names its file, row and column.
+"""
 
 import contextlib
 import functools
@@ -21,11 +26,11 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import dictionary_encode, may_hold
 
 T = TypeVar("T", bound=Sized)
-Reader = Callable[[Chunk, str], T]
+Reader = Callable[[Chunk, str], T]  # takes a chunk and a column's name, and returns one result for each row
 
-LARGEST = 1e30  # what infinity is read as
+LARGEST = 1e30  # numbers are clipped to this size, so that infinity becomes finite even as a float32
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-ROUNDED = r"^\d(\.\d+[eE]\+?|[eE]\+)\d+$"  # as a spreadsheet or a float shows a long id
+ROUNDED = r"^\d(\.\d+[eE]\+?|[eE]\+)\d+$"  # a long id that has lost digits, such as 1.23457E+11
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 # What people and reports write, in lower case, in place of a number or a time.
 NO_NUMBER = (
@@ -36,9 +41,10 @@ NO_NUMBER = (
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
 TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
-_SIZE = r"[$€£¥]?[\d.,]*\d"
-_SHOWN_NEGATIVE = rf"^(?:\x{{2212}}({_SIZE})|\(({_SIZE})\)|({_SIZE})-)$"
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_UNSIGNED = r"[$€£¥]?[\d.,]*\d"
+_SHOWN_NEGATIVE = rf"^(?:\x{{2212}}({_UNSIGNED})|\(({_UNSIGNED})\)|({_UNSIGNED})-)$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # such as 1,250, whose comma may or may not be a decimal one
+# The spellings of a binary label, in lower case.
 NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 CLICK = ("1", "+1", "true", "yes", "t", "y")
 _COMPARISONS: dict[str, np.ufunc] = {
@@ -53,37 +59,51 @@ _COMPARISONS: dict[str, np.ufunc] = {
 
 
 def by_value(chunk: Chunk, column: str, read: Reader[T]) -> tuple[T, np.ndarray]:
-    """`read` of the column's distinct cells, and each row's position among them. Logs repeat themselves."""
-    coded = cells = chunk.columns[column]
+    """Apply `read` once to each distinct cell of a column, which saves time because logs repeat values.
+
+    Return the results and an index of shape [rows] into them, so `np.take(*by_value(...))` gives each row's
+    result. The results may hold repeats: a column of floats, for example, is read row by row.
+    """
+    cells = chunk.columns[column]
     if len(cells) == 1:
         return read(chunk, column), np.zeros(1, np.int32)
+    coded = cells
     if pa.types.is_string(cells.type) or pa.types.is_integer(cells.type):
         coded = dictionary_encode(cells, chunk.big)
     if pa.types.is_dictionary(coded.type) and not coded.null_count and len(coded.dictionary) <= len(coded):
         distinct = replace(
             chunk, rows=chunk.rows[: len(coded.dictionary)], columns={column: coded.dictionary}
         )
-        with contextlib.suppress(UserError):  # the whole column is refused too, and by the right row
+        # An error here would name the wrong row. Reading the whole column raises it with the right one.
+        with contextlib.suppress(UserError):
             return read(distinct, column), coded.indices.to_numpy()
     return read(chunk, column), np.arange(len(cells))
 
 
 def keys(chunk: Chunk, column: str) -> pa.Array:
-    """Return category keys: trimmed text, `123.0` and `1.23E2` as `123`, and `""` for a missing value."""
+    """Return each cell's category key: trimmed text, `123` for `123.0`, and `""` for a missing value.
+
+    >>> chunk = Chunk("log.csv", np.arange(3), {"ad": pa.array([" a", "7.0", "NULL"])}, Dialect("click"))
+    >>> keys(chunk, "ad").to_pylist()
+    ['a', '7', '']
+    """
     text = tidied(_texts(chunk, column), chunk.dialect, column)
     return durations.as_keys(text) if counts_seconds(chunk.dialect, column) else text
 
 
 def items(chunk: Chunk, column: str) -> lists.Items:
-    """The keys of the lists' items, without the missing ones, and the row of each."""
-    found, rows = _all_items(chunk, column)
-    found = keys(replace(chunk, rows=chunk.rows[rows], columns={column: found}), column)
-    present = pc.not_equal(found, "").to_numpy(zero_copy_only=False)
-    return found.filter(present), rows[present]
+    """Flatten a column of lists, and return the key and the row of each item that is not missing."""
+    raw_items, rows = _all_items(chunk, column)
+    item_keys = keys(replace(chunk, rows=chunk.rows[rows], columns={column: raw_items}), column)
+    present = pc.not_equal(item_keys, "").to_numpy(zero_copy_only=False)
+    return item_keys.filter(present), rows[present]
 
 
 def single_values(chunk: Chunk, column: str) -> pa.Array:
-    """Take each value out of its list, as in ["u3"]. Cells that are no lists stay as they are."""
+    """Unwrap lists of one value, such as `["u3"]`, in a column that had single values in training.
+
+    An empty list becomes null, a longer list is refused, and a cell that is not a list stays as it is.
+    """
     cells = values.canonical(chunk.columns[column])
     problem = "is a list of several values, where training had one. Give one value in each row."
     if lists.is_list(cells):
@@ -107,8 +127,9 @@ def has_lists(cells: pa.Array) -> bool:
 
 
 def list_separator(dialect: Dialect, column: str) -> str:
-    own = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
-    return next(own, dialect.list_separator)
+    """Return the text between the items of a column's lists: its own separator, or else the default."""
+    overrides = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
+    return next(overrides, dialect.list_separator)
 
 
 def counts_seconds(dialect: Dialect, column: str) -> bool:
@@ -122,6 +143,7 @@ def is_literal(dialect: Dialect, column: str) -> bool:
 
 
 def _all_items(chunk: Chunk, column: str) -> lists.Items:
+    """Flatten typed lists or lists written as text, and return each raw item with its row."""
     cells = chunk.columns[column]
     if lists.is_list(cells):
         return lists.flattened(values.with_plain_layout(cells))
@@ -132,6 +154,7 @@ def _all_items(chunk: Chunk, column: str) -> lists.Items:
 
 
 def _texts(chunk: Chunk, column: str) -> pa.Array:
+    """Return a column's cells as text that is not yet tidied, or refuse a type that has no text form."""
     as_counts = fold(column) in map(fold, chunk.dialect.unit_counts)
     try:
         return values.as_text(chunk.columns[column], as_counts)
@@ -140,7 +163,11 @@ def _texts(chunk: Chunk, column: str) -> pa.Array:
 
 
 def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
-    """Give each value one spelling, which is its key."""
+    """Normalise text into keys, so that each value has one spelling.
+
+    Padding goes, whole numbers lose their decimals and exponents, and `spellings` replaces words such as
+    `NULL` and `TRUE`. `column` selects the exceptions that the dialect makes for single columns.
+    """
     text = text.fill_null("") if text.null_count else text
     if may_hold(text, b"\0") and not is_literal(dialect, column):
         text = pc.ascii_rtrim(text, "\0 ")  # as ClickHouse and NumPy pad text of a fixed width
@@ -151,16 +178,17 @@ def tidied(text: pa.Array, dialect: Dialect, column: str) -> pa.Array:
             text = values.without_exponents(text)
     if may_hold(text, b"E") and pc.starts_with(text, "0E-").true_count:
         text = pc.replace_substring_regex(text, r"^0E-\d+$", "0")  # the zero of a decimal type
-    if respelt := spellings(dialect, column):
-        written, meant = _lookup(tuple(respelt.items()))
-        found = pc.index_in(text, options=written)
-        if found.null_count < len(found):
-            text = pc.coalesce(meant.take(found), text)
+    if replacements := spellings(dialect, column):
+        written, meant = _lookup(tuple(replacements.items()))
+        matches = pc.index_in(text, options=written)
+        if matches.null_count < len(matches):
+            text = pc.coalesce(meant.take(matches), text)
     return text
 
 
 @functools.cache
 def _lookup(pairs: tuple[tuple[str, str], ...]) -> tuple[pc.SetLookupOptions, pa.Array]:
+    """Turn (spelling, key) pairs into Arrow's lookup set of the spellings and an array of the keys."""
     written, meant = map(pa.array, zip(*pairs, strict=True))
     return pc.SetLookupOptions(written), meant
 
@@ -173,22 +201,28 @@ def spellings(dialect: Dialect, column: str) -> dict[str, str]:
 
 
 def numeric_columns(chunk: Chunk, names: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """`by_value` of each one's numbers. A name that repeats is that of a vector, with as many numbers."""
+    """Yield (numbers, each row's index into them) for each entry of `names`, as `by_value` returns them.
+
+    A name that occurs n times in succession is a column of vectors of n numbers. It yields one pair for each
+    component.
+    """
     for name, repeats in itertools.groupby(names):
-        if (width := len(list(repeats))) == 1:
+        width = len(list(repeats))
+        if width == 1:
             yield by_value(chunk, name, numbers)
         else:
-            found, codes = by_value(chunk, name, functools.partial(vectors, width=width))
-            yield from ((each, codes) for each in np.ascontiguousarray(found.T))
+            matrix, codes = by_value(chunk, name, functools.partial(vectors, width=width))
+            yield from ((component, codes) for component in np.ascontiguousarray(matrix.T))
 
 
 def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
-    """[rows, width], with NaN for an empty list."""
+    """Read lists of `width` numbers as float64 [rows, width]. An empty list gives a row of NaN."""
     entries, rows = _all_items(chunk, column)
     if pa.types.is_floating(entries.type):  # the shortest decimals of an embedding would cost much time
         entries = entries.cast(pa.float64())
     parsed = numbers(replace(chunk, rows=chunk.rows[rows], columns={column: entries}), column)
-    lengths, filled = (np.bincount(rows, each, len(chunk)) for each in (None, ~np.isnan(parsed)))
+    lengths = np.bincount(rows, minlength=len(chunk))
+    filled = np.bincount(rows, weights=~np.isnan(parsed), minlength=len(chunk))
     chunk.refuse_any(
         column, (lengths != width) & (filled > 0), f"is not a list of {width} numbers, as others are."
     )
@@ -198,7 +232,7 @@ def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
 
 
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
-    """Finite float64 values, with NaN for a missing one."""
+    """Read a column as finite float64 [rows], with NaN for a missing value. Durations become seconds."""
     if counts_seconds(chunk.dialect, column):
         return _seconds(chunk, column)
     cells = values.canonical(chunk.columns[column])
@@ -213,20 +247,27 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
 
 
 def labels(chunk: Chunk, column: str, is_count: bool, positive: Rule | None = None) -> np.ndarray:
+    """Read a binary label as uint8 [rows], with 1 for a click.
+
+    `positive` says which values are clicks, either as a comparison such as `>=4` or by listing them. If it is
+    None and `is_count` is set, any count above 0 is a click. Otherwise each cell must be a spelling in
+    `CLICK` or `NO_CLICK`.
+    """
     if positive is not None:
         return np.take(*by_value(chunk, column, lambda part, name: _positives(part, name, positive)))
     return np.take(*by_value(chunk, column, lambda part, name: _labels(part, name, is_count)))
 
 
 def weights(chunk: Chunk, column: str) -> np.ndarray:
-    found = np.take(*by_value(chunk, column, numbers))
-    chunk.refuse_any(
-        column, ~((found >= 0) & (found < LARGEST)), "is not a weight. Use a number of 0 or more."
-    )
-    return found.astype(np.float32)
+    """Read row weights as float32 [rows], and refuse any that is missing, negative or infinite."""
+    row_weights = np.take(*by_value(chunk, column, numbers))
+    is_valid = (row_weights >= 0) & (row_weights < LARGEST)
+    chunk.refuse_any(column, ~is_valid, "is not a weight. Use a number of 0 or more.")
+    return row_weights.astype(np.float32)
 
 
 def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
+    """Read a label that has no `dataset.positive` rule: a count of clicks, or a usual binary spelling."""
     if is_count:
         counts = numbers(chunk, column)
         chunk.refuse_any(column, ~(counts >= 0), "is not a count of clicks.")
@@ -239,28 +280,29 @@ def _labels(chunk: Chunk, column: str, is_count: bool) -> np.ndarray:
     )
     chunk.refuse_any(column, position.is_null(), f"is not a label. {cure}")
     spelling = position.to_numpy()
-    zeros, negatives = (spelling == NO_CLICK.index(text) for text in ("0", "-1"))
+    zeros = spelling == NO_CLICK.index("0")
+    negatives = spelling == NO_CLICK.index("-1")
     chunk.refuse_any(column, negatives & zeros.any(), "is a third label beside 0 and 1. Use only two.")
     return (spelling >= len(NO_CLICK)).astype(np.uint8)
 
 
 def _positives(chunk: Chunk, column: str, positive: Rule) -> np.ndarray:
-    """A comparison of numbers, or values in any letter case."""
+    """Apply a `dataset.positive` rule: a numeric comparison, or values that match in any letter case."""
     text = pc.utf8_lower(keys(chunk, column))
     chunk.refuse_any(column, pc.equal(text, ""), "is not a label. Fill it in, or remove the row.")
     if not (isinstance(positive, str) and is_comparison(positive)):
         named = pa.array([positive] if isinstance(positive, str) else positive, pa.string())
         clicks = tidied(named, chunk.dialect, column)
         return pc.is_in(text, pc.utf8_lower(clicks)).to_numpy(zero_copy_only=False).astype(np.uint8)
-    if not (
-        rule := re.fullmatch(rf" *({'|'.join(_COMPARISONS)}) *([+-]?\d*\.?\d+(?:e[+-]?\d+)?) *", positive)
-    ):
+    rule = re.fullmatch(rf" *({'|'.join(_COMPARISONS)}) *([+-]?\d*\.?\d+(?:e[+-]?\d+)?) *", positive)
+    if not rule:
         raise UserError(
             f"dataset.positive: {positive!r} is neither a comparison such as >=4 nor a list of values."
         )
-    found = numbers(chunk, column)
-    chunk.refuse_any(column, np.isnan(found), f"is not a number, which dataset.positive={positive} needs.")
-    return _COMPARISONS[rule[1]](found, float(rule[2])).astype(np.uint8)
+    operator, threshold = rule.groups()
+    amounts = numbers(chunk, column)
+    chunk.refuse_any(column, np.isnan(amounts), f"is not a number, which dataset.positive={positive} needs.")
+    return _COMPARISONS[operator](amounts, float(threshold)).astype(np.uint8)
 
 
 def with_minus_signs(text: pa.Array) -> pa.Array:
@@ -269,7 +311,10 @@ def with_minus_signs(text: pa.Array) -> pa.Array:
 
 
 def _seconds(chunk: Chunk, column: str) -> np.ndarray:
-    """A bare number is refused, since it may be seconds, or the milliseconds of pandas' `to_json`."""
+    """Read a column of durations as seconds.
+
+    A bare number other than 0 is refused, since it may be seconds, or the milliseconds of pandas' `to_json`.
+    """
     text = keys(chunk, column)
     seconds = durations.seconds(text)
     is_missing = pc.is_in(pc.ascii_lower(text), pa.array(NO_NUMBER)).to_numpy(False)
@@ -279,6 +324,10 @@ def _seconds(chunk: Chunk, column: str) -> np.ndarray:
 
 
 def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
+    """Parse what Arrow's cast rejects: words for a missing value, truth values, decimal commas and (1.50).
+
+    If every comma could also separate thousands, as in 1,250, the column is ambiguous and is refused.
+    """
     text = with_minus_signs(pc.ascii_lower(keys(chunk, column)))
     text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))

@@ -1,7 +1,8 @@
-"""What the log of a local Delta table says of its files, as `deltalake` reads it.
+"""Read the transaction log of a local Delta table, through the optional `deltalake` package.
 
-The files themselves are streamed like any other Parquet file. The log adds which of them are live, their
-partition values, the rows that deletion vectors have removed, and the names of mapped columns.
+The table's files are streamed like any other Parquet file. The log adds which of them are live (part of the
+latest version), their partition values, the rows that deletion vectors have removed, and the names of mapped
+columns.
 """
 
 import hashlib
@@ -39,10 +40,10 @@ SchemaField = Mapping[str, Any]  # a field of the table's schema, in the JSON fo
 
 @dataclass(frozen=True)
 class ColumnMapping:
-    """The names of a table's columns, where its files know them by a physical name or by an id."""
+    """Translates the columns of a Delta table's files, which have physical names or ids, to their names."""
 
-    mode: str  # "name" or "id"
-    fields: list[SchemaField]
+    mode: str  # whether a file's column is matched by physical "name" or by "id"
+    fields: list[SchemaField]  # the table's current schema
 
     def name_of(self, stored: pa.Field) -> str | None:
         """Return the name of a file's column, or None if the table has dropped the column."""
@@ -56,6 +57,7 @@ class ColumnMapping:
     def _renamed(
         self, stored_fields: Iterable[pa.Field], columns: list[pa.Array], fields: list[SchemaField]
     ) -> dict[str, pa.Array]:
+        """Return the columns by their names in `fields`, without dropped ones. Structs are renamed too."""
         renamed = {}
         for stored, cells in zip(stored_fields, columns, strict=True):
             field = self._find(stored, fields)
@@ -68,6 +70,7 @@ class ColumnMapping:
         return renamed
 
     def _find(self, stored: pa.Field, fields: list[SchemaField]) -> SchemaField | None:
+        """Return the schema's field for a file's column, or None if the schema has none."""
         if self.mode == "id":
             key = "delta.columnMapping.id"
             wanted = int((stored.metadata or {}).get(b"PARQUET:field_id", -1))
@@ -79,15 +82,18 @@ class ColumnMapping:
 
 @dataclass(frozen=True)
 class DeltaFile:
-    """A live file of a Delta table."""
+    """What the log of a Delta table says about one of its live files."""
 
-    table: Path
-    partition: dict[str, str | None]
+    table: Path  # the table's root folder
+    partition: dict[str, str | None]  # the value of each partition column, as text
     deleted_rows: np.ndarray  # positions in the file, from 0
     mapping: ColumnMapping | None
 
     def digest(self) -> str:
-        """Identify what changes the rows of a file whose bytes stay the same. It is empty if nothing does."""
+        """Return a hash of the deleted rows and the column mapping, or `""` if the file has neither.
+
+        Both can change while the file's bytes stay the same, so a checksum of the data must include this.
+        """
         if not (len(self.deleted_rows) or self.mapping):
             return ""
         return hashlib.sha256(self.deleted_rows.tobytes() + repr(self.mapping).encode()).hexdigest()
@@ -150,6 +156,7 @@ def _read_log(table: Path) -> dict[Path, DeltaFile]:
 
 
 def _check_features(table: Path, features: list[str], fields: list[SchemaField]) -> None:
+    """Refuse a table that needs a reader feature, or has a column type, that is not supported here."""
     if unknown := sorted(set(features) - _READER_FEATURES):
         raise _unreadable(table, f"it needs the reader feature {unknown[0]!r}")
     for field in fields:
@@ -158,7 +165,7 @@ def _check_features(table: Path, features: list[str], fields: list[SchemaField])
 
 
 def _inside(table: Path, uri: str) -> Path:
-    """Return the place in the table's folder of a file that the log names. Nothing outside it is opened."""
+    """Return the relative path of a file that the log names, and refuse one outside the table's folder."""
     parts = urlsplit(uri)
     if parts.scheme in ("", "file") and not parts.netloc:
         path = table / (url2pathname(parts.path) if parts.scheme else unquote(uri))
@@ -168,6 +175,7 @@ def _inside(table: Path, uri: str) -> Path:
 
 
 def _deleted_rows(table: Path, log: Any, actions: pa.Table) -> dict[Path, np.ndarray]:
+    """Return the positions of the deleted rows, from 0, for each file that has a deletion vector."""
     if "deletionVectors" not in (log.protocol().reader_features or []):
         return {}
     if "deletion_vector" in actions.column_names:

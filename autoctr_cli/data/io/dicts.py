@@ -1,4 +1,8 @@
-"""Rows that are dicts of Python values, as columns of cells."""
+"""Turn rows that are Python dicts, such as those of a request to a server, into columns of cells.
+
+A request may have a context: one dict of the values that all its rows share, such as the user's. A row's own
+value wins over the context's.
+"""
 
 import functools
 import itertools
@@ -12,32 +16,41 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import objects
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
 from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.reader import Chunk, check_cells, locate
 
 Row = Mapping[str, Any]
-Columns = dict[str, list[Any]]  # each has a cell for each row, or one for them all
+Columns = dict[str, list[Any]]  # each list has a cell for each row, or a single cell that all rows share
 
-SOURCE = "The input"
-_LAYOUTS, _LAYOUT_CHARACTERS = 256, 20_000
-_LONG_CHARACTERS = 200
+SOURCE = "The input"  # what an error message says in place of a file's name
+# Callers choose the keys, so these two bound the memory that the cache of layouts can take.
+_MAX_CACHED_LAYOUTS = 256
+_MAX_CACHED_KEY_CHARACTERS = 20_000
+_LONG_CHARACTERS = 200  # text beyond this length is not worth copying into every row just to check it
+_SHOWN_KEYS = 5  # in an error message
 _PADDING = 60  # a key that is this much longer than every column's name cannot be one of them
 
 
-class _Place(NamedTuple):
+class _ColumnKeys(NamedTuple):
     """The keys under which the rows and the context of one request have a column."""
 
     column: str
-    row_keys: list[Any]  # several, if the rows differ in case or spacing
+    row_keys: list[Any]  # more than one if the rows differ in case or spacing
     context_key: Any  # None if the context lacks the column
-    misspelt: set[Any]  # the keys of either that are nearly the column's name
+    misspelt: set[Any]  # the keys, in the rows or the context, that look like typos of the column's name
 
 
 class DictReader:
-    """Finds the `needed` columns, and the `welcome` ones that are there, whatever their case and spacing.
+    """Picks a model's columns out of dicts, whatever the case and spacing of their keys.
 
-    Other keys are ignored, unless one stands in for a column whose name it nearly is.
+    The `needed` columns must occur in some row or in the context, unless the dialect calls them optional. The
+    `welcome` columns are read if they are there. Other keys are ignored, but a key that looks like a typo of
+    a column is refused in a row that lacks the column.
+
+    >>> reader = DictReader(Dialect("click"), needed=["user", "item"], welcome=["price"])
+    >>> reader.columns([{"Item": "a"}, {"Item": "b", "note": 1}], context={"user": 7})
+    {'user': [7], 'item': ['a', 'b']}
     """
 
     def __init__(self, dialect: Dialect, needed: Sequence[str], welcome: Sequence[str]) -> None:
@@ -46,21 +59,29 @@ class DictReader:
         self._optional = set(map(fold, dialect.optional))
         self._known = set(map(fold, [*self._names, dialect.label, *dialect.other_labels, *dialect.columns]))
         self._longest_key = max(map(len, self._names), default=0) + _PADDING
-        self._leaves = defaultdict[str, list[str]](list)  # of each record, as `user.age` is of `user`
+        # The columns within each nested record: the column `user.age` is a leaf of `user`.
+        self._leaves = defaultdict[str, list[str]](list)
         for name in self._names:
             for parent in itertools.accumulate(name.split(".")[:-1], "{}.{}".format):
                 self._leaves[fold(parent)].append(name)
-        self._layouts: dict[tuple[Any, ...], list[_Place]] = {}
+        # A layout says under which keys each column is found. It is cached by the keys of the request.
+        self._layouts: dict[tuple[Any, ...], list[_ColumnKeys]] = {}
 
     def columns(self, rows: Sequence[Row], context: Row) -> Columns:
-        """A row that lacks a key has the context's cell, or else an empty one."""
+        """Return the cells of each column. A row that lacks a key gets the context's cell, or else None.
+
+        A column that no row has is returned as a single cell, which stands for all the rows.
+        """
         if self._leaves:
             context, *rows = (self._flattened(row) for row in (context, *rows))
-        keys = tuple(dict.fromkeys(itertools.chain.from_iterable(rows))), tuple(context)
-        if (layout := self._layouts.get(keys)) is None:
+        all_row_keys = tuple(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        keys = (all_row_keys, tuple(context))
+        layout = self._layouts.get(keys)
+        if layout is None:
             layout = self._layout(*keys)
-            if len(str(keys)) < _LAYOUT_CHARACTERS:
-                self._layouts = (self._layouts if len(self._layouts) < _LAYOUTS else {}) | {keys: layout}
+            if len(str(keys)) < _MAX_CACHED_KEY_CHARACTERS:
+                kept = self._layouts if len(self._layouts) < _MAX_CACHED_LAYOUTS else {}
+                self._layouts = kept | {keys: layout}  # a new dict, since other threads may read the old
         columns = {}
         read_keys = 0
         for place in layout:
@@ -75,16 +96,16 @@ class DictReader:
             elif row_keys:
                 spellings = set(row_keys)
                 columns[name] = [
-                    row.get(_one_key(name, [*spellings.intersection(row)]), shared) for row in rows
+                    row.get(_choose_key(name, [*spellings.intersection(row)]), shared) for row in rows
                 ]
             elif context_key is not None or name in self._needed:
                 columns[name] = [shared]
-        if context and read_keys < len(keys[0]):
+        if context and read_keys < len(all_row_keys):
             _refuse_unread(layout, rows)
         return columns
 
     def _flattened(self, row: Row) -> dict[Any, Any]:
-        """Name nested keys as JSON lines do. The leaves of a record that is None are missing values."""
+        """Flatten nested dicts into keys such as `user.age`. A record that is None has missing leaves."""
         return dict(self._flat_items(row, ""))
 
     def _flat_items(self, record: Row, prefix: str) -> Iterator[tuple[Any, Any]]:
@@ -98,7 +119,8 @@ class DictReader:
             else:
                 yield name, cell
 
-    def _layout(self, row_keys: tuple[Any, ...], context_keys: tuple[Any, ...]) -> list[_Place]:
+    def _layout(self, row_keys: tuple[Any, ...], context_keys: tuple[Any, ...]) -> list[_ColumnKeys]:
+        """Match a request's keys to the columns, and refuse the request if it lacks a needed column."""
         in_rows = self._by_folded_name(row_keys)
         in_context = self._by_folded_name(context_keys)
         misspelt = defaultdict[str, set[Any]](set)
@@ -109,21 +131,24 @@ class DictReader:
         layout = []
         for name in self._names:
             # A key that is exactly another column's name is not this column's, whatever its case.
-            own, shared = (
+            row_spellings, context_spellings = (
                 [key for key in keys.get(fold(name), ()) if key == name or key not in self._names]
                 for keys in (in_rows, in_context)
             )
-            is_given = bool(own or shared or misspelt[name])
+            is_given = bool(row_spellings or context_spellings or misspelt[name])
             if not is_given and name in self._needed and fold(name) not in self._optional:
+                given_keys = [str(key)[:SHOWN_CHARACTERS] for key in (*context_keys, *row_keys)]
                 try:
-                    locate(name, [str(key)[:60] for key in (*context_keys, *row_keys)], SOURCE)
+                    locate(name, given_keys, SOURCE)  # it raises an error that suggests the nearest key
                 except UserError as error:
                     raise UserError(f"{error} A missing value is None, or null in JSON.") from None
             if is_given or name in self._needed:
-                layout.append(_Place(name, own, _one_key(name, shared), misspelt[name]))
+                context_key = _choose_key(name, context_spellings)
+                layout.append(_ColumnKeys(name, row_spellings, context_key, misspelt[name]))
         return layout
 
     def _by_folded_name(self, keys: tuple[Any, ...]) -> dict[str, list[Any]]:
+        """Group the keys that differ only in case or spacing, and skip those too long to be a column."""
         grouped = defaultdict(list)
         for key in keys:
             if len(str(key)) <= self._longest_key:
@@ -136,12 +161,12 @@ class DictReader:
         return Misspellings(self._names, optional)
 
 
-def _one_key(name: str, spellings: list[Any]) -> Any:
+def _choose_key(name: str, spellings: list[Any]) -> Any:
     """Choose among the keys that one dict has for a column. Return None if it has none."""
     return spellings[locate(name, list(map(str, spellings)), SOURCE)] if spellings else None
 
 
-def _refuse_misspelt(place: _Place, rows: Sequence[Row], context: Row) -> None:
+def _refuse_misspelt(place: _ColumnKeys, rows: Sequence[Row], context: Row) -> None:
     """Refuse a key that nearly names the column, in a dict that lacks the column itself."""
     spellings = set(place.row_keys)
     in_context = [key for key in context if key in place.misspelt] if place.context_key is None else []
@@ -155,43 +180,47 @@ def _refuse_misspelt(place: _Place, rows: Sequence[Row], context: Row) -> None:
             raise UserError(f"{SOURCE}: {holder} {misspelt_key(place.column, key)}")
 
 
-def _refuse_unread(layout: list[_Place], candidates: Sequence[Row]) -> None:
-    """Refuse a candidate of whose keys none is read, since it would be scored as the context alone."""
+def _refuse_unread(layout: list[_ColumnKeys], candidates: Sequence[Row]) -> None:
+    """Refuse a row that has only keys that are not read, since it would be scored as the context alone."""
     read = {key for place in layout for key in place.row_keys}
     for number, candidate in enumerate(candidates):
         if read.isdisjoint(candidate) and candidate and read:
             raise UserError(
-                f"{SOURCE}: row {number} has only keys that the model does not read ({_some(candidate)}), "
-                f"where other rows have {_some(read)}. Rename them, or give None for a value that is missing."
+                f"{SOURCE}: row {number} has only keys that the model does not read "
+                f"({_example_keys(candidate)}), where other rows have {_example_keys(read)}. "
+                "Rename them, or give None for a value that is missing."
             )
 
 
-def _some(keys: Iterable[Any]) -> str:
-    return ", ".join(sorted(repr(str(key)[:60]) for key in itertools.islice(keys, 5)))
+def _example_keys(keys: Iterable[Any]) -> str:
+    return ", ".join(sorted(repr(str(key)[:SHOWN_CHARACTERS]) for key in itertools.islice(keys, _SHOWN_KEYS)))
 
 
 def listed(rows: Iterable[Row], what: str) -> list[Row]:
+    """Return the rows as a list, and refuse anything but dicts. Errors call the argument `what`."""
     if type(rows) is not list and (isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable)):
         raise UserError(f"{what} must be a list of dicts, not a {type(rows).__name__}.")
     rows = list(rows)
     if not all(issubclass(kind, Mapping) for kind in set(map(type, rows)) - {dict}):
-        number, row = next(each for each in enumerate(rows) if not isinstance(each[1], Mapping))
+        number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
         cure = 'A pandas frame gives them with to_dict("records").'
         raise UserError(f"{what} must be dicts, and row {number} is a {type(row).__name__}. {cure}")
     return rows
 
 
 def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:
-    """Rows are numbered by position, from 0."""
+    """Build a chunk of `count` rows, numbered from 0. A column of one cell is repeated in every row."""
     arrays = {name: _array(cells * (count // len(cells)), name) for name, cells in columns.items()}
-    check_cells(chunk := Chunk(SOURCE, np.arange(count), arrays, dialect))
+    chunk = Chunk(SOURCE, np.arange(count), arrays, dialect)
+    check_cells(chunk)
     return chunk
 
 
 def without_long_repeats(columns: Columns, count: int) -> Columns | None:
     """Keep each list or long text only in the first of the rows that share it. Return None if none is shared.
 
-    A context's cell is in every candidate's row, so these columns have the same faults in far less space.
+    A context's cell is repeated in all `count` rows. The result has the same invalid cells in far less space,
+    so it serves to find and report an error cheaply. It must not be scored.
     """
     thinned = {}
     is_thinner = False
@@ -208,6 +237,7 @@ def without_long_repeats(columns: Columns, count: int) -> Columns | None:
 
 
 def _array(cells: list[Any], name: str) -> pa.Array:
+    """Convert the cells of the column `name` to Arrow, and refuse dicts, deep nesting and invalid Unicode."""
     if any(issubclass(kind, Mapping) for kind in set(map(type, cells))):
         number = next(number for number, cell in enumerate(cells) if isinstance(cell, Mapping))
         raise UserError(f"{SOURCE}, row {number}, column {name!r}: a dict is neither text nor a number.")
@@ -218,5 +248,5 @@ def _array(cells: list[Any], name: str) -> pa.Array:
     except UnicodeError as error:
         text = getattr(error, "object", "")
         number = list(map(objects.as_text, cells)).index(text)
-        problem = f"{text[:60]!r} is not valid Unicode."
+        problem = f"{text[:SHOWN_CHARACTERS]!r} is not valid Unicode."
         raise UserError(f"{SOURCE}, row {number}, column {name!r}: {problem}") from None

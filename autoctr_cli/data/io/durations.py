@@ -1,4 +1,4 @@
-"""Durations as seconds, from the text that Python, pandas, polars, NumPy and databases write for them."""
+"""Read durations as seconds, from the text that Python, pandas, polars, NumPy and databases write."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 
 from autoctr_cli.data.io import temporal
 
-_LONGEST = 9e12  # seconds; about as many microseconds fit into an int64
-_NOT_A_DURATION = "nat"  # what pandas and NumPy write for a missing one, in lower case
+_MAX_SECONDS = 9e12  # the microseconds of a longer duration would not fit into an int64
+_GLANCE_CELLS = 10  # parsing these first rules out most columns at little cost
+_MISSING = "nat"  # what pandas and NumPy write for a missing one, in lower case
 
 # Each unit's length in seconds, and its spellings. Months and years have no fixed length.
 _UNITS = {
@@ -29,7 +30,7 @@ _ISO = (
     rf"(?:t(?:(?P<hours>-?{_NUMBER})h)?(?:(?P<minutes>-?{_NUMBER})m)?(?:(?P<seconds>-?{_NUMBER})s)?)?$"
 )
 _MAY_BE_A_CODE = r"^p?\d+ ?[wdhms]$"  # 3D, 30s and 5m are more often a format, an age and a length
-_MEASURED = r":|^-?p.*t"
+_MEASURED = r":|^-?p.*t"  # a clock such as 0:01:30, or the time part of ISO 8601
 
 
 def seconds(text: pa.Array) -> np.ndarray:
@@ -47,16 +48,17 @@ def seconds(text: pa.Array) -> np.ndarray:
 
 def as_keys(text: pa.Array) -> pa.Array:
     """Write each duration in one form, such as PT90S, and NaT as nothing. Other cells stay as they are."""
-    text = pc.if_else(pc.equal(pc.ascii_lower(text), _NOT_A_DURATION), "", text)
-    values = np.where(pc.equal(text, "0").to_numpy(False), 0, seconds(text)).clip(-_LONGEST, _LONGEST)
+    text = pc.if_else(pc.equal(pc.ascii_lower(text), _MISSING), "", text)
+    is_zero = pc.equal(text, "0").to_numpy(False)  # the one bare number that needs no unit
+    values = np.where(is_zero, 0, seconds(text)).clip(-_MAX_SECONDS, _MAX_SECONDS)
     microseconds = np.round(np.nan_to_num(values) * 1e6).astype(np.int64)
     typed = pa.array(microseconds, pa.duration("us"), mask=np.isnan(values))
     return pc.coalesce(temporal.as_text(typed), text)
 
 
 def are_durations(text: pa.Array) -> bool:
-    """Tell whether all of these filled cells are durations, and cannot well be codes."""
-    if not len(text) or np.isnan(seconds(text[:10])).any():
+    """Return whether all these non-empty cells are durations, and some cannot be a code such as `3D`."""
+    if not len(text) or np.isnan(seconds(text[:_GLANCE_CELLS])).any():
         return False
     text = pc.ascii_lower(text.unique())
     codes = pc.match_substring_regex(text, _MAY_BE_A_CODE)
@@ -64,12 +66,19 @@ def are_durations(text: pa.Array) -> bool:
 
 
 def are_measured(text: pa.Array) -> bool:
-    """Tell whether a program wrote these durations. A person's `7 days` may stand beside `lifetime`."""
+    """Return whether some duration is written as a program writes one, such as 0:01:30 or PT90S.
+
+    A person's `7 days` may be one choice of a menu, beside `lifetime`, and is then a category.
+    """
     return pc.match_substring_regex(text, _MEASURED, ignore_case=True).true_count > 0
 
 
 def _added_up(parts: pa.StructArray) -> np.ndarray:
-    """A sign holds for its own amount alone, as in Python's `-1 day, 23:59:00`, except before ISO's P."""
+    """Sum the regex groups of each duration into seconds.
+
+    A sign holds for its own amount alone, as in Python's `-1 day, 23:59:00`. Only the sign before the P of
+    ISO 8601 holds for the whole duration.
+    """
     groups = {field.name: group for field, group in zip(parts.type, parts.flatten(), strict=True)}
 
     def amount(name: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A table in memory as a chunk of cells."""
+"""Read a pandas, polars or Arrow table in memory as a chunk of cells."""
 
 from typing import Any
 
@@ -12,18 +12,18 @@ from autoctr_cli.data.io import nested, objects, values
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, locate
 
-_SOURCE = "The frame"
+_SOURCE = "The frame"  # what an error message says in place of a file's name
 
 
 def is_table(data: Any) -> bool:
-    """Accept pandas, polars, Arrow, and any other library that speaks Arrow's stream interface."""
+    """Return whether `data` is a pandas frame, or a table with Arrow's stream interface, as in polars."""
     return isinstance(data, pd.DataFrame) or (
         hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series)
     )
 
 
 def as_table(data: Any) -> pa.Table:
-    """A pandas frame's index is left out, and a column of several types becomes text."""
+    """Convert a table to Arrow. A pandas index is left out, and a column of mixed types becomes text."""
     if not is_table(data):
         raise TypeError(f"Give a path, or a pandas, polars or Arrow table, not a {type(data).__name__}.")
     frame = as_frame(data)
@@ -32,7 +32,7 @@ def as_table(data: Any) -> pa.Table:
 
 
 def as_rows(data: Any) -> list[dict[str, Any]]:
-    """Return a table's rows as dicts of canonical values."""
+    """Return a table's rows as dicts of canonical values (see `values`), with nested records flattened."""
     table = as_table(data)
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -43,6 +43,7 @@ def as_rows(data: Any) -> list[dict[str, Any]]:
 
 
 def as_frame(data: Any) -> pd.DataFrame | pa.Table:
+    """Return a pandas frame as it is, and any other table as an Arrow table."""
     if isinstance(data, pd.DataFrame):
         return data
     try:
@@ -54,19 +55,26 @@ def as_frame(data: Any) -> pd.DataFrame | pa.Table:
 
 
 def column_names(frame: pd.DataFrame | pa.Table) -> list[str]:
+    """Return the names of a frame's columns as text, since pandas also allows numbers and tuples."""
     return list(map(str, frame.columns if isinstance(frame, pd.DataFrame) else frame.column_names))
 
 
 def read_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect, wanted: list[str]) -> Chunk:
-    """Read the `wanted` columns, which may lie within records. Rows are numbered by position, from 0."""
+    """Read the `wanted` columns as one chunk, whose rows are numbered from 0.
+
+    A name such as `device.os` may lie within a column of records. A column that the frame lacks is refused,
+    unless the dialect calls it optional. It is then empty.
+    """
     names = column_names(frame)
     present = set(map(fold, names))
     optional = set(map(fold, dialect.optional))
     columns = {}
     for name in wanted:
-        if fold(name) not in present and (leaf := _leaf(frame, name)) is not None:
+        is_absent = fold(name) not in present
+        leaf = _leaf(frame, name) if is_absent else None
+        if leaf is not None:
             columns[name] = leaf
-        elif fold(name) not in present and fold(name) in optional:
+        elif is_absent and fold(name) in optional:
             columns[name] = pa.repeat("", len(frame))
         else:
             columns[name] = _column(frame, locate(name, names, _SOURCE))
@@ -86,6 +94,7 @@ def _leaf(frame: pd.DataFrame | pa.Table, wanted: str) -> pa.Array | None:
 
 
 def _column(frame: pd.DataFrame | pa.Table, position: int) -> pa.Array:
+    """Return the column at a position as a plain Arrow array."""
     if isinstance(frame, pa.Table):
         return values.decoded(frame.column(position))
     column = frame.iloc[:, position]

@@ -1,4 +1,4 @@
-"""Find the table that a file belongs to, and refuse the table formats that cannot be read."""
+"""Find the data-lake table that a file belongs to, and refuse the table formats that cannot be read."""
 
 import os
 import re
@@ -12,9 +12,10 @@ _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def find_table(folder: Path, is_table: Callable[[Path], bool]) -> tuple[Path, Path] | None:
-    """Return the nearest table at or above `folder`, and the way from there down to `folder`.
+    """Return the root of the nearest table at or above `folder`, and the path from there down to `folder`.
 
-    Data files may lie at any depth, and a symbolic link may lead into a table as well as out of one.
+    `is_table` recognises a root. The result is None if there is none. The path is tried both as written and
+    resolved, since a symbolic link may lead into a table as well as out of one.
     """
     as_written = Path(os.path.abspath(folder))  # noqa: PTH100 (it removes `..` and keeps links)
     for start in dict.fromkeys([as_written, folder.resolve()]):
@@ -25,7 +26,10 @@ def find_table(folder: Path, is_table: Callable[[Path], bool]) -> tuple[Path, Pa
 
 
 def refuse_unreadable_tables(files: Iterable[Path]) -> None:
-    """Iceberg and Hudi keep deleted rows in their folders, and only their metadata says which they are."""
+    """Refuse files that belong to an Iceberg or a Hudi table.
+
+    These formats keep deleted rows in their folders, and only their metadata says which rows those are.
+    """
     for folder in dict.fromkeys(path.parent for path in files):
         for kind, is_table in (("an Iceberg", _is_iceberg), ("a Hudi", _is_hudi)):
             if table := find_table(folder, is_table):

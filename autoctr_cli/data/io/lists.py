@@ -1,4 +1,7 @@
-"""Lists as Arrow types them, as Python, JSON and Postgres print them, and as items between separators."""
+"""Flatten cells that hold lists, and put them together again.
+
+A list may be typed by Arrow, printed by Python, JSON or Postgres, or written with separators, as in `a|b|c`.
+"""
 
 import contextlib
 import json
@@ -14,24 +17,26 @@ BRACKETS = r"(?s)^\s*\[.*\]\s*$"
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _IN_BRACES = rf"""(?:{_QUOTED}|'[^']*'|[^"{{}},\s]+)"""
 BRACES = rf"^\s*\{{(?:{_IN_BRACES}(?:, ?{_IN_BRACES})*)?\}}\s*$"  # as in {a,"b c"}, but no JSON object
-# A list whose items are quoted, unlike the text [deleted]. Every source of typed lists writes them so.
+# A list whose items are quoted, which tells it from text such as [deleted]. Typed lists are written so.
 QUOTED_LIST = rf"""^\[(?:(?:{_QUOTED}|'[^']*'|null)(?:, ?(?:{_QUOTED}|'[^']*'|null))*)?\]$"""
 _ITEM = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\s]+)""")
 
-Items = tuple[pa.Array, np.ndarray]  # the items of some lists, and the list of each
+Items = tuple[pa.Array, np.ndarray]  # the items of all the lists in order, and the row of each item
 
 
 def is_list(cells: pa.Array) -> bool:
+    """Return whether the cells have one of Arrow's list types. A map does not count."""
     return hasattr(cells, "value_lengths") and not pa.types.is_map(cells.type)
 
 
 def flattened(lists: pa.Array) -> Items:
+    """Return the items of typed lists, and the row of each item. A null list has no items."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     return pc.list_flatten(lists), np.repeat(np.arange(len(lists)), lengths)
 
 
 def gathered(items: pa.Array, rows: np.ndarray, count: int) -> pa.Array:
-    """The reverse of `flattened`."""
+    """Undo `flattened`: collect items into `count` lists. `rows` has each item's row, and must be sorted."""
     return pa.ListArray.from_arrays(np.searchsorted(rows, np.arange(count + 1)).astype(np.int32), items)
 
 
@@ -53,7 +58,7 @@ def braces_as_brackets(text: pa.Array) -> pa.Array:
 
 
 def in_brackets(lists: pa.Array) -> pa.Array:
-    """As text that `split` reads back, and that still shows whether the items were floats."""
+    """Write typed lists as text that `split` reads back, and in which floats still look like floats."""
     items, rows = flattened(lists)
     text = items.cast(pa.string())
     if pa.types.is_floating(items.type):
@@ -65,35 +70,50 @@ def in_brackets(lists: pa.Array) -> pa.Array:
 
 
 def split(text: pa.Array, separator: str, brackets: bool) -> Items:
-    """With `brackets`, a cell such as ['a', 'b'] or [1 2] is a list whatever the separator."""
+    """Split each cell into items, and return the items with their rows.
+
+    If `brackets` is set, a cell such as ['a', 'b'] or [1 2] is a list whatever the separator.
+
+    >>> items, rows = split(pa.array(["a|b", "['c', 'd']"]), "|", brackets=True)
+    >>> items.to_pylist(), rows.tolist()
+    (['a', 'b', 'c', 'd'], [0, 0, 1, 1])
+    """
     text = text.fill_null("")
-    if not (brackets and (inside := pc.match_substring_regex(text, BRACKETS)).true_count):
-        return flattened(pc.split_pattern(text, separator))
+    if brackets:
+        is_bracketed = pc.match_substring_regex(text, BRACKETS)
+        if is_bracketed.true_count:
+            return flattened(_split_mixed(text, separator, is_bracketed))
+    return flattened(pc.split_pattern(text, separator))
+
+
+def _split_mixed(text: pa.Array, separator: str, is_bracketed: pa.Array) -> pa.Array:
+    """Return typed lists for cells of which some are in brackets. Each notation is split by itself."""
     inner = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(text), 1, -1))
-    quoted = pc.and_(inside, pc.match_substring_regex(text, "['\"]"))
-    commas = pc.match_substring(text, ",")
-    forms = [
-        (pc.invert(inside), lambda at: pc.split_pattern(text.filter(at), separator)),
-        (
-            quoted,
-            lambda at: pa.array(map(_quoted_items, inner.filter(at).to_pylist()), pa.list_(pa.string())),
-        ),
-        (
-            pc.and_(bare := pc.and_not(inside, quoted), commas),
-            lambda at: pc.split_pattern(inner.filter(at), ","),
-        ),
-        (pc.and_not(bare, commas), lambda at: pc.ascii_split_whitespace(inner.filter(at))),
+    has_commas = pc.match_substring(text, ",")
+    is_separated = pc.invert(is_bracketed)  # a|b
+    is_quoted = pc.and_(is_bracketed, pc.match_substring_regex(text, "['\"]"))  # ['a', 'b']
+    is_bare = pc.and_not(is_bracketed, is_quoted)
+    by_commas = pc.and_(is_bare, has_commas)  # [1, 2]
+    by_spaces = pc.and_not(is_bare, has_commas)  # [1 2]
+    parts = [
+        pc.split_pattern(text.filter(is_separated), separator),
+        pa.array(map(_quoted_items, inner.filter(is_quoted).to_pylist()), pa.list_(pa.string())),
+        pc.split_pattern(inner.filter(by_commas), ","),
+        pc.ascii_split_whitespace(inner.filter(by_spaces)),
     ]
-    order = np.argsort(np.concatenate([np.flatnonzero(at.to_numpy(False)) for at, _ in forms]))
-    return flattened(pa.concat_arrays([read(at) for at, read in forms]).take(order))
+    masks = (is_separated, is_quoted, by_commas, by_spaces)
+    rows = np.concatenate([np.flatnonzero(mask.to_numpy(False)) for mask in masks])
+    return pa.concat_arrays(parts).take(np.argsort(rows))
 
 
 def _quoted_items(text: str) -> list[str]:
-    items = ["".join(found) for found in _ITEM.findall(text)]
+    """Split the text between a list's brackets into items, which may be in single or double quotes."""
+    items = ["".join(groups) for groups in _ITEM.findall(text)]
     return list(map(_unescaped, items)) if "\\" in text else items
 
 
 def _unescaped(item: str) -> str:
+    """Undo JSON's backslash escapes, or if that fails, only those of quotes and backslashes."""
     with contextlib.suppress(ValueError):
         return json.loads(f'"{item}"', strict=False).encode().decode()
     return re.sub(r"""\\(['"\\])""", r"\1", item)

@@ -1,4 +1,7 @@
-"""Structs and maps as columns of their own, named like the nested keys of JSON: `device.os`."""
+"""Flatten Arrow's structs and maps into columns of their own, named like nested JSON keys: `device.os`.
+
+A record is a struct or a map. A leaf is one of the flat columns that a record stands for.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +13,19 @@ MAX_MAP_KEYS = 200  # a map with more is keyed by data, such as item ids, and no
 
 
 def is_record(kind: pa.DataType) -> bool:
+    """Return whether a type is a struct or a map."""
     return pa.types.is_struct(kind) or pa.types.is_map(kind)
 
 
 def holds_map(kind: pa.DataType) -> bool:
-    """Return whether the names of its leaves depend on the cells, and not on the type alone."""
-    return pa.types.is_map(kind) or (pa.types.is_struct(kind) and any(holds_map(f.type) for f in kind))
+    """Return whether a type is or contains a map, so that only the cells can show the names of its leaves."""
+    return pa.types.is_map(kind) or (
+        pa.types.is_struct(kind) and any(holds_map(field.type) for field in kind)
+    )
 
 
 def leaf_names(name: str, cells: pa.Array) -> list[str]:
-    """Return the names of the columns that a column stands for. A plain one stands for itself."""
+    """Return the leaves of the column `name`. A plain column, or a map with too many keys, is a leaf."""
     if not is_record(cells.type):
         return [name]
     keys = _keys(cells)
@@ -45,12 +51,14 @@ def is_within(name: str, parent: str) -> bool:
 
 
 def _keys(cells: pa.Array) -> list[str]:
+    """Return the field names of a struct, or the distinct keys of a map as text."""
     if pa.types.is_struct(cells.type):
         return [field.name for field in cells.type]
     return values.as_text(cells.keys).unique().to_pylist()
 
 
 def _child(cells: pa.Array, key: str) -> pa.Array:
+    """Return each record's value under `key`, with null where it has none."""
     if pa.types.is_struct(cells.type):
         return pc.struct_field(cells, [cells.type.get_all_field_indices(key)[0]])
     # A map's keys and items are those of the whole array, of which `cells` may be a slice.

@@ -1,4 +1,4 @@
-"""Python objects as Arrow arrays, for dicts, requests and a frame's columns of objects."""
+"""Convert Python objects to Arrow arrays: the values of dicts, and a pandas column of dtype `object`."""
 
 import contextlib
 import datetime
@@ -21,9 +21,9 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, list, type(None)})
 
 
 def as_array(cells: Sequence[Any]) -> pa.Array:
-    """Cells of one type keep it, and mappings become a struct. Cells of several types become text.
+    """Convert one column. Cells of one type keep it, dicts become a struct, and mixed types become text.
 
-    Arrow would turn integers beside floats into floats, and so cut long ids.
+    Arrow's own conversion would turn integers beside floats into floats, and so round long ids.
     """
     kinds = set(map(type, cells))
     if not kinds <= _PLAIN_TYPES:
@@ -32,11 +32,10 @@ def as_array(cells: Sequence[Any]) -> pa.Array:
     kinds.discard(type(None))
     if kinds and all(issubclass(kind, Mapping) for kind in kinds):
         return _as_struct(cells)
-    if (
-        any(issubclass(kind, _TIMES) for kind in kinds)
-        and (times := temporal.python_array(cells)) is not None
-    ):
-        return times
+    if any(issubclass(kind, _TIMES) for kind in kinds):
+        mixed_times = temporal.python_array(cells)
+        if mixed_times is not None:
+            return mixed_times
     # Arrow would give every record in these lists the keys of them all, in quadratic time and memory.
     is_nested = kinds == {list} and _holds_containers(itertools.chain.from_iterable(filter(None, cells)))
     if len(kinds) == 1 and not is_nested:
@@ -47,7 +46,7 @@ def as_array(cells: Sequence[Any]) -> pa.Array:
 
 
 def as_text(cell: Any) -> str | None:
-    """Write one value as text that `cells` reads as it does the typed value. None is a missing value."""
+    """Write one value as text that `cells` reads as it does the typed value, or None if it is missing."""
     if cell is None or type(cell) is str:
         return cell
     cell = _unwrapped(cell)
@@ -94,6 +93,7 @@ def _as_python(value: Any) -> Any:
 
 
 def _as_json(cell: Any) -> Any:
+    """Return a copy of nested lists and dicts in which every single value is text or None."""
     if type(cell) in (str, int):  # the usual items, which spare the checks below
         return str(cell)
     cell = _unwrapped(cell)
@@ -103,6 +103,7 @@ def _as_json(cell: Any) -> Any:
 
 
 def _as_struct(cells: Sequence[Mapping[Any, Any] | None]) -> pa.Array:
+    """Convert dicts to a struct with a field for each key, or to JSON text if there are too many keys."""
     records = [cell or {} for cell in cells]
     keys = dict.fromkeys(key for record in records for key in record)
     if not keys:

@@ -14,13 +14,16 @@ from autoctr_cli.data.io.delta import ColumnMapping, delta_file
 from autoctr_cli.data.io.text import Batch
 
 _BATCH_ROWS = 1 << 16
-_BUFFER_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 18  # without a buffer size, Arrow reads a row group's whole column at once
 
-Leaf = tuple[str, str]  # the name of a column, and that of the file's column which holds it
+Leaf = tuple[str, str]  # a flat column and the file's column that holds it, as in ("device.os", "device")
 
 
 def parquet_leaves(path: Path, expected: Collection[str]) -> list[Leaf]:
-    """List the file's columns. Those that are `expected` may also be whole records, or keys of no row."""
+    """List a file's flat columns, with one for each leaf of a struct or a map.
+
+    A name in `expected` is listed too if it is that of a whole record, or of a map's key that no row has.
+    """
     version = file_version(path)
     leaves: list[Leaf] = []
     schema = pyarrow.parquet.read_schema(path)
@@ -40,38 +43,43 @@ def parquet_leaves(path: Path, expected: Collection[str]) -> list[Leaf]:
 
 
 def parquet_batches(path: Path, leaves: Sequence[Leaf]) -> Iterator[Batch]:
-    listed = delta_file(path)
+    """Yield the columns of `leaves` and each row's number, from 1, skipping rows that Delta deleted."""
+    delta = delta_file(path)
     done = 0
     for batch in _record_batches(path, list(dict.fromkeys(holder for _, holder in leaves))):
         positions = done + np.arange(len(batch))
         done += len(batch)
         columns = [nested.leaf(holder, batch[holder], name) for name, holder in leaves]
         columns = list(map(values.with_plain_layout, columns))
-        if listed and len(listed.deleted_rows):
-            is_live = ~np.isin(positions, listed.deleted_rows)
+        if delta and len(delta.deleted_rows):
+            is_live = ~np.isin(positions, delta.deleted_rows)
             positions = positions[is_live]
             columns = [cells.filter(is_live) for cells in columns]
         yield positions + 1, columns
 
 
 def _mapping(path: Path) -> ColumnMapping | None:
-    """A Delta table may know the file's columns by other names than the file does."""
-    listed = delta_file(path)
-    return listed.mapping if listed else None
+    """Return the column mapping of the file's Delta table, or None if the file's own names hold."""
+    delta = delta_file(path)
+    return delta.mapping if delta else None
 
 
 @functools.lru_cache(maxsize=4096)
 def _names_in_maps(path: Path, column: str, version: tuple[int, ...]) -> tuple[str, ...]:
-    """Read all the rows, since any of them may bring a new key."""
+    """Return the leaves of a column with maps. All its rows are read, since any may bring a new key.
+
+    `version` only makes the cache miss once the file has changed.
+    """
     names: dict[str, None] = {}
     for batch in _record_batches(path, [column]):
         names |= dict.fromkeys(nested.leaf_names(column, batch[column]))
-        if column in names:
+        if column in names:  # it has too many keys to be flattened
             return (column,)
     return tuple(names)
 
 
 def _record_batches(path: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """Yield the file's top-level `columns`, and raise if it has fewer or more rows than its footer says."""
     with pyarrow.parquet.ParquetFile(
         path,
         pre_buffer=False,

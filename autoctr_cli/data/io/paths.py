@@ -1,4 +1,4 @@
-"""The files behind a path, a folder or a glob."""
+"""List the data files behind a path, a folder or a glob."""
 
 import contextlib
 import functools
@@ -20,13 +20,14 @@ from autoctr_cli.data.io.streams import FAULTS, first_bytes
 
 log = logging.getLogger(__name__)
 
-Files = dict[str, list[Path]]  # by path key, or by `join_key`
+Files = dict[str, list[Path]]  # by config key, such as `path` or `test_path`, or by `join_key`
 
-_EMPTY_BYTES = 200  # the most that an archive of nothing takes
+_EMPTY_BYTES = 200  # a compressed file that holds nothing is smaller than this
+_SHOWN_FILES = 3  # in a message
 
 
 def dataset_files(spec: DatasetSpec) -> Files:
-    """The files behind each path key that is set."""
+    """Return the files behind each path that the config sets, including those of its side tables."""
     if spec.path is None:
         raise UserError("dataset.path is not set. Name a file, folder or glob: dataset.path=clicks.csv")
     if spec.source and not matches(spec.path):
@@ -34,8 +35,10 @@ def dataset_files(spec: DatasetSpec) -> Files:
             f"No {spec.name} data at {spec.path}.\nGet {spec.source}\n"
             "Then put it there, or point at it with dataset.path=FILE."
         )
-    files = {key: find_files(path, f"dataset.{key}") for key in PATH_KEYS if (path := getattr(spec, key))}
-    files |= {join_key(n): find_files(join.path, "dataset.joins") for n, join in enumerate(spec.joins)}
+    patterns = {key: getattr(spec, key) for key in PATH_KEYS}
+    files = {key: find_files(pattern, f"dataset.{key}") for key, pattern in patterns.items() if pattern}
+    for number, join in enumerate(spec.joins):
+        files[join_key(number)] = find_files(join.path, "dataset.joins")
     # A folder or glob at `path` may also match the held-out files, which must not be trained on.
     valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
     training = [path for path in files["path"] if path.resolve() not in valid | test]
@@ -45,11 +48,16 @@ def dataset_files(spec: DatasetSpec) -> Files:
 
 
 def join_key(number: int) -> str:
+    """Return the key in `Files` of the side table at this position in `dataset.joins`."""
     return f"joins.{number}"
 
 
 def find_files(pattern: str, key: str) -> list[Path]:
-    """The file, or the files in the folder or of the glob that hold rows. `part.2` comes before `part.10`."""
+    """Return the files with rows that a path, folder or glob names, with `part.2` before `part.10`.
+
+    Empty, uncommitted and sidecar files of a folder or glob are left out. `key` is the config key that an
+    error names.
+    """
     files = matches(pattern)
     if not files:
         raise UserError(f"{key}: no file at {pattern}.")
@@ -62,11 +70,12 @@ def find_files(pattern: str, key: str) -> list[Path]:
     if not files:
         raise UserError(f"{key}: no file at {pattern} is part of a finished commit, so there are no rows.")
     files = _without_sidecars(files)
-    return sorted(list(itertools.filterfalse(_is_empty, files)) or files, key=_natural)
+    filled = [path for path in files if not _is_empty(path)]
+    return sorted(filled or files, key=_natural_order)
 
 
 def matches(pattern: str) -> list[Path]:
-    """Return the named file, or those in the folder or of the glob that no writer keeps for itself."""
+    """Return the named file, or the files of a folder or glob without a writer's markers and work folders."""
     path = Path(pattern).expanduser()
     if path.is_dir():
         return _files_below(path)
@@ -78,6 +87,7 @@ def matches(pattern: str) -> list[Path]:
 
 
 def _files_below(folder: Path) -> list[Path]:
+    """List a folder's files at any depth, without those that are hidden or that a writer keeps for itself."""
     import pyarrow.dataset
 
     root = folder.resolve()
@@ -91,25 +101,31 @@ def _files_below(folder: Path) -> list[Path]:
 
 
 def _without_sidecars(files: list[Path]) -> list[Path]:
-    """A name is only a sign, so the user is told, and files that all have such names are all kept."""
+    """Leave out the files that are named like a manifest or a checksum, unless all the files are.
+
+    A name can mislead, so the user is told which files were left out.
+    """
     left_out = sorted(filter(sidecars.is_sidecar, files))
     if not left_out or len(left_out) == len(files):
         return files
-    more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
-    _announce(", ".join(map(str, left_out[:3])) + more)
+    more = f" and {len(left_out) - _SHOWN_FILES:,} more" if len(left_out) > _SHOWN_FILES else ""
+    _announce(", ".join(map(str, left_out[:_SHOWN_FILES])) + more)
     return list(itertools.filterfalse(sidecars.is_sidecar, files))
 
 
 @functools.lru_cache(maxsize=64)
 def _announce(left_out: str) -> None:
-    """Say it once, although a folder is listed several times."""
+    """Log the files that are left out. The cache logs them once, although a folder is listed many times."""
     log.info("Not read as rows: %s", left_out)
 
 
 def partition(path: Path) -> dict[str, str | None]:
-    """The cells that each row of a file gets from a Delta log, or from the `name=value` folders above it."""
-    if listed := delta_file(path):
-        return dict(listed.partition)
+    """Return the partition values that all the rows of a file share, by column.
+
+    They come from the log of its Delta table, or else from the `name=value` folders right above it.
+    """
+    if delta := delta_file(path):
+        return dict(delta.partition)
     above = (folder.name for folder in path.absolute().parents)
     folders = list(itertools.takewhile(lambda name: "=" in name[1:], above))[::-1]
     if not folders:
@@ -118,19 +134,24 @@ def partition(path: Path) -> dict[str, str | None]:
 
     names = dict.fromkeys((folder.partition("=")[0] for folder in folders), pa.string())
     with contextlib.suppress(pa.ArrowException):
-        found = pyarrow.dataset.HivePartitioning(pa.schema(names)).parse("/".join([*folders, ""]))
-        cells = pyarrow.dataset.get_partition_keys(found)
+        expression = pyarrow.dataset.HivePartitioning(pa.schema(names)).parse("/".join([*folders, ""]))
+        cells = pyarrow.dataset.get_partition_keys(expression)
         return {name: cells.get(name) for name in names}
     return {}
 
 
 def _is_empty(path: Path) -> bool:
+    """Return whether a file has no content once it is decompressed."""
     with contextlib.suppress(*FAULTS):  # reading it will say what is wrong
         size = path.stat().st_size
         return not size or (size < _EMPTY_BYTES and not first_bytes(path, 1))
     return False
 
 
-def _natural(path: Path) -> list[tuple[list[str | int], str]]:
-    pieces = ((re.split(r"([0-9]+)", name), name) for name in path.parts)
-    return [([int(x) if n % 2 else x for n, x in enumerate(each)], name) for each, name in pieces]
+def _natural_order(path: Path) -> list[tuple[list[str | int], str]]:
+    """Return a sort key that compares runs of digits as numbers, so that `part.2` precedes `part.10`."""
+    key = []
+    for name in path.parts:
+        pieces = re.split(r"([0-9]+)", name)  # the runs of digits are at the odd positions
+        key.append(([int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], name))
+    return key

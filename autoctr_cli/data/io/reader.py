@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names, refuse_misspelt_keys
-from autoctr_cli.data.io.layout import check_width, find_layout, fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, check_width, find_layout, fold
 from autoctr_cli.data.io.parquet import parquet_batches, parquet_leaves
 from autoctr_cli.data.io.paths import partition
 from autoctr_cli.data.io.streams import FAULTS, not_text
@@ -23,24 +23,36 @@ from autoctr_cli.data.io.text import Batch, is_big, text_batches
 
 log = logging.getLogger(__name__)
 
-MAX_CELL_BYTES = 1_000_000
+MAX_CELL_BYTES = 1_000_000  # a longer cell is far more likely a broken file than a value
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a file or frame, as named columns of raw cells."""
+    """Some rows of a file or a frame, as named Arrow columns of raw cells.
 
-    path: Path | str
-    rows: np.ndarray  # each row's line in a text file, or else its number
+    A chunk knows where its rows came from, so that an error can name the file, the row and the column. The
+    functions in `cells` interpret its columns.
+
+    >>> chunk = Chunk("log.csv", np.array([2, 3]), {"price": pa.array(["1.5", "cheap"])}, Dialect("click"))
+    >>> len(chunk), chunk.part(1, 1).rows.tolist()
+    (2, [3])
+    >>> print(chunk.refuse("price", 1, "is not a number."))
+    log.csv, row 3, column 'price': 'cheap' is not a number.
+    """
+
+    path: Path | str  # the file, or words such as "The frame"
+    rows: np.ndarray  # [rows]: each row's line in a text file, or else its number
     columns: dict[str, pa.Array]
     dialect: Dialect
-    big: bool = False  # whether its file is
-    joined: Mapping[str, str] = field(default_factory=dict)  # the side table of each column that is from one
+    big: bool = False  # whether the file is large enough to repay loading the compiled kernels
+    # The name of the side table that each joined column came from, by the column's folded name.
+    joined: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def where(self, keep: np.ndarray) -> "Chunk":
+        """Return the rows at which the bool mask `keep`, of shape [rows], is true."""
         if keep.all():
             return self
         mask = pa.array(keep)
@@ -48,12 +60,18 @@ class Chunk:
         return replace(self, rows=self.rows[keep], columns=columns)
 
     def part(self, start: int, size: int) -> "Chunk":
+        """Return at most `size` rows from position `start` on, without copying them."""
         columns = {name: cells.slice(start, size) for name, cells in self.columns.items()}
         return replace(self, rows=self.rows[start : start + size], columns=columns)
 
     def refuse(self, column: str, index: int, problem: str) -> UserError:
+        """Return the error for the cell at position `index`. The caller raises it.
+
+        The message names the cell's place and quotes it. `problem` completes the sentence, as in "is not a
+        number."
+        """
         cell = self.columns[column][index].as_py()
-        shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:60])
+        shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:SHOWN_CHARACTERS])
         place = f"{self.path}, row {self.rows[index]}"
         if side := self.joined.get(fold(column)):
             return UserError(
@@ -62,71 +80,92 @@ class Chunk:
         return UserError(f"{place}, column {column!r}: {shown} {problem}")
 
     def refuse_any(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> None:
-        """Raise for the first row that is `bad`, if there is one."""
-        if (index := pc.index(pa.array(bad), True).as_py()) >= 0:
+        """Raise the error of `refuse` for the first row at which the mask `bad` is true, if there is one."""
+        index = pc.index(pa.array(bad), True).as_py()
+        if index >= 0:
             raise self.refuse(column, index, problem)
 
 
 def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
-    """The columns of the file, and then those of its folders."""
+    """Return the names of a file's columns, followed by those of its partition values.
+
+    `expected` holds names that the file should have. They help to find the header of a text file.
+    """
     names = own_columns(path, dialect, expected)
-    return [*names, *_beside(names, path)]
+    return [*names, *_partition_columns(names, path)]
 
 
 def own_columns(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
-    """Those in the file that have a name. pandas stores an unnamed index as __index_level_N__."""
+    """Return the named columns that are stored in the file itself, so without its partition values."""
     with _named_errors(path, dialect):
-        return [name for name in _open(path, dialect, expected)[0] if name and "__index_level_" not in name]
+        names, _ = _open(path, dialect, expected)
+    # pandas stores an unnamed index as __index_level_N__.
+    return [name for name in names if name and "__index_level_" not in name]
 
 
 def locate(name: str, names: Sequence[str], path: Path | str) -> int:
-    """The position of column `name`, whatever its case and spacing in this file."""
-    exact = [i for i, n in enumerate(names) if n == name]
-    found = exact or [i for i, n in enumerate(names) if fold(n) == fold(name)]
-    if len(found) > 1:
-        raise UserError(f"{path} has {len(found)} columns named {name!r}. Rename or remove all but one.")
-    if not found:
+    """Return the position of `name` in `names`, ignoring case and spacing unless it is there exactly.
+
+    A name that is absent or ambiguous is refused, with an error that names `path`.
+    """
+    positions = [position for position, candidate in enumerate(names) if candidate == name]
+    if not positions:
+        positions = [position for position, candidate in enumerate(names) if fold(candidate) == fold(name)]
+    if len(positions) > 1:
+        raise UserError(f"{path} has {len(positions)} columns named {name!r}. Rename or remove all but one.")
+    if not positions:
         raise UserError(f"{path} has no column {name!r}. {suggest(name, names)}")
-    return found[0]
+    return positions[0]
 
 
 def read_chunks(
     path: Path, dialect: Dialect, wanted: Sequence[str], keep_blank: bool = False
 ) -> Iterator[Chunk]:
-    """The `wanted` columns. Text files give text, since inference would turn long ids into floats.
+    """Yield the `wanted` columns of a file, under the spelling that they are wanted by.
 
-    Rows of nothing but separators are left out, unless `keep_blank`.
+    Parquet keeps its types. Other files give text, since inferring types would turn long ids into floats.
+    A row in which all the wanted cells are empty is left out, unless `keep_blank` is set.
     """
+    blank_count = 0
     with _named_errors(path, dialect):
-        names, read = _open(path, dialect, wanted)
-        fixed = _beside(names, path)
-        present = set(map(fold, (*names, *fixed)))
-        fixed |= {name: None for name in dialect.optional if fold(name) not in present}
-        known = [*names, *fixed]
-        places = {name: locate(name, known, path) for name in wanted}
-        own, blanks = {name: place for name, place in places.items() if place < len(names)}, 0
-        for rows, columns in read(list(own.values())):
-            found = dict(zip(own, columns, strict=True))
-            for name in places.keys() - own.keys():
-                found[name] = pa.repeat(fixed[known[places[name]]] or "", len(rows))
-            chunk = Chunk(path, rows, {name: found[name] for name in wanted}, dialect, is_big(path))
+        file_names, read_batches = _open(path, dialect, wanted)
+        # These columns have one value throughout: partition values, and optional columns that the file lacks.
+        constants = _partition_columns(file_names, path)
+        present = set(map(fold, (*file_names, *constants)))
+        constants |= {name: None for name in dialect.optional if fold(name) not in present}
+        all_names = [*file_names, *constants]
+        positions = {name: locate(name, all_names, path) for name in wanted}
+        in_file = {name: position for name, position in positions.items() if position < len(file_names)}
+        for rows, file_columns in read_batches(list(in_file.values())):
+            columns = dict(zip(in_file, file_columns, strict=True))
+            for name in positions.keys() - in_file.keys():
+                columns[name] = pa.repeat(constants[all_names[positions[name]]] or "", len(rows))
+            chunk = Chunk(path, rows, {name: columns[name] for name in wanted}, dialect, is_big(path))
             check_cells(chunk)
-            blank = _blank_rows(columns or list(found.values()))
-            blanks += int(blank.sum())
-            if chunk := chunk if keep_blank else chunk.where(~blank):
+            is_blank = _blank_rows(file_columns or list(columns.values()))
+            blank_count += int(is_blank.sum())
+            if not keep_blank:
+                chunk = chunk.where(~is_blank)
+            if len(chunk):
                 yield chunk
-    if keep_blank and blanks:
-        log.warning("%s: %d rows have only empty cells. They count as rows of missing values.", path, blanks)
+    if keep_blank and blank_count:
+        log.warning(
+            "%s: %d rows have only empty cells. They count as rows of missing values.", path, blank_count
+        )
 
 
 def read_files(paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str]) -> Iterator[Chunk]:
-    """The chunks of one file after another. A column may be wanted twice; if none is, nothing is read."""
+    """Yield the chunks of one file after another. `wanted` may repeat a name, or be empty to read nothing."""
     names = list(dict.fromkeys(wanted))
     return (chunk for path in paths if names for chunk in read_chunks(path, dialect, names))
 
 
 def check_keys(path: Path, dialect: Dialect, needed: Collection[str], welcome: Collection[str]) -> None:
-    """Refuse a row of JSON lines that misspells a key, which would make a missing value of its cell."""
+    """Refuse a row of JSON lines with a misspelt key, whose cell would otherwise count as missing.
+
+    `needed` are the columns that a model reads, and `welcome` those that it reads if they are there. Files of
+    other formats pass.
+    """
     optional = {*welcome, *(name for name in needed if fold(name) in map(fold, dialect.optional))}
     with _named_errors(path, dialect):
         if not _is_parquet(path) and is_json(path, dialect.encoding):
@@ -141,35 +180,47 @@ def _is_parquet(path: Path) -> bool:
 def _open(
     path: Path, dialect: Dialect, expected: Collection[str]
 ) -> tuple[list[str], Callable[[list[int]], Iterator[Batch]]]:
-    """The file's columns, and what reads those at some positions."""
+    """Detect a file's format. Return its column names, and a function that streams columns by position."""
     if _is_parquet(path):
         leaves = parquet_leaves(path, expected)
         check_width(path, len(leaves))
-        return [name for name, _ in leaves], lambda at: parquet_batches(path, [leaves[i] for i in at])
+
+        def read_parquet(positions: list[int]) -> Iterator[Batch]:
+            return parquet_batches(path, [leaves[position] for position in positions])
+
+        return [name for name, _ in leaves], read_parquet
     if is_json(path, dialect.encoding):
         names = json_names(path, dialect.encoding)
         check_width(path, len(names))
-        return names, lambda at: json_batches(path, dialect.encoding, [names[i] for i in at])
+
+        def read_json(positions: list[int]) -> Iterator[Batch]:
+            return json_batches(path, dialect.encoding, [names[position] for position in positions])
+
+        return names, read_json
     layout = find_layout(path, dialect, expected)
     return layout.names, functools.partial(text_batches, path, dialect, layout)
 
 
-def _beside(names: Sequence[str], path: Path) -> dict[str, str | None]:
+def _partition_columns(names: Sequence[str], path: Path) -> dict[str, str | None]:
+    """Return the file's partition values, except those for which `names` has a column already."""
     taken = set(map(fold, names))
     return {name: cell for name, cell in partition(path).items() if fold(name) not in taken}
 
 
 def check_cells(chunk: Chunk) -> None:
+    """Refuse a text cell that is longer than `MAX_CELL_BYTES`."""
     for name, cells in chunk.columns.items():
         if pa.types.is_string(cells.type) and cells.nbytes > MAX_CELL_BYTES:
             sizes = pc.binary_length(cells)
-            if (longest := pc.max(sizes).as_py() or 0) > MAX_CELL_BYTES:
+            longest = pc.max(sizes).as_py() or 0
+            if longest > MAX_CELL_BYTES:
                 problem = f"goes on for {longest:,} bytes, and {MAX_CELL_BYTES:,} is the most for a cell."
                 cure = "Mend it, or name the column in dataset.drop."
                 chunk.refuse_any(name, pc.equal(sizes, longest), f"{problem} {cure}")
 
 
 def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
+    """Return a bool mask [rows] of the rows in which every cell is null or white space."""
     blank = np.ones(len(columns[0]), bool)
     for cells in columns:
         if not blank.any():
@@ -182,6 +233,7 @@ def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
 
 @contextmanager
 def _named_errors(path: Path, dialect: Dialect) -> Iterator[None]:
+    """Turn the errors of decoding, decompressing and parsing into a `UserError` that names the file."""
     try:
         yield
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""Know by its name a file that an export leaves beside its parts, and that holds no rows of the table."""
+"""Recognise by their names the files that an export leaves beside its data, and that hold no rows."""
 
 import re
 from collections.abc import Sequence
@@ -28,14 +28,15 @@ _SIDECAR = re.compile(
 
 
 def is_writers(parts: Sequence[str]) -> bool:
-    """Whether a relative path is that of a writer's marker, of its log, or of one of its unfinished parts."""
+    """Return whether a relative path, given as its parts, is a writer's marker or lies in its work folder."""
     return any(map(_MARKER.fullmatch, parts[-1:])) or any(map(_WORK_FOLDER.fullmatch, parts[:-1]))
 
 
 def is_hidden(parts: Sequence[str]) -> bool:
-    """Spark's rule for a relative path: a leading `_` hides a name, unless it is that of a partition."""
+    """Apply Spark's rule to the parts of a relative path: a leading `_` hides any name but a partition's."""
     return any(part.startswith("_") and "=" not in part for part in parts)
 
 
 def is_sidecar(path: Path) -> bool:
+    """Return whether a file is named like a manifest, schema, checksum, readme or unfinished part."""
     return bool(_SIDECAR.fullmatch(path.name))

@@ -17,11 +17,11 @@ from autoctr_cli.data.io.lakes import find_table
 _STREAM_LOG = "_spark_metadata"
 _BATCH_FILE = re.compile(r"([0-9]+)(\.compact)?")
 _TRANSACTION = re.compile(r"-tid-([0-9]+)-")
-_DAMAGE = (ValueError, LookupError, TypeError, RecursionError)
+_DAMAGE = (ValueError, LookupError, TypeError, RecursionError)  # what parsing a damaged marker raises
 
 
 def committed_files(files: list[Path]) -> list[Path]:
-    """Return the files that no commit marker and no stream's log speaks against."""
+    """Return the files that are committed. A file that no marker or streaming log covers counts as such."""
     transactions_in = functools.cache(_read_markers)
     stream_above = functools.cache(lambda folder: find_table(folder, _is_stream))
     parts_of = functools.cache(_read_stream_log)
@@ -38,11 +38,12 @@ def committed_files(files: list[Path]) -> list[Path]:
 class _Transactions:
     """What Databricks' markers say of the parts in one folder."""
 
-    started: set[str]
+    started: set[str]  # the ids of the transactions that began
     added: dict[str, set[str]]  # the names of the parts, by the id of the transaction that committed them
-    removed: set[str]
+    removed: set[str]  # the names of the parts that a later transaction replaced
 
     def include(self, name: str) -> bool:
+        """Return whether the part with this file name belongs to the table."""
         if name in self.removed:
             return False
         transaction = _TRANSACTION.search(name)
@@ -54,6 +55,7 @@ class _Transactions:
 
 
 def _read_markers(folder: Path) -> _Transactions:
+    """Read the `_started_*` and `_committed_*` files of one folder."""
     started = {path.name.removeprefix("_started_") for path in folder.glob("_started_*")}
     transactions = _Transactions(started, {}, set())
     for marker in folder.glob("_committed_*"):
@@ -74,11 +76,15 @@ def _is_stream(folder: Path) -> bool:
 
 
 def _read_stream_log(log: Path) -> set[str]:
-    """Return the names of the committed parts.
+    """Return the file names of the parts that a streaming job has committed.
 
-    The log has the full paths of where the stream wrote, which a copy does not keep. Each name has a UUID.
+    The log has the full paths to which the job wrote, which a copy of the folder does not keep. The names
+    alone are enough, since each has a UUID.
     """
-    batches = {int(match[1]): path for path in log.iterdir() if (match := _BATCH_FILE.fullmatch(path.name))}
+    batches = {}
+    for path in log.iterdir():
+        if match := _BATCH_FILE.fullmatch(path.name):
+            batches[int(match[1])] = path
     # A compacted batch repeats all that still counts of the batches before it.
     first = max((number for number, path in batches.items() if path.suffix == ".compact"), default=0)
     names: set[str] = set()

@@ -1,4 +1,4 @@
-"""A file's text as a stream of UTF-8 bytes, unpacked as its suffix says."""
+"""Open a text file as a stream, decompressed according to its suffix."""
 
 import codecs
 import io
@@ -14,9 +14,12 @@ import pyarrow as pa
 from autoctr_cli.core.errors import UserError
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+# What reading a damaged or truncated file raises.
 FAULTS = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _SAVE = "Save it as CSV or Parquet."
-_NO_TEXT = {
+_SIGNATURE_BYTES = 8
+# The first bytes of the binary formats that are given by mistake, and what to tell the user about each.
+_SIGNATURES = {
     b"\x1f\x8b": "is gzipped. End its name in .gz.",
     b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. End its name in .zst.",
     b"PK\x03\x04": f"is a workbook or a zip archive. {_SAVE} The name of an archive must end in .zip.",
@@ -30,6 +33,7 @@ _NO_TEXT = {
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[pa.NativeFile]:
+    """Open a file that is written in `encoding` as a stream of UTF-8 bytes."""
     with ExitStack() as stack:
         stream = _unpacked(path, stack)
         if codecs.lookup(encoding).name != "utf-8":
@@ -39,23 +43,29 @@ def open_text(path: Path, encoding: str) -> Iterator[pa.NativeFile]:
 
 @contextmanager
 def open_lines(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
+    """Open a file that is written in `encoding` as a Python text stream."""
     with ExitStack() as stack:
         yield io.TextIOWrapper(_unpacked(path, stack), encoding)
 
 
 def first_bytes(path: Path, count: int) -> bytes:
+    """Return at most the first `count` bytes of a file's decompressed content."""
     with ExitStack() as stack:
         return _unpacked(path, stack).read(count)
 
 
 def not_text(path: Path, encoding: str) -> UserError:
-    head = first_bytes(path, 8)
+    """Return the error for a file that cannot be decoded, which names its real format if that is known."""
+    head = first_bytes(path, _SIGNATURE_BYTES)
+    for signature, problem in _SIGNATURES.items():
+        if head.startswith(signature):
+            return UserError(f"{path} {problem}")
     cure = "Save it as UTF-8, or name the encoding that it was saved in with dataset.encoding=NAME."
-    causes = (cause for start, cause in _NO_TEXT.items() if head.startswith(start))
-    return UserError(f"{path} {next(causes, f'is not {encoding} text. {cure}')}")
+    return UserError(f"{path} is not {encoding} text. {cure}")
 
 
 def _unpacked(path: Path, stack: ExitStack) -> pa.NativeFile:
+    """Open a file's decompressed bytes, which `stack` closes. A zip archive must hold one visible file."""
     suffix = path.suffix.lower()
     if suffix == ".xz":
         return pa.PythonFile(stack.enter_context(lzma.open(path)), "r")
@@ -63,7 +73,7 @@ def _unpacked(path: Path, stack: ExitStack) -> pa.NativeFile:
         return stack.enter_context(pa.input_stream(path, CODECS.get(suffix)))
     archive = stack.enter_context(zipfile.ZipFile(path))
     members = [
-        each for each in archive.infolist() if not each.is_dir() and Path(each.filename).name[0] != "."
+        entry for entry in archive.infolist() if not entry.is_dir() and Path(entry.filename).name[0] != "."
     ]
     if len(members) != 1:
         raise UserError(f"{path} holds {len(members)} files, and not one. Unpack it, and name the log.")

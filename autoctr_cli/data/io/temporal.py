@@ -1,4 +1,4 @@
-"""Typed timestamps, dates, times of day and durations as text that says all that their type did."""
+"""Write Arrow's timestamps, dates, times of day and durations as text that keeps their zone and unit."""
 
 from collections.abc import Iterable
 from datetime import date, datetime, tzinfo
@@ -12,16 +12,18 @@ from autoctr_cli.core import zones
 from autoctr_cli.core.errors import UserError
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_MICROSECONDS = _TICKS_PER_SECOND["us"]
 
 
 def is_temporal(kind: pa.DataType) -> bool:
+    """Return whether a type is a timestamp, a date, a time of day or a duration."""
     return pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
 
 
 def as_text(cells: pa.Array, as_counts: bool = False) -> pa.Array:
-    """Print a timestamp with the offset that its zone had, and a duration in ISO 8601, such as PT1.5S.
+    """Write temporal cells as text: a timestamp with its zone's offset, and a duration such as PT1.5S.
 
-    With `as_counts`, a duration is printed as the bare count of its unit.
+    If `as_counts` is set, a duration is written as the bare count of its unit.
     """
     if pa.types.is_duration(cells.type) and not as_counts:
         return _durations_as_text(cells)
@@ -34,24 +36,27 @@ def timestamp_seconds(cells: pa.Array) -> np.ndarray:
     """Return the seconds since 1970 that the timestamps hold, to the microsecond, and NaN for a null."""
     ticks = cells.cast(pa.int64())
     per_second = _TICKS_PER_SECOND[cells.type.unit]
-    if per_second > 10**6:
-        ticks = pc.divide(ticks, per_second // 10**6)
-        per_second = 10**6
+    if per_second > _MICROSECONDS:  # a float64 cannot hold today's count of nanoseconds exactly
+        ticks = pc.divide(ticks, per_second // _MICROSECONDS)
+        per_second = _MICROSECONDS
     return ticks.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / per_second
 
 
 def zone_of(kind: pa.TimestampType) -> tzinfo:
-    if (zone := zones.find_zone(kind.tz)) is None:
+    """Return the time zone of a timestamp type that has one, and refuse a zone that is unknown."""
+    zone = zones.find_zone(kind.tz)
+    if zone is None:
         raise UserError(f"A column has the time zone {kind.tz!r}, which is unknown. Convert it to UTC.")
     return zone
 
 
 def python_array(cells: Iterable[Any]) -> pa.Array | None:
-    """Return Python's dates and datetimes as text if they differ in kind, and otherwise None.
+    """Return a mix of Python's dates, naive datetimes and zoned datetimes as text, and None for other cells.
 
-    Arrow gives them all the type of the first. It would drop the zones of those that follow one without a
-    zone, and the time of day of those that follow a date.
+    Arrow would give them all the type of the first. It would drop the zones of those that follow one without
+    a zone, and the time of day of those that follow a date.
     """
+    # NaN, and pandas' NA and NaT, do not equal themselves.
     present = [cell if cell is not None and str(cell == cell) == "True" else None for cell in cells]
     if not all(isinstance(cell, date | None) for cell in present):
         return None
@@ -60,6 +65,7 @@ def python_array(cells: Iterable[Any]) -> pa.Array | None:
 
 
 def _zoned_as_text(cells: pa.Array) -> pa.Array:
+    """Write each timestamp as its zone's local time, followed by the offset that the zone had then."""
     unit = cells.type.unit
     offsets = zones.offsets_at(timestamp_seconds(cells), zone_of(cells.type)).astype(np.int64)
     clocks = pc.add(cells.cast(pa.int64()), pa.array(offsets * _TICKS_PER_SECOND[unit]))
@@ -76,7 +82,7 @@ def _offset_as_text(seconds: int) -> str:
 
 
 def _durations_as_text(cells: pa.Array) -> pa.Array:
-    """The digits come from whole numbers, so no unit loses any to a float."""
+    """Write durations as ISO 8601 seconds. The digits come from integers, so none is lost to a float."""
     per_second = _TICKS_PER_SECOND[cells.type.unit]
     ticks = cells.cast(pa.int64()).fill_null(0).to_numpy()
     whole, fraction = np.divmod(np.abs(ticks), per_second)

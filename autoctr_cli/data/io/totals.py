@@ -1,7 +1,8 @@
 """Leave out the rows of totals with which an ad platform or a spreadsheet ends a report.
 
-A row is one only if no row of data follows it, and its first cell that is not empty names a total. That
-alone is too little, since `Total` is also an advertiser. See `_is_total` for the rest.
+A row counts as totals only if no row of data follows it, and its caption (its first cell that is not empty or
+a dash) is a word such as `Total`. That alone is too little, since `Total` is also an advertiser. `_is_total`
+has the other conditions.
 """
 
 import csv
@@ -11,17 +12,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from autoctr_cli.data.io.layout import Layout
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, Layout
 from autoctr_cli.data.io.records import Block
 
 log = logging.getLogger(__name__)
 
 _TOTAL = "(totals?|totale|totaal|gesamt|summe|итого|合計|总计)"
-_BARE_LABEL = re.compile(f"{_TOTAL}:?", re.IGNORECASE)
-_FULL_LABEL = re.compile(rf"{_TOTAL}\s*(:| - ).+|(grand|report) totals?:?", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"[-\u2013\u2014]*")
+_BARE_CAPTION = re.compile(f"{_TOTAL}:?", re.IGNORECASE)
+_FULL_CAPTION = re.compile(rf"{_TOTAL}\s*(:| - ).+|(grand|report) totals?:?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"[-\u2013\u2014]*")  # an empty cell, or dashes
 _AMOUNT = re.compile(r"\W*[0-9][0-9.,'\s]*\W*")  # as in 1,204 or $3.50 or 2.1%
 _MOST_LAST_ROWS = 100  # a spreadsheet may end with a million blank rows
+_MAX_DIGITS = 30  # no amount has more, and `int` refuses a very long text
 
 # Yields the cells of the column at a position, in the rows before a line.
 ColumnReader = Callable[[int, int], Iterable[str]]
@@ -30,7 +32,10 @@ ColumnReader = Callable[[int, int], Iterable[str]]
 def without_totals(
     blocks: Iterable[Block], path: Path, layout: Layout, read_column: ColumnReader
 ) -> Iterator[Block]:
-    """Pass the blocks on, holding back the rows at their ends until it is known whether data follows."""
+    """Yield the blocks without the totals at the end of the file.
+
+    Rows at a block's end that may be totals are held back until it is known whether data follows them.
+    """
     held: list[Block] = []
     for block in blocks:
         body, last_rows = _split_last_rows(block, layout)
@@ -43,30 +48,31 @@ def without_totals(
         line = int(row.lines[0])
         cells = _cells(bytes(row.text), layout)
         if _is_total(cells, line, read_column):
-            _announce(path, line, _label(cells))
-            yield from (later for later in held[position:] if not _label(_cells(bytes(later.text), layout)))
+            _announce(path, line, _caption(cells))
+            # Blank rows are passed on, so that the reader treats them as it does everywhere else.
+            yield from (later for later in held[position:] if not _caption(_cells(bytes(later.text), layout)))
             return
         yield row
 
 
 def _split_last_rows(block: Block, layout: Layout) -> tuple[Block, list[Block]]:
-    """Cut off the rows at the end that are blank or have a total's label, each as a block of its own."""
+    """Split a block into its body, and a block for each last row that is blank or captioned as a total."""
     body = block
     rows: list[Block] = []
-    labelled = False
+    has_caption = False
     while len(body.lines) and len(rows) < _MOST_LAST_ROWS:
         shorter = body.without_last(1)
         row = Block(body.text[len(shorter.text) :], body.lines[-1:])
         line = bytes(row.text)
         if layout.quoted and line.count(b'"') % 2:  # it ends a cell of several lines
             break
-        label = _label(_cells(line, layout))
-        if label and not (_BARE_LABEL.fullmatch(label) or _FULL_LABEL.fullmatch(label)):
+        caption = _caption(_cells(line, layout))
+        if caption and not (_BARE_CAPTION.fullmatch(caption) or _FULL_CAPTION.fullmatch(caption)):
             break
-        labelled |= bool(label)
+        has_caption |= bool(caption)
         rows.append(row)
         body = shorter
-    if len(body.lines) and not labelled:
+    if len(body.lines) and not has_caption:
         return block, []
     return body, rows[::-1]
 
@@ -76,27 +82,32 @@ def _cells(line: bytes, layout: Layout) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([text], delimiter=layout.separator), [])]
 
 
-def _label(cells: list[str]) -> str:
+def _caption(cells: list[str]) -> str:
+    """Return a row's first cell that is not a placeholder, or `""` if the row is blank."""
     return next((cell for cell in cells if not _PLACEHOLDER.fullmatch(cell)), "")
 
 
 def _is_total(cells: list[str], line: int, read_column: ColumnReader) -> bool:
-    """A label such as `Total: Account` needs amounts beside it, and a gap unless all the rest are amounts.
+    """Return whether the row with these cells, which is at `line` and has a total's caption, holds totals.
 
-    A bare `Total` needs an amount that is the sum of its column. A label that an earlier row has too is a
-    value of its column. Both checks take another pass over the file.
+    A full caption such as `Total: Account` needs amounts beside it, and also an empty cell unless all the
+    other cells are amounts. A bare `Total` needs an amount that is the sum of its column. A caption that an
+    earlier row has too is an ordinary value. The last two checks each take another pass over the file.
     """
     amounts = [position for position, cell in enumerate(cells) if _AMOUNT.fullmatch(cell)]
-    label = _label(cells)
-    if _FULL_LABEL.fullmatch(label):
+    caption = _caption(cells)
+    if _FULL_CAPTION.fullmatch(caption):
         has_gap = any(_PLACEHOLDER.fullmatch(cell) for cell in cells)
         has_totals = bool(amounts) and (has_gap or len(amounts) == len(cells) - 1)
     else:
-        has_totals = any(_adds_up(read_column(at, line), _digits(cells[at])) for at in amounts)
-    return has_totals and label not in map(str.strip, read_column(cells.index(label), line))
+        has_totals = any(
+            _adds_up(read_column(position, line), _digits(cells[position])) for position in amounts
+        )
+    return has_totals and caption not in map(str.strip, read_column(cells.index(caption), line))
 
 
 def _adds_up(cells: Iterable[str], total: int) -> bool:
+    """Return whether the cells sum to `total`, and at least two of them are above 0."""
     so_far = 0
     terms = 0
     for amount in map(_digits, cells):
@@ -108,11 +119,16 @@ def _adds_up(cells: Iterable[str], total: int) -> bool:
 
 
 def _digits(cell: str) -> int:
-    """Read an amount without its marks. Counts then add up, as do amounts with equally many decimals."""
-    return int(re.sub("[^0-9]", "", cell)[:30] or 0)
+    """Read an amount's digits as an integer. Counts then add up, as do amounts with equal decimals."""
+    return int(re.sub("[^0-9]", "", cell)[:_MAX_DIGITS] or 0)
 
 
 @functools.lru_cache(maxsize=1024)
-def _announce(path: Path, line: int, label: str) -> None:
-    """Say it once, although a file is read several times."""
-    log.info("%s, row %d: %r begins the report's totals, which are left out.", path, line, label[:60])
+def _announce(path: Path, line: int, caption: str) -> None:
+    """Log that totals are left out. The cache logs it once, although a file is read many times."""
+    log.info(
+        "%s, row %d: %r begins the report's totals, which are left out.",
+        path,
+        line,
+        caption[:SHOWN_CHARACTERS],
+    )

@@ -1,4 +1,4 @@
-"""The canonical form of a value, whichever Arrow type a file, a frame or a request gave it.
+"""Give each value one canonical form, whichever Arrow type a file, a frame or a request gave it.
 
 Every source hands its columns over as Arrow arrays, and `cells` reads them through this module alone.
 
@@ -27,7 +27,7 @@ from autoctr_cli.data.io import lists, temporal
 from autoctr_cli.data.io.text import may_hold
 
 EXACT_INTEGERS = 2**53  # from here on, a float64 stands for several whole numbers
-# Without its point, a hexadecimal id such as 12e00003 would look like a number too.
+# Scientific notation. The point is required, or a hexadecimal id such as 12e00003 would match too.
 EXPONENT = r"^-?\d\.(?P<fraction>\d{1,30})[eE](?P<plus>\+?)(?P<exponent>\d\d?)$"
 _TEXT_TYPES = (pa.large_string(), pa.string_view())
 _UUID_BYTES = 16
@@ -87,7 +87,10 @@ def canonical(cells: pa.Array) -> pa.Array:
 
 
 def as_text(cells: pa.Array, durations_as_counts: bool = False) -> pa.Array:
-    """Write each cell's canonical form as text. A list becomes text that `lists.split` reads back."""
+    """Write each cell's canonical form as text. A list becomes text that `lists.split` reads back.
+
+    If `durations_as_counts` is set, a typed duration is written as the bare count of its unit.
+    """
     if cells.type == pa.string():
         return cells
     cells = canonical(cells)
@@ -128,6 +131,7 @@ def bytes_as_text(cell: bytes) -> str:
 
 
 def _from_extension(cells: pa.Array) -> pa.Array:
+    """Return the canonical form of an Arrow extension type, which for most is that of its storage."""
     if cells.type.extension_name == "arrow.uuid":
         coded = pc.dictionary_encode(cells.storage)
         texts = [str(uuid.UUID(bytes=cell)) for cell in coded.dictionary.to_pylist()]
@@ -138,7 +142,10 @@ def _from_extension(cells: pa.Array) -> pa.Array:
 
 
 def _shortest_decimals(cells: pa.Array) -> pa.Array:
-    """Whole numbers stay exact, because the shortest decimal of a long id would end in zeros."""
+    """Widen float32 to the float64 of its shortest decimal, so that 9.99 equals the 9.99 of a CSV.
+
+    Whole numbers stay exact, because the shortest decimal of a long id would end in zeros.
+    """
     widened = cells.cast(pa.float64())
     has_fraction = pc.not_equal(pc.floor(widened), widened).fill_null(False)
     coded = pc.dictionary_encode(cells.filter(has_fraction))
@@ -154,13 +161,17 @@ def _binary_as_text(cells: pa.Array) -> pa.Array:
 
 
 def _floats_as_text(cells: pa.Array) -> pa.Array:
-    """Whole floats are ids that lost their type. Arrow would print the long ones with an exponent."""
+    """Write floats as text: NaN as `""`, and whole ones as integers.
+
+    Whole floats are often ids that lost their type, and Arrow would print the long ones with an exponent.
+    """
     is_whole = _are_whole(cells, 2**63)
     integers = pc.if_else(is_whole, cells, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
     return pc.if_else(pc.is_nan(cells), "", pc.if_else(is_whole, integers, cells.cast(pa.string())))
 
 
 def _are_whole(numbers: pa.Array, limit: int) -> pa.Array:
+    """Return a mask of the whole numbers whose magnitude is below `limit`."""
     return pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), np.float64(limit)))
 
 
