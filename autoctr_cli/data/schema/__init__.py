@@ -1,1 +1,12 @@
-"""What a log's columns are, and which split each row belongs to."""
+"""Work out what a log's columns are, and which split each row belongs to.
+
+| Question | Start at | Helped by |
+|---|---|---|
+| Which rows are in which split? | `splits` | `event_time`, `time_candidates`, `time_names`, `headers` |
+| What is each column's role? | `roles` | `sample`, `inference`, `list_forms`, `resolved` |
+| Which ids does a cell give? | `fields`, `keys` | |
+| When did a row happen? | `times` | `time_text`, `time_numbers`, `day_order` |
+| What are a row's labels? | `labels` | `impressions`, `label_values`, `counted_labels` |
+| What do side tables add? | `joins` | `side_*`, `link`, `linking`, `join_keys`, `validity` |
+| Does a column leak the label? | `leaks` | |
+"""

@@ -1,7 +1,7 @@
-"""Tell a log of aggregated rows from one for which `dataset.label_is_count` is right.
+"""Refuse `dataset.label_is_count` for a log whose rows each stand for many impressions.
 
-That key makes a click of every row whose count is above 0. Where a row stands for many impressions, nearly
-every row then is a click, and the model predicts a probability near 1 whatever the click rate is.
+That setting makes a click of every row whose count is above 0. In an aggregated log nearly every row then is
+a click, and the model predicts a probability near 1 whatever the click rate is.
 """
 
 import re
@@ -19,7 +19,8 @@ _IMPRESSIONS_NAME = re.compile(
     r"\b(impressions?|imprs?|imps?|views|pageviews|shows?|shown|served|sent|sends|delivered|exposures?"
     r"|displays|trials|requests|visits|visitors|total|count|n)\b"
 )
-_CORRELATION = 0.3  # between the clicks and a column of another name, for that to count as their impressions
+# A column without such a name counts as the impressions only if it correlates with the clicks by this much.
+_MIN_CORRELATION = 0.3
 
 
 def refuse_aggregated(log: Log, unstated: Sequence[str]) -> None:
@@ -34,7 +35,8 @@ def refuse_aggregated(log: Log, unstated: Sequence[str]) -> None:
     for chunk, _ in log.whole_rows(unstated, train_only=True):
         clicks = np.nan_to_num(cells.numbers(chunk, label.name))
         column = _impressions_column(chunk, clicks, unstated)
-        if not column and np.mean(clicks > 1) <= 0.5:
+        most_rows_have_many = np.mean(clicks > 1) > 0.5
+        if not (column or most_rows_have_many):
             return
         source = f"out of column {column!r}" if column else "over many impressions"
         raise UserError(
@@ -46,23 +48,28 @@ def refuse_aggregated(log: Log, unstated: Sequence[str]) -> None:
 
 
 def _impressions_column(chunk: Chunk, clicks: np.ndarray, names: Sequence[str]) -> str | None:
-    """Return a column of whole numbers that no row's clicks exceed, if its name or its values say more."""
+    """Return the column among `names` that most likely holds the impressions behind `clicks`, or None.
+
+    It must hold whole numbers that no row's clicks exceed, and either be named like impressions or correlate
+    with the clicks.
+    """
     if not clicks.std():
         return None
-    correlations = {}
+    scores = {}
     for name in names:
         shown = _whole_numbers(chunk, name)
         if shown is None or (shown < clicks).any() or shown.max() <= 1:
             continue
         correlation = np.corrcoef(shown, clicks)[0, 1] if shown.std() else 0.0
         if _IMPRESSIONS_NAME.search(words(name)):
-            correlations[name] = 1 + correlation
-        elif correlation > _CORRELATION:
-            correlations[name] = correlation
-    return max(correlations, key=correlations.__getitem__, default=None)
+            scores[name] = 1 + correlation  # a telling name counts as much as a perfect correlation
+        elif correlation > _MIN_CORRELATION:
+            scores[name] = correlation
+    return max(scores, key=scores.__getitem__, default=None)
 
 
 def _whole_numbers(chunk: Chunk, column: str) -> np.ndarray | None:
+    """Return a column's numbers if every cell is a whole number, and otherwise None."""
     try:
         values = cells.numbers(chunk, column)
     except UserError:

@@ -15,17 +15,18 @@ from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.time_candidates import Candidate, find_candidates
 
-_SHOWN_COLUMNS = 8
-_NEARLY_ALL = 0.98  # of the rows
+_SHOWN_COLUMNS = 8  # in an error message
+_NEARLY_ALL = 0.98  # the share of the rows in which two columns must agree to count as one time
 _HOUR_SECONDS = 3600
 _DATE_GAP_SECONDS = 38 * _HOUR_SECONDS  # the most between an instant and its date in any time zone
 
 
 def with_split_decided(spec: DatasetSpec) -> DatasetSpec:
-    """Return the spec with `split` set to `time` or `random`, and with the `time` that it goes by.
+    """Return the spec with `split` set to `time` or `random`, and `time` set to the column to split by.
 
     A run stores the result, so it is continued with the same split whatever a later release would infer.
     `auto` stays only where both held-out splits have files of their own, so that there is nothing to decide.
+    If the event time is unclear, a `UserError` lists the candidates.
     """
     if spec.splits_by_time:
         return replace(spec, split="time")
@@ -46,7 +47,7 @@ def with_split_decided(spec: DatasetSpec) -> DatasetSpec:
 
 
 def _without_repeats(candidates: list[Candidate]) -> list[Candidate]:
-    """Leave out each column that tells the time of a finer one, as `date` does beside `timestamp`."""
+    """Leave out each column that only repeats the time of a finer one, as `date` does beside `timestamp`."""
     kept: list[Candidate] = []
     for candidate in sorted(candidates, key=_distinct_times, reverse=True):
         if not any(_repeats(candidate, finer) for finer in kept):
@@ -59,15 +60,18 @@ def _distinct_times(candidate: Candidate) -> int:
 
 
 def _repeats(candidate: Candidate, finer: Candidate) -> bool:
+    """Return whether `candidate` holds the times of `finer`, perhaps cut to the hour or the day."""
     if candidate.seconds is None or finer.seconds is None:
         return False
     gaps = np.abs(finer.seconds - candidate.seconds)
     is_rounded = (candidate.seconds % _HOUR_SECONDS == 0) & (gaps <= _DATE_GAP_SECONDS)
     is_coarser = _distinct_times(candidate) < _distinct_times(finer)
-    return bool(np.mean(gaps < 1) > _NEARLY_ALL or (is_coarser and np.mean(is_rounded) > _NEARLY_ALL))
+    is_same = np.mean(gaps < 1) > _NEARLY_ALL  # to within a second
+    return bool(is_same or (is_coarser and np.mean(is_rounded) > _NEARLY_ALL))
 
 
 def _unclear(spec: DatasetSpec, candidates: list[Candidate]) -> str:
+    """Return the message that asks the user to name the event time, with the doubt about each candidate."""
     shown = candidates[:_SHOWN_COLUMNS]
     if shown[0].doubt:
         reasons = " ".join(f"Column {candidate.name!r} {candidate.doubt}." for candidate in shown)

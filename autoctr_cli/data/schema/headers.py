@@ -1,4 +1,4 @@
-"""The columns of a table that is saved as several files, which need not all have the same."""
+"""Compare the columns of a table's files, which need not all have the same ones."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -11,23 +11,32 @@ from autoctr_cli.data.io.reader import column_names, own_columns
 
 
 def partial_columns(paths: Sequence[Path], dialect: Dialect, expected: Collection[str]) -> dict[str, Path]:
-    """The columns that only some of the files have, each with the first file that lacks it."""
+    """Return the columns that only some of the files have, each with the first file that lacks it.
+
+    A column is spelt as in the first file that has it. `expected` holds names that help to find a header.
+    """
     if len(paths) < 2:
         return {}
     headers = {path: {fold(name): name for name in column_names(path, dialect, expected)} for path in paths}
-    counts = Counter(name for header in headers.values() for name in header)
-    spelt = {key: name for header in reversed(headers.values()) for key, name in header.items()}
-    partial = (key for key, count in counts.items() if count < len(headers))
-    return {spelt[key]: next(path for path in paths if key not in headers[path]) for key in partial}
+    file_counts = Counter(key for header in headers.values() for key in header)
+    spellings = {key: name for header in reversed(headers.values()) for key, name in header.items()}
+    partial = (key for key, count in file_counts.items() if count < len(headers))
+    return {spellings[key]: next(path for path in paths if key not in headers[path]) for key in partial}
 
 
 def idle_folders(
     paths: Sequence[Path], others: Sequence[Path], dialect: Dialect, expected: Collection[str]
 ) -> set[str]:
-    """The `name=value` folders that give no feature: they do not vary, or the `others` files lack them."""
-    if not (names := set(partition(paths[0]))):
+    """Return the partition columns, from `name=value` folders, that are of no use as features.
+
+    Such a column has the same value for all the `paths`, or is absent from one of the `others`, which are
+    the held-out files.
+    """
+    names = set(partition(paths[0]))
+    if not names:
         return set()
     names -= set(own_columns(paths[0], dialect, expected))
-    values, held = list(map(partition, paths)), [column_names(path, dialect, expected) for path in others]
-    varied = {name for name in names if len({each.get(name) for each in values}) > 1}
-    return names - varied.intersection(*held)
+    partitions = list(map(partition, paths))
+    other_headers = [column_names(path, dialect, expected) for path in others]
+    varied = {name for name in names if len({values.get(name) for values in partitions}) > 1}
+    return names - varied.intersection(*other_headers)

@@ -1,4 +1,4 @@
-"""The keys of a join by their meaning: `30` is `030`, and a date is the timestamp of its midnight."""
+"""Match the keys of a join by their meaning: `30` is `030`, and a date is the timestamp of its midnight."""
 
 import re
 from collections.abc import Sequence
@@ -25,27 +25,40 @@ _PADDED = re.compile(PADDED)
 
 @dataclass(frozen=True)
 class KeyReading(Checked):
-    """How both tables' cells are read in one column of a join's key."""
+    """How one column of a join's key is normalised, in the log and in the side table alike.
+
+    Keys of the kind `text` match as they are, `number` ignores leading zeros, and `time` compares instants.
+
+    >>> reading = KeyReading.of("shop", pa.array(["030"]), pa.array(["30", "31"]), Dialect("click"))
+    >>> reading.kind, reading.of_plain("030")
+    ('number', '30')
+    """
 
     kind: Literal["text", "number", "time"] = "text"
-    time_form: TimeForm | None = None  # that of the log's keys, if they are times
+    time_form: TimeForm | None = None  # if the keys are times, what those of the log say about their zone
 
     @classmethod
     def of(cls, name: str, in_log: pa.Array, in_side: pa.Array, dialect: Dialect) -> "KeyReading":
-        """Choose by a sample of the log's keys, and all the distinct keys of the side table."""
+        """Choose the reading of the column `name`.
+
+        `in_log` is a sample of the log's keys, and `in_side` holds all the distinct keys of the side table.
+        """
         if spells_times(name, in_log) or spells_times(name, in_side):
             # Dates such as 01/02/2024 that match as they are need no order of day and month.
             match_as_text = year_comes_last(in_log) and pc.is_in(in_log, in_side).true_count
             return cls() if match_as_text else cls("time", times.form_of(in_log, dialect))
         has_numbers = pc.ascii_is_decimal(in_side).true_count
+        # If the side table has both 30 and 030, they are different keys.
         zeros_matter = len(_unpadded(in_side).unique()) < len(in_side)
         return cls("number") if has_numbers and not zeros_matter else cls()
 
     def keys(self, chunk: Chunk, column: str) -> pa.Array:
         """Return text that is equal for equal keys. A time becomes its microseconds since 1970."""
         text = cells.keys(as_keys(chunk, [column]), column)
-        if self.kind != "time":
-            return _unpadded(text) if self.kind == "number" else text
+        if self.kind == "text":
+            return text
+        if self.kind == "number":
+            return _unpadded(text)
         dialect = times.comparing(chunk.dialect, column, self.time_form)
         seconds = times.seconds(replace(chunk, dialect=dialect), column)
         no_time = np.isnan(seconds) | are_unreadable(seconds)
@@ -53,20 +66,22 @@ class KeyReading(Checked):
         return pc.if_else(no_time, text, moments)
 
     def hashes(self, chunk: Chunk, column: str) -> np.ndarray:
+        """Return a uint64 hash [rows] of each row's normalised key, with NO_KEY for an empty cell."""
         return row_keys(chunk, column, self.keys)
 
     def of_plain(self, key: str) -> str:
-        """Return what `keys` gives for one tidy cell that is no time, without the cost of Arrow."""
+        """Return what `keys` gives for one tidied key that is not a time, without the cost of Arrow."""
         padded = self.kind == "number" and _PADDED.fullmatch(key)
         return padded[1] if padded else key
 
 
 def as_keys(chunk: Chunk, keys: Sequence[str]) -> Chunk:
-    """Let NA find Namibia, if the side table has it."""
+    """Return the chunk with `NA` as an ordinary value of these columns, so that it can find Namibia."""
     return replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
 
 
 def _unpadded(text: pa.Array) -> pa.Array:
+    """Strip the leading zeros of the cells that are whole numbers."""
     if not pc.starts_with(text, "0").true_count:
         return text
     return pc.replace_substring_regex(text, f"^{PADDED}$", r"\1")

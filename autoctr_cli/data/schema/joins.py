@@ -1,4 +1,8 @@
-"""Read a log with the columns of its side tables. Training and scoring both go through this."""
+"""Read a log together with the columns of its side tables. Training and scoring both go through this.
+
+A side table is a separate file, such as one of users or of items, in which each row of the log looks up at
+most one row by a key. `dataset.joins` lists them.
+"""
 
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -21,18 +25,28 @@ from autoctr_cli.data.schema.side_table import SideTable
 
 @dataclass(frozen=True)
 class Joins:
-    """Side tables in the order of joining. A key may be a column of an earlier one."""
+    """A log's side tables, in the order of joining. The key of one may be a column of an earlier one.
+
+    Example::
+
+        joins = Joins.of(spec, dataset_files(spec))
+        for chunk in joins.read([Path("clicks.csv")], spec.dialect, ["click", "brand"]):
+            brands = chunk.columns["brand"]  # from the side table of items
+    """
 
     tables: tuple[SideTable, ...] = ()
 
     @classmethod
     def of(cls, spec: DatasetSpec, files: Files) -> "Joins":
-        """A side column whose name is taken gets that of its table in front, as in `planes.year`."""
+        """Load the side tables that the config names, and work out how the log links to each.
+
+        A side column whose name is taken gets the name of its table in front, as in `planes.year`.
+        """
         if not spec.side_tables:
             return cls()
         path = files["path"][0]
         tables: list[SideTable] = []
-        names = column_names(path, spec.dialect, spec.label_names)
+        names = column_names(path, spec.dialect, spec.label_names)  # grows with each table's columns
         file_keys = [*map(join_key, range(len(spec.joins))), "profile_path"]
         for join, file_key in zip(spec.side_tables, file_keys, strict=False):
             try:
@@ -41,29 +55,33 @@ class Joins:
                 raise UserError(f"{error} See the key of {join.path} in dataset.joins.") from None
             join = replace(join, key=keys, side_key=join.side_key or join.key)
             rows = SideRows.read(join, files[file_key], spec.dialect)
-            log_cells = functools.partial(cls(tuple(tables))._cells, spec, files["path"])
+            earlier_joins = cls(tuple(tables))
+            log_cells = functools.partial(earlier_joins._cells, spec, files["path"])
             table = SideTable.of(rows, linking.link_to(rows, log_cells, spec))
+            first_new = len(names)
             for name in table.columns:
                 while fold(name) in map(fold, names):
                     name = f"{table.link.name}.{name}"
                 names.append(name)
-            tables.append(table.renamed(names[len(names) - len(table.columns) :]))
+            tables.append(table.renamed(names[first_new:]))
         return cls(tuple(tables))
 
     @property
     def columns(self) -> list[str]:
+        """The names of all the columns that the side tables add to the log."""
         return [name for table in self.tables for name in table.columns]
 
     @property
     def time_keys(self) -> list[str]:
-        """The columns whose times are keys."""
+        """The names of the key columns that are matched as times."""
         links = (table.link for table in self.tables)
         pairs = (pair for link in links for pair in zip(link.keys, link.readings, strict=True))
         return [name for name, reading in pairs if reading.kind == "time"]
 
     def only(self, wanted: Collection[str]) -> "Joins":
-        """With what it takes to give the `wanted` columns."""
-        needed, kept = set(map(fold, wanted)), list[SideTable]()
+        """Return only the tables and columns that give the `wanted` columns or the keys to them."""
+        needed = set(map(fold, wanted))
+        kept: list[SideTable] = []
         for table in reversed(self.tables):
             if names := [name for name in table.columns if fold(name) in needed]:
                 kept.insert(0, table.only(names))
@@ -71,33 +89,41 @@ class Joins:
         return Joins(tuple(kept))
 
     def sources(self, wanted: Sequence[str]) -> list[str]:
-        """The columns that a log needs in order to give the `wanted` ones."""
+        """Return the columns that the log itself must have in order to give the `wanted` ones."""
         links = (name for table in self.only(wanted).tables for name in table.linked_by)
         side = set(map(fold, self.columns))
         return [name for name in dict.fromkeys((*wanted, *links)) if fold(name) not in side]
 
     def given(self, names: Iterable[str]) -> list[str]:
-        """The side columns that an input with these `names` has itself."""
+        """Return the side columns that an input with the columns `names` already has."""
         present = set(map(fold, names))
         return [name for name in self.columns if fold(name) in present]
 
     def join(self, chunk: Chunk) -> Chunk:
-        """A cell that the chunk has wins over the stored one, unless it is empty."""
+        """Add the side columns to a chunk. They are null in a row that finds no side row.
+
+        If the chunk has such a column itself, its cells win over the stored ones, except where they are
+        empty.
+        """
         for table in self.tables:
-            positions, joined = table.find(chunk), {}
+            positions = table.find(chunk)
+            joined = {}
             for name in table.columns:
                 joined[name] = table.table[name].take(positions).combine_chunks()
                 if name in chunk.columns:
-                    own = cells.keys(chunk, name)
-                    joined[name] = pc.if_else(pc.equal(own, ""), joined[name], own)
-            sides = {fold(name): table.link.name for name in table.columns if name not in chunk.columns}
-            chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **sides})
+                    given = cells.keys(chunk, name)
+                    joined[name] = pc.if_else(pc.equal(given, ""), joined[name], given)
+            origins = {fold(name): table.link.name for name in table.columns if name not in chunk.columns}
+            chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **origins})
         return chunk
 
     def read(
         self, paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str], keep_blank: bool = False
     ) -> Iterator[Chunk]:
-        """The `wanted` columns of one file after another, under the spelling that they are wanted by."""
+        """Yield the `wanted` columns of one file after another, under the spelling that they are wanted by.
+
+        A column may be the file's or a side table's. `keep_blank` keeps the rows whose cells are all empty.
+        """
         names = list(dict.fromkeys(wanted))
         joins = self.only(names)
         return (joins.complete(chunk, names) for chunk in self.unjoined(paths, dialect, names, keep_blank))
@@ -105,14 +131,22 @@ class Joins:
     def unjoined(
         self, paths: Iterable[Path], dialect: Dialect, wanted: Sequence[str], keep_blank: bool
     ) -> Iterator[Chunk]:
-        """What the files themselves have towards the `wanted` columns."""
-        joins, own = self.only(wanted), self.sources(wanted)
-        for path in paths if wanted else ():
-            given = joins.given(column_names(path, dialect, own)) if joins.tables else []
-            yield from read_chunks(path, dialect, [*own, *given], keep_blank)
+        """Do the first half of `read`: yield the files' own columns from which `complete` gives the `wanted`.
+
+        A caller can thus change the keys of a chunk before it is joined.
+        """
+        if not wanted:
+            return
+        joins = self.only(wanted)
+        sources = self.sources(wanted)
+        for path in paths:
+            given = joins.given(column_names(path, dialect, sources)) if joins.tables else []
+            yield from read_chunks(path, dialect, [*sources, *given], keep_blank)
 
     def complete(self, chunk: Chunk, wanted: Sequence[str]) -> Chunk:
-        spelt, chunk = {fold(name): name for name in self.columns}, self.join(chunk)
+        """Do the second half of `read`: join a chunk, and give side columns their `wanted` spelling too."""
+        chunk = self.join(chunk)
+        spelt = {fold(name): name for name in self.columns}
         aliases = {name: chunk.columns[spelt[fold(name)]] for name in wanted if fold(name) in spelt}
         return replace(chunk, columns=chunk.columns | aliases)
 
@@ -125,6 +159,7 @@ class Joins:
         for path in paths:
             present = set(map(fold, column_names(path, spec.dialect, spec.label_names)))
             if fold(column) in present or path == paths[0]:
-                labels = [name for name in spec.label_names if fold(name) in present]  # they show the header
+                # The labels are read too, since their names help the reader to find the header.
+                labels = [name for name in spec.label_names if fold(name) in present]
                 chunks = read_files([path], spec.dialect, [*labels, column])
                 yield from (cells.keys(chunk, column) for chunk in chunks)

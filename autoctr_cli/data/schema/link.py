@@ -1,4 +1,4 @@
-"""How the rows of a log find their row in a side table. A model stores it with the table."""
+"""Record how the rows of a log find their row in a side table. A model stores this with the table."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,20 @@ from autoctr_cli.data.schema.join_keys import KeyReading
 
 @dataclass(frozen=True)
 class Link(Checked):
-    """The log's columns by which a side table is joined, and how both sides' cells are read."""
+    """The log's columns by which a side table is joined, and how the cells of both sides are read.
 
-    name: str  # of the table, from that of its file
-    keys: tuple[str, ...]  # the log's columns
-    readings: tuple[KeyReading, ...]  # one for each of them
-    time: str | None = None  # the log's column, in a join as of a time
+    Example::
+
+        # Each row gets the row of `items` that has its item_id, and that was valid at its shown_at.
+        Link("items", keys=("item_id",), readings=(KeyReading("number"),), time="shown_at")
+    """
+
+    name: str  # the side table's name, taken from its file's
+    keys: tuple[str, ...]  # the log's columns that make up the key
+    readings: tuple[KeyReading, ...]  # one for each column of the key
+    time: str | None = None  # the log's time column, if a row gets the side row that was valid at its time
     calendar: bool = True  # whether the times are dates. Any other numbers are compared as they are
-    time_form: TimeForm | None = None  # that of the log's times
+    time_form: TimeForm | None = None  # what the log's times say about their zone
 
     def __post_init__(self) -> None:
         if len(self.readings) != len(self.keys):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
 from autoctr_cli.data.schema import time_text, times
 from autoctr_cli.data.schema.inference import are_calendar_times
 from autoctr_cli.data.schema.join_keys import KeyReading
@@ -20,13 +21,18 @@ from autoctr_cli.data.schema.time_numbers import as_floats
 LogCells = Callable[[str], Iterator[pa.Array]]  # yields the keys in a column of the log, a chunk at a time
 
 _SAMPLE_ROWS = 10_000
-_FEW_TIMES = 3  # fewer show no unit
+_PARSED_ROWS = 100  # enough to date a log to within years
+_FEW_TIMES = 3  # fewer distinct times say nothing about their unit
 _UNIT_RATIO = 20  # a little less than the hours of a day, which are the two closest units
 _OTHER_EPOCH_SECONDS = 15 * 365 * 86400  # counts since 2000 or 2001 look 30 years older than they are
 
 
 def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
-    """Return the link from the log to these rows, or refuse times that cannot be compared."""
+    """Return the link from the log to a side table's rows.
+
+    Times that seem to count in another unit or from another epoch than the log's are refused, since rows of
+    the log could then be joined to their own future.
+    """
     join = rows.join
     readings = tuple(
         KeyReading.of(name, _sample(log_cells, name), rows.text(side_name).unique(), spec.dialect)
@@ -40,6 +46,7 @@ def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
     in_side = rows.text(side_time)
     side_numbers = np.unique(_numbers(in_side))
     if not (are_calendar_times(in_log) or are_calendar_times(in_side[:_SAMPLE_ROWS])):
+        # Both sides hold plain numbers, which are compared as they are.
         latest = max((_numbers(text).max(initial=0) for text in log_cells(spec.time)), default=0)
         side_times = times.number_seconds(side_numbers, plain_numbers=True)
         latest_in_log = times.number_seconds(np.array([latest]), plain_numbers=True)[0]
@@ -53,17 +60,23 @@ def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
 
 
 def _sample(log_cells: LogCells, column: str) -> pa.Array:
+    """Return non-empty keys of a column of the log, from the first chunk that has any."""
     filled = (text.filter(pc.not_equal(text, "")) for text in log_cells(column))
     return next(filter(len, filled), pa.array([], pa.string()))[:_SAMPLE_ROWS]
 
 
 def _numbers(text: pa.Array) -> np.ndarray:
+    """Return the finite numbers among some cells, and skip the other cells."""
     numbers = as_floats(text.filter(pc.match_substring_regex(text, cells.NUMBER)))
     return numbers[np.isfinite(numbers)]
 
 
 def _differ_in_unit(side_times: np.ndarray, latest_in_log: float) -> bool:
-    """Plain numbers name no unit, but days beside seconds all lie at the very start of the log."""
+    """Return whether plain numbers seem to count in different units on the two sides.
+
+    Days beside seconds would all lie at the very start of the log, and seconds beside days long after its
+    end.
+    """
     if len(side_times) < _FEW_TIMES or latest_in_log <= 0:
         return False
     too_small = 0 < side_times.max() * _UNIT_RATIO < latest_in_log
@@ -71,10 +84,10 @@ def _differ_in_unit(side_times: np.ndarray, latest_in_log: float) -> bool:
 
 
 def _differ_in_epoch(side_numbers: np.ndarray, in_log: pa.Array) -> bool:
-    """Tell whether the side table's numbers, as Unix times, all lie long before the log."""
+    """Return whether the side table's numbers, read as Unix times, all lie long before the log."""
     side_times = times.number_seconds(side_numbers)
     side_times = side_times[np.isfinite(side_times)]
-    spelt = time_text.parse(pc.ascii_lower(in_log[:100]), day_first=None).clocks
+    spelt = time_text.parse(pc.ascii_lower(in_log[:_PARSED_ROWS]), day_first=None).clocks
     log_times = np.concatenate([spelt, times.number_seconds(_numbers(in_log))])
     log_times = log_times[np.isfinite(log_times)]
     if len(side_times) < _FEW_TIMES or not len(log_times):
@@ -83,10 +96,12 @@ def _differ_in_epoch(side_numbers: np.ndarray, in_log: pa.Array) -> bool:
 
 
 def _incomparable(rows: SideRows, side_time: str, log_time: str, in_log: pa.Array) -> UserError:
-    side_example, log_example = (pc.max(text).as_py() or "" for text in (rows.text(side_time), in_log))
+    """Return the error for two time columns that cannot be compared, with an example from each."""
+    side_example = (pc.max(rows.text(side_time)).as_py() or "")[:SHOWN_CHARACTERS]
+    log_example = (pc.max(in_log).as_py() or "")[:SHOWN_CHARACTERS]
     return UserError(
         f"dataset.joins: column {side_time!r} of {rows.chunks[0].path} has times such as "
-        f"{side_example[:60]!r}, and the log's column {log_time!r} has {log_example[:60]!r}. They seem to "
+        f"{side_example!r}, and the log's column {log_time!r} has {log_example!r}. They seem to "
         "count in different units, or from different starts, so rows could see their future. Write both as "
         "dates and times, or as Unix times."
     )

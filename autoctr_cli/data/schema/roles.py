@@ -1,4 +1,8 @@
-"""Each column's role: the one that the config gives it, or else the one that its cells suggest."""
+"""Decide each column's role: the one that the config states, or else the one that its cells suggest.
+
+A role says how a model reads a column: as a number, a category, a list or a timestamp. `find_roles` is the
+entry point.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,7 +14,7 @@ from autoctr_cli.config.dataset import ROLE_KEYS
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema.counted_labels import refuse_aggregated
 from autoctr_cli.data.schema.day_order import year_comes_last
@@ -35,128 +39,180 @@ from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.validity import validity_columns
 
-ROW_ID, CONSTANT = "nearly every row has a value of its own", "it is constant"
+# The reasons for leaving a column out, as `Notices.dropped` gives them to the user.
+ROW_ID = "nearly every row has a value of its own"
+CONSTANT = "it is constant"
 NESTED = "it holds lists of records or of lists; unpack what you need into columns of its own"
 LEAK = "it may leak the label"
+
+_Stated = dict[str, list[str]]  # the columns that the config lists under each of ROLE_KEYS
+_Inferred = dict[str, Role]  # the guessed role of each other column
 
 
 @dataclass(frozen=True)
 class Notices(Checked):
-    """What the user should know about the encoding of their columns."""
+    """What the user should know about the encoding of their columns.
 
-    dropped: dict[str, str] = field(default_factory=dict)  # the reason for each column
+    >>> notices = Notices(dropped={"dwell": LEAK}, suspects={"dwell": "numeric", "liked": "categorical"})
+    >>> notices.suspects_left_out, notices.suspects_used
+    (('dwell',), ('liked',))
+    """
+
+    dropped: dict[str, str] = field(default_factory=dict)  # the columns that were left out, with the reasons
     warnings: tuple[str, ...] = ()
     # The columns that may leak a label, each with the key of ROLE_KEYS that would state its role.
     suspects: dict[str, str] = field(default_factory=dict)
 
     @property
     def suspects_left_out(self) -> tuple[str, ...]:
+        """The columns that may leak a label, and that the model therefore does not read."""
         return tuple(name for name in self.suspects if name in self.dropped)
 
     @property
     def suspects_used(self) -> tuple[str, ...]:
+        """The columns that may leak a label, and that the model reads all the same."""
         return tuple(name for name in self.suspects if name not in self.dropped)
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns to encode, as numbers and as fields."""
+    """The columns to encode, as numbers and as categorical fields. A column may be both.
+
+    >>> fields = (("shown", FieldType("hour")), ("shown", FieldType("weekday")))
+    >>> Roles(numeric=("price",), fields=fields, guessed=frozenset({"price"}), notices=Notices()).columns
+    ['price', 'shown']
+    """
 
     numeric: tuple[str, ...]  # a vector is named once for each of its numbers
-    fields: tuple[tuple[str, FieldType], ...]
-    guessed: frozenset[str]  # the columns that may go if they turn out to be useless
+    fields: tuple[tuple[str, FieldType], ...]  # each field's column and type
+    guessed: frozenset[str]  # the columns whose role was inferred, which may yet be dropped as useless
     notices: Notices
 
     @property
     def columns(self) -> list[str]:
+        """The name of every column that is encoded, once each, with the numeric ones first."""
         return list(dict.fromkeys([*self.numeric, *(name for name, _ in self.fields)]))
 
 
 def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
-    """Return the log with all that it takes to read and split it, and the roles of its columns.
+    """Decide the roles of a log's columns from the config and a sample of the training rows.
 
-    A stored run has settled what its label means, so that is not questioned again.
+    The log is returned too, completed with what it takes to read and split it: its optional columns, the
+    order of day and month, the times at which its splits begin, and how its cells are spelt.
+
+    `is_of_stored_run` skips the check for aggregated rows, since such a run has settled what its label means.
     """
     log, warnings = log.with_all_columns()
-    stated, unstated, time = _stated(log)
+    stated, unstated, time = _stated_roles(log)
     validity = {name: why for name, why in validity_columns(log.joins, log.spec).items() if name in unstated}
     unstated = [name for name in unstated if name not in validity]
     event_time = [time] if time else []
     log = log.with_day_order([*stated["timestamps"], *event_time, *log.joins.time_keys]).cut_by_time()
     if not is_of_stored_run:
         refuse_aggregated(log, unstated)
-    named = [name for names in stated.values() for name in names]
-    sample = Sample.of(log, [*unstated, *named, *event_time])
-    samples = sample.keys
-    inferred = {name: _infer(name, sample, log) for name in unstated}
-    # A model never meets its training times again, so only their hour and weekday can serve.
-    if time in inferred and not are_calendar_times(samples[time]):
-        del inferred[time]
-    elif time in inferred:
-        inferred[time] = "timestamp"
 
-    def having(*roles: Role) -> list[str]:
-        return [name for name, role in inferred.items() if role in roles]
+    stated_columns = [name for names in stated.values() for name in names]
+    sample = Sample.of(log, [*unstated, *stated_columns, *event_time])
+    inferred = _inferred_roles(log, sample, unstated, time)
+    log = log.with_day_order(_having(inferred, "timestamp"))
+    for name in _ambiguous_dates(log, sample, inferred, time):
+        inferred[name] = "categorical"
+        warnings.append(
+            f"Column {name!r} counts as text, since its dates may have the day or the month first. "
+            "Add dataset.day_first=true or dataset.day_first=false."
+        )
+    warnings += _numeric_warnings(sample, _having(inferred, "numeric"))
 
-    log = log.with_day_order(having("timestamp"))
-    for name in having("timestamp"):
-        if log.spec.day_first is None and name != time and year_comes_last(samples[name]):
-            inferred[name] = "categorical"
-            warnings.append(
-                f"Column {name!r} counts as text, since its dates may have the day or the month first. "
-                "Add dataset.day_first=true or dataset.day_first=false."
-            )
-    warnings += [
-        f"Column {name!r} may have points between its thousands, which are read as decimal points. If so, "
-        "save it ungrouped."
-        for name in having("numeric")
-        if may_group_thousands(samples[name])
-    ]
-    timed = dict.fromkeys((*stated["timestamps"], *having("timestamp"), *event_time))
-    in_seconds = (
-        *(name for name in (*having("numeric"), *stated["categorical"]) if holds_durations(samples[name])),
-        *(name for name in stated["numeric"] if holds_durations(samples[name], is_numeric=True)),
-    )
+    time_columns = dict.fromkeys((*stated["timestamps"], *_having(inferred, "timestamp"), *event_time))
+    durations = _duration_columns(sample, stated, inferred)
     separators = _list_separators(log, sample, stated["multi_valued"], inferred)
     inferred |= {name: "multi_valued" for name in separators if name in inferred}
     dialect = replace(
-        sample.spelling(log.dialect, timed),
+        sample.spelling(log.dialect, time_columns),
         compared_time=time,
-        durations=in_seconds,
+        durations=durations,
         list_separators=separators | log.dialect.list_separators,
     )
-    warnings += _doubts(samples, having("categorical"), stated["categorical"])
-    fields = [(name, FieldType()) for name in (*stated["categorical"], *having("categorical", "both"))]
-    for name in (*stated["multi_valued"], *having("multi_valued")):
-        fields.append((name, FieldType("list", log.spec.max_items)))
-    for name in (*stated["timestamps"], *having("timestamp")):
-        fields += [(name, FieldType(kind, lenient=name in inferred and name != time)) for kind in TIME_KINDS]
-    amounts = (*stated["numeric"], *having("numeric", "both"))
-    numeric = tuple(name for name in amounts for _ in range(vector_width(samples[name])))
-    unusable = dict.fromkeys(having("row_id"), ROW_ID) | dict.fromkeys(having("nested"), NESTED)
-    notices = Notices(validity | unusable, tuple(warnings))
-    return replace(log, learnt=dialect), Roles(numeric, tuple(fields), frozenset(inferred), notices)
+    warnings += _categorical_warnings(sample, _having(inferred, "categorical"), stated["categorical"])
+
+    fields = _fields(stated, inferred, time, log.spec.max_items)
+    numeric_columns = (*stated["numeric"], *_having(inferred, "numeric", "both"))
+    numeric = tuple(name for name in numeric_columns for _ in range(vector_width(sample.keys[name])))
+    row_ids = dict.fromkeys(_having(inferred, "row_id"), ROW_ID)
+    nested = dict.fromkeys(_having(inferred, "nested"), NESTED)
+    notices = Notices(validity | row_ids | nested, tuple(warnings))
+    return replace(log, learnt=dialect), Roles(numeric, fields, frozenset(inferred), notices)
+
+
+def _having(inferred: _Inferred, *roles: Role) -> list[str]:
+    """Return the columns whose inferred role is one of `roles`."""
+    return [name for name, role in inferred.items() if role in roles]
+
+
+def _inferred_roles(log: Log, sample: Sample, unstated: list[str], time: str | None) -> _Inferred:
+    """Infer the role of each `unstated` column. The event time, `time`, is a timestamp or has no role."""
+    inferred = {name: _infer(name, sample, log) for name in unstated}
+    if time in inferred:
+        # A model never meets its training times again, so only their hour and weekday can serve.
+        if are_calendar_times(sample.keys[time]):
+            inferred[time] = "timestamp"
+        else:
+            del inferred[time]
+    return inferred
+
+
+def _ambiguous_dates(log: Log, sample: Sample, inferred: _Inferred, time: str | None) -> list[str]:
+    """Return the inferred timestamps, other than the event time, whose order of day and month is unknown."""
+    if log.spec.day_first is not None:
+        return []
+    return [
+        name for name in _having(inferred, "timestamp") if name != time and year_comes_last(sample.keys[name])
+    ]
+
+
+def _duration_columns(sample: Sample, stated: _Stated, inferred: _Inferred) -> tuple[str, ...]:
+    """Return the columns whose cells are durations, which `cells` then reads as seconds."""
+    candidates = (*_having(inferred, "numeric"), *stated["categorical"])
+    return (
+        *(name for name in candidates if holds_durations(sample.keys[name])),
+        *(name for name in stated["numeric"] if holds_durations(sample.keys[name], is_numeric=True)),
+    )
+
+
+def _fields(
+    stated: _Stated, inferred: _Inferred, time: str | None, max_items: int
+) -> tuple[tuple[str, FieldType], ...]:
+    """Return each field's column and type: the categories, then the lists, then the hours and weekdays."""
+    categories = (*stated["categorical"], *_having(inferred, "categorical", "both"))
+    fields = [(name, FieldType()) for name in categories]
+    for name in (*stated["multi_valued"], *_having(inferred, "multi_valued")):
+        fields.append((name, FieldType("list", max_items)))
+    for name in (*stated["timestamps"], *_having(inferred, "timestamp")):
+        # A column that was only guessed to hold times may have a few other cells.
+        lenient = name in inferred and name != time
+        fields += [(name, FieldType(kind, lenient=lenient)) for kind in TIME_KINDS]
+    return tuple(fields)
 
 
 def _list_separators(
-    log: Log, sample: Sample, stated_lists: list[str], inferred: dict[str, Role]
+    log: Log, sample: Sample, stated_lists: list[str], inferred: _Inferred
 ) -> dict[str, str]:
     """Find the columns whose items have a separator of their own, and return each with its separator."""
-    inferred_lists = [name for name, role in inferred.items() if role == "multi_valued"]
-    separators = {name: "," for name in (*stated_lists, *inferred_lists) if sample.prints_lists(name)}
-    listable = ("categorical", "multi_valued", "numeric", "both")
-    for name in (*stated_lists, *(name for name, role in inferred.items() if role in listable)):
+    list_columns = (*stated_lists, *_having(inferred, "multi_valued"))
+    separators = {name: "," for name in list_columns if sample.prints_lists(name)}
+    for name in (*stated_lists, *_having(inferred, "categorical", "multi_valued", "numeric", "both")):
         if fold(name) in map(fold, log.spec.list_separators):
             continue
         keys = sample.keys[name]
         separator = own_separator(name, keys, cells.list_separator(log.dialect, name))
+        # Among numbers, a comma is a decimal one unless the cells can only be lists.
         if separator and (inferred.get(name) not in ("numeric", "both") or lists_integers(keys)):
             separators[name] = separator
     return separators
 
 
 def _infer(name: str, sample: Sample, log: Log) -> Role:
-    """What the file's type or the config says comes before what the text suggests."""
+    """Infer one column's role. What the config or the file's type says wins over what the text suggests."""
     keys = sample.keys[name]
     if fold(name) in map(fold, log.spec.list_separators):
         return "multi_valued"
@@ -169,59 +225,89 @@ def _infer(name: str, sample: Sample, log: Log) -> Role:
     if holds_durations(keys):
         return "numeric"
     role = infer_role(name, keys, log.spec.list_separator)
-    enumerated = pa.types.is_dictionary(sample.types.get(name, pa.null()))
-    return "categorical" if enumerated and role in ("numeric", "both") else role
+    is_typed_as_category = pa.types.is_dictionary(sample.types.get(name, pa.null()))
+    return "categorical" if is_typed_as_category and role in ("numeric", "both") else role
 
 
-def _doubts(samples: dict[str, pa.Array], inferred: list[str], stated: list[str]) -> Iterator[str]:
+def _numeric_warnings(sample: Sample, columns: list[str]) -> list[str]:
+    """Warn of the numeric columns whose points may separate thousands."""
+    return [
+        f"Column {name!r} may have points between its thousands, which are read as decimal points. If so, "
+        "save it ungrouped."
+        for name in columns
+        if may_group_thousands(sample.keys[name])
+    ]
+
+
+def _categorical_warnings(sample: Sample, inferred: list[str], stated: list[str]) -> Iterator[str]:
+    """Warn of the categorical columns that are numbers but for a stray word, or that hold rounded ids."""
     for name in inferred:
-        if (word := word_among_numbers(name, samples[name])) is not None:
+        word = word_among_numbers(name, sample.keys[name])
+        if word is not None:
             yield (
-                f"Column {name!r} counts as text, since it has {word[:60]!r} among its numbers. "
-                "If that means a missing value, leave those cells empty."
+                f"Column {name!r} counts as text, since it has {word[:SHOWN_CHARACTERS]!r} among its "
+                "numbers. If that means a missing value, leave those cells empty."
             )
     for name in (*inferred, *stated):
-        if rounded := samples[name].filter(pc.match_substring_regex(samples[name], cells.ROUNDED)):
+        keys = sample.keys[name]
+        if rounded := keys.filter(pc.match_substring_regex(keys, cells.ROUNDED)):
             yield (
                 f"Column {name!r} has ids such as {rounded[0]} that have lost digits, so that several "
                 "may count as one. Save them as text."
             )
 
 
-def _stated(log: Log) -> tuple[dict[str, list[str]], list[str], str | None]:
-    """The columns under each of ROLE_KEYS, those left to inference, and the file's name for the time."""
-    spec, path, names = log.spec, log.files["path"][0], log.names
+def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
+    """Check the columns that the config names against the log's.
 
-    def place(key: str, name: str) -> int:
+    Return the columns that it lists under each of ROLE_KEYS, the columns that it leaves to inference, and
+    the name of the event time as the file spells it. Columns are compared by their position in the log,
+    since the config may spell a name differently from the file.
+    """
+    spec = log.spec
+    path = log.files["path"][0]
+    names = log.names
+
+    def position_of(key: str, name: str) -> int:
         try:
             return locate(name, names, path)
         except UserError as error:
-            cures = {"label": "Name the label column with dataset.label=NAME."}
-            raise UserError(f"{error} {cures.get(key, f'See dataset.{key}.')}") from None
+            cure = (
+                "Name the label column with dataset.label=NAME." if key == "label" else f"See dataset.{key}."
+            )
+            raise UserError(f"{error} {cure}") from None
 
-    labels = {place("label", name): name for name in spec.label_names}
+    labels = {position_of("label", name): name for name in spec.label_names}
     if len(labels) < len(spec.label_names):
         raise UserError(f"dataset.label names a column of {path} twice.")
-    dropped = {place("drop", name) for name in spec.drop}
+    dropped = {position_of("drop", name) for name in spec.drop}
     for name in spec.list_separators:
-        place("list_separators", name)
-    dropped |= {place("sequences", name) for name in spec.sequences}  # they are derived from the flat table
-    others = {
-        key: place(key, name) for key in ("time", "weight", "impressions") if (name := getattr(spec, key))
-    }
+        position_of("list_separators", name)  # only to refuse a column that does not exist
+    # A sequence is encoded by a feature of its own, and not as a field.
+    dropped |= {position_of("sequences", name) for name in spec.sequences}
+    special_names = {"time": spec.time, "weight": spec.weight, "impressions": spec.impressions}
+    special = {key: position_of(key, name) for key, name in special_names.items() if name}
     if spec.impressions:
-        dropped.add(others["impressions"])  # how often a row was shown is not known when it is scored
-    places = {key: {name: place(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
-    used = {key: set(each.values()) for key, each in places.items()} | {k: {i} for k, i in others.items()}
+        dropped.add(special["impressions"])  # how often a row was shown is not known when it is scored
+    by_role = {key: {name: position_of(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
+
+    used = {key: set(columns.values()) for key, columns in by_role.items()}
+    used |= {key: {position} for key, position in special.items()}
     for key, positions in used.items():
-        if clashes := [name for at, name in labels.items() if at in positions]:
+        if clashes := [name for position, name in labels.items() if position in positions]:
             raise UserError(f"The label {clashes[0]!r} cannot be in dataset.{key}.")
+
+    # The event time is not taken, since inference may still give it an hour and a weekday.
     taken = {*labels, *dropped}.union(*(positions for key, positions in used.items() if key != "time"))
-    stated = {key: [name for name, i in each.items() if i not in dropped] for key, each in places.items()}
+    stated = {
+        key: [name for name, position in columns.items() if position not in dropped]
+        for key, columns in by_role.items()
+    }
     if spec.profile_path:  # its columns are codes, and are used even where no role is inferred
         codes = [name for name in log.joins.tables[-1].columns if names.index(name) not in taken]
         stated["categorical"] += codes
         taken.update(map(names.index, codes))
     idle = log.idle
-    rest = [name for i, name in enumerate(names) if i not in taken and name not in idle and spec.infer_roles]
-    return stated, rest, names[others["time"]] if spec.time else None
+    unstated = [name for position, name in enumerate(names) if position not in taken and name not in idle]
+    time = names[special["time"]] if spec.time else None
+    return stated, unstated if spec.infer_roles else [], time

@@ -1,4 +1,4 @@
-"""The first training rows of a log, and what they show of how its cells are spelt."""
+"""Sample the first training rows of a log, from which roles and spellings are inferred."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -16,48 +16,63 @@ from autoctr_cli.data.schema.splits import TRAIN, Log
 from autoctr_cli.data.schema.time_numbers import have_short_years
 
 _ROWS = 100_000
-_TIME_ROWS = 10_000
-_LIST_ITEMS = 2_000_000  # of one column, since a vector may have a thousand
+_TIME_ROWS = 10_000  # enough to tell dates from a counter
+_LIST_ITEMS = 2_000_000  # about the most to take of one column of a chunk, since a vector may have a thousand
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Each column's keys, and the type that its file gave it."""
+    """The keys of some columns in the first training rows, and the type that the file gave each column."""
 
     keys: dict[str, pa.Array]
     types: dict[str, pa.DataType]
-    na_codes: tuple[str, ...]
+    na_codes: tuple[str, ...]  # the columns in which NA is a code, such as Namibia's, and not a missing value
 
     @classmethod
     def of(cls, log: Log, columns: Sequence[str]) -> "Sample":
+        """Read a sample of these columns. Validation and test rows are left out, so they decide nothing."""
+        if not columns:
+            return cls({}, {}, ())
         parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
-        seen, types, dialect = 0, {}, log.dialect
-        literal = replace(dialect, na_codes=tuple(parts))
-        for chunk, splits in log.whole_rows(columns, train_only=True) if columns else ():
-            chunk = replace(chunk.where(splits == TRAIN), dialect=literal)
-            for name, part in parts.items():
-                types[name], rows = chunk.columns[name].type, _ROWS - seen
-                if lists.is_list(chunk.columns[name]):
-                    rows = min(rows, len(chunk) * _LIST_ITEMS // (len(chunk.columns[name].flatten()) + 1) + 1)
-                part.append(cells.keys(chunk.part(0, rows), name))
-            if (seen := seen + len(chunk)) >= _ROWS:
+        types = {}
+        dialect = log.dialect
+        keeping_na = replace(dialect, na_codes=tuple(parts))  # until the sample shows what NA means
+        rows_seen = 0
+        for chunk, splits in log.whole_rows(columns, train_only=True):
+            chunk = replace(chunk.where(splits == TRAIN), dialect=keeping_na)
+            for name, column_parts in parts.items():
+                types[name] = chunk.columns[name].type
+                rows = _rows_to_take(chunk.columns[name], _ROWS - rows_seen)
+                column_parts.append(cells.keys(chunk.part(0, rows), name))
+            rows_seen += len(chunk)
+            if rows_seen >= _ROWS:
                 break
         keys = {name: pa.chunked_array(part, pa.string()).combine_chunks() for name, part in parts.items()}
-        with_na = [name for name, each in keys.items() if pc.equal(each, "NA").true_count]
-        # Without empty cells beside it, NA may be how this file writes those.
-        codes = tuple(
+        with_na = [name for name, text in keys.items() if pc.equal(text, "NA").true_count]
+        # In a column without empty cells, NA may be how this file writes a missing value.
+        na_codes = tuple(
             name for name in with_na if pc.equal(keys[name], "").true_count and are_codes(keys[name])
         )
-        keys |= {name: cells.tidied(keys[name], dialect, name) for name in with_na if name not in codes}
-        return cls(keys, types, codes)
+        keys |= {name: cells.tidied(keys[name], dialect, name) for name in with_na if name not in na_codes}
+        return cls(keys, types, na_codes)
 
     def prints_lists(self, column: str) -> bool:
-        """Whether its lists are text in brackets."""
+        """Return whether a column holds lists as text in brackets, as opposed to typed lists."""
         return self.types.get(column) == pa.string() and are_in_brackets(self.keys[column])
 
     def spelling(self, dialect: Dialect, timed: Collection[str]) -> Dialect:
-        """With what the sample shows of the codes, and of the times in the `timed` columns."""
+        """Return the dialect with what the sample shows of NA codes, and of the `timed` columns."""
         short = tuple(name for name in timed if have_short_years(self.keys[name]))
         dated = (name for name in timed if are_calendar_times(self.keys[name][:_TIME_ROWS]))
-        forms = {name: form for name in dated if (form := times.form_of(self.keys[name], dialect))}
+        forms = {}
+        for name in dated:
+            if form := times.form_of(self.keys[name], dialect):
+                forms[name] = form
         return replace(dialect, na_codes=self.na_codes, short_years=short, time_forms=forms)
+
+
+def _rows_to_take(column: pa.Array, rows_wanted: int) -> int:
+    """Return `rows_wanted`, or fewer for typed lists that would have more than about `_LIST_ITEMS` items."""
+    if not lists.is_list(column):
+        return rows_wanted
+    return min(rows_wanted, len(column) * _LIST_ITEMS // (len(column.flatten()) + 1) + 1)

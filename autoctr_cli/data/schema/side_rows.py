@@ -1,4 +1,4 @@
-"""A side table's rows as its files have them."""
+"""Read a side table's rows from its files, before `side_table` indexes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect, Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_files
 from autoctr_cli.data.schema.day_order import day_order_in
 from autoctr_cli.data.schema.headers import idle_folders, partial_columns
@@ -20,16 +20,24 @@ from autoctr_cli.data.schema.keys import are_codes
 
 @dataclass(frozen=True)
 class SideRows:
-    """The rows that have a key."""
+    """The raw rows of a side table, without those whose key is missing.
+
+    Example::
+
+        rows = SideRows.read(Join("items.csv", key=("item_id",)), [Path("items.csv")], spec.dialect)
+        rows.name  # "items"
+        rows.text("item_id")  # the key of every row
+    """
 
     join: Join
     chunks: list[Chunk]
-    columns: list[str]  # those that it adds to the log: all but its key and its time
+    columns: list[str]  # the columns that the table adds to the log: all but its key and its start time
 
     @classmethod
     def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect) -> "SideRows":
+        """Read the files of one join. `dialect` is the log's; separator and day order are detected anew."""
         keys = join.side_key or join.key
-        linking = [*keys, *filter(None, [join.time])]
+        linking = [*keys, *filter(None, [join.time])]  # the columns by which a side row is found
         ends = [join.until] if join.until else []
         dialect = replace(dialect, columns=join.columns, separator=None)
         header = column_names(paths[0], dialect, linking)
@@ -38,23 +46,26 @@ class SideRows:
         idle = idle_folders(paths, (), dialect, linking)
         dialect = replace(dialect, optional=tuple(partial))
         try:
-            places = [locate(name, header, paths[0]) for name in (*linking, *ends)]
+            positions = [locate(name, header, paths[0]) for name in (*linking, *ends)]
         except UserError as error:
             raise UserError(f"{error} See key, side_key, time and until in dataset.joins.") from None
-        taken = places[: len(linking)]
+        taken = positions[: len(linking)]
         names = [name for position, name in enumerate(header) if position not in taken and name not in idle]
-        if (day_first := day_order_in(paths, dialect, [*linking, *ends])) is not None:
+        day_first = day_order_in(paths, dialect, [*linking, *ends])
+        if day_first is not None:
             dialect = replace(dialect, day_first=day_first)
         # The log decides what NA means in a column, once it is joined.
         dialect = replace(dialect, na_codes=(*keys, *names))
         chunks = read_files(paths, dialect, [*linking, *ends, *names])
-        keyed = [part for chunk in chunks if (part := chunk.where(_have_keys(chunk, keys)))]
+        filtered = (chunk.where(_have_keys(chunk, keys)) for chunk in chunks)
+        keyed = [chunk for chunk in filtered if len(chunk)]
         if not keyed:
             raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
         return cls(join, keyed, names)
 
     @property
     def name(self) -> str:
+        """The table's name, which is that of its file or folder without suffixes and wildcards."""
         return Path(self.join.path).name.partition(".")[0].strip("*-_") or "side"
 
     @property
@@ -63,30 +74,34 @@ class SideRows:
         return self.join.side_key or self.join.key
 
     def text(self, column: str) -> pa.Array:
+        """Return a column's keys in all the rows, as one array."""
         return pa.concat_arrays([cells.keys(chunk, column) for chunk in self.chunks])
 
     def repeated(self, positions: np.ndarray) -> UserError:
-        """Return the error for two rows that have one key, and one time if they have any."""
+        """Return the error for the two rows at `positions`, which share their key and any start time."""
         rows = list(map(self._row, positions))
         linking = [*self.keys, *filter(None, [self.join.time])]
-        spelt = [
-            ", ".join(f"{name}={cells.keys(row, name)[0].as_py()[:60]!r}" for name in linking) for row in rows
-        ]
+        spelt = [", ".join(f"{name}={_shown_key(row, name)!r}" for name in linking) for row in rows]
         places = " and ".join(f"{row.path}, row {row.rows[0]}" for row in rows)
         alias = f" as {spelt[1]}, which means the same" if spelt[0] != spelt[1] else ""
-        cure = "Keep one of them" + (
-            "" if self.join.time else ", or add a column to its key, or give it a time"
-        )
+        cure = "Keep one of them"
+        if not self.join.time:
+            cure += ", or add a column to its key, or give it a time"
         return UserError(f"dataset.joins: the key {spelt[0]} repeats{alias}, in {places}. {cure}.")
 
     def _row(self, position: int) -> Chunk:
+        """Return the row at a position among all the chunks, as a chunk of its own."""
         starts = np.cumsum([0, *map(len, self.chunks)])
         number = starts.searchsorted(position, "right") - 1
         return self.chunks[number].part(position - starts[number], 1)
 
 
+def _shown_key(row: Chunk, column: str) -> str:
+    return cells.keys(row, column)[0].as_py()[:SHOWN_CHARACTERS]
+
+
 def _have_keys(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
-    """NA is a key only among codes such as EU and DE."""
+    """Return a mask of the rows whose key is complete. NA is a key only among codes such as EU and DE."""
     keyed = np.ones(len(chunk), bool)
     for name in keys:
         text = cells.keys(chunk, name)

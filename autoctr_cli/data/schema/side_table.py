@@ -1,4 +1,8 @@
-"""A side table in memory, in which each row of a log finds at most one row."""
+"""Hold a side table in memory, and look up the one row of it that belongs to each row of a log.
+
+In a join as of a time, a key may have many rows. Each is valid from its start, and up to its end if the table
+has ends. Times are moments in microseconds, as in `keys`.
+"""
 
 import functools
 from collections.abc import Collection, Sequence
@@ -19,21 +23,28 @@ from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.formats.tables import END, HASH, KEY, MOMENT
 
-_HIDDEN = (HASH, MOMENT, KEY, END)
-KEY_SEPARATOR = "\x1f"
+_HIDDEN = (HASH, MOMENT, KEY, END)  # the columns of the index, which come before the user's
+KEY_SEPARATOR = "\x1f"  # between the parts of a key that has more than one column
 
 
 class Changes(NamedTuple):
-    """The moments from which a key has another side row, in the order of the keys and then of time."""
+    """Every moment at which a key's side row may change, sorted by key and then by time."""
 
-    hashes: np.ndarray
-    moments: np.ndarray
-    positions: np.ndarray  # of the side row that is valid from then on, or -1
+    hashes: np.ndarray  # uint64 [changes]
+    moments: np.ndarray  # int64 [changes]
+    positions: np.ndarray  # [changes]: the side row that is valid from then on, or -1 if none is
 
 
 @dataclass(frozen=True, eq=False)
 class SideTable:
-    """Cells as text, in the order of their key's hash and then of their time."""
+    """A side table's cells as text, sorted by the hash of their key and then by their start time.
+
+    Example::
+
+        side = SideTable.of(rows, link)
+        positions = side.find(chunk)  # null where a row of the log has no side row
+        brands = side.table["brand"].take(positions)
+    """
 
     link: Link
     table: pa.Table
@@ -46,13 +57,15 @@ class SideTable:
         side = cls(link, table.take(order).combine_chunks())
         repeats = (side.hashes[1:] == side.hashes[:-1]) & (side.moments[1:] == side.moments[:-1])
         if repeats.any():
-            raise rows.repeated(order[repeats.argmax() :][:2])
+            first = repeats.argmax()
+            raise rows.repeated(order[first : first + 2])
         if rows.join.time and side.ends is not None:
             side_times.refuse_backwards(rows, side.moments, side.ends)
         return side
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that the table adds to the log."""
         return [name for name in self.table.column_names if name not in _HIDDEN]
 
     @property
@@ -62,73 +75,85 @@ class SideTable:
 
     @property
     def linked_by(self) -> list[str]:
-        """The columns that a row needs in order to find its side row."""
+        """The columns that a row of the log needs in order to find its side row."""
         return [*self.link.keys, *filter(None, [self.link.time])]
 
     def renamed(self, names: Sequence[str]) -> "SideTable":
+        """Return the table with these names for its `columns`, in order."""
         return replace(self, table=self.table.rename_columns([*self._hidden, *names]))
 
     def only(self, columns: Collection[str]) -> "SideTable":
-        return replace(
-            self, table=self.table.select([*self._hidden, *(c for c in self.columns if c in columns)])
-        )
+        """Return the table with only these of its columns."""
+        kept = [name for name in self.columns if name in columns]
+        return replace(self, table=self.table.select([*self._hidden, *kept]))
 
     def is_continued_by(self, rows: SideRows) -> bool:
-        """Tell whether the rows are a later state of this table: joined alike, and with all its columns."""
+        """Return whether `rows` can update this table: they are joined alike, and have all its columns."""
         join = rows.join
         same_key = [*map(fold, self.link.keys)] == [*map(fold, join.key)]
         same_timing = bool(self.link.time) == join.is_timed and (self.ends is None or bool(join.until))
         return same_key and same_timing and None not in self.sources(rows.columns)
 
     def updated(self, rows: SideRows) -> "SideTable":
-        """Add the rows. Of two with the same key and time, the newer one stays."""
+        """Return the table with `rows` added. A new row replaces an old one with the same key and start."""
         newer = SideTable.of(rows, self.link)
         older = self
         if self.ends is None and newer.ends is not None:
             open_ends = pa.array(np.full(len(self.table), NO_MOMENT))
             older = replace(self, table=self.table.add_column(len(self._hidden), END, open_ends))
-        theirs = newer.table.select([*older._hidden, *self.sources(newer.columns)])
-        both = pa.concat_tables([theirs.rename_columns(older.table.column_names), older.table])
-        hashes, moments = (both[name].to_numpy() for name in (HASH, MOMENT))
-        order = np.lexsort([moments, hashes])
-        first = np.r_[
-            True, (hashes[order][1:] != hashes[order][:-1]) | (moments[order][1:] != moments[order][:-1])
-        ]
-        return replace(self, table=both.take(order[first]).combine_chunks())
+        added = newer.table.select([*older._hidden, *self.sources(newer.columns)])
+        # The new rows come first and the sort is stable, so they are the ones kept among equals.
+        both = pa.concat_tables([added.rename_columns(older.table.column_names), older.table])
+        order = np.lexsort([both[name].to_numpy() for name in (MOMENT, HASH)])
+        hashes = both[HASH].to_numpy()[order]
+        moments = both[MOMENT].to_numpy()[order]
+        is_first = np.r_[True, (hashes[1:] != hashes[:-1]) | (moments[1:] != moments[:-1])]
+        return replace(self, table=both.take(order[is_first]).combine_chunks())
 
     def sources(self, names: Sequence[str]) -> list[str | None]:
-        """Find each column among a file's `names`. Here it may have the name of the table in front."""
-        prefixed = {fold(f"{self.link.name}." * times + name): name for times in (2, 1, 0) for name in names}
-        return [prefixed.get(fold(name)) for name in self.columns]
+        """Return, for each of `columns`, its name among a file's `names`, or None if it is not there.
+
+        `Joins.of` may have put the table's name in front of a column, once or twice.
+        """
+        prefix = f"{self.link.name}."
+        originals = {fold(start + name): name for start in (prefix + prefix, prefix, "") for name in names}
+        return [originals.get(fold(name)) for name in self.columns]
 
     def find(self, chunk: Chunk) -> pa.Array:
-        """Each row's position here, or null."""
+        """Return the position in `table` of each chunk row's side row, or null where it has none."""
         link = self.link
-        moments = row_moments(chunk, link.time, link.calendar, False) if link.time else None
+        moments = row_moments(chunk, link.time, link.calendar, required=False) if link.time else None
         positions = self.positions(_hashes(chunk, link.keys, link.readings), moments)
         return pa.array(positions, mask=positions < 0)
 
     def positions(self, hashes: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
-        """Return the side row for each of these `combined` keys, or -1.
+        """Return the position [rows] of the side row for each key and time, or -1 where there is none.
 
-        As of a time, it is the latest one that has begun and not ended. A row without a time counts as later
-        than every time in the table.
+        `hashes` are the keys as `keys.combined` gives them. `moments` is None unless the join is as of a
+        time. A row then gets the latest side row that has begun and not ended. NO_MOMENT counts as later than
+        every time in the table.
         """
-        first = position = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
+        first_of_key = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
+        positions = first_of_key
         if moments is not None:
-            distinct, places = self._timeline
-            rank = distinct.searchsorted(moments, "right")
-            position = places.searchsorted(first * (len(distinct) + 1) + rank, "right") - 1
-        position = np.where((self.hashes[first] != hashes) | (position < first), -1, position)
-        if moments is not None and self.ends is not None:
-            moments = np.minimum(moments, NO_MOMENT - 1)
-            rows = np.flatnonzero(position >= 0)
-            while len(rows := rows[(position[rows] >= 0) & (self.ends[position[rows]] <= moments[rows])]):
-                position[rows] = self._outlasting[position[rows]]
-        return position
+            starts, sort_keys = self._timeline
+            ranks = starts.searchsorted(moments, "right")
+            positions = sort_keys.searchsorted(first_of_key * (len(starts) + 1) + ranks, "right") - 1
+        is_unmatched = (self.hashes[first_of_key] != hashes) | (positions < first_of_key)
+        positions = np.where(is_unmatched, -1, positions)
+        if moments is None or self.ends is None:
+            return positions
+        # Where the latest side row has ended, fall back on earlier ones until one is still valid.
+        moments = np.minimum(moments, NO_MOMENT - 1)  # so that a side row without an end never ends
+        rows = np.flatnonzero(positions >= 0)
+        while True:
+            rows = rows[(positions[rows] >= 0) & (self.ends[positions[rows]] <= moments[rows])]
+            if not len(rows):
+                return positions
+            positions[rows] = self._outlasting[positions[rows]]
 
     def changes(self) -> Changes:
-        """Lay out all that `positions` can answer, for an export that can do no more than search."""
+        """Precompute `positions` at every start and end, for an export that can only search a table."""
         if self.ends is None:
             return Changes(self.hashes, self.moments, np.arange(len(self.table)))
         ending = self.ends != NO_MOMENT
@@ -139,52 +164,66 @@ class SideTable:
 
     @property
     def _hidden(self) -> list[str]:
+        """The names of the index columns that this table has."""
         return [name for name in self.table.column_names if name in _HIDDEN]
 
     @functools.cached_property
     def hashes(self) -> np.ndarray:
+        """The hash of each side row's key, as sorted uint64 [side rows]."""
         return self.table[HASH].to_numpy()
 
     @functools.cached_property
     def moments(self) -> np.ndarray:
+        """The moment from which each side row is valid, as int64 [side rows]."""
         return self.table[MOMENT].to_numpy()
 
     @functools.cached_property
     def ends(self) -> np.ndarray | None:
-        """When each row stops being valid, or NO_MOMENT if it never does. None without `until`."""
+        """The moment at which each side row ends, or NO_MOMENT. It is None if the join has no `until`."""
         return self.table[END].to_numpy() if END in self._hidden else None
 
     @functools.cached_property
     def exact_hashes(self) -> np.ndarray:
-        """The hashes of the keys that are told from every other spelling, as `030` is not from `30`."""
+        """The hashes of the keys that match only one spelling, unlike `30`, which `030` matches too."""
         if self.link.readings[0].kind == "text":
             return self.hashes
         return self.hashes[~pc.ascii_is_decimal(self.keys).to_numpy()]
 
     @functools.cached_property
     def _timeline(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct times, and one rising number for each row's key and time."""
+        """The sorted distinct start times, and an ascending integer for each side row's key and start.
+
+        The integer combines the position of the key's first row with the rank of the start, from 1. One
+        binary search in it thus looks up a key and a time together.
+        """
         moments, ranks = np.unique(self.moments, return_inverse=True)
         return moments, np.searchsorted(self.hashes, self.hashes) * (len(moments) + 1) + ranks + 1
 
     @functools.cached_property
     def _outlasting(self) -> np.ndarray:
-        """For each row, the latest earlier one of its key that ends later, or -1. That one holds after it."""
+        """The position, for each side row, of the latest earlier row of its key that ends later, or else -1.
+
+        That row is the next to try once this one has ended.
+        """
         assert self.ends is not None
         rows = np.flatnonzero(self.hashes[1:] == self.hashes[:-1]) + 1
         earlier = np.full(len(self.table), -1)
         earlier[rows] = rows - 1
-        while len(rows := rows[(earlier[rows] >= 0) & (self.ends[earlier[rows]] <= self.ends[rows])]):
+        while True:
+            rows = rows[(earlier[rows] >= 0) & (self.ends[earlier[rows]] <= self.ends[rows])]
+            if not len(rows):
+                return earlier
             earlier[rows] = earlier[earlier[rows]]
-        return earlier
 
 
 def _hashes(chunk: Chunk, keys: Sequence[str], readings: Sequence[KeyReading]) -> np.ndarray:
+    """Return one uint64 hash [rows] of each row's normalised key, whose columns are `keys`."""
     parts = (reading.hashes(chunk, key) for key, reading in zip(keys, readings, strict=True))
     return combined(len(chunk), parts)
 
 
 def _as_table(chunk: Chunk, rows: SideRows, link: Link) -> pa.Table:
+    """Return a chunk of side rows as the index columns, followed by the user's columns as text."""
     keys = (reading.keys(chunk, key) for key, reading in zip(rows.keys, link.readings, strict=True))
     hidden = {
         HASH: _hashes(chunk, rows.keys, link.readings),

@@ -1,4 +1,4 @@
-"""When each row of a side table begins and ends, as moments that can be compared with the log's."""
+"""Read when each row of a side table begins and ends, as moments that can be compared with the log's."""
 
 import functools
 from dataclasses import replace
@@ -28,9 +28,10 @@ _NOT_A_TIME = (
 
 
 def starts(chunk: Chunk, column: str | None, link: Link) -> np.ndarray:
-    """Return the moment from which each side row is valid, in microseconds.
+    """Return the moment from which each side row is valid, as int64 microseconds [rows].
 
-    A time that occurs twice when clocks go back is the later instant, so that no row sees its future.
+    `column` is None for a table without start times. A local time that occurs twice when clocks go back is
+    read as the later instant, so that no row of the log sees its future.
     """
     if not column:
         return np.full(len(chunk), ALWAYS if link.time else NO_MOMENT)
@@ -46,7 +47,10 @@ def ends(chunk: Chunk, column: str, link: Link) -> np.ndarray:
 
 
 def refuse_backwards(rows: SideRows, row_starts: np.ndarray, row_ends: np.ndarray) -> None:
-    """A few rows may have been replaced at once. If most end before they begin, the columns are wrong."""
+    """Refuse a side table in which most rows that end do so before they begin, since its columns are wrong.
+
+    A few such rows are allowed, as they may have been replaced at once.
+    """
     if np.count_nonzero(row_ends < row_starts) > np.count_nonzero(row_ends != NO_MOMENT) / 2:
         join = rows.join
         raise UserError(
@@ -56,11 +60,16 @@ def refuse_backwards(rows: SideRows, row_starts: np.ndarray, row_ends: np.ndarra
 
 
 def _moments(chunk: Chunk, column: str, link: Link, unbounded: str, bound: int, late: bool) -> np.ndarray:
-    """Cells that match the pattern `unbounded` get the `bound`, and empty ones NO_MOMENT."""
+    """Read a column as moments, with NO_MOMENT for an empty cell.
+
+    A cell that matches the pattern `unbounded` gets the moment `bound`. Among plain numbers, only infinity
+    does. `late` is passed on to `times.seconds`.
+    """
     pattern = unbounded if link.calendar else _INFINITY
     is_time = ~pc.match_substring_regex(cells.keys(chunk, column), pattern, ignore_case=True).to_numpy(False)
     moments = np.full(len(chunk), bound)
-    if timed := replace(chunk.where(is_time), dialect=times.comparing(chunk.dialect, column, link.time_form)):
+    timed = replace(chunk.where(is_time), dialect=times.comparing(chunk.dialect, column, link.time_form))
+    if len(timed):
         read = functools.partial(times.seconds, plain_numbers=not link.calendar, late=late)
         seconds = np.take(*cells.by_value(timed, column, read))
         timed.refuse_any(column, are_unreadable(seconds), _NOT_A_TIME if link.calendar else times.NOT_A_TIME)

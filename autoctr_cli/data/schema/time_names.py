@@ -1,10 +1,10 @@
-"""What a column's name says about the time that it holds."""
+"""Tell from a column's name what kind of time it holds."""
 
 import re
 
 from autoctr_cli.data.io.layout import words
 
-# A name says that its column is the event time if it has one of the first words, and otherwise only these.
+# The name of an event time has at least one of _TIME_WORDS, and no word outside those and _EVENT_WORDS.
 _TIME_WORDS = frozenset(
     re.findall(r"\w+", "time timestamp tstamp ts datetime date dt ds day hour week epoch at on when")
 )
@@ -31,23 +31,23 @@ _STAMP = re.compile(r"(event )?(time ?stamp|ts|date ?time)|event time")
 
 
 def names_the_event_time(name: str) -> bool:
-    """Tell whether it is a name such as `timestamp`, `date`, `shown_at` or `request_time_ms`."""
+    """Return whether a name is like `timestamp`, `date`, `shown_at` or `request_time_ms`."""
     parts = set(plain_name(name).split())
     return bool(parts & _TIME_WORDS) and parts <= _TIME_WORDS | _EVENT_WORDS
 
 
 def names_a_time_or_its_key(name: str) -> bool:
-    """Tell whether it names the event time, or a key such as `time_id` that may hold that time itself."""
+    """Return whether a name is that of the event time, or of a key such as `time_id` that may hold it."""
     return names_the_event_time(_KEY_SUFFIX.sub("", plain_name(name)))
 
 
 def names_another_time(name: str) -> bool:
-    """Tell whether it is a name such as `birthday`, `signup_date` or `updated_at`."""
+    """Return whether a name is that of some other time, such as `birthday`, `signup_date` or `updated_at`."""
     return bool(_OTHER_TIME.search(plain_name(name)))
 
 
 def names_a_stamp(name: str) -> bool:
-    """Tell whether the name can only mean an instant. `time` may be a duration, and `day` a weekday."""
+    """Return whether a name can only mean an instant. `time` may be a duration, and `day` a weekday."""
     return bool(_STAMP.fullmatch(plain_name(name)))
 
 

@@ -1,4 +1,7 @@
-"""Take apart a time that is spelt out, into its clock reading and what it says of its zone."""
+"""Parse times that are written as text into their local time and what they say about their zone.
+
+All text must be in lower case. `times` applies the zones.
+"""
 
 import contextlib
 import re
@@ -16,6 +19,8 @@ from autoctr_cli.data.schema.time_numbers import as_floats, calendar_seconds
 
 NO_TIME_WORDS = (*NO_NUMBER, "nat")  # what stands for a missing time, in lower case
 
+_FIRST_SHORT_YEAR = 70  # a year of two digits is one from 1970 to 2069
+
 # These patterns are for text in lower case.
 YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
 _YEAR_FIRST = r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)"
@@ -32,6 +37,7 @@ _ABBREVIATION = rf"(?P<abbreviation>{'|'.join(ABBREVIATIONS)}|[a-z]{{1,3}}t)"
 # Go and JavaScript write the zone's name after its offset.
 _OFFSET = r"(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: [a-z]{3,5}| \([a-z ]+\))?"
 _REGION = r"(?: +|\[)(?P<region>[a-z]+(?:/[\w+-]+){1,2})\]?"
+# A whole cell: perhaps a weekday, then a date, then perhaps a time of day and a zone.
 MOMENT = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
     rf"(?:(?:t|:|,? +(?:at )?){_TIME_OF_DAY} ?{_ABBREVIATION}?(?: ?{_OFFSET})?)?(?:{_REGION})?$"
@@ -40,9 +46,9 @@ _CTIME = rf"^(?:[a-z]+,? +)?({_MONTH}) +(\d\d?) +(\d\d?:[\d:.]+)( [a-z]{{3,4}}| 
 
 
 class SpeltTimes(NamedTuple):
-    """The parts of each cell."""
+    """The parsed parts of some times. Each array has the shape [cells]."""
 
-    clocks: np.ndarray  # seconds since 1970 on the cell's own clock; NaN if it is no time
+    clocks: np.ndarray  # seconds since 1970 on the cell's own clock; NaN if it is not a time
     offsets: np.ndarray  # the seconds by which that clock is ahead of UTC; NaN if the cell gives no offset
     zone_names: pa.Array  # an abbreviation or a name such as europe/paris; empty if the cell has neither
     ambiguous: np.ndarray  # whether the day or the month may come first
@@ -54,22 +60,27 @@ def without_missing(text: pa.Array) -> pa.Array:
 
 
 def are_spelt(text: pa.Array) -> pa.Array:
-    """Tell for each cell whether it has the shape of a date or a time."""
+    """Return a mask of the cells that have the shape of a date or a time, whether or not it exists."""
     return pc.match_substring_regex(_year_before_clock(text), MOMENT)
 
 
 def parse(text: pa.Array, day_first: bool | None) -> SpeltTimes:
-    """Read the time of day in each cell. Dates repeat, so each of them is read once."""
+    """Parse each cell. `day_first` gives the order in dates such as 01/02/2024, or is None if it is unknown.
+
+    >>> times = parse(pa.array(["1970-01-02 01:00 +02:00"]), day_first=None)
+    >>> times.clocks.tolist(), times.offsets.tolist()
+    ([90000.0], [7200.0])
+    """
     matches = pc.extract_regex(_year_before_clock(text), MOMENT)
     groups = zip(matches.type, matches.flatten(), strict=True)
     parts = {field.name: group.fill_null("") for field, group in groups}
-    dates = pc.dictionary_encode(parts["date"])
+    dates = pc.dictionary_encode(parts["date"])  # dates repeat, so each is parsed only once
     midnights, ambiguous = _midnights(dates.dictionary.to_pylist(), day_first)
     positions = dates.indices.to_numpy()
 
-    half = parts["half"].to_numpy(False)
+    half = parts["half"].to_numpy(False)  # am, pm or nothing
     hour = as_floats(parts["hour"])
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    hour = np.where(half == "", hour, hour % 12 + np.where(half == "pm", 12, 0))
     clocks = midnights[positions] + 3600 * hour + 60 * as_floats(parts["minute"]) + as_floats(parts["second"])
 
     sign = parts["sign"].to_numpy(False)
@@ -85,24 +96,33 @@ def _year_before_clock(text: pa.Array) -> pa.Array:
 
 
 def _midnights(dates: list[str], day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each date's midnight, and whether it could be read in two ways."""
+    """Return the seconds since 1970 of each date's midnight, and a mask of the dates with two readings."""
     readings = np.array(list(map(_readings, dates)), np.int64).reshape(-1, 2)
-    by_day, by_month = calendar_seconds(readings * 10**6).T
+    by_day, by_month = calendar_seconds(readings * 10**6).T  # the six zeros are HHMMSS
     if day_first is None:
+        # An impossible reading is NaN, so it is passed over here, and leaves the other one unambiguous.
         return np.fmin(by_day, by_month), np.abs(by_day - by_month) > 0
-    return by_day if day_first else by_month, np.zeros(len(dates), bool)
+    midnights = by_day if day_first else by_month
+    return midnights, np.zeros(len(dates), bool)
 
 
 def _readings(text: str) -> tuple[int, int]:
-    """Return the date as YYYYMMDD if the day comes first, and if the month does. 0 is no date."""
+    """Return a date as YYYYMMDD twice: read with the day first, and with the month first. 0 means no date."""
     if match := re.fullmatch(YEAR_LAST, text):
         first, second, year = map(int, match.group(1, 3, 4))
-        year += 0 if len(match[4]) > 2 else 2000 if year < 70 else 1900
-        return year * 10**4 + second * 100 + first, year * 10**4 + first * 100 + second
+        if len(match[4]) == 2:
+            year += 2000 if year < _FIRST_SHORT_YEAR else 1900
+        return _as_digits(year, month=second, day=first), _as_digits(year, month=first, day=second)
     if match := re.fullmatch(_YEAR_FIRST, text):
-        return (int(match[1]) * 10**4 + int(match[3]) * 100 + int(match[4]),) * 2
+        digits = _as_digits(*map(int, match.group(1, 3, 4)))
+        return digits, digits
     with contextlib.suppress(ValueError, OverflowError):
-        if re.search("[a-z]", text):
-            named = dateutil.parser.parse(text, default=datetime.min)
-            return (named.year * 10**4 + named.month * 100 + named.day,) * 2
+        if re.search("[a-z]", text):  # the month is named
+            parsed = dateutil.parser.parse(text, default=datetime.min)
+            digits = _as_digits(parsed.year, parsed.month, parsed.day)
+            return digits, digits
     return 0, 0
+
+
+def _as_digits(year: int, month: int, day: int) -> int:
+    return year * 10**4 + month * 100 + day

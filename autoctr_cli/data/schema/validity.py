@@ -1,4 +1,7 @@
-"""Find the columns of side tables that say when a row stopped being valid. No row of the log knew that."""
+"""Find the columns of side tables that say when a row stopped being valid, or that it was replaced.
+
+Nobody knew that when a row of the log happened, so as features these columns would leak the future.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +22,7 @@ from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import NO_MOMENT
 from autoctr_cli.data.schema.side_table import SideTable
 
+# The reasons for leaving such a column out, as the user reads them.
 ENDS = "it is the end of its side row's validity"
 MAY_END = (
     "it looks like the end of its side row's validity, which lies in the future of the log's rows. Ended "
@@ -30,16 +34,17 @@ _VALIDITY_NAME = re.compile(r"\b(valid|effective|eff) ?(to|until|till|thru|throu
 _END_NAME = re.compile(r"\b(to|until|till|thru|end|ends|ended|expir[a-z]+)( (at|on|date|day|dt|time|ts))?$")
 _LATEST_NAME = re.compile(r"\b(current|latest|active|expired)\b")
 _SAMPLE_ROWS = 100_000
-_NEARLY_ALL = 0.98
+_NEARLY_ALL = 0.98  # the share of the side rows in which a column must behave like an end
 
 
 def validity_columns(joins: Joins, spec: DatasetSpec) -> dict[str, str]:
-    """Return each such column, with the reason to leave it out."""
+    """Return each side column that reveals how long its row stayed valid, with the reason to leave it out."""
     pairs = zip(joins.tables, spec.side_tables, strict=True)
-    return {name: reason for table, join in pairs for name, reason in _of_table(table, join, spec)}
+    return {name: reason for table, join in pairs for name, reason in _validity_columns_of(table, join, spec)}
 
 
-def _of_table(table: SideTable, join: Join, spec: DatasetSpec) -> Iterator[tuple[str, str]]:
+def _validity_columns_of(table: SideTable, join: Join, spec: DatasetSpec) -> Iterator[tuple[str, str]]:
+    """Yield (column, reason) for one side table."""
     until = table.sources([join.until] if join.until else [])
     head = SideTable(table.link, table.table.slice(0, _SAMPLE_ROWS))
     for name, is_until in zip(table.columns, until, strict=True):
@@ -52,7 +57,7 @@ def _of_table(table: SideTable, join: Join, spec: DatasetSpec) -> Iterator[tuple
 
 
 def _holds_ends(table: SideTable, name: str, spec: DatasetSpec) -> bool:
-    """Tell whether the column holds times that had not yet come when their rows began."""
+    """Return whether a column holds times that had not yet come when their side rows began."""
     text = table.table[name].combine_chunks()
     is_named = bool(_END_NAME.search(words(name)))
     if table.link.calendar and not (is_named or _are_times(name, text)):
@@ -64,7 +69,8 @@ def _holds_ends(table: SideTable, name: str, spec: DatasetSpec) -> bool:
         ends = side_times.ends(chunk, name, replace(table.link, time_form=None))
     except UserError:
         return is_named and _are_times(name, text)
-    if not (ending := ends != NO_MOMENT).any():
+    ending = ends != NO_MOMENT
+    if not ending.any():
         return is_named
     if is_named:
         return bool((ends >= table.moments)[ending].mean() > _NEARLY_ALL)
@@ -76,12 +82,13 @@ def _holds_ends(table: SideTable, name: str, spec: DatasetSpec) -> bool:
 
 
 def _are_times(name: str, text: pa.Array) -> bool:
+    """Return whether the cells are times, apart from placeholders for no end, such as 9999-12-31."""
     ending = text.filter(pc.invert(pc.match_substring_regex(text, side_times.NO_END, ignore_case=True)))
     return infer_role(name, ending) == "timestamp"
 
 
 def _marks_latest(table: SideTable, name: str) -> bool:
-    """Tell whether all the rows that were replaced have one value, and most of the others another."""
+    """Return whether a column has one value in all the replaced rows, and another in most of the rest."""
     text = table.table[name].combine_chunks()
     replaced = _are_replaced(table)
     values = text.filter(replaced).unique()
@@ -91,4 +98,5 @@ def _marks_latest(table: SideTable, name: str) -> bool:
 
 
 def _are_replaced(table: SideTable) -> np.ndarray:
+    """Return a mask of the side rows that a later row of the same key follows."""
     return np.append(table.hashes[1:] == table.hashes[:-1], False)

@@ -1,7 +1,8 @@
-"""Signs that a column records an event that follows the impression, such as a like or a comment.
+"""Look for signs that a column records an event that follows the impression, such as a like or a comment.
 
-Such a column rests at one value in nearly all non-clicks, and departs from it when the event happens. It may
-say little about the label: a like marks few of the clicks, and now and then it comes without one.
+Such a column has one resting value, such as 0, in nearly all non-clicks, and departs from it when the event
+happens. It may say little about the label: a like marks few of the clicks, and now and then it comes without
+one.
 """
 
 from dataclasses import dataclass
@@ -13,11 +14,14 @@ from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
 from autoctr_cli.data.schema.leaks.evidence import CHANCE, NEARLY_ALL, Column, Sign, Target, percent
 
 # Pairs of an odds ratio and a click rate. An event whose rows reach both figures of a pair needs no other
-# evidence. Where clicks are rare, so are slips, and the ratio is high while the rate need not be.
+# evidence. The second pair is for rare clicks, where the ratio is high while the rate need not be.
 _TELLING_ALONE = ((4.0, 0.75), (30.0, 0.5))
-_SUPPORTED_ODDS_RATIO = 4.0  # what is enough for an event that also tends to come with a known outcome
-_TENDS_LIFT = 2.0  # how many times as often as the labels explain it must then do so
-_MOSTLY_LIFT = 4.0  # likewise for an event that mostly comes with one, whatever its odds ratio
+# An event may also be exposed by coming with a known outcome. Its lift is how many times as often it does so
+# as the labels alone would explain.
+_MIN_LIFT = 2.0
+_SUPPORTED_ODDS_RATIO = 4.0  # the odds ratio that such an event needs too
+_MOSTLY_LIFT = 4.0  # the lift from which it needs none, if at least half of its rows have the outcome
+_PRIOR_ROWS = 0.5  # added to each class, so that the odds of a pure set of rows are finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +61,20 @@ def find_event(column: Column, target: Target) -> Event | None:
 
 
 def odds_ratio(marked: np.ndarray, target: Target) -> float:
-    """Return the odds of a click in the marked rows over those in the others, or 1 if luck explains it."""
+    """Return the odds of a click in the `marked` rows over those elsewhere, or 1 if chance explains it."""
     rows = int(marked.sum())
     clicks = int(target.clicked[marked].sum())
     rate = target.clicked.mean()
-    if min(bdtrc(clicks - 1, rows, rate), bdtrc(rows - clicks - 1, rows, 1 - rate)) >= CHANCE:
+    # `bdtrc(k - 1, n, p)` is the binomial probability of at least k successes.
+    chance_of_as_many = bdtrc(clicks - 1, rows, rate)
+    chance_of_as_few = bdtrc(rows - clicks - 1, rows, 1 - rate)
+    if min(chance_of_as_many, chance_of_as_few) >= CHANCE:
         return 1.0
     return _click_odds(marked, target) / _click_odds(~marked, target)
 
 
 def telling_alone(event: Event, target: Target) -> Sign | None:
-    """Suspect an event that seldom happens without a click."""
+    """Return a sign if an event seldom happens without a click, which needs no other evidence."""
     if not event.rests_blank:
         return None
     ratio = odds_ratio(event.happened, target)
@@ -79,14 +86,14 @@ def telling_alone(event: Event, target: Target) -> Sign | None:
 
 
 def accompanies(event: Event, outcome: Event, target: Target) -> Sign | None:
-    """Suspect an event that comes with a known outcome more often than their labels explain."""
+    """Return a sign if an event comes with a known `outcome` more often than the rows' labels explain."""
     rows = int(event.happened.sum())
     together = int((event.happened & outcome.happened).sum())
     outcome_rates = np.bincount(target.clicked, outcome.happened) / np.bincount(target.clicked)
     expected = float(np.bincount(target.clicked[event.happened], minlength=2) @ outcome_rates)
-    if together < _TENDS_LIFT * expected or bdtrc(together - 1, rows, expected / rows) >= CHANCE:
+    if together < _MIN_LIFT * expected or bdtrc(together - 1, rows, expected / rows) >= CHANCE:
         return None
-    # By weight, since a sample that is rich in clicks is rich in outcomes too.
+    # The share is weighted, since a sample that is rich in clicks is rich in outcomes too.
     share = float(np.average(outcome.happened[event.happened], weights=target.weights[event.happened]))
     mostly = share >= 0.5 and together >= _MOSTLY_LIFT * expected
     if not (mostly or (event.rests_blank and odds_ratio(event.happened, target) >= _SUPPORTED_ODDS_RATIO)):
@@ -99,6 +106,6 @@ def accompanies(event: Event, outcome: Event, target: Target) -> Sign | None:
 
 
 def _click_odds(rows: np.ndarray, target: Target) -> float:
-    """Return the weighted odds of a click, with half a sampled row added to each class."""
+    """Return the weighted odds of a click in the masked rows, with half a row added to each class."""
     non_clicks, clicks = np.bincount(target.clicked[rows], target.click_units[rows], minlength=2)
-    return float((clicks + 0.5) / (non_clicks + 0.5 * target.non_click_weight))
+    return float((clicks + _PRIOR_ROWS) / (non_clicks + _PRIOR_ROWS * target.non_click_weight))

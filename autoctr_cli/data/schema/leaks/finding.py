@@ -3,43 +3,57 @@
 from collections.abc import Sequence
 
 from autoctr_cli.data.schema.leaks.context import Context
-from autoctr_cli.data.schema.leaks.events import accompanies, find_event, telling_alone
+from autoctr_cli.data.schema.leaks.events import Event, accompanies, find_event, telling_alone
 from autoctr_cli.data.schema.leaks.evidence import Column, Sign, Target
 from autoctr_cli.data.schema.leaks.giveaways import Giveaways
 from autoctr_cli.data.schema.leaks.names import named_among_outcomes, named_and_related
 
 
 def find_leaks(columns: Sequence[Column], target: Target) -> dict[str, str]:
-    """Return the reason for each column that is suspected of being an outcome of the label."""
+    """Return the name of each column that is suspected of being an outcome of the label, with the reason.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> clicked = rng.random(2000) < 0.2
+    >>> columns = [Column("price", rng.random(2000)), Column("seconds", np.where(clicked, 30.0, 0.0))]
+    >>> list(find_leaks(columns, Target(clicked, weights=np.ones(2000))))
+    ['seconds']
+    """
     if target.clicked.all() or not target.clicked.any():
         return {}
     reasons: dict[str, str] = {}
-    if target.mostly_clicks:
+    if target.mostly_clicks:  # the rare event, which outcomes follow, may then be the lack of a click
         reasons = _find_outcomes(columns, target.inverted(), reasons)
     return _find_outcomes(columns, target, reasons)
 
 
 def _find_outcomes(columns: Sequence[Column], target: Target, known: dict[str, str]) -> dict[str, str]:
-    """Return the `known` reasons, and those for the outcomes of what `target` counts as a click."""
+    """Return the `known` reasons, and those for the outcomes of what `target` counts as a click.
+
+    Each column is first judged by itself, then by its name if the log has any outcome, and last by whether it
+    comes with an outcome that was already found.
+    """
     giveaways = Giveaways(target)
-    events = {column: event for column in columns if (event := find_event(column, target))}
-    signs = {
-        column: giveaways.sign(column)
-        or (telling_alone(events[column], target) if column in events else None)
-        or named_and_related(column, target)
-        for column in columns
-    }
+    events: dict[Column, Event] = {}
+    signs: dict[Column, Sign | None] = {}
+    for column in columns:
+        sign = giveaways.sign(column)
+        if event := find_event(column, target):
+            events[column] = event
+            sign = sign or telling_alone(event, target)
+        signs[column] = sign or named_and_related(column, target)
     # Outcomes determine each other, so a column that might be one cannot clear another.
     doubtful = {*known, *(column.name for column in columns if signs[column] or column in events)}
     context = Context([column for column in columns if column.name not in doubtful], target)
     reasons = dict(known)
     cleared: set[Column] = set()
 
-    def is_open(column: Column) -> bool:
+    def is_undecided(column: Column) -> bool:
         return column.name not in reasons and column not in cleared
 
     def judge(column: Column, sign: Sign | None) -> None:
-        if sign is None or not is_open(column):
+        """Convict an undecided column that has a sign, or clear it for good if the context explains that."""
+        if sign is None or not is_undecided(column):
             return
         if sign.marked is not None and context.explains(sign.marked):
             cleared.add(column)
@@ -53,9 +67,12 @@ def _find_outcomes(columns: Sequence[Column], target: Target, known: dict[str, s
             judge(column, named_among_outcomes(event, target))
     # Each outcome that is found may expose further ones.
     followed: set[Column] = set()
-    while outcomes := [column for column in events if column.name in reasons and column not in followed]:
+    while True:
+        outcomes = [column for column in events if column.name in reasons and column not in followed]
+        if not outcomes:
+            break
         followed.update(outcomes)
         for outcome in outcomes:
-            for column in filter(is_open, events):
+            for column in filter(is_undecided, events):
                 judge(column, accompanies(events[column], events[outcome], target))
     return reasons

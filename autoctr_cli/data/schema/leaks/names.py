@@ -1,4 +1,4 @@
-"""Signs in a column whose name is that of an outcome. The name only lowers the evidence that is needed."""
+"""Look for signs in columns that are named like an outcome, which lowers the evidence that is needed."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from autoctr_cli.data.io.layout import words
 from autoctr_cli.data.schema.leaks.events import Event, odds_ratio
 from autoctr_cli.data.schema.leaks.evidence import Column, Sign, Target
 
-_ODDS_RATIO = 3.0
+_ODDS_RATIO = 3.0  # such a column is suspect if it multiplies or divides the odds of a click by this much
 # Plurals such as `likes` are absent on purpose: they usually count what an item had before the impression.
 _ACTIONS = frozenset(
     """
@@ -18,7 +18,8 @@ _ACTIONS = frozenset(
     downloaded unsubscribe unsubscribed
     """.split()  # noqa: SIM905
 )
-# Any other word may make it a fact about the past, as in `user_like_rate` or `purchased_before`.
+# The words that may stand beside an action. Any other may make the column a fact about the past, as in
+# `user_like_rate` or `purchased_before`.
 _QUALIFIERS = frozenset(
     """
     is was did flag label add added to long short deep full profile page video time duration depth ms millis s
@@ -34,7 +35,10 @@ def is_outcome_name(name: str) -> bool:
 
 
 def named_and_related(column: Column, target: Target) -> Sign | None:
-    """Suspect a column with an outcome's name that goes with either class, as a skip goes with non-clicks."""
+    """Return a sign if a column is named like an outcome, and goes with either class.
+
+    A like goes with clicks, for example, and a skip with non-clicks.
+    """
     if not is_outcome_name(column.name):
         return None
     if column.is_numeric:
@@ -50,9 +54,9 @@ def named_and_related(column: Column, target: Target) -> Sign | None:
 
 
 def named_among_outcomes(event: Event, target: Target) -> Sign | None:
-    """Suspect an event with an outcome's name, in a log that is known to record outcomes.
+    """Return a sign if an event is named like an outcome. Call it only for a log known to record outcomes.
 
-    It need not go with the label at all. A dislike may be as common with a click as without one.
+    The event need not go with the label at all. A dislike may be as common with a click as without one.
     """
     if not (event.rests_blank and is_outcome_name(event.column)):
         return None

@@ -1,4 +1,4 @@
-"""Columns of an aggregated log that are worked out from a row's own clicks, such as its CTR or its cost.
+"""Find the columns of an aggregated log that are computed from a row's own clicks, such as its CTR or cost.
 
 They settle no single impression, so the other signs miss them. They show in the counts of whole rows.
 """
@@ -7,21 +7,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MIN_ROWS = 30
-_NEARLY_ALL = 0.98
-_BELOW_CHANCE = 0.25  # of the binomial variance, which nothing that is known beforehand can remove
-_MIN_SPREAD = 1.2  # between the highest and the lowest fifth of the rows, for a measure to show anything
+_MIN_ROWS = 30  # fewer rows may fit any pattern by chance
+_NEARLY_ALL = 0.98  # the share of the rows that must follow a pattern
+# Nothing that is known beforehand can remove the binomial variance of a row's click rate. A column that
+# leaves less than this share of it has seen the clicks.
+_BELOW_CHANCE = 0.25
+_MIN_SPREAD = 1.2  # a measure shows nothing unless its highest fifth is this many times its lowest
 
 
 class Counts(NamedTuple):
-    """The impressions and clicks of whole rows."""
+    """The impressions and the clicks of aggregated rows, each of shape [rows].
+
+    >>> counts = Counts(shown=np.full(50, 100.0), clicks=np.arange(50.0))
+    >>> made_of_clicks(counts.clicks / counts.shown, counts)
+    "it follows each row's click rate more closely than chance allows"
+    """
 
     shown: np.ndarray
     clicks: np.ndarray
 
 
 def made_of_clicks(values: np.ndarray, counts: Counts) -> str | None:
-    """Return the reason why a numeric column seems to be an outcome, if there is one."""
+    """Return the reason why a numeric column's `values` [rows] seem to come from the clicks, or else None."""
     amounts = np.nan_to_num(values.astype(np.float64))
     if len(amounts) < _MIN_ROWS or not (amounts.std() and (counts.clicks / counts.shown).std()):
         return None
@@ -38,6 +45,7 @@ def made_of_clicks(values: np.ndarray, counts: Counts) -> str | None:
 
 
 def _repeats_the_rate(amounts: np.ndarray, counts: Counts) -> bool:
+    """Return whether a line through the amounts fits the click rates better than binomial noise allows."""
     rates = counts.clicks / counts.shown
     standard = (amounts - amounts.mean()) / amounts.std()
     fitted = np.polyval(np.polyfit(standard, rates, 1, w=np.sqrt(counts.shown)), standard)
@@ -46,7 +54,7 @@ def _repeats_the_rate(amounts: np.ndarray, counts: Counts) -> bool:
 
 
 def _grows_with_clicks(amounts: np.ndarray, counts: Counts) -> bool:
-    """Tell whether the amount for each click stays level as the impressions vary, and as the click rate does.
+    """Return whether the amount per click stays the same as the impressions vary, and as the click rate does.
 
     A cause of clicks may rise with the click rate, and a budget with the impressions, but hardly with both.
     """
@@ -56,10 +64,12 @@ def _grows_with_clicks(amounts: np.ndarray, counts: Counts) -> bool:
         return False
     for measure in (counts.shown, counts.clicks / counts.shown):
         ordered = clicked[np.argsort(measure[clicked], kind="stable")]
-        low, high = ordered[:fifth], ordered[-fifth:]
+        low = ordered[:fifth]
+        high = ordered[-fifth:]
         spread = measure[high].mean() / measure[low].mean()
         least, most = sorted(amounts[rows].sum() / counts.clicks[rows].sum() for rows in (low, high))
-        # An amount that ignored the measure would change for each click by the whole spread.
+        # If the amount ignored the measure, the amount per click would change by the whole spread. A change
+        # of less than its cube root counts as none.
         if spread < _MIN_SPREAD or most >= np.cbrt(spread) * least:
             return False
     return True
