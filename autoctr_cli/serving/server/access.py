@@ -1,4 +1,4 @@
-"""Where the server listens, and who may use it."""
+"""Decide who may use the server, and bind the socket on which it listens."""
 
 import hmac
 import ipaddress
@@ -11,7 +11,11 @@ from urllib.parse import urlsplit
 from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.core.errors import UserError
 
-TOKEN = "AUTOCTR_TOKEN"  # not a key, since any user of the machine can read a command line
+# The environment variable that holds the secret. It is no setting, since any user can read a command line.
+TOKEN = "AUTOCTR_TOKEN"
+
+_HTTP_PORT = 80  # of an address that names none
+_QUOTED_BYTES = 60  # of a header's name in a refusal, since the client decides how long that is
 
 # The headers that proxies, tunnels and CDNs add, such as X-Forwarded-For, X-Real-IP and CF-Connecting-IP.
 _PROXY_HEADER = re.compile(rb"forwarded|(real|client|connecting)-?ip$|^(via|cdn-loop)$|^x-(envoy|original)-")
@@ -19,13 +23,25 @@ _PROXY_HEADER = re.compile(rb"forwarded|(real|client|connecting)-?ip$|^(via|cdn-
 
 @dataclass(frozen=True)
 class Access:
-    """A token if there is one, and otherwise this machine's programs alone, unless that was waived."""
+    """The rule for who may use the server.
 
-    token: bytes
+    If there is a token, every client must send it. Otherwise only programs on this machine are answered,
+    unless `insecure` lets anyone in. The methods take a request's headers as ASGI gives them, with the names
+    in lower case.
+
+    >>> access = Access(token=b"secret", insecure=False)
+    >>> access.token_refusal({b"authorization": b"Bearer secret"}) is None
+    True
+    >>> access.token_refusal({})
+    "Send the server's AUTOCTR_TOKEN as `Authorization: Bearer SECRET`."
+    """
+
+    token: bytes  # empty if there is none
     insecure: bool
 
     @classmethod
     def of(cls, settings: ServeSettings) -> "Access":
+        """Read the token from the environment, and refuse a host that would be open to others by mistake."""
         token = os.fsencode(os.environ.get(TOKEN, "").strip())
         if not (token or settings.insecure or _is_loopback(settings.host)):
             raise UserError(
@@ -35,7 +51,7 @@ class Access:
         return cls(token, settings.insecure)
 
     def token_refusal(self, headers: dict[bytes, bytes]) -> str | None:
-        """Say what to send, if the server has a token and the request does not bear it."""
+        """Return a message if the server has a token that the request lacks, and otherwise None."""
         if not self.token:
             return None
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
@@ -44,7 +60,7 @@ class Access:
         return f"Send the server's {TOKEN} as `Authorization: Bearer SECRET`."
 
     def locality_refusal(self, headers: dict[bytes, bytes]) -> str | None:
-        """Say why a request is refused, if only this machine's programs may ask and it comes from elsewhere.
+        """Return a message if the request comes from elsewhere and only local ones are allowed, or None.
 
         Listening on loopback is not enough, since a browser or a proxy on this machine acts for others.
         """
@@ -58,18 +74,21 @@ class Access:
             return f"This server answers no web page but its own, and the request has another Origin. {cure}"
         for name in headers:
             if _PROXY_HEADER.search(name):
-                header = name[:60].decode("latin-1")
+                header = name[:_QUOTED_BYTES].decode("latin-1")
                 return f"This server answers no forwarded request, and this one has `{header}`. {cure}"
         return None
 
 
 def bound_socket(host: str, port: int) -> socket.socket:
-    """It does not listen yet, so clients are turned away until the model is ready."""
+    """Return a socket that is bound to the address, or raise `UserError`. Port 0 takes any free port.
+
+    The socket does not listen yet, so clients are turned away until the model is ready.
+    """
+    bind_host = "127.0.0.1" if host == "localhost" else host
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            "127.0.0.1" if host == "localhost" else host, port, type=socket.SOCK_STREAM
-        )[0]
+        family, kind, protocol, _, address = socket.getaddrinfo(bind_host, port, type=socket.SOCK_STREAM)[0]
         bound = socket.socket(family, kind, protocol)
+        # A restart can then take the port at once. On Windows, the option would let two servers share it.
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         bound.bind(address)
     except (OSError, UnicodeError) as error:
@@ -83,13 +102,13 @@ def _loopback_port(url: bytes) -> int | None:
     try:
         parts = urlsplit(url.decode("latin-1"))
         is_local = parts.scheme == "http" and _is_loopback(parts.hostname or "")
-        return (parts.port or 80) if is_local else None
+        return (parts.port or _HTTP_PORT) if is_local else None
     except ValueError:
         return None
 
 
 def _is_loopback(host: str) -> bool:
-    """No name is looked up, since what it stands for may change."""
+    """Say whether `host` is localhost or a loopback address. No name is resolved, since DNS may change."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,7 +1,7 @@
 """Parse a request's JSON body, within limits that keep it from costing much memory or time.
 
-`max_body_mb` alone does not do that: the three bytes `[],` become a Python list of 64, and every different
-key is compared with the model's columns.
+`max_body_mb` alone does not do that: the three bytes `[],` become a Python list of 64 bytes, and every
+distinct key is compared with the model's columns.
 """
 
 import asyncio
@@ -13,16 +13,20 @@ import anyio.to_thread
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 
-SMALL_BODY_BYTES = 64_000  # such a body is handled on the event loop, since it cannot hold that up for long
+SMALL_BODY_BYTES = 64_000  # Such a body is handled on the event loop, since it cannot block that for long.
 NOT_AN_OBJECT = "The body must be one JSON object, sent with `Content-Type: application/json`."
 
-_MAX_DEPTH = 64
+_MAX_DEPTH = 64  # of nested lists and objects: more than rows need, and well below Python's recursion limit
 _MAX_KEYS = 20_000  # twice the columns that a file may have
 _CONTAINERS_PER_MB = 100_000  # of lists and objects, for each MB of `max_body_mb`
 
 
 def limited_route_class(max_body_mb: float, workers: int) -> type[APIRoute]:
-    """Return a class of routes whose bodies are parsed within the limits, and whose large ones take turns."""
+    """Return a FastAPI route class that parses bodies within the limits, and makes large ones take turns.
+
+    Large bodies are parsed one at a time. Each route holds at most `workers` + 1 of them in parsed form: one
+    for each scoring thread, and one that is ready for the next free thread.
+    """
     max_containers = int(_CONTAINERS_PER_MB * max_body_mb)
     one_parser = anyio.CapacityLimiter(1)
 
@@ -61,6 +65,7 @@ def _parse(body: bytes, max_containers: int) -> Any:
     keys: set[str] = set()
 
     def count_keys(json_object: dict[str, Any]) -> dict[str, Any]:
+        """Add a parsed object's keys to those seen, and stop the parser once there are too many."""
         if len(json_object) <= _MAX_KEYS:
             keys.update(json_object)
             if len(keys) <= _MAX_KEYS:
@@ -84,12 +89,12 @@ def _parse(body: bytes, max_containers: int) -> Any:
 
 def _is_deeper_than(depth: int, content: Any) -> bool:
     """Say whether more than `depth` lists and objects lie inside one another."""
-    level: list[Any] = [[content]]
+    containers: list[Any] = [[content]]  # Each round goes one level deeper.
     for _ in range(depth + 1):
-        level = [
+        containers = [
             value
-            for container in level
+            for container in containers
             for value in (container.values() if isinstance(container, dict) else container)
             if type(value) is dict or type(value) is list
         ]
-    return bool(level)
+    return bool(containers)

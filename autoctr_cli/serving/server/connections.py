@@ -1,4 +1,4 @@
-"""One client's connection: what the server is waiting for, and for how long it will wait.
+"""Track what the server is waiting for on one connection, and for how long it will wait.
 
 uvicorn only times the pause after an answer, and it buffers headers and pipelined requests without limit.
 """
@@ -15,13 +15,13 @@ from uvicorn.server import ServerState
 
 from autoctr_cli.config.serving import ServeSettings
 
-_MIN_BODY_BYTES_PER_SECOND = 16_000
-_MAX_HEADER_BYTES = 64_000
-_MAX_PIPELINED = 100
+_MIN_BODY_BYTES_PER_SECOND = 16_000  # A client that keeps sending more slowly than this times out.
+_MAX_HEADER_BYTES = 64_000  # of one request, with its URL; all of them are held in memory
+_MAX_PIPELINED = 100  # requests that may queue on one connection behind the one being answered
 
 
 class Phase(enum.Enum):
-    """Whose turn it is on a connection."""
+    """Says whose turn it is on a connection: the client's, the server's or nobody's."""
 
     WAITING = enum.auto()  # The client has yet to send all of a request, or to read an answer.
     WORKING = enum.auto()  # The server is working on a request.
@@ -29,7 +29,15 @@ class Phase(enum.Enum):
 
 
 class Connection(HttpToolsProtocol):
-    """uvicorn's HTTP/1.1 protocol, which also keeps track of how long its client has been silent or slow."""
+    """Extends uvicorn's HTTP/1.1 protocol to keep track of how long its client has been silent or slow.
+
+    The methods from `data_received` on are callbacks of asyncio, uvicorn and the httptools parser. Among the
+    inherited attributes, `cycle` is the latest request with its response, `pipeline` holds the requests that
+    wait behind an unanswered one, and `flow` says whether reading or writing is paused.
+
+    Attributes:
+        waiting_since: The `time.monotonic()` from which the client's timeout is counted.
+    """
 
     def __init__(
         self, config: Config, state: ServerState, settings: ServeSettings, on_closed: Callable[[], None]
@@ -37,13 +45,14 @@ class Connection(HttpToolsProtocol):
         super().__init__(config, state, app_state={})
         self._settings = settings
         self._on_closed = on_closed
-        self._request_is_due = True
+        self._request_is_due = True  # The first request, or the rest of one that has begun, has yet to come.
         self._headers_are_partial = False
-        self._header_bytes = 0
+        self._header_bytes = 0  # received since the parser last finished the headers or a part of a body
         self.waiting_since = time.monotonic()
 
     @property
     def phase(self) -> Phase:
+        """The party whose turn it is now."""
         owes_answer = self.cycle is not None and not self.cycle.response_complete
         if not owes_answer:
             return Phase.WAITING if self._request_is_due else Phase.IDLE
@@ -68,6 +77,7 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
 
     def _refuse(self, status: HTTPStatus, detail: str) -> None:
+        """Write a refusal straight to the socket, since the app has no whole request, and disconnect."""
         content = json.dumps({"detail": detail})
         lines = [
             f"HTTP/1.1 {status.value} {status.phrase}",
@@ -79,7 +89,8 @@ class Connection(HttpToolsProtocol):
         ]
         # Behind an earlier request that is still unanswered, this would be taken for that one's answer.
         is_unanswered = self.cycle is not None and not self.cycle.response_complete
-        if not (self.pipeline or (self._headers_are_partial and is_unanswered)):
+        is_behind_another = bool(self.pipeline) or (self._headers_are_partial and is_unanswered)
+        if not is_behind_another:
             self.transport.write("\r\n".join(lines).encode())
         self.transport.abort()  # `close` would wait for ever for a client that does not read.
 
@@ -102,7 +113,8 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         # An exception stops the parser, and uvicorn then closes the connection.
-        if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > _MAX_HEADER_BYTES:
+        header_bytes = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if header_bytes > _MAX_HEADER_BYTES:
             self._refuse_headers()
             raise ValueError("The headers are too large.")
         if len(self.pipeline) >= _MAX_PIPELINED:

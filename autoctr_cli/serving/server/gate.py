@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: the check of access, the limits of size, the metrics."""
+"""Check each request's access and size before the app sees it, and record it in the metrics."""
 
 import asyncio
 import time
@@ -12,15 +12,15 @@ from autoctr_cli.serving.server.access import Access
 from autoctr_cli.serving.server.bodies import SMALL_BODY_BYTES
 from autoctr_cli.serving.server.metrics import Metrics
 
-PROBES = ("/live", "/ready")
+PROBES = ("/live", "/ready")  # for a load balancer or Kubernetes, which send no token
 
-_HELD_BYTES = 256e6  # of the bodies of all requests under way
-_HELD_BODIES = 4  # that many of the largest size may be under way in any case
-_OPEN_PAGES = 16  # each may hold a file open while its client reads
+_HELD_BYTES = 256e6  # the limit on the bodies of all the requests under way, which bounds their memory
+_HELD_BODIES = 4  # That limit is raised if need be, so that this many bodies of the largest size fit.
+_OPEN_PAGES = 16  # OpenAPI pages are sent at a time. Each may hold a file open while its client reads.
 
 
 class Gate:
-    """Lets anyone reach the probes, and guards everything else.
+    """ASGI middleware that lets anyone reach the probes, and guards everything else.
 
     Paths other than the probes and the `routes` are the OpenAPI pages. They are the same for every model,
     and a browser cannot send a token for them, so they need none.
@@ -44,16 +44,22 @@ class Gate:
             await self._answer_route(scope, receive, send)
         elif path in PROBES:
             await self._app(scope, receive, send)
-        elif refusal := self._access.locality_refusal(dict(scope["headers"])):
+        else:
+            await self._answer_page(scope, receive, send)
+
+    async def _answer_page(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a request for an OpenAPI page, or for a path that does not exist."""
+        if refusal := self._access.locality_refusal(dict(scope["headers"])):
             await JSONResponse({"detail": refusal}, 403)(scope, receive, send)
         else:
             async with self._open_pages:
                 await self._app(scope, receive, send)
 
     async def _answer_route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refuse a request without access, or pass it to the app while counting the bytes of its body."""
         start = time.perf_counter()
         headers = dict(scope["headers"])
-        status = 500
+        status = 500  # It stays so if the app fails before it answers.
         body_bytes = 0
 
         async def receive_within_limits() -> Message:
@@ -90,7 +96,7 @@ class Gate:
             self._metrics.seconds.labels(scope["path"]).observe(time.perf_counter() - start)
 
     def _check_size(self, size: int) -> None:
-        """Starlette's own limit would name neither the size nor the cure."""
+        """Refuse a body of `size` bytes if it is too large. Starlette's own limit would not name the cure."""
         if size > self._max_body_mb * 1e6:
             cure = "Send fewer rows at a time, or raise max_body_mb."
             raise HTTPException(413, f"The body is larger than {self._max_body_mb:g} MB. {cure}")

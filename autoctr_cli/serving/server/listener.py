@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 _RESERVED_FILES = 128  # for the observed log, a model that is being loaded, and the OpenAPI pages
 _SWEEP_SECONDS = 0.5  # between looks for connections that have timed out
 _RETRY_SECONDS = 0.01  # between attempts to accept while there is no room
-_PROTECTED_SECONDS = 0.25  # a client has this long to send, however full the server is
-_EVICTED_SHARE = 1 / 16  # of the connections, closed in one go so that a flood does not cost a sort for each
+_PROTECTED_SECONDS = 0.25  # A client has this long to send, however full the server is.
+_EVICTED_SHARE = 1 / 16  # of the limit is closed in one go, so that a flood does not cost a sort for each
 
 
 def connection_limit(max_connections: int) -> int:
@@ -38,7 +38,10 @@ def connection_limit(max_connections: int) -> int:
 
 
 class Listener(uvicorn.Server):
-    """A uvicorn server that accepts for itself. When it is full, old connections make room for new ones."""
+    """A uvicorn server with its own loop for accepting connections on the socket `listening`.
+
+    When it is full, it closes old connections to make room for new ones. `make_server` builds it.
+    """
 
     def __init__(
         self, config: uvicorn.Config, listening: socket.socket, settings: ServeSettings, metrics: Metrics
@@ -49,12 +52,12 @@ class Listener(uvicorn.Server):
         self._metrics = metrics
         self._limit = connection_limit(settings.max_connections)
         self._open_count = 0  # includes the sockets that are not yet among the connections
-        self._opening: set[asyncio.Task[None]] = set()
+        self._opening: set[asyncio.Task[None]] = set()  # asyncio itself refers to tasks only weakly
         self._connections = cast(set[Connection], self.server_state.connections)
         metrics.connections.set_function(lambda: self._open_count)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets=[])
+        await super().startup(sockets=[])  # An empty list keeps uvicorn from accepting connections itself.
         self._listening.setblocking(False)
         self._accepting = asyncio.create_task(self._accept())
         self._sweeping = asyncio.create_task(self._sweep())
@@ -67,6 +70,7 @@ class Listener(uvicorn.Server):
         self._sweeping.cancel()
 
     async def _accept(self) -> None:
+        """Accept connections until cancelled, and make room for each if the server is full."""
         loop = asyncio.get_running_loop()
         while True:
             try:
@@ -90,6 +94,7 @@ class Listener(uvicorn.Server):
             task.add_done_callback(self._opening.discard)
 
     async def _open(self, client: socket.socket) -> None:
+        """Hand an accepted socket to the event loop, with a `Connection` as its protocol."""
         try:
             await asyncio.get_running_loop().connect_accepted_socket(self._new_connection, client)
         except OSError:  # On some systems, a socket that its client has reset takes no options.
@@ -103,8 +108,9 @@ class Listener(uvicorn.Server):
         self._open_count -= 1
 
     async def _make_room(self) -> None:
-        """Close the oldest of the connections that wait for their clients, or of the others if they are more.
+        """Close some of the connections that have waited longest.
 
+        They are taken from the larger of two groups: those that wait for their clients, and all the others.
         Thus a flood of silent connections displaces its own kind, and a load balancer keeps its idle ones.
         """
         protected_from = time.monotonic() - _PROTECTED_SECONDS
@@ -123,10 +129,12 @@ class Listener(uvicorn.Server):
         await asyncio.sleep(0)  # The dropped ones close now.
 
     async def _sweep(self) -> None:
+        """Close the connections that have timed out, at regular intervals until cancelled."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = time.monotonic()
-            for connection in [connection for connection in self._connections if connection.is_overdue(now)]:
+            overdue = [connection for connection in self._connections if connection.is_overdue(now)]
+            for connection in overdue:
                 if connection.phase is Phase.WAITING:
                     self._metrics.dropped.labels("timeout").inc()
                 connection.drop()

@@ -1,4 +1,15 @@
-"""Bring a bundle's memory up to date with the log of observed rows, so that each row counts once."""
+"""Bring a bundle's memory up to date with the log of observed rows, so that each row counts once.
+
+A new model may have been fitted or updated on some of the logged rows already. Its ledger records the
+impressions that it has counted, so usually every logged row can be offered, and the known ones add nothing.
+Most of this module deals with the cases in which the ledger cannot tell:
+
+- It has only the latest impressions, up to its horizon, and none of a sampled period's missing non-clicks.
+  Rows with a time are then judged by that (`_already_counted`), and others by their place in the log
+  (`_should_replay`).
+- Rows without a time may say too little to be recognised. They are matched by their numbers for each value of
+  the memory's keys (`_matcher_for`).
+"""
 
 import functools
 import itertools
@@ -30,35 +41,44 @@ _UNREADABLE = "This model does without the logged rows that it cannot read."
 
 
 class Replay:
-    """Gives a bundle every logged row. Its ledger tells which of them it has counted already."""
+    """Adds the logged rows that a newly loaded bundle lacks to its memory, in place.
+
+    Construction moves the bundle on to the log's snapshot of it, if there is one. `catch_up` does the rest.
+
+    Attributes:
+        since: The `Batch.since` of the batches that this bundle goes on to accept.
+        added_rows: How many of the replayed rows have added anything so far.
+    """
 
     def __init__(self, bundle: Bundle, observations: Observations) -> None:
         assert bundle.memory
         self._bundle = bundle
         self._observations = observations
-        self._own_ledger = bundle.ledger
+        self._exported_ledger = bundle.ledger  # as it was exported, without any logged rows
         self._is_timed = bool(bundle.ledger.scheme.time)
         self._has_trimmed_since = functools.cache(bundle.ledger.has_trimmed_since)
         self._matcher: MatchByKeys | None = None
         self._warnings: set[str] = set()
-        self.since = bundle.memory.newest if self._is_timed else bundle.ledger.inputs  # as in `Batch`
-        self.rows = 0  # how many have added anything so far
-        own = Snapshot(bundle.memory, bundle.ledger, batch=0)
-        bundle.memory, bundle.ledger, self._last = observations.snapshots.latest(bundle.id, own)
-        number, latest = observations.dropped() or (0, 0)
-        if number > self._last and (latest > self.since or not self._is_timed):
+        self.since = bundle.memory.newest if self._is_timed else bundle.ledger.inputs
+        self.added_rows = 0
+        exported = Snapshot(bundle.memory, bundle.ledger, batch=0)
+        bundle.memory, bundle.ledger, self._last_batch = observations.snapshots.latest(bundle.id, exported)
+        last_dropped, latest_dropped_time = observations.dropped() or (0, 0)
+        if last_dropped > self._last_batch and (latest_dropped_time > self.since or not self._is_timed):
             self._warn(_DROPPED)
 
     def catch_up(self) -> None:
+        """Replay the batches that the bundle has not been given yet. Call it again for any logged since."""
         bundle = self._bundle
-        for page in self._observations.pages(self._last):
-            for _, alike in itertools.groupby(filter(self._is_wanted, page), _kind):
-                self._add(list(alike))
-            self._last = page[-1].number
+        for page in self._observations.pages(self._last_batch):
+            for _, similar in itertools.groupby(filter(self._should_replay, page), _group_key):
+                self._add(list(similar))
+            self._last_batch = page[-1].number
         assert bundle.memory
         bundle.memory = bundle.memory.settle()
 
-    def _is_wanted(self, batch: Batch) -> bool:
+    def _should_replay(self, batch: Batch) -> bool:
+        """Say whether to offer a batch to the bundle, or to take it that the bundle has counted it all."""
         if batch.model == self._bundle.id:
             return True
         if batch.only_for:
@@ -72,12 +92,16 @@ class Replay:
 
     @functools.cached_property
     def _last_beyond_horizon(self) -> int:
-        """The last batch that is followed by as many rows as the bundle's ledger holds, if that is full."""
-        ledger = self._own_ledger
-        return self._observations.last_before(ledger.size) if ledger.size >= ledger.scheme.horizon else 0
+        """The number of the last batch that a full ledger would have forgotten, or 0 if it is not full."""
+        ledger = self._exported_ledger
+        is_full = ledger.size >= ledger.scheme.horizon
+        return self._observations.last_followed_by(ledger.size) if is_full else 0
 
     def _add(self, batches: Sequence[Batch]) -> None:
-        """Alike batches are read as one, which is far quicker."""
+        """Add batches with one `_group_key` to the memory. They are read together, which is far quicker.
+
+        If that fails, each half is tried, so that only the batches with an unreadable row are lost.
+        """
         try:
             observed = self._read(batches)
         except UserError as error:
@@ -90,13 +114,14 @@ class Replay:
         bundle = self._bundle
         assert bundle.memory
         matcher = self._matcher_for(batches[0], observed)
-        for rows in _without_repeats(observed.impressions.anchors, [len(batch.rows) for batch in batches]):
+        batch_sizes = [len(batch.rows) for batch in batches]
+        for rows in _without_repeats(observed.impressions.anchors, batch_sizes):
             part = observed.between(rows.start, rows.stop)
-            bundle.memory, bundle.ledger, adding = part.count_once(bundle.memory, bundle.ledger, matcher)
-            self.rows += adding
+            bundle.memory, bundle.ledger, added = part.count_once(bundle.memory, bundle.ledger, matcher)
+            self.added_rows += added
 
     def _read(self, batches: Sequence[Batch]) -> Observed:
-        """Return the batches' rows, without those that the bundle holds although its ledger lacks them."""
+        """Return the batches' rows, except those that the bundle has counted but its ledger lacks."""
         first = batches[0]
         rows = [row for batch in batches for row in batch.rows]
         # Another model may count by a column that the log has not kept. Its other counts still gain.
@@ -107,50 +132,64 @@ class Replay:
         observed = self._bundle.read_labelled(rows)
         cells = np.concatenate([batch.cells for batch in batches])
         impressions = observed.impressions.with_cells(cells, np.full(len(cells), first.layout, np.uint64))
-        held = self._held(first, impressions.times, is_whole=not absent)
-        return observed._replace(impressions=impressions).where(~held)
+        is_counted = self._already_counted(first, impressions.times, has_all_columns=not absent)
+        return observed._replace(impressions=impressions).where(~is_counted)
 
-    def _held(self, batch: Batch, times: np.ndarray, is_whole: bool) -> np.ndarray:
-        """Go by time where the ledger cannot tell: a model holds the rows that its memory has moved past."""
-        ledger = self._own_ledger
-        held = np.zeros(len(times), bool)
+    def _already_counted(self, batch: Batch, times: np.ndarray, has_all_columns: bool) -> np.ndarray:
+        """Mask the rows that the bundle is taken to have counted by their `times`, as bool [rows].
+
+        This applies if the bundle has counted further than the model that accepted the `batch`, and its
+        ledger cannot recognise the rows: it has forgotten their period or saw only a sample of it, or the
+        rows lack a column that it identifies them by.
+        """
+        ledger = self._exported_ledger
+        is_counted = np.zeros(len(times), bool)
         if batch.model == self._bundle.id or not self._is_timed:
-            return held
+            return is_counted
         if ledger.forgotten_until > batch.since:
-            held |= ledger.has_forgotten(times)
+            is_counted |= ledger.has_forgotten(times)
         if self.since > batch.since:
-            held |= ledger.has_sampled(times) if is_whole else times <= self.since
-        return held
+            is_counted |= ledger.has_sampled(times) if has_all_columns else times <= self.since
+        return is_counted
 
     def _matcher_for(self, batch: Batch, observed: Observed) -> MatchByKeys | None:
-        """Return None if the ledger would recognise these rows, had the model counted them."""
+        """Return a matcher for rows that the ledger could not recognise, or None if it can decide itself."""
         if batch.model == self._bundle.id or not observed.impressions.lack_anchors.any():
             return None
-        if batch.layout != ANONYMOUS_LAYOUT and batch.layout in self._own_ledger.layouts:
+        if batch.layout != ANONYMOUS_LAYOUT and batch.layout in self._exported_ledger.layouts:
             return None
-        self._matcher = self._matcher or MatchByKeys(self._own_ledger, batch.since)
+        self._matcher = self._matcher or MatchByKeys(self._exported_ledger, batch.since)
         return self._matcher
 
     def _warn(self, problem: str, detail: str = "") -> None:
+        """Log each kind of problem once."""
         if problem not in self._warnings:
             self._warnings.add(problem)
             log.warning("%s", f"{problem} {detail}".strip())
 
 
-def _kind(batch: Batch) -> tuple[object, ...]:
+def _group_key(batch: Batch) -> tuple[object, ...]:
+    """Return what batches must share to be read together: the model that took them, and their columns."""
     return batch.model, batch.since, batch.layout, set().union(*batch.rows)
 
 
 def _without_repeats(anchors: np.ndarray, sizes: Sequence[int]) -> Iterator[range]:
-    """Yield the rows of successive batches that share no impression, and so may be counted in one step."""
+    """Yield the row ranges of runs of batches that share no impression, and so may be counted in one step.
+
+    `anchors` [rows] has a hash of each row's impression, and `sizes` has the number of rows in each batch.
+
+    >>> list(_without_repeats(np.array([1, 2, 3, 2, 4]), sizes=[2, 1, 2]))
+    [range(0, 3), range(3, 5)]
+    """
     seen: set[int] = set()
-    first = start = 0
+    run_start = 0
+    batch_start = 0
     for size in sizes:
-        own = anchors[start : start + size].tolist()
-        if not seen.isdisjoint(own):
-            yield range(first, start)
-            first = start
+        batch_anchors = anchors[batch_start : batch_start + size].tolist()
+        if not seen.isdisjoint(batch_anchors):
+            yield range(run_start, batch_start)
+            run_start = batch_start
             seen.clear()
-        seen.update(own)
-        start += size
-    yield range(first, start)
+        seen.update(batch_anchors)
+        batch_start += size
+    yield range(run_start, batch_start)

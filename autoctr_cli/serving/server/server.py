@@ -26,18 +26,18 @@ _REPEAT_SECONDS = 60  # between two log lines of one kind that clients can cause
 
 
 def run(service: Service, settings: ServeSettings, access: Access, bound: socket.socket) -> None:
+    """Answer requests on the socket from `bound_socket` until SIGINT or SIGTERM, and watch for new models."""
     server = make_server(service, settings, access, bound)
     stop = threading.Event()
     if settings.watch_seconds:
         threading.Thread(target=service.watch, args=(settings.watch_seconds, stop), daemon=True).start()
-    gc.freeze()  # or a request would now and then wait for a pass over all the modules
+    gc.freeze()  # Otherwise a request would now and then wait while the collector scans all that is loaded.
     # uvicorn raises the signal again once it has stopped.
     with warnings.catch_warnings(), _without_repeated_lines(), contextlib.suppress(KeyboardInterrupt):
         warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
         host, port = bound.getsockname()[:2]
-        log.info(
-            "Serving at http://%s:%d. /docs describes the routes.", f"[{host}]" if ":" in host else host, port
-        )
+        url_host = f"[{host}]" if ":" in host else host  # A URL has an IPv6 address in brackets.
+        log.info("Serving at http://%s:%d. /docs describes the routes.", url_host, port)
         server.run()
     stop.set()
 
@@ -46,8 +46,8 @@ def make_server(
     service: Service, settings: ServeSettings, access: Access, bound: socket.socket
 ) -> listener.Listener:
     """Start listening on `bound`, and return the server whose `run` answers there."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    app = make_app(service, settings, access, cores if settings.workers == "auto" else settings.workers)
+    threads = _usable_cores() if settings.workers == "auto" else settings.workers
+    app = make_app(service, settings, access, threads)
     config = uvicorn.Config(
         app,
         loop="asyncio",
@@ -63,13 +63,20 @@ def make_server(
     return listener.Listener(config, bound, settings, service.metrics)
 
 
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 @contextlib.contextmanager
 def _without_repeated_lines() -> Iterator[None]:
     """Log each kind of trouble with connections once a minute at most, so that no client can fill a disk."""
     last_logged: dict[tuple[object, ...], float] = {}
 
     def is_news(record: logging.LogRecord) -> bool:
-        kind = record.pathname, record.lineno, record.exc_info and record.exc_info[0]
+        error_type = record.exc_info and record.exc_info[0]
+        kind = record.pathname, record.lineno, error_type
         now = time.monotonic()
         if now - last_logged.get(kind, -math.inf) < _REPEAT_SECONDS:
             return False

@@ -1,4 +1,4 @@
-"""The model in use: it answers, logs what it observes, and gives way to a new one between requests."""
+"""Hold the model in use, log the rows that it observes, and swap in a new one between requests."""
 
 import logging
 import threading
@@ -20,7 +20,24 @@ T = TypeVar("T")
 
 
 class Service:
-    """A request keeps the bundle that it began with, so none fails or waits when another takes its place."""
+    """The state of a server, apart from HTTP. Threads may share it.
+
+    A request keeps the bundle that it began with, so scoring neither fails nor waits during a swap.
+
+    Args:
+        model: The folder to serve, or a link to it. It is loaded at once, and again at each `reload`.
+        load: Returns the bundle for that folder.
+        observations: The log of observed rows, or None if the server does not observe.
+
+    Attributes:
+        bundle: The model in use.
+
+    Example::
+
+        service = Service(Path("bundles/current"), runtime.load, observations=None)
+        probabilities = service.answer(lambda bundle: bundle.predict(rows))
+        service.reload()  # after the link has been pointed at a new bundle
+    """
 
     def __init__(
         self, model: Path, load: Callable[[Path], Bundle], observations: Observations | None
@@ -32,41 +49,48 @@ class Service:
         self._swapping = threading.Lock()
         self._observing = threading.Lock()
         self._latest_request: Callable[[Bundle], object] = lambda _: None
-        self._stamp = _stamp(model)
-        self._since = 0  # as in `Batch`, for the model in use
+        self._loaded_stamp = _file_stamp(model)  # of the files that were last loaded, or last refused
+        self._since = 0  # the `Batch.since` of the model in use
         self._install(load(model))
 
     def answer(self, request: Callable[[Bundle], T]) -> T:
-        """Run a request on the model in use, and keep it to try the next model with."""
+        """Call `request` with the model in use. If it succeeds, it is kept as a test for the next model."""
         result = request(self.bundle)
         self._latest_request = request
         return result
 
     def observe(self, rows: list[dict[str, Any]], key: str | None) -> int:
-        """Return how many rows added anything to the memory. They are all on the disk by then."""
+        """Write labelled rows to the log, add them to the memory, and return how many added anything.
+
+        `key` is the request's idempotency key, if it has one. A retry with the same key and rows returns 0,
+        and the same key with other rows raises `Conflict`. A bad row raises `UserError`, and none is added.
+        """
         assert self.observations
         digest = request_digest(rows) if key else None
         with self._observing:
-            earlier = self.observations.digest_of(key) if key else None
-            if earlier and earlier != digest:
+            earlier_digest = self.observations.digest_of(key) if key else None
+            if earlier_digest and earlier_digest != digest:
                 raise Conflict(
                     "This Idempotency-Key came before with other rows, so these were not added. "
                     "Send them with a key of their own, or with none."
                 )
-            if earlier or not rows:
+            if earlier_digest or not rows:
                 return 0
             observed = self.bundle.read_labelled(rows)
             # Even rows that add nothing are logged, since the next model may lack them.
             self.observations.append(self._as_batch(rows, observed), key or None, digest)
-            adding = self.bundle.add(observed)
-            if self.observations.is_due:
+            added_rows = self.bundle.add(observed)
+            if self.observations.needs_compacting:
                 self._compact()
-        return adding
+        return added_rows
 
     def reload(self) -> None:
-        """Load the model again and swap it in. Whatever goes wrong, the old one stays."""
+        """Load the model again, and swap it in if it can answer the latest request.
+
+        Any error is raised to the caller, and leaves the old model in use.
+        """
         with self._swapping:
-            self._stamp = _stamp(self._model)
+            self._loaded_stamp = _file_stamp(self._model)
             try:
                 bundle = self._load(self._model)
                 try:
@@ -80,18 +104,22 @@ class Service:
             self.metrics.swaps.labels("done").inc()
 
     def watch(self, seconds: float, stop: threading.Event) -> None:
-        """Reload once the files have changed and then stayed the same for a look, since a copy takes time."""
-        earlier = self._stamp
+        """Look at the model's files at intervals of `seconds` until `stop` is set, and reload after a change.
+
+        Copying a model takes time, so the files must be the same at two looks in a row before they are read.
+        """
+        previous_stamp = self._loaded_stamp
         while not stop.wait(seconds):
-            stamp = _stamp(self._model)
-            if stamp and stamp == earlier and stamp != self._stamp:
+            stamp = _file_stamp(self._model)
+            if stamp and stamp == previous_stamp and stamp != self._loaded_stamp:
                 try:
                     self.reload()
-                except Exception as error:  # the next change may mend it
+                except Exception as error:  # The next change may mend it.
                     log.warning("Model %s stays in use. %s", self.bundle.id, error)
-            earlier = stamp
+            previous_stamp = stamp
 
     def _as_batch(self, rows: list[dict[str, Any]], observed: Observed) -> Batch:
+        """Return what the log stores of a request's `rows`, which the model has read as `observed`."""
         impressions = observed.impressions
         return Batch(
             model=self.bundle.id,
@@ -103,6 +131,7 @@ class Service:
         )
 
     def _install(self, bundle: Bundle) -> None:
+        """Make `bundle` the model in use, after it has caught up with the log of observed rows."""
         if not self.observations:
             self.bundle = bundle
         elif not bundle.memory:
@@ -111,32 +140,34 @@ class Service:
                 "or fit with dataset.user or dataset.item and with features.memory=true."
             )
         else:
-            with self._observing:  # or a request could replace the snapshot while it is being read
+            with self._observing:  # Otherwise a request could replace the snapshot while it is being read
                 replay = Replay(bundle, self.observations)
-            replay.catch_up()  # most of it, while the old model goes on observing
+            # Most of the log is replayed without the lock, while the old model goes on observing.
+            replay.catch_up()
             with self._observing:
                 replay.catch_up()
                 self.bundle = bundle
                 self._since = replay.since
-                if replay.rows:
-                    log.info("Replayed %d observed rows from %s", replay.rows, self.observations.folder)
+                if replay.added_rows:
+                    log.info("Replayed %d observed rows from %s", replay.added_rows, self.observations.folder)
                     self._compact()
-        self.metrics.describe(lambda: self.bundle)
+        self.metrics.track_model(lambda: self.bundle)
         log.info("Model %s is in use.", bundle.id)
 
     def _compact(self) -> None:
+        """Save a snapshot and shorten the log, or warn if that fails. The caller holds `_observing`."""
         assert self.observations
         assert self.bundle.memory
         try:
             self.observations.compact(self.bundle.id, self.bundle.memory, self.bundle.ledger)
-        except (OSError, RunError) as error:  # the rows are safe in the log
+        except (OSError, RunError) as error:  # The rows are safe in the log.
             log.warning("The log of observed rows cannot be shortened for now: %s", error)
 
 
-def _stamp(folder: Path) -> list[tuple[str, int, int, int]]:
-    """Return a value that changes whenever one of the folder's files does."""
+def _file_stamp(folder: Path) -> list[tuple[str, int, int, int]]:
+    """Return each file's name, inode, size and modification time, or nothing if they cannot be read."""
     try:
         stats = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
-    except OSError:  # it is being replaced
+    except OSError:  # The folder is being replaced.
         return []
     return sorted((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
