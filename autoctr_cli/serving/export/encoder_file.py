@@ -1,4 +1,4 @@
-"""The public JSON file that tells any program how raw cells become an exported model's inputs."""
+"""Write the public JSON file that tells any program how raw cells become an exported model's inputs."""
 
 import json
 import re
@@ -13,31 +13,40 @@ from autoctr_cli.data.schema.times import home_zone
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 
-_LONG_NUMBER = re.compile(r"[1-9][0-9]{7,15}")  # from 10 ** 7 on, Java writes a double with an exponent
+_LONG_NUMBER = re.compile(r"[1-9][0-9]{7,15}")  # From 10 ** 7 on, Java writes a double with an exponent.
 
 
 def as_json(encoder: Encoder) -> bytes:
-    """Without indents, since vocabularies run to millions of values."""
+    """Return the content of the file `NAME.encoder.json` that goes beside `NAME.onnx`.
+
+    It lists the columns of the graph's `numbers`, and the fields and sequences of its `ids`, in the graph's
+    order. It is not indented, since vocabularies run to millions of values.
+    """
     dialect = encoder.dialect
     spellings = _shared_spellings(encoder)
     separator = _shared_separator(encoder)
-    no_values = [text.lower() for text, key in cells.SPELLINGS.items() if not key]
+    missing_spellings = [text.lower() for text, key in cells.SPELLINGS.items() if not key]
     content = {
         "format": formats.ONNX_ENCODER.version,
         "numbers": [column.name for column in encoder.numeric],
-        "missing_numbers": list(dict.fromkeys([*cells.NO_NUMBER, *no_values])),
+        "missing_numbers": list(dict.fromkeys([*cells.NO_NUMBER, *missing_spellings])),
         "spellings": spellings,
         "list_separator": separator,
         "timezone": _zone_name(dialect),
         "durations": dialect.durations,
-        "fields": [_field(field, dialect, spellings, separator) for field in encoder.categorical],
-        "join": None,  # format 2 has this key
+        "fields": [_describe_field(field, dialect, spellings, separator) for field in encoder.categorical],
+        "join": None,  # Nothing uses this key, but the format that clients know has it.
     }
-    if sequences := encoder.derived.sequences:
-        listed = [
-            {"column": s.name, "ids_of": s.of, "slots": s.slots, "separator": s.separator} for s in sequences
+    if encoder.derived.sequences:
+        content["sequences"] = [
+            {
+                "column": sequence.name,
+                "ids_of": sequence.of,
+                "slots": sequence.slots,
+                "separator": sequence.separator,
+            }
+            for sequence in encoder.derived.sequences
         ]
-        content["sequences"] = listed
     return json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 
@@ -47,24 +56,33 @@ def _zone_name(dialect: Dialect) -> str | None:
 
 
 def _shared_spellings(encoder: Encoder) -> dict[str, str]:
-    """Return the spellings that hold in every field. NA is not among them if one field has it as a code."""
-    own = [cells.spellings(encoder.dialect, field.name) for field in encoder.categorical]
+    """Return the replacements of cells that hold in every field, such as "" for NULL.
+
+    NA is not among them if one field has it as a code, as for Namibia.
+    """
+    by_field = [cells.spellings(encoder.dialect, field.name) for field in encoder.categorical]
     return {
         text: key
         for text, key in cells.SPELLINGS.items()
-        if all(spellings.get(text) == key for spellings in own)
+        if all(spellings.get(text) == key for spellings in by_field)
     }
 
 
 def _shared_separator(encoder: Encoder) -> str:
-    """Return the separator of all list fields. If they differ, a client must not find one to split at."""
+    """Return the separator that all list fields share, or "" if they differ, so that no client uses it."""
     lists = (field.name for field in encoder.categorical if field.reading.kind == "list")
     separators = {cells.list_separator(encoder.dialect, name) for name in lists}
     return "" if len(separators) > 1 else next(iter(separators), encoder.dialect.list_separator)
 
 
-def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separator: str) -> dict[str, Any]:
-    """Describe a field. Its `ids` have its own spellings and Java's too, which spares a client the rules."""
+def _describe_field(
+    field: Vocabulary, dialect: Dialect, shared: dict[str, str], separator: str
+) -> dict[str, Any]:
+    """Return a field's entry, which states only the rules in which it differs from the whole file.
+
+    `shared` and `separator` are the file's spellings and list separator. The entry's `ids` also has the
+    field's own spellings, and long numbers as Java writes them, so that a client need not know those rules.
+    """
     ids = {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)}
     entry = {"column": field.name, "kind": field.reading.kind, "slots": field.reading.slots, "ids": ids}
     spellings = cells.spellings(dialect, field.name)
@@ -84,6 +102,7 @@ def _field(field: Vocabulary, dialect: Dialect, shared: dict[str, str], separato
 
 
 def _is_long_number(key: str) -> bool:
+    """Say whether `key` is a whole number that a double holds exactly and Java writes with an exponent."""
     return bool(_LONG_NUMBER.fullmatch(key)) and int(key) < EXACT_INTEGERS
 
 

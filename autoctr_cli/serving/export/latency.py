@@ -1,4 +1,4 @@
-"""How long a model takes for one raw row in the runtime, and the largest part of it that meets a limit."""
+"""Measure how long the runtime takes for one raw row, and choose a model that meets a limit on that."""
 
 import logging
 import statistics
@@ -18,19 +18,25 @@ from autoctr_cli.serving.runtime.storage import Contents, write_bundle
 
 log = logging.getLogger(__name__)
 
-ROWS = 600
-_MARGIN = 0.9  # of the limit, since timings vary
+ROWS = 600  # how many rows callers give for a measurement
+_TARGET_SHARE = 0.9  # of the limit is aimed for, since timings vary
 
 
 def row_latency(model: Model, rows: Sequence[Row], scratch: Path) -> float:
-    """The median in milliseconds, on one thread of this machine, of the later half of the rows.
+    """Return the median time in milliseconds that a bundle of the model takes for one row, on one thread.
 
-    Each is sent once, since a row that comes again finds even its time in a cache.
+    The bundle is written to a temporary folder in `scratch`. The first half of the `rows` warms it up, and
+    the second half is measured. Each row is sent once, since a repeat would find all its cells in the caches.
     """
     graph = as_encoded_onnx(model, make_probe(model, encoded_inputs=True).inputs)
-    with TemporaryDirectory(".partial", ".", scratch) as folder, warnings.catch_warnings(action="ignore"):
-        write_bundle(Path(folder, "bundle"), Contents("", model.encoder, model.memory, model.ledger, graph))
-        bundle, seconds = Bundle(Path(folder, "bundle")), []
+    seconds = []
+    with (
+        TemporaryDirectory(suffix=".partial", prefix=".", dir=scratch) as temporary,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        folder = Path(temporary, "bundle")
+        write_bundle(folder, Contents("", model.encoder, model.memory, model.ledger, graph))
+        bundle = Bundle(folder)
         for row in rows:
             started = time.perf_counter()
             bundle.predict([row])
@@ -41,22 +47,35 @@ def row_latency(model: Model, rows: Sequence[Row], scratch: Path) -> float:
 def within_latency(
     choices: Sequence[Callable[[], Model]], limit: float, rows: Sequence[Row], scratch: Path
 ) -> tuple[int, float]:
-    """Which of ever lighter models is the first to meet the limit, and its latency.
+    """Return the position in `choices` of a model that meets the limit, and its latency in milliseconds.
 
-    Each try takes an export, so after a miss it skips as many as the miss suggests.
+    Each measurement takes an export. So after a miss, this skips as many choices as members would have to go
+    if the latency were proportional to their number.
+
+    Args:
+        choices: Functions that build ever lighter models, the preferred one first.
+        limit: The most milliseconds that one row may take. All but the last choice must leave a margin.
+        rows: The raw rows to measure with, as for `row_latency`.
+        scratch: The folder for the temporary bundles.
+
+    Raises:
+        UserError: Even the last choice is too slow.
     """
-    at = 0
-    while (found := row_latency(model := choices[at](), rows, scratch)) > _MARGIN * limit and at + 1 < len(
-        choices
-    ):
-        log.info(
-            "With %d members, one row takes %.2f ms. A lighter model is tried.", len(model.members), found
-        )
-        at += max(1, len(model.members) - max(int(len(model.members) * _MARGIN * limit / found), 1))
-        at = min(at, len(choices) - 1)
-    if found > limit:
+    target = _TARGET_SHARE * limit
+    last = len(choices) - 1
+    position = 0
+    while True:
+        model = choices[position]()
+        latency = row_latency(model, rows, scratch)
+        if latency <= target or position == last:
+            break
+        members = len(model.members)
+        log.info("With %d members, one row takes %.2f ms. A lighter model is tried.", members, latency)
+        affordable_members = max(int(members * _TARGET_SHARE * limit / latency), 1)
+        position = min(position + max(1, members - affordable_members), last)
+    if latency > limit:
         raise UserError(
-            f"limits.latency_ms: the lightest model takes {found:.2f} ms for one row here. Raise the "
+            f"limits.latency_ms: the lightest model takes {latency:.2f} ms for one row here. Raise the "
             "limit, or start a run with a lower limits.macs or with features.memory=false."
         )
-    return at, found
+    return position, latency

@@ -1,4 +1,8 @@
-"""Tables for a graph, filled by asking the feature code what it makes of each likely string."""
+"""Build the tables in which a raw graph looks up its keys.
+
+A graph cannot run the rules that read "TV" as "tv", or NULL as a missing value. So the feature code is asked
+at export time what it makes of each likely spelling, and the answers become entries of the tables.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,45 +18,61 @@ from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import TRUTHS, Respeller
 
-_VARIED = 100_000  # of a column's commonest values, whose other spellings are worth their room
+_MAX_RESPELT_VALUES = 100_000  # Only a column's first values get other spellings, which limits a file's size.
 
 
 def spellings(values: Sequence[str]) -> list[str]:
-    """Other ways to write these, and what may stand for a missing value or a truth."""
-    words = [*(value for value in values[:_VARIED] if "+" not in value), *TRUTHS[0], *TRUTHS[1]]
-    forms = (form for x in words for form in (x.lower(), x.upper(), x.title(), x.lstrip("0")))
+    """List the strings that a client may send for `values`, for true and false, and for a missing value.
+
+    >>> {"tv", "TV", "Tv", "501", "YES", ""} <= set(spellings(["tv", "00501"]))
+    True
+    """
+    false_words, true_words = TRUTHS
+    words = [value for value in values[:_MAX_RESPELT_VALUES] if "+" not in value]
+    words += [*false_words, *true_words]
+    forms = (form for word in words for form in (word.lower(), word.upper(), word.title(), word.lstrip("0")))
     return list(dict.fromkeys(["", *cells.SPELLINGS, *forms]))
 
 
 class Lookups:
-    """Each maps tidied strings to numbers."""
+    """Builds the dicts from tidied strings to integers that `Value.looked_up` stores in a graph."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._respeller = encoder, Respeller(encoder)
+        self._encoder = encoder
+        self._respeller = Respeller(encoder)
 
     def ids(self, column: str, field: Vocabulary, separator: str | None = None) -> dict[str, int]:
-        """Of a column's cells, or with a `separator` of its items."""
+        """Map the values of a field, and their other spellings in `column`, to their ids.
+
+        The keys are whole cells, or the items of lists if a `separator` is given. Unknown ones are left out.
+        """
         known = {value: number for number, value in enumerate(field.values.to_pylist(), RESERVED)}
-        others = [text for text in spellings(list(known)) if text not in known]
+        variants = [text for text in spellings(list(known)) if text not in known]
         if separator is None:
-            ids = field.ids(cells.keys(self._respelt(column, others), column))
+            ids = field.ids(cells.keys(self._respelt(column, variants), column))
         else:
-            others = [text for text in others if separator not in text and "[" not in text]
-            chunk, ids = self._respelt(column, others), np.full(len(others), MISSING)
+            # Each variant is read as a list, which must have that one item or none.
+            variants = [text for text in variants if separator not in text and "[" not in text]
+            chunk = self._respelt(column, variants)
             dialect = replace(chunk.dialect, list_separator=separator)
             items, rows = cells.items(replace(chunk, dialect=dialect), column)
+            ids = np.full(len(variants), MISSING)
             ids[rows] = field.ids(items)
-        return known | {text: n for text, n in zip(others, ids.tolist(), strict=True) if n != UNKNOWN}
+        variant_ids = zip(variants, ids.tolist(), strict=True)
+        return known | {text: number for text, number in variant_ids if number != UNKNOWN}
 
     def codes(self, column: str, values: list[str], reading: KeyReading) -> dict[str, int]:
-        """The positions among the distinct `values` that a side table has in one column of its key."""
-        known = {value: number for number, value in enumerate(values)}
-        written = list(dict.fromkeys([*values, *spellings(values)]))
-        meant = reading.keys(self._respelt(column, written), column).to_pylist()
-        return {text: known[key] for text, key in zip(written, meant, strict=True) if key in known}
+        """Map the spellings of a join's key in `column` to their positions among `values`.
+
+        `values` are the distinct ones that the side table has in that column of its key.
+        """
+        positions = {value: position for position, value in enumerate(values)}
+        texts = list(dict.fromkeys([*values, *spellings(values)]))
+        keys = reading.keys(self._respelt(column, texts), column).to_pylist()
+        return {text: positions[key] for text, key in zip(texts, keys, strict=True) if key in positions}
 
     def _respelt(self, column: str, texts: list[str]) -> Chunk:
-        chunk = Chunk(
-            "", np.arange(len(texts)), {column: pa.array(texts, pa.string())}, self._encoder.dialect
-        )
+        """Return `texts` as the cells of a column, respelt as a request's are. A side table's never are."""
+        columns = {column: pa.array(texts, pa.string())}
+        chunk = Chunk("", np.arange(len(texts)), columns, self._encoder.dialect)
         return chunk if column in self._encoder.joins.columns else self._respeller.respell(chunk, {})

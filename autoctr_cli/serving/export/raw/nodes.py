@@ -1,4 +1,4 @@
-"""Write ONNX nodes as Python expressions. torch's exporter has no strings."""
+"""Write ONNX nodes as Python expressions. torch's exporter cannot do this job, since torch has no strings."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -9,31 +9,55 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-ML = "ai.onnx.ml"
+ML_DOMAIN = "ai.onnx.ml"
 PREFIX = "autoctr/"  # keeps the names of values apart from those of columns
 
 
 class Nodes:
-    """A graph in the making. `unreadable` collects the conditions under which a row gets NaN."""
+    """An ONNX graph under construction. Each operation on one of its `Value`s appends a node.
+
+    >>> graph = Nodes()
+    >>> price = Value(graph, "price")  # an input of the graph
+    >>> filled = price.is_nan().choose(0.0, price * 2.0)
+    >>> [node.op_type for node in graph.nodes]
+    ['IsNaN', 'Mul', 'Where']
+
+    Attributes:
+        nodes: The nodes so far, in an order in which they can run.
+        constants: The graph's initialisers.
+        unreadable: Masks of the shape [rows]. A row in which any of them is true gets the probability NaN.
+    """
 
     def __init__(self) -> None:
-        self.nodes, self.constants = list[onnx.NodeProto](), list[onnx.TensorProto]()
-        self.unreadable, self._names = list[Value](), (f"{PREFIX}{n}" for n in itertools.count())
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.unreadable: list[Value] = []
+        self._names = (f"{PREFIX}{number}" for number in itertools.count())
 
     def add(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> "Value":
-        """Its first output. An input that is no `Value` becomes a constant."""
-        names = [next(self._names) for _ in range(outputs)]
-        given = [(each if isinstance(each, Value) else self.constant(each)).name for each in inputs]
-        self.nodes.append(helper.make_node(operator, given, names, **attributes))
-        return Value(self, names[0])
+        """Append a node that has so many `outputs`, and return the first of them.
+
+        An input that is not a `Value` becomes a constant.
+        """
+        output_names = [next(self._names) for _ in range(outputs)]
+        values = [given if isinstance(given, Value) else self.constant(given) for given in inputs]
+        input_names = [value.name for value in values]
+        self.nodes.append(helper.make_node(operator, input_names, output_names, **attributes))
+        return Value(self, output_names[0])
 
     def constant(self, content: Any) -> "Value":
+        """Store a number, a string, a list of numbers or an array in the graph, and return it as a value."""
         array = np.asarray(content, object if isinstance(content, str) else None)
-        self.constants.append(numpy_helper.from_array(array, name := next(self._names)))
+        name = next(self._names)
+        self.constants.append(numpy_helper.from_array(array, name))
         return Value(self, name)
 
+    def alias(self, value: "Value", name: str) -> None:
+        """Make `value` available under a given name too, such as that of an output."""
+        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+
     def branch(self, build: Callable[[], "Value"]) -> onnx.GraphProto:
-        """Return the nodes that `build` adds as a graph of their own, whose output is a tensor of strings."""
+        """Return the nodes that `build` adds as a subgraph for an `If`. `build` must return strings."""
         start = len(self.nodes)
         output = helper.make_tensor_value_info(build().name, onnx.TensorProto.STRING, None)
         nodes = self.nodes[start:]
@@ -42,61 +66,87 @@ class Nodes:
 
 
 def _operator(name: str) -> Any:
+    """Return a method that applies the named ONNX operator to its value and its arguments."""
     return lambda *inputs: inputs[0].graph.add(name, *inputs)
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor. Python's floats are float64 here, and its integers int64."""
+    """A tensor in a graph, known by its name. Its operators work on each element, and broadcast as NumPy's.
+
+    ONNX converts no types by itself. A Python float becomes a float64 and an integer an int64, so a tensor of
+    floats must be compared with `0.0`, not `0`.
+
+    `choose` computes both of its alternatives for all the rows. So before an operation that can fail, such as
+    a cast from strings, the rows that it is not meant for are replaced with a harmless stand-in.
+    """
 
     graph: Nodes
     name: str
 
-    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("Add", "Sub", "Mul", "Div"))
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
-    __and__, __or__, __invert__, equals = map(_operator, ("And", "Or", "Not", "Equal"))
-    choose, floor, round, is_nan = map(_operator, ("Where", "Floor", "Round", "IsNaN"))
+    __add__ = _operator("Add")
+    __sub__ = _operator("Sub")
+    __mul__ = _operator("Mul")
+    __truediv__ = _operator("Div")
+    __lt__ = _operator("Less")
+    __le__ = _operator("LessOrEqual")
+    __gt__ = _operator("Greater")
+    __ge__ = _operator("GreaterOrEqual")
+    __and__ = _operator("And")
+    __or__ = _operator("Or")
+    __invert__ = _operator("Not")
+    equals = _operator("Equal")
+    choose = _operator("Where")  # `mask.choose(a, b)` is `np.where(mask, a, b)`.
+    floor = _operator("Floor")
+    round = _operator("Round")
+    is_nan = _operator("IsNaN")
     followed_by = _operator("StringConcat")
 
-    def then(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+    def apply(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+        """Apply any ONNX operator, with this value as its first input."""
         return self.graph.add(operator, self, *others, **attributes)
 
     def cast(self, dtype: type) -> "Value":
-        return self.then("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        """Convert to a NumPy type. `object` stands for strings."""
+        return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def part(self, position: int) -> "Value":
-        """Along the last axis."""
-        return self.then("Gather", position, axis=-1)
+        """Return `self[..., position]`."""
+        return self.apply("Gather", position, axis=-1)
 
     def as_column(self) -> "Value":
-        return self.then("Unsqueeze", [1])
+        """Turn the shape [rows] into [rows, 1]."""
+        return self.apply("Unsqueeze", [1])
 
-    def among(self, table: np.ndarray) -> "Value":
-        """The rows of `table` at these positions."""
+    def take_from(self, table: np.ndarray) -> "Value":
+        """Return `table[self]`, where this value holds positions. The table is stored in the graph."""
         return self.graph.add("Gather", table, self)
 
     def matches(self, pattern: str) -> "Value":
-        return self.then("RegexFullMatch", pattern=pattern)
+        """Mask the strings that match a regular expression as a whole. Its syntax is that of RE2."""
+        return self.apply("RegexFullMatch", pattern=pattern)
 
     def rewritten(self, chosen: "Value", rewrite: Callable[[], "Value"]) -> "Value":
-        """Put the strings that `rewrite` gives in place of the `chosen` ones.
+        """Replace the strings in the mask `chosen` with those that `rewrite` returns.
 
-        Its nodes run only for a batch in which some are chosen, so rare spellings cost the others little.
+        The nodes of `rewrite` run only for a batch in which some are chosen, so rare spellings cost little.
         """
-        is_needed = chosen.cast(np.int32).then("ReduceMax", keepdims=0) > np.int32(0)
-        return is_needed.then(
+        is_needed = chosen.cast(np.int32).apply("ReduceMax", keepdims=0) > np.int32(0)
+        return is_needed.apply(
             "If",
             then_branch=self.graph.branch(lambda: chosen.choose(rewrite(), self)),
-            else_branch=self.graph.branch(lambda: self.then("Identity")),
+            else_branch=self.graph.branch(lambda: self.apply("Identity")),
         )
 
     def split(self, separator: str, **attributes: Any) -> "Value":
-        """Along a new last axis, padded with empty strings."""
-        return self.then("StringSplit", outputs=2, delimiter=separator, **attributes)
+        """Split the strings along a new last axis, padded with "". The separator "" stands for spaces."""
+        return self.apply("StringSplit", outputs=2, delimiter=separator, **attributes)
 
     def looked_up(self, numbers: Mapping[Any, int], default: int) -> "Value":
-        """The keys are all strings, or all integers."""
-        keys = {"keys_strings" if isinstance(next(iter(numbers)), str) else "keys_int64s": list(numbers)}
-        return self.then(
-            "LabelEncoder", domain=ML, values_int64s=list(numbers.values()), default_int64=default, **keys
+        """Return `numbers.get(element, default)` as int64. The keys must be all strings or all integers."""
+        has_string_keys = isinstance(next(iter(numbers)), str)
+        keys = {"keys_strings" if has_string_keys else "keys_int64s": list(numbers)}
+        values = list(numbers.values())
+        return self.apply(
+            "LabelEncoder", domain=ML_DOMAIN, values_int64s=values, default_int64=default, **keys
         )

@@ -145,7 +145,7 @@ def test_onnx_raw(autoctr, tmp_path, typed_model, expected):
 
 def test_the_onnx_client_of_the_docs(autoctr, tmp_path, typed_model, expected):
     autoctr("export", f"model={typed_model}", "output=model.onnx")
-    page = (Path(__file__).parents[3] / "docs/onnx.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
     client = {}
     with contextlib.chdir(tmp_path):
         exec(re.search(r"```python\n(.*?)```", page, re.S)[1], client)

@@ -104,7 +104,7 @@ def test_times_written_as_numbers_are_those_of_the_feature_code(plain, short_yea
 
 
 def test_a_memory_is_named_as_the_cause_with_the_cure(autoctr, tmp_path):
-    model = Path(__file__).parents[2] / "stored/format-3/model"
+    model = Path(__file__).parents[3] / "stored/format-3/model"
     message = autoctr.refusal("export", f"model={model}", "format=onnx-raw", "output=m.onnx")
     assert all(words in message for words in ("memory", "format=bundle", "features.memory=false"))
     assert not list(tmp_path.iterdir())
