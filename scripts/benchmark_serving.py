@@ -52,7 +52,7 @@ def catboost_on(
 
     categories = [v.name for v in encoder.categorical if v.name not in encoder.timestamps]
     first, label = len(encoder.numbers), encoder.dialect.label
-    labels = encoder.labels(read_frame(frame, encoder.dialect, [label]), (label,))
+    labels = encoder.read_labels(read_frame(frame, encoder.dialect, [label]), (label,))[:, 0]
     # A stated rate and sample keep the training short. The trees have its default number and depth.
     model = CatBoostClassifier(
         TREES, 0.05, subsample=0.2, rsm=0.1, thread_count=1, verbose=0, allow_writing_files=False

@@ -110,8 +110,10 @@ def main() -> None:
         model = Model.load(out / name)
         print(f"{name}: {', '.join(member.dump().kind for member in model.members)}")
         for state, encoded in encodings(model, log, test).items():
-            logits = model.logits(encoded, Hardware())
-            members = [gauc(labels, member.logits(encoded, Hardware()), requests) for member in model.members]
+            logits = model.logits(encoded, Hardware())[:, 0]
+            members = [
+                gauc(labels, member.logits(encoded, Hardware())[:, 0], requests) for member in model.members
+            ]
             scores = f"{logloss(labels, logits):.4f} / {gauc(labels, logits, requests):.3f}"
             print(f"  {state:10} {scores}   {' '.join(f'{score:.3f}' for score in members)}", flush=True)
 

@@ -106,7 +106,7 @@ def train_all(run: StoredSearch, folder: Path) -> tuple[Validation, list[Library
 
     @functools.cache
     def counts() -> tuple[tuple[str, ...], ...]:
-        return tuple(each.key for each in screen(validation, entries[0].logits, 1).found)
+        return tuple(each.key for each in screen(validation, entries[0].logits[:, 0], 1).found)
 
     for design in DESIGNS:
         path = folder / f"{hashlib.sha256(repr(plain(design)).encode()).hexdigest()[:12]}.safetensors"
@@ -135,12 +135,15 @@ class Regret:
     """
 
     def __init__(self, validation: Validation, entries: list[LibraryEntry]) -> None:
-        offers = {str(n): Offer({0: each.logits}, each.fitting.cost, True) for n, each in enumerate(entries)}
+        offers = {
+            str(n): Offer(validation.by_label(each.logits), each.fitting.cost, True)
+            for n, each in enumerate(entries)
+        }
         blend = Blender(validation.targets, len(entries), Limits()).best(offers)
         assert blend
         predicted = expit(logits := blend.stacks[0].logits)
         curvature = validation.weights * (predicted * (1 - predicted) + 1e-9)
-        target = logits + validation.weights * (validation.labels - predicted) / curvature
+        target = logits + validation.weights * (validation.clicks - predicted) / curvature
         columns = np.column_stack([*(each.logits for each in entries), target])
         columns = (columns - np.average(columns, 0, curvature)) * np.sqrt(curvature)[:, None]
         self._factor = np.linalg.qr(columns).R

@@ -88,7 +88,7 @@ def train_plainly(
     train, valid = (each.take(np.arange(len(each))) for each in (data.train, data.valid))
     torch.manual_seed(seed)
     order = torch.randperm(len(data.train))
-    arrays = (train.dense, data.view.ids(train).long(), data.train.labels.astype(np.float32))
+    arrays = (train.dense, data.view.ids(train).long(), data.train.clicks.astype(np.float32))
     batches = [torch.as_tensor(each)[order].to(device).split(recipe.batch_size) for each in arrays]
     inputs = torch.from_numpy(valid.dense), data.view.ids(valid)
     held_out = [each.to(device).split(recipe.batch_size) for each in inputs]
@@ -107,4 +107,4 @@ def train_plainly(
     network.eval()
     with torch.no_grad():
         logits = torch.cat([network(*batch) for batch in zip(*held_out, strict=True)]).cpu().numpy()
-    return logloss(data.valid.labels, logits), time.perf_counter() - started
+    return logloss(data.valid.clicks, logits), time.perf_counter() - started

@@ -177,7 +177,7 @@ class InputSettings(Checked):
 class LabelledInputSettings(InputSettings):
     """How to read new rows that have labels."""
 
-    label: str | Names | None = None  # of a model with several: one of them, or a column for each
+    label: str | Names | None = None  # for a multi-label model: one of its labels, or a column for each
     impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
     weight: str | None = None
     time: str | None = None

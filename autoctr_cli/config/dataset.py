@@ -20,8 +20,8 @@ PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # of the file at `profile_path`. 
 
 NEVER = "never"
 SAMPLED_LABELS = (
-    "is for a single label. With several, give the rows that were sampled a weight of 1 over that rate, "
-    "in a column that dataset.weight names."
+    "is for a single label. In multi-label data, give the rows that were sampled a weight of 1 over that "
+    "rate, in a column that dataset.weight names."
 )
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _MAX_REFRESH_SECONDS = 1e10
@@ -119,7 +119,7 @@ class DatasetSpec(Checked):
     profile_path: str | None = None  # KDD's userid_profile.txt, as a side table
     source: str | None = None  # where to get the file at `path`
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
-    label: str | Names = "label"  # of several, the first is the main one
+    label: str | Names = "label"  # in a list of labels, the first is the main one
     label_is_count: bool = False
     impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
     positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or each label's
@@ -186,7 +186,8 @@ class DatasetSpec(Checked):
 
     def _check_labels(self) -> None:
         """A list of one label is that label, so that it has the same cache."""
-        names, labels = self.label_names, self._labels()
+        names = self.label_names
+        labels = self.labels
         if len(names) == 1:
             for key, value in (("label", names[0]), ("positive", labels[0].positive), ("label_weights", {})):
                 object.__setattr__(self, key, value)
@@ -200,8 +201,11 @@ class DatasetSpec(Checked):
             raise UserError(f"The label {keys[0]!r} cannot be a key in dataset.joins.")
         chains(labels)
 
-    def _labels(self) -> Labels:
-        names, given = self.label_names, self.positive
+    @property
+    def labels(self) -> Labels:
+        """The one or more labels, each with its own rule, weight and predecessor. The main one is first."""
+        names = self.label_names
+        given = self.positive
         rules = by_position(given, names, "dataset.positive") if isinstance(given, dict) else {}
         weights = by_position(self.label_weights, names, "dataset.label_weights")
         earlier = by_position(self.follows, names, "dataset.follows")
@@ -229,12 +233,16 @@ class DatasetSpec(Checked):
 
     @property
     def main_label(self) -> Label:
-        return self._labels()[0]
+        return self.labels[0]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return len(self.label_names) > 1
 
     @property
     def several(self) -> Labels:
-        """The labels, if there are several."""
-        return () if isinstance(self.label, str) else self._labels()
+        """The labels of multi-label data, and otherwise none. Only `report` reads this."""
+        return self.labels if self.is_multi_label else ()
 
     @property
     def dialect(self) -> Dialect:

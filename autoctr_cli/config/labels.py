@@ -1,7 +1,7 @@
-"""The labels of a data set that has several."""
+"""The labels of a data set: the columns that a model predicts, and how they depend on one another."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from autoctr_cli.core.checked import Checked, Natural, Positive
@@ -30,26 +30,35 @@ class Label(Checked):
             return () if is_comparison(self.positive) else (self.positive,)
         return tuple(self.positive or ())
 
+    def alone(self) -> "Label":
+        """Return this label as the only one of a data set, where it follows none and needs no weight."""
+        return replace(self, weight=1.0, follows=None)
+
 
 def is_comparison(rule: str) -> bool:
     """Tell a rule such as >=4 from a single value that counts as a click."""
     return rule.lstrip().startswith(tuple("<>=!"))
 
 
-Labels = tuple[Label, ...]  # the main one first. Data of one label has none
+Labels = tuple[Label, ...]  # never empty, and with the main label first
 Chains = tuple[tuple[int, ...], ...]  # for each label: itself, the one that it follows, and so on
 
 
 def chains(labels: Labels) -> Chains:
-    found = []
+    """Return for each label its own position, then that of the label which it follows, and so on.
+
+    >>> chains((Label("click"), Label("buy", follows=0)))
+    ((0,), (1, 0))
+    """
+    all_chains = []
     for number, label in enumerate(labels):
         chain = [number]
         while (earlier := labels[chain[-1]].follows) is not None:
             if earlier in chain:
                 raise UserError(f"dataset.follows: {label.name!r} leads into a circle. Remove one entry.")
             chain.append(earlier)
-        found.append(tuple(chain))
-    return tuple(found) or ((0,),)
+        all_chains.append(tuple(chain))
+    return tuple(all_chains)
 
 
 def position(name: str, names: Sequence[str], key: str) -> int:

@@ -1,4 +1,7 @@
-"""Scores of predicted logits against 0/1 labels, always over a whole split."""
+"""Scores of predicted logits against 0/1 labels, always over a whole split.
+
+A score is about one label, so its labels, logits and weights are vectors of shape [rows].
+"""
 
 import math
 from collections.abc import Sequence
@@ -41,6 +44,9 @@ def effective_size(weights: np.ndarray, impressions: np.ndarray | None = None) -
 
 
 def row_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Return each row's logloss in nats."""
+    if labels.shape != logits.shape:  # [rows] against [rows, 1] would broadcast to [rows, rows]
+        raise ValueError(f"labels of shape {labels.shape} do not match logits of shape {logits.shape}")
     return np.logaddexp(0.0, np.where(labels > 0, -logits, logits).astype(np.float64))
 
 
@@ -49,21 +55,28 @@ def logloss(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> 
 
 
 def overall_loss(losses: Sequence[float], weights: Sequence[float]) -> float:
-    """Of several labels: a geometric mean, so that a percent of a rare one counts like a percent of any."""
+    """Return the weighted geometric mean of the labels' losses.
+
+    In a geometric mean, a percent of a rare label's small loss counts like a percent of any other.
+    """
     if len(losses) == 1:
         return losses[0]
     return math.exp(np.average(np.log(np.maximum(losses, 1e-12)), weights=weights))
 
 
 def chained(logits: np.ndarray, chains: Sequence[Sequence[int]]) -> np.ndarray:
-    """From each label's logits given the one that it follows, those of the products of the probabilities."""
+    """Turn conditional logits [rows, labels] into unconditional ones of the same shape.
+
+    A label's conditional logit assumes that the label which it follows has occurred. Its unconditional
+    probability is the product of the probabilities along its chain.
+    """
     if max(map(len, chains)) == 1:
         return logits
-    found = logits[:, [chain[0] for chain in chains]]
-    for own, (_, *earlier) in zip(found.T, chains, strict=True):
-        for other in logits.T[earlier]:
-            own[:] = -np.logaddexp(np.logaddexp(-own, -other), -own - other)
-    return found
+    products = logits[:, [chain[0] for chain in chains]]
+    for product, (_, *earlier) in zip(products.T, chains, strict=True):
+        for factor in logits.T[earlier]:
+            product[:] = -np.logaddexp(np.logaddexp(-product, -factor), -product - factor)
+    return products
 
 
 def auc(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:

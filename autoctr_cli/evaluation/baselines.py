@@ -14,6 +14,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.formats.label_axis import with_label_axis
 from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Scores(Checked):
     note: str  # how it was tuned, and what lack of time cost it
     cut_short: bool = False  # whether it lacked the time to finish
     minutes_needed: int | None = None  # if it was cut short, about the budget under which it would not be
-    labels: dict[str, "Scores"] = field(default_factory=dict)  # of several. Its own are the main one's
+    labels: dict[str, "Scores"] = field(default_factory=dict)  # if multi-label; the rest is the main label's
 
     def of_label(self, name: str | None) -> "Scores":
         return self if name is None else self.labels[name]
@@ -42,7 +43,7 @@ class Baseline:
     """A fitted baseline's scores, and the test logits that a verdict pairs with."""
 
     scores: Scores
-    test_logits: np.ndarray
+    test_logits: np.ndarray  # [test rows, labels]
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,14 @@ class Baselines:
     left_out: dict[str, str]  # name to reason
 
     def of_label(self, label: int, test: Rows) -> "Baselines":
-        """With the logits of the `test` rows in which it is known."""
-        if not test.several:
-            return self
-        name, known = test.several[label].name, test.known(label)
-        own = {
-            key: Baseline(x.scores.labels[name], x.test_logits[known, label])
-            for key, x in self.trained.items()
+        """Return the baselines of one label, with logits [rows, 1] of the `test` rows where it is known."""
+        name = test.label_specs[label].name if test.is_multi_label else None
+        known = test.known(label)
+        trained = {
+            key: Baseline(baseline.scores.of_label(name), baseline.test_logits[known, label : label + 1])
+            for key, baseline in self.trained.items()
         }
-        return Baselines(own, self.left_out)
+        return Baselines(trained, self.left_out)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,10 @@ def load_baselines(folder: Path, store: Store) -> Baselines:
         )
     try:
         logits = safetensors.numpy.load((folder / _LOGITS).read_bytes())
-        trained = {name: Baseline(scores, logits[name]) for name, scores in summary.baselines.items()}
+        trained = {
+            name: Baseline(scores, with_label_axis(logits[name]))
+            for name, scores in summary.baselines.items()
+        }
     except (FileNotFoundError, KeyError, safetensors.SafetensorError):
         raise UserError(f"{folder / _LOGITS} is missing or damaged. Run `autoctr baselines` again.") from None
     return Baselines(trained, summary.left_out)

@@ -68,7 +68,7 @@ class Diagnostics:
     breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
     drift: Drift | None = None
     memory: tuple[MemoryScore, ...] = ()
-    labels: dict[str, LabelDiagnostics] = field(default_factory=dict)  # if there are several
+    labels: dict[str, LabelDiagnostics] = field(default_factory=dict)  # empty unless the model is multi-label
 
     def save(self, folder: Path) -> None:
         formats.DIAGNOSTICS.write(folder / _FILE, plain(self))
@@ -82,12 +82,12 @@ class Diagnostics:
 
 def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     """Bins of about equally many rows, with Wilson intervals. Equal predictions share a bin."""
-    count = min(max(int(rows.labels.sum()) // _BIN_CLICKS, 2), _BINS)
+    count = min(max(int(rows.clicks.sum()) // _BIN_CLICKS, 2), _BINS)
     edges = np.quantile(logits[:: 1 + len(logits) // _EDGE_ROWS], np.arange(1, count) / count)
     places, weights = np.searchsorted(edges, logits), _weights(rows)
     probabilities = expit(logits)
     positions = np.arange(len(rows)) if rows.subset is None else rows.subset
-    sums = (np.bincount(places, weights * each) for each in (1, probabilities, rows.labels))
+    sums = (np.bincount(places, weights * each) for each in (1, probabilities, rows.clicks))
     bins = []
     for place, (weight, predicted, clicks) in enumerate(zip(*sums, strict=True)):
         if weight > 0:

@@ -45,7 +45,7 @@ def find_drift(train: Rows, valid: Rows) -> Drift | None:
     windows = np.searchsorted(edges, times, "right")
     weights, held = train.given_weights, valid.given_weights
     rows = np.append(np.bincount(windows, weights), held.sum())
-    clicks = np.append(np.bincount(windows, weights * train.labels), held @ valid.labels)
+    clicks = np.append(np.bincount(windows, weights * train.clicks), held @ valid.clicks)
     worth = sum(len(part) if part.weights is None else float(part.weights.sum()) for part in (train, valid))
     unit = worth / rows.sum()
     rows, clicks = unit * rows[rows > 0], unit * clicks[rows > 0]

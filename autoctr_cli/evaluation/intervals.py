@@ -63,7 +63,7 @@ class _Spread(NamedTuple):
 def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedInterval:
     """The 95% interval, from two models' logits. It reads no features."""
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
-    gaps = row_losses(rows.labels, ours) - row_losses(rows.labels, theirs)
+    gaps = row_losses(rows.clicks, ours) - row_losses(rows.clicks, theirs)
     mean = float(np.average(gaps, weights=weights))
     residuals = (gaps - mean) * weights
     alone = _jackknife(rows.sums_by_row(residuals), rows.sums_by_row(weights))
@@ -130,7 +130,7 @@ def _neighbours_correlation(sums: np.ndarray) -> float:
 def _doubt(rows: Rows, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
     impressions = np.ones(len(rows)) if rows.impressions is None else rows.impressions
     for label, name in ((1, "clicks"), (0, "non-clicks")):
-        counted = (rows.labels == label) & (weights > 0)
+        counted = (rows.clicks == label) & (weights > 0)
         if (worth := round(effective_size(weights[counted], impressions[counted]))) < MIN_OF_A_CLASS:
             count = round(impressions[counted].sum())
             uneven = f", worth {worth} of equal weight" * (worth < count)

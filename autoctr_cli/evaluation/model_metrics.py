@@ -41,9 +41,7 @@ class ModelMetrics:
     shortened: bool = False  # whether the time limit cut a network's schedule
     latency_ms: float | None = None  # of one raw row in the runtime, where there is a limit on it
     refit: float | None = None  # the weight of the members that were trained again on all the rows
-    contradictions: int | None = (
-        None  # of one of several labels: rows that have it without the one it follows
-    )
+    contradictions: int | None = None  # in `labels`: the rows that have it without the label that it follows
     suspected: tuple[str, ...] = ()  # columns that may leak a label, and were left out for it
     suspected_but_used: tuple[str, ...] = ()  # those that stayed, since they have a role
     labels: dict[str, "ModelMetrics"] = field(default_factory=dict)  # the rest is of the main one

@@ -141,7 +141,7 @@ def _breakdown(by: str, names: Sequence[str], codes: np.ndarray, rows: Rows, log
 
 
 def _segment(name: str, at: np.ndarray, rows: Rows, logits: np.ndarray) -> Segment:
-    labels, weights = rows.labels[at], None if rows.weights is None else rows.weights[at]
+    labels, weights = rows.clicks[at], None if rows.weights is None else rows.weights[at]
     counts = name, *rows.counts(at)
     if weights is not None and not weights.any():
         return Segment(*counts)

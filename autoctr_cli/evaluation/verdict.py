@@ -29,14 +29,16 @@ class Verdict:
 def judge(
     test: Rows, test_logits: np.ndarray, baselines: Baselines, without_networks: np.ndarray | None = None
 ) -> Verdict | None:
-    """None if there is only the base rate and no LightGBM was tried, since beating that says nothing.
+    """Compare one label's test logits [rows] with the best of that label's `baselines`.
 
+    Return None if there is only the base rate and no LightGBM was tried, since beating that says nothing.
     A rival that was cut short could have done better, so only a loss stands against one.
     """
     if set(baselines.trained) <= {"base_rate"} and "lightgbm" not in baselines.left_out:
         return None
     name, rival = min(baselines.trained.items(), key=lambda item: item[1].scores.valid.logloss)
-    found, unfair = paired_interval(test, test_logits, rival.test_logits), _unfair(baselines)
+    found = paired_interval(test, test_logits, rival.test_logits[:, 0])
+    unfair = _unfair(baselines)
     scores = [each.scores for name, each in baselines.trained.items() if name in unfair]
     minutes = max((each.minutes_needed or 0 for each in scores), default=0) or None
     causes = [found.doubt] if found.doubt else []

@@ -31,7 +31,7 @@ class DerivedRows(Rows):
 
 def derived_rows(rows: Rows, derivation: Derivation, counted: np.ndarray | None = None) -> DerivedRows:
     arrays = rows.features, rows.all_labels, rows.subset, rows.all_weights, rows.all_times, rows.all_users
-    return DerivedRows(*arrays, rows.several, rows.all_parts, derivation=derivation, counted=counted)
+    return DerivedRows(*arrays, rows.label_specs, rows.all_parts, derivation=derivation, counted=counted)
 
 
 def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> DerivedRows:
@@ -55,7 +55,7 @@ def fit_derivation(encoder: Encoder, features: FeatureSet, train: Rows) -> Deriv
         totals.append(total)
     distinct, first = np.unique(np.concatenate(values), return_index=True)
     rates = [rows.click_rate for rows in train.each_label()]
-    rate = np.tile(rates, hashes.shape[1]) if train.several else rates[0]
+    rate = np.tile(rates, hashes.shape[1]) if train.is_multi_label else rates[0]
     counts = derivation.counts = KeyCounts.of(distinct, np.concatenate(totals)[first], rate)
     scales, earlier = torch.ones(len(train), 1), 0
     for rows in parts if train.all_times is not None else ():

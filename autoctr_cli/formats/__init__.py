@@ -8,12 +8,12 @@ from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
 MODEL = Format(5)
-ENCODER = Format(5, {1: encoder.list_fields, 4: encoder.keep_former_readings})
-MEMORY = Format(3)
+ENCODER = Format(6, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels})
+MEMORY = Format(4)  # `label_axis.py` migrates its arrays
 LEDGER = Format(1)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
-BASELINES = Format(2, {1: baselines.flag_cut_short})
+BASELINES = Format(3, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
 UPDATE = Format(2)
 
 # What is exported and served
@@ -27,7 +27,7 @@ ARCHITECTURE = Format(3)
 JOURNAL = Format(2)
 SCREENS = Format(1)
 WIDENING = Format(1)
-LIBRARY_ENTRY = Format(1)
+LIBRARY_ENTRY = Format(2)  # `label_axis.py` migrates its logits
 PORTFOLIO = Format(1)
 
 # The results of the other commands
@@ -38,6 +38,6 @@ CONSISTENCY = Format(1)
 HEAD_TO_HEAD = Format(1)
 
 # The cache. These versions are part of the file names, so an older entry is built again and never migrated.
-DATA_CACHE = Format(2)
+DATA_CACHE = Format(3)
 WARM_START = Format(1)
 COST_MODEL = Format(1)

@@ -32,6 +32,16 @@ def keep_former_readings(content: Content, path: Path) -> Content:
     return content
 
 
+def list_labels(content: Content, path: Path) -> Content:
+    """Versions up to 5 listed the labels only of a multi-label model. A single label took three keys."""
+    single_label = {
+        "name": content["dialect"]["label"],
+        "positive": content.pop("positive", None),
+        "is_count": content.pop("label_is_count", False),
+    }
+    return content | {"labels": content.get("labels") or [single_label]}
+
+
 def _drop_rules(content: Content) -> None:
     """Versions up to 4 had flags for the `dataset.rules` under which the log was read.
 

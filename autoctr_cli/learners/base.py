@@ -51,11 +51,14 @@ class StoredMember:
 
 
 class Member(nn.Module, ABC):
-    """Encoded rows to logits: [rows], or of several labels [rows, labels]. `forward` is exported."""
+    """A fitted predictor, which turns encoded rows into logits [rows, labels]. `forward` is exported.
+
+    A member that has a `label` predicts only that one, so its logits are [rows, 1].
+    """
 
     view: FeatureView
     cost: Cost
-    label: int | None = None  # of several, if it predicts only that one
+    label: int | None = None  # its label's position in a multi-label model; None if it predicts them all
 
     @property
     def core(self) -> "Member":
@@ -94,7 +97,7 @@ class Fitted:
     member: Member
     note: str = ""  # how it was tuned, and what lack of time cost it
     seconds_needed: float | None = None  # if lack of time cut it short, about how long it would take in full
-    valid_logits: np.ndarray | None = None  # of all the validation rows, if the fitting has them
+    valid_logits: np.ndarray | None = None  # [all the validation rows, labels], if the fitting has them
     rows_seen: int = 0  # by a network; by trees, once for each
     rungs: tuple[float, ...] = ()  # under halving, the validation logloss at each that it reached
     stopped: bool = False  # whether it ended at the last of them

@@ -39,7 +39,8 @@ class CatBoostMember(Member):
         return torch.from_numpy(self.logits(encoded, Hardware()))
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        return self.booster.predict(self.pool(encoded), "RawFormulaVal", thread_count=hardware.threads)
+        logits = self.booster.predict(self.pool(encoded), "RawFormulaVal", thread_count=hardware.threads)
+        return logits[:, None]
 
     def dump(self) -> StoredMember:
         with tempfile.TemporaryDirectory() as folder:

@@ -74,7 +74,7 @@ def _time(
     plan = make_plan(architecture, buildable_types({}), Features(4, (size,) * fields, width, 1.0), recipe)
     state = TrainingState(Network(plan).to(hardware.device), recipe, hardware, 0)
     ids = (size ** torch.rand(rows, fields)).int() - 1 + size * torch.arange(fields)
-    batch = Batch(torch.randn(rows, 4), ids, torch.rand(rows)).to(hardware.device)
+    batch = Batch(torch.randn(rows, 4), ids, torch.rand(rows, 1)).to(hardware.device)
     tasks = (lambda: float(state.step(batch, 0.001)), lambda: state.predict([batch]))
     # The result is kept, so it goes by CPU time, which a busy moment does not inflate.
     clock = time.perf_counter if hardware.kind == "cuda" else lambda: time.process_time() / hardware.threads

@@ -26,9 +26,12 @@ class LinearMember(Member):
         self.cost = Cost((features.own_lookups + features.dense) * bool(weights[:-1].any()), len(weights))
 
     def forward(self, encoded: Encoded) -> Tensor:
-        batch, dense = self.view.batch(encoded), self.view.features.dense
-        logits = self.weights[batch.ids[:, : self.view.features.own_lookups]].sum(1) + self.weights[-1]
-        return logits + (batch.numbers * self.weights[-1 - dense : -1]).sum(1) if dense else logits
+        batch = self.view.batch(encoded)
+        features = self.view.features
+        logits = self.weights[batch.ids[:, : features.own_lookups]].sum(1, keepdim=True) + self.weights[-1]
+        if not features.dense:
+            return logits
+        return logits + (batch.numbers * self.weights[-1 - features.dense : -1]).sum(1, keepdim=True)
 
     def dump(self) -> StoredMember:
         return StoredMember("linear", {}, dump_tensors(self.state_dict()))

@@ -27,9 +27,9 @@ torch.library.register_fake(_NAME, lambda columns, key: columns.new_empty(column
 
 
 def traced_logits(booster: lightgbm.Booster, columns: Tensor) -> Tensor:
-    """In float64, like LightGBM's own thresholds and sums."""
+    """Return the booster's logits [rows, 1] in float64, like LightGBM's own thresholds and sums."""
     _BOOSTERS[id(booster)] = booster
-    return torch.ops.autoctr.trees(columns.double(), id(booster)).squeeze(1)
+    return torch.ops.autoctr.trees(columns.double(), id(booster))
 
 
 @torch_op(_NAME, trace_only=True)

@@ -44,7 +44,8 @@ class TreeMember(Member):
 
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         columns = self.columns(encoded).numpy()
-        return np.asarray(self.booster.predict(columns, raw_score=True, num_threads=hardware.threads))
+        logits = self.booster.predict(columns, raw_score=True, num_threads=hardware.threads)
+        return np.asarray(logits)[:, None]
 
     def dump(self) -> StoredMember:
         arrays = {str(slot): table.numpy() for slot, table in self.columns.rates.items()}

@@ -34,18 +34,15 @@ class Calibration(Checked):
 
 
 def calibrated(calibrations: Sequence[Calibration], logits: np.ndarray, chains: Chains) -> np.ndarray:
-    """Of [rows] or [rows, labels]. A label that follows another then becomes the product of the two."""
-    if logits.ndim == 1:
-        return calibrations[0].apply(logits)
-    return chained(
-        np.column_stack([each.apply(x) for each, x in zip(calibrations, logits.T, strict=True)]), chains
-    )
+    """Apply each label's calibration to conditional logits [rows, labels], and make them unconditional."""
+    columns = [calibration.apply(column) for calibration, column in zip(calibrations, logits.T, strict=True)]
+    return chained(np.column_stack(columns), chains)
 
 
 def lasting_calibrations(
     valid: Rows, logits: np.ndarray, drifts: Sequence[Drift | None]
 ) -> list[Calibration]:
-    """Of each label, on the rows that it could follow."""
+    """Fit each label's calibration to conditional logits [rows, labels], on the rows it could follow."""
     pairs = zip(valid.by_label(logits, conditional=True), drifts, strict=True)
     return [lasting_calibration(rows, own, drift) for (rows, own), drift in pairs]
 
@@ -56,13 +53,13 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
     A model that follows the level by itself, from fresh counts, has no such part left to correct. Where the
     level is known to wander, the scale that suits one window is no likelier to last.
     """
-    level = level_shift(valid.labels, logits, valid.weights)
+    level = level_shift(valid.clicks, logits, valid.weights)
     passing = float(np.clip(drift.passing, min(level, 0), max(level, 0))) if drift else 0.0
-    found = calibrate(valid.labels, logits + passing, valid.evidence(expit(logits + level)))
+    found = calibrate(valid.clicks, logits + passing, valid.evidence(expit(logits + level)))
     scale, shift = found.scale, found.shift + (found.scale - 1) * passing
     if drift and drift.notable:
         lasting = 1 + drift.persistence * (scale - 1) if logits.std() > _LEAST_SPREAD else 1.0
-        scale, shift = lasting, level_shift(valid.labels, lasting * logits + passing, valid.weights)
+        scale, shift = lasting, level_shift(valid.clicks, lasting * logits + passing, valid.weights)
     return Calibration(scale, shift)
 
 

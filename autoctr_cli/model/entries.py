@@ -15,6 +15,7 @@ from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
+from autoctr_cli.formats.label_axis import with_label_axis
 from autoctr_cli.learners.base import StoredMember
 from autoctr_cli.learners.fitting import Learner
 from autoctr_cli.learners.outcome import Outcome
@@ -39,7 +40,7 @@ class LibraryEntry:
     """A member, with what choosing it takes."""
 
     stored: StoredMember
-    logits: np.ndarray  # as `Validation.levelled` gives them; none if halving stopped it
+    logits: np.ndarray  # [rows, its labels] from `Validation.levelled`; no rows if halving stopped it
     fitting: Fitting
 
     def save(self, path: Path) -> None:
@@ -59,7 +60,8 @@ class LibraryEntry:
                 arrays = {name: file.get_tensor(name) for name in ("logits", "weights")}
             if about["sha256"] == _digest(arrays):
                 stored = StoredMember(about["kind"], about["settings"], arrays["weights"].tobytes())
-                return cls(stored, arrays["logits"], parse(Fitting, about["fitting"], str(path)))
+                logits = with_label_axis(arrays["logits"])
+                return cls(stored, logits, parse(Fitting, about["fitting"], str(path)))
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             pass
         raise UserError(f"{path} is missing or damaged.")
@@ -91,7 +93,7 @@ def fit_entry(
     for fold, (_, held) in enumerate(() if fitted.stopped else folds):
         parts.append(learner(replace(data, fold=fold), hardware, seed, seconds).predict(held, hardware))
     label, cost = fitted.member.label, fitted.member.cost
-    logits = np.empty(0, np.float32) if fitted.stopped else validation.levelled(parts, label)
+    logits = parts[0][:0].astype(np.float32) if fitted.stopped else validation.levelled(parts, label)
     if not np.isfinite(logits).all():
         raise ValueError("it predicts NaN or infinity on held-out rows")
     judged, predicted = valid.for_member(parts[0], label)

@@ -86,16 +86,16 @@ def measure_importance(
     names, done, size = list(rises), 0, _MIN_ROWS
 
     def predict(encoded: Encoded) -> np.ndarray:
-        return model.logits(encoded, hardware, count).reshape(len(encoded.ids), -1)[:, label] + shift
+        return model.logits(encoded, hardware, count)[:, label] + shift
 
     while len(block := order[done : done + size]):
         started, pair = time.monotonic(), (rows.take(block), rows.take(donors[block]))
-        for name, gaps in _shuffled_gaps(predict, *pair, rows.labels[block], model.encoder, names):
+        for name, gaps in _shuffled_gaps(predict, *pair, rows.clicks[block], model.encoder, names):
             rises[name].add(gaps, weights[block], rows.log_rows[block])
         done, now = done + len(block), time.monotonic()
         affordable = (deadline - now) * len(block) * (len(names) + 1) / max(now - started, 1e-9)
         short = affordable < (len(order) - done) * (len(rises) + 1)
-        narrow = short and np.bincount(rows.labels[order[:done]], minlength=2).min() >= _CLEAR_CLICKS
+        narrow = short and np.bincount(rows.clicks[order[:done]], minlength=2).min() >= _CLEAR_CLICKS
         names = [name for name, rise in rises.items() if not (narrow and rise.clear)] or list(rises)
         if (size := int(min(affordable / (len(names) + 1), 4 * done, _BLOCK_ROWS))) < _MIN_ROWS:
             break
@@ -131,7 +131,7 @@ def _columns(model: Model, count: int) -> list[str]:
 def _stratified_order(rows: Rows, rng: np.random.Generator) -> np.ndarray:
     """The rows that count, in a random order of which each stretch has the click rate of the whole."""
     counted = True if rows.weights is None else rows.weights > 0
-    classes = [rng.permutation(np.flatnonzero((rows.labels == label) & counted)) for label in (0, 1)]
+    classes = [rng.permutation(np.flatnonzero((rows.clicks == label) & counted)) for label in (0, 1)]
     places = np.concatenate([(np.arange(len(each)) + 0.5) / len(each) for each in classes])
     order = np.concatenate(classes)
     row_places = np.ones(len(rows))

@@ -69,7 +69,7 @@ class MemberLibrary:
         return bool(np.std(logits - entry.logits[: len(rows)], axis=0).max() <= _ROUNDING)
 
     def ranked(self, kind: str, label: int | None = None) -> list[str]:
-        """Trees and linear models are each for one of several labels."""
+        """Return the names of the members of this kind and `Member.label`, the best first."""
         names = (name for name, e in self.entries.items() if (e.stored.kind, e.stored.label) == (kind, label))
         return sorted(names, key=lambda name: (self.losses[name], name))
 

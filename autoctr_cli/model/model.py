@@ -57,7 +57,7 @@ class _Index(Checked):
 class Model:
     """Predicts each label by a calibrated, weighted mean of its members' logits.
 
-    The main label's weightiest member comes first. Results are [rows], or of several labels [rows, labels].
+    The main label's weightiest member comes first. Logits and probabilities are [rows, labels].
     """
 
     def __init__(
@@ -151,14 +151,13 @@ class Model:
             if self._stored_memory and self._stored_memory() is self.memory and earlier.exists():
                 shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
         networks, others = list[dict[str, Any]](), list[dict[str, Any]]()
-        several = bool(self.encoder.several)
         for stored, weight in zip(
             (each.dump() for each in self.members), self.label_weights.tolist(), strict=True
         ):
             entries, kind = (networks, {}) if stored.kind == NETWORK else (others, {"kind": stored.kind})
             write_file(folder / f"{stored.kind}-{len(entries)}.safetensors", stored.weights)
             facts = {
-                "weight": weight if several else weight[0],
+                "weight": weight if self.encoder.is_multi_label else weight[0],
                 "sha256": hashlib.sha256(stored.weights).hexdigest(),
             }
             entries.append(kind | stored.settings | facts)
@@ -203,10 +202,14 @@ class Model:
 
 
 def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """Each label's mean of some members' logits, under weights [members, labels]. Without any, it is 0."""
-    total = np.sum([each.reshape(len(each), -1) * own for each, own in zip(logits, weights, strict=True)], 0)
+    """Return the weighted mean [rows, labels] of some members' logits, under weights [members, labels].
+
+    A member of one label has logits [rows, 1], and weight only in that label. A label in which no member has
+    weight gets the logit 0.
+    """
+    total = np.sum([member_logits * shares for member_logits, shares in zip(logits, weights, strict=True)], 0)
     total /= np.maximum(weights.sum(0), 1e-300)
-    return total if total.shape[1] > 1 else total[:, 0]
+    return total
 
 
 def _verified_index(folder: Path) -> _Index:

@@ -158,7 +158,8 @@ class Predictor:
                 self._last_scored = latest = max(latest_times, default=None)
                 if model.memory and (notice := stale_notice(model.memory, latest)):
                     _note(remarks, notice)
-        return intake.by_name(np.concatenate(probabilities or [np.empty(0)]), model.encoder)
+        no_rows = np.empty((0, len(model.encoder.labels)))
+        return intake.by_name(np.concatenate(probabilities or [no_rows]), model.encoder)
 
     def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:
         """Return the rows with their side columns, or None for an empty list, which has none to check."""

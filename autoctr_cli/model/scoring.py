@@ -59,9 +59,9 @@ class Scoring:
         verbatim: bool,
         outcomes: Outcomes | None = None,
     ) -> Iterator[T]:
-        """`finish` of each chunk, which also has the `others` columns, and of its probabilities.
+        """Yield `finish` of each chunk and its probabilities [rows, labels]. A chunk has `others` too.
 
-        With `verbatim`, those columns are spelt as in the file, and a row of empty cells is scored too.
+        With `verbatim`, those other columns are spelt as in the file, and a row of empty cells is scored too.
         """
         hardware, model = self._hardware, self._model
         carried = set(others) - set(model.encoder.joins.columns) if verbatim else set()

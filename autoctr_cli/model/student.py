@@ -69,10 +69,10 @@ def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random
     real = rows.take()
     parts = [real, *(_altered(real, rng) for _ in range(_COPIES))]
     features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    unlabelled = Rows(features, np.empty(len(features.ids), np.uint8))
+    unlabelled = Rows(features, np.empty((len(features.ids), 1), np.uint8))
     weights = None if rows.weights is None else np.tile(rows.weights, len(parts))
     labels = expit(unlabelled.predict(teacher)).astype(np.float32)
-    return Rows(features, labels, None, weights, several=rows.several)
+    return Rows(features, labels, None, weights, label_specs=rows.label_specs)
 
 
 def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:

@@ -34,7 +34,13 @@ class Validation:
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
+        """The labels of all the held-out rows, as [rows, labels]."""
         return np.concatenate([held.labels for _, held in self.parts])
+
+    @functools.cached_property
+    def clicks(self) -> np.ndarray:
+        """The only label as a vector [rows]. A multi-label validation must be narrowed by `each_label`."""
+        return np.concatenate([held.clicks for _, held in self.parts])
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
@@ -44,32 +50,35 @@ class Validation:
     @functools.cached_property
     def each_label(self) -> list["Validation"]:
         """The parts of its rows on which each label is judged."""
-        labels = range(len(self.data.store.encoder.several))
-        return [replace(self, data=self.data.of_label(label)) for label in labels] or [self]
+        labels = self.data.store.encoder.member_labels
+        return [replace(self, data=self.data.of_label(label)) for label in labels]
 
     @functools.cached_property
     def targets(self) -> list[Target]:
-        weights = [label.weight for label in self.data.store.encoder.several] or [1.0]
-        return [Target(own.labels, own.weights, x) for own, x in zip(self.each_label, weights, strict=True)]
+        """What each label's blend is fitted to: its clicks, its rows' weights and its own weight."""
+        pairs = zip(self.each_label, self.data.store.encoder.labels, strict=True)
+        return [Target(narrowed.clicks, narrowed.weights, spec.weight) for narrowed, spec in pairs]
 
     def by_label(self, logits: np.ndarray, label: int | None = None) -> dict[int, np.ndarray]:
-        """For the `targets`, from a member of one `label` or of all."""
-        if not self._known:
-            return {0: logits}
-        if label is not None:
-            return {label: logits[self._known[label]]}
-        return {number: logits[known, number] for number, known in enumerate(self._known)}
+        """Split a member's logits [rows, its labels] into vectors that match the `targets`, by position.
+
+        `label` is the only label that the member predicts, or None if it predicts them all.
+        """
+        numbers = range(len(self._known)) if label is None else [label]
+        return {number: column[self._known[number]] for number, column in zip(numbers, logits.T, strict=True)}
 
     def levelled(self, logits: Sequence[np.ndarray], label: int | None = None) -> np.ndarray:
-        """From those of each part."""
-        found = []
-        for x, (_, held) in zip(logits, self.parts, strict=True):
-            rows, own = held.for_member(x, label)
-            shifts = [
-                level_shift(r.labels, each, r.weights) for r, each in rows.by_label(own, conditional=True)
-            ]
-            found.append(x + (np.array(shifts) if x.ndim > 1 else shifts[0]))
-        return np.concatenate(found).astype(np.float32)
+        """Join a member's logits of each part into float32 [rows, its labels].
+
+        Within each part, each label's logits are shifted so that they predict the right number of clicks.
+        """
+        shifted = []
+        for part_logits, (_, held) in zip(logits, self.parts, strict=True):
+            judged, judged_logits = held.for_member(part_logits, label)
+            pairs = judged.by_label(judged_logits, conditional=True)
+            shifts = [level_shift(rows.clicks, column, rows.weights) for rows, column in pairs]
+            shifted.append(part_logits + np.array(shifts, part_logits.dtype))
+        return np.concatenate(shifted).astype(np.float32)
 
     def logloss(self, logits: np.ndarray, label: int | None = None) -> float:
         """Overall, of the labels that the member has."""
@@ -80,7 +89,9 @@ class Validation:
 
     @functools.cached_property
     def _known(self) -> list[np.ndarray]:
-        labels, parts = range(len(self.data.store.encoder.several)), self.parts
+        """The masks of the held-out rows on which each label is judged."""
+        labels = range(len(self.data.store.encoder.labels))
+        parts = self.parts
         return [np.concatenate([held.known(n, conditional=True) for _, held in parts]) for n in labels]
 
     def on(self, data: TrainingData) -> "Validation":

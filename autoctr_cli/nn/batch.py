@@ -14,8 +14,8 @@ class Batch:
 
     numbers: Tensor  # float32 [rows, dense]
     ids: Tensor  # [rows, lookups] rows of the embedding table; a list or sequence has one for each slot
-    labels: Tensor | None = None  # [rows], or of several [rows, labels]
-    weights: Tensor | None = None  # likewise. A label that is not known has none
+    labels: Tensor | None = None  # float32 [rows, labels]
+    weights: Tensor | None = None  # float32 [rows, labels], with 0 where a label is not known
     ages: Tensor | None = None  # [rows, lookups of the sequences that have ages], as bins
 
     def __len__(self) -> int:

@@ -23,7 +23,7 @@ _PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}
 
 
 class Network(nn.Module):
-    """A planned network: a `Batch` to logits [batch], or of several labels [batch, labels].
+    """A planned network: a `Batch` to logits [rows, labels].
 
     All fields share one table. Its last column holds the main label's per-value term, if there is one.
     The logit of a label that follows another is conditional on that.
@@ -74,15 +74,16 @@ class Network(nn.Module):
         heads = zip(self.heads, self.plan.heads, strict=True)
         logits, *others = (head(*Inputs(tensors, each.sources, memo).parts(1)) for head, each in heads)
         logits = logits + features.linear * weights.sum((1, 2)) if features.linear else logits
-        return torch.stack([logits, *others], 1) if others else logits
+        return torch.stack([logits, *others], 1)
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         """The sum of the labels' mean losses. That of a follower is of the product, over all rows (ESMM)."""
         assert batch.labels is not None
-        if len(chains := self.plan.features.chains) > 1:
+        chains = self.plan.features.chains
+        if max(map(len, chains)) > 1:
             logits = torch.stack([_of_product([logits[:, n] for n in chain]) for chain in chains], 1)
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
-        return loss * len(chains) if len(chains) > 1 else loss
+        mean_loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
+        return mean_loss * len(chains)
 
 
 def _of_product(logits: list[Tensor]) -> Tensor:

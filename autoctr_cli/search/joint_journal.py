@@ -22,7 +22,7 @@ class JointTrial(Trial):
     move: str = PORTFOLIO
     parent: str | None = None  # the name of the trial that it changes, or the number of its design
     options: dict[str, Any] = field(default_factory=dict)  # of trees
-    label: int | None = None  # of several, for trees and the linear model
+    label: int | None = None  # of trees and the linear model, as in `Member.label`
 
     @property
     def design(self) -> OtherDesign:

@@ -43,7 +43,7 @@ class DataSummary(Checked):
     notices: Notices = field(default_factory=Notices)
     matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
     stratified: bool = False  # as in its `Log`
-    labels: dict[str, LabelSummary] = field(default_factory=dict)  # if there are several
+    labels: dict[str, LabelSummary] = field(default_factory=dict)  # empty unless the data is multi-label
 
 
 class Store:
@@ -69,22 +69,26 @@ class Store:
         ]
 
     def rows(self, split: str) -> Rows:
-        count, several = self.summary.splits[split].rows, self.encoder.several
+        """Return the rows of "train", "valid" or "test", whose arrays are mapped and not read."""
+        count = self.summary.splits[split].rows
+        labels = self.encoder.labels
         widths = {name: (width,) for name, width in zip(Encoded._fields, self.encoder.widths, strict=True)}
-        widths["labels"] = (len(several),) * bool(several)  # type: ignore[assignment]
+        widths["labels"] = (len(labels),)
         shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
         maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
         keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
         features = Encoded(*(maps[name] for name in Encoded._fields))
-        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, several, maps.get("parts"))
+        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, labels, maps.get("parts"))
 
     def of_label(self, label: int | None) -> "Store":
-        """What a member of one of several labels learns from."""
-        return self if label is None or not self.encoder.several else self._labels[label]
+        """Return the data set of a member that learns only the label at this position, or with None all."""
+        if label is None or not self.encoder.is_multi_label:
+            return self
+        return self._labels[label]
 
     @functools.cached_property
     def _labels(self) -> list["LabelStore"]:
-        return [LabelStore(self, label) for label in range(len(self.encoder.several))]
+        return [LabelStore(self, label) for label in range(len(self.encoder.labels))]
 
     def _keys(self, split: str, array: str, dtype: str) -> np.ndarray | None:
         """These arrays are added to a cache when a run first names their column."""
@@ -102,12 +106,12 @@ class Store:
 
 
 class LabelStore(Store):
-    """The rows in which one of several labels is known and could occur, as a data set of that label alone."""
+    """The rows of a multi-label store in which one label is known and could occur, with that label alone."""
 
     def __init__(self, whole: Store, label: int) -> None:
         self.whole, self.label, self.folder, self.user = whole, label, whole.folder, whole.user
         self.encoder, splits = whole.encoder.of_label(label), {split: self.rows(split) for split in SPLITS}
-        sizes = {split: SplitSize(len(rows), int(rows.labels.sum())) for split, rows in splits.items()}
+        sizes = {split: SplitSize(len(rows), int(rows.clicks.sum())) for split, rows in splits.items()}
         self.summary = replace(whole.summary, splits=sizes, labels={})
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:

@@ -32,22 +32,20 @@ class ClassCounts:
         self._weights = {split: np.zeros((labels, 2, 2)) for split in SPLITS}
         # By label: the rows, impressions and clicks of an aggregated log.
         self._aggregated = {split: np.zeros((labels, 3)) for split in SPLITS}
-        self._contradictions = np.zeros(len(encoder.several), int)
+        self._contradictions = np.zeros(labels, int)
 
     def add(self, split: str, part: Rows) -> None:
-        part = replace(part, several=self._encoder.several)
         self._rows[split] += len(part)
         for conditional in (0, 1):
             for label, rows in enumerate(part.each_label(bool(conditional))):
-                self._counts[split][label, conditional] += np.bincount(rows.labels, minlength=2)
-                self._weights[split][label, conditional] += np.bincount(rows.labels, rows.given_weights, 2)
+                self._counts[split][label, conditional] += np.bincount(rows.clicks, minlength=2)
+                self._weights[split][label, conditional] += np.bincount(rows.clicks, rows.given_weights, 2)
         for label, rows in enumerate(part.each_label()):
             if rows.all_parts is not None:
                 parts = rows.all_parts if rows.subset is None else rows.all_parts[rows.subset]
                 shown = parts["impressions"]
-                self._aggregated[split][label] += parts["first"].sum(), shown.sum(), shown @ rows.labels
-        if part.several:
-            self._contradictions += contradictions(part.labels, part.several)
+                self._aggregated[split][label] += parts["first"].sum(), shown.sum(), shown @ rows.clicks
+        self._contradictions += contradictions(part.labels, part.label_specs)
 
     def check(self, source: str) -> None:
         """`source` names the files."""
@@ -58,7 +56,7 @@ class ClassCounts:
             for label, name in enumerate(encoder.label_names):
                 (others, clicks), following = self._counts[split][label]
                 if not (others and clicks):
-                    rule = encoder.several[label].positive if encoder.several else encoder.positive
+                    rule = encoder.labels[label].positive
                     raise OneClass(
                         f"{source}: the {split} split has {clicks} clicks in {others + clicks} rows of "
                         f"column {name!r}. Each split needs both classes: give more rows, "
@@ -85,13 +83,16 @@ class ClassCounts:
 
     @property
     def labels(self) -> dict[str, LabelSummary]:
-        counted = zip(self._encoder.several, self._contradictions.tolist(), strict=True)
+        """Each label's own sizes by its name. It is empty for a single label, whose sizes are `splits`."""
+        if not self._encoder.is_multi_label:
+            return {}
+        counted = zip(self._encoder.labels, self._contradictions.tolist(), strict=True)
         return {label.name: LabelSummary(self._sizes(n), count) for n, (label, count) in enumerate(counted)}
 
     @property
     def warnings(self) -> list[str]:
-        clicks = np.sum(list(self._counts.values()), 0)[: len(self._contradictions), 0, 1]
-        return contradiction_notices(self._contradictions, clicks, self._encoder.several)
+        clicks = np.sum(list(self._counts.values()), 0)[:, 0, 1]
+        return contradiction_notices(self._contradictions, clicks, self._encoder.labels)
 
     def _sizes(self, label: int) -> dict[str, SplitSize]:
         sizes = {}

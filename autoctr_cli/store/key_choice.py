@@ -43,7 +43,7 @@ class KeyChooser:
             train.given_weights[at].astype(np.float32) if aggregated else np.ones(len(at), np.float32)
         )
         self._evidence = float(train.evidence()[at].sum()) if aggregated else len(at)
-        ids, self._times, self._labels = train.take(at).ids, times[at], train.labels[at]
+        ids, self._times, self._labels = train.take(at).ids, times[at], train.clicks[at]
         self._folds, self._ids = row_folds(train, at), dict[str, np.ndarray]()
         for field, span in zip(encoder.categorical, encoder.spans, strict=True):
             if field.reading.kind not in TIME_KINDS:
@@ -98,7 +98,9 @@ class KeyChooser:
             }
         design = replace(design, keys=tuple(keys), histories=None)
         values = np.array([self._ids[name] for name in design.hashed], np.uint64).reshape(-1, rows).T
-        events = Events(self._times, values, np.empty((rows, 0), np.int32), self._labels, self._weights)
+        events = Events(
+            self._times, values, np.empty((rows, 0), np.int32), self._labels[:, None], self._weights
+        )
         memory = Memory.empty(design).with_pending(events)
         horizons = memory.horizons if design.lag else frozen_horizons(self._times, periods)
         found = memory.recall(events, horizons(self._times)).numbers.reshape(

@@ -110,7 +110,7 @@ def _design(
             design = replace(design, stale_share=settings.stale_share, stale_after=stale_after(times, lag))
     if given:
         return replace(given, means=(), scales=()), times
-    own_times = [times[train.known(n)] for n in range(len(train.several))] or [times]
+    own_times = [times[train.known(n)] for n in range(len(train.label_specs))]
     choosers = [
         KeyChooser(encoder, *own, user, item) for own in zip(train.each_label(), own_times, strict=True)
     ]

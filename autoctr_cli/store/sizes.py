@@ -36,7 +36,7 @@ class SplitSize(Checked):
 
 @dataclass(frozen=True)
 class LabelSummary(Checked):
-    """The rows in which one of several labels is known."""
+    """The rows of a multi-label data set in which one label is known."""
 
     splits: dict[str, SplitSize]
     contradictions: int = 0  # rows that have it without the label that it follows

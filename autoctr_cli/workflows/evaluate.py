@@ -46,7 +46,12 @@ class EvaluateResult:
     folder: Path
     scores: dict[str, LabelScores]  # by label
     scored: ScoringStats
-    several: bool  # whether the model has several labels
+    is_multi_label: bool  # whether the model is
+
+    @property
+    def several(self) -> bool:
+        """Whether the model is multi-label. Only `cli` reads this."""
+        return self.is_multi_label
 
 
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
@@ -54,10 +59,10 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     encoder, found = new.model.encoder, score_labelled(settings, new, settings.by)
     scores = {encoder.label_names[each.label]: _scores(encoder, each) for each in found}
     content = next(iter(scores.values())).content() | {"group": found[0].group} | plain(found[0].scored)
-    if encoder.several:
+    if encoder.is_multi_label:
         content["labels"] = {n: x.content() | {"contradictions": x.contradictions} for n, x in scores.items()}
     lines = [
-        ({"label": name} if encoder.several else {}) | {"by": breakdown.by} | plain(segment)
+        ({"label": name} if encoder.is_multi_label else {}) | {"by": breakdown.by} | plain(segment)
         for name, each in scores.items()
         for breakdown in each.breakdowns
         for segment in breakdown.segments
@@ -67,7 +72,7 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
         formats.EVALUATION.write(folder / "metrics.json", content)
         if lines:
             write_table(folder / "segments.csv", lines)
-    return EvaluateResult(folder, scores, found[0].scored, bool(encoder.several))
+    return EvaluateResult(folder, scores, found[0].scored, encoder.is_multi_label)
 
 
 def _scores(encoder: Encoder, found: LabelledRows) -> LabelScores:

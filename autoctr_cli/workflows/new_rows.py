@@ -87,7 +87,7 @@ class LabelledRows:
     """One label of an input, as one model scored it."""
 
     rows: Rows  # without features. Its users are the groups, if there is a `group` but no user
-    logits: np.ndarray
+    logits: np.ndarray  # [rows]
     scored: ScoringStats
     keys: KeyColumns  # those that the input has
     group: str | None  # the column of GAUC
@@ -126,7 +126,7 @@ def score_labelled(
 
     def read(chunk: Chunk, probabilities: np.ndarray) -> dict[Any, Any]:
         found: dict[Any, Any] = {
-            "labels": encoder.labels(chunk, outcomes.labels),
+            "labels": encoder.read_labels(chunk, outcomes.labels),
             "logits": (logit(probabilities) - math.log(rate or 1)).astype(np.float32),
         }
         if (weights := outcomes.weights(chunk)) is not None:
@@ -148,7 +148,7 @@ def score_labelled(
     whole = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     users, groups = (whole.get(("keys", name)) for name in (keys.user or group, group))
     arrays = whole["labels"], None, whole.get("weights"), whole.get("times"), users
-    rows = Rows(Encoded(None, None, None), *arrays, encoder.several, whole.get("parts"))
+    rows = Rows(Encoded(None, None, None), *arrays, encoder.labels, whole.get("parts"))
     found, lacking = [], []
     picked, counts = picked_label(settings, encoder), warn_of_contradictions(rows)
     for label, (own, logits) in enumerate(rows.by_label(whole["logits"])):
@@ -175,18 +175,19 @@ def score_labelled(
 
 def warn_of_contradictions(rows: Rows) -> list[int]:
     """How many rows contradict each label's place in `dataset.follows`."""
-    if not rows.several:
-        return [0]
-    counts = contradictions(rows.labels, rows.several)
-    for notice in contradiction_notices(counts, (rows.labels == 1).sum(0), rows.several):
+    counts = contradictions(rows.labels, rows.label_specs)
+    for notice in contradiction_notices(counts, (rows.labels == 1).sum(0), rows.label_specs):
         log.warning("%s", notice)
     return counts.tolist()
 
 
 def picked_label(settings: LabelledScoringSettings, encoder: Encoder) -> int | None:
-    """Of a model with several, the one that `dataset.label` names."""
+    """Return the position of the one label of a multi-label model that `dataset.label` names, or None."""
     asked = settings.dataset.label
-    if not (encoder.several and asked) or len(names := [asked] if isinstance(asked, str) else asked) > 1:
+    if (
+        not (encoder.is_multi_label and asked)
+        or len(names := [asked] if isinstance(asked, str) else asked) > 1
+    ):
         return None
     return position(names[0], encoder.label_names, "dataset.label")
 
@@ -203,10 +204,10 @@ def outcome_columns(settings: LabelledScoringSettings, rows: NewRows) -> Outcome
     """The labels, and the weight if the log has one."""
     encoder, path, asked = rows.model.encoder, rows.inputs[0], settings.dataset
     names, weight = column_names(path, rows.dialect, encoder.columns), asked.weight
-    if encoder.several and (asked.negative_rate or 1) < 1:
+    if encoder.is_multi_label and (asked.negative_rate or 1) < 1:
         raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
     labels = _label_columns(
-        settings, encoder, [*names, *encoder.joins.columns] if encoder.several else names, path
+        settings, encoder, [*names, *encoder.joins.columns] if encoder.is_multi_label else names, path
     )
     if encoder.weight and not weight:
         weight = encoder.weight if among([encoder.weight], names) else None
@@ -221,7 +222,7 @@ def _impressions_column(asked: str | None, encoder: Encoder, names: list[str], p
     column = asked or encoder.impressions
     if not column:
         return None
-    if encoder.positive or any(label.positive for label in encoder.several):
+    if any(label.positive for label in encoder.labels):
         raise UserError(
             "dataset.impressions is for labels that are counts, and this model has dataset.positive."
         )
@@ -238,7 +239,10 @@ def _impressions_column(asked: str | None, encoder: Encoder, names: list[str], p
 def _label_columns(
     settings: LabelledScoringSettings, encoder: Encoder, names: list[str], path: Path
 ) -> tuple[str | None, ...]:
-    """Of several, the input may lack those that were not named, as long as it has one."""
+    """Return each label's column in the input, or None where it has none.
+
+    A multi-label input may lack the labels that were not named, as long as it has one.
+    """
     asked, picked = settings.dataset.label, picked_label(settings, encoder)
     given = (asked,) if isinstance(asked, str) else asked
     labels = given if given and picked is None else encoder.label_names
@@ -250,7 +254,7 @@ def _label_columns(
         try:
             locate(name, names, path)
         except UserError as error:
-            key = "[NAME,...]" if encoder.several else "NAME"
+            key = "[NAME,...]" if encoder.is_multi_label else "NAME"
             raise UserError(
                 f"{error} Name the label column with dataset.label={key}, or use `predict`."
             ) from None

@@ -48,11 +48,16 @@ def test_gauc_agrees_with_a_loop_over_scikit_learn(decimals, weighted):
     groups = [(users == user) & (weights > 0) for user in np.unique(users)[1:]]
     groups = [at for at in groups if len(set(labels[at])) == 2]
     each = [roc_auc_score(labels[at], logits[at], sample_weight=weights[at]) for at in groups]
-    found = Rows(None, labels, None, weights if weighted else None, None, users).score(logits)
+    found = Rows(None, labels[:, None], None, weights if weighted else None, None, users).score(logits)
     assert found.gauc == pytest.approx(np.average(each, weights=[weights[at].sum() for at in groups]))
 
 
 @pytest.mark.parametrize("users", [None, np.zeros(50, np.uint64), np.arange(50, dtype=np.uint64)])
 def test_there_is_no_gauc_without_a_user_who_has_both_classes(users):
     labels, logits = draw(50)
-    assert Rows(None, labels, all_users=users).score(logits).gauc is None
+    assert Rows(None, labels[:, None], all_users=users).score(logits).gauc is None
+
+
+def test_a_column_of_logits_is_not_broadcast_against_a_vector_of_labels():
+    with pytest.raises(ValueError, match="do not match"):
+        metrics.logloss(np.array([1, 0]), np.zeros((2, 1)))

@@ -18,8 +18,8 @@ def log(levels):
     logits = rng.normal(-1, 1, count)
     labels = (rng.random(count) < expit(logits + np.repeat(levels, WINDOW))).astype(np.uint8)
     order, times = rng.permutation(count - WINDOW), np.arange(count, dtype=float)
-    train = Rows(None, labels[order], all_times=times[order])
-    return train, Rows(None, labels[-WINDOW:], all_times=times[-WINDOW:]), logits[-WINDOW:]
+    train = Rows(None, labels[order, None], all_times=times[order])
+    return train, Rows(None, labels[-WINDOW:, None], all_times=times[-WINDOW:]), logits[-WINDOW:]
 
 
 def shift(levels, error=0.0):
@@ -32,7 +32,7 @@ def shift(levels, error=0.0):
 def test_a_passing_shift_is_not_kept():
     assert shift([*WEATHER, -0.5]) == pytest.approx(0, abs=0.1)
     _, valid, logits = log([*WEATHER, -0.5])
-    assert calibrate(valid.labels, logits).shift < -0.4
+    assert calibrate(valid.clicks, logits).shift < -0.4
 
 
 def test_a_trend_is_kept():
@@ -62,7 +62,7 @@ def test_a_model_that_follows_the_level_by_itself_is_left_alone():
 
 def test_the_windows_rates_are_those_of_the_rows_and_noise_is_not_notable():
     train, valid, _ = log([*WEATHER, -0.5])
-    found, labels = find_drift(train, valid), train.labels[np.argsort(train.times)]
+    found, labels = find_drift(train, valid), train.clicks[np.argsort(train.times)]
     assert found.rates == pytest.approx([*labels.reshape(8, -1).mean(1), valid.labels.mean()], abs=1e-3)
     assert found.notable
     assert not find_drift(*log([0.0] * 9)[:2]).notable

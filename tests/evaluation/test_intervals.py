@@ -20,7 +20,7 @@ def twins(rng, shared=0.0, size=ROWS, **keys):
     """Two models that err in opposite directions, by `shared` and a little in each row."""
     error = 0.3 + rng.normal(0, 0.1, size)
     labels = (rng.random(size) < expit(shared)).astype(np.uint8)
-    return Rows(None, labels, **keys), error, -error
+    return Rows(None, labels[:, None], **keys), error, -error
 
 
 def by_user(rng, shares):
@@ -58,7 +58,7 @@ def rare(rng, clicks, size=4000, **keys):
     high, low = logit(2 * clicks / size), logit(0.4 * clicks / size)
     on_click, on_other = (np.logaddexp(0, s * high) - np.logaddexp(0, s * low) for s in (-1, 1))
     labels = (rng.random(size) < on_other / (on_other - on_click)).astype(np.uint8)
-    return Rows(None, labels, **keys), np.full(size, high), np.full(size, low)
+    return Rows(None, labels[:, None], **keys), np.full(size, high), np.full(size, low)
 
 
 WORLDS = {
@@ -112,7 +112,7 @@ def test_resampling_rows_that_are_not_independent_wins_too_often(name):
 )
 def test_a_better_model_wins_and_a_worse_one_loses(name, unit):
     rows, theirs, _ = WORLDS[name](np.random.default_rng(0))
-    ours = theirs + rows.labels - 0.5
+    ours = theirs + rows.clicks - 0.5
     won, lost = paired_interval(rows, ours, theirs), paired_interval(rows, theirs, ours)
     assert (won.result, lost.result, won.resampled, won.doubt) == ("won", "lost", unit, None)
     assert won.difference.high == pytest.approx(-lost.difference.low)
@@ -121,7 +121,7 @@ def test_a_better_model_wins_and_a_worse_one_loses(name, unit):
 
 def test_independent_rows_get_the_interval_of_a_paired_t_test():
     rows, ours, theirs = twins(np.random.default_rng(0))
-    losses = [-np.log(expit((2.0 * rows.labels - 1) * each)) for each in (ours, theirs)]
+    losses = [-np.log(expit((2.0 * rows.clicks - 1) * each)) for each in (ours, theirs)]
     expected = stats.ttest_rel(*losses).confidence_interval()
     nobody = replace(rows, all_users=np.zeros(ROWS, np.uint64), all_times=np.full(ROWS, np.nan))
     for found in (paired_interval(each, ours, theirs) for each in (rows, nobody)):
@@ -133,7 +133,7 @@ def test_a_whole_weight_counts_in_the_mean_as_that_many_rows():
     rng = np.random.default_rng(0)
     rows, ours, theirs = twins(rng, all_weights=(weights := rng.integers(4, size=ROWS)))
     repeated = paired_interval(
-        Rows(None, rows.labels.repeat(weights)), ours.repeat(weights), theirs.repeat(weights)
+        Rows(None, rows.labels.repeat(weights, 0)), ours.repeat(weights), theirs.repeat(weights)
     )
     assert paired_interval(rows, ours, theirs).difference.mean == pytest.approx(repeated.difference.mean)
 
@@ -148,8 +148,8 @@ def test_with_users_and_times_the_interval_is_at_least_as_wide_as_with_either():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"all_labels": np.arange(ROWS) < 8}, "Too few clicks (8)"),
-        ({"all_labels": np.arange(ROWS) >= 8}, "Too few non-clicks (8)"),
+        ({"all_labels": np.arange(ROWS)[:, None] < 8}, "Too few clicks (8)"),
+        ({"all_labels": np.arange(ROWS)[:, None] >= 8}, "Too few non-clicks (8)"),
         ({"all_weights": np.where(np.arange(ROWS) < 10, 1e4, 1)}, "of equal weight"),
         ({"all_users": np.ones(ROWS, np.uint64)}, "more users"),
         ({"all_users": np.arange(ROWS, dtype=np.uint64).clip(1000)}, "more users"),
@@ -160,6 +160,6 @@ def test_with_users_and_times_the_interval_is_at_least_as_wide_as_with_either():
 def test_too_little_evidence_is_undecided_however_large_the_lead(change, cause):
     rows, theirs, _ = twins(np.random.default_rng(0))
     rows = replace(rows, **change)
-    found = paired_interval(rows, 6.0 * rows.labels - 3, theirs)
+    found = paired_interval(rows, 6.0 * rows.clicks - 3, theirs)
     assert (found.result, cause in found.doubt) == ("undecided", True)
     assert np.isfinite(list(vars(found.difference).values())).all()

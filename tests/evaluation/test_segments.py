@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
 from autoctr_cli.config.dataset import Dialect, KeyColumns
+from autoctr_cli.config.labels import Label
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.segments import Segment, by_column, standard_breakdowns
@@ -22,10 +23,12 @@ from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.report.run_tables import scores_table
 
 SIZE = 1000
-ENCODER = Encoder(Dialect("y"), False, (), (Vocabulary("who", pa.array(list("abc")), np.array([9, 5, 2])),))
+ENCODER = Encoder(
+    Dialect("y"), (Label("y"),), (), (Vocabulary("who", pa.array(list("abc")), np.array([9, 5, 2])),)
+)
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(size=SIZE)
-ROWS = Rows(None, (RNG.random(SIZE) < expit(LOGITS)).astype(np.uint8))
+ROWS = Rows(None, (RNG.random(SIZE) < expit(LOGITS)).astype(np.uint8)[:, None])
 
 
 def sizes(breakdown):
@@ -54,7 +57,7 @@ def test_long_numbers_keep_the_digits_that_tell_their_tenths_apart():
 
 
 def test_scores_that_are_not_defined_are_left_out():
-    rows = replace(ROWS, all_labels=np.arange(SIZE) < 500, all_weights=1.0 * (np.arange(SIZE) < 800))
+    rows = replace(ROWS, all_labels=np.arange(SIZE)[:, None] < 500, all_weights=1.0 * (np.arange(SIZE) < 800))
     clicks, others, weightless = by_cells(["a"] * 500 + ["b"] * 300 + ["c"] * 200, rows=rows).segments
     assert (clicks.auc, others.auc, others.calibration) == (None, None, None)
     assert weightless == Segment("c", 200, 0)
@@ -79,7 +82,7 @@ def test_dates_in_digits_have_days_and_other_numbers_do_not(time):
 
 def test_a_user_whom_the_cache_knows_but_the_model_does_not_is_new():
     ids = (np.arange(2 * SIZE) % 5)[:, None]
-    rows = Rows(Encoded(None, None, ids), ROWS.labels.repeat(2), np.arange(SIZE))
+    rows = Rows(Encoded(None, None, ids), ROWS.labels.repeat(2, 0), np.arange(SIZE))
     (found,) = standard_breakdowns(ENCODER.without_rare(3), KeyColumns(None, "who", "unread"), rows, LOGITS)
     assert (found.by, sizes(found)) == ("user", {"known": 400, "new or rare": 400, "(empty)": 200})
 

@@ -14,7 +14,7 @@ from autoctr_cli.features.encoding.rows import Rows
 
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, 4000)
 LABELS = (np.random.default_rng(1).random(len(TRUTH)) < expit(TRUTH)).astype(np.uint8)
-ROWS = Rows(None, LABELS)
+ROWS = Rows(None, LABELS[:, None])
 
 
 def noisy(spread, seed=0):
@@ -23,7 +23,7 @@ def noisy(spread, seed=0):
 
 def baseline(logits, valid_logits=None, note="", minutes=None):
     valid = score(LABELS, logits if valid_logits is None else valid_logits)
-    return Baseline(Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes), logits)
+    return Baseline(Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes), logits[:, None])
 
 
 def against(ours, left_out=None, **rivals):
@@ -82,7 +82,7 @@ def test_a_rival_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
 
 def test_a_few_clicks_decide_nothing():
     rows = replace(ROWS, subset=np.sort(np.r_[np.flatnonzero(LABELS)[:8], np.flatnonzero(LABELS == 0)]))
-    rival = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset])
+    rival = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset, None])
     verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": rival}, {}))
     assert verdict.result == "undecided"
     assert "Too few clicks (8)" in verdict.cause

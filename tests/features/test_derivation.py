@@ -40,7 +40,7 @@ def counted(rows, derivation):
 def as_frame(rows, encoder):
     frame = pd.DataFrame({name: rows.ids(encoder.slot(name)) for name in ("user", "item", "site")})
     price = (rows.take().bins[:, [c.name for c in encoder.numeric].index("price")].astype(int) + 7) // 8
-    return frame.assign(price=price, rows=rows.weights, clicks=rows.weights * rows.labels)
+    return frame.assign(price=price, rows=rows.weights, clicks=rows.weights * rows.clicks)
 
 
 def test_new_rows_get_the_weighted_counts_of_all_the_training_rows(variants):

@@ -42,6 +42,21 @@ def test_an_encoder_of_format_1_lists_its_fields_in_their_order(tmp_path):
     assert [(field["name"], field["values"]) for field in fields] == [("b", 3), ("a", 2)]
 
 
+def test_an_encoder_of_format_5_lists_its_single_label(tmp_path):
+    stored = {
+        "format": 5,
+        "dialect": {"label": "y"},
+        "label_is_count": False,
+        "positive": ">=4",
+        "labels": [],
+    }
+    content = formats.ENCODER.upgraded(stored, tmp_path / "encoder.json")
+    assert content == {
+        "dialect": {"label": "y"},
+        "labels": [{"name": "y", "positive": ">=4", "is_count": False}],
+    }
+
+
 def test_stored_profiles_keep_the_first_row_of_each_user(tmp_path):
     users = [2.0, 2.0, 5.0, 12_345_678_901.0, math.nan]
     profiles = {"UserID": users, "Gender": [1.0, 2.0, math.nan, 0.0, 1.0], "Age": [4.0, 5.0, 3.0, 6.0, 1.0]}

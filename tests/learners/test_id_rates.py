@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect, FeatureSettings
+from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
@@ -23,8 +24,8 @@ FIELD = Vocabulary("user", pa.array(map(str, range(40))), np.full(40, 15))
 
 
 def rates(labels):
-    view = FeatureView(Encoder(Dialect("label"), False, (), (FIELD,)), Recipe())
-    return IdRates(view, Rows(Encoded(None, None, IDS[:, None]), labels))
+    view = FeatureView(Encoder(Dialect("label"), (Label("label"),), (), (FIELD,)), Recipe())
+    return IdRates(view, Rows(Encoded(None, None, IDS[:, None]), labels[:, None]))
 
 
 def smoothed(labels):

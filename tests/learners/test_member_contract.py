@@ -94,9 +94,13 @@ def test_every_kind_is_tested():
 
 def test_it_learns(fitted, data):
     test = data.store.rows("test")
-    constant = log_loss(test.labels, np.full(len(test), test.click_rate))
-    assert log_loss(test.labels, expit(fitted.predict(test, CPU))) < constant - 0.1
+    constant = log_loss(test.clicks, np.full(len(test), test.click_rate))
+    assert log_loss(test.clicks, expit(fitted.predict(test, CPU))) < constant - 0.1
     assert not fitted.shortened
+
+
+def test_its_logits_have_a_label_axis(fitted, rows):
+    assert fitted.member.logits(rows, CPU).shape == (len(rows.ids), 1)
 
 
 def test_its_validation_logits_are_its_own(fitted, data):
@@ -140,7 +144,9 @@ def test_a_saved_model_of_it_predicts_from_raw_rows(fitted, data, tmp_path):
     # pandas 2 would misread a last digit, which moves a value on a bin's edge into the next bin.
     frame = pd.read_csv(data.store.folder.parents[1] / "log.csv", engine="pyarrow")
     found = autoctr_cli.load(tmp_path).predict(frame)
-    expected = np.concatenate([fitted.predict(data.store.rows(s), CPU) for s in ("train", "valid", "test")])
+    expected = np.concatenate([fitted.predict(data.store.rows(s), CPU) for s in ("train", "valid", "test")])[
+        :, 0
+    ]
     assert np.sort(found) == pytest.approx(np.sort(expit(expected)), abs=1e-5)
 
 

@@ -19,12 +19,12 @@ from autoctr_cli.store.cache import prepare
 
 
 def model_of(predict, encoder, members=1):
-    member = SimpleNamespace(reads=set(encoder.features), logits=lambda rows, _: predict(rows))
+    member = SimpleNamespace(reads=set(encoder.features), logits=lambda rows, _: predict(rows)[:, None])
     return SimpleNamespace(
         encoder=encoder,
         reads=set(encoder.features),
         members=[member] * members,
-        logits=lambda rows, _, count: np.mean([predict(rows) for _ in range(count)], 0),
+        logits=lambda rows, _, count: np.mean([predict(rows) for _ in range(count)], 0)[:, None],
     )
 
 
@@ -73,7 +73,7 @@ def measure(monkeypatch):
     rng, slopes, clock = np.random.default_rng(0), np.array([1.0] * 8 + [0.1, 0.0]), [0]
     dense = rng.normal(size=(40_000, len(slopes)))
     labels = (rng.random(len(dense)) < expit(dense @ slopes)).astype(np.uint8)
-    rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels), [*"abcdefgh", "weak", "idle"]
+    rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels[:, None]), [*"abcdefgh", "weak", "idle"]
     encoder = SimpleNamespace(
         features=names, numeric=[SimpleNamespace(name=n) for n in names], categorical=(), derived=Derived()
     )

@@ -50,7 +50,7 @@ def test_a_whole_weight_counts_as_that_many_rows():
     )
     repeated = labels.repeat(weights), logits.repeat(weights)
     assert vars(score(labels, logits, weights)) == pytest.approx(vars(score(*repeated)))
-    gap = paired_interval(Rows(None, labels, None, weights), logits, 0 * logits).difference
+    gap = paired_interval(Rows(None, labels[:, None], None, weights), logits, 0 * logits).difference
     assert gap.low < gap.mean == pytest.approx(score(*repeated).logloss - np.log(2))
     assert gap.mean < gap.high
 

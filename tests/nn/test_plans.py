@@ -56,7 +56,7 @@ def test_random_networks_have_their_planned_shapes_and_costs(kind, recipe):
         with torch.autocast("cpu", torch.bfloat16, enabled=recipe.batch_norm):
             logits = network(Batch(dense, rows))
         logits.sum().backward()
-        assert (logits.shape, logits.dtype) == ((6,), torch.float32)
+        assert (logits.shape, logits.dtype) == ((6, 1), torch.float32)
         shapes = [step.output for step in plan.steps]
         assert outputs == [(6, s.fields, s.width) if s.fields else (6, s.dense) for s in shapes]
         assert all(weight.grad is not None for weight in network.blocks.parameters())
@@ -100,7 +100,7 @@ def test_a_network_that_loses_every_block_is_a_linear_model():
     plan = make_plan(Architecture((Block("fm", ("sparse",)),)), TYPES, FEATURES["dense"], Recipe())
     network, dense = Network(plan), torch.randn(4, 3)
     assert plan.cost == Cost(macs=3, params=4)
-    expected = dense @ network.head.weight[0] + network.head.bias
+    expected = dense @ network.head.weight.T + network.head.bias
     torch.testing.assert_close(network(Batch(dense, torch.zeros(4, 0, dtype=torch.long))), expected)
 
 

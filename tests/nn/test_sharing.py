@@ -1,4 +1,4 @@
-"""What the heads of several labels share, against the papers' formulas."""
+"""What the heads of a multi-label network share, against the papers' formulas."""
 
 import json
 from dataclasses import replace

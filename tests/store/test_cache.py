@@ -40,7 +40,7 @@ def test_the_same_content_under_another_name_is_not_encoded_again(table, save, l
     assert "Encoding" not in caplog.text
     assert "copy.csv" in caplog.text
     assert (
-        f"{len(first.rows('train'))} rows, click rate {first.rows('train').labels.mean():.4g}" in caplog.text
+        f"{len(first.rows('train'))} rows, click rate {first.rows('train').clicks.mean():.4g}" in caplog.text
     )
 
 
@@ -131,9 +131,9 @@ def test_a_sample_keeps_the_click_rate_both_classes_and_whole_rows(table, save, 
     half = rows.sample(120, rng)
     quarter = half.sample(60, rng)
     assert len(set(quarter.subset) & set(half.subset)) == len(quarter) == 60
-    assert quarter.labels.mean() == pytest.approx(rows.labels.mean(), abs=0.02)
+    assert quarter.clicks.mean() == pytest.approx(rows.clicks.mean(), abs=0.02)
     np.testing.assert_equal(quarter.take(np.arange(60)), rows.take(quarter.subset))
-    assert set(rows.sample(1, rng).labels) == {0, 1}
+    assert set(rows.sample(1, rng).clicks) == {0, 1}
 
 
 def test_the_demo_is_repeatable_and_has_something_to_learn(tmp_path, arrays):
@@ -142,5 +142,5 @@ def test_the_demo_is_repeatable_and_has_something_to_learn(tmp_path, arrays):
     assert [size.rows for size in store.summary.splits.values()] == [2400, 300, 300]
     train = store.rows("train")
     assert (train.features.bins == 0).any()
-    base = logloss(train.labels, np.full(2400, log_odds(train.labels.mean())))
+    base = logloss(train.clicks, np.full(2400, log_odds(train.clicks.mean())))
     assert 0.5 * base < store.summary.best_logloss["train"] < 0.9 * base

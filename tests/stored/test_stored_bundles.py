@@ -38,7 +38,7 @@ def test_the_bundle_of_a_stored_model_predicts_what_that_did():
 
 
 @pytest.mark.filterwarnings("ignore:The model's memory")
-def test_a_stored_bundle_of_several_labels_predicts_each_as_it_did():
+def test_a_stored_multi_label_bundle_predicts_each_as_it_did():
     rows = list(csv.DictReader((STORED / "format-5/log.csv").read_text().splitlines()))
     then = pd.read_csv(STORED / "format-5/probabilities.csv")
     for name, found in runtime.load(STORED / "bundle-2").predict_labels(rows).items():

@@ -117,8 +117,8 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
 
 
 def test_rows_that_are_sorted_by_label_are_not_taken_for_the_same():
-    labels = np.arange(100, dtype=np.uint8) % 2
-    assert outcome_digest(Rows(None, np.sort(labels))) is None
+    labels = np.arange(100, dtype=np.uint8)[:, None] % 2
+    assert outcome_digest(Rows(None, np.sort(labels, 0))) is None
     assert outcome_digest(Rows(None, labels)) != outcome_digest(Rows(None, labels, None, np.arange(100.0)))
 
 

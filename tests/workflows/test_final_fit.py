@@ -46,7 +46,7 @@ def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypa
 
     def spy(teacher, student, data, *rest, fit=Teacher.fit_student):
         fitted = fit(teacher, student, data, *rest)
-        students.append(log_loss(data.store.rows("valid").labels, expit(fitted.valid_logits)))
+        students.append(log_loss(data.store.rows("valid").clicks, expit(fitted.valid_logits)))
         return fitted
 
     monkeypatch.setattr(Teacher, "fit_student", spy)

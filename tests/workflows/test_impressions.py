@@ -146,7 +146,7 @@ def test_columns_that_are_made_of_a_rows_clicks_are_left_out_and_its_causes_are_
     assert set(store.encoder.numbers) == set(causes)
 
 
-def test_each_of_several_labels_keeps_its_own_count(load):
+def test_each_label_keeps_its_own_count(load):
     table = aggregated(500, "2024-01-01", 0).drop(columns="at")
     table["buys"] = table.clicks // 3
     store = load(table, label=("clicks", "buys"), impressions="shown", follows={"buys": "clicks"})

@@ -65,7 +65,7 @@ def encoder_of(tmp_path):
 
 def read_labels(encoder, values):
     chunk = as_chunk({"label": values}, len(values), encoder.dialect)
-    return encoder.labels(chunk, ("label",)).tolist()
+    return encoder.read_labels(chunk, ("label",))[:, 0].tolist()
 
 
 def test_a_seen_value_counts_in_any_letter_case_and_so_does_a_listed_one(encoder_of):

@@ -185,12 +185,12 @@ def test_random_labels_cannot_be_learnt(autoctr, shop, keys):
         autoctr, copy_of(shop, autoctr, random), "dataset.keys=[user_id,item_id,[user_id,item_id]]", *keys
     )
     train, *others = (store.rows(split) for split in ("train", "valid", "test"))
-    assert max(abs(auc(train.labels, column) - 0.5) for column in train.take().dense.T) < 0.04
+    assert max(abs(auc(train.clicks, column) - 0.5) for column in train.take().dense.T) < 0.04
     trees = lightgbm.train(
-        {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(train.take().dense, train.labels), 20
+        {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(train.take().dense, train.clicks), 20
     )
     scores = np.concatenate([trees.predict(rows.take().dense) for rows in others])
-    assert auc(np.concatenate([rows.labels for rows in others]), scores) == pytest.approx(0.5, abs=0.05)
+    assert auc(np.concatenate([rows.clicks for rows in others]), scores) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_memory_that_does_not_help_is_left_out_and_the_model_exports(autoctr, clicks, brief_fit):

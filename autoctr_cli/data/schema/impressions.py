@@ -21,16 +21,16 @@ _PART_SIZE = "(impressions of this part)"  # the column that `by_outcome` adds t
 _MAX_COUNT = 1e15
 
 
-def by_outcome(chunk: Chunk, labels: Sequence[str], impressions: str, several: bool) -> Chunk:
+def by_outcome(chunk: Chunk, labels: Sequence[str], impressions: str, is_multi_label: bool) -> Chunk:
     """Cut each aggregated row into adjacent parts whose labels are 0 or 1. Parts are not cut again.
 
-    With `several` labels, an empty count stays unknown, and the impressions of a rarer label are taken to be
+    In multi-label data, an empty count stays unknown, and the impressions of a rarer label are taken to be
     among those of a commoner one. That keeps each label's own count, and the order of `dataset.follows`.
     A row without impressions gives one part of no weight.
     """
     if _PART_SIZE in chunk.columns:
         return chunk
-    shown, counts = _read_counts(chunk, labels, impressions, several)
+    shown, counts = _read_counts(chunk, labels, impressions, is_multi_label)
     # Think of a row's impressions as a line on which each label has the first so many.
     cuts = np.sort(np.column_stack([np.zeros(len(chunk)), np.nan_to_num(counts), shown]), axis=1)
     sizes = np.diff(cuts, axis=1)
@@ -71,7 +71,7 @@ def row_weights(chunk: Chunk, weight: str | None) -> np.ndarray | None:
 
 
 def _read_counts(
-    chunk: Chunk, labels: Sequence[str], impressions: str, several: bool
+    chunk: Chunk, labels: Sequence[str], impressions: str, is_multi_label: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the impressions as [rows] and the labels' counts as [rows, labels], with NaN where unknown."""
     shown = _numbers(chunk, impressions)
@@ -79,7 +79,7 @@ def _read_counts(
     chunk.refuse_any(impressions, ~is_count, "is not a count of impressions. Use a number of 0 or more.")
     counts = np.column_stack([_numbers(chunk, name) for name in labels])
     for name, count in zip(labels, counts.T, strict=True):
-        is_wrong = (count < 0) | (np.isnan(count) & (not several))
+        is_wrong = (count < 0) | (np.isnan(count) & (not is_multi_label))
         chunk.refuse_any(name, is_wrong, "is not a count of clicks. Use a number of 0 or more.")
         if len(too_many := np.flatnonzero(count > shown)):
             row = int(too_many[0])

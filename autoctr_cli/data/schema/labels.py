@@ -1,4 +1,4 @@
-"""Cells as several labels, each of which may be unknown."""
+"""Read a chunk's label columns as an array [rows, labels] of 0, 1 and NOT_KNOWN."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,16 +14,27 @@ NOT_KNOWN = 2  # beside 0 and 1
 
 
 def read_labels(chunk: Chunk, labels: Labels, columns: Sequence[str | None]) -> np.ndarray:
-    """uint8 [rows, labels]. An empty cell is 0 if a label that it follows is, and otherwise not known."""
-    found = np.full((len(chunk), len(labels)), NOT_KNOWN, np.uint8)
-    for values, label, name in zip(found.T, labels, columns, strict=True):
-        if name and (filled := np.take(*cells.by_value(chunk, name, _is_filled))).any():
-            own = replace(chunk, columns={name: chunk.columns[name]}).where(filled)
-            values[filled] = cells.labels(own, name, label.is_count, label.positive)
+    """Return the values of the `labels` as uint8 [rows, labels]. `columns` names each label's column.
+
+    A single label must be filled in every row. In multi-label data, a label may have an empty cell or no
+    column. It is then 0 if the label that it follows is 0, and otherwise NOT_KNOWN.
+    """
+    is_multi_label = len(labels) > 1
+    values = np.full((len(chunk), len(labels)), NOT_KNOWN, np.uint8)
+    for column, label, name in zip(values.T, labels, columns, strict=True):
+        if not name:
+            continue
+        if not is_multi_label:
+            column[:] = cells.labels(chunk, name, label.is_count, label.positive)
+            continue
+        filled = np.take(*cells.by_value(chunk, name, _is_filled))
+        if filled.any():
+            filled_rows = replace(chunk, columns={name: chunk.columns[name]}).where(filled)
+            column[filled] = cells.labels(filled_rows, name, label.is_count, label.positive)
     for number, *earlier in sorted(chains(labels), key=len):
         if earlier:
-            found[(found[:, number] == NOT_KNOWN) & (found[:, earlier[0]] == 0), number] = 0
-    return found
+            values[(values[:, number] == NOT_KNOWN) & (values[:, earlier[0]] == 0), number] = 0
+    return values
 
 
 def contradictions(values: np.ndarray, labels: Labels) -> np.ndarray:
@@ -46,8 +57,11 @@ def contradiction_notices(counts: np.ndarray, positives: np.ndarray, labels: Lab
 
 
 def combinations(values: np.ndarray) -> np.ndarray:
-    """One number for each row's labels. That of a single label is the label."""
-    return values if values.ndim == 1 else values @ (NOT_KNOWN + 1) ** np.arange(values.shape[1])
+    """Return one code [rows] for each row's labels [rows, labels]. A single label is its own code."""
+    base = NOT_KNOWN + 1
+    count = values.shape[1]
+    narrowest = np.min_scalar_type(base**count)  # a long log's codes are sorted, and held in memory
+    return values @ (base ** np.arange(count)).astype(narrowest)
 
 
 def _is_filled(chunk: Chunk, column: str) -> np.ndarray:

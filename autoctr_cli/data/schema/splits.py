@@ -10,7 +10,6 @@ import numpy as np
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema import impressions, times
@@ -100,11 +99,8 @@ class Log:
                 yield chunk, np.full(len(chunk), split, np.uint8)
 
     def labels(self, chunk: Chunk) -> np.ndarray:
-        """[rows], or of several labels [rows, labels]."""
-        if several := self.spec.several:
-            return read_labels(chunk, several, self.spec.label_names)
-        label = self.spec.main_label
-        return cells.labels(chunk, label.name, label.is_count, label.positive)
+        """Return the chunk's labels as uint8 [rows, labels]."""
+        return read_labels(chunk, self.spec.labels, self.spec.label_names)
 
     def with_all_columns(self) -> tuple["Log", list[str]]:
         """A column that only some files have is empty in the others. The warnings say so."""
@@ -161,7 +157,7 @@ class Log:
         spec = self.spec
         if not spec.impressions:
             return chunk
-        return impressions.by_outcome(chunk, spec.label_names, spec.impressions, bool(spec.several))
+        return impressions.by_outcome(chunk, spec.label_names, spec.impressions, spec.is_multi_label)
 
     def _dealt(self, chunk: Chunk, dealt: Counter[int]) -> np.ndarray:
         """Each ten rows of a class take the ten places. The first three of them reach all three splits."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.config.labels import Chains, Label, Labels, Rule, chains
+from autoctr_cli.config.labels import Chains, Labels, chains
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
@@ -40,22 +40,29 @@ class Encoder:
     """The fitted mapping from a chunk of cells to arrays."""
 
     dialect: Dialect
-    label_is_count: bool
+    labels: Labels  # never empty, and with the main label first
     numeric: tuple[NumericColumn, ...]
     categorical: tuple[Vocabulary, ...]
     weight: str | None = None  # the column that weighs labelled rows
-    positive: Rule | None = None
     joins: Joins = field(default_factory=Joins)
     derived: Derived = field(default_factory=Derived)
-    several: Labels = ()  # the labels, if there are several
-    alone: int | None = None  # for a member of one of several labels, that label's position
+    alone: int | None = None  # if `of_label` made this encoder, the position that its label had
     impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
     # For each label that has a `positive` rule and is no amount, all the values that it had in the log.
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def label_names(self) -> tuple[str, ...]:
-        return tuple(label.name for label in self.several) or (self.dialect.label,)
+        return tuple(label.name for label in self.labels)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return len(self.labels) > 1
+
+    @property
+    def several(self) -> Labels:
+        """The labels of a multi-label model, and otherwise none. Only `report` and `cli` read this."""
+        return self.labels if self.is_multi_label else ()
 
     @property
     def outcome_columns(self) -> list[str]:
@@ -64,16 +71,24 @@ class Encoder:
 
     @functools.cached_property
     def chains(self) -> Chains:
-        return chains(self.several)
+        return chains(self.labels)
 
     @property
     def member_labels(self) -> list[int | None]:
-        """The `label` of each of the members that it takes to predict them all one by one."""
-        return [*range(len(self.several))] or [None]
+        """The `Member.label` of each single-label member, such as trees, that it takes to cover the labels.
+
+        With a single label, one member predicts all that there is, which None stands for.
+        """
+        return list(range(len(self.labels))) if self.is_multi_label else [None]
 
     def of_label(self, label: int | None) -> "Encoder":
-        """For a member that learns one of several labels. It encodes rows as this one does."""
-        return replace(self, several=(), alone=label) if self.several and label is not None else self
+        """Return the encoder of a member that learns only the label at this position, or with None all.
+
+        It encodes the features as this one does.
+        """
+        if label is None or not self.is_multi_label:
+            return self
+        return replace(self, labels=(self.labels[label].alone(),), alone=label)
 
     @property
     def columns(self) -> list[str]:
@@ -130,15 +145,15 @@ class Encoder:
         """Where the id of a column that has a `category` is."""
         return self.spans[self.category(column) or 0].start
 
-    def labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
-        """[rows], or of several [rows, labels]. One of those that has no column is not known."""
-        labels = self.several or (Label(self.dialect.label, self.positive),)
-        for label, column in zip(labels, columns, strict=True):
+    def read_labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
+        """Return the chunk's labels as uint8 [rows, labels].
+
+        `columns` names each label's column in this input. A label that has none is NOT_KNOWN.
+        """
+        for label, column in zip(self.labels, columns, strict=True):
             if column:
                 refuse_unseen(chunk, column, label, self.label_values.get(label.name))
-        if self.several:
-            return read_labels(chunk, self.several, columns)
-        return cells.labels(chunk, columns[0] or "", self.label_is_count, self.positive)
+        return read_labels(chunk, self.labels, columns)
 
     def encode(self, chunk: Chunk) -> Encoded:
         """Of a joined chunk, without what the memory recalls."""
@@ -204,7 +219,7 @@ class Encoder:
         return replace(kept, joins=self.joins.only(kept.read))
 
     def for_memory(self) -> "Encoder":
-        """With what `events` and `labels` read, and no more."""
+        """With what `events` and `read_labels` read, and no more."""
         design = self.derived.memory
         items = design.histories.columns if design and design.histories else ()
         return replace(self, derived=Derived(memory=design)).only(

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
+from pydantic import Field
 
 from autoctr_cli import formats
 from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.config.labels import Labels, Rule
+from autoctr_cli.config.labels import Labels
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.fields import FieldType
@@ -33,14 +35,12 @@ class _Header(Checked):
     """The content of encoder.json."""
 
     dialect: Dialect
-    label_is_count: bool
+    labels: Annotated[Labels, Field(min_length=1)]
     numeric: tuple[NumericColumn, ...]
     fields: tuple[_Field, ...]  # in the order of the values file
     weight: str | None = None
-    positive: Rule | None = None
     joins: tuple[Link, ...] = ()
     derived: Derived = field(default_factory=Derived)
-    labels: Labels = ()
     impressions: str | None = None
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -49,14 +49,12 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
     fields = tuple(_Field(v.name, len(v.values), v.reading) for v in encoder.categorical)
     header = _Header(
         dialect=encoder.dialect,
-        label_is_count=encoder.label_is_count,
+        labels=encoder.labels,
         numeric=encoder.numeric,
         fields=fields,
         weight=encoder.weight,
-        positive=encoder.positive,
         joins=tuple(table.link for table in encoder.joins.tables),
         derived=encoder.derived,
-        labels=encoder.several,
         impressions=encoder.impressions,
         label_values=encoder.label_values,
     )
@@ -83,14 +81,12 @@ def load_encoder(folder: Path) -> Encoder:
     sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
     return Encoder(
         dialect=header.dialect,
-        label_is_count=header.label_is_count,
+        labels=header.labels,
         numeric=header.numeric,
         categorical=tuple(vocabularies),
         weight=header.weight,
-        positive=header.positive,
         joins=Joins(tuple(sides)),
         derived=header.derived,
-        several=header.labels,
         impressions=header.impressions,
         label_values=header.label_values,
     )

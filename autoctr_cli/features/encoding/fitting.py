@@ -71,12 +71,10 @@ def encode_log(
     dialect = log.dialect if is_joined_as_of else replace(log.dialect, compared_time=None)
     encoder = Encoder(
         dialect=dialect,
-        label_is_count=spec.label_is_count,
+        labels=spec.labels,
         numeric=tuple(numeric.values()),
         categorical=vocabularies,
         weight=spec.weight,
-        positive=spec.main_label.positive,
-        several=spec.several,
         impressions=spec.impressions,
         label_values=scan.label_values,
     )
@@ -95,7 +93,9 @@ def encode_log(
         coded = ((f.vocabulary.reading, f.ids[number].get(), *codes[f.position]) for f in fields)
         ids = ((reading.spread(found, lengths), at) for reading, found, at, lengths in coded)
         features = encoder.assemble(len(labels), (numbers[i] for i in numeric), ids)
-        rows = Rows(features, labels, all_weights=weights, all_parts=piece.parts.get())
+        rows = Rows(
+            features, labels, all_weights=weights, label_specs=encoder.labels, all_parts=piece.parts.get()
+        )
         positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
         return {split: rows.stored_with(rows.take(at), at) for split, at in positions.items()}
 

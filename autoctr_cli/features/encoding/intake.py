@@ -26,7 +26,7 @@ _MAX_WEIGHT = 1e300
 class Outcomes:
     """Where an input has its labels, from which a live memory learns as the rows go by."""
 
-    labels: tuple[str | None, ...]  # None for one of several that the input lacks
+    labels: tuple[str | None, ...]  # each label's column, or None if a multi-label input lacks it
     weight: str | None
     negative_rate: float
     impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
@@ -40,7 +40,7 @@ class Outcomes:
         if not self.impressions:
             return chunk
         present = [name for name in self.labels if name]
-        return impressions.by_outcome(chunk, present, self.impressions, several=len(self.labels) > 1)
+        return impressions.by_outcome(chunk, present, self.impressions, is_multi_label=len(self.labels) > 1)
 
     def weights(self, chunk: Chunk) -> np.ndarray | None:
         """Return the weights of the rows that `by_outcome` gave, or None if all weigh the same."""
@@ -63,7 +63,7 @@ def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remark
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
     chunk = outcomes.by_outcome(chunk)
     weights = outcomes.weights(chunk)
-    labels = encoder.labels(chunk, outcomes.labels)
+    labels = encoder.read_labels(chunk, outcomes.labels)
     return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
 
 
@@ -75,21 +75,26 @@ def check_ranking(context: object, top: Any) -> None:
 
 
 def output_names(encoder: Encoder) -> list[str]:
-    """Of files, graphs and answers: the main label's, and with several labels then each one's."""
-    return [PROBABILITY, *(f"{PROBABILITY}_{label.name}" for label in encoder.several)]
+    """Return the names of the probabilities in files, graphs and answers.
+
+    The main label's comes first. A multi-label model then has one for each label, including the main one.
+    """
+    if not encoder.is_multi_label:
+        return [PROBABILITY]
+    return [PROBABILITY, *(f"{PROBABILITY}_{name}" for name in encoder.label_names)]
 
 
 def as_outputs(probabilities: Any) -> list[Any]:
-    """An array or a tensor of [rows] or [rows, labels], in the order of `output_names`."""
-    if probabilities.ndim == 1:
-        return [probabilities]
-    return [probabilities[:, label] for label in (0, *range(probabilities.shape[1]))]
+    """Split an array or a tensor [rows, labels] into one vector [rows] for each of `output_names`."""
+    count = probabilities.shape[1]
+    is_multi_label = count > 1
+    labels = [0, *range(count)] if is_multi_label else [0]
+    return [probabilities[:, label] for label in labels]
 
 
 def by_name(probabilities: np.ndarray, encoder: Encoder) -> dict[str, np.ndarray]:
-    """Of [rows] or [rows, labels]."""
-    names = encoder.label_names
-    return dict(zip(names, np.ascontiguousarray(probabilities.reshape(-1, len(names)).T), strict=True))
+    """Split probabilities [rows, labels] into one vector [rows] for each label's name."""
+    return dict(zip(encoder.label_names, np.ascontiguousarray(probabilities.T), strict=True))
 
 
 def ranked(

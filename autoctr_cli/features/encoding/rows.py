@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.config.labels import Labels, chains
+from autoctr_cli.config.labels import Label, Labels, chains
 from autoctr_cli.core.metrics import Metrics, auc, chained, effective_size, gauc, logloss, overall_loss, score
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, combinations
@@ -19,25 +19,48 @@ _PIECE_ROWS = 1 << 16
 class Rows:
     """A split, or the part of it at the ascending positions `subset`.
 
-    With `several` labels, labels and logits are [rows, labels], and `by_label` gives each one's rows.
+    Labels and logits are [rows, labels], also when there is a single label. Code that is about one label
+    narrows the rows with `of_label` or `by_label`, and then reads that label's vector from `clicks`.
+
     In an aggregated log, each of these rows is a part of a row of the log: its clicks, or its non-clicks.
+
+    >>> specs = (Label("click"), Label("like"))
+    >>> rows = Rows(None, np.uint8([[1, 1], [0, NOT_KNOWN], [1, 0]]), label_specs=specs)
+    >>> rows.of_label(1).clicks.tolist()
+    [1, 0]
     """
 
     features: Encoded
-    all_labels: np.ndarray
+    all_labels: np.ndarray  # [rows of the whole split, labels]: 0, 1 or NOT_KNOWN
     subset: np.ndarray | None = None
     all_weights: np.ndarray | None = None
     all_times: np.ndarray | None = None
     all_users: np.ndarray | None = None
-    several: Labels = ()
+    label_specs: Labels = (Label("label"),)  # what each column of the labels is
     all_parts: np.ndarray | None = None  # an `impressions.PART` for each row, if the log is aggregated
+
+    def __post_init__(self) -> None:
+        if self.all_labels.shape[1:] != (len(self.label_specs),):
+            raise ValueError(f"labels must be [rows, {len(self.label_specs)}], not {self.all_labels.shape}")
 
     def __len__(self) -> int:
         return len(self.all_labels if self.subset is None else self.subset)
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
+        """The labels of these rows, as [rows, labels]."""
         return self._part(self.all_labels)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return len(self.label_specs) > 1
+
+    @property
+    def clicks(self) -> np.ndarray:
+        """The only label as a vector [rows] of 0 and 1. Multi-label rows must be narrowed by `of_label`."""
+        if self.is_multi_label:
+            raise ValueError("multi-label rows have no single vector of clicks; take `of_label` first")
+        return self.labels[:, 0]
 
     @property
     def times(self) -> np.ndarray | None:
@@ -125,82 +148,96 @@ class Rows:
             features,
             self.all_labels[positions],
             all_weights=None if self.all_weights is None else self.all_weights[positions],
+            label_specs=self.label_specs,
             all_parts=None if self.all_parts is None else self.all_parts[positions],
         )
 
     @property
     def click_rate(self) -> float:
-        return float(np.average(self.labels, weights=self.weights))
+        return float(np.average(self.clicks, weights=self.weights))
 
     @property
     def has_both_classes(self) -> bool:
-        return bool(np.bincount(self.labels, self.given_weights, 2).all())
+        return bool(np.bincount(self.clicks, self.given_weights, 2).all())
 
     def known(self, label: int, conditional: bool = False) -> np.ndarray:
-        """Which rows have one of several labels. If `conditional`, only those that it could follow.
+        """Return a mask [rows] of the rows in which the label at this position is known.
 
-        A row that contradicts the order stays among those, or its label would be predicted too seldom.
+        If `conditional`, a row must also have the label that this one follows. A row that contradicts that
+        order stays in the mask, or its label would be predicted too seldom.
         """
-        own, follows = self.labels[:, label], self.several[label].follows
+        values = self.labels[:, label]
+        follows = self.label_specs[label].follows
         if not conditional or follows is None:
-            return own != NOT_KNOWN
+            return values != NOT_KNOWN
         earlier = self.labels[:, follows]
-        return ((earlier == 1) & (own != NOT_KNOWN)) | ((earlier == 0) & (own == 1))
+        return ((earlier == 1) & (values != NOT_KNOWN)) | ((earlier == 0) & (values == 1))
 
     def of_label(self, label: int, conditional: bool = False) -> "Rows":
-        """Those that are `known`, as rows of a single label."""
-        if not self.several:
+        """Return the rows in which a label is `known`, with that label as their only one."""
+        if not self.is_multi_label:  # a single label is known in every row
             return self
-        at = np.flatnonzero(self.known(label, conditional))
-        subset = self.subset if len(at) == len(self) else at if self.subset is None else self.subset[at]
-        return replace(self, all_labels=self.all_labels[:, label], subset=subset, several=())
+        positions = np.flatnonzero(self.known(label, conditional))
+        subset = self.subset
+        if len(positions) < len(self):
+            subset = positions if subset is None else subset[positions]
+        return replace(
+            self,
+            all_labels=self.all_labels[:, label : label + 1],
+            subset=subset,
+            label_specs=(self.label_specs[label].alone(),),
+        )
 
     def each_label(self, conditional: bool = False) -> list["Rows"]:
-        return [self.of_label(label, conditional) for label in range(len(self.several) or 1)]
+        """Return `of_label` for every label, in their order."""
+        return [self.of_label(label, conditional) for label in range(len(self.label_specs))]
 
     def by_label(self, logits: np.ndarray, conditional: bool = False) -> list[tuple["Rows", np.ndarray]]:
-        """Each label's rows, with its logits of those."""
-        if not self.several:
-            return [(self, logits)]
+        """Split logits [rows, labels] by label: return each label's rows with its vector of their logits."""
         numbered = enumerate(self.each_label(conditional))
-        return [(rows, logits[self.known(label, conditional), label]) for label, rows in numbered]
+        return [(rows, logits[:, label][self.known(label, conditional)]) for label, rows in numbered]
 
     def for_member(self, logits: np.ndarray, label: int | None) -> tuple["Rows", np.ndarray]:
-        """The rows that judge a member of that label, or of them all, with its logits of those."""
+        """Return the rows that judge a member, and its logits [rows, its labels] of those rows.
+
+        `label` is the only label that the member predicts, or None if it predicts them all.
+        """
         if label is None:
             return self, logits
         return self.of_label(label, conditional=True), logits[self.known(label, conditional=True)]
 
     def outcomes(self) -> list[np.ndarray]:
-        """What counts add up: for each label, the weights of the rows that have it and of its clicks."""
+        """Return what counts add up: for each label, the weights of its known rows and then of its clicks."""
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        if not self.several:
-            return [weights, weights * self.labels]
-        return [weights * mask for own in self.labels.T for mask in (own != NOT_KNOWN, own == 1)]
+        return [weights * mask for values in self.labels.T for mask in (values != NOT_KNOWN, values == 1)]
 
     def logloss(self, logits: np.ndarray) -> float:
-        """Of several labels, overall and from a network's logits, which are conditional."""
-        if not self.several:
-            return logloss(self.labels, logits, self.weights)
-        labels = zip(self.by_label(chained(logits, chains(self.several))), self.several, strict=True)
-        known = [
-            (rows.logloss(own), label.weight) for (rows, own), label in labels if rows.given_weights.any()
-        ]
-        return overall_loss(*zip(*known, strict=True)) if known else 0.0
+        """Return the `overall_loss` of conditional logits [rows, labels], as a network gives them."""
+        losses = []
+        label_weights = []
+        for (rows, label_logits), spec in zip(self._unconditional(logits), self.label_specs, strict=True):
+            if rows.given_weights.any():
+                losses.append(logloss(rows.clicks, label_logits, rows.weights))
+                label_weights.append(spec.weight)
+        return overall_loss(losses, label_weights) if losses else 0.0
 
     def auc(self, logits: np.ndarray) -> float:
-        """Likewise, as the mean over the labels."""
-        pairs = self.by_label(chained(logits, chains(self.several)))
-        return float(np.mean([auc(rows.labels, own, rows.weights) for rows, own in pairs]))
+        """Return the labels' mean AUC of conditional logits [rows, labels], as a network gives them."""
+        pairs = self._unconditional(logits)
+        return float(np.mean([auc(rows.clicks, label_logits, rows.weights) for rows, label_logits in pairs]))
 
     def score(self, logits: np.ndarray) -> Metrics:
-        """Of a single label. GAUC is by user, and a row without one is in no group."""
-        found, users = score(self.labels, logits, self.weights), self.users
+        """Return the metrics of single-label rows, from a vector [rows] of logits as `by_label` gives it.
+
+        GAUC is by user, and a row without a user is in no group.
+        """
+        metrics = score(self.clicks, logits, self.weights)
+        users = self.users
         if users is None:
-            return found
+            return metrics
         keyed = users != NO_KEY
         weights = None if self.weights is None else self.weights[keyed]
-        return replace(found, gauc=gauc(self.labels[keyed], logits[keyed], users[keyed], weights))
+        return replace(metrics, gauc=gauc(self.clicks[keyed], logits[keyed], users[keyed], weights))
 
     def take(self, positions: np.ndarray | None = None) -> Encoded:
         """A copy of the rows at these positions, or of all."""
@@ -236,7 +273,11 @@ class Rows:
     @functools.cached_property
     def _clicked(self) -> np.ndarray:
         """Which rows have the main label."""
-        return (self.labels[:, 0] if self.several else self.labels) == 1
+        return self.labels[:, 0] == 1
+
+    def _unconditional(self, logits: np.ndarray) -> list[tuple["Rows", np.ndarray]]:
+        """Return each label's known rows with its unconditional logits of them."""
+        return self.by_label(chained(logits, chains(self.label_specs)))
 
     def _part(self, array: np.ndarray) -> np.ndarray:
         return array if self.subset is None else array[self.subset]

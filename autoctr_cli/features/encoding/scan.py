@@ -51,7 +51,7 @@ def scan_log(log: Log, roles: Roles, spill: Spill, threads: int) -> Scan:
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) if len(set(roles.numeric)) < width else _SAMPLE_ROWS
     sample, pieces = _RowSample(size, width), []
     tasks = ((chunk, splits, sample.draw(_counted(chunk, splits))) for chunk, splits in log.chunks(columns))
-    ruled = [label for label in spec.several or [spec.main_label] if label.positive]
+    ruled = [label for label in spec.labels if label.positive]
 
     def put_aside(task: tuple[Chunk, np.ndarray, np.ndarray]) -> tuple[ScannedChunk, np.ndarray, np.ndarray]:
         chunk, splits, draws = task

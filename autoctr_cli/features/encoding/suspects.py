@@ -88,7 +88,7 @@ def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]
         clicked = values[known] == 1
         target = Target(clicked, sample.weights[known] / np.where(clicked, 1, spec.negative_rate))
         known_columns = columns if known.all() else [replace(c, values=c.values[known]) for c in columns]
-        label_words = f"the label {label!r}" if spec.several else "the label"
+        label_words = f"the label {label!r}" if spec.is_multi_label else "the label"
         reasons = find_leaks(known_columns, target)
         if spec.impressions:
             reasons |= _find_totals(scan, number)
@@ -102,7 +102,7 @@ def _find_totals(scan: Scan, label: int) -> dict[str, str]:
     shown, clicks, numbers = [], [], []
     for piece in scan.pieces:
         splits, labels, _ = piece.rows.get()
-        labels = labels.reshape(len(splits), -1)[:, label]
+        labels = labels[:, label]
         parts = piece.parts.get()
         assert parts is not None
         starts = np.flatnonzero(parts["first"])
@@ -127,7 +127,7 @@ def _training_rows(scan: Scan) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndar
         splits, labels, weights = piece.rows.get()
         weights = np.ones(len(splits)) if weights is None else weights
         positions = np.flatnonzero((splits == TRAIN) & (weights > 0))
-        yield positions, (labels if labels.ndim > 1 else labels[:, None])[positions], weights[positions]
+        yield positions, labels[positions], weights[positions]
 
 
 def _draw_sample(scan: Scan, class_rows: int) -> _Sample:

@@ -67,7 +67,7 @@ class KeyCounts(nn.Module):
     window: Tensor
     hashes: Tensor
     sums: Tensor  # of rows and clicks, label by label
-    prior: Tensor  # of rows and clicks, and with several labels for each key and label
+    prior: Tensor  # of rows and clicks, and in multi-label data for each key and label
     scale: Tensor  # the rows that it was fitted on, as a share of those that it has counted
     standard: Tensor  # the mean and the spread of each feature
 

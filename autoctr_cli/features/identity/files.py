@@ -60,7 +60,7 @@ class EntryReader:
             impressions.append(Impressions.of(self.scheme, chunk, self.outcomes.labels))
             rows.append(chunk.rows)
             cut = self.outcomes.by_outcome(chunk)
-            labels.append(self.encoder.labels(cut, self.outcomes.labels))
+            labels.append(self.encoder.read_labels(cut, self.outcomes.labels))
             weights.append(
                 counted_weights(labels[-1], self.outcomes.weights(cut), self.outcomes.negative_rate)
             )

@@ -25,9 +25,8 @@ class Entries(NamedTuple):
 
     @classmethod
     def of(cls, impressions: Impressions, labels: np.ndarray, weights: np.ndarray) -> "Entries":
-        """Return an entry for each row. `labels` is [rows] or [rows, labels]."""
-        by_label = labels[:, None] if labels.ndim == 1 else labels
-        outcomes = np.stack([by_label != NOT_KNOWN, by_label == 1], 2)
+        """Return an entry for each row. `labels` is [rows, labels], and `weights` is [rows]."""
+        outcomes = np.stack([labels != NOT_KNOWN, labels == 1], 2)
         return cls(impressions, (outcomes * weights[:, None, None]).astype(np.float32))
 
     @classmethod
@@ -61,7 +60,7 @@ class Gains(NamedTuple):
     def events(self, rows: Events) -> Events:
         """Return the part of these `rows` that the memory lacks."""
         # Among rows that are matched by number, another may have brought this one's click already.
-        unclicked = _excess(self.shown, self.clicks) * (rows.labels == 1).reshape(self.shown.shape)
+        unclicked = _excess(self.shown, self.clicks) * (rows.labels == 1)
         kinds: list[tuple[np.ndarray, np.ndarray | np.uint8]] = [
             (self.shown - unclicked, rows.labels),
             (unclicked, np.uint8(0)),
@@ -69,7 +68,7 @@ class Gains(NamedTuple):
         ]
         parts = []
         for amounts, label in kinds:
-            labels = np.where(amounts.reshape(rows.labels.shape) > 0, label, np.uint8(NOT_KNOWN))
+            labels = np.where(amounts > 0, label, np.uint8(NOT_KNOWN))
             parts.append(rows._replace(labels=labels, weights=amounts.max(1)).take(amounts.max(1) > 0))
         return Events.join(parts)
 

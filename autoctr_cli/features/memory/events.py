@@ -19,7 +19,7 @@ class Events(NamedTuple):
     times: np.ndarray  # int64 microseconds; 0 in a log without time
     values: np.ndarray  # uint64 [rows, design.hashed]
     items: np.ndarray  # int32 [rows, columns of the histories]
-    labels: np.ndarray  # uint8 [rows], or of several [rows, labels]
+    labels: np.ndarray  # uint8 [rows, labels]
     weights: np.ndarray  # float32
 
     @classmethod
@@ -57,8 +57,8 @@ class Events(NamedTuple):
 
     def outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """One label's values, and the weights under which it is counted."""
-        own = self.labels if self.labels.ndim == 1 else self.labels[:, label]
-        return np.ascontiguousarray(own), self.weights * (own != NOT_KNOWN)
+        values = self.labels[:, label]
+        return np.ascontiguousarray(values), self.weights * (values != NOT_KNOWN)
 
     def history_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the main label's `outcomes`, with each late click in the place of the row that it is on.
@@ -83,10 +83,13 @@ class Events(NamedTuple):
 
 
 def counted_weights(labels: np.ndarray, weights: np.ndarray | None, negative_rate: float) -> np.ndarray:
-    """Return float32 weights, under which a non-click of a sampled log stands for those left out."""
-    shares = np.where(labels > 0, 1, 1 / negative_rate) if labels.ndim == 1 else np.ones(len(labels))
+    """Return float32 weights [rows], under which a non-click of a sampled log stands for those left out.
+
+    `labels` is [rows, labels]. Only a single-label log can have a `negative_rate` below 1.
+    """
+    shares = np.where(labels[:, 0] > 0, 1, 1 / negative_rate)
     return (shares * (1 if weights is None else weights)).astype(np.float32)
 
 
 def _no_labels(design: MemoryDesign, rows: int) -> np.ndarray:
-    return np.zeros((rows, len(design.rates)) if design.other_rates else rows, np.uint8)
+    return np.zeros((rows, len(design.rates)), np.uint8)

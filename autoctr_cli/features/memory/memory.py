@@ -196,7 +196,7 @@ class Memory:
 
     def _has_late(self, rows: Events) -> bool:
         """Whether some of the rows belong before, or add a click to, a row that is in the tables."""
-        adds_click = (rows.labels == LATE_CLICK).reshape(-1, len(self.design.rates)).any(1)
+        adds_click = (rows.labels == LATE_CLICK).any(1)
         late = (rows.times < self.settled) | (adds_click & (rows.times == self.settled))
         return bool(self.design.time and late.any())
 

@@ -13,6 +13,7 @@ from autoctr_cli.features.memory.events import Events
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.recent import Recent
 from autoctr_cli.features.memory.table import Table
+from autoctr_cli.formats.label_axis import with_label_axis
 
 MEMORY_FILE = "memory.safetensors"
 BEFORE_TEST_FILE = "memory-before-test.safetensors"  # a live memory as it was when the test rows began
@@ -53,7 +54,8 @@ def _rows_and_tables(rows: Events, tables: Sequence[Table]) -> Arrays:
 
 def _from_arrays(arrays: Arrays, design: MemoryDesign, prefix: str = "") -> Memory:
     def rows(prefix: str) -> Events:
-        return Events(*(arrays[prefix + name] for name in Events._fields))
+        events = Events(*(arrays[prefix + name] for name in Events._fields))
+        return events._replace(labels=with_label_axis(events.labels))
 
     def tables(prefix: str) -> tuple[Table, ...]:
         numbers = range(len(design.tables))

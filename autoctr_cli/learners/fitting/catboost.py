@@ -40,7 +40,7 @@ def fit_catboost(data: TrainingData, hardware: Hardware, seed: int, seconds: flo
         logging_level="Silent",
     )
     member = CatBoostMember(booster, data.store.encoder)
-    train, valid = (member.pool(rows.take(), rows.labels, rows.weights) for rows in data.splits())
+    train, valid = (member.pool(rows.take(), rows.clicks, rows.weights) for rows in data.splits())
     clock = SimpleNamespace(after_iteration=lambda _: time.monotonic() < deadline)
     booster.fit(train, eval_set=valid, use_best_model=True, callbacks=[clock])
     grown = len(booster.evals_result_["validation"]["Logloss"])

@@ -24,7 +24,7 @@ class OtherDesign(NamedTuple):
     kind: str
     features: FeatureSet
     options: Mapping[str, Any]
-    label: int | None = None  # of several
+    label: int | None = None  # as in `Member.label`
 
     @classmethod
     def of(cls, member: Member, settled: bool = False) -> "OtherDesign":
@@ -39,11 +39,14 @@ class OtherDesign(NamedTuple):
         return cls(LINEAR, member.derivation.features, member.options if settled else options, member.label)
 
     def on(self, data: TrainingData) -> list["OtherDesign"]:
-        """For data that may have other labels than it had: one for each, or none if its own is gone."""
-        labels = range(len(data.store.encoder.several))
+        """Return this design for data that may have other labels than the data that it was found on.
+
+        A design that had the only label is repeated for each label. One whose label is gone gives none.
+        """
+        labels = data.store.encoder.member_labels
         if self.label is None:
-            return [self._replace(label=label) for label in labels] or [self]
-        return [self] if self.label in labels else [self._replace(label=None)] * (self.label == 0)
+            return [self._replace(label=label) for label in labels]
+        return [self._replace(label=labels[self.label])] if self.label < len(labels) else []
 
     @property
     def learner(self) -> Learner:

@@ -22,7 +22,7 @@ class IdRates:
     def __init__(self, view: FeatureView, train: Rows) -> None:
         self._train, self._rate, features = train, train.click_rate, view.features
         weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
-        self._sums = weights * train.labels, weights
+        self._sums = weights * train.clicks, weights
         fields = zip(
             np.cumsum([0, *features.slots]).tolist(), features.slots, features.field_sizes, strict=False
         )

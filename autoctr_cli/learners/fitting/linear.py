@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from autoctr_cli.core.metrics import log_odds
+from autoctr_cli.core.metrics import log_odds, logloss
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.learners.base import Fitted
 from autoctr_cli.learners.fitting import STILL_IMPROVING, rows_note, with_features
@@ -57,8 +57,8 @@ def fit_logistic(
     best_loss, best = math.inf, model
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(threads):
         for strength in [given] if given else _STRENGTHS:
-            model.set_params(C=strength).fit(train_matrix, train.labels, train.weights)
-            loss = valid.logloss(model.decision_function(valid_matrix))
+            model.set_params(C=strength).fit(train_matrix, train.clicks, train.weights)
+            loss = logloss(valid.clicks, model.decision_function(valid_matrix), valid.weights)
             if loss < best_loss:
                 best_loss, best = loss, copy.deepcopy(model)
             if (ended := strength >= min(4 * best.C, _STRENGTHS[-1])) or time.monotonic() > deadline:

@@ -61,7 +61,7 @@ class _Fit(NamedTuple):
     level_free_loss: float  # by which fits are compared, so that none wins by a level that may pass
     member: TreeMember
     ended: bool  # by itself, and not by the clock
-    logits: np.ndarray  # of the validation rows
+    logits: np.ndarray  # [validation rows, 1]
     grown: int  # trees, with those after the best
 
 
@@ -180,7 +180,7 @@ def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) 
             trees, ended = len(lowest) - 1, len(lowest) > count
     member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(trees)), columns)
     logits = Fitted(member).predict(valid, Hardware(threads=params["num_threads"]))
-    level_free = valid.logloss(logits + level_shift(valid.labels, logits, valid.weights))
+    level_free = valid.logloss(logits + level_shift(valid.clicks, logits[:, 0], valid.weights))
     return _Fit(lowest[-1], level_free, member, ended, logits, len(lowest) - 1)
 
 
@@ -203,4 +203,4 @@ def _dataset(
                 matrix[:, start] = training_rates(slot)
             start += table.shape[1]
         facts = {"weight": rows.weights, "categorical_feature": columns.id_columns, "params": params}
-        return lightgbm.Dataset(matrix, rows.labels, reference, **facts).construct()  # type: ignore[arg-type]
+        return lightgbm.Dataset(matrix, rows.clicks, reference, **facts).construct()  # type: ignore[arg-type]

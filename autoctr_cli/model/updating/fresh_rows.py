@@ -55,7 +55,7 @@ class FreshRows:
         time, user = self.keys.time, self.keys.user
         labels, weights, times, users, parts = [], [], [], [], []
         for chunk in self.chunks(encoder):
-            labels.append(encoder.labels(chunk, self.outcomes.labels))
+            labels.append(encoder.read_labels(chunk, self.outcomes.labels))
             weights.append(self.outcomes.weights(chunk))
             times.append(row_times(chunk, time) if time else None)
             users.append(row_keys(chunk, user) if user else None)
@@ -66,7 +66,7 @@ class FreshRows:
             all_weights=_joined(weights),
             all_times=_joined(times),
             all_users=_joined(users),
-            several=encoder.several,
+            label_specs=encoder.labels,
             all_parts=_joined(parts),
         )
 

@@ -37,7 +37,7 @@ class Comparison:
     old: Metrics
     new: Metrics
     interval: PairedInterval  # of the new one's logloss minus the old one's
-    # Of several labels, those that have both classes among these rows. The rest is of the first of them.
+    # A multi-label model's labels that have both classes among these rows. The fields above are the first's.
     labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 
@@ -110,7 +110,7 @@ class Updater:
         """Weigh each row by the share of it that is new, and non-clicks as the model's own log kept them."""
         factors = self._new_shares.max((1, 2))
         if self._kept_share != 1:
-            factors = factors * np.where(rows.labels, 1, self._kept_share)
+            factors = factors * np.where(rows.clicks, 1, self._kept_share)
         if (factors == 1).all():
             return rows
         return replace(rows, all_weights=(factors * rows.given_weights).astype(np.float32))
@@ -165,12 +165,12 @@ def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> 
 
 
 def _has_enough_of_each_class(rows: Rows) -> bool:
-    impressions = np.bincount(rows.labels, rows.impressions, minlength=2)
+    impressions = np.bincount(rows.clicks, rows.impressions, minlength=2)
     return rows.has_both_classes and impressions.min() >= _LEAST_OF_A_CLASS
 
 
 def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
-    names = [label.name for label in scored.several] or [""]
+    names = [spec.name for spec in scored.label_specs]
     comparisons = {
         name: Comparison(
             rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before)
@@ -182,11 +182,11 @@ def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
     }
     for name in (name for name in names if name not in comparisons):
         log.warning("The newest rows lack a class of %r, so the models are not compared on it.", name)
-    return replace(next(iter(comparisons.values())), labels=comparisons if scored.several else {})
+    return replace(next(iter(comparisons.values())), labels=comparisons if scored.is_multi_label else {})
 
 
 def _check(outline: Rows, parts: np.ndarray, traffic: np.ndarray) -> None:
-    """Refuse too few new impressions. Of several labels, one with both classes in each part will do."""
+    """Refuse too few new impressions. It is enough that one label has both classes in each part."""
     rows = part(outline, traffic)
     by_part = [
         part(outline, traffic & (parts == number)).each_label() for number in (LEARN, CALIBRATE, SCORE)

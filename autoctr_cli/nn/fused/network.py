@@ -83,5 +83,4 @@ class FusedNetwork:
             for call in self.program.forward:
                 call()
             found.append(self._heads.logits[:, : len(part)].T.copy())
-        logits = np.concatenate(found)
-        return logits if logits.shape[1] > 1 else logits[:, 0]
+        return np.concatenate(found)

@@ -66,17 +66,16 @@ def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
 
 
 def _batch(rows: Rows, positions: np.ndarray, view: FeatureView) -> Batch:
-    labels = torch.from_numpy(rows.labels[positions]).float()
+    """Return the rows at these positions, with their labels and weights as [rows, labels]."""
+    labels = torch.from_numpy(rows.labels.take(positions, axis=0)).float()
     relative = rows.relative_weights
-    weights = None if relative is None else torch.from_numpy(relative[positions]).float()
-    if rows.several:
+    weights = None if relative is None else torch.from_numpy(relative[positions]).float().unsqueeze(1)
+    if rows.is_multi_label:  # each label has a weight of its own, and may be unknown
         known = labels != NOT_KNOWN
-        shares = (
-            known
-            * torch.tensor([label.weight for label in rows.several])
-            / max(x.weight for x in rows.several)
-        )
-        labels, weights = labels * known, shares if weights is None else shares * weights.unsqueeze(1)
+        label_weights = [spec.weight for spec in rows.label_specs]
+        shares = known * torch.tensor(label_weights) / max(label_weights)
+        labels = labels * known
+        weights = shares if weights is None else shares * weights
     return replace(view.batch(rows.take(positions)), labels=labels, weights=weights)
 
 

@@ -89,7 +89,10 @@ class TrainingData:
         return _folds(replace(self, fold=None)._raw_splits()[0])
 
     def of_label(self, label: int | None) -> "TrainingData":
-        """For a member of one of several labels. Its folds are parts of these."""
+        """Return the data of a member that learns only the label at this position, or with None all.
+
+        Each of its folds is a part of the same fold of the whole data.
+        """
         return replace(self, store=self.store.of_label(label))
 
     def subsample(self, rows: int, seed: int) -> "TrainingData":

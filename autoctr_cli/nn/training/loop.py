@@ -137,7 +137,7 @@ def new_state(plan: Plan, recipe: Recipe, data: TrainingSet, hardware: Hardware,
 def _head_rates(rows: Rows) -> list[float]:
     """As ratios, since a teacher's labels do not say which rows a label could follow."""
     rates = [own.click_rate for own in rows.each_label()]
-    pairs = zip(rates, chains(rows.several), strict=True)
+    pairs = zip(rates, chains(rows.label_specs), strict=True)
     return [min(rate / rates[chain[1]], _SUREST) if chain[1:] else rate for rate, chain in pairs]
 
 

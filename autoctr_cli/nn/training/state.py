@@ -21,7 +21,7 @@ class Checkpoint:
     """Weights and how they validated."""
 
     loss: float = math.inf
-    valid_logits: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    valid_logits: np.ndarray = field(default_factory=lambda: np.empty((0, 1), np.float32))  # [rows, labels]
     weights: dict[str, Tensor] = field(default_factory=dict)  # empty if they are the network's own
 
 

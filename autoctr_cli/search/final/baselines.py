@@ -42,7 +42,7 @@ _GRACE_SECONDS = 30.0  # for scoring the held-out rows on a busy machine
 
 @dataclass(frozen=True)
 class _Predictions:
-    """What a worker returns of a fitted baseline. The logits are calibrated."""
+    """What a worker returns of a fitted baseline. The logits are calibrated, and [rows, labels]."""
 
     valid: np.ndarray
     test: np.ndarray
@@ -181,8 +181,8 @@ class BaselineSuite:
 
 
 def default_baselines(names: Sequence[str], data: TrainingData) -> tuple[str, ...]:
-    """With CatBoost where it is installed, and with the networks that are meant for several labels."""
-    sharing = SHARING_BASELINES if data.store.encoder.several else ()
+    """Return the `names`, plus the multi-task networks for multi-label data, and CatBoost if installed."""
+    sharing = SHARING_BASELINES if data.store.encoder.is_multi_label else ()
     return tuple(dict.fromkeys([*names, *sharing, *["catboost"] * has_catboost()]))
 
 
@@ -228,8 +228,7 @@ def _predictions(
     """Calibrate a baseline as a searched model is, and only then read the test rows."""
 
     def predict(rows: Rows) -> np.ndarray:
-        found = [each.predict(rows, hardware) for each in members]
-        return np.column_stack(found) if len(found) > 1 else found[0]
+        return np.hstack([fitted.predict(rows, hardware) for fitted in members])
 
     valid, chains = data.store.rows("valid"), data.store.encoder.chains
     logits = predict(valid) if len(members) > 1 else members[0].logits(valid, hardware)

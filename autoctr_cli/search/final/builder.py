@@ -40,7 +40,7 @@ _BASELINE_SHARE = 0.25  # of all the workers' time, for those that follow LightG
 _LIBRARY = 1.5  # networks trained for each place in the ensemble
 _REPEAT_PENALTY = 2.5  # in ranks: a candidate's next seed comes before a candidate this much further down
 _TUNING_SHARE = 0.45
-_SLACK = 0.001  # of the logloss of several labels, which may go for fewer MACs unless the user bounds those
+_SLACK = 0.001  # of a multi-label logloss, which may go for fewer MACs unless the user bounds those
 _TEACHING_SHARE, _OTHERS_SHARE = 0.6, 0.7
 _GRACE_SECONDS = 30.0  # for the first network on a busy machine: a late model is better than none
 
@@ -88,7 +88,7 @@ class EnsembleBuilder:
         if not self._has_network():
             raise RunError(f"No network was trained: {self._jobs.cause}.")
         blend = self._chosen(size, self.settings.limits)
-        thrifty = data.store.encoder.several and not self.settings.limits.macs
+        thrifty = data.store.encoder.is_multi_label and not self.settings.limits.macs
         return self.library.cheapened(blend, size, self.settings.limits, _SLACK) if thrifty else blend
 
     @property

@@ -11,7 +11,7 @@ import safetensors.numpy
 from autoctr_cli.config.dataset import NEVER
 from autoctr_cli.config.recipe import AUTO_TRAINER, Recipe
 from autoctr_cli.core.files import write_file
-from autoctr_cli.core.metrics import overall_loss
+from autoctr_cli.core.metrics import logloss, overall_loss
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.evaluation.intervals import paired_interval
@@ -29,7 +29,7 @@ from autoctr_cli.store.variants import Variants
 
 log = logging.getLogger(__name__)
 
-_FILE = "probe-v1.safetensors"
+_FILE = "probe-v2.safetensors"
 _ROWS, _EPOCHS = 300_000, 2
 _LEAST_GAIN = 0.001  # of the validation logloss; for less, a model should not need a memory
 _FRESH = "60s"
@@ -47,8 +47,11 @@ def choose_variant(variants: Variants, workers: Workers) -> Store:
     without, with_it = (
         valid.by_label(_probe(store, workers)["valid"]) for store in (variants.open(None), asked)
     )
-    weights = [label.weight for label in valid.several]
-    losses = [overall_loss([rows.logloss(x) for rows, x in each], weights) for each in (with_it, without)]
+    weights = [label.weight for label in valid.label_specs]
+    losses = [
+        overall_loss([logloss(rows.clicks, x, rows.weights) for rows, x in each], weights)
+        for each in (with_it, without)
+    ]
     kept = losses[0] < (1 - _LEAST_GAIN) * losses[1]
     scores = "a small network's validation logloss is {:.4f} with it and {:.4f} without".format(*losses)
     results = (paired_interval(rows, x, y).result for (rows, x), (_, y) in zip(with_it, without, strict=True))
@@ -68,9 +71,11 @@ def memory_scores(variants: Variants, workers: Workers, both: bool) -> tuple[Mem
     live, found = _FRESH if variants.asked == NEVER else variants.asked, []
     for refresh in (None, NEVER, live) if both and variants.spec.time else (None, variants.asked):
         logits = _probe(store := variants.open(refresh), workers)
-        valid, test = (store.rows(split).by_label(logits[split])[0] for split in ("valid", "test"))
-        scores = test[0].score(test[1])
-        found.append(MemoryScore(refresh, valid[0].logloss(valid[1]), scores.logloss, scores.gauc))
+        valid, valid_logits = store.rows("valid").by_label(logits["valid"])[0]
+        test, test_logits = store.rows("test").by_label(logits["test"])[0]
+        valid_loss = logloss(valid.clicks, valid_logits, valid.weights)
+        scores = test.score(test_logits)
+        found.append(MemoryScore(refresh, valid_loss, scores.logloss, scores.gauc))
     return tuple(found)
 
 

@@ -59,7 +59,7 @@ def load_portfolio(path: str | None) -> tuple[Design, ...]:
 
 
 def with_sharing(designs: Sequence[Design]) -> list[Design]:
-    """For several labels: with shared-bottom and MMoE after the first few, under the first one's recipe."""
+    """Insert shared-bottom and MMoE, for multi-label data, after the first few and with the first recipe."""
     first = next((each for each in designs if each.kind == NETWORK), Design("network"))
     features = first.architecture.features
     added = [

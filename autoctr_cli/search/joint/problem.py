@@ -122,7 +122,7 @@ def choose_size(
     _, valid = data.splits()
     folded = (
         (rows or math.inf) >= data.train_rows
-        and min(np.bincount(own.labels).min() for own in valid.each_label(conditional=True)) < _FEW_CLICKS
+        and min(np.bincount(own.clicks).min() for own in valid.each_label(conditional=True)) < _FEW_CLICKS
         and _FOLDED_COST * cost_model.seconds(data, usual) <= most
         and all(
             own.has_both_classes

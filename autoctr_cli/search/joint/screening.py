@@ -72,9 +72,9 @@ def screen(
     at, features = (
         _remembered(validation, encoder, columns, live) if live else _counted(validation, encoder, columns)
     )
-    residuals = _Residuals(validation.labels[at], validation.weights[at], logits[at])
+    residuals = _Residuals(validation.clicks[at], validation.weights[at], logits[at])
     singles: dict[Key, np.ndarray] = {(name,): features((name,)) for name in columns}
-    alone = {key[0]: _association(x[:, -1], validation.labels[at]) for key, x in singles.items()}
+    alone = {key[0]: _association(x[:, -1], validation.clicks[at]) for key, x in singles.items()}
     one_sided = {(name,) for name in columns if alone[name] > _INVERSE}
     paired = list(
         dict.fromkeys([*columns[:_MOST_VALUES], *sorted(columns, key=lambda name: -abs(alone[name]))])
@@ -162,7 +162,7 @@ def _counted(validation: Validation, encoder: Encoder, columns: list[str]) -> tu
         codes = hashes(train.take()).numpy(), hashes(held.take(at)).numpy()
         weights = np.ones(len(train)) if train.weights is None else train.weights.astype(np.float64)
         parts.append(
-            (dict(zip(columns, np.vstack(codes).T.copy(), strict=True)), weights, weights * train.labels)
+            (dict(zip(columns, np.vstack(codes).T.copy(), strict=True)), weights, weights * train.clicks)
         )
         used.append(start + at)
         start += len(held)

@@ -27,6 +27,7 @@ class EncodedGraph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.members = nn.ModuleList(model.members)
+        self.member_labels = [member.label for member in model.members]
         self.chains, calibrations = model.encoder.chains, model.calibrations
         self.scales = _exact(model.label_weights * [each.scale for each in calibrations])
         self.shift = _exact([each.shift + math.log(model.negative_rate) for each in calibrations])
@@ -40,17 +41,19 @@ class EncodedGraph(nn.Module):
         encoded = Encoded(
             absent.float() if dense is None else dense, *(absent if x is None else x for x in (bins, ids))
         )
-        each = [member(encoded).double() for member in self.members]
-        if len(self.chains) == 1:
-            return [
-                ((torch.stack(each) * self.scales).sum(0) + self.shift).sigmoid().clamp(self.least, self.most)
-            ]
-        parts = (
-            (x if x.dim() > 1 else x.unsqueeze(1)) * own for x, own in zip(each, self.scales, strict=True)
-        )
-        given = sum(parts, self.shift).sigmoid().unbind(1)
-        products = [functools.reduce(torch.mul, [given[label] for label in chain]) for chain in self.chains]
-        return as_outputs(torch.stack(products, 1).clamp(self.least, self.most))
+        label_count = len(self.chains)
+        columns = []
+        for member, label in zip(self.members, self.member_labels, strict=True):
+            logits = member(encoded).double()
+            # A member of one label has no weight in the others, so it does not matter what it gives them.
+            columns.append(logits if label is None else logits.expand(-1, label_count))
+        by_member = torch.cat(columns, 1).unflatten(1, (len(columns), label_count))
+        probabilities = ((by_member * self.scales).sum(1) + self.shift).sigmoid()
+        if max(map(len, self.chains)) > 1:
+            given = probabilities.unbind(1)
+            factors = ([given[label] for label in chain] for chain in self.chains)
+            probabilities = torch.stack([functools.reduce(torch.mul, chain) for chain in factors], 1)
+        return as_outputs(probabilities.clamp(self.least, self.most))
 
 
 class Graph(nn.Module):

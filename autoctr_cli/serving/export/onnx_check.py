@@ -28,7 +28,7 @@ class Probe:
     """Rows to check an export on, with the right answers."""
 
     inputs: Mapping[str, np.ndarray]  # those that the model has columns for
-    probabilities: np.ndarray  # by torch
+    probabilities: np.ndarray  # [rows, labels], by torch
 
 
 def require_extra() -> None:

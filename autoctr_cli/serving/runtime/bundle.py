@@ -135,7 +135,7 @@ class Bundle:
         return dict(zip(self._labels, found, strict=True))
 
     def _run(self, inputs: dict[str, np.ndarray], count: int) -> Sequence[np.ndarray]:
-        """Each label's output. A graph of several has the main one's twice."""
+        """Return each label's probabilities [rows]. A multi-label graph outputs the main label's twice."""
         if count <= _GRAPH_ROWS:
             return self._session.run(None, inputs)[-len(self._labels) :]
         pieces = (

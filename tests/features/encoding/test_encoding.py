@@ -71,7 +71,7 @@ def test_the_split_is_a_partition_of_80_10_10_that_follows_its_seed(save, load):
         (column,) = store.encoder.numeric
         parts = [store.rows(name) for name in ("train", "valid", "test")]
         numbers = [-np.rint(p.features.dense[:, 0] * column.scale + column.mean) for p in parts]
-        assert all((n % 2 == p.labels).all() for n, p in zip(numbers, parts, strict=True))
+        assert all((n % 2 == p.clicks).all() for n, p in zip(numbers, parts, strict=True))
         return numbers
 
     first = split(0)
@@ -150,7 +150,7 @@ def test_profiles_are_joined_by_user_and_any_count_is_a_click(kdd):
         ("1", "6"),
         ("", ""),
     ] * 30
-    assert rows.labels.tolist() == [0, 1, 1] * 40
+    assert rows.clicks.tolist() == [0, 1, 1] * 40
 
 
 def test_a_saved_encoder_joins_profiles_without_the_profile_file(tmp_path, kdd, encode):

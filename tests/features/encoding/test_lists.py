@@ -59,7 +59,7 @@ def test_a_list_scores_as_the_mean_of_its_items(encode, drop):
     view = FeatureView(encoder, recipe, drop=drop)
     network = Network(make_plan(Architecture(()), {}, view.features, recipe))
     network.table.normal_()
-    whole, *items, empty = network(view.batch(encoded)).tolist()
+    whole, *items, empty = network(view.batch(encoded))[:, 0].tolist()
     assert whole == pytest.approx(np.mean(items), abs=1e-5)
     assert len({*items, empty}) == 4
 

@@ -19,7 +19,9 @@ CLOSE = [str(10**18 + n) for n in range(2)]
 def respelt(known, new, kind="category"):
     vocabulary = Vocabulary("c", pa.array(known), np.full(len(known), 9), FieldType(kind))
     chunk = Chunk("new.csv", np.arange(len(new)), {"c": pa.array(new)}, DatasetSpec().dialect)
-    chunk = Respeller(Encoder(DatasetSpec().dialect, False, (), (vocabulary,))).respell(chunk, {})
+    chunk = Respeller(Encoder(DatasetSpec().dialect, DatasetSpec().labels, (), (vocabulary,))).respell(
+        chunk, {}
+    )
     return (cells.keys(chunk, "c") if kind == "category" else cells.items(chunk, "c")[0]).to_pylist()
 
 

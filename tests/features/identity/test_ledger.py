@@ -31,7 +31,7 @@ def admit(ledger, **columns):
     frame = pd.DataFrame(columns)
     chunk = read_frame(frame, Dialect("click"), list(frame))
     impressions = Impressions.of(ledger.scheme, chunk).as_one_input()
-    ledger, gains = ledger.admit(Entries.of(impressions, frame.click.to_numpy(), np.ones(len(frame))))
+    ledger, gains = ledger.admit(Entries.of(impressions, frame[["click"]].to_numpy(), np.ones(len(frame))))
     return ledger, (gains.shown.sum(), gains.clicks.sum())
 
 

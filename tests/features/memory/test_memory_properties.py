@@ -55,7 +55,7 @@ def draw(seed, rows=200):
     rng = np.random.default_rng(seed)
     values = np.column_stack([rng.integers(6, size=rows), rng.integers(8, size=rows)]).astype(np.uint64)
     items, weights = (values[:, 1:] + 2).astype(np.int32), rng.choice(np.float32([0, 1, 1, 2.5]), rows)
-    labels = (rng.random(rows) < 0.4).astype(np.uint8)
+    labels = (rng.random((rows, 1)) < 0.4).astype(np.uint8)
     return Events(rng.integers(100, size=rows) * SECOND, values, items, labels, weights)
 
 
@@ -79,8 +79,8 @@ def naive_numbers(design, rows, row, horizon):
             seen.weights @ test(seen.times[:, None], seen.times) for test in (np.greater, np.equal)
         )
         shares += [np.exp(-later / n) * (1 - np.exp(-same / n)) * n / same for n in design.latest_rows]
-        sums = [np.sum(share * seen.weights * each) for share in shares for each in (1, seen.labels)]
-        latest = (seen.times, seen.times[seen.labels > 0])
+        sums = [np.sum(share * seen.weights * each) for share in shares for each in (1, seen.labels[:, 0])]
+        latest = (seen.times, seen.times[seen.labels[:, 0] > 0])
         tallies.append([*sums, *((horizon - t.max()) / SECOND if len(t) else math.inf for t in latest)])
     return design.features(np.array([tallies], np.float32))[0]
 
@@ -88,7 +88,7 @@ def naive_numbers(design, rows, row, horizon):
 def naive_history(design, rows, row, horizon):
     found, mine = [], peers(design, rows, row, ("user",)) & (rows.times <= horizon)
     for label in (1, 0):
-        seen = rows.take(mine & (rows.labels == label))
+        seen = rows.take(mine & (rows.labels[:, 0] == label))
         entries = sorted(zip(seen.times.tolist(), seen.items[:, 0].tolist(), strict=True))[::-1][:LENGTH]
         found += [item for _, item in entries] + [MISSING] * (LENGTH - len(entries))
         found += [(int(horizon - t) // SECOND).bit_length() for t, _ in entries] + [0] * (
@@ -150,7 +150,7 @@ def test_neither_a_label_nor_a_later_row_changes_what_a_row_sees(pieces, seed):
     changed = rows._replace(
         values=np.where(later[:, None], other.values, rows.values),
         items=np.where(unseen[:, None], other.items, rows.items),
-        labels=np.where(unseen, 1 - rows.labels, rows.labels).astype(np.uint8),
+        labels=np.where(unseen[:, None], 1 - rows.labels, rows.labels).astype(np.uint8),
     )
     for before, after in zip(replayed(LIVE, pieces(rows)), replayed(LIVE, pieces(changed)), strict=True):
         np.testing.assert_array_equal(before[~later], after[~later])
@@ -174,7 +174,9 @@ def test_without_time_a_row_sees_the_other_folds(pieces, seed):
 
     def naive(row, visible):
         seen = [rows.take(peers(UNTIMED, rows, row, key) & visible) for key in UNTIMED.keys]
-        return UNTIMED.features(np.float32([[[s.weights.sum(), s.weights @ s.labels] for s in seen]]))[0]
+        return UNTIMED.features(np.float32([[[s.weights.sum(), s.weights @ s.labels[:, 0]] for s in seen]]))[
+            0
+        ]
 
     found = np.concatenate([answers(number).numbers for number in range(4)])
     np.testing.assert_allclose(found, [naive(row, folds != folds[row]) for row in range(200)], atol=1e-5)
@@ -214,7 +216,7 @@ def test_a_full_memory_forgets_its_stalest_values():
     design = replace(LIVE, max_values=3, lag=None)
     values = np.uint64([1, 2, 3, 4, 1, 5]).repeat(2).reshape(-1, 2)
     rows = Events(
-        np.arange(6) * SECOND, values, np.full((6, 1), 2, np.int32), np.ones(6, "u1"), np.ones(6, "f4")
+        np.arange(6) * SECOND, values, np.full((6, 1), 2, np.int32), np.ones((6, 1), "u1"), np.ones(6, "f4")
     )
     memory = Memory.empty(design).observe(rows).settle()
     found = memory.recall(rows)
@@ -224,7 +226,7 @@ def test_a_full_memory_forgets_its_stalest_values():
 
 
 def test_a_sampled_non_click_stands_for_those_left_out():
-    found = draw(0, 2).labelled(np.array([1, 0]), np.float32([2, 3]), negative_rate=0.1)
+    found = draw(0, 2).labelled(np.array([[1], [0]]), np.float32([2, 3]), negative_rate=0.1)
     assert found.weights.tolist() == pytest.approx([2, 30])
 
 
@@ -249,7 +251,7 @@ def test_distinct_hashes_are_numbered_as_numpy_does(rows):
 def test_a_memory_without_time_keeps_to_its_cap_as_it_observes():
     design, rows = MemoryDesign((("user",),), 0.3, 100), 5000
     values = np.arange(1, rows + 1, dtype=np.uint64)[:, None]
-    outcomes = np.ones(rows, np.uint8), np.ones(rows, np.float32)
+    outcomes = np.ones((rows, 1), np.uint8), np.ones(rows, np.float32)
     events = Events(np.zeros(rows, np.int64), values, np.empty((rows, 0), np.int32), *outcomes)
     memory = Memory.empty(design).observe(events)
     assert (len(memory.pending.times), len(memory.tables[0].hashes)) == (0, 100)
@@ -270,7 +272,7 @@ def test_a_late_click_gives_the_memory_of_a_row_that_came_with_it(seed, settled)
     rows = draw(seed)
     memory = Memory.empty(LIVE).with_pending(rows._replace(labels=rows.labels * 0))
     memory = memory.settle() if settled else memory
-    clicks = rows.take(rows.labels == 1)
+    clicks = rows.take(rows.labels[:, 0] == 1)
     clicks = clicks._replace(labels=clicks.labels * LATE_CLICK)
     memory = memory.observe(clicks) if settled else memory.with_pending(clicks)
     assert_same_answers(memory, Memory.empty(LIVE).observe(rows), at_time(rows, 120 * SECOND))
@@ -338,7 +340,7 @@ def test_the_late_outcomes_of_one_row_move_no_clock():
         draw(0)._replace(items=np.empty((200, 0), np.int32))
     )
     row = at_time(memory.pending.take([0] * 3), memory.newest + 50 * SECOND)
-    row = row._replace(labels=np.uint8([0, LATE_CLICK, LATE_CLICK]), weights=np.ones(3, np.float32))
+    row = row._replace(labels=np.uint8([[0], [LATE_CLICK], [LATE_CLICK]]), weights=np.ones(3, np.float32))
     assert memory.observe(row).newest == memory.newest
 
 

@@ -69,7 +69,7 @@ def draw(features, rows):
         ids = torch.randint(features.field_sizes[field], (rows, slots)).int()
         columns.append(ids.masked_fill(torch.rand(rows, 1) < 0.2, MISSING) + starts[field])
     ages = torch.randint(AGE_BINS, (rows, aged)).int() if aged else None
-    shape = (rows, len(features.chains)) if features.chains[1:] else (rows,)
+    shape = (rows, len(features.chains))
     labels = (torch.rand(shape) < 0.4).float()
     return Batch(
         torch.randn(rows, features.dense), torch.cat(columns, 1), labels, 2 * torch.rand(shape), ages
@@ -143,7 +143,7 @@ def test_values_and_gradients_are_those_of_autograd(architecture, features, rows
     ],
     ids=Architecture.describe,
 )
-def test_several_labels_too(architecture, features, chains):
+def test_a_multi_label_network_too(architecture, features, chains):
     features = replace(FEATURES[features], chains=chains)
     compare(architecture, features, Recipe(batch_norm=True, dropout=0.2), 33)
     compare(architecture, features, Recipe(batch_norm=True), 256, True, 0.25)

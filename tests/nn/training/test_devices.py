@@ -38,7 +38,7 @@ def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
     types = block_types(compose_option("blocks", "extended")["types"])
     features, recipe = Features(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
     space, rng, untried = SpaceSpec(types).space(features.columns), np.random.default_rng(0), set(types)
-    batch = Batch(torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8))
+    batch = Batch(torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8, 1))
     while untried:
         architecture = space.sample(rng)
         untried -= {block.type for block in architecture.blocks}

@@ -10,6 +10,7 @@ import torch
 from scipy.special import expit
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import log_odds, logloss
@@ -44,7 +45,7 @@ def make_encoder(numeric, categorical, values=VALUES):
     """Value i of each vocabulary was seen `values + 1 - i` times."""
     column = NumericColumn("x", "quantile", (), 0, 1)
     vocabulary = Vocabulary("c", pa.array(map(str, range(values))), np.arange(values + 1, 1, -1))
-    return Encoder(Dialect("label"), False, (column,) * numeric, (vocabulary,) * categorical)
+    return Encoder(Dialect("label"), (Label("label"),), (column,) * numeric, (vocabulary,) * categorical)
 
 
 def make_rows(count, numeric, categorical, seed):
@@ -55,7 +56,7 @@ def make_rows(count, numeric, categorical, seed):
     signs = ids % 2 * 2 - 1
     logits = 1.5 * dense.sum(1) + 0.7 * signs.sum(1) + 1.5 * signs.prod(1) * bool(categorical) - 0.5
     features = Encoded(dense, (1 + 64 * expit(dense)).astype(np.uint8), ids)
-    return Rows(features, (rng.random(count) < expit(logits)).astype(np.uint8)), logits
+    return Rows(features, (rng.random(count) < expit(logits)).astype(np.uint8)[:, None]), logits
 
 
 def make_data(recipe, rows=2000, numeric=2, categorical=2, values=VALUES):
@@ -98,14 +99,14 @@ def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset
     chosen = np.arange(count) * (2 if subset else 1)
     numbers = np.arange(chosen[-1] + 1)[:, None]
     features = Encoded(numbers.astype(np.float32), numbers[:, :0], numbers % 7)
-    rows = Rows(features, (numbers[:, 0] % 3 == 0).astype(np.uint8), chosen if subset else None)
+    rows = Rows(features, (numbers % 3 == 0).astype(np.uint8), chosen if subset else None)
     view, rng = FeatureView(make_encoder(1, 1), Recipe()), np.random.default_rng(0)
     stream, orders = batches.shuffled_batches(rows, view, 30, rng, CPU.device), []
     for _ in range(3):
         epoch = list(itertools.islice(stream, batches.batches_per_epoch(count, 30)))
         assert all(len(batch) == 30 for batch in epoch[:-1])
         whole = Batch.join(epoch)
-        dense, ids, labels = whole.numbers.flatten(), whole.ids.flatten(), whole.labels
+        dense, ids, labels = whole.numbers.flatten(), whole.ids.flatten(), whole.labels.flatten()
         assert len(dense) == len(dense.unique()) == count - (count % 30 == 1)
         assert np.isin(dense, chosen).all()
         assert (ids == dense % 7).all()
@@ -118,10 +119,10 @@ def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset
 @pytest.mark.parametrize(("numeric", "categorical"), [(2, 2), (2, 0), (0, 2)])
 def test_training_comes_close_to_the_true_probabilities(recipe, numeric, categorical):
     data = make_data(recipe, numeric=numeric, categorical=categorical)
-    labels = data.valid.labels
+    labels = data.valid.clicks
     best = logloss(labels, make_rows(1000, numeric, categorical, 1)[1])
     base = logloss(labels, np.full(1000, log_odds(labels.mean())))
-    assert logloss(labels, fit(recipe, data).best.valid_logits) < best + 0.2 * (base - best)
+    assert logloss(labels, fit(recipe, data).best.valid_logits[:, 0]) < best + 0.2 * (base - best)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def test_training_comes_close_to_the_true_probabilities(recipe, numeric, categor
 def test_a_fast_path_learns_as_well_as_the_plain_one(hardware, values):
     data = make_data(TUNED)
     plain, fast = fit(TUNED, data), fit(TUNED, make_data(TUNED, values=values), hardware)
-    losses = [logloss(data.valid.labels, trained.best.valid_logits) for trained in (plain, fast)]
+    losses = [logloss(data.valid.clicks, trained.best.valid_logits[:, 0]) for trained in (plain, fast)]
     assert losses[1] == pytest.approx(losses[0], abs=0.015)
 
 
@@ -155,7 +156,7 @@ def test_a_constant_rate_stops_at_the_first_rise_and_keeps_the_epoch_before():
     epochs = stopped.rows_seen // 200
     assert 2 < epochs < 50
     shorter = [fit(replace(recipe, epochs=count), data) for count in range(1, epochs)]
-    losses = [logloss(data.valid.labels, trained.best.valid_logits) for trained in shorter]
+    losses = [logloss(data.valid.clicks, trained.best.valid_logits[:, 0]) for trained in shorter]
     assert (np.diff(losses) < 0).all()
     torch.testing.assert_close(
         stopped.best_network().state_dict(), shorter[-1].best_network().state_dict(), rtol=0, atol=0

@@ -27,7 +27,7 @@ def validation(folder, frame, logits, rng, folded=False, **keys):
 
 
 def level(held):
-    return held.levelled([np.zeros(len(rows)) for _, rows in held.parts])
+    return held.levelled([np.zeros((len(rows), 1)) for _, rows in held.parts])[:, 0]
 
 
 @pytest.mark.parametrize("folded", [False, True])
@@ -56,10 +56,10 @@ def test_a_column_of_noise_that_the_blend_overfitted_is_doubted_and_not_taken(tm
     frame = columns(rng := np.random.default_rng(3), 40_000, 400)
     held = validation(tmp_path, frame, np.full(len(frame), -1.0), rng)
     ((train, valid),), slot = held.parts, held.data.store.encoder.slot("c05")
-    rates = pd.Series(train.labels).groupby(train.take().ids[:, slot]).mean()
+    rates = pd.Series(train.clicks).groupby(train.take().ids[:, slot]).mean()
     learnt = logit(rates[valid.take().ids[:, slot]].to_numpy())
-    truth = rng.normal(valid.labels, 1)  # a calibrated logit, from what else a good blend knows
-    found = screen(held, held.levelled([truth + 2 * learnt]), 1)
+    truth = rng.normal(valid.clicks, 1)  # a calibrated logit, from what else a good blend knows
+    found = screen(held, held.levelled([(truth + 2 * learnt)[:, None]])[:, 0], 1)
     assert (found.found, found.doubted[0]) == ((), "c05")
 
 
@@ -75,7 +75,7 @@ def test_what_the_blend_knows_is_not_found_again(tmp_path):
     frame["truth"] = rng.choice([-1, 1], (8, 8))[frame.c00, frame.c01]
     held = validation(tmp_path, frame, frame.truth, rng, numeric=("truth",))
     truth = np.sign(held.parts[0][1].take().dense[:, 0])
-    assert screen(held, held.levelled([truth]), 1).found == ()
+    assert screen(held, held.levelled([truth[:, None]])[:, 0], 1).found == ()
 
 
 def test_a_live_memory_finds_a_key_whose_rate_keeps_changing(tmp_path):

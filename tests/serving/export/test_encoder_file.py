@@ -5,6 +5,7 @@ import json
 import pytest
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Label
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.serving.export.encoder_file import as_json
 
@@ -20,5 +21,5 @@ from autoctr_cli.serving.export.encoder_file import as_json
     ],
 )
 def test_the_zone_has_its_standard_spelling(given, written):
-    encoder = Encoder(Dialect("clicked", timezone=given), False, numeric=(), categorical=())
+    encoder = Encoder(Dialect("clicked", timezone=given), (Label("clicked"),), numeric=(), categorical=())
     assert json.loads(as_json(encoder))["timezone"] == written

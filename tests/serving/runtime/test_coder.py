@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.labels import Label
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
 from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.joins import Joins
@@ -72,7 +73,9 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
 def test_a_cell_is_taken_for_its_own_key_only_if_it_is(known):
     cells = ["tv", "TV", "radio", "X-1", "007", "+7", 7, 501, "2134", "77", "T", "1", 0, "00", "-3", "0E-8"]
     assert_as_the_encoder(
-        Encoder(DIALECT, False, (), (field("x", *known),)), "x", [*cells, "NULL", "True", ""]
+        Encoder(DIALECT, (Label(DIALECT.label),), (), (field("x", *known),)),
+        "x",
+        [*cells, "NULL", "True", ""],
     )
 
 
@@ -81,7 +84,7 @@ def test_a_cell_is_taken_for_its_own_key_only_if_it_is(known):
 )
 def test_a_number_as_text_is_read_as_by_the_encoder(cell):
     column = NumericColumn("x", "quantile", tuple(np.arange(63.0) // 3 * 3), -2.0, 70.0, 0.3, 1.7)
-    encoder = Encoder(DIALECT, False, (column,), ())
+    encoder = Encoder(DIALECT, (Label(DIALECT.label),), (column,), ())
     expected = encoder.encode(as_chunk({"x": [cell]}, 1, DIALECT))
     found = Coder(encoder, Respeller(encoder)).encode({"x": [cell]}, 1, {})[0]
     assert found.dense == pytest.approx(expected.dense, abs=1e-6)

@@ -1,4 +1,4 @@
-"""A model of several labels, from `fit` to its exports."""
+"""A multi-label model, from `fit` to its exports."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Reading several labels, and counting each of them."""
+"""Reading multi-label data, and counting each of its labels."""
 
 import json
 import re
@@ -40,6 +40,15 @@ def test_each_has_its_rule_and_none_is_a_feature(funnel, tmp_path):
     assert set(store.encoder.features) == {"at", "user", "item", "price"}
     assert sum(size.rows for size in store.summary.labels["stars"].splits.values()) == log.stars.count()
     assert [each.contradictions for each in store.summary.labels.values()] == [0, 5, 0]
+
+
+def test_a_single_label_has_a_label_axis_too(funnel, tmp_path):
+    single = opened(funnel / "log.csv", tmp_path, label="click", time="at").rows("train")
+    multi = opened(funnel / "log.csv", tmp_path, time="at", **LABELS).rows("train")
+    assert np.array_equal(single.labels, multi.labels[:, :1])
+    assert np.array_equal(single.clicks, multi.of_label(0).clicks)
+    with pytest.raises(ValueError, match="of_label"):
+        _ = multi.clicks
 
 
 def test_without_follows_an_empty_cell_is_not_known(funnel, tmp_path):
@@ -137,7 +146,7 @@ def test_one_label_has_one_cache_however_it_is_written(funnel, tmp_path):
 )
 def test_the_command_line_has_two_spellings_and_repeats_them(arguments):
     spec, config = spec_of("dataset.label=[a,b c,r]", *arguments)
-    assert [(x.name, x.positive, x.weight, x.follows) for x in spec.several] == [
+    assert [(x.name, x.positive, x.weight, x.follows) for x in spec.labels] == [
         ("a", None, 1, None),
         ("b c", ("x", "y"), 1, None),
         ("r", ">=4", 2, 0),
