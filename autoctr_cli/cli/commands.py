@@ -9,31 +9,31 @@ from autoctr_cli.config import serving
 
 @dataclass(frozen=True)
 class Command:
-    """A word of the command line, tied to its settings, its workflow and its display."""
+    """A subcommand of `autoctr`, with its settings, its workflow and the module that prints its result."""
 
     name: str
-    settings: type[Any]  # whose docstring is the help
+    settings: type[Any]  # a dataclass, whose docstring is the command's help
     display: str  # the module of this package that shows its result
 
     @property
     def function(self) -> str:
-        """The name of its module in `workflows`, and of its function there."""
+        """The name of the command's module in `workflows`, and of the function there that runs it."""
         return self.name.replace("-", "_")
 
     @property
     def help(self) -> list[str]:
-        """Its summary, and then the arguments of each example."""
+        """The lines of the command's help: a summary, and then the arguments of each example."""
         return [line.strip() for line in str(self.settings.__doc__).splitlines() if line.strip()]
 
 
 COMMANDS = {
     command.name: command
     for command in (
-        Command("fit", keys.FitSettings, "results"),
+        Command("fit", keys.FitSettings, "fit_result"),
         Command("inspect", keys.InspectSettings, "data_results"),
         Command("preprocess", keys.PreprocessSettings, "data_results"),
         Command("search", keys.SearchSettings, "results"),
-        Command("final-fit", keys.FinalFitSettings, "results"),
+        Command("final-fit", keys.FinalFitSettings, "fit_result"),
         Command("baselines", keys.BaselinesSettings, "results"),
         Command("predict", keys.PredictSettings, "data_results"),
         Command("evaluate", keys.EvaluateSettings, "data_results"),

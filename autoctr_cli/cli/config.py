@@ -1,4 +1,4 @@
-"""Compose a command's config with Hydra, on top of the run that it continues, as plain data."""
+"""Compose a command's config as plain data, from its defaults, an earlier run and the user's overrides."""
 
 import difflib
 import json
@@ -30,26 +30,36 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 # These values ask for inference. On resume they stand for what the run has inferred.
 _INFERRED = {"split": "auto", "time": None}
 _RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
-_FROM_SEARCH = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
+INHERITED_BY_FINAL_FIT = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
+_SIBLING_SIMILARITY = 0.7  # for suggesting a key of the same group, by the last part of its name
+_KEY_SIMILARITY = 0.85  # for suggesting any other key; higher, since shared group names make keys alike
+_MAX_SUGGESTIONS = 3
 _BUILT_IN = ("common/run", "common/dataset", *(command.function for command in COMMANDS.values()))
 
 
 def config_groups(config_dir: Path | None = None) -> dict[str, list[str]]:
-    """The options of each group, with those in the user's folder."""
-    names = sorted(path.name for path in CONFIGS.iterdir() if path.is_dir())
-    places = [CONFIGS, *filter(None, [config_dir])]
+    """Return the options of each config group, including those in the user's `config_dir`."""
+    groups = sorted(path.name for path in CONFIGS.iterdir() if path.is_dir())
+    folders = [CONFIGS, config_dir] if config_dir else [CONFIGS]
     return {
-        name: sorted(path.stem for each in places for path in (each / name).glob("*.yaml")) for name in names
+        group: sorted(path.stem for folder in folders for path in (folder / group).glob("*.yaml"))
+        for group in groups
     }
 
 
 def compose_option(group: str, name: str) -> Any:
+    """Return the settings of one built-in option of a group, such as `blocks` and `extended`."""
     register(COMMANDS["search"])
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         return OmegaConf.to_container(compose(f"{group}/{name}")[group])
 
 
 def build_config(command: Command, overrides: Overrides, config_dir: Path | None = None) -> dict[str, Any]:
+    """Return the config of one run as nested dicts.
+
+    From the weakest to the strongest, a value comes from the defaults, from the run that the command
+    resumes or builds on, from the chosen `experiment`, and from the user's overrides.
+    """
     earlier = _earlier_config(command, overrides)
     overrides = _with_experiment(command, overrides, earlier, config_dir)
     if (
@@ -58,28 +68,9 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
         and _implies_evo(command, overrides, config_dir)
     ):
         overrides = Overrides(["searcher=evo", *overrides.hydra], overrides.text)
-    inherited = [key for key in earlier if key not in overrides.keys]
-    # `++` sets a key whether it exists or not. One of the earlier run's searcher or blocks need not exist in
-    # the default ones, and one that a script adds with `+` may have come to exist since.
-    addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
-    if "dataset" in groups_of(command):
-        addable += (f"dataset.{RULES}=",)
-    arguments = [
-        f"++{each.lstrip('+')}" if each.startswith(addable) or re.match(r"\+\w+\.", each) else each
-        for each in overrides.hydra
-    ]
-    config = _compose(command, arguments, config_dir)
-    for key, value in overrides.text.items():
-        is_mapping = _is_under(key, MAPPINGS) and "groups" in config.get("dataset", {})
-        if key not in _keys(config) and not is_mapping:
-            raise _unknown_key(key, command, _keys(config))
-        _set(config, key, value)
-    given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
-    config |= {key: earlier[key] for key in inherited}
-    if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
-        config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
-    for key, value in (given | overrides.text).items():
-        _set(config, key, value)
+    config = _compose(command, _hydra_arguments(command, overrides, earlier), config_dir)
+    _set_text_overrides(config, command, overrides)
+    _inherit(config, command, overrides, earlier)
     if "infer_roles" in config.get("dataset", {}):  # a whole data set, and not just keys for reading new rows
         config["dataset"] = upgrade_given_dataset(config["dataset"], continues_run=bool(earlier))
         _settle_split(config["dataset"], overrides, earlier)
@@ -88,6 +79,47 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     if config.get("dataset", {}).get("generate") and config["dataset"]["path"]:
         raise UserError("dataset.path is set, but the data set is the generated demo. Add dataset=file.")
     return config
+
+
+def _hydra_arguments(command: Command, overrides: Overrides, earlier: Mapping[str, Any]) -> list[str]:
+    """Return the overrides for Hydra, with `++` on each key that may or may not exist in the defaults.
+
+    A key of the earlier run's searcher or blocks need not exist in the default ones. A key that a script
+    adds with `+` may have come to exist since the script was written.
+    """
+    addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
+    if "dataset" in groups_of(command):
+        addable += (f"dataset.{RULES}=",)
+    return [_forced(argument, addable) for argument in overrides.hydra]
+
+
+def _forced(argument: str, prefixes: tuple[str, ...] = ()) -> str:
+    """Return the override with `++`, if it starts with one of `prefixes` or adds a nested key with `+`."""
+    if argument.startswith(prefixes) or re.match(r"\+\w+\.", argument):
+        return f"++{argument.lstrip('+')}"
+    return argument
+
+
+def _set_text_overrides(config: dict[str, Any], command: Command, overrides: Overrides) -> None:
+    """Set the values that bypassed Hydra, and refuse a key that the command does not have."""
+    for key, value in overrides.text.items():
+        is_mapping = _is_under(key, MAPPINGS) and "groups" in config.get("dataset", {})
+        if key not in _keys(config) and not is_mapping:
+            raise _unknown_key(key, command, _keys(config))
+        _set(config, key, value)
+
+
+def _inherit(
+    config: dict[str, Any], command: Command, overrides: Overrides, earlier: Mapping[str, Any]
+) -> None:
+    """Replace the defaults in `config` by the earlier run's values, and keep all that the user set."""
+    inherited = [key for key in earlier if key not in overrides.keys]
+    given = {key: value for key, value in flat_items(config) if _is_under(key, overrides.keys)}
+    config |= {key: earlier[key] for key in inherited}
+    if "dataset.path" in given and "dataset" in inherited and command.name == "final-fit":
+        config["dataset"] |= {"valid_path": None, "test_path": None}  # they belong to the earlier file
+    for key, value in (given | overrides.text).items():
+        _set(config, key, value)
 
 
 def _settle_split(dataset: dict[str, Any], overrides: Overrides, earlier: Mapping[str, Any]) -> None:
@@ -101,20 +133,19 @@ def _settle_split(dataset: dict[str, Any], overrides: Overrides, earlier: Mappin
 
 
 def _implies_evo(command: Command, overrides: Overrides, config_dir: Path | None) -> bool:
-    """Whether no searcher is named, and some key asks for a search of architectures alone."""
-    joint, keys = [f"searcher.{name}" for name in vars(JointOptions())], overrides.keys
+    """Tell whether no searcher is named and some key asks for a search of architectures alone."""
+    joint = [f"searcher.{name}" for name in vars(JointOptions())]
+    keys = overrides.keys
     if {"searcher", *joint} & {*keys} or f"searcher.kind={JOINT}" in overrides.hydra:
         return False
     if overrides.text.get("base") or any(
         _is_under(key, ["searcher", "budget.tune", "budget.initial"]) for key in keys
     ):
         return True
-    own = [each for each in overrides.hydra if re.match(r"\W*(fidelity|trainer)\b", each)]
-    if not own:
+    relevant = [argument for argument in overrides.hydra if re.match(r"\W*(fidelity|trainer)\b", argument)]
+    if not relevant:
         return False
-    config = _compose(
-        command, [f"++{each.lstrip('+')}" if re.match(r"\+\w+\.", each) else each for each in own], config_dir
-    )
+    config = _compose(command, [_forced(argument) for argument in relevant], config_dir)
     return bool(
         config["fidelity"].get("hash_size")
         or config["fidelity"].get("warm")
@@ -129,7 +160,7 @@ def _with_experiment(
 
     A Hydra defaults list could not do this: it fails on a group that the command lacks.
     """
-    chosen = [each for each in overrides.hydra if each.startswith("experiment=")]
+    chosen = [argument for argument in overrides.hydra if argument.startswith("experiment=")]
     if overrides.text.get("resume"):  # the run has the experiment's keys, or what replaced them
         if chosen and not earlier.get("experiment"):
             raise UserError("experiment cannot be set on resume. Start a new run.")
@@ -137,8 +168,9 @@ def _with_experiment(
     if not chosen and not earlier.get("experiment"):
         return overrides
     config = _compose(command, chosen, config_dir)
-    of_evo = [f"searcher.{name}" for name in vars(EvolutionOptions()) if "searcher" in config]
-    known, decided = {*config, *_keys(config), *of_evo}, [*overrides.keys, *(() if chosen else earlier)]
+    evo_keys = [f"searcher.{name}" for name in vars(EvolutionOptions()) if "searcher" in config]
+    known = {*config, *_keys(config), *evo_keys}
+    decided = [*overrides.keys, *(() if chosen else earlier)]
     added = [
         f"{key}={value if isinstance(value, str) else json.dumps(value)}"
         for key, value in flat_items((config if chosen else earlier).get("experiment") or {})
@@ -149,15 +181,19 @@ def _with_experiment(
 
 
 def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
-    if command.name in RESUMABLE and (folder := overrides.text.get("resume")):
-        return read_config(Path(folder).expanduser(), command.name) | {"out": None}
-    if command.name == "final-fit" and (folder := overrides.text.get("run")):
-        config = read_config(Path(folder).expanduser(), "search", *MODELS)
-        return {key: value for key, value in config.items() if key in _FROM_SEARCH}
+    """Return the settings that the command takes from the run named by `resume` or `run`, if any."""
+    resumed = overrides.text.get("resume")
+    if command.name in RESUMABLE and resumed:
+        return read_config(Path(resumed).expanduser(), command.name) | {"out": None}
+    source = overrides.text.get("run")
+    if command.name == "final-fit" and source:
+        config = read_config(Path(source).expanduser(), "search", *MODELS)
+        return {key: value for key, value in config.items() if key in INHERITED_BY_FINAL_FIT}
     return {}
 
 
 def _compose(command: Command, arguments: list[str], config_dir: Path | None) -> Any:
+    """Compose the config with Hydra, and turn each of its errors into a short `UserError`."""
     register(command)
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         try:
@@ -167,41 +203,45 @@ def _compose(command: Command, arguments: list[str], config_dir: Path | None) ->
             group, _, name = str(error.missing_cfg_file).partition("/")
             if name.endswith(SUFFIXES):
                 raise UserError(f"{group}: no file at {name}.") from None
-            own = f" For a file of your own: dataset=file dataset.path={name}" if group == "dataset" else ""
             hint = suggest(name, error.options or [])
-            raise UserError(f"{group}={name} is not an option. {hint}{own}") from None
+            if group == "dataset":
+                hint += f" For a file of your own: dataset=file dataset.path={name}"
+            raise UserError(f"{group}={name} is not an option. {hint}") from None
         except yaml.YAMLError as error:
             raise UserError(f"A config file is not valid YAML: {error}") from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
-            if key := _refused_key(command, arguments, error.__cause__):
+            key = _refused_key(command, arguments, error.__cause__)
+            if key:
                 known = {*_keys(plain(command.settings())), *config_groups()}
                 raise _unknown_key(key, command, known - {key}) from None
             raise UserError(str(error).splitlines()[0]) from None
 
 
 def _refused_key(command: Command, arguments: list[str], cause: BaseException | None) -> str | None:
-    """The key that Hydra could not set: one that OmegaConf missed, or a group that the command lacks."""
-    keys = [each.partition("=")[0] for each in arguments]
+    """Return the key that Hydra could not set: one that the config lacks, or a group of another command."""
+    keys = [argument.partition("=")[0] for argument in arguments]
     if isinstance(cause, ConfigAttributeError | ConfigKeyError):  # it names the first part that is missing
         return next((key for key in keys if _is_under(key, [str(cause.full_key)])), cause.full_key)
     return next((key for key in keys if key in config_groups() and key not in groups_of(command)), None)
 
 
 def _unknown_key(key: str, command: Command, known: Iterable[str]) -> UserError:
-    """It offers keys of the same name in other groups, or else a near spelling, and no list of all."""
-    names, (group, _, last) = sorted(known), key.rpartition(".")
+    """Return the error for an unknown key. It suggests that name in other groups, or a near spelling."""
+    names = sorted(known)
+    group, _, last = key.rpartition(".")
     siblings = {name.rpartition(".")[2]: name for name in names if name.rpartition(".")[0] == group}
     near = (
         [name for name in names if name.rpartition(".")[2] == last]
-        or [siblings[name] for name in difflib.get_close_matches(last, siblings, 1, 0.7)]
-        or difflib.get_close_matches(key, names, 1, 0.85)
+        or [siblings[name] for name in difflib.get_close_matches(last, siblings, 1, _SIBLING_SIMILARITY)]
+        or difflib.get_close_matches(key, names, 1, _KEY_SIMILARITY)
     )
     listed = f"`autoctr {command.name} --help` lists the keys."
-    cure = f"Did you mean {' or '.join(map(repr, near[:3]))}?" if near else listed
+    cure = f"Did you mean {' or '.join(map(repr, near[:_MAX_SUGGESTIONS]))}?" if near else listed
     return UserError(f"{key} is not a key of `autoctr {command.name}`. {cure}")
 
 
 def _search_path(config_dir: Path | None) -> list[str]:
+    """Return the override that makes Hydra also look in the user's `config_dir`, if there is one."""
     if config_dir is None:
         return []
     if not config_dir.is_dir():
@@ -219,10 +259,12 @@ def _keys(config: Mapping[str, Any]) -> list[str]:
 
 
 def _is_under(key: str, given: Iterable[str]) -> bool:
+    """Tell whether the dotted `key` is one of the `given` keys, or is nested in one."""
     return any(key == name or key.startswith(f"{name}.") for name in given)
 
 
 def _set(config: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key in nested dicts, and create the dicts on the way to it."""
     *parents, last = key.split(".")
     for parent in parents:
         config[parent] = config[parent] if isinstance(config.get(parent), dict) else {}

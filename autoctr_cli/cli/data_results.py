@@ -1,11 +1,15 @@
-"""The results of the commands that start without the libraries for training."""
+"""Print the results of `demo`, `preprocess`, `inspect`, `predict` and `evaluate`.
+
+They are apart from the other results so that these commands start without the training libraries.
+"""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 
 from rich.console import Console
 
-from autoctr_cli.cli.display import show, table
+from autoctr_cli.cli.display import print_table, show
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.data.schema.column_stats import MAX_DISTINCT
 from autoctr_cli.data.schema.joins import Joins
@@ -13,7 +17,9 @@ from autoctr_cli.features.memory.notices import in_words
 from autoctr_cli.report.caveats import split_sentence
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.memory_tables import derived_facts
+from autoctr_cli.report.page import Table
 from autoctr_cli.report.segment_tables import segment_tables
+from autoctr_cli.report.wording import named_metrics
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.inspection import ColumnSummary, role_name
 from autoctr_cli.workflows.demo import DemoResult
@@ -22,33 +28,40 @@ from autoctr_cli.workflows.inspect import InspectResult
 from autoctr_cli.workflows.predict import PredictResult
 from autoctr_cli.workflows.preprocess import PreprocessResult
 
-_EXAMPLE_WIDTH = 28
+_EXAMPLE_WIDTH = 28  # in characters, for all the example values of one column
+_SHOWN_UNSEEN_COLUMNS = 10
 
 
 @show.register
-def _(result: DemoResult, out: Console) -> None:
+def _show_demo(result: DemoResult, out: Console) -> None:
     say(out, f"Wrote a synthetic log and three side tables to {result.config.parent}")
     say(out, f"Next: autoctr fit dataset={shlex.quote(str(result.config))} budget.minutes=2")
 
 
 @show.register
-def _(result: PreprocessResult, out: Console) -> None:
+def _show_preprocess(result: PreprocessResult, out: Console) -> None:
     store = result.store
-    splits = ((n, f"{s.log_rows:,}", f"{s.click_rate:.4g}") for n, s in store.summary.splits.items())
     if not store.summary.labels:
-        table(out, ("split", "rows", "click rate"), splits)
+        splits = [
+            (name, f"{split.log_rows:,}", f"{split.click_rate:.4g}")
+            for name, split in store.summary.splits.items()
+        ]
+        print_table(out, Table(("split", "rows", "click rate"), splits))
     numeric = [(name, "numeric", "") for name in store.encoder.numbers]
-    categorical = [(v.name, role_name(v), f"{len(v.values):,}") for v in store.encoder.categorical]
-    table(out, ("column", "role", "values seen twice"), numeric + categorical)
-    _derived(out, store)
+    categorical = [
+        (vocabulary.name, role_name(vocabulary), f"{len(vocabulary.values):,}")
+        for vocabulary in store.encoder.categorical
+    ]
+    print_table(out, Table(("column", "role", "values seen at least twice"), numeric + categorical))
+    _print_labels_and_features(out, store)
     say(out, f"Cache: {store.folder}\nRun: {result.folder}")
 
 
 @show.register
-def _(result: InspectResult, out: Console) -> None:
-    rows = map(_column_row, result.columns)
-    table(out, ("column", "role", "distinct", "missing", "examples", "note"), rows)
-    _derived(out, result.store)
+def _show_inspect(result: InspectResult, out: Console) -> None:
+    rows = [_column_row(column) for column in result.columns]
+    print_table(out, Table(("column", "role", "distinct", "missing", "examples", "note"), rows))
+    _print_labels_and_features(out, result.store)
     say(out, split_sentence(result.dataset))
     for warning in result.warnings:
         say(out, f"Warning: {warning}", "yellow")
@@ -57,56 +70,62 @@ def _(result: InspectResult, out: Console) -> None:
 
 
 @show.register
-def _(result: PredictResult, out: Console) -> None:
-    say(out, f"Wrote {result.scored.rows:,} probabilities to {result.output}")
+def _show_predict(result: PredictResult, out: Console) -> None:
+    scored = result.scored
+    say(out, f"Wrote {scored.rows:,} probabilities to {result.output}")
     if len(result.columns) > 1:
         say(out, f"Columns: {', '.join(result.columns)}")
-    if staleness := result.scored.staleness:
-        say(out, f"The memory is {in_words(staleness.seconds)} behind the latest row.")
-    unseen = sorted(result.scored.unseen.items(), key=lambda item: -item[1])
-    if shown := [f"{name} {share:.1%}" for name, share in unseen[:10] if share]:
-        say(out, f"Values that were unseen or rare in training: {', '.join(shown)}")
+    if scored.staleness:
+        age = in_words(scored.staleness.seconds)
+        say(out, f"The model's memory (its counts of past clicks) is {age} behind the latest row.")
+    unseen = _largest_first(scored.unseen)[:_SHOWN_UNSEEN_COLUMNS]
+    shares = [f"{name} {share:.1%}" for name, share in unseen if share]
+    if shares:
+        say(out, f"Share of values that were unseen or rare in training: {', '.join(shares)}")
 
 
 @show.register
-def _(result: EvaluateResult, out: Console) -> None:
-    for label, each in result.scores.items():
+def _show_evaluate(result: EvaluateResult, out: Console) -> None:
+    for label, scores in result.scores.items():
         if result.several:
             say(out, f"Label: {label}", "bold")
-        found = each.metrics
-        scores = {
-            "click rate": each.click_rate,
-            "logloss": found.logloss,
-            "AUC": found.auc,
-            "GAUC": found.gauc,
-        }
-        scores |= {"NE": found.normalised_entropy, "calibration": found.calibration}
-        shown = {name: f"{value:.5f}" for name, value in scores.items() if value is not None}
-        table(out, ("rows", *shown), [(f"{each.rows:,}", *shown.values())])
-        for segments in segment_tables(each.breakdowns):
-            table(out, *segments)
-    if unseen := sorted(result.scored.unseen.items(), key=lambda item: -item[1]):
-        table(out, ("column", "unseen or rare in training"), ((n, f"{share:.1%}") for n, share in unseen))
-    if staleness := result.scored.staleness:
+        figures = {"click rate": scores.click_rate, **named_metrics(scores.metrics)}
+        row = (f"{scores.rows:,}", *(f"{figure:.5f}" for figure in figures.values()))
+        print_table(out, Table(("rows", *figures), [row]))
+        for segments in segment_tables(scores.breakdowns):
+            print_table(out, segments)
+    unseen = [(name, f"{share:.1%}") for name, share in _largest_first(result.scored.unseen)]
+    if unseen:
+        print_table(out, Table(("column", "values unseen or rare in training"), unseen))
+    if result.scored.staleness:
+        age = in_words(result.scored.staleness.seconds)
         say(
             out,
-            f"The memory began {in_words(staleness.seconds)} behind the first row, and the replay fed it.",
+            f"The model's memory (its counts of past clicks) began {age} behind the first row. "
+            "It was updated with these rows' outcomes as they were replayed in time order.",
         )
     say(out, f"Run: {result.folder}")
 
 
-def _derived(out: Console, store: Store) -> None:
-    if store.summary.labels:
-        table(out, *label_counts(store.summary.labels, list(store.summary.splits)))
-    if matched := store.summary.matched:
-        table(
-            out, ("side table", "rows matched"), ((name, f"{share:.1%}") for name, share in matched.items())
-        )
-    for name, text in derived_facts(replace(store.encoder, joins=Joins())).items():
+def _largest_first(shares: Mapping[str, float]) -> list[tuple[str, float]]:
+    return sorted(shares.items(), key=lambda item: -item[1])
+
+
+def _print_labels_and_features(out: Console, store: Store) -> None:
+    """Print the rates of a multi-label log, how well the side tables match, and the derived features."""
+    summary = store.summary
+    if summary.labels:
+        print_table(out, label_counts(summary.labels, list(summary.splits)))
+    if summary.matched:
+        matched = [(name, f"{share:.1%}") for name, share in summary.matched.items()]
+        print_table(out, Table(("side table", "rows matched"), matched))
+    without_joins = replace(store.encoder, joins=Joins())  # the table above has named them
+    for name, text in derived_facts(without_joins).items():
         say(out, f"{name}: {text}")
 
 
 def _column_row(column: ColumnSummary) -> tuple[str, ...]:
+    """Return a column's line in the table of `inspect`. A column that was not measured has no figures."""
     if column.missing is None:
         return column.name, column.role, "", "", "", column.note
     distinct = f"over {MAX_DISTINCT:,}" if column.distinct is None else f"{column.distinct:,}"

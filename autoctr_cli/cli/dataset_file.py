@@ -1,4 +1,4 @@
-"""`dataset=FILE.yaml`: a data set's keys in a plain YAML file, which Hydra never sees."""
+"""Read `dataset=FILE.yaml`: a data set's keys in a plain YAML file, which Hydra never sees."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,7 +23,10 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def read_dataset_file(path: Path) -> dict[str, Any]:
-    """As overrides of `dataset=file`. The settings convert the values that are no names."""
+    """Return the file's settings as overrides of `dataset=file`, such as {"dataset.label": "clicked"}.
+
+    Every scalar stays text. Numbers and booleans are converted later, when the settings are parsed.
+    """
     try:
         keys = yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
@@ -35,12 +38,13 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is a Hydra config. {cure}")
     joins = keys["joins"] if isinstance(keys.get("joins"), list) else []
     for entry in (keys, *(join for join in joins if isinstance(join, dict))):
-        entry |= {
-            key: _found(entry[key], path.parent) for key in PATH_KEYS if isinstance(entry.get(key), str)
-        }
+        for key in PATH_KEYS:
+            if isinstance(entry.get(key), str):
+                entry[key] = _resolved_path(entry[key], path.parent)
     return {f"dataset.{key}": value for key, value in upgrade_dataset_file(keys).items() if value is not None}
 
 
-def _found(pattern: str, folder: Path) -> str:
-    """A path is from the working directory, or if nothing is there, from the folder of the YAML file."""
-    return str(folder / pattern) if not matches(pattern) and matches(str(folder / pattern)) else pattern
+def _resolved_path(pattern: str, folder: Path) -> str:
+    """Resolve a path or glob from the working directory, or from `folder` if it only matches there."""
+    beside_file = str(folder / pattern)
+    return beside_file if not matches(pattern) and matches(beside_file) else pattern

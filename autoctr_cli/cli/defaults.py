@@ -27,8 +27,11 @@ _INCLUDED: dict[str, dict[str, object]] = {
 
 
 def groups_of(command: Command) -> dict[str, str | None]:
-    """A command that scores rows has a few `dataset` keys, on how to read them, but no such group."""
-    keys = {each.name for each in fields(command.settings)}
+    """Return the command's config groups, each with its default option. `experiment` has none.
+
+    A command that scores new rows has a few `dataset` keys that say how to read them, but no such group.
+    """
+    keys = {field.name for field in fields(command.settings)}
     if issubclass(command.settings, ScoringSettings):
         keys.remove("dataset")
     groups = {group: next(iter(options)) for group, options in _INCLUDED.items()} | {"experiment": None}
@@ -37,18 +40,20 @@ def groups_of(command: Command) -> dict[str, str | None]:
 
 @functools.cache
 def register(command: Command) -> None:
-    """Store the command's config, and all that it may include."""
-    store, groups = ConfigStore.instance(), groups_of(command)
+    """Put the command's default config in Hydra's store, with every config that it may include."""
+    store = ConfigStore.instance()
+    groups = groups_of(command)
     # Hydra copies the whole store for each composition, and then again each config that it takes from it.
+    # Nothing changes the store meanwhile, so the first copy only costs time.
     vars(store)["__deepcopy__"] = lambda _: store
     store.store("run", plain(RunSettings()), "common", package="_global_")
     store.store("dataset", plain(DatasetSpec()), "common")  # users' own data sets include this one
     for group, options in _INCLUDED.items():
         for name, value in options.items():
             store.store(name, plain(value), f"_defaults/{group}")
-    own = {key: value for key, value in plain(command.settings()).items() if key not in groups}
-    if "study" in own:  # a study narrows whichever space it is given, and fills all its slots
+    ungrouped = {key: value for key, value in plain(command.settings()).items() if key not in groups}
+    if "study" in ungrouped:  # a study narrows whichever space it is given, and fills all its slots
         mlp = STUDY_BLOCKS.types["mlp"]
-        own["blocks"] = {"slots": STUDY_BLOCKS.slots, "min_blocks": "${.slots}", "types": {"mlp": mlp}}
+        ungrouped["blocks"] = {"slots": STUDY_BLOCKS.slots, "min_blocks": "${.slots}", "types": {"mlp": mlp}}
     chosen = [{group: option} for group, option in groups.items()]
-    store.store(command.function, {"defaults": ["common/run", *chosen, "_self_"], **own})
+    store.store(command.function, {"defaults": ["common/run", *chosen, "_self_"], **ungrouped})

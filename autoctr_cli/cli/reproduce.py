@@ -1,4 +1,4 @@
-"""The short command line that composes a stored config again."""
+"""Turn a stored config back into a short command line that repeats its run."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.config import build_config, compose_option, config_groups
-from autoctr_cli.cli.overrides import NESTED, POSITIVE_KEY, read_overrides
+from autoctr_cli.cli.overrides import NESTED, POSITIVE_KEY, hydra_value, read_overrides
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import flat_items, parse, plain
 from autoctr_cli.runs.directory import MODELS, is_run, read_config
@@ -22,42 +22,62 @@ _Config = Mapping[str, Any]
 
 
 def format_command(name: str, config: _Config) -> tuple[str, list[str]]:
-    """The line, and the keys in which its config still differs. It is checked by composing it."""
+    """Return the shell line that runs command `name` with `config`, and the keys that it cannot set.
+
+    It starts from the defaults, chooses the closest option of each config group, and then adds an override
+    for each key that differs. The line is composed again after each round, which also checks it.
+    """
     command = COMMANDS[name]
-    wanted, source = _checked(command, config), config.get("run")
+    wanted = _checked(command, config)
+    source = config.get("run")
+    run_arguments = [_override("run", source)] if source else []
     # A final fit inherits from its run. If that is gone, all that it inherited is written out.
-    named = [_override("run", source)] if source else []
-    there = bool(source) and is_run(folder := Path(source or "").expanduser())
-    start, inherited = (named, repr(read_config(folder, "search", *MODELS))) if there else ([], "")
-    groups, keys = list[str](), dict[str, list[str]]()
+    inheriting: list[str] = []
+    inherited = ""
+    if source and is_run(Path(source).expanduser()):
+        inheriting = run_arguments
+        inherited = repr(read_config(Path(source).expanduser(), "search", *MODELS))
 
     def compose(*arguments: str) -> tuple[_Config, _Config]:
-        return _composed(command, (*start, *arguments), inherited)
+        return _composed(command, (*inheriting, *arguments), inherited)
 
-    if config.get("experiment") and config["experiment"] != compose()[0].get("experiment"):
-        groups += [f"experiment={k}" for k, v in _options("experiment").items() if v == config["experiment"]]
+    groups = []
+    experiment = config.get("experiment")
+    if experiment and experiment != compose()[0].get("experiment"):
+        options = _options("experiment")
+        groups += [f"experiment={option}" for option in options if options[option] == experiment]
     groups += _groups(command, wanted, *compose(*groups))
+    key_overrides: dict[str, list[str]] = {}
     for _ in range(_ROUNDS + 1):
-        arguments = [*groups, *(each for overrides in keys.values() for each in overrides)]
+        arguments = [*groups, *(override for overrides in key_overrides.values() for override in overrides)]
         composed, checked = compose(*arguments)
         differing = dict(_differences(wanted, checked))
-        if not (new := {key: value for key, value in differing.items() if key not in keys}):
+        new_keys = [key for key in differing if key not in key_overrides]
+        if not new_keys:
             break
-        keys |= {key: _overrides(key, value, composed) for key, value in new.items()}
-    # Words of any alphabet are safe in a shell, and `~` and brackets are not.
-    words = (a if re.fullmatch(r"[\w@%+=:,./-]+", a) else shlex.quote(a) for a in (*named, *arguments))
+        key_overrides |= {key: _overrides(key, differing[key], composed) for key in new_keys}
+    words = [_shell_word(argument) for argument in (*run_arguments, *arguments)]
     return " ".join(("autoctr", name, *words)), list(differing)
+
+
+def _shell_word(argument: str) -> str:
+    """Quote an argument if a shell needs it. Unlike `shlex.quote`, this leaves non-ASCII letters bare."""
+    return argument if re.fullmatch(r"[\w@%+=:,./-]+", argument) else shlex.quote(argument)
 
 
 @functools.lru_cache(maxsize=64)
 def _composed(command: Command, arguments: tuple[str, ...], inherited: str) -> tuple[_Config, _Config]:
-    """Hydra is slow, and the runs of a sweep ask alike. `inherited` only keeps the cache true."""
+    """Return the config that the arguments compose, as it is and as `_checked` normalises it.
+
+    The result is cached, because Hydra is slow. `inherited` is the text of the earlier run's config. It is
+    only a part of the cache's key, so that a changed run is composed again.
+    """
     composed = build_config(command, read_overrides(arguments)[0])
     return composed, _checked(command, composed)
 
 
 def _checked(command: Command, config: _Config) -> dict[str, Any]:
-    """With the defaults of newer keys, and without the keys that only say where a run was written."""
+    """Normalise a config for comparison: fill in missing defaults, and drop the keys that locate a run."""
     checked = plain(parse(command.settings, config, "config"))
     if Path(checked["cache"] or "").parts[-2:] == _DEFAULT_CACHE:
         checked["cache"] = str(Path(*_DEFAULT_CACHE))
@@ -70,26 +90,42 @@ def _options(group: str) -> dict[str, dict[str, Any]]:
 
 
 def _groups(command: Command, wanted: _Config, composed: _Config, start: _Config) -> Iterator[str]:
-    """For each group, the option that leaves the fewest keys to set, unless it is no better than `start`."""
+    """Yield `group=option` for each group in which an option leaves fewer keys to set than `start` does.
+
+    `composed` is the config so far, and `start` is its normalised form.
+    """
     for group in config_groups():
         if group not in wanted or wanted[group] == start[group]:
             continue
-        want, options = wanted[group], _options(group)
+        target = wanted[group]
+        options = _options(group)
         if group == "dataset":
-            name = "demo" if want["generate"] else want["name"]
-            name = name if name in options and (name == "demo") == bool(want["generate"]) else "file"
+            name = _dataset_option(target, options)
             if name != start[group]["name"]:
                 yield f"dataset={name}"
             continue
-        filled = {name: _checked(command, {**composed, group: each})[group] for name, each in options.items()}
-        choices = {"": start[group], **filled}
-        if best := min(choices, key=lambda name: len([*_differences(want, choices[name])])):
+        choices = {"": start[group]}
+        for name, settings in options.items():
+            choices[name] = _checked(command, {**composed, group: settings})[group]
+        best = min(choices, key=lambda name: len([*_differences(target, choices[name])]))
+        if best:
             yield f"{group}={best}"
 
 
+def _dataset_option(dataset: _Config, options: _Config) -> str:
+    """Return the option of the `dataset` group to start from: the demo, a preset of its name, or `file`."""
+    if dataset["generate"]:
+        return "demo"
+    is_preset = dataset["name"] in options and dataset["name"] != "demo"
+    return dataset["name"] if is_preset else "file"
+
+
 def _differences(wanted: _Config, given: _Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each dotted key in which the configs differ, with its wanted value or else `_ABSENT`."""
     for name in {**wanted, **given}:
-        key, want, have = prefix + name, wanted.get(name, _ABSENT), given.get(name, _ABSENT)
+        key = prefix + name
+        want = wanted.get(name, _ABSENT)
+        have = given.get(name, _ABSENT)
         if not (isinstance(want, dict) and isinstance(have, dict)):
             if want != have:
                 yield key, want
@@ -101,41 +137,51 @@ def _differences(wanted: _Config, given: _Config, prefix: str = "") -> Iterator[
 
 
 def _overrides(key: str, value: Any, composed: _Config) -> list[str]:
-    there = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
+    """Return the overrides that give `key` exactly this value in `composed`, or that delete it."""
+    exists = any(name == key or name.startswith(f"{key}.") for name, _ in flat_items(composed))
     if value is _ABSENT:
-        return [f"~{key}"] * there
-    if there and isinstance(value, dict) and key not in (*NESTED, POSITIVE_KEY):  # Hydra would merge the two
+        return [f"~{key}"] if exists else []
+    if not exists:
+        return [f"++{_override(key, value)}"]
+    if isinstance(value, dict) and key not in (*NESTED, POSITIVE_KEY):  # Hydra would merge the two
         return [f"~{key}", f"++{_override(key, value)}"]
-    return [("" if there else "++") + _override(key, value)]
+    return [_override(key, value)]
 
 
 def _override(key: str, value: Any) -> str:
-    """The plainest spelling that is read back as `value`."""
+    """Return `key=value` in the plainest spelling that is read back as `value`."""
     if key in NESTED or (key == POSITIVE_KEY and isinstance(value, dict)):
         return f"{key}={json.dumps(_without_nulls(value), ensure_ascii=False, separators=(',', ':'))}"
-    if not read_overrides([f"{key}=x"])[0].text:
-        return f"{key}={_for_hydra(value)}"
-    if isinstance(value, list):
-        quoted = ([q + name.replace(q, 2 * q) + q for name in value] for q in "\"'")
-        spellings = [f"[{','.join(names)}]" for names in (value, *quoted)]
-    else:
-        spellings = ["null"] if value is None else [value.replace("\t", "\\t"), f'"{value}"']
-    arguments = [f"{key}={each}" for each in spellings if "\n" not in each or each is not spellings[0]]
-    return next((a for a in arguments if read_overrides([a])[0].text[key] == value), arguments[-1])
+    bypasses_hydra = bool(read_overrides([f"{key}=x"])[0].text)
+    if not bypasses_hydra:
+        return f"{key}={hydra_value(value)}"
+    arguments = [f"{key}={spelling}" for spelling in _text_spellings(value)]
+    if "\n" in arguments[0]:  # a line break is only read back inside quotes
+        del arguments[0]
+    faithful = (argument for argument in arguments if read_overrides([argument])[0].text[key] == value)
+    return next(faithful, arguments[-1])
+
+
+def _text_spellings(value: str | list[str] | None) -> list[str]:
+    """Return the ways to write a text or a list of texts: first bare, and then quoted."""
+    if value is None:
+        return ["null"]
+    if isinstance(value, str):
+        return [value.replace("\t", "\\t"), f'"{value}"']
+    spellings = [f"[{','.join(value)}]"]
+    for quote in "\"'":
+        quoted = [quote + name.replace(quote, quote + quote) + quote for name in value]
+        spellings.append(f"[{','.join(quoted)}]")
+    return spellings
 
 
 def _without_nulls(value: Any) -> Any:
-    """Of the joins, in which `null` would be read as a name."""
+    """Drop the null settings from a list of joins, in which `null` would be read back as a column's name."""
     if not isinstance(value, list):
         return value
-    return [{k: v for k, v in x.items() if v is not None} if isinstance(x, dict) else x for x in value]
-
-
-def _for_hydra(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_for_hydra(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_for_hydra, value))}]"
-    if isinstance(value, str) and value.isidentifier() and value.lower() not in ("null", "true", "false"):
-        return value
-    return json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    return [
+        {key: setting for key, setting in item.items() if setting is not None}
+        if isinstance(item, dict)
+        else item
+        for item in value
+    ]

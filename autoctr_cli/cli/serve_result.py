@@ -1,4 +1,4 @@
-"""The result of `serve`, apart from the others because they bring in torch."""
+"""Print the result of `serve`. It is apart from the other results, whose modules import torch."""
 
 from rich.console import Console
 
@@ -8,7 +8,7 @@ from autoctr_cli.workflows.serve import ServeResult
 
 
 @show.register
-def _(result: ServeResult, out: Console) -> None:
+def _show_serve(result: ServeResult, out: Console) -> None:
     say(out, f"Stopped serving model {result.model}.")
     if result.observations:
-        say(out, f"The rows that it observed are in {result.observations}")
+        say(out, f"The rows that were sent to /observe are in {result.observations}")

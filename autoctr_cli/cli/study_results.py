@@ -1,20 +1,22 @@
-"""The results of the commands that study or report on runs."""
+"""Print the results of the commands that study, compare, draw or report on stored runs."""
 
 import shlex
 
 from rich.console import Console
 
-from autoctr_cli.cli.display import show, table
+from autoctr_cli.cli.display import print_table, show
 from autoctr_cli.cli.terminal import say
+from autoctr_cli.report.page import Table
 from autoctr_cli.report.study_tables import (
-    advice,
     comparison_tables,
     fidelities_table,
-    head_to_head_rows,
+    fidelity_advice,
+    head_to_head_setting,
     head_to_head_table,
     head_to_head_verdicts,
     transfer_table,
 )
+from autoctr_cli.report.wording import IMPORTANCE_CAVEAT, interval_text
 from autoctr_cli.workflows.column_importance import ColumnImportanceResult
 from autoctr_cli.workflows.compare import CompareResult
 from autoctr_cli.workflows.compare_models import HeadToHeadResult
@@ -24,32 +26,32 @@ from autoctr_cli.workflows.rank_consistency import ConsistencyResult
 from autoctr_cli.workflows.report import ReportResult
 from autoctr_cli.workflows.transfer import TransferResult
 
-_FEW_TRIALS = 100
+_FEW_TRIALS = 100  # with fewer, the importance of block types is printed with a warning
 
 
 @show.register
-def _(result: ConsistencyResult, out: Console) -> None:
-    found = result.findings
-    table(out, *fidelities_table(found))
-    if found.architectures < result.planned:
-        done = f"Only {found.architectures} of {result.planned} architectures have all their runs."
+def _show_consistency(result: ConsistencyResult, out: Console) -> None:
+    findings = result.findings
+    print_table(out, fidelities_table(findings))
+    if findings.architectures < result.planned:
+        done = f"Only {findings.architectures} of {result.planned} architectures have all their runs."
         say(out, f"{done} For the rest: autoctr rank-consistency resume={shlex.quote(str(result.folder))}")
-    say(out, advice(found), "bold")
+    say(out, fidelity_advice(findings), "bold")
     say(out, f"Tables and plots: {result.folder}")
 
 
 @show.register
-def _(result: CompareResult, out: Console) -> None:
+def _show_comparison(result: CompareResult, out: Console) -> None:
     for tables in comparison_tables(result.searches, [*result.models, *result.baselines]).values():
-        for each in tables:
-            table(out, *each)
-    say(out, f"Means ± standard deviations over seeds. Tables and plots: {result.folder}")
+        for table in tables:
+            print_table(out, table)
+    say(out, f"Cells are means ± standard deviations over seeds. Tables and plots: {result.folder}")
 
 
 @show.register
-def _(result: HeadToHeadResult, out: Console) -> None:
-    say(out, head_to_head_rows(result.found))
-    table(out, *head_to_head_table(result.found))
+def _show_head_to_head(result: HeadToHeadResult, out: Console) -> None:
+    say(out, head_to_head_setting(result.found))
+    print_table(out, head_to_head_table(result.found))
     for verdict, detail in head_to_head_verdicts(result.found):
         say(out, verdict, "bold")
         say(out, detail)
@@ -57,46 +59,52 @@ def _(result: HeadToHeadResult, out: Console) -> None:
 
 
 @show.register
-def _(result: TransferResult, out: Console) -> None:
-    table(out, *transfer_table(result.rows))
-    say(out, f"Test logloss / AUC. Table: {result.folder / 'transfer.csv'}")
+def _show_transfer(result: TransferResult, out: Console) -> None:
+    print_table(out, transfer_table(result.rows))
+    say(out, f"Cells are test logloss / AUC. Table: {result.folder / 'transfer.csv'}")
 
 
 @show.register
-def _(result: DrawResult, out: Console) -> None:
+def _show_drawings(result: DrawResult, out: Console) -> None:
     for name, text in result.texts.items():
         say(out, f"{text}\n{result.folder / name}.svg and .dot\n")
 
 
 @show.register
-def _(result: ImportanceResult, out: Console) -> None:
-    heads = "position and type", "share of the gain", "trials with it", "their logloss beside the rest"
-    rows = (
-        (f"{each.position}_{each.type}", f"{each.share:.1%}", str(each.trials), f"{each.logloss_gap:+.5f}")
-        for each in result.top
-    )
-    table(out, heads, rows)
+def _show_block_importance(result: ImportanceResult, out: Console) -> None:
+    headings = ("block position and type", "importance", "trials with it", "mean logloss, with minus without")
+    rows = [
+        (
+            f"{block.position}_{block.type}",
+            f"{block.share:.1%}",
+            str(block.trials),
+            f"{block.logloss_gap:+.5f}",
+        )
+        for block in result.top
+    ]
+    print_table(out, Table(headings, rows))
     caveat = ", which are too few to rely on" if result.trials < _FEW_TRIALS else ""
-    say(out, f"From {result.trials:,} architectures{caveat}. Table and plot: {result.folder}")
+    say(out, "Importance is the share of the split gain in trees that learn to rank the architectures.")
+    say(out, f"Measured on {result.trials:,} architectures{caveat}. Table and plot: {result.folder}")
 
 
 @show.register
-def _(result: ColumnImportanceResult, out: Console) -> None:
-    found = result.found
-    ranked = sorted(found.rises.items(), key=lambda item: -item[1].mean)
-    rows = ((name, f"{r.mean:+.5f}", f"{r.low:+.5f} to {r.high:+.5f}") for name, r in ranked[: result.top])
-    table(out, ("column", "rise in logloss when shuffled", "95% interval"), rows)
-    source = (
-        f"{found.rows:,} rows of {result.input}" if result.input else f"up to {found.rows:,} validation rows"
-    )
-    some = f", with the first {found.networks} of {result.members} members" * (
-        found.networks < result.members
-    )
-    say(out, f"From {source}{some}. A column that others can stand in for counts less.")
+def _show_column_importance(result: ColumnImportanceResult, out: Console) -> None:
+    importance = result.found
+    ranked = sorted(importance.rises.items(), key=lambda item: -item[1].mean)
+    rows = [(name, f"{rise.mean:+.5f}", interval_text(rise)) for name, rise in ranked[: result.top]]
+    print_table(out, Table(("column", "rise in logloss when shuffled", "95% CI"), rows))
+    if result.input:
+        source = f"{importance.rows:,} rows of {result.input}"
+    else:
+        source = f"up to {importance.rows:,} validation rows"
+    if importance.networks < result.members:
+        source += f", with the first {importance.networks} of {result.members} ensemble members"
+    say(out, f"Measured on {source}. {IMPORTANCE_CAVEAT}")
     say(out, f"All {len(ranked)} columns: {result.folder / 'importance.csv'}")
 
 
 @show.register
-def _(result: ReportResult, out: Console) -> None:
+def _show_report(result: ReportResult, out: Console) -> None:
     say(out, result.verdict, "bold")
     say(out, f"Report: {result.page}")

@@ -1,1 +1,1 @@
-"""Results as files to look at: tables, charts and drawings."""
+"""Present results as HTML pages, tables, charts and drawings."""

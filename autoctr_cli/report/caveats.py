@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a score."""
+"""The sentences that a reader must see before trusting a score."""
 
 from collections.abc import Mapping
 
@@ -9,42 +9,70 @@ SYNTHETIC = "The data is synthetic, so the scores say nothing about a real log."
 
 
 def data_caveats(spec: DatasetSpec) -> list[str]:
-    caveats = [SYNTHETIC] if spec.generate else [split_sentence(spec)]
+    """Return how the data set's split, sampling, labels and weights affect the meaning of its scores."""
+    caveats = [SYNTHETIC if spec.generate else split_sentence(spec)]
     if spec.negative_rate < 1:
+        caveats.append(downsampling_caveat(spec.negative_rate))
+    if len(spec.label_names) > 1:
         caveats.append(
-            f"The log kept {100 * spec.negative_rate:.3g}% of its non-clicks. Scores and click rates are "
-            "those of this down-sampled log; a model's predictions are corrected for it."
-        )
-    if spec.several:
-        caveats.append(
-            "Each label is scored on the rows in which it is known. The logloss of a trial or a blend is the "
-            "geometric mean of the labels', under dataset.label_weights."
+            "Each label is scored on the rows in which it is known. The search's logloss is the geometric "
+            "mean of the labels' loglosses, weighted by dataset.label_weights."
         )
     if spec.impressions:
         caveats.append(
-            f"The label counts clicks out of column {spec.impressions!r}. Scores and click rates are those "
-            "of the single impressions."
+            f"Each row aggregates the number of impressions in column {spec.impressions!r}. Scores and click "
+            "rates are per impression, not per row."
         )
     if spec.weight:
         caveats.append(f"Every score is weighted by column {spec.weight!r}.")
     return caveats
 
 
-def drift_caveat(drift: Drift) -> str:
-    rates = ", ".join(f"{rate:.3g}" for rate in drift.rates)
+def downsampling_caveat(negative_rate: float) -> str:
+    """Return what the scores mean on a log that kept only this share of its non-clicks."""
     return (
-        f"The click rate drifts. In windows of time, of which validation is the last, it was {rates}. "
-        f"A window's departure from the past can be counted on to {drift.persistence:.0%} in the next, and "
-        "calibration follows the validation rows' level only so far. Expect the level to be off at times."
+        f"The log kept {100 * negative_rate:.3g}% of its non-clicks. Scores and click rates are those of "
+        "this down-sampled log; a model's predictions are corrected for it."
     )
 
 
+def drift_caveat(drift: Drift) -> str:
+    """Return how the click rate has moved over time, and what calibration does about it."""
+    rates = ", ".join(f"{rate:.2%}" for rate in drift.rates)
+    if round(drift.persistence, 2):
+        persistence = (
+            f"At least {drift.persistence:.0%} of such a change has carried over to the next period, so "
+            "calibration keeps that share of the latest change and treats the rest as temporary."
+        )
+    else:
+        persistence = (
+            "Such changes have not reliably carried over to the next period, so calibration treats the "
+            "latest one as temporary."
+        )
+    return (
+        f"The click rate drifts over time. In consecutive periods, ending with the validation rows, it was "
+        f"{rates}. {persistence} Expect the mean prediction to be too high or too low in some periods."
+    )
+
+
+def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    """Invert a mapping from names to reasons, so that each reason is given once.
+
+    >>> by_reason({"deepfm": "no time", "dlrm": "no time"})
+    {'no time': ['deepfm', 'dlrm']}
+    """
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return names
+
+
 def not_compared(left_out: Mapping[str, str]) -> list[str]:
-    """A sentence for each reason why baselines were left out."""
+    """Return a sentence for each reason why baselines were not trained. `left_out` maps names to reasons."""
     return [
-        f"Not compared: {', '.join(name for name, why in left_out.items() if why == reason)} ({reason}). "
+        f"Baselines not trained: {', '.join(names)} ({reason}). "
         "`autoctr baselines` trains them on a budget of their own."
-        for reason in dict.fromkeys(left_out.values())
+        for reason, names in by_reason(left_out).items()
     ]
 
 
@@ -53,14 +81,15 @@ def split_sentence(spec: DatasetSpec) -> str:
     if spec.generate:
         return "The validation and test rows are generated like the training rows."
     paths = {"validation": spec.valid_path, "test": spec.test_path}
-    own, drawn = (" and ".join(n for n, path in paths.items() if bool(path) == has) for has in (True, False))
-    how = (
-        f"the log's latest by column {spec.time!r}"
-        if spec.splits_by_time
-        else "drawn at random, not by time, so scores on later traffic may be worse"
-    )
-    parts = [f"The {own} rows come from files of their own."] * bool(own)
-    parts += [f"The {drawn} rows are {how}."] * bool(drawn)
-    if len({spec.path, *filter(None, paths.values())}) <= sum(map(bool, paths.values())):
-        parts.append("One file was given for two splits, so the scores flatter.")
-    return " ".join(parts)
+    files = {split: path for split, path in paths.items() if path}
+    held_out = " and ".join(split for split in paths if split not in files)
+    sentences = []
+    if files:
+        sentences.append(f"The {' and '.join(files)} rows come from files of their own.")
+    if held_out and spec.splits_by_time:
+        sentences.append(f"The {held_out} rows are the log's latest by column {spec.time!r}.")
+    elif held_out:
+        sentences.append(f"The {held_out} rows are drawn at random, so scores on later traffic may be worse.")
+    if len({spec.path, *files.values()}) <= len(files):
+        sentences.append("One file was given for two splits, so the scores are too optimistic.")
+    return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""An architecture as a graph of labelled nodes, and that graph as text and as DOT."""
+"""Turn an architecture into a graph of labelled nodes, and write that graph as text or as DOT."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,9 @@ from autoctr_cli.nn.space.semantics import describe_meaning, propagate
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.search.stored import StoredSearch
 
-_RAW_COLOUR, _HEAD_COLOUR, _SHARING_COLOUR = "#eeeeee", "#ffffff", "#dfe4ee"
+_RAW_COLOUR = "#eeeeee"
+_HEAD_COLOUR = "#ffffff"
+_SHARING_COLOUR = "#dfe4ee"
 _COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")
 _REST = "remaining columns"
 _USUAL_TYPES = ("mlp", "fm", "dp")  # they keep their colours from drawing to drawing
@@ -26,16 +28,21 @@ class Node:
     label: str
     sources: tuple[int, ...]  # positions of earlier nodes
     colour: str
-    note: str = ""  # what its output is about
+    note: str = ""  # a second line, such as the feature groups that a block combines
 
 
 def graph(
     architecture: Architecture, columns: Columns, types: Mapping[str, BlockType], labels: Sequence[str] = ()
 ) -> list[Node]:
-    """The raw inputs, the blocks that they reach, and the head, or that of each of several `labels`."""
-    columns, groups = columns.without(architecture.drop), architecture.groups
+    """Return the nodes of an architecture, each after those that it reads.
+
+    The raw inputs come first, then the blocks that they reach, and then a head for each of the `labels`.
+    """
+    columns = columns.without(architecture.drop)
+    groups = architecture.groups
     architecture = architecture.pruned(columns.raw_inputs(groups))
-    blocks, for_head = architecture.blocks, _for_head(architecture, columns)
+    blocks = architecture.blocks
+    for_head = _for_head(architecture, columns)
     read = {*for_head, *(name for block in blocks for name in (*block.raw, *block.raw_b))}
     raw = [name for name in (*columns.raw_inputs(groups), _REST) if name in read]
     kinds = list(dict.fromkeys((*_USUAL_TYPES, *(block.type for block in blocks))))
@@ -43,26 +50,33 @@ def graph(
     for position, meaning in enumerate(propagate(blocks, types, columns, groups)):
         block = blocks[position]
         words = [f"{position}:", block.type, *(f"{name}={value}" for name, value in block.options)]
-        if second := block.raw_b + block.inputs_b:
-            words.append(f"b={','.join(map(str, second))}")
-        words += ["(base)"] * (position < architecture.fixed)
+        second_inputs = block.raw_b + block.inputs_b
+        if second_inputs:
+            words.append(f"b={','.join(map(str, second_inputs))}")
+        if position < architecture.fixed:
+            words.append("(base)")
         sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
         colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
         nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
     owners = [f" of {label}" for label in labels] if len(labels) > 1 else [""]
-    own_blocks = architecture.sharing.blocks_read(architecture.to_head(), len(owners))
-    reads = [(*map(raw.index, for_head), *(len(raw) + position for position in each)) for each in own_blocks]
-    heads = zip(owners, _add_sharing(nodes, architecture.sharing, owners, reads), strict=True)
-    return [
-        *nodes,
-        *(Node(f"head{owner}", read, _HEAD_COLOUR, left_out(architecture)) for owner, read in heads),
+    blocks_by_head = architecture.sharing.blocks_read(architecture.to_head(), len(owners))
+    reads = [
+        (*map(raw.index, for_head), *(len(raw) + position for position in positions))
+        for positions in blocks_by_head
     ]
+    reads = _add_sharing(nodes, architecture.sharing, owners, reads)
+    for owner, head_sources in zip(owners, reads, strict=True):
+        nodes.append(Node(f"head{owner}", head_sources, _HEAD_COLOUR, left_out(architecture)))
+    return nodes
 
 
 def _add_sharing(
     nodes: list[Node], sharing: Sharing, owners: Sequence[str], reads: list[tuple[int, ...]]
 ) -> list[tuple[int, ...]]:
-    """Append the experts, the gates and the towers. Returns what each head reads after that."""
+    """Append the experts, gates and towers of a multi-task network, and return each head's new sources.
+
+    For each head, `owners` has the suffix that names its label, and `reads` has its sources so far.
+    """
 
     def add(label: str, sources: tuple[int, ...]) -> tuple[int, ...]:
         nodes.append(Node(label, sources, _SHARING_COLOUR))
@@ -80,21 +94,24 @@ def _add_sharing(
 
 
 def search_graph(search: StoredSearch) -> list[Node]:
-    """Of its best network. Only notes on groups need the block types, whose classes may be a user's own."""
+    """Return the graph of a search's best network."""
     architecture, recipe = search.best.candidate
+    # Only the notes on feature groups need the block types, whose classes may be a user's own.
     types = buildable_types(search.settings.blocks.types if architecture.groups else {})
     return graph(architecture, search.columns(recipe), types, search.settings.dataset.label_names)
 
 
 def model_graphs(model: Model) -> list[list[Node]]:
+    """Return the graph of each network of a model."""
     labels = model.encoder.label_names
     return [
-        graph(n.candidate.architecture, n.view.features.columns, model.types, labels) for n in model.networks
+        graph(network.candidate.architecture, network.view.features.columns, model.types, labels)
+        for network in model.networks
     ]
 
 
 def left_out(architecture: Architecture) -> str:
-    """Such as `without group context and column id`."""
+    """Say which groups and columns an architecture drops, such as `without column id`, or return ""."""
     drop = set(architecture.drop)
     groups = {group: names for group, names in architecture.groups if names and drop >= set(names)}
     named = {name for names in groups.values() for name in names}
@@ -104,29 +121,46 @@ def left_out(architecture: Architecture) -> str:
 
 
 def _for_head(architecture: Architecture, columns: Columns) -> list[str]:
-    """The raw inputs that make up the columns that go straight to the head."""
-    groups, taken = architecture.groups, architecture.kept_from_head()
-    found = columns.cover(taken, groups)
-    return [*found, *[_REST] * any(columns.unread(taken + found, groups))]
+    """Return the raw inputs that make up the columns that go straight to the head."""
+    groups = architecture.groups
+    taken = architecture.kept_from_head()
+    inputs = columns.cover(taken, groups)
+    has_rest = any(columns.unread(taken + inputs, groups))
+    return [*inputs, _REST] if has_rest else list(inputs)
 
 
 def as_text(nodes: Sequence[Node]) -> str:
-    """A row for each node. Its output runs down a rail, and a reader's row joins the rails that it reads."""
+    """Draw the graph as text, with a row for each node.
+
+    A node's output runs down a vertical rail, and the row of each node that reads it joins that rail.
+
+    >>> print(as_text([Node("dense", (), ""), Node("mlp", (0,), ""), Node("head", (0, 1), "")]))
+    ● dense
+    ├─● mlp
+    └─┴─● head
+    """
     last_reader = {source: position for position, node in enumerate(nodes) for source in node.sources}
     rows = []
     for position, node in enumerate(nodes):
-        first, row = min(node.sources, default=position), ""
+        first_source = min(node.sources, default=position)
+        rails = ""
         for rail in range(position):
-            goes_on, fill = last_reader.get(rail, 0) > position, "─" if rail >= first else " "
-            if rail in node.sources:
-                row += ("└├" if rail == first else "┴┼")[goes_on] + fill
+            continues = last_reader.get(rail, 0) > position
+            fill = "─" if rail >= first_source else " "
+            if rail == first_source:
+                rails += "├" if continues else "└"
+            elif rail in node.sources:
+                rails += "┼" if continues else "┴"
             else:
-                row += ("│" if goes_on else fill) + fill
-        rows.append(f"{row}● {node.label}{f'  [{node.note}]' if node.note else ''}")
+                rails += "│" if continues else fill
+            rails += fill
+        note = f"  [{node.note}]" if node.note else ""
+        rows.append(f"{rails}● {node.label}{note}")
     return "\n".join(rows)
 
 
 def as_dot(nodes: Sequence[Node]) -> str:
+    """Write the graph in Graphviz's DOT language, with the inputs at the bottom."""
     lines = ["rankdir=BT", 'node [shape=box, style="rounded,filled", fontname="sans-serif"]']
     for position, node in enumerate(nodes):
         label = json.dumps(f"{node.label}\n{node.note}".strip(), ensure_ascii=False)

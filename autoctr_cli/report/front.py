@@ -14,7 +14,7 @@ from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
 
 @dataclass(frozen=True)
 class FrontRow:
-    """A line of pareto.csv."""
+    """One network of the Pareto front, as a line of pareto.csv."""
 
     trial: str  # for `final-fit trial=`
     valid_logloss: float  # the mean over its seeds
@@ -22,12 +22,13 @@ class FrontRow:
     macs: int
     params: int  # without hashing
     width: int
-    latency_ms: float
-    batch_us_per_row: float
+    latency_ms: float  # to score one row alone
+    batch_us_per_row: float  # microseconds per row, when a batch is scored
     architecture: str
 
 
 def write_front(folder: Path, leaderboard: Leaderboard, data: TrainingData) -> list[FrontRow]:
+    """Time each network of the front, write pareto.csv and pareto.svg in `folder`, and return the rows."""
     rows = [_row(scored, data) for scored in leaderboard.pareto_front()]
     write_table(folder / "pareto.csv", rows)
     write_file(folder / "pareto.svg", pareto_chart(leaderboard))
@@ -35,7 +36,16 @@ def write_front(folder: Path, leaderboard: Leaderboard, data: TrainingData) -> l
 
 
 def _row(scored: ScoredCandidate, data: TrainingData) -> FrontRow:
-    cost, (alone, batched) = data.final_cost(*scored.candidate), measure_latency(data.plan(*scored.candidate))
-    name, text = trial_name(scored.first), scored.first.architecture.describe()
-    sizes, latencies = (cost.macs, cost.params, cost.width), (round(1e3 * alone, 4), round(1e6 * batched, 4))
-    return FrontRow(name, scored.loss, len(scored.losses), *sizes, *latencies, text)
+    cost = data.final_cost(*scored.candidate)
+    seconds_alone, seconds_batched = measure_latency(data.plan(*scored.candidate))
+    return FrontRow(
+        trial=trial_name(scored.first),
+        valid_logloss=scored.loss,
+        seeds=len(scored.losses),
+        macs=cost.macs,
+        params=cost.params,
+        width=cost.width,
+        latency_ms=round(1e3 * seconds_alone, 4),
+        batch_us_per_row=round(1e6 * seconds_batched, 4),
+        architecture=scored.first.architecture.describe(),
+    )

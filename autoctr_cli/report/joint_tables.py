@@ -1,4 +1,4 @@
-"""What a joint search found and gained, and a model's members, for the terminal and the page alike."""
+"""Tables and sentences about an ensemble: its members, and what each kind of trial added to it."""
 
 from collections.abc import Sequence
 
@@ -10,98 +10,142 @@ from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.wording import counted, difference_text
 from autoctr_cli.search.joint.payoffs import gains
 from autoctr_cli.search.joint.screening import Screen
 from autoctr_cli.search.joint_journal import JointRecord
 
 _MOVES = {
-    "portfolio": "the portfolio",
-    "screened": "a screen's keys",
-    "seed": "a fresh seed",
-    "promote": "on to all the rows",
-    "key": "a counted key",
-    "cross": "a cross",
-    "half_life": "a half-life",
-    "history": "a history or its pooling",
-    "drop": "a dropped column",
-    "embedding": "a width or ramps",
-    "block": "a block",
-    "sharing": "what the labels share",
-    "recipe": "a recipe value",
-    "trees": "other trees",
-    "linear": "another linear model",
+    "portfolio": "train a predefined starting model",
+    "screened": "add features from feature selection",
+    "seed": "retrain with a new seed",
+    "promote": "retrain on all the training rows",
+    "key": "change the click-count features",
+    "cross": "change the feature crosses",
+    "half_life": "change the time decay of the counts",
+    "history": "change the user history's length or pooling",
+    "drop": "change which columns are dropped",
+    "embedding": "change the embedding size or numeric encoding",
+    "block": "change a block of the network",
+    "sharing": "change the layers that the labels share",
+    "recipe": "change a training hyperparameter",
+    "trees": "try another LightGBM model",
+    "linear": "try another linear model",
 }
 
 
 def moves_table(records: Sequence[JointRecord]) -> Table:
-    """The gains add up to the distance from the first member to the last blend."""
-    rows, blend = [], records[-1].blend
-    for move in dict.fromkeys(record.trial.move for record in records):
-        own = [pair for pair in zip(records, gains(records), strict=True) if pair[0].trial.move == move]
-        seconds, gain = sum(r.outcome.seconds for r, _ in own), sum(gain for _, gain in own)
-        weight = sum(blend.get(record.trial.name, 0.0) for record, _ in own)
-        rows.append((_MOVES.get(move, move), str(len(own)), f"{seconds:.0f}", f"{gain:.5f}", f"{weight:.2f}"))
-    return Table(("move", "trials", "seconds", "logloss gained", "weight in the blend"), rows)
+    """Return a row for each kind of trial, with its cost and what it added to the ensemble.
+
+    The logloss reductions add up to the distance from the first model to the final ensemble.
+    """
+    final_weights = records[-1].blend
+    by_move: dict[str, list[tuple[JointRecord, float]]] = {}
+    for record, gain in zip(records, gains(records), strict=True):
+        by_move.setdefault(record.trial.move, []).append((record, gain))
+    rows = []
+    for move, trials in by_move.items():
+        seconds = sum(record.outcome.seconds for record, _ in trials)
+        reduction = sum(gain for _, gain in trials)
+        weight = sum(final_weights.get(record.trial.name, 0.0) for record, _ in trials)
+        figures = (str(len(trials)), f"{seconds:.0f}", f"{reduction:.5f}", f"{weight:.2f}")
+        rows.append((_MOVES.get(move, move), *figures))
+    return Table(("kind of trial", "trials", "seconds", "logloss reduction", "ensemble weight"), rows)
 
 
-def blend_summary(records: Sequence[JointRecord], folded: bool) -> str:
-    whole = (record for record in records if record.trial.label is None)
-    first, *_ = losses = [record.held_out_logloss for record in whole if record.held_out_logloss]
-    rows = "the validation rows" + " and four folds of the training rows" * folded
-    rows += ", and as the labels' geometric mean" * any(record.trial.label is not None for record in records)
+def ensemble_summary(records: Sequence[JointRecord], folded: bool) -> str:
+    """Compare the search's first model, its best single model and its final ensemble.
+
+    `folded` says whether trials were also scored by cross-validation on the training rows.
+    """
+    for_all_labels = [record for record in records if record.trial.label is None]
+    losses = [record.held_out_logloss for record in for_all_labels if record.held_out_logloss]
+    measure = "Logloss on the validation rows"
+    if folded:
+        measure += " and four cross-validation folds"
+    if len(for_all_labels) < len(records):
+        measure += ", as the geometric mean over the labels"
+    final = records[-1]
     return (
-        f"On {rows}, the first member has a logloss of {first:.5f}, the best {min(losses):.5f}, "
-        f"and the blend of {len(records[-1].blend)} has {records[-1].blend_logloss:.5f}."
+        f"{measure}: {losses[0]:.5f} for the first model, {min(losses):.5f} for the best single model, "
+        f"and {final.blend_logloss:.5f} for the ensemble of {len(final.blend)}."
     )
 
 
-def screen_sentences(screens: Sequence[Screen]) -> list[str]:
-    return [
-        f"After trial {each.after}, {each.tested} keys were screened: "
-        + (
-            "; ".join(f"{key_name(f.key)} ({f.gain:.5f})" for f in each.found)
-            or "none explained more than chance"
-        )
-        + "."
-        for each in screens
-    ]
+def selection_sentences(rounds: Sequence[Screen]) -> list[str]:
+    """Return a sentence for each round of feature selection, with the features that it selected."""
+    sentences = []
+    for selection in rounds:
+        selected = "; ".join(f"{key_name(feature.key)} ({feature.gain:.5f})" for feature in selection.found)
+        outcome = f"Selected: {selected}." if selected else "None helped significantly."
+        tested = f"click counts by {selection.tested} columns or combinations of columns were tested"
+        sentences.append(f"After trial {selection.after}, {tested}. {outcome}")
+    return sentences
 
 
 def members_table(model: Model) -> Table:
-    pairs = zip(model.members, model.label_weights, strict=True)
-    rows = [
-        (*_described(each, model), *(f"{x:.2f}" for x in own), f"{each.cost.macs:,}") for each, own in pairs
-    ]
-    weights = [f"weight in {label.name}" for label in model.encoder.several] or ["weight"]
-    return Table(("member", "design", *weights, "MACs"), rows)
+    """Return a row for each ensemble member. One cell has all its weights, however many labels there are."""
+    labels = model.encoder.label_names
+    rows = []
+    for member, weights in zip(model.members, model.label_weights, strict=True):
+        if len(labels) == 1:
+            weight_text = f"{weights[0]:.2f}"
+        else:
+            pairs = zip(labels, weights, strict=True)
+            weight_text = ", ".join(f"{label} {weight:.2f}" for label, weight in pairs if weight)
+        rows.append((_member_name(member, model), weight_text, f"{member.cost.macs:,}", _design(member)))
+    return Table(("member", "weight", "MACs", "architecture and features"), rows)
 
 
-def weights_sentence(model: Model, label: int = 0) -> str:
+def weights_sentence(model: Model, label: int) -> str:
+    """Return the members that predict the label at this position, with their weights, largest first."""
     pairs = sorted(zip(model.members, model.label_weights[:, label], strict=True), key=lambda pair: -pair[1])
-    pairs = [pair for pair in pairs if pair[1] or not model.encoder.several]
-    return "Weights: " + ", ".join(f"{_described(each, model)[0]} {weight:.2f}" for each, weight in pairs)
+    weights = [f"{_member_name(member, model)} {weight:.2f}" for member, weight in pairs if weight]
+    return f"Ensemble weights: {', '.join(weights)}."
 
 
-def own_features(model: Model) -> dict[str, str]:
-    """Each choice of features that some member made, with the weight of those that did."""
+def member_features(model: Model) -> dict[str, str]:
+    """Return each feature that some member derives, with the total weight of the members that do."""
     weights: dict[str, float] = {}
     for member, weight in zip(model.members, model.weights, strict=True):
-        for part in member.derivation.features.parts() if isinstance(member, DerivedMember) else ():
-            weights[part] = weights.get(part, 0.0) + weight
-    return {part: f"{weight:.2f}" for part, weight in weights.items()}
+        if isinstance(member, DerivedMember):
+            for feature in member.derivation.features.parts():
+                weights[feature] = weights.get(feature, 0.0) + weight
+    return {feature: f"{weight:.2f}" for feature, weight in weights.items()}
 
 
-def over_trees_sentence(gap: Difference) -> str:
-    size = f"{gap.mean:+.5f} (95% interval {gap.low:+.5f} to {gap.high:+.5f})"
-    how = "add to" if gap.high < 0 else "take from" if gap.low > 0 else "add no more than chance could to"
-    return f"The networks {how} the model's other members: with them, test logloss differs by {size}."
+def networks_gain_sentence(difference: Difference) -> str:
+    """Say whether the networks help. `difference` is the test logloss with them minus that without."""
+    if difference.high < 0:
+        effect = "improve the ensemble"
+    elif difference.low > 0:
+        effect = "make the ensemble worse"
+    else:
+        effect = "make no significant difference to the ensemble"
+    return f"The neural networks {effect}: with them, test logloss differs by {difference_text(difference)}."
 
 
-def _described(member: Member, model: Model) -> tuple[str, str]:
-    if isinstance(core := member.core, NetworkMember):
-        return f"network {model.networks.index(core)}", core.candidate.architecture.describe()
-    features = member.derivation.features.describe() if isinstance(member, DerivedMember) else ""
-    own = f" with {features}" * bool(features)
+def member_kind(member: Member) -> str:
+    """Return what a member is: a network, a LightGBM model or a linear model."""
+    if isinstance(member.core, NetworkMember):
+        return "network"
+    return "LightGBM model" if isinstance(member.core, TreeMember) else "linear model"
+
+
+def _member_name(member: Member, model: Model) -> str:
+    """Return the member's kind. A network also gets the number under which it is stored and drawn."""
+    if isinstance(member.core, NetworkMember):
+        return f"network {model.networks.index(member.core)}"
+    return member_kind(member)
+
+
+def _design(member: Member) -> str:
+    """Return a network's architecture, or the size of another member, with the features that it derives."""
+    core = member.core
+    if isinstance(core, NetworkMember):
+        return core.candidate.architecture.describe()
+    design = "logistic regression"
     if isinstance(core, TreeMember):
-        return "trees", f"{core.booster.num_trees()} by LightGBM{own}"
-    return "linear", f"logistic regression{own}"
+        design = counted(core.booster.num_trees(), "tree")
+    features = member.derivation.features.describe() if isinstance(member, DerivedMember) else ""
+    return f"{design} with {features}" if features else design

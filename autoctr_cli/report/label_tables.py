@@ -1,34 +1,61 @@
-"""Several labels side by side, for the terminal and the page alike."""
+"""Tables and sentences about the labels of a multi-label log, for the terminal and the pages."""
 
 from collections.abc import Mapping, Sequence
 
-from autoctr_cli.config.labels import Labels
+from autoctr_cli.evaluation.model_metrics import ModelMetrics
+from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.wording import interval_text, score_text
 from autoctr_cli.store.classes import LabelSummary
 
 
 def label_counts(labels: Mapping[str, LabelSummary], splits: Sequence[str]) -> Table:
-    """Of the rows in which each label is known."""
-    heads = [f"{split} {what}" for split in splits for what in ("rows", "rate")]
-    rows = [
-        (
-            name,
-            *(
-                x
-                for s in map(each.splits.__getitem__, splits)
-                for x in (f"{s.log_rows:,}", f"{s.click_rate:.2%}")
-            ),
-        )
-        for name, each in labels.items()
-    ]
-    return Table(("label", *heads), rows)
+    """Return, for each label and split, the number of rows in which it is known and its positive rate."""
+    headings = [f"{split} {measure}" for split in splits for measure in ("rows", "rate")]
+    rows = []
+    for name, summary in labels.items():
+        row = [name]
+        for split in splits:
+            size = summary.splits[split]
+            row += [f"{size.log_rows:,}", f"{size.click_rate:.2%}"]
+        rows.append(row)
+    return Table(("label", *headings), rows)
 
 
-def follows_sentences(labels: Labels, label: int, contradictions: int | None) -> list[str]:
-    if (earlier := labels[label].follows) is None:
+def verdicts_table(metrics: ModelMetrics) -> Table:
+    """Return a row for each label, with its test scores and, if there is one, its verdict."""
+    headings = ["label", "test logloss", "test AUC"]
+    comparison_headings = ["best baseline", "its logloss", "difference, 95% CI", "verdict"]
+    has_verdicts = any(label.verdict for label in metrics.labels.values())
+    rows = []
+    for name, label in metrics.labels.items():
+        row = [name, score_text(label.test.logloss), score_text(label.test.auc)]
+        verdict = label.verdict
+        if verdict:
+            baseline_loss = score_text(label.test.logloss - verdict.difference.mean)
+            row += [verdict.baseline, baseline_loss, interval_text(verdict.difference), verdict.result]
+        elif has_verdicts:
+            row += ["" for _ in comparison_headings]
+        rows.append(row)
+    return Table(headings + comparison_headings if has_verdicts else headings, rows)
+
+
+def followed_label(encoder: Encoder, label: int) -> str | None:
+    """Return the name of the label that must be positive before the one at position `label` can be."""
+    _, *earlier = encoder.chains[label]
+    return encoder.label_names[earlier[0]] if earlier else None
+
+
+def follows_sentences(encoder: Encoder, label: int, contradictions: int | None) -> list[str]:
+    """Explain how a label that follows another is predicted. Any other label gets no sentence.
+
+    `contradictions` counts the rows in which it is positive although the earlier label is not.
+    """
+    earlier = followed_label(encoder, label)
+    if earlier is None:
         return []
-    name = labels[earlier].name
+    name = encoder.label_names[label]
     return [
-        f"It follows {name}: its probability is that of {name} times its own given that, in the model and in "
-        f"the baselines. Rows that contradict this: {contradictions or 0:,}."
+        f"This label can only follow {earlier}, so the model and the baselines predict it as "
+        f"P({earlier}) times P({name} | {earlier}). Rows that contradict this: {contradictions or 0:,}."
     ]

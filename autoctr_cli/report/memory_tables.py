@@ -1,4 +1,4 @@
-"""What is joined and derived, and what the memory is worth, for the terminal and the page alike."""
+"""Tables and sentences about joined and derived features, and about how much the memory helps."""
 
 from collections.abc import Sequence
 
@@ -8,40 +8,56 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.memory.design import key_name
 from autoctr_cli.report.page import Table
 
-PROBE = (
-    "One small network, trained briefly with each kind of memory. Compare these with each other, not with "
-    "the model. A live memory holds only if outcomes are known that soon, and are fed to the model."
+MEMORY_TABLE_NOTE = (
+    "The memory holds point-in-time click counts and user histories. A live memory is updated while "
+    "serving, and a frozen one is not. Each row above is the same small network, trained "
+    "briefly, so compare the rows with each other and not with the model. The scores of a live memory hold "
+    "only if outcomes are known within the refresh time and are fed back to the model."
 )
+_MICROSECONDS = 1e6  # in a second
+
+
+def lag_text(microseconds: float) -> str:
+    """Return the delay after which a live memory knows an outcome, such as `60 s`."""
+    return f"{microseconds / _MICROSECONDS:g} s"
 
 
 def derived_facts(encoder: Encoder) -> dict[str, str]:
-    derived, memory = encoder.derived, encoder.derived.memory
+    """Return a title and a description for each kind of joined or derived feature that the encoder has."""
+    derived = encoder.derived
+    links = [table.link for table in encoder.joins.tables]
     facts = {
-        "Side tables": ", ".join(f"{t.link.name} on {', '.join(t.link.keys)}" for t in encoder.joins.tables),
-        "Crosses": ", ".join(f"{each.first} & {each.second}" for each in derived.crosses),
-        "Sequences": ", ".join(f"{each.name} of {each.of}" for each in derived.sequences),
+        "Side tables": ", ".join(f"{link.name} on {', '.join(link.keys)}" for link in links),
+        "Feature crosses": ", ".join(f"{cross.first} & {cross.second}" for cross in derived.crosses),
+        "Sequences": ", ".join(f"{sequence.name} of {sequence.of}" for sequence in derived.sequences),
     }
+    memory = derived.memory
     if memory:
-        kind = (
-            f"live, after {memory.lag / 1e6:g} s"
-            if memory.lag
-            else "frozen"
-            if memory.time
-            else "out-of-fold"
-        )
-        facts[f"Memory ({kind})"] = ", ".join(map(key_name, memory.keys))
-        if kept := memory.histories:
-            rows = f"the latest {kept.length} clicks and other rows of each {kept.user}"
-            facts["Histories"] = f"{' and '.join(kept.columns)} of {rows}"
+        if memory.lag:
+            kind = f"live, {lag_text(memory.lag)} delay"
+        else:
+            kind = "frozen" if memory.time else "out-of-fold"
+        if memory.keys:
+            facts[f"Memory ({kind})"] = f"past clicks counted by {', '.join(map(key_name, memory.keys))}"
+        histories = memory.histories
+        if histories:
+            rows = f"the last {histories.length} clicks and {histories.length} non-clicks"
+            facts["User histories"] = f"{' and '.join(histories.columns)} of {rows} of each {histories.user}"
     return {name: text for name, text in facts.items() if text}
 
 
 def memory_table(scores: Sequence[MemoryScore]) -> Table:
+    """Return the scores of one small network with no memory, a frozen memory and a live one."""
     names = {None: "none", NEVER: "frozen"}
-    grouped = all(s.test_gauc is not None for s in scores)
-    figures = ((s.valid_logloss, s.test_logloss, *[s.test_gauc] * grouped) for s in scores)
-    rows = [
-        (names.get(s.refresh, f"live, refresh={s.refresh}"), *(f"{x:.4f}" for x in each))
-        for s, each in zip(scores, figures, strict=True)
-    ]
-    return Table(("memory", "valid logloss", "test logloss", *["test GAUC"] * grouped), rows)
+    has_gauc = all(score.test_gauc is not None for score in scores)
+    headings = ["memory", "valid logloss", "test logloss"]
+    if has_gauc:
+        headings.append("test GAUC")
+    rows = []
+    for score in scores:
+        name = names.get(score.refresh, f"live, refresh={score.refresh}")
+        row = [name, f"{score.valid_logloss:.4f}", f"{score.test_logloss:.4f}"]
+        if has_gauc:
+            row.append(f"{score.test_gauc:.4f}")
+        rows.append(row)
+    return Table(headings, rows)

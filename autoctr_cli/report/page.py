@@ -1,22 +1,37 @@
-"""What a page is made of, as plain text that the renderer escapes."""
+"""The parts of which a report page is made. They hold plain text, which the renderer escapes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autoctr_cli.core.metrics import Difference
 
+_NUMERIC_CELL = re.compile(r"([-+±\d.,%/() ]|to|e[-+]|over)*")  # one number or a few, such as an interval
+
 
 class Table(NamedTuple):
-    """Cells of text under headings. The first column names the rows, and the others hold figures."""
+    """Cells of text under headings. The first column names the rows.
+
+    >>> Table(("member", "weight", "design"), [("trees", "0.14", "48 trees")]).numeric_columns
+    [False, True, False]
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
+    @property
+    def numeric_columns(self) -> list[bool]:
+        """Whether each column holds only numbers, which are aligned right. The others are text that wraps."""
+        return [
+            position > 0 and all(_NUMERIC_CELL.fullmatch(row[position]) for row in self.rows)
+            for position in range(len(self.columns))
+        ]
+
 
 @dataclass(frozen=True)
 class Image:
-    """A drawing, with the text that stands in for it."""
+    """An SVG drawing, with its alternative text."""
 
     svg: str
     description: str
@@ -39,13 +54,14 @@ class Bars:
 
 @dataclass(frozen=True)
 class Folded:
-    """Parts that the reader opens with a click."""
+    """Parts that stay collapsed under a title until the reader clicks it."""
 
     title: str
     parts: Sequence["Part"]
 
 
-Part = str | dict[str, str] | Table | Image | Code | Bars | Folded  # a paragraph, a list of facts, ...
+# A str is a paragraph, and a dict is a list of names with their descriptions.
+Part = str | dict[str, str] | Table | Image | Code | Bars | Folded
 Sections = dict[str, Sequence[Part]]  # by their titles
 
 
@@ -55,13 +71,19 @@ class Headline:
 
     verdict: str
     detail: str
-    tone: str = ""  # the verdict's result
+    tone: str = ""  # the verdict's result; "won" and "lost" colour the headline
     figures: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Page:
-    """The whole report on one run."""
+    """The whole report on one run.
+
+    Example::
+
+        headline = Headline("The model beat LightGBM.", "Its test logloss is 2% lower.", "won")
+        write_page(Path("report.html"), Page("Model on clicks.csv", headline, [], {"Data": ["A paragraph."]}))
+    """
 
     title: str
     headline: Headline

@@ -1,4 +1,4 @@
-"""A page as one HTML file, with no scripts and nothing to fetch."""
+"""Render a page as one HTML file, with no scripts and nothing to fetch."""
 
 import base64
 import re
@@ -27,6 +27,7 @@ _TEMPLATES.filters |= {
 
 
 def write_page(path: Path, page: Page) -> Path:
+    """Write the page to `path` as HTML, and return that path."""
     html = _TEMPLATES.get_template("page.html").render(page=page)
     write_file(path, html.encode(errors="replace"))  # a path need not be valid UTF-8
     return path

@@ -1,4 +1,4 @@
-"""The results of searches and models as tables and sentences, for the terminal and the page alike."""
+"""Tables and sentences about the scores of models and the trials of searches."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,11 +7,19 @@ from autoctr_cli.config.recipe import GRID, Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.wording import named_metrics, score_text
 from autoctr_cli.search.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
 
-_MAIN_SETTINGS = ("lr", "epochs", "width")
-_SCORES = (
+ARCHITECTURE_LEGEND = (
+    "An architecture lists its blocks as position=type[size](inputs). The inputs are the numeric columns "
+    "(dense), the embeddings (sparse) or the positions of earlier blocks. mlp is a dense layer, fm a "
+    "factorization machine and dp the pairwise dot products of its inputs. Derived features follow "
+    '"with": counts, crosses, keys and half_lives are the numbers of click-count features, feature crosses, '
+    "memory tables and time decays, and ramps is the number of bins of a piecewise-linear numeric encoding."
+)
+_MAIN_HYPERPARAMETERS = ("lr", "epochs", "width")
+_SCORE_HEADINGS = (
     "valid logloss",
     "valid AUC",
     "test logloss",
@@ -22,63 +30,65 @@ _SCORES = (
 )
 
 
-def scores_table(baselines: Mapping[str, Scores], ours: Scores | None = None) -> Table:
+def scores_table(baselines: Mapping[str, Scores], model: Scores | None = None) -> Table:
+    """Return a row of scores for the model, and then for each baseline in order of validation logloss."""
     ranked = sorted(baselines.items(), key=lambda item: item[1].valid.logloss)
-    lines = ([("autoctr", ours)] if ours else []) + ranked
-    grouped = any(scores.test.gauc is not None for _, scores in lines)
-    columns = [name for name in _SCORES if grouped or name != "test GAUC"]
-    return Table(("", *columns, "MACs"), [_row(name, scores, columns) for name, scores in lines])
-
-
-def score_text(number: float) -> str:
-    return f"{number:.4f}" if number > 0.1 else f"{number:.5f}"
+    if model:
+        ranked.insert(0, ("autoctr", model))
+    has_gauc = any(scores.test.gauc is not None for _, scores in ranked)
+    headings = [heading for heading in _SCORE_HEADINGS if has_gauc or heading != "test GAUC"]
+    return Table(
+        ("model", *headings, "MACs"), [_scores_row(name, scores, headings) for name, scores in ranked]
+    )
 
 
 def leaders_table(leaders: Sequence[ScoredCandidate]) -> Table:
-    """Of each recipe, the main settings and all in which the leaders differ."""
-    keys = [k for k in GRID if k in _MAIN_SETTINGS or len({getattr(c.first.recipe, k) for c in leaders}) > 1]
+    """Return a row for each network, with the main hyperparameters and any in which the networks differ."""
+    recipes = [leader.first.recipe for leader in leaders]
+    differing = {key for key in GRID if len({getattr(recipe, key) for recipe in recipes}) > 1}
+    shown = [key for key in GRID if key in _MAIN_HYPERPARAMETERS or key in differing]
     rows = [
         (
-            c.first.architecture.describe(),
-            f"{c.loss:.5f}",
-            str(len(c.losses)),
-            f"{c.macs:,}",
-            recipe_text(c.first.recipe, keys),
+            leader.first.architecture.describe(),
+            f"{leader.loss:.5f}",
+            str(len(leader.losses)),
+            f"{leader.macs:,}",
+            recipe_text(leader.first.recipe, shown),
         )
-        for c in leaders
+        for leader in leaders
     ]
-    return Table(("architecture", "valid logloss", "seeds", "MACs", "recipe"), rows)
+    return Table(("architecture", "valid logloss", "seeds", "MACs", "hyperparameters"), rows)
 
 
 def trial_counts(records: Sequence[Record]) -> str:
+    """Say how many network trials of each kind a search ran, and how many failed or were pruned."""
     stages = Counter(record.trial.stage for record in records)
     failed = sum(record.outcome.status == "failed" for record in records)
-    stopped = sum(record.outcome.stopped for record in records)
-    return (
-        f"Trials: {stages['initial']} initial and {stages['search']} proposed architectures, "
-        f"{stages['tune'] + stages['refine']} recipes, {stages['reseed']} fresh seeds; {failed} failed."
-    ) + (f"\nHalving stopped {stopped} of them early." if stopped else "")
+    pruned = sum(record.outcome.stopped for record in records)
+    text = (
+        f"Network trials: {stages['initial']} initial architectures, {stages['search']} proposed by the "
+        f"searcher, {stages['tune'] + stages['refine']} of hyperparameters and {stages['reseed']} with a "
+        f"new seed; {failed} failed."
+    )
+    if pruned:
+        text += f"\nSuccessive halving stopped {pruned} of them early."
+    return text
 
 
 def recipe_text(recipe: Recipe, keys: Iterable[str] = GRID) -> str:
-    values = {k: f"{v:g}" if isinstance(v, float) else v for k, v in plain(recipe).items()}
+    """Return training hyperparameters as text, such as `lr=0.002 epochs=4`. By default all tunable ones."""
+    values = {
+        key: f"{value:g}" if isinstance(value, float) else value for key, value in plain(recipe).items()
+    }
     return " ".join(f"{key}={values[key]}" for key in keys)
 
 
-def _row(name: str, scores: Scores, columns: Sequence[str]) -> tuple[str, ...]:
-    valid, test = scores.valid, scores.test
-    numbers = (
-        valid.logloss,
-        valid.auc,
-        test.logloss,
-        test.auc,
-        test.gauc,
-        test.normalised_entropy,
-        test.calibration,
-    )
-    cells = {column: score_text(x) for column, x in zip(_SCORES, numbers, strict=True) if x is not None}
-    return (
-        name,
-        *(cells.get(column, "") for column in columns),
-        "" if scores.macs is None else f"{scores.macs:,}",
-    )
+def _scores_row(name: str, scores: Scores, headings: Sequence[str]) -> tuple[str, ...]:
+    """Return one model's cells under `headings`. A score that was not measured leaves its cell empty."""
+    cells = {
+        f"{split} {metric}": score_text(value)
+        for split, metrics in (("valid", scores.valid), ("test", scores.test))
+        for metric, value in named_metrics(metrics).items()
+    }
+    macs = "" if scores.macs is None else f"{scores.macs:,}"
+    return name, *(cells.get(heading, "") for heading in headings), macs

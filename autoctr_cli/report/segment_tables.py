@@ -9,9 +9,14 @@ _COLUMNS = ("rows", "clicks", "logloss", "calibration", "AUC")
 
 
 def segment_tables(breakdowns: Iterable[Breakdown]) -> list[Table]:
-    return [Table((each.by, *_COLUMNS), [_row(segment) for segment in each.segments]) for each in breakdowns]
+    """Return a table for each column that the scores are broken down by, with a row for each segment."""
+    return [
+        Table((breakdown.by, *_COLUMNS), [_row(segment) for segment in breakdown.segments])
+        for breakdown in breakdowns
+    ]
 
 
 def _row(segment: Segment) -> tuple[str, ...]:
-    scores = ("" if x is None else f"{x:.5f}" for x in (segment.logloss, segment.calibration, segment.auc))
-    return segment.name, f"{segment.rows:,}", f"{segment.clicks:,}", *scores
+    scores = (segment.logloss, segment.calibration, segment.auc)
+    cells = ["" if score is None else f"{score:.5f}" for score in scores]
+    return segment.name, f"{segment.rows:,}", f"{segment.clicks:,}", *cells

@@ -42,7 +42,7 @@ def test_the_examples_in_the_help_compose(autoctr, searched, model, tmp_path, co
     assert command in autoctr("--help").out
     examples = autoctr(command, "--help").out.partition("examples:\n")[2].partition("\n\n")[0].splitlines()
     assert examples
-    for example in (each for each in examples if each.partition("resume=")[2][:11] in ("", "runs/search")):
+    for example in (line for line in examples if line.partition("resume=")[2][:11] in ("", "runs/search")):
         assert "out" in next(yaml.safe_load_all(autoctr(*shlex.split(example)[1:], "--cfg").out))
 
 
@@ -69,8 +69,8 @@ def test_each_run_of_a_sweep_has_its_own_folder(autoctr, clicks, quick, tmp_path
 def test_results_go_to_standard_output_and_progress_to_standard_error(autoctr, clicks, quick):
     result = autoctr("search", *clicks, *quick, "searcher=evo", "budget.trials=1", "out=my run")
     assert "autoctr final-fit run='my run'" in result.out
-    assert " done" in result.err
-    assert " done" not in result.out
+    assert " elapsed" in result.err
+    assert " elapsed" not in result.out
 
 
 def test_awkward_paths_pass_through_every_stage(autoctr, write_clicks, quick, small_final_fit, tmp_path):
@@ -145,7 +145,8 @@ def test_the_wheel_runs_with_its_own_configs_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
-    packed, source = site / "autoctr_cli/configs", CHECKOUT / "configs"
+    packed = site / "autoctr_cli/configs"
+    source = CHECKOUT / "configs"
     names = [{path.relative_to(root) for path in root.rglob("*.yaml")} for root in (packed, source)]
     assert names[0] == names[1]
     (packed / "searcher/random.yaml").write_text("kind: from the wheel\n")

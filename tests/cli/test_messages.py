@@ -58,7 +58,8 @@ def test_a_terminal_in_cp1252_gets_the_config_whole():
 
 
 def test_a_terminal_in_cp1252_gets_drawings_and_names(autoctr, monkeypatch):
-    drawing, terminal = autoctr("draw", "architecture=dlrm").out, io.TextIOWrapper(io.BytesIO(), "cp1252")
+    drawing = autoctr("draw", "architecture=dlrm").out
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", terminal)
     monkeypatch.setattr(main, "run", lambda _: say(Console(), f"{drawing}点é"))
     monkeypatch.setattr("signal.signal", lambda *_: None)
@@ -72,7 +73,7 @@ def test_a_terminal_in_cp1252_gets_drawings_and_names(autoctr, monkeypatch):
 def test_the_leaderboard_tells_recipes_apart(searched):
     leaders = StoredSearch.read(searched).leaderboard.finalists()
     columns, rows = leaders_table(leaders)
-    shown = [dict(each.split("=") for each in row[columns.index("recipe")].split()) for row in rows]
-    assert [float(each["lr"]) for each in shown] == [leader.first.recipe.lr for leader in leaders]
+    shown = [dict(pair.split("=") for pair in row[columns.index("hyperparameters")].split()) for row in rows]
+    assert [float(recipe["lr"]) for recipe in shown] == [leader.first.recipe.lr for leader in leaders]
     recipes = {tuple(getattr(leader.first.recipe, key) for key in GRID) for leader in leaders}
-    assert len({str(each) for each in shown}) == len(recipes) > 1
+    assert len({str(recipe) for recipe in shown}) == len(recipes) > 1

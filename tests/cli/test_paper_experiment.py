@@ -35,7 +35,8 @@ def test_the_final_fit_inherits_a_single_network_and_the_recipe(autoctr, clicks,
     small = ("budget.trials=3", "blocks.types.mlp.units=[32]", "trainer.max_epochs=2", "workers=1")
     autoctr("search", "experiment=paper", *clicks, *small, "out=run")
     autoctr("final-fit", "run=run", "out=model")
-    trials, metrics = journal(tmp_path / "run"), json.loads((tmp_path / "model/metrics.json").read_text())
+    trials = journal(tmp_path / "run")
+    metrics = json.loads((tmp_path / "model/metrics.json").read_text())
     (network,) = json.loads((tmp_path / "model/model.json").read_text())["networks"]
     best = min(trials, key=lambda trial: trial["valid_logloss"])
     assert (len(trials), metrics["verdict"]) == (3, None)

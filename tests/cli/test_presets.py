@@ -56,7 +56,8 @@ TSV = {"sep": "\t", "header": False}
 def test_a_preset_runs_from_its_default_place_to_predictions(
     autoctr, short, small_final_fit, tmp_path, generate, name, layout, label, keys, columns
 ):
-    rng, folder = np.random.default_rng(0), tmp_path / "data" / generate.__name__
+    rng = np.random.default_rng(0)
+    folder = tmp_path / "data" / generate.__name__
     folder.mkdir(parents=True)
     generate(rng).to_csv(folder / name, index=False, **layout)
     test = generate(rng)

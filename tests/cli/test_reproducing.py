@@ -68,7 +68,8 @@ def test_runs_of_a_sweep_resumed_runs_and_final_fits_round_trip(
     shutil.copytree(searched, tmp_path / "resumed")
     autoctr("search", "resume=resumed", "budget.trials=6")
     for run in (tmp_path / "sweep/1", tmp_path / "resumed", model):
-        command, stored = report(run).commands[0], yaml.safe_load((run / "config.yaml").read_text())
+        command = report(run).commands[0]
+        stored = yaml.safe_load((run / "config.yaml").read_text())
         assert checked(command[0], composed(autoctr, *command)) == checked(command[0], stored)
     assert sorted(command[1:]) == [
         *("baselines=none", "budget.minutes=600", "device=cpu", "ensemble=2"),

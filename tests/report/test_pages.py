@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import yaml
 
+from autoctr_cli.evaluation.drift import Drift
+from autoctr_cli.report.caveats import drift_caveat
 from autoctr_cli.report.charts import front_chart
 from autoctr_cli.workflows import delivery
 
@@ -21,8 +23,9 @@ NAMES = ["<script>", "[red]", "${x}", "$a$", "=1+1"]
 
 @pytest.fixture(scope="module")
 def odd_fit(shared, small_search):
-    """On a weighted, down-sampled log with odd names, a leak and a constant."""
-    rng, folder = np.random.default_rng(0), shared.folder / "<b>$a$ ${x}'"
+    """Fit a model on a weighted, down-sampled log with odd names, a leak and a constant."""
+    rng = np.random.default_rng(0)
+    folder = shared.folder / "<b>$a$ ${x}'"
     clicked = rng.integers(2, size=600)
     table = {name: np.char.add("v", rng.integers(4, size=600).astype(str)) for name in NAMES}
     table |= {"y": clicked, "paid": 5 * clicked, "same": "a", "w": rng.integers(1, 4, 600), "t": range(600)}
@@ -38,7 +41,8 @@ def odd_fit(shared, small_search):
 
 
 def test_fit_writes_a_whole_page_with_the_verdict_first(odd_fit, read_page):
-    page, metrics = read_page(odd_fit / "report.html"), json.loads((odd_fit / "metrics.json").read_text())
+    page = read_page(odd_fit / "report.html")
+    metrics = json.loads((odd_fit / "metrics.json").read_text())
     assert metrics["verdict"]["result"] == "undecided"  # on 60 test rows
     assert page.of("h1") == ["Undecided against the best baseline, logistic regression."]
     assert set(page.of("h2")) == OF_MODEL | OF_SEARCH
@@ -50,7 +54,7 @@ def test_odd_names_stay_text_and_nothing_is_fetched(odd_fit, read_page):
     assert set(NAMES) <= set(page.of("td"))
     assert page.of("title") == ["Model on <b>$a$ ${x}'/log.csv"]
     assert not {tag for tag, _ in page.elements} & {"script", "link", "a", "iframe", "object"}
-    assert all(each.get("src", "data:").startswith("data:") for _, each in page.elements)
+    assert all(attributes.get("src", "data:").startswith("data:") for _, attributes in page.elements)
 
 
 @pytest.mark.parametrize("inner", ["", "search"])
@@ -134,6 +138,31 @@ def test_unfinished_runs_say_so(odd_fit, report, tmp_path):
 def test_runs_of_earlier_releases_get_pages(name, report):
     assert "Not stored with this model" not in report(STORED / name / "model").text
     assert set(report(STORED / name / "search").of("h2")) >= OF_SEARCH
+
+
+@pytest.mark.parametrize(("name", "text_columns"), [("format-4", [0, 3]), ("format-5", [0, 1, 3])])
+def test_the_text_of_the_members_table_wraps_and_labels_add_no_columns(name, text_columns, report):
+    page = report(STORED / name / "model")
+    headings = page.of("th")
+    start = headings.index("member")
+    assert headings[start : start + 4] == ["member", "weight", "MACs", "architecture and features"]
+    styles = [attributes.get("class") for tag, attributes in page.elements if tag == "th"][start : start + 4]
+    assert [position for position, style in enumerate(styles) if style == "text"] == text_columns
+
+
+def test_a_measured_latency_is_on_the_page(report, tmp_path):
+    path = shutil.copytree(STORED / "format-4/model", tmp_path / "model") / "metrics.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"latency_ms": 1.25}))
+    assert "took 1.25 ms" in report("model").text
+
+
+@pytest.mark.parametrize(
+    ("persistence", "words"), [(0.0, "not reliably carried over"), (0.4, "At least 40%")]
+)
+def test_drift_is_explained_with_its_rates(persistence, words):
+    caveat = drift_caveat(Drift((0.1, 0.125), persistence, 0.0, True))
+    assert "10.00%, 12.50%" in caveat
+    assert words in caveat
 
 
 def test_a_model_without_its_diagnostics_gets_a_page_that_says_so(report, tmp_path):

@@ -79,7 +79,7 @@ def test_a_model_needs_neither_the_table_nor_the_cells_of_a_dropped_column(
 ):
     file = write("net.json", {"blocks": [{"type": "fm", "raw": ["dense", "sparse"]}], "drop": drop})
     out = autoctr("final-fit", *clicks, *single, f"architecture={file}", "calibrate=false", "out=model").out
-    assert f"does without: {', '.join(sorted(drop, reverse=True))}" in out
+    assert f"no member uses: {', '.join(sorted(drop, reverse=True))}" in out
     assert sorted(read("model/metrics.json")["left_out"]) == drop
     rows = sum(size + 2 for name, size in (("user", 40), ("site", 6)) if name not in drop)
     assert len(safetensors.torch.load_file(tmp_path / "model/network-0.safetensors")["table"]) == rows

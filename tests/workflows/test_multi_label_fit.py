@@ -60,15 +60,18 @@ def test_each_label_is_learnt_scored_and_judged(funnel, funnel_model):
     assert metrics["labels"]["buy"]["contradictions"] == 5
 
 
-def test_the_terminal_and_the_page_have_a_section_for_each(funnel_model):
-    printed, page = (
-        (funnel_model.parent / "funnel.txt").read_text(),
-        (funnel_model / "report.html").read_text(),
-    )
-    assert printed.count("Verdict:") == 3
-    for text in (printed, page):
-        assert all(f"Label: {name}" in text for name in NAMES)
-        assert "Rows that contradict this: 5" in text
+def test_the_terminal_has_a_line_for_each_label_and_the_page_a_section(funnel_model):
+    printed = (funnel_model.parent / "funnel.txt").read_text()
+    page = (funnel_model / "report.html").read_text()
+    labels = json.loads((funnel_model / "metrics.json").read_text())["labels"]
+    assert printed.count("Verdict:") == 1
+    rows = [line.split() for line in printed.splitlines()[2 : 2 + len(NAMES)]]
+    assert [(row[0], row[-1]) for row in rows] == [
+        (name, labels[name]["verdict"]["result"]) for name in NAMES
+    ]
+    assert "buy is positive without click in 5 rows" in printed
+    assert all(f"Label: {name}" in page for name in NAMES)
+    assert "Rows that contradict this: 5" in page
 
 
 def test_the_search_has_shared_bottom_and_mmoe_and_trees_for_each(funnel_model):

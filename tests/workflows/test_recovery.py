@@ -184,5 +184,5 @@ def test_progress_counts_down_the_command_and_not_its_stage(caplog, monkeypatch)
         with progress.counting_down(deadline):
             status.report()
     status.report()
-    ends = [line.removeprefix("Training: 1 of at most 2 done") for line in caplog.messages]
-    assert ends == [", at most 2:03:04 left", "", ", at most 1:05 left"]
+    ends = [line.removeprefix("Training: ") for line in caplog.messages]
+    assert ends == ["at most 2:03:04 left", "1 of 2 done", "at most 1:05 left"]

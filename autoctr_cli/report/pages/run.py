@@ -1,4 +1,4 @@
-"""A stored run, and what every page says of it: its data, and the command that repeats it."""
+"""Read a stored run, and add what every page says of it: its data, and the command that repeats it."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ from autoctr_cli.store.cache import cached_folder
 from autoctr_cli.store.sizes import LabelSummary, SplitSize
 from autoctr_cli.studies.variants import data_name
 
-# From a command's name and config: its shell line, and the keys that no override could set.
+# Takes a command's name and config, and returns its shell line and the keys that no override could set.
 CommandFormatter = Callable[[str, Mapping[str, Any]], tuple[str, list[str]]]
 
 COMMANDS = (*MODELS, "search", "baselines", "rank-consistency", "compare", "transfer")
@@ -35,7 +35,7 @@ class _Data:
     fingerprint: str
     splits: Annotated[dict[Literal["train", "valid", "test"], SplitSize], Field(min_length=3)]
     columns: list[str]
-    labels: dict[str, LabelSummary] = field(default_factory=dict)  # if there are several
+    labels: dict[str, LabelSummary] = field(default_factory=dict)  # empty for a single label
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,12 @@ class _Manifest:
 
 @dataclass(frozen=True)
 class Run:
-    """A run directory of any kind, as the subject of a page."""
+    """A run directory of any kind, as the subject of a page.
+
+    Example::
+
+        page = model_page(Run.read(Path("runs/model")))
+    """
 
     folder: Path
     manifest: dict[str, Any]
@@ -62,41 +67,51 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path, format_command: CommandFormatter | None = None) -> "Run":
+        """Read the run in `folder`. Its page shows a command line only if `format_command` is given."""
         manifest = read_manifest(folder, *COMMANDS)
         about = parse(_Manifest, manifest, f"The manifest of {folder}")
         return cls(folder, manifest, read_config(folder, *COMMANDS), about, format_command)
 
     @functools.cached_property
     def spec(self) -> DatasetSpec:
+        """The `dataset` settings of the run."""
         return parse(DatasetSpec, self.config.get("dataset"), f"The dataset of {self.folder}")
 
     @functools.cached_property
     def data(self) -> _Data:
+        """The sizes and columns of the run's data, from its manifest."""
         return parse(_Data, self.manifest.get("data"), f"The manifest of {self.folder}")
 
     def place(self, path: str) -> Path:
-        """A path of its config, from any working directory."""
+        """Resolve a path of the run's config from the directory in which the run was started."""
         return Path(self.about.started_in, Path(path).expanduser())
 
     def page(self, title: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
+        """Return a page with these parts, the run's stored caveats, and a last section on repeating it."""
         versions = ", ".join(f"{name} {version}" for name, version in self.about.versions.items())
         made = f"It was run on {self.about.created[:10]}, with {versions}."
         if self.about.command not in ("compare", "transfer"):
-            made += " Where time is the limit, another machine's speed may change the result."
+            made += " Under a time budget, a faster or slower machine may give another result."
         again = [*self.command(), *sections.pop("Reproduce", ()), made]
         return Page(title, headline, [*self.about.caveats, *caveats], sections | {"Reproduce": again})
 
     def data_page(self, kind: str, headline: Headline, caveats: list[str], sections: Sections) -> Page:
-        """The page of a run on one data set."""
+        """Return the page of a run on one data set, with that data's caveats and a section on it."""
         notices = self.notices or self._stored_notices()
-        unknown = "Suspected leaks and automatically dropped columns are not shown: the run's cache is gone."
         caveats = [*(notices.warnings if notices else ()), *data_caveats(self.spec), *caveats]
-        dropped = dict.fromkeys(self.spec.drop, "by the config") | (notices.dropped if notices else {})
+        if not notices:
+            caveats.append(
+                "Suspected leaks and automatically dropped columns are not shown: the run's cache is gone."
+            )
+        dropped = dict.fromkeys(self.spec.drop, "listed in dataset.drop") | (
+            notices.dropped if notices else {}
+        )
         title = f"{kind} on {data_name(plain(self.spec))}"
         sections = sections | {"Data": self._data(dropped)}
-        return self.page(title, headline, caveats if notices else [*caveats, unknown], sections)
+        return self.page(title, headline, caveats, sections)
 
     def command(self) -> list[Part]:
+        """Return the command line that repeats the run from any directory, or say why there is none."""
         stored = "The settings are in the run's config.yaml."
         if not self.format_command:
             return [stored]
@@ -106,7 +121,7 @@ class Run:
             if isinstance(value, str) and value not in ("auto", "none") and self.place(value).exists():
                 config[key] = str(self.place(value))
         if isinstance(config.get("runs"), list):
-            config["runs"] = [str(self.place(str(each))) for each in config["runs"]]
+            config["runs"] = [str(self.place(str(path))) for path in config["runs"]]
         try:
             line, unset = self.format_command(self.about.command, config)
         except UserError as error:
@@ -114,7 +129,10 @@ class Run:
         return [Code(line), *([f"No override can set {', '.join(unset)}. {stored}"] if unset else [])]
 
     def _stored_notices(self) -> Notices | None:
-        """Prefer the cache, which also has the warnings about derived features. A manifest may have none."""
+        """Return the data's warnings and dropped columns, or None if neither cache nor manifest has them.
+
+        The cache comes first, because it also has the warnings about derived features.
+        """
         try:
             cache = self.place(str(self.config.get("cache")))
             return Store(cached_folder(self.data.fingerprint, cache)).summary.notices
@@ -123,20 +141,25 @@ class Run:
             return parse(Notices, recorded, f"The manifest of {self.folder}") if recorded else None
 
     def _data(self, dropped: Mapping[str, str]) -> list[Part]:
-        spec, tested = self.spec, self.about.command in (*MODELS, "baselines")
-        sizes = {name: size for name, size in self.data.splits.items() if tested or name != "test"}
-        splits = [(name, f"{s.log_rows:,}", f"{s.click_rate:.2%}") for name, s in sizes.items() if s.rows]
+        """Return the section on the data. `dropped` has the reason for each column that was left out."""
+        spec = self.spec
+        uses_test_rows = self.about.command in (*MODELS, "baselines")
+        is_multi_label = len(spec.label_names) > 1
+        sizes = {name: size for name, size in self.data.splits.items() if uses_test_rows or name != "test"}
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {
             "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",
-            "Labels" if spec.several else "Label": ", ".join(spec.label_names),
+            "Labels" if is_multi_label else "Label": ", ".join(spec.label_names),
             "Columns": ", ".join(self.data.columns),
-            "Dropped": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
+            "Ignored columns": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
         }
-        rate = "unweighted click rate" if spec.weight else "click rate"
-        table = (
-            label_counts(self.data.labels, list(sizes))
-            if spec.several
-            else Table(("split", "rows", rate), splits)
-        )
-        return [{k: v for k, v in facts.items() if v}, table]
+        if is_multi_label:
+            table = label_counts(self.data.labels, list(sizes))
+        else:
+            rows = [
+                (name, f"{size.log_rows:,}", f"{size.click_rate:.2%}")
+                for name, size in sizes.items()
+                if size.rows
+            ]
+            table = Table(("split", "rows", "unweighted click rate" if spec.weight else "click rate"), rows)
+        return [{name: text for name, text in facts.items() if text}, table]

@@ -17,10 +17,10 @@ from autoctr_cli.report.figures import consistency_panels
 from autoctr_cli.report.page import Headline, Image, Page, Sections
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.study_tables import (
-    advice,
     comparison_tables,
     fidelities_table,
-    head_to_head_rows,
+    fidelity_advice,
+    head_to_head_setting,
     head_to_head_table,
     head_to_head_verdicts,
     row_title,
@@ -39,78 +39,101 @@ _Scored = list[tuple[SearchRow | ModelRow, Spread]]
 
 
 def consistency_page(run: Run) -> Page:
-    """From the journal, which an unfinished study has too."""
+    """Return the page of a rank-consistency study. It is built from the journal, so any study has one."""
     seed = parse(RankConsistencySettings, run.config, str(run.folder)).seed
     design = parse(StudyDesign, run.manifest.get("design"), f"The manifest of {run.folder}")
     outcomes, _ = read_outcomes(run.folder)
-    done, planned = len(complete(design, outcomes)), len(design.architectures)
-    caveats = [
-        f"Only {done} of {planned} architectures have all their runs. "
-        f"Go on with `autoctr rank-consistency resume={shlex.quote(str(run.folder))}`."
-    ] * (done < planned)
+    done = len(complete(design, outcomes))
+    planned = len(design.architectures)
+    caveats = []
+    if done < planned:
+        caveats.append(
+            f"Only {done} of {planned} architectures have all their runs. "
+            f"Continue with `autoctr rank-consistency resume={shlex.quote(str(run.folder))}`."
+        )
     if done < MIN_ARCHITECTURES:
         needs = f"A ranking needs {MIN_ARCHITECTURES} architectures."
         return run.data_page("Rank consistency", Headline("The study has no result yet.", needs), caveats, {})
-    found = analyse(design, outcomes, seed)
-    verdict, _, detail = advice(found).partition(". ")
+    findings = analyse(design, outcomes, seed)
+    verdict, _, detail = fidelity_advice(findings).partition(". ")
     question = f"The study asks whether cheap trials rank {done} random architectures as full training does."
     scale = (
-        "Kendall's tau-b is 1 for the true order and 0 for a random one. The agreement between seeds is "
-        "about the most that a fidelity can reach."
+        "A fidelity is a cheaper way to train a trial, such as on a subsample. Kendall's tau-b compares its "
+        "ranking with that of full training: 1 is the same order and 0 is a random one. The agreement "
+        "between seeds is about the most that a fidelity can reach."
     )
-    charts = [Image(line_chart([p], legend_below=True), p.title) for p in consistency_panels(found).values()]
-    sections: Sections = {"Fidelities": [scale, fidelities_table(found)], "Charts": charts}
+    panels = consistency_panels(findings).values()
+    charts = [Image(line_chart([panel], legend_below=True), panel.title) for panel in panels]
+    sections: Sections = {"Fidelities": [scale, fidelities_table(findings)], "Charts": charts}
     return run.data_page("Rank consistency", Headline(verdict, f"{detail} {question}"), caveats, sections)
 
 
 def comparison_page(run: Run) -> Page:
+    """Return the page of `autoctr compare`, for stored runs or for models on new rows."""
     if run.config.get("models"):
         return _head_to_head_page(run)
     searches = _rows(run.folder / "searches.csv", SearchRow)
     models = _rows(run.folder / "models.csv", ModelRow) + _rows(run.folder / "baselines.csv", BaselineRow)
-    if not (tables := comparison_tables(searches, models)):
+    tables = comparison_tables(searches, models)
+    if not tables:
         raise UserError(f"{run.folder} has neither searches.csv nor models.csv. Run `autoctr compare` again.")
     sections: Sections = {f"On {data}": parts for data, parts in tables.items()}
-    if (chart := run.folder / "progress.svg").exists():
+    chart = run.folder / "progress.svg"
+    if chart.exists():
         curves = Image(chart.read_text("utf-8", "replace"), "The best validation logloss so far")
-        sections["Search progress"] = ["A curve is the mean over seeds, and ends with its shortest.", curves]
+        legend = "Each curve is the mean over seeds, and ends where its shortest run ends."
+        sections["Search progress"] = [legend, curves]
     verdicts, details = zip(*(_leader(data, searches, models) for data in tables), strict=True)
-    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in tables and not run.about.caveats)
+    caveats = [f"demo: {SYNTHETIC}"] if "demo" in tables and not run.about.caveats else []
     if searches:
-        caveats.append("A search's best trial is lucky by selection: judge close searchers by their models.")
+        caveats.append(
+            "A search's best score is optimistic, so compare close searchers by their test scores."
+        )
     headline = Headline(" ".join(verdicts), " ".join((*details, "Tables give means ± standard deviations.")))
     return run.page("Comparison", headline, caveats, sections)
 
 
 def transfer_page(run: Run) -> Page:
-    if not (rows := _rows(run.folder / "transfer.csv", TransferRow)):
+    """Return the page of `autoctr transfer`, which trained each search's result on each data set."""
+    rows = _rows(run.folder / "transfer.csv", TransferRow)
+    if not rows:
         raise UserError(f"{run.folder} has no transfer.csv. Run `autoctr transfer` again.")
     targets = list(dict.fromkeys(row.trained_on for row in rows))
-    winners = [min((r for r in rows if r.trained_on == t), key=lambda r: r.test_logloss) for t in targets]
-    own = sum(winner.searched_on == winner.trained_on for winner in winners)
+    winners = [
+        min((row for row in rows if row.trained_on == target), key=lambda row: row.test_logloss)
+        for target in targets
+    ]
+    home_wins = sum(winner.searched_on == winner.trained_on for winner in winners)
     headline = Headline(
-        f"On {own} of {len(targets)} data sets, the best architecture is one that was searched there.",
+        f"On {home_wins} of {len(targets)} data sets, the best architecture is one that was searched there.",
         "Each search's best architecture was trained on each data set, as one network.",
     )
-    caveats = [f"demo: {SYNTHETIC}"] * ("demo" in targets)
-    caveats.append("Each score is of one seed, so a small gap may be chance.")
-    legend = "Test logloss / AUC. Each search's own report describes its data."
+    caveats = [f"demo: {SYNTHETIC}"] if "demo" in targets else []
+    caveats.append("Each score comes from one seed, so a small gap may be chance.")
+    legend = "Cells are test logloss / AUC. Each search's own report describes its data."
     return run.page("Transfer", headline, caveats, {"Scores": [legend, transfer_table(rows)]})
 
 
 def _head_to_head_page(run: Run) -> Page:
-    found = formats.HEAD_TO_HEAD.load(head_to_head.HeadToHead, run.folder / head_to_head.FILE)
-    verdicts, details = zip(*head_to_head_verdicts(found), strict=True)
-    results = {each.against_first.result for each in found.models if each.against_first}
+    """Return the page of models that were compared on the same new rows."""
+    comparison = formats.HEAD_TO_HEAD.load(head_to_head.HeadToHead, run.folder / head_to_head.FILE)
+    verdicts, details = zip(*head_to_head_verdicts(comparison), strict=True)
+    results = {entry.against_first.result for entry in comparison.models if entry.against_first}
     headline = Headline(" ".join(verdicts), " ".join(details), results.pop() if len(results) == 1 else "")
-    caveats = ["An interval covers the choice of rows, not the seed of training."]
-    paths = {"models": [str(run.place(e.model)) for e in found.models], "input": str(run.place(found.input))}
-    sections: Sections = {"Scores": [head_to_head_rows(found), head_to_head_table(found)]}
+    caveats = ["The confidence intervals cover sampling noise in these rows, not variation between seeds."]
+    paths = {
+        "models": [str(run.place(entry.model)) for entry in comparison.models],
+        "input": str(run.place(comparison.input)),
+    }
+    sections: Sections = {"Scores": [head_to_head_setting(comparison), head_to_head_table(comparison)]}
     return replace(run, config=run.config | paths).page("Comparison of models", headline, caveats, sections)
 
 
 def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tuple[str, str]:
-    """The best row on `data`, and whether its lead is clear. Models count before searches."""
+    """Return a sentence that names the best run on `data`, and one on whether its lead is clear.
+
+    Models are ranked by test logloss. Searches are ranked instead if there are too few models to compare.
+    """
     tested: _Scored = [(row, row.test_logloss) for row in models if row.data == data]
     searched: _Scored = [(row, row.best_valid_logloss) for row in searches if row.data == data]
     by_models = tested and len(tested) >= min(len(searched), 2)
@@ -121,7 +144,8 @@ def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tup
         return f"On {data}, only {row_title(first)} was run.", detail
     second, next_best = others[0]
     verdict = f"On {data}, {row_title(first)} has the lowest {measure} logloss."
-    gap, clear = next_best.mean - best.mean, "but a single seed cannot show that this is more than chance"
+    gap = next_best.mean - best.mean
+    clear = "but a single seed cannot show that this is more than chance"
     if best.sd is not None and next_best.sd is not None:
         error = math.sqrt(best.sd**2 / len(first.seeds) + next_best.sd**2 / len(second.seeds))
         more = "more" if gap > 2 * error else "no more"
@@ -130,7 +154,7 @@ def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tup
 
 
 def _rows(path: Path, cls: type[T]) -> list[T]:
-    """A table's rows as they were before `write_table` flattened their spreads and seeds."""
+    """Read a CSV table as instances of `cls`, and restore the spreads and seeds that it had flattened."""
     rows = []
     for cells in read_table(path):
         row: dict[str, Any] = {"search_minutes": None, **cells, "seeds": cells.get("seeds", "").split()}

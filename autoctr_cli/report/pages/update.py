@@ -6,14 +6,14 @@ from autoctr_cli import formats
 from autoctr_cli.core.checked import parse
 from autoctr_cli.model.updating.update import Comparison
 from autoctr_cli.report.page import Headline, Sections, Table
-from autoctr_cli.report.run_tables import score_text
+from autoctr_cli.report.wording import interval_text, score_text
 from autoctr_cli.runs.directory import UPDATE_FILE
 
 _VERDICTS = {
     "won": "The updated model beat the model that it started from.",
     "tied": "The updated model tied with the model that it started from.",
     "lost": "The updated model lost to the model that it started from.",
-    "undecided": "The updated model is undecided against the model that it started from.",
+    "undecided": "The data cannot tell whether the updated model beats the model that it started from.",
 }
 
 
@@ -39,14 +39,15 @@ def lead_with_update(folder: Path, fit_headline: Headline, fit_scores: Sections)
 
 
 def _headline(comparison: Comparison, refit: bool) -> Headline:
+    """Return the update's verdict. `refit` says whether the model then trained on the held-out rows."""
     difference = comparison.interval.difference
     detail = (
         f"On the update's newest {comparison.rows:,} rows, its logloss is "
         f"{score_text(comparison.new.logloss)} against {score_text(comparison.old.logloss)}. "
-        f"The 95% interval of the difference is {difference.low:+.5f} to {difference.high:+.5f}."
+        f"The 95% confidence interval of the difference is {interval_text(difference)}."
     )
     if refit:
-        detail += " The model then learnt from those rows too."
+        detail += " The model was then trained on those rows too."
     figures = {
         "Held-out logloss": score_text(comparison.new.logloss),
         "Held-out AUC": score_text(comparison.new.auc),
@@ -55,6 +56,7 @@ def _headline(comparison: Comparison, refit: bool) -> Headline:
 
 
 def _scores_table(comparison: Comparison) -> Table:
+    """Return the scores before and after the update, for each label."""
     rows = []
     for label, compared in (comparison.labels or {"": comparison}).items():
         for name, scores in (("before this update", compared.old), ("updated", compared.new)):

@@ -52,7 +52,8 @@ def test_the_model_is_the_last_blend_and_nothing_is_trained_twice(autoctr, joint
     assert metrics["valid"]["logloss"] < min(each.outcome.valid_logloss for each in records) + 0.005
     assert {"lightgbm", "logistic"} <= read(autoctr.folder / "model/baselines.json")["baselines"].keys()
     gap = metrics["verdict"]["over_trees"]
-    assert f"test logloss differs by {gap['mean']:+.5f}" in " ".join(out.split())
+    assert f"test logloss differs by {gap['mean']:+.5f}" in (autoctr.folder / "model/report.html").read_text()
+    assert "LightGBM model" in out
 
 
 def test_the_model_scores_new_rows_and_its_report_says_what_was_found(joint_model, planted_rows):
@@ -63,7 +64,7 @@ def test_the_model_scores_new_rows_and_its_report_says_what_was_found(joint_mode
     )
     page = (joint_model / "report.html").read_text()
     assert all(
-        text in page for text in ("What the search found", "count of item &amp; shop", "logloss gained")
+        text in page for text in ("What the search found", "count of item &amp; shop", "logloss reduction")
     )
 
 

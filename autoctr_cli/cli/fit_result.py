@@ -1,0 +1,180 @@
+"""Print the summary with which `fit` and `final-fit` end: about 15 lines at 100 columns.
+
+The details are in the model's report. Every warning that a result may be wrong is printed here too,
+however long that makes the summary.
+"""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from autoctr_cli.cli.display import print_table, show
+from autoctr_cli.cli.terminal import say
+from autoctr_cli.evaluation.diagnostics import Diagnostics
+from autoctr_cli.evaluation.model_metrics import ModelMetrics
+from autoctr_cli.features.memory.design import key_name
+from autoctr_cli.model.model import Model
+from autoctr_cli.report.caveats import SYNTHETIC, by_reason, downsampling_caveat, split_sentence
+from autoctr_cli.report.joint_tables import member_features, member_kind
+from autoctr_cli.report.label_tables import followed_label, verdicts_table
+from autoctr_cli.report.memory_tables import lag_text
+from autoctr_cli.report.page import Table
+from autoctr_cli.report.run_tables import scores_table
+from autoctr_cli.report.wording import baseline_name, counted, difference_text
+from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.workflows.delivery import FitResult
+
+_SHOWN_BASELINES = 3  # the best ones on the validation rows
+_SHOWN_SCORES = ("model", "test logloss", "test AUC", "test GAUC", "test calibration", "MACs")
+_LIST_WIDTH = 70  # in characters; a longer list of names is cut so that it fits on one line
+_OUTCOMES = {
+    "won": "the model won against",
+    "tied": "the model tied with",
+    "lost": "the model lost to",
+    "undecided": "undecided against",
+}
+
+
+@show.register
+def _show_fit(result: FitResult, out: Console) -> None:
+    _print_verdict(out, result)
+    print_table(out, _scores(result), compact=True)
+    for warning in _warnings(result):
+        say(out, warning, "yellow")
+    for line in (*_conditions(result), *_left_out(result), *_search_findings(result)):
+        say(out, line)
+    say(out, _serving_cost(result.metrics))
+    folder = shlex.quote(str(result.folder))
+    report = result.page or f"not written; try `autoctr report run={folder}`"
+    say(out, f"Model: {result.folder}   Report: {report}")
+    say(out, f"Next: autoctr export model={folder} format=bundle")
+
+
+def _print_verdict(out: Console, result: FitResult) -> None:
+    """Print whether the model beat the best baseline, in one line for all the labels."""
+    verdict = result.metrics.verdict
+    if not verdict:
+        reason = "only the base rate" if result.baselines else "no baseline"
+        say(out, f"No verdict: {reason} was trained to compare the model with.", "bold")
+    elif result.metrics.labels:
+        outcomes = Counter(label.verdict.result for label in result.metrics.labels.values() if label.verdict)
+        tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        say(out, f"Verdict: {tally}, against each label's best baseline on the validation rows.", "bold")
+    else:
+        outcome = f"{_OUTCOMES[verdict.result]} {baseline_name(verdict.baseline)}"
+        say(out, f"Verdict: {outcome}, the best baseline on the validation rows.", "bold")
+        say(out, f"Test logloss, model minus baseline: {difference_text(verdict.difference)}.")
+
+
+def _scores(result: FitResult) -> Table:
+    """Return the main test scores: a row for each label, or else for the model and its best baselines."""
+    if result.metrics.labels:
+        return verdicts_table(result.metrics)
+    trained = result.baselines.trained if result.baselines else {}
+    baselines = {name: baseline.scores for name, baseline in trained.items()}
+    full = scores_table(baselines, result.metrics.scores)
+    shown = [position for position, heading in enumerate(full.columns) if heading in _SHOWN_SCORES]
+    headings = [full.columns[position] for position in shown]
+    if len(baselines) > _SHOWN_BASELINES:
+        headings[0] = f"model, and best {_SHOWN_BASELINES} of {len(baselines)} baselines"
+    rows = [[row[position] for position in shown] for row in full.rows[: 1 + _SHOWN_BASELINES]]
+    return Table(headings, rows)
+
+
+def _warnings(result: FitResult) -> list[str]:
+    """Return the reasons to doubt the verdict or the scores."""
+    metrics = result.metrics
+    warnings = []
+    if metrics.labels:
+        warnings += _label_warnings(result)
+    elif metrics.verdict and metrics.verdict.cause:
+        warnings.append(metrics.verdict.cause)
+    return [*warnings, *metrics.leak_sentences, *metrics.warnings]
+
+
+def _label_warnings(result: FitResult) -> list[str]:
+    """Return why labels are undecided, with each cause said once, and which labels contradict `follows`."""
+    labels = result.metrics.labels
+    causes = {name: label.verdict.cause for name, label in labels.items() if label.verdict}
+    grouped = by_reason({name: cause for name, cause in causes.items() if cause})
+    warnings = [f"{', '.join(names)}: {cause}" for cause, names in grouped.items()]
+    for position, (name, label) in enumerate(labels.items()):
+        if label.contradictions:
+            rows = counted(label.contradictions, "row")
+            earlier = followed_label(result.model.encoder, position)
+            warnings.append(f"{name} is positive without {earlier} in {rows}, against dataset.follows.")
+    return warnings
+
+
+def _conditions(result: FitResult) -> list[str]:
+    """Return how the scores were measured, and what must hold for them to carry over to serving."""
+    lines = [SYNTHETIC if result.dataset.generate else split_sentence(result.dataset)]
+    if result.metrics.negative_rate < 1:
+        lines.append(downsampling_caveat(result.metrics.negative_rate))
+    memory = result.model.encoder.derived.memory
+    if memory and memory.lag:
+        lines.append(
+            f"The scores hold only if serving feeds each outcome back within {lag_text(memory.lag)}."
+        )
+    return lines
+
+
+def _left_out(result: FitResult) -> list[str]:
+    """Return the baselines and columns that were left out. Suspected leaks are among the warnings."""
+    lines = []
+    untrained = result.baselines.left_out if result.baselines else {}
+    for reason, names in by_reason(untrained).items():
+        lines.append(f"Baselines not trained: {', '.join(names)} ({reason}).")
+    diagnostics = Diagnostics.load(result.folder)
+    dropped = [*result.dataset.drop, *(diagnostics.notices.dropped if diagnostics else ())]
+    ignored = [name for name in dict.fromkeys(dropped) if name not in result.metrics.suspected]
+    if ignored:
+        lines.append(f"Ignored columns: {_short_list(ignored)}")
+    if result.metrics.left_out:
+        lines.append(f"Columns that no member uses: {_short_list(result.metrics.left_out)}")
+    return lines
+
+
+def _search_findings(result: FitResult) -> list[str]:
+    """Return what the model is made of, and which features were added to the log's own columns."""
+    model = result.model
+    trials = len(read_joint_records(result.folder / "search"))
+    lead = f"Found in {counted(trials, 'trial')}" if trials else "Trained"
+    lines = [f"{lead}: {_composition(model)}"]
+    features = [name for name in member_features(model) if name.startswith(("count", "cross"))]
+    memory = model.encoder.derived.memory
+    if memory and memory.keys:
+        first, *others = map(key_name, memory.keys)
+        features += [f"past clicks by {first}", *(f"by {name}" for name in others)]
+    if features:
+        lines.append(f"Added features: {_short_list(features)}")
+    return lines
+
+
+def _composition(model: Model) -> str:
+    """Return a single network's architecture, or else the number and weight of each kind of member."""
+    if len(model.members) == 1:
+        return f"one network, {model.networks[0].candidate.architecture.describe()}"
+    weights = defaultdict(list)
+    for member, weight in zip(model.members, model.weights, strict=True):
+        weights[member_kind(member)].append(weight)
+    kinds = [f"{counted(len(shares), kind)} ({sum(shares):.0%})" for kind, shares in weights.items()]
+    return f"an ensemble of {', '.join(kinds)}"
+
+
+def _serving_cost(metrics: ModelMetrics) -> str:
+    cost = f"Serving cost: {metrics.params:,} parameters, {metrics.macs:,} multiply-adds (MACs) per row"
+    if metrics.latency_ms:
+        cost += f", {metrics.latency_ms:.2f} ms on one thread"
+    return cost
+
+
+def _short_list(names: Sequence[str]) -> str:
+    """Join as many names as fit in `_LIST_WIDTH` characters, at least one, and count the others."""
+    shown = 1
+    while shown < len(names) and len(", ".join(names[: shown + 1])) <= _LIST_WIDTH:
+        shown += 1
+    text = ", ".join(names[:shown])
+    return text if shown == len(names) else f"{text} and {len(names) - shown} more"
