@@ -87,7 +87,7 @@ def _show_predict(result: PredictResult, out: Console) -> None:
 @show.register
 def _show_evaluate(result: EvaluateResult, out: Console) -> None:
     for label, scores in result.scores.items():
-        if result.several:
+        if result.is_multi_label:
             say(out, f"Label: {label}", "bold")
         figures = {"click rate": scores.click_rate, **named_metrics(scores.metrics)}
         row = (f"{scores.rows:,}", *(f"{figure:.5f}" for figure in figures.values()))

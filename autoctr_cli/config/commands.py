@@ -58,7 +58,7 @@ class TrainingSettings(PreprocessSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BaselinesSettings(TrainingSettings):
-    """Train the base rate, logistic regression, LightGBM, DeepFM, DLRM, AutoInt+, and CatBoost if installed.
+    """Train only the baselines: logistic regression, LightGBM, DeepFM and others.
 
     dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/baselines
     dataset=kdd models=[logistic,lightgbm] budget.minutes=5
@@ -78,7 +78,7 @@ class ResumableSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(ResumableSettings):
-    """Search features, architectures and recipes, and keep the trials that blend best.
+    """Search features, architectures and hyperparameters for the best ensemble.
 
     dataset=file dataset.path=clicks.csv dataset.label=clicked out=runs/search
     dataset=criteo searcher=evo trainer=paper fidelity=hash
@@ -107,7 +107,7 @@ class SearchSettings(ResumableSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RankConsistencySettings(ResumableSettings):
-    """Measure how well cheap fidelities rank architectures, and name the cheapest to trust.
+    """Find the cheapest shortened training that ranks architectures as full training does.
 
     dataset=file dataset.path=clicks.csv dataset.label=clicked study.rows=[10000,50000]
     dataset=criteo experiment=paper out=runs/study
@@ -134,7 +134,7 @@ class ModelSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FinalFitSettings(ModelSettings):
-    """Train a search's result on all the data, write a model and compare it with baselines.
+    """Turn a search's result into a model, and compare it with baselines.
 
     run=runs/search out=runs/model
     run=runs/search ensemble=1 baselines=runs/baselines
@@ -218,7 +218,7 @@ class LabelledScoringSettings(ScoringSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(LabelledScoringSettings):
-    """Score a model on a labelled log, in all and by segment.
+    """Score a model on a labelled log, overall and by segment.
 
     model=runs/model input=last-week.csv
     model=runs/model input=last-week.csv group=session_id by=[country,price]
@@ -281,7 +281,7 @@ class DrawSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ImportanceSettings(LabelledScoringSettings):
-    """Show which columns matter to a model, or which block types at which position to a search.
+    """Show which columns matter to a model, or which network blocks mattered in a search.
 
     model=runs/model
     model=runs/model input=last-week.csv

@@ -240,11 +240,6 @@ class DatasetSpec(Checked):
         return len(self.label_names) > 1
 
     @property
-    def several(self) -> Labels:
-        """The labels of multi-label data, and otherwise none. Only `report` reads this."""
-        return self.labels if self.is_multi_label else ()
-
-    @property
     def dialect(self) -> Dialect:
         label, *others = self.label_names
         return Dialect(

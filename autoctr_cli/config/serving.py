@@ -27,7 +27,7 @@ class ExportSettings(RunSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ServeSettings(RunSettings):
-    """Answer /predict, /rank and /observe over HTTP, and follow the model when it is replaced.
+    """Answer /predict, /rank and /observe over HTTP, and reload the model when it changes.
 
     model=runs/model port=8000
     model=bundles/current observe=true out=observed
@@ -56,7 +56,7 @@ class UpdateInputSettings(LabelledInputSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateSettings(LabelledScoringSettings):
-    """Carry a model forward over new labelled rows, and compare it with the old one on the newest.
+    """Update a model with new labelled rows, and compare it with the old one.
 
     model=runs/model input=yesterday.csv out=runs/today
     model=runs/model input=yesterday.csv out=runs/today refit=true

@@ -13,7 +13,7 @@ def data_caveats(spec: DatasetSpec) -> list[str]:
     caveats = [SYNTHETIC if spec.generate else split_sentence(spec)]
     if spec.negative_rate < 1:
         caveats.append(downsampling_caveat(spec.negative_rate))
-    if len(spec.label_names) > 1:
+    if spec.is_multi_label:
         caveats.append(
             "Each label is scored on the rows in which it is known. The search's logloss is the geometric "
             "mean of the labels' loglosses, weighted by dataset.label_weights."

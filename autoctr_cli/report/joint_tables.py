@@ -88,11 +88,11 @@ def members_table(model: Model) -> Table:
     labels = model.encoder.label_names
     rows = []
     for member, weights in zip(model.members, model.label_weights, strict=True):
-        if len(labels) == 1:
-            weight_text = f"{weights[0]:.2f}"
-        else:
+        if model.encoder.is_multi_label:
             pairs = zip(labels, weights, strict=True)
             weight_text = ", ".join(f"{label} {weight:.2f}" for label, weight in pairs if weight)
+        else:
+            weight_text = f"{weights[0]:.2f}"
         rows.append((_member_name(member, model), weight_text, f"{member.cost.macs:,}", _design(member)))
     return Table(("member", "weight", "MACs", "architecture and features"), rows)
 

@@ -42,8 +42,8 @@ def verdicts_table(metrics: ModelMetrics) -> Table:
 
 def followed_label(encoder: Encoder, label: int) -> str | None:
     """Return the name of the label that must be positive before the one at position `label` can be."""
-    _, *earlier = encoder.chains[label]
-    return encoder.label_names[earlier[0]] if earlier else None
+    earlier = encoder.labels[label].follows
+    return None if earlier is None else encoder.labels[earlier].name
 
 
 def follows_sentences(encoder: Encoder, label: int, contradictions: int | None) -> list[str]:

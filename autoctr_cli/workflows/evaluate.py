@@ -48,11 +48,6 @@ class EvaluateResult:
     scored: ScoringStats
     is_multi_label: bool  # whether the model is
 
-    @property
-    def several(self) -> bool:
-        """Whether the model is multi-label. Only `cli` reads this."""
-        return self.is_multi_label
-
 
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     folder, new = choose_folder(settings.out, "evaluate"), open_rows(settings, "evaluate")

@@ -60,11 +60,6 @@ class Encoder:
         return len(self.labels) > 1
 
     @property
-    def several(self) -> Labels:
-        """The labels of a multi-label model, and otherwise none. Only `report` and `cli` read this."""
-        return self.labels if self.is_multi_label else ()
-
-    @property
     def outcome_columns(self) -> list[str]:
         """The columns that labelled rows must have beside the model's inputs."""
         return [*self.label_names, *filter(None, [self.impressions])]

@@ -144,16 +144,15 @@ class Run:
         """Return the section on the data. `dropped` has the reason for each column that was left out."""
         spec = self.spec
         uses_test_rows = self.about.command in (*MODELS, "baselines")
-        is_multi_label = len(spec.label_names) > 1
         sizes = {name: size for name, size in self.data.splits.items() if uses_test_rows or name != "test"}
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {
             "Source": ", ".join(filter(None, files)) or "synthetic rows, split at random",
-            "Labels" if is_multi_label else "Label": ", ".join(spec.label_names),
+            "Labels" if spec.is_multi_label else "Label": ", ".join(spec.label_names),
             "Columns": ", ".join(self.data.columns),
             "Ignored columns": ", ".join(f"{name} ({why})" for name, why in dropped.items()),
         }
-        if is_multi_label:
+        if spec.is_multi_label:
             table = label_counts(self.data.labels, list(sizes))
         else:
             rows = [
