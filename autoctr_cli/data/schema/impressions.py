@@ -1,4 +1,4 @@
-"""Aggregated rows, whose labels count clicks out of a column of impressions.
+"""Expand aggregated rows, whose labels count clicks out of a column of impressions.
 
 Each such row is cut into parts that have one outcome each. A row of 3 clicks in 100 impressions becomes a
 click that stands for 3 impressions and a non-click that stands for 97. Any sum over the weighted parts equals
@@ -18,20 +18,30 @@ from autoctr_cli.data.io.reader import Chunk
 PART = np.dtype([("impressions", "<f8"), ("first", "?")])
 
 _PART_SIZE = "(impressions of this part)"  # the column that `by_outcome` adds to a chunk
-_MAX_COUNT = 1e15
+_MAX_COUNT = 1e15  # a float64 holds every count up to here exactly
 
 
 def by_outcome(chunk: Chunk, labels: Sequence[str], impressions: str, is_multi_label: bool) -> Chunk:
-    """Cut each aggregated row into adjacent parts whose labels are 0 or 1. Parts are not cut again.
+    """Cut each aggregated row into adjacent parts whose labels are 0 or 1.
+
+    `labels` names the columns that count clicks, and `impressions` the column that they are counted out of. A
+    row without impressions gives one part of no weight. A chunk that is already cut is returned as it is.
 
     In multi-label data, an empty count stays unknown, and the impressions of a rarer label are taken to be
     among those of a commoner one. That keeps each label's own count, and the order of `dataset.follows`.
-    A row without impressions gives one part of no weight.
+
+    >>> from autoctr_cli.config.dataset import Dialect
+    >>> columns = {"clicks": pa.array([3]), "shown": pa.array([100])}
+    >>> chunk = Chunk("log.csv", np.array([2]), columns, Dialect("clicks"))
+    >>> parts = by_outcome(chunk, ["clicks"], "shown", is_multi_label=False)
+    >>> parts.columns["clicks"].to_pylist(), row_weights(parts, None).tolist()
+    ([1, 0], [3.0, 97.0])
     """
     if _PART_SIZE in chunk.columns:
         return chunk
     shown, counts = _read_counts(chunk, labels, impressions, is_multi_label)
-    # Think of a row's impressions as a line on which each label has the first so many.
+    # Line up a row's impressions, and give a label with the count n the first n of them. Between two
+    # neighbouring counts, all the impressions then have the same labels, and so make one part.
     cuts = np.sort(np.column_stack([np.zeros(len(chunk)), np.nan_to_num(counts), shown]), axis=1)
     sizes = np.diff(cuts, axis=1)
     is_kept = sizes > 0
@@ -56,13 +66,17 @@ def parts_of(chunk: Chunk) -> np.ndarray | None:
 
 
 def starts_a_row(chunk: Chunk) -> np.ndarray:
-    """Return a mask that counts each row of the file once, however many parts it has."""
+    """Return a mask that is true for the first part of each row of the file, or for all rows if uncut."""
     parts = parts_of(chunk)
     return np.ones(len(chunk), bool) if parts is None else parts["first"]
 
 
 def row_weights(chunk: Chunk, weight: str | None) -> np.ndarray | None:
-    """Return each row's `weight` times the impressions that it stands for, or None if it has neither."""
+    """Return each row's weight times the impressions that it stands for, as float32 [rows].
+
+    `weight` names the column of weights. The result is None if there is none and the chunk is not cut into
+    parts.
+    """
     weights = cells.weights(chunk, weight) if weight else None
     parts = parts_of(chunk)
     if parts is None:
@@ -81,7 +95,8 @@ def _read_counts(
     for name, count in zip(labels, counts.T, strict=True):
         is_wrong = (count < 0) | (np.isnan(count) & (not is_multi_label))
         chunk.refuse_any(name, is_wrong, "is not a count of clicks. Use a number of 0 or more.")
-        if len(too_many := np.flatnonzero(count > shown)):
+        too_many = np.flatnonzero(count > shown)
+        if len(too_many):
             row = int(too_many[0])
             raise chunk.refuse(
                 name,

@@ -10,7 +10,7 @@ from autoctr_cli.config.labels import Labels, chains
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 
-NOT_KNOWN = 2  # beside 0 and 1
+NOT_KNOWN = 2  # the value of a label that a row of multi-label data leaves open
 
 
 def read_labels(chunk: Chunk, labels: Labels, columns: Sequence[str | None]) -> np.ndarray:
@@ -31,6 +31,7 @@ def read_labels(chunk: Chunk, labels: Labels, columns: Sequence[str | None]) -> 
         if filled.any():
             filled_rows = replace(chunk, columns={name: chunk.columns[name]}).where(filled)
             column[filled] = cells.labels(filled_rows, name, label.is_count, label.positive)
+    # Shorter chains go first, so that a 0 is passed all the way down a funnel.
     for number, *earlier in sorted(chains(labels), key=len):
         if earlier:
             values[(values[:, number] == NOT_KNOWN) & (values[:, earlier[0]] == 0), number] = 0
@@ -38,20 +39,27 @@ def read_labels(chunk: Chunk, labels: Labels, columns: Sequence[str | None]) -> 
 
 
 def contradictions(values: np.ndarray, labels: Labels) -> np.ndarray:
-    """For each label, how many rows have it without the one that it follows."""
-    counts = (
-        0 if label.follows is None else np.count_nonzero((own == 1) & (values[:, label.follows] == 0))
-        for own, label in zip(values.T, labels, strict=True)
-    )
-    return np.fromiter(counts, int)
+    """Count the rows in which a label is 1 although the label that it follows is 0.
+
+    `values` has the shape [rows, labels], and the result [labels].
+    """
+    counts = np.zeros(len(labels), int)
+    for number, (column, label) in enumerate(zip(values.T, labels, strict=True)):
+        if label.follows is not None:
+            counts[number] = np.count_nonzero((column == 1) & (values[:, label.follows] == 0))
+    return counts
 
 
 def contradiction_notices(counts: np.ndarray, positives: np.ndarray, labels: Labels) -> list[str]:
+    """Return a warning for each label that contradicts `dataset.follows` in some rows.
+
+    `counts` is the result of `contradictions`, and `positives` holds each label's number of positive rows.
+    """
     return [
-        f"{count:,} of the {every:,} rows that have {label.name!r} lack {labels[label.follows].name!r}, "
+        f"{count:,} of the {total:,} rows that have {label.name!r} lack {labels[label.follows].name!r}, "
         "which contradicts dataset.follows. They count as they are, but the first is never predicted to be "
         "likelier than the second."
-        for count, every, label in zip(counts, positives, labels, strict=True)
+        for count, total, label in zip(counts, positives, labels, strict=True)
         if count and label.follows is not None
     ]
 

@@ -1,4 +1,4 @@
-"""What the search for leaks works on: a sample's columns and labels, and the signs that it finds in them."""
+"""Define what the leak checks work on: a sample's columns and label, and the signs that they find."""
 
 import functools
 from dataclasses import dataclass
@@ -6,14 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 CHANCE = 1e-6  # the largest p-value that counts as evidence; a log may have thousands of columns
-NEARLY_ALL = 0.95
-SURE = 0.98
-_MOSTLY_CLICKS = 0.75
+NEARLY_ALL = 0.95  # the share of the non-clicks that a column's resting values must cover
+SURE = 0.98  # the click rate from which a set of rows counts as all clicks
+_MOSTLY_CLICKS = 0.75  # above this click rate, the lack of a click is the rare event
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """The sampled values of one input. A vector or a timestamp gives several inputs of the same name."""
+    """The sampled values of one input. A vector or a timestamp gives more than one input of the same name.
+
+    >>> Column("price", np.array([1.5, np.nan])).is_numeric, Column("site", np.array([[2], [3]])).is_numeric
+    (True, False)
+    """
 
     name: str
     values: np.ndarray  # numbers as floats [rows], with NaN where missing, or ids [rows, slots]
@@ -21,25 +25,33 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
+        """Whether the column holds numbers, as opposed to vocabulary ids."""
         return self.values.ndim == 1
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """One label of the sampled rows. Both classes must be present."""
+    """One label of the sampled rows, with the rows' weights. Both classes must be present.
+
+    >>> target = Target(np.array([True, False]), weights=np.array([1.0, 3.0]))
+    >>> target.click_rate, target.inverted().click_rate
+    (0.25, 0.75)
+    """
 
     clicked: np.ndarray  # bool [rows]
-    weights: np.ndarray  # how much of the traffic each row stands for, in any unit
+    weights: np.ndarray  # [rows]: how much of the traffic each row stands for, in any unit
+    # What the reasons that the user reads call the two classes.
     click_word: str = "clicks"
     non_click_word: str = "non-clicks"
 
     @functools.cached_property
     def click_rate(self) -> float:
+        """The weighted share of the rows that are clicks."""
         return float(np.average(self.clicked, weights=self.weights))
 
     @property
     def mostly_clicks(self) -> bool:
-        """Whether rows that are all clicked are no surprise. The event may then be the lack of a click."""
+        """Whether clicks are so common that a set of rows with nothing but clicks is no surprise."""
         return self.click_rate > _MOSTLY_CLICKS
 
     @functools.cached_property
@@ -57,7 +69,7 @@ class Target:
         return Target(~self.clicked, self.weights, self.non_click_word, self.click_word)
 
     def describe_shares(self, marked: np.ndarray) -> str:
-        """Say in what share of each class the marked rows are."""
+        """Return words for the weighted share of each class that the mask `marked` [rows] covers."""
         by_class = np.bincount(self.clicked, self.weights * marked) / np.bincount(self.clicked, self.weights)
         return (
             f"in {percent(by_class[1])} of the {self.click_word} "
@@ -67,13 +79,14 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class Sign:
-    """A reason to suspect a column."""
+    """A reason to suspect that a column is an outcome."""
 
-    reason: str
-    # The rows that aroused the suspicion. The column is cleared if the other columns explain them.
+    reason: str  # a clause for the user, such as "it is beyond a threshold in 90% of the clicks ..."
+    # A mask [rows] of the rows that aroused the suspicion. The column is cleared if others explain them.
     # None means that the sign is too strong to be explained away.
     marked: np.ndarray | None = None
 
 
 def percent(share: float) -> str:
+    """Format a share as a percentage, with two significant digits if it is below 10%."""
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
