@@ -1,4 +1,7 @@
-"""A whole model, from encoded rows or from raw numbers and ids, as modules that torch can export."""
+"""Express a whole model, with its blend and calibration, as one torch module that can be exported to ONNX.
+
+Constants are float64 tensors throughout, because the exporter rounds Python's floats to float32.
+"""
 
 import functools
 import math
@@ -15,23 +18,35 @@ from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.intake import as_outputs
 from autoctr_cli.model.model import MARGIN, Model
 
-NUMBERS, IDS = "numbers", "ids"
+# The names of the inputs of `Graph`, which the exporter takes from the arguments of its `forward`.
+NUMBERS = "numbers"
+IDS = "ids"
 
 
 class EncodedGraph(nn.Module):
-    """`Model.probabilities` of the parts of `Encoded` that have columns, with int64 bins and ids.
+    """Computes `Model.probabilities` from encoded rows. This is the graph of a bundle.
 
-    Constants are float64 tensors throughout, because the exporter rounds Python's floats to float32.
+    The inputs are the arrays of `Encoded` that have columns, with the bins and the ids as int64. The outputs
+    are float64 [rows], one for each of `output_names`. Each label's probability is
+
+        sigmoid(sum over the members of scale * logit + shift)
+
+    where `scale` joins a member's weight with the calibration's slope, and `shift` joins the calibration's
+    intercept with the correction for sampled non-clicks. For a label that follows another, such as a purchase
+    after a click, this is conditional on that label, and so is multiplied by the probability of it.
     """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.members = nn.ModuleList(model.members)
         self.member_labels = [member.label for member in model.members]
-        self.chains, calibrations = model.encoder.chains, model.calibrations
-        self.scales = _exact(model.label_weights * [each.scale for each in calibrations])
-        self.shift = _exact([each.shift + math.log(model.negative_rate) for each in calibrations])
-        self.least, self.most = _exact(MARGIN), _exact(1 - MARGIN)
+        self.chains = model.encoder.chains
+        slopes = [calibration.scale for calibration in model.calibrations]
+        sampling_shift = math.log(model.negative_rate)
+        self.scales = _float64(model.label_weights * slopes)  # [members, labels]
+        self.shift = _float64([calibration.shift + sampling_shift for calibration in model.calibrations])
+        self.least = _float64(MARGIN)
+        self.most = _float64(1 - MARGIN)
 
     def forward(
         self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None
@@ -39,29 +54,39 @@ class EncodedGraph(nn.Module):
         # A member never reads a kind of input that it has no columns of, so an empty one stands in.
         absent = torch.empty(1, 0, dtype=torch.int64)
         encoded = Encoded(
-            absent.float() if dense is None else dense, *(absent if x is None else x for x in (bins, ids))
+            dense=absent.float() if dense is None else dense,
+            bins=absent if bins is None else bins,
+            ids=absent if ids is None else ids,
         )
+        probabilities = ((self._member_logits(encoded) * self.scales).sum(1) + self.shift).sigmoid()
+        if max(map(len, self.chains)) > 1:
+            conditional = probabilities.unbind(1)
+            factors = ([conditional[label] for label in chain] for chain in self.chains)
+            probabilities = torch.stack([functools.reduce(torch.mul, chain) for chain in factors], 1)
+        return as_outputs(probabilities.clamp(self.least, self.most))
+
+    def _member_logits(self, encoded: Encoded) -> Tensor:
+        """Return the logits of all the members as float64 [rows, members, labels]."""
         label_count = len(self.chains)
         columns = []
         for member, label in zip(self.members, self.member_labels, strict=True):
             logits = member(encoded).double()
             # A member of one label has no weight in the others, so it does not matter what it gives them.
             columns.append(logits if label is None else logits.expand(-1, label_count))
-        by_member = torch.cat(columns, 1).unflatten(1, (len(columns), label_count))
-        probabilities = ((by_member * self.scales).sum(1) + self.shift).sigmoid()
-        if max(map(len, self.chains)) > 1:
-            given = probabilities.unbind(1)
-            factors = ([given[label] for label in chain] for chain in self.chains)
-            probabilities = torch.stack([functools.reduce(torch.mul, chain) for chain in factors], 1)
-        return as_outputs(probabilities.clamp(self.least, self.most))
+        return torch.cat(columns, 1).unflatten(1, (len(columns), label_count))
 
 
 class Graph(nn.Module):
-    """`Model.probabilities` of float64 numbers [rows, numeric] and int64 ids [rows, slots]."""
+    """Computes `Model.probabilities` from raw numbers and ids. This is the graph of `export format=onnx`.
+
+    `numbers` is float64 [rows, numeric], with NaN for a missing value. `ids` is int64 [rows, slots], in which
+    a negative id counts as unknown. Either is left out if the model has no such columns. The outputs are
+    those of `EncodedGraph`.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.numeric = _Numeric(model.encoder.numeric) if model.encoder.numeric else None
+        self.numeric = _NumericEncoding(model.encoder.numeric) if model.encoder.numeric else None
         self.encoded = EncodedGraph(model)
 
     def forward(self, numbers: Tensor | None = None, ids: Tensor | None = None) -> list[Tensor]:
@@ -69,35 +94,60 @@ class Graph(nn.Module):
         return self.encoded(dense, bins, None if ids is None else ids.clamp(min=UNKNOWN))
 
 
-class _Numeric(nn.Module):
-    """`NumericColumn.dense` and `bins`. ONNX cannot interpolate, so a straight line joins each two edges."""
+class _NumericEncoding(nn.Module):
+    """Computes `NumericColumn.dense` and `NumericColumn.bins` of float64 [rows, numeric].
+
+    The quantile transform interpolates between the normal scores of a column's quantiles. ONNX cannot
+    interpolate, so each segment between two quantiles is stored as a straight line, and looked up.
+    """
 
     def __init__(self, columns: Sequence[NumericColumn]) -> None:
         super().__init__()
+        # The knots and their scores are [numeric, FINE_BINS + 1], so each column has FINE_BINS segments.
         knots = np.array([[column.low, *column.edges, column.high] for column in columns])
-        scores = np.array([column.squash(each) for column, each in zip(columns, knots, strict=True)])
+        scores = np.array([column.squash(row) for column, row in zip(columns, knots, strict=True)])
         widths = np.diff(knots)
-        lines = knots[:, :-1], np.where(widths > 0, widths, 1), scores[:, :-1], np.diff(scores)
-        self.lines = _exact(np.stack(lines, 2).reshape(-1, len(lines)))
-        self.first_lines = torch.arange(len(columns)) * FINE_BINS
-        self.low, self.edges, self.high = _exact(knots[:, 0]), _exact(knots[:, 1:-1]), _exact(knots[:, -1])
-        self.cuts = _exact([column.cuts for column in columns])
-        self.logarithmic = torch.tensor([column.transform == "log_square" for column in columns])
-        self.mean, self.scale = _exact([c.mean for c in columns]), _exact([c.scale for c in columns])
-        self.least, self.most = _exact(-LARGEST), _exact(LARGEST)
+        safe_widths = np.where(widths > 0, widths, 1)  # Equal quantiles must not cause a division by zero.
+        segment_parts = [knots[:, :-1], safe_widths, scores[:, :-1], np.diff(scores)]
+        self.segments = _float64(np.stack(segment_parts, 2).reshape(-1, len(segment_parts)))
+        self.first_segments = torch.arange(len(columns)) * FINE_BINS  # each column's first row of `segments`
+        self.low = _float64(knots[:, 0])
+        self.edges = _float64(knots[:, 1:-1])
+        self.high = _float64(knots[:, -1])
+        self.cuts = _float64([column.cuts for column in columns])
+        self.is_logarithmic = torch.tensor([column.transform == "log_square" for column in columns])
+        self.mean = _float64([column.mean for column in columns])
+        self.scale = _float64([column.scale for column in columns])
+        self.least = _float64(-LARGEST)
+        self.most = _float64(LARGEST)
 
     def forward(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        missing = numbers.isnan()
-        x = numbers.masked_fill(missing, 0).clamp(self.least, self.most)
-        below = (x.unsqueeze(2) > self.edges).long().sum(2)
-        start, width, score, rise = nn.functional.embedding(below + self.first_lines, self.lines).unbind(2)
-        normal = score + (x.clamp(self.low, self.high) - start) / width * rise
-        log = x.clamp(min=2).log()
-        squashed = torch.where(self.logarithmic, torch.where(x > 2, (log * log).floor(), x), normal)
-        dense = (squashed.masked_fill(missing, 0) - self.mean) / self.scale
-        bins = (x.unsqueeze(2) > self.cuts).long().sum(2) + 1
-        return dense.clamp(-DENSE_LIMIT, DENSE_LIMIT).float(), bins.masked_fill(missing, 0)
+        """Return float32 standardised values and int64 bins, both [rows, numeric]. Bin 0 means missing."""
+        is_missing = numbers.isnan()
+        values = numbers.masked_fill(is_missing, 0).clamp(self.least, self.most)
+        normal_scores = self._normal_scores(values)
+        squashed = torch.where(self.is_logarithmic, _log_square(values), normal_scores)
+        dense = (squashed.masked_fill(is_missing, 0) - self.mean) / self.scale
+        bins = _count_below(values, self.cuts) + 1
+        return dense.clamp(-DENSE_LIMIT, DENSE_LIMIT).float(), bins.masked_fill(is_missing, 0)
+
+    def _normal_scores(self, values: Tensor) -> Tensor:
+        """Apply the quantile transform, which is constant beyond the range of the training values."""
+        segment = _count_below(values, self.edges) + self.first_segments
+        start, width, start_score, rise = nn.functional.embedding(segment, self.segments).unbind(2)
+        return start_score + (values.clamp(self.low, self.high) - start) / width * rise
 
 
-def _exact(values: object) -> Tensor:
+def _log_square(values: Tensor) -> Tensor:
+    """Apply the transform "log_square": floor(log(x) ** 2) above 2, and x itself up to 2."""
+    log = values.clamp(min=2).log()
+    return torch.where(values > 2, (log * log).floor(), values)
+
+
+def _count_below(values: Tensor, thresholds: Tensor) -> Tensor:
+    """Count how many of its column's `thresholds` [numeric, n] lie below each of `values` [rows, numeric]."""
+    return (values.unsqueeze(2) > thresholds).long().sum(2)
+
+
+def _float64(values: object) -> Tensor:
     return torch.tensor(values, dtype=torch.float64)

@@ -10,6 +10,7 @@ from scipy.special import logit
 from autoctr_cli.core.extras import require
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
+from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import as_outputs
 from autoctr_cli.features.memory.design import AGE_BINS
 from autoctr_cli.features.memory.memory import Recalled
@@ -18,89 +19,125 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.serving.export.graph import IDS, NUMBERS
 from autoctr_cli.serving.runtime.session import graph_inputs, open_session
 
-ROWS = 2048
-_BATCHES = (1, 1, 1, 2, 7, 64, 500)  # and then the rest
-_TOLERANCE = 1e-3
+ROWS = 2048  # of a probe
+_BATCH_SIZES = (1, 1, 1, 2, 7, 64, 500)  # and then the remaining rows, since a graph must take any number
+_TOLERANCE = 1e-3  # in probability and in log-odds
+_LOG_ODDS_QUANTILE = 0.99  # In a few extreme rows, rounding alone moves the log-odds by more.
+_SPECIAL_COPIES = 16  # of a missing or unknown value among those to try, since they are common in real rows
+_SPREAD_IDS = 256  # are tried of a vocabulary, spaced geometrically from the commonest to the rarest
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Rows to check an export on, with the right answers."""
+    """Rows to check an export on, with the right answers.
 
-    inputs: Mapping[str, np.ndarray]  # those that the model has columns for
-    probabilities: np.ndarray  # [rows, labels], by torch
+    Example::
+
+        probe = make_probe(model)
+        difference = largest_difference(as_onnx(model, probe.inputs), probe)
+    """
+
+    inputs: Mapping[str, np.ndarray]  # the graph's inputs by name, each with `ROWS` rows
+    probabilities: np.ndarray  # [rows, labels], as the model computes them in torch
 
 
 def require_extra() -> None:
+    """Raise `UserError` unless the packages for exporting are installed."""
     require("onnx", "onnxruntime", "onnxscript", purpose="Exporting", extra="onnx")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import, and the exporter may import it too
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it on import, which the exporter may do.
 
 
 def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
-    """For a graph of raw numbers and ids, or with `encoded_inputs` for that of a bundle."""
-    encoder, rng, rows = model.encoder, np.random.default_rng(0), np.arange(ROWS)
+    """Make up `ROWS` rows that reach the borders of the model's bins and vocabularies, and score them.
+
+    The inputs are raw numbers and ids for `as_onnx`, or with `encoded_inputs` those for `as_encoded_onnx`.
+    """
+    encoder = model.encoder
+    rng = np.random.default_rng(0)
     thresholds = [member.view.rare_below for member in model.members]
     numbers = [probing_numbers(column, rng) for column in encoder.numeric]
-    ids = [_ids(field, thresholds, rng) for field in encoder.categorical]
-    flat = encoder.assemble(ROWS, ((each, rows) for each in numbers), ((each, rows) for each in ids))
-    derived = rng.integers(AGE_BINS, size=(ROWS, len(encoder.derived.slot_names)), dtype=np.int32)
-    for placed in encoder.derived.placed:  # the slots that remain are ages
-        field, slots = encoder.categorical[encoder.category(placed.sequence.of) or 0], placed.sequence.slots
-        items = np.concatenate([_ids(field, thresholds, rng) for _ in range(slots)])
-        derived[:, placed.start : placed.start + slots] = items.T
-    recalled = rng.standard_normal((ROWS, len(encoder.derived.dense_names)), np.float32)
-    encoded = flat.with_recalled(Recalled(recalled, derived))
-    inputs = (
-        graph_inputs(encoded)
-        if encoded_inputs
-        else {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
-    )
-    present = {name: each for name, each in inputs.items() if each.size}
-    return Probe(present, model.probabilities(encoded, Hardware()))
+    ids = [_probing_ids(field, thresholds, rng) for field in encoder.categorical]
+    codes = np.arange(ROWS)  # `assemble` takes distinct values and codes, and here each row has its own.
+    flat = encoder.assemble(ROWS, [(values, codes) for values in numbers], [(slots, codes) for slots in ids])
+    derived_ids = _derived_ids(encoder, thresholds, rng)
+    derived_numbers = rng.standard_normal((ROWS, len(encoder.derived.dense_names)), np.float32)
+    encoded = flat.with_recalled(Recalled(derived_numbers, derived_ids))
+    if encoded_inputs:
+        inputs = graph_inputs(encoded)
+    else:
+        inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
+    with_columns = {name: values for name, values in inputs.items() if values.size}
+    return Probe(with_columns, model.probabilities(encoded, Hardware()))
 
 
 def largest_difference(content: bytes, probe: Probe) -> float:
-    """In probability. Raises `ValueError` if the two differ by more than rounding."""
+    """Run a serialised ONNX model on the probe, and return its largest error in probability.
+
+    Raises:
+        ValueError: onnxruntime and torch differ by more than rounding explains.
+    """
     session = open_session(content)
-    batches = np.split(np.arange(ROWS), np.cumsum(_BATCHES))
-    feeds = ({name: each[batch] for name, each in probe.inputs.items()} for batch in batches)
-    found, expected = (
-        np.hstack([session.run(None, feed) for feed in feeds]),
-        np.array(as_outputs(probe.probabilities)),
-    )
-    defined = ~np.isnan(expected)  # an extreme row may overflow a deep stack of products
-    found, expected = found[defined], expected[defined]
-    largest = float(np.abs(found - expected).max())
-    # Log-odds show an error in tiny probabilities too. In a few extreme rows, rounding alone moves them.
-    usual = np.quantile(np.abs(logit(found) - logit(expected)), 0.99)
-    if not (largest <= _TOLERANCE and usual <= _TOLERANCE):
+    batches = np.split(np.arange(ROWS), np.cumsum(_BATCH_SIZES))
+    feeds = ({name: values[batch] for name, values in probe.inputs.items()} for batch in batches)
+    actual = np.hstack([session.run(None, feed) for feed in feeds])  # [outputs, rows]
+    expected = np.array(as_outputs(probe.probabilities))
+    is_defined = ~np.isnan(expected)  # An extreme row may overflow a deep stack of products.
+    actual = actual[is_defined]
+    expected = expected[is_defined]
+    largest = float(np.abs(actual - expected).max())
+    # Log-odds show an error in tiny probabilities too.
+    in_log_odds = np.quantile(np.abs(logit(actual) - logit(expected)), _LOG_ODDS_QUANTILE)
+    if not (largest <= _TOLERANCE and in_log_odds <= _TOLERANCE):  # Written so, a NaN fails too.
         raise ValueError(
-            f"onnxruntime differs from torch by {largest:.1e} in probability and {usual:.1e} in log-odds"
+            f"onnxruntime differs from torch by {largest:.1e} in probability "
+            f"and {in_log_odds:.1e} in log-odds"
         )
     return largest
 
 
 def probing_numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarray:
-    """Each bin's edge and cut, their two neighbours and a value inside, and missing and extreme values."""
+    """Return raw values [ROWS] to try in a numeric column.
+
+    They are each bin's borders, the nearest floats on both sides of those, a value inside each bin, and
+    missing and extreme values.
+    """
     knots = np.array([column.low, *column.edges, column.high])
     borders = np.concatenate([knots, column.cuts])
-    beside = np.nextafter(borders, [[-np.inf], [np.inf]]).ravel()
-    odd = [*[np.nan] * 16, 0, -1, 2, 2.5, column.low - 1, column.high + 1, -1e30, 1e30]
-    return _dealt(np.concatenate([borders, beside, rng.uniform(knots[:-1], knots[1:]), odd]), ROWS, rng)
+    neighbours = np.nextafter(borders, [[-np.inf], [np.inf]]).ravel()
+    inside = rng.uniform(knots[:-1], knots[1:])
+    missing = np.full(_SPECIAL_COPIES, np.nan)
+    # The transform "log_square" changes its formula at 2.
+    special = [0, -1, 2, 2.5, column.low - 1, column.high + 1, -1e30, 1e30]
+    return _shuffled_repeats(np.concatenate([borders, neighbours, inside, missing, special]), ROWS, rng)
 
 
-def _ids(field: Vocabulary, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:
-    """[slots, rows] of common, rare, unknown and missing values, and of those at each network's threshold."""
-    size, reading = RESERVED + len(field.values), field.reading
+def _probing_ids(field: Vocabulary, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:
+    """Return ids [slots, ROWS] to try in a field: common, rare, unknown and missing ones.
+
+    `thresholds` has each member's `rare_below`. The ids on both sides of each such cut-off are included.
+    """
+    size = RESERVED + len(field.values)
+    reading = field.reading
     borders = [field.size(threshold) + step for threshold in thresholds for step in (-1, 0)]
-    pool = np.concatenate([[UNKNOWN, MISSING] * 16, borders, np.geomspace(1, size, 256)])
+    pool = np.concatenate([[UNKNOWN, MISSING] * _SPECIAL_COPIES, borders, np.geomspace(1, size, _SPREAD_IDS)])
     pool = pool.astype(np.int32).clip(max=size - 1)
     if reading.kind != "list":
-        return _dealt(pool, ROWS, rng)[None]
-    lengths = _dealt(np.arange(reading.slots + 1), ROWS, rng)
-    return reading.spread(_dealt(pool[pool != MISSING], lengths.sum(), rng), lengths)
+        return _shuffled_repeats(pool, ROWS, rng)[None]
+    lengths = _shuffled_repeats(np.arange(reading.slots + 1), ROWS, rng)
+    return reading.spread(_shuffled_repeats(pool[pool != MISSING], lengths.sum(), rng), lengths)
 
 
-def _dealt(pool: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Unlike random draws, this leaves none of the pool out."""
+def _derived_ids(encoder: Encoder, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:
+    """Return int32 [ROWS, derived slots]: item ids for sequences and histories, and age bins elsewhere."""
+    ids = rng.integers(AGE_BINS, size=(ROWS, len(encoder.derived.slot_names)), dtype=np.int32)
+    for placed in encoder.derived.placed:
+        field = encoder.categorical[encoder.category(placed.sequence.of) or 0]
+        slots = placed.sequence.slots
+        items = np.concatenate([_probing_ids(field, thresholds, rng) for _ in range(slots)])
+        ids[:, placed.start : placed.start + slots] = items.T
+    return ids
+
+
+def _shuffled_repeats(pool: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Repeat `pool` to a length of `count`, and shuffle it. Random draws could leave some of it out."""
     return rng.permutation(np.resize(pool, count))

@@ -1,4 +1,7 @@
-"""Write probabilities as text or Parquet, beside the columns that are carried through."""
+"""Write the output of `autoctr predict` as CSV, TSV, JSON lines or Parquet.
+
+Each row has the *carried* columns, which the user asked to `keep` from the input, and then the probabilities.
+"""
 
 import contextlib
 import functools
@@ -28,8 +31,11 @@ from autoctr_cli.model.scoring import Scoring
 
 log = logging.getLogger(__name__)
 
-_PARQUET, _JSON_LINES, _TABBED = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".tsv", ".tab")
-_UNWRITTEN = (
+_PARQUET = (".parquet", ".pq")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_TAB_SEPARATED = (".tsv", ".tab")
+# These suffixes are refused, since CSV under such a name would mislead.
+_UNSUPPORTED = (
     ".xlsx",
     ".xls",
     ".ods",
@@ -47,70 +53,85 @@ _UNWRITTEN = (
 
 @dataclass(frozen=True)
 class Suffixes:
-    """What the name of an output says of its content, as in scores.tsv.gz. An unknown one means CSV."""
+    """The format and the compression that an output's name asks for.
 
-    form: str
-    packing: str
+    >>> Suffixes.of(Path("scores.tsv.gz"))
+    Suffixes(form='.tsv', compression='.gz')
+    """
+
+    form: str  # the suffix of the format, in lower case. An unknown one means CSV.
+    compression: str  # the suffix of the compression, or "" for none
 
     @classmethod
     def of(cls, output: Path) -> "Suffixes":
+        """Read a file's name, and raise `UserError` if it asks for a format that cannot be written."""
         name = Path(output.name.lower())
-        packing = name.suffix if name.suffix in (*CODECS, ".xz", ".zip") else ""
-        form = Path(name.stem).suffix if packing else name.suffix
-        if form in _UNWRITTEN or (packing and form in _PARQUET):
+        compression = name.suffix if name.suffix in (*CODECS, ".xz", ".zip") else ""
+        form = Path(name.stem).suffix if compression else name.suffix
+        if form in _UNSUPPORTED or (compression and form in _PARQUET):
             raise UserError(
-                f"output: no {form}{packing} file is written. Use .csv, .tsv, .jsonl or .parquet."
+                f"output: no {form}{compression} file is written. Use .csv, .tsv, .jsonl or .parquet."
             )
-        return cls(form, packing)
+        return cls(form, compression)
 
 
 def write_scores(
     scoring: Scoring, output: Path, suffixes: Suffixes, keep: Sequence[str], escape: bool
 ) -> None:
-    """`output` is replaced only once every row is scored."""
-    with replacing(output) as file, _packed(file, output.name, suffixes.packing) as sink:
+    """Score all the rows of the input, and write them to `output`, which is replaced only once that is done.
+
+    Args:
+        keep: The input's columns to carry through.
+        escape: Whether a carried cell of a CSV or TSV file gets a leading ' if a spreadsheet would take it
+            for a formula.
+    """
+    with replacing(output) as file, _compressed(file, output.name, suffixes.compression) as sink:
         if suffixes.form in _PARQUET:
             _write_parquet(scoring, sink, keep)
         elif suffixes.form in _JSON_LINES:
-            for lines in scoring.map(
-                functools.partial(_json_lines, keep, scoring.outputs), keep, verbatim=True
-            ):
+            as_lines = functools.partial(_json_lines, keep, scoring.outputs)
+            for lines in scoring.map(as_lines, keep, verbatim=True):
                 sink.write(lines)
         else:
-            _write_text(scoring, sink, keep, escape, "\t" if suffixes.form in _TABBED else ",")
+            _write_text(scoring, sink, keep, escape, "\t" if suffixes.form in _TAB_SEPARATED else ",")
 
 
 def holds_scores(path: Path) -> bool:
-    """Whether the file is a table like those that are written here."""
+    """Say whether a file looks like an earlier output: a table whose last columns are the probabilities."""
     with contextlib.suppress(UserError):
         names = own_columns(path, Dialect(PROBABILITY), [PROBABILITY])
-        return [name for name in names if not name.startswith(f"{PROBABILITY}_")][-1:] == [PROBABILITY]
+        without_labels = [name for name in names if not name.startswith(f"{PROBABILITY}_")]
+        return without_labels[-1:] == [PROBABILITY]
     return False
 
 
 @contextlib.contextmanager
-def _packed(file: BinaryIO, name: str, suffix: str) -> Iterator[Any]:
+def _compressed(file: BinaryIO, name: str, suffix: str) -> Iterator[Any]:
+    """Yield a stream that compresses into `file` as `suffix` says, and leaves `file` open at its end."""
     with contextlib.ExitStack() as stack:
         if suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
             yield stack.enter_context(archive.open(Path(name).stem, "w", force_zip64=True))
         elif suffix == ".xz":
             yield stack.enter_context(lzma.open(file, "wb"))
-        elif suffix:  # Arrow closes what it writes to, so it gets a file object of its own
-            own = stack.enter_context(open(file.fileno(), "wb", closefd=False))
-            yield stack.enter_context(pa.CompressedOutputStream(own, CODECS[suffix]))
+        elif suffix:  # Arrow closes what it writes to, so it gets a file object of its own.
+            borrowed = stack.enter_context(open(file.fileno(), "wb", closefd=False))
+            yield stack.enter_context(pa.CompressedOutputStream(borrowed, CODECS[suffix]))
         else:
             yield file
 
 
 def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: bool, separator: str) -> None:
-    def lines(chunk: Chunk, probabilities: np.ndarray) -> tuple[pa.Buffer, int]:
-        scores = list(map(pa.array, as_outputs(probabilities)))
-        return _lines([_as_written(chunk, name) for name in keep], scores, escape, separator)
+    """Write CSV or TSV with a header, and warn if any cells were escaped."""
 
-    header, escaped = _lines([pa.array([name]) for name in (*keep, *scoring.outputs)], [], escape, separator)
+    def as_lines(chunk: Chunk, probabilities: np.ndarray) -> tuple[pa.Buffer, int]:
+        scores = list(map(pa.array, as_outputs(probabilities)))
+        return _delimited_lines([_as_written(chunk, name) for name in keep], scores, escape, separator)
+
+    names = [pa.array([name]) for name in (*keep, *scoring.outputs)]
+    header, escaped = _delimited_lines(names, [], escape, separator)
     sink.write(header)
-    for text, count in scoring.map(lines, keep, verbatim=True):
+    for text, count in scoring.map(as_lines, keep, verbatim=True):
         sink.write(text)
         escaped += count
     if escaped:
@@ -119,58 +140,71 @@ def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: b
 
 
 def _write_parquet(scoring: Scoring, sink: BinaryIO, keep: Sequence[str]) -> None:
-    """A carried column keeps the type that it has in the input."""
+    """Write Parquet, in which a carried column keeps the type that it has in the input's first chunk."""
 
-    def table(chunk: Chunk, probabilities: np.ndarray) -> tuple[Path | str, pa.Table]:
-        carried = (chunk.columns[name] for name in keep)
-        plain = (each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in carried)
-        return chunk.path, pa.table([*plain, *as_outputs(probabilities)], [*keep, *scoring.outputs])
+    def as_table(chunk: Chunk, probabilities: np.ndarray) -> tuple[Path | str, pa.Table]:
+        carried = [_without_dictionary(chunk.columns[name]) for name in keep]
+        return chunk.path, pa.table([*carried, *as_outputs(probabilities)], [*keep, *scoring.outputs])
 
-    tables = scoring.map(table, keep, verbatim=True)
-    nothing = pa.schema(
-        dict.fromkeys(keep, pa.string()) | dict.fromkeys(scoring.outputs, pa.float64())
-    ).empty_table()
-    source, first = next(tables, ("", nothing))
+    tables = scoring.map(as_table, keep, verbatim=True)
+    types_without_rows = dict.fromkeys(keep, pa.string()) | dict.fromkeys(scoring.outputs, pa.float64())
+    source, first = next(tables, ("", pa.schema(types_without_rows).empty_table()))
     with pyarrow.parquet.ParquetWriter(sink, first.schema, compression="zstd") as writer:
         writer.write_table(first)
         for path, later in tables:
-            if changed := [name for name in keep if later[name].type not in (first[name].type, pa.null())]:
+            changed = [name for name in keep if later[name].type not in (first[name].type, pa.null())]
+            if changed:
                 raise UserError(
                     f"keep: {changed[0]!r} has one type in {source} and another in {path}. Write a .csv file."
                 )
             writer.write_table(later.cast(first.schema))
 
 
+def _without_dictionary(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
 def _json_lines(
     keep: Sequence[str], outputs: Sequence[str], chunk: Chunk, probabilities: np.ndarray
 ) -> bytes:
-    table = pa.table(
-        [*(_as_written(chunk, name) for name in keep), *as_outputs(probabilities)], [*keep, *outputs]
-    )
+    """Return one line of JSON for each row of a chunk, given its probabilities [rows, labels]."""
+    carried = [_as_written(chunk, name) for name in keep]
+    table = pa.table([*carried, *as_outputs(probabilities)], [*keep, *outputs])
     return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in table.to_pylist()).encode()
 
 
-def _as_written(chunk: Chunk, column: str) -> pa.Array:
-    found = chunk.columns[column]
-    kind = found.type.value_type if pa.types.is_dictionary(found.type) else found.type
+def _as_written(chunk: Chunk, name: str) -> pa.Array:
+    """Return a carried column as text. Strings stay as they are, and other types are spelt as keys."""
+    column = chunk.columns[name]
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    return found.cast(pa.string()).fill_null("") if is_text else cells.keys(chunk, column)
+    return column.cast(pa.string()).fill_null("") if is_text else cells.keys(chunk, name)
 
 
-def _lines(
+def _delimited_lines(
     carried: list[pa.Array], scores: list[pa.Array], escape: bool, separator: str
 ) -> tuple[pa.Buffer, int]:
-    """The rows, and how many of their cells were escaped."""
+    """Return the rows of these columns as lines of CSV or TSV, and how many carried cells were escaped."""
     escaped = 0
-    for i, text in enumerate(carried if escape else ()):
-        starts = pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(FORMULA_STARTS))
-        formulas = pc.and_not(starts, pc.match_substring_regex(text, cells.NUMBER))
-        carried[i] = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
-        escaped += formulas.true_count
-    plain = not any(pc.match_substring_regex(text, f'[{separator}"\r\n]').true_count for text in carried)
+    if escape:
+        carried, escaped = _escape_formulas(carried)
+    # Arrow's style "needed" quotes every string, so it is used only if some cell really needs quotes.
+    needs_quotes = any(pc.match_substring_regex(text, f'[{separator}"\r\n]').true_count for text in carried)
     options = pyarrow.csv.WriteOptions(
-        include_header=False, delimiter=separator, quoting_style="none" if plain else "needed"
+        include_header=False, delimiter=separator, quoting_style="needed" if needs_quotes else "none"
     )
     sink = pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.table([*carried, *scores], [""] * (len(carried) + len(scores))), sink, options)
     return sink.getvalue(), escaped
+
+
+def _escape_formulas(columns: list[pa.Array]) -> tuple[list[pa.Array], int]:
+    """Put a ' before each cell that a spreadsheet would run, and count those. A number such as -1 is safe."""
+    safe_columns = []
+    count = 0
+    for text in columns:
+        starts_like_formula = pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(FORMULA_STARTS))
+        is_formula = pc.and_not(starts_like_formula, pc.match_substring_regex(text, cells.NUMBER))
+        safe_columns.append(pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text))
+        count += is_formula.true_count
+    return safe_columns, count

@@ -1,9 +1,10 @@
-"""An exported model for Python programs: dicts in, probabilities out."""
+"""Score, rank and observe rows with an exported model, from a Python program."""
 
 import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.identity.labelled import LabelledReader
 from autoctr_cli.features.identity.observed import Observed
+from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import (
     Staleness,
     current_staleness,
@@ -26,34 +28,49 @@ from autoctr_cli.serving.runtime.coder import Coder
 from autoctr_cli.serving.runtime.session import graph_inputs, open_session
 from autoctr_cli.serving.runtime.storage import read_bundle
 
-_GRAPH_ROWS = 256
+_GRAPH_ROWS = 256  # The graph is run on at most this many rows at a time, which bounds its memory.
+
+# The keys in `Remarks` of two warnings about the memory, which concern no column.
 _OVERLAP = ("", "overlap")
 _STALE = ("", "stale")
 
 
 class Bundle:
-    """Each call runs on its own thread alone. It may be shared by threads, and by the children of a fork."""
+    """An exported model that takes rows as dicts of raw values, and returns probabilities.
+
+    A call uses only the thread that makes it. Threads may share a bundle, and so may the children of a fork.
+    Bad input raises `UserError`, and each kind of warning about a column or the memory is issued once.
+
+    Attributes:
+        id: The id of the model, which all its exports share.
+        memory: The point-in-time counts and histories, or None if the model has none. `observe` replaces it
+            with a new value, so a call that is under way keeps a consistent one.
+        ledger: The record of the rows that the memory has counted.
+        labelled: The reader of the rows that are given to `observe`.
+
+    Example::
+
+        bundle = autoctr_cli.runtime.load("bundle")
+        bundle.predict([{"user": "u7", "item": "i3"}])  # one probability for each row
+        order, probabilities = bundle.rank({"user": "u7"}, [{"item": "i3"}, {"item": "i4"}], top=1)
+        bundle.observe([{"user": "u7", "item": "i3", "clicked": 1}])
+    """
 
     def __init__(self, folder: Path) -> None:
         self.id, encoder, self.memory, self.ledger, graph = read_bundle(folder)
-        self._encoder, self._labels, self._lock = encoder, encoder.label_names, threading.Lock()
-        try:
-            self._session = open_session(graph)
-        except UserError:
-            raise
-        except Exception as error:  # onnxruntime's errors have no class in common
-            raise UserError(
-                f"{folder}: onnxruntime cannot load its graph, so upgrade that. {error}"
-            ) from None
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self._respeller, self._remarked = Respeller(encoder, self.memory), set[tuple[str, str]]()
+        self._encoder = encoder
+        self._labels = encoder.label_names
+        self._lock = threading.Lock()  # for changing the memory and the ledger; scoring does not take it
+        self._session = _open_graph(graph, folder)
+        self._inputs = [graph_input.name for graph_input in self._session.get_inputs()]
+        self._respeller = Respeller(encoder, self.memory)
+        self._warned: set[tuple[str, str]] = set()  # the keys of the remarks that have been issued
         self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
         self._coder = Coder(encoder, self._respeller)
         self._last_scored: int | None = None  # the latest time among the rows of the last call
         self.labelled = LabelledReader(encoder, self.ledger.scheme, self._respeller)
-        self.predict(
-            [dict.fromkeys(encoder.columns)]
-        )  # it loads the kernels, which no request should wait for
+        # Scoring a row of missing values loads the compiled kernels, which no request should wait for.
+        self.predict([dict.fromkeys(encoder.columns)])
 
     @property
     def columns(self) -> list[str]:
@@ -62,7 +79,7 @@ class Bundle:
 
     @property
     def labels(self) -> list[str]:
-        """What it predicts, the main label first."""
+        """The names of the labels that the model predicts, the main one first."""
         return list(self._labels)
 
     @property
@@ -74,12 +91,16 @@ class Bundle:
         return current_staleness(self.memory, self._last_scored)
 
     def predict(self, rows: Iterable[Row]) -> np.ndarray:
-        """Each row's probability of the main label, in order. Bad input raises `UserError`."""
+        """Return each row's probability of the main label as float64 [rows]. None is a missing value."""
         return self._probabilities(listed(rows, "rows"), {})[self._labels[0]]
 
     def predict_labels(self, rows: Iterable[Row], context: Row | None = None) -> dict[str, np.ndarray]:
-        """`predict` of every label, by its name. The `context` has what the rows share, as in `rank`."""
-        intake.check_ranking(context := context or {}, None)
+        """Return the probabilities [rows] of every label by its name, the main label first.
+
+        The `context` has values that all the rows share, as in `rank`.
+        """
+        context = context or {}
+        intake.check_ranking(context, None)
         return self._probabilities(listed(rows, "rows"), context)
 
     def rank(
@@ -89,26 +110,38 @@ class Bundle:
         top: int | None = None,
         weights: Mapping[str, float] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the `top` candidates, best first, and their probabilities in that order.
+        """Return the positions of the best candidates, best first, and their probabilities in that order.
 
-        A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
-        With `weights` by label, they are ranked by the weighted sum of the probabilities, which is returned.
+        Candidates with equal probabilities keep their order.
+
+        Args:
+            context: The values that all the candidates share, such as the user and the time.
+            candidates: The values of each candidate, which override the context's.
+            top: How many candidates to return, or None for all of them.
+            weights: A number for each label that should count. The candidates are then ranked by the weighted
+                sum of those labels' probabilities, and the sums are returned in place of the probabilities.
         """
         intake.check_ranking(context, top)
         return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top, weights)
 
     def observe(self, rows: Iterable[Row]) -> None:
-        """Add labelled rows of whole traffic to the memory in this process: all, or on bad input none.
+        """Add labelled rows to the memory of this process: all of them, or none if one is bad.
 
-        A row that the model has counted before adds nothing, or only an outcome that it lacked.
+        The rows must be the whole traffic, and not a sample of its non-clicks. A row that the model has
+        counted before adds nothing, or only an outcome that it lacked. The bundle's files do not change.
         """
         if not self.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
-        elif rows := listed(rows, "rows"):
+            return
+        rows = listed(rows, "rows")
+        if rows:
             self.add(self.read_labelled(rows))
 
     def read_labelled(self, rows: Sequence[Row]) -> Observed:
-        """The half of `observe` that may refuse, so that a server can log the rows before it `add`s them."""
+        """Check and read labelled rows for `add`, without changing anything. The model must have a memory.
+
+        This is the half of `observe` that may raise `UserError`. A server logs the rows between the halves.
+        """
         assert self.memory
         remarks = Remarks()
         with HoldingOffForks():
@@ -117,52 +150,67 @@ class Bundle:
         return observed
 
     def add(self, observed: Observed) -> int:
-        """Count the rows of one request, and return how many of them added anything."""
+        """Add the result of `read_labelled` to the memory, and return how many rows added anything."""
         with HoldingOffForks(), self._lock:
             assert self.memory
-            self.memory, self.ledger, adding = observed.count_once(self.memory, self.ledger)
-        return adding
+            self.memory, self.ledger, added_rows = observed.count_once(self.memory, self.ledger)
+        return added_rows
 
     def _probabilities(self, rows: list[Row], context: Row) -> dict[str, np.ndarray]:
+        """Return each label's probabilities [rows]. A row takes the values that it lacks from `context`."""
         if not rows:
             return {name: np.empty(0) for name in self._labels}
         remarks: Remarks = {}
         with HoldingOffForks():
-            parts = graph_inputs(self._encode(self._reader.columns(rows, context), len(rows), remarks))
-            found = self._run({name: parts[name] for name in self._inputs}, len(rows))
+            columns = self._reader.columns(rows, context)
+            inputs = graph_inputs(self._encode(columns, len(rows), remarks))
+            by_label = self._run({name: inputs[name] for name in self._inputs}, len(rows))
         if remarks:
             self._warn(remarks)
-        return dict(zip(self._labels, found, strict=True))
+        return dict(zip(self._labels, by_label, strict=True))
 
     def _run(self, inputs: dict[str, np.ndarray], count: int) -> Sequence[np.ndarray]:
         """Return each label's probabilities [rows]. A multi-label graph outputs the main label's twice."""
         if count <= _GRAPH_ROWS:
             return self._session.run(None, inputs)[-len(self._labels) :]
         pieces = (
-            {name: x[at : at + _GRAPH_ROWS] for name, x in inputs.items()}
-            for at in range(0, count, _GRAPH_ROWS)
+            {name: values[start : start + _GRAPH_ROWS] for name, values in inputs.items()}
+            for start in range(0, count, _GRAPH_ROWS)
         )
         return list(np.hstack([self._run(piece, _GRAPH_ROWS) for piece in pieces]))
 
     def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
-        memory = self.memory
+        """Encode `count` rows, by the fast path if it can read them, and append the memory's features."""
+        memory = self.memory  # It is read once, since another thread may replace it.
         try:
-            encoded, values, times = self._coder.encode(columns, count, remarks)
-        except (UserError, RecursionError):  # the long way names the row, or finds the rows sound after all
-            if thinned := without_long_repeats(columns, count):  # This finds a fault at less cost.
-                self._encode_together(thinned, count, {})
-            encoded, values, times = self._encode_together(columns, count, remarks)
+            encoded, hashes, times = self._coder.encode(columns, count, remarks)
+        except (UserError, RecursionError):
+            # The slow path copies a context's cells for each candidate. If a cell is bad, a first pass
+            # without the repeats of long cells raises the same error at far less cost.
+            thinned = without_long_repeats(columns, count)
+            if thinned:
+                self._encode_by_slow_path(thinned, count, {})
+            encoded, hashes, times = self._encode_by_slow_path(columns, count, remarks)
         if not memory:
             return encoded
-        if _OVERLAP not in self._remarked and (notice := overlap_notice(memory, times)):
-            remarks[_OVERLAP] = notice
-        if memory.design.lag:
-            self._last_scored = latest = latest_time(times)
-            if _STALE not in self._remarked and (notice := stale_notice(memory, latest)):
-                remarks[_STALE] = notice
-        return encoded.with_recalled(memory.look_up(values, times))
+        self._check_times(memory, times, remarks)
+        return encoded.with_recalled(memory.look_up(hashes, times))
 
-    def _encode_together(
+    def _check_times(self, memory: Memory, times: np.ndarray, remarks: Remarks) -> None:
+        """Remark on rows that the memory has already moved past, or that a live memory is too far behind."""
+        if _OVERLAP not in self._warned:
+            notice = overlap_notice(memory, times)
+            if notice:
+                remarks[_OVERLAP] = notice
+        if memory.design.lag:  # Only a live memory has a lag.
+            latest = latest_time(times)
+            self._last_scored = latest
+            if _STALE not in self._warned:
+                notice = stale_notice(memory, latest)
+                if notice:
+                    remarks[_STALE] = notice
+
+    def _encode_by_slow_path(
         self, columns: Columns, count: int, remarks: Remarks
     ) -> tuple[Encoded, np.ndarray, np.ndarray]:
         """Return what `Coder.encode` does, but read as a file's rows are, so an error names its row."""
@@ -171,11 +219,21 @@ class Bundle:
         encoded = encoder.encode(chunk)
         if not self.memory:
             return encoded, np.empty((count, 0), np.uint64), np.zeros(count, np.int64)
-        times, values, *_ = encoder.events(chunk, needs_times=False)
-        return encoded, values, times
+        times, hashes, *_ = encoder.events(chunk, needs_times=False)
+        return encoded, hashes, times
 
     def _warn(self, remarks: Remarks) -> None:
-        """Once for each column and kind, since a service would repeat it for ever."""
-        for key in remarks.keys() - self._remarked:
-            self._remarked.add(key)
-            warnings.warn(remarks[key], stacklevel=4)
+        """Issue each remark as a warning, but only once, since a service would repeat it for ever."""
+        for key in remarks.keys() - self._warned:
+            self._warned.add(key)
+            warnings.warn(remarks[key], stacklevel=4)  # That is the line which called `predict` or `observe`.
+
+
+def _open_graph(graph: bytes, folder: Path) -> Any:
+    """Return an onnxruntime session for the graph of the bundle in `folder`, or raise `UserError`."""
+    try:
+        return open_session(graph)
+    except UserError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no class in common.
+        raise UserError(f"{folder}: onnxruntime cannot load its graph, so upgrade that. {error}") from None

@@ -46,7 +46,7 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
     users = pa.table({HASH: combined(1, [user_hash]), MOMENT: [0], KEY: ["u7"], "age": ["31"]})
     encoder = Encoder(
         DIALECT,
-        False,
+        (Label(DIALECT.label),),
         (price, age),
         (field("user", "u6", "u7"),),
         joins=Joins((SideTable(Link("users", ("user",), (KeyReading(),)), users),)),
