@@ -1,4 +1,7 @@
-"""The hashes that identify rows. A ledger and an observed log store them, so they never change."""
+"""Hash rows into the identities by which they are recognised when they come again.
+
+Ledgers and a server's log of observed rows store these hashes, so the way they are computed must not change.
+"""
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
@@ -14,121 +17,172 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, key_hash, row_keys, row_moments
 from autoctr_cli.features.identity.scheme import Scheme
 
-# A row that lacks an anchor has one of these, until `as_one_input` gives it the hash of its cells instead.
-_ANONYMOUS = 0  # the row's cells are too few to identify it
-_UNANCHORED = 1  # they identify it, but only among rows of its own layout
+# Without a time, rows may have no usable anchor. They then hold one of these two markers in its place, until
+# `as_one_input` replaces it with the hash of their cells.
+_ANONYMOUS = 0  # the row's cells say too little to identify it
+_UNANCHORED = 1  # the cells identify it, but only among rows of its own layout
 
-ANONYMOUS_LAYOUT = 2  # that of rows which are identified by their whole input
+ANONYMOUS_LAYOUT = 2  # the layout that `as_one_input` gives to anonymous rows, whatever their columns
+
+_ZERO_STAND_IN = np.uint64(2**63)  # replaces 0 in `hash_columns`, since `combined` takes 0 for "missing"
 
 
 class Impressions(NamedTuple):
-    """What identifies each of some rows. The hashes are uint64, and a layout is a set of columns."""
+    """The identities of some rows. Every array has the shape [rows], and the hashes are uint64.
 
-    cells: np.ndarray  # the hash of the row's cells and of its layout
-    layouts: np.ndarray  # the hash of the names of those cells
-    anchors: np.ndarray  # the hash of the cells that rows of every layout have
-    keys: np.ndarray  # the hash of the cells of `Scheme.keys`
-    times: np.ndarray  # int64 microseconds, or 0 without a time
+    Attributes:
+        cells: The hash of the row's identifying cells and of its layout.
+        layouts: The hash of the set of columns that those cells are in.
+        anchors: The hash of the cells that rows of every layout have: `Scheme.anchor` and the time.
+        keys: The hash of the cells in `Scheme.keys`, which `MatchByKeys` uses.
+        times: The row's time in int64 microseconds, or 0 if the scheme has no time.
+
+    Example::
+
+        parts = [Impressions.of(scheme, chunk) for chunk in chunks_of_one_file]
+        impressions = Impressions.join(parts).as_one_input()
+    """
+
+    cells: np.ndarray
+    layouts: np.ndarray
+    anchors: np.ndarray
+    keys: np.ndarray
+    times: np.ndarray
 
     @classmethod
     def of(cls, scheme: Scheme, chunk: Chunk, labels: Collection[str | None] = ()) -> "Impressions":
-        """Identify the rows of a chunk. Call `as_one_input` once all the chunks of a file are joined.
+        """Hash the rows of a chunk. Call `as_one_input` once all the chunks of the input are joined.
 
-        `labels` are this input's names for the labels. A column that cannot be read takes no part.
+        `labels` are this input's names for the label columns, which take no part. Nor does a column whose
+        cells cannot be read.
         """
-        names = scheme.identifying(name for name in chunk.columns if name not in labels)
-        chunk = replace(chunk, columns={own: chunk.columns[given] for given, own in names.items()})
-        hashes = {}
+        model_names = scheme.identifying(name for name in chunk.columns if name not in labels)
+        columns = {model_name: chunk.columns[given_name] for given_name, model_name in model_names.items()}
+        chunk = replace(chunk, columns=columns)
+        column_hashes = {}
         for name in sorted(chunk.columns, key=fold):
             with contextlib.suppress(UserError):
-                hashes[name] = _cell_hashes(scheme, chunk, name)
-        count = len(chunk)
-        layout = sum(_name_hash(scheme, name) for name in hashes) % 2**64
-        layouts = np.full(count, layout, np.uint64)
-        own = mixed(count, [layouts, *hashes.values()])
-        keys = mixed(count, [row_keys(chunk, name) for name in scheme.keys])
-        if not scheme.time:
-            return cls(own, layouts, _untimed_anchors(scheme, hashes, count), keys, np.zeros(count, np.int64))
-        times = row_moments(chunk, scheme.time, scheme.calendar, required=True)
-        anchors = mixed(count, [times, *(row_keys(chunk, name) for name in scheme.anchor)])
-        return cls(own, layouts, anchors, keys, times)
+                column_hashes[name] = _cell_hashes(scheme, chunk, name)
+        row_count = len(chunk)
+        layout = sum(_name_hash(scheme, name) for name in column_hashes) % 2**64
+        layouts = np.full(row_count, layout, np.uint64)
+        row_hashes = hash_columns(row_count, [layouts, *column_hashes.values()])
+        keys = hash_columns(row_count, [row_keys(chunk, name) for name in scheme.keys])
+        if scheme.time:
+            times = row_moments(chunk, scheme.time, scheme.calendar, required=True)
+            anchors = hash_columns(row_count, [times, *(row_keys(chunk, name) for name in scheme.anchor)])
+        else:
+            times = np.zeros(row_count, np.int64)
+            anchors = _untimed_anchors(scheme, column_hashes, row_count)
+        return cls(row_hashes, layouts, anchors, keys, times)
 
     @classmethod
     def join(cls, parts: Sequence["Impressions"]) -> "Impressions":
+        """Concatenate the rows of `parts`."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, positions: np.ndarray | slice) -> "Impressions":
+        """Return the rows that an index array, a mask or a slice selects."""
         return Impressions(*(array[positions] for array in self))
 
     def as_one_input(self) -> "Impressions":
-        """Identify the rows whose cells say too little by their whole file or request as well.
+        """Return the final identities, given that these are all the rows of one file or request.
 
-        Two rows of a few categories and no time are more often two impressions than one. They count as the
-        same only if they come among the same other rows again.
+        Two equal rows with a few categories and no time are more often two impressions than one. So such an
+        anonymous row is also identified by the hash of its whole input, and is a repeat only if it comes
+        among the same other rows again. A row without an anchor becomes its own anchor.
         """
-        whole_input = np.full(len(self.cells), self.cells.sum())
-        salted = mixed(len(self.cells), [self.cells, whole_input])
-        cells = np.where(self.anchors == _ANONYMOUS, salted, self.cells)
-        layouts = np.where(self.anchors == _ANONYMOUS, np.uint64(ANONYMOUS_LAYOUT), self.layouts)
-        anchors = np.where(self.anchors <= _UNANCHORED, cells, self.anchors)
+        row_count = len(self.cells)
+        is_anonymous = self.anchors == _ANONYMOUS
+        has_no_anchor = self.anchors <= _UNANCHORED  # that is, either marker
+        input_hash = np.full(row_count, self.cells.sum())  # a sum does not depend on the order of the rows
+        cells = np.where(is_anonymous, hash_columns(row_count, [self.cells, input_hash]), self.cells)
+        layouts = np.where(is_anonymous, np.uint64(ANONYMOUS_LAYOUT), self.layouts)
+        anchors = np.where(has_no_anchor, cells, self.anchors)
         return self._replace(cells=cells, layouts=layouts, anchors=anchors)
 
     @property
     def lack_anchors(self) -> np.ndarray:
-        """Which rows cannot be matched with rows of another layout."""
+        """A mask [rows] of the rows that are their own anchor, and so match no row of another layout."""
         return self.anchors == self.cells
 
     def with_cells(self, cells: np.ndarray, layouts: np.ndarray) -> "Impressions":
-        """Return the rows under hashes that were worked out earlier, from more columns than they have now."""
+        """Return the rows with these hashes [rows] of their cells and layouts in place of their own.
+
+        A server logs only the columns that the model reads, with the hashes of the whole rows. This restores
+        their original identities when that log is replayed.
+        """
         anchors = np.where(self.lack_anchors, cells, self.anchors)
         return self._replace(cells=cells, layouts=layouts, anchors=anchors)
 
 
-def mixed(rows: int, columns: Iterable[np.ndarray]) -> np.ndarray:
-    """Return one hash of several columns of 64-bit integers, in which a 0 is a value like any other."""
+def hash_columns(row_count: int, columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Combine columns of 64-bit integers, each [rows], into one uint64 hash for each row.
+
+    Unlike in `combined`, a 0 is a value like any other, so a row with an empty cell still has an identity.
+    """
     unsigned = (column.astype(np.uint64) for column in columns)
-    return combined(rows, (np.where(column == NO_KEY, np.uint64(2**63), column) for column in unsigned))
+    return combined(row_count, (np.where(column == NO_KEY, _ZERO_STAND_IN, column) for column in unsigned))
 
 
-def _untimed_anchors(scheme: Scheme, hashes: dict[str, np.ndarray], count: int) -> np.ndarray:
-    has_anchor = hashes.keys() >= set(scheme.anchor)
-    if has_anchor and not scheme.indistinct:
-        return mixed(count, [hashes[name] for name in scheme.anchor])
-    is_anonymous = hashes.keys() <= set(scheme.indistinct or scheme.anchor)
-    return np.full(count, _ANONYMOUS if is_anonymous else _UNANCHORED, np.uint64)
+def _untimed_anchors(scheme: Scheme, column_hashes: dict[str, np.ndarray], row_count: int) -> np.ndarray:
+    """Return the anchors [rows] under a scheme without time, or a marker if the rows have no usable anchor.
+
+    The anchor is unusable if the input lacks some of its columns, or if it often repeats in the training log.
+    Rows are then anonymous, unless they have some further column that may be an id.
+    """
+    has_anchor_columns = column_hashes.keys() >= set(scheme.anchor)
+    if has_anchor_columns and not scheme.indistinct:
+        return hash_columns(row_count, [column_hashes[name] for name in scheme.anchor])
+    is_anonymous = column_hashes.keys() <= set(scheme.indistinct or scheme.anchor)
+    return np.full(row_count, _ANONYMOUS if is_anonymous else _UNANCHORED, np.uint64)
 
 
 def _name_hash(scheme: Scheme, name: str) -> int:
-    """Two models that read a column differently hash its cells differently, so their layouts must differ."""
-    ways: dict[str, Collection[str | None]] = {
-        "time": [scheme.time, *scheme.timestamps],
-        "number": scheme.numbers,
-        "list": scheme.lists,
-    }
-    way = next((way for way, names in ways.items() if name in names), "text")
-    return int(key_hash(f"{way} {fold(name)}")[0])
+    """Return a column's term in the hash of a layout, which covers its name and the way it is read.
+
+    Two models that read a column differently hash its cells differently, so their layouts must differ too.
+    """
+    if name == scheme.time or name in scheme.timestamps:
+        read_as = "time"
+    elif name in scheme.numbers:
+        read_as = "number"
+    elif name in scheme.lists:
+        read_as = "list"
+    else:
+        read_as = "text"
+    return int(key_hash(f"{read_as} {fold(name)}")[0])
 
 
 def _cell_hashes(scheme: Scheme, chunk: Chunk, name: str) -> np.ndarray:
-    """Return hashes that do not depend on the form of the file, such as CSV, Parquet or JSON."""
+    """Return a 64-bit hash [rows] of each cell of a column, the same from CSV, Parquet, a frame or JSON."""
     if name == scheme.time or name in scheme.timestamps:
-        moments = row_moments(chunk, name, scheme.calendar or name != scheme.time, required=False)
+        holds_dates = scheme.calendar or name != scheme.time  # only the memory's time may be a plain number
+        moments = row_moments(chunk, name, holds_dates, required=False)
         return np.where(moments == NO_MOMENT, NO_KEY, moments)
     if name in scheme.numbers:
+        # Naming the column n times asks for the n numbers that each of its cells holds.
         columns = cells.numeric_columns(chunk, [name] * scheme.numbers[name])
-        return mixed(len(chunk), (_number_bits(values)[codes] for values, codes in columns))
+        return hash_columns(len(chunk), (_number_bits(values)[codes] for values, codes in columns))
     if name in scheme.lists:
-        dialect = replace(chunk.dialect, list_separator=scheme.lists[name])
-        items, rows = cells.items(replace(chunk, dialect=dialect), name)
-        sums = np.zeros(len(chunk), np.uint64)
-        if len(items):
-            keys = row_keys(replace(chunk, rows=chunk.rows[rows], columns={name: items}), name)
-            np.add.at(sums, rows, mixed(len(rows), [keys]))
-        return sums
+        return _list_hashes(chunk, name, separator=scheme.lists[name])
     return row_keys(chunk, name)
 
 
+def _list_hashes(chunk: Chunk, name: str, separator: str) -> np.ndarray:
+    """Return a hash [rows] of each cell of a column of lists. The order of a list's items does not count."""
+    dialect = replace(chunk.dialect, list_separator=separator)
+    items, item_rows = cells.items(replace(chunk, dialect=dialect), name)
+    sums = np.zeros(len(chunk), np.uint64)
+    if len(items):
+        item_keys = row_keys(replace(chunk, rows=chunk.rows[item_rows], columns={name: items}), name)
+        np.add.at(sums, item_rows, hash_columns(len(item_rows), [item_keys]))
+    return sums
+
+
 def _number_bits(values: np.ndarray) -> np.ndarray:
-    """A fraction is compared as a float32, since some file on its way may have stored it as one."""
+    """Return float64 `values` as uint64 bit patterns that are equal wherever the numbers count as equal."""
+    # A fraction is rounded to float32, since some file on its way may have stored it as one.
     rounded = np.where(values == np.floor(values), values, values.astype(np.float32))
+    # NaN has many bit patterns and so becomes infinity. Adding 0.0 turns -0.0 into 0.0.
     return (np.nan_to_num(rounded, nan=np.inf) + 0.0).view(np.uint64)

@@ -1,4 +1,4 @@
-"""Read the labelled rows that a program gives to `observe`."""
+"""Read the labelled rows that a program gives to `observe`, as dicts or as a table."""
 
 import contextlib
 import itertools
@@ -19,11 +19,27 @@ from autoctr_cli.features.identity.observed import Observed
 from autoctr_cli.features.identity.scheme import Scheme
 from autoctr_cli.features.memory.memory import Memory
 
-_MAX_OTHER_COLUMNS = 256  # each costs a pass over the rows
+# Callers choose the keys of their rows, and each key costs a pass over the rows. These two bound that work.
+_MAX_EXTRA_COLUMNS = 256
+_MAX_SPELLINGS = 256  # of one column's name
 
 
 class LabelledReader:
-    """Rows must have the `needed` columns: the memory's and the labels. Any others help to identify them."""
+    """A reader that turns the rows of one call of `observe` into an `Observed`.
+
+    *Extra* columns, which the model does not know, are read too, because they help to identify the rows.
+
+    Attributes:
+        needed: The columns that the rows must have: those that the memory reads, and the labels.
+        welcome: The columns that are read if they are there: the model's features, the columns of its side
+            tables, and the weight.
+
+    Example::
+
+        reader = LabelledReader(encoder, ledger.scheme, Respeller(encoder, memory))
+        rows = [{"time": "2024-05-01 12:00", "user": "u1", "item": "i7", "click": 1}]
+        observed = reader.of_dicts(rows, memory, Remarks())
+    """
 
     def __init__(self, encoder: Encoder, scheme: Scheme, respeller: Respeller) -> None:
         self._encoder = encoder.for_memory()
@@ -31,47 +47,62 @@ class LabelledReader:
         self._respeller = respeller
         self.needed = [*self._encoder.columns, *encoder.outcome_columns]
         self.welcome = [*encoder.columns, *encoder.joins.columns, *filter(None, [encoder.weight])]
-        self._dicts = DictReader(encoder.dialect, self.needed, self.welcome)
-        self._own = set(map(fold, [*self.needed, *self.welcome]))
+        self._dict_reader = DictReader(encoder.dialect, self.needed, self.welcome)
+        self._folded_model_columns = set(map(fold, [*self.needed, *self.welcome]))
 
     def own_cells(self, rows: Sequence[Row]) -> list[Row]:
-        """Return the rows with only the columns that the model reads, under its names for them."""
-        columns = self._dicts.columns(rows, {})
-        whole = (cells * (len(rows) // len(cells)) for cells in columns.values())
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*whole, strict=True)]
+        """Return the rows without their extra columns, and with the model's spelling of each name."""
+        columns = self._dict_reader.columns(rows, {})
+        # A column may come as a single cell that all rows share, which is then repeated.
+        full_columns = (cells * (len(rows) // len(cells)) for cells in columns.values())
+        return [dict(zip(columns, cells, strict=True)) for cells in zip(*full_columns, strict=True)]
 
     def of_dicts(self, rows: Sequence[Row], memory: Memory, remarks: Remarks) -> Observed:
+        """Read rows that are dicts. Keys that differ only in case or spacing name the same column.
+
+        `memory` and `remarks` are used as in `of_chunk`.
+        """
         dialect = self._encoder.dialect
         keys = [key for key in dict.fromkeys(itertools.chain.from_iterable(rows)) if isinstance(key, str)]
         spellings: dict[str, list[str]] = {}
         for key in keys:
             spellings.setdefault(fold(key), []).append(key)
 
-        def column(name: str) -> pa.Array:
-            first, *others = spellings[fold(name)][:_MAX_OTHER_COLUMNS]
-            cells = [row.get(first) for row in rows]
-            for key in others:
-                cells = [row.get(key, cell) for row, cell in zip(rows, cells, strict=True)]
+        def fetch_column(name: str) -> pa.Array:
+            first_spelling, *other_spellings = spellings[fold(name)][:_MAX_SPELLINGS]
+            cells = [row.get(first_spelling) for row in rows]
+            for spelling in other_spellings:
+                cells = [row.get(spelling, cell) for row, cell in zip(rows, cells, strict=True)]
             return as_chunk({name: cells}, len(rows), dialect).columns[name]
 
-        chunk = as_chunk(self._dicts.columns(rows, {}), len(rows), dialect)
-        return self.of_chunk(chunk, keys, column, memory, remarks)
+        chunk = as_chunk(self._dict_reader.columns(rows, {}), len(rows), dialect)
+        return self.of_chunk(chunk, keys, fetch_column, memory, remarks)
 
     def of_chunk(
         self,
         chunk: Chunk,
         names: Iterable[str],
-        column: Callable[[str], pa.Array],
+        fetch_column: Callable[[str], pa.Array],
         memory: Memory,
         remarks: Remarks,
     ) -> Observed:
-        """Read a chunk of the model's columns. `column` fetches any other of the input's `names`."""
+        """Read the rows of one whole input.
+
+        Args:
+            chunk: The input's `needed` and `welcome` columns, with its rows numbered from 0.
+            names: The names of all the input's columns.
+            fetch_column: Given one of `names`, returns that column. It is called for the extra columns.
+            memory: The memory that the rows are meant for. It is not changed, but rows that are dated far
+                beyond it are refused.
+            remarks: Collects what the user should be told about how the cells were read.
+        """
         joined = intake.joined(self._encoder, self._respeller, chunk, remarks)
-        others = sorted(name for name in self._scheme.identifying(names) if fold(name) not in self._own)
+        identifying = self._scheme.identifying(names)
+        extra = sorted(name for name in identifying if fold(name) not in self._folded_model_columns)
         columns = dict(joined.columns)
-        for name in others[:_MAX_OTHER_COLUMNS]:
-            # A column that the model does not read is no reason to refuse a row.
+        for name in extra[:_MAX_EXTRA_COLUMNS]:
+            # A fault in a column that the model does not read is no reason to refuse the rows.
             with contextlib.suppress(UserError):
-                columns[name] = column(name)
+                columns[name] = fetch_column(name)
         impressions = Impressions.of(self._scheme, replace(joined, columns=columns)).as_one_input()
         return Observed.of(self._encoder, memory, joined, impressions)

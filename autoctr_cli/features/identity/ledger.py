@@ -1,4 +1,8 @@
-"""The record of the impressions that a model has counted, within a horizon."""
+"""The ledger: a model's record of the latest impressions that it has counted.
+
+Times are int64 microseconds. A *period* is a pair of times, the first and the last that it includes. Arrays
+of periods have the shape [periods, 2]. A ledger keeps its periods in order, and no two of them overlap.
+"""
 
 import functools
 from dataclasses import dataclass, field, replace
@@ -6,17 +10,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
-from autoctr_cli.features.identity.gains import Entries, Gains, find_gains
-from autoctr_cli.features.identity.impressions import Impressions, mixed
+from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Entries, Gains, find_gains
+from autoctr_cli.features.identity.impressions import Impressions, hash_columns
 from autoctr_cli.features.identity.scheme import Scheme
 from autoctr_cli.features.memory.clock import BEFORE_ALL
 from autoctr_cli.features.memory.memory import Memory
 
-_LATEST_ENTRIES = 16_384  # after so many, they are worth a pass over all the others
-_SLACK = 1.25  # so that the oldest entries leave in bulk
-_GAP = 3600 * SECOND  # a pause of this length ends a period
-_INPUT_BITS = 32  # of an input's number, those that count the inputs since the fit
-_FIT_BITS = 30
+_MAX_RECENT_ENTRIES = 16_384  # so many are worth a merge, which takes a pass over the whole main segment
+_TRIM_SLACK = 1.25  # a ledger may outgrow its horizon by this factor, so that old entries leave in bulk
+_PERIOD_GAP = 3600 * SECOND  # a longer pause between rows ends a period
+# `Ledger.inputs` is an int64 with two parts.
+_INPUT_BITS = 32  # the low bits count the inputs
+_FIT_BITS = 30  # the bits above them are a hash of the rows that the model was fitted on
 
 
 def _no_periods() -> np.ndarray:
@@ -25,155 +30,228 @@ def _no_periods() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """A value that never changes, like the memory that it goes with.
+    """The hashes and amounts of the latest impressions that a model has counted.
 
-    Without a time, an entry's time is the number of the input that brought it, so the oldest leave first.
-    The high bits of that number stand for the fit, so two ledgers can tell if they come from the same one.
+    A ledger is immutable, like the memory that it goes with, and its methods return new ledgers. It keeps
+    about `scheme.horizon` entries. If the scheme has no time, an entry's time is the number of the input that
+    brought it, so the oldest entries still leave first.
+
+    Attributes:
+        scheme: The rule by which rows are identified.
+        segments: The entries, in a main segment and a small one of recent entries. Each is sorted by anchor.
+            A request is sorted into the small one only, which keeps it cheap.
+        forgotten: The periods whose rows were counted, but whose entries have been dropped.
+        sampled: The periods that were counted from a log with only a sample of the non-clicks.
+        inputs: The number that the next input will get. Its high bits stand for the fit, so the numbers of
+            two ledgers show whether they descend from the same one.
+
+    Example::
+
+        ledger = Ledger.empty(scheme, labels=1)
+        ledger, gains = ledger.admit(entries)  # `gains.adding` is True for every labelled row
+        ledger, gains = ledger.admit(entries)  # and now it is False for all
     """
 
     scheme: Scheme
-    runs: tuple[Entries, Entries]  # most of the entries, and the latest few. Each is sorted by anchor
-    forgotten: np.ndarray = field(default_factory=_no_periods)  # [periods, 2]: those whose entries have left
-    sampled: np.ndarray = field(default_factory=_no_periods)  # those counted from a sample of the non-clicks
+    segments: tuple[Entries, Entries]
+    forgotten: np.ndarray = field(default_factory=_no_periods)
+    sampled: np.ndarray = field(default_factory=_no_periods)
     inputs: int = 0
 
     @classmethod
     def empty(cls, scheme: Scheme, labels: int) -> "Ledger":
+        """Return a ledger without entries, for a model with so many labels."""
         hashes = np.empty(0, np.uint64)
         impressions = Impressions(hashes, hashes, hashes, hashes, np.empty(0, np.int64))
         entries = Entries(impressions, np.empty((0, labels, 2), np.float32))
         return cls(scheme, (entries, entries))
 
     def inferred_from(self, memory: Memory | None) -> "Ledger":
-        """Return a ledger of what a memory shows: its pending rows, and the time that the others reach."""
+        """Rebuild what can be known of a ledger from a memory that was stored without one.
+
+        Only the scheme and the number of labels are taken from this ledger. The memory's pending rows become
+        entries, and all the time that its tables cover counts as forgotten. If there is no memory or no time,
+        the result is empty.
+        """
         scheme = self.scheme
-        ledger = Ledger.empty(scheme, labels=self.runs[0].amounts.shape[1])
+        main, _ = self.segments
+        ledger = Ledger.empty(scheme, labels=main.amounts.shape[1])
         if not (memory and scheme.time):
             return ledger
         rows = memory.pending
-        count = len(rows.times)
+        row_count = len(rows.times)
         keys = [rows.values[:, memory.design.hashed.index(name)] for name in scheme.anchor]
-        anchors = mixed(count, [rows.times, *keys])
-        unknown = np.zeros(count, np.uint64)
+        anchors = hash_columns(row_count, [rows.times, *keys])
+        # The rows' other cells are lost, so they get a layout of their own and are matched by anchor.
+        unknown = np.zeros(row_count, np.uint64)
         impressions = Impressions(
             cells=anchors, layouts=unknown, anchors=anchors, keys=unknown, times=rows.times
         )
-        ledger = ledger.admit(Entries.of(impressions, rows.labels, rows.weights))[0]
+        ledger, _ = ledger.admit(Entries.of(impressions, rows.labels, rows.weights))
         return ledger.forgetting(np.array([[BEFORE_ALL, memory.settled]]))
 
     def numbered_for_fit(self, log: Impressions) -> "Ledger":
-        """Return an empty ledger whose inputs are numbered from a start that depends on the fit's rows."""
-        return replace(self, inputs=int(log.cells.sum()) % 2**_FIT_BITS << _INPUT_BITS)
+        """Return this ledger with its inputs numbered from a start that is a hash of the fit's rows, `log`.
+
+        It is for a ledger that has admitted nothing yet.
+        """
+        fit_hash = int(log.cells.sum()) % 2**_FIT_BITS
+        return replace(self, inputs=fit_hash << _INPUT_BITS)
 
     def holding(self, entries: Entries) -> "Ledger":
-        """Return a ledger of only these entries."""
-        none = entries.take(slice(0))
-        return Ledger(self.scheme, (_merged(none, entries), none))
+        """Return a new ledger with the same scheme, which holds these entries and nothing else."""
+        no_entries = entries.take(slice(0))
+        return Ledger(self.scheme, (_merged(no_entries, entries), no_entries))
 
     def counted_since(self, inputs: int) -> Entries:
-        """Return the entries that were added after an earlier ledger had taken so many `inputs`.
+        """Return the entries that were added after an earlier ledger, whose `inputs` is given.
 
-        This is for a log without time. If that ledger came from another fit, every entry is returned.
+        This is only for a scheme without time. If that ledger came from another fit, all entries are new.
         """
-        entries = Entries.join(list(self.runs))
+        entries = Entries.join(list(self.segments))
         return entries.take(entries.impressions.times >= inputs) if self._has_same_fit(inputs) else entries
 
     def has_trimmed_since(self, inputs: int) -> bool:
-        """Return whether the horizon may have pushed out entries that `counted_since` would return."""
-        oldest = min(run.impressions.times.min(initial=self.inputs) for run in self.runs)
-        return self.size >= self.scheme.horizon and not (self._has_same_fit(inputs) and oldest < inputs)
+        """Return whether trimming may have dropped entries that `counted_since(inputs)` should return."""
+        oldest = min(segment.impressions.times.min(initial=self.inputs) for segment in self.segments)
+        has_older_entries = self._has_same_fit(inputs) and oldest < inputs  # which would have left first
+        return self.size >= self.scheme.horizon and not has_older_entries
 
     def _has_same_fit(self, inputs: int) -> bool:
+        """Return whether a ledger with this `inputs` descends from the same fit as this one."""
         return inputs >> _INPUT_BITS == self.inputs >> _INPUT_BITS
 
     @property
     def size(self) -> int:
-        return sum(len(run.amounts) for run in self.runs)
+        """The number of entries."""
+        return sum(len(segment.amounts) for segment in self.segments)
 
     @functools.cached_property
     def layouts(self) -> set[int]:
-        """The hashes of the sets of columns with which its impressions came."""
-        return {layout for run in self.runs for layout in np.unique(run.impressions.layouts).tolist()}
+        """The hashes of all the layouts that the entries have."""
+        layouts: set[int] = set()
+        for segment in self.segments:
+            layouts.update(np.unique(segment.impressions.layouts).tolist())
+        return layouts
 
     @property
     def forgotten_until(self) -> int:
+        """The end of the latest forgotten period, or `BEFORE_ALL` if there is none."""
         return int(self.forgotten.max(initial=BEFORE_ALL))
 
     def has_forgotten(self, times: np.ndarray) -> np.ndarray:
-        """Mask the `times` that lie in a period whose rows were counted, but whose entries have left."""
-        return _within(self.forgotten, times)
+        """Return a mask of the `times` that lie in a period whose entries have been dropped."""
+        return _in_any_period(self.forgotten, times)
 
     def has_sampled(self, times: np.ndarray) -> np.ndarray:
-        """Mask the `times` that lie in a period which was counted from a sample of its non-clicks."""
-        return _within(self.sampled, times)
+        """Return a mask of the `times` that lie in a period that was counted from a sample of non-clicks."""
+        return _in_any_period(self.sampled, times)
 
     def admit(self, given: Entries) -> tuple["Ledger", Gains]:
-        """Return the ledger with the rows of one file or request, and what each of those adds."""
+        """Record all the rows of one file or request. Return the new ledger, and what each row added.
+
+        No old entries are dropped here. `trimmed` does that.
+        """
         if not len(given.amounts):
-            return self, Gains(given.amounts[..., 0], given.amounts[..., 1])
+            return self, Gains(given.amounts[..., SHOWN], given.amounts[..., CLICKED])
         anchors = np.unique(given.impressions.anchors)
-        gains, recorded = find_gains(given, Entries.join([_with_anchors(run, anchors) for run in self.runs]))
+        counted = Entries.join([_with_anchors(segment, anchors) for segment in self.segments])
+        gains, new_entries = find_gains(given, counted)
         if not self.scheme.time:
-            recorded.impressions.times[:] = self.inputs
-        most, latest = self.runs
-        latest = _merged(latest, recorded)
-        if len(latest.amounts) > _LATEST_ENTRIES:
-            most = _merged(most, latest)
-            latest = latest.take(slice(0))
-        return replace(self, runs=(most, latest), inputs=self.inputs + 1), gains
+            new_entries.impressions.times[:] = self.inputs
+        main, recent = self.segments
+        recent = _merged(recent, new_entries)
+        if len(recent.amounts) > _MAX_RECENT_ENTRIES:
+            main = _merged(main, recent)
+            recent = recent.take(slice(0))
+        return replace(self, segments=(main, recent), inputs=self.inputs + 1), gains
 
     def trimmed(self, keep_from: int = NO_MOMENT) -> "Ledger":
-        """Forget the entries beyond the horizon, but none from `keep_from` on. A time is never split."""
-        if self.size <= _SLACK * self.scheme.horizon:
+        """Return the ledger with only its latest `scheme.horizon` entries, if it has grown well beyond that.
+
+        Entries from the time `keep_from` on always stay, and entries of the same time stay or leave together.
+        The periods of those that leave are noted as forgotten.
+        """
+        horizon = self.scheme.horizon
+        if self.size <= _TRIM_SLACK * horizon:
             return self
-        times = np.concatenate([run.impressions.times for run in self.runs])
-        cut = min(np.partition(times, -self.scheme.horizon)[-self.scheme.horizon], keep_from)
-        most, latest = (run.take(run.impressions.times >= cut) for run in self.runs)
-        return replace(self, runs=(most, latest)).forgetting(periods_of(times[times < cut]))
+        times = np.concatenate([segment.impressions.times for segment in self.segments])
+        oldest_kept = min(np.partition(times, -horizon)[-horizon], keep_from)
+        main, recent = (segment.take(segment.impressions.times >= oldest_kept) for segment in self.segments)
+        return replace(self, segments=(main, recent)).forgetting(periods_of(times[times < oldest_kept]))
 
     def until(self, time: int) -> "Ledger":
-        """Return the ledger as it was before any later row came."""
-        most, latest = (run.take(run.impressions.times <= time) for run in self.runs)
-        forgotten, sampled = (
-            periods[periods[:, 0] <= time].clip(max=time) for periods in (self.forgotten, self.sampled)
-        )
-        return replace(self, runs=(most, latest), forgotten=forgotten, sampled=sampled)
+        """Return the ledger without the entries and the parts of periods that are later than `time`."""
+        main, recent = (segment.take(segment.impressions.times <= time) for segment in self.segments)
+        forgotten = _periods_until(self.forgotten, time)
+        sampled = _periods_until(self.sampled, time)
+        return replace(self, segments=(main, recent), forgotten=forgotten, sampled=sampled)
 
     def forgetting(self, periods: np.ndarray) -> "Ledger":
-        """Note periods whose rows are counted but have no entries. Without a time, nothing can be noted."""
-        return replace(self, forgotten=_united(self.forgotten, periods)) if self.scheme.time else self
+        """Return the ledger with these periods added to `forgotten`. A scheme without time has no periods."""
+        if not self.scheme.time:
+            return self
+        return replace(self, forgotten=_union(self.forgotten, periods))
 
     def sampling(self, times: np.ndarray) -> "Ledger":
-        """Note that the rows of these times were a sample, which stands for all the traffic between them."""
-        return replace(self, sampled=_united(self.sampled, periods_of(times))) if self.scheme.time else self
+        """Return the ledger with the periods of these rows' `times` added to `sampled`.
+
+        The rows of a log with `dataset.negative_rate` stand for all the traffic between them, including rows
+        that have no entry. A scheme without time has no periods, so nothing is noted for it.
+        """
+        if not self.scheme.time:
+            return self
+        return replace(self, sampled=_union(self.sampled, periods_of(times)))
 
 
 def periods_of(times: np.ndarray) -> np.ndarray:
-    """Return the first and the last time of each stretch without a long pause, as [periods, 2]."""
+    """Return the periods [periods, 2] that cover `times`. A pause of more than an hour starts a new period.
+
+    >>> minute = 60 * SECOND
+    >>> (periods_of(np.array([0, 5, 20, 300, 310]) * minute) // minute).tolist()
+    [[0, 20], [300, 310]]
+    """
     times = np.sort(times)
-    pauses = np.flatnonzero(np.diff(times) > _GAP)
-    return np.column_stack([np.append(times[:1], times[pauses + 1]), np.append(times[pauses], times[-1:])])
+    before_pauses = np.flatnonzero(np.diff(times) > _PERIOD_GAP)
+    starts = np.append(times[:1], times[before_pauses + 1])
+    ends = np.append(times[before_pauses], times[-1:])
+    return np.column_stack([starts, ends])
 
 
-def _united(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return both sets of periods in order, with those that overlap as one."""
+def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the union of two arrays of periods, in order and with overlapping periods merged."""
     periods = np.concatenate([first, second])
     starts, ends = periods[np.argsort(periods[:, 0])].T
     ends = np.maximum.accumulate(ends)
-    apart = np.flatnonzero(starts[1:] > ends[:-1])
-    return np.column_stack([np.append(starts[:1], starts[apart + 1]), np.append(ends[apart], ends[-1:])])
+    before_gaps = np.flatnonzero(starts[1:] > ends[:-1])
+    merged_starts = np.append(starts[:1], starts[before_gaps + 1])
+    merged_ends = np.append(ends[before_gaps], ends[-1:])
+    return np.column_stack([merged_starts, merged_ends])
 
 
-def _within(periods: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return periods[:, 0].searchsorted(times, "right") > periods[:, 1].searchsorted(times)
+def _periods_until(periods: np.ndarray, time: int) -> np.ndarray:
+    """Return the periods that begin by `time`, cut so that they also end by then."""
+    return periods[periods[:, 0] <= time].clip(max=time)
+
+
+def _in_any_period(periods: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return a mask of the `times` at which more periods have begun than have ended."""
+    begun = periods[:, 0].searchsorted(times, "right")
+    ended = periods[:, 1].searchsorted(times, "left")
+    return begun > ended
 
 
 def _merged(first: Entries, second: Entries) -> Entries:
+    """Return the entries of both, sorted by anchor."""
     entries = Entries.join([first, second])
     return entries.take(np.argsort(entries.impressions.anchors, kind="stable"))
 
 
-def _with_anchors(run: Entries, anchors: np.ndarray) -> Entries:
-    starts = run.impressions.anchors.searchsorted(anchors)
-    counts = run.impressions.anchors.searchsorted(anchors, "right") - starts
-    return run.take(np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum()))
+def _with_anchors(segment: Entries, anchors: np.ndarray) -> Entries:
+    """Return those entries of a segment, which is sorted by anchor, that have one of `anchors`."""
+    starts = segment.impressions.anchors.searchsorted(anchors, "left")
+    counts = segment.impressions.anchors.searchsorted(anchors, "right") - starts
+    # This concatenates range(start, start + count) for all the anchors, without a Python loop.
+    starts_in_result = np.cumsum(counts) - counts
+    positions = np.repeat(starts - starts_in_result, counts) + np.arange(counts.sum())
+    return segment.take(positions)

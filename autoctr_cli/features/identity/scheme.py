@@ -1,4 +1,4 @@
-"""Which cells tell one impression from another, and how each of them is read."""
+"""The rule that says which columns tell one impression from another, and how each of them is read."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,35 +11,62 @@ from autoctr_cli.features.encoding.encoder import Encoder
 
 @dataclass(frozen=True)
 class Scheme(Checked):
-    """A model's rule for identifying rows. It is fixed at the fit, because the ledger's hashes depend on it.
+    """A model's rule for identifying rows. It is fixed at the fit and stored, since all hashes depend on it.
 
     A row is identified by all its cells but the `ignored` ones. Two inputs may have different columns, as a
     server's clients and a warehouse's export often do. Their rows are then compared by the `anchor` columns
     and the `time`, which both must have.
+
+    Attributes:
+        anchor: The columns by which rows of different layouts are compared. These are the memory's keys if it
+            has a time, and otherwise all the columns that the model reads.
+        keys: The columns that a memory without time counts by, for `MatchByKeys`. Otherwise it is empty.
+        time: The memory's time column, or None if there is no memory or it has no time.
+        calendar: Whether that column holds dates or Unix times, as opposed to plain numbers.
+        ignored: The columns that take no part, such as the labels and the columns of side tables.
+        features: The input columns that the model was fitted on.
+        numbers: The columns that are read as numbers, each with how many numbers a cell holds.
+        timestamps: The columns that are read as times.
+        lists: The columns that are read as lists, each with its separator.
+        horizon: How many of the latest impressions the ledger keeps.
+        indistinct: The columns that, even together, do not tell the rows of the training log apart. It is
+            empty unless the scheme has no time and the anchor often repeats.
+
+    Example::
+
+        scheme = Scheme.of(encoder, horizon=1_000_000)  # of a model that reads `user` and predicts `click`
+        scheme.identifying(["User", "Request ID", "click"])  # {"User": "user", "Request ID": "request_id"}
     """
 
     anchor: tuple[str, ...]
-    keys: tuple[str, ...]  # the columns that the memory counts by, if it has no time
-    time: str | None  # the memory's time column
-    calendar: bool  # whether that column holds dates
+    keys: tuple[str, ...]
+    time: str | None
+    calendar: bool
     ignored: tuple[str, ...]
-    features: tuple[str, ...]  # the input's columns that the model was fitted on
-    numbers: dict[str, int]  # the columns that are read as numbers, with how many a cell holds
+    features: tuple[str, ...]
+    numbers: dict[str, int]
     timestamps: tuple[str, ...]
-    lists: dict[str, str]  # the columns that are read as lists, with their separators
-    horizon: Count  # how many of the latest impressions the ledger keeps
-    # In an untimed log whose anchor often repeats, the columns that are known not to tell its rows apart.
+    lists: dict[str, str]
+    horizon: Count
     indistinct: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, encoder: Encoder, horizon: int, ignored: Iterable[str] = ()) -> "Scheme":
+        """Return the scheme for a model's encoder. `ignored` adds to the labels and side tables' columns."""
         design = encoder.derived.memory
         time = design.time if design else None
-        anchor = [name for name in encoder.columns if not (design and time) or name in design.hashed]
-        fields = {(field.name, field.reading.kind) for field in encoder.categorical}
-        lists = {name: cells.list_separator(encoder.dialect, name) for name, kind in fields if kind == "list"}
+        if design and time:
+            anchor = [name for name in encoder.columns if name in design.hashed]
+        else:
+            anchor = list(encoder.columns)
+        readings = {(field.name, field.reading.kind) for field in encoder.categorical}
+        list_columns = [name for name, kind in readings if kind == "list"]
+        lists = {name: cells.list_separator(encoder.dialect, name) for name in list_columns}
         lists |= {sequence.name: sequence.separator for sequence in encoder.derived.sequences}
-        numbers = {name: width for name, width in encoder.numbers.items() if (name, "category") not in fields}
+        # A column that is read both as a number and as a category is compared as a category.
+        numbers = {
+            name: width for name, width in encoder.numbers.items() if (name, "category") not in readings
+        }
         return cls(
             anchor=tuple(anchor),
             keys=tuple(encoder.for_memory().columns) if design and not time else (),
@@ -54,12 +81,16 @@ class Scheme(Checked):
         )
 
     def identifying(self, names: Iterable[str]) -> dict[str, str]:
-        """Map those of an input's columns that identify its rows to the model's names for them."""
+        """Pick the identifying columns among an input's `names`, and map each to its standard name.
+
+        That is the model's spelling for one of its features, and the folded name for any other column. Of
+        names that differ only in case or spacing, the last is taken.
+        """
         ignored = set(map(fold, self.ignored))
-        own_names = {fold(name): name for name in self.features}
-        by_folded = {fold(name): name for name in names}
+        feature_names = {fold(name): name for name in self.features}
+        given_names = {fold(name): name for name in names}
         return {
-            name: name if name in self.features else own_names.get(folded, folded)
-            for folded, name in by_folded.items()
+            name: name if name in self.features else feature_names.get(folded, folded)
+            for folded, name in given_names.items()
             if folded and folded not in ignored
         }

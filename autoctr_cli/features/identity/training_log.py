@@ -1,4 +1,4 @@
-"""The ledger with which a model begins: that of the log on which it was fitted."""
+"""Build a model's first ledger, and with it its scheme, from the log on which the model was fitted."""
 
 import functools
 from collections.abc import Callable
@@ -22,16 +22,21 @@ from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger, periods_of
 from autoctr_cli.features.identity.scheme import Scheme
 
-_FEW_VALUES = 16  # a category with more may be an id
-_REPEATED_SHARE = 0.1  # of the rows. Above it, equal cells say little about two rows being one
+_MAX_PLAIN_CATEGORY_VALUES = 16  # a categorical column with more values may be an id
+_MAX_REPEATED_SHARE = 0.1  # if more of the rows repeat another, equal cells are weak evidence of a duplicate
 
+# Given a file's path and one of its chunks, it returns the rows of that chunk which are to be read.
 _RowFilter = Callable[[Path, Chunk], Chunk]
 
 
 def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
-    """Return the ledger of the latest `dataset.horizon` rows of a log that has about so many `rows`."""
+    """Return a ledger of the latest `dataset.horizon` rows of the training log. Each file is one input.
+
+    `rows` is the approximate size of the log. If it exceeds the horizon, an extra pass over the log finds the
+    latest rows: by time if the memory has one, and otherwise by their position in the files.
+    """
     spec = source.spec
-    scheme = Scheme.of(encoder, spec.horizon, _possible_outcomes(source, encoder))
+    scheme = Scheme.of(encoder, spec.horizon, ignored=_possible_outcomes(source, encoder))
     ledger = Ledger.empty(scheme, len(encoder.label_names))
     within_horizon: _RowFilter = _every_row
     if rows > spec.horizon and scheme.time:
@@ -39,16 +44,13 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     elif rows > spec.horizon:
         within_horizon = _last_by_position(source)
 
-    def read(scheme: Scheme) -> list[FileEntries]:
-        outcomes = Outcomes(encoder.label_names, encoder.weight, spec.negative_rate, encoder.impressions)
-        reader = EntryReader(scheme, encoder, source.joins, source.dialect, outcomes)
-        files = (reader.read(path, functools.partial(within_horizon, path)) for path in source.paths)
-        return [file for file in files if file]
-
-    files = read(scheme)
-    if not scheme.time and (indistinct := _indistinct_columns(scheme, files)):
+    files = _read_files(source, encoder, scheme, within_horizon)
+    indistinct = () if scheme.time else _indistinct_columns(scheme, files)
+    if indistinct:
+        # The hashes depend on the scheme, so the files have to be read again.
         ledger = replace(ledger, scheme=replace(scheme, indistinct=indistinct))
-        files = read(ledger.scheme)
+        files = _read_files(source, encoder, ledger.scheme, within_horizon)
+
     if files:
         ledger = ledger.numbered_for_fit(files[0].entries.impressions)
     for file in files:
@@ -58,32 +60,48 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     return ledger
 
 
-def _possible_outcomes(source: Log, encoder: Encoder) -> list[str]:
-    """Return the columns that the model does not read and that look like no id, time or constant.
+def _read_files(source: Log, encoder: Encoder, scheme: Scheme, row_filter: _RowFilter) -> list[FileEntries]:
+    """Return the entries of each of the log's files in which the filter keeps any row."""
+    outcomes = Outcomes(encoder.label_names, encoder.weight, source.spec.negative_rate, encoder.impressions)
+    reader = EntryReader(scheme, encoder, source.joins, source.dialect, outcomes)
+    files = (reader.read(path, functools.partial(row_filter, path)) for path in source.paths)
+    return [file for file in files if file]
 
-    Such a column is often an outcome, like a play time. It changes when a late click arrives, and the row
-    must still be recognised.
+
+def _possible_outcomes(source: Log, encoder: Encoder) -> list[str]:
+    """Return the columns that the model does not read and that must not take part in identifying a row.
+
+    These are the columns of side tables, and those that look like no id, time or constant. Such a column is
+    often an outcome, like a play time. It changes when a late click arrives, and the row must still be
+    recognised then.
     """
     spec = source.spec
-    named = [*encoder.columns, *encoder.outcome_columns, spec.time, spec.user, spec.item, spec.weight]
-    taken = {fold(name) for name in named if name}
-    unread = [name for name in source.names if fold(name) not in taken]
-    side = source.joins.given(unread)
-    own = [name for name in unread if name not in side]
+    with_role = [*encoder.columns, *encoder.outcome_columns, spec.time, spec.user, spec.item, spec.weight]
+    folded_with_role = {fold(name) for name in with_role if name}
+    unread = [name for name in source.names if fold(name) not in folded_with_role]
+    side_columns = source.joins.given(unread)
+    log_columns = [name for name in unread if name not in side_columns]
     try:
-        chunk = next(source.joins.read(source.files["path"], source.dialect, own), None)
-        return side + [name for name in own if not (chunk and _identifies(chunk, name))]
-    except UserError:  # a column may have been dropped because it cannot be read
+        first_chunk = next(source.joins.read(source.files["path"], source.dialect, log_columns), None)
+        if not first_chunk:
+            return side_columns + log_columns
+        return side_columns + [name for name in log_columns if not _looks_fixed(first_chunk, name)]
+    except UserError:  # the model may have dropped a column because it cannot be read
         return unread
 
 
-def _identifies(chunk: Chunk, name: str) -> bool:
+def _looks_fixed(chunk: Chunk, name: str) -> bool:
+    """Return whether a column looks like an id, a time or a constant, which a late outcome will not change.
+
+    A column with an empty cell does not, since that cell might be filled later.
+    """
     keys = cells.keys(chunk, name)
     if pc.equal(keys, "").true_count:
         return False
-    values = len(keys.unique())
+    value_count = len(keys.unique())
     role = infer_role(name, keys)
-    return values == 1 or role in ("row_id", "timestamp") or (role == "categorical" and values > _FEW_VALUES)
+    may_be_id = role == "row_id" or (role == "categorical" and value_count > _MAX_PLAIN_CATEGORY_VALUES)
+    return may_be_id or role == "timestamp" or value_count == 1
 
 
 def _every_row(_: Path, chunk: Chunk) -> Chunk:
@@ -91,45 +109,56 @@ def _every_row(_: Path, chunk: Chunk) -> Chunk:
 
 
 def _latest_by_time(ledger: Ledger, source: Log, time: str) -> tuple[Ledger, _RowFilter]:
-    """Return the ledger with the earlier periods as forgotten, and the filter that keeps the other rows."""
+    """Find the log's latest `horizon` rows by the column `time`.
+
+    Returns:
+        The ledger with the periods of all earlier rows noted as forgotten, and a filter for the latest rows.
+    """
 
     def moments(chunk: Chunk) -> np.ndarray:
         return row_moments(chunk, time, ledger.scheme.calendar, required=False)
 
     chunks = source.joins.read(source.paths, source.dialect, [time])
     times = np.concatenate([moments(chunk) for chunk in chunks])
-    earlier = max(len(times) - ledger.scheme.horizon, 0)
-    start = np.partition(times, earlier)[earlier]
-    ledger = ledger.forgetting(periods_of(times[times < start]))
-    return ledger, lambda _, chunk: chunk.where(moments(chunk) >= start)
+    earlier_count = max(len(times) - ledger.scheme.horizon, 0)
+    oldest_kept = np.partition(times, earlier_count)[earlier_count]
+    ledger = ledger.forgetting(periods_of(times[times < oldest_kept]))
+    return ledger, lambda _, chunk: chunk.where(moments(chunk) >= oldest_kept)
 
 
 def _last_by_position(source: Log) -> _RowFilter:
-    """Return the filter that keeps the last rows of the files, since a log is appended to."""
-    first_rows: dict[Path, int] = {}
-    wanted = source.spec.horizon
+    """Return a filter for the last `horizon` rows of the log's files, which are taken to be the latest."""
+    first_kept_rows: dict[Path, int] = {}  # a file that is not listed lies wholly beyond the horizon
+    still_wanted = source.spec.horizon
     for path in reversed(source.paths):
         chunks = source.joins.read([path], source.dialect, source.spec.label_names)
-        rows = np.concatenate([np.empty(0, np.int64), *(chunk.rows for chunk in chunks)])[-wanted:]
-        if len(rows):
-            first_rows[path] = rows[0]
-        wanted -= len(rows)
-        if not wanted:
+        row_numbers = np.concatenate([np.empty(0, np.int64), *(chunk.rows for chunk in chunks)])
+        kept_rows = row_numbers[-still_wanted:]
+        if len(kept_rows):
+            first_kept_rows[path] = kept_rows[0]
+        still_wanted -= len(kept_rows)
+        if not still_wanted:
             break
-    return lambda path, chunk: chunk.where(chunk.rows >= first_rows.get(path, np.inf))
+    return lambda path, chunk: chunk.where(chunk.rows >= first_kept_rows.get(path, np.inf))
 
 
 def _indistinct_columns(scheme: Scheme, files: list[FileEntries]) -> tuple[str, ...]:
-    """Return the columns in which many of an untimed log's rows are equal, if its anchor is such a set."""
-    rows = Impressions.join(
-        [file.entries.impressions.take(np.diff(file.rows, prepend=-1) != 0) for file in files]
-    )
+    """Return `Scheme.indistinct` for a log without time: the columns that do not tell its rows apart.
 
-    def often_repeat(hashes: np.ndarray) -> bool:
-        return len(np.unique(hashes)) < (1 - _REPEATED_SHARE) * len(hashes)
-
-    if not often_repeat(rows.anchors):
+    There are none if the anchor seldom repeats. If it repeats but whole rows do not, they are the anchor's
+    columns. If whole rows repeat too, they are all the columns that the rows were identified by.
+    """
+    parts = []
+    for file in files:
+        is_first_entry_of_row = np.diff(file.rows, prepend=-1) != 0  # an aggregated row has several
+        parts.append(file.entries.impressions.take(is_first_entry_of_row))
+    rows = Impressions.join(parts)
+    if not _often_repeat(rows.anchors):
         return ()
-    if not often_repeat(rows.cells):
+    if not _often_repeat(rows.cells):
         return scheme.anchor
     return tuple(sorted({name for file in files for name in file.columns}))
+
+
+def _often_repeat(hashes: np.ndarray) -> bool:
+    return len(np.unique(hashes)) < (1 - _MAX_REPEATED_SHARE) * len(hashes)
