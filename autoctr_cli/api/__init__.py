@@ -1,1 +1,1 @@
-"""What Python programs call to train a model."""
+"""The code behind `autoctr_cli.fit` and `autoctr_cli.AutoCTRClassifier`, which train a model from Python."""

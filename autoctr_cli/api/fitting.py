@@ -1,4 +1,4 @@
-"""`autoctr_cli.fit`: the `fit` command on a table or a path."""
+"""The implementation of `autoctr_cli.fit`, which turns keyword arguments into a run of the `fit` command."""
 
 import contextlib
 import difflib
@@ -26,75 +26,116 @@ from autoctr_cli.formats.settings import upgrade_given_dataset
 from autoctr_cli.model.predictor import Predictor
 from autoctr_cli.workflows.fit import fit as fit_command
 
-_OF_DATASET = {each.name for each in fields(DatasetSpec)} - {"name", "source", "generate", "path"}
-_OF_FIT = {each.name for each in fields(FitSettings)} - {"dataset", "resume", "experiment"}
-_LISTS = ("numeric", "categorical", "multi_valued", "timestamps", "drop")
+# The keyword arguments that are accepted. Those left out select a preset or an earlier run, or name the data,
+# which comes as an argument of its own.
+_DATASET_KEYS = {field.name for field in fields(DatasetSpec)} - {"name", "source", "generate", "path"}
+_COMMAND_KEYS = {field.name for field in fields(FitSettings)} - {"dataset", "resume", "experiment"}
+# These dataset keys take a list of columns, and a single name is accepted too.
+_COLUMN_LIST_KEYS = ("numeric", "categorical", "multi_valued", "timestamps", "drop")
+# A dict for one of these groups is laid over the group's defaults, unless it names a `kind`.
+_MERGED_GROUPS = ("trainer", "searcher", "fidelity")
+_DIGEST_LENGTH = 24  # the hexadecimal digits of a table's hash that name its folder in the cache
 
 
 def fit(
     data: Any, minutes: float | None, out: str | os.PathLike[str] | None, keys: Mapping[str, Any]
 ) -> Predictor:
+    """Run the `fit` command on a table or a path, and open the model that it writes.
+
+    `autoctr_cli.fit` documents the arguments. `keys` holds its `label` and its further keyword arguments.
+    """
     keys = upgrade_given_dataset(dict(keys), continues_run=False)
-    for key in keys.keys() - _OF_DATASET - _OF_FIT:
-        near = difflib.get_close_matches(key, [*_OF_DATASET, *_OF_FIT, "minutes"], 1)
-        cure = (
-            f"Did you mean {near[0]!r}?" if near else "It takes the keys of `autoctr fit` and of its dataset."
-        )
-        raise UserError(f"fit has no argument {key!r}. {cure}")
-    scratch = None if out else tempfile.TemporaryDirectory(prefix="autoctr-")
-    place = Path(scratch.name) if scratch else None
+    _refuse_unknown_keys(keys)
+    # Without `out`, the run goes into a temporary folder, which the returned model owns and later deletes.
+    temporary_run = None if out else tempfile.TemporaryDirectory(prefix="autoctr-")
+    run_folder = Path(temporary_run.name, "model") if temporary_run else out
     with contextlib.ExitStack() as stack:
-        # Without `out`, nothing outlives the model. With it, the run finds its data in the cache again.
-        cache = keys.get("cache") or (
-            stack.enter_context(temporary_cache()) if scratch else FitSettings.cache
-        )
-        config = _config({**keys, "path": data}, Path(cache).expanduser())
-        config |= {"out": str(place / "model" if place else out), "cache": str(cache)}
-        config["budget"] = {"minutes": minutes, **config.get("budget", {})}
-        stack.enter_context(_torch_left_alone())
+        if keys.get("cache"):
+            cache = keys["cache"]
+        elif temporary_run:
+            cache = stack.enter_context(temporary_cache())
+        else:
+            cache = FitSettings.cache  # a run that is kept must be able to find its data again
+        dataset = _dataset_config(data, keys, Path(cache).expanduser())
+        config = _command_config(keys, minutes)
+        config |= {"dataset": dataset, "out": str(run_folder), "cache": str(cache)}
+        stack.enter_context(_restoring_torch_state())
         folder = fit_command(parse(FitSettings, config, "fit")).folder
-        return Predictor(folder, owning=scratch)
+        return Predictor(folder, owning=temporary_run)
 
 
-def _config(keys: Mapping[str, Any], cache: Path) -> dict[str, Any]:
-    dataset = {
-        key: value for key, value in keys.items() if key in _OF_DATASET | {"path"} and value is not None
-    }
-    dataset |= {key: _path(dataset[key], cache, "log") for key in PATH_KEYS if key in dataset}
-    dataset |= {key: [dataset[key]] for key in _LISTS if isinstance(dataset.get(key), str)}
-    if isinstance(joins := dataset.get("joins"), list | tuple):
-        dataset["joins"] = [
-            {**join, "path": _path(join.get("path"), cache, f"side{number}")}
-            if isinstance(join, Mapping)
-            else join
-            for number, join in enumerate(joins, 1)
-        ]
-    config = {key: value for key, value in keys.items() if key in _OF_FIT}
+def _refuse_unknown_keys(keys: Mapping[str, Any]) -> None:
+    """Raise a `UserError` for a key that is not accepted, and suggest the closest one that is."""
+    for key in keys.keys() - _DATASET_KEYS - _COMMAND_KEYS:
+        if closest := difflib.get_close_matches(key, [*_DATASET_KEYS, *_COMMAND_KEYS, "minutes"], 1):
+            advice = f"Did you mean {closest[0]!r}?"
+        else:
+            advice = "It takes the keys of `autoctr fit` and of its dataset."
+        raise UserError(f"fit has no argument {key!r}. {advice}")
+
+
+def _dataset_config(data: Any, keys: Mapping[str, Any], cache: Path) -> dict[str, Any]:
+    """Return the `dataset` group for `data` and the dataset keys among `keys`. None stands for a default.
+
+    Any table, be it the log, a held-out split or a side table, is written to `cache` and named by its path.
+    """
+    given = {key: keys[key] for key in keys if key in _DATASET_KEYS} | {"path": data}
+    dataset = {key: value for key, value in given.items() if value is not None}
+    dataset |= {key: _as_path(dataset[key], cache, "log") for key in PATH_KEYS if key in dataset}
+    dataset |= {key: [dataset[key]] for key in _COLUMN_LIST_KEYS if isinstance(dataset.get(key), str)}
+    joins = dataset.get("joins")
+    if isinstance(joins, list | tuple):
+        dataset["joins"] = [_join_with_path(join, cache, number) for number, join in enumerate(joins, 1)]
+    return plain(DatasetSpec()) | dataset
+
+
+def _join_with_path(join: Any, cache: Path, number: int) -> Any:
+    """Return one entry of `joins` with a path in place of its side table. `number` counts them from 1."""
+    if not isinstance(join, Mapping):
+        return join  # `parse` will say what is wrong with it
+    return {**join, "path": _as_path(join.get("path"), cache, f"side{number}")}
+
+
+def _command_config(keys: Mapping[str, Any], minutes: float | None) -> dict[str, Any]:
+    """Return the settings of the command, other than its dataset, as `parse` takes them."""
+    config = {key: value for key, value in keys.items() if key in _COMMAND_KEYS}
     defaults = plain(FitSettings())
-    for group in ("trainer", "searcher", "fidelity"):  # as on the command line, a key changes that key alone
-        if isinstance(given := config.get(group), Mapping) and "kind" not in given:
+    for group in _MERGED_GROUPS:  # as on the command line, giving one key leaves the others as they are
+        given = config.get(group)
+        if isinstance(given, Mapping) and "kind" not in given:
             config[group] = defaults[group] | dict(given)
     if isinstance(config.get("searcher"), str):
         config["searcher"] = {"kind": config["searcher"]}
-    if multiprocessing.parent_process():  # as under joblib, whose workers cannot always start their own
+    if multiprocessing.parent_process():  # a worker process, such as joblib's, cannot always have children
         config.setdefault("executor", {"kind": "in_process"})
-    return config | {"dataset": plain(DatasetSpec()) | dataset}
+    config["budget"] = {"minutes": minutes, **config.get("budget", {})}
+    return config
 
 
-def _path(data: Any, cache: Path, name: str) -> str:
-    """A table becomes a Parquet file in the cache, under its content."""
+def _as_path(data: Any, cache: Path, name: str) -> str:
+    """Return a path as it is. Write a table to the cache as `name`.parquet, and return that file's path.
+
+    The file's folder is named after its content, so a second fit on the same table reuses the encoded data.
+    """
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
-    pyarrow.parquet.write_table(as_table(data), sink := pa.BufferOutputStream())
-    content = memoryview(sink.getvalue())
-    path = cache.absolute() / "tables" / hashlib.sha256(content).hexdigest()[:24] / f"{name}.parquet"
+    buffer = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(as_table(data), buffer)
+    content = memoryview(buffer.getvalue())
+    digest = hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+    path = cache.absolute() / "tables" / digest / f"{name}.parquet"
     if not path.exists():
         write_file(path, content)  # type: ignore[arg-type]
     return str(path)
 
 
 @contextlib.contextmanager
-def _torch_left_alone() -> Iterator[None]:
+def _restoring_torch_state() -> Iterator[None]:
+    """Enable gradients for the block, and afterwards undo what training changes in torch's global state.
+
+    The caller gets its thread count and its CPU random state back. torch cannot say whether denormal numbers
+    were being flushed, so that is set to its default.
+    """
     threads = torch.get_num_threads()
     try:
         with torch.random.fork_rng([]), torch.enable_grad():
