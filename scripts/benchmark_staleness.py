@@ -20,8 +20,8 @@ from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.features.encoding.encoder import Encoded
-from autoctr_cli.features.memory.events import Events
-from autoctr_cli.features.memory.memory import Memory, Recalled
+from autoctr_cli.features.memory.events import Events, MemoryValues
+from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 
@@ -63,14 +63,14 @@ def joined(model: Model, rows: pd.DataFrame) -> Chunk:
     return encoder.joins.complete(read_frame(rows, encoder.dialect, encoder.columns), encoder.read)
 
 
-def after_outage(empty: Memory, log: Events, asked: Events, hours: int) -> Recalled:
+def after_outage(empty: Memory, log: Events, asked: Events, hours: int) -> MemoryValues:
     """Answer each hour's rows from a memory that was last fed `hours` before that hour began."""
     hour_of_row = asked.times // HOUR
     answers = []
     for hour in np.unique(hour_of_row):
         unfed = empty.with_pending(log.take(log.times <= (hour - hours) * HOUR))
-        answers.append(unfed.recall(asked.take(hour_of_row == hour)))
-    return Recalled(*map(np.concatenate, zip(*answers, strict=True)))
+        answers.append(unfed.look_up(asked.values[hour_of_row == hour], asked.times[hour_of_row == hour]))
+    return MemoryValues(*map(np.concatenate, zip(*answers, strict=True)))
 
 
 def encodings(model: Model, log: pd.DataFrame, test: pd.DataFrame) -> dict[str, Encoded]:
@@ -82,11 +82,11 @@ def encodings(model: Model, log: pd.DataFrame, test: pd.DataFrame) -> dict[str, 
     asked = events.take(slice(-len(test), None))
     empty = Memory.empty(model.memory.design)
     recalled = {
-        "fed": empty.with_pending(events).recall(asked),
-        "never fed": empty.with_pending(events.take(slice(-len(test)))).recall(asked),
+        "fed": empty.with_pending(events).look_up(asked.values, asked.times),
+        "never fed": empty.with_pending(events.take(slice(-len(test)))).look_up(asked.values, asked.times),
     }
     recalled |= {f"{hours} h": after_outage(empty, events, asked, hours) for hours in OUTAGE_HOURS}
-    return {state: flat.with_recalled(answers) for state, answers in recalled.items()}
+    return {state: flat.with_memory(answers) for state, answers in recalled.items()}
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from scipy.special import expit
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, Recipe
 from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import LINEAR, NETWORK, TREES
 from autoctr_cli.learners.cost_model import CostModel
@@ -42,7 +43,7 @@ from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search.joint.planner import RIVALS
 from autoctr_cli.search.joint.portfolio import Design, save_portfolio
-from autoctr_cli.search.joint.screening import screen
+from autoctr_cli.search.joint.screening import select_on_held_out_rows
 from autoctr_cli.search.stored import StoredSearch
 
 TRIAL_SECONDS, SEARCH_SECONDS, SIZE = 13.0, 190.0, 12  # as in a fit of four minutes on one core
@@ -106,7 +107,8 @@ def train_all(run: StoredSearch, folder: Path) -> tuple[Validation, list[Library
 
     @functools.cache
     def counts() -> tuple[tuple[str, ...], ...]:
-        return tuple(each.key for each in screen(validation, entries[0].logits[:, 0], 1).found)
+        selection = select_on_held_out_rows(validation, [entries[0].logits[:, 0]], [KeyCounts])
+        return FeatureSet().with_features(selection.features).counts
 
     for design in DESIGNS:
         path = folder / f"{hashlib.sha256(repr(plain(design)).encode()).hexdigest()[:12]}.safetensors"

@@ -27,7 +27,7 @@ def own(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text.replace(old, new))
 
     yield edit
-    for module in ("my_blocks", "my_searchers"):
+    for module in ("my_blocks", "my_searchers", "my_features"):
         sys.modules.pop(module, None)
 
 
@@ -89,7 +89,7 @@ def test_an_own_searcher_cannot_get_past_the_limits(own, autoctr, clicks, short,
     own(
         "my_searchers.py",
         "        taken =",
-        "        return __import__('autoctr_cli').space.named.deepfm(3, 512)\n        taken =",
+        "        return __import__('autoctr_cli').nn.space.named.deepfm(3, 512)\n        taken =",
     )
     mine = "--config-dir", "my-configs", "searcher=climb", "limits.macs=50000", "out=run"
     assert "outside the space or the limits" in autoctr.refusal("search", *clicks, *short, *mine)

@@ -14,10 +14,12 @@ from autoctr_cli.cli.display import print_table, show
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.diagnostics import Diagnostics
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
-from autoctr_cli.features.memory.design import key_name
+from autoctr_cli.features.families.rates import rates_in
+from autoctr_cli.features.schema import key_name
+from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import SYNTHETIC, by_reason, downsampling_caveat, split_sentence
-from autoctr_cli.report.joint_tables import member_features, member_kind
+from autoctr_cli.report.joint_tables import member_kind
 from autoctr_cli.report.label_tables import followed_label, verdicts_table
 from autoctr_cli.report.memory_tables import lag_text
 from autoctr_cli.report.page import Table
@@ -143,10 +145,13 @@ def _search_findings(result: FitResult) -> list[str]:
     trials = len(read_joint_records(result.folder / "search"))
     lead = f"Found in {counted(trials, 'trial')}" if trials else "Trained"
     lines = [f"{lead}: {_composition(model)}"]
-    features = [name for name in member_features(model) if name.startswith(("count", "cross"))]
-    memory = model.encoder.derived.memory
-    if memory and memory.keys:
-        first, *others = map(key_name, memory.keys)
+    derived = (member for member in model.members if isinstance(member, DerivedMember))
+    features = list(
+        dict.fromkeys(name for member in derived for name in member.derivation.features.new_features())
+    )
+    keys = dict.fromkeys(key_name(rates.key) for rates in rates_in(model.encoder.derived.memory))
+    if keys:
+        first, *others = keys
         features += [f"past clicks by {first}", *(f"by {name}" for name in others)]
     if features:
         lines.append(f"Added features: {_short_list(features)}")

@@ -292,12 +292,17 @@ class DatasetSpec(Checked):
         return replace(self, joins=joins, **paths)
 
 
+ALL_FAMILIES = "all"  # in `features.families`, this stands for every built-in family
+
+
 @dataclass(frozen=True)
 class FeatureSettings(Checked):
     """The `features` group: what is derived from the log, beside its own columns."""
 
     derive: bool = True  # false leaves out the memory, the sequences and the crosses
     memory: bool | Literal["auto"] = "auto"  # auto keeps it if it helps on the validation rows
+    # The feature families that the search may use: all, built-in names, or your own as module:Class.
+    families: tuple[str, ...] = (ALL_FAMILIES,)
     history: Annotated[int, Field(ge=0, le=200)] = 10  # a user's latest clicks to keep, and as many others
     max_values: Count = 1_000_000  # of each key; the stalest are forgotten
     stale_share: Share = 0.25  # of the training rows, which see a live memory as if nobody had fed it lately

@@ -3,13 +3,15 @@
 Stored files are read through these formats, so the rest of the package knows the current versions alone.
 """
 
-from autoctr_cli.formats import baselines, encoder, manifest
+from autoctr_cli.formats import baselines, encoder, manifest, memory_features
 from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
-MODEL = Format(5)
-ENCODER = Format(6, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels})
-MEMORY = Format(4)  # `label_axis.py` migrates its arrays
+MODEL = Format(6)
+ENCODER = Format(
+    6, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels_and_features}
+)
+MEMORY = Format(4, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
 LEDGER = Format(1)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
@@ -23,10 +25,10 @@ OBSERVED_LOG = Format(2)
 
 # A run directory and its search
 RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config
-ARCHITECTURE = Format(3)
+ARCHITECTURE = Format(4)
 JOURNAL = Format(2)
-SCREENS = Format(1)
-WIDENING = Format(1)
+SCREENS = Format(2, {1: memory_features.name_families})
+WIDENING = Format(2)
 LIBRARY_ENTRY = Format(2)  # `label_axis.py` migrates its logits
 PORTFOLIO = Format(1)
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.formats.format import Content
+from autoctr_cli.formats.memory_features import list_features
 from autoctr_cli.formats.tables import read_table
 
 _LITERAL = r"\x00$|^-?\d\.\d+[eE]\+?\d+$|^\{|\}$"  # NUL padding, an exponent, or the brace of an array
@@ -32,7 +33,12 @@ def keep_former_readings(content: Content, path: Path) -> Content:
     return content
 
 
-def list_labels(content: Content, path: Path) -> Content:
+def list_labels_and_features(content: Content, path: Path) -> Content:
+    """Version 6 lists the labels and the memory's features, however many there are."""
+    return list_features(_list_labels(content), path)
+
+
+def _list_labels(content: Content) -> Content:
     """Versions up to 5 listed the labels only of a multi-label model. A single label took three keys."""
     single_label = {
         "name": content["dialect"]["label"],

@@ -26,6 +26,8 @@ class Format:
 
     version: int
     migrations: Mapping[int, Migration] = field(default_factory=dict)
+    # For a file of arrays, whose checksum covers its owner: the owner in the form of versions up to the key.
+    former_owners: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
 
     def write(self, path: Path, content: Mapping[str, Any]) -> None:
         """Write a JSON document in the current version, whole or not at all."""
@@ -67,6 +69,13 @@ class Format:
         except (LookupError, TypeError, AttributeError) as error:
             raise UserError(f"{place} is damaged: it is not what format {stored} holds ({error}).") from None
         return content
+
+    def owner_as_stored(self, owner: Any, stamped: Mapping[str, Any]) -> Any:
+        """Return a file's owner in the form that the checksum of the file's version covers."""
+        for version in sorted(self.former_owners, reverse=True):
+            if stamped.get("format", 1) <= version:
+                owner = self.former_owners[version](owner)
+        return owner
 
     def check(self, stored: Any, place: str) -> None:
         """Refuse a version that only a later release can read."""

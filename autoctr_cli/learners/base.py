@@ -42,7 +42,8 @@ class StoredMember:
         return self.settings.get(LABEL)
 
     def load(self, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
-        kind = _DERIVED if FEATURES in self.settings else self.kind
+        is_derived = FEATURES in self.settings or encoder.derived.has_added_features
+        kind = _DERIVED if is_derived else self.kind
         return (
             find_class(kind, _KINDS, Member, "model.json")
             .load(self, encoder.of_label(self.label), types)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.features.derivation import Derivation, Known
+from autoctr_cli.features.derivation import Derivation, FittedSizes
+from autoctr_cli.features.encoding.columns import RARE_BELOW
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
-from autoctr_cli.features.families.counts import RARE_BELOW, KeyCounts
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import FEATURES, LABEL, Member, StoredMember
 from autoctr_cli.nn.blocks.base import BlockType
@@ -21,7 +21,6 @@ from autoctr_cli.nn.network import dump_tensors
 
 OPTIONS, KNOWN = "options", "known"
 OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN, LABEL)
-_COUNTS = "counts."
 
 
 class DerivedMember(Member):
@@ -43,7 +42,7 @@ class DerivedMember(Member):
 
     @property
     def rare_below(self) -> int:
-        return RARE_BELOW if self.derivation.reads or self.derivation.known.values else self.inner.rare_below
+        return RARE_BELOW if self.derivation.reads or self.derivation.sizes.values else self.inner.rare_below
 
     def forward(self, encoded: Encoded) -> Tensor:
         return self.inner(self.derivation(encoded))
@@ -53,24 +52,29 @@ class DerivedMember(Member):
         return self.inner.logits(self.derivation(encoded), hardware)
 
     def dump(self) -> StoredMember:
-        stored, counts = self.inner.dump(), self.derivation.counts
-        own = {FEATURES: plain(self.derivation.features)} | ({OPTIONS: self.options} if self.options else {})
-        own |= {KNOWN: plain(self.derivation.known)} if self.derivation.known != Known() else {}
-        own |= {} if self.label is None else {LABEL: self.label}
-        if counts:
-            tensors = safetensors.torch.load(stored.weights) | counts.state_dict(prefix=_COUNTS)
-            stored = replace(stored, weights=dump_tensors(tensors))
-        return replace(stored, settings=stored.settings | own)
+        stored = self.inner.dump()
+        settings = stored.settings | {FEATURES: plain(self.derivation.features)}
+        if self.options:
+            settings[OPTIONS] = self.options
+        if self.derivation.sizes != FittedSizes():
+            settings[KNOWN] = plain(self.derivation.sizes)
+        if self.label is not None:
+            settings[LABEL] = self.label
+        if tensors := self.derivation.tensors():
+            stored = replace(stored, weights=dump_tensors(safetensors.torch.load(stored.weights) | tensors))
+        return replace(stored, settings=settings)
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
+        tensors = safetensors.torch.load(stored.weights)
+        sizes = parse(FittedSizes, stored.settings.get(KNOWN, {}), "model.json")
+        derivation = Derivation.restore(encoder, stored_features(stored), tensors, sizes)
+        weights = stored.weights
+        if taken := derivation.tensors():
+            weights = dump_tensors({name: tensor for name, tensor in tensors.items() if name not in taken})
         settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
-        features, tensors = stored_features(stored), safetensors.torch.load(stored.weights)
-        counts = {k.removeprefix(_COUNTS): tensors.pop(k) for k in list(tensors) if k.startswith(_COUNTS)}
-        known = parse(Known, stored.settings.get(KNOWN, {}), "model.json")
-        derivation = Derivation(encoder, features, KeyCounts(counts) if counts else None, known)
-        inner = StoredMember(stored.kind, settings, dump_tensors(tensors) if counts else stored.weights)
-        return cls(inner.load(derivation.encoder, types), derivation, stored.settings.get(OPTIONS, {}))
+        inner = StoredMember(stored.kind, settings, weights).load(derivation.encoder, types)
+        return cls(inner, derivation, stored.settings.get(OPTIONS, {}))
 
 
 def stored_features(stored: StoredMember) -> FeatureSet:

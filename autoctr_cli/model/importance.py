@@ -123,9 +123,12 @@ def _affordable_members(model: Model, rows: Rows, hardware: Hardware, seconds: f
 
 def _columns(model: Model, count: int) -> list[str]:
     read = {name for member in model.members[:count] for name in member.reads}
-    derived = model.encoder.derived
-    own = [name for name in model.encoder.features if name in read]
-    return list(dict.fromkeys([*own, *derived.dense_names, *derived.slot_names]))
+    layout = model.encoder.layout
+    raw = [name for name in model.encoder.features if name in read]
+    derived = [
+        name for name in (*layout.number_groups, *layout.slot_groups) if name not in model.encoder.features
+    ]
+    return list(dict.fromkeys([*raw, *derived]))
 
 
 def _stratified_order(rows: Rows, rng: np.random.Generator) -> np.ndarray:
@@ -152,9 +155,8 @@ def _shuffled_gaps(
     All that was made of a column moves together, so the model sees only values that could occur.
     """
     numeric = [column.name for column in encoder.numeric]
-    slots = [v.name for v in encoder.categorical for _ in range(v.reading.slots)]
-    every = [*numeric, *encoder.derived.dense_names], numeric, [*slots, *encoder.derived.slot_names]
-    sources = [np.array(each, object) for each in every]
+    groups = (encoder.layout.number_groups, numeric, encoder.layout.slot_groups)
+    sources = [np.array(of_array, object) for of_array in groups]
     before = row_losses(labels, predict(encoded))
     for name in names:
         parts = zip(sources, donors, encoded, strict=True)

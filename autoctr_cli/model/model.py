@@ -123,7 +123,7 @@ class Model:
         events = self.encoder.events(chunk, needs_times=False)
         if notice := overlap_notice(memory, events.times):
             warn(notice)
-        return encoded.with_recalled(memory.recall(events)), latest_time(events.times)
+        return encoded.with_memory(memory.look_up(events.values, events.times)), latest_time(events.times)
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """For rows that are sampled as the training rows were. With `count`, of the first members alone."""

@@ -115,7 +115,7 @@ class Scoring:
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)
             if answers:
-                return chunk, encoder.encode(chunk).with_recalled(answers(number))
+                return chunk, encoder.encode(chunk).with_memory(answers(number))
             encoded, latest = model.encode(chunk, self._warn)
             if latest is not None:
                 latest_times.append(latest)

@@ -54,7 +54,7 @@ class Teacher:
             data.store.encoder, self.members, self.block_types, self.calibrations, weights=self.weights
         )
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
-        taught = derived_rows(taught, own.derivation) if own.feature_set else taught
+        taught = derived_rows(taught, own.derivation) if own.is_derived else taught
         rows = TrainingSet(taught, own.splits()[1], own.view(student.recipe, student.architecture.drop))
         state = new_state(data.plan(*student), student.recipe, rows, hardware, seed)
         return as_fitted(student, train(state, rows, deadline - time.monotonic()), data)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
-from autoctr_cli.features.memory.design import AGE_BINS
+from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.space.plan import Features
 

@@ -1,6 +1,6 @@
-"""Encoded rows as one recipe's network sees them."""
+"""Turn encoded rows into the batch that one recipe's network reads."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.schema.fields import RESERVED
-from autoctr_cli.features.encoding.columns import FINE_BINS
+from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.space.columns import Columns
@@ -17,10 +17,17 @@ from autoctr_cli.nn.space.plan import Attended, Features
 
 
 def column_roles(encoder: Encoder) -> dict[str, list[str]]:
-    """What `columns_of` takes, and a manifest keeps."""
-    roles = {role: [column.name for column in getattr(encoder, role)] for role in ("numeric", "categorical")}
-    derived = {"recalled": encoder.derived.dense_owners, "derived": encoder.derived.field_owners}
-    return roles | (derived if encoder.derived else {})
+    """Return the log's column behind each input, as `columns_of` takes them and a manifest stores them."""
+    roles = {
+        "numeric": [column.name for column in encoder.numeric],
+        "categorical": [field.name for field in encoder.categorical],
+    }
+    if encoder.derived:
+        layout = encoder.layout
+        roles["recalled"] = [column.owner for column in layout.numbers[len(encoder.numeric) :]]
+        roles["derived"] = [field.inputs[0] for field in layout.hashed]
+        roles["derived"] += [column.owner for column in layout.sequences]
+    return roles
 
 
 def columns_of(
@@ -30,108 +37,132 @@ def columns_of(
     recalled: Sequence[str] = (),
     derived: Sequence[str] = (),
 ) -> Columns:
-    return Columns((*numeric, *recalled), (*categorical, *(numeric if recipe.bins else ()), *derived))
+    """Return the column behind each of a network's numbers and fields.
+
+    `recalled` has those behind the derived numbers, and `derived` those behind the derived fields.
+    """
+    binned = numeric if recipe.bins else ()
+    return Columns((*numeric, *recalled), (*categorical, *binned, *derived))
 
 
 class FeatureView:
-    """Applies the rarity threshold, hashing, bins and dropped columns, so one encoding serves all trials.
+    """Applies a recipe's rarity threshold, hashing, bins and dropped columns, so trials share one encoding.
 
-    Its fields are the categorical ones, the binned numbers, the crosses and the sequences.
+    Its fields are, in order: the categorical ones, the binned numbers, the hashed fields and the sequences.
+    `features` describes what is left of them after `drop`, and `hashed` has each hashed field with the slots
+    of its two inputs.
+
+    Example::
+
+        view = FeatureView(store.encoder, Recipe(bins=16), drop=["zip"])
+        logits = network(view.batch(store.rows("valid").take()))
     """
 
     def __init__(
         self, encoder: Encoder, recipe: Recipe, hash_size: int | None = None, drop: Collection[str] = ()
     ) -> None:
-        self.rare_below, self._hash_size, self._bins = recipe.rare_below, hash_size, recipe.bins
-        known = [v.size(recipe.rare_below) for v in encoder.categorical]
-        slots = [v.reading.slots for v in encoder.categorical]
-        self._known = _indices(np.array(known).repeat(slots))  # ids from here on count as unknown
-        self._binned = binned = len(encoder.numeric) if recipe.bins else 0
-        crosses = [
-            replace(each, size=min(each.size, hash_size or each.size)) for each in encoder.derived.crosses
+        self.rare_below = recipe.rare_below
+        self._hash_size = hash_size
+        self._bins = recipe.bins if encoder.numeric else 0
+        self._drops = bool(drop)
+        layout = encoder.layout
+        hashed = [replace(field, size=self._capped(field.size)) for field in layout.hashed]
+        self.hashed = [
+            (field, encoder.slot(field.inputs[0]), encoder.slot(field.inputs[1])) for field in hashed
         ]
-        self.crosses = [(each, encoder.slot(each.first), encoder.slot(each.second)) for each in crosses]
-        sizes = (*(min(size, hash_size or size) for size in known), *[recipe.bins + 1] * binned)
-        sizes += (*(each.size for each in crosses), *[0] * len(placed := encoder.derived.placed))
-        mean = not encoder.derived.attends
+
+        known = [field.size(recipe.rare_below) for field in encoder.categorical]  # higher ids are unknown
+        own_slots = [field.reading.slots for field in encoder.categorical]
+        self._known = _indices(np.repeat(known, own_slots))
+        single_sizes = [recipe.bins + 1 for _ in encoder.numeric if recipe.bins]
+        single_sizes += [field.size for field in hashed]
+        lengths = [column.slots for column in layout.sequences]
+        slots = [*own_slots, *(1 for _ in single_sizes), *lengths]
+        # A sequence has no rows of its own in the table. It shares those of its column's field.
+        sizes = (*map(self._capped, known), *single_sizes, *(0 for _ in lengths))
         sequences = tuple(
-            Attended(encoder.category(p.sequence.of) or 0, p.ages is not None, mean) for p in placed
+            Attended(
+                encoder.category(column.owner) or 0, column.ages is not None, not encoder.derived.attends
+            )
+            for column in layout.sequences
         )
-        lengths = [each.sequence.slots for each in placed]
-        slots += [1] * (binned + len(crosses)) + lengths
         columns = columns_of(**column_roles(encoder), recipe=recipe)
-        linear, lists = (
-            recipe.linear if sizes else 0.0,
-            tuple(slots) * bool(sum(slots) > len(slots) or placed),
+        linear = recipe.linear if sizes else 0.0
+        lists = tuple(slots) if sum(slots) > len(slots) or sequences else ()
+        self._whole = Features(
+            len(columns.dense), sizes, recipe.width, linear, columns, lists, sequences, encoder.chains
         )
-        shape = len(columns.dense), sizes, recipe.width
-        self._whole = Features(*shape, linear, columns, lists, sequences, encoder.chains)
-        self._drops, self._kept, self.features = bool(drop), columns.kept(drop), self._whole.without(drop)
+        self._items = _indices(layout.slot_positions(layout.sequences))
+        self._known_items = _indices(np.repeat([known[sequence.field] for sequence in sequences], lengths))
+
+        self.features = self._whole.without(drop)
+        self._kept = columns.kept(drop)
         self._kept_dense = _indices(self._kept.dense)
-        fields = np.arange(len(slots)).repeat(slots)
-        self._kept_slots = _indices(np.flatnonzero(np.isin(fields, self._kept.fields)))
-        starts = np.cumsum([0, *self.features.field_sizes])
-        shared = [*range(self.features.own_fields), *(each.field for each in self.features.sequences)]
-        self._offsets = _indices(starts[shared].repeat(self.features.slots))
-        self._items = _positions(encoder.slots, [(p.start, p.sequence.slots) for p in placed])
-        self._known_items = _indices(np.array([known[each.field] for each in sequences]).repeat(lengths))
-        kept = [p for field, p in enumerate(placed, self._whole.own_fields) if field in self._kept.fields]
-        self._ages = _positions(
-            encoder.slots, [(p.ages, p.sequence.slots) for p in kept if p.ages is not None]
-        )
-        self._key = (tuple(known), tuple(slots), hash_size, recipe.bins, columns, frozenset(drop), *crosses)
+        field_of_slot = np.arange(len(slots)).repeat(slots)
+        self._kept_slots = _indices(np.flatnonzero(np.isin(field_of_slot, self._kept.fields)))
+        self._offsets = _first_table_rows(self.features)
+        numbered = enumerate(layout.sequences, self._whole.own_fields)
+        ages = [column.ages for field, column in numbered if column.ages and field in self._kept.fields]
+        self._ages = _indices([position for name in ages for position in layout.span(name)])
+        self._key = (tuple(known), tuple(slots), hash_size, recipe.bins, columns, frozenset(drop), *hashed)
 
     def __eq__(self, other: object) -> bool:
-        """Whether both make the same tensors of encoded rows."""
+        """Tell whether both make the same tensors of encoded rows."""
         return isinstance(other, FeatureView) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def batch(self, encoded: Encoded) -> Batch:
-        """Training, scoring and the exported graph all run this, so it keeps to what ONNX has."""
+        """Return the rows as a batch. An exported graph runs this too, so it keeps to ONNX's operators."""
         dense = torch.as_tensor(encoded.dense)
-        dense = dense.index_select(1, self._kept_dense) if self._drops else dense
+        if self._drops:
+            dense = dense.index_select(1, self._kept_dense)
         ages = torch.as_tensor(encoded.ids).index_select(1, self._ages) if len(self._ages) else None
         return Batch(dense, self.ids(encoded) + self._offsets, ages=ages)
 
     def ids(self, encoded: Encoded) -> Tensor:
-        """[rows, lookups], numbered within each field. A sequence's are those of the field that it shares."""
-        every = torch.as_tensor(encoded.ids)
-        own = every[:, : len(self._known)] if len(self._items) else every
-        own = own * (own < self._known)  # UNKNOWN is 0
-        parts = [self._hashed(own)] if len(self._known) else []
-        if self._binned:
-            parts.append(
-                (torch.as_tensor(encoded.bins).to(own.dtype) * self._bins + (FINE_BINS - 1)) // FINE_BINS
-            )
-        for cross, first, second in self.crosses:
-            parts.append(cross.ids(own[:, first].long(), own[:, second].long()).to(own.dtype).unsqueeze(1))
+        """Return ids [rows, lookups], numbered within each field. A sequence has its column's numbering."""
+        stored = torch.as_tensor(encoded.ids)
+        common = stored[:, : len(self._known)] if len(self._items) else stored
+        common = common * (common < self._known)  # a rare id becomes 0, which is UNKNOWN
+        parts = [self._folded(common)] if len(self._known) else []
+        if self._bins:
+            parts.append(coarse_bins(torch.as_tensor(encoded.bins).to(common.dtype), self._bins))
+        for field, first, second in self.hashed:
+            pairs = field.ids(common[:, first].long(), common[:, second].long())
+            parts.append(pairs.to(common.dtype).unsqueeze(1))
         if len(self._items):
-            items = every.index_select(1, self._items)
-            parts.append(self._hashed(items * (items < self._known_items)))
-        ids = torch.cat(parts, 1) if len(parts) > 1 else parts[0] if parts else own
+            items = stored.index_select(1, self._items)
+            parts.append(self._folded(items * (items < self._known_items)))
+        parts = parts or [common]
+        ids = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
         return ids.index_select(1, self._kept_slots) if self._drops else ids
 
-    def _hashed(self, ids: Tensor) -> Tensor:
-        """Ids are in order of frequency, so the remainder spreads common values over distinct rows."""
-        if not self._hash_size:
-            return ids
-        return torch.where(ids < RESERVED, ids, RESERVED + (ids - RESERVED) % (self._hash_size - RESERVED))
-
     def table(self, whole: Tensor) -> Tensor:
-        """The kept fields' rows of a table for all the columns."""
+        """Return the kept fields' rows of an embedding table that was made for all the columns."""
         if not self._drops:
             return whole
         fields = whole.split(self._whole.field_sizes)
         kept = torch.cat([whole[:0], *(fields[field] for field in self._kept.fields)])
         return kept[:, : self.features.table_shape[1]]
 
+    def _capped(self, size: int) -> int:
+        return min(size, self._hash_size or size)
 
-def _indices(values: Sequence[int] | np.ndarray) -> Tensor:
+    def _folded(self, ids: Tensor) -> Tensor:
+        """Hash ids into `hash_size` rows. They are in order of frequency, so common ones keep apart."""
+        if not self._hash_size:
+            return ids
+        return torch.where(ids < RESERVED, ids, RESERVED + (ids - RESERVED) % (self._hash_size - RESERVED))
+
+
+def _first_table_rows(features: Features) -> Tensor:
+    """Return for each lookup the row of the one embedding table at which its field begins."""
+    starts = np.cumsum([0, *features.field_sizes])
+    fields = [*range(features.own_fields), *(sequence.field for sequence in features.sequences)]
+    return _indices(starts[fields].repeat(features.slots))
+
+
+def _indices(values: Iterable[int]) -> Tensor:
     return torch.from_numpy(np.array(values, np.int32))
-
-
-def _positions(offset: int, spans: list[tuple[int, int]]) -> Tensor:
-    """Of spans that are each a start and a length."""
-    return _indices([offset + start + step for start, length in spans for step in range(length)])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from autoctr_cli.core.metrics import Difference
-from autoctr_cli.features.memory.design import key_name
+from autoctr_cli.features.selection import Selection
 from autoctr_cli.learners.base import Member
 from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.learners.network import NetworkMember
@@ -12,7 +12,6 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.wording import counted, difference_text
 from autoctr_cli.search.joint.payoffs import gains
-from autoctr_cli.search.joint.screening import Screen
 from autoctr_cli.search.joint_journal import JointRecord
 
 _MOVES = {
@@ -72,13 +71,13 @@ def ensemble_summary(records: Sequence[JointRecord], folded: bool) -> str:
     )
 
 
-def selection_sentences(rounds: Sequence[Screen]) -> list[str]:
+def selection_sentences(rounds: Sequence[Selection]) -> list[str]:
     """Return a sentence for each round of feature selection, with the features that it selected."""
     sentences = []
     for selection in rounds:
-        selected = "; ".join(f"{key_name(feature.key)} ({feature.gain:.5f})" for feature in selection.found)
+        selected = "; ".join(f"{chosen.feature.describe()} ({chosen.gain:.5f})" for chosen in selection.found)
         outcome = f"Selected: {selected}." if selected else "None helped significantly."
-        tested = f"click counts by {selection.tested} columns or combinations of columns were tested"
+        tested = f"{selection.tested} candidate features were tested"
         sentences.append(f"After trial {selection.after}, {tested}. {outcome}")
     return sentences
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from autoctr_cli.config.dataset import NEVER
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.memory.design import key_name
+from autoctr_cli.features.families.history import history_in
+from autoctr_cli.features.families.rates import rates_in
+from autoctr_cli.features.schema import key_name
 from autoctr_cli.report.page import Table
 
 MEMORY_TABLE_NOTE = (
@@ -37,12 +39,14 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
             kind = f"live, {lag_text(memory.lag)} delay"
         else:
             kind = "frozen" if memory.time else "out-of-fold"
-        if memory.keys:
-            facts[f"Memory ({kind})"] = f"past clicks counted by {', '.join(map(key_name, memory.keys))}"
-        histories = memory.histories
-        if histories:
-            rows = f"the last {histories.length} clicks and {histories.length} non-clicks"
-            facts["User histories"] = f"{' and '.join(histories.columns)} of {rows} of each {histories.user}"
+        keys = dict.fromkeys(key_name(rates.key) for rates in rates_in(memory))
+        if keys:
+            facts[f"Memory ({kind})"] = f"past clicks counted by {', '.join(keys)}"
+        history = history_in(memory)
+        if history:
+            rows = f"the last {history.length} clicks and {history.length} non-clicks"
+            facts["User histories"] = f"{' and '.join(history.items)} of {rows} of each {history.user}"
+        facts["Features of your own families"] = ", ".join(feature.describe() for feature in memory.added)
     return {name: text for name, text in facts.items() if text}
 
 

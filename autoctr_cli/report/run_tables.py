@@ -16,7 +16,8 @@ ARCHITECTURE_LEGEND = (
     "(dense), the embeddings (sparse) or the positions of earlier blocks. mlp is a dense layer, fm a "
     "factorization machine and dp the pairwise dot products of its inputs. Derived features follow "
     '"with": counts, crosses, keys and half_lives are the numbers of click-count features, feature crosses, '
-    "memory tables and time decays, and ramps is the number of bins of a piecewise-linear numeric encoding."
+    "memory tables and time decays, piecewise is the number of bins of a piecewise-linear numeric encoding, "
+    "and added is the number of features of your own families."
 )
 _MAIN_HYPERPARAMETERS = ("lr", "epochs", "width")
 _SCORE_HEADINGS = (

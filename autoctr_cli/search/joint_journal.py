@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli import formats
-from autoctr_cli.core.checked import Checked, Positive
-from autoctr_cli.features.memory.design import Key
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.fitting.designs import OtherDesign
 from autoctr_cli.search.journal import FILES, Record, read_files
 from autoctr_cli.search.trial import Trial
@@ -47,16 +46,12 @@ class JointRecord(Record):
     blend_logloss: float | None = None
 
 
-@dataclass(frozen=True)
-class Widening(Checked):
-    """What a search has added to the data's memory."""
-
-    keys: tuple[Key, ...] = ()
-    half_lives: tuple[Positive, ...] = ()  # as shares of the time that the training rows span
-
-    @classmethod
-    def read(cls, folder: Path) -> "Widening":
-        return formats.WIDENING.load(cls, folder / WIDENING) if (folder / WIDENING).exists() else cls()
+def read_widening(folder: Path) -> FeatureSet:
+    """Return all that a search has added to the data's memory, and all that its trials read from it."""
+    path = folder / WIDENING
+    added = formats.WIDENING.load(FeatureSet, path) if path.exists() else FeatureSet()
+    trials = (record.trial for record in read_joint_records(folder))
+    return FeatureSet.memory_of_all([added, *(trial.architecture.features for trial in trials)])
 
 
 def read_joint_records(folder: Path) -> list[JointRecord]:

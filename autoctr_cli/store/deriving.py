@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import FeatureSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.splits import SPLITS, Log
-from autoctr_cli.features.encoding.derived import Cross, Derived, Sequence
+from autoctr_cli.features.encoding.derived import Derived, Sequence
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.families.crosses import Cross
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import TIMES, Store, users_array, write_store
 from autoctr_cli.store.groups import among
@@ -27,49 +27,50 @@ from autoctr_cli.store.remembering import Remembered, remember
 log = logging.getLogger(__name__)
 
 _MAX_CROSS_SIZE = 1 << 20
+_PIECE_ROWS = 1 << 16
 _SAMPLE_ROWS = 1_000_000
 _KNOWN_ITEMS = 0.05  # the least share of a sequence's items that its column must know
 
 
 def derive_store(
-    flat: Store,
-    source: Log,
-    settings: FeatureSettings,
-    memory: bool | MemoryDesign,
-    fingerprint: str,
-    draft: Path,
-    spill: Spill,
+    flat: Store, source: Log, design: MemoryDesign | None, fingerprint: str, draft: Path, spill: Spill
 ) -> None:
-    source = source.cut_by_time()
+    """Write into `draft` the flat store's rows with their sequences, and with a memory of this design."""
     encoder = replace(flat.encoder, derived=Derived(_crosses(flat, source), _sequences(flat.encoder, source)))
     sequences, warnings = _sequence_ids(encoder, source, spill)
-    given = memory if isinstance(memory, MemoryDesign) else None
-    found = remember(flat, source, settings, draft, spill, given) if memory else None
-    if found:
-        encoder = replace(encoder, derived=replace(encoder.derived, memory=found.design))
+    remembered = remember(flat, source, design, draft, spill) if design else None
+    if remembered:
+        encoder = replace(encoder, derived=replace(encoder.derived, memory=remembered.design))
     encoder = replace(encoder, joins=source.joins.only(encoder.read))
     notices = replace(flat.summary.notices, warnings=(*flat.summary.notices.warnings, *warnings))
     facts = replace(flat.summary, fingerprint=fingerprint, notices=notices)
-    write_store(draft, encoder, _widened(flat, sequences, found), facts, source.spec.name)
+    write_store(draft, encoder, _widened(flat, sequences, remembered), facts, source.spec.name)
     for array in (TIMES, users_array(flat.user)):
         for path in flat.folder.glob(f"*.{array}"):
             shutil.copyfile(path, draft / path.name)
 
 
 def _widened(
-    flat: Store, sequences: dict[str, list[Spilled[np.ndarray]]], found: Remembered | None
+    flat: Store, sequences: dict[str, list[Spilled[np.ndarray]]], remembered: Remembered | None
 ) -> Iterator[dict[str, Rows]]:
-    """Both were read in the same chunks, so their pieces line up."""
+    """Yield the store's rows in pieces. The sequences and the memory were read in the same chunks."""
     for split in SPLITS:
-        given, recalled = (each.get() for each in sequences[split]), found.recalled(split) if found else None
-        size, start = flat.summary.splits[split].rows, 0
+        sequence_pieces = (piece.get() for piece in sequences[split])
+        memory_pieces = remembered.values(split) if remembered else iter(())
+        size = flat.summary.splits[split].rows
+        start = 0
         while start < size:
-            ids, seen = next(given, None), next(recalled) if recalled else None
-            count = len(ids) if ids is not None else len(seen.ids) if seen else min(1 << 16, size - start)
-            rows, at = flat.rows(split), np.arange(start, start + count)  # mapped anew, to keep no pages
-            encoded, start = rows.take(at), start + count
-            encoded = encoded if ids is None else encoded._replace(ids=np.hstack([encoded.ids, ids]))
-            yield {split: rows.stored_with(encoded.with_recalled(seen) if seen else encoded, at)}
+            ids = next(sequence_pieces, None)
+            seen = next(memory_pieces, None)
+            piece = seen.ids if seen else ids
+            count = min(_PIECE_ROWS, size - start) if piece is None else len(piece)
+            positions = np.arange(start, start + count)
+            start += count
+            rows = flat.rows(split)  # mapped anew, so that no pages stay in memory
+            encoded = rows.take(positions)
+            if ids is not None:
+                encoded = encoded._replace(ids=np.hstack([encoded.ids, ids]))
+            yield {split: rows.stored_with(encoded.with_memory(seen) if seen else encoded, positions)}
 
 
 def _category(encoder: Encoder, source: Log, name: str, key: str) -> str:
@@ -88,7 +89,7 @@ def _crosses(flat: Store, source: Log) -> tuple[Cross, ...]:
         names = [_category(encoder, source, name, "crosses") for name in pair]
         first, second = (train.ids(encoder.slot(name))[:: 1 + len(train) // _SAMPLE_ROWS] for name in names)
         pairs = len(np.unique(first.astype(np.int64) << 32 | second))
-        found.append(Cross(names[0], names[1], min(max(2 * pairs, min(pairs**2, 4096)) + 1, _MAX_CROSS_SIZE)))
+        found.append(Cross.sized(names[0], names[1], pairs, _MAX_CROSS_SIZE))
     return tuple(found)
 
 

@@ -1,181 +1,130 @@
-"""Design a data set's memory, and find what each of its rows would have seen."""
+"""Feed a data set to an empty memory, and find what each of its rows would have seen."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import FeatureSettings
 from autoctr_cli.core.spill import Spill
-from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
-from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
+from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.derived import Derived
-from autoctr_cli.features.memory.design import Histories, MemoryDesign
-from autoctr_cli.features.memory.memory import Memory, Recalled
-from autoctr_cli.features.memory.replay import (
-    Answers,
-    Piece,
-    frozen_horizons,
-    out_of_fold,
-    replay,
-    with_held_out,
-)
-from autoctr_cli.features.memory.staleness import stale_after
+from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.memory.events import MemoryValues
+from autoctr_cli.features.memory.memory import Memory
+from autoctr_cli.features.memory.replay import Answers, Piece, out_of_fold, replay, with_held_out
 from autoctr_cli.features.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
+from autoctr_cli.features.visibility import Visibility, period_horizons
 from autoctr_cli.store.arrays import Store
-from autoctr_cli.store.groups import among
-from autoctr_cli.store.key_choice import KeyChooser, choose_keys, row_folds
-from autoctr_cli.store.keys import named_column
+from autoctr_cli.store.memory_design import frozen_periods
 
-_HALF_LIVES = (1 / 500, 1 / 15)  # as shares of the time that the training rows span
-_LATEST_ROWS = (3.0, 20.0)
-_PERIODS = 4, 16  # the fewest and the most times that a frozen memory is renewed for the training rows
+Pieces = dict[str, list[Piece]]  # each split's rows, in the order of the store
+SplitAnswers = dict[str, tuple[Answers, range]]  # for each split, its pieces' answers and their numbers
+
+_STANDARDISING_PIECES = 16  # about so many of the training pieces give the means and the scales
+_LEAST_VARIANCE = 0.01  # so that a nearly constant number is not blown up
 
 
 @dataclass(frozen=True)
 class Remembered:
-    """A memory's design, and each split's answers."""
+    """A memory's design with its means and scales, and what each split's rows saw of that memory."""
 
     design: MemoryDesign
-    answers: dict[str, tuple[Answers, range]]
+    answers: SplitAnswers
 
-    def recalled(self, split: str) -> Iterator[Recalled]:
+    def values(self, split: str) -> Iterator[MemoryValues]:
+        """Yield the standardised features of a split's rows, piece by piece."""
         answers, numbers = self.answers[split]
-        return (
-            each._replace(numbers=self.design.standardised(each.numbers)) for each in map(answers, numbers)
-        )
+        for piece in map(answers, numbers):
+            yield piece._replace(numbers=self.design.standardised(piece.numbers))
 
 
-def remember(
-    flat: Store, source: Log, settings: FeatureSettings, draft: Path, spill: Spill, given: MemoryDesign | None
-) -> Remembered | None:
-    """Writes the memory into `draft`, by a `given` design or its own. None if nothing is worth counting."""
-    train, sizes = flat.rows("train"), flat.summary.splits
-    periods = min(max(round(sizes["train"].rows / sizes["valid"].rows), _PERIODS[0]), _PERIODS[1])
-    design, times = _design(flat, source, settings, periods, given)
-    if not design.keys:
-        return None
+def remember(flat: Store, source: Log, design: MemoryDesign, draft: Path, spill: Spill) -> Remembered:
+    """Build the memory of a design that is not standardised yet, and write it into the folder `draft`."""
     pieces = _events(flat, source, design, spill)
-    if design.lag:
-        answers = _live(design, pieces, draft)
-    else:
-        if design.time:
-            memory, seen = replay(Memory.empty(design), pieces["train"], frozen_horizons(times, periods))
-        else:
-            folds = np.concatenate([row_folds(flat.rows("train"), piece) for piece in train.pieces()])
-            memory, seen = out_of_fold(Memory.empty(design), pieces["train"], folds)
-        answers = {"train": (seen, range(len(pieces["train"])))}
-        held_out = [*pieces["valid"], *pieces["test"]]
-        save_memory(draft / MEMORY_FILE, with_held_out(memory, held_out))
-        recalled = [
-            spill.put(memory.recall(rows, np.full(len(rows.times), memory.newest)))
-            for rows in (piece.get() for piece in held_out)
-        ]
-        answers |= _shared(lambda number: recalled[number].get(), pieces, SPLITS[1:])
+    answers = _live(design, pieces, draft) if design.lag else _frozen(flat, design, pieces, draft, spill)
     return Remembered(_standardised(design, *answers["train"]), answers)
 
 
-def _design(
-    flat: Store, source: Log, settings: FeatureSettings, periods: int, given: MemoryDesign | None
-) -> tuple[MemoryDesign, np.ndarray]:
-    """From the training rows alone, whose times come with it."""
-    spec, encoder, train = source.spec, flat.encoder, flat.rows("train")
-
-    def column(name: str, key: str) -> str:
-        found = named_column(source, name, key)
-        return next(iter(among([found], encoder.features)), found)
-
-    user, item, time = (vars(spec)[key] and column(vars(spec)[key], key) for key in ("user", "item", "time"))
-    rate, *others = (rows.click_rate for rows in train.each_label())
-    odds, times = rate / (1 - rate) * spec.negative_rate, np.zeros(len(train), np.int64)
-    design = MemoryDesign((), odds / (1 + odds), settings.max_values, other_rates=tuple(others))
-    if time:
-        calendar = is_calendar(next(source.chunks([time]))[0], time)
-        chunks = source.chunks([time], train_only=True)
-        times = np.concatenate(
-            [row_moments(c, time, calendar, True)[splits == TRAIN] for c, splits in chunks]
-        )
-        first, last = np.quantile(times, [0.01, 1], method="lower")  # a stray old time is no measure
-        span, lag = (
-            max(int(last - first), SECOND),
-            None if spec.lag is None else max(round(spec.lag * SECOND), 1),
-        )
-        half_lives = tuple(share * span for share in _HALF_LIVES)
-        design = replace(design, time=time, calendar=calendar, lag=lag, span=span)
-        design = replace(design, half_lives=half_lives, latest_rows=_LATEST_ROWS)
-        if lag:
-            design = replace(design, stale_share=settings.stale_share, stale_after=stale_after(times, lag))
-    if given:
-        return replace(given, means=(), scales=()), times
-    own_times = [times[train.known(n)] for n in range(len(train.label_specs))]
-    choosers = [
-        KeyChooser(encoder, *own, user, item) for own in zip(train.each_label(), own_times, strict=True)
-    ]
-    stated = tuple(dict.fromkeys(tuple(column(name, "keys") for name in key) for key in spec.keys))
-    design = replace(design, keys=stated or choose_keys(choosers, design, periods))
-    if time and user and item and settings.history and encoder.category(item) is not None:
-        paired = [name for key in design.keys if user in key for name in key if name not in (user, item)]
-        sides = [
-            name
-            for name in paired
-            if encoder.category(name) is not None and choosers[0].describes(name, item)
-        ]
-        design = replace(design, histories=Histories(user, (item, *sides[:1]), settings.history))
-    return design, times
-
-
-def _events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> dict[str, list[Piece]]:
-    """Each split's rows, in the order of the store."""
-    encoder, spec = replace(flat.encoder, derived=Derived(memory=design)), source.spec
-    wanted = [*encoder.derived.columns, *(design.histories.columns if design.histories else ())]
-    pieces: dict[str, list[Piece]] = {split: [] for split in SPLITS}
+def _events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> Pieces:
+    encoder = replace(flat.encoder, derived=Derived(memory=design))
+    pieces: Pieces = {split: [] for split in SPLITS}
     done = dict.fromkeys(SPLITS, 0)
-    for chunk, splits in source.chunks(wanted):
+    for chunk, splits in source.chunks([*encoder.derived.reads, *design.inputs.ids]):
         events = encoder.events(chunk, needs_times=True)
         for number in np.unique(splits):
-            split, part = SPLITS[number], events.take(splits == number)
-            rows, at = flat.rows(split), slice(done[split], done[split] + len(part.times))
-            weights, done[split] = None if rows.all_weights is None else rows.all_weights[at], at.stop
-            pieces[split].append(spill.put(part.labelled(rows.labels[at], weights, spec.negative_rate)))
+            split = SPLITS[number]
+            part = events.take(splits == number)
+            stored = flat.rows(split)
+            positions = slice(done[split], done[split] + len(part.times))
+            done[split] = positions.stop
+            weights = None if stored.all_weights is None else stored.all_weights[positions]
+            labelled = part.labelled(stored.labels[positions], weights, source.spec.negative_rate)
+            pieces[split].append(spill.put(labelled))
     return pieces
 
 
-def _live(
-    design: MemoryDesign, pieces: dict[str, list[Piece]], draft: Path
-) -> dict[str, tuple[Answers, range]]:
-    """Where the test rows come last, the memory that they began with is kept too, to replay them."""
+def _live(design: MemoryDesign, pieces: Pieces, draft: Path) -> SplitAnswers:
+    """Replay the whole log. Where the test rows come last, the memory that they began with is kept too."""
     earlier = [*pieces["train"], *pieces["valid"]]
     replay_log = functools.partial(replay, Memory.empty(design), training_pieces=len(pieces["train"]))
-    if min(p.get().times.min() for p in pieces["test"]) < max(p.get().times.max() for p in earlier):
+    first_of_test = min(piece.get().times.min() for piece in pieces["test"])
+    if first_of_test < max(piece.get().times.max() for piece in earlier):
         answers = _saved(draft / MEMORY_FILE, *replay_log([*earlier, *pieces["test"]]))
-        return _shared(answers, pieces, SPLITS)
-    answers = _saved(before := draft / BEFORE_TEST_FILE, *replay_log(earlier))
-    # Read again, so that nothing here holds the earlier tables while they are replaced.
-    of_test = _saved(draft / MEMORY_FILE, *replay(load_memory(before, design), pieces["test"]))
-    return _shared(answers, pieces, SPLITS[:2]) | _shared(of_test, pieces, SPLITS[2:])
+        return _by_split(answers, pieces, SPLITS)
+    before_test = draft / BEFORE_TEST_FILE
+    answers = _saved(before_test, *replay_log(earlier))
+    # It is read again, so that nothing here holds the earlier tables while they are replaced.
+    of_test = _saved(draft / MEMORY_FILE, *replay(load_memory(before_test, design), pieces["test"]))
+    return _by_split(answers, pieces, SPLITS[:2]) | _by_split(of_test, pieces, SPLITS[2:])
+
+
+def _frozen(flat: Store, design: MemoryDesign, pieces: Pieces, draft: Path, spill: Spill) -> SplitAnswers:
+    """Show a training row the earlier periods or the other folds, and a held-out row all of training."""
+    train = pieces["train"]
+    if design.time:
+        times = np.concatenate([piece.get().times for piece in train])
+        memory, of_training = replay(
+            Memory.empty(design), train, period_horizons(times, frozen_periods(flat))
+        )
+    else:
+        folds = Visibility.other_folds(flat.rows("train")).groups
+        memory, of_training = out_of_fold(Memory.empty(design), train, folds)
+    held_out = [*pieces["valid"], *pieces["test"]]
+    save_memory(draft / MEMORY_FILE, with_held_out(memory, held_out))
+    spilled = []
+    for piece in held_out:
+        rows = piece.get()
+        horizons = np.full(len(rows.times), memory.newest)
+        spilled.append(spill.put(memory.look_up_until(rows.values, rows.times, horizons)))
+    of_held_out = _by_split(lambda number: spilled[number].get(), pieces, SPLITS[1:])
+    return _by_split(of_training, pieces, SPLITS[:1]) | of_held_out
 
 
 def _saved(path: Path, memory: Memory, answers: Answers) -> Answers:
+    """Write the memory and let go of it, since its tables can be large."""
     save_memory(path, memory)
     return answers
 
 
-def _shared(
-    answers: Answers, pieces: dict[str, list[Piece]], splits: tuple[str, ...]
-) -> dict[str, tuple[Answers, range]]:
-    """For the pieces of these splits, one after another."""
+def _by_split(answers: Answers, pieces: Pieces, splits: Sequence[str]) -> SplitAnswers:
+    """Divide the answers about the pieces of these splits, which are numbered one split after another."""
     ends = np.cumsum([0, *(len(pieces[split]) for split in splits)])
-    return {split: (answers, range(ends[n], ends[n + 1])) for n, split in enumerate(splits)}
+    return {split: (answers, range(ends[place], ends[place + 1])) for place, split in enumerate(splits)}
 
 
-def _standardised(design: MemoryDesign, answers: Answers, numbers: range) -> MemoryDesign:
-    rows, sums = 0, np.zeros((2, len(design.keys) * len(design.key_features)))
-    for number in numbers[:: math.ceil(len(numbers) / 16)]:
-        found = answers(number).numbers
-        rows, sums = rows + len(found), sums + [x.sum(0, np.float64) for x in (found, found * found)]
-    means, squares = sums / rows
-    scales = np.sqrt(np.maximum(squares - means**2, 0.01))
+def _standardised(design: MemoryDesign, answers: Answers, pieces: range) -> MemoryDesign:
+    """Return the design with the mean and the scale of each number on the training rows that have it."""
+    counts, sums, squares = np.zeros((3, len(design.layout.numbers)))
+    for piece in pieces[:: math.ceil(len(pieces) / _STANDARDISING_PIECES)]:
+        numbers = answers(piece).numbers
+        is_known = np.isfinite(numbers)
+        numbers = np.where(is_known, numbers, 0)
+        counts += is_known.sum(0)
+        sums += numbers.sum(0, np.float64)
+        squares += np.square(numbers, dtype=np.float64).sum(0)
+    means = sums / counts.clip(min=1)
+    scales = np.sqrt(np.maximum(squares / counts.clip(min=1) - means**2, _LEAST_VARIANCE))
     return replace(design, means=tuple(means.round(4).tolist()), scales=tuple(scales.round(4).tolist()))

@@ -1,10 +1,10 @@
 """The encodings of one data set, which share their rows and differ in what they remember."""
 
+import functools
 import hashlib
 import json
 import logging
 import shlex
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,18 +12,19 @@ from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import Log
-from autoctr_cli.features.memory.design import Key, MemoryDesign
+from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.store.deriving import derive_store
 from autoctr_cli.store.identity import RunData, Source
-from autoctr_cli.store.key_choice import suggested_keys
+from autoctr_cli.store.key_suggestions import suggested_keys
 from autoctr_cli.store.keys import encoded_log
+from autoctr_cli.store.memory_design import chosen_design, empty_design
 from autoctr_cli.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_RULES = 1  # of deriving. Others would give other features, so they take a new number and a new key
+_RULES = 2  # of deriving. Others would give other features, so they take a new number and a new key
 
 
 class Variants:
@@ -84,23 +85,26 @@ class Variants:
         if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:
             return self.flat
         what = f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
-        return self._derive(fingerprint, what, refresh, bool(refresh))
+        return self._derive(fingerprint, what, refresh)
 
-    def widened(self, store: Store, keys: Iterable[Key], shares: Iterable[float]) -> Store:
-        """One of these, with a memory that also has those keys and half-lives, as far as the data allows."""
-        design = store.encoder.derived.memory
-        if not (design and design.time):
+    def design_of(self, store: Store) -> MemoryDesign:
+        """Return the design of a variant's memory, or if it has none, an empty one for features to join."""
+        return store.encoder.derived.memory or self._empty_design
+
+    def with_memory(self, store: Store, design: MemoryDesign) -> Store:
+        """Return a variant's rows with a memory of this design in the place of its own."""
+        held = store.encoder.derived.memory
+        if design.all_features == (held.all_features if held else ()):
             return store
-        columns = {*store.encoder.features, *design.hashed}
-        more = sorted({key for key in keys if set(key) <= columns} - set(design.keys))
-        lives = [share * design.span for share in sorted(set(shares) - set(design.half_life_shares))]
-        if not (more or lives):
-            return store
-        design = replace(
-            design, keys=(*design.keys, *more), half_lives=tuple(sorted([*design.half_lives, *lives]))
-        )
-        fingerprint = f"{store.summary.fingerprint}-w{_digest([more, lives])}"
-        return self._derive(fingerprint, "a memory with further keys and half-lives", self.asked, design)
+        if not design.has_state:  # there is nothing that could be fed, or go stale
+            design = replace(design, lag=None, stale_share=0.0)
+        code = [feature.code_digest() for feature in design.added]
+        fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code])}"
+        return self._derive(fingerprint, "the features that the search has selected", None, design)
+
+    @functools.cached_property
+    def _empty_design(self) -> MemoryDesign:
+        return empty_design(self.flat, self.log.cut_by_time(), self._settings)[0]
 
     def chosen_by_run(self) -> Store | None:
         """Return the variant that the earlier run trained on, unless this one derives other features."""
@@ -118,13 +122,17 @@ class Variants:
             return flat
         return f"{flat}-d{_digest(_derivation(spec, self._settings, refresh))}"
 
-    def _derive(self, fingerprint: str, what: str, refresh: str | None, memory: bool | MemoryDesign) -> Store:
+    def _derive(
+        self, fingerprint: str, what: str, refresh: str | None, design: MemoryDesign | None = None
+    ) -> Store:
+        """Open or build a variant. With a `refresh`, its memory is designed here, and else it is `design`."""
+
         def build(draft: Path, spill: Spill) -> None:
             log.info("Deriving %s", what)
-            source = encoded_log(
-                replace(self.spec, refresh=refresh or NEVER), self._snapshot.files, self.flat
-            )
-            derive_store(self.flat, source, self._settings, memory, fingerprint, draft, spill)
+            spec = replace(self.spec, refresh=refresh or NEVER)
+            source = encoded_log(spec, self._snapshot.files, self.flat).cut_by_time()
+            memory = chosen_design(self.flat, source, self._settings) if refresh else design
+            derive_store(self.flat, source, memory, fingerprint, draft, spill)
 
         build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
         return Store(folder, self.spec.user)
@@ -135,7 +143,7 @@ def _derivation(spec: DatasetSpec, settings: FeatureSettings, refresh: str | Non
     facts: list[object] = [_RULES, spec.crosses, spec.user]
     if refresh:
         facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
-        facts += [plain(replace(settings, memory=True))]
+        facts += [plain(replace(settings, memory=True, families=()))]
     return facts
 
 

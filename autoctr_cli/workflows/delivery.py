@@ -23,7 +23,6 @@ from autoctr_cli.evaluation.diagnostics import Diagnostics, LabelDiagnostics, Me
 from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
 from autoctr_cli.evaluation.segments import standard_breakdowns
-from autoctr_cli.features.derivation import is_covered
 from autoctr_cli.features.encoding.surprises import usual_shares
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.training_log import ledger_of_log
@@ -102,7 +101,7 @@ def write_model(
         finalists.kept,
         settings.budget.minutes,
     )
-    data = replace(setup.data, store=setup.widened(widening.keys, widening.half_lives))
+    data = replace(setup.data, store=setup.widened(widening))
     suite, baselines = (rivals, rivals.results) if isinstance(rivals, BaselineSuite) else (None, rivals)
     drifts = find_drifts(*data.splits())
     ledger = _ledger(setup)  # now, so that its time comes out of the training's
@@ -187,7 +186,7 @@ def _as_model(
 ) -> tuple[Model, Store]:
     """Uncalibrated, with its data. That has the wider memory only if a member reads it."""
     members, store = [library.whole(name).stored for name in blend.weights], setup.data.store
-    if not all(is_covered(stored_features(each), store.encoder) for each in members):
+    if not all(stored_features(each).is_in(store.encoder.derived.memory) for each in members):
         store = library.validation.data.store
     rate, scales = settings.dataset.negative_rate, [Calibration()] * len(blend.stacks)
     model = Model(store.encoder, members, settings.blocks.types, scales, rate, blend.label_weights)

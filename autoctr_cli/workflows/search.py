@@ -10,6 +10,8 @@ from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.executors.base import drive
+from autoctr_cli.features.base import FAMILIES
+from autoctr_cli.features.catalogue import allowed_families
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.report.front import FrontRow, write_front
@@ -113,7 +115,11 @@ def _joint(
     data, spec = replace(setup.data, fidelity=basis.fidelity), basis.space.spec(settings.blocks)
     what = data, basis.folded, basis.cost_model, spec, setup.recipes, joint_options(settings)
     how = settings.limits, settings.budget, setup.workers.count, settings.seed
-    problem = JointProblem(*what, *how, settings.features.derive, bool(settings.dataset.keys), size)
+    families = allowed_families(settings.features)
+    has_own_family = any(family.family() not in FAMILIES for family in families)
+    design = setup.variants.design_of(data.store) if has_own_family else data.store.encoder.derived.memory
+    features = settings.features.derive, bool(settings.dataset.keys)
+    problem = JointProblem(*what, *how, *features, size, families, design)
     find_start(data, spec, setup.recipes, settings.limits)  # which refuses limits that nothing meets
     load_portfolio(problem.options.portfolio)
     return lambda folder: JointSearch(folder, problem, setup.workers.hardware, setup.widened)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.event_time import with_split_decided
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.executors.workers import Workers
-from autoctr_cli.features.memory.design import Key
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.nn.hardware import usable_cores
 from autoctr_cli.nn.training.data import TrainingData
@@ -43,8 +43,13 @@ class Setup:
     variants: Variants  # of which `data` has one
     started: float  # on time.monotonic(); waiting for a cluster's first worker is no part of a budget
 
-    def widened(self, keys: Iterable[Key], half_lives: Iterable[float]) -> Store:
-        return self.variants.widened(self.data.store, keys, half_lives)
+    def widened(self, features: FeatureSet) -> Store:
+        """Return the data with a memory that has all that `features` names, as far as the data allows."""
+        store = self.data.store
+        if features.is_in(store.encoder.derived.memory):
+            return store
+        design = features.widened(self.variants.design_of(store), store.encoder.features)
+        return self.variants.with_memory(store, design)
 
 
 def with_split(settings: Settings) -> Settings:

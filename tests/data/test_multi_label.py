@@ -95,7 +95,7 @@ def test_no_row_sees_any_of_its_own_labels(funnel, tmp_path, keys):
     log.to_csv(tmp_path / "changed.csv", index=False)
     after = opened(tmp_path / "changed.csv", tmp_path, **keys)
     (at,) = np.flatnonzero((before.rows("train").labels != after.rows("train").labels).any(1))
-    counts = [i for i, name in enumerate(2 * before.encoder.derived.memory.key_features) if "clicks" in name]
+    counts = [i for i, column in enumerate(before.encoder.derived.memory.columns) if "clicks" in column.name]
 
     def seen(store):
         design = store.encoder.derived.memory
@@ -108,7 +108,7 @@ def test_no_row_sees_any_of_its_own_labels(funnel, tmp_path, keys):
 def test_a_networks_counts_are_those_of_each_labels_known_rows(funnel, tmp_path):
     store, log = opened(funnel / "log.csv", tmp_path, time="at", **LABELS), pd.read_csv(funnel / "log.csv")
     data = TrainingData(store, {}).under(FeatureSet(counts=(("item",),)))
-    (train, valid), (mean, spread) = data.splits(), data.derivation.counts.standard.numpy()
+    (train, valid), (mean, spread) = data.splits(), data.derivation.states["counts"].standard.numpy()
     found = np.expm1(valid.take().dense[0, 1:] * spread + mean).reshape(3, 3)[:, :2]
     own = log[: len(train)].query(f"item == '{log.item[len(train)]}'")
     expected = [

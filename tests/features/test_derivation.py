@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
-from autoctr_cli.features.derivation import Derivation, is_covered
+from autoctr_cli.features.derivation import Derivation
 from autoctr_cli.features.derived_rows import fit_derivation
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.store.variants import Variants
@@ -32,7 +32,8 @@ def variants(tmp_path_factory):
 def counted(rows, derivation):
     """[rows, keys, rows and clicks], undoing the logarithms."""
     found = (
-        torch.as_tensor(rows.dense[:, -9:]) * derivation.counts.standard[1] + derivation.counts.standard[0]
+        torch.as_tensor(rows.dense[:, -9:]) * derivation.states["counts"].standard[1]
+        + derivation.states["counts"].standard[0]
     )
     return found.exp().numpy().reshape(-1, 3, 3)[:, :, :2] - 1
 
@@ -75,34 +76,34 @@ def test_a_training_row_sees_neither_its_own_label_nor_a_later_one(variants, tim
 def test_a_member_reads_the_same_rows_from_a_wider_memory(variants):
     store = variants.open(variants.asked)
     design = store.encoder.derived.memory
-    wide = variants.widened(store, [("site", "user"), ("gone",)], [0.3, 1e-4])
-    own = FeatureSet(keys=design.keys, half_lives=design.half_life_shares)
-    found, expected = Derivation(wide.encoder, own)(wide.rows("test").take()), store.rows("test").take()
+    wanted = FeatureSet(keys=(("site", "user"), ("gone",)), half_lives=(0.3, 1e-4))
+    wide = variants.with_memory(store, wanted.widened(design, store.encoder.features))
+    own = FeatureSet.of_memory(design)
+    found, expected = Derivation(wide.encoder, own, {})(wide.rows("test").take()), store.rows("test").take()
     assert wide.encoder.widths[0] > store.encoder.widths[0]
     assert (found.dense.numpy() == expected.dense).all()
     assert (found.ids.numpy() == expected.ids).all()
     further = replace(own, keys=(("site", "user"),), half_lives=(0.3,))
-    assert (is_covered(further, store.encoder), is_covered(further, wide.encoder)) == (False, True)
-    assert variants.widened(store, own.keys, own.half_lives) is store
+    assert (further.is_in(design), further.is_in(wide.encoder.derived.memory)) == (False, True)
+    assert variants.with_memory(store, own.widened(design, store.encoder.features)) is store
 
 
 def test_a_shorter_history_keeps_the_newest_entries(variants):
     store = variants.open(variants.asked)
     whole, own = store.rows("test").take(), store.encoder.slots
-    found = Derivation(store.encoder, FeatureSet(history=2))(whole).ids.numpy()
+    found = Derivation(store.encoder, FeatureSet(history=2), {})(whole).ids.numpy()
     assert (
         found[:, own:] == whole.ids[:, own:].reshape(len(found), -1, 4)[:, :, :2].reshape(len(found), -1)
     ).all()
-    assert Derivation(store.encoder, FeatureSet(history=0))(whole).ids.shape[1] == own
+    assert Derivation(store.encoder, FeatureSet(history=0), {})(whole).ids.shape[1] == own
 
 
-def test_the_ramps_of_a_number_add_up_to_its_quantile(variants):
+def test_the_linear_pieces_of_a_number_add_up_to_its_quantile(variants):
     store = variants.flat
     rows, width = store.rows("train").take(), store.encoder.widths[0]
-    derivation = Derivation(store.encoder, FeatureSet(ramps=16))
-    of_price = [
-        width + n for n, name in enumerate(derivation.encoder.derived.dense_owners) if name == "price"
-    ]
+    derivation = Derivation.restore(store.encoder, FeatureSet(ramps=16), {})
+    added = derivation.encoder.layout.numbers[width:]
+    of_price = [width + n for n, column in enumerate(added) if column.owner == "price"]
     price = pd.Series(rows.dense[:, [c.name for c in store.encoder.numeric].index("price")])
     assert derivation(rows).dense[:, of_price].mean(1).numpy() == pytest.approx(
         price.rank(pct=True), abs=0.05

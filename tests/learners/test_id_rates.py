@@ -23,21 +23,29 @@ IDS, LABELS, ORDER = RNG.integers(2, 42, 600), RNG.integers(2, size=600), RNG.pe
 FIELD = Vocabulary("user", pa.array(map(str, range(40))), np.full(40, 15))
 
 
-def rates(labels):
+def rates(labels, times=None):
     view = FeatureView(Encoder(Dialect("label"), (Label("label"),), (), (FIELD,)), Recipe())
-    return IdRates(view, Rows(Encoded(None, None, IDS[:, None]), labels[:, None]))
+    return IdRates(
+        view,
+        Rows(
+            Encoded(np.empty((600, 0)), np.empty((600, 0), np.uint8), IDS[:, None]),
+            labels[:, None],
+            all_times=times,
+        ),
+        time_ordered=True,
+    )
 
 
 def smoothed(labels):
     rate = LABELS.mean()
-    prior = 4 / min(rate, 1 - rate)
-    return (labels.sum() + prior * rate) / (len(labels) + prior), len(labels)
+    prior = 1 / min(rate, 1 - rate)
+    return (labels.sum() + prior * rate) / (len(labels) - labels.sum() + prior * (1 - rate)), len(labels)
 
 
 def test_they_equal_a_loop():
     found = rates(LABELS)
     assert found.table(0)[7] == pytest.approx(smoothed(LABELS[IDS == 7]))
-    ordered = found.time_ordered(0, ORDER)
+    ordered = rates(LABELS, times=np.argsort(ORDER)).of_training_rows(0)
     for place, row in enumerate(ORDER):
         earlier = ORDER[:place]
         assert ordered[row] == pytest.approx(smoothed(LABELS[earlier][IDS[earlier] == IDS[row]])[0])
@@ -48,7 +56,7 @@ def test_a_rows_label_does_not_move_its_own_rate():
     other = int(np.flatnonzero((LABELS == 0) & (IDS[row] != IDS))[0])
     swapped = LABELS.copy()
     swapped[[row, other]] = 0, 1  # which keeps the overall rate
-    before, after = rates(LABELS).out_of_fold(0), rates(swapped).out_of_fold(0)
+    before, after = rates(LABELS).of_training_rows(0), rates(swapped).of_training_rows(0)
     assert after[row] == pytest.approx(before[row])
     assert not np.allclose(after[IDS[row] == IDS], before[IDS[row] == IDS])
 

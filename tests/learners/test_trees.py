@@ -89,7 +89,7 @@ def test_each_booster_is_one_node_that_agrees_with_lightgbm_on_every_edge(member
     session = onnxruntime.InferenceSession(model.SerializeToString())
     for batch in (probes, probes[:1]):
         expected = [member.booster.predict(batch, raw_score=True, num_threads=1) for member in members]
-        np.testing.assert_allclose(session.run(None, {"rows": batch})[0], expected, atol=1e-9, rtol=0)
+        np.testing.assert_allclose(session.run(None, {"rows": batch})[0][..., 0], expected, atol=1e-9, rtol=0)
 
 
 def test_the_cost_is_the_trees_depths_and_all_that_they_hold(members):

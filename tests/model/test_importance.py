@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.layout import Layout, NumberColumn
 from autoctr_cli.model import importance
 from autoctr_cli.model.importance import measure_importance, permutation_importance
 from autoctr_cli.store.cache import prepare
@@ -74,9 +74,8 @@ def measure(monkeypatch):
     dense = rng.normal(size=(40_000, len(slopes)))
     labels = (rng.random(len(dense)) < expit(dense @ slopes)).astype(np.uint8)
     rows, names = Rows(Encoded(dense, dense, dense[:, :0]), labels[:, None]), [*"abcdefgh", "weak", "idle"]
-    encoder = SimpleNamespace(
-        features=names, numeric=[SimpleNamespace(name=n) for n in names], categorical=(), derived=Derived()
-    )
+    layout = Layout.of(NumberColumn(name, name, name) for name in names)
+    encoder = SimpleNamespace(features=names, numeric=layout.numbers, layout=layout)
     data = SimpleNamespace(store=SimpleNamespace(rows={"valid": rows}.get))
     monkeypatch.setattr(importance, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 

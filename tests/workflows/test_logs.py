@@ -154,7 +154,7 @@ def test_the_order_of_the_file_changes_no_feature(autoctr, shop, refresh):
         store = encoded(autoctr, copy_of(shop, autoctr, change), f"dataset.refresh={refresh}")
         parts = [store.rows(split).take() for split in ("train", "valid", "test")]
         rows = np.vstack([np.hstack([each.ids, each.dense]) for each in parts])
-        return store.encoder.derived.memory.keys, rows[np.lexsort(rows.round(2).T[::-1])]
+        return store.encoder.derived.memory.features, rows[np.lexsort(rows.round(2).T[::-1])]
 
     (keys, ordered), (same_keys, shuffled) = (
         features(lambda x: x),

@@ -120,13 +120,16 @@ def test_the_memory_and_the_side_tables_move_forward_once(autoctr, live_model, n
     memory = Model.load(autoctr.folder / "new").memory
     assert memory.newest == pd.Timestamp(next_day.shown_at.max()).value // 1000
     if train == "false":
-        observing.observe(next_day)
+        observing.observe(next_day.merge(pd.read_csv(autoctr.folder / "items.csv", dtype=str), how="left"))
         asked = next_day[next_day.item_id != "brand-new"].assign(shown_at=None)
         before = Model.load(live_model).members[0].dump().weights
         assert Model.load(autoctr.folder / "new").members[0].dump().weights == before
-        assert autoctr_cli.load(autoctr.folder / "new").predict(asked) == pytest.approx(
-            observing.predict(asked), abs=0.05
-        )
+        # The update calibrates again, so the logits are equal up to a slope and an intercept.
+        updated = logit(autoctr_cli.load(autoctr.folder / "new").predict(asked))
+        observed = logit(observing.predict(asked))
+        line = np.polyfit(observed, updated, 1)
+        assert line[0] == pytest.approx(1, abs=0.3)
+        assert updated == pytest.approx(np.polyval(line, observed), abs=1e-3)
     else:
         assert found["new_values"]["item_id"] >= 1
         assert (
@@ -161,7 +164,9 @@ def test_a_day_in_two_files_and_its_late_clicks_give_the_memory_of_the_whole_day
     chunk = read_frame(next_day.assign(shown_at=None), whole.encoder.dialect, whole.encoder.columns)
     asked = whole.encoder.events(whole.encoder.joins.join(chunk), needs_times=False)
     np.testing.assert_allclose(
-        pieced.memory.recall(asked).numbers, whole.memory.recall(asked).numbers, atol=1e-4
+        pieced.memory.look_up(asked.values, asked.times).numbers,
+        whole.memory.look_up(asked.values, asked.times).numbers,
+        atol=1e-4,
     )
 
 
@@ -170,7 +175,8 @@ def test_late_clicks_alone_add_clicks_and_no_rows_to_a_members_counts(autoctr, j
     rows[rows.label == "0"][:40].assign(label=1).to_csv(autoctr.folder / "late.csv", index=False)
     autoctr("update", f"model={joint_model}", "input=late.csv", "out=new")
     before, after = (
-        Model.load(path).members[0].derivation.counts for path in (joint_model, autoctr.folder / "new")
+        Model.load(path).members[0].derivation.states["counts"]
+        for path in (joint_model, autoctr.folder / "new")
     )
     shown, clicked = after.sums.sum(0, dtype=float) - before.sums.sum(0, dtype=float)
     assert (shown, clicked % 40, clicked > 0) == (0, 0, True)
@@ -245,7 +251,7 @@ def test_a_refit_learns_from_the_held_out_rows_and_keeps_the_scores_from_before(
     assert "Every score is from before that" in " ".join(out.split())
     rows = pd.read_csv(joint_search.parent / "planted.csv")
     totals = [
-        Model.load(each).members[0].derivation.counts.sums[:, 0].sum()
+        Model.load(each).members[0].derivation.states["counts"].sums[:, 0].sum()
         for each in (joint_model, autoctr.folder / "all")
     ]
     assert totals[1] / totals[0] == pytest.approx(1.25, abs=0.02)

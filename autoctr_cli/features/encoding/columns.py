@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,19 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN, FieldType
 
 FINE_BINS = 64
+COARSE_BINS = 8  # by which a number counts as a category in a key
+RARE_BELOW = 2  # a vocabulary has no value that was seen less often
 DENSE_LIMIT = 100.0  # standard deviations; keeps a wild value from overflowing the network
 _CUT_POSITION = math.sqrt(0.2)  # near the middle, but not on it: midway between 9.98 and 10 is a price too
 _ROOM_ABOVE = 1e-3  # relative to the greatest value; it allows for the rounding of a float16
 _NORMAL_SCORES = [NormalDist().inv_cdf((n + 0.5) / (FINE_BINS + 1)) for n in range(FINE_BINS + 1)]
 
 Coded = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and each row's position among them
+
+
+def coarse_bins(bins: Any, count: int = COARSE_BINS) -> Any:
+    """Merge fine bins, in an array or a tensor, into `count` quantiles from 1 up. Missing stays 0."""
+    return (bins * count + (FINE_BINS - 1)) // FINE_BINS
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,15 @@ class NumericColumn(Checked):
 
     def bins(self, values: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.cuts, values))
+
+    def approximate_values(self, dense: np.ndarray, bins: np.ndarray) -> np.ndarray:
+        """Return float64 numbers that would be encoded as these, and NaN for those that were missing."""
+        if self.transform == "quantile":
+            knots, scores = self.normal_scores
+            values = np.interp(dense * self.scale + self.mean, scores, knots)
+        else:  # this transform rounds, and the bin says more
+            values = np.array([np.nan, *self.edges, self.high])[bins]
+        return np.where(bins == 0, np.nan, values)
 
     def of_one(self, value: float) -> tuple[float, int]:
         """`dense` and `bins` of a number that is not missing. NumPy would take as long as a model does."""
@@ -103,6 +119,11 @@ class Vocabulary:
     values: pa.Array
     counts: np.ndarray
     reading: FieldType = field(default_factory=FieldType)
+
+    @property
+    def key(self) -> str:
+        """The field's name among an encoder's, such as `hour of time`. One column may give several fields."""
+        return f"{self.reading.kind} of {self.name}"
 
     def size(self, rare_below: int) -> int:
         """The number of ids, reserved ones included, once rare values count as unknown."""

@@ -1,121 +1,97 @@
 """What an encoder derives beside a log's own columns: crosses, sequences and the memory's features."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from autoctr_cli.config.dataset import MAX_ITEMS
-from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.core.checked import Checked
 from autoctr_cli.data.schema.fields import MISSING
-from autoctr_cli.features.memory.design import MemoryDesign, key_name
-
-
-@dataclass(frozen=True)
-class Cross(Checked):
-    """Two categorical columns as one field, hashed from their ids."""
-
-    first: str
-    second: str
-    size: Count
-
-    def ids(self, first: Any, second: Any) -> Any:
-        """Of int64 arrays or tensors, so that an exported graph does the same."""
-        return (first * 2_654_435_761 + second * 40_503_997) % 2_147_483_647 % self.size
+from autoctr_cli.features.families.crosses import Cross
+from autoctr_cli.features.layout import Column, SlotColumn
+from autoctr_cli.features.memory.design import MemoryDesign
 
 
 @dataclass(frozen=True)
 class Sequence(Checked):
-    """Values of a categorical column in order, newest first, under that column's ids."""
+    """One of `dataset.sequences`: a column that lists values of a categorical column, oldest first.
 
-    name: str  # of the column that lists them, oldest first, unless the memory does
-    of: str
-    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)]
+    It is encoded newest first, under the ids of that other column, so that both share their embeddings.
+    """
+
+    name: str
+    of: str  # the categorical column whose values it lists
+    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)]  # how many of the newest are kept
     separator: str = ""
 
-    def spread(self, ids: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
-        """[count, slots] from the items of `count` lists, and the list of each. They end in MISSING."""
-        places = np.cumsum(np.bincount(cells, minlength=count))[cells] - 1 - np.arange(len(cells))
-        matrix, kept = np.full((count, self.slots), MISSING, np.int32), places < self.slots
-        matrix[cells[kept], places[kept]] = ids[kept]
+    @property
+    def column(self) -> SlotColumn:
+        """Its column among the encoded ids."""
+        return SlotColumn(f"sequence {self.name}", self.name, self.of, self.slots, "sequence")
+
+    def spread(self, ids: np.ndarray, lists: np.ndarray, count: int) -> np.ndarray:
+        """Arrange the items of `count` lists as [count, slots], newest first and padded with MISSING.
+
+        `ids` has the items of all the lists in a row, and `lists` the number of the list that each is in.
+        """
+        places = np.cumsum(np.bincount(lists, minlength=count))[lists] - 1 - np.arange(len(lists))
+        kept = places < self.slots
+        matrix = np.full((count, self.slots), MISSING, np.int32)
+        matrix[lists[kept], places[kept]] = ids[kept]
         return matrix
 
 
 @dataclass(frozen=True)
-class Placed:
-    """A sequence, and where its ids and their ages begin among the derived slots."""
-
-    sequence: Sequence
-    start: int
-    ages: int | None = None
-
-
-@dataclass(frozen=True)
 class Derived(Checked):
-    """The memory's numbers follow the numeric columns, and sequences and then histories follow the fields."""
+    """The features that every member of a model may read, beside the log's own columns."""
 
     crosses: tuple[Cross, ...] = ()
     sequences: tuple[Sequence, ...] = ()
     memory: MemoryDesign | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.crosses or self.sequences or self.memory)
+        return bool(self.columns)
 
     @property
     def attends(self) -> bool:
-        """Whether a network pools sequences by attention, or else takes their means."""
+        """Whether a network pools sequences by attention, and not by their mean."""
         return True
 
     @property
-    def placed(self) -> list[Placed]:
-        """The given sequences, and then the histories."""
-        found, start = [], 0
-        for sequence in self.sequences:
-            found.append(Placed(sequence, start))
-            start += sequence.slots
-        if histories := self.memory and self.memory.histories:
-            for side in ("clicked", "other"):
-                ages = start + len(histories.columns) * histories.length
-                for number, column in enumerate(histories.columns):
-                    sequence = Sequence(f"history of {side} {column}", column, histories.length)
-                    found.append(Placed(sequence, start + number * histories.length, ages))
-                start = ages + histories.length
-        return found
+    def has_added_features(self) -> bool:
+        """Whether some of its columns are only for the members that name them."""
+        return bool(self.memory and self.memory.added)
 
     @property
-    def dense_names(self) -> list[str]:
-        """For each number. A key's features share one name."""
-        memory = self.memory
-        return (
-            [f"memory of {key_name(k)}" for k in memory.keys for _ in memory.key_features] if memory else []
-        )
+    def columns(self) -> tuple[Column, ...]:
+        """The columns that follow the log's own in the encoded rows."""
+        crosses = (column for cross in self.crosses for column in cross.columns())
+        sequences = (sequence.column for sequence in self.sequences)
+        return (*crosses, *sequences, *(self.memory.columns if self.memory else ()))
 
     @property
-    def slot_names(self) -> list[str]:
-        """For each slot. The histories share one name."""
-        given = [sequence.name for sequence in self.sequences for _ in range(sequence.slots)]
-        if not (self.memory and self.memory.histories):
-            return given
-        return given + [f"history of {self.memory.histories.user}"] * self.memory.history_slots
+    def reads(self) -> list[str]:
+        """The log's columns that the sequences and the memory read, which the encoder's own may lack."""
+        names = [sequence.name for sequence in self.sequences]
+        if self.memory:
+            names += [*self.memory.inputs.hashed, *self.memory.inputs.numbers]
+            names += [self.memory.time] if self.memory.time else []
+        return names
+
+
+@dataclass(frozen=True)
+class MemberDerived(Derived):
+    """The features of one member: its part of the shared ones, and then those that it computes itself."""
+
+    computed: tuple[Column, ...] = ()
+    pools_by_mean: bool = False
 
     @property
-    def dense_owners(self) -> list[str]:
-        """For each number, the column with which an architecture groups or drops it."""
-        memory = self.memory
-        return (
-            [(*key, memory.time or "")[0] for key in memory.keys for _ in memory.key_features]
-            if memory
-            else []
-        )
+    def attends(self) -> bool:
+        return not self.pools_by_mean
 
     @property
-    def field_owners(self) -> list[str]:
-        """Likewise, for each cross and sequence."""
-        return [*(cross.first for cross in self.crosses), *(each.sequence.of for each in self.placed)]
-
-    @property
-    def columns(self) -> list[str]:
-        """The raw columns that it reads, beside the encoder's own."""
-        remembered = [*self.memory.hashed, *filter(None, [self.memory.time])] if self.memory else []
-        return [*(sequence.name for sequence in self.sequences), *remembered]
+    def columns(self) -> tuple[Column, ...]:
+        return (*super().columns, *self.computed)

@@ -15,12 +15,13 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.keys import row_keys, row_moments
 from autoctr_cli.data.schema.label_values import refuse_unseen
 from autoctr_cli.data.schema.labels import read_labels
 from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived, Sequence
-from autoctr_cli.features.memory.events import Events
-from autoctr_cli.features.memory.memory import Recalled
+from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
+from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
 
 
 class Encoded(NamedTuple):
@@ -30,9 +31,10 @@ class Encoded(NamedTuple):
     bins: Any  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
     ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
 
-    def with_recalled(self, recalled: Recalled) -> "Encoded":
-        dense = np.concatenate([self.dense, recalled.numbers], 1)
-        return Encoded(dense, self.bins, np.concatenate([self.ids, recalled.ids], 1))
+    def with_memory(self, values: MemoryValues) -> "Encoded":
+        """Return these rows with the columns that the memory gives for them."""
+        dense = np.concatenate([self.dense, values.numbers], 1)
+        return Encoded(dense, self.bins, np.concatenate([self.ids, values.ids], 1))
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Encoder:
     @property
     def read(self) -> list[str]:
         """The columns that `encode` and the memory read, joined ones included."""
-        return list(dict.fromkeys([*self.features, *self.derived.columns]))
+        return list(dict.fromkeys([*self.features, *self.derived.reads]))
 
     @property
     def features(self) -> list[str]:
@@ -125,11 +127,28 @@ class Encoder:
     def slots(self) -> int:
         return sum(v.reading.slots for v in self.categorical)
 
-    @property
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """The named columns of its encoded rows, with all that is derived."""
+        columns: list[Column] = []
+        places: Counter[str] = Counter()
+        for number in self.numeric:
+            is_vector = self.numbers[number.name] > 1
+            name = f"{number.name}[{places[number.name]}]" if is_vector else number.name
+            places[number.name] += 1
+            columns.append(NumberColumn(name, number.name, number.name))
+        for values in self.categorical:
+            columns.append(SlotColumn(values.key, values.name, values.name, values.reading.slots, "field"))
+        return Layout.of([*columns, *self.derived.columns])
+
+    @functools.cached_property
     def widths(self) -> tuple[int, int, int]:
-        """Of the parts of `Encoded`, with all that is derived."""
-        numeric = len(self.numeric)
-        return numeric + len(self.derived.dense_names), numeric, self.slots + len(self.derived.slot_names)
+        """The number of columns of each array of `Encoded`, with all that is derived."""
+        return len(self.layout.numbers), len(self.numeric), len(self.layout.slot_groups)
+
+    def number(self, column: str) -> int:
+        """Return the position of a numeric column in `Encoded.dense` and `Encoded.bins`."""
+        return [number.name for number in self.numeric].index(column)
 
     def category(self, column: str) -> int | None:
         """The position among the fields of the one that holds a column's single value, if any does."""
@@ -174,14 +193,25 @@ class Encoder:
         return [ids[codes] for ids, codes in found]
 
     def events(self, chunk: Chunk, needs_times: bool) -> Events:
-        """A joined chunk as its memory sees it."""
+        """Return a joined chunk as the memory sees it, without its labels.
+
+        A row without a time is refused if `needs_times`, and else gets NO_MOMENT.
+        """
         design = self.derived.memory
         assert design
-        names = design.histories.columns if design.histories else ()
-        items = np.empty((len(chunk), len(names)), np.int32)
-        for position, name in enumerate(names):
+        inputs = design.inputs
+        times = np.zeros(len(chunk), np.int64)
+        if design.time:
+            times = row_moments(chunk, design.time, design.calendar, needs_times)
+        values = np.empty((len(chunk), len(inputs.hashed) + len(inputs.numbers)), np.uint64)
+        for position, name in enumerate(inputs.hashed):
+            values[:, position] = row_keys(chunk, name)
+        for position, name in enumerate(inputs.numbers, len(inputs.hashed)):
+            values[:, position] = number_bits(chunk, name)
+        items = np.empty((len(chunk), len(inputs.ids)), np.int32)
+        for position, name in enumerate(inputs.ids):
             items[:, position] = np.take(*self.categorical[self.category(name) or 0].coded(chunk))
-        return Events.of(design, chunk, items, needs_times)
+        return Events.unlabelled(times, values, items, len(design.click_rates))
 
     def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
         """From each numeric column's raw values, and each field's ids as [slots, distinct cells]."""
@@ -199,10 +229,9 @@ class Encoder:
     def without_rare(self, rare_below: int) -> "Encoder":
         """An encoder that knows only the values seen at least `rare_below` times.
 
-        The columns of histories keep all theirs, since entries of one time are in the order of their ids.
+        A column whose ids the memory holds keeps all its values, since its states depend on those ids.
         """
-        histories = self.derived.memory and self.derived.memory.histories
-        whole = histories.columns if histories else ()
+        whole = self._memory_inputs.ids
         kept = [(v, v.size(0 if v.name in whole else rare_below) - RESERVED) for v in self.categorical]
         common = tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
         return replace(self, categorical=common)
@@ -214,9 +243,15 @@ class Encoder:
         return replace(kept, joins=self.joins.only(kept.read))
 
     def for_memory(self) -> "Encoder":
-        """With what `events` and `read_labels` read, and no more."""
-        design = self.derived.memory
-        items = design.histories.columns if design and design.histories else ()
-        return replace(self, derived=Derived(memory=design)).only(
-            [*items, *(design.hashed if design else ())]
-        )
+        """Return an encoder with what `events` and `read_labels` read, and no more."""
+        return replace(self, derived=Derived(memory=self.derived.memory)).only(self._memory_inputs.columns)
+
+    @property
+    def _memory_inputs(self) -> Inputs:
+        return self.derived.memory.inputs if self.derived.memory else Inputs()
+
+
+def number_bits(chunk: Chunk, column: str) -> np.ndarray:
+    """Return a numeric column as `Events.values` holds it: the bits of each float64, as uint64 [rows]."""
+    ((values, codes),) = cells.numeric_columns(chunk, [column])
+    return values.astype(np.float64)[codes].view(np.uint64)

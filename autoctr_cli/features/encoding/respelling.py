@@ -44,7 +44,8 @@ class Respeller:
             *(key for t in encoder.joins.tables for key in t.link.keys),
         ]
         if memory:
-            tables += [(key, t.hashes) for key, t in zip(memory.design.keys, memory.tables, strict=False)]
+            stored = zip(memory.design.all_features, memory.tables, strict=True)
+            tables += [(feature.reads().key, table.hashes) for feature, table in stored]
         spellings = {
             v.name: _Spellings(v, v.name in encoder.numbers, [x for key, x in tables if key == (v.name,)])
             for v in fields

@@ -13,7 +13,7 @@ from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Entries, Gains, find_gains
 from autoctr_cli.features.identity.impressions import Impressions, hash_columns
 from autoctr_cli.features.identity.scheme import Scheme
-from autoctr_cli.features.memory.clock import BEFORE_ALL
+from autoctr_cli.features.memory.events import BEFORE_ALL
 from autoctr_cli.features.memory.memory import Memory
 
 _MAX_RECENT_ENTRIES = 16_384  # so many are worth a merge, which takes a pass over the whole main segment
@@ -80,7 +80,7 @@ class Ledger:
             return ledger
         rows = memory.pending
         row_count = len(rows.times)
-        keys = [rows.values[:, memory.design.hashed.index(name)] for name in scheme.anchor]
+        keys = [rows.values[:, memory.design.inputs.hashed.index(name)] for name in scheme.anchor]
         anchors = hash_columns(row_count, [rows.times, *keys])
         # The rows' other cells are lost, so they get a layout of their own and are matched by anchor.
         unknown = np.zeros(row_count, np.uint64)

@@ -56,7 +56,7 @@ class Scheme(Checked):
         design = encoder.derived.memory
         time = design.time if design else None
         if design and time:
-            anchor = [name for name in encoder.columns if name in design.hashed]
+            anchor = [name for name in encoder.columns if name in design.inputs.hashed]
         else:
             anchor = list(encoder.columns)
         readings = {(field.name, field.reading.kind) for field in encoder.categorical}

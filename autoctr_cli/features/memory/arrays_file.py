@@ -30,12 +30,15 @@ def save_arrays(path: Path, stored_as: Format, arrays: Mapping[str, np.ndarray],
 
 
 def load_arrays(path: Path, stored_as: Format, owner: Any) -> Arrays:
+    """Read what `save_arrays` wrote for this `owner`, or raise `UserError`."""
     damaged = UserError(f"{path} is missing, damaged or another model's. Copy the model again.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            about = stored_as.upgraded(json.loads(file.metadata()["autoctr"]), path)
+            stamped = json.loads(file.metadata()["autoctr"])
+            about = stored_as.upgraded(dict(stamped), path)
+            owner = stored_as.owner_as_stored(owner, stamped)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+    except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError):
         raise damaged from None
     if about.get("sha256") != _digest(arrays, owner):
         raise damaged

@@ -8,11 +8,10 @@ import numpy as np
 
 from autoctr_cli.data.schema.keys import NO_KEY, SECOND
 from autoctr_cli.features.memory.design import MemoryDesign
-from autoctr_cli.features.memory.events import LATE_CLICK, Events
+from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Events
 
-BEFORE_ALL = -(2**62)  # the clock of a memory without rows
 _LONGEST_STEP = 600 * SECOND
-_STEPS_IN_A_HALF_LIFE = 4
+_STEPS_IN_THE_SPAN = 2000  # a step is then a quarter of the shortest usual half-life
 _USUAL_GAPS_IN_A_STEP = 6
 _GAPS_THAT_SHOW_A_PACE = 20
 WITNESSES_OF_A_PAUSE = 3
@@ -28,7 +27,7 @@ def advanced_clock(design: MemoryDesign, clock: int, rows: Events) -> int:
     ahead = rows.take(slice(rows.times.searchsorted(clock, "right"), None))
     if not len(ahead.times):
         return clock
-    if not design.half_lives:
+    if not design.time:
         return int(ahead.times[-1])
     times = ahead.times
     gaps = np.diff(times, prepend=times[0] if clock == BEFORE_ALL else clock)
@@ -45,10 +44,10 @@ def _is_witness(design: MemoryDesign, rows: Events) -> np.ndarray:
 
     Where the memory has no user, each impression is a request. Its late outcomes are not further ones.
     """
-    if not design.histories:
+    if design.user not in design.inputs.hashed:
         labels, weights = rows.outcomes(0)
         return (weights > 0) & (labels != LATE_CLICK)
-    users = rows.values[:, design.hashed.index(design.histories.user)]
+    users = rows.values[:, design.inputs.hashed.index(design.user)]
     order = np.lexsort((users, rows.times))
     is_first = np.ones(len(users), bool)
     is_first[order[1:]] = (np.diff(rows.times[order]) != 0) | (np.diff(users[order]) != 0)
@@ -57,7 +56,7 @@ def _is_witness(design: MemoryDesign, rows: Events) -> np.ndarray:
 
 def _longest_step(design: MemoryDesign, gaps: np.ndarray) -> float:
     """Return the longest gap that is no pause. In sparse traffic, that follows the usual gap."""
-    step = min(design.half_lives[0] / _STEPS_IN_A_HALF_LIFE, _LONGEST_STEP)
+    step = min(design.span / _STEPS_IN_THE_SPAN, _LONGEST_STEP)
     if len(gaps) < _GAPS_THAT_SHOW_A_PACE:
         return step
     return max(step, _USUAL_GAPS_IN_A_STEP * float(np.median(gaps)))

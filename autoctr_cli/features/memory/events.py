@@ -1,48 +1,86 @@
-"""Rows as a memory sees them."""
+"""Rows as a memory sees them, and what it hands a feature to work through."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema.keys import combined, row_keys, row_moments
+from autoctr_cli.data.schema.keys import combined
 from autoctr_cli.data.schema.labels import NOT_KNOWN
-from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.schema import Key
 
 LATE_CLICK = 3  # a label that adds a click to a row which was counted before, without one
+BEFORE_ALL = -(2**62)  # a time before any row's, which is the clock of a memory without rows
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns that a memory's features read, and so the columns of its `Events`.
+
+    `Events.values` has a hash of each cell of the `hashed` columns, and then the bits of a float64 for each
+    of the `numbers`. `Events.items` has the encoder's id of each cell of the `ids` columns.
+    """
+
+    hashed: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that is read, once."""
+        return tuple(dict.fromkeys([*self.hashed, *self.numbers, *self.ids]))
+
+    def positions(self, hashed: Iterable[str]) -> np.ndarray:
+        """Return the positions of some hashed columns in `Events.values`."""
+        return np.array([self.hashed.index(name) for name in hashed], np.int64)
+
+    def key_hashes(self, values: np.ndarray, key: Key) -> np.ndarray:
+        """Return one hash of each row's value of a key, or NO_KEY where one of its cells is empty."""
+        return combined(len(values), values.T[self.positions(key)])
+
+    def numbers_of(self, values: np.ndarray, names: Iterable[str]) -> np.ndarray:
+        """Return some of the numbers in `values`, as float64 [rows, names]."""
+        positions = np.array([len(self.hashed) + self.numbers.index(name) for name in names], np.int64)
+        return values.take(positions, 1).view(np.float64)
+
+    def narrowed(self, rows: "Events", fewer: "Inputs") -> "Events":
+        """Return rows of these inputs with only the columns of `fewer`."""
+        hashed = rows.values[:, self.positions(fewer.hashed)]
+        numbers = self.numbers_of(rows.values, fewer.numbers).view(np.uint64)
+        items = rows.items[:, [self.ids.index(name) for name in fewer.ids]]
+        return rows._replace(values=np.hstack([hashed, numbers]), items=items)
 
 
 class Events(NamedTuple):
-    """When each row happened, its values, and its outcome. A row of no weight teaches nothing."""
+    """When each row happened, its cells, and its outcomes. A row of no weight teaches nothing."""
 
-    times: np.ndarray  # int64 microseconds; 0 in a log without time
-    values: np.ndarray  # uint64 [rows, design.hashed]
-    items: np.ndarray  # int32 [rows, columns of the histories]
-    labels: np.ndarray  # uint8 [rows, labels]
-    weights: np.ndarray  # float32
-
-    @classmethod
-    def of(cls, design: MemoryDesign, chunk: Chunk, items: np.ndarray, needs_times: bool) -> "Events":
-        """Without their outcomes."""
-        rows, time = len(chunk), design.time
-        times = row_moments(chunk, time, design.calendar, needs_times) if time else np.zeros(rows, np.int64)
-        values = np.empty((rows, len(design.hashed)), np.uint64)
-        for position, name in enumerate(design.hashed):
-            values[:, position] = row_keys(chunk, name)
-        return cls(times, values, items, _no_labels(design, rows), np.zeros(rows, np.float32))
+    times: np.ndarray  # int64 microseconds [rows]; 0 in a log without a time
+    values: np.ndarray  # uint64 [rows, hashed and numbers of the `Inputs`]
+    items: np.ndarray  # int32 [rows, ids of the `Inputs`]
+    labels: np.ndarray  # uint8 [rows, labels]: 0, 1, NOT_KNOWN or LATE_CLICK
+    weights: np.ndarray  # float32 [rows]
 
     @classmethod
-    def none(cls, design: MemoryDesign) -> "Events":
-        values = np.empty((0, len(design.hashed)), np.uint64)
-        items = np.empty((0, len(design.histories.columns) if design.histories else 0), np.int32)
-        return cls(np.empty(0, np.int64), values, items, _no_labels(design, 0), np.empty(0, np.float32))
+    def unlabelled(cls, times: np.ndarray, values: np.ndarray, items: np.ndarray, labels: int) -> "Events":
+        """Return rows that have no weight yet, with room for this many labels."""
+        rows = len(times)
+        return cls(times, values, items, np.zeros((rows, labels), np.uint8), np.zeros(rows, np.float32))
+
+    @classmethod
+    def none(cls, inputs: Inputs, labels: int) -> "Events":
+        """Return no rows, with the types and shapes that rows of these inputs have."""
+        values = np.empty((0, len(inputs.hashed) + len(inputs.numbers)), np.uint64)
+        return cls.unlabelled(np.empty(0, np.int64), values, np.empty((0, len(inputs.ids)), np.int32), labels)
 
     @classmethod
     def join(cls, parts: Sequence["Events"]) -> "Events":
+        """Return the rows of all the parts, one part after another."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, positions: np.ndarray | slice) -> "Events":
+        """Return the rows at these positions, or under this mask."""
         return Events(*(array[positions] for array in self))
 
     def in_order(self) -> "Events":
@@ -52,20 +90,21 @@ class Events(NamedTuple):
     def labelled(
         self, labels: np.ndarray, weights: np.ndarray | None, negative_rate: float = 1.0
     ) -> "Events":
+        """Return these rows with labels [rows, labels], and with the weights under which they are counted."""
         weights = counted_weights(labels, weights, negative_rate)
         return self._replace(labels=labels.astype(np.uint8), weights=weights)
 
     def outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
-        """One label's values, and the weights under which it is counted."""
-        values = self.labels[:, label]
-        return np.ascontiguousarray(values), self.weights * (values != NOT_KNOWN)
+        """Return one label's values and weights, each [rows]. A row that lacks the label has no weight."""
+        labels = np.ascontiguousarray(self.labels[:, label])
+        return labels, self.weights * (labels != NOT_KNOWN)
 
-    def history_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the main label's `outcomes`, with each late click in the place of the row that it is on.
+    def merged_outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return `outcomes`, with each late click merged into the row that it is on, if that row is here.
 
-        Otherwise that row would push an entry out of the user's history of non-clicks before it left again.
+        A state that depends on the order of its rows then never sees the row as a non-click.
         """
-        labels, weights = self.outcomes(0)
+        labels, weights = self.outcomes(label)
         late = np.flatnonzero(labels == LATE_CLICK)
         if not len(late):
             return labels, weights
@@ -82,14 +121,50 @@ class Events(NamedTuple):
         return labels, weights
 
 
-def counted_weights(labels: np.ndarray, weights: np.ndarray | None, negative_rate: float) -> np.ndarray:
-    """Return float32 weights [rows], under which a non-click of a sampled log stands for those left out.
+class Questions(NamedTuple):
+    """Rows whose features are asked for. Each array has a row's entry on its first axis."""
 
-    `labels` is [rows, labels]. Only a single-label log can have a `negative_rate` below 1.
+    values: np.ndarray  # as in `Events`
+    times: np.ndarray  # the row's own time, or NO_MOMENT if it has none
+    horizons: np.ndarray  # the latest time of the rows that it may see; these ascend
+    moments: np.ndarray  # the time up to which its counts decay, and at which its ages are taken
+
+    @classmethod
+    def none(cls, rows: Events) -> "Questions":
+        """Return no questions, with the types and shapes that questions about such rows have."""
+        no_times = rows.times[:0]
+        return cls(rows.values[:0], no_times, no_times, no_times)
+
+
+class Walk(NamedTuple):
+    """One feature's way through some labelled rows, with questions to answer along it.
+
+    The feature is given the states of the key's values that occur, and a code is a position among those. Each
+    value's rows come in order of time, and before the first question whose horizon includes them.
     """
+
+    inputs: Inputs
+    rows: Events
+    labels: np.ndarray  # with `weights`, the feature's `outcomes` of all the `rows`
+    weights: np.ndarray
+    positions: np.ndarray  # of the rows to visit, in order
+    codes: np.ndarray  # of each visited row
+    questions: Questions
+    asked: np.ndarray  # the code of each question
+
+
+class MemoryValues(NamedTuple):
+    """The columns that a memory's features give for some rows."""
+
+    numbers: np.ndarray  # float32 [rows, number columns]
+    ids: np.ndarray  # int32 [rows, slots]
+
+    def take(self, positions: np.ndarray) -> "MemoryValues":
+        """Return the values of the rows at these positions."""
+        return MemoryValues(*(array.take(positions, 0) for array in self))
+
+
+def counted_weights(labels: np.ndarray, weights: np.ndarray | None, negative_rate: float) -> np.ndarray:
+    """Return float32 weights [rows], under which a non-click of a sampled log stands for those left out."""
     shares = np.where(labels[:, 0] > 0, 1, 1 / negative_rate)
     return (shares * (1 if weights is None else weights)).astype(np.float32)
-
-
-def _no_labels(design: MemoryDesign, rows: int) -> np.ndarray:
-    return np.zeros((rows, len(design.rates)), np.uint8)

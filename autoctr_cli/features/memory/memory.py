@@ -1,4 +1,7 @@
-"""What a model knows of earlier rows. Training, `evaluate`, `predict` and `observe` all go through this."""
+"""The memory: point-in-time counts and histories, and whatever else its features keep of earlier rows.
+
+Training, `evaluate`, `predict`, a bundle, `observe` and `update` all go through this one class.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -8,40 +11,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr_cli.data.schema.keys import NO_MOMENT
-from autoctr_cli.features.memory.clock import BEFORE_ALL, WITNESSES_OF_A_PAUSE, advanced_clock
-from autoctr_cli.features.memory.design import MemoryDesign
-from autoctr_cli.features.memory.design import kernels as _kernels
-from autoctr_cli.features.memory.events import LATE_CLICK, Events
+from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.memory.clock import WITNESSES_OF_A_PAUSE, advanced_clock
+from autoctr_cli.features.memory.design import MemoryDesign, kernels
+from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Events, MemoryValues, Questions, Walk
 from autoctr_cli.features.memory.recent import Recent
 from autoctr_cli.features.memory.table import Table
-from autoctr_cli.features.memory.walking import states_after, walk
+from autoctr_cli.features.memory.walking import states_after, walk_features
 
-_WAITING_ROWS = 4096  # old enough ones, after which they are worth a pass over the tables
-_QUICK_ROWS = 20_000  # so few recent rows can be walked through again for every late row
+_WAITING_ROWS = 4096  # once this many pending rows are old enough, they are worth a pass over the tables
+_QUICK_ROWS = 20_000  # this few recent rows can be walked through again for every late row
 
 
-class Recalled(NamedTuple):
-    """What some rows see."""
+class _Index(NamedTuple):
+    """What one feature needs for a look-up, as far as it does not depend on the questions."""
 
-    numbers: np.ndarray  # float32 [rows, features]
-    ids: np.ndarray  # int32 [rows, history slots]
-
-    def take(self, positions: np.ndarray) -> "Recalled":
-        return Recalled(*(array.take(positions, 0) for array in self))
+    feature: Feature
+    search: tuple[np.ndarray, ...]  # the arguments of `kernels.prepare_walk` from `key_columns` on
+    labels: np.ndarray  # with `weights`, the feature's `outcomes` of the pending rows
+    weights: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """A value that never changes, so threads can share it, and a failed update loses nothing.
+    """The states of a design's features. It never changes, so threads can share it, and a failure loses none.
 
-    Rows that are too new for some question to see wait in `pending`. Each question replays what it may see.
+    A row is first *pending*: some questions may not see it yet, so each look-up walks through the pending
+    rows that concern it. Once every later question will see the row, it is *settled* into the `tables`.
 
     A frozen memory that comes from a fit holds the held-out rows too. Until it takes in further rows it keeps
     `training_only`, from which it answers about the rows of the fit, so that none sees its own label.
+
+    Example::
+
+        memory = Memory.empty(design).observe(labelled_events)
+        numbers, ids = memory.look_up(new_events.values, new_events.times)
     """
 
     design: MemoryDesign
-    tables: tuple[Table, ...]  # as the design lists them
+    tables: tuple[Table, ...]  # one for each of `design.all_features`
     pending: Events  # in order of time
     recent: Recent
     settled: int = BEFORE_ALL  # the time of the newest row in the tables
@@ -50,13 +58,10 @@ class Memory:
 
     @classmethod
     def empty(cls, design: MemoryDesign) -> "Memory":
-        hashes = np.empty(0, np.uint64)
-        tables = [Table(hashes, np.empty((0, _kernels().SUMS + 2 * design.sums)))] * len(design.counted)
-        if histories := design.histories:
-            tables.append(
-                Table(hashes, np.empty((0, 2, histories.length, 1 + len(histories.columns)), np.int64))
-            )
-        return cls(design, tuple(tables), Events.none(design), Recent(Events.none(design), tuple(tables)))
+        """Return a memory that has seen no row."""
+        no_hashes = np.empty(0, np.uint64)
+        tables = tuple(Table(no_hashes, feature.empty_states()) for feature in design.all_features)
+        return cls(design, tables, design.no_events(), Recent(design.no_events(), tables))
 
     def horizons(self, times: np.ndarray) -> np.ndarray:
         """Return the time up to which rows of these times see. A row without a time sees up to `newest`."""
@@ -75,43 +80,42 @@ class Memory:
         return np.maximum(np.where(seen > 0, pending[seen - 1], BEFORE_ALL), self.settled)
 
     def precedes(self, times: Any) -> Any:
-        """Which rows of these times would see rows that are too new for them, perhaps themselves."""
+        """Tell which rows of these times would see rows that are too new for them, perhaps themselves."""
         if self.design.lag is None:
-            return (times <= (self.training_only or self).newest) & bool(self.design.time)
+            can_tell = bool(self.design.time) and self.design.has_state
+            return (times <= (self.training_only or self).newest) & can_tell
         return times - self.design.lag < self.settled
 
-    def recall(self, rows: Events, horizons: np.ndarray | None = None) -> Recalled:
-        asked = np.ascontiguousarray(rows.values)
-        return self.look_up(asked, rows.times) if horizons is None else self.answer(asked, horizons)
-
-    def look_up(self, asked: np.ndarray, times: np.ndarray) -> Recalled:
-        """Return what rows of these values and times see."""
-        recalled = self.answer(asked, self.horizons(times))
+    def look_up(self, values: np.ndarray, times: np.ndarray) -> MemoryValues:
+        """Return the features of rows with these `Events.values` and times, from what each row may see."""
+        values = np.ascontiguousarray(values)
+        answers = self.look_up_until(values, times, self.horizons(times))
         if self._caught_up and (undated := times == NO_MOMENT).any():
-            latest = self._caught_up.answer(asked[undated], np.full(undated.sum(), self.newest))
-            for array, newer in zip(recalled, latest, strict=True):
+            horizons = np.full(undated.sum(), self.newest)
+            latest = self._caught_up.look_up_until(values[undated], times[undated], horizons)
+            for array, newer in zip(answers, latest, strict=True):
                 array[undated] = newer
-        return recalled
+        return answers
 
-    def answer(self, asked: np.ndarray, horizons: np.ndarray) -> Recalled:
-        """`recall` of these values. It makes one call for a key, and no pass over the pending rows."""
+    def look_up_until(self, values: np.ndarray, times: np.ndarray, horizons: np.ndarray) -> MemoryValues:
+        """Return what `look_up` does, where each row sees the rows up to the horizon that is given for it."""
         if len(horizons) > 1 and (horizons[1:] < horizons[:-1]).any():
             order = np.argsort(horizons, kind="stable")
-            return self.answer(asked[order], horizons[order]).take(np.argsort(order))
+            return self.look_up_until(values[order], times[order], horizons[order]).take(np.argsort(order))
         if self.training_only and (cut := horizons.searchsorted(BEFORE_ALL, "right")):
-            of_the_fit = self.training_only.answer(asked[:cut], np.full(cut, self.training_only.newest))
-            later = self.answer(asked[cut:], horizons[cut:])
-            return Recalled(*map(np.concatenate, zip(of_the_fit, later, strict=True)))
-        design, kernels, count = self.design, _kernels(), len(asked)
-        moments = self._moments(horizons)
-        sums = np.empty((len(design.counted), count, design.tallies), np.float32)
-        for number in range(len(sums)):
-            kernels.recall_sums(asked, horizons, moments, sums[number], *self._lookups[number])
-        ids = np.empty((count, design.history_slots), np.int32)
-        if histories := design.histories:
-            out = ids.reshape(count, 2, len(histories.columns) + 1, histories.length)
-            kernels.recall_history(asked, horizons, moments, out, *self._lookups[-1])
-        return Recalled(design.standardised(design.features(sums.swapaxes(0, 1))), ids)
+            end_of_training = np.full(cut, self.training_only.newest)
+            of_the_fit = self.training_only.look_up_until(values[:cut], times[:cut], end_of_training)
+            later = self.look_up_until(values[cut:], times[cut:], horizons[cut:])
+            return MemoryValues(*map(np.concatenate, zip(of_the_fit, later, strict=True)))
+        questions = Questions(values, times, horizons, self._moments(horizons))
+        inputs = self.design.inputs
+        prepare_walk = kernels().prepare_walk
+        answers = []
+        for feature, search, labels, weights in self._indexes:
+            states, positions, codes, asked = prepare_walk(values, horizons, *search)
+            walk = Walk(inputs, self.pending, labels, weights, positions, codes, questions, asked)
+            answers.append(feature.walk(states, walk))
+        return self.design.gathered(answers)
 
     def observe(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows, which may come in any order."""
@@ -123,6 +127,7 @@ class Memory:
         return memory
 
     def with_pending(self, rows: Events) -> "Memory":
+        """Return the memory with these labelled rows among the pending ones, and its clock moved on."""
         pending = Events.join([self.pending, rows]).in_order()
         newest = advanced_clock(self.design, self.newest, pending)
         return replace(self, pending=pending, newest=newest, training_only=None)
@@ -138,33 +143,44 @@ class Memory:
             changed = states_after(design, recent.before, recent.rows)
         else:
             changed = states_after(design, self.tables, ripe)
-        tables = tuple(map(self._updated, self.tables, changed))
+        tables = tuple(map(self._updated, design.all_features, self.tables, changed))
         settled = max(int(ripe.times[-1]), self.settled)
         return replace(self, tables=tables, pending=rest, recent=recent.trimmed(design), settled=settled)
 
     def advance(
-        self, tables: list[Table], asked: np.ndarray, horizons: np.ndarray, outages: np.ndarray | int = 0
-    ) -> tuple["Memory", Recalled]:
-        """Settle up to the last of these rising horizons, and `recall` the `asked` values on the way.
+        self,
+        tables: list[Table],
+        values: np.ndarray,
+        times: np.ndarray,
+        horizons: np.ndarray,
+        outages: np.ndarray | int = 0,
+    ) -> tuple["Memory", MemoryValues]:
+        """Settle up to the last of these ascending horizons, and look the rows' features up on the way.
 
         This is for a pass in order of time, so it keeps no recent rows. `tables` stand for its own, and are
         replaced one by one, so that the pass never holds them all twice. A question that has an outage
         is answered as if that much time had passed since its horizon, without a row.
         """
-        ripe, rest = self._split(min(int(horizons[-1]), self.newest))
-        moments = self._moments(horizons, outages)
-        answers = []
-        for number, (changed, out) in enumerate(walk(self.design, tables, ripe, asked, horizons, moments)):
-            tables[number] = self._updated(tables[number], changed)
-            answers.append(out)
-        settled = int(ripe.times.max(initial=self.settled))
-        recent = Memory.empty(self.design).recent
-        return replace(self, pending=rest, recent=recent, settled=settled), self._recalled(answers)
+        questions = Questions(values, times, horizons, self._moments(horizons, outages))
+        memory, answers = self._advance_until(min(int(horizons[-1]), self.newest), tables, questions)
+        return memory, self.design.gathered(answers)
 
     def after_pass(self, tables: list[Table]) -> "Memory":
         """End a pass of `advance`: settle what every later row sees, and make the `tables` its own."""
-        memory, _ = self.advance(tables, self.pending.values[:0], np.array([self._seen_by_all]))
+        memory, _ = self._advance_until(self._seen_by_all, tables, Questions.none(self.pending))
         return replace(memory, tables=tuple(tables))
+
+    def _advance_until(
+        self, until: int, tables: list[Table], questions: Questions
+    ) -> tuple["Memory", Sequence[np.ndarray]]:
+        ripe, rest = self._split(until)
+        answers = []
+        for number, (changed, answer) in enumerate(walk_features(self.design, tables, ripe, questions)):
+            tables[number] = self._updated(self.design.all_features[number], tables[number], changed)
+            answers.append(answer)
+        settled = int(ripe.times.max(initial=self.settled))
+        recent = Memory.empty(self.design).recent
+        return replace(self, pending=rest, recent=recent, settled=settled), answers
 
     @functools.cached_property
     def _caught_up(self) -> "Memory | None":
@@ -195,13 +211,16 @@ class Memory:
         return np.minimum(moments, self.last_seen(horizons) + longest)
 
     def _has_late(self, rows: Events) -> bool:
-        """Whether some of the rows belong before, or add a click to, a row that is in the tables."""
+        """Tell whether some of the rows belong before, or add a click to, a row that is in the tables."""
         adds_click = (rows.labels == LATE_CLICK).any(1)
         late = (rows.times < self.settled) | (adds_click & (rows.times == self.settled))
         return bool(self.design.time and late.any())
 
     def _frozen_horizons(self, times: np.ndarray) -> np.ndarray:
-        """Every row sees up to `newest`, and also the rows waiting beyond that which are older than it."""
+        """Return `newest` for every row, or the time of the last waiting row beyond that which is older.
+
+        A row of the fit gets BEFORE_ALL instead, which sends it to `training_only`.
+        """
         waiting = self.pending.times[self.pending.times.searchsorted(self.newest, "right") :]
         horizons = np.full(len(times), self.newest)
         of_the_fit = times <= self.newest
@@ -214,40 +233,23 @@ class Memory:
         return horizons
 
     @functools.cached_property
-    def _lookups(self) -> list[tuple[np.ndarray, ...]]:
-        """For each table, the arguments of its kernel that no question changes."""
-        design, pending, kernels = self.design, self.pending, _kernels()
-        lookups: list[tuple[np.ndarray, ...]] = []
-        own: tuple[np.ndarray, ...]
-        outcomes = [pending.outcomes(label) for label in range(len(design.rates))]
-        decays = np.array(design.half_lives, float), np.array(design.latest_rows, float)
-        for (key, label), table in zip(design.tables, self.tables, strict=True):
-            columns = np.array([design.hashed.index(name) for name in key], np.int64)
-            hashes = kernels.combine(np.ascontiguousarray(pending.values), columns)
-            if table.states.ndim == 2:
-                own = *outcomes[label], *decays
-            else:
-                own = *pending.history_outcomes(), np.ascontiguousarray(pending.items)
-            lookups.append((columns, *table, hashes, kernels.chains(hashes), pending.times, *own))
-        return lookups
-
-    def _recalled(self, answers: Sequence[np.ndarray]) -> Recalled:
-        design, count = self.design, len(answers[0])
-        labels = len(design.rates)
-        keys = (answers[start : start + labels] for start in range(0, len(design.counted), labels))
-        numbers = np.hstack([design.features(np.stack(each, 1)) for each in keys])
-        ids = answers[-1] if design.histories else np.empty(0, np.int32)
-        return Recalled(design.standardised(numbers), ids.reshape(count, design.history_slots))
+    def _indexes(self) -> list[_Index]:
+        inputs = self.design.inputs
+        values = np.ascontiguousarray(self.pending.values)
+        indexes = []
+        for feature, table in zip(self.design.all_features, self.tables, strict=True):
+            key_columns = inputs.positions(feature.reads().key)
+            hashes = kernels().combine(values, key_columns)
+            search = (key_columns, *table, hashes, kernels().chains(hashes), self.pending.times)
+            indexes.append(_Index(feature, search, *feature.outcomes(self.pending)))
+        return indexes
 
     def _split(self, until: int) -> tuple[Events, Events]:
+        """Return the pending rows up to a time, and those after it."""
         cut = self.pending.times.searchsorted(until, "right")
         return self.pending.take(slice(cut)), self.pending.take(slice(cut, None))
 
-    def _updated(self, table: Table, changed: Table) -> Table:
-        return table.updated(changed, (self.design.max_values, self._freshness))
-
-    def _freshness(self, states: np.ndarray) -> np.ndarray:
-        """The time of each value's last row. Without time, the rarest values count as the stalest."""
-        if states.ndim > 2:
-            return np.where(states[:, :, 0, 1] > 0, states[:, :, 0, 0], BEFORE_ALL).max(1)
-        return states[:, _kernels().LAST_ROW if self.design.time else _kernels().SUMS]
+    def _updated(self, feature: Feature, table: Table, changed: Table) -> Table:
+        if not feature.has_state:
+            return table
+        return table.updated(changed, (self.design.max_values, feature.freshness))

@@ -7,7 +7,7 @@ import numpy as np
 
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
-from autoctr_cli.features.memory.clock import BEFORE_ALL
+from autoctr_cli.features.memory.events import BEFORE_ALL
 from autoctr_cli.features.memory.memory import Memory
 
 _CLOCK_SLACK = 2 * 86_400  # seconds, for time zones

@@ -1,7 +1,7 @@
 """The rows that a memory settled last, which it keeps so that a late row can take its place among them.
 
-Sums do not depend on the order of their rows. The rates over the latest rows and the histories do, so the
-memory walks through the recent rows again whenever one arrives late.
+A state may depend on the order of its rows, as a history does. So the memory walks through the recent rows
+again whenever one arrives late.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import Events
 from autoctr_cli.features.memory.table import Table
-from autoctr_cli.features.memory.walking import key_hashes, states_after
+from autoctr_cli.features.memory.walking import states_after
 
 KEPT_ROWS = 200_000
 _SLACK = 1.25  # so that the oldest rows leave in bulk
@@ -27,8 +27,9 @@ class Recent(NamedTuple):
     def with_rows(self, design: MemoryDesign, tables: Sequence[Table], rows: Events) -> "Recent":
         """Add rows that the memory's `tables` do not count yet."""
         before = []
-        for (key, _), table, known in zip(design.tables, tables, self.before, strict=True):
-            before.append(table.only(key_hashes(design, key, rows.values)).updated(known))
+        for feature, table, known in zip(design.all_features, tables, self.before, strict=True):
+            hashes = design.inputs.key_hashes(rows.values, feature.reads().key)
+            before.append(table.only(hashes).updated(known))
         return Recent(Events.join([self.rows, rows]).in_order(), tuple(before))
 
     def trimmed(self, design: MemoryDesign) -> "Recent":
@@ -39,6 +40,7 @@ class Recent(NamedTuple):
         kept = self.rows.take(np.arange(-KEPT_ROWS, 0))
         moved = states_after(design, self.before, oldest)
         before = []
-        for (key, _), table, newer in zip(design.tables, self.before, moved, strict=True):
-            before.append(table.updated(newer).only(key_hashes(design, key, kept.values)))
+        for feature, table, newer in zip(design.all_features, self.before, moved, strict=True):
+            hashes = design.inputs.key_hashes(kept.values, feature.reads().key)
+            before.append(table.updated(newer).only(hashes))
         return Recent(kept, tuple(before))

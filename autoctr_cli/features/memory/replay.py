@@ -7,16 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from autoctr_cli.core.spill import Spill, Spilled
-from autoctr_cli.data.schema.keys import NO_KEY, combined
-from autoctr_cli.features.memory.events import Events
-from autoctr_cli.features.memory.memory import Memory, Recalled
+from autoctr_cli.features.memory.events import Events, MemoryValues
+from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.staleness import simulated_outages
+from autoctr_cli.features.memory.walking import answers_out_of_fold
 
 Piece = Spilled[Events]
-Answers = Callable[[int], Recalled]  # of a piece's rows, by the piece's number
+Answers = Callable[[int], MemoryValues]  # of a piece's rows, by the piece's number
 
-_BLOCK_ROWS = 400_000
-FOLDS = 10
+_BLOCK_ROWS = 400_000  # that are in memory at a time
 
 
 class _Buckets:
@@ -77,12 +76,12 @@ def replay(
             order = np.argsort(arrays[0], kind="stable")
             fed_until, outages, positions, values = (array[order] for array in arrays)
             seen_until = (horizons or memory.horizons)(fed_until)
-            memory, recalled = memory.advance(tables, values, seen_until, outages)
-            by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *recalled])
+            memory, seen = memory.advance(tables, values, fed_until + outages, seen_until, outages)
+            by_piece.add(np.searchsorted(starts, positions, "right") - 1, [positions, *seen])
 
-    def answers(number: int) -> Recalled:
+    def answers(number: int) -> MemoryValues:
         positions, *arrays = by_piece.get(number)
-        return Recalled(*arrays).take(np.argsort(positions))
+        return MemoryValues(*arrays).take(np.argsort(positions))
 
     return memory.after_pass(tables), answers
 
@@ -95,38 +94,24 @@ def _blocks(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return blocks, times[order[::_BLOCK_ROWS]]
 
 
-def frozen_horizons(times: np.ndarray, periods: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Cut rows of these `times` into equally many each. A row sees the periods before its own.
-
-    So a training row's memory is as stale as that of a validation row, which sees the training rows alone.
-    """
-    ordered = np.sort(times)
-    ends = np.r_[ordered[0] - 1, ordered[np.arange(1, periods) * len(ordered) // periods]]
-    return lambda asked: ends[np.searchsorted(ends, asked) - 1]
-
-
 def out_of_fold(memory: Memory, pieces: Sequence[Piece], folds: np.ndarray) -> tuple[Memory, Answers]:
-    """For a log without time: each row sees the rows of the other `folds`."""
-    design, spill, tallies = memory.design, pieces[0].spill, []
-    for key, label in design.counted:
-        labels, weights = map(np.concatenate, zip(*(p.get().outcomes(label) for p in pieces), strict=True))
-        columns = [design.hashed.index(name) for name in key]
-        parts = [combined(len(values), values.T[columns]) for values in (p.get().values for p in pieces)]
-        hashes = np.concatenate(parts)
-        codes, cells = (
-            np.unique(x, return_inverse=True)[1] for x in (hashes, hashes * np.uint64(FOLDS) + folds)
-        )
-        sums = (weights * (hashes != NO_KEY) * each for each in (1, labels))
-        found = np.column_stack([np.bincount(codes, x)[codes] - np.bincount(cells, x)[cells] for x in sums])
-        cuts = np.cumsum([len(part) for part in parts])[:-1]
-        tallies.append([spill.put(part) for part in np.split(found.clip(min=0).astype(np.float32), cuts)])
+    """Do for a log without a time what `replay` does, where each row sees the rows of the other `folds`."""
+    design = memory.design
+    spill = pieces[0].spill
+    ends = np.cumsum([len(piece.get().times) for piece in pieces])
+    by_feature = []
+    for feature in design.all_features:
+        alone = design.holding([feature]).inputs
+        rows = Events.join([design.inputs.narrowed(piece.get(), alone) for piece in pieces])
+        columns = answers_out_of_fold(feature, alone, rows, folds)
+        by_feature.append([spill.put(part) for part in np.split(columns, ends[:-1])])
     for piece in pieces:
         memory = memory.with_pending(piece.get())
-        memory = memory.settle() if len(memory.pending.times) >= _BLOCK_ROWS else memory
+        if len(memory.pending.times) >= _BLOCK_ROWS:
+            memory = memory.settle()
 
-    def answers(number: int) -> Recalled:
-        numbers = design.features(np.stack([parts[number].get() for parts in tallies], 1))
-        return Recalled(numbers, np.empty((len(numbers), 0), np.int32))
+    def answers(number: int) -> MemoryValues:
+        return design.gathered([parts[number].get() for parts in by_feature])
 
     return memory.settle(), answers
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from autoctr_cli import formats
+from autoctr_cli.features.base import dump_feature
 from autoctr_cli.features.memory.arrays_file import Arrays, load_arrays, save_arrays
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import Events
@@ -17,22 +18,24 @@ from autoctr_cli.formats.label_axis import with_label_axis
 
 MEMORY_FILE = "memory.safetensors"
 BEFORE_TEST_FILE = "memory-before-test.safetensors"  # a live memory as it was when the test rows began
-_RECENT, _TRAINING_ONLY = "recent/", "training_only/"  # the prefixes of the parts that a memory may lack
+# The prefixes of the arrays of two parts that a memory may lack.
+_RECENT = "recent/"
+_TRAINING_ONLY = "training_only/"
 
 
 def save_memory(path: Path, memory: Memory) -> None:
+    """Write a memory's content. Its design is stored with the encoder."""
     save_arrays(path, formats.MEMORY, _as_arrays(memory), _terms(memory.design))
 
 
 def load_memory(path: Path, design: MemoryDesign) -> Memory:
+    """Read a memory, and refuse one that is damaged or was made by other features than the design's."""
     return _from_arrays(load_arrays(path, formats.MEMORY, _terms(design)), design)
 
 
 def _terms(design: MemoryDesign) -> object:
-    """Return the keys and decays that made a memory's states, to which its checksum ties them."""
-    terms = [design.keys, list(map(float, design.half_lives)), list(map(float, design.latest_rows))]
-    terms += [[len(design.rates)]] * bool(design.other_rates)
-    return [terms, design.history_slots]
+    """Return the features that made a memory's states, to which its checksum ties them."""
+    return [dump_feature(feature) for feature in design.all_features]
 
 
 def _as_arrays(memory: Memory) -> Arrays:
@@ -58,7 +61,7 @@ def _from_arrays(arrays: Arrays, design: MemoryDesign, prefix: str = "") -> Memo
         return events._replace(labels=with_label_axis(events.labels))
 
     def tables(prefix: str) -> tuple[Table, ...]:
-        numbers = range(len(design.tables))
+        numbers = range(len(design.all_features))
         return tuple(Table(*(arrays[f"{prefix}{part}.{n}"] for part in Table._fields)) for n in numbers)
 
     settled, newest = arrays[prefix + "clock"].tolist()

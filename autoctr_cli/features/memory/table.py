@@ -1,4 +1,4 @@
-"""The states of one key's values."""
+"""The states that one feature keeps for the values of its key."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Table(NamedTuple):
     states: np.ndarray
 
     def gather(self, hashes: np.ndarray) -> np.ndarray:
-        """A copy of these values' states."""
+        """Return a copy of the states of the values with these hashes."""
         if not len(self.hashes):
             return np.zeros((len(hashes), *self.states.shape[1:]), self.states.dtype)
         places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)

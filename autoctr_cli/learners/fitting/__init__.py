@@ -19,5 +19,5 @@ def rows_note(used: int, data: TrainingData) -> str:
 
 def with_features(member: Member, data: TrainingData, options: Mapping[str, Any] | None = None) -> Member:
     """A member that was fitted on `data.splits()`, as one of the store's rows."""
-    own = data.feature_set or options or data.encoder.alone is not None
+    own = data.is_derived or options or data.encoder.alone is not None
     return DerivedMember(member, data.derivation, options or {}) if own else member

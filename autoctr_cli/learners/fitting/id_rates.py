@@ -1,73 +1,77 @@
 """Click rates of the ids of many-valued fields, which trees often use better than the ids themselves."""
 
+import functools
+
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
+from autoctr_cli.features.visibility import Visibility
 from autoctr_cli.nn.view import FeatureView
 
-_MANY_VALUES, _FOLDS = 32, 10
-_SHORT_NUMBER = r"^-?\d{1,7}(\.\d+)?$"
-_PRIOR_CLICKS = 4.0  # a rate is pulled towards the overall one by as many rows as would hold these clicks
+_MANY_VALUES = 32  # trees split a field with no more values well enough by its ids
+_SHORT_NUMBER = r"^-?\d{1,7}(\.\d+)?$"  # which a float32 holds exactly enough
 
 
 class IdRates:
-    """Each id's smoothed rate and its count, from the training rows."""
+    """The smoothed odds and the count of each id of a view's slots, from training rows of one label.
 
-    def __init__(self, view: FeatureView, train: Rows) -> None:
-        self._train, self._rate, features = train, train.click_rate, view.features
-        weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
-        self._sums = weights * train.clicks, weights
-        fields = zip(
-            np.cumsum([0, *features.slots]).tolist(), features.slots, features.field_sizes, strict=False
-        )
-        self._all = {slot: size for slot, slots, size in fields if slots == 1}
-        self._crosses = dict(enumerate(view.crosses, features.own_lookups - len(view.crosses)))
-        self.sizes = {slot: size for slot, size in self._all.items() if size > RESERVED + _MANY_VALUES}
+    With `time_ordered`, a training row's odds come from the earlier rows, and else from the other folds.
+    `sizes` has the number of ids of each slot that has enough of them to be given rates.
+    """
+
+    def __init__(self, view: FeatureView, train: Rows, time_ordered: bool = False) -> None:
+        self._train = train
+        self._times = train.times if time_ordered else None
+        self._prior = prior_counts(train.click_rate)
+        self._amounts = np.column_stack(train.outcomes())
+        features = view.features
+        starts = np.cumsum([0, *features.slots]).tolist()
+        fields = zip(starts, features.slots, features.field_sizes, strict=False)
+        self._single_sizes = {slot: size for slot, slots, size in fields if slots == 1}
+        self._hashed = dict(enumerate(view.hashed, features.own_lookups - len(view.hashed)))
+        self.sizes = {
+            slot: size for slot, size in self._single_sizes.items() if size > RESERVED + _MANY_VALUES
+        }
 
     def table(self, slot: int) -> np.ndarray:
-        """[ids, 2]. Training rows get these counts too, since running ones would tell the date."""
-        clicks, rows = (np.bincount(self._ids(slot), each, self.sizes[slot]) for each in self._sums)
-        return np.column_stack([self._rates(clicks, rows), rows]).astype(np.float32)
+        """Return each id's odds and count over all the training rows, as [ids, 2].
 
-    def out_of_fold(self, slot: int) -> np.ndarray:
-        """Each training row's rate, without the labels of its fold."""
-        ids = self._ids(slot)
-        folds = self._train.same_within_row(stream(0, "folds").integers(_FOLDS, size=len(ids)))
-        cells = ids * np.int64(_FOLDS) + folds
-        return self._rates(*(np.bincount(ids, x)[ids] - np.bincount(cells, x)[cells] for x in self._sums))
+        Training rows get these counts too, since running ones would tell the date.
+        """
+        rows, clicks = (np.bincount(self._ids(slot), amount, self.sizes[slot]) for amount in self._amounts.T)
+        return np.column_stack([smoothed_odds(rows, clicks, *self._prior), rows]).astype(np.float32)
 
-    def time_ordered(self, slot: int, order: np.ndarray) -> np.ndarray:
-        """Each training row's rate, from the rows before it in `order`, which must be a stable sort."""
-        ids, found = self._ids(slot)[order], np.empty(len(order))
-        parts = (pd.Series(each[order], dtype=np.float64) for each in self._sums)
-        found[order] = self._rates(*((each.groupby(ids).cumsum() - each).to_numpy() for each in parts))
-        return self._train.same_within_row(found)
+    def of_training_rows(self, slot: int) -> np.ndarray:
+        """Return each training row's odds [rows], from the other rows that it may see."""
+        rows, clicks = self._visibility.sums(self._ids(slot), self._amounts).T
+        return smoothed_odds(rows, clicks, *self._prior)
+
+    @functools.cached_property
+    def _visibility(self) -> Visibility:
+        if self._times is None:
+            return Visibility.other_folds(self._train)
+        return Visibility.earlier_rows(self._times)
 
     def _ids(self, slot: int) -> np.ndarray:
-        if slot in self._crosses:
-            cross, *slots = self._crosses[slot]
-            return cross.ids(*(self._ids(each).astype(np.int64) for each in slots))
+        if slot in self._hashed:
+            field, *inputs = self._hashed[slot]
+            return field.ids(*(self._ids(source).astype(np.int64) for source in inputs))
         ids = self._train.ids(slot)
-        return np.where(ids < self._all[slot], ids, UNKNOWN)
-
-    def _rates(self, clicks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        prior = _PRIOR_CLICKS / min(self._rate, 1 - self._rate)
-        return (clicks + prior * self._rate) / (rows + prior)
+        return np.where(ids < self._single_sizes[slot], ids, UNKNOWN)
 
 
 def numbered_ids(encoder: Encoder, rare_below: int) -> dict[int, np.ndarray]:
-    """By slot, the number that each id stands for, in fields such as a year that have an order as well."""
-    found, numeric = {}, {column.name for column in encoder.numeric}
+    """Return by slot the number that each id stands for, in fields such as a year that have an order too."""
+    numbers = {}
     for field, span in zip(encoder.categorical, encoder.spans, strict=True):
         values = field.values[: field.size(rare_below) - RESERVED]
-        if field.name not in numeric and pc.all(pc.match_substring_regex(values, _SHORT_NUMBER)).as_py():
-            found[span.start] = np.r_[[np.nan] * RESERVED, values.cast(pa.float32()).to_numpy()].astype(
-                np.float32
-            )
-    return found
+        are_numbers = pc.all(pc.match_substring_regex(values, _SHORT_NUMBER)).as_py()
+        if are_numbers and field.name not in encoder.numbers:
+            reserved = np.full(RESERVED, np.nan, np.float32)
+            numbers[span.start] = np.concatenate([reserved, values.cast(pa.float32()).to_numpy()])
+    return numbers

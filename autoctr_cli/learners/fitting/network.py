@@ -35,7 +35,7 @@ def fit_network(
 
 def as_member(candidate: Candidate, network: Network, derivation: Derivation) -> Member:
     member = NetworkMember(candidate, network, derivation.encoder)
-    return DerivedMember(member, derivation, {}) if derivation.features else member
+    return DerivedMember(member, derivation, {}) if derivation.is_needed else member
 
 
 def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:

@@ -145,26 +145,20 @@ def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
 
 def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
     (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
-    rates = IdRates(view, train)
+    rates = IdRates(view, train, params["time_ordered"])
     given, count = params.pop("many_valued"), params.pop(TREE_COUNT, None)
     numbers, tables = numbered_ids(data.encoder, view.rare_below), {}
     # A live memory has fresher rates in the order of time. Beside them, those of the training rows mislead.
     memory = data.store.encoder.derived.memory
-    remembered = params["time_ordered"] and memory and memory.lag
+    remembered = params.pop("time_ordered") and memory and memory.features and memory.lag
     for slot in rates.sizes if given != "ids" and not remembered else ():
         tables[slot] = torch.from_numpy(
             np.column_stack([rates.table(slot), *([numbers[slot]] if slot in numbers else [])])
         )
     columns = TreeColumns(view, tables, list(rates.sizes) if given == "rates" else ())
-    times = train.times if params.pop("time_ordered") else None
-    order = None if times is None else np.argsort(times, kind="stable")
-
-    def training_rates(slot: int) -> np.ndarray:
-        return rates.out_of_fold(slot) if order is None else rates.time_ordered(slot, order)
-
     params |= {"objective": "binary", "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    rows = _dataset(columns, train, params, training_rates=training_rates)
+    rows = _dataset(columns, train, params, training_rates=rates.of_training_rows)
     booster = lightgbm.Booster(params, rows)
     booster.add_valid(_dataset(columns, valid, params, rows), "valid")
     lowest, trees, ended = [math.inf], 0, False  # the lowest loss after each number of trees

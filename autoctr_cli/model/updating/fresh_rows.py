@@ -111,13 +111,15 @@ class FreshRows:
             with tempfile.TemporaryFile() as file:
                 pieces = [Spill(file).put(Events.join([asking, gains.events(events)]))]
                 _, answers = replay(memory, pieces, training_pieces=int(outages))
-                return flat.with_recalled(answers(0).take(np.arange(len(asking.times))))
-        recalled = memory.recall(events)
+                return flat.with_memory(answers(0).take(np.arange(len(asking.times))))
+        recalled = memory.look_up(events.values, events.times)
         if known is not None:
             taught = memory.with_pending(gains.take(known).events(events.take(known))).settle()
-            for array, newer in zip(recalled, taught.recall(events.take(~known)), strict=True):
+            for array, newer in zip(
+                recalled, taught.look_up(events.values[~known], events.times[~known]), strict=True
+            ):
                 array[~known] = newer
-        return flat.with_recalled(recalled)
+        return flat.with_memory(recalled)
 
 
 def _joined(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:

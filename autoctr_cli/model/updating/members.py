@@ -8,7 +8,7 @@ import torch
 
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.schema.fields import UNKNOWN
-from autoctr_cli.features.derivation import Derivation, field_key
+from autoctr_cli.features.derivation import Derivation
 from autoctr_cli.features.derived_rows import derived_rows
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import NEW_COUNT
@@ -33,10 +33,10 @@ def unchanged(member: Member, before: Encoder, now: Encoder) -> StoredMember:
     """It takes the new values for unknown, and so scores every row as it did."""
     stored, derivation = member.dump(), _derivation(member, before)
     pairs = zip(before.categorical, now.categorical, strict=True)
-    sizes = {field_key(old): len(old.values) for old, new in pairs if len(old.values) < len(new.values)}
+    sizes = {old.key: len(old.values) for old, new in pairs if len(old.values) < len(new.values)}
     if not sizes:
         return stored
-    known = replace(derivation.known, values=sizes | derivation.known.values)
+    known = replace(derivation.sizes, values=sizes | derivation.sizes.values)
     return replace(
         stored, settings=stored.settings | {FEATURES: plain(derivation.features), KNOWN: plain(known)}
     )
@@ -46,7 +46,9 @@ def with_new_rows(member: Member, before: Encoder, now: Encoder, types: Mapping[
     """A network whose table has a row for every value. Those that it lacked start as its unknown row."""
     old, earlier = member.core, _derivation(member, before)
     assert isinstance(old, NetworkMember)
-    derivation = Derivation(now, earlier.features, earlier.counts, replace(earlier.known, values={}))
+    derivation = Derivation.restore(
+        now, earlier.features, earlier.tensors(), replace(earlier.sizes, values={})
+    )
     candidate = old.candidate._replace(recipe=replace(old.candidate.recipe, rare_below=NEW_COUNT))
     view, state = FeatureView(derivation.encoder, candidate.recipe), old.network.state_dict()
     network = Network(make_plan(candidate.architecture, types, view.features, candidate.recipe))
@@ -79,20 +81,17 @@ def train_further(member: Member, rows: Rows, hardware: Hardware, seed: int) -> 
 
 
 def count_further(member: Member, rows: Rows, shares: np.ndarray) -> None:
-    """Add the rows to the counts that the member keeps, if it keeps any.
+    """Add the rows to the states of the member's own features, such as its counts.
 
     `shares` is [all rows, labels, 2]: how much of each row counts as shown, and how much of its click counts.
     """
-    derivation = member.derivation if isinstance(member, DerivedMember) else None
-    if derivation and derivation.hashes and derivation.counts:
-        if not len(rows := rows if member.label is None else rows.of_label(member.label, conditional=True)):
-            return
-        hashes = derivation.hashes(rows.take()).numpy()
+    if member.label is not None:
+        rows = rows.of_label(member.label, conditional=True)
+        shares = shares[:, [member.label]]
+    if isinstance(member, DerivedMember) and len(rows):
         shares = shares if rows.subset is None else shares[rows.subset]
-        shares = shares.reshape(len(rows), -1) if member.label is None else shares[:, member.label]
-        sums = (np.column_stack(rows.outcomes()) * shares).repeat(hashes.shape[1], 0)
-        derivation.counts = derivation.counts.plus(hashes.ravel(), sums)
+        member.derivation.observe(rows, np.column_stack(rows.outcomes()) * shares.reshape(len(rows), -1))
 
 
 def _derivation(member: Member, encoder: Encoder) -> Derivation:
-    return member.derivation if isinstance(member, DerivedMember) else Derivation(encoder, FeatureSet())
+    return member.derivation if isinstance(member, DerivedMember) else Derivation(encoder, FeatureSet(), {})

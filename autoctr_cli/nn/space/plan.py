@@ -10,7 +10,7 @@ from autoctr_cli.config.labels import Chains
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.features.memory.design import AGE_BINS
+from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.nn.blocks.base import BlockType, Options, Shape, Style, linear_cost
 from autoctr_cli.nn.blocks.mixture import Mixture
 from autoctr_cli.nn.blocks.mlp import Mlp

@@ -1,7 +1,6 @@
 """The training and validation rows at one fidelity, and the networks that can be planned on them."""
 
 import functools
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,11 +12,10 @@ from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.mapped import cache_of_rows
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.labels import combinations
-from autoctr_cli.features.derivation import Derivation
+from autoctr_cli.features.derivation import Derivation, member_encoder, needs_derivation
 from autoctr_cli.features.derived_rows import DerivedRows, derived_rows, fit_derivation
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.features.families.counts import RARE_BELOW, table_cells
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.architecture import Architecture
@@ -58,6 +56,11 @@ class TrainingData:
         return _encoder(self.store, self.feature_set)
 
     @property
+    def is_derived(self) -> bool:
+        """Whether `splits` passes the store's rows through a derivation."""
+        return needs_derivation(self.store.encoder, self.feature_set)
+
+    @property
     def derivation(self) -> Derivation:
         """With its counts of the training rows."""
         return _derived(self._raw_splits(), self.store, self.feature_set)[0].derivation
@@ -80,7 +83,7 @@ class TrainingData:
     def splits(self) -> tuple[Rows, Rows]:
         """The training rows and the validation rows."""
         raw = self._raw_splits()
-        return _derived(raw, self.store, self.feature_set) if self.feature_set else raw
+        return _derived(raw, self.store, self.feature_set) if self.is_derived else raw
 
     def folds(self) -> tuple[tuple[Rows, Rows], ...]:
         """For each fold, the rows to train on and those to predict, as the store has them."""
@@ -112,13 +115,11 @@ class TrainingData:
 
     def final_cost(self, architecture: Architecture, recipe: Recipe) -> Cost:
         """The cost without hashing, which is the one that limits apply to. Counts are taken at their most."""
-        whole, fields = replace(self, fidelity=Fidelity()), self.store.encoder.categorical
-        sizes = {each.name: each.size(RARE_BELOW) for each in fields}
-        values = (math.prod(sizes.get(name, 9) for name in key) for key in architecture.features.counts)
-        counts = Cost(
-            0, table_cells(sum(min(x, whole.train_rows) for x in values), len(self.store.encoder.chains))
-        )
-        return whole.plan(architecture, recipe).cost + counts
+        whole = replace(self, fidelity=Fidelity())
+        encoder = self.store.encoder
+        features = architecture.features.graph_features(encoder)
+        states = (feature.greatest_cost(encoder, whole.train_rows) for feature in features)
+        return sum(states, whole.plan(architecture, recipe).cost)
 
     def _raw_splits(self) -> tuple[Rows, Rows]:
         train, valid = _subsample(self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed)
@@ -127,7 +128,11 @@ class TrainingData:
 
 @functools.lru_cache(maxsize=64)
 def _encoder(store: Store, features: FeatureSet) -> Encoder:
-    return Derivation(store.encoder, features).encoder if features else store.encoder
+    return (
+        member_encoder(store.encoder, features)
+        if needs_derivation(store.encoder, features)
+        else store.encoder
+    )
 
 
 @functools.lru_cache(maxsize=256)

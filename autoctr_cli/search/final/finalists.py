@@ -9,6 +9,7 @@ from typing import Any
 from autoctr_cli.config.commands import FinalFitSettings
 from autoctr_cli.config.recipe import AUTO
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.designs import OtherDesign
@@ -19,7 +20,7 @@ from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
 from autoctr_cli.runs.directory import MODELS, is_run, read_config, read_manifest
 from autoctr_cli.search.adaptation import ArchitectureAdapter, load_architecture, merged_with_base
-from autoctr_cli.search.joint_journal import PROMOTE, JointRecord, Widening, read_joint_records
+from autoctr_cli.search.joint_journal import PROMOTE, JointRecord, read_joint_records, read_widening
 from autoctr_cli.search.journal import Record
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.stored import Provenance, StoredSearch
@@ -55,18 +56,15 @@ class Finalists:
     kept: Kept | None = None
 
     @property
-    def widening(self) -> Widening:
+    def widening(self) -> FeatureSet:
         """What the memory must hold for them."""
         if self.kept:
-            return Widening.read(self.kept.folder)
+            return read_widening(self.kept.folder)
         sets = [
             *(each.architecture.features for each in self.candidates),
             *(each.features for each in self.others),
         ]
-        return Widening(
-            tuple(key for each in sets for key in each.keys),
-            tuple(x for each in sets for x in each.half_lives),
-        )
+        return FeatureSet.memory_of_all(sets)
 
 
 class FinalistFinder:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.progress import Status
 from autoctr_cli.executors.base import Failure, FailureStreak, Task
-from autoctr_cli.features.derivation import is_covered
-from autoctr_cli.features.memory.design import Key, key_name
+from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.selection import Selection
 from autoctr_cli.learners.base import LINEAR, NETWORK, TREES
 from autoctr_cli.learners.fitting.network import fit_network
 from autoctr_cli.learners.outcome import Outcome
@@ -28,15 +29,21 @@ from autoctr_cli.search import joint_journal
 from autoctr_cli.search.joint.mutations import FURTHER_HALF_LIVES
 from autoctr_cli.search.joint.planner import RIVALS, JointPlanner
 from autoctr_cli.search.joint.problem import JointProblem
-from autoctr_cli.search.joint.screening import Screen, merged, screen
-from autoctr_cli.search.joint_journal import PROMOTE, JointRecord, JointTrial, Widening, read_joint_records
+from autoctr_cli.search.joint.screening import select_on_held_out_rows
+from autoctr_cli.search.joint_journal import (
+    PROMOTE,
+    JointRecord,
+    JointTrial,
+    read_joint_records,
+    read_widening,
+)
 from autoctr_cli.search.journal import FILES, append_record, trim_torn_lines
 from autoctr_cli.search.loop import BEST
 from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
 
-Widen = Callable[[Iterable[Key], Iterable[float]], Store]  # the data, with further keys and half-lives
+Widen = Callable[[FeatureSet], Store]  # the data, with further keys and half-lives
 RIVAL_SHARE = 0.2  # of the time, at most, for each of the trees that a verdict needs
 _SCREENS = "screens.jsonl"
 _SPARE_NETWORKS = 4  # that are kept beside the blend's, for a smaller model
@@ -53,7 +60,7 @@ class JointSearch:
         trim_torn_lines(folder)
         trim_torn_line(folder / _SCREENS)
         self._proposals.screens = read_screens(folder)
-        self._use(Widening.read(folder))
+        self._use(read_widening(folder))
         for record in (records := read_joint_records(folder)):
             self.planner.tell(record)
         for name in set(FILES.values()):
@@ -70,9 +77,11 @@ class JointSearch:
             self._screen()
         promotable = [name for name in self.library.entries if name not in self._outdated]
         trial = self.planner.ask(running, self._left, promotable)
-        if trial and not is_covered(trial.architecture.features, self._proposals.data.store.encoder):
-            found = (find.key for each in self._proposals.screens if each.remembered for find in each.found)
-            widening = Widening(tuple(dict.fromkeys(found)), FURTHER_HALF_LIVES)
+        if trial and not trial.architecture.features.is_in(self._proposals.data.store.encoder.derived.memory):
+            selected = (feature for selection in self._proposals.screens for feature in selection.features)
+            wanted = FeatureSet(half_lives=FURTHER_HALF_LIVES)
+            sets = [wanted.with_features([feature]) for feature in selected if isinstance(feature, Feature)]
+            widening = FeatureSet.memory_of_all([wanted, trial.architecture.features, *sets])
             self._use(widening)
             formats.WIDENING.write(self._folder / joint_journal.WIDENING, plain(widening))
             trial = self.planner.ask(running, self._left, promotable)
@@ -134,21 +143,21 @@ class JointSearch:
         problem, screens, best = self._problem, self._proposals.screens, self._proposals.best(NETWORK)
         if not (best and (blend := self.library.blend(len(self.library.entries) + 1, Limits()))):
             return
-        own, design = best.trial.architecture.features, problem.data.store.encoder.derived.memory
-        live = bool(design and design.lag and not problem.own_keys and len(screens) < problem.widenings)
-        known = [*own.counts, *(own.keys or (design.keys if design else ()))]
-        labels = zip(self.library.validation.each_label, blend.stacks, strict=True)
-        found = merged([screen(own, x.logits, len(self.planner.records), known, live) for own, x in labels])
-        append_line(self._folder / _SCREENS, formats.SCREENS, plain(found))
-        screens.append(found)
-        if problem.derives:
-            names = "; ".join(key_name(each.key) for each in found.found) or "none explains more than chance"
-            log.info("Screened %d keys: %s", found.tested, names)
-
-    def _use(self, widening: Widening) -> None:
-        self._proposals.data = replace(
-            self._problem.data, store=self._widen(widening.keys, widening.half_lives)
+        known = best.trial.architecture.features.known_features(
+            self._proposals.data.store.encoder.derived.memory
         )
+        logits = [stack.logits for stack in blend.stacks]
+        families = problem.families_to_select(len(screens))
+        selection = select_on_held_out_rows(self.library.validation, logits, families, problem.design, known)
+        selection = replace(selection, after=len(self.planner.records))
+        append_line(self._folder / _SCREENS, formats.SCREENS, plain(selection))
+        screens.append(selection)
+        if selection.tested:
+            names = "; ".join(feature.describe() for feature in selection.features) or "none of them helps"
+            log.info("Feature selection tested %d features, and selected: %s", selection.tested, names)
+
+    def _use(self, widening: FeatureSet) -> None:
+        self._proposals.data = replace(self._problem.data, store=self._widen(widening))
 
     def _tidy(self) -> None:
         """Keep the members that a final fit may want, and name the best architecture."""
@@ -159,5 +168,5 @@ class JointSearch:
             leader.first.architecture.save(self._folder / BEST)
 
 
-def read_screens(folder: Path) -> list[Screen]:
-    return [parse(Screen, *line) for line in read_lines(folder / _SCREENS, formats.SCREENS)]
+def read_screens(folder: Path) -> list[Selection]:
+    return [parse(Selection, *line) for line in read_lines(folder / _SCREENS, formats.SCREENS)]

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autoctr_cli.config.recipe import GRID
+from autoctr_cli.features.base import BaseFeature
+from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.features.memory.design import Key
+from autoctr_cli.features.selection import Selection
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.columns import SPARSE
 from autoctr_cli.nn.space.plan import Candidate
@@ -17,11 +19,10 @@ from autoctr_cli.nn.space.semantics import interacts
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.space.space import Space
 from autoctr_cli.search.joint.problem import JointProblem
-from autoctr_cli.search.joint.screening import Screen
 
 T = TypeVar("T")
 FURTHER_HALF_LIVES = (0.0002, 0.0125)  # as shares of the time that the training rows span
-_MUTANTS, _MAX_KEYS = 24, 14
+_MUTANTS = 24
 _RAMPS = (0, 16, 32)
 _TOWERS, _EXPERTS = (0, 16, 32, 64), ((2, 64), (4, 32), (4, 64), (8, 16))
 
@@ -31,7 +32,7 @@ class Mutator:
     """Each method is named for its move. What the screens found comes first."""
 
     problem: JointProblem
-    screens: Sequence[Screen]
+    screens: Sequence[Selection]
     parent: Candidate
     rng: np.random.Generator
 
@@ -42,32 +43,32 @@ class Mutator:
         """All that the last screen found, or as much of it as the limits allow."""
         screen = self.screens[-1]
         for count in range(len(screen.found), 0, -1):
-            yield self._with_keys(screen, [each.key for each in screen.found[:count]])
+            yield self._with_features(screen.features[:count])
 
     def _key(self) -> Iterator[Candidate]:
         own = self._features
         fewer = [self._with(counts=_toggled(own.counts, key)) for key in own.counts[::-1]]
         if len(own.keys) > 1 and not self.problem.own_keys:
             fewer += [self._with(keys=_toggled(own.keys, key)) for key in self._shuffled(own.keys)]
-        more = [self._with_keys(each, [find.key]) for each in self.screens[::-1] for find in each.found]
+        more = [self._with_features([feature]) for each in self.screens[::-1] for feature in each.features]
         yield from [each for each in more if each != self.parent] or fewer
 
     def _cross(self) -> Iterator[Candidate]:
         encoder, own = self.problem.data.store.encoder, self._features.crosses
         given = {frozenset((each.first, each.second)) for each in encoder.derived.crosses}
-        for key in (find.key for each in self.screens[::-1] for find in each.found):
+        for key in (feature.reads().key for each in self.screens[::-1] for feature in each.features):
             if len(key) == 2 and frozenset(key) not in given and None not in map(encoder.category, key):
                 yield self._with(crosses=_toggled(own, (key[0], key[1])))
 
     def _half_life(self) -> Iterator[Candidate]:
-        further = FURTHER_HALF_LIVES if self.problem.widenings else ()
+        further = FURTHER_HALF_LIVES if self.problem.widenings and self.problem.first_features else ()
         for share in self._shuffled([*self.problem.first_features.half_lives, *further]):
             if shares := _toggled(self._features.half_lives, share):
                 yield self._with(half_lives=tuple(sorted(shares)))
 
     def _history(self) -> Iterator[Candidate]:
         derived, own = self.problem.data.store.encoder.derived, self._features
-        histories = derived.memory and derived.memory.histories
+        histories = history_in(derived.memory)
         found = (
             [self._with(history=length) for length in (None, histories.length // 2, 0)] if histories else []
         )
@@ -130,9 +131,9 @@ class Mutator:
         features = replace(self._features, **changes)
         return self.parent._replace(architecture=replace(self.parent.architecture, features=features))
 
-    def _with_keys(self, screen: Screen, keys: Sequence[Key]) -> Candidate:
-        name = "keys" if screen.remembered else "counts"
-        return self._with(**{name: tuple(dict.fromkeys([*getattr(self._features, name), *keys]))[:_MAX_KEYS]})
+    def _with_features(self, selected: Sequence[BaseFeature]) -> Candidate:
+        features = self._features.with_features(selected)
+        return self.parent._replace(architecture=replace(self.parent.architecture, features=features))
 
     def _shuffled(self, values: Sequence[T]) -> list[T]:
         return [values[number] for number in self.rng.permutation(len(values))]

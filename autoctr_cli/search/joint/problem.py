@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,12 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.search import Budget
 from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.features.base import BaseFeature
+from autoctr_cli.features.families.counts import KeyCounts
+from autoctr_cli.features.families.rates import KeyRates
+from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.space.named import product_network
@@ -46,6 +52,8 @@ class JointProblem:
     derives: bool  # whether it may add features
     own_keys: bool  # whether the user has chosen the memory's keys
     size: int  # the most networks of the model
+    families: Sequence[type[BaseFeature]] = ()  # that it may use
+    design: MemoryDesign | None = None  # of the memory that selected features would join
 
     @functools.cached_property
     def designs(self) -> list[Design]:
@@ -77,21 +85,32 @@ class JointProblem:
     @functools.cached_property
     def first_features(self) -> FeatureSet:
         """All that the memory has, by name, since the search may widen it."""
-        design = self.data.store.encoder.derived.memory
-        return (
-            FeatureSet(keys=design.keys, half_lives=design.half_life_shares)
-            if design and design.time
-            else FeatureSet()
-        )
+        return FeatureSet.of_memory(self.data.store.encoder.derived.memory)
 
     @functools.cached_property
     def widenings(self) -> int:
         """How often there is time to derive the memory again."""
-        if not (self.derives and self.first_features):
+        if not self.derives:
             return 0
         rows = self.whole.train_rows + self.whole.held_out_rows
         seconds = 1 + _DERIVING_SECONDS * rows * (len(self.first_features.keys) + _FURTHER_KEYS)
         return int(min(_DERIVING_SHARE * self.budget.seconds / seconds, _MAX_WIDENINGS))
+
+    def families_to_select(self, selections: int) -> list[type[BaseFeature]]:
+        """Return the families that the selector tests, after it has run so many times.
+
+        A live memory's rates are fresher than a member's counts, so they take the place of those while there
+        is time to derive the memory again. A user's own families are tested at least once.
+        """
+        design = self.data.store.encoder.derived.memory
+        may_widen = selections < self.widenings
+        is_live = bool(design and design.lag and not self.own_keys and may_widen)
+        unsuited = KeyCounts if is_live and KeyRates in self.families else KeyRates
+        return [
+            family
+            for family in self.families
+            if family is not unsuited and (may_widen or not selections or not issubclass(family, Feature))
+        ]
 
     def seconds(self, trial: JointTrial, data: TrainingData, rows_seen: int | None = None) -> float:
         """By the cost model, so that a seed repeats a run. `data` has all the features."""

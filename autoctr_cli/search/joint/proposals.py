@@ -10,6 +10,7 @@ import numpy as np
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.selection import Selection
 from autoctr_cli.learners.base import LINEAR, NETWORK, TREES
 from autoctr_cli.learners.fitting.trees import neighbour
 from autoctr_cli.nn.space.architecture import Architecture
@@ -21,7 +22,6 @@ from autoctr_cli.search.joint.guide import Guide
 from autoctr_cli.search.joint.mutations import Mutator, bare, space_of
 from autoctr_cli.search.joint.portfolio import Design
 from autoctr_cli.search.joint.problem import JointProblem
-from autoctr_cli.search.joint.screening import Screen
 from autoctr_cli.search.joint_journal import PORTFOLIO, PROMOTE, SCREENED, SEED, JointRecord, JointTrial
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.search.trial import StageName
@@ -36,7 +36,7 @@ class Proposals:
 
     def __init__(self, problem: JointProblem) -> None:
         self.problem, self.data, self._guide = problem, problem.data, Guide(problem)
-        self.screens: list[Screen] = []
+        self.screens: list[Selection] = []
         self.scored: dict[str, list[JointRecord]] = {NETWORK: [], TREES: [], LINEAR: []}  # but for promotions
         self.blend: Mapping[str, float] = {}
         self._tried: set[object] = set()
@@ -187,7 +187,7 @@ class Proposals:
         own = (
             best.trial.architecture.features if (best := self.best(NETWORK)) else self.problem.first_features
         )
-        return FeatureSet(own.counts, keys=own.keys, half_lives=own.half_lives)
+        return FeatureSet(own.counts, keys=own.keys, half_lives=own.half_lives, added=own.added)
 
     @functools.cached_property
     def _no_bars(self) -> tuple[None, ...]:

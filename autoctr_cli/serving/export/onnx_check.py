@@ -10,10 +10,9 @@ from scipy.special import logit
 from autoctr_cli.core.extras import require
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
-from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.intake import as_outputs
-from autoctr_cli.features.memory.design import AGE_BINS
-from autoctr_cli.features.memory.memory import Recalled
+from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.serving.export.graph import IDS, NUMBERS
@@ -59,15 +58,28 @@ def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
     ids = [_probing_ids(field, thresholds, rng) for field in encoder.categorical]
     codes = np.arange(ROWS)  # `assemble` takes distinct values and codes, and here each row has its own.
     flat = encoder.assemble(ROWS, [(values, codes) for values in numbers], [(slots, codes) for slots in ids])
-    derived_ids = _derived_ids(encoder, thresholds, rng)
-    derived_numbers = rng.standard_normal((ROWS, len(encoder.derived.dense_names)), np.float32)
-    encoded = flat.with_recalled(Recalled(derived_numbers, derived_ids))
+    encoded = _with_derived_columns(flat, encoder, thresholds, rng)
     if encoded_inputs:
         inputs = graph_inputs(encoded)
     else:
         inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
     with_columns = {name: values for name, values in inputs.items() if values.size}
     return Probe(with_columns, model.probabilities(encoded, Hardware()))
+
+
+def _with_derived_columns(
+    flat: Encoded, encoder: Encoder, thresholds: list[int], rng: np.random.Generator
+) -> Encoded:
+    """Append random values for the encoder's derived numbers, sequences and ages."""
+    ids = [flat.ids]
+    for column in encoder.layout.slots:
+        if column.kind == "ages":
+            ids.append(rng.integers(AGE_BINS, size=(ROWS, column.slots)))
+        elif column.kind == "sequence":
+            field = encoder.categorical[encoder.category(column.owner) or 0]
+            ids += [_probing_ids(field, thresholds, rng).T for _ in range(column.slots)]
+    numbers = rng.standard_normal((ROWS, encoder.widths[0] - len(encoder.numeric)), np.float32)
+    return Encoded(np.hstack([flat.dense, numbers]), flat.bins, np.hstack(ids).astype(np.int32))
 
 
 def largest_difference(content: bytes, probe: Probe) -> float:
@@ -125,17 +137,6 @@ def _probing_ids(field: Vocabulary, thresholds: list[int], rng: np.random.Genera
         return _shuffled_repeats(pool, ROWS, rng)[None]
     lengths = _shuffled_repeats(np.arange(reading.slots + 1), ROWS, rng)
     return reading.spread(_shuffled_repeats(pool[pool != MISSING], lengths.sum(), rng), lengths)
-
-
-def _derived_ids(encoder: Encoder, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:
-    """Return int32 [ROWS, derived slots]: item ids for sequences and histories, and age bins elsewhere."""
-    ids = rng.integers(AGE_BINS, size=(ROWS, len(encoder.derived.slot_names)), dtype=np.int32)
-    for placed in encoder.derived.placed:
-        field = encoder.categorical[encoder.category(placed.sequence.of) or 0]
-        slots = placed.sequence.slots
-        items = np.concatenate([_probing_ids(field, thresholds, rng) for _ in range(slots)])
-        ids[:, placed.start : placed.start + slots] = items.T
-    return ids
 
 
 def _shuffled_repeats(pool: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -194,7 +194,7 @@ class Bundle:
         if not memory:
             return encoded
         self._check_times(memory, times, remarks)
-        return encoded.with_recalled(memory.look_up(hashes, times))
+        return encoded.with_memory(memory.look_up(hashes, times))
 
     def _check_times(self, memory: Memory, times: np.ndarray, remarks: Remarks) -> None:
         """Remark on rows that the memory has already moved past, or that a live memory is too far behind."""

@@ -52,6 +52,7 @@ from autoctr_cli.data.schema.keys import combined
 from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
+from autoctr_cli.features.memory.events import Inputs
 from autoctr_cli.serving.runtime.cache import RecordCache
 from autoctr_cli.serving.runtime.column import WORD_BYTES, ColumnCoder
 from autoctr_cli.serving.runtime.side import SideRecords
@@ -95,7 +96,10 @@ class Coder:
         self._bin_words = self._words_in_encoder_order("bins", numeric_sources)
         self._id_words = self._words_in_encoder_order("ids", _id_sources(encoder))
         memory = encoder.derived.memory
-        self._hash_words = self._words_of(memory.hashed if memory else (), "hash")
+        inputs = memory.inputs if memory else Inputs()
+        self._hash_words = np.concatenate(
+            [self._words_of(inputs.hashed, "hash"), self._words_of(inputs.numbers, "number")]
+        )
         self._time_words: np.ndarray | None = None
         if memory and memory.time:
             self._time_words = self._words_of([memory.time], ("moment", memory.calendar))
@@ -112,7 +116,7 @@ class Coder:
 
         Returns:
             The model's inputs without the memory's features, and then what the memory is looked up by:
-            uint64 hashes [rows, hashed columns], and int64 times [rows] in microseconds. The times are 0
+            `Events.values` as uint64 [rows, columns], and int64 times [rows] in microseconds. The times are 0
             unless the model has a memory with a time column.
 
         Raises:

@@ -11,28 +11,33 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, SECOND
+from autoctr_cli.features.families.history import History
+from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.features.memory import replay as replaying
-from autoctr_cli.features.memory.design import Histories, MemoryDesign
+from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import LATE_CLICK, Events
 from autoctr_cli.features.memory.kernels import distinct
 from autoctr_cli.features.memory.memory import Memory
-from autoctr_cli.features.memory.replay import FOLDS, frozen_horizons, out_of_fold, replay, with_held_out
+from autoctr_cli.features.memory.replay import out_of_fold, replay, with_held_out
 from autoctr_cli.features.memory.staleness import simulated_outages
 from autoctr_cli.features.memory.storage import load_memory, save_memory
+from autoctr_cli.features.visibility import FOLDS, period_horizons
 
 LENGTH = 3
+KEYS = (("user",), ("item",), ("user", "item"), ())
+HALF_LIVES = (4.0 * SECOND, 50.0 * SECOND)
+RATES = tuple(KeyRates(key, 0.3, 0, HALF_LIVES, (3.0,), 100 * SECOND) for key in KEYS)
 LIVE = MemoryDesign(
-    keys=(("user",), ("item",), ("user", "item"), ()),
-    click_rate=0.3,
+    features=(*RATES, History("user", ("item",), LENGTH)),
+    click_rates=(0.3,),
     max_values=1000,
+    user="user",
     time="time",
     lag=5 * SECOND,
-    half_lives=(4.0 * SECOND, 50.0 * SECOND),
-    latest_rows=(3.0,),
     span=100 * SECOND,
-    histories=Histories("user", ("item",), LENGTH),
 )
-UNTIMED = MemoryDesign(LIVE.keys[:3], 0.3, 1000)
+FROZEN = replace(LIVE, lag=None, span=2000 * SECOND)  # whose clock follows steps of one second
+UNTIMED = MemoryDesign(tuple(KeyRates(key, 0.3) for key in KEYS[:3]), (0.3,), 1000)
 seeds = pytest.mark.parametrize("seed", range(4))
 
 
@@ -65,24 +70,35 @@ def replayed(design, parts, horizons=None, training_pieces=0):
 
 
 def peers(design, rows, row, key):
-    columns = [design.hashed.index(name) for name in key]
+    columns = [design.inputs.hashed.index(name) for name in key]
     own = rows.values[row, columns]
     return (rows.values[:, columns] == own).all(1) & (own != NO_KEY).all() & (rows.weights > 0)
 
 
+def look_up(memory, rows):
+    return memory.look_up(rows.values, rows.times)
+
+
+def log_odds(rows, clicks):
+    """Smoothed by one click and 7/3 non-clicks, which have the rate of 0.3."""
+    return math.log((clicks + 1) / (rows - clicks + 7 / 3))
+
+
 def naive_numbers(design, rows, row, horizon):
-    tallies = []
-    for key in design.keys:
+    numbers = []
+    for key in KEYS:
         seen = rows.take(peers(design, rows, row, key) & (rows.times <= horizon))
-        shares = [1, *(0.5 ** ((horizon - seen.times) / each) for each in design.half_lives)]
-        later, same = (
-            seen.weights @ test(seen.times[:, None], seen.times) for test in (np.greater, np.equal)
-        )
-        shares += [np.exp(-later / n) * (1 - np.exp(-same / n)) * n / same for n in design.latest_rows]
-        sums = [np.sum(share * seen.weights * each) for share in shares for each in (1, seen.labels[:, 0])]
-        latest = (seen.times, seen.times[seen.labels[:, 0] > 0])
-        tallies.append([*sums, *((horizon - t.max()) / SECOND if len(t) else math.inf for t in latest)])
-    return design.features(np.array([tallies], np.float32))[0]
+        clicks = seen.labels[:, 0]
+        shares = [1, *(0.5 ** ((horizon - seen.times) / half_life) for half_life in HALF_LIVES)]
+        later = seen.weights @ (seen.times[:, None] > seen.times)
+        same = seen.weights @ (seen.times[:, None] == seen.times)
+        shares.append(np.exp(-later / 3) * (1 - np.exp(-same / 3)) * 3 / same)
+        sums = [(np.sum(share * seen.weights), np.sum(share * seen.weights * clicks)) for share in shares]
+        ages = [
+            (horizon - t.max()) / SECOND if len(t) else 1000 for t in (seen.times, seen.times[clicks > 0])
+        ]
+        numbers += [*np.log1p(sums[:3]).ravel(), *(log_odds(*pair) for pair in sums), *np.log1p(ages)]
+    return numbers
 
 
 def naive_history(design, rows, row, horizon):
@@ -101,7 +117,7 @@ def naive_history(design, rows, row, horizon):
 @pytest.mark.parametrize("frozen", [False, True])
 def test_every_feature_equals_a_naive_loop(pieces, seed, frozen):
     rows, design = draw(seed), replace(LIVE, lag=None) if frozen else LIVE
-    rule = frozen_horizons(rows.times, 5) if frozen else None
+    rule = period_horizons(rows.times, 5) if frozen else None
     numbers, ids = replayed(design, pieces(rows), rule)
     horizons = rule(rows.times) if frozen else rows.times - 5 * SECOND
     assert (horizons < rows.times).all()
@@ -120,7 +136,7 @@ def test_a_simulated_outage_is_what_an_unfed_memory_answers(pieces, seed):
     assert 50 < np.count_nonzero(outages) < 100
     for row, outage in enumerate(outages):
         unfed = Memory.empty(design).observe(rows.take(rows.times <= rows.times[row] - design.lag - outage))
-        expected = unfed.recall(rows.take(slice(row, row + 1)))
+        expected = look_up(unfed, rows.take(slice(row, row + 1)))
         assert numbers[row] == pytest.approx(expected.numbers[0], abs=1e-4)
         assert ids[row].tolist() == expected.ids[0].tolist()
 
@@ -131,16 +147,24 @@ def test_counts_age_no_further_than_the_longest_outage_of_training(stale_share, 
     rows = draw(0)
     last = rows.times.max()
     late = rows._replace(times=np.full(200, last + 900 * SECOND))
-    numbers, ids = Memory.empty(design).observe(rows).recall(late)
+    numbers, ids = look_up(Memory.empty(design).observe(rows), late)
     for row in range(20):
         assert numbers[row] == pytest.approx(naive_numbers(design, rows, row, last + aged * SECOND), abs=1e-4)
         assert ids[row].tolist() == naive_history(design, rows, row, last + aged * SECOND)
 
 
 def test_tallies_become_logarithms_and_smoothed_log_odds():
-    design = MemoryDesign((("user",),), 0.2, 10, "time", span=SECOND)
-    found = design.features(np.float32([[[7, 3, 4, math.inf]]]))[0]
-    assert np.exp(found) == pytest.approx([8, 4, (3 + 1) / (4 + 4), 5, 11])
+    design = MemoryDesign((KeyRates(("user",), 0.2, span=SECOND),), (0.2,), 10, time="time", lag=SECOND)
+    values = np.ones((2, 1), np.uint64)
+    rows = Events(
+        np.array([0, 20]) * SECOND,
+        values,
+        np.empty((2, 0), np.int32),
+        np.uint8([[1], [0]]),
+        np.float32([3, 4]),
+    )
+    numbers = Memory.empty(design).observe(rows).look_up(values[:1], np.array([25 * SECOND])).numbers[0]
+    assert np.exp(numbers) == pytest.approx([8, 4, (3 + 1) / (4 + 4), 5, 11])  # no age is above ten spans
 
 
 @seeds
@@ -173,15 +197,17 @@ def test_without_time_a_row_sees_the_other_folds(pieces, seed):
     memory, answers = out_of_fold(Memory.empty(UNTIMED), pieces(rows), folds)
 
     def naive(row, visible):
-        seen = [rows.take(peers(UNTIMED, rows, row, key) & visible) for key in UNTIMED.keys]
-        return UNTIMED.features(np.float32([[[s.weights.sum(), s.weights @ s.labels[:, 0]] for s in seen]]))[
-            0
-        ]
+        numbers = []
+        for key in KEYS[:3]:
+            seen = rows.take(peers(UNTIMED, rows, row, key) & visible)
+            sums = seen.weights.sum(), seen.weights @ seen.labels[:, 0]
+            numbers += [*np.log1p(sums), log_odds(*sums)]
+        return numbers
 
     found = np.concatenate([answers(number).numbers for number in range(4)])
     np.testing.assert_allclose(found, [naive(row, folds != folds[row]) for row in range(200)], atol=1e-5)
     np.testing.assert_allclose(
-        memory.recall(rows).numbers, [naive(row, True) for row in range(200)], atol=1e-5
+        look_up(memory, rows).numbers, [naive(row, True) for row in range(200)], atol=1e-5
     )
 
 
@@ -191,7 +217,7 @@ def test_asking_and_observing_row_by_row_gives_the_replay(pieces, seed, tmp_path
     rows, memory = rows.take(np.argsort(rows.times)), Memory.empty(LIVE)
     numbers, ids = replayed(LIVE, pieces(rows))
     for row in range(200):
-        found = memory.recall(one := rows.take([row]))
+        found = look_up(memory, one := rows.take([row]))
         np.testing.assert_allclose(found.numbers[0], numbers[row], atol=1e-5)
         assert found.ids[0].tolist() == ids[row].tolist()
         memory = memory.observe(one)
@@ -207,19 +233,19 @@ def test_late_rows_count_as_if_they_had_come_in_order(seed):
     for part in np.array_split(np.arange(200), 8):
         late = late.observe(rows.take(part)).settle()
     for ours, theirs in zip(
-        late.recall(asked), Memory.empty(design).observe(rows).recall(asked), strict=True
+        look_up(late, asked), look_up(Memory.empty(design).observe(rows), asked), strict=True
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_a_full_memory_forgets_its_stalest_values():
-    design = replace(LIVE, max_values=3, lag=None)
+    design = replace(FROZEN, max_values=3)
     values = np.uint64([1, 2, 3, 4, 1, 5]).repeat(2).reshape(-1, 2)
     rows = Events(
         np.arange(6) * SECOND, values, np.full((6, 1), 2, np.int32), np.ones((6, 1), "u1"), np.ones(6, "f4")
     )
     memory = Memory.empty(design).observe(rows).settle()
-    found = memory.recall(rows)
+    found = look_up(memory, rows)
     assert np.expm1(found.numbers[:, 0]).round().tolist() == [2, 0, 0, 1, 2, 1]
     assert (found.ids[:, 0] != MISSING).tolist() == [True, False, False, True, True, True]
     assert max(len(table.hashes) for table in memory.tables) == 3
@@ -233,7 +259,7 @@ def test_a_sampled_non_click_stands_for_those_left_out():
 def test_a_damaged_or_foreign_memory_is_refused(tmp_path):
     save_memory(path := tmp_path / "memory", Memory.empty(LIVE).observe(draw(0)).settle())
     with pytest.raises(UserError, match="another model's"):
-        load_memory(path, replace(LIVE, keys=LIVE.keys[::-1]))
+        load_memory(path, LIVE.holding(LIVE.features[::-1]))
     path.write_bytes(path.read_bytes()[:-1] + b"?")
     with pytest.raises(UserError, match="damaged"):
         load_memory(path, LIVE)
@@ -249,7 +275,7 @@ def test_distinct_hashes_are_numbered_as_numpy_does(rows):
 
 
 def test_a_memory_without_time_keeps_to_its_cap_as_it_observes():
-    design, rows = MemoryDesign((("user",),), 0.3, 100), 5000
+    design, rows = MemoryDesign((KeyRates(("user",), 0.3),), (0.3,), 100), 5000
     values = np.arange(1, rows + 1, dtype=np.uint64)[:, None]
     outcomes = np.ones((rows, 1), np.uint8), np.ones(rows, np.float32)
     events = Events(np.zeros(rows, np.int64), values, np.empty((rows, 0), np.int32), *outcomes)
@@ -258,7 +284,7 @@ def test_a_memory_without_time_keeps_to_its_cap_as_it_observes():
 
 
 def assert_same_answers(ours, theirs, asked):
-    for found, expected in zip(ours.recall(asked), theirs.recall(asked), strict=True):
+    for found, expected in zip(look_up(ours, asked), look_up(theirs, asked), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -301,8 +327,8 @@ def test_a_row_far_ahead_changes_nothing_until_its_time_comes(lag, ahead):
     for moment in (NO_MOMENT, 110 * SECOND):
         assert_same_answers(memory, clean, at_time(rows, moment))
     after = at_time(stray, stray.times[0] + 10 * SECOND)
-    all_rows = 3 * len(design.key_features)
-    counts = [np.expm1(each.recall(after).numbers[0, all_rows]) for each in (memory, clean)]
+    all_rows = 3 * len(RATES[0].columns())
+    counts = [np.expm1(look_up(each, after).numbers[0, all_rows]) for each in (memory, clean)]
     assert counts[0] - counts[1] == pytest.approx(stray.weights[0], abs=1e-2)
 
 
@@ -336,7 +362,7 @@ def test_the_clock_crosses_a_pause_once_traffic_goes_on():
 
 
 def test_the_late_outcomes_of_one_row_move_no_clock():
-    memory = Memory.empty(replace(LIVE, histories=None)).observe(
+    memory = Memory.empty(replace(LIVE.holding(RATES), user=None)).observe(
         draw(0)._replace(items=np.empty((200, 0), np.int32))
     )
     row = at_time(memory.pending.take([0] * 3), memory.newest + 50 * SECOND)
@@ -345,7 +371,7 @@ def test_the_late_outcomes_of_one_row_move_no_clock():
 
 
 def test_a_frozen_memory_shows_held_out_rows_to_later_rows_alone(pieces, tmp_path):
-    design, rows = replace(LIVE, lag=None), draw(0)
+    design, rows = FROZEN, draw(0)
     held_out = rows.take(rows.times >= 80 * SECOND)
     training = Memory.empty(design).observe(rows.take(rows.times < 80 * SECOND)).settle()
     save_memory(tmp_path / "memory", with_held_out(training, pieces(held_out)))

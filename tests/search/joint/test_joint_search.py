@@ -10,6 +10,7 @@ from scipy.special import logit
 
 import autoctr_cli
 from autoctr_cli.core.metrics import logloss
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.training.state import TrainingState
 from autoctr_cli.search.joint_journal import read_joint_records
@@ -64,7 +65,8 @@ def test_the_model_scores_new_rows_and_its_report_says_what_was_found(joint_mode
     )
     page = (joint_model / "report.html").read_text()
     assert all(
-        text in page for text in ("What the search found", "count of item &amp; shop", "logloss reduction")
+        text in page
+        for text in ("What the search found", "training clicks by item &amp; shop", "logloss reduction")
     )
 
 
@@ -151,7 +153,9 @@ def test_without_moves_or_derived_features_nothing_is_derived(autoctr, planted, 
 
 def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, shop, quick, monkeypatch):
     monkeypatch.setattr(UNFOLDED, 0)
-    monkeypatch.setattr("autoctr_cli.workflows.delivery.is_covered", lambda *_: False)
+    monkeypatch.setattr(
+        "autoctr_cli.workflows.delivery.stored_features", lambda _: FeatureSet(half_lives=(0.9,))
+    )
     portfolio = {
         "designs": [
             {
@@ -167,9 +171,9 @@ def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, 
     records = read_joint_records(autoctr.folder / "model/search")
     assert {each.trial.move for each in records} == {"portfolio", "half_life", "history"}
     assert not any(each.outcome.error for each in records)
-    assert len(Model.load(autoctr.folder / "model").memory.design.half_lives) == 4
+    assert len(Model.load(autoctr.folder / "model").memory.design.features[0].half_lives) == 4
     (autoctr.folder / "model/diagnostics.json").unlink()
-    assert "memory of" in autoctr("importance", "model=model").out
+    assert "past clicks by" in autoctr("importance", "model=model").out
     rows = read(autoctr.folder / "model/manifest.json")["data"]["splits"]["test"]["rows"]
     pd.read_csv(shop / "log.csv").tail(rows).to_csv(autoctr.folder / "test.csv", index=False)
     autoctr("evaluate", "model=model", "input=test.csv", "out=again")

@@ -19,6 +19,7 @@ from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Respeller
+from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.formats.tables import HASH, KEY, MOMENT
 from autoctr_cli.serving.runtime.coder import Coder
@@ -50,7 +51,7 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
         (price, age),
         (field("user", "u6", "u7"),),
         joins=Joins((SideTable(Link("users", ("user",), (KeyReading(),)), users),)),
-        derived=Derived(memory=MemoryDesign(keys=(("user",),), click_rate=0.1, max_values=10)),
+        derived=Derived(memory=MemoryDesign((KeyRates(("user",), 0.1),), (0.1,), max_values=10)),
     )
     coder = Coder(encoder, Respeller(encoder))
     columns = {"price": [9.5], "user": ["u7"]}

@@ -108,7 +108,10 @@ def assert_same(memory, expected, model):
     asked = impressions()[-200:].assign(at="2024-01-01 12:00:00")
     chunk = read_frame(asked, model.encoder.dialect, model.encoder.columns)
     events = model.encoder.events(chunk, needs_times=False)
-    recalled, wanted = memory.recall(events), expected.recall(events)
+    recalled, wanted = (
+        memory.look_up(events.values, events.times),
+        expected.look_up(events.values, events.times),
+    )
     np.testing.assert_allclose(recalled.numbers, wanted.numbers, atol=1e-4)
     np.testing.assert_array_equal(recalled.ids, wanted.ids)
 

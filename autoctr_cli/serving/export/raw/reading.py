@@ -28,7 +28,7 @@ from autoctr_cli.serving.export.raw.nodes import Nodes, Value
 def takes_text(encoder: Encoder, column: str) -> bool:
     """Say whether a column's input is strings. It is float64 if the column is read only as numbers."""
     fields = (field.name for field in encoder.categorical)
-    return column in {*fields, *encoder.derived.columns, *_linking_columns(encoder)}
+    return column in {*fields, *encoder.derived.reads, *_linking_columns(encoder)}
 
 
 def _linking_columns(encoder: Encoder) -> set[str]:
@@ -246,7 +246,7 @@ class InputReader:
 def _columns_read_only_as_lists(encoder: Encoder) -> set[str]:
     """Return the columns of list fields and sequences whose cells are never also read as one value."""
     as_list = {field.name for field in encoder.categorical if field.reading.kind == "list"}
-    as_list.update(encoder.derived.columns)
+    as_list.update(encoder.derived.reads)
     as_value = {field.name for field in encoder.categorical if field.reading.kind != "list"}
     as_value.update(encoder.numbers, _linking_columns(encoder))
     return as_list - as_value

@@ -1,4 +1,4 @@
-"""Screening finds the keys that were planted, and none in noise."""
+"""The selector finds the keys that were planted, and none in noise."""
 
 import numpy as np
 import pandas as pd
@@ -6,9 +6,12 @@ import pytest
 from scipy.special import expit, logit
 
 from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.features.families.counts import KeyCounts
+from autoctr_cli.features.families.rates import KeyRates
+from autoctr_cli.features.sample import Sample
+from autoctr_cli.features.selection import select_features
 from autoctr_cli.model.validation import Validation
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.search.joint.screening import screen
 from autoctr_cli.store.variants import Variants
 
 COLUMNS = [f"c{number:02d}" for number in range(14)]
@@ -26,6 +29,16 @@ def validation(folder, frame, logits, rng, folded=False, **keys):
     return Validation(TrainingData(variants.open(variants.asked), {}), folded)
 
 
+def select(held, logits, known=(), family=KeyCounts):
+    encoder = held.data.store.encoder
+    sample = Sample.of_held_out(encoder, held.parts, encoder.derived.memory)
+    return select_features(sample, logits, [family], known)
+
+
+def keys(selection):
+    return [feature.reads().key for feature in selection.features]
+
+
 def level(held):
     return held.levelled([np.zeros((len(rows), 1)) for _, rows in held.parts])[:, 0]
 
@@ -36,20 +49,18 @@ def test_a_planted_pair_and_a_triple_that_holds_it_are_found_among_hundreds(tmp_
     logits = rng.choice([-1, 1], (8, 8))[frame.c03, frame.c09] - 1.0
     logits += 0.8 * rng.choice([-1, 1], (8, 8, 8))[frame.c03, frame.c09, frame.c11]
     held = validation(tmp_path, frame, logits, rng, folded)
-    found = screen(held, level(held), 1)
+    found = select(held, level(held))
     assert found.tested > 100
-    assert ("c03", "c09", "c11") in [each.key for each in found.found[:2]]
-    assert all({"c03", "c09"} <= set(each.key) for each in found.found)
-    assert found.found[0].key not in [
-        each.key for each in screen(held, level(held), 1, [found.found[0].key]).found
-    ]
+    assert ("c03", "c09", "c11") in keys(found)[:2]
+    assert all({"c03", "c09"} <= set(key) for key in keys(found))
+    assert keys(found)[0] not in keys(select(held, level(held), found.features[:1]))
 
 
 @pytest.mark.parametrize(("level_of_clicks", "folded"), [(-1.0, False), (-4.5, False), (-1.0, True)])
 def test_no_key_is_taken_from_noise(tmp_path, level_of_clicks, folded):
     frame = columns(rng := np.random.default_rng(1), 8000, 30)
     held = validation(tmp_path, frame, np.full(len(frame), level_of_clicks), rng, folded)
-    assert screen(held, level(held), 1).found == ()
+    assert select(held, level(held)).found == ()
 
 
 def test_a_column_of_noise_that_the_blend_overfitted_is_doubted_and_not_taken(tmp_path):
@@ -59,7 +70,7 @@ def test_a_column_of_noise_that_the_blend_overfitted_is_doubted_and_not_taken(tm
     rates = pd.Series(train.clicks).groupby(train.take().ids[:, slot]).mean()
     learnt = logit(rates[valid.take().ids[:, slot]].to_numpy())
     truth = rng.normal(valid.clicks, 1)  # a calibrated logit, from what else a good blend knows
-    found = screen(held, held.levelled([(truth + 2 * learnt)[:, None]])[:, 0], 1)
+    found = select(held, held.levelled([(truth + 2 * learnt)[:, None]])[:, 0])
     assert (found.found, found.doubted[0]) == ((), "c05")
 
 
@@ -67,7 +78,7 @@ def test_a_key_whose_clicks_use_up_later_ones_is_found(tmp_path):
     frame = columns(rng := np.random.default_rng(4), 20_000)
     frame["c07"] = np.arange(len(frame)) // 4
     held = validation(tmp_path, frame, np.where(np.arange(len(frame)) % 4, -20, 20), rng)
-    assert screen(held, level(held), 1).found[0].key == ("c07",)
+    assert keys(select(held, level(held)))[0] == ("c07",)
 
 
 def test_what_the_blend_knows_is_not_found_again(tmp_path):
@@ -75,14 +86,14 @@ def test_what_the_blend_knows_is_not_found_again(tmp_path):
     frame["truth"] = rng.choice([-1, 1], (8, 8))[frame.c00, frame.c01]
     held = validation(tmp_path, frame, frame.truth, rng, numeric=("truth",))
     truth = np.sign(held.parts[0][1].take().dense[:, 0])
-    assert screen(held, held.levelled([truth[:, None]])[:, 0], 1).found == ()
+    assert select(held, held.levelled([truth[:, None]])[:, 0]).found == ()
 
 
 def test_a_live_memory_finds_a_key_whose_rate_keeps_changing(tmp_path):
     frame = columns(rng := np.random.default_rng(3), 20_000, 4)
     frame["at"] = np.arange(len(frame))
     moods = rng.choice([-1.5, 1.5], (50, 4, 4))  # of each pair, for 400 rows at a time
-    keys = {"time": "at", "refresh": "1s", "keys": (("c00",),)}
-    held = validation(tmp_path, frame, moods[frame["at"] // 400, frame.c05, frame.c07], rng, **keys)
-    found = screen(held, level(held), 1, remembered=True)
-    assert (found.found[0].key, found.remembered) == (("c05", "c07"), True)
+    settings = {"time": "at", "refresh": "1s", "keys": (("c00",),)}
+    held = validation(tmp_path, frame, moods[frame["at"] // 400, frame.c05, frame.c07], rng, **settings)
+    found = select(held, level(held), family=KeyRates)
+    assert keys(found)[0] == ("c05", "c07")

@@ -1,0 +1,307 @@
+"""The rows on which the selector judges features, and what each of them may see of the others."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.seeds import stream
+from autoctr_cli.data.schema.fields import MISSING, TIME_KINDS
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combined
+from autoctr_cli.features.encoding.columns import coarse_bins
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.memory.design import MemoryDesign, kernels
+from autoctr_cli.features.memory.events import Events, Inputs, Questions
+from autoctr_cli.features.memory.memory import Memory
+from autoctr_cli.features.memory.walking import answers_out_of_fold, walk_features
+from autoctr_cli.features.schema import Key, Schema
+from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
+from autoctr_cli.features.visibility import Visibility, period_horizons
+
+# The most rows that are used, which bounds the time of a selection whatever the size of the log.
+_TRAINING_ROWS = 100_000  # that are scored before there is a model
+_HELD_OUT_ROWS = 50_000  # that are scored in each part
+_LEARNT_ROWS = 300_000  # that a frozen state learns from
+_RECENT_ROWS = 60_000  # that a live state learns from before the first scored row
+
+_MAX_COLUMNS = 100  # those with the most values
+_MAX_COMPARED_COLUMNS = 24  # among which `Schema.describes` is worked out for every pair
+_MANY_VALUED_COLUMNS = 4  # which are ranked first, since ids often say little until they are paired
+_EXCEPTIONS = 0.01  # the share of the rows that may break a dependency between two columns
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """Some rows of one label, of which those from `first_scored` on are scored."""
+
+    encoded: Encoded
+    times: np.ndarray  # int64 microseconds; 0 without a time
+    labels: np.ndarray  # uint8 [rows]
+    weights: np.ndarray  # float32 [rows], under which a state counts each row
+    first_scored: int
+    folds: Visibility | None = None  # if all are scored, which of the others each may see in a frozen state
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows of one label, from which any feature's values can be had without training a model.
+
+    It works on encoded rows, so rare categories are merged and numbers are approximate. That is close enough
+    to judge a feature by. A selected feature is derived from the log's own cells.
+
+    Example::
+
+        sample = Sample.of_held_out(encoder, [(train, valid)], design)
+        values = KeyCounts(keys=(("user", "item"),)).sample_values(sample)  # [len(sample.positions), 3]
+    """
+
+    encoder: Encoder
+    parts: Sequence[_Part]
+    design: MemoryDesign | None  # the memory that selected features would join
+    positions: np.ndarray  # of the scored rows, among those that were offered for scoring
+    evidence: np.ndarray  # each scored row's weight, on a scale on which one independent row has 1
+    horizons: Callable[[np.ndarray], np.ndarray] | None = None  # what rows see of a memory with a time
+
+    @classmethod
+    def of_training(
+        cls, encoder: Encoder, train: Rows, times: np.ndarray, design: MemoryDesign, periods: int
+    ) -> "Sample":
+        """Score the latest training rows, for use before any model exists. `times` are those of `train`.
+
+        Each row sees the others as it will in training: after the lag, in earlier `periods`, or out of fold.
+        """
+        oldest = np.sort(times)[-_TRAINING_ROWS:][0]
+        positions = np.flatnonzero(times >= oldest)
+        log_rows = np.unique(train.log_rows[positions], return_inverse=True)[1]
+        positions = positions[log_rows % max(len(positions) // _TRAINING_ROWS, 1) == 0]
+        rows = _subset(train, positions)
+        times = times[positions]
+        part = _Part(rows.take(), times, rows.clicks, _weights(rows), 0, Visibility.other_folds(rows))
+        horizons = None
+        if design.time:
+            horizons = Memory.empty(design).horizons if design.lag else period_horizons(times, periods)
+        return cls(encoder, [part], design, positions, train.evidence()[positions], horizons)
+
+    @classmethod
+    def of_held_out(
+        cls, encoder: Encoder, parts: Sequence[tuple[Rows, Rows]], design: MemoryDesign | None
+    ) -> "Sample":
+        """Score held-out rows. Each of the `parts` has the rows to learn from and the rows to score.
+
+        For a live memory only the first part is used: its earliest held-out rows, which follow the latest
+        training rows and see each other after the lag.
+        """
+        is_live = bool(design and design.lag)
+        sampled = []
+        positions = []
+        evidence = []
+        offered = 0
+        for train, held in parts[:1] if is_live else parts:
+            if is_live:
+                train = _subset(train, np.sort(np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]))
+                scored = np.sort(np.argsort(_moments(held), kind="stable")[:_HELD_OUT_ROWS])
+            else:
+                train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
+                scored = np.arange(len(held))[:: -(-len(held) // _HELD_OUT_ROWS)]
+            sampled.append(_held_out_part(train, _subset(held, scored)))
+            positions.append(offered + scored)
+            evidence.append(held.evidence()[scored])
+            offered += len(held)
+        horizons = Memory.empty(design).horizons if design and is_live else None
+        return cls(encoder, sampled, design, np.concatenate(positions), np.concatenate(evidence), horizons)
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """The label of each scored row."""
+        return np.concatenate([part.labels[part.first_scored :] for part in self.parts])
+
+    @functools.cached_property
+    def click_rate(self) -> float:
+        """The click rate of the rows that states learn from."""
+        part = self.parts[0]
+        learnt = slice(part.first_scored or None)
+        rate = np.average(part.labels[learnt], weights=part.weights[learnt])
+        return float(np.clip(rate, 1e-6, 1 - 1e-6))
+
+    @functools.cached_property
+    def column_rates(self) -> dict[str, np.ndarray]:
+        """The log-odds of each column's frozen click rate, for each scored row."""
+        prior = prior_counts(self.click_rate)
+        rates = {}
+        for name in self._codes[0]:
+            rows, clicks = self.counts((name,)).T
+            rates[name] = np.log(smoothed_odds(rows, clicks, *prior))
+        return rates
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """What the families are told when they propose features."""
+        design = self.design
+        user = design.user if design else None
+        item = design.item if design else None
+        strength = {name: abs(self.association(rates)) for name, rates in self.column_rates.items()}
+        first = [name for name in (user, item) if name in strength] + list(strength)[:_MANY_VALUED_COLUMNS]
+        ranking = tuple(dict.fromkeys([*first, *sorted(strength, key=lambda name: -strength[name])]))
+        kinds = {(field.name, field.reading.kind) for field in self.encoder.categorical}
+        return Schema(
+            categories=tuple(name for name in ranking if (name, "category") in kinds),
+            lists=tuple(name for name in ranking if (name, "list") in kinds),
+            numbers=tuple(name for name in ranking if self.encoder.numbers.get(name) == 1),
+            user=user,
+            item=item,
+            time=design.time if design else None,
+            lag=design.lag / SECOND if design and design.lag else None,
+            span=design.span / SECOND if design else 0.0,
+            click_rate=self.click_rate,
+            ranking=ranking,
+            dependencies=self._dependencies(ranking, user),
+        )
+
+    def association(self, values: np.ndarray) -> float:
+        """Return the correlation of one number of each scored row with the label, in standard errors."""
+        centred = values - np.average(values, weights=self.evidence)
+        spread = (values.std() + 1e-6) * (self.labels.std() + 1e-6) * self.evidence.sum() ** 0.5
+        return float(centred @ (self.evidence * self.labels) / spread)
+
+    def counts(self, key: Key) -> np.ndarray:
+        """Return [scored rows, 2]: the rows and clicks of each row's value that a frozen state shows it."""
+        counts = []
+        for part, codes in zip(self.parts, self._codes, strict=True):
+            hashes = combined(len(part.labels), (codes[name] for name in key))
+            distinct, cells = kernels().distinct(hashes)
+            amounts = np.column_stack([part.weights, part.weights * part.labels])
+            if part.folds:
+                counts.append(part.folds.sums(cells, amounts))
+                continue
+            learnt, scored = np.split(cells, [part.first_scored])
+            totals = [np.bincount(learnt, amount[: len(learnt)], len(distinct)) for amount in amounts.T]
+            counts.append(np.column_stack([total[scored] for total in totals]))
+        return np.concatenate(counts).astype(np.float32)
+
+    def from_memory(self, feature: Feature) -> np.ndarray:
+        """Return the columns that a memory with this feature would give: [scored rows, columns]."""
+        assert self.design
+        self._check_reads(feature)
+        design = self.design.holding([feature])
+        return np.concatenate([self._walked(design, part) for part in self.parts])
+
+    def _walked(self, design: MemoryDesign, part: _Part) -> np.ndarray:
+        (feature,) = design.features
+        rows = self._events(design.inputs, part)
+        if part.folds and not self.horizons:
+            return answers_out_of_fold(feature, design.inputs, rows, part.folds.groups)
+        scored = rows.take(slice(part.first_scored, None))
+        if self.horizons:
+            horizons = self.horizons(scored.times)
+        else:  # a frozen memory, which holds all the rows before the scored ones and none of those
+            rows = rows.take(slice(part.first_scored))
+            horizons = np.full(len(scored.times), rows.times.max())
+        order = np.argsort(horizons, kind="stable")
+        questions = Questions(scored.values[order], scored.times[order], horizons[order], horizons[order])
+        ((_, answers),) = walk_features(design, Memory.empty(design).tables, rows.in_order(), questions)
+        return answers[np.argsort(order)]
+
+    def _events(self, inputs: Inputs, part: _Part) -> Events:
+        rows = len(part.labels)
+        values = np.empty((rows, len(inputs.hashed) + len(inputs.numbers)), np.uint64)
+        for position, name in enumerate(inputs.hashed):
+            values[:, position] = np.where(self._is_empty(part, name), NO_KEY, self._hashes(part, name))
+        for position, name in enumerate(inputs.numbers, len(inputs.hashed)):
+            number = self.encoder.number(name)
+            dense = part.encoded.dense[:, number]
+            cells = self.encoder.numeric[number].approximate_values(dense, part.encoded.bins[:, number])
+            values[:, position] = cells.view(np.uint64)
+        items = part.encoded.ids[:, [self.encoder.slot(name) for name in inputs.ids]]
+        return Events(part.times, values, items, part.labels[:, None], part.weights)
+
+    def _check_reads(self, feature: Feature) -> None:
+        reads = feature.reads()
+        categorical = (*self.schema.categories, *self.schema.lists)
+        wrong = [(name, "numeric") for name in reads.numbers if name not in self.schema.numbers]
+        wrong += [
+            (name, "categorical") for name in (*reads.key, *reads.categories) if name not in categorical
+        ]
+        if wrong:
+            name, kind = wrong[0]
+            choices = ", ".join(self.schema.numbers if kind == "numeric" else categorical) or "none"
+            raise UserError(
+                f"features.families: {feature.describe()} of {feature.family()} reads {name!r} as a {kind} "
+                f"column, which it is not. The {kind} columns are: {choices}."
+            )
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, slice]:
+        """The slots of each category and list, beginning with those that have the most values."""
+        fields = zip(self.encoder.categorical, self.encoder.spans, strict=True)
+        by_size = sorted(fields, key=lambda pair: -len(pair[0].values))
+        return {field.name: span for field, span in by_size if field.reading.kind not in TIME_KINDS}
+
+    @functools.cached_property
+    def _codes(self) -> list[dict[str, np.ndarray]]:
+        """For each part, a hash of each row's value of each column. An empty cell is a value too."""
+        numbers = [name for name, width in self.encoder.numbers.items() if width == 1]
+        names = list(dict.fromkeys([*self._fields, *numbers]))
+        named = (self.design.user, self.design.item) if self.design else ()
+        names = [name for place, name in enumerate(names) if place < _MAX_COLUMNS or name in named]
+        return [{name: self._hashes(part, name) for name in names} for part in self.parts]
+
+    def _hashes(self, part: _Part, name: str) -> np.ndarray:
+        if name in self._fields:
+            cells = part.encoded.ids[:, self._fields[name]].T
+        else:
+            cells = coarse_bins(part.encoded.bins[:, [self.encoder.number(name)]].T.astype(np.int64))
+        return combined(len(part.labels), cells.astype(np.uint64) + np.uint64(1))  # a part of 0 voids a hash
+
+    def _is_empty(self, part: _Part, name: str) -> np.ndarray:
+        return part.encoded.ids[:, self._fields[name].start] == MISSING
+
+    def _dependencies(self, ranking: Sequence[str], user: str | None) -> frozenset[tuple[str, str]]:
+        """Return the pairs in which the first column describes the second."""
+        names = [name for name in ranking if name in self._fields]
+        codes = {name: kernels().distinct(self._codes[0][name][-_TRAINING_ROWS:])[1] for name in names}
+        pairs = {(name, user) for name in names if user in codes and _describes(codes[name], codes[user])}
+        # A user's many attributes would otherwise take all the places.
+        compared = [name for name in names if (name, user) not in pairs or name == user]
+        compared = compared[:_MAX_COMPARED_COLUMNS]
+        pairs |= {(a, b) for a in compared for b in compared if _describes(codes[a], codes[b])}
+        return frozenset((column, other) for column, other in pairs if other and column != other)
+
+
+def _describes(codes: np.ndarray, other: np.ndarray) -> bool:
+    """Tell whether each value of `other` nearly always comes with one value of `codes`."""
+    is_known = other != np.bincount(other).argmax()  # the commonest may stand for all the rare values
+    if other.max() < 2:
+        is_known[:] = True
+    last = np.zeros(other.max() + 1, codes.dtype)
+    last[other] = codes
+    return bool(np.mean((last[other] != codes) & is_known) < _EXCEPTIONS)
+
+
+def _held_out_part(train: Rows, held: Rows) -> _Part:
+    return _Part(
+        encoded=Encoded(*map(np.concatenate, zip(train.take(), held.take(), strict=True))),
+        times=np.concatenate([_moments(train), _moments(held)]),
+        labels=np.concatenate([train.clicks, held.clicks]),
+        weights=np.concatenate([_weights(train), _weights(held)]),
+        first_scored=len(train),
+    )
+
+
+def _subset(rows: Rows, positions: np.ndarray) -> Rows:
+    return replace(rows, subset=positions if rows.subset is None else rows.subset[positions])
+
+
+def _weights(rows: Rows) -> np.ndarray:
+    """Return the weights under which states count the rows. An aggregated row counts as its impressions."""
+    is_unitless = rows.impressions is None and rows.weights is not None
+    return np.asarray(rows.weights if is_unitless else rows.given_weights, np.float32)
+
+
+def _moments(rows: Rows) -> np.ndarray:
+    """Return each row's time in microseconds, or 0 if it has none."""
+    times = np.zeros(len(rows)) if rows.times is None else np.nan_to_num(rows.times)
+    return np.round(times * SECOND).astype(np.int64)

@@ -1,0 +1,63 @@
+"""What a feature family is told about a data set when it proposes features, and the keys worth proposing."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+Key = tuple[str, ...]  # columns whose values together pick one state; the empty key stands for all rows
+
+MAX_KEY_COLUMNS = 3
+_PAIRED_COLUMNS = 16  # only the strongest columns are combined, since the pairs grow with their square
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A data set's columns, side tables included. Each list begins with those that predict the label best.
+
+    >>> schema = Schema(categories=("user", "item", "brand"), numbers=("price",), user="user", item="item")
+    >>> list(schema.longer_keys(("item",), schema.categories))
+    [('user', 'item'), ('item', 'brand')]
+    """
+
+    categories: tuple[str, ...] = ()  # categorical columns with one value in a cell
+    lists: tuple[str, ...] = ()  # categorical columns with several values in a cell
+    numbers: tuple[str, ...] = ()  # numeric columns with one number in a cell
+    user: str | None = None  # the columns that `dataset.user`, `dataset.item` and `dataset.time` name
+    item: str | None = None
+    time: str | None = None
+    lag: float | None = None  # the seconds of `dataset.refresh`, or None if the memory is frozen
+    span: float = 0.0  # the seconds that the training rows span, or 0 without a time
+    click_rate: float = 0.5
+    ranking: tuple[str, ...] = ()  # the categories, lists and numbers together
+    dependencies: frozenset[tuple[str, str]] = frozenset()  # the pairs for which `describes` holds
+
+    def describes(self, column: str, other: str | None) -> bool:
+        """Tell whether a value of `other` nearly always has one value of `column`, as an item has a brand."""
+        return (column, other) in self.dependencies
+
+    def key(self, columns: Iterable[str]) -> Key:
+        """Return these columns in the one order in which keys are proposed: user, item, and then by name."""
+        return tuple(sorted(set(columns), key=lambda name: (name != self.user, name != self.item, name)))
+
+    def keys(self, columns: Sequence[str]) -> list[Key]:
+        """Return each of these columns as a key, and then the pairs of the first, strongest pairs first."""
+        leaders = columns[:_PAIRED_COLUMNS]
+        pairs = [(earlier, later) for position, later in enumerate(leaders) for earlier in leaders[:position]]
+        return [(name,) for name in columns] + [self.key(pair) for pair in pairs if self._all_add(pair)]
+
+    def longer_keys(self, key: Key, columns: Sequence[str]) -> Iterable[Key]:
+        """Yield the keys that have one of the first of these columns beside those of `key`."""
+        if not 0 < len(key) < MAX_KEY_COLUMNS:
+            return
+        for name in columns[:_PAIRED_COLUMNS]:
+            if name not in key and self._all_add((*key, name)):
+                yield self.key((*key, name))
+
+    def _all_add(self, key: Key) -> bool:
+        """Tell whether each column divides the rows further than any one of the others does."""
+        return not any(self.describes(*pair) for pair in itertools.permutations(key, 2))
+
+
+def key_name(key: Key) -> str:
+    """Return a key as people read it, such as `user & item`."""
+    return " & ".join(key) or "all rows"

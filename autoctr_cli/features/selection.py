@@ -1,0 +1,189 @@
+"""The one feature selector. It tests features of any family, without training, against held-out errors.
+
+It first chooses the memory's keys, against the errors that the columns' own click rates leave. During a
+search it runs again, against the errors of the best blend so far.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+from scipy.special import chdtri, logit
+
+from autoctr_cli.core.checked import Checked
+from autoctr_cli.features.base import BaseFeature, dump_feature, load_feature
+from autoctr_cli.features.layout import NumberColumn
+from autoctr_cli.features.residuals import Residuals
+from autoctr_cli.features.sample import Sample
+
+T = TypeVar("T")
+
+MAX_SELECTED = 8  # features in one selection
+_MAX_TESTED = 300
+_MAX_TESTED_AT_FIRST = 100  # every run waits for the first selection, which scores twice as many rows
+_FIRST_ROUND_SHARE = 0.75  # of the features that are tested; the rest is kept for refinements
+_FALSE_SELECTION = 0.01  # the chance of selecting any feature from noise
+_HOPELESS = 0.25  # a feature that explains less than this share of what it needs is not tested again
+_MAX_OVERFITTED = 5
+# In standard errors. Below this, a value's earlier clicks truly make its later ones less likely.
+_INVERSE_ASSOCIATION = -(chdtri(1, _FALSE_SELECTION / _MAX_TESTED) ** 0.5)
+
+
+@dataclass(frozen=True)
+class SelectedFeature(Checked):
+    """A feature that explains more of the errors than chance would."""
+
+    feature: Annotated[BaseFeature, PlainValidator(load_feature), PlainSerializer(dump_feature)]
+    gain: float  # in logloss, if its numbers were added to the logit after those selected before it
+
+
+@dataclass(frozen=True)
+class Selection(Checked):
+    """What one run of the selector found. A search appends each to `screens.jsonl`."""
+
+    tested: int  # features
+    found: tuple[SelectedFeature, ...]  # each adds most to those before it
+    doubted: tuple[str, ...] = ()  # columns that the model has overfitted, the worst first
+    after: int = 0  # the trials that the search had finished
+
+    @property
+    def features(self) -> list[BaseFeature]:
+        """The selected features, the best first."""
+        return [selected.feature for selected in self.found]
+
+
+def select_features(
+    sample: Sample,
+    logits: np.ndarray,
+    families: Sequence[type[BaseFeature]],
+    known: Iterable[BaseFeature] = (),
+) -> Selection:
+    """Select what the `families` propose, by the errors that a model's `logits` have on the scored rows.
+
+    `logits` has a value for each row that the sample was offered. The model has the `known` features already.
+
+    Example::
+
+        sample = Sample.of_held_out(encoder, [(train, valid)], design=None)
+        selection = select_features(sample, valid_logits, [KeyCounts])
+    """
+    residuals = Residuals(sample.labels, sample.evidence, logits[sample.positions])
+    overfitted = _overfitted_columns(sample, residuals)
+    selector = _ForwardSelector(sample, residuals, _MAX_TESTED, known)
+    selected = selector.run([family.propose(sample.schema) for family in families], MAX_SELECTED)
+    return Selection(selector.tested, selected, overfitted)
+
+
+def select_first_features(
+    sample: Sample, families: Sequence[type[BaseFeature]], required: Sequence[BaseFeature]
+) -> Selection:
+    """Select features before there is a model. The `required` ones come first, and are not tested.
+
+    The model's place is taken by the frozen click rates of all the columns, which any model would learn.
+    """
+    residuals = Residuals(
+        sample.labels, sample.evidence, np.full(len(sample.labels), logit(sample.click_rate))
+    )
+    baseline = list(sample.column_rates.values())
+    testable = [feature for feature in required if set(feature.reads().columns) <= set(sample.schema.ranking)]
+    baseline += [feature.sample_values(sample) for feature in testable]
+    if baseline:
+        residuals.remove(residuals.scaled(np.column_stack(baseline)))
+    proposals = [family.propose(sample.schema) for family in families]
+    proposals += [feature.refinements(sample.schema) for feature in testable]
+    selector = _ForwardSelector(sample, residuals, _MAX_TESTED_AT_FIRST, required)
+    selected = selector.run(proposals, MAX_SELECTED - len(required))
+    return Selection(selector.tested, (*(SelectedFeature(feature, 0.0) for feature in required), *selected))
+
+
+def merge_selections(selections: Sequence[Selection]) -> Selection:
+    """Merge the selections of a model's labels: their features in turns, and the columns that all doubt."""
+    distinct: dict[object, SelectedFeature] = {}
+    for selected in _in_turns(selection.found for selection in selections):
+        distinct.setdefault(selected.feature.identity(), selected)
+    first, *others = selections
+    return Selection(
+        tested=sum(selection.tested for selection in selections),
+        found=tuple(distinct.values())[:MAX_SELECTED],
+        doubted=tuple(name for name in first.doubted if all(name in other.doubted for other in others)),
+    )
+
+
+class _ForwardSelector:
+    """Takes the feature that explains most, removes its part of the errors, and repeats."""
+
+    def __init__(
+        self, sample: Sample, residuals: Residuals, max_tested: int, known: Iterable[BaseFeature]
+    ) -> None:
+        self.tested = 0
+        self._sample = sample
+        self._residuals = residuals
+        self._max_tested = max_tested
+        self._seen = {feature.identity() for feature in known}
+        self._hopeful: dict[BaseFeature, np.ndarray] = {}  # the unexplained part of the numbers of each
+        self._scores: dict[BaseFeature, float] = {}
+
+    def run(self, proposals: Iterable[Iterable[BaseFeature]], most: int) -> tuple[SelectedFeature, ...]:
+        """Select up to `most` features. The lists of `proposals` take turns, so that each gets its share."""
+        self._test(_in_turns(proposals), until=int(_FIRST_ROUND_SHARE * self._max_tested))
+        selected: list[SelectedFeature] = []
+        while len(selected) < most:
+            clear = [feature for feature in self._hopeful if self._scores[feature] >= self._needed(feature)]
+            if not clear:
+                break
+            best = max(clear, key=self._scores.__getitem__)
+            selected.append(SelectedFeature(best, round(self._scores[best] / (2 * self._residuals.rows), 7)))
+            directions = self._residuals.remove(self._hopeful.pop(best))
+            for feature, numbers in list(self._hopeful.items()):
+                self._score(feature, self._residuals.unexplained(numbers, directions))
+            self._test(best.refinements(self._sample.schema), until=self._max_tested)
+        return tuple(selected)
+
+    def _test(self, features: Iterable[BaseFeature], until: int) -> None:
+        """Score the features that are new, until that many have been tested in all."""
+        for feature in features:
+            if self.tested >= until:
+                return
+            if feature.identity() not in self._seen:
+                self._seen.add(feature.identity())
+                self.tested += 1
+                scaled = self._residuals.scaled(feature.sample_values(self._sample))
+                self._score(feature, self._residuals.unexplained(scaled))
+
+    def _score(self, feature: BaseFeature, unexplained: np.ndarray) -> None:
+        self._hopeful[feature] = unexplained
+        score = self._residuals.explained(unexplained, self._is_one_sided(feature))
+        self._scores[feature] = score
+        if score < _HOPELESS * self._needed(feature):
+            del self._hopeful[feature]
+
+    def _needed(self, feature: BaseFeature) -> float:
+        """Return the chi-square that chance hardly reaches in as many tests as a selection may make."""
+        return float(chdtri(len(self._hopeful[feature]), _FALSE_SELECTION / _MAX_TESTED))
+
+    def _is_one_sided(self, feature: BaseFeature) -> bool:
+        """Tell whether it gives one column's click rate, which a model can learn and overfit by itself."""
+        reads = feature.reads().columns
+        gives_rate = any(isinstance(column, NumberColumn) and column.is_rate for column in feature.columns())
+        if len(reads) != 1 or not gives_rate:
+            return False
+        return self._sample.association(self._sample.column_rates[reads[0]]) > _INVERSE_ASSOCIATION
+
+
+def _overfitted_columns(sample: Sample, residuals: Residuals) -> tuple[str, ...]:
+    """Return the columns whose training rates the model follows too far, the worst first."""
+    leanings = {
+        name: residuals.leaning(residuals.scaled(rates[:, None])[0])
+        for name, rates in sample.column_rates.items()
+    }
+    overfitted = [name for name in sorted(leanings, key=leanings.__getitem__) if leanings[name] < 0]
+    return tuple(overfitted[:_MAX_OVERFITTED])
+
+
+def _in_turns(lists: Iterable[Iterable[T]]) -> Iterable[T]:
+    """Yield the first entry of each list, then the second of each, and so on."""
+    entries = itertools.chain.from_iterable(itertools.zip_longest(*lists))
+    return (entry for entry in entries if entry is not None)

@@ -1,0 +1,110 @@
+"""Design a data set's memory from its training rows: its clock, and the features that it begins with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr_cli.config.dataset import FeatureSettings
+from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
+from autoctr_cli.data.schema.splits import TRAIN, Log
+from autoctr_cli.features.families.history import History
+from autoctr_cli.features.families.rates import KeyRates, rates_of
+from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.memory.staleness import stale_after
+from autoctr_cli.features.sample import Sample
+from autoctr_cli.features.schema import Key, Schema
+from autoctr_cli.features.selection import merge_selections, select_first_features
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.groups import among
+from autoctr_cli.store.keys import named_column
+
+_FEWEST_PERIODS = 4
+_MOST_PERIODS = 16
+_STRAY_SHARE = 0.01  # of the training rows; the oldest so many do not count towards the span
+
+
+def frozen_periods(flat: Store) -> int:
+    """Return how often a frozen memory is renewed for the training rows.
+
+    A period is about as long as the validation rows, so training sees counts that are as stale as theirs.
+    """
+    sizes = flat.summary.splits
+    return min(max(round(sizes["train"].rows / sizes["valid"].rows), _FEWEST_PERIODS), _MOST_PERIODS)
+
+
+def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[MemoryDesign, np.ndarray]:
+    """Return a design without features, and the training rows' times in microseconds, or zeros."""
+    spec = source.spec
+    train = flat.rows("train")
+    main_rate, *other_rates = (rows.click_rate for rows in train.each_label())
+    odds = main_rate / (1 - main_rate) * spec.negative_rate  # the memory counts the left-out non-clicks too
+    design = MemoryDesign(
+        features=(),
+        click_rates=(odds / (1 + odds), *other_rates),
+        max_values=settings.max_values,
+        user=_column(flat, source, spec.user, "user") if spec.user else None,
+        item=_column(flat, source, spec.item, "item") if spec.item else None,
+    )
+    if not spec.time:
+        return design, np.zeros(len(train), np.int64)
+    time = _column(flat, source, spec.time, "time")
+    calendar = is_calendar(next(source.chunks([time]))[0], time)
+    chunks = source.chunks([time], train_only=True)
+    times = np.concatenate(
+        [row_moments(chunk, time, calendar, True)[splits == TRAIN] for chunk, splits in chunks]
+    )
+    first, last = np.quantile(times, [_STRAY_SHARE, 1], method="lower")
+    design = replace(design, time=time, calendar=calendar, span=max(int(last - first), SECOND))
+    if spec.lag is not None:
+        lag = max(round(spec.lag * SECOND), 1)
+        design = replace(
+            design, lag=lag, stale_share=settings.stale_share, stale_after=stale_after(times, lag)
+        )
+    return design, times
+
+
+def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> MemoryDesign | None:
+    """Return the design with the rates of `dataset.keys` or of selected keys, and with the user's history.
+
+    It is None if no key is worth counting.
+    """
+    design, times = empty_design(flat, source, settings)
+    train = flat.rows("train")
+    samples = [
+        Sample.of_training(flat.encoder, rows, times[train.known(label)], design, frozen_periods(flat))
+        for label, rows in enumerate(train.each_label())
+    ]
+    stated = (tuple(_column(flat, source, name, "keys") for name in key) for key in source.spec.keys)
+    keys = list(dict.fromkeys(stated)) or _selected_keys(samples, design)
+    if not keys:
+        return None
+    features: list[Feature] = list(rates_of(keys, design))
+    user = design.user
+    item = design.item
+    if design.time and user and item and settings.history and flat.encoder.category(item) is not None:
+        described = _item_attributes(keys, samples[0].schema)
+        features.append(History(user, (item, *described[:1]), settings.history))
+    return design.holding(features)
+
+
+def _selected_keys(samples: list[Sample], design: MemoryDesign) -> list[Key]:
+    """Return the user and the item, and then the keys that add most to them, for each label in turn."""
+    named = [(name,) for name in (design.user, design.item) if name]
+    selections = []
+    for sample in samples:
+        required = [KeyRates.usual(key, sample.click_rate, design.span) for key in named]
+        selections.append(select_first_features(sample, [KeyRates], required))
+    return [feature.reads().key for feature in merge_selections(selections).features]
+
+
+def _item_attributes(keys: list[Key], schema: Schema) -> list[str]:
+    """Return the categories that describe the item, and that the keys count together with the user."""
+    paired = (name for key in keys if schema.user in key for name in key if name != schema.user)
+    return [name for name in paired if name in schema.categories and schema.describes(name, schema.item)]
+
+
+def _column(flat: Store, source: Log, name: str, key: str) -> str:
+    """Return the encoder's spelling, or else the log's, of a column that `dataset.KEY` names."""
+    in_the_log = named_column(source, name, key)
+    return next(iter(among([in_the_log], flat.encoder.features)), in_the_log)
