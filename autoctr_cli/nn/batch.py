@@ -1,4 +1,4 @@
-"""What a network reads. A new kind of input is a part here, made by the view and read by the network."""
+"""The tensors that a network reads, for some rows of the data."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -10,30 +10,52 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows as tensors, each part with the rows on its first axis."""
+    """Some rows as tensors, each of which has the rows on its first axis.
 
-    numbers: Tensor  # float32 [rows, dense]
-    ids: Tensor  # [rows, lookups] rows of the embedding table; a list or sequence has one for each slot
-    labels: Tensor | None = None  # float32 [rows, labels]
-    weights: Tensor | None = None  # float32 [rows, labels], with 0 where a label is not known
-    ages: Tensor | None = None  # [rows, lookups of the sequences that have ages], as bins
+    A new kind of input is one more attribute here. The methods carry every attribute that is not None.
+
+    Attributes:
+        numbers: The plain values, as float32 [rows, dense].
+        ids: The rows of the embedding table to look up, as integers [rows, lookups]. A list or a sequence
+            has one for each of its slots.
+        labels: The targets, as float32 [rows, labels] from 0 to 1. Prediction needs none.
+        weights: The weight of each target in the loss, as float32 [rows, labels], with 0 where a label is
+            not known. None weighs them all by 1.
+        ages: The age bin of each item of the sequences that have ages, as integers [rows, their slots].
+
+    Example:
+        >>> batch = Batch(numbers=torch.zeros(5, 2), ids=torch.zeros(5, 3, dtype=torch.int32))
+        >>> [len(part) for part in batch.split(2)]
+        [2, 2, 1]
+    """
+
+    numbers: Tensor
+    ids: Tensor
+    labels: Tensor | None = None
+    weights: Tensor | None = None
+    ages: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def to(self, device: torch.device) -> "Batch":
-        return self._map(lambda part: part.to(device))
+        """Return the batch with its tensors on `device`."""
+        return self._map(lambda tensor: tensor.to(device))
 
     def take(self, positions: Tensor) -> "Batch":
-        return self._map(lambda part: part.index_select(0, positions))
+        """Return a copy of the rows at these positions."""
+        return self._map(lambda tensor: tensor.index_select(0, positions))
 
     def split(self, size: int) -> Iterator["Batch"]:
-        return (self._map(operator.itemgetter(slice(at, at + size))) for at in range(0, len(self), size))
+        """Yield the rows in order, as views of at most `size` rows."""
+        for start in range(0, len(self), size):
+            yield self._map(operator.itemgetter(slice(start, start + size)))
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
-        names = (name for name, part in vars(batches[0]).items() if part is not None)
+        """Return one batch that has the rows of all these batches, in order."""
+        names = (name for name, tensor in vars(batches[0]).items() if tensor is not None)
         return Batch(**{name: torch.cat([getattr(batch, name) for batch in batches]) for name in names})
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        return Batch(**{name: change(part) for name, part in vars(self).items() if part is not None})
+        return Batch(**{name: change(tensor) for name, tensor in vars(self).items() if tensor is not None})

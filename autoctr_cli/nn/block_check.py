@@ -1,4 +1,4 @@
-"""Try a user's own block types, so that a wrong plan is named before any trial relies on it."""
+"""Try out a user's own block types, so that a wrong plan is reported before any trial relies on it."""
 
 import itertools
 from collections.abc import Mapping
@@ -16,56 +16,75 @@ from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE
 from autoctr_cli.nn.space.plan import Features, make_plan
 
+# The sizes of the trial input all differ, so that mixing up two axes gives a wrong shape.
 _ROWS = 2
-_FEATURES = Features(3, (2,) * 5, 4)
-_INPUTS = (KINDS, (DENSE,), (SPARSE,))
+_DENSE_VALUES = 3
+_WIDTH = 4
+_FIELDS = 5
+_FEATURES = Features(dense=_DENSE_VALUES, field_sizes=(2,) * _FIELDS, width=_WIDTH)
+_RAW_INPUTS = (KINDS, (DENSE,), (SPARSE,))
 _RECIPES = (Recipe(), Recipe(batch_norm=True, dropout=0.1))
 
 
 def check_block_types(types: Mapping[str, BlockType]) -> None:
-    for name, kind in types.items():
-        if type(kind).__module__.startswith("autoctr_cli."):
+    """Raise a `UserError` if a block type that is not built in fails, or builds other than it plans.
+
+    Each such type is built and run on every kind of input, and with every value of each of its options.
+    """
+    for name, block_type in types.items():
+        if type(block_type).__module__.startswith("autoctr_cli."):
             continue
-        place = f"blocks.types.{name}"
-        for option, values in kind.choices().items():
+        key = f"blocks.types.{name}"
+        for option, values in block_type.choices().items():
             if not values or not all(isinstance(value, Option) for value in values):
-                raise UserError(f"{place}: the choices of {option!r} are numbers or text, not {values!r}.")
-        for block, recipe in itertools.product(_blocks(name, kind), _RECIPES):
+                raise UserError(f"{key}: the choices of {option!r} are numbers or text, not {values!r}.")
+        for block, recipe in itertools.product(_blocks_to_try(name, block_type), _RECIPES):
             try:
-                problem = _problem(block, kind, recipe)
+                problem = _find_problem(block, block_type, recipe)
             except Exception as error:  # whatever the user's code raises
                 problem = f"it raises {type(error).__name__}: {error}"
             if problem:
                 raise UserError(
-                    f"{place}: {problem}. That is {block.describe()} with batch_norm={recipe.batch_norm}, "
-                    "where dense is 3 values and sparse is 5 embeddings of width 4."
+                    f"{key}: {problem}. That is {block.describe()} with batch_norm={recipe.batch_norm}, "
+                    f"where dense is {_DENSE_VALUES} values and sparse is {_FIELDS} embeddings "
+                    f"of width {_WIDTH}."
                 )
 
 
-def _blocks(name: str, kind: BlockType) -> list[Block]:
-    """Each kind of input, and each value of each option."""
-    first = {option: values[0] for option, values in kind.genes.items()}
-    blocks = [Block(name, raw, (), tuple(first.items())) for raw in _INPUTS]
-    blocks += [block._replace(raw_b=(DENSE,)) for block in blocks if kind.two_sets]
-    others = (first | {option: value} for option, values in kind.genes.items() for value in values[1:])
-    return blocks + [Block(name, KINDS, (), tuple(options.items())) for options in others]
+def _blocks_to_try(name: str, block_type: BlockType) -> list[Block]:
+    """Return a block for each kind of input, and one for each further value of each option."""
+    first_options = {option: values[0] for option, values in block_type.genes.items()}
+    blocks = [Block(name, raw, options=tuple(first_options.items())) for raw in _RAW_INPUTS]
+    if block_type.two_sets:
+        blocks += [block._replace(raw_b=(DENSE,)) for block in blocks]
+    for option, values in block_type.genes.items():
+        for value in values[1:]:
+            options = first_options | {option: value}
+            blocks.append(Block(name, KINDS, options=tuple(options.items())))
+    return blocks
 
 
-def _problem(block: Block, kind: BlockType, recipe: Recipe) -> str | None:
-    plan = make_plan(Architecture((block,)), {block.type: kind}, _FEATURES, recipe)
+def _find_problem(block: Block, block_type: BlockType, recipe: Recipe) -> str | None:
+    """Build and run a network of one block, and say how it differs from its plan, if it does."""
+    plan = make_plan(Architecture((block,)), {block.type: block_type}, _FEATURES, recipe)
     (step,) = plan.steps
-    network, planned = Network(plan), step.produced
-    kind.check(step.options)
+    network = Network(plan)
+    block_type.check(step.options)
+    planned = step.produced
     if planned.fields and planned.dense:
         return "its plan has both dense values and embeddings, and an output is one or the other"
-    expected = (_ROWS, planned.fields, planned.width) if planned.fields else (_ROWS, planned.dense)
-    tensors = {DENSE: torch.randn(_ROWS, 3), SPARSE: torch.randn(_ROWS, 5, 4)}
-    found = tuple(network.blocks[0](Inputs(tensors, step.sources, {}, step.second_sources)).shape)
-    if found != expected:
-        return f"its module gives the shape {found} for {_ROWS} rows, but its plan says {expected}"
-    built = measure_cost(network)
-    if gap := built.params - plan.cost.params:
-        return f"its module has {abs(gap)} {'more' if gap > 0 else 'fewer'} parameters than its plan says"
+
+    planned_shape = (_ROWS, planned.fields, planned.width) if planned.fields else (_ROWS, planned.dense)
+    tensors = {DENSE: torch.randn(_ROWS, _DENSE_VALUES), SPARSE: torch.randn(_ROWS, _FIELDS, _WIDTH)}
+    shape = tuple(network.blocks[0](Inputs(tensors, step.sources, {}, step.second_sources)).shape)
+    if shape != planned_shape:
+        return f"its module gives the shape {shape} for {_ROWS} rows, but its plan says {planned_shape}"
+
+    measured = measure_cost(network)
+    extra_params = measured.params - plan.cost.params
+    if extra_params:
+        direction = "more" if extra_params > 0 else "fewer"
+        return f"its module has {abs(extra_params)} {direction} parameters than its plan says"
     # thop misses what has no `count_macs`, so only a plan that is too low is known to be wrong.
-    gap = built.macs - plan.cost.macs
-    return f"its module has {gap} more MACs than its plan says" if gap > 0 else None
+    extra_macs = measured.macs - plan.cost.macs
+    return f"its module has {extra_macs} more MACs than its plan says" if extra_macs > 0 else None

@@ -1,6 +1,5 @@
 """The torch module that a plan describes."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,92 +16,117 @@ from autoctr_cli.nn.pooling import Pooling
 from autoctr_cli.nn.space.columns import DENSE, SPARSE
 from autoctr_cli.nn.space.plan import Plan, Source
 
-_EMBEDDING_STD = 0.01
-_DRAWS = 1 << 20
-_PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}
+_EMBEDDING_STD = 0.01  # of the initial embeddings, as in the AutoCTR paper
+_MAX_DRAWS = 1 << 20  # the random numbers that are drawn for a table. A larger table repeats them.
+_PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}  # in one forward pass, by the kind of device
 
 
 class Network(nn.Module):
-    """A planned network: a `Batch` to logits [rows, labels].
+    """A click model built from a `Plan`, which maps a `Batch` to logits [rows, labels].
 
-    All fields share one table. Its last column holds the main label's per-value term, if there is one.
-    The logit of a label that follows another is conditional on that.
+        ids [rows, lookups] -> table -> pooling -> embeddings [rows, fields, width]
+        numbers and embeddings -> blocks -> a linear head for each label -> logits
+
+    All fields share one embedding table. If the plan has a linear term, the table's last column holds one
+    weight for each value, and the scaled sum of a row's weights is added to the main label's logit.
+    The logit of a label that follows another is conditional on that other label being positive.
+
+    Example:
+        >>> from autoctr_cli.config.recipe import Recipe
+        >>> from autoctr_cli.nn.blocks.catalogue import buildable_types
+        >>> from autoctr_cli.nn.space.named import deepfm
+        >>> from autoctr_cli.nn.space.plan import Features, make_plan
+        >>> features = Features(dense=2, field_sizes=(10, 5), width=4)
+        >>> network = Network(make_plan(deepfm(depth=1, units=8), buildable_types({}), features, Recipe()))
+        >>> batch = Batch(numbers=torch.zeros(3, 2), ids=torch.tensor([[2, 12], [3, 14], [9, 10]]))
+        >>> network.predict(batch, Hardware()).shape
+        (3, 1)
     """
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self.plan = plan
-        # The table has an optimiser of its own, which takes the gradient of the looked-up rows.
+        # Stored models have their weights under the names of these attributes.
         table = _random_table(*plan.features.table_shape)
         table[:, plan.features.width :] = 0
+        # The table has an optimiser of its own, which takes the gradient of the looked-up rows alone.
         self.table = nn.Parameter(table, requires_grad=False)
         self.blocks = nn.ModuleList(
             step.type.build(step.inputs, step.options, plan.style) for step in plan.steps
         )
         self.outlets = nn.ModuleList(OutputAdapter(step.produced, step.output) for step in plan.steps)
-        self.head, *others = (_Head(head.inputs, 1) for head in plan.heads)
-        self.other_heads = nn.ModuleList(others)
-        self.parts = nn.ModuleList(_Part(part.positions) for part in plan.parts)
+        self.head = LinearHead(plan.heads[0].inputs, 1)
+        self.other_heads = nn.ModuleList(LinearHead(head.inputs, 1) for head in plan.heads[1:])
+        self.parts = nn.ModuleList(_SelectPart(part.positions) for part in plan.parts)
         self.pooling = Pooling(plan.features) if plan.features.lists else None
 
     @property
     def heads(self) -> list[Any]:
+        """The `LinearHead` of each label, beginning with that of the main label."""
         return [self.head, *self.other_heads]
 
     @torch.no_grad()
     def predict(self, batch: Batch, hardware: Hardware) -> np.ndarray:
+        """Switch to evaluation mode, and return the logits [rows, labels] of a batch of any size."""
         self.eval()
         with hardware.autocast():
-            return torch.cat([self(part) for part in batch.split(_PREDICT_ROWS[hardware.kind])]).cpu().numpy()
+            logits = torch.cat([self(part) for part in batch.split(_PREDICT_ROWS[hardware.kind])])
+        return logits.cpu().numpy()
 
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """Training passes the `embeddings` of the batch's ids, to get their gradient."""
+        """Return the logits [rows, labels].
+
+        Training looks up the table's rows itself, so that it gets their gradient, and passes them as
+        `embeddings`: [rows, lookups, columns of the table].
+        """
         features = self.plan.features
         if embeddings is None:
             embeddings = nn.functional.embedding(batch.ids, self.table)
         if self.pooling:
             embeddings = self.pooling(batch, embeddings)
         if features.linear:
-            embeddings, weights = embeddings.split([features.width, 1], 2)
-        tensors: dict[Source, Tensor] = {DENSE: batch.numbers, SPARSE: embeddings.contiguous()}
+            embeddings, linear_weights = embeddings.split([features.width, 1], 2)
         memo: dict[Any, Any] = {}
+        tensors = self._run_blocks(batch.numbers, embeddings.contiguous(), memo)
+        logits = [
+            head(*Inputs(tensors, planned.sources, memo).parts(1))
+            for head, planned in zip(self.heads, self.plan.heads, strict=True)
+        ]
+        if features.linear:
+            logits[0] = logits[0] + features.linear * linear_weights.sum((1, 2))
+        return torch.stack(logits, 1)
+
+    def _run_blocks(self, numbers: Tensor, embeddings: Tensor, memo: dict[Any, Any]) -> dict[Source, Tensor]:
+        """Return the tensor of every source: the raw features, their parts and the blocks' outputs."""
+        tensors: dict[Source, Tensor] = {DENSE: numbers, SPARSE: embeddings}
         for part, select in zip(self.plan.parts, self.parts, strict=True):
             tensors[part] = select(tensors[part.of])
         steps = zip(self.plan.steps, self.blocks, self.outlets, strict=True)
         for position, (step, block, outlet) in enumerate(steps):
             tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
-        heads = zip(self.heads, self.plan.heads, strict=True)
-        logits, *others = (head(*Inputs(tensors, each.sources, memo).parts(1)) for head, each in heads)
-        logits = logits + features.linear * weights.sum((1, 2)) if features.linear else logits
-        return torch.stack([logits, *others], 1)
-
-    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The sum of the labels' mean losses. That of a follower is of the product, over all rows (ESMM)."""
-        assert batch.labels is not None
-        chains = self.plan.features.chains
-        if max(map(len, chains)) > 1:
-            logits = torch.stack([_of_product([logits[:, n] for n in chain]) for chain in chains], 1)
-        mean_loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
-        return mean_loss * len(chains)
+        return tensors
 
 
-def _of_product(logits: list[Tensor]) -> Tensor:
-    """The logit of the product of their probabilities."""
-    return functools.reduce(lambda a, b: -torch.stack([-a, -b, -a - b]).logsumexp(0), logits)
+class LinearHead(nn.Linear):
+    """The final layer of one label: logit = <w, [x_1, ..., x_k]> + b.
+
+    Each part x_i is [rows, n_i]. The result is [rows], and is fp32 even if the parts are bf16.
+    """
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        weights = self.weight[0].to(parts[0].dtype).split([part.shape[1] for part in parts])
+        # On a CPU, `mv` is the faster in fp32, and `linear` in bf16.
+        if parts[0].dtype != torch.bfloat16:
+            return sum(map(torch.mv, parts, weights), self.bias)
+        products = (nn.functional.linear(x, w.unsqueeze(0)) for x, w in zip(parts, weights, strict=True))
+        return sum(products, self.bias).squeeze(1)
+
+    def count_macs(self, *parts: Tensor) -> int:
+        return sum(part.numel() for part in parts)
 
 
-def _random_table(rows: int, columns: int) -> Tensor:
-    """A large table repeats its draws from random offsets. Drawing them all is most of a trial's set-up."""
-    table = torch.empty(rows, columns)
-    drawn = table.view(-1)[:_DRAWS].normal_(std=_EMBEDDING_STD)
-    for part in table.view(-1)[_DRAWS:].split(_DRAWS // 2) if table.numel() > _DRAWS else ():
-        start = int(torch.randint(_DRAWS // 2, ()))
-        part.copy_(drawn[start : start + len(part)])
-    return table
-
-
-class _Part(nn.Module):
-    """x[:, positions]."""
+class _SelectPart(nn.Module):
+    """The selection of some plain values or some embeddings: x[:, positions]."""
 
     positions: Tensor
 
@@ -114,19 +138,23 @@ class _Part(nn.Module):
         return x.index_select(1, self.positions)
 
 
-class _Head(nn.Linear):
-    """A linear layer to one fp32 logit. On a CPU, `mv` is the faster in fp32 and `linear` in bf16."""
+def _random_table(rows: int, columns: int) -> Tensor:
+    """Return an embedding table of small, normally distributed values.
 
-    def forward(self, *parts: Tensor) -> Tensor:
-        weights = self.weight[0].to(parts[0].dtype).split([part.shape[1] for part in parts])
-        if parts[0].dtype != torch.bfloat16:
-            return sum(map(torch.mv, parts, weights), self.bias)
-        products = (nn.functional.linear(x, w.unsqueeze(0)) for x, w in zip(parts, weights, strict=True))
-        return sum(products, self.bias).squeeze(1)
-
-    def count_macs(self, *parts: Tensor) -> int:
-        return sum(part.numel() for part in parts)
+    Drawing every value of a large table would be most of a trial's set-up time. So only its beginning is
+    drawn, and the rest is filled with stretches of those draws from random offsets.
+    """
+    table = torch.empty(rows, columns)
+    values = table.view(-1)
+    draws = values[:_MAX_DRAWS].normal_(std=_EMBEDDING_STD)
+    stretch_length = _MAX_DRAWS // 2
+    for start in range(_MAX_DRAWS, len(values), stretch_length):
+        stretch = values[start : start + stretch_length]
+        offset = int(torch.randint(stretch_length, ()))
+        stretch.copy_(draws[offset : offset + len(stretch)])
+    return table
 
 
 def dump_tensors(tensors: Mapping[str, Tensor]) -> bytes:
+    """Return named tensors from any device as the content of a safetensors file."""
     return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})

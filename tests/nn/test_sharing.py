@@ -20,6 +20,7 @@ from autoctr_cli.nn.space.columns import DENSE, SPARSE, Columns
 from autoctr_cli.nn.space.named import NAMED, deepfm
 from autoctr_cli.nn.space.plan import Features, make_plan
 from autoctr_cli.nn.space.sharing import Sharing
+from autoctr_cli.nn.training.loss import BinaryCrossEntropy
 from autoctr_cli.report.diagram import as_text, graph
 from autoctr_cli.report.diagram_svg import as_svg
 
@@ -57,14 +58,13 @@ def test_a_head_reads_its_own_blocks_alone():
 
 
 def test_the_loss_is_that_of_the_products_over_the_known_rows():
-    network, batch = build(APART)
+    _, batch = build(APART)
     logits, labels, known = 3 * torch.randn(9, 3), torch.rand(9, 3).round(), torch.rand(9, 3).round()
     given = logits.double().sigmoid()
     p = torch.stack([given[:, chain].prod(1) for chain in CHAINS], 1)
     expected = -(known * (labels * p.log() + (1 - labels) * (1 - p).log())).mean(0).sum().item()
-    assert network.loss(logits, replace(batch, labels=labels, weights=known)).item() == pytest.approx(
-        expected, rel=1e-5
-    )
+    loss = BinaryCrossEntropy(CHAINS)(logits, replace(batch, labels=labels, weights=known))
+    assert loss.item() == pytest.approx(expected, rel=1e-5)
     assert chained(logits.double().numpy(), CHAINS) == pytest.approx(p.logit().numpy())
     assert np.isfinite(chained(np.array([[800.0, 800, 800], [-800, -800, -800]]), CHAINS)).all()
 

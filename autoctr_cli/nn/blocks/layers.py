@@ -98,7 +98,7 @@ class Dropout(nn.Module):
 
 
 @functools.lru_cache(maxsize=8)
-def kept(rate: float, length: int) -> Tensor:
+def keep_tape(rate: float, length: int) -> Tensor:
     """Return dropout's tape: `length` booleans that say whether a value is kept. It never changes."""
     return torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
 
@@ -106,4 +106,4 @@ def kept(rate: float, length: int) -> Tensor:
 @functools.lru_cache(maxsize=8)
 def _scaled_tape(rate: float, length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return the tape as factors: 0 for a dropped value, and 1 / (1 - rate) for a kept one."""
-    return (kept(rate, length) / (1 - rate)).to(device, dtype)
+    return (keep_tape(rate, length) / (1 - rate)).to(device, dtype)

@@ -1,6 +1,14 @@
-"""The MLP block in a `Program`: a product, and then normalisation, ReLU and dropout in one pass."""
+"""The kernels of the MLP block.
 
-from collections.abc import Callable
+A layer is a matrix product, followed by one pass that does everything else:
+
+    z = x W^T                                          [rows, n] -> [rows, units]
+    y = relu(scale * z + shift) * mask * gain          [rows, units]
+
+Batch normalisation is folded into the scale and the shift, [units] each. A layer without it has a scale
+of 1 and its bias as the shift. The mask is dropout's, and gain = 1 / (1 - dropout rate).
+"""
+
 from functools import partial
 from typing import Any
 
@@ -8,64 +16,82 @@ import numpy as np
 from torch import nn
 
 from autoctr_cli.core.compiled import Kernel
-from autoctr_cli.nn.blocks.layers import kept
-from autoctr_cli.nn.fused.program import Program, Sources, Value
+from autoctr_cli.nn.blocks.layers import Dropout, keep_tape
+from autoctr_cli.nn.fused.program import BlockSources, Buffer, Call, Program
 from autoctr_cli.nn.fused.simd import LANES, add_to, load, maximum, splat, sqrt, store, where_positive
 
-# The rows of a layer's statistics. Its output is relu(_SCALE * z + _SHIFT).
-_SCALE, _SHIFT, _MEAN, _INVERSE, _FIRST, _SECOND = range(6)
+# The rows of a layer's `stats`, a float32 array [_STATS, units] that its kernels share.
+_SCALE = 0
+_SHIFT = 1
+_MEAN = 2
+_INVERSE_STD = 3
+_FIRST_SUM = 4  # this and the next are scratch space for sums over the batch
+_SECOND_SUM = 5
+_STATS = 6
+
 _NO_MASK = np.empty((0, 0), np.uint8)
 
 
-def fuse_mlp(program: Program, tower: Any, sources: Sources, out: Value) -> None:
+def fuse_mlp(program: Program, tower: Any, sources: BlockSources, out: Buffer) -> None:
+    """Add the layers of an `MlpTower`, from the last to the first."""
     for layer in reversed(tower.above):
-        _layer(program, layer, out, below := program.new(layer.linear.in_features))
+        below = program.new_buffer(layer.linear.in_features)
+        _fuse_layer(program, layer, below, out)
         out = below
-    program.read(sources.flat, partial(_layer, program, tower, out))
+    with program.joined(sources.flat) as x:
+        _fuse_layer(program, tower, x, out)
 
 
-def read_fields(
-    program: Program, project: nn.Linear | None, sources: Sources, reader: Callable[..., None]
-) -> None:
-    """Add a `reader` of the embeddings, their gradient, that of `dense_as_field`, and its gradient.
+def _fuse_layer(program: Program, layer: Any, x: Buffer, out: Buffer) -> None:
+    """Add an `MlpLayer` from `x` to `out`."""
+    z = program.new_buffer(out.size)
+    stats = np.ones((_STATS, out.size), np.float32)
+    is_normalised = isinstance(layer.norm, nn.BatchNorm1d)
+    bias, grad_bias = program.small_weight(layer.norm.bias if is_normalised else layer.linear.bias)
+    gain = 1 / (1 - layer.dropout.rate)
+    backward = [
+        _activate_backward.bind(
+            out.values, out.grads, gain, z.values, z.grads, stats, grad_bias, is_normalised
+        )
+    ]
+    if is_normalised:
+        weight, grad_weight = program.small_weight(layer.norm.weight)
+        set_scale_and_shift = _bind_normalisation(program, layer.norm, z, stats, weight, bias)
+        backward.append(_normalise_backward.bind(z.values, z.grads, stats, grad_weight, grad_bias))
+    else:
+        set_scale_and_shift = partial(np.copyto, stats[_SHIFT], bias[0])
+    activate = _bind_activation(program, layer.dropout, gain, z, stats, out)
+    program.prepend([set_scale_and_shift, activate], backward)
+    program.prepend_product(x, layer.linear.weight, z)
 
-    Each is [rows, fields, width], perhaps of no fields. It adds to the first gradient, and writes the second.
-    """
-    fields = program.home(*sources.fields) if sources.fields else program.new(0)
-    extra = program.new(sources.width if project else 0)
-    reader(*fields.as_fields(sources.width), *extra.as_fields(sources.width))
-    if project:
-        bias, of_bias = program.weight(project.bias)
-        program.before([_add_row.bind(bias, extra.values)], [_sum_rows.bind(extra.grads, of_bias)])
-        program.read(sources.dense, lambda x: program.product(x, project.weight, extra))
+
+def _bind_normalisation(
+    program: Program, norm: nn.BatchNorm1d, z: Buffer, stats: np.ndarray, weight: np.ndarray, bias: np.ndarray
+) -> Call:
+    """Return a call of `_normalise` that follows the program's mode, and updates the module's statistics."""
+    running_means, running_variances, batch_count = (buffer.numpy()[None] for buffer in norm.buffers())
+    arguments = (z.values, stats, weight, bias, running_means, running_variances, batch_count)
+    in_training = _normalise.bind(*arguments, norm.momentum, norm.eps, True)
+    in_evaluation = _normalise.bind(*arguments, norm.momentum, norm.eps, False)
+    return lambda: in_training() if program.training else in_evaluation()
 
 
-def _layer(program: Program, layer: Any, out: Value, x: Value) -> None:
-    z, norm, rate = program.new(out.size), layer.norm, layer.dropout.rate
-    stats, gain = np.ones((6, out.size), np.float32), 1 / (1 - rate)
-    activation = _activate.bind(z.values, stats, out.values, _NO_MASK, 1.0)
-    dropping = partial(activation.func, *activation.args[:3])  # type: ignore[attr-defined]
+def _bind_activation(
+    program: Program, dropout: Dropout, gain: float, z: Buffer, stats: np.ndarray, out: Buffer
+) -> Call:
+    """Return a call of `_activate`. In training it draws a mask, exactly as the torch module would."""
+    without_mask = _activate.bind(z.values, stats, out.values, _NO_MASK, 1.0)
+    with_mask = partial(_activate, z.values, stats, out.values)
+    size = program.rows * out.size
 
     def activate() -> None:
-        if not (rate and program.training):
-            return activation()
-        length, start = layer.dropout.draw(size := program.rows * out.size)
-        dropping(kept(rate, length).numpy().view(np.uint8)[start : start + size].reshape(-1, out.size), gain)
+        if not (dropout.rate and program.training):
+            return without_mask()
+        length, start = dropout.draw(size)
+        tape = keep_tape(dropout.rate, length).numpy().view(np.uint8)
+        return with_mask(tape[start : start + size].reshape(-1, out.size), gain)
 
-    gate = partial(_gate.bind, out.values, out.grads, gain, z.values, z.grads, stats)
-    if isinstance(norm, nn.BatchNorm1d):
-        (weight, of_weight), (bias, of_bias) = program.weight(norm.weight), program.weight(norm.bias)
-        means, variances, count = (each.numpy()[None] for each in norm.buffers())
-        normalise = partial(
-            _normalise.bind, z.values, stats, weight, bias, means, variances, count, norm.momentum
-        )
-        by_mode = [normalise(norm.eps, training) for training in (False, True)]
-        backward = [gate(of_bias, True), _through_norm.bind(z.values, z.grads, stats, of_weight, of_bias)]
-        program.before([lambda: by_mode[program.training](), activate], backward)
-    else:
-        bias, of_bias = program.weight(layer.linear.bias)
-        program.before([partial(np.copyto, stats[_SHIFT], bias[0]), activate], [gate(of_bias, False)])
-    program.product(x, layer.linear.weight, z)
+    return activate
 
 
 @Kernel
@@ -74,105 +100,115 @@ def _normalise(
     stats: np.ndarray,
     weight: np.ndarray,
     bias: np.ndarray,
-    means: np.ndarray,
-    variances: np.ndarray,
-    count: np.ndarray,
+    running_means: np.ndarray,
+    running_variances: np.ndarray,
+    batch_count: np.ndarray,
     momentum: float,
     eps: float,
     training: bool,
 ) -> None:
-    """Find the scale and the shift. Sums are taken about the first row, so that they do not cancel."""
+    """Fold the batch normalisation of z [rows, units] into the scale and the shift of `stats`.
+
+        inverse_std = 1 / sqrt(variance + eps)         [units]
+        scale = weight * inverse_std                   [units]
+        shift = bias - scale * mean                    [units]
+
+    In training, the mean and the variance are those of the batch, and the running statistics [1, units] move
+    towards them as in `nn.BatchNorm1d`. In evaluation, they are the running statistics.
+    """
     rows = len(z)
-    count[0] += training
-    for at in range(0, z.shape[1], LANES):
-        store(stats, (_FIRST, at), splat(0))
-        store(stats, (_SECOND, at), splat(0))
-    for row in range(rows * training):
-        for at in range(0, z.shape[1], LANES):
-            x = load(z, (row, at)) - load(z, (0, at))
-            add_to(stats, (_FIRST, at), x)
-            add_to(stats, (_SECOND, at), x * x)
-    for at in range(0, z.shape[1], LANES):
-        mean, variance = load(means, (0, at)), load(variances, (0, at))
+    if training:
+        batch_count[0] += 1
+        for column in range(0, z.shape[1], LANES):
+            store(stats, (_FIRST_SUM, column), splat(0))
+            store(stats, (_SECOND_SUM, column), splat(0))
+        # The sums are of the differences from the first row, so that a large mean does not cancel digits.
+        for row in range(rows):
+            for column in range(0, z.shape[1], LANES):
+                difference = load(z, (row, column)) - load(z, (0, column))
+                add_to(stats, (_FIRST_SUM, column), difference)
+                add_to(stats, (_SECOND_SUM, column), difference * difference)
+    for column in range(0, z.shape[1], LANES):
+        mean = load(running_means, (0, column))
+        variance = load(running_variances, (0, column))
         if training:
-            offset = load(stats, (_FIRST, at)) / rows
-            now, spread = (
-                load(z, (0, at)) + offset,
-                maximum(load(stats, (_SECOND, at)) / rows - offset * offset, 0),
-            )
-            store(means, (0, at), mean + momentum * (now - mean))
-            store(variances, (0, at), variance + momentum * (spread * (rows / (rows - 1)) - variance))
-            mean, variance = now, spread
-        inverse = 1 / sqrt(variance + eps)
-        scale = load(weight, (0, at)) * inverse
-        store(stats, (_MEAN, at), mean)
-        store(stats, (_INVERSE, at), inverse)
-        store(stats, (_SCALE, at), scale)
-        store(stats, (_SHIFT, at), load(bias, (0, at)) - scale * mean)
+            offset = load(stats, (_FIRST_SUM, column)) / rows
+            batch_mean = load(z, (0, column)) + offset
+            batch_variance = maximum(load(stats, (_SECOND_SUM, column)) / rows - offset * offset, 0)
+            store(running_means, (0, column), mean + momentum * (batch_mean - mean))
+            unbiased_variance = batch_variance * (rows / (rows - 1))
+            store(running_variances, (0, column), variance + momentum * (unbiased_variance - variance))
+            mean = batch_mean
+            variance = batch_variance
+        inverse_std = 1 / sqrt(variance + eps)
+        scale = load(weight, (0, column)) * inverse_std
+        store(stats, (_MEAN, column), mean)
+        store(stats, (_INVERSE_STD, column), inverse_std)
+        store(stats, (_SCALE, column), scale)
+        store(stats, (_SHIFT, column), load(bias, (0, column)) - scale * mean)
 
 
 @Kernel
 def _activate(z: np.ndarray, stats: np.ndarray, out: np.ndarray, mask: np.ndarray, gain: float) -> None:
+    """Compute out = relu(scale * z + shift) * gain * mask, all [rows, units]. An empty mask is left out."""
     for row in range(len(z)):
-        for at in range(0, z.shape[1], LANES):
-            y = maximum(load(z, (row, at)) * load(stats, (_SCALE, at)) + load(stats, (_SHIFT, at)), 0)
-            store(out, (row, at), y * gain * load(mask, (row, at)) if len(mask) else y)
+        for column in range(0, z.shape[1], LANES):
+            scaled = load(z, (row, column)) * load(stats, (_SCALE, column))
+            y = maximum(scaled + load(stats, (_SHIFT, column)), 0)
+            store(out, (row, column), y * gain * load(mask, (row, column)) if len(mask) else y)
 
 
 @Kernel
-def _gate(
+def _activate_backward(
     out: np.ndarray,
-    of_out: np.ndarray,
+    grad_out: np.ndarray,
     gain: float,
     z: np.ndarray,
-    of_z: np.ndarray,
+    grad_z: np.ndarray,
     stats: np.ndarray,
-    of_bias: np.ndarray,
-    normalised: bool,
+    grad_bias: np.ndarray,
+    is_normalised: bool,
 ) -> None:
-    """Back through dropout and ReLU, which both let a gradient pass where the output is above zero."""
-    for at in range(0, z.shape[1], LANES):
-        store(stats, (_SECOND, at), splat(0))
+    """Propagate back through dropout and the ReLU, which both pass a gradient where the output is positive.
+
+        g = d(out) * gain * [out > 0]          [rows, units], written to `grad_z`
+        d(bias) += sum_rows g                  [1, units]
+        second sum = sum_rows g (z - mean)     [units], only if the layer is normalised
+
+    Without normalisation, g is the gradient of z. With it, `_normalise_backward` goes on from here.
+    """
+    for column in range(0, z.shape[1], LANES):
+        store(stats, (_SECOND_SUM, column), splat(0))
     for row in range(len(z)):
-        for at in range(0, z.shape[1], LANES):
-            grad = where_positive(load(out, (row, at)), load(of_out, (row, at)) * gain)
-            store(of_z, (row, at), grad)
-            add_to(of_bias, (0, at), grad)
-            if normalised:
-                add_to(stats, (_SECOND, at), grad * (load(z, (row, at)) - load(stats, (_MEAN, at))))
+        for column in range(0, z.shape[1], LANES):
+            grad = where_positive(load(out, (row, column)), load(grad_out, (row, column)) * gain)
+            store(grad_z, (row, column), grad)
+            add_to(grad_bias, (0, column), grad)
+            if is_normalised:
+                centred = load(z, (row, column)) - load(stats, (_MEAN, column))
+                add_to(stats, (_SECOND_SUM, column), grad * centred)
 
 
 @Kernel
-def _through_norm(
-    z: np.ndarray, of_z: np.ndarray, stats: np.ndarray, of_weight: np.ndarray, of_bias: np.ndarray
+def _normalise_backward(
+    z: np.ndarray, grad_z: np.ndarray, stats: np.ndarray, grad_weight: np.ndarray, grad_bias: np.ndarray
 ) -> None:
-    for at in range(0, z.shape[1], LANES):
-        inverse = load(stats, (_INVERSE, at))
-        grad = load(stats, (_SECOND, at)) * inverse
-        store(of_weight, (0, at), grad)
-        store(stats, (_FIRST, at), load(of_bias, (0, at)) / len(z))
-        store(stats, (_SECOND, at), grad * inverse / len(z))
-    for row in range(len(z)):
-        for at in range(0, z.shape[1], LANES):
-            slope = load(stats, (_SECOND, at)) * (load(z, (row, at)) - load(stats, (_MEAN, at)))
-            store(
-                of_z,
-                (row, at),
-                load(stats, (_SCALE, at)) * (load(of_z, (row, at)) - load(stats, (_FIRST, at)) - slope),
-            )
+    """Propagate back through batch normalisation, from the g and the sums that `_activate_backward` left.
 
-
-@Kernel
-def _add_row(bias: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(out)):
-        for at in range(0, out.shape[1], LANES):
-            add_to(out, (row, at), load(bias, (0, at)))
-
-
-@Kernel
-def _sum_rows(rows: np.ndarray, out: np.ndarray) -> None:
-    for at in range(0, rows.shape[1], LANES):
-        found = splat(0)
-        for row in range(len(rows)):
-            found += load(rows, (row, at))
-        store(out, (0, at), found)
+    d(weight) = inverse_std * sum_rows g (z - mean)                                   [1, units]
+    dz = scale * (g - d(bias) / rows - (z - mean) inverse_std d(weight) / rows)       [rows, units]
+    """
+    rows = len(z)
+    for column in range(0, z.shape[1], LANES):
+        inverse_std = load(stats, (_INVERSE_STD, column))
+        grad = load(stats, (_SECOND_SUM, column)) * inverse_std
+        store(grad_weight, (0, column), grad)
+        store(stats, (_FIRST_SUM, column), load(grad_bias, (0, column)) / rows)
+        store(stats, (_SECOND_SUM, column), grad * inverse_std / rows)
+    for row in range(rows):
+        for column in range(0, z.shape[1], LANES):
+            centred = load(z, (row, column)) - load(stats, (_MEAN, column))
+            through_variance = load(stats, (_SECOND_SUM, column)) * centred
+            through_mean = load(stats, (_FIRST_SUM, column))
+            grad = load(grad_z, (row, column)) - through_mean - through_variance
+            store(grad_z, (row, column), load(stats, (_SCALE, column)) * grad)

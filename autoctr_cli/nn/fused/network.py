@@ -1,86 +1,106 @@
-"""A network's forward and backward pass on a CPU, by compiled kernels. `Network` is their definition."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""Assemble the forward and backward pass of a whole network from the kernels of its modules."""
 
 import numpy as np
 
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.blocks.dp import Dp
-from autoctr_cli.nn.blocks.fm import Fm
-from autoctr_cli.nn.blocks.mixture import Mixture
-from autoctr_cli.nn.blocks.mlp import Mlp
-from autoctr_cli.nn.fused.dp import fuse_dp
-from autoctr_cli.nn.fused.fm import fuse_fm
-from autoctr_cli.nn.fused.heads import FusedHeads
-from autoctr_cli.nn.fused.mixture import fuse_mixture
-from autoctr_cli.nn.fused.mlp import fuse_mlp
-from autoctr_cli.nn.fused.pooling import Lookups, fuse_pooling
-from autoctr_cli.nn.fused.program import Program, Sources, Value, copy
+from autoctr_cli.nn.fused.heads import fuse_head
+from autoctr_cli.nn.fused.lookups import Lookups, fuse_lookups
+from autoctr_cli.nn.fused.program import BlockSources, Program, copy
+from autoctr_cli.nn.fused.registry import BLOCK_KERNELS
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.columns import DENSE, SPARSE
-from autoctr_cli.nn.space.plan import Plan, Source
-
-_FUSERS: dict[type, Callable[[Program, Any, Sources, Value], None]] = {
-    Mlp: fuse_mlp,
-    Fm: fuse_fm,
-    Dp: fuse_dp,
-    Mixture: fuse_mixture,
-}
-
-
-def can_fuse(plan: Plan) -> bool:
-    """The paper's blocks and any sharing, with dense outputs, over all the columns that the network keeps."""
-    return not plan.parts and all(type(s.type) in _FUSERS and not s.output.fields for s in plan.steps)
+from autoctr_cli.nn.space.plan import Plan, Source, Sources
 
 
 class FusedNetwork:
-    """For batches of so many `rows`, with the network's weights. It adds the table's gradient to `sums`."""
+    """The two passes of a `Network` that `has_kernels`, for batches of a fixed number of rows.
 
-    def __init__(self, network: Network, rows: int, bf16: bool, sums: np.ndarray) -> None:
-        plan, features = network.plan, network.plan.features
-        sizes: dict[Source, int] = {DENSE: features.dense, SPARSE: len(features.field_sizes) * features.width}
-        sizes |= {position: step.output.flat for position, step in enumerate(plan.steps)}
-        self.program = program = Program(rows, bf16, sizes, DENSE)
-        self.lookups, self._heads = Lookups(network, rows, sums), FusedHeads(program, network)
+    It reads the network's own weights. To get their gradients, call `load` and `forward`, write the loss's
+    gradient into `grad_logits`, and call `backward`.
 
-        def sources(given: tuple[Source, ...], second: tuple[Source, ...] = ()) -> Sources:
-            dense, fields = tuple(s for s in given if s != SPARSE), (SPARSE,) * (SPARSE in given)
-            return Sources(dense, fields, features.width, sources(second).flat if second else ())
+    Args:
+        network: The network, on the CPU.
+        rows: The number of rows in a batch.
+        bf16: Whether activations and matrix products are in bfloat16.
+        table_grads: The array to which `backward` adds the table's gradient, as `Lookups` describes.
 
-        for label, head in enumerate(plan.heads):
-            program.read(sources(head.sources).flat, partial(self._heads.add, label))
+    Attributes:
+        logits: The result of `forward`, as float32 [labels, rows], so that each label's are contiguous.
+        grad_logits: The input of `backward`, in the same layout.
+        weight_grads: The result of `backward`: the gradient of each weight outside the table. Some are added
+            to, so they must be cleared before the next pass.
+        lookups: The batch's ids, and the rows of `table_grads` that get their gradients.
+    """
+
+    def __init__(self, network: Network, rows: int, bf16: bool, table_grads: np.ndarray) -> None:
+        plan = network.plan
+        program = Program(rows, bf16, _source_sizes(plan), constant_source=DENSE)
+        self._program = program
+        self.weight_grads = program.weight_grads
+        self.lookups = Lookups(network, rows, table_grads)
+        self.logits, self.grad_logits = np.zeros((2, len(plan.heads), rows), np.float32)
+
+        # A program is assembled backwards: first the heads, then the blocks, and last the lookups.
+        self._add_heads(network)
         for position, step in reversed(list(enumerate(plan.steps))):
-            read = sources(step.sources, step.second_sources)
-            _FUSERS[type(step.type)](program, network.blocks[position], read, program.home(position))
-        if features.lookups:
-            fuse_pooling(program, network, self.lookups, program.home(SPARSE), self._heads.linear)
-        self._numbers = program.home(DENSE).values
+            block = network.blocks[position]
+            sources = _block_sources(plan, step.sources, step.second_sources)
+            BLOCK_KERNELS[type(block)](program, block, sources, program.buffer_of(position))
+        if plan.features.lookups:
+            fuse_lookups(program, network, self.lookups, program.buffer_of(SPARSE))
+        self._numbers = program.buffer_of(DENSE).values
 
-    def take(self, batch: Batch) -> None:
-        """A shorter batch leaves the last rows as they were, which will do for `predict`."""
-        rows, lookups = len(batch), self.lookups
+    def load(self, batch: Batch) -> None:
+        """Copy a batch's inputs into the buffers. A shorter batch leaves the last rows as they were."""
+        rows = len(batch)
         copy(batch.numbers.contiguous().numpy(), self._numbers)
-        lookups.ids[:rows] = batch.ids.numpy()
+        self.lookups.ids[:rows] = batch.ids.numpy()
         if batch.ages is not None:
-            lookups.ages[:rows, : batch.ages.shape[1]] = batch.ages.numpy()
-        if batch.labels is not None:
-            self._heads.labels[:, :rows] = batch.labels.numpy().T
-            self._heads.weights[:, :rows] = 1 if batch.weights is None else batch.weights.numpy().T
+            self.lookups.ages[:rows, : batch.ages.shape[1]] = batch.ages.numpy()
 
-    def differentiate(self) -> float:
-        """The mean loss of the batch that was taken. Its gradients are left in `program.grads` and `sums`."""
-        self.program.training = True
-        for call in (*self.program.forward, *self.program.backward):
+    def forward(self, training: bool) -> None:
+        """Compute the `logits` of the loaded batch. In training, that batch must fill all the rows."""
+        self._program.training = training
+        for call in self._program.forward:
             call()
-        return float(self._heads.loss[0])
+
+    def backward(self) -> None:
+        """Propagate `grad_logits` back to the weights, after a `forward` in training."""
+        for call in self._program.backward:
+            call()
 
     def predict(self, batch: Batch) -> np.ndarray:
-        self.program.training, found = False, []
-        for part in batch.split(self.program.rows):
-            self.take(part)
-            for call in self.program.forward:
-                call()
-            found.append(self._heads.logits[:, : len(part)].T.copy())
-        return np.concatenate(found)
+        """Return the logits [rows, labels] of a batch of any size, in evaluation mode."""
+        logits = []
+        for part in batch.split(self._program.rows):
+            self.load(part)
+            self.forward(training=False)
+            logits.append(self.logits[:, : len(part)].T.copy())
+        return np.concatenate(logits)
+
+    def _add_heads(self, network: Network) -> None:
+        plan = network.plan
+        for label, head in enumerate(network.heads):
+            # Only the main label has the linear term.
+            linear = self.lookups.linear if label == 0 else np.zeros_like(self.lookups.linear)
+            with self._program.joined(_block_sources(plan, plan.heads[label].sources).flat) as x:
+                logits = self.logits[label]
+                grad_logits = self.grad_logits[label]
+                fuse_head(self._program, head, x, linear, plan.features.linear, logits, grad_logits)
+
+
+def _source_sizes(plan: Plan) -> dict[Source, int]:
+    """Return the number of values that each source has in one row."""
+    features = plan.features
+    sizes: dict[Source, int] = {DENSE: features.dense, SPARSE: len(features.field_sizes) * features.width}
+    return sizes | {position: step.output.flat for position, step in enumerate(plan.steps)}
+
+
+def _block_sources(plan: Plan, sources: Sources, second_sources: Sources = ()) -> BlockSources:
+    """Sort a block's sources into plain values and embeddings, of which the table is the only source."""
+    return BlockSources(
+        dense=tuple(source for source in sources if source != SPARSE),
+        fields=(SPARSE,) if SPARSE in sources else (),
+        width=plan.features.width,
+        second=_block_sources(plan, second_sources).flat if second_sources else (),
+    )

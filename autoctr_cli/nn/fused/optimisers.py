@@ -1,8 +1,13 @@
-"""The optimisers on a CPU, each as one pass over its rows. Those of `optimisers` are their definition."""
+"""The optimisers as kernels for a CPU, each of which makes one pass over the rows that it updates.
+
+The optimisers of `nn.training.optimisers` define what these compute, and their docstrings have the equations.
+"""
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,128 +19,183 @@ from autoctr_cli.nn.training.optimisers import (
     BETA1,
     BETA2,
     EPS,
+    MIN_SHRINK_EXPONENT,
+    Adam,
     LazyL2,
     SparseAdam,
     TableOptimiser,
+    WeightOptimiser,
     WholeTableAdam,
 )
 
-_ALL_ROWS = np.empty(0, np.int32)
+_ALL_ROWS = np.empty(0, np.int32)  # as the `rows` of `_adam`
 _LOG_BETA2 = math.log(BETA2)
 
+# The stamps of `LazyL2` have two columns. After those of the table's rows comes the stamp of the present.
+_STEP_COUNT = 0
+_RATE_SUM = 1
+_NOW = -1
 
-class CpuAdam:
-    """`Adam`. It clears the gradients that it has used."""
+
+def compiled_optimisers(batch_lookups: int) -> dict[Any, Callable[..., Any]]:
+    """Return the compiled replacement of each optimiser type that has one, for `make_optimisers`.
+
+    `batch_lookups` is the largest number of table rows that one batch looks up.
+    """
+    return {
+        Adam: CompiledAdam,
+        SparseAdam: partial(_CompiledSparseAdam, batch_lookups=batch_lookups),
+        WholeTableAdam: _CompiledWholeTableAdam,
+        LazyL2: partial(_CompiledLazyL2, batch_lookups=batch_lookups),
+    }
+
+
+class CompiledAdam(WeightOptimiser):
+    """`Adam` as a kernel, which takes its gradients from autograd or from a `Program`."""
 
     def __init__(self, weights: list[Tensor], decay: float = 0.0) -> None:
-        self._decay, self.steps, self.state = decay, 0, [torch.zeros(2, *w.shape) for w in weights]
-        self._arrays = {
-            w: [each.numpy().reshape(-1, w.shape[-1] if w.dim() else 1) for each in (w.detach(), *moments)]
-            for w, moments in zip(weights, self.state, strict=True)
-            if w.numel()
+        self._decay = decay
+        self.state = [torch.zeros(2, *weight.shape) for weight in weights]
+        # Each weight with its two moments, as the matrices that the kernel takes.
+        self._matrices = {
+            weight: [_as_matrix(tensor) for tensor in (weight.detach(), *moments)]
+            for weight, moments in zip(weights, self.state, strict=True)
+            if weight.numel()
         }
 
-    def step(self, lr: float, grads: Mapping[Tensor, np.ndarray] | None = None) -> None:
-        """By default with the gradients of autograd."""
+    def step(self, lr: float) -> None:
+        grads = {}
+        for weight in self._matrices:
+            grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            grads[weight] = _as_matrix(grad.contiguous())
+            weight.grad = None
+        self.step_with(grads, lr)
+
+    def step_with(self, grads: Mapping[Tensor, np.ndarray], lr: float) -> None:
+        """Update the weights from these gradients at this learning rate, and set the gradients to zero."""
         self.steps += 1
-        rates = *_rates(self.steps, lr), 1.0 - lr * self._decay, 0.0
-        for weight, arrays in self._arrays.items():
-            if grads is not None:
-                grad = grads[weight]
-            else:
-                found, weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad, None
-                grad = found.contiguous().numpy().reshape(arrays[0].shape)
-            _adam(*arrays, grad, _ALL_ROWS, *rates)
+        step_size = _step_size(self.steps, lr)
+        correction = _square_correction(self.steps)
+        retained = 1.0 - lr * self._decay
+        for weight, matrices in self._matrices.items():
+            _adam(*matrices, grads[weight], _ALL_ROWS, step_size, correction, EPS, retained, 0.0)
 
 
-class CpuTable(TableOptimiser):
-    """A step is `open`, adding each lookup's gradient to its place in `sums`, and `apply`."""
+class CompiledTable(TableOptimiser):
+    """The base of the compiled table optimisers.
 
-    def __init__(self, table: Tensor, l2: float, lookups: int) -> None:
-        """`lookups` is the most that a batch has."""
-        self._tensor, self._table, self._l2 = table.detach(), table.detach().numpy(), float(l2)
-        self.sums = np.zeros((min(lookups, len(table)), table.shape[1]), np.float32)
-        self._slots, self._distinct = np.zeros(len(table), np.int32), np.zeros(len(self.sums), np.int32)
+    The fused step calls `begin_step`, adds each lookup's gradient to `grads`, and calls `finish_step`.
+    The autograd step's `lookup` and `step` do the same.
 
-    def open(self, ids: np.ndarray, places: np.ndarray) -> None:
-        """Bring these rows of the table up to date, and write their `places`."""
-        self._rows = self._distinct[: _number_rows(ids, places, self._slots, self._distinct)]
+    Attributes:
+        grads: The summed gradient of each distinct row of the batch, as float32 [rows, the table's columns].
+            It is all zeros between steps.
+    """
+
+    def __init__(self, table: Tensor, l2: float, batch_lookups: int) -> None:
+        self._tensor = table.detach()
+        self._table = self._tensor.numpy()
+        self._l2 = float(l2)
+        self.grads = np.zeros((min(batch_lookups, len(table)), table.shape[1]), np.float32)
+        self._grad_row_of_id = np.zeros(len(table), np.int32)
+        self._id_of_grad_row = np.zeros(len(self.grads), np.int32)
+
+    def begin_step(self, ids: np.ndarray, grad_rows: np.ndarray) -> None:
+        """Bring the table's rows at `ids` up to date, and write each one's row of `grads` into `grad_rows`.
+
+        Both arrays are int32 [rows, lookups].
+        """
+        count = _number_distinct(ids, grad_rows, self._grad_row_of_id, self._id_of_grad_row)
+        self._batch_ids = self._id_of_grad_row[:count]
 
     @abstractmethod
-    def apply(self, lr: float) -> None: ...
+    def finish_step(self, lr: float) -> None:
+        """Update the table from `grads` at this learning rate, and set those to zero."""
 
-    def lookup(self, rows: Tensor) -> Tensor:
-        self._places = np.empty(rows.shape, np.int32)
-        self.open(rows.int().contiguous().numpy(), self._places)
-        return self._tensor.index_select(0, rows.flatten()).view(*rows.shape, -1)
+    def lookup(self, ids: Tensor) -> Tensor:
+        self._grad_rows = np.empty(ids.shape, np.int32)
+        self.begin_step(ids.int().contiguous().numpy(), self._grad_rows)
+        return self._tensor.index_select(0, ids.flatten()).view(*ids.shape, -1)
 
     def step(self, grad: Tensor, lr: float) -> None:
-        _sum_rows(grad.contiguous().flatten(0, 1).numpy(), self._places.ravel(), self.sums)
-        self.apply(lr)
+        _scatter_add(grad.contiguous().flatten(0, 1).numpy(), self._grad_rows.ravel(), self.grads)
+        self.finish_step(lr)
 
 
-class _Sparse(CpuTable):
-    """`SparseAdam`."""
+class _CompiledSparseAdam(CompiledTable):
+    """`SparseAdam` as a kernel."""
 
-    def __init__(self, table: Tensor, l2: float, lookups: int) -> None:
-        super().__init__(table, l2, lookups)
+    def __init__(self, table: Tensor, l2: float, batch_lookups: int) -> None:
+        super().__init__(table, l2, batch_lookups)
         self.state = [torch.zeros(2, *table.shape)]
+        self._means, self._squares = self.state[0].numpy()
 
-    def apply(self, lr: float) -> None:
+    def finish_step(self, lr: float) -> None:
         self.steps += 1
-        rate, scale, eps = _rates(self.steps, lr)
-        _adam(self._table, *self.state[0].numpy(), self.sums, self._rows, rate, scale, eps * scale, 1.0, 0.0)
+        correction = _square_correction(self.steps)
+        eps = EPS * correction  # SparseAdam adds it before the bias correction
+        matrices = (self._table, self._means, self._squares, self.grads)
+        _adam(*matrices, self._batch_ids, _step_size(self.steps, lr), correction, eps, 1.0, 0.0)
 
 
-class _WholeTable(CpuTable):
-    """`WholeTableAdam`."""
+class _CompiledWholeTableAdam(CompiledTable):
+    """`WholeTableAdam` as a kernel. Its `grads` have a row for every row of the table."""
 
-    def __init__(self, table: Tensor, l2: float, lookups: int) -> None:
-        super().__init__(table, l2, len(table))
+    def __init__(self, table: Tensor, l2: float) -> None:
+        super().__init__(table, l2, batch_lookups=len(table))
         self.state = [torch.zeros(2, *table.shape)]
-        self._arrays = [each.reshape(1, -1) for each in (self._table, *self.state[0].numpy(), self.sums)]
+        # As one long row, the table leaves no vector partly filled.
+        self._matrices = [array.reshape(1, -1) for array in (self._table, *self.state[0].numpy(), self.grads)]
 
-    def open(self, ids: np.ndarray, places: np.ndarray) -> None:
-        places[:] = ids
+    def begin_step(self, ids: np.ndarray, grad_rows: np.ndarray) -> None:
+        grad_rows[:] = ids
 
-    def apply(self, lr: float) -> None:
+    def finish_step(self, lr: float) -> None:
         self.steps += 1
-        _adam(*self._arrays, _ALL_ROWS, *_rates(self.steps, lr), 1.0, self._l2)
+        correction = _square_correction(self.steps)
+        _adam(*self._matrices, _ALL_ROWS, _step_size(self.steps, lr), correction, EPS, 1.0, self._l2)
 
 
-class _Lazy(CpuTable):
-    """`LazyL2`. The last of its stamps is the present."""
+class _CompiledLazyL2(CompiledTable):
+    """`LazyL2` as two kernels."""
 
-    def __init__(self, table: Tensor, l2: float, lookups: int) -> None:
-        super().__init__(table, l2, lookups)
+    def __init__(self, table: Tensor, l2: float, batch_lookups: int) -> None:
+        super().__init__(table, l2, batch_lookups)
         self.state = [torch.zeros(table.shape), torch.zeros(len(table) + 1, 2, dtype=torch.float64)]
-        self._squares, self._stamps = (each.numpy() for each in self.state)
+        self._squares, self._stamps = (tensor.numpy() for tensor in self.state)
 
-    def open(self, ids: np.ndarray, places: np.ndarray) -> None:
-        super().open(ids, places)
-        self._catch_up(self._rows)
+    def begin_step(self, ids: np.ndarray, grad_rows: np.ndarray) -> None:
+        super().begin_step(ids, grad_rows)
+        self._catch_up(self._batch_ids)
 
-    def apply(self, lr: float) -> None:
+    def finish_step(self, lr: float) -> None:
         self.steps += 1
-        self._stamps[-1] += 1, lr
-        scale = _rates(self.steps, lr)[1]
-        _lazy_step(
-            self._table, self._squares, self._stamps, self._rows, self._l2, scale, self.sums, float(lr)
-        )
+        self._stamps[_NOW] += (1, lr)
+        correction = _square_correction(self.steps)
+        matrices = (self._table, self._squares, self._stamps, self.grads)
+        _lazy_step(*matrices, self._batch_ids, self._l2, correction, float(lr))
 
     def flush(self) -> None:
         self._catch_up(np.arange(len(self._table), dtype=np.int32))
 
     def _catch_up(self, rows: np.ndarray) -> None:
-        _shrink(self._table, self._squares, self._stamps, rows, self._l2, _rates(max(self.steps, 1), 0)[1])
+        correction = _square_correction(max(self.steps, 1))
+        _apply_idle_steps(self._table, self._squares, self._stamps, rows, self._l2, correction)
 
 
-CPU_TABLES: dict[object, type[CpuTable]] = {SparseAdam: _Sparse, WholeTableAdam: _WholeTable, LazyL2: _Lazy}
+def _as_matrix(tensor: Tensor) -> np.ndarray:
+    """Return a two-dimensional view of a contiguous tensor, which keeps its last axis."""
+    return tensor.numpy().reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
 
 
-def _rates(steps: int, lr: float) -> tuple[float, float, float]:
-    """The rate and the factor of sqrt(v), each with its bias correction, and epsilon."""
-    return lr / (1 - BETA1**steps), (1 - BETA2**steps) ** -0.5, EPS
+def _step_size(steps: int, lr: float) -> float:
+    """Return the learning rate with the bias correction of Adam's first moment."""
+    return lr / (1 - BETA1**steps)
+
+
+def _square_correction(steps: int) -> float:
+    """Return the bias correction of Adam's second moment v, as a factor of sqrt(v)."""
+    return (1 - BETA2**steps) ** -0.5
 
 
 @Kernel
@@ -145,63 +205,92 @@ def _adam(
     squares: np.ndarray,
     grads: np.ndarray,
     rows: np.ndarray,
-    rate: float,
-    scale: float,
+    step_size: float,
+    correction: float,
     eps: float,
-    kept: float,
+    retained: float,
     l2: float,
 ) -> None:
-    for place in range(len(rows) or len(weights)):
-        row = rows[place] if len(rows) else place
-        for at in range(0, weights.shape[1], LANES):
-            weight = load(weights, (row, at))
-            grad = load(grads, (place, at)) + l2 * weight
-            mean = BETA1 * load(means, (row, at)) + (1 - BETA1) * grad
-            square = BETA2 * load(squares, (row, at)) + (1 - BETA2) * grad * grad
-            store(weights, (row, at), kept * weight - rate * mean / (scale * sqrt(square) + eps))
-            store(means, (row, at), mean)
-            store(squares, (row, at), square)
-            store(grads, (place, at), splat(0))
+    """Take an Adam step on some `rows` of the weights w and their moments m and v, and clear `grads`.
+
+        g = grad + l2 w
+        m = BETA1 m + (1 - BETA1) g
+        v = BETA2 v + (1 - BETA2) g^2
+        w = retained * w - step_size * m / (correction * sqrt(v) + eps)
+
+    The first three arrays are [n, columns], and `grads` has a row for each of `rows`. No rows stands for all.
+    """
+    for grad_row in range(len(rows) or len(weights)):
+        row = rows[grad_row] if len(rows) else grad_row
+        for column in range(0, weights.shape[1], LANES):
+            weight = load(weights, (row, column))
+            grad = load(grads, (grad_row, column)) + l2 * weight
+            mean = BETA1 * load(means, (row, column)) + (1 - BETA1) * grad
+            square = BETA2 * load(squares, (row, column)) + (1 - BETA2) * grad * grad
+            updated = retained * weight - step_size * mean / (correction * sqrt(square) + eps)
+            store(weights, (row, column), updated)
+            store(means, (row, column), mean)
+            store(squares, (row, column), square)
+            store(grads, (grad_row, column), splat(0))
 
 
 @Kernel
-def _number_rows(ids: np.ndarray, places: np.ndarray, slots: np.ndarray, distinct: np.ndarray) -> int:
-    """Number the distinct ids as they come. A slot holds only if `distinct` agrees, so none is cleared."""
+def _number_distinct(
+    ids: np.ndarray, numbers: np.ndarray, number_of_id: np.ndarray, id_of_number: np.ndarray
+) -> int:
+    """Number the distinct `ids` [rows, lookups] from 0, write each one's number, and return their count.
+
+    The two maps are a sparse set: an entry of `number_of_id` counts only if `id_of_number` agrees with it.
+    So neither has to be cleared between batches.
+    """
     count = 0
-    for column in range(ids.shape[1]):
+    for lookup in range(ids.shape[1]):
         for row in range(len(ids)):
-            id_ = item(ids, (row, column))
-            place = item(slots, (id_,))
-            if place >= count or item(distinct, (place,)) != id_:
-                place, count = count, count + 1
-                slots[id_], distinct[place] = place, id_
-            places[row, column] = place
+            id_ = item(ids, (row, lookup))
+            number = item(number_of_id, (id_,))
+            if number >= count or item(id_of_number, (number,)) != id_:
+                number = count
+                count += 1
+                number_of_id[id_] = number
+                id_of_number[number] = id_
+            numbers[row, lookup] = number
     return count
 
 
 @Kernel
-def _sum_rows(grads: np.ndarray, places: np.ndarray, sums: np.ndarray) -> None:
-    for row in range(len(grads)):
-        for at in range(0, grads.shape[1], LANES):
-            add_to(sums, (places[row], at), load(grads, (row, at)))
+def _scatter_add(values: np.ndarray, targets: np.ndarray, sums: np.ndarray) -> None:
+    """Compute sums[targets[i]] += values[i], for values [n, columns] and targets [n]."""
+    for row in range(len(values)):
+        for column in range(0, values.shape[1], LANES):
+            add_to(sums, (targets[row], column), load(values, (row, column)))
 
 
 @Kernel
-def _shrink(
-    table: np.ndarray, squares: np.ndarray, stamps: np.ndarray, rows: np.ndarray, l2: float, scale: float
+def _apply_idle_steps(
+    table: np.ndarray, squares: np.ndarray, stamps: np.ndarray, rows: np.ndarray, l2: float, correction: float
 ) -> None:
+    """Bring some `rows` of the table w and of its second moments v, both [n, columns], up to date.
+
+    A row has been idle for k steps, whose learning rates add up to R:
+
+        v' = BETA2^k v + (1 - BETA2^k) (l2 w)^2 / 2
+        w = w exp(-R l2 / (correction * sqrt(max(v, v')) + EPS))
+    """
     for row in rows:
-        idle_steps, idle_lr = stamps[-1, 0] - stamps[row, 0], stamps[-1, 1] - stamps[row, 1]
+        idle_steps = stamps[_NOW, _STEP_COUNT] - stamps[row, _STEP_COUNT]
+        idle_lr = stamps[_NOW, _RATE_SUM] - stamps[row, _RATE_SUM]
         if not idle_steps:
             continue
-        stamps[row, 0], stamps[row, 1] = stamps[-1, 0], stamps[-1, 1]
-        remembered = exp(splat(idle_steps * _LOG_BETA2))
-        for at in range(0, table.shape[1], LANES):
-            weight, square = load(table, (row, at)), load(squares, (row, at))
-            now = square * remembered + (weight * l2) * (weight * l2) * (1 - remembered) * 0.5
-            exponent = -idle_lr * l2 / (scale * sqrt(maximum(square, now)) + EPS)
-            store(table, (row, at), weight * exp(maximum(exponent, -30)))
-            store(squares, (row, at), now)
+        stamps[row, _STEP_COUNT] = stamps[_NOW, _STEP_COUNT]
+        stamps[row, _RATE_SUM] = stamps[_NOW, _RATE_SUM]
+        retained = exp(splat(idle_steps * _LOG_BETA2))
+        for column in range(0, table.shape[1], LANES):
+            weight = load(table, (row, column))
+            old_square = load(squares, (row, column))
+            square = old_square * retained + (weight * l2) * (weight * l2) * (1 - retained) * 0.5
+            exponent = -idle_lr * l2 / (correction * sqrt(maximum(old_square, square)) + EPS)
+            store(table, (row, column), weight * exp(maximum(exponent, MIN_SHRINK_EXPONENT)))
+            store(squares, (row, column), square)
 
 
 @Kernel
@@ -209,18 +298,25 @@ def _lazy_step(
     table: np.ndarray,
     squares: np.ndarray,
     stamps: np.ndarray,
+    grads: np.ndarray,
     rows: np.ndarray,
     l2: float,
-    scale: float,
-    grads: np.ndarray,
+    correction: float,
     lr: float,
 ) -> None:
-    for place, row in enumerate(rows):
-        stamps[row, 0], stamps[row, 1] = stamps[-1, 0], stamps[-1, 1]
-        for at in range(0, table.shape[1], LANES):
-            weight = load(table, (row, at))
-            grad = load(grads, (place, at)) + l2 * weight
-            square = BETA2 * load(squares, (row, at)) + (1 - BETA2) * grad * grad
-            store(table, (row, at), weight - lr * grad / (scale * sqrt(square) + (EPS + lr * l2)))
-            store(squares, (row, at), square)
-            store(grads, (place, at), splat(0))
+    """Take a step on some up-to-date `rows` of the table w, and clear `grads`, which has a row for each.
+
+    g = grad + l2 w
+    v = BETA2 v + (1 - BETA2) g^2
+    w = w - lr g / (correction * sqrt(v) + EPS + lr l2)
+    """
+    for grad_row, row in enumerate(rows):
+        stamps[row, _STEP_COUNT] = stamps[_NOW, _STEP_COUNT]
+        stamps[row, _RATE_SUM] = stamps[_NOW, _RATE_SUM]
+        for column in range(0, table.shape[1], LANES):
+            weight = load(table, (row, column))
+            grad = load(grads, (grad_row, column)) + l2 * weight
+            square = BETA2 * load(squares, (row, column)) + (1 - BETA2) * grad * grad
+            store(table, (row, column), weight - lr * grad / (correction * sqrt(square) + (EPS + lr * l2)))
+            store(squares, (row, column), square)
+            store(grads, (grad_row, column), splat(0))

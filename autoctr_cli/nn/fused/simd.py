@@ -1,7 +1,20 @@
-"""Vectors of floats for kernels. LLVM does not vectorise loops as short as an embedding by itself.
+"""Explicit vectors of floats for numba kernels. LLVM does not vectorise loops as short as an embedding.
 
-A vector starts at an index of an array and runs along its last axis, which must be contiguous. Lanes beyond
-the end of that axis are read as zero and not written. An array of int16 holds bfloat16.
+A vector holds `LANES` float32 values, and has + - * / with other vectors and with numbers. `load` and `store`
+move one from and to an index of an array, along the array's last axis, which must be contiguous. Lanes beyond
+the end of that axis are read as zero and are not written, so a loop needs no code for a remainder. An array
+of int16 holds bfloat16, which they convert.
+
+Example::
+
+    @Kernel
+    def double(x):
+        for column in range(0, len(x), LANES):
+            store(x, (column,), 2 * load(x, (column,)))
+
+The operations are numba intrinsics, which only a kernel can call. Each is defined by a function that gets
+numba's typing context, which the kernel does not pass, and the types of the arguments. It returns a signature
+and a function that emits the LLVM instructions.
 """
 
 import math
@@ -16,12 +29,29 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
-_FLOATS, _INTEGERS = (ir.VectorType(each, LANES) for each in (ir.FloatType(), ir.IntType(32)))
-_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
+
+_INT32 = ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(_INT32, LANES)
+_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}  # by Python's operator
+
+# The layout of a float32. A bfloat16 is its upper half.
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_BF16_SHIFT = 16
+_BF16_HALF_UNIT = 0x8000  # adding this before the lower half is cut off rounds to the nearest
+
+_MIN_EXP_ARGUMENT = -88.0  # its power of two has an exponent field of zero, and so is 0
+_EXP_DEGREE = 6  # of the Taylor series, which is enough for float32
+
+
+def round_up(size: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is at least `size`. This is for use outside kernels."""
+    return -(-size // multiple) * multiple
 
 
 class _Vector(types.Type):
-    """LANES values of float32. It has + - * / with itself and with numbers."""
+    """The numba type of a vector."""
 
 
 _VECTOR = _Vector("vector")
@@ -29,216 +59,289 @@ register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kin
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
+    """Emit a vector that has a scalar in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT32(0))
     return builder.shuffle_vector(first, first, _INTEGERS(0))
 
 
-def _first(builder: Any, count: Any) -> Any:
-    limits = _broadcast(builder, builder.trunc(count, ir.IntType(32)))
+def _first_lanes_mask(builder: Any, count: Any) -> Any:
+    """Emit a vector of booleans that is true in the first `count` lanes."""
+    limits = _broadcast(builder, builder.trunc(count, _INT32))
     return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limits)
 
 
-def _vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+def _as_vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Emit the arguments as vectors, broadcasting those that are numbers."""
     return [
         value if kind == _VECTOR else _broadcast(builder, context.cast(builder, value, kind, types.float32))
         for value, kind in zip(arguments, signature.args, strict=True)
     ]
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
-    kind = ir.FunctionType(result, [each.type for each in arguments])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments, **options
-    )
+def _call_llvm(builder: Any, name: str, result_type: Any, *arguments: Any, **options: Any) -> Any:
+    """Emit a call of the LLVM intrinsic `llvm.<name>`."""
+    function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}")
+    return builder.call(function, arguments, **options)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Return numba's code generator for `emit(builder, *vectors)`, which gets every argument as a vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(builder, *_as_vectors(context, builder, signature, arguments))
+
+    return generate
 
 
 def _define_operator(function: Any, instruction: str) -> None:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(
-            *_vectors(context, builder, signature, arguments), flags=["contract"]
-        )
+    """Make a Python operator work between two vectors, and between a vector and a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = _as_vectors(context, builder, signature, arguments)
+        # The flag lets LLVM merge a product and a sum into one fused multiply-add.
+        return getattr(builder, instruction)(*operands, flags=["contract"])
 
     type_callable(function)(lambda _: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
-    for kinds in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
-        lower_builtin(function, *kinds)(lower)
+    for operand_types in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+        lower_builtin(function, *operand_types)(generate)
 
 
-for _name, _instruction in _ARITHMETIC.items():
+for _name, _instruction in _INSTRUCTIONS.items():
     _define_operator(getattr(operator, _name), _instruction)
     _define_operator(getattr(operator, f"i{_name}"), _instruction)
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda context, builder, signature, given: emit(
-        builder, *_vectors(context, builder, signature, given)
-    )
-
-
 @intrinsic
 def splat(_: Any, number: Any) -> Any:
+    """Return a vector that has `number` in every lane."""
     return _VECTOR(number), _lanewise(lambda _, x: x)
 
 
 @intrinsic
 def total(_: Any, x: Any) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of a vector's lanes as a float32."""
 
     def emit(builder: Any, x: Any) -> Any:
-        name, zero = f"vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
-        return _call(builder, name, ir.FloatType(), zero, x, fastmath=["reassoc"])
+        start = ir.FloatType()(-0.0)
+        name = f"vector.reduce.fadd.v{LANES}f32"
+        return _call_llvm(builder, name, ir.FloatType(), start, x, fastmath=["reassoc"])
 
     return types.float32(x), _lanewise(emit)
 
 
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
-    return _VECTOR(x), _lanewise(lambda builder, x: _call(builder, f"sqrt.v{LANES}f32", _FLOATS, x))
+    """Return the square root of each lane."""
+    return _VECTOR(x), _lanewise(lambda builder, x: _call_llvm(builder, f"sqrt.v{LANES}f32", _FLOATS, x))
 
 
-def _maximum(builder: Any, x: Any, least: Any) -> Any:
+def _emit_maximum(builder: Any, x: Any, least: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, least), least, x)
 
 
 @intrinsic
 def maximum(_: Any, x: Any, least: Any) -> Any:
-    """A NaN in `x` stays one."""
-    return _VECTOR(x, least), _lanewise(_maximum)
+    """Return the larger of `x` and `least` in each lane. A NaN in `x` stays one, so that divergence shows."""
+    return _VECTOR(x, least), _lanewise(_emit_maximum)
 
 
 @intrinsic
 def where_positive(_: Any, test: Any, x: Any) -> Any:
-    """`x` where `test` is above zero, and elsewhere zero."""
-    zero = _FLOATS(0.0)
-    return _VECTOR(test, x), _lanewise(lambda b, test, x: b.select(b.fcmp_ordered(">", test, zero), x, zero))
+    """Return `x` in the lanes where `test` is above zero, and zero in the others."""
 
+    def emit(builder: Any, test: Any, x: Any) -> Any:
+        zero = _FLOATS(0.0)
+        return builder.select(builder.fcmp_ordered(">", test, zero), x, zero)
 
-@intrinsic
-def exp(_: Any, x: Any) -> Any:
-    """Of values up to 0: a power of two, times a Taylor series. It is 0 from about -87.7 down."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        twos = builder.fmul(_maximum(builder, x, _FLOATS(-88.0)), _FLOATS(1 / math.log(2)))
-        whole = _call(builder, f"rint.v{LANES}f32", _FLOATS, twos)
-        rest, series = builder.fsub(twos, whole), _FLOATS(0.0)
-        for power in range(6, -1, -1):
-            term = _FLOATS(math.log(2) ** power / math.factorial(power))
-            series = _call(builder, f"fmuladd.v{LANES}f32", _FLOATS, series, rest, term)
-        exponent = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(127))
-        return builder.fmul(series, builder.bitcast(builder.shl(exponent, _INTEGERS(23)), _FLOATS))
-
-    return _VECTOR(x), _lanewise(emit)
-
-
-class _Place:
-    """A vector's address in an array, and how many values its axis has from there on."""
-
-    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
-        array, unpack = context.make_array(kinds[0])(context, builder, values[0]), cgutils.unpack_tuple
-        given = zip(unpack(builder, values[1]), kinds[1], strict=True)
-        *leading, last = (context.cast(builder, value, kind, types.intp) for value, kind in given)
-        self.builder, self.dtype, self.data, self.step = builder, kinds[0].dtype, array.data, None
-        for index, self.step in zip(leading, unpack(builder, array.strides), strict=False):
-            self.move(builder.mul(index, self.step))
-        self.data, self.left = (
-            builder.gep(self.data, [last]),
-            builder.sub(unpack(builder, array.shape)[-1], last),
-        )
-        self.stored = ir.VectorType(context.get_data_type(self.dtype), LANES)
-        self.suffix = f"v{LANES}{'f' if self.dtype == types.float32 else 'i'}{self.dtype.bitwidth}.p0"
-
-    def move(self, size: Any) -> None:
-        start = self.builder.bitcast(self.data, cgutils.voidptr_t)
-        self.data = self.builder.bitcast(self.builder.gep(start, [size]), self.data.type)
-
-    def load(self) -> Any:
-        builder, found = self.builder, cgutils.alloca_once(self.builder, self.stored)
-        self._either(
-            lambda at: builder.store(builder.load(at, align=1), found),
-            lambda *at: builder.store(
-                _call(builder, f"masked.load.{self.suffix}", self.stored, *at, self.stored(None)), found
-            ),
-        )
-        x = builder.load(found)
-        if self.dtype == types.int16:
-            return builder.bitcast(builder.shl(builder.zext(x, _INTEGERS), _INTEGERS(16)), _FLOATS)
-        return x if self.dtype == types.float32 else builder.uitofp(x, _FLOATS)
-
-    def store(self, x: Any) -> None:
-        builder = self.builder
-        if self.dtype == types.int16:
-            rounded = builder.add(builder.bitcast(x, _INTEGERS), _INTEGERS(0x8000))
-            x = builder.trunc(builder.lshr(rounded, _INTEGERS(16)), self.stored)
-        self._either(
-            lambda at: builder.store(x, at, align=1),
-            lambda *at: _call(builder, f"masked.store.{self.suffix}", ir.VoidType(), x, *at),
-        )
-
-    def _either(self, whole: Callable[..., Any], masked: Callable[..., Any]) -> None:
-        builder = self.builder
-        at = builder.bitcast(self.data, self.stored.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", self.left, self.left.type(LANES))) as (
-            then,
-            otherwise,
-        ):
-            with then:
-                whole(at)
-            with otherwise:
-                masked(at, ir.IntType(32)(1), _first(builder, self.left))
-
-
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    return _VECTOR(array, index), lambda context, builder, sig, given: _Place(
-        context, builder, sig.args, given
-    ).load()
-
-
-@intrinsic
-def item(_: Any, array: Any, index: Any) -> Any:
-    """One value of an array that is not bfloat16. Unlike indexing, it spends nothing on negative indices."""
-    return array.dtype(array, index), lambda context, builder, sig, given: builder.load(
-        _Place(context, builder, sig.args, given).data
-    )
+    return _VECTOR(test, x), _lanewise(emit)
 
 
 @intrinsic
 def first_lanes(_: Any, x: Any, count: Any) -> Any:
-    """With zeros in the others."""
-    return _VECTOR(x, types.intp), lambda _, builder, __, given: builder.select(
-        _first(builder, given[1]), given[0], _FLOATS(0.0)
-    )
+    """Return `x` in the first `count` lanes, and zero in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, lane_count = arguments
+        return builder.select(_first_lanes_mask(builder, lane_count), vector, _FLOATS(0.0))
+
+    return _VECTOR(x, types.intp), generate
 
 
-def _storing(adding: bool) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        place = _Place(context, builder, signature.args, given)
-        place.store(builder.fadd(place.load(), given[2], flags=["contract"]) if adding else given[2])
+@intrinsic
+def exp(_: Any, x: Any) -> Any:
+    """Return the exponential of each lane, for values up to 0. It is exactly 0 from about -87.7 down.
+
+    With x / log(2) = n + r for a whole n, the result is 2^n times a Taylor series for 2^r.
+    """
+
+    def emit(builder: Any, x: Any) -> Any:
+        bounded = _emit_maximum(builder, x, _FLOATS(_MIN_EXP_ARGUMENT))
+        base_two = builder.fmul(bounded, _FLOATS(1 / math.log(2)))
+        whole = _call_llvm(builder, f"rint.v{LANES}f32", _FLOATS, base_two)
+        remainder = builder.fsub(base_two, whole)
+        series = _FLOATS(0.0)
+        for power in range(_EXP_DEGREE, -1, -1):
+            coefficient = _FLOATS(math.log(2) ** power / math.factorial(power))
+            series = _call_llvm(builder, f"fmuladd.v{LANES}f32", _FLOATS, series, remainder, coefficient)
+        exponent_field = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(_EXPONENT_BIAS))
+        power_of_two = builder.bitcast(builder.shl(exponent_field, _INTEGERS(_MANTISSA_BITS)), _FLOATS)
+        return builder.fmul(series, power_of_two)
+
+    return _VECTOR(x), _lanewise(emit)
+
+
+class _Address:
+    """The address of an index in an array, with methods that emit the load and the store of a vector there.
+
+    Args:
+        context: numba's target context.
+        builder: The builder of LLVM instructions.
+        argument_types: The numba types of an intrinsic's arguments, beginning with an array and an index.
+        arguments: The LLVM values of those arguments.
+    """
+
+    def __init__(self, context: Any, builder: Any, argument_types: Any, arguments: Any) -> None:
+        array_type, index_type = argument_types[:2]
+        array = context.make_array(array_type)(context, builder, arguments[0])
+        index = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
+        *leading, last = (context.cast(builder, value, kind, types.intp) for value, kind in index)
+        self._builder = builder
+        self._dtype = array_type.dtype
+        self._strides = cgutils.unpack_tuple(builder, array.strides)
+        self.pointer = array.data
+        for position, stride in zip(leading, self._strides, strict=False):
+            self._advance(builder.mul(position, stride))
+        self.pointer = builder.gep(self.pointer, [last])
+        self._values_left = builder.sub(cgutils.unpack_tuple(builder, array.shape)[-1], last)
+        self._stored_type = ir.VectorType(context.get_data_type(self._dtype), LANES)
+        letter = "f" if self._dtype == types.float32 else "i"
+        self._intrinsic_suffix = f"v{LANES}{letter}{self._dtype.bitwidth}.p0"
+
+    def next_row(self) -> None:
+        """Move to the same column of the next row."""
+        self._advance(self._strides[-2])
+
+    def load(self) -> Any:
+        """Emit a load of a vector, converted to float32 from bfloat16 or from unsigned integers."""
+        builder = self._builder
+        result = cgutils.alloca_once(builder, self._stored_type)
+
+        def load_whole(pointer: Any) -> None:
+            builder.store(builder.load(pointer, align=1), result)
+
+        def load_masked(*operands: Any) -> None:
+            zeros = self._stored_type(None)
+            name = f"masked.load.{self._intrinsic_suffix}"
+            builder.store(_call_llvm(builder, name, self._stored_type, *operands, zeros), result)
+
+        self._whole_or_masked(load_whole, load_masked)
+        x = builder.load(result)
+        if self._dtype == types.int16:
+            return builder.bitcast(builder.shl(builder.zext(x, _INTEGERS), _INTEGERS(_BF16_SHIFT)), _FLOATS)
+        return x if self._dtype == types.float32 else builder.uitofp(x, _FLOATS)
+
+    def store(self, x: Any) -> None:
+        """Emit a store of a vector, into an array of float32 or bfloat16."""
+        builder = self._builder
+        if self._dtype == types.int16:
+            rounded = builder.add(builder.bitcast(x, _INTEGERS), _INTEGERS(_BF16_HALF_UNIT))
+            x = builder.trunc(builder.lshr(rounded, _INTEGERS(_BF16_SHIFT)), self._stored_type)
+        name = f"masked.store.{self._intrinsic_suffix}"
+        self._whole_or_masked(
+            lambda pointer: builder.store(x, pointer, align=1),
+            lambda *operands: _call_llvm(builder, name, ir.VoidType(), x, *operands),
+        )
+
+    def _advance(self, byte_count: Any) -> None:
+        builder = self._builder
+        as_bytes = builder.bitcast(self.pointer, cgutils.voidptr_t)
+        self.pointer = builder.bitcast(builder.gep(as_bytes, [byte_count]), self.pointer.type)
+
+    def _whole_or_masked(self, whole: Callable[..., Any], masked: Callable[..., Any]) -> None:
+        """Emit `whole(pointer)` if a whole vector fits, and else `masked(pointer, alignment, mask)`."""
+        builder = self._builder
+        pointer = builder.bitcast(self.pointer, self._stored_type.as_pointer())
+        fits = builder.icmp_signed(">=", self._values_left, self._values_left.type(LANES))
+        with builder.if_else(fits) as (then, otherwise):
+            with then:
+                whole(pointer)
+            with otherwise:
+                masked(pointer, _INT32(1), _first_lanes_mask(builder, self._values_left))
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Return the vector that starts at `index`, a tuple with an entry for each axis of the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _Address(context, builder, signature.args, arguments).load()
+
+    return _VECTOR(array, index), generate
+
+
+@intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """Return array[index], from an array that is not bfloat16, without numba's check for negative indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_Address(context, builder, signature.args, arguments).pointer)
+
+    return array.dtype(array, index), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, x: Any) -> Any:
+    """Write the vector `x` into the array, from `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _Address(context, builder, signature.args, arguments).store(arguments[2])
         return context.get_dummy_value()
 
-    return intrinsic(lambda _, array, index, x: (types.none(array, index, _VECTOR), emit))
+    return types.none(array, index, _VECTOR), generate
 
 
-store, add_to = _storing(False), _storing(True)
+@intrinsic
+def add_to(_: Any, array: Any, index: Any, x: Any) -> Any:
+    """Add the vector `x` to the array's values from `index` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _Address(context, builder, signature.args, arguments)
+        address.store(builder.fadd(address.load(), arguments[2], flags=["contract"]))
+        return context.get_dummy_value()
+
+    return types.none(array, index, _VECTOR), generate
 
 
 @intrinsic
 def transpose(_: Any, source: Any, source_index: Any, target: Any, target_index: Any) -> Any:
-    """A square of LANES rows, which both matrices must have from their index on."""
+    """Write the transpose of a square of `LANES` rows and columns of `source` into `target`.
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        here, there = (_Place(context, builder, signature.args[n:], given[n:]) for n in (0, 2))
-        rows, half = [], LANES // 2
+    Both matrices must have that many rows from their index on.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source_address = _Address(context, builder, signature.args[:2], arguments[:2])
+        target_address = _Address(context, builder, signature.args[2:], arguments[2:])
+        rows = []
         for _ in range(LANES):
-            rows.append(here.load())
-            here.move(here.step)
-        zips = [_INTEGERS([start + n // 2 + LANES * (n % 2) for n in range(LANES)]) for start in (0, half)]
+            rows.append(source_address.load())
+            source_address.next_row()
+        # Each round interleaves the lanes of row n with those of row n + half. log2(LANES) rounds transpose.
+        half = LANES // 2
+        interleavings = [
+            _INTEGERS([start + lane // 2 + LANES * (lane % 2) for lane in range(LANES)])
+            for start in (0, half)
+        ]
         for _ in range(half.bit_length()):
             rows = [
-                builder.shuffle_vector(rows[n], rows[n + half], each) for n in range(half) for each in zips
+                builder.shuffle_vector(rows[n], rows[n + half], interleaving)
+                for n in range(half)
+                for interleaving in interleavings
             ]
         for row in rows:
-            there.store(row)
-            there.move(there.step)
+            target_address.store(row)
+            target_address.next_row()
         return context.get_dummy_value()
 
-    return types.none(source, source_index, target, target_index), emit
+    return types.none(source, source_index, target, target_index), generate

@@ -1,61 +1,71 @@
-"""A training step on a CPU, by compiled kernels as far as they exist."""
+"""The training step that runs compiled kernels."""
 
-from collections.abc import Callable
+from typing import cast
 
 import numpy as np
-from torch import Tensor
 
-from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.fused.network import FusedNetwork, can_fuse
-from autoctr_cli.nn.fused.optimisers import CPU_TABLES, CpuAdam, CpuTable
+from autoctr_cli.nn.fused.loss import LossGradient, fuse_loss
+from autoctr_cli.nn.fused.network import FusedNetwork
+from autoctr_cli.nn.fused.optimisers import CompiledAdam, CompiledTable
+from autoctr_cli.nn.fused.registry import has_kernels
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
-from autoctr_cli.nn.training.optimisers import TableOptimiser
-from autoctr_cli.nn.training.steps import AutogradSteps
+from autoctr_cli.nn.training.loss import Loss
+from autoctr_cli.nn.training.optimisers import Optimisers
+from autoctr_cli.nn.training.step import TrainStep
 
-_MAX_THREADS = 2  # a kernel runs on one, and torch's own operations on all
-
-
-def cpu_steps(network: Network, recipe: Recipe, hardware: Hardware) -> AutogradSteps:
-    fused = hardware.threads <= _MAX_THREADS and can_fuse(network.plan)
-    return (FusedSteps if fused else CpuSteps)(network, recipe, hardware)
+_MAX_THREADS = 2  # a kernel runs on one thread, so with more than this, torch's own operations are faster
 
 
-class CpuSteps(AutogradSteps):
-    """Autograd, with compiled optimisers."""
+class FusedStep(TrainStep):
+    """The step that runs compiled kernels over fixed buffers. It takes any loss, but see `supports`.
 
-    def _adam(self, weights: list[Tensor], decay: float) -> CpuAdam:
-        return CpuAdam(weights, decay)
+    It keeps a set of buffers for each length of batch that it meets, so it suits batches of few lengths.
+    `batch_size` is the usual length.
+    """
 
-    def _table(self, kind: Callable[[Tensor, float], TableOptimiser], lookups: int) -> CpuTable:
-        return CPU_TABLES[kind](self.network.table, self.recipe.embedding_l2, lookups)
+    def __init__(
+        self, network: Network, loss: Loss, optimisers: Optimisers, hardware: Hardware, batch_size: int
+    ) -> None:
+        super().__init__(network, loss, optimisers, hardware)
+        self._batch_size = batch_size
+        self._passes_by_rows: dict[int, tuple[FusedNetwork, LossGradient]] = {}
 
+    @staticmethod
+    def supports(network: Network, optimisers: Optimisers, hardware: Hardware) -> bool:
+        """Tell whether this step can train a network that is on the CPU, and be the faster at it."""
+        return (
+            hardware.threads <= _MAX_THREADS
+            and all(isinstance(optimiser, CompiledAdam) for optimiser in optimisers.weights)
+            and (optimisers.table is None or isinstance(optimisers.table, CompiledTable))
+            and has_kernels(network)
+        )
 
-class FusedSteps(CpuSteps):
-    """Kernels throughout."""
-
-    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
-        super().__init__(network, recipe, hardware)
-        self._by_rows: dict[int, FusedNetwork] = {}  # an epoch's last batch may be shorter
-
-    def step(self, batch: Batch, lr: float) -> float:
-        fused = self._fused(len(batch))
-        fused.take(batch)
-        if self.table:
-            self.table.open(fused.lookups.ids, fused.lookups.places)
-        loss = fused.differentiate()
-        for optimiser in self.optimisers:
-            optimiser.step(lr, fused.program.grads)
-        if self.table:
-            self.table.apply(lr)
+    def __call__(self, batch: Batch, rate: float) -> float:
+        fused, differentiate_loss = self._passes(len(batch))
+        table = cast("CompiledTable | None", self.table)
+        fused.load(batch)
+        if table:
+            table.begin_step(fused.lookups.ids, fused.lookups.grad_rows)
+        fused.forward(training=True)
+        loss = differentiate_loss(batch)
+        fused.backward()
+        for optimiser in cast("list[CompiledAdam]", self.weight_optimisers):
+            optimiser.step_with(fused.weight_grads, rate)
+        if table:
+            table.finish_step(rate)
         return loss
 
-    def predict(self, batch: Batch) -> np.ndarray:
-        return self._fused(max(self._by_rows, default=self.recipe.batch_size)).predict(batch)
+    def _predict_batch(self, batch: Batch) -> np.ndarray:
+        fused, _ = self._passes(max(self._passes_by_rows, default=self._batch_size))
+        return fused.predict(batch)
 
-    def _fused(self, rows: int) -> FusedNetwork:
-        if rows not in self._by_rows:
-            sums = self.table.sums if self.table else np.empty((0, 0), np.float32)
-            self._by_rows[rows] = FusedNetwork(self.network, rows, self.hardware.bf16, sums)
-        return self._by_rows[rows]
+    def _passes(self, rows: int) -> tuple[FusedNetwork, LossGradient]:
+        """Return the network's passes and the loss for batches of so many rows, assembling them once."""
+        if rows not in self._passes_by_rows:
+            table = cast("CompiledTable | None", self.table)
+            table_grads = table.grads if table else np.empty((0, 0), np.float32)
+            fused = FusedNetwork(self.network, rows, self.hardware.bf16, table_grads)
+            self._passes_by_rows[rows] = (fused, fuse_loss(self.loss, fused.logits, fused.grad_logits))
+        return self._passes_by_rows[rows]

@@ -1,4 +1,4 @@
-"""Train one candidate on a data set, from its first step."""
+"""Train one candidate, an architecture with its recipe, on a data set."""
 
 import math
 import time
@@ -14,14 +14,19 @@ from autoctr_cli.nn.training.warm import warm_table
 def start_training(
     candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int
 ) -> tuple[TrainingState, TrainingSet]:
-    (architecture, recipe), data = candidate, data.under(candidate.architecture.features)
-    view, table = data.view(recipe, architecture.drop), warm_table(data, recipe, hardware)
-    rows = TrainingSet(*data.splits(), view, None if table is None else view.table(table))
-    return new_state(data.plan(*candidate), recipe, rows, hardware, seed), rows
+    """Return the arguments for `train`: the candidate's untrained state, and the rows with its features."""
+    architecture, recipe = candidate
+    data = data.under(architecture.features)
+    view = data.view(recipe, architecture.drop)
+    pretrained = warm_table(data, recipe, hardware)
+    rows = TrainingSet(*data.splits(), view, table=None if pretrained is None else view.table(pretrained))
+    return new_state(data.plan(architecture, recipe), recipe, rows, hardware, seed), rows
 
 
 def train_candidate(
     candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float = math.inf
 ) -> Trained:
+    """Train a candidate from its first step to its last. The limit of `seconds` includes the set-up."""
     deadline = time.monotonic() + seconds
-    return train(*start_training(candidate, data, hardware, seed), deadline - time.monotonic())
+    state, rows = start_training(candidate, data, hardware, seed)
+    return train(state, rows, deadline - time.monotonic())

@@ -4,7 +4,7 @@ import copy
 import os
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -16,8 +16,11 @@ from autoctr_cli.features.memory.design import AGE_BINS
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.fused import products as product_kernel
-from autoctr_cli.nn.fused.network import FusedNetwork, can_fuse
-from autoctr_cli.nn.fused.step import CpuSteps, FusedSteps
+from autoctr_cli.nn.fused.loss import fuse_loss
+from autoctr_cli.nn.fused.network import FusedNetwork
+from autoctr_cli.nn.fused.optimisers import CompiledAdam, CompiledTable
+from autoctr_cli.nn.fused.registry import has_kernels
+from autoctr_cli.nn.fused.step import FusedStep
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
@@ -27,7 +30,10 @@ from autoctr_cli.nn.space.named import deepfm, product_network
 from autoctr_cli.nn.space.plan import Attended, Features, make_plan
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.space.spec import SpaceSpec
-from autoctr_cli.nn.training.steps import AutogradSteps
+from autoctr_cli.nn.training.choose_step import choose_step
+from autoctr_cli.nn.training.loss import BinaryCrossEntropy
+from autoctr_cli.nn.training.optimisers import make_optimisers
+from autoctr_cli.nn.training.step import AutogradStep
 
 TYPES = block_types({"mlp": {"units": [5, 16, 37]}, "fm": {}, "dp": {}})
 FEATURES = {
@@ -46,7 +52,7 @@ FEATURES = {
         tuple(map(Attended, (0, 2, 0), (False, True, True))),
     ),
     "means": Features(
-        2, (5, 8, 0, 0), 6, 1.0, None, (1, 1, 4, 3), (Attended(0, False, True), Attended(1, True))
+        2, (5, 8, 0, 0), 6, 1.0, None, (1, 1, 4, 3), (Attended(0, True, True), Attended(1, True))
     ),
 }
 ARCHITECTURES = {
@@ -81,41 +87,45 @@ def build(architecture, features, recipe):
     network = Network(make_plan(architecture, TYPES, features, recipe))
     with torch.no_grad():
         network.table.normal_(std=0.5 / features.width**0.5)
-        for weight in (each for each in network.parameters() if each.dim() == 1):
-            weight += 0.3 * torch.randn_like(weight)
-        for query in (
-            each for name, each in network.named_parameters() if name.endswith((".query", ".gate.weight"))
-        ):
-            query.normal_()
-    assert can_fuse(network.plan)
+        for weight in network.parameters():
+            if weight.dim() == 1:
+                weight += 0.3 * torch.randn_like(weight)
+        for name, weight in network.named_parameters():
+            if name.endswith((".query", ".gate.weight")):
+                weight.normal_()
+    assert has_kernels(network)
     return network
 
 
-def compare(architecture, features, recipe, rows, bf16=False, tolerance=2e-4):
+def compare(architecture, features, recipe, rows, bf16=False, tolerance=2e-4, loss=None):
+    loss = loss or BinaryCrossEntropy(features.chains)
     plain, batch = build(architecture, features, recipe), draw(features, rows)
     ours, sums = copy.deepcopy(plain), np.zeros(features.table_shape, np.float32)
     fused = FusedNetwork(ours, rows, bf16, sums)
 
-    def assert_near(found, expected):
-        found, expected = torch.as_tensor(found), expected.detach()
-        found = found.view(torch.bfloat16) if found.dtype == torch.int16 else found
-        assert (found.reshape(expected.shape) - expected).float().norm() <= tolerance * (
+    def assert_near(actual, expected):
+        actual = torch.as_tensor(actual)
+        expected = expected.detach()
+        actual = actual.view(torch.bfloat16) if actual.dtype == torch.int16 else actual
+        assert (actual.reshape(expected.shape) - expected).float().norm() <= tolerance * (
             expected.float().norm() + 0.02
         )
 
     plain.table.requires_grad_()
     torch.manual_seed(1)  # both cut the same dropout masks
-    loss = plain.loss(plain(batch), batch)
-    loss.backward()
+    expected_loss = loss(plain(batch), batch)
+    expected_loss.backward()
     torch.manual_seed(1)
-    fused.take(batch)
-    fused.lookups.places[:] = fused.lookups.ids
-    assert_near(fused.differentiate(), loss)
+    fused.load(batch)
+    fused.lookups.grad_rows[:] = fused.lookups.ids
+    fused.forward(training=True)
+    assert_near(fuse_loss(loss, fused.logits, fused.grad_logits)(batch), expected_loss)
+    fused.backward()
     for weight, expected in zip(ours.parameters(), plain.parameters(), strict=True):
         if expected.numel():
-            assert_near(sums if weight is ours.table else fused.program.grads[weight], expected.grad)
-    for found, expected in zip(ours.buffers(), plain.buffers(), strict=True):
-        assert_near(found, expected)
+            assert_near(sums if weight is ours.table else fused.weight_grads[weight], expected.grad)
+    for actual, expected in zip(ours.buffers(), plain.buffers(), strict=True):
+        assert_near(actual, expected)
     other = draw(features, 2 * rows + 1)
     assert_near(fused.predict(other), plain.eval()(other))
 
@@ -163,20 +173,92 @@ def test_bf16_is_near(architecture, features):
     compare(ARCHITECTURES[architecture], FEATURES[features], Recipe(batch_norm=True), 256, True, tolerance)
 
 
-@pytest.mark.parametrize("kind", [CpuSteps, FusedSteps])
+def train_with(step, batches):
+    """Take a step on each batch, every other one without weights, and return the losses and the weights."""
+    losses = [
+        float(step(replace(batch, weights=None) if number % 2 else batch, 0.01 / (1 + number % 3)))
+        for number, batch in enumerate(batches)
+    ]
+    step.table.flush()
+    return losses, step.network.state_dict()
+
+
+def assert_trains_as_torch_does(step, start, recipe):
+    """Compare a step over a copy of the network `start` with autograd and the optimisers of a GPU."""
+    batches = [draw(start.plan.features, rows) for rows in [12, 12, 5] * 5]
+    network = copy.deepcopy(start)
+    reference = AutogradStep(network, step.loss, make_optimisers(network, recipe), Hardware())
+    losses, weights = train_with(step, batches)
+    expected_losses, expected_weights = train_with(reference, batches)
+    assert losses == pytest.approx(expected_losses, rel=1e-3)
+    assert not torch.allclose(weights["table"], start.table)
+    torch.testing.assert_close(weights, expected_weights, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("threads", "step_type"), [(8, AutogradStep), (1, FusedStep)])
 @pytest.mark.parametrize(("l2", "size"), [(0, 300), (0.01, 300), (0.01, 9)], ids=["sparse", "lazy", "whole"])
-def test_steps_follow_those_of_torch(kind, l2, size):
+def test_steps_with_compiled_optimisers_follow_those_of_torch(threads, step_type, l2, size):
     features = Features(2, (size,) * 3, 17, 1.0)
     recipe = Recipe(batch_size=12, embedding_l2=l2, weight_decay=0.3)
-    start, batches = build(deepfm(1, 8), features, recipe), [draw(features, n) for n in [12, 12, 5] * 5]
-    found = []
-    for steps in (each(copy.deepcopy(start), recipe, Hardware()) for each in (kind, AutogradSteps)):
-        for number, batch in enumerate(batches):
-            steps.step(replace(batch, weights=None) if number % 2 else batch, 0.01 / (1 + number % 3))
-        steps.table.flush()
-        found.append(steps.network.state_dict())
-    assert not torch.allclose(found[0]["table"], start.table)
-    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
+    start = build(deepfm(1, 8), features, recipe)
+    loss = BinaryCrossEntropy(features.chains)
+    step = choose_step(copy.deepcopy(start), loss, recipe, Hardware(threads=threads))
+    assert type(step) is step_type
+    assert all(isinstance(optimiser, CompiledAdam | CompiledTable) for optimiser in step.optimisers)
+    assert_trains_as_torch_does(step, start, recipe)
+
+
+@dataclass(frozen=True)
+class Listwise:
+    """Cross-entropy plus a softmax over each request's rows. A request is the rows that share a first id."""
+
+    chains: tuple
+
+    def __call__(self, logits, batch):
+        same_request = batch.ids[:, :1] == batch.ids[:, 0]
+        log_shares = logits[:, 0].expand(len(batch), -1).masked_fill(~same_request, -1e4).log_softmax(1)
+        listwise = -(batch.labels[:, 0] * log_shares.diagonal()).mean()
+        return BinaryCrossEntropy(self.chains)(logits, batch) + listwise
+
+
+class Doubled(BinaryCrossEntropy):
+    """A subclass, whose parent's kernel would give half its value."""
+
+    def __call__(self, logits, batch):
+        return 2 * super().__call__(logits, batch)
+
+
+@pytest.mark.parametrize("chains", [((0,),), ((0,), (1, 0))], ids=["one label", "two labels"])
+@pytest.mark.parametrize("loss_type", [Listwise, Doubled])
+def test_a_loss_without_a_kernel_gives_the_gradients_and_weights_of_autograd(loss_type, chains):
+    features = replace(FEATURES["narrow"], chains=chains)
+    loss = loss_type(chains)
+    compare(deepfm(2, 32), features, Recipe(batch_norm=True, dropout=0.2), 33, loss=loss)
+
+    recipe = Recipe(batch_size=12, embedding_l2=0.01)
+    start = build(deepfm(1, 8), features, recipe)
+    step = choose_step(copy.deepcopy(start), loss, recipe, Hardware())
+    assert type(step) is FusedStep
+    assert_trains_as_torch_does(step, start, recipe)
+
+
+@pytest.mark.parametrize("chains", [((0,),), ((0,), (1, 0))], ids=["one label", "two labels"])
+def test_the_kernel_of_the_cross_entropy_takes_soft_labels(monkeypatch, chains):
+    monkeypatch.setattr(torch.autograd, "grad", None)  # so that only the kernel can pass
+    shape = (9, len(chains))
+    batch = Batch(torch.empty(9, 0), torch.empty(9, 0), torch.rand(shape), 2 * torch.rand(shape))
+    logits = (3 * torch.randn(shape)).requires_grad_()
+    expected = BinaryCrossEntropy(chains)(logits, batch)
+    expected.backward()
+    grad_logits = np.ones(shape[::-1], np.float32)
+    loss = fuse_loss(BinaryCrossEntropy(chains), logits.detach().numpy().T.copy(), grad_logits)(batch)
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    assert pytest.approx(logits.grad.numpy(), abs=1e-6) == grad_logits.T
+
+
+def test_a_cross_entropy_of_fewer_labels_than_the_network_has_is_refused():
+    with pytest.raises(ValueError, match="1 labels, but the network has 2"):
+        fuse_loss(BinaryCrossEntropy(((0,),)), *np.zeros((2, 2, 5), np.float32))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 32), (7, 300, 70), (64, 128, 129)])
@@ -189,15 +271,6 @@ def test_the_product_is_that_of_torch(monkeypatch, shape, turned):
     b = torch.randn(columns, depth).T if turned == "b" else torch.randn(depth, columns)
     product_kernel.multiplying(a, b, out[:, :-1])()
     torch.testing.assert_close(out, torch.cat([a @ b, torch.ones(rows, 1)], 1), atol=1e-4, rtol=1e-4)
-
-
-def test_other_blocks_are_left_to_autograd():
-    types, features = block_types({"mlp": {}, "cross": {}}), FEATURES["narrow"]
-    blocks = (
-        Block("cross", KINDS, (), (("units", 8),)),
-        Block("mlp", KINDS, (), (("output", "embedding"), ("units", 8))),
-    )
-    assert not any(can_fuse(make_plan(Architecture((each,)), types, features, Recipe())) for each in blocks)
 
 
 KERNEL = """
@@ -231,5 +304,5 @@ def test_workers_compile_a_kernel_once_and_need_no_writable_cache(tmp_path):
     alone = start(
         HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CPU_NAME="generic"
     )  # with the narrowest vectors
-    assert sorted(each.communicate()[0].strip() for each in shared) == [b"0", b"1"]
+    assert sorted(worker.communicate()[0].strip() for worker in shared) == [b"0", b"1"]
     assert alone.communicate()[0].strip() == b"1"
