@@ -1,7 +1,7 @@
 """A feature whose state lives in the memory. A user's own family derives from the class here."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
@@ -29,9 +29,14 @@ class Row(dict[str, float]):
 
     __slots__ = ("label", "time", "weight")
 
-    time: float  # in seconds, which for dates is Unix time; 0 in a log without a time
-    label: int  # 1 for a click and else 0; only `observe` has it
-    weight: float  # how many rows this one stands for, which is usually 1; only `observe` has it
+    def __init__(
+        self, cells: Any = (), time: float = 0.0, label: int | None = None, weight: float = 1.0
+    ) -> None:
+        super().__init__(cells)
+        self.time = time  # in seconds, which for dates is Unix time; 0 in a log without a time
+        self.weight = weight  # how many rows this one stands for
+        if label is not None:  # `transform` gets no label, and fails if it asks for one
+            self.label = label  # 1 for a click and else 0
 
     def __missing__(self, name: str) -> float:
         raise KeyError(f"{name!r} is not among the numbers or categories that `reads` returns")
@@ -171,9 +176,7 @@ class Feature(BaseFeature):
         cells = np.column_stack([numbers, categories, times / SECOND])
         for start in range(0, len(cells), _PIECE_ROWS):
             for *row_cells, seconds in cells[start : start + _PIECE_ROWS].tolist():
-                row = Row(zip(names, row_cells, strict=True))
-                row.time = seconds
-                yield row
+                yield Row(zip(names, row_cells, strict=True), seconds)
 
 
 def _load_memory_feature(content: object) -> Feature:

@@ -242,7 +242,7 @@ class Sample:
 
     @functools.cached_property
     def _codes(self) -> list[dict[str, np.ndarray]]:
-        """For each part, a hash of each row's value of each column. An empty cell is a value too."""
+        """A hash of each row's value of each column, part by part. An empty cell is a value too."""
         numbers = [name for name, width in self.encoder.numbers.items() if width == 1]
         names = list(dict.fromkeys([*self._fields, *numbers]))
         named = (self.design.user, self.design.item) if self.design else ()

@@ -21,11 +21,13 @@ _PROFILES_FILE = "profiles.parquet"
 
 
 def write_table(path: Path, table: pa.Table) -> None:
+    """Write a table as Parquet."""
     with replacing(path) as file:
         pyarrow.parquet.write_table(table, file, compression="zstd", write_page_checksum=True)
 
 
 def read_table(path: Path) -> pa.Table:
+    """Read a Parquet file, or raise a `UserError` that says that it is missing or damaged."""
     try:
         with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
             return file.read().combine_chunks()

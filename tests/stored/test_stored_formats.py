@@ -18,7 +18,7 @@ from autoctr_cli import formats, runtime
 STORED = Path(__file__).parent
 
 
-@pytest.fixture(params=["release-0.1", "format-3", "format-3-kdd", "format-4", "format-5"])
+@pytest.fixture(params=["release-0.1", "format-3", "format-3-kdd", "format-4", "format-5", "release-0.2"])
 def stored(request, tmp_path):
     """A copy of the folder, with its model in `model` and its search in `search`."""
     shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
@@ -28,8 +28,8 @@ def stored(request, tmp_path):
     return tmp_path
 
 
-def only(name):
-    return pytest.mark.parametrize("stored", [name], indirect=True)
+def only(*names):
+    return pytest.mark.parametrize("stored", names, indirect=True)
 
 
 def probabilities(path):
@@ -51,7 +51,7 @@ def test_a_stored_model_is_saved_in_the_current_formats_and_predicts_the_same(au
     pd.testing.assert_frame_equal(probabilities(stored / "now.csv"), then, atol=1e-5, rtol=0)
 
 
-@only("format-4")
+@only("format-4", "release-0.2")
 def test_a_stored_update_predicts_what_it_did(autoctr, stored):
     autoctr("predict", "model=updated", "input=later.csv", "output=now.csv")
     then = probabilities(stored / "updated-probabilities.csv")

@@ -33,7 +33,7 @@ _GENERATOR = 48271  # whose powers are the hash's factors
 
 @dataclass(frozen=True)
 class KeyCounts(Checked, GraphFeature):
-    """For each key and label: log(1 + rows), log(1 + clicks) and the smoothed log-odds of a row's value.
+    """The log(1 + rows), log(1 + clicks) and smoothed log-odds of a row's value, for each key and label.
 
     A key's columns are single categories or numbers, and a number counts by its eighth. All the keys of a
     member share one table. A training row sees the earlier tenths of the rows, or without a time the other
