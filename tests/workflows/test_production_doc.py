@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-DOC = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8").partition("## What `update`")[0]
+DOC = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
 BRIEF = "budget.minutes=600 budget.trials=1 searcher.members=[network] trainer.max_epochs=1"
 BRIEFER = {
     "demo": ["rows=3000"],
@@ -47,9 +47,10 @@ def test_its_commands_lead_to_a_server_with_the_updated_model(autoctr):
         if server:
             server.terminate()
             server.wait(60)
-    health, ranking, swapped = answers
+    health, ranking, observed, swapped = answers
     assert len(ranking["order"]) == 1
     assert 0 < ranking["probability"][0] < 1
+    assert observed == {"observed": 1}
     assert (
         swapped["model"] == json.loads((autoctr.folder / "bundles/tuesday/bundle.json").read_text())["model"]
     )
