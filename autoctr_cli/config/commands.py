@@ -1,4 +1,12 @@
-"""The keys of each command. A command's docstring is its help: a summary, and then one example a line."""
+"""The settings of each command, as a dataclass whose fields are the command's keys.
+
+The docstring of a command's class is printed as its `--help`, so it has a fixed form: a summary on one line,
+and then the arguments of one example on each line. The keys are therefore explained in comments.
+
+The command line builds these classes and passes them to the functions in `workflows`. Python code can too::
+
+    predict(PredictSettings(model="runs/model", input="new.csv", output="scores.csv"))
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -21,7 +29,7 @@ class DemoSettings(RunSettings):
     out=shop
     """
 
-    rows: Annotated[int, Field(ge=1000, le=50_000_000)] = 60_000
+    rows: Annotated[int, Field(ge=1000, le=50_000_000)] = 60_000  # the length of the log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,18 +172,24 @@ class FitSettings(ModelSettings, SearchSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class InputSettings(Checked):
-    """How to read new rows. By default, as in training."""
+    """The `dataset` keys of a command that scores new rows, which say how to read its `input`.
+
+    A key that is None follows the model's training files. `DatasetSpec` explains the keys.
+    """
 
     encoding: str | None = None
     separator: str | None = None
     day_first: bool | None = None
-    timezone: str | None = None  # of the times that state none
+    timezone: str | None = None
     multiline: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledInputSettings(InputSettings):
-    """How to read new rows that have labels."""
+    """The `dataset` keys of a command whose `input` has labels.
+
+    All but `negative_rate` name columns of the input, and default to the names in the training files.
+    """
 
     label: str | Names | None = None  # for a multi-label model: one of its labels, or a column for each
     impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
@@ -190,7 +204,7 @@ class LabelledInputSettings(InputSettings):
 class ScoringSettings(RunSettings):
     """The keys of the commands that score rows with a model."""
 
-    model: str | None = None
+    model: str | None = None  # the model's folder
     input: str | None = None  # a file, folder or glob
     dataset: InputSettings = InputSettings()
 
@@ -213,7 +227,7 @@ class LabelledScoringSettings(ScoringSettings):
     """The keys of the commands that score labelled rows."""
 
     dataset: LabelledInputSettings = LabelledInputSettings()
-    group: str | None = None  # the column of GAUC; by default the user
+    group: str | None = None  # the column that groups rows for GAUC; by default the user
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,8 +262,8 @@ class CompareSettings(LabelledScoringSettings):
     runs=[runs/evo-*,runs/random-*] out=runs/comparison
     """
 
-    runs: tuple[str, ...] = ()  # as folders, globs or the folders of sweeps
-    models: tuple[str, ...] = ()  # in place of runs: each later one is judged against the first, on `input`
+    runs: tuple[str, ...] = ()  # finished runs, as folders, globs or the folders of sweeps
+    models: tuple[str, ...] = ()  # in place of runs: models to score on `input`, each against the first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -288,5 +302,5 @@ class ImportanceSettings(LabelledScoringSettings):
     run=runs/search
     """
 
-    run: str | None = None  # a search
-    top: Count = 20  # how many to show and plot
+    run: str | None = None  # in place of model: a search
+    top: Count = 20  # how many of the most important columns or blocks to show

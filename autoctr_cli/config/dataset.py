@@ -1,4 +1,9 @@
-"""What the `dataset` config group says about a click log."""
+"""The `dataset` and `features` groups: where a click log is, how to read it, and what to derive from it.
+
+Two terms recur here. A *side table* is a file of attributes, such as those of users or items, that is joined
+to the log. The *memory* is the point-in-time counts and histories: what was known of a row's user, item and
+other keys before that row happened.
+"""
 
 import codecs
 import re
@@ -13,50 +18,69 @@ from autoctr_cli.core.checked import Checked, Count, Positive, Share
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.zones import find_zone
 
-PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")
-ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")
-MAX_ITEMS = 1000
-PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # of the file at `profile_path`. The first is its key
+PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")  # the keys that name files
+ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")  # the keys that give columns a role
+MAX_ITEMS = 1000  # the upper limit of `dataset.max_items`
+PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # the columns at `profile_path`, of which the first is the key
 
-NEVER = "never"
+NEVER = "never"  # the `dataset.refresh` of a memory that is frozen after training
+# The rest of the error that refuses `dataset.negative_rate` for multi-label data.
 SAMPLED_LABELS = (
     "is for a single label. In multi-label data, give the rows that were sampled a weight of 1 over that "
     "rate, in a column that dataset.weight names."
 )
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_MAX_REFRESH_SECONDS = 1e10
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = re.compile(rf"(?P<amount>\d+(?:\.\d+)?) ?(?P<unit>{'|'.join(_SECONDS_PER_UNIT)})")
+_MAX_REFRESH_SECONDS = 1e10  # about 300 years, far beyond the span of any log
+_RESERVED_GROUP_NAMES = ("dense", "sparse")  # architectures use them for all numeric or categorical columns
+
+
+def _number_as_text(value: Any) -> Any:
+    """Turn a number back into text, since YAML reads a column name or a cell such as 4 as a number."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _name_as_list(value: Any) -> Any:
+    """Accept a single name in place of a list of one."""
+    return [value] if isinstance(value, str) else value
+
 
 Rate = Annotated[float, Field(gt=0, le=1)]
-Text = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, int | float) else x)]
-Names = Annotated[  # one name will do for a list of one
-    tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), Field(min_length=1)
-]
-Rule = Text | tuple[Text, ...]  # ">=4", or values
+Text = Annotated[str, BeforeValidator(_number_as_text)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(_name_as_list), Field(min_length=1)]
+Rule = Text | tuple[Text, ...]  # a `labels.Rule` as users write it, in which values may be numbers
+# What a time says about its zone: it is only a date, a clock time with no zone, in UTC, or with an offset.
 TimeForm = Literal["date", "clock", "utc", "offset"]
 
 
 @dataclass(frozen=True)
 class Dialect(Checked):
-    """How to read a log's files. A model keeps it, to read new rows the same way."""
+    """How to read the cells of a log's files. A model stores it, to read new rows in the same way.
 
-    label: str
-    columns: tuple[str, ...] = ()  # the column order of files that have no header
-    separator: str | None = None  # found from the file
+    It starts as `DatasetSpec.dialect`, and gains what is learnt from the training files.
+
+    >>> DatasetSpec(label="clicked", separator=";").dialect == Dialect("clicked", separator=";")
+    True
+    """
+
+    label: str  # the column of the main label
+    columns: tuple[str, ...] = ()  # the column names of files that have no header
+    separator: str | None = None  # None detects it in each file
     encoding: str = "utf-8"
-    day_first: bool | None = None  # in dates such as 01/02/2024
-    list_separator: str = "|"
+    day_first: bool | None = None  # whether 01/02/2024 is the 1st of February; None if that is not known
+    list_separator: str = "|"  # between the items of a cell that holds a list
     multiline: bool = False  # whether a quoted cell may hold lines that look like rows
-    list_separators: dict[str, str] = field(default_factory=dict)  # of the columns that have their own
+    list_separators: dict[str, str] = field(default_factory=dict)  # by column, in place of `list_separator`
     optional: tuple[str, ...] = ()  # the columns that some training files lacked
-    na_codes: tuple[str, ...] = ()  # the columns in which NA is a code like any other
-    short_years: tuple[str, ...] = ()  # the columns of times such as 24033114
-    other_labels: tuple[str, ...] = ()
-    timezone: str | None = None  # of the times that state none, and of hours and weekdays; by default UTC
+    na_codes: tuple[str, ...] = ()  # the columns in which NA is a value, such as Namibia, and not missing
+    short_years: tuple[str, ...] = ()  # the columns of times with a two-digit year, such as 24033114
+    other_labels: tuple[str, ...] = ()  # the columns of the further labels of multi-label data
+    timezone: str | None = None  # the zone of times that state none, and of hours and weekdays; None is UTC
     zone_names: dict[str, str] = field(default_factory=dict)  # the zone that a name such as IST stands for
-    time_forms: dict[str, TimeForm] = field(default_factory=dict)  # what a column's times say of a zone
-    compared_time: str | None = None  # the column whose times may not mix clock readings with zoned times
-    input_timezone: str | None = None  # of the times that state none in one input, whatever training had
-    durations: tuple[str, ...] = ()  # the columns whose durations count in seconds
+    time_forms: dict[str, TimeForm] = field(default_factory=dict)  # by column, the form in training
+    compared_time: str | None = None  # the column that may not mix times with and without a zone
+    input_timezone: str | None = None  # the zone of times that state none in one input of new rows
+    durations: tuple[str, ...] = ()  # the columns of durations, which are read as seconds
     # Only the migrations in `formats` set these three, so that a stored model reads cells as it was trained.
     verbatim: tuple[str, ...] = ()  # the columns in which NA, null, TRUE and the like are ordinary values
     literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
@@ -69,8 +93,9 @@ class Dialect(Checked):
             raise UserError(f"dataset.encoding: {self.encoding!r} is not a known encoding.") from None
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise UserError(f"dataset.separator must be one character, not {self.separator!r}.")
-        zones = {f"zone_names.{name}": zone for name, zone in self.zone_names.items()}
-        for key, zone in {"timezone": self.input_timezone or self.timezone, **zones}.items():
+        zones_by_key = {"timezone": self.input_timezone or self.timezone}
+        zones_by_key |= {f"zone_names.{name}": zone for name, zone in self.zone_names.items()}
+        for key, zone in zones_by_key.items():
             if zone is not None and find_zone(zone) is None:
                 raise UserError(
                     f"dataset.{key}: {zone!r} is not a time zone. Give a name such as Europe/Berlin or UTC, "
@@ -80,7 +105,13 @@ class Dialect(Checked):
 
 @dataclass(frozen=True)
 class KeyColumns(Checked):
-    """The columns that say when a row happened, to whom and with what. A model is judged by them."""
+    """The columns that hold a row's event time, user and item. Each is None if the log has no such column.
+
+    A model's scores are broken down by them, and the user is the default group of GAUC.
+
+    >>> DatasetSpec(time="shown_at", user="user_id").key_columns
+    KeyColumns(time='shown_at', user='user_id', item=None)
+    """
 
     time: str | None = None
     user: str | None = None
@@ -89,14 +120,27 @@ class KeyColumns(Checked):
 
 @dataclass(frozen=True)
 class Join(Checked):
-    """A side table, and the columns by which each row of the log finds its row there."""
+    """An entry of `dataset.joins`: a side table, and how a row of the log finds its row in that table.
+
+    Attributes:
+        path: The side table's file, folder or glob.
+        key: The log's columns to join on.
+        time: The side table's column that says from when a side row holds. A row of the log then gets the
+            latest side row that is not newer than itself, which is an as-of join.
+        side_key: The side table's names for the `key` columns, if they differ from the log's.
+        until: The side table's column that says when a side row stops being valid.
+        columns: The column names of a side table that has no header.
+
+    >>> Join("prices.csv", key=("item_id",), time="valid_from").is_timed
+    True
+    """
 
     path: str
     key: Names
-    time: str | None = None  # the side table's column; a row gets the latest side row that is not newer
-    side_key: Names | None = None  # where the side table names the key differently
-    until: str | None = None  # the side table's column at which a row stops being valid
-    columns: tuple[str, ...] = ()  # the column order of a side table that has no header
+    time: str | None = None
+    side_key: Names | None = None
+    until: str | None = None
+    columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.side_key or self.key) != len(self.key):
@@ -110,110 +154,164 @@ class Join(Checked):
 
 @dataclass(frozen=True)
 class DatasetSpec(Checked):
-    """The `dataset` group."""
+    """The `dataset` group: a log's files, its labels, the roles of its columns and how it is split.
 
-    name: str = "file"
+    Creating one checks that its keys fit together, and raises a `UserError` if not. No file is read.
+
+    >>> spec = DatasetSpec(path="log.csv", label=("click", "buy"), follows={"buy": "click"}, refresh="5m")
+    >>> [(label.name, label.follows) for label in spec.labels]
+    [('click', None), ('buy', 0)]
+    >>> spec.lag
+    300.0
+    """
+
+    # The files.
+    name: str = "file"  # the option of the group, such as file, demo or criteo
     path: str | None = None  # a file, folder or glob: text, JSON lines or Parquet
-    valid_path: str | None = None  # without it, a tenth of `path`
-    test_path: str | None = None  # likewise
-    profile_path: str | None = None  # KDD's userid_profile.txt, as a side table
-    source: str | None = None  # where to get the file at `path`
-    generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data, in place of files
-    label: str | Names = "label"  # in a list of labels, the first is the main one
-    label_is_count: bool = False
+    valid_path: str | None = None  # the validation rows; by default a tenth of `path`
+    test_path: str | None = None  # the test rows; by default a tenth of `path`
+    profile_path: str | None = None  # KDD Cup 2012's userid_profile.txt, which is joined as a side table
+    source: str | None = None  # where to get the file at `path`, which the user is told if it is missing
+    generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data to generate, in place of files
+
+    # The labels.
+    label: str | Names = "label"  # the column to predict, or a list of columns with the main one first
+    label_is_count: bool = False  # whether the labels are counts, of which any above 0 is a click
     impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
-    positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or each label's
-    label_weights: dict[str, Positive] = field(default_factory=dict)  # of each label's loss; by default 1
-    follows: dict[str, Text] = field(default_factory=dict)  # labels, each with the one that must come first
+    positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or such a rule by label
+    label_weights: dict[str, Positive] = field(default_factory=dict)  # weights of the losses; by default 1
+    follows: dict[str, Text] = field(default_factory=dict)  # {buy: click} says that a purchase needs a click
+
+    # The columns and their roles.
     joins: tuple[Join, ...] = ()
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
-    multi_valued: tuple[str, ...] = ()  # cells such as a|b|c, whose items' embeddings are averaged
-    timestamps: tuple[str, ...] = ()  # each gives its hour and weekday
-    sequences: dict[str, str] = field(default_factory=dict)  # ordered lists, each with its items' column
+    multi_valued: tuple[str, ...] = ()  # columns of lists such as a|b|c, whose items' embeddings are averaged
+    timestamps: tuple[str, ...] = ()  # columns of times, whose hour and weekday become features
+    # Columns of ordered lists, each with the column whose values it lists, such as {watched: video_id}.
+    sequences: dict[str, str] = field(default_factory=dict)
     crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
-    drop: tuple[str, ...] = ()
-    infer_roles: bool = True  # whether columns in none of those lists are used
+    drop: tuple[str, ...] = ()  # columns to leave out
+    infer_roles: bool = True  # whether a column that no list names gets an inferred role, or is left out
+
+    # The event time, the split and the memory.
     time: str | None = None  # the column that says when each row happened; by default it is inferred
     split: Literal["auto", "time", "random"] = "auto"  # auto goes by time if the log has an event time
-    user: str | None = None  # who is shown something: the group of GAUC, and of the verdict's interval
-    item: str | None = None  # what is shown
-    refresh: Text = NEVER  # how old a row must be before the memory knows of it, such as 60s
-    horizon: Count = 1_000_000  # how many of the latest impressions a model recognises when they come again
-    keys: tuple[Names, ...] = ()  # the columns and pairs that the memory counts; by default they are chosen
+    user: str | None = None  # the column of who sees an item; GAUC and confidence intervals group by it
+    item: str | None = None  # the column of what is shown
+    refresh: Text = NEVER  # how old a row must be before the memory counts it, such as 60s
+    horizon: Count = 1_000_000  # how many of its latest impressions a model recognises, to count none twice
+    keys: tuple[Names, ...] = ()  # the columns and pairs to count clicks by; by default they are selected
+
+    # The weights of rows.
     weight: str | None = None  # a column that weighs each row in training and in every score
     negative_rate: Rate = 1.0  # the share of the non-clicks that the log kept
+
+    # How cells are read. `Dialect` explains these.
     columns: tuple[str, ...] = Dialect.columns
     separator: str | None = Dialect.separator
     encoding: str = Dialect.encoding
     day_first: bool | None = Dialect.day_first
-    timezone: str | None = Dialect.timezone  # of the times that state none, such as Europe/Berlin
-    zone_names: dict[str, str] = field(default_factory=dict)  # the zone that a name such as IST stands for
+    timezone: str | None = Dialect.timezone
+    zone_names: dict[str, str] = field(default_factory=dict)
     list_separator: Annotated[str, Field(min_length=1)] = Dialect.list_separator
-    list_separators: dict[str, Annotated[str, Field(min_length=1)]] = field(default_factory=dict)  # by column
+    list_separators: dict[str, Annotated[str, Field(min_length=1)]] = field(default_factory=dict)
     multiline: bool = Dialect.multiline
-    max_items: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 32  # of a list; later ones are left out
-    transform: Literal["quantile", "log_square"] = "quantile"  # of numeric columns
-    rare_below: Annotated[int, Field(ge=2)] = 2  # the threshold of `trainer=paper`
-    max_values: Count = 2_000_000  # per categorical column; rarer values count as unknown
-    split_seed: int = 0
+
+    # How the rows are encoded.
+    max_items: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 32  # the most items that are kept of a list
+    # A number becomes the normal score of its quantile, or, as in the paper, floor(ln(x)^2) if it is above 2.
+    transform: Literal["quantile", "log_square"] = "quantile"
+    rare_below: Annotated[int, Field(ge=2)] = 2  # the `Recipe.rare_below` of `trainer=paper`
+    max_values: Count = 2_000_000  # the most values of a categorical column; rarer ones count as unknown
+    split_seed: int = 0  # the seed of a random split, so that runs with different seeds share their rows
     groups: dict[str, tuple[str, ...]] | None = None  # each feature group's columns; None clusters them
 
     def __post_init__(self) -> None:
-        self._check_labels()
+        self._normalise_and_check_labels()
+        self._check_keys_that_need_a_time()
+        self._check_exclusive_keys()
+        self._check_group_names()
+
+    def _normalise_and_check_labels(self) -> None:
+        """Write a list of one label as that label, and refuse the labels if they contradict other keys."""
+        labels = self.labels
+        if self.is_multi_label:
+            self._check_multi_label()
+        else:
+            # Both spellings of a single label must give equal specs, so that they share a cache.
+            object.__setattr__(self, "label", labels[0].name)
+            object.__setattr__(self, "positive", labels[0].positive)
+            object.__setattr__(self, "label_weights", {})
+        chains(labels)  # refuses labels that follow one another in a circle
+
+    def _check_multi_label(self) -> None:
+        names = self.label_names
+        has_repeats = len({name.casefold() for name in names}) < len(names)
+        if has_repeats or len(names) > MAX_LABELS:
+            raise UserError(f"dataset.label: name each column once, and at most {MAX_LABELS} columns.")
+        if self.negative_rate < 1:
+            raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
+        if self.generate:
+            raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
+        labels_as_keys = [key for join in self.joins for key in join.key if key in names]
+        if labels_as_keys:
+            raise UserError(f"The label {labels_as_keys[0]!r} cannot be a key in dataset.joins.")
+
+    def _check_keys_that_need_a_time(self) -> None:
         if self.lag is not None:
             self._require_time(f"dataset.refresh={self.refresh} needs each row's time.")
         for join in self.joins:
             if join.is_timed:
                 self._require_time(f"dataset.joins: {join.path} is joined as of a time.")
-        if self.label_is_count and not isinstance(self.positive, dict | None):
-            raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
-        if self.impressions and self.positive:
-            raise UserError("dataset.impressions is for labels that are counts. Leave out dataset.positive.")
-        if self.impressions and self.impressions.casefold() == (self.weight or "").casefold():
-            raise UserError("dataset.impressions already weighs each row. Leave out dataset.weight.")
-        for group in self.groups or ():
-            if group in ("dense", "sparse") or not re.fullmatch(r"[^\W\d]\w*", group):
-                raise UserError(
-                    f"dataset.groups: {group!r} cannot name a group. Use letters, digits and _, "
-                    "start with a letter, and avoid dense and sparse."
-                )
 
     def _require_time(self, reason: str) -> None:
         """Refuse a missing time, unless it is still to be inferred. Deciding the split checks it again."""
         if not (self.time or self.infers_time):
             raise UserError(f"{reason} Set dataset.time.")
 
-    def _check_labels(self) -> None:
-        """A list of one label is that label, so that it has the same cache."""
-        names = self.label_names
-        labels = self.labels
-        if len(names) == 1:
-            for key, value in (("label", names[0]), ("positive", labels[0].positive), ("label_weights", {})):
-                object.__setattr__(self, key, value)
-        elif not len({name.casefold() for name in names}) == len(names) <= MAX_LABELS:
-            raise UserError(f"dataset.label: name each column once, and at most {MAX_LABELS}.")
-        elif self.negative_rate < 1:
-            raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
-        elif self.generate:
-            raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
-        elif keys := [key for join in self.joins for key in join.key if key in names]:
-            raise UserError(f"The label {keys[0]!r} cannot be a key in dataset.joins.")
-        chains(labels)
+    def _check_exclusive_keys(self) -> None:
+        """Refuse the pairs of keys that cannot both be set."""
+        # Rules by label are fine, since `label_is_count` then holds for the labels that have no rule.
+        if self.label_is_count and not isinstance(self.positive, dict | None):
+            raise UserError("Set dataset.positive or dataset.label_is_count, not both.")
+        if self.impressions and self.positive:
+            raise UserError("dataset.impressions is for labels that are counts. Leave out dataset.positive.")
+        if self.impressions and self.impressions.casefold() == (self.weight or "").casefold():
+            raise UserError("dataset.impressions already weighs each row. Leave out dataset.weight.")
+
+    def _check_group_names(self) -> None:
+        for group in self.groups or ():
+            is_identifier = re.fullmatch(r"[^\W\d]\w*", group)
+            if group in _RESERVED_GROUP_NAMES or not is_identifier:
+                raise UserError(
+                    f"dataset.groups: {group!r} cannot name a group. Use letters, digits and _, "
+                    "start with a letter, and avoid dense and sparse."
+                )
 
     @property
     def labels(self) -> Labels:
-        """The one or more labels, each with its own rule, weight and predecessor. The main one is first."""
+        """The one or more labels, each with what the other keys say of it. The main label is the first."""
         names = self.label_names
-        given = self.positive
-        rules = by_position(given, names, "dataset.positive") if isinstance(given, dict) else {}
+        rules: dict[int, Rule | None]
+        if isinstance(self.positive, dict):
+            rules = by_position(self.positive, names, "dataset.positive")
+        else:
+            rules = dict.fromkeys(range(len(names)), self.positive)
         weights = by_position(self.label_weights, names, "dataset.label_weights")
-        earlier = by_position(self.follows, names, "dataset.follows")
-        follows = {number: position(name, names, "dataset.follows") for number, name in earlier.items()}
-        shared = None if isinstance(given, dict) else given
+        followed = {
+            number: position(name, names, "dataset.follows")
+            for number, name in by_position(self.follows, names, "dataset.follows").items()
+        }
         return tuple(
-            Label(name, rules.get(n, shared), self.label_is_count, weights.get(n, 1.0), follows.get(n))
-            for n, name in enumerate(names)
+            Label(
+                name,
+                positive=rules.get(number),
+                is_count=self.label_is_count,
+                weight=weights.get(number, 1.0),
+                follows=followed.get(number),
+            )
+            for number, name in enumerate(names)
         )
 
     @property
@@ -225,22 +323,27 @@ class DatasetSpec(Checked):
     def infers_time(self) -> bool:
         """Whether the event time is to be looked for, because none is named and the split may need one."""
         has_held_out_files = bool(self.valid_path and self.test_path)
-        return not self.time and (self.split == "time" or (self.split == "auto" and not has_held_out_files))
+        may_split_by_time = self.split == "time" or (self.split == "auto" and not has_held_out_files)
+        return may_split_by_time and not self.time
 
     @property
     def label_names(self) -> tuple[str, ...]:
+        """The names of the label columns, as a tuple even if there is only one."""
         return (self.label,) if isinstance(self.label, str) else tuple(self.label)
 
     @property
     def main_label(self) -> Label:
+        """The only label, or the first label of multi-label data."""
         return self.labels[0]
 
     @property
     def is_multi_label(self) -> bool:
+        """Whether there is more than one label."""
         return len(self.label_names) > 1
 
     @property
     def dialect(self) -> Dialect:
+        """How to read the log's cells, as far as the keys say so before any file is read."""
         label, *others = self.label_names
         return Dialect(
             label=label,
@@ -258,38 +361,47 @@ class DatasetSpec(Checked):
 
     @property
     def side_tables(self) -> tuple[Join, ...]:
-        """The `joins`, followed by the one that `profile_path` stands for."""
+        """All the side tables: the `joins`, and then the file at `profile_path` if there is one."""
         if not self.profile_path:
             return self.joins
         return (*self.joins, Join(self.profile_path, key=PROFILE_COLUMNS[:1], columns=PROFILE_COLUMNS))
 
     @property
     def key_columns(self) -> KeyColumns:
+        """The time, user and item columns."""
         return KeyColumns(self.time, self.user, self.item)
 
     @property
     def lag(self) -> float | None:
-        """`refresh` in seconds, or None for a memory that is frozen."""
-        if (text := self.refresh.strip().lower()) == NEVER:
+        """The duration `refresh` in seconds, or None if the memory is frozen after training."""
+        text = self.refresh.strip().lower()
+        if text == NEVER:
             return None
-        found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})", text)
-        if not found or (seconds := float(found[1]) * _UNITS[found[2]]) > _MAX_REFRESH_SECONDS:
-            raise UserError(
-                f"dataset.refresh: {self.refresh!r} is not never, or a duration such as 60s, 1h, 1d."
-            )
-        return seconds
+        duration = _DURATION.fullmatch(text)
+        if duration:
+            seconds = float(duration["amount"]) * _SECONDS_PER_UNIT[duration["unit"]]
+            if seconds <= _MAX_REFRESH_SECONDS:
+                return seconds
+        raise UserError(
+            f"dataset.refresh: {self.refresh!r} is neither `never` nor a duration such as 60s, 1h or 1d."
+        )
 
     @property
     def wants_memory(self) -> bool:
+        """Whether any key is set that switches the memory on."""
         return bool(self.user or self.item or self.keys or self.lag is not None)
 
     def anchored(self) -> "DatasetSpec":
-        """The same spec with absolute paths, so that a run can be continued from any folder."""
+        """Return the same spec with absolute paths, so that a run can be continued from any folder."""
         paths: dict[str, Any] = {
-            key: str(Path(path).expanduser().absolute()) for key in PATH_KEYS if (path := getattr(self, key))
+            key: _absolute(getattr(self, key)) for key in PATH_KEYS if getattr(self, key)
         }
-        joins = tuple(replace(join, path=str(Path(join.path).expanduser().absolute())) for join in self.joins)
+        joins = tuple(replace(join, path=_absolute(join.path)) for join in self.joins)
         return replace(self, joins=joins, **paths)
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 ALL_FAMILIES = "all"  # in `features.families`, this stands for every built-in family
@@ -297,15 +409,31 @@ ALL_FAMILIES = "all"  # in `features.families`, this stands for every built-in f
 
 @dataclass(frozen=True)
 class FeatureSettings(Checked):
-    """The `features` group: what is derived from the log, beside its own columns."""
+    """The `features` group: what is derived from the log, beside its own columns.
 
-    derive: bool = True  # false leaves out the memory, the sequences and the crosses
-    memory: bool | Literal["auto"] = "auto"  # auto keeps it if it helps on the validation rows
-    # The feature families that the search may use: all, built-in names, or your own as module:Class.
+    Attributes:
+        derive: False leaves out the memory, the sequences and the feature crosses.
+        memory: Whether the model has a memory. "auto" keeps it if it helps on the validation rows.
+        families: The feature families that the search may use: "all", the names of built-in ones, or a
+            user's own as `module:Class`.
+        history: How many of each user's latest clicks the memory keeps. It keeps as many non-clicks too.
+        max_values: The most values of one key that the memory counts. Beyond that it forgets those that were
+            seen longest ago, or the rarest if the log has no time.
+        stale_share: The share of the training rows that see a live memory as it would be after an outage of
+            its updates, so that the model learns to cope with stale counts.
+
+    Example::
+
+        FeatureSettings(memory=True, history=20)  # always keep the memory, with longer histories
+    """
+
+    derive: bool = True
+    memory: bool | Literal["auto"] = "auto"
     families: tuple[str, ...] = (ALL_FAMILIES,)
-    history: Annotated[int, Field(ge=0, le=200)] = 10  # a user's latest clicks to keep, and as many others
-    max_values: Count = 1_000_000  # of each key; the stalest are forgotten
-    stale_share: Share = 0.25  # of the training rows, which see a live memory as if nobody had fed it lately
+    history: Annotated[int, Field(ge=0, le=200)] = 10
+    max_values: Count = 1_000_000
+    stale_share: Share = 0.25
 
 
+# The default data set, `dataset=demo`, whose rows are generated.
 DEMO = DatasetSpec(name="demo", generate=60_000, label="clicked", numeric=("price", "views", "quality"))

@@ -1,4 +1,7 @@
-"""The labels of a data set: the columns that a model predicts, and how they depend on one another."""
+"""The labels of a data set: the columns that a model predicts, and how they depend on one another.
+
+A label *follows* another if it can only be positive when the other is, as a purchase follows a click.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,20 +11,33 @@ from autoctr_cli.core.checked import Checked, Natural, Positive
 from autoctr_cli.core.errors import UserError, suggest
 
 T = TypeVar("T")
-Rule = str | tuple[str, ...]  # which values are positive: ">=4", or the values
+Rule = str | tuple[str, ...]  # which values are positive: a comparison such as ">=4", or the values
 
 MAX_LABELS = 16
 
 
 @dataclass(frozen=True)
 class Label(Checked):
-    """A column to predict."""
+    """A column to predict, with the rule that turns its cells into 0 and 1.
+
+    Attributes:
+        name: The name of the column.
+        positive: Which values count as positive. None is for columns of 0/1, true/false and the like.
+        is_count: Whether the cells are counts, of which any above 0 is positive.
+        weight: The weight of this label's loss among those of a multi-label model.
+        follows: The position, among the data set's labels, of the label that this one follows.
+
+    >>> Label("action", positive=("click", "buy")).listed_positives
+    ('click', 'buy')
+    >>> Label("rating", positive=">=4").listed_positives
+    ()
+    """
 
     name: str
     positive: Rule | None = None
     is_count: bool = False
-    weight: Positive = 1.0  # of its loss
-    follows: Natural | None = None  # the position of the label without which it cannot be positive
+    weight: Positive = 1.0
+    follows: Natural | None = None
 
     @property
     def listed_positives(self) -> tuple[str, ...]:
@@ -36,16 +52,19 @@ class Label(Checked):
 
 
 def is_comparison(rule: str) -> bool:
-    """Tell a rule such as >=4 from a single value that counts as a click."""
+    """Return whether a rule is a comparison such as >=4, and not a single value that counts as positive."""
     return rule.lstrip().startswith(tuple("<>=!"))
 
 
 Labels = tuple[Label, ...]  # never empty, and with the main label first
-Chains = tuple[tuple[int, ...], ...]  # for each label: itself, the one that it follows, and so on
+Chains = tuple[tuple[int, ...], ...]  # what `chains` returns
 
 
 def chains(labels: Labels) -> Chains:
     """Return for each label its own position, then that of the label which it follows, and so on.
+
+    A label's probability is the product of the conditional probabilities along its chain. Labels that follow
+    one another in a circle raise a `UserError`.
 
     >>> chains((Label("click"), Label("buy", follows=0)))
     ((0,), (1, 0))
@@ -53,21 +72,31 @@ def chains(labels: Labels) -> Chains:
     all_chains = []
     for number, label in enumerate(labels):
         chain = [number]
-        while (earlier := labels[chain[-1]].follows) is not None:
-            if earlier in chain:
+        followed = label.follows
+        while followed is not None:
+            if followed in chain:
                 raise UserError(f"dataset.follows: {label.name!r} leads into a circle. Remove one entry.")
-            chain.append(earlier)
+            chain.append(followed)
+            followed = labels[followed].follows
         all_chains.append(tuple(chain))
     return tuple(all_chains)
 
 
 def position(name: str, names: Sequence[str], key: str) -> int:
-    """Of the label that `key` names, in any letter case."""
-    folded = [each.casefold() for each in names]
-    if name.casefold() not in folded:
+    """Return the position of the label `name` among the labels `names`, ignoring letter case.
+
+    `key` is the config key in which the user wrote the name. The error for an unknown label begins with it.
+    """
+    folded_names = [label_name.casefold() for label_name in names]
+    if name.casefold() not in folded_names:
         raise UserError(f"{key}: {name!r} is not one of the labels. {suggest(name, names)}")
-    return folded.index(name.casefold())
+    return folded_names.index(name.casefold())
 
 
 def by_position(given: Mapping[str, T], names: Sequence[str], key: str) -> dict[int, T]:
+    """Return a mapping whose keys are names of labels with each name replaced by its `position`.
+
+    >>> by_position({"Buy": 2.0}, ["click", "buy"], "dataset.label_weights")
+    {1: 2.0}
+    """
     return {position(name, names, key): value for name, value in given.items()}

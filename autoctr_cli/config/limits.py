@@ -1,4 +1,4 @@
-"""The `limits` keys: no network above them is trained, and no model above them is delivered."""
+"""The `limits` keys, which cap the size of each network that is trained and of the model that is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,45 +6,68 @@ from dataclasses import dataclass
 from autoctr_cli.core.checked import Checked, Count, Positive
 from autoctr_cli.core.cost import Cost
 
-_MACS_A_MILLISECOND = 10_000_000
+# More than any core does, so a latency limit rules out only the networks that cannot possibly meet it.
+_MACS_PER_MILLISECOND = 10_000_000
 
 
 @dataclass(frozen=True)
 class Limits(Checked):
-    """The most that a network, or a model's members together, may cost."""
+    """The most that a network, or a model's members together, may cost. None sets no limit.
+
+    Attributes:
+        macs: Multiply-accumulate operations for scoring one row.
+        params: Parameters, including the embeddings.
+        width: Values for one row in the widest layer.
+        latency_ms: Milliseconds in which the runtime scores one raw row. It is measured on the finished
+            model. Until then it only acts as a generous limit on the MACs.
+
+    >>> limits = Limits(macs=1000)
+    >>> cost = Cost(macs=2500, params=300, width=16)
+    >>> limits.allow(cost)
+    False
+    >>> limits.cure([cost])
+    'The smallest networks have 2,500 MACs, 300 parameters and a width of 16: raise limits.macs.'
+    """
 
     macs: Count | None = None
-    params: Count | None = None  # embeddings included
+    params: Count | None = None
     width: Count | None = None
-    latency_ms: Positive | None = None  # of one raw row in the runtime, which is measured at the end
+    latency_ms: Positive | None = None
 
     @property
-    def _bounds(self) -> dict[str, int | None]:
-        """A latency also bounds the MACs, by more than any core does in that time."""
-        macs = [self.macs, self.latency_ms and round(self.latency_ms * _MACS_A_MILLISECOND)]
-        return {"macs": min(filter(None, macs), default=None), "params": self.params, "width": self.width}  # type: ignore[dict-item]
+    def _bounds(self) -> dict[str, int]:
+        """The limits that are set, by their field in `Cost`. A latency counts as a limit on the MACs."""
+        macs_within_latency = round((self.latency_ms or 0) * _MACS_PER_MILLISECOND)
+        macs = min(filter(None, [self.macs, macs_within_latency]), default=None)
+        limits = {"macs": macs, "params": self.params, "width": self.width}
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
     def allow(self, cost: Cost) -> bool:
-        return all(limit is None or getattr(cost, name) <= limit for name, limit in self._bounds.items())
+        """Return whether a cost is within all the limits."""
+        return all(getattr(cost, name) <= limit for name, limit in self._bounds.items())
 
     def cure(self, costs: Sequence[Cost]) -> str:
-        """What to raise, when none of these costs is allowed."""
-        least = {name: min(getattr(cost, name) for cost in costs) for name in self._bounds}
-        if self.latency_ms and least["macs"] > self.latency_ms * _MACS_A_MILLISECOND:
-            return f"The smallest have {least['macs']:,} MACs: raise limits.latency_ms."
-        keys = [name for name, limit in self._bounds.items() if limit and limit < least[name]]
-        if not keys:  # each can be met, but not by one network
-            keys = [name for name, limit in self._bounds.items() if limit]
-            nearest = min(
-                costs, key=lambda cost: max(getattr(cost, k) / (self._bounds[k] or 1) for k in keys)
-            )
-            return f"The nearest has {_figures(**vars(nearest))}: raise {_either(keys)}."
-        return f"The smallest have {_figures(**least)}: raise {_either(keys, 'and')}."
+        """Return a sentence that tells the user which limits to raise, when none of `costs` is allowed."""
+        smallest = Cost(
+            macs=min(cost.macs for cost in costs),
+            params=min(cost.params for cost in costs),
+            width=min(cost.width for cost in costs),
+        )
+        if self.latency_ms and smallest.macs > self.latency_ms * _MACS_PER_MILLISECOND:
+            return f"The smallest networks have {smallest.macs:,} MACs: raise limits.latency_ms."
+
+        bounds = self._bounds
+        never_met = [f"limits.{name}" for name, limit in bounds.items() if limit < getattr(smallest, name)]
+        if never_met:
+            return f"The smallest networks have {_in_words(smallest)}: raise {' and '.join(never_met)}."
+
+        # Each limit is met by some network, but no network meets them all.
+        def worst_ratio(cost: Cost) -> float:
+            return max(getattr(cost, name) / limit for name, limit in bounds.items())
+
+        keys = " or ".join(f"limits.{name}" for name in bounds)
+        return f"The network nearest to them has {_in_words(min(costs, key=worst_ratio))}: raise {keys}."
 
 
-def _figures(macs: int, params: int, width: int) -> str:
-    return f"{macs:,} MACs, {params:,} parameters and a width of {width:,}"
-
-
-def _either(keys: Sequence[str], word: str = "or") -> str:
-    return f" {word} ".join(f"limits.{key}" for key in keys)
+def _in_words(cost: Cost) -> str:
+    return f"{cost.macs:,} MACs, {cost.params:,} parameters and a width of {cost.width:,}"

@@ -1,4 +1,7 @@
-"""The keys of the commands that put a model to use. A command's docstring is its help."""
+"""The settings of `export`, `serve` and `update`, the commands that put a model into production.
+
+As in `config.commands`, the docstring of a command's class is its `--help`.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -20,7 +23,9 @@ class ExportSettings(RunSettings):
     model=runs/model format=onnx-raw output=model.onnx
     """
 
-    model: str | None = None
+    model: str | None = None  # the model's folder
+    # "onnx" is a graph that takes encoded rows, and "onnx-raw" one that takes raw columns. "bundle" is a
+    # folder for `autoctr_cli.runtime`, and the only format that can hold point-in-time counts and histories.
     format: Literal["onnx", "bundle", "onnx-raw"] = "onnx"
     output: str | None = None  # by default model.onnx or bundle in the run directory
 
@@ -34,22 +39,23 @@ class ServeSettings(RunSettings):
     """
 
     model: str | None = None  # a model or a bundle, or a link to one
-    host: str = "127.0.0.1"  # another needs a token in AUTOCTR_TOKEN, or `insecure`
-    port: Annotated[int, Field(ge=0, le=65535)] = 8000  # 0 takes a free one
-    insecure: bool = False  # whether anyone who can reach it may use it without a token
+    host: str = "127.0.0.1"  # any but a loopback address needs a token in AUTOCTR_TOKEN, or `insecure`
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000  # 0 takes any free port
+    insecure: bool = False  # whether anyone who can reach the server may use it without a token
     observe: bool = False  # whether /observe is on. Its log is in `out`, by default beside `model`
-    max_rows: Count = 10_000  # of one request
-    max_body_mb: Positive = 8.0
-    max_connections: Count = 10_000  # or fewer, to stay below the process's limit of open files
+    max_rows: Count = 10_000  # the most rows in one request
+    max_body_mb: Positive = 8.0  # the largest body of a request
+    max_connections: Count = 10_000  # lowered if the process's limit of open files requires it
     timeout_seconds: Positive = 10.0  # how long a client may keep the server waiting for a request
-    keep_alive_seconds: Positive = 620.0  # keep it above a load balancer's, which is 600 on Google Cloud
-    max_log_mb: Positive = 512.0  # of observed rows to keep for later models
-    watch_seconds: NonNegative = 2.0  # between looks at `model`; 0 leaves it to /reload
+    # How long an idle connection stays open. Keep it above the load balancer's, which is 600 on Google Cloud.
+    keep_alive_seconds: Positive = 620.0
+    max_log_mb: Positive = 512.0  # the size of the log of observed rows, which are kept for later models
+    watch_seconds: NonNegative = 2.0  # between checks for a changed `model`; with 0, only /reload loads it
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateInputSettings(LabelledInputSettings):
-    """How to read the new rows, and where their side tables are."""
+    """The `dataset` keys of `update`: how to read the new rows, and where their side tables are."""
 
     joins: tuple[Join, ...] | None = None  # by default the files that the model was fitted with
 
@@ -64,5 +70,5 @@ class UpdateSettings(LabelledScoringSettings):
     """
 
     dataset: UpdateInputSettings = UpdateInputSettings()
-    train: bool = True  # false moves the memory and the side tables alone
-    refit: bool = False  # whether it also learns from the held-out rows, once they are scored
+    train: bool = True  # false keeps the weights, and only updates the memory and the side tables
+    refit: bool = False  # whether the model also learns from the held-out rows, once they are scored
