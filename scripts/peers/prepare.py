@@ -12,13 +12,16 @@ from peers.sources import SOURCES
 
 
 def prepare(name: str, source: Path, folder: Path) -> None:
-    """The description is written last, so it marks a finished folder."""
+    """Convert the data set `name` from its original files in `source` into `folder`, unless that is done.
+
+    The folder gets a Parquet file for each split and then the description, which so marks it as finished.
+    """
     if (folder / FILE).exists():
         return
-    about, splits = SOURCES[name](source)
+    description, splits = SOURCES[name](source)
     for split, rows in zip(SPLITS, splits, strict=True):
-        numbers = {column: pd.to_numeric(rows[column]) for column in about.numeric}
-        flat = rows[about.columns].assign(**numbers).astype({about.label: "int8"})
+        numbers = {column: pd.to_numeric(rows[column]) for column in description.numeric}
+        flat = rows[description.columns].assign(**numbers).astype({description.label: "int8"})
         with replacing(folder / f"{split}.parquet") as file:
             flat.to_parquet(file, index=False)
-    write_file(folder / FILE, json.dumps(asdict(about), indent=2) + "\n")
+    write_file(folder / FILE, json.dumps(asdict(description), indent=2) + "\n")

@@ -1,4 +1,7 @@
-"""One peer's process. It leaves the test rows' probabilities and a summary in the working folder."""
+"""The process that runs one peer on one data set. `tools.Runner` starts it.
+
+It leaves the probabilities of the test rows and a summary in the working directory.
+"""
 
 import importlib
 import json
@@ -10,14 +13,27 @@ import numpy as np
 
 from peers.frames import Task, read_features, read_labels
 
-SCORES, SUMMARY = "probabilities.npy", "summary.json"
+SCORES = "probabilities.npy"
+SUMMARY = "summary.json"
 
 
 def main(tool: str, data: Path, seed: int, cores: int, deadline: float, seconds: float) -> None:
+    """Run the module `TOOL_peer` on the prepared data set in `data`. `Task` explains the other arguments."""
     peer = importlib.import_module(f"peers.{tool}_peer")
     train, valid, test = read_features(data)
-    known = train, read_labels(data, "train"), valid, read_labels(data, "valid")
-    scores, note = peer.predict(Task(*known, test, seed, cores, deadline, seconds, Path.cwd()))
+    task = Task(
+        train=train,
+        train_labels=read_labels(data, "train"),
+        valid=valid,
+        valid_labels=read_labels(data, "valid"),
+        test=test,
+        seed=seed,
+        cores=cores,
+        deadline=deadline,
+        seconds=seconds,
+        folder=Path.cwd(),
+    )
+    scores, note = peer.predict(task)
     np.save(SCORES, scores)
     versions = {package: version(package) for package in peer.PACKAGES}
     Path(SUMMARY).write_text(json.dumps({"note": note, "versions": versions}), encoding="utf-8")

@@ -20,102 +20,139 @@ from peers.results import FITS, Cell, Folder, Result
 from peers.run_peer import SCORES, SUMMARY
 from peers.sources import original
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# A process is killed once it has run for this many times its budget, plus the grace for starting up.
+_TIMEOUT_FACTOR = 3
+_GRACE_SECONDS = 120
+_PROBABILITY_MARGIN = 1e-7  # keeps a peer's probabilities off 0 and 1, where the logloss is infinite
 
 
 @dataclass(frozen=True)
 class Runner:
-    """What all the cells of an invocation share."""
+    """Runs cells, under the options that all the cells of an invocation share.
+
+    Attributes:
+        out: The benchmark's output folder.
+        sources: By data set, the folder of its original files.
+        minutes: The time budget of each cell.
+        cores: The cores that each cell is told to use.
+        peers_python: The interpreter of the environment that has CatBoost and AutoGluon.
+        keys: Whether autoctr is told the user and item columns.
+        portfolios: The folder that scripts/learn_portfolio.py wrote. With it, autoctr starts on each data set
+            from a portfolio that was learnt without that data set. None leaves the built-in portfolio.
+    """
 
     out: Folder
     sources: dict[str, Path]
     minutes: float
     cores: int
-    peers_python: Path  # of the environment with CatBoost and AutoGluon
-    keys: bool  # whether autoctr is told the user and item columns
-    portfolios: Path | None = None  # from scripts/learn_portfolio.py, so that no data set chose its own
+    peers_python: Path
+    keys: bool
+    portfolios: Path | None = None
 
     def run(self, cell: Cell) -> Result:
-        """In an empty folder, so that no run finds the cache of another."""
+        """Run a cell in an emptied working folder, where it finds no earlier cache, and return its result."""
         work = self.out.work(cell)
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True)
-        command = self._fit_command(cell) if cell.tool in FITS else self._peer_command(cell)
+        is_autoctr = cell.tool in FITS
+        command = self._fit_command(cell) if is_autoctr else self._peer_command(cell)
         if not Path(command[0]).exists():
             return Result("missing", f"{command[0]} does not exist")
+
         started = time.monotonic()
         failure = self._call(cell, command)
         minutes = (time.monotonic() - started) / 60
-        result = failure or (_fit_result(work / "model") if cell.tool in FITS else self._peer_result(cell))
+        if failure:
+            result = failure
+        elif is_autoctr:
+            result = _fit_result(work / "model")
+        else:
+            result = self._peer_result(cell)
         return replace(result, minutes=minutes, cpu=machine.cpu(), free_cores=machine.free_cores())
 
     def _fit_command(self, cell: Cell) -> list[str]:
-        data = self.out.data(cell.data)
-        about = Description.read(data)
-        files = (original(self.sources[cell.data] if about.preset else data, split) for split in SPLITS)
-        dataset: dict[str, object] = dict(zip(("path", "valid_path", "test_path"), files, strict=True))
-        if not about.preset:
-            dataset |= {"label": about.label, "time": about.time}
-        if self.keys:
-            dataset |= {"user": about.user, "item": about.item}
-        own = (
-            self.portfolios
-            and cell.tool != "random"
-            and self.portfolios.absolute() / f"without-{cell.data}.json"
-        )
+        """Return the `autoctr fit` command of a cell, which writes the model to `model`."""
+        command = [str(Path(sys.executable).with_name("autoctr")), "fit", *FITS[cell.tool]]
+        if self.portfolios and cell.tool != "random":  # the random searcher has no portfolio
+            portfolio = self.portfolios.absolute() / f"without-{cell.data}.json"
+            command.append(f"searcher.portfolio={portfolio}")
         return [
-            str(Path(sys.executable).with_name("autoctr")),
-            "fit",
-            *FITS[cell.tool],
-            *([f"searcher.portfolio={own}"] if own else []),
-            f"dataset={about.preset or 'file'}",
-            *(f"dataset.{key}={value}" for key, value in dataset.items() if value),
+            *command,
+            *self._dataset_overrides(cell.data),
             f"workers={self.cores}",
             f"budget.minutes={self.minutes}",
             f"seed={cell.seed}",
             "out=model",
         ]
 
+    def _dataset_overrides(self, name: str) -> list[str]:
+        """Return autoctr's `dataset` keys. A preset reads the original files, not the prepared ones."""
+        prepared = self.out.data(name)
+        description = Description.read(prepared)
+        folder = self.sources[name] if description.preset else prepared
+        files = [original(folder, split) for split in SPLITS]
+        keys: dict[str, object] = dict(zip(("path", "valid_path", "test_path"), files, strict=True))
+        if not description.preset:
+            keys |= {"label": description.label, "time": description.time}
+        if self.keys:
+            keys |= {"user": description.user, "item": description.item}
+        overrides = [f"dataset.{key}={value}" for key, value in keys.items() if value]
+        return [f"dataset={description.preset or 'file'}", *overrides]
+
     def _peer_command(self, cell: Cell) -> list[str]:
-        python, seconds = sys.executable if cell.tool == "lightgbm" else self.peers_python, 60 * self.minutes
-        terms = self.out.data(cell.data), cell.seed, self.cores, time.time() + seconds, seconds
-        return [str(part) for part in (python, "-m", "peers.run_peer", cell.tool, *terms)]
+        """Return the command that runs `run_peer` for a cell. The peer's time budget starts now."""
+        python = sys.executable if cell.tool == "lightgbm" else self.peers_python  # autoctr has LightGBM
+        seconds = 60 * self.minutes
+        deadline = time.time() + seconds
+        arguments = (cell.tool, self.out.data(cell.data), cell.seed, self.cores, deadline, seconds)
+        return [str(part) for part in (python, "-m", "peers.run_peer", *arguments)]
 
     def _call(self, cell: Cell, command: list[str]) -> Result | None:
-        """None if it succeeded."""
-        work, env = self.out.work(cell), dict(os.environ)
+        """Run the command with its output in log.txt. Return the result of a failure, or None on success."""
+        work = self.out.work(cell)
+        log_path = work / "log.txt"
+        env = dict(os.environ)
         if cell.tool not in FITS:
-            env |= dict.fromkeys(_THREAD_LIMITS, str(self.cores)) | {
-                "PYTHONPATH": str(Path(__file__).parents[1])
-            }
-        with (work / "log.txt").open("wb") as log:
+            env |= dict.fromkeys(_THREAD_VARIABLES, str(self.cores))
+            env["PYTHONPATH"] = str(Path(__file__).parents[1])  # where the `peers` package is
+        timeout = _TIMEOUT_FACTOR * 60 * self.minutes + _GRACE_SECONDS
+        with log_path.open("wb") as log:
             try:
-                limit = 180 * self.minutes + 120
-                status = subprocess.call(command, cwd=work, env=env, stdout=log, stderr=log, timeout=limit)
+                status = subprocess.call(command, cwd=work, env=env, stdout=log, stderr=log, timeout=timeout)
             except subprocess.TimeoutExpired:
                 return Result("failed", "it ran far past the time limit")
         if status == 0:
             return None
-        last = (work / "log.txt").read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        return Result("missing" if last.startswith("ModuleNotFound") else "failed", f"exit {status}: {last}")
+        last_line = log_path.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        is_not_installed = last_line.startswith("ModuleNotFound")
+        return Result("missing" if is_not_installed else "failed", f"exit {status}: {last_line}")
 
     def _peer_result(self, cell: Cell) -> Result:
-        work, labels = self.out.work(cell), read_labels(self.out.data(cell.data), "test")
-        scores = np.load(work / SCORES).astype(float).clip(1e-7, 1 - 1e-7)
-        if not np.isfinite(scores).all():
+        """Score the probabilities that a peer left, with the metrics that autoctr uses on itself."""
+        work = self.out.work(cell)
+        labels = read_labels(self.out.data(cell.data), "test")
+        probabilities = (
+            np.load(work / SCORES).astype(float).clip(_PROBABILITY_MARGIN, 1 - _PROBABILITY_MARGIN)
+        )
+        if not np.isfinite(probabilities).all():
             return Result("failed", "some probabilities are not numbers")
-        logits, summary = np.log(scores / (1 - scores)), json.loads((work / SUMMARY).read_bytes())
+        logits = np.log(probabilities / (1 - probabilities))
+        summary = json.loads((work / SUMMARY).read_bytes())
         return Result("finished", logloss=logloss(labels, logits), auc=auc(labels, logits), **summary)
 
 
 def _fit_result(model: Path) -> Result:
-    metrics, rivals = json.loads((model / "metrics.json").read_bytes()), model / "baselines.json"
-    own = json.loads(rivals.read_bytes())["baselines"].get("lightgbm") if rivals.exists() else None
+    """Return the test scores that `autoctr fit` stored in a model's folder."""
+    metrics = json.loads((model / "metrics.json").read_bytes())
+    baselines_path = model / "baselines.json"
+    baselines = json.loads(baselines_path.read_bytes())["baselines"] if baselines_path.exists() else {}
+    lightgbm = baselines.get("lightgbm")
     return Result(
         "finished",
         logloss=metrics["test"]["logloss"],
         auc=metrics["test"]["auc"],
-        verdict=metrics["verdict"] and metrics["verdict"]["result"],
-        own_lightgbm=own and own["test"]["logloss"],
+        verdict=metrics["verdict"]["result"] if metrics["verdict"] else None,
+        own_lightgbm=lightgbm["test"]["logloss"] if lightgbm else None,
         versions={package: version(package) for package in ("autoctr", "torch", "lightgbm")},
     )
