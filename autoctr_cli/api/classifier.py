@@ -100,7 +100,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
         copies = math.ceil(max(_MIN_ROWS / len(y), _MIN_ROWS_OF_A_CLASS / class_counts.min()))
         if copies > 1:
             warnings.warn(
-                "There are too few rows to hold any out, so the model is chosen on its own.", stacklevel=2
+                "There are too few rows to hold any out, so the model is chosen on its training rows.",
+                stacklevel=2,
             )
             rows = pa.concat_tables([rows] * copies)
             keys["split"] = "random"  # the copies of a row share its time, so a split by time would not help

@@ -50,9 +50,9 @@ def _show_comparison(result: CompareResult, out: Console) -> None:
 
 @show.register
 def _show_head_to_head(result: HeadToHeadResult, out: Console) -> None:
-    say(out, head_to_head_setting(result.found))
-    print_table(out, head_to_head_table(result.found))
-    for verdict, detail in head_to_head_verdicts(result.found):
+    say(out, head_to_head_setting(result.comparison))
+    print_table(out, head_to_head_table(result.comparison))
+    for verdict, detail in head_to_head_verdicts(result.comparison):
         say(out, verdict, "bold")
         say(out, detail)
     say(out, f"Tables: {result.folder}")
@@ -90,7 +90,7 @@ def _show_block_importance(result: ImportanceResult, out: Console) -> None:
 
 @show.register
 def _show_column_importance(result: ColumnImportanceResult, out: Console) -> None:
-    importance = result.found
+    importance = result.importance
     ranked = sorted(importance.rises.items(), key=lambda item: -item[1].mean)
     rows = [(name, f"{rise.mean:+.5f}", interval_text(rise)) for name, rise in ranked[: result.top]]
     print_table(out, Table(("column", "rise in logloss when shuffled", "95% CI"), rows))

@@ -115,7 +115,7 @@ class Workers:
                 stack.enter_context(locking(path.with_suffix(".lock")))
             with contextlib.suppress(UserError):  # the file is not there yet, or is damaged
                 return formats.COST_MODEL.load(CostModel, path)
-            model = self.run("Gauging this machine", functools.partial(gauge, self.hardware))
+            model = self.run("Measuring this machine's speed", functools.partial(gauge, self.hardware))
             with contextlib.suppress(OSError):
                 formats.COST_MODEL.write(path, plain(model))
             return model

@@ -1,4 +1,7 @@
-"""`autoctr compare`: searches, models and baselines side by side."""
+"""`autoctr compare`: put the stored scores of searches, models and baselines side by side.
+
+With `models=` and `input=`, the command scores new rows instead, which `compare_models` does.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -32,7 +35,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CompareResult:
-    """The rows of a comparison, and where its files are."""
+    """The tables of a comparison, and its run directory.
+
+    Each row of a table sums up the runs that differ only in their seed.
+    """
 
     folder: Path
     searches: list[SearchRow]
@@ -41,42 +47,67 @@ class CompareResult:
 
 
 def compare(settings: CompareSettings) -> CompareResult | HeadToHeadResult:
+    """Compare `settings.models` on new rows, or else the stored scores of `settings.runs`."""
     if settings.models or settings.model or settings.input:
         return compare_models(settings)
+    return _compare_stored_runs(settings)
+
+
+def _compare_stored_runs(settings: CompareSettings) -> CompareResult:
+    """Read the runs, group those that differ only in their seed, and write a table for each kind of run."""
     refuse_unread_keys(settings)
     folder = choose_folder(settings.out, "compare")
     runs = [ComparedRun.read(run) for run in find_runs(settings.runs, *COMPARABLE)]
-    tables, folders = table_names(runs), folder_names([run.folder for run in runs])
-    searched = group_repeats([run for run in runs if run.losses], tables, folders)
-    trained = group_repeats([run for run in runs if run.measures and not run.losses], tables, folders)
-    rivals = stored_baselines(runs, tables)
-    searches = summarise(SearchRow, searched, folders, "best_valid_logloss")
-    models = summarise(ModelRow, trained, folders, "test_logloss")
-    baselines = summarise(BaselineRow, group_repeats(rivals, tables, folders), folders, "test_logloss")
-    for warning in (warnings := list(_warnings(runs, searches))):
+    data_names = table_names(runs)  # runs share a name if they were scored on the same rows
+    run_names = folder_names([run.folder for run in runs])
+
+    search_runs = [run for run in runs if run.losses]
+    model_runs = [run for run in runs if run.measures and not run.losses]
+    search_groups = group_repeats(search_runs, data_names, run_names)
+    model_groups = group_repeats(model_runs, data_names, run_names)
+    baseline_groups = group_repeats(stored_baselines(runs, data_names), data_names, run_names)
+    searches = summarise(SearchRow, search_groups, run_names, ranked_by="best_valid_logloss")
+    models = summarise(ModelRow, model_groups, run_names, ranked_by="test_logloss")
+    baselines = summarise(BaselineRow, baseline_groups, run_names, ranked_by="test_logloss")
+
+    warnings = list(_warnings(runs, searches))
+    for warning in warnings:
         log.warning(warning)
     if not (searches or models or baselines):
         raise UserError("runs: none of them has a result of its own yet.")
-    specs = [(tables[run.folder], parse(DatasetSpec, run.config["dataset"], "dataset")) for run in runs]
-    caveats = dict.fromkeys(f"{name}: {caveat}" for name, spec in specs for caveat in data_caveats(spec))
-    facts = {"runs": [str(run.folder) for run in runs], "caveats": [*caveats, *warnings]}
+
+    caveats = [*_data_caveats(runs, data_names), *warnings]
+    facts = {"runs": [str(run.folder) for run in runs], "caveats": caveats}
     with new_run(folder):
         describe(folder, "compare", plain(settings), facts)
-        write_comparison(folder, searches, models, baselines, progress(searched))
+        write_comparison(folder, searches, models, baselines, progress(search_groups))
     return CompareResult(folder, searches, models, baselines)
 
 
-def _warnings(runs: list[ComparedRun], rows: list[SearchRow]) -> Iterator[str]:
+def _data_caveats(runs: list[ComparedRun], data_names: dict[Path, str]) -> list[str]:
+    """Return what a reader must know about each data set to interpret its scores, without repeats."""
+    caveats = []
+    for run in runs:
+        spec = parse(DatasetSpec, run.config["dataset"], "dataset")
+        caveats += [f"{data_names[run.folder]}: {caveat}" for caveat in data_caveats(spec)]
+    return list(dict.fromkeys(caveats))
+
+
+def _warnings(runs: list[ComparedRun], searches: list[SearchRow]) -> Iterator[str]:
+    """Yield a warning for each run that is left out, and for each row of the searches that may mislead."""
     for run in runs:
         if run.is_updated:
             yield (
-                f"Left out: {run.folder} is an updated model, and its stored scores are those of its fit. "
-                "Score it on new rows: autoctr compare models=[OLD,NEW] input=FILE"
+                f"Left out: {run.folder} is an updated model, and its stored scores are from before the "
+                "update. Score it on new rows: autoctr compare models=[OLD,NEW] input=FILE"
             )
         elif not (run.measures or BaselineScores.read(run.folder).baselines):
             yield f"Left out: {run.folder} has no result yet."
         elif run.losses and (run.folder / UNFINISHED).exists():
-            yield f"{run.folder} is unfinished, which skews its row. See `search resume=`."
-    for row in rows:
+            yield (
+                f"{run.folder} is unfinished, so its scores may look worse than they would be. "
+                "Finish it with `autoctr search resume=DIR`."
+            )
+    for row in searches:
         if len(set(row.seeds)) < len(row.seeds):
-            yield f"{row.name} on {row.data} repeats a seed, so its spread may be too small."
+            yield f"{row.name} on {row.data} repeats a seed, so its standard deviation may be too small."

@@ -11,13 +11,15 @@ from autoctr_cli.store.demo_log import CONFIG, write_demo_log
 
 @dataclass(frozen=True)
 class DemoResult:
-    """The config of the files that were written."""
+    """What `demo` wrote."""
 
-    config: Path
+    config: Path  # the YAML file that describes the log, for use as `dataset=FILE.yaml`
 
 
 def demo(settings: DemoSettings) -> DemoResult:
-    with new_run(folder := choose_folder(settings.out, "demo")):
+    """Write a synthetic log, its side tables and its dataset YAML into a new run directory."""
+    folder = choose_folder(settings.out, "demo")
+    with new_run(folder):
         write_demo_log(folder, settings.rows, settings.seed)
-        describe(folder, "demo", plain(settings), {})
+        describe(folder, "demo", plain(settings), facts={})
     return DemoResult(folder / CONFIG)

@@ -17,43 +17,60 @@ from autoctr_cli.report.diagram_svg import as_svg
 from autoctr_cli.runs.directory import choose_folder, describe, new_run, read_manifest
 from autoctr_cli.search.stored import StoredSearch
 
+_MIN_LABELS_TO_SHARE = 2  # an architecture with sharing layers is for multi-label data
+
 
 @dataclass(frozen=True)
 class DrawResult:
-    """The drawings as text, and where their files are."""
+    """The drawings as text, and the run directory that has them as SVG and DOT."""
 
     folder: Path
-    texts: dict[str, str]  # by the name of the drawing's files
+    texts: dict[str, str]  # by the stem of the drawing's files
 
 
 def draw(settings: DrawSettings) -> DrawResult:
+    """Draw a named architecture, a search's best architecture, or each network of a model."""
     if (settings.run is None) == (settings.architecture is None):
         raise UserError(
-            "Give either run=DIR, a search or a model, or architecture=FILE or a baseline's name."
+            "Give either run=DIR, for a search or a model, or architecture=, with a JSON file or a "
+            "baseline's name."
         )
-    folder, graphs = choose_folder(settings.out, "draw"), _graphs(settings)
+    folder = choose_folder(settings.out, "draw")
+    if settings.run is None:
+        graphs = {"architecture": _architecture_graph(find_architecture(settings.architecture or ""))}
+    else:
+        graphs = _run_graphs(Path(settings.run).expanduser())
+
     with new_run(folder):
-        describe(folder, "draw", plain(settings), {})
+        describe(folder, "draw", plain(settings), facts={})
         for name, nodes in graphs.items():
             write_file(folder / f"{name}.dot", as_dot(nodes))
             write_file(folder / f"{name}.svg", as_svg(nodes))
     return DrawResult(folder, {name: as_text(nodes) for name, nodes in graphs.items()})
 
 
-def _graphs(settings: DrawSettings) -> dict[str, list[Node]]:
-    if settings.run is None:
-        architecture = find_architecture(settings.architecture or "")
-        sharing = architecture.sharing
-        labels = [f"label {n + 1}" for n in range(max(len(sharing.reads), 2) * bool(sharing))]
-        return {"architecture": graph(*_without_data(architecture), buildable_types({}), labels)}
-    source = Path(settings.run).expanduser()
-    if read_manifest(source, "search", "final-fit", "fit")["command"] == "search":
-        return {"architecture": search_graph(StoredSearch.read(source))}
-    return {f"network-{number}": nodes for number, nodes in enumerate(model_graphs(Model.load(source)))}
+def _run_graphs(run: Path) -> dict[str, list[Node]]:
+    """Return the graph of a search's best architecture, or those of a model's networks, by name."""
+    if read_manifest(run, "search", "final-fit", "fit")["command"] == "search":
+        return {"architecture": search_graph(StoredSearch.read(run))}
+    return {f"network-{number}": nodes for number, nodes in enumerate(model_graphs(Model.load(run)))}
 
 
-def _without_data(architecture: Architecture) -> tuple[Architecture, Columns]:
-    """Each column counts as both numeric and categorical, and a group without columns as one column."""
+def _architecture_graph(architecture: Architecture) -> list[Node]:
+    """Return the graph of an architecture that comes without data, with placeholders for its labels."""
+    sharing = architecture.sharing
+    label_count = max(len(sharing.reads), _MIN_LABELS_TO_SHARE) if sharing else 0
+    labels = [f"label {number + 1}" for number in range(label_count)]
+    architecture, columns = _with_placeholder_columns(architecture)
+    return graph(architecture, columns, buildable_types({}), labels)
+
+
+def _with_placeholder_columns(architecture: Architecture) -> tuple[Architecture, Columns]:
+    """Make up columns that feed every input of an architecture, since a block without inputs is not drawn.
+
+    Each column counts as both numeric and categorical. A feature group whose columns the architecture does
+    not list gets one column, which is named after the group.
+    """
     groups = {group: (group,) for group in architecture.groups_read} | dict(architecture.groups)
     names = tuple(dict.fromkeys(name for members in groups.values() for name in members)) or ("",)
     return replace(architecture, groups=grouping(groups)), Columns(names, names)

@@ -9,6 +9,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_file
 from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
 from autoctr_cli.store.arrays import Store
@@ -18,9 +19,9 @@ from autoctr_cli.workflows.setup import open_variants, record_run, with_split
 
 _HEADING = """\
 # Edit this file, and use it as: autoctr fit dataset=THIS_FILE
-# A column may be both numeric and categorical. One that no list names gets an inferred role.
+# A column may be both numeric and categorical. A column that is in no list gets an inferred role.
 """
-_OF_SUSPECTS = """\
+_NOTE_ON_LEAKS = """\
 # Suspected leaks are under `drop`, and columns.json names them and says why.
 # If one is known before the click, move it from `drop` to the list of its role.
 """
@@ -28,35 +29,47 @@ _OF_SUSPECTS = """\
 
 @dataclass(frozen=True)
 class InspectResult:
-    """Each column's role, and the config that says so."""
+    """What `inspect` learnt about a data set, and where it wrote that down."""
 
     folder: Path
-    config: Path
-    dataset: DatasetSpec  # with its split decided
-    store: Store
+    config: Path  # the dataset YAML, which states each column's role
+    dataset: DatasetSpec  # the user's keys, with the split and the event time decided
+    store: Store  # the encoded data
     columns: list[ColumnSummary]
     warnings: list[str]
 
 
 def inspect(settings: PreprocessSettings) -> InspectResult:
+    """Encode the data set, and write a summary of its columns and a dataset YAML that states their roles."""
     folder = choose_folder(settings.out, "inspect")
     asked_split = settings.dataset.split
     settings = with_split(settings)
     spec = settings.dataset
     variants = open_variants(settings)
     store = variants.open(variants.asked)
-    source = encoded_log(spec, {} if spec.generate else dataset_files(spec), variants.flat)
+
+    files = {} if spec.generate else dataset_files(spec)
+    source = encoded_log(spec, files, variants.flat)
     columns = describe_columns(source, store)
-    flawed = flawed_times(source, store.encoder)
-    notices = store.summary.notices
-    warnings = list(notices.warnings)
-    heading = _HEADING + (_OF_SUSPECTS if notices.suspects_left_out else "")
+    warnings = list(store.summary.notices.warnings)
     # Where no time was found, the file keeps `auto`, so that a time which the user adds to it splits the log.
-    written = spec if spec.time else replace(spec, split=asked_split)
+    written_spec = spec if spec.time else replace(spec, split=asked_split)
+    config_text = _dataset_yaml(written_spec, source, store)
+
+    config = folder / "dataset.yaml"
     with new_run(folder):
         record_run(folder, "inspect", settings, variants, store, Workers(settings))
-        content: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
-        content |= {"matched": store.summary.matched} if spec.side_tables else {}
-        formats.COLUMNS.write(folder / "columns.json", content)
-        write_file(folder / "dataset.yaml", heading + explicit_config(written, store, flawed))
-    return InspectResult(folder, folder / "dataset.yaml", spec, store, columns, warnings)
+        summary: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
+        if spec.side_tables:
+            summary["matched"] = store.summary.matched
+        formats.COLUMNS.write(folder / "columns.json", summary)
+        write_file(config, config_text)
+    return InspectResult(folder, config, spec, store, columns, warnings)
+
+
+def _dataset_yaml(spec: DatasetSpec, source: Log, store: Store) -> str:
+    """Return the text of a dataset YAML that states the inferred roles, under comments on how to edit it."""
+    heading = _HEADING
+    if store.summary.notices.suspects_left_out:
+        heading += _NOTE_ON_LEAKS
+    return heading + explicit_config(spec, store, flawed_times(source, store.encoder))

@@ -14,16 +14,21 @@ from autoctr_cli.workflows.setup import open_variants, record_run, with_split
 
 @dataclass(frozen=True)
 class PreprocessResult:
-    """The run's folder and the encoded data."""
+    """What `preprocess` wrote."""
 
-    folder: Path
-    store: Store
+    folder: Path  # the run directory, whose manifest says where in the cache the data is
+    store: Store  # the encoded data
 
 
 def preprocess(settings: PreprocessSettings) -> PreprocessResult:
+    """Encode the data set into the cache, unless it is there already, and record the run.
+
+    The demo data also comes with a file of new rows to try `predict` on, which is copied into the run.
+    """
     folder = choose_folder(settings.out, "preprocess")
     settings = with_split(settings)
-    store = (variants := open_variants(settings)).open(variants.asked)
+    variants = open_variants(settings)
+    store = variants.open(variants.asked)
     with new_run(folder):
         record_run(folder, "preprocess", settings, variants, store, Workers(settings), cache=store.folder)
         if settings.dataset.generate:

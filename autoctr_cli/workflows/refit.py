@@ -1,13 +1,18 @@
-"""What a model knew of its log, for reading a newer one."""
+"""Adapt the `dataset` keys that a final fit inherits from an earlier run to a newer log.
+
+This is for `autoctr final-fit run=DIR dataset.path=NEWER`, which trains the same model on other rows.
+"""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder
 from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import MODELS, read_config
@@ -15,34 +20,54 @@ from autoctr_cli.store.groups import among
 
 
 def as_refit(spec: DatasetSpec, source: Path) -> DatasetSpec:
-    """The newer log need not have the columns that the run left out, nor a date that shows the day's place.
+    """Return `spec`, adapted to its files with what the search or model in the folder `source` knows.
 
-    On the run's own log nothing changes, so that its cache is found.
+    A newer log may lack the columns that the run did not use, and these are then removed from the keys. If
+    none of its dates shows whether the day or the month comes first, it gets the model's order. On the run's
+    own log nothing changes, so that its cache is still found.
     """
-    earlier = read_config(source, "search", *MODELS).get("dataset") or {}
+    earlier_dataset = read_config(source, "search", *MODELS).get("dataset") or {}
     encoder = load_encoder(source) if is_model(source) else None
-    unused = set(earlier.get("drop") or ())
-    if encoder:
-        unused |= {n for key in ROLE_KEYS for n in earlier.get(key) or () if not among([n], encoder.read)}
-    order = encoder.dialect.day_first if encoder and spec.day_first is None else None
-    if spec.generate or not (unused or order is not None):
+    unused_columns = _unused_columns(earlier_dataset, encoder)
+    day_first = encoder.dialect.day_first if encoder and spec.day_first is None else None
+    if spec.generate or (not unused_columns and day_first is None):
         return spec
+
     files = dataset_files(spec)
-    log = Log(spec, files, Joins.of(spec, files)).with_all_columns()[0]
-    if encoder and order is not None:
-        dated = among([*encoder.dated, *encoder.timestamps, *filter(None, [spec.time])], log.names)
-        if log.with_day_order(dated).spec.day_first is None:
-            spec = replace(spec, day_first=order)
-    return _without(spec, set(map(fold, unused)) - set(map(fold, log.names)))
+    log, _ = Log(spec, files, Joins.of(spec, files)).with_all_columns()
+    if encoder and day_first is not None and not _shows_day_order(log, encoder, spec.time):
+        spec = replace(spec, day_first=day_first)
+    absent_columns = set(map(fold, unused_columns)) - set(map(fold, log.names))
+    return _without_columns(spec, absent_columns)
 
 
-def _without(spec: DatasetSpec, gone: set[str]) -> DatasetSpec:
-    def kept(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if fold(name) not in gone)
+def _unused_columns(dataset: dict[str, Any], encoder: Encoder | None) -> set[str]:
+    """Return the columns that a run's `dataset` group drops, or gives a role that its model does not use."""
+    unused = set(dataset.get("drop") or ())
+    if encoder:
+        with_role = [name for key in ROLE_KEYS for name in dataset.get(key) or ()]
+        unused |= {name for name in with_role if not among([name], encoder.read)}
+    return unused
 
-    return replace(
-        spec,
-        groups=spec.groups and {group: kept(names) for group, names in spec.groups.items() if kept(names)},
-        list_separators={name: spec.list_separators[name] for name in kept(tuple(spec.list_separators))},
-        **{key: kept(getattr(spec, key)) for key in (*ROLE_KEYS, "drop")},  # type: ignore[arg-type]
-    )
+
+def _shows_day_order(log: Log, encoder: Encoder, time: str | None) -> bool:
+    """Return whether the log has a date, such as 13/01/2024, that shows whether the day comes first."""
+    date_columns = among([*encoder.dated, *encoder.timestamps, *filter(None, [time])], log.names)
+    return log.with_day_order(date_columns).spec.day_first is not None
+
+
+def _without_columns(spec: DatasetSpec, folded_names: set[str]) -> DatasetSpec:
+    """Return the spec without these columns in its roles, `drop`, `groups` and `list_separators`.
+
+    The names are as `fold` gives them. A feature group that loses all its columns is removed too.
+    """
+
+    def remaining(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if fold(name) not in folded_names)
+
+    groups = spec.groups
+    if groups:
+        groups = {group: remaining(names) for group, names in groups.items() if remaining(names)}
+    separators = {name: spec.list_separators[name] for name in remaining(tuple(spec.list_separators))}
+    column_lists: dict[str, Any] = {key: remaining(getattr(spec, key)) for key in (*ROLE_KEYS, "drop")}
+    return replace(spec, groups=groups, list_separators=separators, **column_lists)

@@ -15,6 +15,7 @@ from autoctr_cli.report.pages.studies import comparison_page, consistency_page, 
 from autoctr_cli.report.render import PAGE, write_page
 from autoctr_cli.runs.directory import MODELS, choose_folder, describe, is_run, new_run
 
+# The function that builds a run's page, by the command that wrote the run.
 _PAGES: dict[str, Callable[[Run], Page]] = {
     **dict.fromkeys(MODELS, model_page),
     "search": search_page,
@@ -27,13 +28,18 @@ _PAGES: dict[str, Callable[[Run], Page]] = {
 
 @dataclass(frozen=True)
 class ReportResult:
-    """The written page and its headline."""
+    """What `report` wrote."""
 
-    page: Path
-    verdict: str
+    page: Path  # the HTML file
+    verdict: str  # the headline of the page
 
 
 def report(settings: ReportSettings, format_command: CommandFormatter | None = None) -> ReportResult:
+    """Write the HTML page about `settings.run`.
+
+    `format_command` writes the command line that reproduces the run, for the page to show. `cli` passes it
+    in, because the syntax of the command line is not known here.
+    """
     if settings.run is None:
         raise UserError("run is not set. Name a search, a model, a comparison or a study: run=runs/model")
     folder = choose_folder(settings.out, "report")
@@ -42,14 +48,19 @@ def report(settings: ReportSettings, format_command: CommandFormatter | None = N
     run = Run.read(Path(settings.run).expanduser(), format_command)
     page = _PAGES[run.about.command](run)
     with new_run(folder):
-        describe(folder, "report", plain(settings), {})
-        return ReportResult(write_page(output, page), page.headline.verdict)
+        describe(folder, "report", plain(settings), facts={})
+        written = write_page(output, page)
+    return ReportResult(written, page.headline.verdict)
 
 
 def _check_output(output: Path, folder: Path) -> None:
-    """A run's only HTML file is its report, so the suffix keeps its other files safe, and the user's data."""
+    """Refuse an output that could replace the user's data, or a file of any run, including `folder`.
+
+    A run's only HTML file is its report, so a name that ends in .html is always safe.
+    """
     if output.is_dir():
         raise UserError(f"output: {output} is a folder. Name a file, such as {output / PAGE}.")
     in_run = is_run(output.parent) or output.parent.resolve() == folder.resolve()
-    if output.suffix.lower() not in (".html", ".htm") and (output.exists() or in_run):
-        raise UserError(f"output: {output} could replace a file that is no report. End its name in .html.")
+    is_html = output.suffix.lower() in (".html", ".htm")
+    if not is_html and (output.exists() or in_run):
+        raise UserError(f"output: {output} could replace a file that is not a report. End it in .html.")

@@ -1,4 +1,4 @@
-"""`autoctr serve`: answer requests with a bundle, or with a model that is exported on the way."""
+"""`autoctr serve`: answer HTTP requests with a bundle, or with a model that is first exported as one."""
 
 import contextlib
 import logging
@@ -19,64 +19,89 @@ from autoctr_cli.serving.server.observations import Observations
 
 log = logging.getLogger(__name__)
 
+_BYTES_PER_MB = 1e6
+_USER_ERROR_STATUS = 2  # the exit status of `autoctr` after a `UserError`
+
 
 @dataclass(frozen=True)
 class ServeResult:
-    """How a server stood when it was stopped."""
+    """The state of a server at the time when it was stopped."""
 
-    model: str
-    observations: Path | None
+    model: str  # the id of the model that it was serving
+    observations: Path | None  # the folder of the log of observed rows, or None if /observe was off
 
 
 def serve(settings: ServeSettings) -> ServeResult:
+    """Serve `settings.model` until the process is told to stop."""
     if not settings.model:
         raise UserError("Give a model or a bundle to serve: autoctr serve model=DIR port=8000")
     require(*SERVER_MODULES, "onnxruntime", purpose="Serving", extra="serve")
+    # These import the optional packages that were just checked for.
     from autoctr_cli.serving.server.server import run
     from autoctr_cli.serving.server.service import Service
 
-    access, model, observations = Access.of(settings), Path(settings.model).expanduser(), None
-    _check(model)
+    access = Access.of(settings)
+    model = Path(settings.model).expanduser()
+    _check_servable(model)
     with contextlib.ExitStack() as stack:
-        bound = stack.enter_context(bound_socket(settings.host, settings.port))
+        # The port is bound first, so that one which is taken is reported before the slow loading of a model.
+        server_socket = stack.enter_context(bound_socket(settings.host, settings.port))
+        observations = None
         if settings.observe:
-            observations = Observations(_log_folder(settings.out, model), int(settings.max_log_mb * 1e6))
+            max_bytes = int(settings.max_log_mb * _BYTES_PER_MB)
+            observations = Observations(_observed_log_folder(settings.out, model), max_bytes)
             stack.callback(observations.close)
-        run(service := Service(model, _load, observations), settings, access, bound)
+        service = Service(model, _load_bundle, observations)
+        run(service, settings, access, server_socket)
     return ServeResult(service.bundle.id, observations.folder if observations else None)
 
 
-def _check(model: Path) -> None:
+def _check_servable(model: Path) -> None:
+    """Refuse a folder that holds neither a finished model nor a bundle."""
     if not any((model / name).is_file() for name in (BUNDLE_INDEX, MODEL_INDEX)):
-        cure = (
+        raise UserError(
+            f"model: {model} has neither {MODEL_INDEX} nor {BUNDLE_INDEX}. "
             f"Name the folder that `fit`, `final-fit` or `export format=bundle` wrote.{how_to_finish(model)}"
         )
-        raise UserError(f"model: {model} has neither {MODEL_INDEX} nor {BUNDLE_INDEX}. {cure}")
 
 
-def _log_folder(out: str | None, model: Path) -> Path:
-    """The same at each start, and outside the model, which is going to be replaced."""
-    named = model.resolve() if model.name in ("", "..") else model
-    folder = Path(out).expanduser() if out else named.with_name(f"{named.name}.observed")
+def _observed_log_folder(out: str | None, model: Path) -> Path:
+    """Return the folder for the log of observed rows: `out`, or else MODEL.observed beside the model.
+
+    The log has to outlast restarts and new models. So the default is the same at every start, and a folder
+    inside the model is refused.
+    """
+    # A path is only resolved if it has no name, as "." has none. A link keeps its name when it is repointed.
+    named_path = model.resolve() if model.name in ("", "..") else model
+    folder = Path(out).expanduser() if out else named_path.with_name(f"{named_path.name}.observed")
     if folder.resolve().is_relative_to(model.resolve()):
-        raise UserError(f"out: {folder} is inside the model, and would go with it. Name another folder.")
+        raise UserError(
+            f"out: {folder} is inside the model, and would be lost when the model is replaced. "
+            "Name another folder."
+        )
     return folder
 
 
-def _load(model: Path) -> Bundle:
-    """Another process exports a model, so that torch takes neither this one's memory nor its interpreter."""
-    _check(model)
+def _load_bundle(model: Path) -> Bundle:
+    """Load the bundle in a folder, or export the model there to a temporary bundle and load that."""
+    _check_servable(model)
     if (model / BUNDLE_INDEX).is_file():
         return Bundle(model)
     log.info("Exporting %s. A bundle from `autoctr export format=bundle` starts sooner.", model)
     with tempfile.TemporaryDirectory(prefix="autoctr-") as folder:
-        keys = f"model={model.resolve()}", "format=bundle", f"out={folder}"
-        command = [sys.executable, "-P", "-m", "autoctr_cli", "export", *keys]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            problem = (
-                done.stderr.partition("Error: ")[2].strip()
-                or f"Its export ended with status {done.returncode}."
-            )
-            raise (UserError if done.returncode == 2 else RunError)(problem)
+        _export_in_subprocess(model, folder)
         return Bundle(Path(folder, "bundle"))
+
+
+def _export_in_subprocess(model: Path, out: str) -> None:
+    """Run `autoctr export format=bundle`, and raise its error here if it fails.
+
+    It gets a process of its own so that torch neither stays in the server's memory nor holds up its requests.
+    """
+    keys = [f"model={model.resolve()}", "format=bundle", f"out={out}"]
+    command = [sys.executable, "-P", "-m", "autoctr_cli", "export", *keys]
+    process = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if process.returncode:
+        message = process.stderr.partition("Error: ")[2].strip()
+        error_class = UserError if process.returncode == _USER_ERROR_STATUS else RunError
+        raise error_class(message or f"The export of the model ended with status {process.returncode}.")

@@ -1,4 +1,7 @@
-"""`autoctr update`: carry a model forward over new labelled rows."""
+"""`autoctr update`: write a new model that continues an old one with new labelled rows.
+
+A model's *ledger* records the impressions that it has counted, so that a row which comes again counts once.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side
+from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.identity.storage import empty_ledger
 from autoctr_cli.model.model import Model
 from autoctr_cli.model.updating.admission import admit
@@ -31,112 +35,90 @@ from autoctr_cli.runs.directory import (
     copy_run_files,
     read_config,
 )
-from autoctr_cli.workflows.new_rows import (
-    NewRows,
-    key_columns,
-    open_rows,
-    outcome_columns,
-    warn_of_contradictions,
-)
+from autoctr_cli.workflows.input_columns import key_columns, outcome_columns
+from autoctr_cli.workflows.labelled_rows import warn_of_contradictions
+from autoctr_cli.workflows.new_rows import NewRows, open_rows
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class UpdateResult:
-    """The new model's folder, and the content of its update.json."""
+    """The new model's folder, and what the update changed. The other fields are stored in `update.json`.
+
+    Attributes:
+        folder: The new model.
+        rows: The number of rows that added anything to the model.
+        late_outcomes: How many of those added an outcome to an impression that had been counted before.
+        repeated: The number of rows that added nothing, because they had been counted before.
+        new_values: By categorical column, how many new values got an embedding.
+        new_side_rows: By side table, how many rows it gained.
+        comparison: The scores of both models on the newest rows, or None if nothing was trained.
+        refit: Whether the model also learnt from those held-out rows, after they were scored.
+    """
 
     folder: Path
-    rows: int  # those that added anything
-    late_outcomes: int  # those among them that added an outcome to an impression that was counted before
-    repeated: int  # those that added nothing
-    new_values: dict[str, int]  # by column, those that got rows of their own
-    new_side_rows: dict[str, int]  # by side table
-    comparison: Comparison | None  # None if it was not trained
-    refit: bool  # whether it learnt from the held-out rows after they were scored
+    rows: int
+    late_outcomes: int
+    repeated: int
+    new_values: dict[str, int]
+    new_side_rows: dict[str, int]
+    comparison: Comparison | None
+    refit: bool
 
 
 def update(settings: UpdateSettings) -> UpdateResult:
+    """Write a new model that has the input's rows in its weights and memory, and its side tables up to date.
+
+    The old model is left as it is.
+    """
     folder = choose_folder(settings.out, "update")
-    new = open_rows(settings, "update")
+    new_rows = open_rows(settings, "update")
     check_empty(folder)  # a run may reuse the folder of one that failed, but a new model needs an empty one
-    old = new.model
-    fitted = _fitted_with(new.source)
-    if not (settings.train or old.memory or old.encoder.joins.tables):
-        raise UserError(
-            "train=false moves a memory and side tables, and this model has neither. Leave it out."
-        )
-    if settings.refit and not settings.train:
-        raise UserError("refit=true trains on the held-out rows too. Leave out train=false.")
-    if settings.dataset.negative_rate is None and old.negative_rate < 1:
-        log.warning("These rows are taken to have all their non-clicks. If not, set dataset.negative_rate.")
-    spec = parse(DatasetSpec, fitted.get("dataset") or {}, str(new.source))
-    outcomes = outcome_columns(settings, new)
-    encoder = _with_side_tables(new, settings.dataset.joins, spec)
+    old = new_rows.model
+    fit_config = _fit_config(new_rows.source)
+    _check_keys(settings, old)
+    spec = parse(DatasetSpec, fit_config.get("dataset") or {}, str(new_rows.source))
+
+    # Read the side tables again, and pick out the rows that the model has not counted yet.
+    outcomes = outcome_columns(settings, new_rows)
+    encoder = _with_side_tables(new_rows, settings.dataset.joins, spec)
     # An update of the side tables alone learns nothing from its rows, so they may be given again.
     counts_rows = bool(settings.train or old.memory)
     ledger = old.ledger if counts_rows else empty_ledger(encoder)
-    admission = admit(new.inputs, new.dialect, outcomes, encoder, old.memory, ledger)
-    fresh = FreshRows(admission, new.dialect, outcomes, key_columns(settings, new, ()), old.memory)
-    outline = fresh.outline(encoder)
-    warn_of_contradictions(outline)
-    is_new = outline.same_within_row(admission.wholly_new)
-    traffic = is_new & ~_strays(fresh, encoder)
+    admission = admit(new_rows.inputs, new_rows.dialect, outcomes, encoder, old.memory, ledger)
+    fresh = FreshRows(admission, new_rows.dialect, outcomes, key_columns(settings, new_rows, ()), old.memory)
 
-    comparison = None
-    if not settings.train:
-        model = old.with_members(encoder, [member.dump() for member in old.members])
-    elif traffic.any():
-        model, comparison = _updater(settings, old, fresh, fitted, spec).train(
-            encoder, outline, traffic, settings.refit
-        )
+    # Only new impressions with a credible time are a fair sample of traffic, to calibrate and compare on.
+    rows = fresh.outline(encoder)
+    warn_of_contradictions(rows)
+    is_new_impression = rows.same_within_row(admission.wholly_new)
+    is_traffic = is_new_impression & ~_far_future_rows(fresh, encoder)
+
+    if settings.train:
+        updater = _updater(settings, old, fresh, fit_config, spec)
+        model, comparison = _train(updater, encoder, rows, is_traffic, settings.refit)
     else:
-        log.info("No row is a new impression to train on, so only the counts change.")
-        model = _updater(settings, old, fresh, fitted, spec).count_only(encoder, outline)
+        model = old.with_members(encoder, [member.dump() for member in old.members])
+        comparison = None
     model.memory = fresh.next_memory(model.encoder)
     model.ledger = admission.ledger if counts_rows else old.ledger
 
     result = UpdateResult(
         folder,
-        rows=outline.counts()[0],
-        late_outcomes=outline.counts(~is_new)[0],
+        rows=rows.counts()[0],
+        late_outcomes=rows.counts(~is_new_impression)[0],
         repeated=admission.repeated,
         new_values=_new_values(old.encoder, model.encoder),
         new_side_rows=_new_side_rows(old.encoder, model.encoder),
         comparison=comparison,
         refit=settings.refit and comparison is not None,
     )
-    with new_folder(folder, last=MODEL_INDEX) as draft:
-        model.save(draft)
-        copy_run_files(new.source, draft)
-        summary = {key: value for key, value in plain(result).items() if key != "folder"}
-        formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | summary)
+    _save(model, result, settings, new_rows.source)
     return result
 
 
-def _strays(fresh: FreshRows, encoder: Encoder) -> np.ndarray:
-    """Return a mask of the rows that are dated far ahead of the rest, and name the first of them."""
-    strays = fresh.ahead_of_the_rest(encoder)
-    if strays.any():
-        log.warning(
-            "%s is dated far ahead of the other rows. Such rows, %d in all, are set aside in the memory "
-            "until its time reaches theirs.",
-            fresh.admission.place(int(strays.argmax())),
-            strays.sum(),
-        )
-    return strays
-
-
-def _updater(
-    settings: UpdateSettings, old: Model, fresh: FreshRows, fitted: dict[str, Any], spec: DatasetSpec
-) -> Updater:
-    pinned = fitted.get("trainer", {}).get("rare_below")
-    least = {"dataset": spec.rare_below}.get(pinned, pinned if isinstance(pinned, int) else NEW_COUNT)
-    hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
-    return Updater(old, fresh, hardware, settings.seed, least, spec.max_values)
-
-
-def _fitted_with(model: Path) -> dict[str, Any]:
+def _fit_config(model: Path) -> dict[str, Any]:
     """Return the config of the model's fit, or an empty one, since a model works without it."""
     try:
         return read_config(model, *MODELS)
@@ -144,9 +126,29 @@ def _fitted_with(model: Path) -> dict[str, Any]:
         return {}
 
 
-def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: DatasetSpec) -> Encoder:
-    """Return the encoder with its side tables read again, from the `given` files or else from the fit's."""
-    encoder = new.model.encoder
+def _check_keys(settings: UpdateSettings, old: Model) -> None:
+    """Refuse keys that contradict each other or leave nothing to do, and warn of one that may be missing."""
+    if not (settings.train or old.memory or old.encoder.joins.tables):
+        raise UserError(
+            "train=false only updates a model's memory (its counts and histories) and side tables, and this "
+            "model has neither. Leave it out."
+        )
+    if settings.refit and not settings.train:
+        raise UserError("refit=true trains on the held-out rows too. Leave out train=false.")
+    if settings.dataset.negative_rate is None and old.negative_rate < 1:
+        log.warning(
+            "The input is assumed to have all its non-clicks. If they were downsampled, set "
+            "dataset.negative_rate."
+        )
+
+
+def _with_side_tables(new_rows: NewRows, given: tuple[Join, ...] | None, spec: DatasetSpec) -> Encoder:
+    """Return the encoder with its side tables read again, from the `given` files or else from the fit's.
+
+    A file that the user has `given` must exist and continue one of the model's side tables. If a file of the
+    fit is gone, its table just stays as it is.
+    """
+    encoder = new_rows.model.encoder
     for join in spec.joins if given is None else given:
         try:
             paths = find_files(join.path, "dataset.joins")
@@ -156,28 +158,80 @@ def _with_side_tables(new: NewRows, given: tuple[Join, ...] | None, spec: Datase
             log.warning("A side table stays as it is. %s", error)
             continue
         newer = with_newer_side(encoder, SideRows.read(join, paths, encoder.dialect))
-        if given is not None and all(
-            a is b for a, b in zip(newer.joins.tables, encoder.joins.tables, strict=True)
-        ):
-            have = "; ".join(
-                f"{', '.join(t.columns)} on {', '.join(t.link.keys)}" for t in encoder.joins.tables
-            )
+        table_pairs = zip(encoder.joins.tables, newer.joins.tables, strict=True)
+        matches_no_table = all(before is after for before, after in table_pairs)
+        if given is not None and matches_no_table:
             raise UserError(
-                f"dataset.joins: {join.path} lacks the key, the time, until or a column of each of the "
-                f"model's side tables: {have or 'it has none'}."
+                f"dataset.joins: {join.path} matches none of the model's side tables, because it lacks the "
+                f"key, the time, until or another column of each: {_list_side_tables(encoder)}."
             )
         encoder = newer
     return encoder
 
 
-def _new_values(before: Encoder, now: Encoder) -> dict[str, int]:
-    values: dict[str, int] = {}
-    for old, new in zip(before.categorical, now.categorical, strict=True):
-        values[new.name] = values.get(new.name, 0) + len(new.values) - len(old.values)
-    return {name: count for name, count in values.items() if count}
+def _list_side_tables(encoder: Encoder) -> str:
+    """Return the columns and keys of the model's side tables, as in "price, brand on item_id"."""
+    tables = [f"{', '.join(table.columns)} on {', '.join(table.link.keys)}" for table in encoder.joins.tables]
+    return "; ".join(tables) or "it has none"
 
 
-def _new_side_rows(before: Encoder, now: Encoder) -> dict[str, int]:
-    pairs = zip(before.joins.tables, now.joins.tables, strict=True)
-    sides = {new.link.name: len(new.table) - len(old.table) for old, new in pairs}
-    return {name: count for name, count in sides.items() if count}
+def _far_future_rows(fresh: FreshRows, encoder: Encoder) -> np.ndarray:
+    """Return a mask [rows] of the rows that are dated far ahead of the rest, and warn if there are any."""
+    is_far_ahead = fresh.ahead_of_the_rest(encoder)
+    if is_far_ahead.any():
+        log.warning(
+            "%s is dated far ahead of the other rows. Such rows, %d in all, are left out of the model's "
+            "counts and histories until later rows catch up with their time.",
+            fresh.admission.place(int(is_far_ahead.argmax())),
+            is_far_ahead.sum(),
+        )
+    return is_far_ahead
+
+
+def _updater(
+    settings: UpdateSettings, old: Model, fresh: FreshRows, fit_config: dict[str, Any], spec: DatasetSpec
+) -> Updater:
+    hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
+    return Updater(old, fresh, hardware, settings.seed, _min_count(fit_config, spec), spec.max_values)
+
+
+def _min_count(fit_config: dict[str, Any], spec: DatasetSpec) -> int:
+    """Return how often a new value must occur to get an embedding: the fit's `rare_below`, unless tuned."""
+    rare_below = fit_config.get("trainer", {}).get("rare_below")
+    if rare_below == "dataset":
+        return spec.rare_below
+    return rare_below if isinstance(rare_below, int) else NEW_COUNT
+
+
+def _train(
+    updater: Updater, encoder: Encoder, rows: Rows, is_traffic: np.ndarray, refit: bool
+) -> tuple[Model, Comparison | None]:
+    """Return the trained model and its comparison with the old one, or only count if no row is traffic."""
+    if is_traffic.any():
+        return updater.train(encoder, rows, is_traffic, refit)
+    log.info("No row is a new impression to train on, so only the counts change.")
+    return updater.count_only(encoder, rows), None
+
+
+def _new_values(before: Encoder, after: Encoder) -> dict[str, int]:
+    """Return how many values the vocabularies of each column gained, for the columns that gained any."""
+    gained: dict[str, int] = {}
+    for old, new in zip(before.categorical, after.categorical, strict=True):
+        gained[new.name] = gained.get(new.name, 0) + len(new.values) - len(old.values)
+    return {name: count for name, count in gained.items() if count}
+
+
+def _new_side_rows(before: Encoder, after: Encoder) -> dict[str, int]:
+    """Return how many rows each side table gained, for the tables whose length changed."""
+    table_pairs = zip(before.joins.tables, after.joins.tables, strict=True)
+    gained = {new.link.name: len(new.table) - len(old.table) for old, new in table_pairs}
+    return {name: count for name, count in gained.items() if count}
+
+
+def _save(model: Model, result: UpdateResult, settings: UpdateSettings, old_folder: Path) -> None:
+    """Write the new model with its `update.json`, and with the config and stored scores of the old one."""
+    summary = {key: value for key, value in plain(result).items() if key != "folder"}
+    with new_folder(result.folder, last=MODEL_INDEX) as draft:
+        model.save(draft)
+        copy_run_files(old_folder, draft)
+        formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | summary)

@@ -136,7 +136,7 @@ def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: b
         escaped += count
     if escaped:
         cure = "escape=false leaves them as they are."
-        log.warning("%d carried cells got a leading ', or a spreadsheet would run them. %s", escaped, cure)
+        log.warning("%d copied cells got a leading ', or a spreadsheet would run them. %s", escaped, cure)
 
 
 def _write_parquet(scoring: Scoring, sink: BinaryIO, keep: Sequence[str]) -> None:
