@@ -1,4 +1,4 @@
-"""What a final fit measures while it has the data, so that a report needs only the model's folder."""
+"""Hold what a final fit measures while it has the data, so that a report needs only the model's folder."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,34 +16,59 @@ from autoctr_cli.evaluation.segments import Breakdown
 from autoctr_cli.features.encoding.rows import Rows
 
 _FILE = "diagnostics.json"
-_Z = 1.96  # of a 95% interval
-_BINS, _BIN_CLICKS, _EDGE_ROWS = 10, 10, 100_000
+_Z_95 = 1.96  # the normal quantile of a two-sided 95% interval
+_MIN_BINS = 2
+_MAX_BINS = 10
+_CLICKS_PER_BIN = 10  # on average; with fewer, the observed rates are mostly noise
+_SAMPLE_ROWS = 100_000  # are enough to place the edges of the bins
 
 
 @dataclass(frozen=True)
 class Bin:
-    """Test rows with similar predictions."""
+    """One point of a calibration curve: test rows with similar predictions.
 
-    predicted: float
-    observed: float
-    low: float  # with `high`, the 95% interval of `observed`
-    high: float
+    >>> point = Bin(predicted=0.10, observed=0.12, low=0.09, high=0.15)
+    >>> point.low <= point.predicted <= point.high  # the gap may be chance
+    True
+    """
+
+    predicted: float  # the mean predicted probability
+    observed: float  # the click rate
+    low: float  # the lower end of the 95% interval of `observed`
+    high: float  # the upper end
 
 
 @dataclass(frozen=True)
 class PermutationImportance:
-    """How much a model relies on each column."""
+    """How much a model relies on each column, as `model.importance` measures it.
 
-    rows: int  # of the validation split
-    networks: int  # the first of the model's
-    rises: dict[str, Difference]  # in logloss, when the column is shuffled
+    Attributes:
+        rows: How many rows were scored. A column whose result was clear early may have had fewer.
+        networks: How many of the model's members were scored, from the first on. They may be of any kind.
+        rises: By column, how much the logloss rises when that column is shuffled.
+
+    Example::
+
+        importance = Diagnostics.load(Path("runs/model")).importance
+        top_column = max(importance.rises, key=lambda column: importance.rises[column].mean)
+    """
+
+    rows: int
+    networks: int
+    rises: dict[str, Difference]
 
 
 @dataclass(frozen=True)
 class MemoryScore:
-    """How one small network scores with one kind of memory."""
+    """How one small network scores with one kind of memory, that is, of point-in-time counts and histories.
 
-    refresh: str | None  # None for no memory
+    >>> without = MemoryScore(refresh=None, valid_logloss=0.62, test_logloss=0.63)
+    >>> live = MemoryScore(refresh="60s", valid_logloss=0.58, test_logloss=0.58)
+    >>> round(without.test_logloss - live.test_logloss, 2)  # what the memory is worth
+    0.05
+    """
+
+    refresh: str | None  # the value of `dataset.refresh`, or None for no memory
     valid_logloss: float
     test_logloss: float
     test_gauc: float | None = None
@@ -51,7 +76,12 @@ class MemoryScore:
 
 @dataclass(frozen=True)
 class LabelDiagnostics:
-    """What is measured for each label."""
+    """The diagnostics of one label of a multi-label model. The fields are as in `Diagnostics`.
+
+    Example::
+
+        curve = Diagnostics.load(Path("runs/model")).labels["purchase"].calibration
+    """
 
     calibration: tuple[Bin, ...]
     breakdowns: tuple[Breakdown, ...]
@@ -60,44 +90,76 @@ class LabelDiagnostics:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The content of diagnostics.json. But for `labels`, it is of the main label."""
+    """The content of diagnostics.json. Every measurement outside `labels` is about the main label.
+
+    Attributes:
+        notices: What was noticed about the columns when the log was read.
+        calibration: The calibration curve of the test rows.
+        importance: The columns' importance, or None if there was no time to measure it.
+        breakdowns: The test scores by period, and for new and known users and items.
+        drift: How the click rate moved over time, or None if the split is not by time.
+        memory: The scores of a small network with and without a memory, if those were compared.
+        labels: The diagnostics of each label by name. It is empty unless the model is multi-label.
+
+    Example::
+
+        diagnostics = Diagnostics.load(Path("runs/model"))
+        if diagnostics and diagnostics.drift:
+            print(diagnostics.drift.rates)
+    """
 
     notices: Notices
     calibration: tuple[Bin, ...]
-    importance: PermutationImportance | None  # None if it would have cost too much
-    breakdowns: tuple[Breakdown, ...] = ()  # of the test rows
+    importance: PermutationImportance | None
+    breakdowns: tuple[Breakdown, ...] = ()
     drift: Drift | None = None
     memory: tuple[MemoryScore, ...] = ()
-    labels: dict[str, LabelDiagnostics] = field(default_factory=dict)  # empty unless the model is multi-label
+    labels: dict[str, LabelDiagnostics] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
+        """Write diagnostics.json into a model's folder."""
         formats.DIAGNOSTICS.write(folder / _FILE, plain(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Diagnostics | None":
-        """Return None if the folder lacks the file, which a model does not need in order to score."""
+        """Read a model's diagnostics. Return None if the file is missing, since a model scores without it."""
         path = folder / _FILE
         return formats.DIAGNOSTICS.load(cls, path) if path.exists() else None
 
 
 def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
-    """Bins of about equally many rows, with Wilson intervals. Equal predictions share a bin."""
-    count = min(max(int(rows.clicks.sum()) // _BIN_CLICKS, 2), _BINS)
-    edges = np.quantile(logits[:: 1 + len(logits) // _EDGE_ROWS], np.arange(1, count) / count)
-    places, weights = np.searchsorted(edges, logits), _weights(rows)
-    probabilities = expit(logits)
+    """Sort single-label rows by their `logits` [rows] into bins, and compare each bin's prediction and rate.
+
+    There are at most 10 bins of about equally many rows, in ascending order. Equal predictions share a bin.
+    Each rate has a Wilson interval, which takes the rows to be independent and allows for their weights.
+    """
+    bin_count = min(max(int(rows.clicks.sum()) // _CLICKS_PER_BIN, _MIN_BINS), _MAX_BINS)
+    sample = logits[:: 1 + len(logits) // _SAMPLE_ROWS]
+    edges = np.quantile(sample, np.arange(1, bin_count) / bin_count)
+    bin_of_row = np.searchsorted(edges, logits)
+
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+    bin_weights = np.bincount(bin_of_row, weights)
+    predicted_clicks = np.bincount(bin_of_row, weights * expit(logits))
+    observed_clicks = np.bincount(bin_of_row, weights * rows.clicks)
     positions = np.arange(len(rows)) if rows.subset is None else rows.subset
-    sums = (np.bincount(places, weights * each) for each in (1, probabilities, rows.clicks))
     bins = []
-    for place, (weight, predicted, clicks) in enumerate(zip(*sums, strict=True)):
-        if weight > 0:
-            rate = min(clicks / weight, 1)
-            pull = _Z**2 / replace(rows, subset=positions[places == place]).evidence().sum()
-            middle, half = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
-            ends = ((middle + sign * half) / (1 + pull) for sign in (-1, 1))
-            bins.append(Bin(*map(float, (predicted / weight, rate, *ends))))
+    for number in np.flatnonzero(bin_weights > 0):
+        predicted = predicted_clicks[number] / bin_weights[number]
+        observed = min(observed_clicks[number] / bin_weights[number], 1)
+        effective_rows = replace(rows, subset=positions[bin_of_row == number]).evidence().sum()
+        low, high = _wilson_interval(observed, effective_rows)
+        bins.append(Bin(float(predicted), float(observed), low, high))
     return tuple(bins)
 
 
-def _weights(rows: Rows) -> np.ndarray:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+def _wilson_interval(rate: float, trials: float) -> tuple[float, float]:
+    """Return the ends of Wilson's 95% interval for a rate that was observed in independent trials.
+
+    They are (rate + k/2 +- sqrt(k * rate * (1 - rate) + k^2/4)) / (1 + k), where k = z^2 / trials. Unlike the
+    normal interval, this one stays within [0, 1] and has a width even at a rate of 0.
+    """
+    shrinkage = _Z_95**2 / trials
+    centre = rate + shrinkage / 2
+    half_width = math.sqrt(shrinkage * rate * (1 - rate) + shrinkage**2 / 4)
+    return float((centre - half_width) / (1 + shrinkage)), float((centre + half_width) / (1 + shrinkage))

@@ -1,8 +1,18 @@
-"""Whether one model's logloss is below another's by more than chance, when rows need not be independent.
+"""Tell whether one model's logloss is below another's by more than chance, even if rows are not independent.
 
-The interval is a jackknife's: it leaves out one row, user or block of time after another. Unlike a percentile
-bootstrap, that keeps its level with few or unequal groups, and it needs no draws.
-An aggregated row is left out whole, since its impressions share whatever the models do not know about it.
+Both models score the same rows, and the statistic is the weighted mean m of the rows' differences in loss.
+Its variance comes from a jackknife over G groups of rows that are taken to be independent of each other:
+
+    variance = (G - 1) / G * sum over the groups g of (m - m without g)^2
+
+The 95% interval is m +- t * sqrt(variance), with Student's quantile t. Unlike a percentile bootstrap, this
+keeps its coverage when the groups are few or unequal, and it needs no random draws.
+
+The groups are users or blocks of time, whichever gives the wider interval, and the extra variance of the
+other grouping is added. Rows that have neither are their own groups. An aggregated row is always left out
+whole, since its impressions share whatever the models do not know about it.
+
+The interval covers the luck of the sample of rows. It does not cover the luck of training, such as the seed.
 """
 
 import math
@@ -19,124 +29,222 @@ from autoctr_cli.features.encoding.rows import Rows
 
 Unit = Literal["rows", "users", "time blocks"]
 
-MIN_OF_A_CLASS, MIN_GROUPS = 30, 5
-_BLOCKS = (64, 32, 16)
-_EDGE_ROWS = 100_000
-_MAX_CORRELATION = 0.9
-_SKEW_TERM = 1.5 * (2 * 1.96**2 + 1) / 6  # Johnson's own falls short where a few clicks make all the gap
-_CURES = {
-    "rows": "use more rows, or more even weights",
-    "users": "use the rows of more users",
-    "time blocks": "use a longer period, or a finer dataset.time",
+MIN_OF_A_CLASS = 30  # positives, and also negatives, that a result other than "undecided" needs
+MIN_GROUPS = 5  # independent groups that it needs
+
+_BELOW = -1  # the lower side of an interval
+_ABOVE = 1  # the upper side
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+# Johnson's correction of a t-test adds skew * (2 z^2 + 1) / 6 to the quantile. That falls short where a few
+# clicks make all the difference, so it is taken 1.5 times.
+_SKEW_TERM = 1.5 * (2 * 1.96**2 + 1) / 6
+_MIN_REMAINING_SHARE = 1e-9  # of the weight; it avoids dividing by 0 when a single group is left out
+_MIN_VARIANCE = 1e-100  # below this, the models predict alike and the skew is undefined
+
+_BLOCK_COUNTS = (64, 32, 16)  # the numbers of time blocks that are tried
+_SAMPLE_ROWS = 100_000  # are enough to place the edges of the blocks
+_TIME_SLICES = 1000  # at most; the rows are summed by slice once, and each block is a range of slices
+_MAX_CORRELATION = 0.9  # between neighbouring blocks, which widens the variance at most 19 times
+
+_REMEDIES = {
+    "rows": "Use more rows, or more even weights.",
+    "users": "Use the rows of more users.",
+    "time blocks": "Use a longer period, or a finer dataset.time.",
 }
 
 
 @dataclass(frozen=True)
 class PairedInterval:
-    """Our logloss minus theirs on the same rows, and what follows from it."""
+    """The comparison of two models on the same rows, as `paired_interval` returns it.
+
+    Attributes:
+        difference: Our logloss minus theirs, so a negative value is in our favour.
+        resampled: The groups of rows that the interval takes to be independent.
+        result: It is "won" if the whole interval is below 0, "lost" if it is above 0, and "tied" if it
+            includes 0. It is "undecided" if the rows are too few for the interval to be trusted.
+        doubt: If the result is "undecided", sentences that tell the user why and what to do.
+
+    >>> labels = np.tile(np.uint8([0, 1]), 100)
+    >>> informed = np.where(labels, 1.0, -1.0) * np.linspace(0, 2, 200)
+    >>> interval = paired_interval(Rows(None, labels[:, None]), ours=informed, theirs=np.zeros(200))
+    >>> interval.result, interval.resampled, round(interval.difference.mean, 2)
+    ('won', 'rows', -0.35)
+    """
 
     difference: Difference
     resampled: Unit
     result: Literal["won", "tied", "lost", "undecided"]
-    doubt: str | None = None  # why it is undecided, and the cure
+    doubt: str | None = None
 
 
-class _Spread(NamedTuple):
-    """The uncertainty of the mean difference, if some groups of rows are independent."""
+class _Uncertainty(NamedTuple):
+    """The uncertainty of the mean difference under one grouping of the rows.
+
+    Attributes:
+        variance: The variance of the mean, including `inflation`.
+        skew: The skewness of the mean. It is positive if the long tail is the upper one.
+        groups: The effective number of groups: as many equal ones would give the same evidence.
+        inflation: The factor by which correlation between neighbouring groups has raised the variance.
+    """
 
     variance: float
     skew: float
-    groups: float  # as many equal ones would give the same evidence
-    inflation: float = 1.0  # of the variance, for groups that resemble their neighbours; it is in `variance`
+    groups: float
+    inflation: float = 1.0
 
-    def reach(self, side: int, more_variance: float = 0.0) -> float:
-        """Student's quantile, with Johnson's term for skew on the side of the long tail."""
-        independent = max(self.groups / self.inflation, min(self.groups, MIN_GROUPS - 1))
-        quantile = float(stdtrit(max(independent - 1, 1), 0.975))
+    def margin(self, side: int, extra_variance: float = 0.0) -> float:
+        """Return the distance from the mean to the interval's end on the side `_BELOW` or `_ABOVE`.
+
+        Only the side of the long tail is widened for skew. The other side is never narrowed.
+        """
+        # Correlation costs degrees of freedom, but only down to a floor, or the quantile would explode.
+        independent_groups = max(self.groups / self.inflation, min(self.groups, MIN_GROUPS - 1))
+        quantile = float(stdtrit(max(independent_groups - 1, 1), _UPPER_QUANTILE))
         quantile += max(side * self.skew, 0) * _SKEW_TERM
-        return quantile * math.sqrt(self.variance + more_variance)
+        return quantile * math.sqrt(self.variance + extra_variance)
 
     def width(self) -> float:
-        return self.reach(-1) + self.reach(1)
+        """Return the length of the whole interval."""
+        return self.margin(_BELOW) + self.margin(_ABOVE)
 
 
 def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedInterval:
-    """The 95% interval, from two models' logits. It reads no features."""
+    """Compare two models' logits [rows] of the same single-label rows, by a 95% interval of their logloss.
+
+    It reads the rows' labels, weights, users and times. The rows need no features.
+    """
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
-    gaps = row_losses(rows.clicks, ours) - row_losses(rows.clicks, theirs)
-    mean = float(np.average(gaps, weights=weights))
-    residuals = (gaps - mean) * weights
-    alone = _jackknife(rows.sums_by_row(residuals), rows.sums_by_row(weights))
-    grouped: dict[Unit, _Spread] = {}
-    if (users := rows.users) is not None and (users != NO_KEY).any():
-        grouped["users"] = _by_user(users, rows.log_rows, residuals, weights)
-    if (times := rows.times) is not None and not np.isnan(times).all():
-        grouped["time blocks"] = _by_time(times, residuals, weights)
-    spreads = grouped or {"rows": alone}
-    unit = max(spreads, key=lambda each: spreads[each].width())
-    # What users and times each add to the rows' variance adds up (Cameron, Gelbach and Miller, 2011).
-    more = sum(max(each.variance - alone.variance, 0) for name, each in grouped.items() if name != unit)
-    below, above = (max(spreads[unit].reach(side, more), alone.reach(side)) for side in (-1, 1))
-    gap = Difference(mean, mean - below, mean + above)
-    if doubt := _doubt(rows, weights, spreads):
-        return PairedInterval(gap, unit, "undecided", doubt)
-    return PairedInterval(gap, unit, "won" if gap.high < 0 else "lost" if gap.low > 0 else "tied")
+    differences = row_losses(rows.clicks, ours) - row_losses(rows.clicks, theirs)
+    mean = float(np.average(differences, weights=weights))
+    residuals = (differences - mean) * weights
+
+    by_row = _jackknife(rows.sums_by_row(residuals), rows.sums_by_row(weights))
+    groupings = _by_user_and_by_time(rows, residuals, weights) or {"rows": by_row}
+    widest_unit = max(groupings, key=lambda unit: groupings[unit].width())
+    # What users and times each add to the variance of independent rows adds up. This is two-way clustering
+    # (Cameron, Gelbach and Miller, 2011), with single rows as the intersection of the two groupings.
+    others = (uncertainty for unit, uncertainty in groupings.items() if unit != widest_unit)
+    extra_variance = sum(max(other.variance - by_row.variance, 0) for other in others)
+    below, above = (
+        max(groupings[widest_unit].margin(side, extra_variance), by_row.margin(side))
+        for side in (_BELOW, _ABOVE)
+    )
+    difference = Difference(mean, mean - below, mean + above)
+
+    doubt = _lack_of_a_class(rows, weights) or _lack_of_groups(groupings)
+    if doubt:
+        return PairedInterval(difference, widest_unit, "undecided", doubt)
+    if difference.high < 0:
+        return PairedInterval(difference, widest_unit, "won")
+    return PairedInterval(difference, widest_unit, "lost" if difference.low > 0 else "tied")
 
 
-def _jackknife(residuals: np.ndarray, weights: np.ndarray) -> _Spread:
-    """From each group's sums."""
-    total, count = weights.sum(), np.count_nonzero(weights)
-    shifts = residuals / np.maximum(total - weights, 1e-9 * total)  # of the mean, without that group
+def _jackknife(residuals: np.ndarray, weights: np.ndarray) -> _Uncertainty:
+    """Return the uncertainty of a weighted mean, by leaving out one group of rows at a time.
+
+    Args:
+        residuals: Each group's sum of weight * (value - mean), as [groups].
+        weights: Each group's sum of weights, as [groups]. A group without weight does not count.
+    """
+    total_weight = weights.sum()
+    group_count = np.count_nonzero(weights)
+    remaining_weights = np.maximum(total_weight - weights, _MIN_REMAINING_SHARE * total_weight)
+    shifts = residuals / remaining_weights  # the mean, minus the mean without that group
     squares = shifts * shifts
     variance = float(squares.sum())
-    skew = float(squares @ shifts) / variance**1.5 if variance > 1e-100 else 0.0
-    return _Spread(variance * (count - 1) / count, skew, effective_size(weights))
+    skew = float(squares @ shifts) / variance**1.5 if variance > _MIN_VARIANCE else 0.0
+    return _Uncertainty(variance * (group_count - 1) / group_count, skew, effective_size(weights))
 
 
-def _by_user(users: np.ndarray, log_rows: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
-    """A row without a user is a group of its own."""
-    codes, keyless = pd.factorize(users)[0], users == NO_KEY
-    codes[keyless] = codes.max() + 1 + pd.factorize(log_rows[keyless])[0]
-    return _jackknife(np.bincount(codes, residuals), np.bincount(codes, weights))
+def _by_user_and_by_time(rows: Rows, residuals: np.ndarray, weights: np.ndarray) -> dict[Unit, _Uncertainty]:
+    """Return the uncertainty by user if any row has a user, and by time block if any row has a time."""
+    groupings: dict[Unit, _Uncertainty] = {}
+    users = rows.users
+    if users is not None and (users != NO_KEY).any():
+        groupings["users"] = _by_user(users, rows.log_rows, residuals, weights)
+    times = rows.times
+    if times is not None and not np.isnan(times).all():
+        groupings["time blocks"] = _by_time(times, residuals, weights)
+    return groupings
 
 
-def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Spread:
-    """Blocks of about equal weight, of the length that gives the widest interval. Equal times stay together.
+def _by_user(
+    users: np.ndarray, log_rows: np.ndarray, residuals: np.ndarray, weights: np.ndarray
+) -> _Uncertainty:
+    """Return the uncertainty if users are independent. A row of the log without a user is its own group."""
+    groups = pd.factorize(users)[0]
+    is_anonymous = users == NO_KEY
+    groups[is_anonymous] = groups.max() + 1 + pd.factorize(log_rows[is_anonymous])[0]
+    return _jackknife(np.bincount(groups, residuals), np.bincount(groups, weights))
 
-    Errors may outlast the longest blocks, so the correlation of neighbours raises the variance and lowers
-    the degrees of freedom, as in an autoregression. Rows without a time are one more moment, after the last.
+
+def _by_time(times: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> _Uncertainty:
+    """Return the uncertainty by blocks of time, for the length of block that gives the widest interval.
+
+    The blocks have about equal weight, and rows of the same time share one. Rows without a time come last.
+
+    A model's errors may outlast even the longest blocks. So the blocks are treated as an AR(1) series: a
+    correlation r between neighbours multiplies the variance by (1 + r) / (1 - r), and divides the number of
+    independent groups by the same factor.
     """
-    sample = np.sort(times[:: 1 + len(times) // _EDGE_ROWS])
-    places = np.searchsorted(np.unique(sample[:: 1 + len(sample) // 1000]), times, "right")
-    residuals, weights = np.bincount(places, residuals), np.bincount(places, weights)
-    middles, spreads = (weights.cumsum() - weights / 2) / weights.sum(), list[_Spread]()
-    for count in _BLOCKS:
-        blocks = np.minimum(middles * count, count - 1).astype(int)
-        sums, sizes = np.bincount(blocks, residuals), np.bincount(blocks, weights)
-        spread, sums = _jackknife(sums, sizes), sums[sizes > 0]
-        correlation = _neighbours_correlation(sums)
+    sample = np.sort(times[:: 1 + len(times) // _SAMPLE_ROWS])
+    edges = np.unique(sample[:: 1 + len(sample) // _TIME_SLICES])
+    slice_of_row = np.searchsorted(edges, times, "right")
+    slice_residuals = np.bincount(slice_of_row, residuals)
+    slice_weights = np.bincount(slice_of_row, weights)
+    slice_middles = (slice_weights.cumsum() - slice_weights / 2) / slice_weights.sum()  # from 0 to 1
+
+    candidates: list[_Uncertainty] = []
+    for block_count in _BLOCK_COUNTS:
+        block_of_slice = np.minimum(slice_middles * block_count, block_count - 1).astype(int)
+        block_residuals = np.bincount(block_of_slice, slice_residuals)
+        block_weights = np.bincount(block_of_slice, slice_weights)
+        independent = _jackknife(block_residuals, block_weights)
+        correlation = _lag_one_correlation(block_residuals[block_weights > 0])
         inflation = (1 + correlation) / (1 - correlation)
-        if not spreads or round(spread.groups) >= MIN_GROUPS:
-            spreads.append(spread._replace(variance=spread.variance * inflation, inflation=inflation))
-    return max(spreads, key=_Spread.width)
+        # The shortest blocks always count. Longer ones count only if enough of them remain.
+        if not candidates or round(independent.groups) >= MIN_GROUPS:
+            candidates.append(
+                independent._replace(variance=independent.variance * inflation, inflation=inflation)
+            )
+    return max(candidates, key=_Uncertainty.width)
 
 
-def _neighbours_correlation(sums: np.ndarray) -> float:
-    """n blocks understate a correlation r by about (1 + 4r) / n, which is undone as far as n allows."""
-    seen, count = float(sums[1:] @ sums[:-1] / (sums @ sums or 1)), len(sums)
-    return min(max((seen + 1 / count) / (1 - 4 / max(count, min(_BLOCKS))), 0), _MAX_CORRELATION)
+def _lag_one_correlation(residuals: np.ndarray) -> float:
+    """Return the correlation between neighbours in a centred series, clipped to [0, `_MAX_CORRELATION`].
+
+    A series of n values understates a correlation r by about (1 + 4 r) / n. Solving that for r gives
+    (observed + 1 / n) / (1 - 4 / n). The divisor uses an n of at least 16, since it reaches 0 at n = 4.
+    """
+    count = len(residuals)
+    observed = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals or 1))
+    corrected = (observed + 1 / count) / (1 - 4 / max(count, min(_BLOCK_COUNTS)))
+    return min(max(corrected, 0), _MAX_CORRELATION)
 
 
-def _doubt(rows: Rows, weights: np.ndarray, spreads: dict[Unit, _Spread]) -> str | None:
+def _lack_of_a_class(rows: Rows, weights: np.ndarray) -> str | None:
+    """Return a sentence for the user if there are too few positives or negatives to trust an interval."""
     impressions = np.ones(len(rows)) if rows.impressions is None else rows.impressions
-    for label, name in ((1, "clicks"), (0, "non-clicks")):
-        counted = (rows.clicks == label) & (weights > 0)
-        if (worth := round(effective_size(weights[counted], impressions[counted]))) < MIN_OF_A_CLASS:
-            count = round(impressions[counted].sum())
-            uneven = f", worth {worth} of equal weight" * (worth < count)
-            return f"Too few {name} ({count:,}{uneven}) to tell: use rows with {MIN_OF_A_CLASS} or more."
-    for unit, spread in spreads.items():
-        if (worth := round(spread.groups)) < MIN_GROUPS:
-            found = f"worth {worth} of equal size, and {MIN_GROUPS} are needed"
-            return f"Too few {unit} ({found}) to tell: {_CURES[unit]}."
+    for label, name in ((1, "positive"), (0, "negative")):
+        in_class = (rows.clicks == label) & (weights > 0)
+        effective_count = round(effective_size(weights[in_class], impressions[in_class]))
+        if effective_count >= MIN_OF_A_CLASS:
+            continue
+        count = round(impressions[in_class].sum())
+        amount = f"{count:,}"
+        if effective_count < count:
+            amount += f", which count as {effective_count} of equal weight"
+        return f"The scored rows have too few {name}s ({amount}): a comparison needs {MIN_OF_A_CLASS}."
+    return None
+
+
+def _lack_of_groups(groupings: dict[Unit, _Uncertainty]) -> str | None:
+    """Return sentences for the user if some grouping has too few groups to trust an interval."""
+    for unit, uncertainty in groupings.items():
+        effective_count = round(uncertainty.groups)
+        if effective_count < MIN_GROUPS:
+            return (
+                f"There are too few independent {unit} (they count as {effective_count} of equal size): "
+                f"a comparison needs {MIN_GROUPS}. {_REMEDIES[unit]}"
+            )
     return None

@@ -1,4 +1,4 @@
-"""A model's metrics.json."""
+"""Read and write a model's metrics.json, and word the warnings that go with its scores."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,69 +10,104 @@ from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.verdict import Verdict
 
 _FILE = "metrics.json"
-_USELESS_ENTROPY = 0.9995
-_USELESS = "On the test rows, the model is no better than their click rate alone. Do not rely on it."
+_USELESS_ENTROPY = 0.9995  # a normalised entropy that prints as 1.000
+_WHOLE_WEIGHT = 0.999  # the members' weights add up to 1 only within rounding
+
+_USELESS = "On the test rows, the model is no better than predicting their average rate. Do not rely on it."
 _SUSPECTED = (
-    "Left out as suspected leaks: {}. To keep a column that is known before the click, give it a role, "
-    "as in dataset.numeric=[NAME] or dataset.categorical=[NAME]."
+    "Left out as suspected leaks: {}. To keep a column that is known before the click, list it in "
+    "dataset.numeric=[NAME] or dataset.categorical=[NAME]."
 )
 _SUSPECTED_BUT_USED = (
     "Used although suspected of leaking: {}. These scores will not hold unless each is known before the "
     "click. To leave one out, add it to dataset.drop."
 )
-_SHORTENED = "Training was shortened to keep to the time. A larger budget.minutes may do better."
-_REFIT = "The model was then trained again on all the rows. Every score is from before that."
-_PARTLY = " The time was enough for {:.0%} of it by weight, and the other members are as they were."
+_SHORTENED = "Training was shortened to stay within the time budget. A larger budget.minutes may do better."
+_REFIT = "The model was then retrained on all rows, including the test rows. Every score is from before that."
+_PARTLY_REFIT = "Members with {:.0%} of the ensemble's weight were retrained in time. The rest are unchanged."
 
 
 @dataclass(frozen=True)
 class ModelMetrics:
-    """The content of metrics.json."""
+    """The content of metrics.json. The scores and the verdict outside `labels` are those of the main label.
+
+    Attributes:
+        valid: The metrics on the validation rows. These rows chose the model, so the metrics are optimistic.
+        test: The metrics on the test rows.
+        macs: The multiply-adds that all the members need to score one row.
+        params: The number of parameters of all the members.
+        networks: How many of the members are neural networks.
+        best_possible_test_logloss: The logloss of the true probabilities. Only generated data has one.
+        verdict: The comparison with the best baseline, or None if there was none to compare with.
+        left_out: The columns that no member reads.
+        negative_rate: The share of non-clicks that the log kept. The scores are those of the sampled rows,
+            whereas predictions are corrected to the whole traffic.
+        shortened: Whether the time budget cut the networks' training short.
+        latency_ms: The time to score one raw row in the runtime, measured if `limits.latency_ms` is set.
+        refit: The total weight of the members that were retrained on all rows, or None without `refit=true`.
+        contradictions: How many rows have this label without the label that it follows. It is set only in
+            the entries of `labels`.
+        suspected: The columns that may leak a label, and were left out for that reason.
+        suspected_but_used: The columns that may leak a label, but were kept because the user listed them.
+        labels: The metrics of each label by name. It is empty unless the model is multi-label.
+
+    Example::
+
+        metrics = read_metrics(Path("runs/model"))
+        print(metrics.test.logloss, *metrics.warnings)
+    """
 
     valid: Metrics
     test: Metrics
     macs: int
     params: int
     networks: int
-    best_possible_test_logloss: float | None  # known for generated data
+    best_possible_test_logloss: float | None
     verdict: Verdict | None
-    left_out: tuple[str, ...] = ()  # columns that no network reads
-    negative_rate: float = 1.0  # the scores are those of the sampled rows; predictions are corrected
-    shortened: bool = False  # whether the time limit cut a network's schedule
-    latency_ms: float | None = None  # of one raw row in the runtime, where there is a limit on it
-    refit: float | None = None  # the weight of the members that were trained again on all the rows
-    contradictions: int | None = None  # in `labels`: the rows that have it without the label that it follows
-    suspected: tuple[str, ...] = ()  # columns that may leak a label, and were left out for it
-    suspected_but_used: tuple[str, ...] = ()  # those that stayed, since they have a role
-    labels: dict[str, "ModelMetrics"] = field(default_factory=dict)  # the rest is of the main one
+    left_out: tuple[str, ...] = ()
+    negative_rate: float = 1.0
+    shortened: bool = False
+    latency_ms: float | None = None
+    refit: float | None = None
+    contradictions: int | None = None
+    suspected: tuple[str, ...] = ()
+    suspected_but_used: tuple[str, ...] = ()
+    labels: dict[str, "ModelMetrics"] = field(default_factory=dict)
 
     @property
     def scores(self) -> Scores:
-        return Scores(self.valid, self.test, self.macs, "")
+        """The model's line in the table that compares it with the baselines."""
+        return Scores(self.valid, self.test, self.macs, note="")
 
     @property
     def leak_sentences(self) -> list[str]:
-        """Return what has to be said beside the verdict about the columns that may leak a label."""
+        """The warnings about columns that may leak a label, which are shown beside the verdict."""
         cases = ((_SUSPECTED, self.suspected), (_SUSPECTED_BUT_USED, self.suspected_but_used))
         return [sentence.format(", ".join(map(repr, names))) for sentence, names in cases if names]
 
     @property
     def warnings(self) -> list[str]:
-        judged = {f"{name}: ": each for name, each in self.labels.items()} or {"": self}
-        found = [
-            name + _USELESS for name, x in judged.items() if x.test.normalised_entropy >= _USELESS_ENTROPY
+        """The warnings that the model is useless, was trained too briefly, or changed after it was scored."""
+        by_prefix = {f"{name}: ": metrics for name, metrics in self.labels.items()} or {"": self}
+        warnings = [
+            prefix + _USELESS
+            for prefix, metrics in by_prefix.items()
+            if metrics.test.normalised_entropy >= _USELESS_ENTROPY
         ]
-        found += [_SHORTENED] * self.shortened
+        if self.shortened:
+            warnings.append(_SHORTENED)
         if self.refit is not None:
-            found.append(_REFIT + _PARTLY.format(self.refit) * (self.refit < 0.999))
-        return found
+            is_partial = self.refit < _WHOLE_WEIGHT
+            warnings.append(f"{_REFIT} {_PARTLY_REFIT.format(self.refit)}" if is_partial else _REFIT)
+        return warnings
 
 
 def write_metrics(folder: Path, report: ModelMetrics) -> None:
+    """Write metrics.json into a model's folder."""
     formats.METRICS.write(folder / _FILE, plain(report))
 
 
 def read_metrics(folder: Path) -> ModelMetrics | None:
-    """None until the final fit has ended."""
+    """Read a model's metrics.json. Return None if it is missing, as it is until the final fit has ended."""
     path = folder / _FILE
     return formats.METRICS.load(ModelMetrics, path) if path.exists() else None

@@ -1,5 +1,6 @@
-"""Whether a model beats the best baseline by more than chance, in a fair contest."""
+"""Decide whether a model beats the best baseline by more than chance, and whether the comparison was fair."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,54 +14,106 @@ from autoctr_cli.features.encoding.rows import Rows
 
 @dataclass(frozen=True)
 class Verdict:
-    """A model's result against the best baseline."""
+    """A model's result against the best baseline, for one label.
+
+    Attributes:
+        result: It is "won" or "lost" if the 95% interval of `difference` excludes 0, and else "tied". It is
+            "undecided" if the test rows are too few, or if the baselines did not get a fair chance.
+        baseline: The name of the baseline with the lowest validation logloss.
+        difference: The model's test logloss minus that baseline's, so a negative value favours the model.
+        resampled: The groups of rows that the interval takes to be independent.
+        cause: If the result is "undecided", sentences that tell the user why and what to do.
+        cut_short: The baselines that did not get a fair chance: those that ran out of time, and LightGBM if
+            it was not trained.
+        minutes_needed: About the `budget.minutes` with which those would finish, if that is known.
+        not_compared: The baselines that were not trained.
+        over_trees: The model's test logloss minus that of its trees and linear models alone, which shows what
+            the networks add. It is None if the model has only networks.
+
+    Example::
+
+        verdict = judge(test_rows, test_logits, baselines)
+        if verdict and verdict.result == "undecided":
+            print(verdict.cause)
+    """
 
     result: Literal["won", "tied", "lost", "undecided"]
-    baseline: str  # the best one on the validation rows
-    difference: Difference  # in test logloss, the model's minus the baseline's
-    resampled: Unit = "rows"  # what the interval takes to be independent
-    cause: str | None = None  # why it is undecided, and the cure
-    cut_short: tuple[str, ...] = ()  # the rivals that lacked the time to finish
-    minutes_needed: int | None = None  # about the budget under which they would
-    not_compared: tuple[str, ...] = ()  # the baselines that were left out
-    over_trees: Difference | None = None  # the model's test logloss minus that of it without its networks
+    baseline: str
+    difference: Difference
+    resampled: Unit = "rows"
+    cause: str | None = None
+    cut_short: tuple[str, ...] = ()
+    minutes_needed: int | None = None
+    not_compared: tuple[str, ...] = ()
+    over_trees: Difference | None = None
 
 
 def judge(
     test: Rows, test_logits: np.ndarray, baselines: Baselines, without_networks: np.ndarray | None = None
 ) -> Verdict | None:
-    """Compare one label's test logits [rows] with the best of that label's `baselines`.
+    """Compare a model's test logits with those of the baseline that was best on the validation rows.
 
-    Return None if there is only the base rate and no LightGBM was tried, since beating that says nothing.
-    A rival that was cut short could have done better, so only a loss stands against one.
+    A baseline that ran out of time could have done better. So a win or a tie then becomes "undecided",
+    whereas a loss stands.
+
+    Args:
+        test: The test rows, with a single label.
+        test_logits: The model's logits, as [rows].
+        baselines: The baselines of that label, as `Baselines.of_label` gives them.
+        without_networks: The logits [rows] of the model's trees and linear models alone, if it has any.
+
+    Returns:
+        The verdict, or None if only the base rate was trained and LightGBM was not even tried, since beating
+        the base rate says nothing.
     """
     if set(baselines.trained) <= {"base_rate"} and "lightgbm" not in baselines.left_out:
         return None
-    name, rival = min(baselines.trained.items(), key=lambda item: item[1].scores.valid.logloss)
-    found = paired_interval(test, test_logits, rival.test_logits[:, 0])
-    unfair = _unfair(baselines)
-    scores = [each.scores for name, each in baselines.trained.items() if name in unfair]
-    minutes = max((each.minutes_needed or 0 for each in scores), default=0) or None
-    causes = [found.doubt] if found.doubt else []
-    if unfair and found.result != "lost":
+    best_name = min(baselines.trained, key=lambda name: baselines.trained[name].scores.valid.logloss)
+    interval = paired_interval(test, test_logits, baselines.trained[best_name].test_logits[:, 0])
+
+    handicaps = _handicaps(baselines)
+    minutes = _minutes_needed(baselines, handicaps)
+    causes = [interval.doubt] if interval.doubt else []
+    if handicaps and interval.result != "lost":
         budget = f"budget.minutes={minutes} or more" if minutes else "a larger budget.minutes"
-        causes += [*unfair.values(), f"To decide it, train the baselines with {budget}."]
-    result = "undecided" if causes else found.result
-    doubts = " ".join(causes) or None, tuple(unfair), minutes, tuple(baselines.left_out)
-    added = (
-        None if without_networks is None else paired_interval(test, test_logits, without_networks).difference
+        causes += [*handicaps.values(), f"For a fair comparison, train the baselines with {budget}."]
+
+    networks_effect = None
+    if without_networks is not None:
+        networks_effect = paired_interval(test, test_logits, without_networks).difference
+    return Verdict(
+        result="undecided" if causes else interval.result,
+        baseline=best_name,
+        difference=interval.difference,
+        resampled=interval.resampled,
+        cause=" ".join(causes) or None,
+        cut_short=tuple(handicaps),
+        minutes_needed=minutes,
+        not_compared=tuple(baselines.left_out),
+        over_trees=networks_effect,
     )
-    return Verdict(result, name, found.difference, found.resampled, *doubts, added)
 
 
-def _unfair(baselines: Baselines) -> dict[str, str]:
-    """A sentence for each rival that did not get to show what it can do."""
-    scores = {name: each.scores for name, each in baselines.trained.items()}
-    found = {name: f"{name} was cut short: {each.note}." for name, each in scores.items() if each.cut_short}
-    if why := baselines.left_out.get("lightgbm"):
-        found["lightgbm"] = f"lightgbm was not trained: {why.rstrip('.')}."
-    # A linear model that trails whole trees is not the rival to beat, though a large log was sampled for it.
-    trees, linear = scores.get("lightgbm"), scores.get("logistic")
+def _handicaps(baselines: Baselines) -> dict[str, str]:
+    """Return by name the baselines that did not get a fair chance, each with a sentence that says why."""
+    scores_by_name = {name: baseline.scores for name, baseline in baselines.trained.items()}
+    handicaps = {
+        name: f"The baseline {name} was cut short: {scores.note}."
+        for name, scores in scores_by_name.items()
+        if scores.cut_short
+    }
+    if reason := baselines.left_out.get("lightgbm"):
+        handicaps["lightgbm"] = f"The baseline lightgbm was not trained: {reason.rstrip('.')}."
+    # On a large log, logistic regression gets only a sample of the rows. That does not matter if it trails
+    # trees that were trained in full, since those are then the baseline to beat.
+    trees = scores_by_name.get("lightgbm")
+    linear = scores_by_name.get("logistic")
     if trees and linear and not trees.cut_short and trees.valid.logloss < linear.valid.logloss:
-        found.pop("logistic", None)
-    return found
+        handicaps.pop("logistic", None)
+    return handicaps
+
+
+def _minutes_needed(baselines: Baselines, names: Iterable[str]) -> int | None:
+    """Return the largest budget that any of the named baselines needs, or None if none has an estimate."""
+    estimates = (baselines.trained[name].scores.minutes_needed for name in names if name in baselines.trained)
+    return max(filter(None, estimates), default=None)

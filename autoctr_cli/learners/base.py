@@ -1,4 +1,4 @@
-"""The contract of a member: one fitted predictor of a model, or a baseline."""
+"""Define the contract of a member: one fitted predictor in a model's ensemble, or a baseline."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,99 +17,146 @@ from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.view import FeatureView
 
-# Stored models name a kind by its key here. Scoring imports only the kinds that it meets.
+# The kinds of member that a model can hold, as stored files spell them.
+NETWORK = "network"
+TREES = "trees"
+LINEAR = "linear"
+
+# The classes are given by name, so that scoring imports only the libraries of the kinds that it meets.
 _KINDS = {
-    "network": "autoctr_cli.learners.network:NetworkMember",
-    "trees": "autoctr_cli.learners.trees:TreeMember",
-    "linear": "autoctr_cli.learners.linear:LinearMember",
+    NETWORK: "autoctr_cli.learners.network:NetworkMember",
+    TREES: "autoctr_cli.learners.trees:TreeMember",
+    LINEAR: "autoctr_cli.learners.linear:LinearMember",
     "catboost": "autoctr_cli.learners.catboost:CatBoostMember",
 }
 _DERIVED = "autoctr_cli.learners.derived:DerivedMember"
-NETWORK, TREES, LINEAR = "network", "trees", "linear"
-FEATURES, LABEL = "features", "label"  # the settings of a member with features or a label of its own
+
+# Keys of `StoredMember.settings` that a member of any kind may have.
+FEATURES = "features"  # the `FeatureSet` of a member that has features of its own
+LABEL = "label"  # the `Member.label` of a member that predicts only one of the labels
 
 
 @dataclass(frozen=True)
 class StoredMember:
-    """A member as it is written to disk or sent to another process."""
+    """A member as it is written to disk or sent to another process. Nothing in it is pickled code.
 
-    kind: str
-    settings: dict[str, Any]  # JSON
-    weights: bytes  # safetensors
+    Example::
+
+        stored = member.dump()
+        same_member = stored.load(model.encoder, model.types)
+    """
+
+    kind: str  # such as `NETWORK`
+    settings: dict[str, Any]  # plain values that can be written as JSON
+    weights: bytes  # the content of a safetensors file
 
     @property
     def label(self) -> int | None:
+        """The position of the only label that the member predicts, or None if it predicts them all."""
         return self.settings.get(LABEL)
 
     def load(self, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
+        """Rebuild the member in evaluation mode, for rows that `encoder` has encoded.
+
+        `types` has by name the block types that a network may be made of.
+        """
         is_derived = FEATURES in self.settings or encoder.derived.has_added_features
-        kind = _DERIVED if is_derived else self.kind
-        return (
-            find_class(kind, _KINDS, Member, "model.json")
-            .load(self, encoder.of_label(self.label), types)
-            .eval()
-        )
+        member_class = find_class(_DERIVED if is_derived else self.kind, _KINDS, Member, "model.json")
+        return member_class.load(self, encoder.of_label(self.label), types).eval()
 
 
 class Member(nn.Module, ABC):
-    """A fitted predictor, which turns encoded rows into logits [rows, labels]. `forward` is exported.
+    """A fitted predictor, which turns encoded rows into logits [rows, labels].
 
-    A member that has a `label` predicts only that one, so its logits are [rows, 1].
+    The logits are not calibrated, and that of a label which follows another is conditional on the earlier
+    one. A member that has a `label` predicts only that one, so its logits are [rows, 1].
+
+    Attributes:
+        view: How it reads encoded rows: which columns, and which values are too rare to tell apart.
+        cost: Its multiply-adds per row and its number of parameters.
+        label: The position of its only label in a multi-label model, or None if it predicts all the labels.
+
+    Example::
+
+        member = Model.load(Path("runs/model")).members[0]
+        logits = member.logits(store.rows("valid").take(), Hardware())
     """
 
     view: FeatureView
     cost: Cost
-    label: int | None = None  # its label's position in a multi-label model; None if it predicts them all
+    label: int | None = None
 
     @property
     def core(self) -> "Member":
-        """Itself, without the features that it derives."""
+        """The network, trees or linear model itself. Only for a `DerivedMember` is that another object."""
         return self
 
     @property
     def reads(self) -> set[str]:
+        """The names of the log's columns that its predictions depend on."""
         return set(self.view.features.columns.names)
 
     @property
     def rare_below(self) -> int:
-        """It tells no values apart that were seen less often."""
+        """The number of occurrences in training below which it treats a categorical value as unknown."""
         return self.view.rare_below
 
     @abstractmethod
-    def forward(self, encoded: Encoded) -> Tensor: ...
+    def forward(self, encoded: Encoded) -> Tensor:
+        """Return the logits [rows, its labels] as a tensor. This is what the export to ONNX traces."""
 
     @abstractmethod
-    def dump(self) -> StoredMember: ...
+    def dump(self) -> StoredMember:
+        """Return everything that `load` needs to rebuild this member, apart from the encoder."""
 
     @classmethod
     @abstractmethod
-    def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member": ...
+    def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> "Member":
+        """Rebuild a member of this class. Callers use `StoredMember.load`, which picks the class."""
 
     @torch.no_grad()
     def logits(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        """What `forward` gives, by the fastest way that its kind has."""
+        """Return the logits of `forward` as an array, computed in the fastest way that this kind has."""
         return self(encoded).numpy()
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A new member, and how its fitting went."""
+    """A member that has just been fitted, with an account of how the fit went.
+
+    Attributes:
+        member: The fitted member.
+        note: Words for the user on how it was tuned, and what it had to give up for lack of time.
+        seconds_needed: About how long the whole fit would take if it ran out of time, and otherwise None.
+        valid_logits: The logits [rows, its labels] of all the validation rows, if the fit computed them.
+        rows_seen: The work done, in training rows: a row counts once for each epoch or for each tree.
+        rungs: Under successive halving, the validation logloss at each checkpoint that it reached.
+        stopped: Whether successive halving pruned it at the last of those checkpoints.
+
+    Example::
+
+        fitted = Fitted(member, note="120 trees")
+        valid = store.rows("valid")
+        loss = valid.logloss(fitted.logits(valid, Hardware()))
+    """
 
     member: Member
-    note: str = ""  # how it was tuned, and what lack of time cost it
-    seconds_needed: float | None = None  # if lack of time cut it short, about how long it would take in full
-    valid_logits: np.ndarray | None = None  # [all the validation rows, labels], if the fitting has them
-    rows_seen: int = 0  # by a network; by trees, once for each
-    rungs: tuple[float, ...] = ()  # under halving, the validation logloss at each that it reached
-    stopped: bool = False  # whether it ended at the last of them
+    note: str = ""
+    seconds_needed: float | None = None
+    valid_logits: np.ndarray | None = None
+    rows_seen: int = 0
+    rungs: tuple[float, ...] = ()
+    stopped: bool = False
 
     @property
     def shortened(self) -> bool:
+        """Whether the fit was cut short for lack of time."""
         return self.seconds_needed is not None
 
     def predict(self, rows: Rows, hardware: Hardware) -> np.ndarray:
+        """Return the member's logits [rows, its labels] of any rows."""
         return rows.predict(lambda encoded: self.member.logits(encoded, hardware))
 
     def logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
-        """Of the validation rows."""
+        """Return the logits of the whole validation split `valid`, without scoring it again if possible."""
         return self.predict(valid, hardware) if self.valid_logits is None else self.valid_logits

@@ -1,4 +1,4 @@
-"""CatBoost's trees as a member. They serve as a baseline only, and cannot be exported."""
+"""Score and store CatBoost's trees as a member. They serve only as a baseline, and cannot be exported."""
 
 import tempfile
 from collections.abc import Mapping
@@ -22,18 +22,30 @@ from autoctr_cli.nn.view import FeatureView
 
 
 class CatBoostMember(Member):
-    """Boosted trees that make their own rates of the ids, and of their crosses."""
+    """CatBoost's boosted trees, which compute their own target statistics of the ids and of their crosses.
+
+    Example::
+
+        member = CatBoostMember(catboost.CatBoostClassifier(), store.encoder)
+        member.booster.fit(member.pool(train.take(), train.clicks))
+        logits = member.logits(valid.take(), Hardware())
+    """
 
     def __init__(self, booster: catboost.CatBoost, encoder: Encoder) -> None:
         super().__init__()
-        self.booster, self.cost, self.view = booster, Cost(), FeatureView(encoder, Recipe())
+        self.booster = booster
+        self.cost = Cost()  # it is never served, so its cost is not counted
+        self.view = FeatureView(encoder, Recipe())
         self._columns = TreeColumns(self.view)
 
     def pool(
         self, encoded: Encoded, labels: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> catboost.Pool:
-        ids, columns = self._columns.id_columns, pd.DataFrame(self._columns(encoded).numpy())
-        return catboost.Pool(columns.astype(dict.fromkeys(ids, np.int32)), labels, ids, weight=weights)
+        """Return rows in CatBoost's own format. Training also needs their `labels` [rows]."""
+        id_columns = self._columns.id_columns
+        frame = pd.DataFrame(self._columns(encoded).numpy())
+        frame = frame.astype(dict.fromkeys(id_columns, np.int32))  # CatBoost refuses floats as categories
+        return catboost.Pool(frame, labels, id_columns, weight=weights)
 
     def forward(self, encoded: Encoded) -> Tensor:
         return torch.from_numpy(self.logits(encoded, Hardware()))
@@ -43,10 +55,12 @@ class CatBoostMember(Member):
         return logits[:, None]
 
     def dump(self) -> StoredMember:
-        with tempfile.TemporaryDirectory() as folder:
-            self.booster.save_model(str(path := Path(folder) / "model"))
+        with tempfile.TemporaryDirectory() as folder:  # `save_model` writes only to a file
+            path = Path(folder) / "model"
+            self.booster.save_model(str(path))
             return StoredMember("catboost", {}, save({"model": np.fromfile(path, np.uint8)}))
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        return cls(catboost.CatBoost().load_model(blob=load(stored.weights)["model"].tobytes()), encoder)
+        content = load(stored.weights)["model"].tobytes()
+        return cls(catboost.CatBoost().load_model(blob=content), encoder)

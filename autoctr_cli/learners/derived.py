@@ -1,4 +1,4 @@
-"""A member of any kind behind features of its own."""
+"""Wrap a member of any kind with the features that only it uses."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,17 +19,37 @@ from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import dump_tensors
 
-OPTIONS, KNOWN = "options", "known"
-OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN, LABEL)
+# Keys of `StoredMember.settings`.
+OPTIONS = "options"  # the hyperparameters of trees or of a linear model
+KNOWN = "known"  # the `FittedSizes`, which tell how many values of each column the member knows
+OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN, LABEL)  # the keys that belong to the wrapper, not the inner member
 
 
 class DerivedMember(Member):
-    """The `inner` member of a derivation's rows. Trees keep the `options` that would fit them again."""
+    """A member that first derives its own columns from the encoded rows, and then passes them to another.
+
+    The members of a model share one encoder, but each may have other features, or only one of the labels.
+    This wrapper hides that, so that all of them take the same rows.
+
+    Attributes:
+        inner: The network, trees or linear model, which was fitted on the derived rows.
+        derivation: What turns the model's encoded rows into those of `inner`.
+        options: The hyperparameters with which trees or a linear model can be fitted again. A network stores
+            its own, so it has none here.
+
+    Example::
+
+        member = DerivedMember(trees, data.derivation, options={"num_leaves": 31})
+        logits = member.logits(store.rows("valid").take(), Hardware())
+    """
 
     def __init__(self, inner: Member, derivation: Derivation, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self.inner, self.derivation, self.options = inner, derivation, dict(options)
-        self.view, self.cost = inner.view, inner.cost + derivation.cost
+        self.inner = inner
+        self.derivation = derivation
+        self.options = dict(options)
+        self.view = inner.view
+        self.cost = inner.cost + derivation.cost
         self.label = derivation.encoder.alone
 
     @property
@@ -42,7 +62,9 @@ class DerivedMember(Member):
 
     @property
     def rare_below(self) -> int:
-        return RARE_BELOW if self.derivation.reads or self.derivation.sizes.values else self.inner.rare_below
+        # The derivation's tables and sizes refer to the whole vocabulary, whatever the inner member ignores.
+        needs_all_ids = self.derivation.reads or self.derivation.sizes.values
+        return RARE_BELOW if needs_all_ids else self.inner.rare_below
 
     def forward(self, encoded: Encoded) -> Tensor:
         return self.inner(self.derivation(encoded))
@@ -52,6 +74,7 @@ class DerivedMember(Member):
         return self.inner.logits(self.derivation(encoded), hardware)
 
     def dump(self) -> StoredMember:
+        """Store the inner member, with the derivation's settings and tensors added to its own."""
         stored = self.inner.dump()
         settings = stored.settings | {FEATURES: plain(self.derivation.features)}
         if self.options:
@@ -66,16 +89,19 @@ class DerivedMember(Member):
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
+        """Restore the derivation, and load the inner member from the settings and tensors that remain."""
         tensors = safetensors.torch.load(stored.weights)
         sizes = parse(FittedSizes, stored.settings.get(KNOWN, {}), "model.json")
         derivation = Derivation.restore(encoder, stored_features(stored), tensors, sizes)
-        weights = stored.weights
-        if taken := derivation.tensors():
-            weights = dump_tensors({name: tensor for name, tensor in tensors.items() if name not in taken})
-        settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
-        inner = StoredMember(stored.kind, settings, weights).load(derivation.encoder, types)
+        inner_weights = stored.weights
+        if derivation_tensors := derivation.tensors():
+            remaining = {name: tensor for name, tensor in tensors.items() if name not in derivation_tensors}
+            inner_weights = dump_tensors(remaining)
+        inner_settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
+        inner = StoredMember(stored.kind, inner_settings, inner_weights).load(derivation.encoder, types)
         return cls(inner, derivation, stored.settings.get(OPTIONS, {}))
 
 
 def stored_features(stored: StoredMember) -> FeatureSet:
+    """Return a stored member's own features, without loading its weights. The set is empty if it has none."""
     return parse(FeatureSet, stored.settings.get(FEATURES, {}), "model.json")

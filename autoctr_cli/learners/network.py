@@ -1,4 +1,4 @@
-"""A neural network as a member."""
+"""Score and store a neural network as a member."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,18 +22,30 @@ from autoctr_cli.nn.view import FeatureView
 
 @dataclass(frozen=True)
 class _Settings(Checked):
-    """What is stored beside the weights."""
+    """What model.json stores of a network, so that it can be rebuilt for its weights."""
 
     architecture: Architecture
     recipe: Recipe
 
 
 class NetworkMember(Member):
-    """A trained candidate behind its view of the encoded rows."""
+    """A trained neural network, which predicts all the labels.
+
+    Attributes:
+        candidate: The architecture and the hyperparameters that it was trained with.
+        network: The torch module, which reads the batches that `view` makes of encoded rows.
+
+    Example::
+
+        member = Model.load(Path("runs/model")).networks[0]
+        print(member.candidate.architecture.describe(), member.cost.macs)
+    """
 
     def __init__(self, candidate: Candidate, network: Network, encoder: Encoder) -> None:
         super().__init__()
-        self.candidate, self.network, self.cost = candidate, network, network.plan.cost
+        self.candidate = candidate
+        self.network = network
+        self.cost = network.plan.cost
         self.view = FeatureView(encoder, candidate.recipe, drop=candidate.architecture.drop)
 
     def forward(self, encoded: Encoded) -> Tensor:
@@ -49,7 +61,9 @@ class NetworkMember(Member):
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        architecture, recipe = candidate = stored_candidate(stored)
+        """Rebuild the network. Its blocks and its size are checked before any memory is allocated for it."""
+        candidate = stored_candidate(stored)
+        architecture, recipe = candidate
         check_blocks(architecture, types, "model.json")
         plan = make_plan(architecture, types, FeatureView(encoder, recipe).features, recipe)
         check_size(plan, "model.json")
@@ -59,5 +73,7 @@ class NetworkMember(Member):
 
 
 def stored_candidate(stored: StoredMember) -> Candidate:
-    settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
-    return Candidate(**vars(parse(_Settings, settings, "model.json")))
+    """Return a stored network's architecture and hyperparameters, without loading its weights."""
+    network_settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
+    settings = parse(_Settings, network_settings, "model.json")
+    return Candidate(settings.architecture, settings.recipe)

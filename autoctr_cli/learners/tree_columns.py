@@ -1,4 +1,4 @@
-"""Encoded rows as the columns that trees split on."""
+"""Turn encoded rows into the table of columns that trees split on."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,40 +10,75 @@ from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.nn.view import FeatureView
 
-_INDICATORS = 64
+_MAX_INDICATORS = 64  # for one list column; they go to its commonest items
 
 
 class TreeColumns(nn.Module):
-    """[rows, columns]: ids, numbers with NaN where one is missing, what lists and sequences hold, and rates.
+    """Makes a float32 table [rows, columns] of encoded rows, for LightGBM or CatBoost.
 
-    A list has an indicator for each of its commonest items, which may be in any of its slots. A sequence has
-    its length, and how often the row's own value is in it. A slot in `rates` has a table with each id's
-    click rate, its count and, if it is one, its number. A `hidden` slot has only those.
+    It is a torch module so that an exported graph makes the same table. Its columns are, in order:
+
+    1. The id in each slot that is not `hidden`. A categorical column has one slot, and a list has several.
+    2. The numeric columns, with NaN for a missing value, and then the derived numbers.
+    3. For each list, a 0/1 indicator of each of its commonest items, which may be in any of its slots.
+    4. For each sequence, its length, and how often it contains the row's own value, such as the row's item.
+    5. For each slot in `rates`, the row of that table which belongs to the slot's id.
+
+    Args:
+        view: The view that numbers the ids.
+        rates: By slot, a table [ids, 2 or 3] that target-encodes it: each id's smoothed click odds, its
+            count, and its value as a number if the column's values are numbers.
+        hidden: The slots whose ids are left out, so that the trees see only their `rates`.
+
+    Example::
+
+        columns = TreeColumns(FeatureView(store.encoder, Recipe()))
+        table = columns(train.take()).numpy()
+        dataset = lightgbm.Dataset(table, train.clicks, categorical_feature=columns.id_columns)
     """
 
     def __init__(
         self, view: FeatureView, rates: Mapping[int, Tensor] | None = None, hidden: Sequence[int] = ()
     ) -> None:
         super().__init__()
-        self.view, self.rates, self.hidden = view, dict(rates or {}), tuple(hidden)
-        self._shown = torch.tensor([n for n in range(view.features.own_lookups) if n not in hidden]).long()
+        self.view = view
+        self.rates = dict(rates or {})
+        self.hidden = tuple(hidden)
+        shown_slots = [slot for slot in range(view.features.own_lookups) if slot not in hidden]
+        self._shown = torch.tensor(shown_slots).long()
 
     @property
     def id_columns(self) -> list[int]:
+        """The positions of the columns that hold ids, which the trees must treat as categories."""
         return list(range(len(self._shown)))
 
     def forward(self, encoded: Encoded) -> Tensor:
-        ids, features = self.view.ids(encoded), self.view.features
-        dense, missing = torch.as_tensor(encoded.dense), torch.as_tensor(encoded.bins) == 0
+        """Return the table [rows, columns]."""
+        ids = self.view.ids(encoded)
+        dense = torch.as_tensor(encoded.dense)
+        is_missing = torch.as_tensor(encoded.bins) == 0
+        numeric_count = is_missing.shape[1]
         parts = [ids.index_select(1, self._shown)] if len(self._shown) else []
-        parts += [dense[:, : missing.shape[1]].masked_fill(missing, math.nan), dense[:, missing.shape[1] :]]
-        fields = ids.split(list(features.lists), 1) if features.lists else ()
-        for items, size in zip(fields[: features.own_fields], features.field_sizes, strict=False):
-            if items.shape[1] > 1:
-                common = torch.arange(RESERVED, min(size, RESERVED + _INDICATORS))
-                parts.append((items.unsqueeze(2) == common).any(1))
-        for items, sequence in zip(fields[features.own_fields :], features.sequences, strict=True):
-            same = (items == fields[sequence.field]) & (items >= RESERVED)
-            parts += [(items != MISSING).sum(1, keepdim=True), same.sum(1, keepdim=True)]
+        parts.append(dense[:, :numeric_count].masked_fill(is_missing, math.nan))
+        parts.append(dense[:, numeric_count:])
+        parts += self._list_and_sequence_columns(ids)
         parts += [nn.functional.embedding(ids[:, slot], table) for slot, table in self.rates.items()]
         return torch.cat([part.float() for part in parts if part.shape[1]], 1)
+
+    def _list_and_sequence_columns(self, ids: Tensor) -> list[Tensor]:
+        """Return the indicators of each list, and then the length and the matches of each sequence."""
+        features = self.view.features
+        if not features.lists:
+            return []
+        fields = ids.split(list(features.lists), 1)
+        parts = []
+        for items, size in zip(fields[: features.own_fields], features.field_sizes, strict=False):
+            is_list = items.shape[1] > 1
+            if is_list:
+                commonest = torch.arange(RESERVED, min(size, RESERVED + _MAX_INDICATORS))
+                parts.append((items.unsqueeze(2) == commonest).any(1))
+        for items, sequence in zip(fields[features.own_fields :], features.sequences, strict=True):
+            matches = (items == fields[sequence.field]) & (items >= RESERVED)  # unknown values never match
+            parts.append((items != MISSING).sum(1, keepdim=True))
+            parts.append(matches.sum(1, keepdim=True))
+        return parts

@@ -1,4 +1,4 @@
-"""LightGBM's trees as a member."""
+"""Score and store LightGBM's boosted trees as a member."""
 
 import functools
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from torch import Tensor
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
-from autoctr_cli.learners.base import Member, StoredMember
+from autoctr_cli.learners.base import TREES, Member, StoredMember
 from autoctr_cli.learners.boosting import lightgbm
 from autoctr_cli.learners.tree_arrays import read_trees
 from autoctr_cli.learners.tree_columns import TreeColumns
@@ -21,24 +21,40 @@ from autoctr_cli.nn.view import FeatureView
 
 
 class TreeMember(Member):
-    """Boosted trees over `TreeColumns`."""
+    """LightGBM's boosted trees for one label, with the `TreeColumns` that make their input.
+
+    Example::
+
+        columns = TreeColumns(FeatureView(store.encoder, Recipe()))
+        table = columns(train.take()).numpy()
+        dataset = lightgbm.Dataset(table, train.clicks, categorical_feature=columns.id_columns)
+        member = TreeMember(lightgbm.train({"objective": "binary"}, dataset), columns)
+        logits = member.logits(valid.take(), Hardware())
+    """
 
     def __init__(self, booster: lightgbm.Booster, columns: TreeColumns) -> None:
         super().__init__()
-        self.booster, self.columns, self.view = booster, columns, columns.view
+        self.booster = booster
+        self.columns = columns
+        self.view = columns.view
 
     @functools.cached_property
     def cost(self) -> Cost:  # type: ignore[override]
-        """A comparison on a row's longest way counts as a MAC, and a set is one comparison."""
+        """The trees' cost, in the units that networks are measured in.
+
+        Each split on a tree's longest path counts as one multiply-add, also if it tests a set of categories.
+        The parameters are the splits, the leaves, the categories in the sets and the target-encoding tables.
+        """
         cost = Cost(params=sum(table.numel() for table in self.columns.rates.values()))
         for tree in read_trees(self.booster):
-            cost += Cost(tree.depth, len(tree.left) + len(tree.values) + len(tree.categories))
+            cost += Cost(macs=tree.depth, params=len(tree.left) + len(tree.values) + len(tree.categories))
         return cost
 
     def forward(self, encoded: Encoded) -> Tensor:
+        """Return the logits [rows, 1]. Under an export, the trees become one node of the graph."""
         if not torch.compiler.is_exporting():
             return torch.from_numpy(self.logits(encoded, Hardware()))
-        from autoctr_cli.learners.tree_onnx import traced_logits  # which needs the extra `onnx`
+        from autoctr_cli.learners.tree_onnx import traced_logits  # it needs the optional `onnx` extra
 
         return traced_logits(self.booster, self.columns(encoded))
 
@@ -48,14 +64,20 @@ class TreeMember(Member):
         return np.asarray(logits)[:, None]
 
     def dump(self) -> StoredMember:
+        """Store each target-encoding table under its slot's number, and LightGBM's text under "text"."""
         arrays = {str(slot): table.numpy() for slot, table in self.columns.rates.items()}
         arrays["text"] = np.frombuffer(self.booster.model_to_string().encode(), np.uint8)
-        slots = {"rated": list(self.columns.rates), "hidden": list(self.columns.hidden)}
-        return StoredMember("trees", {"rare_below": self.view.rare_below} | slots, save(arrays))
+        settings = {
+            "rare_below": self.view.rare_below,
+            "rated": list(self.columns.rates),
+            "hidden": list(self.columns.hidden),
+        }
+        return StoredMember(TREES, settings, save(arrays))
 
     @classmethod
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
-        arrays, settings = load(stored.weights), stored.settings
+        arrays = load(stored.weights)
+        settings = stored.settings
         view = FeatureView(encoder, Recipe(rare_below=settings["rare_below"]))
         rates = {slot: torch.tensor(arrays[str(slot)]) for slot in settings["rated"]}
         booster = lightgbm.Booster(model_str=arrays["text"].tobytes().decode())

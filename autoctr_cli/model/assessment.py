@@ -1,5 +1,6 @@
-"""Calibrate and measure a finished model, as `predict` will run it."""
+"""Calibrate a finished model on the validation rows, and score it exactly as `predict` will run it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.calibration import Calibration, calibrated, lasting_calibrations
 from autoctr_cli.model.model import Model, mixed
 from autoctr_cli.nn.hardware import Hardware
@@ -22,7 +24,7 @@ class Assessment(NamedTuple):
     """A model's metrics, and the test logits that they come from."""
 
     metrics: ModelMetrics
-    test_logits: np.ndarray
+    test_logits: np.ndarray  # [test rows, labels], calibrated and unconditional
 
 
 def assess(
@@ -33,39 +35,111 @@ def assess(
     drifts: list[Drift | None],
     baselines: Baselines | None,
 ) -> Assessment:
-    """The test rows are read last. A verdict also says what the model would be without its networks."""
+    """Set `model.calibrations` from the validation rows, and only then read and score the test rows.
+
+    The model is also calibrated and scored without its networks, so that the verdict can say what they add.
+
+    Args:
+        model: The model, whose calibrations are replaced.
+        store: The encoded data set.
+        hardware: Where the members run.
+        calibrate: Whether to fit the calibrations. If not, they leave the logits as they are.
+        drifts: The drift of each label, as `find_drifts` gives it.
+        baselines: The baselines to compare the model with, or None for no verdict.
+    """
     hardware.activate()
-    planned = sum((each.cost for each in model.members), Cost())
-    macs = planned.macs + sum(measure_cost(each.network).macs - each.cost.macs for each in model.networks)
-    valid, test, chains = store.rows("valid"), store.rows("test"), model.encoder.chains
-    others = model.label_weights * [[each.core not in model.networks] for each in model.members]
-    has_others = [others.any(0)[list(chain)].all() for chain in chains]
-    mixes = [model.label_weights, *[np.where(others.any(0), others, model.label_weights)] * any(has_others)]
+    cost = _measured_cost(model)
+    valid = store.rows("valid")
+    test = store.rows("test")
+    chains = model.encoder.chains
 
-    def blends(encoded: Encoded) -> np.ndarray:
-        each = [member.logits(encoded, hardware) for member in model.members]
-        return np.stack([mixed(each, weights) for weights in mixes], 1)
+    # The first weighting is the model's own. The second, if there is one, leaves out the networks.
+    weights_without_networks, works_without_networks = _without_networks(model)
+    weightings = [model.label_weights]
+    if any(works_without_networks):
+        weightings.append(weights_without_networks)
 
-    valid_logits = valid.predict(blends).swapaxes(0, 1)
-    scales = [
-        lasting_calibrations(valid, each, drifts) if calibrate else [Calibration()] * len(chains)
-        for each in valid_logits
+    valid_logits = _blended_logits(model, valid, weightings, hardware)
+    calibrations = [
+        lasting_calibrations(valid, logits, drifts) if calibrate else [Calibration()] * len(chains)
+        for logits in valid_logits
     ]
-    model.calibrations, best = scales[0], (store.summary.best_logloss or {}).get("test")
-    tested = [
-        calibrated(*each, chains) for each in zip(scales, test.predict(blends).swapaxes(0, 1), strict=True)
+    model.calibrations = calibrations[0]
+    test_logits = [
+        calibrated(calibration, logits, chains)
+        for calibration, logits in zip(
+            calibrations, _blended_logits(model, test, weightings, hardware), strict=True
+        )
     ]
-    of_valid = valid.by_label(calibrated(scales[0], valid_logits[0], chains))
-    of_test, without_networks, found = test.by_label(tested[0]), test.by_label(tested[-1]), []
-    for label, ((rows, logits), (held, own)) in enumerate(zip(of_test, of_valid, strict=True)):
-        without = without_networks[label][1] if has_others[label] else None
-        verdict = judge(rows, logits, baselines.of_label(label, test), without) if baselines else None
-        facts = macs, planned.params, len(model.networks), best, verdict, tuple(model.left_out)
-        found.append(ModelMetrics(held.score(own), rows.score(logits), *facts, model.negative_rate))
-    summaries = zip(store.summary.labels.items(), found, strict=False)
-    labels = {name: replace(each, contradictions=about.contradictions) for (name, about), each in summaries}
+
+    valid_by_label = valid.by_label(calibrated(model.calibrations, valid_logits[0], chains))
+    without_networks_by_label = test.by_label(test_logits[-1])
+    label_metrics = []
+    for label, (test_rows, logits) in enumerate(test.by_label(test_logits[0])):
+        verdict = None
+        if baselines:
+            without_networks = without_networks_by_label[label][1] if works_without_networks[label] else None
+            verdict = judge(test_rows, logits, baselines.of_label(label, test), without_networks)
+        valid_rows, label_valid_logits = valid_by_label[label]
+        label_metrics.append(
+            ModelMetrics(
+                valid=valid_rows.score(label_valid_logits),
+                test=test_rows.score(logits),
+                macs=cost.macs,
+                params=cost.params,
+                networks=len(model.networks),
+                best_possible_test_logloss=(store.summary.best_logloss or {}).get("test"),
+                verdict=verdict,
+                left_out=tuple(model.left_out),
+                negative_rate=model.negative_rate,
+            )
+        )
+    return Assessment(_combined(label_metrics, store), test_logits[0])
+
+
+def _measured_cost(model: Model) -> Cost:
+    """Return the members' total cost, with the networks' multiply-adds measured and not taken from a plan."""
+    planned = sum((member.cost for member in model.members), Cost())
+    correction = sum(measure_cost(member.network).macs - member.cost.macs for member in model.networks)
+    return replace(planned, macs=planned.macs + correction)
+
+
+def _without_networks(model: Model) -> tuple[np.ndarray, list[bool]]:
+    """Return the weights [members, labels] without the networks, and for each label whether those predict it.
+
+    A label is predicted without networks if trees or a linear model have weight in it, and in every label
+    that it follows. A label in which only networks have weight keeps its weights.
+    """
+    is_not_network = np.array([member.core not in model.networks for member in model.members])
+    weights = model.label_weights * is_not_network[:, None]
+    has_weight = weights.any(0)
+    is_predicted = [bool(has_weight[list(chain)].all()) for chain in model.encoder.chains]
+    return np.where(has_weight, weights, model.label_weights), is_predicted
+
+
+def _blended_logits(
+    model: Model, rows: Rows, weightings: Sequence[np.ndarray], hardware: Hardware
+) -> np.ndarray:
+    """Return uncalibrated logits [weightings, rows, labels]. Each member scores the rows only once."""
+
+    def blend(encoded: Encoded) -> np.ndarray:
+        member_logits = [member.logits(encoded, hardware) for member in model.members]
+        return np.stack([mixed(member_logits, weights) for weights in weightings], 1)
+
+    return rows.predict(blend).swapaxes(0, 1)
+
+
+def _combined(label_metrics: Sequence[ModelMetrics], store: Store) -> ModelMetrics:
+    """Return the main label's metrics, with those of all the labels and the suspected leaks attached."""
+    summaries = store.summary.labels  # it is empty for a single label
+    labels = {
+        name: replace(metrics, contradictions=summary.contradictions)
+        for (name, summary), metrics in zip(summaries.items(), label_metrics, strict=False)
+    }
     notices = store.summary.notices
-    metrics = replace(
-        found[0], labels=labels, suspected=notices.suspects_left_out, suspected_but_used=notices.suspects_used
+    return replace(
+        label_metrics[0],
+        labels=labels,
+        suspected=notices.suspects_left_out,
+        suspected_but_used=notices.suspects_used,
     )
-    return Assessment(metrics, tested[0])

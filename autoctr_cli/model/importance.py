@@ -1,8 +1,17 @@
-"""How much a model relies on each column: the rise in logloss when that column is shuffled."""
+"""Measure permutation importance: how much a model's logloss rises when one column is shuffled.
+
+Each row gets the column's value from one other random row, its *donor*, and is scored again. The importance
+is the weighted mean of the rows' rises in loss. Its 95% interval is a normal one that takes the rows of the
+log to be independent. This shows what the model relies on, not what causes clicks: of two columns that say
+the same, each may seem unimportant.
+
+Every column costs a pass over the rows, so the measurement is fitted to a time allowance. It gives up members
+first, and then rows.
+"""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,55 +20,77 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.diagnostics import PermutationImportance
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.learners.base import Member
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 
 MAX_ROWS = 100_000
-_MIN_ROWS, _PROBE_ROWS, _BLOCK_ROWS = 200, 2000, 8000
-ENOUGH_ROWS = 30_000  # for every column, before time goes to a further member
-_Z = 1.96  # of a 95% interval
-# A column that stopped as soon as its interval left zero would often stop on luck.
-_CLEAR_ERRORS, _CLEAR_CLICKS = 5, 100
+ENOUGH_ROWS = 30_000  # every column gets this many before any time goes to scoring a further member
+
+_MIN_BLOCK_ROWS = 200  # also the size of the first block
+_MAX_BLOCK_ROWS = 8000
+_MAX_BLOCK_GROWTH = 4  # times the rows done so far, since the pace of a few rows is a poor guide
+_PROBE_ROWS = 2000  # on which each member is timed
+_MIN_SECONDS = 1e-9  # a clock may not tick during a block
+_Z_95 = 1.96  # the normal quantile of a two-sided 95% interval
+# When time is short, a column stops early once its rise is this far from zero, on at least this many rows of
+# each class. If it stopped as soon as its 95% interval left zero, it would often stop on luck.
+_CLEAR_STANDARD_ERRORS = 5
+_CLEAR_ROWS_OF_A_CLASS = 100
 
 
-class _Rise:
-    """A weighted mean of rows' rises in loss, with its standard error, gathered block by block."""
+class _MeanRise:
+    """The weighted mean of rows' rises in loss, with its standard error, gathered block by block.
+
+    Let w be a row's weight, and s its weight times its rise. The mean is m = sum(s) / sum(w), and its
+    standard error is sqrt(sum((s - m * w)^2)) / sum(w). Multiplied out, both need only five running sums.
+    """
 
     def __init__(self) -> None:
-        self._sums = np.zeros(5)
+        self._sums = np.zeros(5)  # of w, s, w * w, w * s and s * s
 
-    def add(self, gaps: np.ndarray, weights: np.ndarray, log_rows: np.ndarray) -> None:
-        """The parts of an aggregated row, which share their number in `log_rows`, count as one."""
-        codes = np.unique(log_rows, return_inverse=True)[1]
-        parts = np.bincount(codes, weights * gaps)
-        weights = np.bincount(codes, weights)
-        self._sums += weights.sum(), parts.sum(), weights @ weights, weights @ parts, parts @ parts
+    def add(self, rises: np.ndarray, weights: np.ndarray, log_rows: np.ndarray) -> None:
+        """Add a block of rows. The parts of an aggregated row share their `log_rows`, and count as one."""
+        groups = np.unique(log_rows, return_inverse=True)[1]
+        s = np.bincount(groups, weights * rises)
+        w = np.bincount(groups, weights)
+        self._sums += (w.sum(), s.sum(), w @ w, w @ s, s @ s)
 
-    def interval(self, errors: float = _Z) -> Difference:
-        weight, total, squared_weights, products, squares = self._sums.tolist()
-        mean = total / weight
-        half = errors * math.sqrt(max(squares - 2 * mean * products + mean**2 * squared_weights, 0)) / weight
-        return Difference(mean, mean - half, mean + half)
+    def interval(self, standard_errors: float = _Z_95) -> Difference:
+        """Return the mean, with an interval that reaches this many standard errors to either side."""
+        sum_w, sum_s, sum_ww, sum_ws, sum_ss = self._sums.tolist()
+        mean = sum_s / sum_w
+        squared_residuals = max(sum_ss - 2 * mean * sum_ws + mean**2 * sum_ww, 0)
+        margin = standard_errors * math.sqrt(squared_residuals) / sum_w
+        return Difference(mean, mean - margin, mean + margin)
 
     @property
-    def clear(self) -> bool:
-        wide = self.interval(_CLEAR_ERRORS)
+    def is_clear(self) -> bool:
+        """Whether the mean is so far from zero that more rows are better spent on other columns."""
+        wide = self.interval(_CLEAR_STANDARD_ERRORS)
         return not wide.low <= 0 <= wide.high
 
 
 def permutation_importance(
     model: Model, data: TrainingData, hardware: Hardware, seconds: float, seed: int
 ) -> PermutationImportance | None:
-    """For the main label, on as many validation rows as the time allows. None if that is too few."""
+    """Return the `timed_importance` on the validation rows of `data`."""
     return timed_importance(model, data.store.rows("valid").of_label(0), hardware, seconds, seed)
 
 
 def timed_importance(
     model: Model, rows: Rows, hardware: Hardware, seconds: float, seed: int
 ) -> PermutationImportance | None:
-    deadline, count = time.monotonic() + seconds, _affordable_members(model, rows, hardware, seconds)
-    return measure_importance(model, rows, hardware, seed, count, deadline) if count else None
+    """Measure the main label's importance in about `seconds`, with as many members and rows as fit.
+
+    `rows` has the main label alone. Return None if the time is too short for one member on 200 rows.
+    """
+    deadline = time.monotonic() + seconds
+    member_count = _affordable_members(model, rows, hardware, seconds)
+    if not member_count:
+        return None
+    return measure_importance(model, rows, hardware, seed, member_count, deadline)
 
 
 def measure_importance(
@@ -72,57 +103,98 @@ def measure_importance(
     shift: float = 0.0,
     label: int = 0,
 ) -> PermutationImportance:
-    """Of the first `count` members, whose logits get `shift`. The `rows` are those of one `label`.
+    """Measure each column's importance on a sample of at most about `MAX_ROWS` rows.
 
-    Rows are taken in blocks, each sized by the pace of the last. Where time is short, they go to the
-    columns that are not yet clear of zero.
+    The rows are taken in blocks, and each block is sized by the pace of the one before. If the time will not
+    last for all of them, it goes to the columns whose rise is not yet clearly different from zero.
+
+    Args:
+        model: The model to measure.
+        rows: Rows that have only the label which is measured.
+        hardware: Where the members run.
+        seed: The seed of the sample and of the shuffle.
+        count: How many of the model's members to score, from the first on.
+        deadline: When to stop, on the clock of `time.monotonic`. The first block is always scored.
+        shift: What to add to the logits, if the rows kept another share of non-clicks than the training rows.
+        label: The position of the measured label among the model's labels.
     """
     rng = stream(seed, "importance")
     rows = rows.sample(MAX_ROWS, rng)
     donors = rows.same_within_row(rng.permutation(len(rows)))
     order = _stratified_order(rows, rng)
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
-    rises = {name: _Rise() for name in _columns(model, count)}
-    names, done, size = list(rises), 0, _MIN_ROWS
+    rises = {column: _MeanRise() for column in _columns(model, count)}
 
     def predict(encoded: Encoded) -> np.ndarray:
         return model.logits(encoded, hardware, count)[:, label] + shift
 
-    while len(block := order[done : done + size]):
-        started, pair = time.monotonic(), (rows.take(block), rows.take(donors[block]))
-        for name, gaps in _shuffled_gaps(predict, *pair, rows.clicks[block], model.encoder, names):
-            rises[name].add(gaps, weights[block], rows.log_rows[block])
-        done, now = done + len(block), time.monotonic()
-        affordable = (deadline - now) * len(block) * (len(names) + 1) / max(now - started, 1e-9)
-        short = affordable < (len(order) - done) * (len(rises) + 1)
-        narrow = short and np.bincount(rows.clicks[order[:done]], minlength=2).min() >= _CLEAR_CLICKS
-        names = [name for name, rise in rises.items() if not (narrow and rise.clear)] or list(rises)
-        if (size := int(min(affordable / (len(names) + 1), 4 * done, _BLOCK_ROWS))) < _MIN_ROWS:
-            break
-    return PermutationImportance(done, count, {name: rise.interval() for name, rise in rises.items()})
+    active = list(rises)  # the columns that the next block shuffles
+    done = 0
+    block_size = _MIN_BLOCK_ROWS
+    while done < len(order) and block_size >= _MIN_BLOCK_ROWS:
+        block = order[done : done + block_size]
+        started = time.monotonic()
+        encoded = rows.take(block)
+        donated = rows.take(donors[block])
+        for column, row_rises in _row_rises(
+            predict, encoded, donated, rows.clicks[block], model.encoder, active
+        ):
+            rises[column].add(row_rises, weights[block], rows.log_rows[block])
+        done += len(block)
+
+        # A row is scored once as it is, and once for each shuffled column.
+        now = time.monotonic()
+        affordable_scores = (
+            (deadline - now) * len(block) * (len(active) + 1) / max(now - started, _MIN_SECONDS)
+        )
+        is_short_of_time = affordable_scores < (len(order) - done) * (len(rises) + 1)
+        active = _unclear_columns(rises, rows.clicks[order[:done]]) if is_short_of_time else list(rises)
+        block_size = int(
+            min(affordable_scores / (len(active) + 1), _MAX_BLOCK_GROWTH * done, _MAX_BLOCK_ROWS)
+        )
+    return PermutationImportance(done, count, {column: rise.interval() for column, rise in rises.items()})
+
+
+def _unclear_columns(rises: Mapping[str, _MeanRise], scored_labels: np.ndarray) -> list[str]:
+    """Return the columns whose rise may still be zero. If none is, or it is too early to say, return all."""
+    if np.bincount(scored_labels, minlength=2).min() < _CLEAR_ROWS_OF_A_CLASS:
+        return list(rises)
+    return [column for column, rise in rises.items() if not rise.is_clear] or list(rises)
 
 
 def _affordable_members(model: Model, rows: Rows, hardware: Hardware, seconds: float) -> int:
-    """Timed here, because the workers' cost model does not hold in the driver and in fp32."""
+    """Return how many members, from the first on, can be measured on `ENOUGH_ROWS` rows in the time.
 
-    def seconds_per_row(member: int, size: int) -> float:
-        encoded, started = rows.take(np.arange(min(size, len(rows)))), time.monotonic()
-        model.members[member].logits(encoded, hardware)
+    It is at least 1 if the first member can be measured on the smallest block, and otherwise 0. The members
+    are timed here, because the search's cost model holds for the workers, and not for this process in
+    float32.
+    """
+
+    def seconds_per_row(member: Member, row_count: int) -> float:
+        encoded = rows.take(np.arange(min(row_count, len(rows))))
+        started = time.monotonic()
+        member.logits(encoded, hardware)
         return (time.monotonic() - started) / len(encoded.ids)
 
-    per_row = min(seconds_per_row(0, _MIN_ROWS) for _ in range(2))
-    if per_row * min(_MIN_ROWS, len(rows)) * (len(_columns(model, 1)) + 1) > seconds:
+    def passes(member_count: int) -> int:
+        return len(_columns(model, member_count)) + 1
+
+    first_pace = min(
+        seconds_per_row(model.members[0], _MIN_BLOCK_ROWS) for _ in range(2)
+    )  # one call warms up
+    if first_pace * min(_MIN_BLOCK_ROWS, len(rows)) * passes(1) > seconds:
         return 0
-    per_row, enough = 0.0, min(ENOUGH_ROWS, len(rows))
-    for member in range(len(model.members)):
-        per_row += seconds_per_row(member, _PROBE_ROWS)
-        if per_row * enough * (len(_columns(model, member + 1)) + 1) > seconds:
-            return max(member, 1)
+    total_pace = 0.0
+    for position, member in enumerate(model.members):
+        total_pace += seconds_per_row(member, _PROBE_ROWS)
+        if total_pace * min(ENOUGH_ROWS, len(rows)) * passes(position + 1) > seconds:
+            return max(position, 1)
     return len(model.members)
 
 
-def _columns(model: Model, count: int) -> list[str]:
-    read = {name for member in model.members[:count] for name in member.reads}
+def _columns(model: Model, member_count: int) -> list[str]:
+    """Return what is shuffled: the log's columns that the first members read, then the derived features."""
+    read = {name for member in model.members[:member_count] for name in member.reads}
     layout = model.encoder.layout
     raw = [name for name in model.encoder.features if name in read]
     derived = [
@@ -132,33 +204,42 @@ def _columns(model: Model, count: int) -> list[str]:
 
 
 def _stratified_order(rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """The rows that count, in a random order of which each stretch has the click rate of the whole."""
-    counted = True if rows.weights is None else rows.weights > 0
-    classes = [rng.permutation(np.flatnonzero((rows.clicks == label) & counted)) for label in (0, 1)]
-    places = np.concatenate([(np.arange(len(each)) + 0.5) / len(each) for each in classes])
-    order = np.concatenate(classes)
-    row_places = np.ones(len(rows))
-    row_places[order] = places
-    return order[np.lexsort((rows.log_rows[order], rows.same_within_row(row_places)[order]))]
+    """Return the positions of the rows that have weight, in a random order that spreads the clicks evenly.
+
+    However early the measurement stops, the rows that it has scored then have the click rate of the whole.
+    The parts of an aggregated row stay next to each other.
+    """
+    has_weight = True if rows.weights is None else rows.weights > 0
+    classes = [rng.permutation(np.flatnonzero((rows.clicks == label) & has_weight)) for label in (0, 1)]
+    # Each class is spaced evenly between 0 and 1, so sorting by those keys interleaves the two.
+    sort_keys = np.ones(len(rows))
+    for class_positions in classes:
+        sort_keys[class_positions] = (np.arange(len(class_positions)) + 0.5) / len(class_positions)
+    positions = np.concatenate(classes)
+    return positions[np.lexsort((rows.log_rows[positions], rows.same_within_row(sort_keys)[positions]))]
 
 
-def _shuffled_gaps(
+def _row_rises(
     predict: Callable[[Encoded], np.ndarray],
     encoded: Encoded,
-    donors: Encoded,
+    donated: Encoded,
     labels: np.ndarray,
     encoder: Encoder,
-    names: Iterable[str],
+    columns: Iterable[str],
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each row's rise in loss when it has its donor's value of a column.
+    """Yield each column with the rises in loss [rows] when its values come from the `donated` rows.
 
-    All that was made of a column moves together, so the model sees only values that could occur.
+    All the inputs that were encoded from a column, such as a number and its bin, move together. So the model
+    sees only values that could occur.
     """
-    numeric = [column.name for column in encoder.numeric]
-    groups = (encoder.layout.number_groups, numeric, encoder.layout.slot_groups)
-    sources = [np.array(of_array, object) for of_array in groups]
-    before = row_losses(labels, predict(encoded))
-    for name in names:
-        parts = zip(sources, donors, encoded, strict=True)
-        shuffled = Encoded(*(np.where(owners == name, theirs, ours) for owners, theirs, ours in parts))
-        yield name, row_losses(labels, predict(shuffled)) - before
+    # These name the source of each column in the three arrays of `Encoded`: dense, bins and ids.
+    sources = (
+        np.array(encoder.layout.number_groups, object),
+        np.array([column.name for column in encoder.numeric], object),
+        np.array(encoder.layout.slot_groups, object),
+    )
+    unshuffled_losses = row_losses(labels, predict(encoded))
+    for column in columns:
+        arrays = zip(sources, donated, encoded, strict=True)
+        shuffled = Encoded(*(np.where(source == column, theirs, ours) for source, theirs, ours in arrays))
+        yield column, row_losses(labels, predict(shuffled)) - unshuffled_losses

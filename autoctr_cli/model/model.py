@@ -1,4 +1,8 @@
-"""The delivered model: an encoder, one or more members and a calibration, in a movable folder."""
+"""Hold the delivered model, which is an encoder, an ensemble and a calibration, and store it in a folder.
+
+The folder needs nothing outside itself, so it can be moved. Its index, model.json, lists the members and
+holds the checksums of their files and of the encoder's.
+"""
 
 import hashlib
 import json
@@ -34,30 +38,68 @@ from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-MARGIN = 1e-9  # a probability of exactly 0 or 1 would give its reader an infinite logloss
+MARGIN = 1e-9  # probabilities stay this far from 0 and 1, which would give their reader an infinite logloss
+_TINY_WEIGHT = 1e-300  # avoids dividing by 0 in a label in which no member has weight
 
 
 @dataclass(frozen=True)
 class _Index(Checked):
-    """The content of model.json."""
+    """The content of model.json.
 
-    # Each network's settings, the sha256 of its file, and its weight or that in each label.
+    Attributes:
+        networks: An entry for each network, with its settings, the `sha256` of its file and its `weight`. In
+            a multi-label model, that is a list with a weight for each label.
+        calibration: The calibration of the main label.
+        block_types: The configuration of each block type that the networks use.
+        negative_rate: The share of non-clicks that the training log kept.
+        key_columns: The names of the log's time, user and item columns.
+        files: The sha256 of each of the encoder's files, by file name.
+        usual: Each column's shares of missing and unseen values in the validation rows.
+        others: An entry like a network's for each other member, which also has its `kind`.
+        other_calibrations: The calibrations of the labels after the main one.
+        has_ledger: Whether the folder must hold a ledger. A model without one begins a new one on loading.
+    """
+
     networks: tuple[dict[str, Any], ...]
     calibration: Calibration
     block_types: dict[str, dict[str, Any]]
     negative_rate: Rate = 1.0
     key_columns: KeyColumns = field(default_factory=KeyColumns)
-    files: dict[str, str] = field(default_factory=dict)  # the sha256 of each of the encoder's files
-    usual: dict[str, Shares] = field(default_factory=dict)  # of each column, in validation
-    others: tuple[dict[str, Any], ...] = ()  # likewise for the other members, each with its kind
-    other_calibrations: tuple[Calibration, ...] = ()  # of the labels after the main one
-    has_ledger: bool = False  # a model without one begins a new ledger when it is opened
+    files: dict[str, str] = field(default_factory=dict)
+    usual: dict[str, Shares] = field(default_factory=dict)
+    others: tuple[dict[str, Any], ...] = ()
+    other_calibrations: tuple[Calibration, ...] = ()
+    has_ledger: bool = False
 
 
 class Model:
-    """Predicts each label by a calibrated, weighted mean of its members' logits.
+    """An ensemble that predicts each label by a calibrated, weighted mean of its members' logits.
 
-    The main label's weightiest member comes first. Logits and probabilities are [rows, labels].
+    It works on encoded rows, and its logits and probabilities are [rows, labels]. To score tables or dicts,
+    use `Predictor`.
+
+    Attributes:
+        encoder: What turns raw columns into arrays. It omits the values that are too rare for every member.
+        members: The members, in descending order of their weight in the main label.
+        networks: The networks among them, each without its `DerivedMember` wrapper.
+        label_weights: The weights as [members, labels]. Those of each label add up to 1.
+        weights: Each member's mean weight over the labels.
+        calibrations: The calibration of each label.
+        negative_rate: The share of non-clicks that the training log kept.
+        key_columns: The names of the log's time, user and item columns.
+        usual: Each column's shares of missing and unseen values in the validation rows. New rows that are far
+            from those get a warning.
+        memory: The point-in-time counts and histories that some features are looked up in, or None. A *live*
+            memory is fed with new outcomes as they arrive, and a *frozen* one changes only in an update.
+        ledger: The record of the impressions that the model has counted, so that none is counted twice.
+        types: The block types that networks can be built of, by name.
+        block_types: The configurations of the block types that its networks use, as they are stored.
+
+    Example::
+
+        model = Model.load(Path("runs/model"))
+        encoded, _ = model.encode(chunk, warn=print)
+        probabilities = model.probabilities(encoded, Hardware())
     """
 
     def __init__(
@@ -69,55 +111,72 @@ class Model:
         negative_rate: float = 1.0,
         weights: Sequence[Sequence[float]] = (),
     ) -> None:
-        """`weights` has each member's in each label. By default they are equal."""
+        """Load the members. `weights` is [members, labels] on any scale, and by default all are equal."""
         self.types = buildable_types(block_types)
-        given = np.array(weights or np.ones((len(members), len(encoder.chains))), np.float64)
-        order = np.argsort(-given[:, 0], kind="stable")
-        self.label_weights: np.ndarray = given[order] / [math.fsum(each) for each in given.T]
+        raw_weights = np.array(weights or np.ones((len(members), len(encoder.chains))), np.float64)
+        order = np.argsort(-raw_weights[:, 0], kind="stable")
+        self.label_weights: np.ndarray = raw_weights[order] / [math.fsum(column) for column in raw_weights.T]
         self.weights: list[float] = self.label_weights.mean(1).tolist()
-        self.members = [members[number].load(encoder, self.types) for number in order]
-        self.networks = [each.core for each in self.members if isinstance(each.core, NetworkMember)]
+        self.members = [members[position].load(encoder, self.types) for position in order]
+        self.networks = [member.core for member in self.members if isinstance(member.core, NetworkMember)]
         self.encoder = encoder.without_rare(min(member.rare_below for member in self.members))
-        self.calibrations, self.key_columns = list(calibrations), KeyColumns()
+        self.calibrations = list(calibrations)
+        self.negative_rate = negative_rate
+        self.key_columns = KeyColumns()
         self.usual: dict[str, Shares] = {}
         self.memory: Memory | None = None
-        self.ledger: Ledger = empty_ledger(self.encoder)  # the impressions that it has counted
+        self.ledger: Ledger = empty_ledger(self.encoder)
         self._memory_folder = Path()
-        self._stored_memory: weakref.ref[Memory] | None = None  # the one that was read from that folder
-        self.negative_rate = negative_rate  # the share of the non-clicks that its log kept
-        used = {block.type for each in self.networks for block in each.candidate.architecture.blocks}
+        self._stored_memory: weakref.ref[Memory] | None = None  # the memory as it was read from that folder
+        used = {block.type for network in self.networks for block in network.candidate.architecture.blocks}
         self.block_types = {name: dict(config) for name, config in block_types.items() if name in used}
 
     def with_members(self, encoder: Encoder, members: Sequence[StoredMember]) -> "Model":
-        """The same, without its memory, for these members in the place of its own."""
+        """Return a model in which `members` replace these, position by position.
+
+        It keeps the weights, the calibrations and the ledger. It has no memory until the caller sets one.
+        """
         weights = self.label_weights.tolist()
         model = Model(encoder, members, self.block_types, self.calibrations, self.negative_rate, weights)
-        model.key_columns, model.usual = self.key_columns, self.usual
+        model.key_columns = self.key_columns
+        model.usual = self.usual
         model.ledger = self.ledger
         return model
 
     @property
     def left_out(self) -> list[str]:
-        """The encoder's columns that no member reads. What is derived may depend on any of them."""
-        if self.encoder.derived:
+        """The encoder's columns that no member reads, and that a saved model therefore does not ask for."""
+        if self.encoder.derived:  # a derived feature may depend on any column
             return []
         read = {name for member in self.members for name in member.reads}
         return [name for name in self.encoder.features if name not in read]
 
     def open_memory(self, folder: Path) -> None:
-        """That of a model's folder or of a store, if the encoder has one."""
+        """Load the memory from a model's or a store's folder. Do nothing if the encoder uses no memory."""
         if design := self.encoder.derived.memory:
-            self.memory, self._memory_folder = load_memory(folder / MEMORY_FILE, design), folder
+            self.memory = load_memory(folder / MEMORY_FILE, design)
+            self._memory_folder = folder
             self._stored_memory = weakref.ref(self.memory)
 
     def memory_before_test(self) -> Memory | None:
-        """Only a live memory has one, and a model works without it."""
+        """Load the memory as it was before the first test row, so that the test rows can be replayed.
+
+        Return None if there is no such file. Only a live memory has one, and a model works without it.
+        """
         path = self._memory_folder / BEFORE_TEST_FILE
         return load_memory(path, self.memory.design) if self.memory and path.exists() else None
 
     def encode(self, chunk: Chunk, warn: Callable[[str], None]) -> tuple[Encoded, int | None]:
-        """Return a joined chunk with what the memory recalls of it, and its latest time if it has one."""
-        encoded, memory = self.encoder.encode(chunk), self.memory
+        """Encode a chunk that has its side tables joined, and look its features up in the memory.
+
+        `warn` is called if the memory is newer than some rows, which may then see their own labels.
+
+        Returns:
+            The encoded rows, and the latest of their times on the memory's clock. That is None if the model
+            has no memory, or if the rows have no times.
+        """
+        encoded = self.encoder.encode(chunk)
+        memory = self.memory  # it is read once, since another thread may replace it
         if not memory:
             return encoded, None
         events = self.encoder.events(chunk, needs_times=False)
@@ -126,79 +185,102 @@ class Model:
         return encoded.with_memory(memory.look_up(events.values, events.times)), latest_time(events.times)
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
-        """For rows that are sampled as the training rows were. With `count`, of the first members alone."""
+        """Return calibrated logits [rows, labels], for rows whose non-clicks are sampled as in training.
+
+        If `count` is given, only that many members are used, from the first on.
+        """
         return calibrated(self.calibrations, self.blend(encoded, hardware, count), self.encoder.chains)
 
     def blend(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
-        """Before calibration, and of each label given the one that it follows."""
-        each = [member.logits(encoded, hardware) for member in self.members[:count]]
-        return mixed(each, self.label_weights[:count])
+        """Return the weighted mean [rows, labels] of the members' logits, or of the first `count` members'.
+
+        It is not calibrated, and the logit of a label that follows another is conditional on the earlier one.
+        """
+        member_logits = [member.logits(encoded, hardware) for member in self.members[:count]]
+        return mixed(member_logits, self.label_weights[:count])
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        """For rows as they occur, with all their non-clicks."""
+        """Return the probabilities [rows, labels] for real traffic, which has all its non-clicks.
+
+        Keeping the share r of the non-clicks divides the odds by r, so log(r) is added to the logits.
+        """
         return expit(self.logits(encoded, hardware) + math.log(self.negative_rate)).clip(MARGIN, 1 - MARGIN)
 
     def save(self, folder: Path) -> None:
-        """The index comes last, so a folder that has one is whole. It needs no column that was left out."""
+        """Write the model into a folder. The index is written last, so a folder that has one is complete."""
         with adding_files(folder) as draft:
             save_encoder(self.encoder.only(set(self.encoder.features) - set(self.left_out)), draft)
-            files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+            encoder_checksums = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         save_ledger(folder / LEDGER_FILE, self.ledger)
-        if self.memory:  # its files hold their own checksums, so they can be replaced alone
-            save_memory(folder / MEMORY_FILE, self.memory.settle())
-            # Once it has observed more, going back to before the test rows would lose too much.
-            earlier = self._memory_folder / BEFORE_TEST_FILE
-            if self._stored_memory and self._stored_memory() is self.memory and earlier.exists():
-                shutil.copyfile(earlier, folder / BEFORE_TEST_FILE)
-        networks, others = list[dict[str, Any]](), list[dict[str, Any]]()
-        for stored, weight in zip(
-            (each.dump() for each in self.members), self.label_weights.tolist(), strict=True
-        ):
-            entries, kind = (networks, {}) if stored.kind == NETWORK else (others, {"kind": stored.kind})
-            write_file(folder / f"{stored.kind}-{len(entries)}.safetensors", stored.weights)
-            facts = {
-                "weight": weight if self.encoder.is_multi_label else weight[0],
-                "sha256": hashlib.sha256(stored.weights).hexdigest(),
-            }
-            entries.append(kind | stored.settings | facts)
-        shared = (
-            self.calibrations[0],
-            self.block_types,
-            self.negative_rate,
-            self.key_columns,
-            files,
-            self.usual,
+        self._save_memory(folder)
+        networks, others = self._save_members(folder)
+        index = _Index(
+            networks=tuple(networks),
+            calibration=self.calibrations[0],
+            block_types=self.block_types,
+            negative_rate=self.negative_rate,
+            key_columns=self.key_columns,
+            files=encoder_checksums,
+            usual=self.usual,
+            others=tuple(others),
+            other_calibrations=tuple(self.calibrations[1:]),
+            has_ledger=True,
         )
-        index = _Index(tuple(networks), *shared, tuple(others), tuple(self.calibrations[1:]), has_ledger=True)
         content = plain(index)
         formats.MODEL.write(folder / MODEL_INDEX, content | {"sha256": _index_digest(content)})
 
+    def _save_memory(self, folder: Path) -> None:
+        """Write the memory's files. They hold their own checksums, so they can be replaced alone."""
+        if not self.memory:
+            return
+        save_memory(folder / MEMORY_FILE, self.memory.settle())
+        # Once the memory has observed more rows, going back to before the test rows would lose those.
+        is_unchanged = self._stored_memory and self._stored_memory() is self.memory
+        before_test = self._memory_folder / BEFORE_TEST_FILE
+        if is_unchanged and before_test.exists():
+            shutil.copyfile(before_test, folder / BEFORE_TEST_FILE)
+
+    def _save_members(self, folder: Path) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """Write each member's file, and return the index's entries for the networks and for the others."""
+        networks: list[dict[str, Any]] = []
+        others: list[dict[str, Any]] = []
+        for member, label_weights in zip(self.members, self.label_weights.tolist(), strict=True):
+            stored = member.dump()
+            entries = networks if stored.kind == NETWORK else others
+            write_file(_member_file(folder, stored.kind, len(entries)), stored.weights)
+            entry: dict[str, Any] = {} if stored.kind == NETWORK else {"kind": stored.kind}
+            entry |= stored.settings
+            entry["weight"] = label_weights if self.encoder.is_multi_label else label_weights[0]
+            entry["sha256"] = hashlib.sha256(stored.weights).hexdigest()
+            entries.append(entry)
+        return networks, others
+
     @classmethod
     def load(cls, folder: Path) -> "Model":
+        """Open a saved model. Raise `UserError`, naming the file, if any is missing, damaged or edited."""
         if not is_model(folder):
-            cure = f"Name the folder that `fit` or `final-fit` wrote.{how_to_finish(folder)}"
-            raise UserError(f"model: {folder} has no {MODEL_INDEX}. {cure}")
-        index, members, shares = _verified_index(folder), [], []
-        for number, entry in (*enumerate(index.networks), *enumerate(index.others)):
-            path = folder / f"{(kind := entry.pop('kind', NETWORK))}-{number}.safetensors"
-            weight = entry.pop("weight", 1.0)
-            listed = weight if index.other_calibrations else [weight]
-            shares.append(parse(list[NonNegative], listed, str(folder / MODEL_INDEX)))
-            weights = path.read_bytes() if path.is_file() else b""
-            if hashlib.sha256(weights).hexdigest() != entry.pop("sha256", None):
-                raise UserError(f"{path} is missing or damaged. Copy the model again.")
-            members.append(StoredMember(kind, entry, weights))
-        encoder, calibrations = load_encoder(folder), [index.calibration, *index.other_calibrations]
+            remedy = f"Name the folder that `fit` or `final-fit` wrote.{how_to_finish(folder)}"
+            raise UserError(f"model: {folder} has no {MODEL_INDEX}. {remedy}")
+        index = _verified_index(folder)
+        members, weights = _read_members(folder, index)
+        encoder = load_encoder(folder)
+        calibrations = [index.calibration, *index.other_calibrations]
         try:
-            model = cls(encoder, members, index.block_types, calibrations, index.negative_rate, shares)
-        except RuntimeError:
+            model = cls(encoder, members, index.block_types, calibrations, index.negative_rate, weights)
+        except RuntimeError:  # torch's error for tensors of the wrong names or shapes
             raise UserError(
                 f"{folder} is damaged: its weights do not fit {MODEL_INDEX} and the encoder."
             ) from None
-        model.key_columns, model.usual = index.key_columns, index.usual
+        model.key_columns = index.key_columns
+        model.usual = index.usual
         model.open_memory(folder)
         model.ledger = ledger_in(folder, encoder, model.memory)
         return model
+
+
+def is_model(folder: Path) -> bool:
+    """Tell whether a folder holds a model that was written to the end."""
+    return (folder / MODEL_INDEX).is_file()
 
 
 def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
@@ -206,19 +288,50 @@ def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
 
     A member of one label has logits [rows, 1], and weight only in that label. A label in which no member has
     weight gets the logit 0.
+
+    >>> mixed([np.array([[1.0]]), np.array([[3.0]])], weights=np.array([[0.75], [0.25]])).tolist()
+    [[1.5]]
     """
     total = np.sum([member_logits * shares for member_logits, shares in zip(logits, weights, strict=True)], 0)
-    total /= np.maximum(weights.sum(0), 1e-300)
+    total /= np.maximum(weights.sum(0), _TINY_WEIGHT)
     return total
 
 
+def _member_file(folder: Path, kind: str, number: int) -> Path:
+    """Return the path of a member's file. `number` is its position among the networks or the others."""
+    return folder / f"{kind}-{number}.safetensors"
+
+
+def _read_members(folder: Path, index: _Index) -> tuple[list[StoredMember], list[list[float]]]:
+    """Read and verify the members' files. Return the members, and their weights as [members, labels]."""
+    is_multi_label = bool(index.other_calibrations)
+    members = []
+    weights = []
+    for number, entry in (*enumerate(index.networks), *enumerate(index.others)):
+        settings = dict(entry)
+        kind = settings.pop("kind", NETWORK)
+        weight = settings.pop("weight", 1.0)
+        checksum = settings.pop("sha256", None)
+        label_weights = weight if is_multi_label else [weight]
+        weights.append(parse(list[NonNegative], label_weights, str(folder / MODEL_INDEX)))
+        path = _member_file(folder, kind, number)
+        content = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise UserError(f"{path} is missing or damaged. Copy the model again.")
+        members.append(StoredMember(kind, settings, content))
+    return members, weights
+
+
 def _verified_index(folder: Path) -> _Index:
+    """Read model.json. Verify its checksum, those of the encoder's files, and that the ledger is there."""
     path = folder / MODEL_INDEX
     content = formats.MODEL.read(path)
     digest = content.pop("sha256", None)
     index = parse(_Index, content, str(path))
-    edited = (digest or "files" in content) and digest != _index_digest(content)
-    if edited or not (index.networks or index.others):
+    # An index that has checksums of files was also written with its own, so deleting that hides no edit.
+    must_match = bool(digest) or "files" in content
+    is_edited = must_match and digest != _index_digest(content)
+    if is_edited or not (index.networks or index.others):
         raise UserError(f"{path} is damaged or was edited. Copy the model again.")
     for name, expected in index.files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != expected:
@@ -229,10 +342,6 @@ def _verified_index(folder: Path) -> _Index:
 
 
 def _index_digest(content: dict[str, Any]) -> str:
-    """Of all that decides a score, however the JSON is laid out."""
-    deciding = {key: value for key, value in content.items() if key != "key_columns"}
-    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
-
-
-def is_model(folder: Path) -> bool:
-    return (folder / MODEL_INDEX).is_file()
+    """Return the checksum of an index, however its JSON is laid out. `key_columns` change no prediction."""
+    covered = {key: value for key, value in content.items() if key != "key_columns"}
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""A model for Python programs: tables or dicts in, probabilities out."""
+"""Offer a saved model to Python programs: it takes tables or dicts, and returns probabilities."""
 
 import copy
 import functools
@@ -34,11 +34,31 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, copy_run_files
 from autoctr_cli.store.groups import among
 
-_ROWS = 1 << 16
+_PIECE_ROWS = 1 << 16  # are encoded and scored at a time, which bounds the memory that a large table takes
 
 
 class Predictor:
-    """Runs on the CPU, and may be shared by threads. Only after a fork does it change torch's settings."""
+    """A trained model, as `autoctr_cli.load` and `autoctr_cli.fit` return it.
+
+    Its methods take rows as a pandas, polars or Arrow table, or as a list of dicts, with the raw columns of
+    the training log. A row that cannot be read raises `UserError`. Rows that can be read but look unlike the
+    training rows, such as a column of nothing but unseen values, give a Python warning.
+
+    It runs on the CPU, may be shared by threads, and can be pickled. It leaves torch's settings alone, except
+    that it limits torch to one thread in a forked process.
+
+    Args:
+        folder: The folder that `fit`, `final-fit` or `update` wrote.
+        before_test: Whether a live memory (point-in-time counts and histories that `observe` keeps up to
+            date) starts as it was before the first test row, so that the test rows can be replayed.
+        owning: A temporary directory to keep alive. It is deleted once the predictor is no longer in use.
+
+    Example::
+
+        model = autoctr_cli.load("runs/model")
+        probabilities = model.predict([{"user": "u1", "item": "i7"}])
+        positions, scores = model.rank({"user": "u1"}, [{"item": "i7"}, {"item": "i9"}], top=1)
+    """
 
     def __init__(
         self,
@@ -47,19 +67,14 @@ class Predictor:
         *,
         owning: TemporaryDirectory[str] | None = None,
     ) -> None:
-        self._owning = owning  # a folder that goes when the model does
+        self._owning = owning
         self._folder = Path(folder).expanduser().absolute()
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # held while the memory and the ledger are replaced or copied
         with _safe_from_forks():
             self._model = Model.load(Path(folder).expanduser())
-        encoder, memory = self._model.encoder, self._model.memory
-        if before_test and memory and memory.design.lag:
-            self._model.memory = self._model.memory_before_test()
-            if not self._model.memory:
-                raise UserError(
-                    f"{folder} has no memory from before its test rows: they were not the latest."
-                )
-            self._model.ledger = self._model.ledger.until(self._model.memory.newest)
+        if before_test:
+            _rewind_to_before_test(self._model, folder)
+        encoder = self._model.encoder
         self._respeller = Respeller(encoder, self._model.memory)
         self._columns = encoder.columns
         self._last_scored: int | None = None  # the latest time among the rows of the last call
@@ -67,31 +82,33 @@ class Predictor:
 
     @property
     def columns(self) -> list[str]:
-        """The columns that rows must have."""
+        """The names of the columns that rows must have in order to be scored."""
         return list(self._columns)
 
     @property
     def labels(self) -> list[str]:
-        """What it predicts, the main label first."""
+        """The names of the labels that it predicts, with the main label first."""
         return list(self._model.encoder.label_names)
 
     @property
     def staleness(self) -> Staleness | None:
-        """How far a live memory is behind the rows that were scored last, or if they had no time, behind now.
+        """How far a live memory lags behind the rows that were scored last, or None without a live memory.
 
-        It is None for a model without a live memory.
+        If those rows had no times, the lag is measured against the present. `observe` reduces it.
         """
         return current_staleness(self._model.memory, self._last_scored)
 
     def predict(self, frame: Any) -> np.ndarray:
-        """Each row's probability of the main label, from a table or dicts. Bad input raises `UserError`."""
-        by_label = self._probabilities(frame, {}, remarks := Remarks())
+        """Return the probabilities [rows] of the main label. `frame` is a table or a list of dicts."""
+        remarks = Remarks()
+        by_label = self._probabilities(frame, {}, remarks)
         _warn(remarks)
         return by_label[self.labels[0]]
 
     def predict_labels(self, frame: Any) -> dict[str, np.ndarray]:
-        """`predict` of every label, by its name."""
-        by_label = self._probabilities(frame, {}, remarks := Remarks())
+        """Return every label's probabilities [rows] by its name. `frame` is a table or a list of dicts."""
+        remarks = Remarks()
+        by_label = self._probabilities(frame, {}, remarks)
         _warn(remarks)
         return by_label
 
@@ -102,35 +119,48 @@ class Predictor:
         top: int | None = None,
         weights: Mapping[str, float] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the `top` candidates, best first, and their probabilities in that order.
+        """Rank the candidates of one request, such as the items that could be shown to a user.
 
-        A candidate's row is the context with the candidate's own keys on top. Equal ones keep their order.
-        With `weights` by label, they are ranked by the weighted sum of the probabilities, which is returned.
+        Args:
+            context: The values that all the candidates share, such as the user's.
+            candidates: A table or a list of dicts with the other values. A candidate's value overrides the
+                context's for the same column.
+            top: How many candidates to return, or None for all.
+            weights: A weight for some or all of the labels, by name. A candidate's score is then the weighted
+                sum of those probabilities. By default, it is the probability of the main label.
+
+        Returns:
+            The positions of the best candidates, with the best first, and their scores in that order.
+            Candidates with equal scores keep their order.
         """
         intake.check_ranking(context, top)
         rows = as_rows(candidates) if is_table(candidates) else candidates
-        by_label = self._probabilities(rows, context, remarks := Remarks())
+        remarks = Remarks()
+        by_label = self._probabilities(rows, context, remarks)
         _warn(remarks)
         return intake.ranked(by_label, top, weights)
 
     def observe(self, frame: Any) -> None:
-        """Add labelled rows of whole traffic to the memory: all of them, or on bad input none.
+        """Add labelled rows to the memory's counts and histories. The members' weights do not change.
 
-        A row that the model has counted before adds nothing, or only an outcome that it lacked.
+        The rows must be real traffic, without any sampling of non-clicks. If one cannot be read, none is
+        added. A row that the model has counted before adds nothing, or only an outcome that it lacked, such
+        as a late click. The model's folder does not change, so call `save` to keep the result.
         """
         model = self._model
         if not model.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
             return
+        remarks = Remarks()
         with _safe_from_forks():
-            observed = self._read_labelled(frame, model.memory, remarks := Remarks())
+            observed = self._read_labelled(frame, model.memory, remarks)
         _warn(remarks)
         if observed:
             with _safe_from_forks(), self._lock:
                 model.memory, model.ledger, _ = observed.count_once(model.memory, model.ledger)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model with what it has observed, whole or not at all, to a new or empty folder."""
+        """Write the model, with all it has observed, to a new or empty folder. A failure leaves no model."""
         with new_folder(Path(folder).expanduser(), last=MODEL_INDEX) as draft:
             with self._lock:  # so that the memory and the ledger have the same rows
                 model = copy.copy(self._model)
@@ -138,31 +168,41 @@ class Predictor:
             copy_run_files(self._folder, draft)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is pickled as the files that `save` writes."""
+        """Pickle the predictor as the content of the files that `save` writes."""
         with TemporaryDirectory(prefix="autoctr-") as folder:
-            self.save(saved := Path(folder, "model"))
+            saved = Path(folder, "model")
+            self.save(saved)
             return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
 
     def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
+        """Return the probabilities [rows] by label name. Warnings for the user are added to `remarks`."""
+        encoder = self._model.encoder
+        with _safe_from_forks():
+            chunk = self._read(rows, context, remarks)
+            probabilities = self._score(chunk, remarks) if chunk else np.empty((0, len(encoder.labels)))
+        return intake.by_name(probabilities, encoder)
+
+    def _score(self, chunk: Chunk, remarks: Remarks) -> np.ndarray:
+        """Return the probabilities [rows, labels] of a non-empty chunk, and note if the memory is stale."""
         model = self._model
         probabilities = []
-        latest_times: list[int] = []
-        with _safe_from_forks():
-            if chunk := self._read(rows, context, remarks):
-                for piece in (chunk.part(at, _ROWS) for at in range(0, len(chunk), _ROWS)):
-                    encoded, latest = model.encode(piece, functools.partial(_note, remarks))
-                    if latest is not None:
-                        latest_times.append(latest)
-                    remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
-                    probabilities.append(model.probabilities(encoded, Hardware()))
-                self._last_scored = latest = max(latest_times, default=None)
-                if model.memory and (notice := stale_notice(model.memory, latest)):
-                    _note(remarks, notice)
-        no_rows = np.empty((0, len(model.encoder.labels)))
-        return intake.by_name(np.concatenate(probabilities or [no_rows]), model.encoder)
+        latest_times = []
+        for start in range(0, len(chunk), _PIECE_ROWS):
+            piece = chunk.part(start, _PIECE_ROWS)
+            encoded, latest = model.encode(piece, functools.partial(_note, remarks))
+            if latest is not None:
+                latest_times.append(latest)
+            remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
+            probabilities.append(model.probabilities(encoded, Hardware()))
+        latest = max(latest_times, default=None)
+        self._last_scored = latest
+        notice = stale_notice(model.memory, latest) if model.memory else None
+        if notice:
+            _note(remarks, notice)
+        return np.concatenate(probabilities)
 
     def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:
-        """Return the rows with their side columns, or None for an empty list, which has none to check."""
+        """Return the rows with their side tables joined, or None for an empty list, which has no columns."""
         encoder = self._model.encoder
         if is_table(rows):
             chunk = self._frame_chunk(as_frame(rows), self._columns, encoder.joins.columns, remarks)
@@ -174,6 +214,7 @@ class Predictor:
         return intake.joined(encoder, self._respeller, chunk, remarks)
 
     def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
+        """Read labelled rows for the memory and the ledger. Return None if there are no rows."""
         reader = self._labelled
         if not is_table(rows):
             dicts = _as_dicts(rows)
@@ -187,22 +228,37 @@ class Predictor:
         return reader.of_chunk(chunk, column_names(frame), column, memory, remarks) if chunk else None
 
     def _frame_chunk(
-        self, frame: Any, needed: Sequence[str], welcome: Sequence[str], remarks: Remarks
+        self, frame: Any, needed: Sequence[str], optional: Sequence[str], remarks: Remarks
     ) -> Chunk:
+        """Read a table's `needed` columns, and those of the `optional` ones that it has."""
         encoder = self._model.encoder
         names = column_names(frame)
-        present = [name for name in welcome if among([name], names)]
+        present = [name for name in optional if among([name], names)]
         chunk = read_frame(frame, encoder.dialect, list(dict.fromkeys([*needed, *present])))
         for name in among(encoder.dialect.na_codes, list(chunk.columns)):
             if chunk.columns[name].null_count and "NA" not in cells.keys(chunk, name).unique().to_pylist():
                 remarks[name, "NA"] = (
-                    f"The frame, column {name!r}: NA was a code in training, and pandas reads it as a "
-                    "missing value. If it came from text, read that with keep_default_na=False."
+                    f"The frame, column {name!r}: 'NA' was a real value in training, but pandas reads it as "
+                    "missing. If the frame came from a text file, read that with keep_default_na=False."
                 )
         return chunk
 
 
+def _rewind_to_before_test(model: Model, folder: str | os.PathLike[str]) -> None:
+    """Put a live memory and the ledger back to before the first test row. Any other model stays as it is."""
+    if not (model.memory and model.memory.design.lag):
+        return
+    model.memory = model.memory_before_test()
+    if not model.memory:
+        raise UserError(
+            f"{folder} has no memory from before its test rows: they were not the latest rows that it has "
+            "counted. Load it without before_test."
+        )
+    model.ledger = model.ledger.until(model.memory.newest)
+
+
 def _as_dicts(rows: Any) -> list[Row]:
+    """Return rows that are not a table as a list of dicts, or refuse them."""
     if not isinstance(rows, list | tuple | Iterator):
         raise TypeError(f"A model takes a pandas DataFrame or a list of dicts, not {type(rows).__name__}")
     return listed(rows, "rows")
@@ -210,6 +266,7 @@ def _as_dicts(rows: Any) -> list[Row]:
 
 @contextmanager
 def _safe_from_forks() -> Iterator[None]:
+    """Make other threads' forks wait until the block has ended, and keep torch usable in a forked child."""
     if is_forked():  # OpenMP's threads stayed with the parent, and torch would wait for them for ever
         torch.set_num_threads(1)
     with HoldingOffForks():
@@ -217,16 +274,18 @@ def _safe_from_forks() -> Iterator[None]:
 
 
 def _note(remarks: Remarks, message: str) -> None:
+    """Add a warning that concerns no particular column. The same words are kept only once."""
     remarks["", message] = message
 
 
 def _warn(remarks: Remarks) -> None:
+    """Issue the warnings. Public methods call this directly, so that each points at the user's own line."""
     for message in remarks.values():
         warnings.warn(message, stacklevel=3)
 
 
 def _from_files(files: Mapping[str, bytes]) -> Predictor:
-    """Pickles name this function, so it stays where it is."""
+    """Unpickle a predictor. Existing pickles refer to this function, so it keeps its name and its module."""
     folder = TemporaryDirectory(prefix="autoctr-")
     for name, content in files.items():
         Path(folder.name, name).write_bytes(content)

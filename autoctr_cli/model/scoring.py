@@ -1,4 +1,4 @@
-"""Stream raw rows through a model, on all the cores."""
+"""Stream the rows of files through a model, in bounded memory and on all the cores."""
 
 import contextlib
 import functools
@@ -23,34 +23,75 @@ from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.surprises import surprises, tally
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import Staleness, overlap_notice, stale_notice, staleness_at
-from autoctr_cli.features.memory.replay import Piece, replay
+from autoctr_cli.features.memory.replay import Answers, Piece, replay
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# It takes a chunk's number, the raw chunk and the remarks to add to, and returns the joined and encoded rows.
+_ChunkEncoder = Callable[[int, Chunk, Remarks], tuple[Chunk, Encoded]]
 
 
 @dataclass(frozen=True)
 class ScoringStats:
-    """How many rows were scored, how new their values were, and how stale a live memory was."""
+    """What `Scoring` has noticed about the rows that it scored.
+
+    Attributes:
+        rows: The number of rows.
+        unseen: By categorical column, the share of its values that were rare or absent in training.
+        staleness: How far a live memory lagged behind the latest row, or in a replay behind the first. It is
+            None without a live memory.
+
+    >>> stats = ScoringStats(rows=1000, unseen={"user": 0.4, "country": 0.0})
+    >>> [column for column, share in stats.unseen.items() if share > 0.1]
+    ['user']
+    """
 
     rows: int
-    unseen: dict[str, float]  # by column, the share of values that were rare or absent in training
-    staleness: Staleness | None = None  # for the latest row, or in a replay for the first
+    unseen: dict[str, float]
+    staleness: Staleness | None = None
 
 
 class Scoring:
-    """One pass over some files. The model stays as it is."""
+    """Scores the rows of some files, chunk by chunk. It never changes the model.
+
+    If the rows have labels and the model has a live memory, they are *replayed*: each row sees the outcomes
+    of the earlier ones, as it would have in serving. That takes one more pass over the files.
+
+    Attributes:
+        outputs: The names under which the probabilities are written.
+
+    Example::
+
+        scoring = Scoring(model, [Path("new.csv")], model.encoder.dialect, Hardware(threads=4))
+        parts = scoring.map(lambda chunk, probabilities: probabilities, others=[], verbatim=False)
+        probabilities = np.concatenate(list(parts))
+        print(scoring.scored.unseen)
+    """
 
     def __init__(self, model: Model, inputs: Sequence[Path], dialect: Dialect, hardware: Hardware) -> None:
-        self._model, self._inputs, self._dialect, self._hardware = model, inputs, dialect, hardware
-        self._rows, self._counts = 0, {v.name: np.zeros(3, np.int64) for v in model.encoder.categorical}
-        self._respeller, self._remarked = Respeller(model.encoder, model.memory), set[tuple[str, str]]()
-        self._warn = functools.cache(log.warning)
-        self._staleness: Staleness | None = None
         self.outputs = output_names(model.encoder)
+        self._model = model
+        self._inputs = inputs
+        self._dialect = dialect
+        self._hardware = hardware
+        self._respeller = Respeller(model.encoder, model.memory)
+        self._row_count = 0
+        # Each column's `tally` so far: its rows without a value, its unseen values, and all its values.
+        self._tallies = {field.name: np.zeros(3, np.int64) for field in model.encoder.categorical}
+        self._logged_remarks: set[tuple[str, str]] = set()
+        self._warn_once = functools.cache(log.warning)
+        self._staleness: Staleness | None = None
+
+    @property
+    def scored(self) -> ScoringStats:
+        """The statistics of the rows that `map` has scored so far."""
+        unseen_shares = {
+            name: int(unseen) / max(int(values), 1) for name, (_, unseen, values) in self._tallies.items()
+        }
+        return ScoringStats(self._row_count, unseen_shares, self._staleness)
 
     def map(
         self,
@@ -59,54 +100,69 @@ class Scoring:
         verbatim: bool,
         outcomes: Outcomes | None = None,
     ) -> Iterator[T]:
-        """Yield `finish` of each chunk and its probabilities [rows, labels]. A chunk has `others` too.
+        """Score each chunk, and yield what `finish` makes of it, in the order of the files.
 
-        With `verbatim`, those other columns are spelt as in the file, and a row of empty cells is scored too.
+        Args:
+            finish: It is called with a chunk and its probabilities [rows, labels], on several threads.
+            others: The columns that the chunk must have beside the model's own.
+            verbatim: Whether the output has to match the input line by line. The `others` are then spelt as
+                in the file, and a row of empty cells is scored too.
+            outcomes: The columns of the labels, if the rows have any. A live memory then replays the rows.
         """
-        hardware, model = self._hardware, self._model
-        carried = set(others) - set(model.encoder.joins.columns) if verbatim else set()
+        model = self._model
+        verbatim_columns = set(others) - set(model.encoder.joins.columns) if verbatim else set()
         with self._encoding(others, verbatim, outcomes) as (chunks, encode):
-            # Chunks go side by side, and the cores that this leaves over work within each.
-            most = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
-            first = list(itertools.islice(chunks, most))
-            threads, chunks = max(1, len(first)), itertools.chain(iter(first), chunks)
-            hardware = replace(hardware, threads=math.ceil(hardware.threads / threads))
-            del first
+            chunks, threads, hardware = _share_cores(chunks, self._hardware)
 
             def score(numbered: tuple[int, Chunk]) -> tuple[T, int, dict[str, np.ndarray], Remarks]:
+                number, raw = numbered
                 hardware.activate()
-                chunk, encoded = encode(*numbered, remarks := Remarks())
-                counts = tally(model.encoder, encoded)
-                remarks |= surprises(model.encoder, model.usual, chunk, counts)
-                written = {name: raw for name, raw in numbered[1].columns.items() if name in carried}
-                chunk = replace(chunk, columns=chunk.columns | written)
+                remarks = Remarks()
+                chunk, encoded = encode(number, raw, remarks)
+                tallies = tally(model.encoder, encoded)
+                remarks |= surprises(model.encoder, model.usual, chunk, tallies)
+                as_written = {name: cells for name, cells in raw.columns.items() if name in verbatim_columns}
+                chunk = replace(chunk, columns=chunk.columns | as_written)
                 result = finish(chunk, model.probabilities(encoded, hardware))
-                return result, len(numbered[1]), counts, remarks
+                return result, len(raw), tallies, remarks
 
-            for result, rows, counts, remarks in ordered_map(score, enumerate(chunks), threads):
-                self._rows += rows
-                self._counts = {name: total + counts[name] for name, total in self._counts.items()}
-                for key in (key for key in remarks if key not in self._remarked):
-                    self._remarked.add(key)
-                    log.warning("%s", remarks[key])
+            for result, row_count, tallies, remarks in ordered_map(score, enumerate(chunks), threads):
+                self._record(row_count, tallies, remarks)
                 yield result
 
     def encoded(self, outcomes: Outcomes) -> Iterator[Encoded]:
-        with self._encoding([], False, outcomes) as (chunks, encode):
-            yield from (encode(number, chunk, {})[1] for number, chunk in enumerate(chunks))
+        """Yield the encoded chunks of labelled rows, exactly as `map` would score them."""
+        with self._encoding(others=[], keep_blank=False, outcomes=outcomes) as (chunks, encode):
+            for number, chunk in enumerate(chunks):
+                yield encode(number, chunk, Remarks())[1]
+
+    def _record(self, row_count: int, tallies: dict[str, np.ndarray], remarks: Remarks) -> None:
+        """Add a scored chunk to the statistics, and log each kind of remark on a column only once."""
+        self._row_count += row_count
+        self._tallies = {name: total + tallies[name] for name, total in self._tallies.items()}
+        for key, message in remarks.items():
+            if key not in self._logged_remarks:
+                self._logged_remarks.add(key)
+                log.warning("%s", message)
 
     @contextlib.contextmanager
     def _encoding(
         self, others: Sequence[str], keep_blank: bool, outcomes: Outcomes | None
-    ) -> Iterator[tuple[Iterator[Chunk], Callable[[int, Chunk, Remarks], tuple[Chunk, Encoded]]]]:
-        """The chunks as the files have them, and what joins and encodes each by its number."""
-        model, encoder, answers = self._model, self._model.encoder, None
-        labelling = outcomes.columns if outcomes else ()
-        wanted = list(dict.fromkeys([*encoder.read, *others, *labelling]))
-        joins = encoder.joins.only(wanted)
-        read = functools.partial(encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank)
+    ) -> Iterator[tuple[Iterator[Chunk], _ChunkEncoder]]:
+        """Provide the files' raw chunks, and a function that joins and encodes one of them on any thread.
 
-        latest_times: list[int] = []  # of each chunk that is not replayed
+        A replay is run before the block begins. Its results wait in a temporary file until the block ends.
+        """
+        model = self._model
+        encoder = model.encoder
+        outcome_columns = outcomes.columns if outcomes else ()
+        wanted = list(dict.fromkeys([*encoder.read, *others, *outcome_columns]))
+        joins = encoder.joins.only(wanted)
+        read_chunks = functools.partial(
+            encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank
+        )
+        replayed: Answers | None = None  # the memory's features of each chunk, by its number
+        latest_times: list[int] = []  # of each chunk, unless the rows are replayed
 
         def joined(chunk: Chunk, remarks: Remarks) -> Chunk:
             chunk = joins.complete(self._respeller.respell(chunk, remarks), wanted)
@@ -114,9 +170,9 @@ class Scoring:
 
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)
-            if answers:
-                return chunk, encoder.encode(chunk).with_memory(answers(number))
-            encoded, latest = model.encode(chunk, self._warn)
+            if replayed:
+                return chunk, encoder.encode(chunk).with_memory(replayed(number))
+            encoded, latest = model.encode(chunk, self._warn_once)
             if latest is not None:
                 latest_times.append(latest)
             return chunk, encoded
@@ -125,35 +181,51 @@ class Scoring:
             if outcomes and model.memory and model.memory.design.lag:
                 spill = Spill(stack.enter_context(tempfile.TemporaryFile()))
                 pieces = [
-                    spill.put(labelled_events(encoder, joined(chunk, {}), outcomes)) for chunk in read()
+                    spill.put(labelled_events(encoder, joined(chunk, Remarks()), outcomes))
+                    for chunk in read_chunks()
                 ]
-                answers = replay(self._memory_before(model.memory, pieces), pieces)[1] if pieces else None
-            yield read(), encode
+                if pieces:
+                    _, replayed = replay(self._memory_to_replay_from(model.memory, pieces), pieces)
+            yield read_chunks(), encode
         if model.memory and latest_times:
             self._note_staleness(model.memory, max(latest_times))
 
-    def _memory_before(self, memory: Memory, pieces: Sequence[Piece]) -> Memory:
-        """The model's own, or for its test rows the one that those began with."""
-        first = np.array([min(piece.get().times.min() for piece in pieces)])
-        earlier = self._model.memory_before_test() if memory.precedes(first).any() else None
-        if earlier and not earlier.precedes(first).any():
+    def _memory_to_replay_from(self, memory: Memory, pieces: Sequence[Piece]) -> Memory:
+        """Return the model's memory, or the one from before its test rows if only that is old enough.
+
+        A memory that is newer than the first row may already hold that row's label, which gets a warning.
+        """
+        first_time = np.array([min(piece.get().times.min() for piece in pieces)])
+        before_test = self._model.memory_before_test() if memory.precedes(first_time).any() else None
+        if before_test and not before_test.precedes(first_time).any():
             log.info(
-                "These rows overlap the test rows, so the replay starts from the memory before those. "
-                "It does not count any test row that is not among them."
+                "These rows overlap the test rows in time, so the memory's click counts start as they were "
+                "before the test rows. Test rows that are not in this input are not counted."
             )
-            memory = earlier
-        elif notice := overlap_notice(memory, first):
-            self._warn(notice)
-        self._note_staleness(memory, int(first[0]))
+            memory = before_test
+        elif notice := overlap_notice(memory, first_time):
+            self._warn_once(notice)
+        self._note_staleness(memory, int(first_time[0]))
         return memory
 
     def _note_staleness(self, memory: Memory, moment: int) -> None:
+        """Record how far the memory lags behind a row of this time, and warn if that is too far."""
         self._staleness = staleness_at(memory, moment)
         if notice := stale_notice(memory, moment):
-            self._warn(notice)
+            self._warn_once(notice)
 
-    @property
-    def scored(self) -> ScoringStats:
-        """Of the rows so far."""
-        unseen = {name: int(new) / max(int(of), 1) for name, (_, new, of) in self._counts.items()}
-        return ScoringStats(self._rows, unseen, self._staleness)
+
+def _share_cores(chunks: Iterator[Chunk], hardware: Hardware) -> tuple[Iterator[Chunk], int, Hardware]:
+    """Decide how many chunks are scored side by side, and give each its share of the cores.
+
+    It reads a few chunks ahead, so that a file of a single chunk gets all the cores for that one.
+
+    Returns:
+        All the chunks, the number of threads that score them, and the hardware for each thread.
+    """
+    max_threads = min(hardware.threads, MAX_THREADS) if hardware.kind == "cpu" else 1
+    read_ahead = list(itertools.islice(chunks, max_threads))
+    threads = max(1, len(read_ahead))
+    # `chain` would hold on to a list to the end, whereas an iterator frees it once it is used up.
+    all_chunks = itertools.chain(iter(read_ahead), chunks)
+    return all_chunks, threads, replace(hardware, threads=math.ceil(hardware.threads / threads))

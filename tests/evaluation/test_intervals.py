@@ -148,8 +148,8 @@ def test_with_users_and_times_the_interval_is_at_least_as_wide_as_with_either():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"all_labels": np.arange(ROWS)[:, None] < 8}, "Too few clicks (8)"),
-        ({"all_labels": np.arange(ROWS)[:, None] >= 8}, "Too few non-clicks (8)"),
+        ({"all_labels": np.arange(ROWS)[:, None] < 8}, "too few positives (8)"),
+        ({"all_labels": np.arange(ROWS)[:, None] >= 8}, "too few negatives (8)"),
         ({"all_weights": np.where(np.arange(ROWS) < 10, 1e4, 1)}, "of equal weight"),
         ({"all_users": np.ones(ROWS, np.uint64)}, "more users"),
         ({"all_users": np.arange(ROWS, dtype=np.uint64).clip(1000)}, "more users"),

@@ -85,4 +85,4 @@ def test_a_few_clicks_decide_nothing():
     rival = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset, None])
     verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": rival}, {}))
     assert verdict.result == "undecided"
-    assert "Too few clicks (8)" in verdict.cause
+    assert "too few positives (8)" in verdict.cause

@@ -1,4 +1,4 @@
-"""Labelled rows that add to a model: their parts, and what its memory recalls of each."""
+"""Read and encode the rows that an update has admitted, and split them by time for their three uses."""
 
 import logging
 import tempfile
@@ -16,7 +16,7 @@ from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.features.memory.events import Events
+from autoctr_cli.features.memory.events import Events, MemoryValues
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import refuse_future
 from autoctr_cli.features.memory.replay import replay
@@ -24,13 +24,31 @@ from autoctr_cli.model.updating.admission import Admission
 
 log = logging.getLogger(__name__)
 
-LEARN, CALIBRATE, SCORE = range(3)
-_ENDS = (0.75, 0.85)  # of the first two parts, as shares of the rows
+# What a row is used for, from the oldest rows to the newest.
+LEARN = 0
+CALIBRATE = 1
+SCORE = 2
+_USE_ENDS = (0.75, 0.85)  # so 75% of the rows are learnt from, 10% calibrate, and 15% are scored
 
 
 @dataclass(frozen=True)
 class FreshRows:
-    """The rows that an admission has let in. Their files are read as often as needed."""
+    """The admitted rows of an update. They are not kept in memory: each method reads the files again.
+
+    All the methods give the rows in the same order as the arrays of `admission`.
+
+    Attributes:
+        admission: Which rows of which files are new, and what each adds.
+        dialect: How the files are written.
+        outcomes: The columns of their labels and weights.
+        keys: The names of their time and user columns.
+        memory: The old model's point-in-time counts and histories, if it has any.
+
+    Example::
+
+        fresh = FreshRows(admission, dialect, outcomes, model.key_columns, model.memory)
+        rows = replace(fresh.outline(model.encoder), features=fresh.encoded(model.encoder))
+    """
 
     admission: Admission
     dialect: Dialect
@@ -39,7 +57,7 @@ class FreshRows:
     memory: Memory | None
 
     def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
-        """Yield the rows with their side columns. Aggregated rows are cut into parts."""
+        """Yield the rows with their side tables joined. An aggregated row is cut into parts by outcome."""
         others = [*self.outcomes.columns, self.keys.time, self.keys.user]
         wanted = list(dict.fromkeys([*encoder.read, *filter(None, others)]))
         joins = encoder.joins.only(wanted)
@@ -52,98 +70,129 @@ class FreshRows:
 
     def outline(self, encoder: Encoder) -> Rows:
         """Return the rows' labels, weights, times and users, without features."""
-        time, user = self.keys.time, self.keys.user
-        labels, weights, times, users, parts = [], [], [], [], []
+        labels = []
+        weights = []
+        times = []
+        users = []
+        parts = []
         for chunk in self.chunks(encoder):
             labels.append(encoder.read_labels(chunk, self.outcomes.labels))
             weights.append(self.outcomes.weights(chunk))
-            times.append(row_times(chunk, time) if time else None)
-            users.append(row_keys(chunk, user) if user else None)
+            times.append(row_times(chunk, self.keys.time) if self.keys.time else None)
+            users.append(row_keys(chunk, self.keys.user) if self.keys.user else None)
             parts.append(self.outcomes.parts(chunk))
         return Rows(
             Encoded(None, None, None),
             np.concatenate(labels),
-            all_weights=_joined(weights),
-            all_times=_joined(times),
-            all_users=_joined(users),
+            all_weights=_concatenated(weights),
+            all_times=_concatenated(times),
+            all_users=_concatenated(users),
             label_specs=encoder.labels,
-            all_parts=_joined(parts),
+            all_parts=_concatenated(parts),
         )
 
     def events(self, encoder: Encoder) -> Events:
-        """Return the rows as they are given, including what the memory has of them already."""
+        """Return the rows as the memory reads them, and refuse any that is dated in the future.
+
+        They have their full weight, including any share that was counted before. `Gains.events` removes that.
+        """
         assert self.memory
-        parts = []
+        chunk_events = []
         for chunk in self.chunks(encoder):
-            parts.append(labelled_events(encoder, chunk, self.outcomes))
-            refuse_future(self.memory, chunk, parts[-1].times)
-        return Events.join(parts)
+            events = labelled_events(encoder, chunk, self.outcomes)
+            refuse_future(self.memory, chunk, events.times)
+            chunk_events.append(events)
+        return Events.join(chunk_events)
 
     def next_memory(self, encoder: Encoder) -> Memory | None:
-        """Return the memory with what these rows add to it."""
+        """Return the memory with what these rows add to it, or None if the model has no memory."""
         if not self.memory:
             return None
         return self.memory.with_pending(self.admission.gains.events(self.events(encoder))).settle()
 
     def ahead_of_the_rest(self, encoder: Encoder) -> np.ndarray:
-        """Mask the rows that are dated so far ahead that the memory's clock does not follow them."""
+        """Return a mask [rows] of those that are dated so far ahead that the memory's clock ignores them."""
         if not (self.memory and self.memory.design.time):
             return np.zeros(len(self.admission.given), bool)
         events = self.events(encoder)
         return events.times > self.memory.with_pending(self.admission.gains.events(events)).newest
 
     def encoded(self, encoder: Encoder, known: np.ndarray | None = None, outages: bool = False) -> Encoded:
-        """Return the rows' features, with what the memory recalls for each.
+        """Return the rows' features, including those that are looked up in the memory.
 
-        A live memory is replayed. A frozen one stays as it is, except that the rows outside the mask `known`
-        also see those inside it.
+        A live memory is replayed, so each row sees the outcomes of the earlier ones. A frozen one is read as
+        it is, so that no row sees its own label.
 
-        With `outages`, some rows see a live memory that has gone unfed, as the fit's training rows did.
+        Args:
+            encoder: The encoder of the model that will read the rows.
+            known: For a frozen memory, a mask [rows] of the rows that will be learnt from. The other rows see
+                the memory with those added, as later traffic will.
+            outages: For a live memory, whether some rows see it as if it had not been fed for a while. The
+                fit trained on such rows, so that the model copes with a stale memory.
         """
-        flat = Encoded(*map(np.concatenate, zip(*map(encoder.encode, self.chunks(encoder)), strict=True)))
+        chunks = map(encoder.encode, self.chunks(encoder))
+        encoded = Encoded(*map(np.concatenate, zip(*chunks, strict=True)))
         if not self.memory:
-            return flat
+            return encoded
         memory = replace(self.memory, training_only=None)  # none of these rows is from the fit
         events = self.events(encoder)
-        gains = self.admission.gains
         if memory.design.lag:
-            asking = events._replace(weights=np.zeros_like(events.weights))
-            with tempfile.TemporaryFile() as file:
-                pieces = [Spill(file).put(Events.join([asking, gains.events(events)]))]
-                _, answers = replay(memory, pieces, training_pieces=int(outages))
-                return flat.with_memory(answers(0).take(np.arange(len(asking.times))))
-        recalled = memory.look_up(events.values, events.times)
+            return encoded.with_memory(self._replay(memory, events, outages))
+        return encoded.with_memory(self._look_up_frozen(memory, events, known))
+
+    def _replay(self, memory: Memory, events: Events, outages: bool) -> MemoryValues:
+        """Return what a live memory would have given each row, had it been fed the rows in time order."""
+        # Every row asks for its features, but only its new share may be counted. So the rows are replayed
+        # once without weight, to get the answers, beside the events that hold those shares.
+        questions = events._replace(weights=np.zeros_like(events.weights))
+        with tempfile.TemporaryFile() as file:
+            piece = Spill(file).put(Events.join([questions, self.admission.gains.events(events)]))
+            _, answers = replay(memory, [piece], training_pieces=int(outages))
+            return answers(0).take(np.arange(len(questions.times)))
+
+    def _look_up_frozen(self, memory: Memory, events: Events, known: np.ndarray | None) -> MemoryValues:
+        """Return what a frozen memory gives each row. Rows outside the mask `known` see those inside it."""
+        values = memory.look_up(events.values, events.times)
         if known is not None:
-            taught = memory.with_pending(gains.take(known).events(events.take(known))).settle()
-            for array, newer in zip(
-                recalled, taught.look_up(events.values[~known], events.times[~known]), strict=True
-            ):
-                array[~known] = newer
-        return flat.with_memory(recalled)
-
-
-def _joined(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    present = [part for part in parts if part is not None]
-    return np.concatenate(present) if present else None
+            known_events = self.admission.gains.take(known).events(events.take(known))
+            extended = memory.with_pending(known_events).settle()
+            held_out_values = extended.look_up(events.values[~known], events.times[~known])
+            for array, held_out_array in zip(values, held_out_values, strict=True):
+                array[~known] = held_out_array
+        return values
 
 
 def split(rows: Rows, seed: int) -> np.ndarray:
-    """Each row's part. The newest are scored, and rows of one time stay together if the parts allow it."""
-    if (times := rows.times) is None or np.isnan(times).any():
-        order = np.arange(len(rows))  # a log is appended to
+    """Return each row's use [rows]: `LEARN` for the oldest, then `CALIBRATE`, and `SCORE` for the newest.
+
+    Rows of the same time get the same use, unless that would shrink some use to half its size. In that case
+    they are divided at random. If any row lacks a time, the order of the input stands for the order in time.
+    """
+    times = rows.times
+    if times is None or np.isnan(times).any():
         log.info("The rows have no times, so the last ones of the input count as the newest.")
-    else:
-        order = np.lexsort((stream(seed, "update").random(len(rows)), times))
-    parts = np.empty(len(rows), np.uint8)
-    parts[order] = np.searchsorted(np.multiply(_ENDS, len(rows)), np.arange(len(rows)), "right")
-    if times is not None and not np.isnan(times).any():
-        whole = np.searchsorted(
-            [times[parts == part].min(initial=np.inf) for part in (CALIBRATE, SCORE)], times, "right"
-        )
-        sizes = np.bincount(whole, minlength=3), np.bincount(parts, minlength=3)
-        parts = whole.astype(np.uint8) if (2 * sizes[0] > sizes[1]).all() else parts
-    return rows.same_within_row(parts)
+        return rows.same_within_row(_uses_in_order(np.arange(len(rows))))
+    tie_breakers = stream(seed, "update").random(len(rows))
+    uses = _uses_in_order(np.lexsort((tie_breakers, times)))
+    start_times = [times[uses == use].min(initial=np.inf) for use in (CALIBRATE, SCORE)]
+    uses_by_time = np.searchsorted(start_times, times, "right").astype(np.uint8)
+    keeps_over_half = 2 * np.bincount(uses_by_time, minlength=3) > np.bincount(uses, minlength=3)
+    return rows.same_within_row(uses_by_time if keeps_over_half.all() else uses)
 
 
 def part(rows: Rows, chosen: np.ndarray) -> Rows:
+    """Return the rows that the mask `chosen` selects. `rows` must not be a subset already."""
     return replace(rows, subset=np.flatnonzero(chosen))
+
+
+def _uses_in_order(order: np.ndarray) -> np.ndarray:
+    """Return each row's use as uint8 [rows], given the rows' positions from the oldest to the newest."""
+    uses = np.empty(len(order), np.uint8)
+    uses[order] = np.searchsorted(np.multiply(_USE_ENDS, len(order)), np.arange(len(order)), "right")
+    return uses
+
+
+def _concatenated(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """Join the chunks' arrays of something optional, such as weights. Return None if they have none."""
+    present = [array for array in arrays if array is not None]
+    return np.concatenate(present) if present else None

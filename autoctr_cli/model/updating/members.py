@@ -1,10 +1,15 @@
-"""A model's members under an encoder that has grown."""
+"""Carry one member forward in an update: adapt it to a larger vocabulary, and let it learn from new rows.
 
-from collections.abc import Mapping
+An update appends new values to the encoder's vocabularies, so the ids of the known values do not change. A
+network gets embeddings for the new values and is trained further. Trees and linear models keep their weights.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.schema.fields import UNKNOWN
@@ -26,72 +31,104 @@ from autoctr_cli.nn.training.loop import TrainingSet, train
 from autoctr_cli.nn.training.state import TrainingState
 from autoctr_cli.nn.view import FeatureView
 
-_RATE_SHARE, _BATCH_ROWS, _LEAST_STEPS = 0.25, 256, 30
+_LEARNING_RATE_SHARE = 0.25  # of the fit's rate, so that a few new rows do not undo what the fit has learnt
+_MIN_STEPS = 30  # a small update gets smaller batches, to take about this many steps
+_MIN_BATCH_ROWS = 32
+_MAX_BATCH_ROWS = 256
 
 
 def unchanged(member: Member, before: Encoder, now: Encoder) -> StoredMember:
-    """It takes the new values for unknown, and so scores every row as it did."""
-    stored, derivation = member.dump(), _derivation(member, before)
-    pairs = zip(before.categorical, now.categorical, strict=True)
-    sizes = {old.key: len(old.values) for old, new in pairs if len(old.values) < len(new.values)}
-    if not sizes:
+    """Store a member so that it scores every row under the encoder `now` as it did under `before`.
+
+    It records how many values of each column it knows, and treats those that were added since as unknown.
+    """
+    stored = member.dump()
+    derivation = _derivation(member, before)
+    fields = zip(before.categorical, now.categorical, strict=True)
+    old_sizes = {old.key: len(old.values) for old, new in fields if len(old.values) < len(new.values)}
+    if not old_sizes:
         return stored
-    known = replace(derivation.sizes, values=sizes | derivation.sizes.values)
-    return replace(
-        stored, settings=stored.settings | {FEATURES: plain(derivation.features), KNOWN: plain(known)}
-    )
+    # A size that an earlier update has recorded wins, since the member has not learnt any value since then.
+    sizes = replace(derivation.sizes, values=old_sizes | derivation.sizes.values)
+    settings = stored.settings | {FEATURES: plain(derivation.features), KNOWN: plain(sizes)}
+    return replace(stored, settings=settings)
 
 
 def with_new_rows(member: Member, before: Encoder, now: Encoder, types: Mapping[str, BlockType]) -> Member:
-    """A network whose table has a row for every value. Those that it lacked start as its unknown row."""
-    old, earlier = member.core, _derivation(member, before)
+    """Return a copy of a network whose embedding table has a row for every value of the encoder `now`.
+
+    `before` is the encoder that the member was loaded with. A value that had no row, because it is new or was
+    too rare, starts with the embedding of an unknown value.
+    """
+    old = member.core
     assert isinstance(old, NetworkMember)
-    derivation = Derivation.restore(
-        now, earlier.features, earlier.tensors(), replace(earlier.sizes, values={})
-    )
+    old_derivation = _derivation(member, before)
+    sizes = replace(old_derivation.sizes, values={})  # it will know all the values
+    derivation = Derivation.restore(now, old_derivation.features, old_derivation.tensors(), sizes)
+    # The vocabulary lists a new value with the count `NEW_COUNT`, so a higher threshold would hide it.
     candidate = old.candidate._replace(recipe=replace(old.candidate.recipe, rare_below=NEW_COUNT))
-    view, state = FeatureView(derivation.encoder, candidate.recipe), old.network.state_dict()
+    view = FeatureView(derivation.encoder, candidate.recipe)
     network = Network(make_plan(candidate.architecture, types, view.features, candidate.recipe))
-    fields = zip(
-        state["table"].split(old.view.features.field_sizes), network.plan.features.field_sizes, strict=True
-    )
-    parts = [
-        torch.cat([rows, rows[UNKNOWN : UNKNOWN + 1].repeat(size - len(rows), 1)]) for rows, size in fields
-    ]
-    network.load_state_dict(state | {"table": torch.cat([state["table"][:0], *parts])})
+    state = old.network.state_dict()
+    table = _grown_table(state["table"], old.view.features.field_sizes, network.plan.features.field_sizes)
+    network.load_state_dict(state | {"table": table})
     return as_member(candidate, network, derivation)
 
 
 def train_further(member: Member, rows: Rows, hardware: Hardware, seed: int) -> None:
-    """One brief cycle at a low rate. The penalties are left out, since they would wear away the idle rows."""
+    """Fine-tune a network in place, for one epoch of a one-cycle schedule at a low learning rate.
+
+    The L2 penalty and weight decay are turned off. They would shrink the embeddings of all the values that
+    happen not to occur in these rows.
+    """
     core = member.core
     assert isinstance(core, NetworkMember)
-    rows = derived_rows(rows, member.derivation) if isinstance(member, DerivedMember) else rows
-    recipe, batch = core.candidate.recipe, int(np.clip(len(rows) // _LEAST_STEPS, 32, _BATCH_ROWS))
-    recipe = replace(recipe, lr=_RATE_SHARE * recipe.lr, schedule="one_cycle", epochs=1, batch_size=batch)
-    recipe = replace(recipe, embedding_l2=0.0, weight_decay=0.0, validate_within_epochs=False)
+    if isinstance(member, DerivedMember):
+        rows = derived_rows(rows, member.derivation)
+    recipe = replace(
+        core.candidate.recipe,
+        lr=_LEARNING_RATE_SHARE * core.candidate.recipe.lr,
+        schedule="one_cycle",
+        epochs=1,
+        batch_size=int(np.clip(len(rows) // _MIN_STEPS, _MIN_BATCH_ROWS, _MAX_BATCH_ROWS)),
+        embedding_l2=0.0,
+        weight_decay=0.0,
+        validate_within_epochs=False,
+    )
     hardware.activate()
     torch.manual_seed(seed)
-    # One cycle has no stopping point to choose, so a few of its own rows do for the loop's last check.
-    checked = replace(
-        rows, subset=(np.arange(len(rows)) if rows.subset is None else rows.subset)[:_BATCH_ROWS]
-    )
+    # The training loop always validates at its end. One cycle has no stopping point to choose, so a few of
+    # the training rows are enough for that.
+    positions = np.arange(len(rows)) if rows.subset is None else rows.subset
+    validation_rows = replace(rows, subset=positions[:_MAX_BATCH_ROWS])
     state = TrainingState(core.network.to(hardware.device), recipe, hardware, seed)
-    train(state, TrainingSet(rows, checked, core.view)).best_network().cpu()
+    train(state, TrainingSet(rows, validation_rows, core.view)).best_network().cpu()
 
 
 def count_further(member: Member, rows: Rows, shares: np.ndarray) -> None:
-    """Add the rows to the states of the member's own features, such as its counts.
+    """Add the rows, in place, to the states of the member's own features, such as its click counts.
 
-    `shares` is [all rows, labels, 2]: how much of each row counts as shown, and how much of its click counts.
+    `shares` is [rows of the whole update, labels, 2]. It has the share of each row's weight that counts as a
+    new impression, and the share that counts as a new click.
     """
     if member.label is not None:
         rows = rows.of_label(member.label, conditional=True)
         shares = shares[:, [member.label]]
     if isinstance(member, DerivedMember) and len(rows):
-        shares = shares if rows.subset is None else shares[rows.subset]
+        if rows.subset is not None:
+            shares = shares[rows.subset]
         member.derivation.observe(rows, np.column_stack(rows.outcomes()) * shares.reshape(len(rows), -1))
 
 
+def _grown_table(table: Tensor, old_sizes: Sequence[int], new_sizes: Sequence[int]) -> Tensor:
+    """Extend each field's part of an embedding table to its new size, with copies of its unknown row."""
+    parts = [table[:0]]  # `torch.cat` needs a tensor even if the network has no fields
+    for embeddings, size in zip(table.split(list(old_sizes)), new_sizes, strict=True):
+        unknown = embeddings[UNKNOWN : UNKNOWN + 1]
+        parts += [embeddings, unknown.repeat(size - len(embeddings), 1)]
+    return torch.cat(parts)
+
+
 def _derivation(member: Member, encoder: Encoder) -> Derivation:
+    """Return the member's derivation, or one without features if it reads the encoded rows as they are."""
     return member.derivation if isinstance(member, DerivedMember) else Derivation(encoder, FeatureSet(), {})

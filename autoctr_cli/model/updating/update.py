@@ -1,4 +1,4 @@
-"""Go on from a model's weights over fresh rows, and judge the result on the newest of them."""
+"""Fine-tune a model on fresh rows, and compare it with the old model on the newest of them."""
 
 import functools
 import logging
@@ -24,65 +24,105 @@ from autoctr_cli.nn.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
-_LEAST_ROWS = 100
-_LEAST_TRAFFIC = 50  # of those, the new impressions
-_LEAST_OF_A_CLASS = 10  # to calibrate on. With fewer, chance can turn the scale negative and reverse rankings
+_MIN_ROWS = 100  # that it takes to train
+_MIN_NEW_IMPRESSIONS = 50  # among those rows; the others may be late outcomes
+_MIN_OF_A_CLASS = 10  # to calibrate on; with fewer, chance can turn the scale negative and reverse rankings
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Both models on the newest rows, which neither had learnt from."""
+    """The scores of the old and the updated model on the newest rows, which neither had learnt from.
+
+    Attributes:
+        rows: How many rows were scored.
+        old: The old model's metrics.
+        new: The updated model's metrics.
+        interval: The updated model's logloss minus the old one's, with its 95% interval.
+        labels: The comparison of each label that has both classes among these rows, by name. The fields above
+            are those of the first such label. It is empty unless the model is multi-label.
+
+    Example::
+
+        model, comparison = updater.train(encoder, outline, traffic, refit=False)
+        if comparison.interval.result == "lost":
+            print("The old model was better.")
+    """
 
     rows: int
     old: Metrics
     new: Metrics
-    interval: PairedInterval  # of the new one's logloss minus the old one's
-    # A multi-label model's labels that have both classes among these rows. The fields above are the first's.
+    interval: PairedInterval
     labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Updater:
-    """Makes the next model from the old one and the fresh rows."""
+    """Makes the next model from the old one and the fresh rows. The old model stays as it is.
+
+    The models that it returns have no memory yet. The caller sets that and the ledger.
+
+    Attributes:
+        old: The model to start from.
+        fresh: The rows that it has not counted yet.
+        hardware: Where the networks are trained.
+        seed: The seed of the split and of the training.
+        min_count: How often a new value must occur to get an embedding of its own.
+        max_values: The most values that the vocabulary of one column may grow to.
+
+    Example::
+
+        updater = Updater(old, fresh, Hardware(), seed=0, min_count=2, max_values=1_000_000)
+        outline = fresh.outline(old.encoder)
+        model, comparison = updater.train(old.encoder, outline, fresh.admission.wholly_new, refit=False)
+        model.memory = fresh.next_memory(model.encoder)
+        model.ledger = fresh.admission.ledger
+    """
 
     old: Model
     fresh: FreshRows
-    hardware: Hardware  # for training
+    hardware: Hardware
     seed: int
-    min_count: int  # how often a new value must occur to get an embedding
-    max_values: int  # of one column
+    min_count: int
+    max_values: int
 
     def train(
         self, encoder: Encoder, outline: Rows, traffic: np.ndarray, refit: bool
     ) -> tuple[Model, Comparison]:
-        """Return the new model, and how it compares with the old one.
+        """Return the updated model, and how it compares with the old one.
 
-        `encoder` is the old model's, with newer side tables. With `refit`, the new model also learns from the
-        held-out rows once they are scored.
+        The networks learn from the oldest 75% of the new impressions, the next 10% correct the calibration,
+        and both models are scored on the newest 15%. The members keep their weights in the ensemble.
 
-        `traffic` masks the rows that are a fair sample of new impressions. The others, such as late clicks,
-        are learnt from, but take no part in the calibration or the verdict.
+        Args:
+            encoder: The old model's encoder, with newer side tables.
+            outline: The fresh rows without features, as `FreshRows.outline` gives them.
+            traffic: A mask [rows] of the rows that are a fair sample of new impressions. The others, such as
+                late clicks, are learnt from, but take no part in the calibration or the comparison.
+            refit: Whether the networks also learn from the held-out 25%, once those have been scored. The
+                members' click counts take those rows in either way.
+
+        Raises:
+            UserError: The rows are too few, or lack a class.
         """
-        scoring = replace(self.hardware, bf16=False)
-        parts = np.full(len(outline), LEARN, np.uint8)
-        parts[traffic] = split(part(outline, traffic), self.seed)
-        _check(outline, parts, traffic)
+        full_precision = replace(self.hardware, bf16=False)
+        uses = np.full(len(outline), LEARN, np.uint8)
+        uses[traffic] = split(part(outline, traffic), self.seed)
+        _check_enough_rows(outline, uses, traffic)
+        is_learnt = uses == LEARN
+
         grown = with_new_values(encoder, self.fresh.chunks(encoder), self.min_count, self.max_values)
-        model = self._carried(grown)
-        as_given = replace(outline, features=self.fresh.encoded(grown, parts == LEARN))
-        rows = self._reweighed(as_given)
-        for_training = self._with_outages(rows, grown)
-        self._learn(model, part(for_training, parts == LEARN))
-        _recalibrate(model, part(rows, traffic & (parts == LEARN)), part(rows, parts == CALIBRATE), scoring)
+        model = self._with_room_for_new_values(grown)
+        as_given = replace(outline, features=self.fresh.encoded(grown, known=is_learnt))
+        reweighted = self._reweighted(as_given)
+        for_training = self._with_outages(reweighted, grown)
 
-        scored = part(as_given, parts == SCORE)
-        as_before = replace(scored, features=self.fresh.encoded(self.old.encoder))
-        shift = math.log(self._kept_share)
-        old_logits = as_before.predict(lambda encoded: self.old.logits(encoded, scoring)) + shift
-        new_logits = scored.predict(lambda encoded: model.logits(encoded, scoring)) + shift
-        comparison = _compared(scored, old_logits, new_logits)
+        self._learn(model, part(for_training, is_learnt))
+        _recalibrate(
+            model, part(reweighted, traffic & is_learnt), part(reweighted, uses == CALIBRATE), full_precision
+        )
+        comparison = self._compare(model, part(as_given, uses == SCORE), full_precision)
 
-        held_out = part(for_training, parts != LEARN)
+        held_out = part(for_training, ~is_learnt)
         if refit:
             self._learn(model, held_out)
         else:
@@ -90,112 +130,130 @@ class Updater:
         return model, comparison
 
     def count_only(self, encoder: Encoder, outline: Rows) -> Model:
-        """Return the model with these rows in its members' counts, and with its weights as they were."""
+        """Return a copy of the model with the fresh rows in its members' click counts. Nothing is trained."""
         model = self.old.with_members(encoder, [member.dump() for member in self.old.members])
-        self._count(model, self._reweighed(replace(outline, features=self.fresh.encoded(encoder))))
+        self._count(model, self._reweighted(replace(outline, features=self.fresh.encoded(encoder))))
         return model
 
     @property
-    def _kept_share(self) -> float:
-        """The share of these rows' non-clicks that the model's own log would have kept."""
+    def _non_click_weight(self) -> float:
+        """The weight that makes the fresh non-clicks as frequent as they were in the model's training log."""
         return self.old.negative_rate / self.fresh.outcomes.negative_rate
 
-    def _with_outages(self, rows: Rows, encoder: Encoder) -> Rows:
-        """Show some rows an unfed memory, or training on them would undo what the fit learnt of that."""
-        if not (self.old.memory and self.old.memory.design.stale_share):
-            return rows
-        return replace(rows, features=self.fresh.encoded(encoder, outages=True))
+    @functools.cached_property
+    def _new_shares(self) -> np.ndarray:
+        """The shares of each row's weight that are a new impression and a new click, as [rows, labels, 2]."""
+        admission = self.fresh.admission
+        return _ratio(np.stack(admission.gains, 2), admission.given[..., None])
 
-    def _reweighed(self, rows: Rows) -> Rows:
-        """Weigh each row by the share of it that is new, and non-clicks as the model's own log kept them."""
+    def _with_room_for_new_values(self, grown: Encoder) -> Model:
+        """Return a copy of the old model under the `grown` encoder, with embeddings for its new values."""
+        old = self.old
+        members = []
+        for member in old.members:
+            if member.core in old.networks:
+                members.append(with_new_rows(member, old.encoder, grown, old.types).dump())
+            else:
+                members.append(unchanged(member, old.encoder, grown))
+        return old.with_members(grown, members)
+
+    def _reweighted(self, rows: Rows) -> Rows:
+        """Weight each row by the share of it that is new, and each non-click also by `_non_click_weight`."""
         factors = self._new_shares.max((1, 2))
-        if self._kept_share != 1:
-            factors = factors * np.where(rows.clicks, 1, self._kept_share)
+        if self._non_click_weight != 1:
+            factors = factors * np.where(rows.clicks, 1, self._non_click_weight)
         if (factors == 1).all():
             return rows
         return replace(rows, all_weights=(factors * rows.given_weights).astype(np.float32))
 
-    @functools.cached_property
-    def _new_shares(self) -> np.ndarray:
-        """The shares of each row that are newly shown and newly clicked, as [rows, labels, 2]."""
-        admission = self.fresh.admission
-        return _ratio(np.stack(admission.gains, 2), admission.given[..., None])
-
-    def _carried(self, grown: Encoder) -> Model:
-        """Return a copy of the old model that has room for the new values."""
-        old = self.old
-        members = [
-            with_new_rows(member, old.encoder, grown, old.types).dump()
-            if member.core in old.networks
-            else unchanged(member, old.encoder, grown)
-            for member in old.members
-        ]
-        return old.with_members(grown, members)
+    def _with_outages(self, rows: Rows, encoder: Encoder) -> Rows:
+        """Show some rows a stale memory, as the fit did, so that the model stays able to cope with one."""
+        if not (self.old.memory and self.old.memory.design.stale_share):
+            return rows
+        return replace(rows, features=self.fresh.encoded(encoder, outages=True))
 
     def _learn(self, model: Model, rows: Rows) -> None:
-        for number, member in enumerate(model.members):
-            Status("Training on the new rows", number, len(model.members), None, math.inf).report()
+        """Fine-tune the networks on the rows, and only then count them, so that none sees its own label."""
+        for position, member in enumerate(model.members):
+            Status("Training on the new rows", position, len(model.members), None, math.inf).report()
             if member.core in model.networks:
-                train_further(
-                    member, rows, self.hardware, derive_seed(self.seed, "update", number, len(rows))
-                )
+                seed = derive_seed(self.seed, "update", position, len(rows))
+                train_further(member, rows, self.hardware, seed)
         self._count(model, rows)
 
     def _count(self, model: Model, rows: Rows) -> None:
-        # The rows' weights already have the greatest of each one's shares.
+        """Add the new share of some `_reweighted` rows to the click counts that the members hold."""
+        # Each row's weight has already been multiplied by the greatest of its shares.
         shares = _ratio(self._new_shares, self._new_shares.max((1, 2), keepdims=True))
         for member in model.members:
             count_further(member, rows, shares)
 
+    def _compare(self, model: Model, scored: Rows, hardware: Hardware) -> Comparison:
+        """Score the old and the updated `model` on the same rows, each under its own encoder."""
+        for_old_model = replace(scored, features=self.fresh.encoded(self.old.encoder))
+        shift = math.log(self._non_click_weight)  # from the training log's sampling to that of these rows
+        old_logits = for_old_model.predict(lambda encoded: self.old.logits(encoded, hardware)) + shift
+        new_logits = scored.predict(lambda encoded: model.logits(encoded, hardware)) + shift
+        return _comparison(scored, old_logits, new_logits)
+
 
 def _ratio(amounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return `amounts / totals`, with 0 wherever the total is 0."""
     return np.divide(amounts, totals, out=np.zeros_like(amounts), where=totals > 0)
 
 
-def _recalibrate(model: Model, learnt: Rows, held: Rows, hardware: Hardware) -> None:
-    """A label keeps its calibration if the learnt rows lack a class, or the held rows have few of one."""
-    blends = held.by_label(held.predict(lambda encoded: model.blend(encoded, hardware)), conditional=True)
-    for label, (earlier, (rows, logits)) in enumerate(
-        zip(learnt.each_label(conditional=True), blends, strict=True)
-    ):
-        if earlier.has_both_classes and _has_enough_of_each_class(rows):
-            before = model.calibrations[label]
-            more = lasting_calibration(rows, before.apply(logits), find_drift(earlier, rows))
-            model.calibrations[label] = more.after(before)
+def _recalibrate(model: Model, learnt: Rows, held_out: Rows, hardware: Hardware) -> None:
+    """Correct each label's calibration in place, on the `held_out` rows. The `learnt` rows show the drift.
+
+    The correction is fitted on top of the old calibration, so weak evidence leaves that as it is. A label is
+    skipped if the learnt rows lack a class, or if the held-out rows have few of one.
+    """
+    blended = held_out.predict(lambda encoded: model.blend(encoded, hardware))
+    learnt_by_label = learnt.each_label(conditional=True)
+    for label, (rows, logits) in enumerate(held_out.by_label(blended, conditional=True)):
+        learnt_rows = learnt_by_label[label]
+        if learnt_rows.has_both_classes and _has_enough_of_each_class(rows):
+            old_calibration = model.calibrations[label]
+            correction = lasting_calibration(
+                rows, old_calibration.apply(logits), find_drift(learnt_rows, rows)
+            )
+            model.calibrations[label] = correction.after(old_calibration)
 
 
 def _has_enough_of_each_class(rows: Rows) -> bool:
     impressions = np.bincount(rows.clicks, rows.impressions, minlength=2)
-    return rows.has_both_classes and impressions.min() >= _LEAST_OF_A_CLASS
+    return rows.has_both_classes and impressions.min() >= _MIN_OF_A_CLASS
 
 
-def _compared(scored: Rows, old: np.ndarray, new: np.ndarray) -> Comparison:
-    names = [spec.name for spec in scored.label_specs]
-    comparisons = {
-        name: Comparison(
-            rows.counts()[0], rows.score(before), rows.score(now), paired_interval(rows, now, before)
-        )
-        for name, (rows, before), (_, now) in zip(
-            names, scored.by_label(old), scored.by_label(new), strict=True
-        )
-        if rows.has_both_classes
-    }
-    for name in (name for name in names if name not in comparisons):
-        log.warning("The newest rows lack a class of %r, so the models are not compared on it.", name)
-    return replace(next(iter(comparisons.values())), labels=comparisons if scored.is_multi_label else {})
+def _comparison(scored: Rows, old_logits: np.ndarray, new_logits: np.ndarray) -> Comparison:
+    """Compare two models' logits [rows, labels] on each label that has both classes. Warn of the others."""
+    comparisons = {}
+    labels = zip(scored.label_specs, scored.by_label(old_logits), scored.by_label(new_logits), strict=True)
+    for spec, (rows, old), (_, new) in labels:
+        if not rows.has_both_classes:
+            log.warning(
+                "The newest rows lack a class of %r (no positives, or no negatives), so the old and the new "
+                "model are not compared on that label.",
+                spec.name,
+            )
+            continue
+        row_count, _ = rows.counts()
+        interval = paired_interval(rows, ours=new, theirs=old)
+        comparisons[spec.name] = Comparison(row_count, rows.score(old), rows.score(new), interval)
+    first = next(iter(comparisons.values()))
+    return replace(first, labels=comparisons if scored.is_multi_label else {})
 
 
-def _check(outline: Rows, parts: np.ndarray, traffic: np.ndarray) -> None:
-    """Refuse too few new impressions. It is enough that one label has both classes in each part."""
-    rows = part(outline, traffic)
-    by_part = [
-        part(outline, traffic & (parts == number)).each_label() for number in (LEARN, CALIBRATE, SCORE)
-    ]
-    is_usable = any(all(own.has_both_classes for own in label) for label in zip(*by_part, strict=True))
-    if len(outline) < _LEAST_ROWS or len(rows) < _LEAST_TRAFFIC or not is_usable:
-        count, clicks = rows.of_label(0).counts()
+def _check_enough_rows(outline: Rows, uses: np.ndarray, traffic: np.ndarray) -> None:
+    """Refuse too few rows, or rows in which no label has both classes in all three uses."""
+    new_impressions = part(outline, traffic)
+    labels_by_use = [part(outline, traffic & (uses == use)).each_label() for use in (LEARN, CALIBRATE, SCORE)]
+    uses_by_label = zip(*labels_by_use, strict=True)
+    has_usable_label = any(all(rows.has_both_classes for rows in label_uses) for label_uses in uses_by_label)
+    if len(outline) < _MIN_ROWS or len(new_impressions) < _MIN_NEW_IMPRESSIONS or not has_usable_label:
+        row_count, click_count = new_impressions.of_label(0).counts()
         raise UserError(
-            f"input: {count:,} new rows with {clicks:,} clicks are too few "
-            f"to train on. It takes {_LEAST_ROWS}, with both classes among the newest. Give more, or add "
-            "train=false."
+            f"input: {row_count:,} new rows with {click_count:,} clicks are too few to train on. An update "
+            f"needs {_MIN_ROWS} rows, with clicks and non-clicks among both the older and the newest. Give "
+            "more rows, or add train=false to update only the memory and the side tables."
         )
