@@ -1,4 +1,8 @@
-"""An encoded data set on disk, read through memory maps that processes share."""
+"""Read and write a store: an encoded data set on disk, whose arrays processes share by memory maps.
+
+A store's folder holds `data.json` with its `DataSummary`, the encoder's files, and one file for each split
+and array, such as `train.dense`. Those files are bare arrays in row-major order, without a header.
+"""
 
 import functools
 import hashlib
@@ -22,8 +26,10 @@ from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.store.classes import ClassCounts
 from autoctr_cli.store.sizes import LabelSummary, SplitSize
 
-TIMES = "times"
-_ARRAYS: dict[str, DTypeLike] = {
+TIMES = "times"  # the name of the array of the rows' times
+
+# The type of each array that `write_store` writes, in the order in which it writes them.
+_ARRAY_TYPES: dict[str, DTypeLike] = {
     "dense": "<f4",
     "bins": "u1",
     "ids": "<i4",
@@ -35,68 +41,111 @@ _ARRAYS: dict[str, DTypeLike] = {
 
 @dataclass(frozen=True)
 class DataSummary(Checked):
-    """What data.json records of an encoded data set."""
+    """The facts about an encoded data set that its `data.json` records, and `Store.summary` holds.
+
+    Attributes:
+        fingerprint: The name of this encoding in the cache. `store.identity` explains it.
+        splits: The size of "train", "valid" and "test".
+        best_logloss: For generated data, each split's logloss under the true click probabilities.
+        notices: The columns that were dropped, the suspected leaks, and other warnings for the user.
+        matched: For each join, the share of the log's rows that found a row of the side table.
+        stratified: Whether the random split had to be stratified to give each split both classes.
+        labels: The sizes of each label by its name. It is empty unless the data is multi-label.
+    """
 
     fingerprint: str
     splits: dict[str, SplitSize]
-    best_logloss: dict[str, float] | None = None  # of the true probabilities, known for generated data
+    best_logloss: dict[str, float] | None = None
     notices: Notices = field(default_factory=Notices)
-    matched: dict[str, float] = field(default_factory=dict)  # by side table, the share of rows that found one
-    stratified: bool = False  # as in its `Log`
-    labels: dict[str, LabelSummary] = field(default_factory=dict)  # empty unless the data is multi-label
+    matched: dict[str, float] = field(default_factory=dict)
+    stratified: bool = False
+    labels: dict[str, LabelSummary] = field(default_factory=dict)
 
 
 class Store:
-    """A folder with the encoder and the arrays of one data set."""
+    """One encoded data set in a folder: its encoder, and the rows of its three splits.
+
+    Opening a store reads the encoder and the summary, but no rows. Those are memory-mapped, so they may be
+    larger than memory, and all the processes of a machine share one copy. A store is pickled as its folder's
+    path, which makes it cheap to send to a worker.
+
+    `Variants.open` and `cache.prepare` return a store, and encode the data first if the cache lacks it.
+
+    >>> from autoctr_cli.config.dataset import DatasetSpec
+    >>> from autoctr_cli.core.mapped import temporary_cache
+    >>> from autoctr_cli.store.cache import prepare
+    >>> with temporary_cache() as cache:
+    ...     store = prepare(DatasetSpec(generate=1000, label="clicked"), Path(cache))
+    ...     batch = store.rows("train").take(np.arange(32))
+    >>> store.summary.splits["train"].rows, batch.dense.shape, batch.ids.shape
+    (800, (32, 3), (32, 6))
+
+    Attributes:
+        folder: Where the files are.
+        user: The column of `dataset.user`. If it is given, the rows come with their `Rows.users`.
+        summary: The splits' sizes, and what else encoding found out.
+        encoder: The encoder that produced the rows, and that describes their columns.
+    """
 
     def __init__(self, folder: Path, user: str | None = None) -> None:
-        self.folder, self.user = folder, user
+        self.folder = folder
+        self.user = user
         self.summary = formats.DATA_CACHE.load(DataSummary, folder / "data.json")
         self.encoder = load_encoder(folder)
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
-        """A worker is sent the folder alone, and opens it once."""
+        """Pickle only the folder's path. A worker opens it once, and does without the users."""
         return open_once, (self.folder,)
 
     def files(self) -> list[Path]:
-        """What another machine needs in order to open it."""
-        arrays = [self.folder / f"{split}.{array}" for split in SPLITS for array in _arrays(self.encoder)]
+        """Return the files that a worker on another machine needs in order to open the store."""
+        names = _array_names(self.encoder)
         return [
-            *arrays,
+            *(self.folder / f"{split}.{name}" for split in SPLITS for name in names),
             *self.folder.glob(f"*.{TIMES}"),
             *self.folder.glob("*.json"),
             *self.folder.glob("*.parquet"),
         ]
 
     def rows(self, split: str) -> Rows:
-        """Return the rows of "train", "valid" or "test", whose arrays are mapped and not read."""
+        """Return the rows of "train", "valid" or "test". Each call maps the files anew, and reads nothing."""
         count = self.summary.splits[split].rows
-        labels = self.encoder.labels
-        widths = {name: (width,) for name, width in zip(Encoded._fields, self.encoder.widths, strict=True)}
-        widths["labels"] = (len(labels),)
-        shapes = {name: (count, *widths.get(name, ())) for name in _arrays(self.encoder)}
-        maps = {name: self._map(split, name, _ARRAYS[name], shape) for name, shape in shapes.items()}
-        keys = self._keys(split, TIMES, "<f8"), self._keys(split, users_array(self.user), "<u8")
-        features = Encoded(*(maps[name] for name in Encoded._fields))
-        return Rows(features, maps["labels"], None, maps.get("weights"), *keys, labels, maps.get("parts"))
+        widths = dict(zip(Encoded._fields, self.encoder.widths, strict=True))
+        widths["labels"] = len(self.encoder.labels)
+        arrays = {}
+        for name in _array_names(self.encoder):
+            shape = (count, widths[name]) if name in widths else (count,)
+            arrays[name] = self._map(split, name, _ARRAY_TYPES[name], shape)
+        return Rows(
+            features=Encoded(*(arrays[name] for name in Encoded._fields)),
+            all_labels=arrays["labels"],
+            all_weights=arrays.get("weights"),
+            all_times=self._map_if_present(split, TIMES, "<f8"),
+            all_users=self._map_if_present(split, users_array(self.user), "<u8"),
+            label_specs=self.encoder.labels,
+            all_parts=arrays.get("parts"),
+        )
 
     def of_label(self, label: int | None) -> "Store":
-        """Return the data set of a member that learns only the label at this position, or with None all."""
+        """Return the data of a member that learns only the label at this position. None keeps them all."""
         if label is None or not self.encoder.is_multi_label:
             return self
-        return self._labels[label]
+        return self._label_stores[label]
 
     @functools.cached_property
-    def _labels(self) -> list["LabelStore"]:
+    def _label_stores(self) -> list["LabelStore"]:
+        """One store for each label. They are kept, because results are memoised by a store's identity."""
         return [LabelStore(self, label) for label in range(len(self.encoder.labels))]
 
-    def _keys(self, split: str, array: str, dtype: str) -> np.ndarray | None:
-        """These arrays are added to a cache when a run first names their column."""
-        there = (self.folder / f"{split}.{array}").exists()
-        return self._map(split, array, dtype, (self.summary.splits[split].rows,)) if there else None
+    def _map_if_present(self, split: str, array: str, dtype: str) -> np.ndarray | None:
+        """Map the rows' times or users, or return None if `keys.add_keys` has not written them."""
+        if not (self.folder / f"{split}.{array}").exists():
+            return None
+        return self._map(split, array, dtype, (self.summary.splits[split].rows,))
 
     def _map(self, split: str, array: str, dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarray:
-        if 0 in shape:
+        """Map one of a split's arrays read-only."""
+        if 0 in shape:  # an empty file cannot be mapped
             return np.empty(shape, dtype)
         path = self.folder / f"{split}.{array}"
         try:
@@ -106,11 +155,24 @@ class Store:
 
 
 class LabelStore(Store):
-    """The rows of a multi-label store in which one label is known and could occur, with that label alone."""
+    """A single-label view of a multi-label store, for learners that predict one label at a time.
+
+    It has the rows in which that label is known, and in which the label that it follows, if any, occurred.
+    It shares the files of the `whole` store.
+
+    Example::
+
+        purchases = store.of_label(1)  # of the labels (click, buy), where buy follows click
+        purchases.rows("train").clicks  # whether each clicked row led to a purchase
+    """
 
     def __init__(self, whole: Store, label: int) -> None:
-        self.whole, self.label, self.folder, self.user = whole, label, whole.folder, whole.user
-        self.encoder, splits = whole.encoder.of_label(label), {split: self.rows(split) for split in SPLITS}
+        self.whole = whole
+        self.label = label
+        self.folder = whole.folder
+        self.user = whole.user
+        self.encoder = whole.encoder.of_label(label)
+        splits = {split: self.rows(split) for split in SPLITS}
         sizes = {split: SplitSize(len(rows), int(rows.clicks.sum())) for split, rows in splits.items()}
         self.summary = replace(whole.summary, splits=sizes, labels={})
 
@@ -121,42 +183,55 @@ class LabelStore(Store):
         return self.part_of(self.whole.rows(split))
 
     def part_of(self, rows: Rows) -> Rows:
-        """Of some rows of the whole."""
+        """Narrow some rows of the `whole` store to those of this store, with its one label."""
         return rows.of_label(self.label, conditional=True)
 
 
 @functools.lru_cache(maxsize=4)
 def open_once(folder: Path) -> Store:
+    """Return the store in a folder, as the same object on each call, so that a worker's tasks share it."""
     return Store(folder)
 
 
 def users_array(column: str | None) -> str:
+    """Return the name of the array of user hashes. Runs with different `dataset.user` share one store."""
     return f"users-{hashlib.sha256(repr(column).encode()).hexdigest()[:12]}"
-
-
-def _arrays(encoder: Encoder) -> list[str]:
-    optional = {"weights": encoder.weight or encoder.impressions, "parts": encoder.impressions}
-    return [name for name in _ARRAYS if optional.get(name, True)]
 
 
 def write_store(
     folder: Path, encoder: Encoder, chunks: Iterable[Mapping[str, Rows]], facts: DataSummary, source: str
 ) -> None:
-    """`facts` lacks the splits' sizes. `source` names the files in a refusal."""
+    """Write a store's files, and refuse data that has too few rows or lacks a class in some split.
+
+    Args:
+        folder: An existing folder.
+        encoder: The encoder of the rows.
+        chunks: Batches of rows by the name of their split. No batch may have a `subset`.
+        facts: The summary. Its `splits` and `labels` are replaced by what is counted here.
+        source: What an error calls the data, such as the path of the log.
+    """
     counts = ClassCounts(encoder)
+    names = _array_names(encoder)
     with ExitStack() as stack:
-        names = _arrays(encoder)
-        files = {s: [stack.enter_context((folder / f"{s}.{a}").open("wb")) for a in names] for s in SPLITS}
-        for split, part in (item for chunk in chunks for item in chunk.items()):
-            optional = (part.all_weights, part.all_parts)
-            arrays = [*part.features, part.labels, *(array for array in optional if array is not None)]
-            for file, array in zip(files[split], arrays, strict=True):
-                file.write(array.data)
-            counts.add(split, part)
+        files = {
+            split: [stack.enter_context((folder / f"{split}.{name}").open("wb")) for name in names]
+            for split in SPLITS
+        }
+        for chunk in chunks:
+            for split, rows in chunk.items():
+                optional = (array for array in (rows.all_weights, rows.all_parts) if array is not None)
+                for file, array in zip(files[split], [*rows.features, rows.labels, *optional], strict=True):
+                    file.write(array.data)
+                counts.add(split, rows)
     counts.check(source)
     save_encoder(encoder, folder)
-    notices = replace(
-        facts.notices, warnings=tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
-    )
-    facts = replace(facts, splits=counts.splits, labels=counts.labels, notices=notices)
-    formats.DATA_CACHE.write(folder / "data.json", plain(facts))
+    warnings = tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
+    notices = replace(facts.notices, warnings=warnings)
+    summary = replace(facts, splits=counts.splits, labels=counts.labels, notices=notices)
+    formats.DATA_CACHE.write(folder / "data.json", plain(summary))
+
+
+def _array_names(encoder: Encoder) -> list[str]:
+    """Return the arrays of `_ARRAY_TYPES` that a store of this encoder has."""
+    is_needed = {"weights": encoder.weight or encoder.impressions, "parts": encoder.impressions}
+    return [name for name in _ARRAY_TYPES if is_needed.get(name, True)]

@@ -1,4 +1,4 @@
-"""Find a data set in the cache by its content and settings, or encode it there."""
+"""Find a data set's flat store in the cache by its content and settings, or else encode it there."""
 
 import contextlib
 import functools
@@ -36,7 +36,13 @@ from autoctr_cli.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_USUAL_MATCH = 0.5
+_LOW_MATCH_SHARE = 0.5  # a join that matches a smaller share of the rows gets a warning
+_SHOWN_FILES = 3  # how many of a split's files the log names
+
+# Above this `negative_rate`, sampling moves the click rate too little to be told from drift.
+_MAX_CHECKED_NEGATIVE_RATE = 0.5
+# A file counts as unsampled if its log-odds lie below training's by this share of what sampling adds.
+_UNSAMPLED_SHIFT_SHARE = 0.75
 
 
 def prepare(
@@ -46,7 +52,15 @@ def prepare(
     snapshot: Snapshot | None = None,
     run: RunData | None = None,
 ) -> Store:
-    """`run` is a stored run on this very data. The encoding then has its roles and its fingerprint."""
+    """Return a data set's flat store, which is encoded first unless the cache has it, and log its summary.
+
+    Args:
+        spec: The data set.
+        cache: The folder that holds all the stores.
+        threads: How many threads may hash and parse the files.
+        snapshot: The checksums of the files, if the caller has taken them already.
+        run: A stored run on this very data. The store then has that run's column roles and fingerprint.
+    """
     snapshot = snapshot or Snapshot(spec, threads)
     files = snapshot.files
     fingerprint = run.flat_fingerprint if run else fingerprint_of(spec, snapshot)
@@ -54,46 +68,41 @@ def prepare(
     build = functools.partial(_build, spec, files, fingerprint, run.roles if run else None, threads)
     build_once(folder, build, snapshot)
     store = Store(folder, spec.user)
-    if not run and (stated := _with_roles_for_named_suspects(spec, store.summary.notices)) != spec:
-        return prepare(stated, cache, threads, snapshot)
+    if not run:
+        stated = _with_roles_for_named_suspects(spec, store.summary.notices)
+        if stated != spec:
+            return prepare(stated, cache, threads, snapshot)
     add_keys(spec, snapshot, store)
-    _describe(spec, files, store)
+    _log_splits(spec, files, store)
+    _log_columns(spec, store)
     _check_sampling(spec, store)
     return store
 
 
-def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> DatasetSpec:
-    """State the role of each suspected leak that the user has named as a user, an item, a key or in a cross.
-
-    Those settings are no part of a fingerprint, so the encoding itself must not depend on them.
-    """
-    groups = ([spec.user, spec.item], spec.sequences.values(), *spec.keys, *spec.crosses)
-    named = [name for group in groups for name in group if name]
-    for name in among(named, notices.suspects_left_out):
-        key = notices.suspects[name]
-        roles: dict[str, Any] = {key: (*getattr(spec, key), name)}
-        spec = replace(spec, **roles)
-    return spec
-
-
 def cached_folder(fingerprint: str, cache: Path) -> Path:
+    """Return the absolute path of the store with this fingerprint, whether or not it exists."""
     return cache.expanduser().absolute() / f"data-v{formats.DATA_CACHE.version}-{fingerprint}"
 
 
 def same_rows(fingerprint: str, other: str) -> bool:
-    """Whether two encodings have the same splits and labels, whatever their derived features."""
+    """Return whether two fingerprints are of one flat store, and so differ at most in derived features."""
     return fingerprint.partition("-")[0] == other.partition("-")[0]
 
 
 def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snapshot) -> None:
-    """Unless it is there, have a draft filled from the `source`, which then becomes the folder."""
+    """Create a folder of the cache atomically, unless it exists or another process creates it meanwhile.
+
+    `build` is called with an empty draft folder to fill, and with a spill file for scratch data. The draft is
+    renamed to `folder` only if `build` succeeds and the files of `source` have not changed.
+    """
     if folder.exists():
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with locking(folder.with_suffix(".lock")) as alone:
+    with locking(folder.with_suffix(".lock")) as is_locked:
         if folder.exists():
             return
-        draft = folder.with_suffix(".partial" if alone else f".{uuid.uuid4().hex}-partial")
+        # On a file system without locks, each process needs a draft of its own.
+        draft = folder.with_suffix(".partial" if is_locked else f".{uuid.uuid4().hex}-partial")
         shutil.rmtree(draft, ignore_errors=True)  # left by a killed run; the lock says that it is not in use
         draft.mkdir()
         try:
@@ -105,6 +114,21 @@ def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snaps
             shutil.rmtree(draft, ignore_errors=True)
 
 
+def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> DatasetSpec:
+    """Return the spec with a stated role for each dropped suspect that other settings need as a feature.
+
+    The user, the item, the keys and the crosses are no part of a fingerprint, so the encoding must not depend
+    on them. A stated role keeps the column, and gives that encoding a fingerprint of its own.
+    """
+    groups = ([spec.user, spec.item], spec.sequences.values(), *spec.keys, *spec.crosses)
+    named = [name for group in groups for name in group if name]
+    for name in among(named, notices.suspects_left_out):
+        role_key = notices.suspects[name]
+        roles: dict[str, Any] = {role_key: (*getattr(spec, role_key), name)}
+        spec = replace(spec, **roles)
+    return spec
+
+
 def _build(
     spec: DatasetSpec,
     files: Files,
@@ -114,12 +138,14 @@ def _build(
     draft: Path,
     spill: Spill,
 ) -> None:
+    """Write the flat store into `draft`. A random split that lacks a class is drawn again, stratified."""
     log.info("Encoding %s into %s", spec.name, draft.with_suffix(""))
     best_logloss = None
     if spec.generate:
         files, best_logloss = demo.write_demo(draft, spec.generate)
         spec = replace(spec, label=demo.LABEL)
-    source, facts = Log(spec, files, Joins.of(spec, files)), DataSummary(fingerprint, {}, best_logloss)
+    source = Log(spec, files, Joins.of(spec, files))
+    facts = DataSummary(fingerprint, splits={}, best_logloss=best_logloss)
     try:
         _encode(source, roles, facts, threads, draft, spill)
     except OneClass as error:
@@ -127,86 +153,97 @@ def _build(
             raise UserError(f"{error} The log is split by column {spec.time!r}; see dataset.split.") from None
         if not source.draws(error.split):
             raise
-        log.info(
-            "Chance left the %s split with one class, so each class is now split by itself.", error.split
-        )
-        _encode(
-            replace(source, stratified=True), roles, replace(facts, stratified=True), threads, draft, spill
-        )
+        log.info("The random %s split had only one class, so the split is stratified by label.", error.split)
+        source = replace(source, stratified=True)
+        _encode(source, roles, replace(facts, stratified=True), threads, draft, spill)
 
 
 def _encode(
     source: Log, roles: ResolvedRoles | None, facts: DataSummary, threads: int, draft: Path, spill: Spill
 ) -> None:
+    """Fit an encoder on the log, and write it into `draft` with the encoded rows and the summary."""
     encoder, notices, chunks = encode_log(source, spill, threads, roles)
     log.info("Fitted the encoder on the training rows; writing the arrays")
-    matched = _matched(replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect))
+    matched = _matched_shares(replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect))
     with contextlib.closing(chunks):
         facts = replace(facts, notices=notices, matched=matched)
         write_store(draft, encoder, chunks, facts, source.spec.path or source.spec.name)
 
 
-def _matched(source: Log) -> dict[str, float]:
-    tables, rows, found = source.joins.tables, 0, np.zeros(len(source.joins.tables))
-    for chunk, _ in source.chunks([name for table in tables for name in table.linked_by]) if tables else ():
-        rows, found = (
-            rows + len(chunk),
-            found + [len(chunk) - table.find(chunk).null_count for table in tables],
-        )
+def _matched_shares(source: Log) -> dict[str, float]:
+    """Return the share of the rows that each join matches, under a name such as `users.csv on user_id`."""
+    tables = source.joins.tables
+    if not tables:
+        return {}
+    rows = 0
+    matches = np.zeros(len(tables))
+    for chunk, _ in source.chunks([name for table in tables for name in table.linked_by]):
+        rows += len(chunk)
+        matches += [len(chunk) - table.find(chunk).null_count for table in tables]
     names = [f"{table.link.name} on {', '.join(table.link.keys)}" for table in tables]
-    return dict(zip(names, (found / max(rows, 1)).tolist(), strict=True))
+    return dict(zip(names, (matches / max(rows, 1)).tolist(), strict=True))
 
 
-def _describe(spec: DatasetSpec, files: Files, store: Store) -> None:
+def _log_splits(spec: DatasetSpec, files: Files, store: Store) -> None:
+    """Tell the user which files were read, and each split's size and click rate."""
     if spec.generate:
         log.info("The demo data is synthetic.")
     for key, paths in files.items():
-        more = f" and {len(paths) - 3} more files" if len(paths) > 3 else ""
-        log.info("dataset.%s: %s%s", key, ", ".join(map(str, paths[:3])), more)
+        more = f" and {len(paths) - _SHOWN_FILES} more files" if len(paths) > _SHOWN_FILES else ""
+        log.info("dataset.%s: %s%s", key, ", ".join(map(str, paths[:_SHOWN_FILES])), more)
+    labels = store.summary.labels
     for split, size in store.summary.splits.items():
-        rates = [f"{name} {own.splits[split].click_rate:.4g}" for name, own in store.summary.labels.items()]
-        log.info(
-            "%s: %s rows, %s",
-            split,
-            f"{size.log_rows:,}",
-            ", ".join(rates) or f"click rate {size.click_rate:.4g}",
-        )
+        label_rates = [f"{name} {label.splits[split].click_rate:.4g}" for name, label in labels.items()]
+        rates = ", ".join(label_rates) or f"click rate {size.click_rate:.4g}"
+        log.info("%s: %s rows, %s", split, f"{size.log_rows:,}", rates)
+
+
+def _log_columns(spec: DatasetSpec, store: Store) -> None:
+    """Tell the user what became of the columns: the features, the joins, the time, and those left out."""
     encoder = store.encoder
     log.info("Columns: %d numeric, %d categorical", len(encoder.numeric), len(encoder.categorical))
     for name, share in store.summary.matched.items():
-        cure = " Check its key in dataset.joins." * (share < _USUAL_MATCH)
-        log.log(
-            logging.WARNING if cure else logging.INFO,
-            f"Joined %s: {share:.1%}% of the rows match.%s",
-            name,
-            cure,
-        )
+        joined = f"Joined {name}: {share:.1%} of the rows match."
+        if share < _LOW_MATCH_SHARE:
+            log.warning("%s Check its key in dataset.joins.", joined)
+        else:
+            log.info("%s", joined)
     if spec.time and not (spec.valid_path and spec.test_path):
         if spec.split == "random":
             log.warning(
-                "The held-out rows are drawn at random and not by %r, so the scores flatter.", spec.time
+                "The held-out rows are drawn at random and not by %r, so the scores are too optimistic.",
+                spec.time,
             )
         else:
             log.info("The held-out rows are the latest by %r.", spec.time)
     notices = store.summary.notices
     for reason in dict.fromkeys(notices.dropped.values()):
         names = ", ".join(repr(name) for name, why in notices.dropped.items() if why == reason)
-        log.warning("Dropped %s: %s. To keep a column, give it a role.", names, reason)
+        log.warning(
+            "Dropped %s: %s. To keep a column, list it in dataset.numeric or dataset.categorical.",
+            names,
+            reason,
+        )
     for warning in notices.warnings:
         log.warning(warning)
 
 
 def _check_sampling(spec: DatasetSpec, store: Store) -> None:
-    """Whole validation rows would have the sampling undone twice, and whole test rows not at all."""
-    if spec.negative_rate > 0.5:
+    """Refuse a held-out file that seems to have all its non-clicks although the training rows are sampled.
+
+    A model is calibrated on the validation rows and then corrected for `negative_rate`. Unsampled validation
+    rows would make that correction twice, and unsampled test rows would be scored without it.
+    """
+    if spec.negative_rate > _MAX_CHECKED_NEGATIVE_RATE:
         return
-    train = store.summary.splits["train"].click_rate
+    train_rate = store.summary.splits["train"].click_rate
     for split, path in (("valid", spec.valid_path), ("test", spec.test_path)):
         rate = store.summary.splits[split].click_rate
-        whole = log_odds(rate) - log_odds(train) < 0.75 * math.log(spec.negative_rate)
-        if path and whole:
+        shift = log_odds(rate) - log_odds(train_rate)
+        if path and shift < _UNSAMPLED_SHIFT_SHARE * math.log(spec.negative_rate):
             raise UserError(
-                f"dataset.negative_rate is for all the files, but {path} seems to have all its non-clicks: "
-                f"its click rate is {rate:.3g}, and that of training {train:.3g}. Sample it alike, or leave "
-                f"out dataset.{split}_path and score the model on that file with `autoctr evaluate`."
+                f"dataset.negative_rate applies to all the files, but {path} seems to have all its "
+                f"non-clicks: its click rate is {rate:.3g}, against {train_rate:.3g} in training. Downsample "
+                f"it at the same rate, or leave out dataset.{split}_path and score the model on that file "
+                "with `autoctr evaluate`."
             )

@@ -1,4 +1,4 @@
-"""Count the classes of each label in each split, and refuse data that lacks one."""
+"""Count the clicks and non-clicks of each label in each split, and refuse data that lacks either."""
 
 from dataclasses import replace
 
@@ -13,9 +13,13 @@ from autoctr_cli.store.sizes import Aggregated, LabelSummary, SplitSize
 
 MIN_TRAIN_ROWS = 50
 
+# The two sets of rows in which a label's classes are counted, as positions in the arrays of `ClassCounts`.
+_KNOWN = 0  # all the rows in which the label is known
+_CONDITIONAL = 1  # only those in which the label that it follows occurred
+
 
 class OneClass(UserError):
-    """A split without clicks, or with nothing else."""
+    """The error for a split that has only clicks or only non-clicks. `split` is the split's name."""
 
     def __init__(self, message: str, split: str) -> None:
         super().__init__(message)
@@ -23,23 +27,37 @@ class OneClass(UserError):
 
 
 class ClassCounts:
-    """It is given a data set part by part."""
+    """Running counts of the labels' classes, which `write_store` keeps as the batches of rows go by.
+
+    Example::
+
+        counts = ClassCounts(encoder)
+        for split, rows in batches:
+            counts.add(split, rows)
+        counts.check("log.csv")
+        counts.splits["train"].click_rate
+    """
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._rows, labels = encoder, dict.fromkeys(SPLITS, 0), len(encoder.label_names)
-        # By label, by whether only the rows that it could follow count, and by class.
+        labels = len(encoder.label_names)
+        self._encoder = encoder
+        self._rows = dict.fromkeys(SPLITS, 0)
+        # The rows and their total weight, each as [label, _KNOWN or _CONDITIONAL, class 0 or 1].
         self._counts = {split: np.zeros((labels, 2, 2), int) for split in SPLITS}
         self._weights = {split: np.zeros((labels, 2, 2)) for split in SPLITS}
-        # By label: the rows, impressions and clicks of an aggregated log.
+        # The rows, the impressions and the clicks of an aggregated log, as [label, 3].
         self._aggregated = {split: np.zeros((labels, 3)) for split in SPLITS}
         self._contradictions = np.zeros(labels, int)
 
     def add(self, split: str, part: Rows) -> None:
+        """Count one batch of a split's rows."""
         self._rows[split] += len(part)
-        for conditional in (0, 1):
-            for label, rows in enumerate(part.each_label(bool(conditional))):
-                self._counts[split][label, conditional] += np.bincount(rows.clicks, minlength=2)
-                self._weights[split][label, conditional] += np.bincount(rows.clicks, rows.given_weights, 2)
+        for scope in (_KNOWN, _CONDITIONAL):
+            for label, rows in enumerate(part.each_label(conditional=scope == _CONDITIONAL)):
+                self._counts[split][label, scope] += np.bincount(rows.clicks, minlength=2)
+                self._weights[split][label, scope] += np.bincount(
+                    rows.clicks, rows.given_weights, minlength=2
+                )
         for label, rows in enumerate(part.each_label()):
             if rows.all_parts is not None:
                 parts = rows.all_parts if rows.subset is None else rows.all_parts[rows.subset]
@@ -48,37 +66,27 @@ class ClassCounts:
         self._contradictions += contradictions(part.labels, part.label_specs)
 
     def check(self, source: str) -> None:
-        """`source` names the files."""
-        if (training := self.splits["train"].log_rows) < MIN_TRAIN_ROWS:
+        """Raise a `UserError` unless a model can be trained and scored on the rows that were counted.
+
+        A split that lacks a class raises `OneClass`. `source` is what the message calls the data.
+        """
+        training = self.splits["train"].log_rows
+        if training < MIN_TRAIN_ROWS:
             raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
         encoder = self._encoder
         for split in SPLITS:
-            for label, name in enumerate(encoder.label_names):
-                (others, clicks), following = self._counts[split][label]
-                if not (others and clicks):
-                    rule = encoder.labels[label].positive
-                    raise OneClass(
-                        f"{source}: the {split} split has {clicks} clicks in {others + clicks} rows of "
-                        f"column {name!r}. Each split needs both classes: give more rows, "
-                        f"or check dataset.{'positive' if rule else 'label'}.",
-                        split,
-                    )
-                if not following.all():
-                    raise OneClass(
-                        f"{source}: in the {split} split, {name!r} is {'always' if following[1] else 'never'}"
-                        " there when the label that it follows is. Give more rows, or check dataset.follows.",
-                        split,
-                    )
+            for label in range(len(encoder.labels)):
+                self._check_classes(source, split, label)
             if not self._weights[split].all():
                 key = "weight" if encoder.weight else "impressions"
-                problem = (
-                    f"column {getattr(encoder, key)!r} gives no weight to one class of the {split} split"
+                raise UserError(
+                    f"{source}: column {getattr(encoder, key)!r} gives no weight to one class of the {split} "
+                    f"split. Check dataset.{key}."
                 )
-                raise UserError(f"{source}: {problem}. Check dataset.{key}.")
 
     @property
     def splits(self) -> dict[str, SplitSize]:
-        """All the rows, and the main label's clicks."""
+        """The size of each split, with all its rows and the main label's clicks."""
         return {split: replace(size, rows=self._rows[split]) for split, size in self._sizes(0).items()}
 
     @property
@@ -86,19 +94,43 @@ class ClassCounts:
         """Each label's own sizes by its name. It is empty for a single label, whose sizes are `splits`."""
         if not self._encoder.is_multi_label:
             return {}
-        counted = zip(self._encoder.labels, self._contradictions.tolist(), strict=True)
-        return {label.name: LabelSummary(self._sizes(n), count) for n, (label, count) in enumerate(counted)}
+        return {
+            name: LabelSummary(self._sizes(label), int(self._contradictions[label]))
+            for label, name in enumerate(self._encoder.label_names)
+        }
 
     @property
     def warnings(self) -> list[str]:
-        clicks = np.sum(list(self._counts.values()), 0)[:, 0, 1]
+        """A warning for each label that is positive in some rows where the label that it follows is not."""
+        clicks = np.sum(list(self._counts.values()), 0)[:, _KNOWN, 1]
         return contradiction_notices(self._contradictions, clicks, self._encoder.labels)
 
+    def _check_classes(self, source: str, split: str, label: int) -> None:
+        """Raise `OneClass` unless the label at this position has both classes in the split."""
+        spec = self._encoder.labels[label]
+        non_clicks, clicks = self._counts[split][label, _KNOWN]
+        if not (non_clicks and clicks):
+            raise OneClass(
+                f"{source}: the {split} split has {clicks} clicks in {non_clicks + clicks} rows of column "
+                f"{spec.name!r}. Each split needs both classes: give more rows, "
+                f"or check dataset.{'positive' if spec.positive else 'label'}.",
+                split,
+            )
+        non_clicks, clicks = self._counts[split][label, _CONDITIONAL]
+        if not (non_clicks and clicks):
+            raise OneClass(
+                f"{source}: in the {split} split, {spec.name!r} is {'always' if clicks else 'never'} "
+                "positive in the rows where the label that it follows is positive. Give more rows, or "
+                "check dataset.follows.",
+                split,
+            )
+
     def _sizes(self, label: int) -> dict[str, SplitSize]:
+        """Return the size of each split, counting only the rows in which this label is known."""
         sizes = {}
         for split in SPLITS:
-            others, clicks = self._counts[split][label, 0].tolist()
-            rows, impressions, all_clicks = self._aggregated[split][label].tolist()
-            aggregated = Aggregated(round(rows), impressions, all_clicks) if rows else None
-            sizes[split] = SplitSize(others + clicks, clicks, aggregated)
+            non_clicks, clicks = self._counts[split][label, _KNOWN].tolist()
+            log_rows, impressions, all_clicks = self._aggregated[split][label].tolist()
+            aggregated = Aggregated(round(log_rows), impressions, all_clicks) if log_rows else None
+            sizes[split] = SplitSize(non_clicks + clicks, clicks, aggregated)
         return sizes

@@ -1,6 +1,5 @@
-"""Widen a flat store by what is derived from its log: crosses, sequences and the memory's features."""
+"""Build a derived store: a flat store's rows, plus crosses, sequences and the memory's features."""
 
-import logging
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,106 +23,143 @@ from autoctr_cli.store.groups import among
 from autoctr_cli.store.keys import named_column
 from autoctr_cli.store.remembering import Remembered, remember
 
-log = logging.getLogger(__name__)
+_MAX_CROSS_SIZE = 1 << 20  # the most embedding rows of one of `dataset.crosses`
+_CROSS_SAMPLE_ROWS = 1_000_000  # a cross is sized by its pairs of values in at most so many training rows
+_PIECE_ROWS = 1 << 16  # so many rows are copied at a time, unless derived columns dictate the pieces
+_LEAST_KNOWN_SHARE = 0.05  # a sequence gets a warning if a smaller share of its items is in the vocabulary
 
-_MAX_CROSS_SIZE = 1 << 20
-_PIECE_ROWS = 1 << 16
-_SAMPLE_ROWS = 1_000_000
-_KNOWN_ITEMS = 0.05  # the least share of a sequence's items that its column must know
+_SequenceIds = dict[str, list[Spilled[np.ndarray]]]  # each split's pieces, as [rows, slots of all sequences]
 
 
 def derive_store(
     flat: Store, source: Log, design: MemoryDesign | None, fingerprint: str, draft: Path, spill: Spill
 ) -> None:
-    """Write into `draft` the flat store's rows with their sequences, and with a memory of this design."""
+    """Write a store with the flat store's rows and their derived features.
+
+    Args:
+        flat: The store of the log's own columns.
+        source: The log that `flat` was encoded from. Its spec names the crosses and the sequences.
+        design: The memory to build, or None for none.
+        fingerprint: The fingerprint of the new store.
+        draft: The empty folder to write into.
+        spill: A file for scratch data.
+    """
     encoder = replace(flat.encoder, derived=Derived(_crosses(flat, source), _sequences(flat.encoder, source)))
-    sequences, warnings = _sequence_ids(encoder, source, spill)
+    sequence_ids, warnings = _encode_sequences(encoder, source, spill)
     remembered = remember(flat, source, design, draft, spill) if design else None
     if remembered:
         encoder = replace(encoder, derived=replace(encoder.derived, memory=remembered.design))
     encoder = replace(encoder, joins=source.joins.only(encoder.read))
     notices = replace(flat.summary.notices, warnings=(*flat.summary.notices.warnings, *warnings))
     facts = replace(flat.summary, fingerprint=fingerprint, notices=notices)
-    write_store(draft, encoder, _widened(flat, sequences, remembered), facts, source.spec.name)
+    write_store(draft, encoder, _derived_rows(flat, sequence_ids, remembered), facts, source.spec.name)
     for array in (TIMES, users_array(flat.user)):
         for path in flat.folder.glob(f"*.{array}"):
             shutil.copyfile(path, draft / path.name)
 
 
-def _widened(
-    flat: Store, sequences: dict[str, list[Spilled[np.ndarray]]], remembered: Remembered | None
+def _derived_rows(
+    flat: Store, sequence_ids: _SequenceIds, remembered: Remembered | None
 ) -> Iterator[dict[str, Rows]]:
-    """Yield the store's rows in pieces. The sequences and the memory were read in the same chunks."""
+    """Yield the flat store's rows in pieces, with the columns of the sequences and the memory appended.
+
+    Both were read from the same chunks of the log, so their pieces have the same sizes.
+    """
     for split in SPLITS:
-        sequence_pieces = (piece.get() for piece in sequences[split])
+        sequence_pieces = (piece.get() for piece in sequence_ids[split])
         memory_pieces = remembered.values(split) if remembered else iter(())
         size = flat.summary.splits[split].rows
         start = 0
         while start < size:
             ids = next(sequence_pieces, None)
-            seen = next(memory_pieces, None)
-            piece = seen.ids if seen else ids
-            count = min(_PIECE_ROWS, size - start) if piece is None else len(piece)
+            memory_values = next(memory_pieces, None)
+            if memory_values is not None:
+                count = len(memory_values.ids)
+            elif ids is not None:
+                count = len(ids)
+            else:
+                count = min(_PIECE_ROWS, size - start)
             positions = np.arange(start, start + count)
             start += count
-            rows = flat.rows(split)  # mapped anew, so that no pages stay in memory
+            rows = flat.rows(
+                split
+            )  # mapped anew for each piece, so that the pages read do not stay in memory
             encoded = rows.take(positions)
             if ids is not None:
                 encoded = encoded._replace(ids=np.hstack([encoded.ids, ids]))
-            yield {split: rows.stored_with(encoded.with_memory(seen) if seen else encoded, positions)}
+            if memory_values is not None:
+                encoded = encoded.with_memory(memory_values)
+            yield {split: rows.stored_with(encoded, positions)}
 
 
-def _category(encoder: Encoder, source: Log, name: str, key: str) -> str:
-    (found,) = among([name], encoder.features)[:1] or [named_column(source, name, key)]
-    if encoder.category(found) is None:
+def _categorical_column(encoder: Encoder, source: Log, name: str, key: str) -> str:
+    """Return the encoder's spelling of a column that `dataset.KEY` names. It must be a plain category."""
+    matches = among([name], encoder.features)
+    column = matches[0] if matches else named_column(source, name, key)
+    if encoder.category(column) is None:
         raise UserError(
             f"dataset.{key}: {name!r} is not a categorical column. Name it in dataset.categorical."
         )
-    return found
+    return column
 
 
 def _crosses(flat: Store, source: Log) -> tuple[Cross, ...]:
-    """Each has two table rows for every pair of values in a sample of the training rows."""
-    found, encoder, train = [], flat.encoder, flat.rows("train")
+    """Return `dataset.crosses`, each sized for the pairs of values in a sample of the training rows."""
+    encoder = flat.encoder
+    train = flat.rows("train")
+    step = 1 + len(train) // _CROSS_SAMPLE_ROWS
+    crosses = []
     for pair in source.spec.crosses:
-        names = [_category(encoder, source, name, "crosses") for name in pair]
-        first, second = (train.ids(encoder.slot(name))[:: 1 + len(train) // _SAMPLE_ROWS] for name in names)
-        pairs = len(np.unique(first.astype(np.int64) << 32 | second))
-        found.append(Cross.sized(names[0], names[1], pairs, _MAX_CROSS_SIZE))
-    return tuple(found)
+        first, second = (_categorical_column(encoder, source, name, "crosses") for name in pair)
+        first_ids = train.ids(encoder.slot(first))[::step]
+        second_ids = train.ids(encoder.slot(second))[::step]
+        pair_count = len(np.unique(first_ids.astype(np.int64) << 32 | second_ids))
+        crosses.append(Cross.sized(first, second, pair_count, _MAX_CROSS_SIZE))
+    return tuple(crosses)
 
 
 def _sequences(encoder: Encoder, source: Log) -> tuple[Sequence, ...]:
-    """Items are split at `dataset.list_separator`, or if no cell has that, at spaces or else at commas."""
-    spec, found = source.spec, []
-    for name, of in spec.sequences.items():
-        name, of = named_column(source, name, "sequences"), _category(encoder, source, of, "sequences")
-        filled = (cells.keys(chunk, name) for chunk, _ in source.chunks([name], train_only=True))
-        marks = (
-            m for x in filled for m in (spec.list_separator, " ", ",") if pc.match_substring(x, m).true_count
-        )
-        found.append(Sequence(name, of, spec.max_items, next(marks, spec.list_separator)))
-    return tuple(found)
+    """Return `dataset.sequences`, each with the separator that its cells use."""
+    sequences = []
+    for name, item_name in source.spec.sequences.items():
+        column = named_column(source, name, "sequences")
+        item_column = _categorical_column(encoder, source, item_name, "sequences")
+        sequences.append(Sequence(column, item_column, source.spec.max_items, _separator(source, column)))
+    return tuple(sequences)
 
 
-def _sequence_ids(
-    encoder: Encoder, source: Log, spill: Spill
-) -> tuple[dict[str, list[Spilled[np.ndarray]]], list[str]]:
-    """Each split's pieces, and warnings."""
-    pieces: dict[str, list[Spilled[np.ndarray]]] = {split: [] for split in SPLITS}
+def _separator(source: Log, column: str) -> str:
+    """Return the text between a column's items: `dataset.list_separator`, or else a space, or else a comma.
+
+    The first chunk that has any of them decides.
+    """
+    default = source.spec.list_separator
+    for chunk, _ in source.chunks([column], train_only=True):
+        texts = cells.keys(chunk, column)
+        for separator in (default, " ", ","):
+            if pc.match_substring(texts, separator).true_count:
+                return separator
+    return default
+
+
+def _encode_sequences(encoder: Encoder, source: Log, spill: Spill) -> tuple[_SequenceIds, list[str]]:
+    """Return the ids of all the sequences, and a warning for each sequence whose items are hardly known."""
+    pieces: _SequenceIds = {split: [] for split in SPLITS}
     sequences = encoder.derived.sequences
-    known, items = np.zeros((2, len(sequences)))
-    for chunk, splits in source.chunks([each.name for each in sequences]) if sequences else ():
-        ids = encoder.sequence_ids(chunk)
-        known, items = (
-            known + [(x >= RESERVED).sum() for x in ids],
-            items + [(x != MISSING).sum() for x in ids],
-        )
+    if not sequences:
+        return pieces, []
+    known_items = np.zeros(len(sequences))
+    all_items = np.zeros(len(sequences))
+    for chunk, splits in source.chunks([sequence.name for sequence in sequences]):
+        matrices = encoder.sequence_ids(chunk)
+        known_items += [(ids >= RESERVED).sum() for ids in matrices]
+        all_items += [(ids != MISSING).sum() for ids in matrices]
         for number in np.unique(splits):
-            pieces[SPLITS[number]].append(spill.put(np.hstack(ids)[splits == number]))
-    return pieces, [
-        f"Hardly any item of {each.name!r} is a value of {each.of!r}. Check dataset.sequences and "
-        "dataset.list_separator."
-        for each, share in zip(sequences, known / np.maximum(items, 1), strict=True)
-        if share < _KNOWN_ITEMS
+            pieces[SPLITS[number]].append(spill.put(np.hstack(matrices)[splits == number]))
+    warnings = [
+        f"Hardly any item of the sequence {sequence.name!r} is a value of column {sequence.of!r}. Check "
+        "dataset.sequences and dataset.list_separator."
+        for sequence, known_share in zip(sequences, known_items / np.maximum(all_items, 1), strict=True)
+        if known_share < _LEAST_KNOWN_SHARE
     ]
+    return pieces, warnings

@@ -1,4 +1,4 @@
-"""The feature groups that `dataset.groups` gives to a data set's columns."""
+"""Resolve `dataset.groups`, the named sets of columns that a network's blocks can take as inputs."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -10,32 +10,44 @@ from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
 
-OTHER = "other"
+OTHER = "other"  # the group of the features that `dataset.groups` does not list
 
 
 def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, list[str]]:
-    """Each group's features. Those without a group go under `other`, if there are groups at all."""
+    """Return the features of each group of `dataset.groups`, and the remaining ones under OTHER.
+
+    A group without any feature is left out, and if all are, the result is empty. A listed column that was
+    dropped is skipped. Any other unknown name is refused if `strict` is set, and otherwise gets a warning.
+    """
     features = store.encoder.features
-    known = (*spec.drop, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
-    unused = set(map(fold, known))
+    may_be_unused = (*spec.drop, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
+    excused = set(map(fold, may_be_unused))
     groups = {}
     for group, names in (spec.groups or {}).items():
         for name in names:
-            if not among([name], features) and fold(name) not in unused:
+            if not among([name], features) and fold(name) not in excused:
                 problem = f"dataset.groups.{group}: {name!r} is not a feature. {suggest(name, features)}"
                 if strict:
                     raise UserError(problem)
                 log.warning(problem)
-        if found := among(names, features):
-            groups[group] = found
+        members = among(names, features)
+        if members:
+            groups[group] = members
     grouped = {name for members in groups.values() for name in members}
-    if groups and (rest := [name for name in features if name not in grouped]):
-        groups[OTHER] = [*groups.get(OTHER, []), *rest]
+    ungrouped = [name for name in features if name not in grouped]
+    if groups and ungrouped:
+        groups[OTHER] = [*groups.get(OTHER, []), *ungrouped]
     return groups
 
 
 def among(names: Iterable[str], features: Sequence[str]) -> list[str]:
-    """The features that have one of these names, whatever its case and spacing."""
+    """Return those of the `features` that the user's `names` refer to, in the order of the features.
+
+    A name that matches no feature exactly is matched whatever its case and spacing.
+
+    >>> among(["price", "SITE", "absent"], ["site", "device", "price"])
+    ['site', 'price']
+    """
     exact = set(names)
     folded = {fold(name) for name in exact - set(features)}
     return [name for name in features if name in exact or fold(name) in folded]

@@ -1,7 +1,10 @@
-"""What makes two data sets the same: the content of their files, and the settings that encode them.
+"""Decide whether two data sets are the same, by the content of their files and the settings that encode them.
 
-A fingerprint names an encoding in the cache, and changes whenever a release adds a setting. A stored run
-therefore recognises its data by a `Source`, which does not.
+A *fingerprint* names a store in the cache. A flat store's is a hash of the files and the settings. `Variants`
+appends `-d` and a hash for the derived features of the config, and `-w` and a hash for those of a search.
+
+A fingerprint changes whenever a release adds a setting. A stored run therefore recognises its data by a
+`Source`, which depends on the files alone.
 """
 
 import hashlib
@@ -18,6 +21,7 @@ from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.store.sizes import SplitSize
 from autoctr_cli.store.snapshot import Snapshot
 
+# The `dataset` keys that may differ between two runs on the same data. Files go by content, not by path.
 _NOT_ENCODED = {
     "name",
     "source",
@@ -32,88 +36,117 @@ _NOT_ENCODED = {
     "crosses",
     *PATH_KEYS,
 }
+_DIGEST_CHARACTERS = 24
+_PARTITIONS_CHARACTERS = 12
 
 
 @dataclass(frozen=True)
 class Source(Checked):
-    """Checksums of the files that a run read, in the order in which it read them."""
+    """The identity of the files that a run read, by which they are recognised under any name or path.
 
-    checksum: str  # of the salt and each file's content
+    Example::
+
+        source = Source.of(Snapshot(spec))  # the run's manifest stores this
+        files = source.find(Snapshot(later_spec))  # None unless it is the same data
+
+    Attributes:
+        checksum: A hash of the `salt` and of each file's content, in the order in which the run read them.
+        salt: Settings that went into the checksum too. Only a migration in `formats` fills it.
+        partitions: A hash of the values that `name=value` folders give to the files, or None if the run did
+            not read such values.
+    """
+
+    checksum: str
     salt: dict[str, Any] = field(default_factory=dict)
-    partitions: str | None = None  # of the cells that `name=value` folders give; None if they were not read
+    partitions: str | None = None
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Source":
+        """Return the identity of a snapshot's files, in their present order."""
         files = snapshot.files
         return cls(_digest([{}, _contents(files, snapshot)]), partitions=_partitions(files))
 
     def describes(self, files: Files, snapshot: Snapshot) -> bool:
+        """Return whether `files`, which are the snapshot's in some order, are the run's in its order."""
         same_content = self.checksum == _digest([self.salt, _contents(files, snapshot)])
         return same_content and self.partitions in (None, _partitions(files))
 
     def find(self, snapshot: Snapshot) -> Files | None:
         """Return the snapshot's files in the run's order, or None if they are not the run's.
 
-        The order decides which rows a random split holds out. It may be by number or by alphabet.
+        The order decides which rows a random split holds out. Two orders are tried: the snapshot's own, which
+        sorts the numbers in file names by value, and the alphabetical one.
         """
         alphabetical = {key: sorted(paths) for key, paths in snapshot.files.items()}
-        return next(
-            (files for files in (snapshot.files, alphabetical) if self.describes(files, snapshot)), None
-        )
+        for files in (snapshot.files, alphabetical):
+            if self.describes(files, snapshot):
+                return files
+        return None
 
 
 @dataclass(frozen=True)
 class RunData:
-    """What a stored run recorded of its data, which is enough to encode the same rows and columns again."""
+    """What a stored run recorded of its data, which is enough to encode the same rows and columns again.
+
+    Example::
+
+        run = read_run_data(run_folder)
+        variants = Variants(run.dataset, run.features, cache, earlier=run)
+    """
 
     dataset: DatasetSpec
     features: FeatureSettings
-    fingerprint: str
+    fingerprint: str  # of the store that it trained on
     source: Source
-    roles: ResolvedRoles | None  # None if the run recorded none
+    roles: ResolvedRoles | None  # the role of each column, or None if the run recorded none
     splits: dict[str, SplitSize]
     memory: bool  # whether it trained with a memory
 
     @property
     def flat_fingerprint(self) -> str:
-        """The fingerprint without the part that stands for the derived features."""
+        """The `fingerprint` without the part that stands for the derived features."""
         return self.fingerprint.partition("-d")[0]
 
     def find_files(self, spec: DatasetSpec, snapshot: Snapshot) -> Files | None:
         """Return the files in the run's order if `spec` describes the run's data, and otherwise None."""
-        return (
-            self.source.find(snapshot) if _encoded_settings(spec) == _encoded_settings(self.dataset) else None
-        )
+        if _encoded_settings(spec) != _encoded_settings(self.dataset):
+            return None
+        return self.source.find(snapshot)
 
 
 def fingerprint_of(spec: DatasetSpec, snapshot: Snapshot) -> str:
-    # The rate has a say in which columns are suspected of leaking. A stored run keeps its columns anyway.
+    """Return the fingerprint of the flat store that these settings make of the snapshot's files."""
+    # The rate affects which columns are dropped as leaks, so it belongs here. It is no part of
+    # `_encoded_settings`, because a stored run keeps its columns whatever the rate.
     settings = _encoded_settings(spec) | {"negative_rate": spec.negative_rate}
     return _digest([formats.DATA_CACHE.version, settings, plain(Source.of(snapshot))])
 
 
 def _encoded_settings(spec: DatasetSpec) -> dict[str, Any]:
+    """Return the `dataset` settings that shape a flat store, normalised so that equal ones compare equal."""
     settings = {key: value for key, value in plain(spec).items() if key not in _NOT_ENCODED}
-    # By now the time is inferred, so `auto` is one of the other two.
+    # The event time has been inferred by now, so `auto` has become one of these two.
     settings["split"] = "time" if spec.splits_by_time else "random"
-    # Like the log, a side table is known by its content and its name, and may move.
+    # A side table goes by its content and its file's name, so it may move to another folder.
     settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
     return settings
 
 
 def _contents(files: Files, snapshot: Snapshot) -> dict[str, list[str]]:
+    """Return the checksum of each file, by the `dataset` key that names it."""
     return {key: [snapshot.digests[path] for path in paths] for key, paths in files.items()}
 
 
 def _partitions(files: Files) -> str:
-    return _digest([_folder_cells(paths) for paths in files.values()])[:12]
+    """Return a hash of the values that partition folders, such as `day=3`, give to the files."""
+    return _digest([_partition_values(paths) for paths in files.values()])[:_PARTITIONS_CHARACTERS]
 
 
-def _folder_cells(paths: list[Path]) -> list[dict[str, str | None]]:
-    """Return the cells that `name=value` folders give to each file, if they vary."""
-    cells = list(map(partition, paths))
-    return cells if any(of_file != cells[0] for of_file in cells) else []
+def _partition_values(paths: list[Path]) -> list[dict[str, str | None]]:
+    """Return the values that `name=value` folders give to each file, or none if all files have the same."""
+    values = list(map(partition, paths))
+    return values if any(file_values != values[0] for file_values in values) else []
 
 
 def _digest(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:_DIGEST_CHARACTERS]

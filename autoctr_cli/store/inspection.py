@@ -1,4 +1,4 @@
-"""What became of each column of a data set, and a config that says so."""
+"""Gather what `autoctr inspect` shows: what became of each column, and a config that states those roles."""
 
 from dataclasses import dataclass, replace
 
@@ -9,92 +9,133 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.column_stats import ColumnStats
+from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.groups import among
 
+# What the user is told that each kind of field is.
 _ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
+_SINGLE_COLUMN_KEYS = ("time", "user", "item", "weight", "impressions")  # `dataset` keys that name one column
+# The explicit config has these keys even at their defaults, since they are the ones that a user may edit.
 _ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "drop", "time", "split", "weight")
 
 
 @dataclass(frozen=True)
 class ColumnSummary:
-    """A column's role, and what its cells are like."""
+    """One line of the table that `autoctr inspect` prints: a column's role, and what its cells are like.
+
+    Example::
+
+        ColumnSummary("site", "categorical", distinct=60, missing=0.02, examples=["s1", "s7"], note="")
+    """
 
     name: str
-    role: str
-    distinct: int | None  # None where there are too many to count
-    missing: float | None  # None for a column that was not read
+    role: str  # all its roles, separated by commas, or "dropped"
+    distinct: int | None  # the number of distinct values; None if there are too many, or it was not read
+    missing: float | None  # the share of empty cells; None for a column that was not read
     examples: list[str]
-    note: str
+    note: str  # such as why it was dropped, or which side table it comes from
 
 
 def role_name(field: Vocabulary) -> str:
+    """Return what the user is told that a field is, such as `categorical` or `timestamp hour`."""
     return _ROLES[field.reading.kind]
 
 
 def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
-    spec, names, encoder, dropped = source.spec, source.names, store.encoder, store.summary.notices.dropped
-    uses = [
-        *((name, "label") for name in spec.label_names),
-        *(
-            (name, key)
-            for key in ("time", "user", "item", "weight", "impressions")
-            if (name := getattr(spec, key))
-        ),
-        *((name, f"sequence of {of}") for name, of in spec.sequences.items()),
-        *((name, "numeric" if n == 1 else f"vector of {n}") for name, n in encoder.numbers.items()),
-        *((field.name, role_name(field)) for field in encoder.categorical),
+    """Summarise each column of the log that a store was encoded from, by reading `dataset.path` again."""
+    names = source.names
+    roles = _roles_by_column(source.spec, store.encoder, names)
+    # A column that the config leaves out is not read, so that nothing in it can raise an error.
+    stats = {name: ColumnStats() for name in names if name in roles or name in store.summary.notices.dropped}
+    for chunk in source.joins.read(source.files["path"], store.encoder.dialect, stats):
+        for name, counts in stats.items():
+            column_roles = roles.get(name, ())
+            counts.add(chunk, name, "numeric" in column_roles, "multi-valued" in column_roles)
+    notes = _notes_by_column(source, store.summary.notices, names)
+    useless_partitions = source.idle
+    summaries = []
+    for name in names:
+        if name in stats:
+            counts = stats[name]
+            summary = ColumnSummary(
+                name=name,
+                role=", ".join(roles.get(name, ["dropped"])),
+                distinct=counts.distinct,
+                missing=counts.missing / counts.rows,
+                examples=counts.examples,
+                note=notes.get(name, ""),
+            )
+            summaries.append(summary)
+        elif name not in useless_partitions:
+            summaries.append(ColumnSummary(name, "dropped", None, None, [], "by the config"))
+    return summaries
+
+
+def _roles_by_column(spec: DatasetSpec, encoder: Encoder, names: list[str]) -> dict[str, list[str]]:
+    """Return every use of each column that has any, under its spelling in the log's `names`."""
+    uses = [(name, "label") for name in spec.label_names]
+    uses += [(getattr(spec, key), key) for key in _SINGLE_COLUMN_KEYS if getattr(spec, key)]
+    uses += [(name, f"sequence of {item_column}") for name, item_column in spec.sequences.items()]
+    uses += [
+        (name, "numeric" if width == 1 else f"vector of {width}") for name, width in encoder.numbers.items()
     ]
+    uses += [(field.name, role_name(field)) for field in encoder.categorical]
     roles: dict[str, list[str]] = {}
     for used, role in uses:
         for name in among([used], names):
             roles.setdefault(name, []).append(role)
-    # Whatever is wrong with a column that the user leaves out, it is not read.
-    stats = {name: ColumnStats() for name in names if name in roles or name in dropped}
-    for chunk in source.joins.read(source.files["path"], encoder.dialect, stats):
-        for name, counts in stats.items():
-            counts.add(chunk, name, "numeric" in roles.get(name, ()), "multi-valued" in roles.get(name, ()))
-    notes = dropped | dict.fromkeys(among(store.summary.notices.suspects, names), "may leak the label")
-    idle = source.idle
+    return roles
+
+
+def _notes_by_column(source: Log, notices: Notices, names: list[str]) -> dict[str, str]:
+    """Return a note for each column that was dropped, may leak the label, or comes from a side table."""
+    notes = notices.dropped | dict.fromkeys(among(notices.suspects, names), "may leak the label")
     for table in source.joins.tables:
-        notes |= {
-            n: "; ".join(filter(None, [f"from {table.link.name}", notes.get(n)])) for n in table.columns
-        }
-
-    def summary(name: str) -> ColumnSummary:
-        if not (counts := stats.get(name)):
-            return ColumnSummary(name, "dropped", None, None, [], "by the config")
-        role, missing = ", ".join(roles.get(name, ["dropped"])), counts.missing / counts.rows
-        return ColumnSummary(name, role, counts.distinct, missing, counts.examples, notes.get(name, ""))
-
-    return [summary(name) for name in names if name in stats or name not in idle]
+        for name in table.columns:
+            notes[name] = "; ".join(filter(None, [f"from {table.link.name}", notes.get(name)]))
+    return notes
 
 
 def flawed_times(source: Log, encoder: Encoder) -> set[str]:
-    """The inferred timestamps with a cell that is no time, which would be refused if the role were stated."""
-    inferred = [v.name for v in encoder.categorical if v.reading.lenient]
-    paths = source.paths
-    columns = ((c, name) for c in source.joins.read(paths, encoder.dialect, inferred) for name in inferred)
-    return {name for c, name in columns if times.UNREADABLE in cells.by_value(c, name, times.seconds)[0]}
+    """Return the inferred timestamp columns that have a cell which is not a time, in any split.
+
+    Stating the role of such a column would turn that cell into an error.
+    """
+    inferred = [field.name for field in encoder.categorical if field.reading.lenient]
+    flawed = set()
+    for chunk in source.joins.read(source.paths, encoder.dialect, inferred):
+        for name in inferred:
+            seconds, _ = cells.by_value(chunk, name, times.seconds)
+            if times.UNREADABLE in seconds:
+                flawed.add(name)
+    return flawed
 
 
 def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
-    """The data set with its roles stated, and otherwise only what differs from `dataset=file`."""
+    """Return the YAML of a `dataset` config that states the roles which the store's columns were given.
+
+    Other keys are written only where they differ from the default. The timestamp columns in `flawed`, as
+    `flawed_times` finds them, are left to inference.
+    """
     encoder = store.encoder
-    fields = [(v.name, v.reading.kind) for v in encoder.categorical]
     explicit = replace(
         spec.anchored(),
         numeric=tuple(encoder.numbers),
-        categorical=tuple(name for name, kind in fields if kind == "category"),
-        multi_valued=tuple(name for name, kind in fields if kind == "list"),
+        categorical=tuple(field.name for field in encoder.categorical if field.reading.kind == "category"),
+        multi_valued=tuple(field.name for field in encoder.categorical if field.reading.kind == "list"),
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,
         list_separators=encoder.dialect.list_separators,
     )
     defaults = plain(DatasetSpec())
-    keys = {k: v for k, v in plain(explicit).items() if k in _ALWAYS_WRITTEN or v != defaults[k]}
-    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
+    written = {
+        key: value
+        for key, value in plain(explicit).items()
+        if key in _ALWAYS_WRITTEN or value != defaults[key]
+    }
+    return yaml.safe_dump(written, sort_keys=False, allow_unicode=True)

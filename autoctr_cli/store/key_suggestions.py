@@ -1,25 +1,35 @@
-"""Guess which columns are the user and the item, for a log whose config names neither."""
+"""Guess which columns are the user and the item, so that they can be suggested for the config."""
 
 import re
 
 from autoctr_cli.data.io.layout import words
 from autoctr_cli.features.encoding.encoder import Encoder
 
-_NAMES = {
+# Words in a column's name that suggest each `dataset` key.
+_NAME_PATTERNS = {
     "user": r"\b(user|customer|visitor|member|account|client|device|cookie|session|uid)",
     "item": r"\b(item|product|ad|video|movie|sku|creative|article|song|track|app|offer|content)(id)?\b",
 }
-_FEW_VALUES = 20  # a column with no more is neither a user nor an item
+_FEW_VALUES = 20  # a column with no more values than this is neither a user nor an item
 
 
 def suggested_keys(encoder: Encoder, item: str | None) -> dict[str, str]:
-    """Suggest a user, and an item unless one is given: by their names, or else by their numbers of values."""
-    wanted = {key: pattern for key, pattern in _NAMES.items() if not (key == "item" and item)}
+    """Return a likely column for `dataset.user`, and one for `dataset.item` unless `item` already names it.
+
+    A column with a telling name wins. Otherwise the categories with the most values are taken, the user
+    first. A key is left out of the result if no column remains for it.
+    """
+    wanted = ["user"] if item else ["user", "item"]
     fields = [field for field in encoder.categorical if field.reading.kind == "category"]
     fields.sort(key=lambda field: -len(field.values))
-    names = [field.name for field in fields if len(field.values) > _FEW_VALUES and field.name != item]
-    by_name = {}
-    for key, pattern in wanted.items():
-        if name := next((name for name in names if re.search(pattern, words(name))), None):
-            by_name[key] = names.pop(names.index(name))
-    return {key: by_name.get(key) or names.pop(0) for key in wanted if key in by_name or names}
+    candidates = [field.name for field in fields if len(field.values) > _FEW_VALUES and field.name != item]
+    chosen = {}
+    for key in wanted:
+        telling = [name for name in candidates if re.search(_NAME_PATTERNS[key], words(name))]
+        if telling:
+            chosen[key] = telling[0]
+            candidates.remove(telling[0])
+    for key in wanted:
+        if key not in chosen and candidates:
+            chosen[key] = candidates.pop(0)
+    return {key: chosen[key] for key in wanted if key in chosen}

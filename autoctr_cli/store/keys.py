@@ -1,4 +1,7 @@
-"""Add each row's time and user to a cache. They change no encoding, so an existing entry gains them."""
+"""Read a store's log again, and add each row's time and user to the store.
+
+Those two arrays change no encoding. They are therefore added to an existing store when first needed.
+"""
 
 import logging
 from contextlib import ExitStack
@@ -25,53 +28,65 @@ log = logging.getLogger(__name__)
 
 
 def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
-    """With what encoding found out about the files."""
+    """Return the spec with what encoding has settled: the labels' names, and the order of day and month."""
     return replace(spec, label=encoder.label_names, day_first=encoder.dialect.day_first)
 
 
 def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
-    """The files that a store was made of, to be read again."""
+    """Return the log that a flat store was encoded from, set up to read its cells in the same way again.
+
+    Call `Log.cut_by_time` on it before relying on the rows' splits. Generated data has no `files`, and is
+    read from the store's folder.
+    """
     if spec.generate:
         files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
     spec = as_read(spec, store.encoder)
-    return Log(spec, files, Joins.of(spec, files), (), store.encoder.dialect, store.summary.stratified)
+    joins = Joins.of(spec, files)
+    return Log(spec, files, joins, learnt=store.encoder.dialect, stratified=store.summary.stratified)
 
 
 def named_column(source: Log, name: str, key: str) -> str:
-    """The log's own spelling of the column that `dataset.KEY` names."""
+    """Return the log's own spelling of the column `name`, and refuse a label or a column that is absent.
+
+    `key` is the `dataset` key that names the column, which the error mentions.
+    """
     try:
-        found = (names := source.names)[locate(name, names, source.files["path"][0])]
+        names = source.names
+        column = names[locate(name, names, source.files["path"][0])]
     except UserError as error:
         raise UserError(f"{error} See dataset.{key}.") from None
-    if fold(found) in map(fold, source.spec.label_names):
-        raise UserError(f"The label {found!r} cannot be in dataset.{key}.")
-    return found
+    if fold(column) in map(fold, source.spec.label_names):
+        raise UserError(f"The label {column!r} cannot be in dataset.{key}.")
+    return column
 
 
 def add_keys(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> None:
+    """Check `dataset.user` and `dataset.item`, and write the users and times that the store lacks."""
     if not (spec.user or spec.item or spec.time):
         return
     source = encoded_log(spec, snapshot.files, store)
-    for key in filter(vars(spec).get, ("user", "item")):
-        named_column(source, vars(spec)[key], key)
+    for key, name in (("user", spec.user), ("item", spec.item)):
+        if name:
+            named_column(source, name, key)
     if spec.user:
-        _add(store, users_array(spec.user), source, spec.user, row_keys, snapshot)
+        _add_array(store, users_array(spec.user), source, spec.user, row_keys, snapshot)
     if spec.time:
         try:
-            _add(store, TIMES, source, spec.time, row_times, snapshot)
+            _add_array(store, TIMES, source, spec.time, row_times, snapshot)
         except (UserError, OSError) as error:  # a held-out file needs no time, and a cache may be read-only
-            log.warning("The rows' times are not at hand, so scores take no account of them: %s", error)
+            log.warning("The rows' times could not be read or cached, so evaluation ignores them: %s", error)
 
 
-def _add(
+def _add_array(
     store: Store, array: str, source: Log, column: str, read: cells.Reader[np.ndarray], snapshot: Snapshot
 ) -> None:
+    """Write what `read` gives for a column as the store's `array`, in each split that lacks it."""
     paths = [store.folder / f"{split}.{array}" for split in SPLITS]
     if all(path.exists() for path in paths):
         return
     with ExitStack() as stack:
-        # Another run may have mapped the arrays that it wrote meanwhile, and Windows replaces no mapped file.
         stack.enter_context(locking(store.folder / f"{array}.lock"))
+        # Another run may have written and mapped some of them meanwhile, and Windows replaces no mapped file.
         missing = {number: path for number, path in enumerate(paths) if not path.exists()}
         if not missing:
             return

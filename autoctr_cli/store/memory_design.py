@@ -1,4 +1,7 @@
-"""Design a data set's memory from its training rows: its clock, and the features that it begins with."""
+"""Design a data set's memory from its training rows: how it treats time, and which features it starts with.
+
+A *key* here is a column, or a combination of columns, by whose values the memory counts rows and clicks.
+"""
 
 from dataclasses import replace
 
@@ -19,22 +22,26 @@ from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.groups import among
 from autoctr_cli.store.keys import named_column
 
-_FEWEST_PERIODS = 4
+_FEWEST_PERIODS = 4  # the first period sees an empty memory, so it must not be much of the training rows
 _MOST_PERIODS = 16
-_STRAY_SHARE = 0.01  # of the training rows; the oldest so many do not count towards the span
+_STRAY_SHARE = 0.01  # the oldest training rows may have stray dates, so this share is left out of the span
 
 
 def frozen_periods(flat: Store) -> int:
-    """Return how often a frozen memory is renewed for the training rows.
+    """Return into how many periods the training rows are cut for a frozen memory.
 
-    A period is about as long as the validation rows, so training sees counts that are as stale as theirs.
+    Each row sees the counts of the periods before its own. A period has about as many rows as the validation
+    split, so training sees counts that are as stale as those of the validation rows.
     """
     sizes = flat.summary.splits
     return min(max(round(sizes["train"].rows / sizes["valid"].rows), _FEWEST_PERIODS), _MOST_PERIODS)
 
 
 def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[MemoryDesign, np.ndarray]:
-    """Return a design without features, and the training rows' times in microseconds, or zeros."""
+    """Return a design without any features yet, and the training rows' times as int64 microseconds [rows].
+
+    `source` is the log of the `flat` store, cut into the same splits. Without a time, the times are zeros.
+    """
     spec = source.spec
     train = flat.rows("train")
     main_rate, *other_rates = (rows.click_rate for rows in train.each_label())
@@ -52,7 +59,7 @@ def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[M
     calendar = is_calendar(next(source.chunks([time]))[0], time)
     chunks = source.chunks([time], train_only=True)
     times = np.concatenate(
-        [row_moments(chunk, time, calendar, True)[splits == TRAIN] for chunk, splits in chunks]
+        [row_moments(chunk, time, calendar, required=True)[splits == TRAIN] for chunk, splits in chunks]
     )
     first, last = np.quantile(times, [_STRAY_SHARE, 1], method="lower")
     design = replace(design, time=time, calendar=calendar, span=max(int(last - first), SECOND))
@@ -65,9 +72,10 @@ def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[M
 
 
 def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> MemoryDesign | None:
-    """Return the design with the rates of `dataset.keys` or of selected keys, and with the user's history.
+    """Return the memory that the config asks for, or None if no key is worth counting.
 
-    It is None if no key is worth counting.
+    It has the click rates by `dataset.keys`, or else by the keys that feature selection finds. If the log has
+    a time, a user and a categorical item, it also has each user's history of items.
     """
     design, times = empty_design(flat, source, settings)
     train = flat.rows("train")
@@ -83,13 +91,13 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
     user = design.user
     item = design.item
     if design.time and user and item and settings.history and flat.encoder.category(item) is not None:
-        described = _item_attributes(keys, samples[0].schema)
-        features.append(History(user, (item, *described[:1]), settings.history))
+        attributes = _item_attributes(keys, samples[0].schema)
+        features.append(History(user, (item, *attributes[:1]), settings.history))
     return design.holding(features)
 
 
 def _selected_keys(samples: list[Sample], design: MemoryDesign) -> list[Key]:
-    """Return the user and the item, and then the keys that add most to them, for each label in turn."""
+    """Return the user, the item, and the keys that add most to them. `samples` has one for each label."""
     named = [(name,) for name in (design.user, design.item) if name]
     selections = []
     for sample in samples:
@@ -99,12 +107,13 @@ def _selected_keys(samples: list[Sample], design: MemoryDesign) -> list[Key]:
 
 
 def _item_attributes(keys: list[Key], schema: Schema) -> list[str]:
-    """Return the categories that describe the item, and that the keys count together with the user."""
+    """Return the item's categorical attributes, such as its genre, that some key pairs with the user."""
     paired = (name for key in keys if schema.user in key for name in key if name != schema.user)
     return [name for name in paired if name in schema.categories and schema.describes(name, schema.item)]
 
 
 def _column(flat: Store, source: Log, name: str, key: str) -> str:
-    """Return the encoder's spelling, or else the log's, of a column that `dataset.KEY` names."""
+    """Return a column that `dataset.KEY` names as the encoder spells it, or else as the log does."""
     in_the_log = named_column(source, name, key)
-    return next(iter(among([in_the_log], flat.encoder.features)), in_the_log)
+    in_the_encoder = among([in_the_log], flat.encoder.features)
+    return in_the_encoder[0] if in_the_encoder else in_the_log

@@ -1,4 +1,9 @@
-"""Feed a data set to an empty memory, and find what each of its rows would have seen."""
+"""Feed a data set to an empty memory, and compute the features that each of its rows would have seen.
+
+No row may see its own label. With a live memory, a row sees the rows that are older by the lag. With a frozen
+one, a training row sees the earlier periods, or without a time the other folds, and a held-out row sees all
+of training.
+"""
 
 import functools
 import math
@@ -20,103 +25,126 @@ from autoctr_cli.features.visibility import Visibility, period_horizons
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.memory_design import frozen_periods
 
-Pieces = dict[str, list[Piece]]  # each split's rows, in the order of the store
-SplitAnswers = dict[str, tuple[Answers, range]]  # for each split, its pieces' answers and their numbers
+Pieces = dict[str, list[Piece]]  # each split's events in the spill file, in the order of the store's rows
+# For each split: a function from a piece's number to its features, and the numbers of the split's pieces.
+SplitAnswers = dict[str, tuple[Answers, range]]
 
-_STANDARDISING_PIECES = 16  # about so many of the training pieces give the means and the scales
-_LEAST_VARIANCE = 0.01  # so that a nearly constant number is not blown up
+_STANDARDISING_PIECES = 16  # the means and the scales come from at most so many of the training pieces
+_LEAST_VARIANCE = 0.01  # so that standardising does not blow up a nearly constant feature
+_STORED_DECIMALS = 4  # of the means and the scales
 
 
 @dataclass(frozen=True)
 class Remembered:
-    """A memory's design with its means and scales, and what each split's rows saw of that memory."""
+    """The result of `remember`. It can be read for as long as the spill file is open."""
 
-    design: MemoryDesign
-    answers: SplitAnswers
+    design: MemoryDesign  # completed with the mean and the scale of each feature
+    answers: SplitAnswers  # the features before they are standardised
 
     def values(self, split: str) -> Iterator[MemoryValues]:
-        """Yield the standardised features of a split's rows, piece by piece."""
-        answers, numbers = self.answers[split]
-        for piece in map(answers, numbers):
+        """Yield the standardised features of a split's rows, piece by piece in the order of the store."""
+        answers, piece_numbers = self.answers[split]
+        for piece in map(answers, piece_numbers):
             yield piece._replace(numbers=self.design.standardised(piece.numbers))
 
 
 def remember(flat: Store, source: Log, design: MemoryDesign, draft: Path, spill: Spill) -> Remembered:
-    """Build the memory of a design that is not standardised yet, and write it into the folder `draft`."""
-    pieces = _events(flat, source, design, spill)
-    answers = _live(design, pieces, draft) if design.lag else _frozen(flat, design, pieces, draft, spill)
-    return Remembered(_standardised(design, *answers["train"]), answers)
+    """Build a memory of the whole log, save it in the folder `draft`, and return each row's features.
+
+    `source` is the log of the `flat` store, cut into the same splits. `design` must have no means and scales
+    yet, since they are measured here.
+    """
+    pieces = _spill_events(flat, source, design, spill)
+    if design.lag:
+        answers = _replay_live(design, pieces, draft)
+    else:
+        answers = _replay_frozen(flat, design, pieces, draft, spill)
+    return Remembered(_with_means_and_scales(design, *answers["train"]), answers)
 
 
-def _events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> Pieces:
+def _spill_events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> Pieces:
+    """Read the memory's columns from the log, and pair them with the labels and weights of the store."""
     encoder = replace(flat.encoder, derived=Derived(memory=design))
     pieces: Pieces = {split: [] for split in SPLITS}
-    done = dict.fromkeys(SPLITS, 0)
+    rows_done = dict.fromkeys(SPLITS, 0)
     for chunk, splits in source.chunks([*encoder.derived.reads, *design.inputs.ids]):
         events = encoder.events(chunk, needs_times=True)
         for number in np.unique(splits):
             split = SPLITS[number]
-            part = events.take(splits == number)
+            split_events = events.take(splits == number)
             stored = flat.rows(split)
-            positions = slice(done[split], done[split] + len(part.times))
-            done[split] = positions.stop
+            positions = slice(rows_done[split], rows_done[split] + len(split_events.times))
+            rows_done[split] = positions.stop
             weights = None if stored.all_weights is None else stored.all_weights[positions]
-            labelled = part.labelled(stored.labels[positions], weights, source.spec.negative_rate)
+            labelled = split_events.labelled(stored.labels[positions], weights, source.spec.negative_rate)
             pieces[split].append(spill.put(labelled))
     return pieces
 
 
-def _live(design: MemoryDesign, pieces: Pieces, draft: Path) -> SplitAnswers:
-    """Replay the whole log. Where the test rows come last, the memory that they began with is kept too."""
+def _replay_live(design: MemoryDesign, pieces: Pieces, draft: Path) -> SplitAnswers:
+    """Replay the whole log in order of time, and save the memory as it is at the end.
+
+    If the test rows come last, the memory as it was before them is saved too.
+    """
     earlier = [*pieces["train"], *pieces["valid"]]
-    replay_log = functools.partial(replay, Memory.empty(design), training_pieces=len(pieces["train"]))
-    first_of_test = min(piece.get().times.min() for piece in pieces["test"])
-    if first_of_test < max(piece.get().times.max() for piece in earlier):
-        answers = _saved(draft / MEMORY_FILE, *replay_log([*earlier, *pieces["test"]]))
+    replay_from_start = functools.partial(replay, Memory.empty(design), training_pieces=len(pieces["train"]))
+    test_start = min(piece.get().times.min() for piece in pieces["test"])
+    earlier_end = max(piece.get().times.max() for piece in earlier)
+    if test_start < earlier_end:
+        answers = _save_memory(draft / MEMORY_FILE, *replay_from_start([*earlier, *pieces["test"]]))
         return _by_split(answers, pieces, SPLITS)
     before_test = draft / BEFORE_TEST_FILE
-    answers = _saved(before_test, *replay_log(earlier))
-    # It is read again, so that nothing here holds the earlier tables while they are replaced.
-    of_test = _saved(draft / MEMORY_FILE, *replay(load_memory(before_test, design), pieces["test"]))
-    return _by_split(answers, pieces, SPLITS[:2]) | _by_split(of_test, pieces, SPLITS[2:])
+    answers = _save_memory(before_test, *replay_from_start(earlier))
+    # The memory is loaded again, so that nothing here holds its old tables while `replay` replaces them.
+    test_answers = _save_memory(
+        draft / MEMORY_FILE, *replay(load_memory(before_test, design), pieces["test"])
+    )
+    return _by_split(answers, pieces, ["train", "valid"]) | _by_split(test_answers, pieces, ["test"])
 
 
-def _frozen(flat: Store, design: MemoryDesign, pieces: Pieces, draft: Path, spill: Spill) -> SplitAnswers:
-    """Show a training row the earlier periods or the other folds, and a held-out row all of training."""
+def _replay_frozen(
+    flat: Store, design: MemoryDesign, pieces: Pieces, draft: Path, spill: Spill
+) -> SplitAnswers:
+    """Show a training row the earlier periods or the other folds, and a held-out row all of training.
+
+    The saved memory has the held-out rows too, since new rows come after them.
+    """
     train = pieces["train"]
     if design.time:
         times = np.concatenate([piece.get().times for piece in train])
-        memory, of_training = replay(
-            Memory.empty(design), train, period_horizons(times, frozen_periods(flat))
-        )
+        horizons_of = period_horizons(times, frozen_periods(flat))
+        memory, train_answers = replay(Memory.empty(design), train, horizons_of)
     else:
         folds = Visibility.other_folds(flat.rows("train")).groups
-        memory, of_training = out_of_fold(Memory.empty(design), train, folds)
+        memory, train_answers = out_of_fold(Memory.empty(design), train, folds)
     held_out = [*pieces["valid"], *pieces["test"]]
     save_memory(draft / MEMORY_FILE, with_held_out(memory, held_out))
-    spilled = []
+    held_out_values = []
     for piece in held_out:
-        rows = piece.get()
-        horizons = np.full(len(rows.times), memory.newest)
-        spilled.append(spill.put(memory.look_up_until(rows.values, rows.times, horizons)))
-    of_held_out = _by_split(lambda number: spilled[number].get(), pieces, SPLITS[1:])
-    return _by_split(of_training, pieces, SPLITS[:1]) | of_held_out
+        events = piece.get()
+        horizons = np.full(len(events.times), memory.newest)
+        held_out_values.append(spill.put(memory.look_up_until(events.values, events.times, horizons)))
+    of_held_out = _by_split(lambda number: held_out_values[number].get(), pieces, ["valid", "test"])
+    return _by_split(train_answers, pieces, ["train"]) | of_held_out
 
 
-def _saved(path: Path, memory: Memory, answers: Answers) -> Answers:
-    """Write the memory and let go of it, since its tables can be large."""
+def _save_memory(path: Path, memory: Memory, answers: Answers) -> Answers:
+    """Save the memory that `replay` returned, and pass on only its answers, so that its tables are freed."""
     save_memory(path, memory)
     return answers
 
 
 def _by_split(answers: Answers, pieces: Pieces, splits: Sequence[str]) -> SplitAnswers:
-    """Divide the answers about the pieces of these splits, which are numbered one split after another."""
-    ends = np.cumsum([0, *(len(pieces[split]) for split in splits)])
-    return {split: (answers, range(ends[place], ends[place + 1])) for place, split in enumerate(splits)}
+    """Give each split its range of piece numbers, where `answers` counts through one split after another."""
+    starts = np.cumsum([0, *(len(pieces[split]) for split in splits)])
+    return {split: (answers, range(starts[place], starts[place + 1])) for place, split in enumerate(splits)}
 
 
-def _standardised(design: MemoryDesign, answers: Answers, pieces: range) -> MemoryDesign:
-    """Return the design with the mean and the scale of each number on the training rows that have it."""
+def _with_means_and_scales(design: MemoryDesign, answers: Answers, pieces: range) -> MemoryDesign:
+    """Return the design with each number's mean and standard deviation, from evenly spaced training pieces.
+
+    Rows in which a number is unknown do not count towards it.
+    """
     counts, sums, squares = np.zeros((3, len(design.layout.numbers)))
     for piece in pieces[:: math.ceil(len(pieces) / _STANDARDISING_PIECES)]:
         numbers = answers(piece).numbers
@@ -127,4 +155,8 @@ def _standardised(design: MemoryDesign, answers: Answers, pieces: range) -> Memo
         squares += np.square(numbers, dtype=np.float64).sum(0)
     means = sums / counts.clip(min=1)
     scales = np.sqrt(np.maximum(squares / counts.clip(min=1) - means**2, _LEAST_VARIANCE))
-    return replace(design, means=tuple(means.round(4).tolist()), scales=tuple(scales.round(4).tolist()))
+    return replace(
+        design,
+        means=tuple(means.round(_STORED_DECIMALS).tolist()),
+        scales=tuple(scales.round(_STORED_DECIMALS).tolist()),
+    )

@@ -1,4 +1,4 @@
-"""How many rows and clicks each split has."""
+"""The records of how many rows and clicks each split has, as stores and manifests keep them."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,27 @@ from autoctr_cli.core.checked import Checked
 
 @dataclass(frozen=True)
 class Aggregated(Checked):
-    """What the rows of an aggregated log add up to."""
+    """The totals of a split of an aggregated log, whose rows count clicks out of impressions."""
 
-    rows: int
+    rows: int  # as the user's files have them
     impressions: float
     clicks: float
 
 
 @dataclass(frozen=True)
 class SplitSize(Checked):
-    """How many rows and clicks a split has. Each part of an aggregated row is stored as a row."""
+    """How many rows and clicks a split has.
 
-    rows: int
-    clicks: int
-    aggregated: Aggregated | None = None
+    An aggregated row is stored as parts with one outcome each. This one has 3 clicks in 100 impressions:
+
+    >>> size = SplitSize(rows=2, clicks=1, aggregated=Aggregated(rows=1, impressions=100, clicks=3))
+    >>> size.log_rows, size.click_rate
+    (1, 0.03)
+    """
+
+    rows: int  # the stored rows, so each part of an aggregated row counts
+    clicks: int  # the stored rows whose label is 1
+    aggregated: Aggregated | None = None  # None unless the log is aggregated
 
     @property
     def log_rows(self) -> int:
@@ -29,6 +36,7 @@ class SplitSize(Checked):
 
     @property
     def click_rate(self) -> float:
+        """The clicks per impression. `dataset.weight` is ignored."""
         if self.aggregated:
             return self.aggregated.clicks / self.aggregated.impressions
         return self.clicks / self.rows
@@ -36,7 +44,11 @@ class SplitSize(Checked):
 
 @dataclass(frozen=True)
 class LabelSummary(Checked):
-    """The rows of a multi-label data set in which one label is known."""
+    """The counts of one label of a multi-label data set.
 
-    splits: dict[str, SplitSize]
-    contradictions: int = 0  # rows that have it without the label that it follows
+    >>> LabelSummary({"train": SplitSize(rows=200, clicks=10)}).splits["train"].click_rate
+    0.05
+    """
+
+    splits: dict[str, SplitSize]  # these count only the rows in which the label is known
+    contradictions: int = 0  # the rows in which it is 1 although the label that it follows is 0

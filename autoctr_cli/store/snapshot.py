@@ -1,4 +1,4 @@
-"""A data set's files as they were when it was fingerprinted."""
+"""Take the checksums of a data set's files, and notice if the files change while they are being read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,22 @@ from autoctr_cli.data.io.paths import dataset_files
 
 
 class Snapshot:
-    """The cache knows files by their content, so nothing may go into it that was read from other content."""
+    """A data set's files, with the checksums that their content had when the snapshot was taken.
+
+    The cache names a store by those checksums, so nothing may go into it that was read from other content.
+    Everything that reads the files for the cache therefore runs inside `unchanged`.
+
+    Example::
+
+        snapshot = Snapshot(spec)
+        fingerprint = fingerprint_of(spec, snapshot)
+        with snapshot.unchanged():
+            ...  # encode snapshot.files
+
+    Attributes:
+        files: The paths by the `dataset` key that names them. Generated data has none.
+        digests: The checksum of each file.
+    """
 
     def __init__(self, spec: DatasetSpec, threads: int = 1) -> None:
         self.files = {} if spec.generate else dataset_files(spec)
@@ -22,10 +37,11 @@ class Snapshot:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Around all that reads the files. A fault in one that has changed is put down to the change."""
-        for path, version in self._versions.items():
-            if (now := _version(path)) != version and now and _digest(path) == self.digests[path]:
-                self._versions[path] = now
+        """Raise a `UserError` if a file has changed since the snapshot, before the block or by its end.
+
+        If the block fails and a file has changed, the change is reported, since it is the likely cause.
+        """
+        self._accept_touched_files()
         self._check()
         try:
             yield
@@ -34,6 +50,13 @@ class Snapshot:
             raise
         self._check()
 
+    def _accept_touched_files(self) -> None:
+        """Note the new version of each file that has been touched or replaced, but has the same content."""
+        for path, version in self._versions.items():
+            current = _version(path)
+            if current and current != version and _digest(path) == self.digests[path]:
+                self._versions[path] = current
+
     def _check(self) -> None:
         for path, version in self._versions.items():
             if _version(path) != version:
@@ -41,10 +64,14 @@ class Snapshot:
 
 
 def _digest(path: Path) -> str:
-    """A Delta table can delete rows and rename columns without touching the file."""
-    listed = delta_file(path)
-    return file_digest(path) + (listed.digest() if listed else "")
+    """Return a checksum of a file's content, and of what its Delta table, if any, says about it.
+
+    A Delta table can delete rows and rename columns without touching the file.
+    """
+    delta_entry = delta_file(path)
+    return file_digest(path) + (delta_entry.digest() if delta_entry else "")
 
 
 def _version(path: Path) -> tuple[int, ...] | None:
+    """Return the metadata that changes when a file is written, or None if the file is gone."""
     return file_version(path) if path.exists() else None

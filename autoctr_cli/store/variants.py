@@ -1,4 +1,4 @@
-"""The encodings of one data set, which share their rows and differ in what they remember."""
+"""Open a data set's stores, which all have the same rows and differ in their derived features."""
 
 import functools
 import hashlib
@@ -24,11 +24,42 @@ from autoctr_cli.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_RULES = 2  # of deriving. Others would give other features, so they take a new number and a new key
+# This is part of each derived store's fingerprint. Raise it when a change to the code gives other derived
+# features for the same settings, so that cached stores are built again.
+_DERIVATION_VERSION = 2
+_DIGEST_CHARACTERS = 12
 
 
 class Variants:
-    """Each is named by its `refresh`, or by None if it has no memory, and is encoded when first opened."""
+    """The entry point to a data set: it opens the data as a `Store`, with or without a memory.
+
+    Creating it encodes the log's own columns as the `flat` store, unless the cache has that already. A
+    *variant* has the same rows and splits, plus derived features. Each is built when it is first opened, and
+    is cached too. Variants exist so that a run can compare them, to test whether a memory helps.
+
+    A variant is named by the `refresh` of its memory:
+
+    - None has no memory. It has only the config's crosses and sequences, and without those it is `flat`.
+    - "never" has a frozen memory, which does not learn from new rows as they are scored.
+    - A duration such as "60s" has a live memory, in which each row sees the rows that are that much older.
+
+    >>> from autoctr_cli.core.mapped import temporary_cache
+    >>> spec = DatasetSpec(generate=1000, label="clicked", keys=(("ad",),))
+    >>> with temporary_cache() as cache:
+    ...     variants = Variants(spec, FeatureSettings(), Path(cache))
+    ...     store = variants.open(variants.asked)
+    >>> variants.asked, variants.open(None) is variants.flat
+    ('never', True)
+    >>> [feature.reads().key for feature in store.encoder.derived.memory.features]
+    [('ad',)]
+
+    Attributes:
+        spec: The `dataset` config.
+        flat: The store of the log's own columns, without derived features.
+        asked: The `refresh` of the variant that the config asks for.
+        optional: Whether the memory may be left out if it does not help on the validation rows.
+        run: The `earlier` run if this is that run's data, and otherwise None.
+    """
 
     def __init__(
         self,
@@ -38,114 +69,161 @@ class Variants:
         threads: int = 1,
         earlier: RunData | None = None,
     ) -> None:
-        """If this is the data of the `earlier` run, it is encoded with the rows and roles of that run."""
-        self.spec, self._settings, self._cache = spec, settings, cache
+        """Open or encode the flat store.
+
+        Args:
+            spec: The `dataset` config.
+            settings: The `features` config.
+            cache: The folder that holds all the stores.
+            threads: How many threads may hash and parse the files.
+            earlier: A stored run that is being continued or built on. If `spec` describes its data, the store
+                gets that run's order of files and column roles, so that its results stay valid.
+        """
+        self.spec = spec
+        self._settings = settings
+        self._cache = cache
         self._snapshot = Snapshot(spec, threads)
-        self.run: RunData | None = None  # the earlier run, if this is its data
-        if earlier and (files := earlier.find_files(spec, self._snapshot)) is not None:
-            self._snapshot.files = files
+        self.run: RunData | None = None
+        files_of_earlier = earlier.find_files(spec, self._snapshot) if earlier else None
+        if files_of_earlier is not None:
+            self._snapshot.files = files_of_earlier
             self.run = earlier
         self.flat = prepare(spec, cache, threads, self._snapshot, self.run)
         if self.run and self.run.splits != self.flat.summary.splits:
-            log.warning("This release splits the files into other rows than the earlier run had.")
+            log.warning(
+                "This version of autoctr splits the files differently than the earlier run did, so they are "
+                "treated as new data."
+            )
             self.run = None
             self.flat = prepare(spec, cache, threads, self._snapshot)
-        wanted = settings.derive and settings.memory is not False and spec.wants_memory
-        self.asked = (NEVER if spec.lag is None else spec.refresh) if wanted else None
-        self.optional = settings.memory == "auto"  # whether validation may leave the memory out
+        self.asked = _asked_refresh(spec, settings)
+        self.optional = settings.memory == "auto"
         if settings.derive and spec.time and not spec.user:
             self._suggest_keys()
 
-    def _suggest_keys(self) -> None:
-        """Name columns for the keys that are not set, among the columns that no key has yet."""
-        keys = suggested_keys(self.flat.encoder, self.spec.item)
-        suggestions = [shlex.quote(f"dataset.{key}={name}") for key, name in keys.items()]
-        if suggestions:
-            log.warning(
-                "This log has a time but no dataset.user. What each user and item did before often predicts "
-                "most. Try %s, and dataset.refresh=60s if you can keep the counts that fresh.",
-                " ".join(suggestions),
-            )
-
     @property
     def log(self) -> Log:
-        """The files, to be read again."""
+        """The log that the stores were encoded from, for reading its raw cells again."""
         return encoded_log(self.spec, self._snapshot.files, self.flat)
 
     @property
     def source(self) -> Source:
+        """The identity of the files, which a run's manifest stores in order to recognise them later."""
         return Source.of(self._snapshot)
 
-    def has_rows_of(self, other: RunData) -> bool:
-        """Whether another run split the same files into the same rows, with the same weights."""
-        same_splits = other.splits == self.flat.summary.splits and other.dataset.weight == self.spec.weight
-        return same_splits and other.source.describes(self._snapshot.files, self._snapshot)
-
     def open(self, refresh: str | None) -> Store:
-        if (fingerprint := self.fingerprint(refresh)) == self.flat.summary.fingerprint:
+        """Return the variant with this `refresh`, and build it first if the cache lacks it.
+
+        Even with a `refresh`, the store has no memory if feature selection finds no key worth counting.
+        """
+        fingerprint = self.fingerprint(refresh)
+        if fingerprint == self.flat.summary.fingerprint:
             return self.flat
-        what = f"the memory, with refresh={refresh}" if refresh else "sequences and crosses"
-        return self._derive(fingerprint, what, refresh)
+        if refresh:
+            return self._derive(fingerprint, f"point-in-time click counts (refresh={refresh})", refresh)
+        return self._derive(fingerprint, "sequences and feature crosses", refresh)
+
+    def fingerprint(self, refresh: str | None) -> str:
+        """Return the fingerprint of the variant with this `refresh`, without building it."""
+        spec = self.spec
+        flat_fingerprint = self.flat.summary.fingerprint
+        if not (self._settings.derive and (refresh or spec.crosses or spec.sequences)):
+            return flat_fingerprint
+        return f"{flat_fingerprint}-d{_digest(_derivation_settings(spec, self._settings, refresh))}"
 
     def design_of(self, store: Store) -> MemoryDesign:
-        """Return the design of a variant's memory, or if it has none, an empty one for features to join."""
+        """Return the design of a variant's memory. If it has none, return an empty one to add features to."""
         return store.encoder.derived.memory or self._empty_design
 
     def with_memory(self, store: Store, design: MemoryDesign) -> Store:
-        """Return a variant's rows with a memory of this design in the place of its own."""
-        held = store.encoder.derived.memory
-        if design.all_features == (held.all_features if held else ()):
+        """Return a store like the variant `store`, but with a memory of this design in place of its own.
+
+        This is how the features that a search has selected are computed for all the rows. If the design has
+        just the features that the variant has, the variant itself is returned.
+        """
+        current = store.encoder.derived.memory
+        if design.all_features == (current.all_features if current else ()):
             return store
-        if not design.has_state:  # there is nothing that could be fed, or go stale
+        if not design.has_state:  # no feature depends on earlier rows, so nothing can be live or go stale
             design = replace(design, lag=None, stale_share=0.0)
-        code = [feature.code_digest() for feature in design.added]
-        fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code])}"
+        code_digests = [feature.code_digest() for feature in design.added]  # a user may edit their feature
+        fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code_digests])}"
         return self._derive(fingerprint, "the features that the search has selected", None, design)
+
+    def chosen_by_run(self) -> Store | None:
+        """Return the variant that the earlier run chose, with a memory or without.
+
+        The result is None if this is not that run's data, or if the config now derives other features.
+        """
+        run = self.run
+        if run is None:
+            return None
+        settings_then = _derivation_settings(run.dataset, run.features, run.dataset.refresh)
+        settings_now = _derivation_settings(self.spec, self._settings, self.spec.refresh)
+        if settings_then != settings_now:
+            return None
+        left_memory_out = self.optional and not run.memory
+        return self.open(None if left_memory_out else self.asked)
+
+    def has_rows_of(self, other: RunData) -> bool:
+        """Return whether a stored run had the same files, splits of the same sizes, and the same weights."""
+        same_splits = other.splits == self.flat.summary.splits and other.dataset.weight == self.spec.weight
+        return same_splits and other.source.describes(self._snapshot.files, self._snapshot)
 
     @functools.cached_property
     def _empty_design(self) -> MemoryDesign:
-        return empty_design(self.flat, self.log.cut_by_time(), self._settings)[0]
+        design, _ = empty_design(self.flat, self.log.cut_by_time(), self._settings)
+        return design
 
-    def chosen_by_run(self) -> Store | None:
-        """Return the variant that the earlier run trained on, unless this one derives other features."""
-        if self.run is None:
-            return None
-        if _derivation(self.run.dataset, self.run.features, self.run.dataset.refresh) != _derivation(
-            self.spec, self._settings, self.spec.refresh
-        ):
-            return None
-        return self.open(self.asked if self.run.memory or not self.optional else None)
-
-    def fingerprint(self, refresh: str | None) -> str:
-        spec, flat = self.spec, self.flat.summary.fingerprint
-        if not (self._settings.derive and (refresh or spec.crosses or spec.sequences)):
-            return flat
-        return f"{flat}-d{_digest(_derivation(spec, self._settings, refresh))}"
+    def _suggest_keys(self) -> None:
+        """Tell the user which columns might be `dataset.user` and `dataset.item`, if any look like them."""
+        keys = suggested_keys(self.flat.encoder, self.spec.item)
+        suggestions = [shlex.quote(f"dataset.{key}={name}") for key, name in keys.items()]
+        if suggestions:
+            log.warning(
+                "This log has a time but no dataset.user. The past clicks of each user and item are often "
+                "the strongest features. Try %s, and dataset.refresh=60s if you can send new clicks to the "
+                "served model that quickly.",
+                " ".join(suggestions),
+            )
 
     def _derive(
-        self, fingerprint: str, what: str, refresh: str | None, design: MemoryDesign | None = None
+        self, fingerprint: str, description: str, refresh: str | None, design: MemoryDesign | None = None
     ) -> Store:
-        """Open or build a variant. With a `refresh`, its memory is designed here, and else it is `design`."""
+        """Open the derived store with this fingerprint, and build it first if the cache lacks it.
+
+        If `refresh` is given, the memory is designed here. Otherwise it is `design`, which may be None.
+        `description` tells the user what is being computed.
+        """
 
         def build(draft: Path, spill: Spill) -> None:
-            log.info("Deriving %s", what)
+            log.info("Computing %s", description)
             spec = replace(self.spec, refresh=refresh or NEVER)
             source = encoded_log(spec, self._snapshot.files, self.flat).cut_by_time()
             memory = chosen_design(self.flat, source, self._settings) if refresh else design
             derive_store(self.flat, source, memory, fingerprint, draft, spill)
 
-        build_once(folder := cached_folder(fingerprint, self._cache), build, self._snapshot)
+        folder = cached_folder(fingerprint, self._cache)
+        build_once(folder, build, self._snapshot)
         return Store(folder, self.spec.user)
 
 
-def _derivation(spec: DatasetSpec, settings: FeatureSettings, refresh: str | None) -> list[object]:
-    """Return all that decides the derived features of the variant with this `refresh`."""
-    facts: list[object] = [_RULES, spec.crosses, spec.user]
+def _asked_refresh(spec: DatasetSpec, settings: FeatureSettings) -> str | None:
+    """Return the `refresh` of the variant that the config asks for, which is None if it wants no memory."""
+    if not settings.derive or settings.memory is False or not spec.wants_memory:
+        return None
+    return NEVER if spec.lag is None else spec.refresh
+
+
+def _derivation_settings(spec: DatasetSpec, settings: FeatureSettings, refresh: str | None) -> list[object]:
+    """Return the settings that decide the derived features of the variant with this `refresh`."""
+    facts: list[object] = [_DERIVATION_VERSION, spec.crosses, spec.user]
     if refresh:
         facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
-        facts += [plain(replace(settings, memory=True, families=()))]
+        # `memory` and `families` only steer the choice among variants and the search, so they are masked.
+        facts.append(plain(replace(settings, memory=True, families=())))
     return facts
 
 
 def _digest(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:_DIGEST_CHARACTERS]

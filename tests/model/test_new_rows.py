@@ -74,11 +74,11 @@ def test_typed_columns_and_named_zones_are_matched_without_one(score, text):
         ("price", lambda _: "", "it has no values"),
         ("country", lambda _: "", "it has no values"),
         ("country", lambda _: "276", "it has numbers such as '276', where training had text"),
-        ("country", lambda cells: cells + "U", "100% of its values are unseen, and 0% were in validation"),
+        ("country", lambda cells: cells + "U", "100% of its values are unknown to the model, against 0% on"),
         ("price", lambda cells: cells.astype(float) * 1000, "most of its numbers lie outside"),
         ("shown_at", lambda cells: cells.str[:10], "its dates have no time of day"),
         ("shown_at", lambda cells: pd.to_datetime(cells).dt.normalize(), "its dates have no time of day"),
-        ("shown_at", lambda cells: cells + "+09:00", "its times have an offset"),
+        ("shown_at", lambda cells: cells + "+09:00", "its times have a UTC offset"),
     ],
 )
 def test_a_column_that_changed_is_pointed_out(score, text, column, change, remark):

@@ -142,7 +142,7 @@ def test_carried_columns_keep_their_text_and_run_in_no_spreadsheet(
     assert "Did you mean 'request'" in autoctr.refusal(*command, "keep=[requests]")
 
 
-@pytest.mark.filterwarnings("ignore:.*values are unseen")
+@pytest.mark.filterwarnings("ignore:.*values are unknown")
 def test_evaluate_agrees_with_scikit_learn_and_counts_unseen_values(
     autoctr, real_model, loaded, text, tmp_path
 ):

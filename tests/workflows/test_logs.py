@@ -130,7 +130,7 @@ def test_a_rare_key_of_a_side_table_is_not_taken_for_another_letter_case(autoctr
     (autoctr.folder / "items.csv").write_text("item,kind\nv1,toys\nv2,books\nV1,books\n")
     keys = "dataset=file", "dataset.path=log.csv", "dataset.joins=[{path:items.csv,key:item}]"
     autoctr(*brief_fit, *keys, "dataset.categorical=[item,kind]", "out=model")
-    with pytest.warns(UserWarning, match="'V2' are read as training spelt them"):
+    with pytest.warns(UserWarning, match="their spelling in training, such as 'V2' to"):
         found = autoctr_cli.load(autoctr.folder / "model").predict(
             pd.DataFrame({"item": [*items[-3:], "V2"]})
         )

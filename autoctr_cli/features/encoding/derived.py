@@ -1,4 +1,4 @@
-"""What an encoder derives beside a log's own columns: crosses, sequences and the memory's features."""
+"""Describe the features that follow a log's own columns: crosses, sequences and those of the memory."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,36 +16,47 @@ from autoctr_cli.features.memory.design import MemoryDesign
 
 @dataclass(frozen=True)
 class Sequence(Checked):
-    """One of `dataset.sequences`: a column that lists values of a categorical column, oldest first.
+    """One entry of `dataset.sequences`: a column whose cells list values of a categorical column.
 
-    It is encoded newest first, under the ids of that other column, so that both share their embeddings.
+    The log lists the items oldest first, and they are encoded newest first. They get the ids of that other
+    column, so that both share their embeddings.
+
+    >>> viewed = Sequence("viewed", of="item", slots=2)
+    >>> viewed.spread(ids=np.array([7, 8, 9, 5]), lists=np.array([0, 0, 0, 1]), count=2).tolist()
+    [[9, 8], [5, 1]]
     """
 
-    name: str
-    of: str  # the categorical column whose values it lists
-    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)]  # how many of the newest are kept
-    separator: str = ""
+    name: str  # the column that holds the lists
+    of: str  # the categorical column whose values they list
+    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)]  # how many of the newest items are kept
+    separator: str = ""  # the text between the items of a list
 
     @property
     def column(self) -> SlotColumn:
-        """Its column among the encoded ids."""
+        """The sequence's entry in the `Layout` of the encoded rows."""
         return SlotColumn(f"sequence {self.name}", self.name, self.of, self.slots, "sequence")
 
     def spread(self, ids: np.ndarray, lists: np.ndarray, count: int) -> np.ndarray:
-        """Arrange the items of `count` lists as [count, slots], newest first and padded with MISSING.
+        """Arrange the items of `count` lists as int32 [count, slots], newest first and padded with MISSING.
 
-        `ids` has the items of all the lists in a row, and `lists` the number of the list that each is in.
+        `ids` [items] holds the items of one list after another, and `lists` [items] each item's list number.
         """
-        places = np.cumsum(np.bincount(lists, minlength=count))[lists] - 1 - np.arange(len(lists))
-        kept = places < self.slots
+        list_ends = np.cumsum(np.bincount(lists, minlength=count))
+        places_from_end = list_ends[lists] - 1 - np.arange(len(lists))
+        kept = places_from_end < self.slots
         matrix = np.full((count, self.slots), MISSING, np.int32)
-        matrix[lists[kept], places[kept]] = ids[kept]
+        matrix[lists[kept], places_from_end[kept]] = ids[kept]
         return matrix
 
 
 @dataclass(frozen=True)
 class Derived(Checked):
-    """The features that every member of a model may read, beside the log's own columns."""
+    """The derived features that all the members of a model may read. It is false if there are none.
+
+    >>> derived = Derived(sequences=(Sequence("viewed", of="item", slots=2),))
+    >>> derived.reads, bool(derived), bool(Derived())
+    (['viewed'], True, False)
+    """
 
     crosses: tuple[Cross, ...] = ()
     sequences: tuple[Sequence, ...] = ()
@@ -56,36 +67,43 @@ class Derived(Checked):
 
     @property
     def attends(self) -> bool:
-        """Whether a network pools sequences by attention, and not by their mean."""
+        """Whether a network pools each sequence by attention, as opposed to taking its mean."""
         return True
 
     @property
     def has_added_features(self) -> bool:
-        """Whether some of its columns are only for the members that name them."""
+        """Whether the memory has features that a member reads only if its `FeatureSet` names them."""
         return bool(self.memory and self.memory.added)
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        """The columns that follow the log's own in the encoded rows."""
+        """The derived columns, in the order in which they follow the log's own in the encoded rows."""
         crosses = (column for cross in self.crosses for column in cross.columns())
         sequences = (sequence.column for sequence in self.sequences)
         return (*crosses, *sequences, *(self.memory.columns if self.memory else ()))
 
     @property
     def reads(self) -> list[str]:
-        """The log's columns that the sequences and the memory read, which the encoder's own may lack."""
+        """The columns whose raw cells the sequences and the memory read. They need not be features."""
         names = [sequence.name for sequence in self.sequences]
         if self.memory:
             names += [*self.memory.inputs.hashed, *self.memory.inputs.numbers]
-            names += [self.memory.time] if self.memory.time else []
+            if self.memory.time:
+                names.append(self.memory.time)
         return names
 
 
 @dataclass(frozen=True)
 class MemberDerived(Derived):
-    """The features of one member: its part of the shared ones, and then those that it computes itself."""
+    """The derived features of one member: the shared ones that it reads, and then those that it computes.
 
-    computed: tuple[Column, ...] = ()
+    `features.derivation.member_encoder` builds it, and it is never stored.
+
+    >>> MemberDerived(pools_by_mean=True).attends
+    False
+    """
+
+    computed: tuple[Column, ...] = ()  # the columns that the member computes from the encoded rows
     pools_by_mean: bool = False
 
     @property

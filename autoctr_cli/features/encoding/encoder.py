@@ -1,4 +1,4 @@
-"""The fitted mapping from raw columns to arrays."""
+"""The encoder, which turns raw cells into the arrays that every model reads, in training and in serving."""
 
 import functools
 import itertools
@@ -25,177 +25,274 @@ from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
 
 
 class Encoded(NamedTuple):
-    """Rows as the encoder gives them: NumPy arrays, or tensors inside an exported graph."""
+    """The features of some rows, as the three arrays that every model takes as its input.
 
-    dense: Any  # float32 [rows, numeric and derived numbers], standardised
-    bins: Any  # uint8 [rows, numeric]: 0 is missing, then the quantile from 1 to FINE_BINS
-    ids: Any  # int32 [rows, slots and derived slots]: UNKNOWN, MISSING, then values by falling frequency
+    They are NumPy arrays, or tensors while a network runs or is exported. In `dense` and `ids`, the log's own
+    columns come first and the derived ones follow. `Encoder.layout` names every position.
+
+    Attributes:
+        dense: float32 [rows, numbers]. The standardised numeric columns, and then the derived numbers.
+        bins: uint8 [rows, numeric columns]. Each numeric column again, as its quantile bin from 1 to
+            FINE_BINS. Bin 0 marks a missing value, which `dense` cannot show.
+        ids: int32 [rows, slots]. The ids of the categorical fields, and then the slots of sequences and
+            histories. Each field counts from 0: UNKNOWN, MISSING, and then its values by falling frequency.
+
+    This is one row with one numeric column and two categories, to which a memory adds one number:
+
+    >>> row = Encoded(dense=np.float32([[0.5]]), bins=np.uint8([[44]]), ids=np.int32([[2, 7]]))
+    >>> row.with_memory(MemoryValues(np.float32([[-1.0]]), np.empty((1, 0), np.int32))).dense.tolist()
+    [[0.5, -1.0]]
+    """
+
+    dense: Any
+    bins: Any
+    ids: Any
 
     def with_memory(self, values: MemoryValues) -> "Encoded":
-        """Return these rows with the columns that the memory gives for them."""
+        """Return these rows with the numbers and the ids that the memory gave for them appended."""
         dense = np.concatenate([self.dense, values.numbers], 1)
         return Encoded(dense, self.bins, np.concatenate([self.ids, values.ids], 1))
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """The fitted mapping from a chunk of cells to arrays."""
+    """The preprocessing of a data set, as fitted on its training rows: raw cells in, `Encoded` arrays out.
+
+    `fitting.encode_log` fits it. It is stored with the encoded data and with every model and bundle, so new
+    rows are encoded exactly as the training rows were. It is immutable, and methods such as `only` return a
+    changed copy.
+
+    A chunk of new rows takes three steps. `joins.join` adds the columns of the side tables, and `encode`
+    gives the arrays. If the model has a memory, `events` then gives what the memory needs to look the rows
+    up, and `Encoded.with_memory` appends its answers.
+
+    Three properties list column names. `features` are the numeric and categorical inputs. `read` adds the
+    columns that only derived features need. `columns` is what an input file must have to supply `read`.
+
+    >>> import pyarrow as pa
+    >>> from autoctr_cli.config.labels import Label
+    >>> price = NumericColumn("price", "quantile", edges=tuple(range(1, 64)), low=0, high=64)
+    >>> site = Vocabulary("site", pa.array(["news", "games"]), counts=np.array([9, 4]))
+    >>> encoder = Encoder(Dialect("click"), (Label("click"),), numeric=(price,), categorical=(site,))
+    >>> raw = {"price": pa.array(["32", "5", ""]), "site": pa.array(["games", "blog", ""])}
+    >>> encoded = encoder.encode(Chunk("new.csv", np.arange(3), raw, encoder.dialect))
+    >>> encoded.bins.tolist()
+    [[32], [5], [0]]
+    >>> encoded.ids.tolist()  # the second commonest site, an unknown one, and a missing one
+    [[3], [0], [1]]
+
+    Attributes:
+        dialect: How the log's files and cells are read, such as their separator and their time zone.
+        labels: The columns to predict. There is at least one, and the main label comes first.
+        numeric: The encoding of each numeric input. A column of vectors has one entry for each component.
+        categorical: The vocabulary of each field.
+        weight: The column that weighs labelled rows, if there is one.
+        joins: The side tables, with their rows.
+        derived: The crosses, the sequences and the design of the memory.
+        alone: If `of_label` made this encoder, the position that its one label has among all the labels.
+        impressions: In an aggregated log, the column of impressions out of which the labels count clicks.
+        label_values: The values that a label had in the log, by the label's name. It lists the labels that
+            have a `positive` rule, except for amounts such as a watch time, which may take any value.
+    """
 
     dialect: Dialect
-    labels: Labels  # never empty, and with the main label first
+    labels: Labels
     numeric: tuple[NumericColumn, ...]
     categorical: tuple[Vocabulary, ...]
-    weight: str | None = None  # the column that weighs labelled rows
+    weight: str | None = None
     joins: Joins = field(default_factory=Joins)
     derived: Derived = field(default_factory=Derived)
-    alone: int | None = None  # if `of_label` made this encoder, the position that its label had
-    impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
-    # For each label that has a `positive` rule and is no amount, all the values that it had in the log.
+    alone: int | None = None
+    impressions: str | None = None
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    # The labels
 
     @property
     def label_names(self) -> tuple[str, ...]:
+        """The column name of each label, with the main label first."""
         return tuple(label.name for label in self.labels)
 
     @property
     def is_multi_label(self) -> bool:
+        """Whether there is more than one label."""
         return len(self.labels) > 1
 
     @property
     def outcome_columns(self) -> list[str]:
-        """The columns that labelled rows must have beside the model's inputs."""
+        """The columns that say what happened in a row: the labels, and an aggregated log's impressions."""
         return [*self.label_names, *filter(None, [self.impressions])]
 
     @functools.cached_property
     def chains(self) -> Chains:
+        """Each label's funnel: its own position, that of the label which it follows, and so on."""
         return chains(self.labels)
 
     @property
     def member_labels(self) -> list[int | None]:
-        """The `Member.label` of each single-label member, such as trees, that it takes to cover the labels.
+        """The `Member.label` of each member that a single-label learner, such as trees, has to train.
 
-        With a single label, one member predicts all that there is, which None stands for.
+        Multi-label data takes one member for each label's position. Otherwise one member predicts all the
+        labels that there are, which None stands for.
         """
         return list(range(len(self.labels))) if self.is_multi_label else [None]
 
     def of_label(self, label: int | None) -> "Encoder":
-        """Return the encoder of a member that learns only the label at this position, or with None all.
+        """Return the encoder of a member that learns only the label at this position. None keeps them all.
 
-        It encodes the features as this one does.
+        The features are encoded as before.
         """
         if label is None or not self.is_multi_label:
             return self
         return replace(self, labels=(self.labels[label].alone(),), alone=label)
 
-    @property
-    def columns(self) -> list[str]:
-        """The columns that a file must have, the label aside."""
-        return self.joins.sources(self.read)
-
-    @property
-    def read(self) -> list[str]:
-        """The columns that `encode` and the memory read, joined ones included."""
-        return list(dict.fromkeys([*self.features, *self.derived.reads]))
+    # The log's columns, by name
 
     @property
     def features(self) -> list[str]:
-        """The columns that a network can read as they are."""
-        return list(dict.fromkeys([c.name for c in self.numeric] + [c.name for c in self.categorical]))
+        """The columns that are encoded as numbers or as fields, once each, with the numeric ones first."""
+        numeric = [column.name for column in self.numeric]
+        categorical = [vocabulary.name for vocabulary in self.categorical]
+        return list(dict.fromkeys(numeric + categorical))
+
+    @property
+    def read(self) -> list[str]:
+        """The columns that a joined chunk must have: the `features`, and those that derived ones need."""
+        return list(dict.fromkeys([*self.features, *self.derived.reads]))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a file must have to be scored.
+
+        This is `read`, except that a side table's columns are replaced by the keys that it is joined on.
+        """
+        return self.joins.sources(self.read)
 
     @functools.cached_property
     def numbers(self) -> dict[str, int]:
-        """The numeric columns, each with how many numbers a cell holds."""
+        """The numeric columns, each with how many numbers a cell holds, which is 1 except for vectors."""
         return Counter(column.name for column in self.numeric)
 
     @property
     def timestamps(self) -> list[str]:
-        return list(dict.fromkeys(v.name for v in self.categorical if v.reading.kind in TIME_KINDS))
+        """The columns whose hour or weekday is a field."""
+        names = (vocabulary.name for vocabulary in self.categorical if vocabulary.reading.kind in TIME_KINDS)
+        return list(dict.fromkeys(names))
 
     @functools.cached_property
     def dated(self) -> list[str]:
-        """The columns of a file whose dates it reads."""
-        clocks = [self.derived.memory and self.derived.memory.time, *(t.link.time for t in self.joins.tables)]
-        return [name for name in self.columns if name in (*self.timestamps, *clocks)]
+        """The `columns` that are read as times: timestamps, the memory's time, and that of an as-of join."""
+        time_columns = [*self.timestamps, *(table.link.time for table in self.joins.tables)]
+        if self.derived.memory:
+            time_columns.append(self.derived.memory.time)
+        return [name for name in self.columns if name in time_columns]
 
-    @functools.cached_property
-    def spans(self) -> list[slice]:
-        """Where each field's slots are in `Encoded.ids`."""
-        ends = itertools.accumulate((v.reading.slots for v in self.categorical), initial=0)
-        return [slice(*pair) for pair in itertools.pairwise(ends)]
-
-    @property
-    def slots(self) -> int:
-        return sum(v.reading.slots for v in self.categorical)
+    # Positions in the encoded arrays
 
     @functools.cached_property
     def layout(self) -> Layout:
-        """The named columns of its encoded rows, with all that is derived."""
+        """The name and the position of every column of the encoded rows, including the derived ones."""
         columns: list[Column] = []
-        places: Counter[str] = Counter()
+        components_so_far: Counter[str] = Counter()
         for number in self.numeric:
             is_vector = self.numbers[number.name] > 1
-            name = f"{number.name}[{places[number.name]}]" if is_vector else number.name
-            places[number.name] += 1
+            name = f"{number.name}[{components_so_far[number.name]}]" if is_vector else number.name
+            components_so_far[number.name] += 1
             columns.append(NumberColumn(name, number.name, number.name))
-        for values in self.categorical:
-            columns.append(SlotColumn(values.key, values.name, values.name, values.reading.slots, "field"))
+        for vocabulary in self.categorical:
+            name = vocabulary.name
+            columns.append(SlotColumn(vocabulary.key, name, name, vocabulary.reading.slots, "field"))
         return Layout.of([*columns, *self.derived.columns])
 
     @functools.cached_property
     def widths(self) -> tuple[int, int, int]:
-        """The number of columns of each array of `Encoded`, with all that is derived."""
+        """The number of columns of `Encoded.dense`, `bins` and `ids`, including the derived ones."""
         return len(self.layout.numbers), len(self.numeric), len(self.layout.slot_groups)
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """The columns of `Encoded.ids` that each field takes, in the order of `categorical`."""
+        ends = itertools.accumulate((vocabulary.reading.slots for vocabulary in self.categorical), initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+    @property
+    def slots(self) -> int:
+        """The number of columns of `Encoded.ids` that the fields take. The derived slots come after them."""
+        return sum(vocabulary.reading.slots for vocabulary in self.categorical)
 
     def number(self, column: str) -> int:
         """Return the position of a numeric column in `Encoded.dense` and `Encoded.bins`."""
         return [number.name for number in self.numeric].index(column)
 
     def category(self, column: str) -> int | None:
-        """The position among the fields of the one that holds a column's single value, if any does."""
-        kinds = [(v.name, v.reading.kind) for v in self.categorical]
+        """Return the position in `categorical` of the field that reads a column as one plain category.
+
+        The result is None if there is no such field, as for a number, a list or a timestamp.
+        """
+        kinds = [(vocabulary.name, vocabulary.reading.kind) for vocabulary in self.categorical]
         return kinds.index((column, "category")) if (column, "category") in kinds else None
 
     def slot(self, column: str) -> int:
-        """Where the id of a column that has a `category` is."""
+        """Return the position in `Encoded.ids` of a column's id. The column must have a `category`."""
         return self.spans[self.category(column) or 0].start
 
-    def read_labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
-        """Return the chunk's labels as uint8 [rows, labels].
+    # Encoding a chunk
 
-        `columns` names each label's column in this input. A label that has none is NOT_KNOWN.
+    def encode(self, chunk: Chunk) -> Encoded:
+        """Encode a joined chunk's numbers, fields and sequences. The memory's columns are not included."""
+        numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
+        ids = (vocabulary.coded(chunk) for vocabulary in self.categorical)
+        encoded = self.assemble(len(chunk), numbers, ids)
+        if not self.derived.sequences:
+            return encoded
+        return encoded._replace(ids=np.hstack([encoded.ids, *self.sequence_ids(chunk)]))
+
+    def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
+        """Build the arrays of the log's own columns from columns that are already parsed.
+
+        Args:
+            rows: The number of rows.
+            numbers: The raw values [distinct cells] of each entry of `numeric`, with each row's index.
+            ids: The ids [slots, distinct cells] of each entry of `categorical`, with each row's index.
+        """
+        # The arrays are filled as [columns, rows], so that each column is written contiguously.
+        dense = np.empty((len(self.numeric), rows), np.float32)
+        bins = np.empty(dense.shape, np.uint8)
+        slots = np.empty((self.slots, rows), np.int32)
+        for position, (column, (values, codes)) in enumerate(zip(self.numeric, numbers, strict=True)):
+            dense[position] = column.dense(values).astype(np.float32).take(codes)
+            bins[position] = column.bins(values).astype(np.uint8).take(codes)
+        for span, (field_ids, codes) in zip(self.spans, ids, strict=True):
+            for slot, slot_ids in zip(slots[span], field_ids, strict=True):
+                slot[:] = slot_ids.take(codes)
+        return Encoded(*(np.ascontiguousarray(array.T) for array in (dense, bins, slots)))
+
+    def sequence_ids(self, chunk: Chunk, only: str | None = None) -> list[np.ndarray]:
+        """Return int32 ids [rows, slots] for each sequence, or just for the one in the column `only`."""
+        matrices = []
+        for sequence in self.derived.sequences:
+            if only in (None, sequence.name):
+                read = functools.partial(self._read_sequence, sequence)
+                ids, codes = cells.by_value(chunk, sequence.name, read)
+                matrices.append(ids[codes])
+        return matrices
+
+    def read_labels(self, chunk: Chunk, columns: tuple[str | None, ...]) -> np.ndarray:
+        """Return the chunk's labels as uint8 [rows, labels], with the values 0, 1 and NOT_KNOWN.
+
+        `columns` has the name of each label's column in this chunk, or None for a label that the chunk lacks.
+        A value that a label's `positive` rule was not written for is refused.
         """
         for label, column in zip(self.labels, columns, strict=True):
             if column:
                 refuse_unseen(chunk, column, label, self.label_values.get(label.name))
         return read_labels(chunk, self.labels, columns)
 
-    def encode(self, chunk: Chunk) -> Encoded:
-        """Of a joined chunk, without what the memory recalls."""
-        numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
-        flat = self.assemble(len(chunk), numbers, (each.coded(chunk) for each in self.categorical))
-        return (
-            flat._replace(ids=np.hstack([flat.ids, *self.sequence_ids(chunk)]))
-            if self.derived.sequences
-            else flat
-        )
-
-    def sequence_ids(self, chunk: Chunk, only: str | None = None) -> list[np.ndarray]:
-        """[rows, slots] for each given sequence, or for that of one column."""
-
-        def read(sequence: Sequence, part: Chunk, name: str) -> np.ndarray:
-            dialect = replace(part.dialect, list_separator=sequence.separator)
-            items, lists = cells.items(replace(part, dialect=dialect), name)
-            ids = self.categorical[self.category(sequence.of) or 0].ids(items)
-            return sequence.spread(ids, lists, len(part))
-
-        sequences = (each for each in self.derived.sequences if only in (None, each.name))
-        found = (cells.by_value(chunk, s.name, functools.partial(read, s)) for s in sequences)
-        return [ids[codes] for ids, codes in found]
-
     def events(self, chunk: Chunk, needs_times: bool) -> Events:
-        """Return a joined chunk as the memory sees it, without its labels.
+        """Return the times and the cells of a joined chunk that the memory reads, without the labels.
 
-        A row without a time is refused if `needs_times`, and else gets NO_MOMENT.
+        The encoder must have a memory. A row without a time is refused if `needs_times` is set, and otherwise
+        gets the time NO_MOMENT.
         """
         design = self.derived.memory
         assert design
@@ -210,45 +307,51 @@ class Encoder:
             values[:, position] = number_bits(chunk, name)
         items = np.empty((len(chunk), len(inputs.ids)), np.int32)
         for position, name in enumerate(inputs.ids):
-            items[:, position] = np.take(*self.categorical[self.category(name) or 0].coded(chunk))
+            items[:, position] = np.take(*self._vocabulary_of(name).coded(chunk))
         return Events.unlabelled(times, values, items, len(design.click_rates))
 
-    def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
-        """From each numeric column's raw values, and each field's ids as [slots, distinct cells]."""
-        dense = np.empty((len(self.numeric), rows), np.float32)
-        bins = np.empty(dense.shape, np.uint8)
-        fields = np.empty((self.slots, rows), np.int32)
-        for i, (column, (values, codes)) in enumerate(zip(self.numeric, numbers, strict=True)):
-            dense[i] = column.dense(values).astype(np.float32).take(codes)
-            bins[i] = column.bins(values).astype(np.uint8).take(codes)
-        for span, (values, codes) in zip(self.spans, ids, strict=True):
-            for slot, each in zip(fields[span], values, strict=True):
-                slot[:] = each.take(codes)
-        return Encoded(*(np.ascontiguousarray(each.T) for each in (dense, bins, fields)))
+    # Smaller encoders
 
     def without_rare(self, rare_below: int) -> "Encoder":
-        """An encoder that knows only the values seen at least `rare_below` times.
+        """Return an encoder that knows only the values which training saw at least `rare_below` times.
 
-        A column whose ids the memory holds keeps all its values, since its states depend on those ids.
+        The remaining values keep their ids. A column whose ids the memory holds, as in a user's history of
+        items, keeps all its values.
         """
-        whole = self._memory_inputs.ids
-        kept = [(v, v.size(0 if v.name in whole else rare_below) - RESERVED) for v in self.categorical]
-        common = tuple(replace(v, values=v.values[:n], counts=v.counts[:n]) for v, n in kept)
-        return replace(self, categorical=common)
+        held_by_memory = self._memory_inputs.ids
+        shortened = []
+        for vocabulary in self.categorical:
+            threshold = 0 if vocabulary.name in held_by_memory else rare_below
+            kept = slice(vocabulary.size(threshold) - RESERVED)
+            shortened.append(
+                replace(vocabulary, values=vocabulary.values[kept], counts=vocabulary.counts[kept])
+            )
+        return replace(self, categorical=tuple(shortened))
 
     def only(self, features: Collection[str]) -> "Encoder":
+        """Return an encoder of just these `features`, with the same derived ones and the joins they need."""
         numeric = tuple(column for column in self.numeric if column.name in features)
-        categorical = tuple(column for column in self.categorical if column.name in features)
-        kept = replace(self, numeric=numeric, categorical=categorical)
-        return replace(kept, joins=self.joins.only(kept.read))
+        categorical = tuple(vocabulary for vocabulary in self.categorical if vocabulary.name in features)
+        narrowed = replace(self, numeric=numeric, categorical=categorical)
+        return replace(narrowed, joins=self.joins.only(narrowed.read))
 
     def for_memory(self) -> "Encoder":
-        """Return an encoder with what `events` and `read_labels` read, and no more."""
+        """Return an encoder that needs only the columns with which `events` feeds the memory."""
         return replace(self, derived=Derived(memory=self.derived.memory)).only(self._memory_inputs.columns)
 
     @property
     def _memory_inputs(self) -> Inputs:
         return self.derived.memory.inputs if self.derived.memory else Inputs()
+
+    def _vocabulary_of(self, column: str) -> Vocabulary:
+        """Return the vocabulary of a column that has a `category`."""
+        return self.categorical[self.category(column) or 0]
+
+    def _read_sequence(self, sequence: Sequence, chunk: Chunk, column: str) -> np.ndarray:
+        """Split a column's cells at the sequence's separator, and return the items' ids as [rows, slots]."""
+        dialect = replace(chunk.dialect, list_separator=sequence.separator)
+        items, item_rows = cells.items(replace(chunk, dialect=dialect), column)
+        return sequence.spread(self._vocabulary_of(sequence.of).ids(items), item_rows, len(chunk))
 
 
 def number_bits(chunk: Chunk, column: str) -> np.ndarray:

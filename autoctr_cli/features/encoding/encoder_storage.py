@@ -1,4 +1,8 @@
-"""An encoder's files, in a cache, a model or a bundle."""
+"""Save an encoder into the folder of a cached data set, a model or a bundle, and load it again.
+
+`encoder.json` holds the settings and the numeric columns, and `vocabulary.parquet` the values and counts of
+one field after another. Each side table has a Parquet file of its own.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,21 +27,21 @@ from autoctr_cli.formats.tables import SIDE_FILE, read_side_table, read_table, w
 
 @dataclass(frozen=True)
 class _Field(Checked):
-    """A vocabulary as encoder.json lists it."""
+    """A field as encoder.json lists it."""
 
     name: str
-    values: int  # the length of its vocabulary
+    values: int  # the number of its rows in vocabulary.parquet
     reading: FieldType = field(default_factory=FieldType)
 
 
 @dataclass(frozen=True)
 class _Header(Checked):
-    """The content of encoder.json."""
+    """The content of encoder.json. `Encoder` explains the entries."""
 
     dialect: Dialect
     labels: Annotated[Labels, Field(min_length=1)]
     numeric: tuple[NumericColumn, ...]
-    fields: tuple[_Field, ...]  # in the order of the values file
+    fields: tuple[_Field, ...]  # in the order of vocabulary.parquet
     weight: str | None = None
     joins: tuple[Link, ...] = ()
     derived: Derived = field(default_factory=Derived)
@@ -46,7 +50,11 @@ class _Header(Checked):
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
-    fields = tuple(_Field(v.name, len(v.values), v.reading) for v in encoder.categorical)
+    """Write an encoder's files into an existing folder."""
+    vocabularies = encoder.categorical
+    fields = tuple(
+        _Field(vocabulary.name, len(vocabulary.values), vocabulary.reading) for vocabulary in vocabularies
+    )
     header = _Header(
         dialect=encoder.dialect,
         labels=encoder.labels,
@@ -58,8 +66,8 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         impressions=encoder.impressions,
         label_values=encoder.label_values,
     )
-    values = pa.chunked_array([v.values for v in encoder.categorical], pa.string())
-    counts = pa.chunked_array([v.counts for v in encoder.categorical], pa.int64())
+    values = pa.chunked_array([vocabulary.values for vocabulary in vocabularies], pa.string())
+    counts = pa.chunked_array([vocabulary.counts for vocabulary in vocabularies], pa.int64())
     write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
     for number, side in enumerate(encoder.joins.tables):
         write_table(folder / SIDE_FILE.format(number), side.table)
@@ -67,26 +75,37 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
 
 
 def load_encoder(folder: Path) -> Encoder:
+    """Read the encoder that `save_encoder` wrote into a folder, and refuse one that is damaged."""
     path = folder / "encoder.json"
     header = formats.ENCODER.load(_Header, path)
-    if unsound := [column.name for column in header.numeric if not column.is_sound]:
+    unsound = [column.name for column in header.numeric if not column.is_sound]
+    if unsound:
         raise UserError(f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right.")
-    table, start, vocabularies = read_table(folder / "vocabulary.parquet"), 0, []
-    if len(table) != sum(each.values for each in header.fields):
+    table = read_table(folder / "vocabulary.parquet")
+    if len(table) != sum(listed.values for listed in header.fields):
         raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
-    for each in header.fields:
-        part, start = table.slice(start, each.values), start + each.values
-        values, counts = part["value"].combine_chunks(), part["count"].to_numpy()
-        vocabularies.append(Vocabulary(each.name, values, counts, each.reading))
+    vocabularies = _split_into_vocabularies(table, header.fields)
     sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
     return Encoder(
         dialect=header.dialect,
         labels=header.labels,
         numeric=header.numeric,
-        categorical=tuple(vocabularies),
+        categorical=vocabularies,
         weight=header.weight,
         joins=Joins(tuple(sides)),
         derived=header.derived,
         impressions=header.impressions,
         label_values=header.label_values,
     )
+
+
+def _split_into_vocabularies(table: pa.Table, fields: tuple[_Field, ...]) -> tuple[Vocabulary, ...]:
+    """Give each field its rows of vocabulary.parquet."""
+    vocabularies = []
+    start = 0
+    for listed in fields:
+        rows = table.slice(start, listed.values)
+        start += listed.values
+        values = rows["value"].combine_chunks()
+        vocabularies.append(Vocabulary(listed.name, values, rows["count"].to_numpy(), listed.reading))
+    return tuple(vocabularies)

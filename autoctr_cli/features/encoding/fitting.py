@@ -1,9 +1,8 @@
-"""Fit an encoder on a log's training rows and encode all its rows, in bounded memory."""
+"""Fit an encoder on a log's training rows, and encode all its rows, without holding the log in memory."""
 
 import functools
-from collections.abc import Generator
+from collections.abc import Collection, Generator, Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,128 +10,211 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
-from autoctr_cli.core.spill import Spill, Spilled
+from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
 from autoctr_cli.data.schema.splits import SPLITS, Log
-from autoctr_cli.features.encoding.columns import FINE_BINS, NumericColumn, Vocabulary, cuts_between
+from autoctr_cli.features.encoding.columns import FINE_BINS, Coded, NumericColumn, Vocabulary, cuts_between
 from autoctr_cli.features.encoding.counting import count_values, number_values
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.features.encoding.scan import Scan, scan_log
+from autoctr_cli.features.encoding.scan import Scan, ScannedField, scan_log
 from autoctr_cli.features.encoding.suspects import note_suspects
 
-_COUNTING_THREADS = 3  # a column of millions of values takes each some hundreds of megabytes
-_REPEATING_SHARE = 0.01  # of the rows; a column in which no more have a value that recurs is a row id
-
-
-class _Field(NamedTuple):
-    """A fitted field, with the ids of its scanned keys."""
-
-    position: int  # in the scan
-    vocabulary: Vocabulary
-    ids: list[Spilled[np.ndarray]]  # of each piece's keys
-    useless: str | None  # why, if it is
+_COUNTING_THREADS = 3  # at most, since a column of millions of values takes some hundreds of megabytes
+_ROW_ID_SHARE = 0.01  # a column is a row id if at most this share of its cells is empty or recurs
+_LEAST_SCALE = 1e-9  # a smaller standard deviation is rounding error, so the column is not scaled by it
+_SHOWN_REASONS = 5  # how many dropped columns an error explains
 
 
 def encode_log(
     log: Log, spill: Spill, threads: int, resolved: ResolvedRoles | None = None
 ) -> tuple[Encoder, Notices, Generator[dict[str, Rows], None, None]]:
-    """The encoder, what its user should know, and each chunk's rows by split.
+    """Fit an encoder on a log's training rows, and encode the rows of all the splits.
 
-    The `resolved` roles of a stored run replace the inferred ones.
+    A column whose role was inferred is left out if it is constant, is a row id, or seems to leak the label.
+
+    Args:
+        log: The files to read.
+        spill: Holds the parsed log. It must stay open until the generator is finished.
+        threads: How many chunks or columns are worked on at once.
+        resolved: The column roles of a stored run, which replace the inferred ones.
+
+    Returns:
+        The encoder, which has no derived features yet; the dropped columns and the warnings for the user; and
+        a generator that yields the encoded rows of one chunk after another, by the name of their split.
     """
     log, roles = find_roles(log, is_of_stored_run=resolved is not None)
     if resolved:
         roles = resolved.in_place_of(roles)
-    spec, scan = log.spec, scan_log(log, roles, spill, threads)
-    fit = functools.partial(_fit_field, spec, scan)
-    fitted = list(ordered_map(fit, range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)))
-    fields = [field for field in fitted if not field.useless]
-    notices = note_suspects(spec, scan, [(field.position, field.vocabulary, field.ids) for field in fields])
+    spec = log.spec
+    scan = scan_log(log, roles, spill, threads)
+
+    fields, useless_fields = _fit_fields(spec, scan, threads)
+    notices = note_suspects(spec, scan, fields)
     fields = [field for field in fields if field.vocabulary.name not in notices.suspects_left_out]
-    useless = {field.vocabulary.name: field.useless for field in fitted if field.useless}
-    numeric = {}
-    for i, name in enumerate(roles.numeric):
-        if name in notices.suspects_left_out:
-            continue
-        if (
-            name in roles.guessed
-            and roles.numeric.count(name) == 1
-            and len(np.unique(scan.sample[:, i])) == 1
-        ):
-            useless[name] = CONSTANT
-        else:
-            numeric[i] = _fit_numeric(spec, name, np.ascontiguousarray(scan.sample[:, i]))
-    vocabularies = tuple(field.vocabulary for field in fields)
-    # New rows' times are compared with others only in a join as of a time.
-    is_joined_as_of = any(join.is_timed for join in spec.joins)
-    dialect = log.dialect if is_joined_as_of else replace(log.dialect, compared_time=None)
-    encoder = Encoder(
-        dialect=dialect,
-        labels=spec.labels,
-        numeric=tuple(numeric.values()),
-        categorical=vocabularies,
-        weight=spec.weight,
-        impressions=spec.impressions,
-        label_values=scan.label_values,
-    )
-    encoder = replace(encoder, joins=log.joins.only(encoder.features))
-    explained = {*encoder.features, *notices.dropped}
-    dropped = notices.dropped | {name: why for name, why in useless.items() if name not in explained}
+    numeric, useless_numbers = _fit_numeric_columns(spec, scan, notices.suspects_left_out)
+    encoder = _build_encoder(log, scan, numeric.values(), fields)
+
+    # A column whose hour is useless may still give its weekday, and then it is not dropped.
+    accounted_for = {*encoder.features, *notices.dropped}
+    useless = useless_fields | useless_numbers
+    dropped = notices.dropped | {name: why for name, why in useless.items() if name not in accounted_for}
     if not encoder.features:
-        reasons = "".join(f" {name!r} was dropped: {why}." for name, why in list(dropped.items())[:5])
-        cure = " To keep a column, name it in dataset.numeric or dataset.categorical." if dropped else ""
-        problem = f"has no columns to learn from beside the label {spec.main_label.name!r}"
-        raise UserError(f"{log.files['path'][0]} {problem}.{reasons}{cure}")
+        raise _no_features_error(log, dropped)
+    warnings = (*notices.warnings, *_unreadable_time_warnings(encoder.categorical))
 
-    def encode(number: int) -> dict[str, Rows]:
-        piece = scan.pieces[number]
-        (splits, labels, weights), numbers, codes = piece.rows.get(), piece.numbers.get(), piece.codes.get()
-        coded = ((f.vocabulary.reading, f.ids[number].get(), *codes[f.position]) for f in fields)
-        ids = ((reading.spread(found, lengths), at) for reading, found, at, lengths in coded)
-        features = encoder.assemble(len(labels), (numbers[i] for i in numeric), ids)
-        rows = Rows(
-            features, labels, all_weights=weights, label_specs=encoder.labels, all_parts=piece.parts.get()
-        )
-        positions = {split: np.flatnonzero(splits == n) for n, split in enumerate(SPLITS)}
-        return {split: rows.stored_with(rows.take(at), at) for split, at in positions.items()}
-
-    notices = replace(notices, dropped=dropped, warnings=(*notices.warnings, *_unread_times(vocabularies)))
-    return encoder, notices, ordered_map(encode, range(len(scan.pieces)), threads)
+    encode = functools.partial(_encode_piece, encoder, scan, list(numeric), fields)
+    chunks = ordered_map(encode, range(len(scan.pieces)), threads)
+    return encoder, replace(notices, dropped=dropped, warnings=warnings), chunks
 
 
-def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> _Field:
-    (name, reading), parts = scan.roles.fields[position], [piece.keys[position] for piece in scan.pieces]
+def _fit_fields(spec: DatasetSpec, scan: Scan, threads: int) -> tuple[list[ScannedField], dict[str, str]]:
+    """Return the useful fields with their vocabularies, and the reason for each column with a useless one."""
+    fit = functools.partial(_fit_field, spec, scan)
+    fields = []
+    useless = {}
+    for field, why_useless in ordered_map(
+        fit, range(len(scan.roles.fields)), min(threads, _COUNTING_THREADS)
+    ):
+        if why_useless:
+            useless[field.vocabulary.name] = why_useless
+        else:
+            fields.append(field)
+    return fields, useless
+
+
+def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> tuple[ScannedField, str | None]:
+    """Fit the field at a position of `Roles.fields`. Also return why it is useless, or else None."""
+    name, reading = scan.roles.fields[position]
+    parts = [piece.keys[position] for piece in scan.pieces]
     values, counts, missing = count_values(parts, spec.max_values, scan.big)
     slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
     vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
-    rows, useless = sum(piece.training_rows for piece in scan.pieces), None
-    if rows and (reading.kind in TIME_KINDS or (name in scan.roles.guessed and reading.kind == "category")):
-        if rows in (missing, *counts[:1]):
-            useless = CONSTANT if reading.kind == "category" else "all its times share an hour and a weekday"
-        elif counts.sum() + missing <= _REPEATING_SHARE * rows and len(counts) < spec.max_values:
-            useless = ROW_ID
-    return _Field(position, vocabulary, [] if useless else number_values(vocabulary, parts), useless)
+    why_useless = _why_useless(spec, scan, vocabulary, missing)
+    ids = [] if why_useless else number_values(vocabulary, parts)
+    return ScannedField(position, vocabulary, ids), why_useless
 
 
-def _unread_times(vocabularies: tuple[Vocabulary, ...]) -> list[str]:
-    found = {v.name: v for v in vocabularies if v.reading.lenient}
-    return [
-        f"Column {name!r} has {each.counts[at]:,} training cells that are not times. They count as a "
-        "value of their own. To have the first one shown, name the column in dataset.timestamps."
-        for name, each in found.items()
-        if (at := pc.index(each.values, NO_TIME).as_py()) >= 0
-    ]
+def _why_useless(spec: DatasetSpec, scan: Scan, vocabulary: Vocabulary, missing: int) -> str | None:
+    """Return why a field can teach a model nothing, or None. `missing` counts its empty training cells.
+
+    Lists are always kept, and so are the categories whose role the config states.
+    """
+    rows = sum(piece.training_rows for piece in scan.pieces)
+    kind = vocabulary.reading.kind
+    may_be_dropped = kind in TIME_KINDS or (kind == "category" and vocabulary.name in scan.roles.guessed)
+    if not (rows and may_be_dropped):
+        return None
+    counts = vocabulary.counts
+    is_constant = rows in (missing, *counts[:1])
+    if is_constant:
+        return CONSTANT if kind == "category" else "all its times share an hour and a weekday"
+    has_all_recurring_values = len(counts) < spec.max_values
+    if has_all_recurring_values and counts.sum() + missing <= _ROW_ID_SHARE * rows:
+        return ROW_ID
+    return None
+
+
+def _fit_numeric_columns(
+    spec: DatasetSpec, scan: Scan, left_out: Collection[str]
+) -> tuple[dict[int, NumericColumn], dict[str, str]]:
+    """Return the useful numeric columns by their position in `Roles.numeric`, and why others are useless."""
+    roles = scan.roles
+    columns = {}
+    useless = {}
+    for position, name in enumerate(roles.numeric):
+        if name in left_out:
+            continue
+        values = np.ascontiguousarray(scan.sample[:, position])
+        is_vector = roles.numeric.count(name) > 1
+        if name in roles.guessed and not is_vector and len(np.unique(values)) == 1:
+            useless[name] = CONSTANT
+        else:
+            columns[position] = _fit_numeric(spec, name, values)
+    return columns, useless
 
 
 def _fit_numeric(spec: DatasetSpec, name: str, values: np.ndarray) -> NumericColumn:
+    """Fit the quantiles, the mean and the scale on sampled training values [rows], with NaN for missing."""
     present = values[~np.isnan(values)]
     if not len(present):
         values = present = np.zeros(1)
     low, *edges, high = np.quantile(present, np.linspace(0, 1, FINE_BINS + 1), method="lower").tolist()
     column = NumericColumn(name, spec.transform, tuple(edges), low, high, cuts=cuts_between(present, edges))
     squashed = column.squash(values)
-    spread = float(squashed.std())
-    return replace(column, mean=float(squashed.mean()), scale=spread if spread > 1e-9 else 1.0)
+    deviation = float(squashed.std())
+    return replace(column, mean=float(squashed.mean()), scale=deviation if deviation > _LEAST_SCALE else 1.0)
+
+
+def _build_encoder(
+    log: Log, scan: Scan, numeric: Iterable[NumericColumn], fields: list[ScannedField]
+) -> Encoder:
+    """Return the encoder of these fitted columns, with only those joins that they need."""
+    spec = log.spec
+    # New rows' times are compared with stored ones, and so need the same kind of zone, only in an as-of join.
+    is_joined_as_of = any(join.is_timed for join in spec.joins)
+    encoder = Encoder(
+        dialect=log.dialect if is_joined_as_of else replace(log.dialect, compared_time=None),
+        labels=spec.labels,
+        numeric=tuple(numeric),
+        categorical=tuple(field.vocabulary for field in fields),
+        weight=spec.weight,
+        impressions=spec.impressions,
+        label_values=scan.label_values,
+    )
+    return replace(encoder, joins=log.joins.only(encoder.features))
+
+
+def _no_features_error(log: Log, dropped: dict[str, str]) -> UserError:
+    """Return the error for a log of which no column is left, with the reasons why some were dropped."""
+    label = log.spec.main_label.name
+    sentences = [f"{log.files['path'][0]} has no columns to learn from beside the label {label!r}."]
+    sentences += [f"{name!r} was dropped: {why}." for name, why in list(dropped.items())[:_SHOWN_REASONS]]
+    if dropped:
+        sentences.append("To keep a column, name it in dataset.numeric or dataset.categorical.")
+    return UserError(" ".join(sentences))
+
+
+def _unreadable_time_warnings(vocabularies: tuple[Vocabulary, ...]) -> list[str]:
+    """Return a warning for each inferred timestamp column in which some training cells are not times."""
+    by_column = {vocabulary.name: vocabulary for vocabulary in vocabularies if vocabulary.reading.lenient}
+    warnings = []
+    for name, vocabulary in by_column.items():
+        position = pc.index(vocabulary.values, NO_TIME).as_py()
+        if position >= 0:
+            warnings.append(
+                f"Column {name!r} has {vocabulary.counts[position]:,} training cells that are not times. "
+                "They are encoded as one extra category. To get an error that shows the first of them, name "
+                "the column in dataset.timestamps."
+            )
+    return warnings
+
+
+def _encode_piece(
+    encoder: Encoder, scan: Scan, numeric_positions: list[int], fields: list[ScannedField], number: int
+) -> dict[str, Rows]:
+    """Encode the scan's piece with this number, and return its rows by the name of their split.
+
+    `numeric_positions` has the position in `Roles.numeric` of each of the encoder's numeric columns.
+    """
+    piece = scan.pieces[number]
+    splits, labels, weights = piece.rows.get()
+    numbers = piece.numbers.get()
+    field_codes = piece.codes.get()
+
+    def coded_ids(field: ScannedField) -> Coded:
+        codes, lengths = field_codes[field.position]
+        return field.vocabulary.reading.spread(field.ids[number].get(), lengths), codes
+
+    kept_numbers = (numbers[position] for position in numeric_positions)
+    features = encoder.assemble(len(labels), kept_numbers, map(coded_ids, fields))
+    rows = Rows(
+        features, labels, all_weights=weights, label_specs=encoder.labels, all_parts=piece.parts.get()
+    )
+    by_split = {}
+    for split_number, split in enumerate(SPLITS):
+        positions = np.flatnonzero(splits == split_number)
+        by_split[split] = rows.stored_with(rows.take(positions), positions)
+    return by_split

@@ -1,4 +1,4 @@
-"""Give an encoder the values and the side rows that have appeared since it was fitted."""
+"""Extend an encoder by the categories and the side-table rows that have appeared since it was fitted."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,33 +14,43 @@ from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 
-NEW_COUNT = 2  # as the vocabulary lists a new value, which keeps its counts falling
+# The count that a vocabulary lists for an added value. No value has less, so the counts stay in order.
+NEW_COUNT = 2
 
 
 def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most: int) -> Encoder:
-    """Those that occur `least` times in the joined chunks follow the known ones, so that no id changes.
+    """Return the encoder with the unknown values that occur at least `least` times in the joined chunks.
 
-    A column grows to `most` values at most.
+    They are appended after the known values, commonest first, so no existing id changes. No vocabulary grows
+    beyond `most` values.
     """
-    unseen: list[list[pa.Array]] = [[] for _ in encoder.categorical]
+    unknown_by_field: list[list[pa.Array]] = [[] for _ in encoder.categorical]
     for chunk in chunks:
-        for found, field in zip(unseen, encoder.categorical, strict=True):
-            keys = field.reading.keys(chunk, field.name).values
-            found.append(keys.filter(field.ids(keys) == UNKNOWN))
-    pairs = zip(encoder.categorical, unseen, strict=True)
-    return replace(encoder, categorical=tuple(_grown(field, found, least, most) for field, found in pairs))
+        for vocabulary, unknown in zip(encoder.categorical, unknown_by_field, strict=True):
+            keys = vocabulary.reading.keys(chunk, vocabulary.name).values
+            unknown.append(keys.filter(vocabulary.ids(keys) == UNKNOWN))
+    grown = (
+        _grown(vocabulary, unknown, least, most)
+        for vocabulary, unknown in zip(encoder.categorical, unknown_by_field, strict=True)
+    )
+    return replace(encoder, categorical=tuple(grown))
 
 
 def with_newer_side(encoder: Encoder, rows: SideRows) -> Encoder:
-    """Add the rows to each side table that they continue. They win, and the rows that they lack stay."""
+    """Return the encoder with newer `rows` merged into each side table that they continue.
+
+    A newer row replaces a stored one with the same key and start time. The other stored rows stay.
+    """
     tables = (table.updated(rows) if table.is_continued_by(rows) else table for table in encoder.joins.tables)
     return replace(encoder, joins=Joins(tuple(tables)))
 
 
-def _grown(field: Vocabulary, unseen: list[pa.Array], least: int, most: int) -> Vocabulary:
-    counted = pa.Table.from_struct_array(pc.value_counts(pa.chunked_array(unseen, pa.string())))
+def _grown(vocabulary: Vocabulary, unknown: list[pa.Array], least: int, most: int) -> Vocabulary:
+    """Append the keys that occur at least `least` times in `unknown`, up to a total of `most` values."""
+    counted = pa.Table.from_struct_array(pc.value_counts(pa.chunked_array(unknown, pa.string())))
     counted = counted.filter(pc.greater_equal(counted["counts"], least))
     counted = counted.sort_by([("counts", "descending"), ("values", "ascending")])
-    new = counted["values"].combine_chunks()[: max(most - len(field.values), 0)]
-    counts = np.concatenate([field.counts, np.full(len(new), NEW_COUNT)])
-    return replace(field, values=pa.concat_arrays([field.values, new]), counts=counts)
+    room = max(most - len(vocabulary.values), 0)
+    added = counted["values"].combine_chunks()[:room]
+    counts = np.concatenate([vocabulary.counts, np.full(len(added), NEW_COUNT)])
+    return replace(vocabulary, values=pa.concat_arrays([vocabulary.values, added]), counts=counts)

@@ -1,4 +1,8 @@
-"""What becomes of a program's own rows before they are scored or observed, in a model and in a bundle."""
+"""The steps before and after scoring that a model and a bundle share, so that both answer alike.
+
+Before scoring, new rows are respelt and joined, and labelled ones become events for the memory. Afterwards,
+the probabilities are named or ranked.
+"""
 
 import operator
 from collections.abc import Mapping
@@ -10,6 +14,7 @@ import numpy as np
 from autoctr_cli.config.labels import by_position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import impressions
 from autoctr_cli.data.schema.day_order import day_order, reading_order
@@ -17,50 +22,67 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Events
 
-PROBABILITY = "probability"
-NO_MEMORY = "This model has no memory, so `observe` changes nothing."
-_MAX_WEIGHT = 1e300
+PROBABILITY = "probability"  # the name of the main label's output
+NO_MEMORY = "This model has no memory of earlier rows, so `observe` changes nothing."
+_MAX_WEIGHT = 1e300  # of a label in a ranking; up to here, the weighted sum cannot overflow
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Where an input has its labels, from which a live memory learns as the rows go by."""
+    """The columns in which an input of new rows has its labels and weights, and how it was sampled.
+
+    >>> Outcomes(labels=("click", None), weight="w", negative_rate=1.0).columns
+    ['click', 'w']
+    """
 
     labels: tuple[str | None, ...]  # each label's column, or None if a multi-label input lacks it
-    weight: str | None
-    negative_rate: float
+    weight: str | None  # the column that weighs the rows
+    negative_rate: float  # the share of the non-clicks that the input has kept
     impressions: str | None = None  # the column out of which the labels of aggregated rows count clicks
 
     @property
     def columns(self) -> list[str]:
+        """The names of all the columns that hold labels, weights or impressions."""
         return list(filter(None, [*self.labels, self.weight, self.impressions]))
 
     def by_outcome(self, chunk: Chunk) -> Chunk:
-        """Cut aggregated rows into parts of one outcome each. Every reader of labels calls this first."""
+        """Cut aggregated rows into parts of one outcome each, and return any other chunk as it is.
+
+        Call this before reading a chunk's labels, `weights` or `parts`.
+        """
         if not self.impressions:
             return chunk
         present = [name for name in self.labels if name]
         return impressions.by_outcome(chunk, present, self.impressions, is_multi_label=len(self.labels) > 1)
 
     def weights(self, chunk: Chunk) -> np.ndarray | None:
-        """Return the weights of the rows that `by_outcome` gave, or None if all weigh the same."""
+        """Return the weights [rows] of a chunk from `by_outcome`, or None if all its rows weigh the same."""
         return impressions.row_weights(chunk, self.weight)
 
     def parts(self, chunk: Chunk) -> np.ndarray | None:
-        """Return `Rows.all_parts` for the rows that `by_outcome` gave."""
+        """Return `Rows.all_parts` for a chunk from `by_outcome`, or None if it is not aggregated."""
         return impressions.parts_of(chunk)
 
 
 def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
-    """Respelt, with the order of day and month that it shows, and with its side columns."""
+    """Make a chunk of new rows ready for `Encoder.encode`: respell its categories and join its side tables.
+
+    If the chunk's dates show whether the day or the month comes first, they are read that way. Warnings for
+    the user are added to `remarks`.
+    """
+
+    def warn(message: str) -> None:
+        remarks["", "order"] = message
+
     shown = day_order(cells.keys(chunk, name) for name in encoder.dated)
-    order = reading_order(shown, chunk.dialect.day_first, lambda x: remarks.update({("", "order"): x}))
-    if order != chunk.dialect.day_first:
-        chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=order))
+    day_first = reading_order(shown, chunk.dialect.day_first, warn)
+    if day_first != chunk.dialect.day_first:
+        chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=day_first))
     return encoder.joins.join(respeller.respell(chunk, remarks))
 
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
+    """Return a joined chunk as the labelled and weighted events that the encoder's memory learns from."""
     chunk = outcomes.by_outcome(chunk)
     weights = outcomes.weights(chunk)
     labels = encoder.read_labels(chunk, outcomes.labels)
@@ -68,6 +90,7 @@ def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Event
 
 
 def check_ranking(context: object, top: Any) -> None:
+    """Refuse the arguments of `rank` unless `context` is a mapping, and `top` is None or a count."""
     if not isinstance(context, Mapping):
         raise UserError(f"context must be a dict, not a {type(context).__name__}.")
     if top is not None and not (hasattr(top, "__index__") and operator.index(top) >= 0):
@@ -75,9 +98,9 @@ def check_ranking(context: object, top: Any) -> None:
 
 
 def output_names(encoder: Encoder) -> list[str]:
-    """Return the names of the probabilities in files, graphs and answers.
+    """Return the names of the probabilities in scored files, exported graphs and the server's responses.
 
-    The main label's comes first. A multi-label model then has one for each label, including the main one.
+    The first is the main label's. A multi-label model then has one for each label, including the main one.
     """
     if not encoder.is_multi_label:
         return [PROBABILITY]
@@ -100,20 +123,33 @@ def by_name(probabilities: np.ndarray, encoder: Encoder) -> dict[str, np.ndarray
 def ranked(
     probabilities: Mapping[str, np.ndarray], top: int | None, weights: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By the main label's probability, or by the sum of the labels' under their `weights`."""
+    """Return the positions of the `top` best rows, best first, and their scores. None keeps all the rows.
+
+    `probabilities` is as `by_name` gives it. A row's score is its probability of the main label, or, if
+    `weights` maps label names to numbers, the weighted sum of its probabilities. Ties keep their order.
+
+    >>> order, scores = ranked({"click": np.array([0.1, 0.4, 0.2])}, top=2)
+    >>> order.tolist(), scores.tolist()
+    ([1, 2], [0.4, 0.2])
+    """
     columns = list(probabilities.values())
     scores = columns[0]
     if weights is not None:
-        if not (isinstance(weights, Mapping) and weights):
-            example = {next(iter(probabilities)): 1}
-            raise UserError(f"weights must map labels to numbers, as in {example}.")
-        given = by_position({str(name): x for name, x in weights.items()}, list(probabilities), "weights")
-        if odd := [
-            x
-            for x in given.values()
-            if not (isinstance(x, int | float | np.number) and -_MAX_WEIGHT < x < _MAX_WEIGHT)
-        ]:
-            raise UserError(f"weights must be numbers between -1e300 and 1e300, not {str(odd[0])[:60]!r}.")
-        scores = np.sum([float(weight) * columns[number] for number, weight in given.items()], 0)
+        weight_by_label = _checked_weights(weights, list(probabilities))
+        scores = np.sum([float(weight) * columns[label] for label, weight in weight_by_label.items()], 0)
     order = np.argsort(-scores, kind="stable")[:top]
     return order, scores[order]
+
+
+def _checked_weights(weights: Any, label_names: list[str]) -> dict[int, Any]:
+    """Return a user's ranking weights by the position of their labels, or refuse them."""
+    if not (isinstance(weights, Mapping) and weights):
+        example = {label_names[0]: 1}
+        raise UserError(f"weights must map labels to numbers, as in {example}.")
+    named = {str(name): weight for name, weight in weights.items()}
+    weight_by_label = by_position(named, label_names, "weights")
+    for weight in weight_by_label.values():
+        if not (isinstance(weight, int | float | np.number) and -_MAX_WEIGHT < weight < _MAX_WEIGHT):
+            shown = str(weight)[:SHOWN_CHARACTERS]
+            raise UserError(f"weights must be numbers between -1e300 and 1e300, not {shown!r}.")
+    return weight_by_label

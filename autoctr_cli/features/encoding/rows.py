@@ -1,4 +1,4 @@
-"""Encoded rows with their labels and weights."""
+"""The encoded rows of a split with their labels and weights, which models are trained and scored on."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -12,32 +12,60 @@ from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, combinations
 from autoctr_cli.features.encoding.encoder import Encoded
 
-_PIECE_ROWS = 1 << 16
+_PIECE_ROWS = 1 << 16  # so many rows are copied into memory at a time when a whole split is worked through
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A split, or the part of it at the ascending positions `subset`.
+    """The encoded rows of one split, or some of them, with their labels and weights.
 
-    Labels and logits are [rows, labels], also when there is a single label. Code that is about one label
-    narrows the rows with `of_label` or `by_label`, and then reads that label's vector from `clicks`.
+    `Store.rows` returns one. Its arrays are usually memory-mapped and may be larger than memory, so features
+    are read in batches with `take`.
 
-    In an aggregated log, each of these rows is a part of a row of the log: its clicks, or its non-clicks.
+    **Subsets.** `features` and the `all_...` arrays always cover the whole split. Methods such as `sample`
+    and `of_label` copy none of them, and only set `subset`. Everything else refers to the selected rows: the
+    length, properties such as `labels` and `weights`, and the positions that `take` is given.
 
-    >>> specs = (Label("click"), Label("like"))
-    >>> rows = Rows(None, np.uint8([[1, 1], [0, NOT_KNOWN], [1, 0]]), label_specs=specs)
-    >>> rows.of_label(1).clicks.tolist()
-    [1, 0]
+    **Labels** and logits are [rows, labels], also when there is a single label. Code that is about one label
+    narrows the rows with `of_label` or `by_label`, and then reads that label's vector from `clicks`. If a
+    label follows another, as a purchase follows a click, its *conditional* logit assumes that the other has
+    occurred. That is what a model learns.
+
+    **Weights** come on several scales. `given_weights` are the log's own, `relative_weights` have a mean
+    of 1, and `evidence` adds up to the effective sample size. `weights` is the one to use by default.
+
+    **Aggregated logs** count clicks out of impressions. Each of their rows is stored as adjacent *parts* with
+    one outcome each, such as 3 clicks and 97 non-clicks. Here every part is a row, weighted by its
+    impressions, and `log_rows` says which parts belong together.
+
+    >>> features = Encoded(np.float32([[0.5], [-1], [2]]), np.uint8([[44], [9], [63]]), np.int32([[2]] * 3))
+    >>> labels = np.uint8([[1, 1], [0, NOT_KNOWN], [1, 0]])
+    >>> rows = Rows(features, labels, label_specs=(Label("click"), Label("like")))
+    >>> rated = rows.of_label(1)  # the rows in which `like` is known
+    >>> len(rated), rated.clicks.tolist(), rated.click_rate
+    (2, [1, 0], 0.5)
+    >>> rated.take(np.array([1])).dense.tolist()
+    [[2.0]]
+
+    Attributes:
+        features: The encoded features of the whole split.
+        all_labels: uint8 [split rows, labels], with the values 0, 1 and NOT_KNOWN.
+        subset: The ascending positions of the selected rows in the split, or None for all of them.
+        all_weights: float32 [split rows], or None if all the rows weigh the same.
+        all_times: float64 seconds [split rows], if the data set has a `dataset.time`.
+        all_users: uint64 hashes [split rows] of the column `dataset.user`, if there is one.
+        label_specs: The description of each column of the labels.
+        all_parts: An `impressions.PART` for each of the split's rows, if the log is aggregated.
     """
 
     features: Encoded
-    all_labels: np.ndarray  # [rows of the whole split, labels]: 0, 1 or NOT_KNOWN
+    all_labels: np.ndarray
     subset: np.ndarray | None = None
     all_weights: np.ndarray | None = None
     all_times: np.ndarray | None = None
     all_users: np.ndarray | None = None
-    label_specs: Labels = (Label("label"),)  # what each column of the labels is
-    all_parts: np.ndarray | None = None  # an `impressions.PART` for each row, if the log is aggregated
+    label_specs: Labels = (Label("label"),)
+    all_parts: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.all_labels.shape[1:] != (len(self.label_specs),):
@@ -46,13 +74,50 @@ class Rows:
     def __len__(self) -> int:
         return len(self.all_labels if self.subset is None else self.subset)
 
+    # Features, times and users
+
+    def take(self, positions: np.ndarray | None = None) -> Encoded:
+        """Copy the features of the rows at these positions into memory, or with None those of all rows."""
+        positions = np.arange(len(self)) if positions is None else positions
+        in_split = self._in_split(positions)
+        return Encoded(*(array.take(in_split, axis=0) for array in self.features))
+
+    def ids(self, slot: int) -> np.ndarray:
+        """Return one column of `Encoded.ids` as int32 [rows]. `Encoder.slot` finds a category's column."""
+        return self._selected(self.features.ids[:, slot])
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        """Yield the positions of all the rows in order, in batches whose features fit into memory."""
+        for start in range(0, len(self), _PIECE_ROWS):
+            yield np.arange(start, min(start + _PIECE_ROWS, len(self)))
+
+    def predict(self, predict: Callable[[Encoded], np.ndarray]) -> np.ndarray:
+        """Apply `predict` to the features of one batch after another, and concatenate its results."""
+        return np.concatenate([predict(self.take(piece)) for piece in self.pieces()])
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """Each row's time in seconds [rows], with NaN where it has none, or None if the data has no times."""
+        return None if self.all_times is None else self._selected(self.all_times)
+
+    @property
+    def users(self) -> np.ndarray | None:
+        """A hash of each row's user [rows], with NO_KEY where it has none.
+
+        It is None without a `dataset.user`, and in a worker process, which is not sent the users.
+        """
+        return None if self.all_users is None else self._selected(self.all_users)
+
+    # Labels
+
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        """The labels of these rows, as [rows, labels]."""
-        return self._part(self.all_labels)
+        """The labels as uint8 [rows, labels], with the values 0, 1 and NOT_KNOWN."""
+        return self._selected(self.all_labels)
 
     @property
     def is_multi_label(self) -> bool:
+        """Whether there is more than one label."""
         return len(self.label_specs) > 1
 
     @property
@@ -63,108 +128,20 @@ class Rows:
         return self.labels[:, 0]
 
     @property
-    def times(self) -> np.ndarray | None:
-        """As `row_times` gives them, if `dataset.time` is set."""
-        return None if self.all_times is None else self._part(self.all_times)
-
-    @property
-    def users(self) -> np.ndarray | None:
-        """As `row_keys` gives them, if `dataset.user` is set. Workers do not have them."""
-        return None if self.all_users is None else self._part(self.all_users)
-
-    @property
-    def given_weights(self) -> np.ndarray:
-        """In the log's own unit, which other rows share. Without weights, each is 1."""
-        return np.ones(len(self)) if self.all_weights is None else self._part(self.all_weights)
-
-    @functools.cached_property
-    def weights(self) -> np.ndarray | None:
-        """The weights on a scale on which their unit does not change the pull of a prior or a penalty.
-
-        They add up to the number of rows, or in an aggregated log to that of independent impressions.
-        """
-        if self.all_parts is None:
-            return self.relative_weights
-        return self.evidence().astype(np.float32)
-
-    @functools.cached_property
-    def relative_weights(self) -> np.ndarray | None:
-        """The weights with a mean of 1, for a loss that is averaged over a batch."""
-        if self.all_weights is None:
-            return None
-        weights = self._part(self.all_weights)
-        return weights / np.float32(weights.mean(dtype=np.float64))
-
-    def evidence(self, probabilities: np.ndarray | None = None) -> np.ndarray:
-        """Return the weights, scaled to add up to the number of independent impressions that they are worth.
-
-        Uneven weights are worth fewer (Kish's formula). So are the impressions of aggregated rows, as far as
-        the rows' clicks stray from `probabilities`, or by default from the click rate, by more than chance.
-        """
-        weights = self.given_weights.astype(np.float64)
-        total = weights.sum()
-        if not total:
-            return weights
-        worth = effective_size(weights, self.impressions)
-        if self.all_parts is not None:
-            clicked = self._clicked
-            expected = weights @ clicked / total if probabilities is None else probabilities
-            errors = self.sums_by_row(weights * (clicked - expected))
-            if spread := errors @ errors:
-                worth = min(worth, total * np.sum(weights * expected * (1 - expected)) / spread)
-        return weights * (worth / total)
-
-    @property
-    def impressions(self) -> np.ndarray | None:
-        """How many impressions each row stands for, if the log is aggregated."""
-        return None if self.all_parts is None else self._part(self.all_parts["impressions"])
-
-    @functools.cached_property
-    def log_rows(self) -> np.ndarray:
-        """Numbers from 0 for the rows of the log. The parts of an aggregated row share theirs."""
-        if self.all_parts is None:
-            return np.arange(len(self))
-        numbers = self._part(self.all_parts["first"].cumsum())
-        return (np.diff(numbers, prepend=-1) != 0).cumsum() - 1
-
-    def sums_by_row(self, values: np.ndarray) -> np.ndarray:
-        """Add up the values of the parts of each aggregated row. Other rows keep theirs."""
-        return values if self.all_parts is None else np.bincount(self.log_rows, values)
-
-    def same_within_row(self, values: np.ndarray) -> np.ndarray:
-        """Give all the parts of an aggregated row the value, such as the fold, of its first part."""
-        return values if self.all_parts is None else values[np.searchsorted(self.log_rows, self.log_rows)]
-
-    def counts(self, positions: np.ndarray | slice = slice(None)) -> tuple[int, int]:
-        """Return how many rows of the log are at these positions, and their clicks. Weights are ignored."""
-        clicked = self._clicked[positions]
-        if (impressions := self.impressions) is None:
-            return len(clicked), int(clicked.sum())
-        return len(np.unique(self.log_rows[positions])), round(impressions[positions] @ clicked)
-
-    def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
-        """Return the rows at these positions of the whole split, as a copy that has these features."""
-        return Rows(
-            features,
-            self.all_labels[positions],
-            all_weights=None if self.all_weights is None else self.all_weights[positions],
-            label_specs=self.label_specs,
-            all_parts=None if self.all_parts is None else self.all_parts[positions],
-        )
-
-    @property
     def click_rate(self) -> float:
+        """The weighted mean of `clicks`."""
         return float(np.average(self.clicks, weights=self.weights))
 
     @property
     def has_both_classes(self) -> bool:
-        return bool(np.bincount(self.clicks, self.given_weights, 2).all())
+        """Whether `clicks` has both a 0 and a 1 in rows whose weight is above zero."""
+        return bool(np.bincount(self.clicks, self.given_weights, minlength=2).all())
 
     def known(self, label: int, conditional: bool = False) -> np.ndarray:
         """Return a mask [rows] of the rows in which the label at this position is known.
 
-        If `conditional`, a row must also have the label that this one follows. A row that contradicts that
-        order stays in the mask, or its label would be predicted too seldom.
+        If `conditional` is set, the label that this one follows must also be 1. A positive row whose earlier
+        label is 0 contradicts that order. It stays in the mask, or the label would be predicted too seldom.
         """
         values = self.labels[:, label]
         follows = self.label_specs[label].follows
@@ -174,45 +151,141 @@ class Rows:
         return ((earlier == 1) & (values != NOT_KNOWN)) | ((earlier == 0) & (values == 1))
 
     def of_label(self, label: int, conditional: bool = False) -> "Rows":
-        """Return the rows in which a label is `known`, with that label as their only one."""
+        """Return the rows in which the label at this position is `known`, with it as their only label."""
         if not self.is_multi_label:  # a single label is known in every row
             return self
         positions = np.flatnonzero(self.known(label, conditional))
-        subset = self.subset
-        if len(positions) < len(self):
-            subset = positions if subset is None else subset[positions]
         return replace(
             self,
             all_labels=self.all_labels[:, label : label + 1],
-            subset=subset,
+            subset=self._in_split(positions) if len(positions) < len(self) else self.subset,
             label_specs=(self.label_specs[label].alone(),),
         )
 
     def each_label(self, conditional: bool = False) -> list["Rows"]:
-        """Return `of_label` for every label, in their order."""
+        """Return the result of `of_label` for every label, in the labels' order."""
         return [self.of_label(label, conditional) for label in range(len(self.label_specs))]
 
     def by_label(self, logits: np.ndarray, conditional: bool = False) -> list[tuple["Rows", np.ndarray]]:
-        """Split logits [rows, labels] by label: return each label's rows with its vector of their logits."""
-        numbered = enumerate(self.each_label(conditional))
-        return [(rows, logits[:, label][self.known(label, conditional)]) for label, rows in numbered]
+        """Split logits [rows, labels] by label: return each label's `known` rows, and their logits [rows]."""
+        return [
+            (rows, logits[:, label][self.known(label, conditional)])
+            for label, rows in enumerate(self.each_label(conditional))
+        ]
 
     def for_member(self, logits: np.ndarray, label: int | None) -> tuple["Rows", np.ndarray]:
-        """Return the rows that judge a member, and its logits [rows, its labels] of those rows.
+        """Return the rows on which a member is scored, and the matching rows of its logits [rows, labels].
 
-        `label` is the only label that the member predicts, or None if it predicts them all.
+        `label` is the position of the only label that the member predicts, or None if it predicts them all.
         """
         if label is None:
             return self, logits
         return self.of_label(label, conditional=True), logits[self.known(label, conditional=True)]
 
     def outcomes(self) -> list[np.ndarray]:
-        """Return what counts add up: for each label, the weights of its known rows and then of its clicks."""
+        """Return what each row adds to a count feature, as two vectors [rows] for each label.
+
+        The first has the row's weight where the label is known, and the second where it is 1.
+        """
         weights = np.ones(len(self)) if self.weights is None else self.weights
         return [weights * mask for values in self.labels.T for mask in (values != NOT_KNOWN, values == 1)]
 
+    # Weights
+
+    @property
+    def given_weights(self) -> np.ndarray:
+        """The weights [rows] in the log's own unit, so that they are comparable across splits and subsets.
+
+        If the log has no weights, each is 1.
+        """
+        return np.ones(len(self)) if self.all_weights is None else self._selected(self.all_weights)
+
+    @functools.cached_property
+    def relative_weights(self) -> np.ndarray | None:
+        """The weights [rows] with a mean of 1, for a loss that is averaged over a batch.
+
+        It is None if the log has no weights.
+        """
+        if self.all_weights is None:
+            return None
+        weights = self._selected(self.all_weights)
+        return weights / np.float32(weights.mean(dtype=np.float64))
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        """The normalised weights [rows], or None if the log has no weights.
+
+        They add up to the number of rows, or in an aggregated log to the effective number of impressions.
+        The unit of the log's weights therefore does not change how strongly a prior or a penalty pulls.
+        """
+        if self.all_parts is None:
+            return self.relative_weights
+        return self.evidence().astype(np.float32)
+
+    def evidence(self, probabilities: np.ndarray | None = None) -> np.ndarray:
+        """Return float64 weights [rows] that add up to the effective number of independent impressions.
+
+        Uneven weights lower that number (Kish's formula). In an aggregated log, so does overdispersion: the
+        rows' clicks may stray from their expectation by more than independent impressions would. That
+        expectation is the main label's `probabilities` [rows], or by default its overall rate.
+        """
+        weights = self.given_weights.astype(np.float64)
+        total = weights.sum()
+        if not total:
+            return weights
+        effective = effective_size(weights, self.impressions)
+        if self.all_parts is not None:
+            clicked = self._main_clicks
+            expected = weights @ clicked / total if probabilities is None else probabilities
+            errors = self.sums_by_row(weights * (clicked - expected))
+            observed_variance = errors @ errors
+            if observed_variance:
+                binomial_variance = np.sum(weights * expected * (1 - expected))
+                effective = min(effective, total * binomial_variance / observed_variance)
+        return weights * (effective / total)
+
+    # Aggregated logs
+
+    @property
+    def impressions(self) -> np.ndarray | None:
+        """How many impressions [rows] each part stands for, or None unless the log is aggregated."""
+        return None if self.all_parts is None else self._selected(self.all_parts["impressions"])
+
+    @functools.cached_property
+    def log_rows(self) -> np.ndarray:
+        """A running number [rows] from 0 for the log's rows. The parts of an aggregated row share theirs."""
+        if self.all_parts is None:
+            return np.arange(len(self))
+        numbers_in_split = self._selected(self.all_parts["first"].cumsum())
+        return (np.diff(numbers_in_split, prepend=-1) != 0).cumsum() - 1
+
+    def sums_by_row(self, values: np.ndarray) -> np.ndarray:
+        """Sum `values` [rows] over the parts of each aggregated row. Other logs' values stay as they are."""
+        return values if self.all_parts is None else np.bincount(self.log_rows, values)
+
+    def same_within_row(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` [rows], such as folds, with each part of an aggregated row taking the first's."""
+        return values if self.all_parts is None else values[np.searchsorted(self.log_rows, self.log_rows)]
+
+    def counts(self, positions: np.ndarray | slice = slice(None)) -> tuple[int, int]:
+        """Return the number of the log's rows at these positions, and their clicks, as a user would count.
+
+        The clicks are those of the main label, and `dataset.weight` is ignored.
+        """
+        clicked = self._main_clicks[positions]
+        impressions = self.impressions
+        if impressions is None:
+            return len(clicked), int(clicked.sum())
+        return len(np.unique(self.log_rows[positions])), round(impressions[positions] @ clicked)
+
+    # Scores
+
     def logloss(self, logits: np.ndarray) -> float:
-        """Return the `overall_loss` of conditional logits [rows, labels], as a network gives them."""
+        """Return the logloss of a model's conditional logits [rows, labels].
+
+        For multi-label rows it is `overall_loss`, the weighted geometric mean of the labels' losses. A label
+        is left out of it if none of its known rows has any weight.
+        """
         losses = []
         label_weights = []
         for (rows, label_logits), spec in zip(self._unconditional(logits), self.label_specs, strict=True):
@@ -222,62 +295,77 @@ class Rows:
         return overall_loss(losses, label_weights) if losses else 0.0
 
     def auc(self, logits: np.ndarray) -> float:
-        """Return the labels' mean AUC of conditional logits [rows, labels], as a network gives them."""
+        """Return the AUC of a model's conditional logits [rows, labels], averaged over the labels."""
         pairs = self._unconditional(logits)
         return float(np.mean([auc(rows.clicks, label_logits, rows.weights) for rows, label_logits in pairs]))
 
     def score(self, logits: np.ndarray) -> Metrics:
-        """Return the metrics of single-label rows, from a vector [rows] of logits as `by_label` gives it.
+        """Return all the metrics of single-label rows, from a vector [rows] of logits as `by_label` gives it.
 
-        GAUC is by user, and a row without a user is in no group.
+        If the users are known, the metrics include GAUC, the mean AUC within a user. It leaves out the rows
+        that have no user.
         """
         metrics = score(self.clicks, logits, self.weights)
         users = self.users
         if users is None:
             return metrics
-        keyed = users != NO_KEY
-        weights = None if self.weights is None else self.weights[keyed]
-        return replace(metrics, gauc=gauc(self.clicks[keyed], logits[keyed], users[keyed], weights))
+        has_user = users != NO_KEY
+        weights = None if self.weights is None else self.weights[has_user]
+        return replace(metrics, gauc=gauc(self.clicks[has_user], logits[has_user], users[has_user], weights))
 
-    def take(self, positions: np.ndarray | None = None) -> Encoded:
-        """A copy of the rows at these positions, or of all."""
-        positions = np.arange(len(self)) if positions is None else positions
-        positions = positions if self.subset is None else self.subset[positions]
-        return Encoded(*(array.take(positions, axis=0) for array in self.features))
-
-    def ids(self, slot: int) -> np.ndarray:
-        return self._part(self.features.ids[:, slot])
-
-    def pieces(self) -> Iterator[np.ndarray]:
-        """All positions in order, in pieces that fit into memory."""
-        return (np.arange(at, min(at + _PIECE_ROWS, len(self))) for at in range(0, len(self), _PIECE_ROWS))
-
-    def predict(self, predict: Callable[[Encoded], np.ndarray]) -> np.ndarray:
-        return np.concatenate([predict(self.take(piece)) for piece in self.pieces()])
+    # Selecting rows
 
     def sample(self, rows: int | None, rng: np.random.Generator) -> "Rows":
-        """About `rows` random rows with the click rate of the whole, and at least one of each class."""
+        """Return a random subset of about `rows` rows. If `rows` is None or too large, all are kept.
+
+        The sample is stratified by the combination of labels, so it has about the click rate of the whole,
+        and at least one row of each combination. Rows without weight are not drawn, and an aggregated row is
+        drawn with all its parts.
+        """
         if rows is None or rows >= len(self):
             return self
-        counted = self.sums_by_row(self.given_weights) > 0
-        codes = self.sums_by_row(combinations(self.labels) + 1)  # an aggregated row is drawn whole
-        classes = [np.flatnonzero((codes == code) & counted) for code in np.unique(codes)]
-        classes = [each for each in classes if len(each)]
-        share = min(rows * len(codes) / len(self) / sum(map(len, classes)), 1)
-        parts = [rng.choice(c, max(1, round(len(c) * share)), replace=False) for c in classes]
-        chosen = np.sort(np.concatenate(parts))
+        # These arrays, and the positions that are drawn, have one entry for each row of the log.
+        has_weight = self.sums_by_row(self.given_weights) > 0
+        codes = self.sums_by_row(combinations(self.labels) + 1)
+        strata = [np.flatnonzero((codes == code) & has_weight) for code in np.unique(codes)]
+        strata = [stratum for stratum in strata if len(stratum)]
+        wanted_log_rows = rows * len(codes) / len(self)
+        share = min(wanted_log_rows / sum(map(len, strata)), 1)
+        drawn = [
+            rng.choice(stratum, max(1, round(len(stratum) * share)), replace=False) for stratum in strata
+        ]
+        chosen = np.sort(np.concatenate(drawn))
         if self.all_parts is not None:
             chosen = np.flatnonzero(np.isin(self.log_rows, chosen))
-        return replace(self, subset=chosen if self.subset is None else self.subset[chosen])
+        return replace(self, subset=self._in_split(chosen))
+
+    def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
+        """Return new rows of these `features`, with the labels, weights and parts at `positions` copied.
+
+        This makes the batches that `write_store` takes. The `positions` count in the whole split, whatever
+        the `subset`, and the result has no times or users.
+        """
+        return Rows(
+            features,
+            self.all_labels[positions],
+            all_weights=None if self.all_weights is None else self.all_weights[positions],
+            label_specs=self.label_specs,
+            all_parts=None if self.all_parts is None else self.all_parts[positions],
+        )
 
     @functools.cached_property
-    def _clicked(self) -> np.ndarray:
-        """Which rows have the main label."""
+    def _main_clicks(self) -> np.ndarray:
+        """A mask [rows] of the rows whose main label is 1."""
         return self.labels[:, 0] == 1
 
     def _unconditional(self, logits: np.ndarray) -> list[tuple["Rows", np.ndarray]]:
-        """Return each label's known rows with its unconditional logits of them."""
+        """Return each label's known rows and their unconditional logits, given the conditional ones."""
         return self.by_label(chained(logits, chains(self.label_specs)))
 
-    def _part(self, array: np.ndarray) -> np.ndarray:
+    def _selected(self, array: np.ndarray) -> np.ndarray:
+        """Narrow an array that covers the whole split to the selected rows."""
         return array if self.subset is None else array[self.subset]
+
+    def _in_split(self, positions: np.ndarray) -> np.ndarray:
+        """Convert positions among the selected rows into positions in the whole split."""
+        return positions if self.subset is None else self.subset[positions]

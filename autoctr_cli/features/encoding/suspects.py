@@ -1,4 +1,8 @@
-"""Look for leaks in a scanned log, so that its encoder can leave them out without a second parse."""
+"""Look for columns that leak the label in a scanned log, so that they can be left out of its encoder.
+
+The tests themselves are in `data.schema.leaks`. This module samples the training rows for them, without a
+second parse of the files, and words the warnings.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +13,6 @@ import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.core.spill import Spilled
 from autoctr_cli.data.io.layout import fold
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.labels import NOT_KNOWN
@@ -19,38 +22,39 @@ from autoctr_cli.data.schema.leaks.totals import Counts, made_of_clicks
 from autoctr_cli.data.schema.roles import LEAK, Notices, Roles
 from autoctr_cli.data.schema.splits import TRAIN
 from autoctr_cli.features.encoding.columns import Vocabulary
-from autoctr_cli.features.encoding.scan import Scan
+from autoctr_cli.features.encoding.scan import Scan, ScannedField
 
-_CLASS_ROWS = 100_000  # the most rows that are sampled of each class of a label
-_AGGREGATED_ROWS = 50_000
-_SAMPLE_CELLS = 20_000_000  # fewer rows are sampled where lists or vectors make them wide
-_BLANK_WORDS = ["0", "0.0", "false", "f", "no", "n", "none"]
-_COMMON_VALUES = 100  # a resting value is among the first of a vocabulary
-_ROLE_KEYS = {"category": "categorical", "list": "multi_valued"}
+_CLASS_ROWS = 100_000  # about so many rows at most are sampled of each class of a label
+_SAMPLE_CELLS = 20_000_000  # fewer rows are sampled where lists or vectors would make more cells than this
+_AGGREGATED_ROWS = 50_000  # so many aggregated rows are enough to test numbers against their click counts
+_BLANK_WORDS = ["0", "0.0", "false", "f", "no", "n", "none"]  # values that say that nothing happened
+_COMMON_VALUES = 100  # such a value is common, so it is looked for among only so many of a vocabulary
+_ROLE_KEYS = {"category": "categorical", "list": "multi_valued"}  # the `dataset` key of each kind of field
 _LEFT_OUT = "It is left out. If it is known before the click, add it to dataset.{}."
-_USED = "It is used, since it has a role. If it is not known before the click, add it to dataset.drop."
-
-# A field's position in the scan, its vocabulary, and the ids of each scanned piece's keys.
-ScannedField = tuple[int, Vocabulary, list[Spilled[np.ndarray]]]
+_USED = "It is still used as a feature. If it is not known before the click, add it to dataset.drop."
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Training rows, drawn so that a rare class keeps all its rows."""
+    """A sample of the training rows, stratified so that a rare class keeps all its rows."""
 
-    positions: list[np.ndarray]  # within each scanned piece
+    positions: list[np.ndarray]  # the sampled rows of each of the scan's pieces
     labels: np.ndarray  # [rows, labels]
-    weights: np.ndarray  # the log's own weight of each row, divided by its chance of being drawn
+    weights: np.ndarray  # [rows]: each row's weight in the log, divided by its chance of being drawn
 
 
 def note_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]) -> Notices:
-    """Return the scan's notices with the columns that may leak a label. Those without a role are dropped."""
+    """Return the scan's notices, extended by a warning for each column that may leak a label.
+
+    All the numeric columns and the given `fields` are tested. A suspect whose role was only inferred is also
+    listed as dropped, unless it is the event time. The user's stated roles are respected.
+    """
     roles = scan.roles
     dropped: dict[str, str] = {}
     suspects: dict[str, str] = {}
     warnings = []
     for name, sentence in _find_suspects(spec, scan, fields).items():
-        if name in roles.notices.suspects:  # the run whose roles these are has noted it
+        if name in roles.notices.suspects:  # the roles come from a stored run, which has this warning already
             continue
         suspects[name] = _role_key(name, roles)
         if name in roles.guessed and fold(name) != fold(spec.time or ""):
@@ -66,7 +70,7 @@ def note_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField])
 
 
 def _role_key(name: str, roles: Roles) -> str:
-    """Return the `dataset` key that would give the column the role that it has now."""
+    """Return the `dataset` key, such as `numeric`, that would state the role which a column has now."""
     if name in roles.numeric:
         return "numeric"
     return _ROLE_KEYS.get(dict(roles.fields)[name].kind, "timestamps")
@@ -74,55 +78,72 @@ def _role_key(name: str, roles: Roles) -> str:
 
 def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]) -> dict[str, str]:
     """Return a sentence for each column that may leak one of the labels, in the order of the inputs."""
-    width = len(scan.roles.numeric) + sum(vocabulary.reading.slots for _, vocabulary, _ in fields)
+    width = len(scan.roles.numeric) + sum(field.vocabulary.reading.slots for field in fields)
     if not (width and any(piece.training_rows for piece in scan.pieces)):
         return {}
-    class_rows = min(_CLASS_ROWS, _SAMPLE_CELLS // (2 * width * len(spec.label_names)))
-    sample = _draw_sample(scan, class_rows)
+    class_count = 2 * len(spec.label_names)
+    sample = _draw_sample(scan, min(_CLASS_ROWS, _SAMPLE_CELLS // (class_count * width)))
     if not len(sample.labels):
         return {}
     columns = _read_columns(scan, fields, sample.positions)
     sentences: dict[str, str] = {}
-    for number, (label, values) in enumerate(zip(spec.label_names, sample.labels.T, strict=True)):
-        known = values != NOT_KNOWN
-        clicked = values[known] == 1
-        target = Target(clicked, sample.weights[known] / np.where(clicked, 1, spec.negative_rate))
-        known_columns = columns if known.all() else [replace(c, values=c.values[known]) for c in columns]
-        label_words = f"the label {label!r}" if spec.is_multi_label else "the label"
-        reasons = find_leaks(known_columns, target)
+    for number, label in enumerate(spec.label_names):
+        reasons = _find_leaks_of_label(columns, sample, number, spec.negative_rate)
         if spec.impressions:
-            reasons |= _find_totals(scan, number)
+            reasons |= _find_click_totals(scan, number)
+        label_words = f"the label {label!r}" if spec.is_multi_label else "the label"
         for name, reason in reasons.items():
             sentences.setdefault(name, f"Column {name!r} may leak {label_words}: {reason}.")
     return {column.name: sentences[column.name] for column in columns if column.name in sentences}
 
 
-def _find_totals(scan: Scan, label: int) -> dict[str, str]:
-    """Return the reason for each number that the first aggregated training rows show to be an outcome."""
-    shown, clicks, numbers = [], [], []
+def _find_leaks_of_label(
+    columns: list[Column], sample: _Sample, label: int, negative_rate: float
+) -> dict[str, str]:
+    """Return the reason for each sampled column that may leak the label at this position."""
+    values = sample.labels[:, label]
+    known = values != NOT_KNOWN
+    clicked = values[known] == 1
+    # If the log kept only some non-clicks, each stands for those that were left out.
+    target = Target(clicked, sample.weights[known] / np.where(clicked, 1, negative_rate))
+    if not known.all():
+        columns = [replace(column, values=column.values[known]) for column in columns]
+    return find_leaks(columns, target)
+
+
+def _find_click_totals(scan: Scan, label: int) -> dict[str, str]:
+    """Return the reason for each numeric column of an aggregated log that seems computed from the clicks.
+
+    An example is a cost or a click rate. The first training rows are tested whole, and not by their parts.
+    """
+    impressions = []
+    clicks = []
+    numbers = []
     for piece in scan.pieces:
-        splits, labels, _ = piece.rows.get()
-        labels = labels[:, label]
+        splits, all_labels, _ = piece.rows.get()
+        labels = all_labels[:, label]
         parts = piece.parts.get()
         assert parts is not None
         starts = np.flatnonzero(parts["first"])
-        row_shown = np.add.reduceat(parts["impressions"], starts)
-        counted = (splits[starts] == TRAIN) & (labels[starts] != NOT_KNOWN) & (row_shown > 0)
-        shown.append(row_shown[counted])
-        clicks.append(np.add.reduceat(parts["impressions"] * (labels == 1), starts)[counted])
-        numbers.append([values[codes[starts[counted]]] for values, codes in piece.numbers.get()])
-        if sum(map(len, shown)) >= _AGGREGATED_ROWS:
+        row_impressions = np.add.reduceat(parts["impressions"], starts)
+        row_clicks = np.add.reduceat(parts["impressions"] * (labels == 1), starts)
+        usable = (splits[starts] == TRAIN) & (labels[starts] != NOT_KNOWN) & (row_impressions > 0)
+        impressions.append(row_impressions[usable])
+        clicks.append(row_clicks[usable])
+        numbers.append([values[codes[starts[usable]]] for values, codes in piece.numbers.get()])
+        if sum(map(len, impressions)) >= _AGGREGATED_ROWS:
             break
-    counts = Counts(np.concatenate(shown), np.concatenate(clicks))
-    return {
-        name: reason
-        for name, pieces in zip(scan.roles.numeric, zip(*numbers, strict=True), strict=True)
-        if (reason := made_of_clicks(np.concatenate(pieces), counts))
-    }
+    counts = Counts(np.concatenate(impressions), np.concatenate(clicks))
+    reasons = {}
+    for name, column_pieces in zip(scan.roles.numeric, zip(*numbers, strict=True), strict=True):
+        reason = made_of_clicks(np.concatenate(column_pieces), counts)
+        if reason:
+            reasons[name] = reason
+    return reasons
 
 
 def _training_rows(scan: Scan) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield the positions, labels [rows, labels] and weights of each piece's training rows that count."""
+    """Yield the positions, labels [rows, labels] and weights of each piece's training rows of some weight."""
     for piece in scan.pieces:
         splits, labels, weights = piece.rows.get()
         weights = np.ones(len(splits)) if weights is None else weights
@@ -131,17 +152,21 @@ def _training_rows(scan: Scan) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndar
 
 
 def _draw_sample(scan: Scan, class_rows: int) -> _Sample:
-    """Draw one number for each row, so that the sample does not depend on how the log is cut into pieces."""
+    """Sample about `class_rows` training rows of each class of each label, or all if it has fewer.
+
+    Each row draws one random number, so the sample does not depend on how the log is cut into pieces.
+    """
     counts_by_piece = [
         [np.bincount(values, minlength=NOT_KNOWN + 1) for values in labels.T]
         for _, labels, _ in _training_rows(scan)
     ]
-    class_chances = np.minimum(class_rows / np.maximum(np.sum(counts_by_piece, 0), 1), 1)  # [labels, values]
+    class_sizes = np.sum(counts_by_piece, 0)  # [labels, 3], for the values 0, 1 and NOT_KNOWN
+    class_chances = np.minimum(class_rows / np.maximum(class_sizes, 1), 1)
     class_chances[:, NOT_KNOWN] = 0
     rng = stream(0, "leaks")
     parts = []
     for positions, labels, weights in _training_rows(scan):
-        chances = class_chances[np.arange(labels.shape[1]), labels].max(1)
+        chances = class_chances[np.arange(labels.shape[1]), labels].max(1)  # a row's rarest class decides
         drawn = rng.random(len(positions)) < chances
         parts.append((positions[drawn], labels[drawn], weights[drawn] / chances[drawn]))
     drawn_positions, drawn_labels, drawn_weights = zip(*parts, strict=True)
@@ -149,6 +174,7 @@ def _draw_sample(scan: Scan, class_rows: int) -> _Sample:
 
 
 def _read_columns(scan: Scan, fields: Sequence[ScannedField], positions: list[np.ndarray]) -> list[Column]:
+    """Return the numeric columns and then the fields, at the given `positions` of each piece."""
     number_parts: list[list[np.ndarray]] = [[] for _ in scan.roles.numeric]
     id_parts: list[list[np.ndarray]] = [[] for _ in fields]
     for number, (piece, rows) in enumerate(zip(scan.pieces, positions, strict=True)):
@@ -157,20 +183,22 @@ def _read_columns(scan: Scan, fields: Sequence[ScannedField], positions: list[np
         for parts, (values, codes) in zip(number_parts, piece.numbers.get(), strict=True):
             parts.append(values[codes[rows]])
         field_codes = piece.codes.get()
-        for parts, (position, vocabulary, ids) in zip(id_parts, fields, strict=True):
-            codes, lengths = field_codes[position]
-            parts.append(vocabulary.reading.spread(ids[number].get(), lengths)[:, codes[rows]].T)
+        for parts, field in zip(id_parts, fields, strict=True):
+            codes, lengths = field_codes[field.position]
+            ids = field.vocabulary.reading.spread(field.ids[number].get(), lengths)
+            parts.append(ids[:, codes[rows]].T)
     numeric = [
         Column(name, np.concatenate(parts))
         for name, parts in zip(scan.roles.numeric, number_parts, strict=True)
     ]
     categorical = [
-        Column(vocabulary.name, np.concatenate(parts), _blank_ids(vocabulary))
-        for (_, vocabulary, _), parts in zip(fields, id_parts, strict=True)
+        Column(field.vocabulary.name, np.concatenate(parts), _blank_ids(field.vocabulary))
+        for field, parts in zip(fields, id_parts, strict=True)
     ]
     return numeric + categorical
 
 
 def _blank_ids(vocabulary: Vocabulary) -> tuple[int, ...]:
+    """Return the ids of an empty cell and of common values such as 0, false and no."""
     is_blank = pc.is_in(pc.utf8_lower(vocabulary.values[:_COMMON_VALUES]), pa.array(_BLANK_WORDS))
     return MISSING, *(RESERVED + position for position in pc.indices_nonzero(is_blank).to_pylist())

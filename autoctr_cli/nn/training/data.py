@@ -1,4 +1,4 @@
-"""The training and validation rows at one fidelity, and the networks that can be planned on them."""
+"""Describe the data that a trial trains on: which rows of a store, with which features."""
 
 import functools
 from collections.abc import Collection, Mapping
@@ -23,116 +23,163 @@ from autoctr_cli.nn.space.plan import Features, Plan, make_plan
 from autoctr_cli.nn.view import FeatureView
 from autoctr_cli.store.arrays import LabelStore, Store
 
-_MIN_VALID_ROWS = 200_000
-FOLDS = 4
+FOLDS = 4  # the number of folds in which the training rows can be cross-validated
+
+# A training subsample is validated on an eighth as many rows, as in a split of 80% to 10%.
+_TRAIN_ROWS_PER_VALID_ROW = 8
+_MIN_VALID_ROWS = 200_000  # but on no fewer than this if there are so many, or noise would rank the trials
+
+_Fold = tuple[Rows, Rows]  # the rows to train on, and the held-out rows to predict
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """The `fidelity` group as a run resolved it, which its manifest keeps."""
+    """How a run makes its trials cheaper than a full training. The default is a full training.
 
-    rows: int | None = None  # training rows; None takes them all
-    hash_size: int | None = None
-    seed: int = 0  # picks the subsample, which all trials of a run share
-    warm: Recipe | None = None  # pretrains the embeddings that trials start from
-    rungs: tuple[float, ...] = ()
-    keep: float = FidelitySettings.keep
-    stretch: float = FidelitySettings.stretch
+    This is the `fidelity` config group with `auto` resolved, as the run's manifest stores it.
+
+    >>> Fidelity(rows=100_000, hash_size=10_000).rungs  # a subsample and hashed ids, without halving
+    ()
+    """
+
+    rows: int | None = None  # the size of the training subsample; None takes all the rows
+    hash_size: int | None = None  # the most embedding rows of a field; further ids are hashed into them
+    seed: int = 0  # picks the subsample, which all the trials of a run share
+    warm: Recipe | None = None  # if set, trials start from embeddings that were pretrained with this recipe
+    rungs: tuple[float, ...] = ()  # the shares of its training at which successive halving may stop a trial
+    keep: float = FidelitySettings.keep  # the share of the trials at a rung that go on
+    stretch: float = FidelitySettings.stretch  # how many times longer halving makes a trial that goes on
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """A data set as trials see it. It travels to a worker as the folder of its store."""
+    """A data set as one trial sees it: a store, at some fidelity, under one set of features.
+
+    It holds no rows itself. They are sampled and derived when first asked for, and memoised in the process.
+    So it is cheap to copy with changes, and cheap to send to a worker, which gets only the store's folder.
+
+    Example::
+
+        data = TrainingData(store, buildable_types({})).under(FeatureSet(ramps=16))
+        train, valid = data.subsample(100_000, seed=0).splits()
+        plan = data.plan(architecture, recipe)
+    """
 
     store: Store
-    types: Mapping[str, BlockType]
+    types: Mapping[str, BlockType]  # the types of block that an architecture may use, by name
     fidelity: Fidelity = Fidelity()
     feature_set: FeatureSet = field(default_factory=FeatureSet)
-    fold: int | None = None  # of the training rows, which is then held out
+    fold: int | None = None  # if set, only the rows that this one of the `folds` trains on are trained on
 
     @property
     def encoder(self) -> Encoder:
-        """That of the rows that `splits` gives."""
+        """The encoder that describes the rows of `splits`, with the columns of the `feature_set`."""
         return _encoder(self.store, self.feature_set)
 
     @property
     def is_derived(self) -> bool:
-        """Whether `splits` passes the store's rows through a derivation."""
+        """Whether `splits` passes the store's rows through a `Derivation`, which picks and adds columns."""
         return needs_derivation(self.store.encoder, self.feature_set)
 
     @property
     def derivation(self) -> Derivation:
-        """With its counts of the training rows."""
-        return _derived(self._raw_splits(), self.store, self.feature_set)[0].derivation
+        """The derivation of the `feature_set`, fitted on the training rows of `splits`."""
+        train, _ = _derived_splits(self._stored_splits(), self.store, self.feature_set)
+        return train.derivation
 
     @property
     def train_rows(self) -> int:
+        """The number of training rows at this fidelity, before any fold is held out."""
         rows = self.store.summary.splits["train"].rows
         return min(rows, self.fidelity.rows or rows)
 
     @property
     def valid_rows(self) -> int:
+        """The number of validation rows at this fidelity."""
         rows = self.store.summary.splits["valid"].rows
-        return min(rows, max((self.fidelity.rows or 8 * rows) // 8, _MIN_VALID_ROWS))
+        if not self.fidelity.rows:
+            return rows
+        return min(rows, max(self.fidelity.rows // _TRAIN_ROWS_PER_VALID_ROW, _MIN_VALID_ROWS))
 
     @property
     def held_out_rows(self) -> int:
-        """How many rows a finished model has to score."""
+        """The number of all the validation and test rows, which a finished model has to score."""
         return sum(self.store.summary.splits[split].rows for split in ("valid", "test"))
 
     def splits(self) -> tuple[Rows, Rows]:
-        """The training rows and the validation rows."""
-        raw = self._raw_splits()
-        return _derived(raw, self.store, self.feature_set) if self.is_derived else raw
+        """Return the training rows and the validation rows, at this fidelity and with these features."""
+        stored = self._stored_splits()
+        return _derived_splits(stored, self.store, self.feature_set) if self.is_derived else stored
 
-    def folds(self) -> tuple[tuple[Rows, Rows], ...]:
-        """For each fold, the rows to train on and those to predict, as the store has them."""
-        if isinstance(store := self.store, LabelStore):
-            return _parts_of(store, replace(self, store=store.whole).folds())
-        return _folds(replace(self, fold=None)._raw_splits()[0])
+    def folds(self) -> tuple[_Fold, ...]:
+        """Cut the training rows into FOLDS folds, and return each one's rows to train on and to predict.
+
+        The rows have the store's features, and not those of the `feature_set`.
+        """
+        store = self.store
+        if isinstance(store, LabelStore):
+            return _folds_of_label(store, replace(self, store=store.whole).folds())
+        train, _ = replace(self, fold=None)._stored_splits()
+        return _folds(train)
 
     def of_label(self, label: int | None) -> "TrainingData":
-        """Return the data of a member that learns only the label at this position, or with None all.
+        """Return the data of a member that learns only the label at this position. None keeps them all.
 
         Each of its folds is a part of the same fold of the whole data.
         """
         return replace(self, store=self.store.of_label(label))
 
     def subsample(self, rows: int, seed: int) -> "TrainingData":
+        """Return the data with a plain subsample of about `rows` training rows as its only fidelity.
+
+        The data of a fold is returned unchanged, since other rows would make other folds.
+        """
         return self if self.fold is not None else replace(self, fidelity=Fidelity(rows, seed=seed))
 
     def under(self, features: FeatureSet) -> "TrainingData":
+        """Return the same rows with another set of features."""
         return replace(self, feature_set=features)
 
     def view(self, recipe: Recipe, drop: Collection[str] = ()) -> FeatureView:
+        """Return the view through which a model of this recipe reads the rows, without the columns `drop`."""
         return FeatureView(self.encoder, recipe, self.fidelity.hash_size, drop)
 
     def features(self, recipe: Recipe) -> Features:
+        """Return the sizes of the inputs that a network of this recipe gets, as `make_plan` needs them."""
         return _features(self.store, self.feature_set, recipe, self.fidelity.hash_size)
 
     def plan(self, architecture: Architecture, recipe: Recipe) -> Plan:
+        """Work out the shapes and the cost of a network. The architecture's own feature set is used."""
         return make_plan(architecture, self.types, self.under(architecture.features).features(recipe), recipe)
 
     def final_cost(self, architecture: Architecture, recipe: Recipe) -> Cost:
-        """The cost without hashing, which is the one that limits apply to. Counts are taken at their most."""
+        """Return the serving cost of the network at full fidelity, which is what the `limits` apply to.
+
+        The tables of its count features are not fitted yet, so they are taken at their greatest size.
+        """
         whole = replace(self, fidelity=Fidelity())
         encoder = self.store.encoder
         features = architecture.features.graph_features(encoder)
-        states = (feature.greatest_cost(encoder, whole.train_rows) for feature in features)
-        return sum(states, whole.plan(architecture, recipe).cost)
+        feature_costs = (feature.greatest_cost(encoder, whole.train_rows) for feature in features)
+        return sum(feature_costs, whole.plan(architecture, recipe).cost)
 
-    def _raw_splits(self) -> tuple[Rows, Rows]:
+    def _stored_splits(self) -> tuple[Rows, Rows]:
+        """Return the rows of `splits` with the store's features, before any derivation."""
         train, valid = _subsample(self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed)
-        return train if self.fold is None else self.folds()[self.fold][0], valid
+        if self.fold is not None:
+            train, _ = self.folds()[self.fold]
+        return train, valid
+
+
+# The functions below are memoised, so that the trials of one process share their results. A `Store` and a
+# `Rows` are compared by identity, so a cached result is also what lets the next function's cache find it.
 
 
 @functools.lru_cache(maxsize=64)
 def _encoder(store: Store, features: FeatureSet) -> Encoder:
-    return (
-        member_encoder(store.encoder, features)
-        if needs_derivation(store.encoder, features)
-        else store.encoder
-    )
+    if needs_derivation(store.encoder, features):
+        return member_encoder(store.encoder, features)
+    return store.encoder
 
 
 @functools.lru_cache(maxsize=256)
@@ -149,27 +196,51 @@ def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int)
 
 
 @cache_of_rows(maxsize=1)
-def _derived(splits: tuple[Rows, Rows], store: Store, features: FeatureSet) -> tuple[DerivedRows, Rows]:
-    train = fit_derivation(store.encoder, features, splits[0])
-    return train, derived_rows(splits[1], train.derivation)
+def _derived_splits(
+    splits: tuple[Rows, Rows], store: Store, features: FeatureSet
+) -> tuple[DerivedRows, Rows]:
+    """Fit the features on the training rows of `splits`, and return both splits with those features."""
+    train, valid = splits
+    derived_train = fit_derivation(store.encoder, features, train)
+    return derived_train, derived_rows(valid, derived_train.derivation)
 
 
 @cache_of_rows(maxsize=4)
-def _parts_of(store: LabelStore, folds: tuple[tuple[Rows, Rows], ...]) -> tuple[tuple[Rows, Rows], ...]:
-    return tuple((store.part_of(train), store.part_of(held)) for train, held in folds)
+def _folds_of_label(store: LabelStore, folds: tuple[_Fold, ...]) -> tuple[_Fold, ...]:
+    """Narrow the folds of multi-label data to the rows of one label's store."""
+    return tuple((store.part_of(train), store.part_of(held_out)) for train, held_out in folds)
 
 
 @cache_of_rows(maxsize=2)
-def _folds(train: Rows) -> tuple[tuple[Rows, Rows], ...]:
-    """With a time, each fold is a part of the later half, and is predicted from the rows before it."""
+def _folds(train: Rows) -> tuple[_Fold, ...]:
+    """Return each fold's rows to train on and to predict.
+
+    Without times, this is stratified cross-validation. With times, the folds are successive periods of the
+    later half of the rows, and each is predicted from all the rows before it.
+    """
+    times = train.times
+    fold_of_row = _random_folds(train) if times is None else _folds_in_time(times)
+    fold_of_row = train.same_within_row(fold_of_row)
     positions = np.arange(len(train)) if train.subset is None else train.subset
-    if (times := train.times) is None:
-        folds = np.empty(len(train), int)
-        folds[np.lexsort((stream(0, "held out").random(len(train)), combinations(train.labels)))] = (
-            np.arange(len(train)) % FOLDS
-        )
-    else:
-        folds = np.argsort(np.argsort(times, kind="stable")) * 2 * FOLDS // len(train) - FOLDS
-    folds = train.same_within_row(folds)
-    masks = ((folds != fold if times is None else folds < fold, folds == fold) for fold in range(FOLDS))
-    return tuple(tuple(replace(train, subset=positions[mask]) for mask in pair) for pair in masks)  # type: ignore[misc]
+    folds = []
+    for fold in range(FOLDS):
+        is_trained_on = fold_of_row != fold if times is None else fold_of_row < fold
+        trained_on = replace(train, subset=positions[is_trained_on])
+        held_out = replace(train, subset=positions[fold_of_row == fold])
+        folds.append((trained_on, held_out))
+    return tuple(folds)
+
+
+def _random_folds(train: Rows) -> np.ndarray:
+    """Return each row's fold [rows]. The rows of each label combination are shuffled and dealt in turn."""
+    shuffling = stream(0, "held out").random(len(train))
+    by_labels = np.lexsort((shuffling, combinations(train.labels)))
+    folds = np.empty(len(train), int)
+    folds[by_labels] = np.arange(len(train)) % FOLDS
+    return folds
+
+
+def _folds_in_time(times: np.ndarray) -> np.ndarray:
+    """Return each row's fold [rows]. The earlier half gets negative numbers, and so is never held out."""
+    ranks = np.argsort(np.argsort(times, kind="stable"))
+    return ranks * 2 * FOLDS // len(times) - FOLDS
