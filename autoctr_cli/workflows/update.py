@@ -133,6 +133,8 @@ def _check_keys(settings: UpdateSettings, old: Model) -> None:
             "train=false only updates a model's memory (its counts and histories) and side tables, and this "
             "model has neither. Leave it out."
         )
+    if settings.group:
+        raise UserError("group: an update's GAUC is by user. For other groups, run `autoctr evaluate`.")
     if settings.refit and not settings.train:
         raise UserError("refit=true trains on the held-out rows too. Leave out train=false.")
     if settings.dataset.negative_rate is None and old.negative_rate < 1:

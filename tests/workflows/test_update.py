@@ -220,6 +220,7 @@ def test_a_model_of_the_first_release_is_updated(autoctr):
     ("key", "words"),
     [
         ("input=few.csv", "add train=false"),
+        ("group=item_id", "GAUC is by user"),
         ("input=future.csv", "is in the future"),
         ("input=unlabelled.csv", "dataset.label=NAME"),
         ("dataset.joins=[{path:items.csv,key:price}]", "lacks the key"),

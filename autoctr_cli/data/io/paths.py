@@ -43,7 +43,7 @@ def dataset_files(spec: DatasetSpec) -> Files:
     valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
     training = [path for path in files["path"] if path.resolve() not in valid | test]
     if valid & test or not training:
-        log.warning("One file was given for two splits, so the validation and test scores will flatter.")
+        log.warning("One file was given for two splits, so the held-out scores are too optimistic.")
     return files | {"path": training or files["path"]}
 
 

@@ -69,7 +69,7 @@ def overlap_notice(memory: Memory, times: np.ndarray) -> str | None:
         return None
     return (
         f"The model's memory is complete up to {_complete_until(memory)}. Some rows are from before that, "
-        "so they may see their own labels and flatter it."
+        "so they may see their own labels and score too well."
     )
 
 

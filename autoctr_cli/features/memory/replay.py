@@ -19,7 +19,7 @@ _BLOCK_ROWS = 400_000  # that are in memory at a time
 
 
 class _Buckets:
-    """Rows of some arrays, sorted into numbered heaps that wait in a file."""
+    """Rows of some arrays, sorted into numbered heaps that are kept in a temporary file."""
 
     def __init__(self, spill: Spill) -> None:
         self._spill = spill
@@ -45,11 +45,14 @@ def replay(
     horizons: Callable[[np.ndarray], np.ndarray] | None = None,
     training_pieces: int = 0,
 ) -> tuple[Memory, Answers]:
-    """Ask and then tell `memory` of the rows in order of time, and return it with all of them.
+    """Go through the rows in order of time: look up each row's features, and then let `memory` count the row.
+
+    Return the memory with all the rows, and a function that gives the features of each piece's rows.
 
     `horizons` of the rows' times must rise with them, and by default follow the memory's lag. The first
     `training_pieces` will be trained on, so some of their rows see the memory after a simulated outage.
     """
+    # The pieces may be in any order, so their rows are first sorted into blocks of time, on disk.
     times = [piece.get().times for piece in pieces]
     starts = np.cumsum([0, *map(len, times)])
     blocks, block_starts = _blocks(np.concatenate(times))
@@ -67,6 +70,7 @@ def replay(
         events.add(own_blocks, rows)
         questions.add(turns, [fed_until, outages, positions, rows.values])
 
+    # Each block is then walked in turn, and its answers are sorted back into the pieces.
     tables = list(memory.tables)
     memory = replace(memory, tables=())
     for block in range(len(block_starts)):

@@ -259,9 +259,9 @@ def test_held_out_files_inside_the_training_folder_are_not_trained_on(table, sav
     )
     splits = load(valid.parent, valid_path=valid, test_path=test).summary.splits
     assert [size.rows for size in splits.values()] == [200, 50, 50]
-    assert "flatter" not in caplog.text
+    assert "too optimistic" not in caplog.text
     load(valid.with_name("train.csv"), valid_path=valid, test_path=valid)
-    assert "flatter" in caplog.text
+    assert "too optimistic" in caplog.text
 
 
 def test_the_index_that_pandas_stores_in_parquet_is_no_feature(table, load, tmp_path):
