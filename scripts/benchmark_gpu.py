@@ -17,7 +17,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.executors.local import LocalExecutor
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.nn.space.plan import Candidate
-from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.training import Evaluator
 from autoctr_cli.search.trial import Trial
 
 SEARCH = 1500  # architectures, as in the paper

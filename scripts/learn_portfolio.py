@@ -26,8 +26,6 @@ from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import LINEAR, NETWORK, TREES
 from autoctr_cli.learners.cost_model import CostModel
-from autoctr_cli.learners.fitting.designs import OtherDesign
-from autoctr_cli.learners.fitting.network import fit_network
 from autoctr_cli.learners.fitting.trees import STARTS
 from autoctr_cli.model.blend import Blender, Offer
 from autoctr_cli.model.entries import LibraryEntry, fit_entry
@@ -41,10 +39,12 @@ from autoctr_cli.nn.space.named import deepfm, product_network
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
-from autoctr_cli.search.joint.planner import RIVALS
-from autoctr_cli.search.joint.portfolio import Design, save_portfolio
-from autoctr_cli.search.joint.screening import select_on_held_out_rows
+from autoctr_cli.search.portfolio import Design, save_portfolio
+from autoctr_cli.search.proposers.searching import REQUIRED_BASELINES
+from autoctr_cli.search.proposers.selection import select_on_held_out_rows
 from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.search.training import learner_of
+from autoctr_cli.search.trial import Trial
 
 TRIAL_SECONDS, SEARCH_SECONDS, SIZE = 13.0, 190.0, 12  # as in a fit of four minutes on one core
 SMALL_ROWS = 50_000
@@ -114,18 +114,26 @@ def train_all(run: StoredSearch, folder: Path) -> tuple[Validation, list[Library
         path = folder / f"{hashlib.sha256(repr(plain(design)).encode()).hexdigest()[:12]}.safetensors"
         if not path.exists():
             features = replace(design.architecture.features, counts=counts() if entries else ())
-            learner, seconds = OtherDesign(design.kind, features, design.options).learner, 2 * TRIAL_SECONDS
+            trial = Trial.of_kind("study", design.kind, features, options=design.options)
+            seconds = 2 * TRIAL_SECONDS
             if design.kind == NETWORK:
                 architecture = replace(design.architecture, features=features)
                 recipe: Recipe = recipes.start(data.train_rows, design.options, design.passes)
                 epoch = cost_model.seconds(data, Candidate(architecture, recipe), data.train_rows)
                 recipe = replace(recipe, epochs=max(1, min(recipe.epochs, int(TRIAL_SECONDS / epoch))))
-                learner, seconds = functools.partial(fit_network, Candidate(architecture, recipe)), math.inf
-            fit_entry(
-                learner, data, validation.folded, hardware, len(entries), time.time() + seconds, 0
-            ).without_weights().save(path)
+                trial = Trial.of_network("study", Candidate(architecture, recipe))
+                seconds = math.inf
+            entry = fit_entry(
+                learner_of(trial),
+                data,
+                hardware,
+                len(entries),
+                until=time.time() + seconds,
+                folded=validation.folded,
+            )
+            entry.without_weights().save(path)
         entries.append(entry := LibraryEntry.load(path))
-        loss, seconds = validation.logloss(entry.logits), entry.fitting.outcome.seconds
+        loss, seconds = validation.logloss(entry.logits), entry.report.outcome.seconds
         print(folder.name, len(entries) - 1, design.kind, f"{loss:.5f} in {seconds:.1f} s", flush=True)
     return validation, entries
 
@@ -138,7 +146,7 @@ class Regret:
 
     def __init__(self, validation: Validation, entries: list[LibraryEntry]) -> None:
         offers = {
-            str(n): Offer(validation.by_label(each.logits), each.fitting.cost, True)
+            str(n): Offer(validation.by_label(each.logits), each.report.cost, True)
             for n, each in enumerate(entries)
         }
         blend = Blender(validation.targets, len(entries), Limits()).best(offers)
@@ -149,7 +157,7 @@ class Regret:
         columns = np.column_stack([*(each.logits for each in entries), target])
         columns = (columns - np.average(columns, 0, curvature)) * np.sqrt(curvature)[:, None]
         self._factor = np.linalg.qr(columns).R
-        self.shares = [each.fitting.outcome.seconds / SEARCH_SECONDS for each in entries]
+        self.shares = [each.report.outcome.seconds / SEARCH_SECONDS for each in entries]
         self._best = self._loss(list(range(len(entries))))
         self._unit = np.median([self._loss([number]) for number in range(len(entries))]) - self._best
 
@@ -177,7 +185,7 @@ def greedy(regrets: list[Regret]) -> list[Design]:
     chosen.append(DESIGNS.index(RIVAL))
     while len(chosen) < SIZE:
         add(NETWORK, TREES, LINEAR)
-    for kind, least in RIVALS.items():
+    for kind, least in REQUIRED_BASELINES.items():
         while sum(DESIGNS[number].kind == kind for number in chosen) < least:
             add(kind)
     print(chosen, [f"{np.mean([r(chosen[:n]) for r in regrets]):.2f}" for n in range(1, len(chosen) + 1)])

@@ -60,7 +60,7 @@ class Autoctr:
         ):
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
             patch.setattr(workers, "gauge", self.gauge)
-            patch.setattr("autoctr_cli.search.final.baselines.has_catboost", lambda: self.catboost)
+            patch.setattr("autoctr_cli.search.baselines.has_catboost", lambda: self.catboost)
             patch.setattr(measure, "_ROW_RUNS", 1)
             patch.setattr(measure, "_BATCH_RUNS", 1)
             if not self.whole_pages and arguments[:1] in [("search",), ("fit",), ("final-fit",)]:

@@ -85,6 +85,24 @@ def test_an_option_of_zero_reaches_the_model(own, autoctr, clicks, single, read,
     assert read("model/model.json")["networks"][0]["architecture"]["blocks"][0]["extra"] == 0
 
 
+def test_an_own_searcher_takes_part_in_the_default_search(own, autoctr, clicks, quick, journal, tmp_path):
+    name = "my_searchers:HillClimbing"
+    keys = [
+        f"searcher.searchers=[{name}]",
+        "searcher.members=[network]",
+        "budget.initial=1",
+        "budget.trials=6",
+    ]
+    autoctr(
+        "fit", *clicks, *quick, *keys, "trainer.max_epochs=1", "fidelity=full", "baselines=none", "out=model"
+    )
+    lines = [line for line in journal(tmp_path / "model/search", "trials.jsonl") if line["move"] == name]
+    assert lines
+    assert all(line["held_out_logloss"] for line in lines)
+    assert f"try blocks from the searcher {name}" in (tmp_path / "model/report.html").read_text()
+    assert "searcher.step is not an option" in autoctr.refusal("fit", *clicks, *keys, "+searcher.step=2")
+
+
 def test_an_own_searcher_cannot_get_past_the_limits(own, autoctr, clicks, short, journal, tmp_path):
     own(
         "my_searchers.py",

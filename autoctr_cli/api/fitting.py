@@ -17,8 +17,10 @@ import torch
 
 from autoctr_cli.config.commands import FitSettings
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
+from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
+from autoctr_cli.config.search import FIDELITIES
 from autoctr_cli.core.checked import parse, plain
-from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.mapped import temporary_cache
 from autoctr_cli.data.io.frames import as_table
@@ -34,6 +36,11 @@ _COMMAND_KEYS = {field.name for field in fields(FitSettings)} - {"dataset", "res
 _COLUMN_LIST_KEYS = ("numeric", "categorical", "multi_valued", "timestamps", "drop")
 # A dict for one of these groups is laid over the group's defaults, unless it names a `kind`.
 _MERGED_GROUPS = ("trainer", "searcher", "fidelity")
+# These groups also take the name of an option, as on the command line.
+_NAMED_OPTIONS: dict[str, Mapping[str, object]] = {
+    "trainer": {"auto": AUTO_TRAINER, "paper": PAPER_TRAINER},
+    "fidelity": FIDELITIES,
+}
 _DIGEST_LENGTH = 24  # the hexadecimal digits of a table's hash that name its folder in the cache
 
 
@@ -104,12 +111,22 @@ def _command_config(keys: Mapping[str, Any], minutes: float | None) -> dict[str,
         given = config.get(group)
         if isinstance(given, Mapping) and "kind" not in given:
             config[group] = defaults[group] | dict(given)
+        if isinstance(given, str) and group in _NAMED_OPTIONS:
+            config[group] = _named_option(group, given)
     if isinstance(config.get("searcher"), str):
         config["searcher"] = {"kind": config["searcher"]}
     if multiprocessing.parent_process():  # a worker process, such as joblib's, cannot always have children
         config.setdefault("executor", {"kind": "in_process"})
     config["budget"] = {"minutes": minutes, **config.get("budget", {})}
     return config
+
+
+def _named_option(group: str, name: str) -> Any:
+    """Return the settings that `GROUP=NAME` stands for on the command line."""
+    options = _NAMED_OPTIONS[group]
+    if name not in options:
+        raise UserError(f"{group}={name} is not an option. {suggest(name, options)}")
+    return plain(options[name])
 
 
 def _as_path(data: Any, cache: Path, name: str) -> str:

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,7 @@ from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
 from autoctr_cli.cli.overrides import MAPPINGS, Overrides, read_overrides
-from autoctr_cli.config.recipe import AUTO
-from autoctr_cli.config.searchers import JOINT, EvolutionOptions, JointOptions
+from autoctr_cli.config.searchers import JOINT, OPTIONS, EvolutionOptions
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.formats.settings import RULES, upgrade_given_dataset
@@ -62,12 +62,7 @@ def build_config(command: Command, overrides: Overrides, config_dir: Path | None
     """
     earlier = _earlier_config(command, overrides)
     overrides = _with_experiment(command, overrides, earlier, config_dir)
-    if (
-        "searcher" not in earlier
-        and "searcher" in groups_of(command)
-        and _implies_evo(command, overrides, config_dir)
-    ):
-        overrides = Overrides(["searcher=evo", *overrides.hydra], overrides.text)
+    overrides = _with_group_of_named_kind(command, overrides, earlier)
     config = _compose(command, _hydra_arguments(command, overrides, earlier), config_dir)
     _set_text_overrides(config, command, overrides)
     _inherit(config, command, overrides, earlier)
@@ -90,6 +85,12 @@ def _hydra_arguments(command: Command, overrides: Overrides, earlier: Mapping[st
     addable = tuple(f"{key}=" for key in _keys(earlier) if "." in key)
     if "dataset" in groups_of(command):
         addable += (f"dataset.{RULES}=",)
+    names_other_searcher = any(re.match(rf"searcher=(?!{JOINT}$)", argument) for argument in overrides.hydra)
+    if "searcher" in groups_of(command) and not names_other_searcher:
+        # The default search also takes the options of the searchers that join it.
+        addable += tuple(
+            f"searcher.{field.name}=" for options in OPTIONS.values() for field in fields(options)
+        )
     return [_forced(argument, addable) for argument in overrides.hydra]
 
 
@@ -132,25 +133,22 @@ def _settle_split(dataset: dict[str, Any], overrides: Overrides, earlier: Mappin
                 dataset[key] = earlier["dataset"].get(key)
 
 
-def _implies_evo(command: Command, overrides: Overrides, config_dir: Path | None) -> bool:
-    """Tell whether no searcher is named and some key asks for a search of architectures alone."""
-    joint = [f"searcher.{name}" for name in vars(JointOptions())]
-    keys = overrides.keys
-    if {"searcher", *joint} & {*keys} or f"searcher.kind={JOINT}" in overrides.hydra:
-        return False
-    if overrides.text.get("base") or any(
-        _is_under(key, ["searcher", "budget.tune", "budget.initial"]) for key in keys
+def _with_group_of_named_kind(
+    command: Command, overrides: Overrides, earlier: Mapping[str, Any]
+) -> Overrides:
+    """Make `searcher.kind=NAME` start from that searcher's options, and not from those of the default."""
+    kinds = [
+        argument.partition("=")[2] for argument in overrides.hydra if argument.startswith("searcher.kind=")
+    ]
+    if (
+        not kinds
+        or "searcher" in overrides.keys
+        or "searcher" in earlier
+        or "searcher" not in groups_of(command)
     ):
-        return True
-    relevant = [argument for argument in overrides.hydra if re.match(r"\W*(fidelity|trainer)\b", argument)]
-    if not relevant:
-        return False
-    config = _compose(command, [_forced(argument) for argument in relevant], config_dir)
-    return bool(
-        config["fidelity"].get("hash_size")
-        or config["fidelity"].get("warm")
-        or AUTO not in config["trainer"].values()
-    )
+        return overrides
+    option = kinds[-1] if kinds[-1] in OPTIONS else "random"  # which has no options of its own
+    return Overrides([f"searcher={option}", *overrides.hydra], overrides.text)
 
 
 def _with_experiment(

@@ -1,6 +1,7 @@
 """Hand the defaults of `config` to Hydra, so that no YAML file repeats one."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import fields
 
 from hydra.core.config_store import ConfigStore
@@ -10,19 +11,19 @@ from autoctr_cli.config.commands import ScoringSettings
 from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
-from autoctr_cli.config.search import HALVING, STUDY_BLOCKS, BlocksSettings, FidelitySettings
+from autoctr_cli.config.search import FIDELITIES, STUDY_BLOCKS, BlocksSettings
 from autoctr_cli.config.searchers import OPTIONS, with_defaults
 from autoctr_cli.core.checked import plain
 
 # What `configs/` includes as `/_defaults/GROUP/NAME`. A group's first option is the settings' default.
-_INCLUDED: dict[str, dict[str, object]] = {
+_INCLUDED: dict[str, Mapping[str, object]] = {
     "dataset": {"demo": DEMO, "file": DatasetSpec()},
     "features": {"auto": FeatureSettings()},
     "trainer": {"auto": AUTO_TRAINER, "paper": PAPER_TRAINER},
     "executor": {"local": ExecutorSettings()},
     "searcher": {kind: with_defaults({"kind": kind}) for kind in OPTIONS},
     "blocks": {"paper": BlocksSettings()},
-    "fidelity": {"halving": HALVING, "subsample": FidelitySettings()},
+    "fidelity": FIDELITIES,
 }
 
 

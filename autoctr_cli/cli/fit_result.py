@@ -25,7 +25,7 @@ from autoctr_cli.report.memory_tables import lag_text
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.run_tables import scores_table
 from autoctr_cli.report.wording import baseline_name, counted, difference_text
-from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.delivery import FitResult
 
 _SHOWN_BASELINES = 3  # the best ones on the validation rows
@@ -142,7 +142,7 @@ def _left_out(result: FitResult) -> list[str]:
 def _search_findings(result: FitResult) -> list[str]:
     """Return what the model is made of, and which features were added to the log's own columns."""
     model = result.model
-    trials = len(read_joint_records(result.folder / "search"))
+    trials = len(read_records(result.folder / "search"))
     lead = f"Found in {counted(trials, 'trial')}" if trials else "Trained"
     lines = [f"{lead}: {_composition(model)}"]
     derived = (member for member in model.members if isinstance(member, DerivedMember))

@@ -14,7 +14,7 @@ from autoctr_cli.report.joint_tables import ensemble_summary, moves_table
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_line, read_manifest
-from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.baselines import BaselinesResult
 from autoctr_cli.workflows.search import SearchResult
 
@@ -71,7 +71,7 @@ def _front_table(front: Sequence[FrontRow]) -> Table:
 
 def _print_ensemble_gains(out: Console, folder: Path) -> None:
     """Print what each kind of trial added to the ensemble, if the search in `folder` built one."""
-    records = read_joint_records(folder)
+    records = read_records(folder)
     if records and records[-1].blend:
         print_table(out, moves_table(records))
         say(out, ensemble_summary(records, bool(read_manifest(folder, "search").get("folded"))))

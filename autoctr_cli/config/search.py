@@ -1,9 +1,9 @@
-"""What a search or a study is told: its budget, and the `blocks` and `fidelity` groups."""
+"""The settings of a search or a study: its budget, and the `blocks` and `fidelity` groups."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -12,49 +12,56 @@ from autoctr_cli.core.errors import UserError
 
 Strategy = Literal["subsample", "hash", "warm", "halving"]
 _Fraction = Annotated[float, Field(gt=0, lt=1)]
-MIN_ARCHITECTURES, MIN_HASH_SIZE = 5, 3
-MLP_UNITS = (32, 64, 128, 256, 512, 1024)
+MIN_ARCHITECTURES = 5  # that a study needs for a ranking
+MIN_HASH_SIZE = 3  # one row for ids, beside those for unknown and missing values
+PAPER_HASH_SIZE = 10_000
+MLP_UNITS = (32, 64, 128, 256, 512, 1024)  # the paper's choices
 
 
 @dataclass(frozen=True)
 class Budget(Checked):
-    """How long a search may take, and how that is shared among its stages."""
+    """How long a search may take, and how that is shared. `search.schedule` turns it into phases.
 
-    trials: Count = 1500  # architectures
+    >>> Budget(minutes=2).seconds
+    120
+    """
+
+    MAX_SHARES: ClassVar[float] = 0.9  # of `tune`, `refine` and `reseed` together; architectures get the rest
+
+    trials: Count = 1500  # the most architectures
     minutes: Positive | None = 60.0  # None for no time limit
-    initial: Count = 100  # random architectures before the searcher's first proposal, at most
-    tune: Share = 0.3  # the share of the time for recipes, before the architectures
-    refine: Share = 0.2  # for recipes on the best architecture
-    reseed: Share = 0.12  # for repeating the leaders on fresh seeds
+    initial: Count = 100  # the most architectures before a searcher's first, or designs before the first move
+    # The share of the time for tuning the recipe first. None gives the default search none, and others 0.3.
+    tune: Share | None = None
+    refine: Share = 0.2  # the share for recipes on the best architecture; 0 also turns off the recipe moves
+    reseed: Share = 0.12  # the share for the leaders on fresh seeds; 0 also turns off that move
 
     def __post_init__(self) -> None:
-        if self.tune + self.refine + self.reseed > 0.9:
-            raise UserError("budget.tune, budget.refine and budget.reseed must add up to 0.9 or less.")
+        if (self.tune or 0.0) + self.refine + self.reseed > self.MAX_SHARES:
+            raise UserError(
+                f"budget.tune, budget.refine and budget.reseed must add up to {self.MAX_SHARES} or less."
+            )
 
     @property
     def seconds(self) -> float:
+        """The time limit, which is infinite if there is none."""
         return math.inf if self.minutes is None else 60 * self.minutes
-
-    def trial_seconds(self, workers: int, stretch: float = 1.0) -> float:
-        """The most for one tuned trial: a twentieth of all the workers' time, and a tenth of the clock's.
-
-        Halving may stretch that, up to a fifth of the clock's.
-        """
-        return self.seconds * min(stretch * min(workers / 20, 1 / 10), 1 / 5)
-
-    def count(self, share: float) -> int:
-        """The most trials for a stage with this share: it keeps pace with a small `trials`."""
-        return round(share * min(2 * self.trials, 160))
 
 
 @dataclass(frozen=True)
 class TimeBudget(Checked):
-    """The budget of a command that has no stages."""
+    """The budget of a command that does not search."""
 
     minutes: Positive | None = None
 
+    @property
+    def seconds(self) -> float:
+        """The time limit, which is infinite if there is none."""
+        return math.inf if self.minutes is None else 60 * self.minutes
+
 
 def paper_blocks(units: Sequence[int] = MLP_UNITS) -> dict[str, dict[str, Any]]:
+    """Return the paper's three block types, with these choices of an MLP's units."""
     return {"mlp": {"units": list(units)}, "fm": {}, "dp": {}}
 
 
@@ -102,4 +109,11 @@ class StudyOptions(Checked):
 
 
 HALVING = FidelitySettings(rungs=(0.125, 0.25, 0.5), stretch=3.0)
+FIDELITIES = {  # the options of the `fidelity` group, the default first
+    "halving": HALVING,
+    "subsample": FidelitySettings(),
+    "hash": FidelitySettings(hash_size=PAPER_HASH_SIZE),
+    "warm": FidelitySettings(hash_size=PAPER_HASH_SIZE, warm=True),
+    "full": FidelitySettings(rows=None),
+}
 STUDY_BLOCKS = BlocksSettings(slots=5, min_blocks=5, types=paper_blocks([128]))

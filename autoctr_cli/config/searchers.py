@@ -1,7 +1,7 @@
 """The `searcher` group: the options of each built-in searcher."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -9,7 +9,8 @@ from pydantic import Field
 from autoctr_cli.core.checked import Checked, Count, Natural, NonNegative, Positive, parse, plain
 from autoctr_cli.core.errors import UserError
 
-JOINT = "joint"
+JOINT = "joint"  # the default search
+EVOLUTION = "evo"
 Move = Literal[
     "key", "cross", "half_life", "history", "drop", "embedding", "block", "recipe", "trees", "linear"
 ]
@@ -24,11 +25,15 @@ class NoOptions(Checked):
 
 @dataclass(frozen=True)
 class JointOptions(Checked):
-    """The options of `joint`."""
+    """The options of `joint`, the default search, which keeps its trials as the members of a blend.
+
+    The options of its `searchers` are further keys of the same group, as in `searcher.population=20`.
+    """
 
     moves: tuple[Move, ...] = get_args(Move)  # with none, it trains the portfolio and fresh seeds of it
     members: tuple[Literal["network", "trees", "linear"], ...] = ("network", "trees", "linear")
     portfolio: str | None = None  # a file that scripts/learn_portfolio.py wrote
+    searchers: tuple[str, ...] = ()  # that propose blocks beside the moves: built-in names, or module:Class
 
     def __post_init__(self) -> None:
         if "network" not in self.members:
@@ -51,6 +56,7 @@ class EvolutionOptions(Checked):
 
     @property
     def weights(self) -> tuple[float, ...]:
+        """The weights of age, logloss and cost in the choice of survivors (Equation 1)."""
         if self.objective:
             return tuple(_ABLATION_WEIGHT * (term in self.objective) for term in "arc")
         return self.age_weight, self.loss_weight, self.cost_weight
@@ -94,7 +100,7 @@ class GrowOptions(Checked):
 
 OPTIONS: dict[str, type] = {
     JOINT: JointOptions,
-    "evo": EvolutionOptions,
+    EVOLUTION: EvolutionOptions,
     "random": NoOptions,
     "rl": ReinforceOptions,
     "lanas": TreeOptions,
@@ -104,9 +110,45 @@ OPTIONS: dict[str, type] = {
 
 
 def with_defaults(searcher: Mapping[str, Any], options: type | None = None) -> dict[str, Any]:
-    """So that a run from before an option existed equals one that leaves it alone.
+    """Check a `searcher` group, and return it with the default of each option that it leaves out.
 
-    Only the class of a user's own searcher knows its `options`.
+    A run from before an option existed then equals one that leaves the option alone. The group of a user's
+    own searcher is returned as it is, unless the class of its `options` is given.
+
+    >>> with_defaults({"kind": "grow", "beam": 2})
+    {'kind': 'grow', 'seedlings': 4, 'beam': 2, 'candidates': 30}
     """
-    given, cls = dict(searcher), options or OPTIONS.get(str(searcher.get("kind")))
-    return {"kind": given.pop("kind"), **plain(parse(cls, given, "searcher"))} if cls else given
+    given = dict(searcher)
+    kind = str(given.pop("kind", ""))
+    if kind == JOINT:
+        return _joint_with_defaults(given)
+    options = options or OPTIONS.get(kind)
+    if not options:
+        return dict(searcher)
+    return {"kind": kind, **plain(parse(options, given, "searcher"))}
+
+
+def options_of(searcher: Mapping[str, Any], options: type) -> dict[str, Any]:
+    """Return those keys of a `searcher` group that belong to one dataclass of `options`."""
+    return {field.name: searcher[field.name] for field in fields(options) if field.name in searcher}
+
+
+def _joint_with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the default search's group, with any keys for the searchers that take part in it.
+
+    An option of `evo` that no other searcher claims makes `evo` take part, since it would do nothing else.
+    """
+    joint = parse(JointOptions, options_of(given, JointOptions), "searcher")
+    if JOINT in joint.searchers:
+        raise UserError(
+            "searcher.searchers lists those that take part in `joint`, so it cannot have `joint`."
+        )
+    group = {"kind": JOINT, **plain(joint)}
+    further = {key: value for key, value in given.items() if key not in group}
+    if all(name in OPTIONS for name in joint.searchers):  # only a user's own class knows its options
+        claimed = {key for name in joint.searchers for key in options_of(further, OPTIONS[name])}
+        unclaimed = {key: value for key, value in further.items() if key not in claimed}
+        if unclaimed:
+            parse(EvolutionOptions, unclaimed, "searcher")
+            group["searchers"].append(EVOLUTION)
+    return group | further

@@ -3,7 +3,7 @@
 Stored files are read through these formats, so the rest of the package knows the current versions alone.
 """
 
-from autoctr_cli.formats import baselines, encoder, manifest, memory_features
+from autoctr_cli.formats import baselines, encoder, journal, manifest, memory_features
 from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
@@ -26,7 +26,7 @@ OBSERVED_LOG = Format(2)
 # A run directory and its search
 RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config
 ARCHITECTURE = Format(4)
-JOURNAL = Format(2)
+JOURNAL = Format(3, {2: journal.name_kind})
 SCREENS = Format(2, {1: memory_features.name_families})
 WIDENING = Format(2)
 LIBRARY_ENTRY = Format(2)  # `label_axis.py` migrates its logits

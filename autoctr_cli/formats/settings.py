@@ -41,6 +41,7 @@ def upgrade_config(config: Content) -> Content:
 
     Version 0.1 never inferred `dataset.time`, and showed every training row a fresh memory.
     """
+    config = _without_idle_tuning_share(config)
     dataset = config.get("dataset")
     # Commands that score rows have a `dataset` group too, which holds only a few keys on reading.
     if not isinstance(dataset, dict) or "infer_roles" not in dataset:
@@ -70,6 +71,17 @@ def upgrade_given_dataset(dataset: Content, continues_run: bool) -> Content:
             "To choose a column's role, name it in dataset.numeric, dataset.categorical or dataset.drop."
         )
     return upgrade_dataset_file(dataset)
+
+
+def _without_idle_tuning_share(config: Content) -> Content:
+    """The default search ignored `budget.tune` until it had `searcher.searchers`, so such a run has none."""
+    searcher = config.get("searcher")
+    budget = config.get("budget")
+    if not (isinstance(searcher, dict) and isinstance(budget, dict)):
+        return config
+    if searcher.get("kind") != "joint" or "searchers" in searcher:
+        return config
+    return config | {"budget": budget | {"tune": None}}
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,9 +1,10 @@
-"""Gauge a machine's cost model, by timing a few steps of small and unlike networks on random rows."""
+"""Calibrate a machine's cost model, by timing a few steps of small and unlike networks on random rows."""
 
 import hashlib
 import time
 import timeit
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +24,28 @@ from autoctr_cli.nn.space.named import deepfm, product_network
 from autoctr_cli.nn.space.plan import Features, make_plan
 from autoctr_cli.nn.training.state import TrainingState
 
-_RUNS = 3  # of which the first warms up
+
+class _Shape(NamedTuple):
+    """The embedding table and the batch under which a network is timed."""
+
+    fields: int
+    values: int  # of each field
+    width: int
+    batch_size: int
+    embedding_l2: float
+
+
+class _Timing(NamedTuple):
+    """One network's training step under one shape."""
+
+    work: dict[str, float]  # as `step_work` gives it
+    step_seconds: float
+    predict_seconds: float  # for the same batch
+
+
+_RUNS = 3  # of each timing; the first warms up, and the fastest counts
+_NUMBERS = 4  # dense features of the random rows
+_KEY_DIGITS = 24
 _ATTENTION = Architecture((Block("attention", KINDS, (), (("heads", 2), ("layers", 1), ("units", 8))),))
 _NETWORKS = (
     product_network(128),
@@ -33,50 +55,58 @@ _NETWORKS = (
     deepfm(1, 1024),
     _ATTENTION,
 )
-# Fields, table rows of each, embedding width, batch size and L2. They reach every table optimiser.
-_SHAPES = (
-    (8, 40, 16, 128, 0.003),
-    (24, 1000, 8, 512, 0.003),
-    (10, 500, 64, 512, 0.003),
-    (12, 10_000, 16, 512, 0.003),
-    (8, 1000, 16, 2048, 0.0),
+_SHAPES = (  # together they reach every optimiser of the table
+    _Shape(8, 40, 16, 128, 0.003),
+    _Shape(24, 1000, 8, 512, 0.003),
+    _Shape(10, 500, 64, 512, 0.003),
+    _Shape(12, 10_000, 16, 512, 0.003),
+    _Shape(8, 1000, 16, 2048, 0.0),
 )
 
 
 def machine_key(hardware: Hardware) -> str:
-    """Equal wherever a step takes equally long: on one processor, with the same torch and trainer."""
+    """Return a hash of all that decides a step's time: the processor, torch, and the trainer's source."""
     device = torch.cuda.get_device_name() if hardware.kind == "cuda" else ""
     facts = sorted(torch.cpu.get_capabilities().items()), device, plain(hardware), torch.__version__
     digest = hashlib.sha256(repr(facts).encode())
     for package in ("core", "nn"):
         for path in sorted(Path(__file__).parents[1].glob(f"{package}/**/*.py")):
             digest.update(path.read_bytes())
-    return digest.hexdigest()[:24]
+    return digest.hexdigest()[:_KEY_DIGITS]
 
 
 def gauge(hardware: Hardware) -> CostModel:
-    """The rates that explain the timings best, by their relative error."""
+    """Time this machine, and return the non-negative rates with the least squared relative error."""
     hardware.activate()
-    work, training, predicting = zip(
-        *(_time(a, hardware, *s) for a in _NETWORKS for s in _SHAPES), strict=True
+    timings = [_time(network, hardware, shape) for network in _NETWORKS for shape in _SHAPES]
+    step_seconds = np.array([timing.step_seconds for timing in timings])
+    work_per_second = np.array([list(timing.work.values()) for timing in timings]) / step_seconds[:, None]
+    scales = work_per_second.max(0)  # the kinds of work differ by many orders of magnitude
+    rates = nnls(work_per_second / scales, np.ones(len(timings)))[0] / scales
+    forward_share = float(np.median([timing.predict_seconds / timing.step_seconds for timing in timings]))
+    return CostModel(dict(zip(timings[0].work, rates.tolist(), strict=True)), forward_share=forward_share)
+
+
+def _time(architecture: Architecture, hardware: Hardware, shape: _Shape) -> _Timing:
+    """Time a training step and a prediction on one random batch, whose ids are skewed as in a log."""
+    rows = shape.batch_size
+    recipe = Recipe(
+        batch_size=rows,
+        embedding_l2=shape.embedding_l2,
+        width=shape.width,
+        batch_norm=True,
+        dropout=0.2,
+        linear=1.0,
     )
-    shares = np.array([[*each.values()] for each in work]) / np.array(training)[:, None]
-    rates = nnls(shares / shares.max(0), np.ones(len(shares)))[0] / shares.max(0)
-    forward_share = float(np.median(np.divide(predicting, training)))
-    return CostModel(dict(zip(work[0], rates.tolist(), strict=True)), forward_share=forward_share)
-
-
-def _time(
-    architecture: Architecture, hardware: Hardware, fields: int, size: int, width: int, rows: int, l2: float
-) -> tuple[dict[str, float], float, float]:
-    """A step's work, and the seconds of a step and of predicting its batch. Ids are skewed as in a log."""
-    recipe = Recipe(batch_size=rows, embedding_l2=l2, width=width, batch_norm=True, dropout=0.2, linear=1.0)
-    plan = make_plan(architecture, buildable_types({}), Features(4, (size,) * fields, width, 1.0), recipe)
+    features = Features(_NUMBERS, (shape.values,) * shape.fields, shape.width, 1.0)
+    plan = make_plan(architecture, buildable_types({}), features, recipe)
     state = TrainingState(Network(plan).to(hardware.device), recipe, hardware, 0)
-    ids = (size ** torch.rand(rows, fields)).int() - 1 + size * torch.arange(fields)
-    batch = Batch(torch.randn(rows, 4), ids, torch.rand(rows, 1)).to(hardware.device)
+    ids = (
+        (shape.values ** torch.rand(rows, shape.fields)).int() - 1 + shape.values * torch.arange(shape.fields)
+    )
+    batch = Batch(torch.randn(rows, _NUMBERS), ids, torch.rand(rows, 1)).to(hardware.device)
     tasks = (lambda: float(state.step(batch, 0.001)), lambda: state.predict([batch]))
-    # The result is kept, so it goes by CPU time, which a busy moment does not inflate.
+    # The result is kept, so a CPU goes by CPU time, which a busy moment does not inflate.
     clock = time.perf_counter if hardware.kind == "cuda" else lambda: time.process_time() / hardware.threads
     step, predict = (min(timeit.repeat(task, timer=clock, number=1, repeat=_RUNS)) for task in tasks)
-    return step_work(plan, recipe), step, predict
+    return _Timing(step_work(plan, recipe), step, predict)

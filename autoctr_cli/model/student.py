@@ -1,4 +1,4 @@
-"""Distil an ensemble into one network."""
+"""The learner that distils an ensemble into one network."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from autoctr_cli.features.derived_rows import derived_rows
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.learners.base import Fitted, StoredMember
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.network import as_fitted
 from autoctr_cli.model.calibration import Calibration
 from autoctr_cli.model.model import Model
@@ -22,49 +24,72 @@ from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.loop import TrainingSet, new_state, train
 
-MAX_TEACHING_ROWS = 2_000_000  # they are held in memory
-TEACHERS = 5  # networks
-_COPIES, _SWAP_SHARE = 2, 0.15
+MAX_TEACHING_ROWS = 2_000_000  # they and their copies are held in memory
+TEACHERS = 5  # the most networks in the ensemble that teaches
+_COPIES = 2  # altered copies of each training row
+_SWAP_SHARE = 0.15  # of the cells of a copy, which come from another row
+_L2_REDUCTIONS = (10, 50)  # one student for each
+# A student sees three times the rows. It is priced at half of that, since one that has to hurry still learns.
+_RELATIVE_SECONDS = 1.5
 
 
 def student_recipes(recipe: Recipe) -> list[Recipe]:
-    """A teacher's soft labels regularise, so a student needs less of that than its candidate had."""
-    return [replace(recipe, embedding_l2=recipe.embedding_l2 / less, dropout=0.0) for less in (10, 50)]
+    """Return variants of a recipe with less regularisation, which a teacher's soft labels make up for."""
+    return [replace(recipe, embedding_l2=recipe.embedding_l2 / less, dropout=0.0) for less in _L2_REDUCTIONS]
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """The ensemble whose predictions a student learns."""
+    """The ensemble whose predictions a student learns, in a form that can be sent to a worker."""
 
     members: Sequence[StoredMember]
     block_types: TypeConfigs
-    calibrations: Sequence[Calibration]
-    weights: Sequence[Sequence[float]]
+    calibrations: Sequence[Calibration]  # one for each label
+    weights: Sequence[Sequence[float]]  # [members, labels]
 
-    def fit_student(
-        self, student: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float
-    ) -> Fitted:
-        deadline, (real, _), own = (
-            time.monotonic() + seconds,
-            data.splits(),
-            data.under(student.architecture.features),
-        )
+
+@dataclass(frozen=True)
+class StudentLearner(Learner):
+    """A network that trains on a teacher's probabilities in place of the labels, and validates as usual.
+
+    Example::
+
+        fitted = StudentLearner(teacher, Candidate(architecture, recipe)).fit(data, hardware, 0, 60)
+    """
+
+    teacher: Teacher
+    student: Candidate
+
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+        deadline = time.monotonic() + seconds
         hardware.activate()
+        teacher = self.teacher
+        architecture, recipe = self.student
         model = Model(
-            data.store.encoder, self.members, self.block_types, self.calibrations, weights=self.weights
+            data.store.encoder,
+            teacher.members,
+            teacher.block_types,
+            teacher.calibrations,
+            weights=teacher.weights,
         )
+        real, _ = data.splits()
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
-        taught = derived_rows(taught, own.derivation) if own.is_derived else taught
-        rows = TrainingSet(taught, own.splits()[1], own.view(student.recipe, student.architecture.drop))
-        state = new_state(data.plan(*student), student.recipe, rows, hardware, seed)
-        return as_fitted(student, train(state, rows, deadline - time.monotonic()), data)
+        student_data = data.under(architecture.features)
+        if student_data.is_derived:
+            taught = derived_rows(taught, student_data.derivation)
+        rows = TrainingSet(taught, student_data.splits()[1], student_data.view(recipe, architecture.drop))
+        state = new_state(data.plan(architecture, recipe), recipe, rows, hardware, seed)
+        return as_fitted(self.student, train(state, rows, deadline - time.monotonic()), data)
+
+    def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
+        seconds = cost_model.seconds(data, self.student, rows_seen)
+        return _RELATIVE_SECONDS * seconds if rows_seen is None else seconds
 
 
 def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random.Generator) -> Rows:
-    """The training rows, and copies of them in which some cells come from other rows.
+    """Return the training rows and altered copies of them, with the `teacher`'s probabilities as labels.
 
-    On its own training rows a teacher repeats the labels. What it knows beyond them shows on the
-    altered rows.
+    On its own training rows a teacher repeats the labels. What it knows beyond them shows on the copies.
     """
     real = rows.take()
     parts = [real, *(_altered(real, rng) for _ in range(_COPIES))]
@@ -76,10 +101,9 @@ def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random
 
 
 def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:
-    count = len(rows.ids)
-    donors = rng.permutation(count)
-    numeric, categorical = (
-        rng.random(array.shape, np.float32) < _SWAP_SHARE for array in (rows.dense, rows.ids)
-    )
-    swaps = (numeric, numeric[:, : rows.bins.shape[1]], categorical)
+    """Return a copy in which some cells of each row come from one other row. A number keeps its bin."""
+    donors = rng.permutation(len(rows.ids))
+    swaps_number = rng.random(rows.dense.shape, np.float32) < _SWAP_SHARE
+    swaps_id = rng.random(rows.ids.shape, np.float32) < _SWAP_SHARE
+    swaps = (swaps_number, swaps_number[:, : rows.bins.shape[1]], swaps_id)
     return Encoded(*(np.where(swap, array[donors], array) for swap, array in zip(swaps, rows, strict=True)))

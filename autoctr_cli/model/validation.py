@@ -14,19 +14,29 @@ from autoctr_cli.model.stacking import Target
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.store.arrays import LabelStore, Store
 
-_MAX_ROWS = 200_000
+_MAX_ROWS = 200_000  # of the validation rows; every member keeps a logit for each
 
 
 @dataclass(frozen=True)
 class Validation:
-    """Logits are of all its parts in a row, each at the level of its own rows, since a level may pass."""
+    """The held-out rows on which members are compared and blended.
+
+    They come in *parts*: the validation rows, and then, if `folded`, each fold of the training rows. An array
+    of held-out rows has all the parts, one after another.
+
+    Example::
+
+        validation = Validation(data)
+        logits = validation.centred([fitted.predict(held, hardware) for _, held in validation.parts])
+        loss = validation.logloss(logits)
+    """
 
     data: TrainingData
     folded: bool = False
 
     @property
     def parts(self) -> list[tuple[Rows, Rows]]:
-        """The rows to learn from and those to predict: first the validation rows, and then each fold."""
+        """The rows to learn from and the rows to predict, for each part."""
         return [
             (self.data.splits()[0], _sample(self.data.store)),
             *(self.data.folds() if self.folded else ()),
@@ -44,12 +54,12 @@ class Validation:
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        """Uneven ones give the evidence of fewer rows, and add up to that many."""
+        """The weights [rows]. Uneven weights are worth fewer independent rows, and add up to that number."""
         return np.concatenate([held.evidence() for _, held in self.parts])
 
     @functools.cached_property
     def each_label(self) -> list["Validation"]:
-        """The parts of its rows on which each label is judged."""
+        """One validation for each label, narrowed to the rows on which that label is judged."""
         labels = self.data.store.encoder.member_labels
         return [replace(self, data=self.data.of_label(label)) for label in labels]
 
@@ -67,10 +77,11 @@ class Validation:
         numbers = range(len(self._known)) if label is None else [label]
         return {number: column[self._known[number]] for number, column in zip(numbers, logits.T, strict=True)}
 
-    def levelled(self, logits: Sequence[np.ndarray], label: int | None = None) -> np.ndarray:
+    def centred(self, logits: Sequence[np.ndarray], label: int | None = None) -> np.ndarray:
         """Join a member's logits of each part into float32 [rows, its labels].
 
         Within each part, each label's logits are shifted so that they predict the right number of clicks.
+        A part's click rate may be a transient drift, and no member should win by happening to match it.
         """
         shifted = []
         for part_logits, (_, held) in zip(logits, self.parts, strict=True):
@@ -81,11 +92,14 @@ class Validation:
         return np.concatenate(shifted).astype(np.float32)
 
     def logloss(self, logits: np.ndarray, label: int | None = None) -> float:
-        """Overall, of the labels that the member has."""
-        pairs = [(self.targets[number], own) for number, own in self.by_label(logits, label).items()]
-        return overall_loss(
-            [logloss(t.labels, x, t.row_weights) for t, x in pairs], [t.weight for t, _ in pairs]
-        )
+        """Return a member's overall logloss, over the labels that it predicts. See `by_label`."""
+        losses = []
+        weights = []
+        for number, label_logits in self.by_label(logits, label).items():
+            target = self.targets[number]
+            losses.append(logloss(target.labels, label_logits, target.row_weights))
+            weights.append(target.weight)
+        return overall_loss(losses, weights)
 
     @functools.cached_property
     def _known(self) -> list[np.ndarray]:
@@ -94,13 +108,10 @@ class Validation:
         parts = self.parts
         return [np.concatenate([held.known(n, conditional=True) for _, held in parts]) for n in labels]
 
-    def on(self, data: TrainingData) -> "Validation":
-        """The same rows, under other features or with other training rows."""
-        return replace(self, data=data)
-
 
 @cache_of_rows(maxsize=6)
 def _sample(store: Store) -> Rows:
+    """Return the validation rows, or a fixed sample of them, which all the labels share."""
     if isinstance(store, LabelStore):
         return store.part_of(_sample(store.whole))
     return store.rows("valid").sample(_MAX_ROWS, stream(0, "members"))

@@ -8,7 +8,6 @@ from autoctr_cli.nn.measure import measure_latency
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.report.run_charts import pareto_chart
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.search.journal import trial_name
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
 
 
@@ -39,7 +38,7 @@ def _row(scored: ScoredCandidate, data: TrainingData) -> FrontRow:
     cost = data.final_cost(*scored.candidate)
     seconds_alone, seconds_batched = measure_latency(data.plan(*scored.candidate))
     return FrontRow(
-        trial=trial_name(scored.first),
+        trial=scored.first.short_name,
         valid_logloss=scored.loss,
         seeds=len(scored.losses),
         macs=cost.macs,

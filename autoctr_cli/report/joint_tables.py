@@ -11,8 +11,8 @@ from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.wording import counted, difference_text
-from autoctr_cli.search.joint.payoffs import gains
-from autoctr_cli.search.joint_journal import JointRecord
+from autoctr_cli.search.gains import gains
+from autoctr_cli.search.trial import Record
 
 _MOVES = {
     "portfolio": "train a predefined starting model",
@@ -33,26 +33,26 @@ _MOVES = {
 }
 
 
-def moves_table(records: Sequence[JointRecord]) -> Table:
+def moves_table(records: Sequence[Record]) -> Table:
     """Return a row for each kind of trial, with its cost and what it added to the ensemble.
 
     The logloss reductions add up to the distance from the first model to the final ensemble.
     """
     final_weights = records[-1].blend
-    by_move: dict[str, list[tuple[JointRecord, float]]] = {}
+    by_move: dict[str, list[tuple[Record, float]]] = {}
     for record, gain in zip(records, gains(records), strict=True):
-        by_move.setdefault(record.trial.move, []).append((record, gain))
+        by_move.setdefault(str(record.trial.move), []).append((record, gain))
     rows = []
     for move, trials in by_move.items():
         seconds = sum(record.outcome.seconds for record, _ in trials)
         reduction = sum(gain for _, gain in trials)
         weight = sum(final_weights.get(record.trial.name, 0.0) for record, _ in trials)
         figures = (str(len(trials)), f"{seconds:.0f}", f"{reduction:.5f}", f"{weight:.2f}")
-        rows.append((_MOVES.get(move, move), *figures))
+        rows.append((_MOVES.get(move, f"try blocks from the searcher {move}"), *figures))
     return Table(("kind of trial", "trials", "seconds", "logloss reduction", "ensemble weight"), rows)
 
 
-def ensemble_summary(records: Sequence[JointRecord], folded: bool) -> str:
+def ensemble_summary(records: Sequence[Record], folded: bool) -> str:
     """Compare the search's first model, its best single model and its final ensemble.
 
     `folded` says whether trials were also scored by cross-validation on the training rows.

@@ -6,8 +6,8 @@ import numpy as np
 
 from autoctr_cli.evaluation.diagnostics import Bin
 from autoctr_cli.report.charts import Line, Panel, front_chart, line_chart
-from autoctr_cli.search.journal import Record, trial_name
 from autoctr_cli.search.leaderboard import Leaderboard
+from autoctr_cli.search.trial import Record
 
 _TRIAL_KINDS = {
     "hyperparameter trials": ("tune", "refine"),
@@ -21,9 +21,7 @@ _DIAGONAL_OVERHANG = 1.05  # makes the diagonal run a little past the last point
 
 def pareto_chart(leaderboard: Leaderboard) -> str:
     """Plot validation logloss against MACs for every network, and name those on the Pareto front."""
-    front = {
-        trial_name(network.first): (network.macs, network.loss) for network in leaderboard.pareto_front()
-    }
+    front = {network.first.short_name: (network.macs, network.loss) for network in leaderboard.pareto_front()}
     points = [(network.macs, network.loss) for network in leaderboard.scored.values()]
     return front_chart(front, points, "Multiply-adds (MACs) per row", "Validation logloss")
 

@@ -8,8 +8,8 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.wording import named_metrics, score_text
-from autoctr_cli.search.journal import Record
 from autoctr_cli.search.leaderboard import ScoredCandidate
+from autoctr_cli.search.trial import Record
 
 ARCHITECTURE_LEGEND = (
     "An architecture lists its blocks as position=type[size](inputs). The inputs are the numeric columns "

@@ -168,6 +168,13 @@ def carry_on(folder: Path, config: Mapping[str, Any], facts: Mapping[str, Any]) 
     write_config(folder, config)
 
 
+def add_to_manifest(folder: Path, entry: str, values: Mapping[str, Any]) -> None:
+    """Add `values` to a mapping in a run's manifest, for what the run works out only as it goes."""
+    manifest = formats.RUN.read(folder / _MANIFEST_FILE)
+    manifest[entry] = {**manifest.get(entry, {}), **values}
+    formats.RUN.write(folder / _MANIFEST_FILE, manifest)
+
+
 def copy_run_files(model: Path, target: Path) -> None:
     """Copy the files that a refit and the report need from the folder `model` into the folder `target`.
 

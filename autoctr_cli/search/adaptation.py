@@ -27,35 +27,47 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredSpace(Checked):
-    """What a run's manifest keeps of its space, since the base's file and the clustering could change."""
+    """The feature groups and the base of a search's space.
+
+    A run's manifest keeps them, since the base's file and the clustering of the columns could change.
+
+    Example::
+
+        spec = StoredSpace.find(settings.blocks, settings.base, settings.dataset, data).spec(settings.blocks)
+    """
 
     groups: dict[str, list[str]] = field(default_factory=dict)
     base: Architecture | None = None
 
     @classmethod
     def find(
-        cls, blocks: BlocksSettings, base: str | None, spec: DatasetSpec, data: TrainingData
+        cls, blocks: BlocksSettings, base_name: str | None, spec: DatasetSpec, data: TrainingData
     ) -> "StoredSpace":
+        """Check the block types, load the base, and take the stated groups or else cluster the columns."""
         check_block_types(data.types)
-        kept = load_architecture(base, "base", spec, data) if base else None
-        if kept and len(kept.blocks) + blocks.slots > MAX_BLOCKS:
+        base = load_architecture(base_name, "base", spec, data) if base_name else None
+        if base and len(base.blocks) + blocks.slots > MAX_BLOCKS:
             raise UserError(
-                f"base: its {len(kept.blocks)} blocks and blocks.slots add up to more than {MAX_BLOCKS}."
+                f"base: its {len(base.blocks)} blocks and blocks.slots add up to more than {MAX_BLOCKS}."
             )
         if not blocks.feature_groups:
             if spec.groups and not spec.source:
                 log.warning("dataset.groups has no effect in this space. It needs blocks=extended.")
-            return cls({}, kept)
+            return cls({}, base)
         # A preset's groups must not keep anyone from choosing among its columns.
         groups = stated_groups(spec, data.store, strict=not spec.source) or clustered_groups(data.store)
-        return cls(groups | {group: [*names] for group, names in (kept.groups if kept else ())}, kept)
+        base_groups = {group: list(names) for group, names in base.groups} if base else {}
+        return cls(groups | base_groups, base)
 
     def spec(self, blocks: BlocksSettings) -> SpaceSpec:
-        types, groups = block_types(blocks.types), grouping(self.groups)
+        """Return the space that these make with the `blocks` settings."""
+        types = block_types(blocks.types)
+        groups = grouping(self.groups)
         return SpaceSpec(types, blocks.slots, blocks.min_blocks, groups, blocks.drop_features, self.base)
 
 
 def load_architecture(name: str, key: str, spec: DatasetSpec, data: TrainingData) -> Architecture:
+    """Load an architecture by its file or its name, adapt it to the data, and check it. Errors name `key`."""
     architecture = ArchitectureAdapter(spec, data.store).adapt(find_architecture(name, key))
     check_blocks(architecture, data.types, name)
     check_size(data.plan(architecture, Recipe()), name)
@@ -63,50 +75,71 @@ def load_architecture(name: str, key: str, spec: DatasetSpec, data: TrainingData
 
 
 def merged_with_base(architecture: Architecture, base: Architecture, columns: Columns) -> Architecture:
-    """A `cat` block keeps those links to the head that the architecture would lose beside the base."""
+    """Return one network that has the base, and the architecture's blocks beside it.
+
+    Beside a base, some inputs of the architecture's head would be lost. An added `cat` block carries those.
+    """
     if architecture.holds(base):
         return architecture
-    groups, blocks = grouping(dict(architecture.groups) | dict(base.groups)), architecture.blocks
-    direct = set(columns.cover(architecture.kept_from_head(), groups))
-    raw = tuple(sorted(direct - set(columns.cover(base.kept_from_head(), groups))))
-    links = tuple(i for i in architecture.to_head() if any(i in block.links for block in blocks))
-    carriers = (Block("cat", raw, links),) * bool(raw or links)
-    whole = replace(architecture, blocks=blocks + carriers).merged_into(base)
-    if len(whole.blocks) > MAX_BLOCKS:
+    groups = grouping(dict(architecture.groups) | dict(base.groups))
+    blocks = architecture.blocks
+    consumed = set(columns.cover(architecture.kept_from_head(), groups))
+    raw = tuple(sorted(consumed - set(columns.cover(base.kept_from_head(), groups))))
+    links = tuple(
+        position for position in architecture.to_head() if any(position in block.links for block in blocks)
+    )
+    if raw or links:
+        blocks += (Block("cat", raw, links),)
+    merged = replace(architecture, blocks=blocks).merged_into(base)
+    if len(merged.blocks) > MAX_BLOCKS:
         raise UserError(
-            f"base: with it the network has {len(whole.blocks)} blocks, and {MAX_BLOCKS} is the most."
+            f"base: with it the network has {len(merged.blocks)} blocks, and {MAX_BLOCKS} is the most."
         )
-    return whole
+    return merged
 
 
 class ArchitectureAdapter:
-    """Gives an architecture's groups and dropped columns their meaning on one data set."""
+    """Gives an architecture's feature groups and dropped columns their meaning on one data set.
+
+    Example::
+
+        moved = ArchitectureAdapter(settings.dataset, store).adapt(Architecture.load(path))
+    """
 
     def __init__(self, spec: DatasetSpec, store: Store) -> None:
-        self._spec, self._store = spec, store
+        self._spec = spec
+        self._store = store
         self._warned: set[str] = set()
 
     def adapt(self, architecture: Architecture) -> Architecture:
-        """`dataset.groups` decides. On the log that it came from, an architecture's own groups come next."""
+        """Return the architecture with this data's columns in its groups and among those that it drops.
+
+        `dataset.groups` decides. On the log that the architecture came from, its own groups come next.
+        """
         features = self._store.encoder.features
-        known = {name for _, names in architecture.groups for name in names}
+        grouped = {name for _, names in architecture.groups for name in names}
         # Two logs may share a few column names by chance, as Criteo and Avazu do.
-        at_home = not known or 2 * len(among(known, features)) > len(known)
-        for name in architecture.drop if at_home else ():
-            if not among([name], features):
-                self._warn(f"The architecture drops {name!r}, which is not a feature of this data.")
-        drop = tuple(sorted(among(architecture.drop, features))) if at_home else ()
+        is_its_own_log = not grouped or 2 * len(among(grouped, features)) > len(grouped)
+        drop = self._dropped_here(architecture) if is_its_own_log else ()
         if not (architecture.groups or architecture.groups_read):
             return replace(architecture, drop=drop)
-        own = {group: among(names, features) for group, names in architecture.groups if at_home}
-        groups = own | self._stated
+        groups = {group: among(names, features) for group, names in architecture.groups if is_its_own_log}
+        groups |= self._stated
         for group in sorted(architecture.groups_read):
-            if not groups.get(group) and (names := self._stand_in(group, architecture)):
+            names = groups.get(group) or self._stand_in(group, architecture)
+            if names:
                 groups[group] = names
         return replace(architecture, groups=grouping(groups), drop=drop)
 
+    def _dropped_here(self, architecture: Architecture) -> tuple[str, ...]:
+        features = self._store.encoder.features
+        for name in architecture.drop:
+            if not among([name], features):
+                self._warn(f"The architecture drops {name!r}, which is not a feature of this data.")
+        return tuple(sorted(among(architecture.drop, features)))
+
     def _stand_in(self, group: str, architecture: Architecture) -> list[str] | None:
-        """None for a group that nothing defines, which is a mistake."""
+        """Return the columns for a group that this data lacks, or None if nothing defines the group."""
         if group in self._clusters:
             return self._clusters[group]
         if group not in dict(architecture.groups):
@@ -116,7 +149,7 @@ class ArchitectureAdapter:
 
     @functools.cached_property
     def _stated(self) -> dict[str, list[str]]:
-        """The groups may be inherited from a search on other columns, so a stray name is no error."""
+        """The groups of `dataset.groups`. They may be from a search on other columns, so none is refused."""
         return stated_groups(self._spec, self._store, strict=False)
 
     @functools.cached_property

@@ -1,35 +1,76 @@
-"""A search's finished trials, indexed as they come so that no step reads them all again."""
+"""A run's finished trials, indexed as they come, so that no step has to read them all again."""
 
 import itertools
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 
-from autoctr_cli.search.halving import Halving
-from autoctr_cli.search.journal import FILES, MEMBERS, Record
 from autoctr_cli.search.leaderboard import Leaderboard
-from autoctr_cli.search.trial import StageName, Trial
+from autoctr_cli.search.trial import Record, StageName, Trial
 
 
 class History:
-    """The records, with the leaderboard, the rungs and the ids that follow from them."""
+    """The records of a run, and what follows from them.
+
+    Attributes:
+        records: All of them, in the order in which their trials ended.
+        leaderboard: The searched networks, ranked by validation logloss.
+        ended: How many trials of each stage have ended.
+        latest_round: The trials that have ended since the last new architecture. A search that is resumed
+            with a larger budget tries further architectures, and then refines and re-seeds anew.
+        identities: The `identity` of every trial.
+
+    Example::
+
+        history = History()
+        history.add(record)
+        best = history.leaderboard.best()
+    """
 
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.leaderboard, self.halving = Leaderboard(), Halving()
+        self.leaderboard = Leaderboard()
         self.ended: Counter[StageName] = Counter()
-        self._ids, self._first_gap = set[tuple[str, int]](), Counter[str]()  # by journal file
+        self.latest_round: list[Trial] = []
+        self.identities: set[Hashable] = set()
+        self._members: dict[tuple[str, int | None], list[Record]] = defaultdict(list)
+        self._used_ids: set[tuple[str, int]] = set()
+        self._first_gap: Counter[str] = Counter()  # each series' lowest id that no finished trial has
 
     def add(self, record: Record) -> None:
+        """Take in the record of the trial that has just ended."""
+        trial = record.trial
         self.records.append(record)
-        if FILES[record.trial.stage] != MEMBERS:
+        self.ended[trial.stage] += 1
+        self.identities.add(identity(trial))
+        if trial.is_searched_network:
             self.leaderboard.add(record)
-        self.ended[record.trial.stage] += 1
-        self._ids.add((file := FILES[record.trial.stage], record.trial.id))
-        while (file, self._first_gap[file]) in self._ids:
-            self._first_gap[file] += 1
+        if trial.is_new_architecture:
+            self.latest_round.clear()
+        else:
+            self.latest_round.append(trial)
+        if record.held_out_logloss is not None and trial.stage != "promote":
+            self._members[trial.kind, trial.label].append(record)
+        self._used_ids.add((trial.series, trial.id))
+        while (trial.series, self._first_gap[trial.series]) in self._used_ids:
+            self._first_gap[trial.series] += 1
 
-    def free_id(self, stage: StageName, running: Sequence[Trial]) -> int:
-        """The lowest unused id, so that a resumed run takes up the ids of interrupted trials."""
-        file, busy = FILES[stage], {(FILES[trial.stage], trial.id) for trial in running}
-        keys = ((file, number) for number in itertools.count(self._first_gap[file]))
-        return next(key for key in keys if key not in busy and key not in self._ids)[1]
+    def members(self, kind: str, label: int | None = None) -> Sequence[Record]:
+        """Return the trials of one kind and label that could join the blend, without promotions."""
+        return self._members[kind, label]
+
+    def best_member(self, kind: str, label: int | None = None) -> Record | None:
+        """Return that of the `members` with the lowest held-out logloss, if there is any."""
+        return min(self.members(kind, label), key=lambda record: record.held_out_logloss or 0.0, default=None)
+
+    def free_id(self, series: str, running: Sequence[Trial]) -> int:
+        """Return the lowest unused id, so that a resumed run takes up the ids of interrupted trials."""
+        busy = {trial.id for trial in running if trial.series == series}
+        numbers = itertools.count(self._first_gap[series])
+        return next(
+            number for number in numbers if number not in busy and (series, number) not in self._used_ids
+        )
+
+
+def identity(trial: Trial) -> Hashable:
+    """Return a value that is equal for two trials if they differ at most in their seed and their fidelity."""
+    return trial.kind, trial.candidate, tuple(sorted(trial.options.items())), trial.label

@@ -1,77 +1,86 @@
-"""The append-only record of finished trials, which is all the state that a search has."""
+"""The files in which a search records its work. They are all the state that it needs to resume.
+
+Trials and feature selections are appended one line at a time. `trial.JOURNAL_FILES` says which file has the
+trials of each stage.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from autoctr_cli import formats
 from autoctr_cli.core.checked import parse, plain
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.selection import Selection
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
-from autoctr_cli.search.trial import StageName, Trial
+from autoctr_cli.search.trial import JOURNAL_FILES, Record, Trial
 
-TRIALS, MEMBERS = "trials.jsonl", "members.jsonl"
-# Ids count from 0 within each file.
-FILES: dict[StageName, str] = {
-    "tune": "recipes.jsonl",
-    "initial": TRIALS,
-    "search": TRIALS,
-    "refine": "recipes.jsonl",
-    "reseed": "reseeds.jsonl",
-    "promote": MEMBERS,
-    "trees": MEMBERS,
-    "linear": MEMBERS,
-}
-
-
-@dataclass(frozen=True)
-class Record:
-    """One line of the journal: a trial and how it ended."""
-
-    trial: Trial
-    outcome: Outcome
-    elapsed: float  # the run's seconds when the trial ended, over all its resumptions
-
-
-R = TypeVar("R", bound=Record)
-
-
-def trial_name(trial: Trial) -> str:
-    """An architecture trial's id, or that of a recipe trial after an `r`."""
-    return str(trial.id) if FILES[trial.stage] == TRIALS else f"r{trial.id}"
-
-
-def read_records(folder: Path) -> list[Record]:
-    """Of the networks that were searched."""
-    return read_files(folder, (name for name in FILES.values() if name != MEMBERS), Record, Trial)
-
-
-def read_files(folder: Path, names: Iterable[str], record: type[R], trial: type[Trial]) -> list[R]:
-    """All whole lines, in the order in which their trials ended."""
-
-    def read(content: dict[str, Any], source: str) -> R:
-        own, of_trial, of_outcome = (
-            {f.name: content[f.name] for f in fields(cls) if f.name in content}
-            for cls in (record, trial, Outcome)
-        )
-        return parse(record, own | {"trial": of_trial, "outcome": of_outcome}, source)
-
-    lines = (line for name in dict.fromkeys(names) for line in read_lines(folder / name, formats.JOURNAL))
-    return sorted((read(*line) for line in lines), key=lambda each: each.elapsed)
-
-
-def architecture_trials(records: list[Record]) -> list[Record]:
-    return [record for record in records if FILES[record.trial.stage] == TRIALS]
-
-
-def trim_torn_lines(folder: Path) -> None:
-    for name in set(FILES.values()):
-        trim_torn_line(folder / name)
+BEST_FILE = "best.json"
+_SELECTIONS_FILE = "screens.jsonl"
+_WIDENING_FILE = "widening.json"
+_THRESHOLDS_KEY = "bars"  # under which a line has `Trial.thresholds`
 
 
 def append_record(folder: Path, record: Record) -> None:
-    own = plain(record)
-    append_line(
-        folder / FILES[record.trial.stage], formats.JOURNAL, own.pop("trial") | own.pop("outcome") | own
-    )
+    """Append a record as one flat line, and wait until it is on disk."""
+    content = plain(record)
+    line = content.pop("trial") | content.pop("outcome") | content
+    line[_THRESHOLDS_KEY] = line.pop("thresholds")
+    append_line(folder / record.trial.series, formats.JOURNAL, line)
+
+
+def read_records(folder: Path) -> list[Record]:
+    """Return the records of all a search's trials, in the order in which the trials ended."""
+    files = dict.fromkeys(JOURNAL_FILES.values())
+    lines = (line for name in files for line in read_lines(folder / name, formats.JOURNAL))
+    return sorted((_parse_record(*line) for line in lines), key=lambda record: record.elapsed)
+
+
+def searched_networks(records: Iterable[Record]) -> list[Record]:
+    """Return the records without those of trees, linear models and promotions."""
+    return [record for record in records if record.trial.is_searched_network]
+
+
+def architecture_trials(records: Iterable[Record]) -> list[Record]:
+    """Return the records of the trials that `budget.trials` counts."""
+    return [record for record in records if record.trial.is_new_architecture]
+
+
+def append_selection(folder: Path, selection: Selection) -> None:
+    """Append the result of one round of feature selection."""
+    append_line(folder / _SELECTIONS_FILE, formats.SCREENS, plain(selection))
+
+
+def read_selections(folder: Path) -> list[Selection]:
+    """Return the result of each round of feature selection, the earliest first."""
+    return [parse(Selection, *line) for line in read_lines(folder / _SELECTIONS_FILE, formats.SCREENS)]
+
+
+def write_widening(folder: Path, features: FeatureSet) -> None:
+    """Record all that the search has added to the data's memory."""
+    formats.WIDENING.write(folder / _WIDENING_FILE, plain(features))
+
+
+def read_widening(folder: Path, records: Iterable[Record]) -> FeatureSet:
+    """Return all that a search has added to the data's memory, and all that its `records` read from it."""
+    path = folder / _WIDENING_FILE
+    added = formats.WIDENING.load(FeatureSet, path) if path.exists() else FeatureSet()
+    return FeatureSet.memory_of_all([added, *(record.trial.features for record in records)])
+
+
+def trim_torn_lines(folder: Path) -> None:
+    """Remove any line that a crash left incomplete. The caller holds the run's lock."""
+    for name in {*JOURNAL_FILES.values(), _SELECTIONS_FILE}:
+        trim_torn_line(folder / name)
+
+
+def _parse_record(line: dict[str, Any], source: str) -> Record:
+    """Rebuild the nested record from a flat line. An error names the `source`."""
+
+    def part(cls: type) -> dict[str, Any]:
+        return {field.name: line[field.name] for field in fields(cls) if field.name in line}
+
+    trial = part(Trial) | {"thresholds": line.get(_THRESHOLDS_KEY, ())}
+    return parse(Record, part(Record) | {"trial": trial, "outcome": part(Outcome)}, source)

@@ -8,6 +8,7 @@ import numpy as np
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.blocks.base import Option
@@ -21,8 +22,10 @@ from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 
-_REDUCTIONS = 16
-_HEAVY_MACS = 20_000_000  # as the dot products of some hundreds of columns are
+_DROP_STEPS = 16  # in which ever more columns are left out to meet the limits
+_HEAVY_MACS = 20_000_000  # a network with more, such as the dot products of hundreds of columns, starts last
+_STARTS = 2  # networks that open the initial sample
+_FEATURE_AWARE_STARTS = 3  # a feature-aware space is larger
 _DOTS_ALONE = Architecture(  # layers over the dot products alone, and the features straight to the head
     (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", KINDS))
 )
@@ -32,73 +35,94 @@ _REFERENCES = (product_network(128), _DOTS_ALONE, _CROSS, deepfm(2, 128), produc
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """The first architectures and recipes of a search."""
+    """The first architectures and recipes of a search, the soundest first. Tuning uses the first network.
 
-    architectures: list[Architecture]  # recipes are tuned on the first
+    Example::
+
+        start = find_start(data, space_spec, recipes, Limits()).within(30, data, cost_model, recipes)
+    """
+
+    architectures: list[Architecture]
     recipes: list[Recipe]
 
     @property
     def candidate(self) -> Candidate:
+        """The first architecture under the first recipe."""
         return Candidate(self.architectures[0], self.recipes[0])
 
     def within(
         self, seconds: float, data: TrainingData, cost_model: CostModel, space: RecipeSpace
     ) -> "StartingPoint":
-        """Each recipe with as many of its epochs as fit into `seconds`, if they are free to change."""
+        """Return it with as many of each recipe's epochs as fit into `seconds`, if those may change."""
         recipes = []
         for recipe in self.recipes:
-            epoch = cost_model.seconds(data, Candidate(self.architectures[0], recipe), data.train_rows)
-            epochs = max(1, int(min(recipe.epochs, seconds / epoch)))
+            epoch_seconds = cost_model.seconds(
+                data, Candidate(self.architectures[0], recipe), data.train_rows
+            )
+            epochs = max(1, int(min(recipe.epochs, seconds / epoch_seconds)))
             recipes.append(space.enforce(replace(recipe, epochs=epochs)))
         return replace(self, recipes=recipes)
 
 
 def find_start(data: TrainingData, spec: SpaceSpec, recipes: RecipeSpace, limits: Limits) -> StartingPoint:
-    """The hand-designed networks that the space and the limits admit, or else one cheap block.
+    """Return the well-known networks that the space and the limits admit, or else one cheap block.
 
-    To meet the limits, the recipe is lightened first, and then columns are left out.
+    To meet the limits, the recipe is lightened first, and then columns are left out. If nothing meets them,
+    a `UserError` says which to raise.
     """
-    first, *others = recipes.portfolio(data.train_rows)
-    lighter, costs = recipes.lighter(first), []
-    drop_steps = _drop_steps(data.features(lighter[-1])) if spec.drop_features and not spec.base else []
-    steps = [*((recipe, ()) for recipe in lighter), *((lighter[-1], drop) for drop in drop_steps)]
-    for recipe, drop in steps:
+    first_recipe, *other_recipes = recipes.portfolio(data.train_rows)
+    costs: list[Cost] = []
+    for recipe, drop in _reductions(data, spec, recipes.lighter(first_recipe)):
         space = replace(spec, min_blocks=1).space(data.features(recipe).columns)
-        for candidates, count in _candidates(space):
-            adopted = dict.fromkeys(space.adopt(replace(each, drop=drop)) for each in candidates)
-            priced = {each: data.final_cost(each, recipe) for each in adopted if space.admits(each)}
-            costs += [cost for architecture, cost in priced.items() if architecture != space.root]
-            within = [architecture for architecture, cost in priced.items() if limits.allow(cost)]
-            within.sort(key=lambda architecture: priced[architecture].macs > _HEAVY_MACS and not space.base)
+        for networks, count in _networks(space):
+            adopted = dict.fromkeys(space.adopt(replace(network, drop=drop)) for network in networks)
+            priced = {
+                network: data.final_cost(network, recipe) for network in adopted if space.admits(network)
+            }
+            costs += [cost for network, cost in priced.items() if network != space.root]
+            allowed = [network for network, cost in priced.items() if limits.allow(cost)]
+            allowed.sort(key=lambda network: priced[network].macs > _HEAVY_MACS and not space.base)
             # A base that leaves no room for a block is no start for a search.
-            if any(architecture != space.root for architecture in within):
-                return StartingPoint(within[:count], [recipe, *others])
+            if any(network != space.root for network in allowed):
+                return StartingPoint(allowed[:count], [recipe, *other_recipes])
     subject = "No addition to the base" if spec.base else "No architecture"
     raise UserError(f"{subject} meets the limits. {limits.cure(costs)}")
 
 
-def _candidates(space: Space) -> Iterator[tuple[list[Architecture], int]]:
-    """Ever cheaper networks, and how many of them to start from. A base by itself always comes first."""
-    alone = [Architecture(())] * bool(space.base)
-    yield [*alone, *_REFERENCES], 3 if space.features else 2
-    singles = [
-        Architecture((Block(name, raw, (), tuple((k, choose(values)) for k, values in kind.genes.items())),))
-        for choose in (lambda values: values[0], _least)
-        for name, kind in space.types.items()
-        for raw in (KINDS, *space.raw_choices[1:])
-    ]
-    yield [*alone, *singles], 1
+def _reductions(
+    data: TrainingData, spec: SpaceSpec, lighter: list[Recipe]
+) -> Iterator[tuple[Recipe, tuple[str, ...]]]:
+    """Yield ever lighter recipes, and then the lightest with ever more columns to leave out."""
+    for recipe in lighter:
+        yield recipe, ()
+    if spec.drop_features and not spec.base:
+        for drop in _drop_steps(data.features(lighter[-1])):
+            yield lighter[-1], drop
+
+
+def _networks(space: Space) -> Iterator[tuple[list[Architecture], int]]:
+    """Yield lists of ever cheaper networks, each with how many to start from. A base alone comes first."""
+    base_alone = [Architecture(())] if space.base else []
+    yield [*base_alone, *_REFERENCES], _FEATURE_AWARE_STARTS if space.features else _STARTS
+    single_blocks = []
+    for choose in (lambda values: values[0], _least):
+        for name, block_type in space.types.items():
+            options = tuple((option, choose(values)) for option, values in block_type.genes.items())
+            for raw in (KINDS, *space.raw_choices[1:]):
+                single_blocks.append(Architecture((Block(name, raw, (), options),)))
+    yield [*base_alone, *single_blocks], 1
 
 
 def _least(values: Sequence[Option]) -> Option:
+    """Return the smallest of an option's values, or the first if they are not all numbers."""
     return values[0] if any(isinstance(value, str) for value in values) else min(values)
 
 
 def _drop_steps(features: Features) -> list[tuple[str, ...]]:
-    """Ever more columns to leave out, those with the largest tables first, until one is left."""
-    rows = Counter(dict.fromkeys(features.columns.names, 0))
+    """Return ever more columns to leave out, those with the largest tables first, until one is left."""
+    table_rows = Counter(dict.fromkeys(features.columns.names, 0))
     for name, size in zip(features.columns.fields, features.field_sizes, strict=True):
-        rows[name] += size
-    names = [name for name, _ in rows.most_common()]
-    counts = np.unique(np.linspace(0, len(names) - 1, _REDUCTIONS + 1).round().astype(int))
+        table_rows[name] += size
+    names = [name for name, _ in table_rows.most_common()]
+    counts = np.unique(np.linspace(0, len(names) - 1, _DROP_STEPS + 1).round().astype(int))
     return [tuple(names[:count]) for count in sorted({1, *counts.tolist()}) if 0 < count < len(names)]

@@ -1,4 +1,4 @@
-"""A search run as later commands read it."""
+"""A search's folder, as later commands read it."""
 
 import functools
 import logging
@@ -17,9 +17,9 @@ from autoctr_cli.nn.view import columns_of
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.adaptation import StoredSpace
-from autoctr_cli.search.journal import Record, read_records, trial_name
+from autoctr_cli.search.journal import read_records, searched_networks
 from autoctr_cli.search.leaderboard import Leaderboard, ScoredCandidate
-from autoctr_cli.search.trial import Trial
+from autoctr_cli.search.trial import Record, Trial
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import cached_folder
 from autoctr_cli.store.variants import Variants
@@ -38,16 +38,24 @@ class Provenance:
 
 @dataclass(frozen=True)
 class StoredSearch:
-    """A search's folder, with its settings and its journal."""
+    """A search's folder, with its settings and the records of its networks.
+
+    Example::
+
+        run = StoredSearch.read(Path("runs/search"))
+        architecture = run.best.first.architecture
+    """
 
     folder: Path
     manifest: dict[str, Any]
     settings: SearchSettings
-    records: list[Record]  # at least one of them succeeded
+    records: list[Record]  # without trees, linear models and promotions
 
     @classmethod
     def read(cls, folder: Path) -> "StoredSearch":
-        manifest, records = read_manifest(folder, "search"), read_records(folder)
+        """Read a search, finished or not. One in which no network has succeeded raises a `UserError`."""
+        manifest = read_manifest(folder, "search")
+        records = searched_networks(read_records(folder))
         if not any(record.outcome.status == "ok" for record in records):
             raise UserError(f"{folder} has no finished trial. Continue it: autoctr search resume={folder}")
         settings = parse(SearchSettings, read_config(folder, "search"), str(folder))
@@ -55,12 +63,14 @@ class StoredSearch:
 
     @property
     def fingerprint(self) -> str:
+        """The fingerprint of the data that it searched."""
         return self.manifest["data"]["fingerprint"]
 
     def store(self, cache: str | None = None) -> Store:
-        """The data that it searched: from the cache, or else encoded again from its files."""
+        """Return the data that it searched: from the cache, or else encoded again from its files."""
         place = Path(cache or self.settings.cache)
-        if (folder := cached_folder(self.fingerprint, place)).exists():
+        folder = cached_folder(self.fingerprint, place)
+        if folder.exists():
             return Store(folder)
         try:
             variants = Variants(
@@ -82,33 +92,37 @@ class StoredSearch:
 
     @functools.cached_property
     def leaderboard(self) -> Leaderboard:
+        """The ranking of its networks."""
         return Leaderboard(self.records)
 
     @functools.cached_property
     def best(self) -> ScoredCandidate:
+        """The network whose architecture is in `best.json`."""
         return self.leaderboard.finalists()[0]
 
     @property
     def space(self) -> StoredSpace:
+        """The feature groups and the base of its space."""
         return parse(StoredSpace, self.manifest["space"], str(self.folder))
 
     def columns(self, recipe: Recipe) -> Columns:
-        """What its networks read under `recipe`, known without opening the data."""
+        """Return the columns that its networks read under `recipe`, without opening the data."""
         return columns_of(**self.manifest["data"]["features"], recipe=recipe)
 
     def trial(self, name: str) -> Trial:
-        found = {trial_name(r.trial): r for r in self.records if r.trial.stage != "reseed"}
-        if name not in found:
+        """Return the successful trial with this `Trial.short_name`, or raise a `UserError`."""
+        named = {record.trial.short_name: record for record in self.records if record.trial.stage != "reseed"}
+        if name not in named:
             raise UserError(
                 f"trial: {self.folder} has no trial {name!r}. Give an id of its trials.jsonl, "
                 "or a name from its pareto.csv."
             )
-        if found[name].outcome.status != "ok":
-            raise UserError(f"trial: {name} failed in the search: {found[name].outcome.error}")
-        return found[name].trial
+        if named[name].outcome.status != "ok":
+            raise UserError(f"trial: {name} failed in the search: {named[name].outcome.error}")
+        return named[name].trial
 
     @property
     def train_rows(self) -> int:
-        """How many rows its trials trained on."""
+        """The number of rows that its networks trained on, unless they were promoted."""
         rows = self.manifest["data"]["splits"]["train"]["rows"]
         return min(rows, self.manifest["fidelity"]["rows"] or rows)

@@ -1,4 +1,4 @@
-"""Searches and models as mean and spread over their seeds: the paper's Figures 4 and 5 and its tables."""
+"""Summarise searches and models over their seeds, as the paper's Figures 4 and 5 and its tables do."""
 
 import os
 from collections import Counter, defaultdict
@@ -11,7 +11,13 @@ import numpy as np
 
 from autoctr_cli.studies.held_out import first_matches
 from autoctr_cli.studies.stored_runs import ComparedRun
-from autoctr_cli.studies.variants import data_variant, distinct_names, shared_name, variant_names
+from autoctr_cli.studies.variants import (
+    SHOWN_DIGITS,
+    data_variant,
+    distinct_names,
+    shared_name,
+    variant_names,
+)
 
 Repeats = dict[tuple[str, str], list[ComparedRun]]  # runs that differ in their seed only, by data and name
 Curves = dict[str, dict[str, dict[int, "Spread"]]]  # by data, name and number of trials
@@ -26,6 +32,7 @@ class Spread:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread":
+        """Return the mean and the sample standard deviation of one value for each seed."""
         return cls(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
 
 
@@ -68,25 +75,32 @@ R = TypeVar("R", bound=Row)
 
 
 def table_names(runs: Sequence[ComparedRun]) -> dict[Path, str]:
-    """The name of each run's table, which it shares with those that have its test rows.
+    """Return the name of each run's table, by the run's folder. Runs share one if they share their test rows.
 
-    Searches are scored on validation rows, so they share those too.
+    Searches are scored on validation rows, so they have to share those too.
     """
-    owners = [runs[at].fingerprint for at in first_matches([run.test for run in runs])]
-    groups = {key: [run for run, owner in zip(runs, owners, strict=True) if owner == key] for key in owners}
-    names = distinct_names({k: shared_name([r.config["dataset"] for r in g]) for k, g in groups.items()})
-    found: dict[Path, str] = {}
-    for key, group in groups.items():
-        found |= {run.folder: names[key] for run in group}
+    groups: dict[str, list[ComparedRun]] = defaultdict(list)  # by the fingerprint of one of them
+    for run, first in zip(runs, first_matches([run.test for run in runs]), strict=True):
+        groups[runs[first].fingerprint].append(run)
+    names = distinct_names(
+        {
+            fingerprint: shared_name([run.config["dataset"] for run in group])
+            for fingerprint, group in groups.items()
+        }
+    )
+    tables: dict[Path, str] = {}
+    for fingerprint, group in groups.items():
+        tables |= {run.folder: names[fingerprint] for run in group}
         searches = [run for run in group if run.losses]
-        if len(set(firsts := first_matches([run.valid for run in searches]))) > 1:
-            for run, at in zip(searches, firsts, strict=True):
-                found[run.folder] += f" ({searches[at].fingerprint[:6]})"
-    return found
+        firsts = first_matches([run.valid for run in searches])
+        if len(set(firsts)) > 1:
+            for run, first in zip(searches, firsts, strict=True):
+                tables[run.folder] += f" ({searches[first].fingerprint[:SHOWN_DIGITS]})"
+    return tables
 
 
 def folder_names(folders: Sequence[Path]) -> dict[Path, str]:
-    """As they were typed, but an absolute one begins with the last folder that all of those are in."""
+    """Return each folder as it was typed. Absolute ones begin with the last folder that all those are in."""
     absolute = [folder for folder in folders if folder.is_absolute()]
     base = Path(os.path.commonpath(absolute or [Path()])).parent
     return {folder: str(folder.relative_to(base) if folder.is_absolute() else folder) for folder in folders}
@@ -95,30 +109,34 @@ def folder_names(folders: Sequence[Path]) -> dict[Path, str]:
 def group_repeats(
     runs: Sequence[ComparedRun], tables: Mapping[Path, str], folders: Mapping[Path, str]
 ) -> Repeats:
-    """Where settings do not tell two rows apart, their names end with their folders."""
+    """Group the runs that differ only in their seed, by their table and a name for their settings.
+
+    `tables` and `folders` are the results of `table_names` and `folder_names`. Where the settings do not tell
+    two groups apart, their names end with their folders.
+    """
     repeats: Repeats = {}
     for table in dict.fromkeys(tables[run.folder] for run in runs):
         groups = _named_groups([run for run in runs if tables[run.folder] == table])
         uses = Counter(name for name, _ in groups)
         for name, group in groups:
-            repeats[table, name if uses[name] == 1 else f"{name} ({_listed(group, folders)})"] = group
+            distinct_name = name if uses[name] == 1 else f"{name} ({_listed(group, folders)})"
+            repeats[table, distinct_name] = group
     return repeats
 
 
 def _named_groups(runs: Sequence[ComparedRun]) -> list[tuple[str, list[ComparedRun]]]:
-    specs = {
-        run.fingerprint: run.config["dataset"] for run in reversed(runs)
-    }  # moved files are the same data
+    # Moved files are still the same data, so the first run of each fingerprint describes it for all.
+    specs = {run.fingerprint: run.config["dataset"] for run in reversed(runs)}
     names = variant_names([run.variant | data_variant(specs[run.fingerprint]) for run in runs])
     groups: dict[tuple[Any, ...], list[ComparedRun]] = defaultdict(list)
     for name, run in zip(names, runs, strict=True):
         groups[name, run.fingerprint, frozenset(run.variant.items())].append(run)
-    found = []
+    named = []
     for (name, *_), group in groups.items():
         # Models of one seed are no sample of seeds: they are, say, yesterday's and today's.
-        apart = not group[0].losses and len({run.config["seed"] for run in group}) < len(group)
-        found += [(name, [run]) for run in group] if apart else [(name, group)]
-    return found
+        repeats_a_seed = not group[0].losses and len({run.config["seed"] for run in group}) < len(group)
+        named += [(name, [run]) for run in group] if repeats_a_seed else [(name, group)]
+    return named
 
 
 def _listed(runs: Sequence[ComparedRun], folders: Mapping[Path, str]) -> str:
@@ -126,6 +144,7 @@ def _listed(runs: Sequence[ComparedRun], folders: Mapping[Path, str]) -> str:
 
 
 def summarise(cls: type[R], repeats: Repeats, folders: Mapping[Path, str], ranked_by: str) -> list[R]:
+    """Return a row of the class `cls` for each group, sorted by table and by the measure `ranked_by`."""
     rows = []
     for (data, name), runs in repeats.items():
         seeds = tuple(run.config["seed"] for run in runs)
@@ -139,10 +158,16 @@ def summarise(cls: type[R], repeats: Repeats, folders: Mapping[Path, str], ranke
 
 
 def progress(searches: Repeats) -> Curves:
-    """The best validation logloss so far. A curve ends with its shortest run, so it has all the seeds."""
+    """Return each group's best validation logloss after each number of trials.
+
+    A curve ends with its shortest run, so that every point has all the seeds.
+    """
     curves: Curves = defaultdict(dict)
     for (data, name), runs in searches.items():
-        steps = enumerate(zip(*(np.minimum.accumulate(run.losses) for run in runs), strict=False), 1)
-        if curve := {trials: Spread.of(best) for trials, best in steps if np.isfinite(best).all()}:
+        best_so_far = zip(*(np.minimum.accumulate(run.losses) for run in runs), strict=False)
+        curve = {
+            trials: Spread.of(best) for trials, best in enumerate(best_so_far, 1) if np.isfinite(best).all()
+        }
+        if curve:
             curves[data][name] = curve
     return curves

@@ -1,4 +1,4 @@
-"""Models that scored the same labelled rows, each later one against the first."""
+"""Compare models that scored the same labelled rows, each later one against the first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,6 +38,9 @@ class HeadToHead:
 def entrants(
     names: Sequence[str], logits: Sequence[np.ndarray], rows: Rows, grouped: Rows
 ) -> tuple[Entrant, ...]:
-    """`grouped` is the same rows, with the groups of GAUC as its users."""
-    intervals = [None, *(paired_interval(rows, each, logits[0]) for each in logits[1:])]
+    """Score the named models by their `logits` on the `rows`, and pair each later one with the first.
+
+    `grouped` is the same rows, with the groups of the GAUC as its users.
+    """
+    intervals = [None, *(paired_interval(rows, later, logits[0]) for later in logits[1:])]
     return tuple(map(Entrant, names, map(grouped.score, logits), intervals))

@@ -1,4 +1,4 @@
-"""Which runs were scored on the same held-out rows, whatever they trained on."""
+"""Tell which runs were scored on the same held-out rows, whatever they trained on."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -10,20 +10,22 @@ import numpy as np
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.store.cache import same_rows
 
-_MIN_CHANGES = 10  # of the label from one row to the next
+_MIN_CHANGES = 10  # of the label from one row to the next; with fewer, the rows count as sorted
+_DIGEST_DIGITS = 24
 
 
 def outcome_digest(rows: Rows) -> str | None:
-    """Of the labels and weights in their order, which no role, dropped column or training file changes.
+    """Return a hash of the labels and weights in their order, which identifies a held-out split.
 
-    None for rows that are sorted by their label, as other rows may then have the same.
+    No role, dropped column or training file changes it. It is None for rows that are sorted by their label,
+    as other rows may then have the same.
     """
     if np.count_nonzero(rows.labels[1:] != rows.labels[:-1]) < _MIN_CHANGES:
         return None
     digest = hashlib.sha256(rows.labels.tobytes())
     if rows.weights is not None:
         digest.update(rows.weights.tobytes())
-    return digest.hexdigest()[:24]
+    return digest.hexdigest()[:_DIGEST_DIGITS]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, data: Mapping[str, Any], spec: Mapping[str, Any], split: str) -> "HeldOut":
+        """Describe the "valid" or "test" split by a manifest's `data` and a config's `dataset`."""
         source = spec[f"{split}_path"]
         if not source:
             own_files = bool(spec["valid_path"]), bool(spec["test_path"])
@@ -45,15 +48,17 @@ class HeldOut:
         return cls(data["fingerprint"], data["digests"][split], origin)
 
     def matches(self, other: "HeldOut") -> bool:
+        """Tell whether two splits have the same rows: by their digests, or else by where they came from."""
         if self.digest and other.digest:
             return self.digest == other.digest
         return same_rows(self.fingerprint, other.fingerprint) or self.origin == other.origin
 
 
 def first_matches(splits: Sequence[HeldOut]) -> list[int]:
-    """For each, the position of one that stands for all those with the same rows."""
-    found: dict[int, int] = {}
-    # Those with digests go first, so that one without cannot join two that differ.
-    for at in sorted(range(len(splits)), key=lambda at: not splits[at].digest):
-        found[at] = next((first for other, first in found.items() if splits[at].matches(splits[other])), at)
-    return [found[at] for at in range(len(splits))]
+    """Return for each split the position of one that stands for all those with the same rows."""
+    firsts: dict[int, int] = {}
+    # Splits with digests go first, so that one without cannot join two that differ.
+    for position in sorted(range(len(splits)), key=lambda position: not splits[position].digest):
+        matching = (first for other, first in firsts.items() if splits[position].matches(splits[other]))
+        firsts[position] = next(matching, position)
+    return [firsts[position] for position in range(len(splits))]

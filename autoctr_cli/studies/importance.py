@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoctr_cli.nn.space.space import Space
-from autoctr_cli.search.journal import Record
 from autoctr_cli.search.searchers.guider import fit_guider
+from autoctr_cli.search.trial import Record
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,17 @@ class Importance:
 
 
 def type_importances(space: Space, records: Sequence[Record]) -> list[Importance]:
-    """From successful architecture trials, the most important first. Unused entries are left out."""
+    """Fit a guider to successful architecture trials, and return what it splits on, the most used first."""
     vectors = np.array([space.vector(record.trial.architecture) for record in records])
     losses = np.array([record.outcome.valid_logloss for record in records])
     gains = fit_guider(vectors, losses).gains()
     used = {gene: entry for gene, entry in space.type_entries().items() if gains[entry] > 0}
-    total, found = gains[list(used.values())].sum(), []
+    total = gains[list(used.values())].sum()
+    importances = []
     for (position, name), entry in used.items():
-        has = vectors[:, entry] == 1
-        gap = losses[has].mean() - losses[~has].mean()
-        found.append(Importance(position, name, float(gains[entry] / total), int(has.sum()), float(gap)))
-    return sorted(found, key=lambda each: -each.share)
+        has_type = vectors[:, entry] == 1
+        gap = losses[has_type].mean() - losses[~has_type].mean()
+        importances.append(
+            Importance(position, name, float(gains[entry] / total), int(has_type.sum()), float(gap))
+        )
+    return sorted(importances, key=lambda importance: -importance.share)

@@ -1,4 +1,4 @@
-"""Searches, models and baselines on disk, as the runs that a comparison reads."""
+"""Read searches, models and baselines from disk, as the runs of a comparison."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,9 +49,11 @@ class ComparedRun:
 
     @classmethod
     def read(cls, folder: Path) -> "ComparedRun":
-        manifest, config = read_manifest(folder, *COMPARABLE), read_config(folder, *COMPARABLE)
-        command, data = manifest["command"], manifest["data"]
-        config = plain(parse(COMPARABLE[command], config, str(folder)))
+        """Read a run of one of the `COMPARABLE` commands, finished or not."""
+        manifest = read_manifest(folder, *COMPARABLE)
+        command = manifest["command"]
+        data = manifest["data"]
+        config = plain(parse(COMPARABLE[command], read_config(folder, *COMPARABLE), str(folder)))
         valid, test = (HeldOut.of(data, config["dataset"], split) for split in ("valid", "test"))
         run = cls(folder, command, data["fingerprint"], valid, test, config)
         if command == "baselines":
@@ -60,40 +62,51 @@ class ComparedRun:
 
 
 def stored_baselines(runs: Sequence[ComparedRun], tables: Mapping[Path, str]) -> list[ComparedRun]:
-    """The baselines in the runs' folders. One that several hold counts once, for the run that trained it."""
-    found: dict[tuple[str, str, float, float], ComparedRun] = {}
+    """Return the baselines in the runs' folders. One that several hold counts for the run that trained it."""
+    baselines: dict[tuple[str, str, float, float], ComparedRun] = {}
     for run in sorted(runs, key=lambda run: run.command != "baselines"):
         budget = run.config["budget"] if run.command == "baselines" else {}
         for name, scores in BaselineScores.read(run.folder).baselines.items():
             macs = {} if scores.macs is None else {"macs": scores.macs}
-            variant, measures = baseline_variant(name, budget), _test_scores(scores.test) | macs
+            variant = baseline_variant(name, budget)
+            measures = _test_scores(scores.test) | macs
             baseline = replace(run, variant=variant, search_seconds=None, measures=measures)
-            found.setdefault((tables[run.folder], name, scores.valid.logloss, scores.test.logloss), baseline)
-    return list(found.values())
+            baselines.setdefault(
+                (tables[run.folder], name, scores.valid.logloss, scores.test.logloss), baseline
+            )
+    return list(baselines.values())
 
 
 def _as_search(run: ComparedRun) -> ComparedRun:
+    """Return the run with the losses of its architectures, if any has succeeded."""
     records = read_records(run.folder)
     outcomes = [record.outcome for record in architecture_trials(records)]
     if not any(outcome.status == "ok" for outcome in outcomes):
         return run
-    losses = tuple(math.inf if o.valid_logloss is None else o.valid_logloss for o in outcomes)
-    config = _as_asked(run.folder, run.config)
-    variant, measures = search_variant(config), {"trials": len(losses), "best_valid_logloss": min(losses)}
+    losses = tuple(
+        math.inf if outcome.valid_logloss is None else outcome.valid_logloss for outcome in outcomes
+    )
+    variant = search_variant(_as_asked(run.folder, run.config))
+    measures = {"trials": len(losses), "best_valid_logloss": min(losses)}
     return replace(run, variant=variant, search_seconds=records[-1].elapsed, measures=measures, losses=losses)
 
 
 def _as_model(run: ComparedRun, manifest: dict[str, Any]) -> ComparedRun:
-    if run.is_updated or not (metrics := read_metrics(run.folder)):
+    """Return the run with its test scores, and with the settings and the time of any search behind it."""
+    metrics = None if run.is_updated else read_metrics(run.folder)
+    if not metrics:
         return run
-    searched, source, seconds = None, None, None
+    searched = None  # the search's config
+    source = None  # the name of its data, if that was other data
+    seconds = None
     if manifest["command"] == "fit":
         searched = run.config
         seconds = max((record.elapsed for record in read_records(run.folder / "search")), default=None)
     elif manifest.get("search"):
         search = parse(Provenance, manifest["search"], str(run.folder))
         origin = Path(manifest["started_in"], Path(run.config["run"]).expanduser())
-        searched, seconds = _as_asked(origin, plain(search.config)), search.seconds
+        searched = _as_asked(origin, plain(search.config))
+        seconds = search.seconds
         if not same_rows(search.fingerprint, run.fingerprint):
             source = data_name(searched["dataset"])
     measures = _test_scores(metrics.test) | {"params": metrics.params, "macs": metrics.macs}
@@ -102,7 +115,7 @@ def _as_model(run: ComparedRun, manifest: dict[str, Any]) -> ComparedRun:
 
 
 def _as_asked(search: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """The search of a `fit` has the fit's budget. Its own is the time that happened to be left."""
+    """Return a search's config with the budget of any `fit` around it. Its own was just the time left."""
     try:
         asked = read_config(search.parent, "fit")["budget"] if search.name == "search" else {}
     except UserError:  # it is in no fit's folder

@@ -9,13 +9,17 @@ from pathlib import Path
 from autoctr_cli import formats
 from autoctr_cli.core.checked import Natural, parse, plain
 from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.executors.base import Failure, FailureStreak
-from autoctr_cli.executors.jobs import Job, run_jobs
+from autoctr_cli.executors.base import Failure, FailureStreak, Task
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.learners.outcome import Outcome
+from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.runs.lines import append_line, read_lines, trim_torn_line
-from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.loop import run_list
+from autoctr_cli.search.proposers.base import ListProposer, failed
+from autoctr_cli.search.schedule import list_schedule
+from autoctr_cli.search.state import RunState
+from autoctr_cli.search.training import Evaluator
 from autoctr_cli.search.trial import Trial
 from autoctr_cli.studies.design import StudyDesign
 
@@ -36,45 +40,74 @@ class _Line:
 
 
 def read_outcomes(folder: Path) -> tuple[Outcomes, set[int]]:
-    """The successful outcomes, and the architectures that have failed."""
+    """Return the journal's successful outcomes, and the positions of the architectures that have failed."""
     lines = [parse(_Line, *line) for line in read_lines(folder / JOURNAL, formats.STUDY_JOURNAL)]
-    outcomes = {(x.architecture, x.level): x.outcome for x in lines if x.outcome.status == "ok"}
-    return outcomes, {x.architecture for x in lines if x.outcome.status != "ok"}
+    outcomes = {
+        (line.architecture, line.level): line.outcome for line in lines if line.outcome.status == "ok"
+    }
+    return outcomes, {line.architecture for line in lines if line.outcome.status != "ok"}
 
 
 def run_trials(
-    folder: Path, design: StudyDesign, data: TrainingData, workers: Workers, seed: int, deadline: float
+    folder: Path, design: StudyDesign, data: TrainingData, workers: Workers, seed: int, seconds: float
 ) -> Outcomes:
-    """The successful outcomes. What the journal lacks is trained, and then what failed in it.
-
-    Architectures go one after another, so a study that is cut short is a smaller study. One that fails
-    is dropped until the study is resumed.
-    """
+    """Train what the journal lacks, for at most `seconds`, and return all the successful outcomes."""
     trim_torn_line(folder / JOURNAL)
-    outcomes, failed_before = read_outcomes(folder)
-    streak, failed = FailureStreak(), set[int]()
+    study = _StudyTrials(folder, design, data, workers.hardware)
+    run_list(workers.executor, RunState(list_schedule("study", seconds), seed), study)
+    return study.outcomes
 
-    def job(number: int, position: int) -> Job:
-        level, own_seed = design.levels[position], derive_seed(seed, "study", number, position)
-        impassable = (0.0,) * len(level.fidelity.rungs)
-        trial = Trial(number, "initial", design.architectures[number], level.recipe, own_seed, impassable)
 
-        def finish(result: Outcome | Failure) -> None:
-            outcome = Outcome("failed", error=result.reason) if isinstance(result, Failure) else result
-            append_line(folder / JOURNAL, formats.STUDY_JOURNAL, plain(_Line(number, position, outcome)))
-            if outcome.status == "ok":
-                outcomes[number, position] = outcome
-                streak.note(None)
-            elif number not in failed:
-                failed.add(number)
-                log.warning("Architecture %d failed on %d rows: %s", number, level.rows, outcome.error)
-                streak.note(outcome.error)
+class _StudyTrials(ListProposer[RunState]):
+    """Proposes one architecture after another at all its levels, so an unfinished study is a smaller one.
 
-        evaluator = Evaluator(replace(data, fidelity=level.fidelity), workers.hardware)
-        task = functools.partial(evaluator.evaluate, trial)
-        return Job("Training the architectures", lambda: None if number in failed else task, finish)
+    A trial's id is the position of its architecture. An architecture that fails is dropped until the study is
+    resumed, and then comes last.
+    """
 
-    numbers = sorted(range(len(design.architectures)), key=failed_before.__contains__)
-    cells = itertools.product(numbers, range(len(design.levels)))
-    run_jobs(workers.executor, [job(*cell) for cell in cells if cell not in outcomes], lambda: deadline)
-    return outcomes
+    activity = "Training the architectures"
+
+    def __init__(self, folder: Path, design: StudyDesign, data: TrainingData, hardware: Hardware) -> None:
+        super().__init__()
+        self.outcomes, self._failed_before = read_outcomes(folder)
+        self._folder = folder
+        self._design = design
+        self._data = data
+        self._hardware = hardware
+        self._levels: dict[Trial, int] = {}  # the position of each trial's level
+        self._failed: set[int] = set()
+        self._streak = FailureStreak()
+
+    def trials(self, state: RunState) -> list[Trial]:
+        design = self._design
+        numbers = sorted(range(len(design.architectures)), key=self._failed_before.__contains__)
+        for number, position in itertools.product(numbers, range(len(design.levels))):
+            if (number, position) not in self.outcomes:
+                level = design.levels[position]
+                seed = derive_seed(state.seed, "study", number, position)
+                impassable = (0.0,) * len(level.fidelity.rungs)  # a level with a rung always stops there
+                trial = Trial(number, "study", design.architectures[number], level.recipe, seed, impassable)
+                self._levels[trial] = position
+        return list(self._levels)
+
+    def should_start(self, trial: Trial, state: RunState) -> bool:
+        return trial.id not in self._failed
+
+    def task(self, trial: Trial, state: RunState) -> Task:
+        level = self._design.levels[self._levels[trial]]
+        evaluator = Evaluator(replace(self._data, fidelity=level.fidelity), self._hardware)
+        return functools.partial(evaluator.evaluate, trial)
+
+    def receive(self, trial: Trial, result: Outcome | Failure, state: RunState) -> Outcome:
+        position = self._levels[trial]
+        outcome = failed(result) if isinstance(result, Failure) else result
+        append_line(self._folder / JOURNAL, formats.STUDY_JOURNAL, plain(_Line(trial.id, position, outcome)))
+        if outcome.status == "ok":
+            self.outcomes[trial.id, position] = outcome
+            self._streak.note(None)
+        elif trial.id not in self._failed:
+            self._failed.add(trial.id)
+            rows = self._design.levels[position].rows
+            log.warning("Architecture %d failed on %d rows: %s", trial.id, rows, outcome.error)
+            self._streak.note(outcome.error)
+        return outcome

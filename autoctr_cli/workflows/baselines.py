@@ -1,18 +1,19 @@
 """`autoctr baselines`: train the reference models."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from autoctr_cli.config.commands import BaselinesSettings
 from autoctr_cli.evaluation.baselines import Baselines, save_baselines
-from autoctr_cli.executors.jobs import run_jobs
 from autoctr_cli.runs.directory import choose_folder, new_run
-from autoctr_cli.search.final.baselines import BaselineSuite, default_baselines
-from autoctr_cli.workflows.setup import record_run, training_setup, with_split
+from autoctr_cli.search.baselines import LIGHTGBM, BaselineSuite, default_baselines
+from autoctr_cli.search.loop import run_loop
+from autoctr_cli.search.proposers.baselines import LightGbmBaseline, OtherBaselines
+from autoctr_cli.search.schedule import baselines_schedule
+from autoctr_cli.search.state import RunState
+from autoctr_cli.workflows.setup import record_run, record_schedule, training_setup, with_split
 
-_NO_LIMIT = 1e9  # seconds
-_PLANNED = 0.8  # of the time, since jobs of unequal length leave gaps
+_NO_LIMIT_SECONDS = 1e9  # the baselines size themselves by their shares of the time, which must be finite
 
 
 @dataclass(frozen=True)
@@ -24,22 +25,29 @@ class BaselinesResult:
 
 
 def baselines(settings: BaselinesSettings) -> BaselinesResult:
+    """Run the `baselines` command. Those that have finished are saved even if it is interrupted."""
     folder = choose_folder(settings.out, "baselines")
     settings = with_split(settings)
     with training_setup(settings, {}) as setup:
-        store, workers = setup.data.store, setup.workers
-        seconds = 60 * settings.budget.minutes if settings.budget.minutes else _NO_LIMIT
-        deadline, names = time.monotonic() + seconds, settings.models
-        names = default_baselines(names, setup.data) if names == BaselinesSettings.models else names
-        suite = BaselineSuite(names, setup.data, setup.recipes, workers, settings.seed, seconds)
+        store = setup.data.store
+        workers = setup.workers
+        seconds = min(settings.budget.seconds, _NO_LIMIT_SECONDS)
+        names = settings.models
+        if names == BaselinesSettings.models:
+            names = default_baselines(names, setup.data)
+        suite = BaselineSuite(names, setup.data, setup.recipes, workers, seconds)
+        schedule = baselines_schedule(seconds, suite.weight(LIGHTGBM))
+        proposers = {
+            "lightgbm": LightGbmBaseline(suite),
+            "baselines": OtherBaselines(suite, "baselines", skips_costly=False),
+        }
         with new_run(folder):
             record_run(
                 folder, "baselines", settings, setup.variants, store, workers, cost_model=workers.cost_model
             )
+            record_schedule(folder, schedule)
             try:
-                suite.run_lightgbm(_PLANNED * suite.share("lightgbm"))
-                worker_seconds = _PLANNED * (deadline - time.monotonic()) * workers.executor.workers
-                run_jobs(workers.executor, suite.jobs(worker_seconds, deadline), lambda: deadline)
+                run_loop(workers.executor, RunState(schedule, settings.seed), proposers)
             finally:
                 save_baselines(folder, suite.results, store)
     return BaselinesResult(folder, suite.results)

@@ -1,4 +1,7 @@
-"""`autoctr fit`: search, final fit, baselines and verdict inside one budget."""
+"""`autoctr fit`: the baselines, a search, the model and its verdict, inside one budget.
+
+`search.schedule` shows how the minutes are divided among these steps.
+"""
 
 import logging
 import shlex
@@ -6,163 +9,203 @@ import shutil
 import time
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from autoctr_cli.config.commands import FinalFitSettings, FitSettings, SearchSettings
 from autoctr_cli.config.search import Budget, TimeBudget
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.progress import counting_down
-from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.evaluation.baselines import Baselines
 from autoctr_cli.learners.base import TREES
-from autoctr_cli.learners.fitting.designs import OtherDesign
+from autoctr_cli.learners.fitting.trees import TreeLearner
 from autoctr_cli.model.library import SEARCH_FOLDER
 from autoctr_cli.model.model import is_model
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import has_begun, read_config, read_manifest
+from autoctr_cli.search import schedule
 from autoctr_cli.search.adaptation import StoredSpace
-from autoctr_cli.search.final.baselines import BaselineSuite
-from autoctr_cli.search.final.builder import scoring_seconds, will_distil
-from autoctr_cli.search.final.finalists import MIN_FINAL_SECONDS, FinalistFinder, Finalists
-from autoctr_cli.search.joint.loop import RIVAL_SHARE
+from autoctr_cli.search.baselines import BaselineSuite
+from autoctr_cli.search.final_fit import network_times
+from autoctr_cli.search.finalists import FinalistFinder, Finalists
 from autoctr_cli.search.journal import read_records
+from autoctr_cli.search.loop import run_list
+from autoctr_cli.search.proposers.baselines import OtherBaselines
+from autoctr_cli.search.proposers.finalists import will_distil
 from autoctr_cli.search.starts import find_start
-from autoctr_cli.workflows.delivery import (
-    FitResult,
-    check_delivery,
-    describing_seconds,
-    finishing_seconds,
-    write_model,
-)
-from autoctr_cli.workflows.final_fit import (
-    given_baselines,
-    start_baselines,
-    worth_of_memory,
-)
+from autoctr_cli.search.state import RunState
+from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
+from autoctr_cli.workflows.final_fit import given_baselines, start_baselines, worth_of_memory
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, joint_options, search_in
-from autoctr_cli.workflows.setup import Setup, training_setup, with_split
+from autoctr_cli.workflows.setup import Setup, record_schedule, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
 
 log = logging.getLogger(__name__)
 
-_START_UP_SECONDS = 8.0  # what Python and its imports take before and after this module's clock
-_SEARCH_SHARE, _MIN_SEARCH_SHARE = 2 / 3, 0.25
-_JOINT_SHARE, _DISTILLING_SHARE, _BASELINES_SHARE = 0.85, 0.25, 0.08
-_DESCRIBED = 0.5  # of a joint search's time, by which its model's description is sized
-_UNTIMED_SECONDS = 600.0  # by which LightGBM plans, where the user set no time
+_Settings = TypeVar("_Settings", SearchSettings, FinalFitSettings)
+_SEARCH = "search"  # the folder of a fit's search, inside its own
 
 
 def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -> FitResult:
+    """Run the `fit` command. `format_command` spells the command line that the report shows."""
     settings = with_split(with_searcher_defaults(settings))
     folder = run_folder(settings, "fit")
     _refuse_finished(folder)
     check_delivery(settings)
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
-        data, deadline = setup.data, setup.started + settings.budget.seconds - _START_UP_SECONDS
-        earlier = _Earlier.read(folder, settings, setup) if settings.resume else _Earlier()
-        base = earlier.place(settings.base)
-        space = earlier.space or StoredSpace.find(settings.blocks, base, settings.dataset, data)
-        start = find_start(data, space.spec(settings.blocks), setup.recipes, settings.limits)
-        given = given_baselines(earlier.place(settings.baselines), setup)
-        cost_model, timed = setup.workers.cost_model, settings.budget.minutes is not None
-        first = start.within(settings.budget.seconds, data, cost_model, setup.recipes).candidate
-        if deadline - time.monotonic() < 5:
-            raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-        most = _JOINT_SHARE if settings.is_joint else _SEARCH_SHARE
-        spent = min(earlier.seconds, most * (deadline - time.monotonic()))
-        deadline -= spent
-        with resumable_run(folder, "fit", settings, setup, cost_model=cost_model), counting_down(deadline):
+        plan = _make_plan(folder, settings, setup)
+        run = resumable_run(folder, "fit", settings, setup, cost_model=setup.workers.cost_model)
+        with run, counting_down(plan.deadline):
             _refuse_finished(folder)  # another process may have finished it before the lock was taken
-            seconds = settings.budget.seconds if timed else _UNTIMED_SECONDS
             memory = worth_of_memory(setup, settings.budget.seconds)
-            searched_kinds = _searched_rivals(settings, setup)
-            rivals = given or start_baselines(settings, setup, seconds, timed, searched_kinds)
-            if settings.is_joint and isinstance(rivals, BaselineSuite):
-                rivals.run_rest(_BASELINES_SHARE)
-            left = max(deadline - time.monotonic(), 1.0) + spent
-            minutes = _search_seconds(left, settings, setup, first) / 60 if timed else None
-            budget = earlier.budget or replace(settings.budget, minutes=minutes)
-            inner = str(folder / "search")
-            resume = inner if earlier.space else None
-            searching = _stage(settings, SearchSettings, out=inner, resume=resume, budget=budget, base=base)
-            sized = TimeBudget(minutes and minutes * (_DESCRIBED if settings.is_joint else 1))
-            final = _stage(settings, FinalFitSettings, budget=sized, base=None)  # its networks hold the base
-            try:
-                searched = search_in(folder / "search", searching, setup, settings.ensemble).run.folder
-                finalists = FinalistFinder(str(searched), final, data, setup.recipes).from_run(cost_model)
-            except NothingFinished:
-                log.warning(
-                    "No trial finished in time, so the model is the starting network. Raise budget.minutes."
-                )
-                finalists = Finalists([first], False, MIN_FINAL_SECONDS)
-            end = deadline if timed else time.monotonic() + finalists.seconds
-            result = write_model(folder, final, setup, finalists, rivals, memory, end, format_command)
-            shutil.rmtree(Path(inner, SEARCH_FOLDER), ignore_errors=True)  # the model has those it needs
+            baselines = plan.given_baselines or _train_baselines(folder, settings, setup)
+            finalists, final_settings = _search(folder, settings, setup, plan)
+            end = plan.deadline if settings.budget.minutes else time.monotonic() + finalists.seconds
+            result = write_model(
+                folder, final_settings, setup, finalists, baselines, memory, end, format_command
+            )
+            shutil.rmtree(
+                folder / _SEARCH / SEARCH_FOLDER, ignore_errors=True
+            )  # the model has those it needs
             return result
 
 
 @dataclass(frozen=True)
-class _Earlier:
-    """What a fit had done when it was interrupted."""
+class _Interrupted:
+    """What a fit had done when it was interrupted. The defaults stand for a new fit."""
 
-    started_in: Path = Path()
+    started_in: Path = Path()  # its working directory
     space: StoredSpace | None = None  # of its search, if that had begun
     seconds: float = 0.0  # that the search's finished trials took
-    budget: Budget | None = None  # the search's, unless the fit's has changed
+    budget: Budget | None = None  # the search's own, unless the fit's has changed since
 
     @classmethod
-    def read(cls, folder: Path, settings: FitSettings, setup: Setup) -> "_Earlier":
+    def read(cls, folder: Path, settings: FitSettings, setup: Setup) -> "_Interrupted":
         started_in = Path(resumed_manifest(folder, "fit", setup)["started_in"])
-        if not has_begun(search := folder / "search"):
+        search = folder / _SEARCH
+        if not has_begun(search):
             return cls(started_in)
         space = parse(StoredSpace, read_manifest(search, "search")["space"], str(search))
-        asked, given = (
-            parse(Budget, read_config(run, "fit", "search").get("budget"), str(run))
-            for run in (folder, search)
-        )
+        fit_budget = parse(Budget, read_config(folder, "fit").get("budget"), str(folder))
+        search_budget = parse(Budget, read_config(search, "search").get("budget"), str(search))
         seconds = max((record.elapsed for record in read_records(search)), default=0.0)
-        return cls(started_in, space, seconds, given if asked == settings.budget else None)
+        return cls(started_in, space, seconds, search_budget if fit_budget == settings.budget else None)
 
-    def place(self, path: str | None) -> str | None:
-        """A path that was typed in another working directory. Any other value stays as it is."""
-        if path is None or path in ("auto", "none") or Path(path).exists():
-            return path
-        return str(there) if (there := self.started_in / path).exists() else path
+    def locate(self, value: str | None) -> str | None:
+        """Return a path that was typed in the earlier working directory. Any other value stays as it is."""
+        if value is None or value in ("auto", "none") or Path(value).exists():
+            return value
+        path = self.started_in / value
+        return str(path) if path.exists() else value
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a fit works out before it makes its run, so that a mistake in the keys leaves no folder behind."""
+
+    interrupted: _Interrupted
+    first_network: Candidate  # by which the time after the search is sized
+    given_baselines: Baselines | None
+    charged_seconds: float  # of an interrupted search, which count towards the budget
+    deadline: float  # on `time.monotonic()`; infinite without a time limit
+
+
+def _make_plan(folder: Path, settings: FitSettings, setup: Setup) -> _Plan:
+    data = setup.data
+    interrupted = _Interrupted.read(folder, settings, setup) if settings.resume else _Interrupted()
+    base = interrupted.locate(settings.base)
+    space = interrupted.space or StoredSpace.find(settings.blocks, base, settings.dataset, data)
+    start = find_start(data, space.spec(settings.blocks), setup.recipes, settings.limits)
+    baselines = given_baselines(interrupted.locate(settings.baselines), setup)
+    first = start.within(settings.budget.seconds, data, setup.workers.cost_model, setup.recipes).candidate
+    deadline = setup.started + settings.budget.seconds - schedule.START_UP_SECONDS
+    seconds_left = deadline - time.monotonic()
+    if seconds_left < schedule.MIN_TRAINING_SECONDS:
+        raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
+    charged = schedule.charged_search_seconds(interrupted.seconds, seconds_left, settings.is_joint)
+    return _Plan(interrupted, first, baselines, charged, deadline - charged)
+
+
+def _train_baselines(folder: Path, settings: FitSettings, setup: Setup) -> BaselineSuite | None:
+    """Train the baselines that come before the search. The default search leaves no time for any after it."""
+    is_timed = settings.budget.minutes is not None
+    seconds = settings.budget.seconds if is_timed else schedule.UNTIMED_SECONDS
+    suite = start_baselines(
+        folder, settings, setup, seconds, is_timed, _kinds_left_to_search(settings, setup)
+    )
+    if suite and settings.is_joint:
+        early = schedule.early_baselines_schedule(seconds)
+        record_schedule(folder, early)
+        run_list(setup.workers.executor, RunState(early, settings.seed), OtherBaselines(suite, early.name))
+        suite.pending.clear()
+    return suite
+
+
+def _search(
+    folder: Path, settings: FitSettings, setup: Setup, plan: _Plan
+) -> tuple[Finalists, FinalFitSettings]:
+    """Search for the time that the later steps can spare. Return the result and its final fit's keys."""
+    minutes, reserves = _search_time(settings, setup, plan)
+    search_folder = folder / _SEARCH
+    search_settings = _settings_of_step(
+        SearchSettings,
+        settings,
+        out=str(search_folder),
+        resume=str(search_folder) if plan.interrupted.space else None,
+        budget=plan.interrupted.budget or replace(settings.budget, minutes=minutes),
+        base=plan.interrupted.locate(settings.base),
+    )
+    final_budget = TimeBudget(minutes and schedule.final_fit_minutes(minutes, settings.is_joint))
+    # The search's networks hold the base already.
+    final_settings = _settings_of_step(FinalFitSettings, settings, budget=final_budget, base=None)
+    try:
+        result = search_in(search_folder, search_settings, setup, settings.ensemble, reserves)
+    except NothingFinished:
+        log.warning("No trial finished in time, so the model is the starting network. Raise budget.minutes.")
+        return Finalists([plan.first_network], False, schedule.MIN_FINAL_SECONDS), final_settings
+    record_schedule(folder, result.schedule)
+    finder = FinalistFinder(str(search_folder), final_settings, setup.data, setup.recipes)
+    return finder.from_run(setup.workers.cost_model), final_settings
+
+
+def _search_time(settings: FitSettings, setup: Setup, plan: _Plan) -> tuple[float | None, schedule.Reserves]:
+    """Return the search's minutes, with those before an interruption, and what is kept back for after it."""
+    if settings.budget.minutes is None:
+        return None, schedule.NO_RESERVES
+    seconds = max(plan.deadline - time.monotonic(), 1.0) + plan.charged_seconds
+    distils = will_distil(settings.ensemble, setup.recipes, setup.data)
+    times = network_times(plan.first_network, setup.data, setup.workers.cost_model)
+    reserves = schedule.search_reserves(settings, seconds, settings.is_joint, distils, times)
+    return (seconds - reserves.total) / 60, reserves
+
+
+def _kinds_left_to_search(settings: FitSettings, setup: Setup) -> set[str]:
+    """Return the kinds of member whose best in the search stands in for a baseline.
+
+    A trial has one worker's threads. Where whole trees need more, LightGBM is trained apart, on all of them.
+    """
+    options = joint_options(settings)
+    kinds = set[str](options.members if options else ())
+    labels = setup.data.store.encoder.member_labels
+    tree_seconds = sum(
+        TreeLearner(label=label).seconds(setup.data, setup.workers.cost_model) for label in labels
+    )
+    if tree_seconds > schedule.required_trees_seconds(settings.budget) and setup.workers.count > 1:
+        kinds.discard(TREES)
+    return kinds
+
+
+def _settings_of_step(cls: type[_Settings], settings: FitSettings, **changes: Any) -> _Settings:
+    """Return the settings of the search or of the final fit, with the keys that they share with the fit."""
+    shared = {
+        field.name: getattr(settings, field.name) for field in fields(cls) if hasattr(settings, field.name)
+    }
+    return cls(**shared | changes)
 
 
 def _refuse_finished(folder: Path) -> None:
     if is_model(folder):
-        cure = f"To train its networks again: autoctr final-fit run={shlex.quote(str(folder))}"
-        raise UserError(f"resume: {folder} is finished, and holds its model. {cure}")
-
-
-def _search_seconds(left: float, settings: FitSettings, setup: Setup, first: Candidate) -> float:
-    """A joint search leaves only what it takes to score, describe and distil its model.
-
-    Any other gets two thirds of the time, or less where the final fit needs more to get through the data.
-    """
-    data, cost_model = setup.data, setup.workers.cost_model
-    left -= finishing_seconds(settings, left)
-    if settings.is_joint:
-        after = scoring_seconds(cost_model.seconds(data, first, data.held_out_rows), settings.ensemble)
-        after += describing_seconds(_DESCRIBED * left)
-        after += _DISTILLING_SHARE * left * will_distil(settings.ensemble, setup.recipes, data)
-    else:
-        after = max((1 - _SEARCH_SHARE) * left, MIN_FINAL_SECONDS, 2.5 * cost_model.seconds(data, first))
-    return max(left - after, _MIN_SEARCH_SHARE * left)
-
-
-def _searched_rivals(settings: FitSettings, setup: Setup) -> set[str]:
-    """A trial has one worker's threads. Where whole trees need more, the rival gets all the cores."""
-    kinds = set[str](joint_options(settings).members if settings.is_joint else ())
-    trees = OtherDesign(TREES, FeatureSet(), {}).on(setup.data)
-    slow = sum(each.seconds(setup.data) for each in trees) > RIVAL_SHARE * settings.budget.seconds
-    return kinds - {TREES} if slow and setup.workers.count > 1 else kinds
-
-
-def _stage(settings: FitSettings, cls: Any, **changes: Any) -> Any:
-    """The settings of one of the stages."""
-    shared = {f.name: getattr(settings, f.name) for f in fields(cls) if hasattr(settings, f.name)}
-    return cls(**shared | changes)
+        advice = f"To train its networks again: autoctr final-fit run={shlex.quote(str(folder))}"
+        raise UserError(f"resume: {folder} is finished, and holds its model. {advice}")

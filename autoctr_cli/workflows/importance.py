@@ -3,7 +3,7 @@
 This module answers the first question, and `column_importance` the second.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.config.commands import ImportanceSettings
@@ -12,9 +12,10 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.report.study_files import write_importance
 from autoctr_cli.runs.directory import choose_folder, describe, new_run
 from autoctr_cli.search.halving import Halving
-from autoctr_cli.search.journal import Record, architecture_trials
+from autoctr_cli.search.journal import architecture_trials
 from autoctr_cli.search.searchers.guider import MIN_HISTORY
 from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.search.trial import Record
 from autoctr_cli.studies.importance import Importance, type_importances
 from autoctr_cli.workflows.column_importance import ColumnImportanceResult, column_importance
 from autoctr_cli.workflows.new_rows import refuse_unread_keys
@@ -72,5 +73,8 @@ def _block_importance(settings: ImportanceSettings, search_folder: Path) -> Impo
 
 def _scored_architectures(search: StoredSearch) -> list[Record]:
     """Return the architecture trials that have a loss. A pruned trial has the one that it was heading for."""
-    projected = architecture_trials(list(map(Halving().tell, search.records)))
+    halving = Halving()
+    projected = architecture_trials(
+        replace(record, outcome=halving.tell(record.outcome)) for record in search.records
+    )
     return [record for record in projected if record.outcome.status == "ok"]

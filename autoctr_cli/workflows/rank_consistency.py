@@ -1,10 +1,7 @@
 """`autoctr rank-consistency`: measure how well cheap fidelities rank architectures."""
 
-import contextlib
 import logging
-import math
 import shlex
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,26 +33,27 @@ class ConsistencyResult:
 
 
 def rank_consistency(settings: RankConsistencySettings) -> ConsistencyResult:
+    """Run the `rank-consistency` command."""
     settings = with_split(settings)
-    folder, blocks = run_folder(settings, _COMMAND), settings.blocks
-    with contextlib.ExitStack() as stack:
-        setup = stack.enter_context(training_setup(settings, blocks.types))
+    folder = run_folder(settings, _COMMAND)
+    blocks = settings.blocks
+    with training_setup(settings, blocks.types) as setup:
         data = replace(setup.data, types=block_types(blocks.types))
         if settings.resume:
             design = parse(StudyDesign, resumed_manifest(folder, _COMMAND, setup)["design"], str(folder))
         else:
             spec = StoredSpace.find(blocks, None, settings.dataset, data).spec(blocks)
             design = make_design(settings.study, data, setup.recipes, spec, settings.seed)
-        deadline = time.monotonic() + 60 * (settings.budget.minutes or math.inf)
-        stack.enter_context(resumable_run(folder, _COMMAND, settings, setup, design=design))
-        sizes = len(design.architectures), len(design.levels)
-        log.info("Training %d architectures %d times each, in %s", *sizes, folder)
-        outcomes = run_trials(folder, design, data, setup.workers, settings.seed, deadline)
-        if (finished := len(complete(design, outcomes))) < MIN_ARCHITECTURES:
-            raise RunError(
-                f"{finished} architectures have all their runs, and a ranking needs {MIN_ARCHITECTURES}. "
-                f"Go on with: autoctr {_COMMAND} resume={shlex.quote(str(folder))} budget.minutes=null"
-            )
-        findings = analyse(design, outcomes, settings.seed)
-        write_study(folder, design, outcomes, findings)
-    return ConsistencyResult(folder, findings, len(design.architectures))
+        with resumable_run(folder, _COMMAND, settings, setup, design=design):
+            planned = len(design.architectures)
+            log.info("Training %d architectures %d times each, in %s", planned, len(design.levels), folder)
+            outcomes = run_trials(folder, design, data, setup.workers, settings.seed, settings.budget.seconds)
+            finished = len(complete(design, outcomes))
+            if finished < MIN_ARCHITECTURES:
+                raise RunError(
+                    f"{finished} architectures have all their runs, and a ranking needs {MIN_ARCHITECTURES}. "
+                    f"Go on with: autoctr {_COMMAND} resume={shlex.quote(str(folder))} budget.minutes=null"
+                )
+            findings = analyse(design, outcomes, settings.seed)
+            write_study(folder, design, outcomes, findings)
+    return ConsistencyResult(folder, findings, planned)

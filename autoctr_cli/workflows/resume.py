@@ -29,21 +29,28 @@ from autoctr_cli.runs.directory import (
     resume_line,
 )
 from autoctr_cli.runs.run_data import read_run_data
+from autoctr_cli.search.problem import read_searchers
 from autoctr_cli.search.searchers.base import read_searcher
 from autoctr_cli.workflows.setup import Setup, data_facts, record_run, stored_config
 
 log = logging.getLogger(__name__)
 
 Settings = TypeVar("Settings", bound=ResumableSettings)
-_FREE = {*vars(RunSettings()), "resume", "budget", "experiment", "executor", "tracking"} - {"seed"}
-# No trial of a fit's search depends on the keys of its final fit.
-_FREE |= {each.name for each in fields(ModelSettings)} - {each.name for each in fields(SearchSettings)}
-# The content of the files decides whether the data is the same.
-_MOVABLE = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")} | {"limits.latency_ms"}
-_outermost: ContextVar[Path | None] = ContextVar("run", default=None)  # a fit speaks for its search
+# The groups and keys that may change on resume. No trial of a fit's search depends on its final fit's keys.
+_FINAL_FIT_KEYS = {field.name for field in fields(ModelSettings)} - {
+    field.name for field in fields(SearchSettings)
+}
+_FREE = {*vars(RunSettings()), *_FINAL_FIT_KEYS, "resume", "budget", "experiment", "executor", "tracking"} - {
+    "seed"
+}
+# Paths may change too, since the content of the files decides whether the data is the same.
+_FREE_NESTED = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")} | {"limits.latency_ms"}
+# The folder of the outermost unfinished run. A fit says how to go on, and the search inside it keeps quiet.
+_outermost: ContextVar[Path | None] = ContextVar("run", default=None)
 
 
 def run_folder(settings: ResumableSettings, command: str) -> Path:
+    """Return the folder for a new run, or that of the run to resume if its settings are still the same."""
     if not settings.resume:
         return choose_folder(settings.out, command)
     folder = Path(settings.resume).expanduser()
@@ -52,16 +59,18 @@ def run_folder(settings: ResumableSettings, command: str) -> Path:
     # Only a feature-aware space reads the groups, so they may change under any other.
     if not (before.blocks.feature_groups or settings.blocks.feature_groups):
         before = replace(before, dataset=replace(before.dataset, groups=settings.dataset.groups))
-    old, new = (stored_config(with_searcher_defaults(each)) for each in (before, settings))
-    check_unchanged(folder, old, new)
+    check_unchanged(
+        folder, stored_config(with_searcher_defaults(before)), stored_config(with_searcher_defaults(settings))
+    )
     return folder
 
 
 def check_unchanged(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Refuse a config under which the run's new results could not be compared with its old ones."""
-    old, new = dict(flat_items(before)), dict(flat_items(now))
+    old = dict(flat_items(before))
+    new = dict(flat_items(now))
     for key in sorted(old.keys() | new.keys()):
-        if key.split(".")[0] not in _FREE and key not in _MOVABLE and old.get(key) != new.get(key):
+        if key.split(".")[0] not in _FREE and key not in _FREE_NESTED and old.get(key) != new.get(key):
             raise UserError(
                 f"{key} is {old.get(key)!r} in {folder} and cannot change on resume. Start a new run."
             )
@@ -70,14 +79,21 @@ def check_unchanged(folder: Path, before: Mapping[str, Any], now: Mapping[str, A
 
 
 def with_searcher_defaults(settings: Settings) -> Settings:
-    """With those of a user's own searcher too, whose class the settings do not import."""
-    if not isinstance(settings, SearchSettings) or settings.is_joint:
+    """Import and check the searchers, and fill in the defaults of one that is the user's own.
+
+    The settings themselves cannot do this, because they import no class of a user's.
+    """
+    if not isinstance(settings, SearchSettings):
+        return settings
+    read_searchers(settings.searcher)
+    if settings.is_joint:
         return settings
     searcher, _ = read_searcher(settings.searcher)
     return replace(settings, searcher=with_defaults(settings.searcher, searcher.Options))
 
 
 def resumed_manifest(folder: Path, command: str, setup: Setup) -> dict[str, Any]:
+    """Return the manifest of a run to resume, or raise a `UserError` if its data has changed."""
     manifest = read_manifest(folder, command)
     if setup.variants.run is None:
         read_run_data(folder)  # a damaged manifest or config has a message of its own
@@ -92,8 +108,11 @@ def resumed_manifest(folder: Path, command: str, setup: Setup) -> dict[str, Any]
 def resumable_run(
     folder: Path, command: str, settings: ResumableSettings, setup: Setup, **facts: Any
 ) -> Iterator[None]:
-    """Hold the run's lock, and say how to go on if the work is cut short."""
-    with (locked if settings.resume else new_run)(folder):
+    """Hold the run's lock, write its config and manifest, and say how to go on if the work is cut short.
+
+    The manifest of a new run also keeps the dataclasses in `facts`.
+    """
+    with locked(folder) if settings.resume else new_run(folder):
         if settings.resume:
             data = data_facts(setup.variants, setup.data.store)
             carry_on(folder, stored_config(replace(settings, resume=None)), {"data": data})

@@ -1,8 +1,9 @@
 """What the commands that read a data set begin with, and what their manifests say of it."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,35 +22,42 @@ from autoctr_cli.nn.hardware import usable_cores
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.nn.view import column_roles
-from autoctr_cli.runs.directory import describe
+from autoctr_cli.runs.directory import add_to_manifest, describe
 from autoctr_cli.runs.run_data import read_run_data
-from autoctr_cli.search.final.memory_value import choose_variant
+from autoctr_cli.search.memory_value import choose_variant
+from autoctr_cli.search.schedule import Schedule
+from autoctr_cli.search.widening import widened_store
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.identity import RunData
 from autoctr_cli.store.variants import Variants
 from autoctr_cli.studies.held_out import outcome_digest
 
 Settings = TypeVar("Settings", bound=PreprocessSettings)
-_OF_SUMMARY = ("fingerprint", "splits", "labels")
+_SUMMARY_KEYS = ("fingerprint", "splits", "labels")  # of a store's summary, which a manifest repeats
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All the training rows, the recipes that may be tried on them, and the workers that will."""
+    """What a command that trains has at its start.
+
+    Attributes:
+        data: All the training rows.
+        recipes: The recipes that may be tried on them.
+        workers: What trials run on.
+        variants: The encodings of the data set, of which `data` has one.
+        started: When the budget began, on `time.monotonic()`. Waiting for a cluster is no part of it.
+    """
 
     data: TrainingData
     recipes: RecipeSpace
     workers: Workers
-    variants: Variants  # of which `data` has one
-    started: float  # on time.monotonic(); waiting for a cluster's first worker is no part of a budget
+    variants: Variants
+    started: float
 
-    def widened(self, features: FeatureSet) -> Store:
-        """Return the data with a memory that has all that `features` names, as far as the data allows."""
-        store = self.data.store
-        if features.is_in(store.encoder.derived.memory):
-            return store
-        design = features.widened(self.variants.design_of(store), store.encoder.features)
-        return self.variants.with_memory(store, design)
+    @property
+    def widen(self) -> Callable[[FeatureSet], Store]:
+        """A picklable function that returns the data with a memory that has all that a feature set names."""
+        return functools.partial(widened_store, self.variants, self.data.store)
 
 
 def with_split(settings: Settings) -> Settings:
@@ -59,17 +67,22 @@ def with_split(settings: Settings) -> Settings:
 
 @contextlib.contextmanager
 def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iterator[Setup]:
-    """With every built-in block type beside the given ones. No worker outlives it."""
-    types, workers = buildable_types(block_types), Workers(settings)
+    """Encode the data and decide on its memory. No worker outlives the block.
+
+    Networks can be built of every built-in block type, and of the given `block_types`.
+    """
+    types = buildable_types(block_types)
+    workers = Workers(settings)
     with contextlib.closing(workers.executor):
-        started, variants = time.monotonic(), open_variants(settings, _earlier_run(settings))
+        started = time.monotonic()
+        variants = open_variants(settings, _earlier_run(settings))
         store = variants.chosen_by_run() or choose_variant(variants, workers)
-        data = TrainingData(store, types)
-        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
-        yield Setup(data, recipes, workers, variants, started)
+        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, store.encoder)
+        yield Setup(TrainingData(store, types), recipes, workers, variants, started)
 
 
 def open_variants(settings: PreprocessSettings, earlier: RunData | None = None) -> Variants:
+    """Find the data set in the cache or encode it, with the rows and roles of an `earlier` run on it."""
     return Variants(
         settings.dataset, settings.features, Path(settings.cache), usable_cores(settings), earlier
     )
@@ -86,7 +99,7 @@ def _earlier_run(settings: TrainingSettings) -> RunData | None:
 
 
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
-    """With absolute paths, so that the run can be used from any folder."""
+    """Return the settings as `config.yaml` keeps them. Paths are absolute, so any folder can use the run."""
     cache = str(Path(settings.cache).expanduser().absolute())
     return plain(replace(settings, cache=cache, dataset=settings.dataset.anchored()))
 
@@ -102,9 +115,14 @@ def record_run(
 ) -> None:
     """Write the config and the manifest, which also keeps the dataclasses in `facts`."""
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
-    kept = {"data": data_facts(variants, store), "hardware": hardware}
-    kept |= {key: plain(value) for key, value in facts.items()}
-    describe(folder, command, stored_config(settings), kept)
+    entries = {"data": data_facts(variants, store), "hardware": hardware}
+    entries |= {key: plain(value) for key, value in facts.items()}
+    describe(folder, command, stored_config(settings), entries)
+
+
+def record_schedule(folder: Path, schedule: Schedule) -> None:
+    """Add a schedule that the run is about to follow to its manifest."""
+    add_to_manifest(folder, "schedules", {schedule.name: schedule.to_json()})
 
 
 def data_facts(variants: Variants, store: Store) -> dict[str, Any]:
@@ -117,7 +135,7 @@ def data_facts(variants: Variants, store: Store) -> dict[str, Any]:
         notices=variants.flat.summary.notices,
     )
     return {
-        **{key: value for key, value in plain(store.summary).items() if key in _OF_SUMMARY},
+        **{key: value for key, value in plain(store.summary).items() if key in _SUMMARY_KEYS},
         "columns": encoder.columns,
         "features": names,
         **{role: len(columns) for role, columns in names.items()},

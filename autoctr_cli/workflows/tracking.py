@@ -17,7 +17,7 @@ from autoctr_cli.core.extras import require
 from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
-from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import read_records
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def _trial_scores(search_folder: Path) -> list[_Score]:
     """Return the outcome of each trial and the ensemble's logloss after it, with its number as the step."""
     return [
         (f"trial.{name}", value, step)
-        for step, record in enumerate(read_joint_records(search_folder))
+        for step, record in enumerate(read_records(search_folder))
         for name, value in (plain(record.outcome) | {"blend_logloss": record.blend_logloss}).items()
     ]
 

@@ -1,7 +1,5 @@
 # autoctr search fidelity=hash
-# A subsample, with each column folded into so many embedding rows.
+# A subsample, with each column folded into 10,000 embedding rows.
 defaults:
-  - /_defaults/fidelity/subsample@_here_
+  - /_defaults/fidelity/hash@_here_
   - _self_
-
-hash_size: 10000

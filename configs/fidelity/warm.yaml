@@ -1,7 +1,5 @@
 # autoctr search fidelity=warm
 # As fidelity=hash, with each trial starting from pretrained embeddings.
 defaults:
-  - hash
+  - /_defaults/fidelity/warm@_here_
   - _self_
-
-warm: true

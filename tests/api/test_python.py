@@ -49,7 +49,7 @@ def _brief_runs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("autoctr_cli.executors.workers.gauge", gauge_made_up_machine)
         patch.setattr("autoctr_cli.report.charts._svg", lambda _: "<svg/>")
-        patch.setattr("autoctr_cli.search.joint.problem._FEW_CLICKS", 0)
+        patch.setattr("autoctr_cli.search.fidelity._FEW_CLICKS", 0)
         yield
 
 

@@ -40,7 +40,7 @@ def keys(selection):
 
 
 def level(held):
-    return held.levelled([np.zeros((len(rows), 1)) for _, rows in held.parts])[:, 0]
+    return held.centred([np.zeros((len(rows), 1)) for _, rows in held.parts])[:, 0]
 
 
 @pytest.mark.parametrize("folded", [False, True])
@@ -70,7 +70,7 @@ def test_a_column_of_noise_that_the_blend_overfitted_is_doubted_and_not_taken(tm
     rates = pd.Series(train.clicks).groupby(train.take().ids[:, slot]).mean()
     learnt = logit(rates[valid.take().ids[:, slot]].to_numpy())
     truth = rng.normal(valid.clicks, 1)  # a calibrated logit, from what else a good blend knows
-    found = select(held, held.levelled([(truth + 2 * learnt)[:, None]])[:, 0])
+    found = select(held, held.centred([(truth + 2 * learnt)[:, None]])[:, 0])
     assert (found.found, found.doubted[0]) == ((), "c05")
 
 
@@ -86,7 +86,7 @@ def test_what_the_blend_knows_is_not_found_again(tmp_path):
     frame["truth"] = rng.choice([-1, 1], (8, 8))[frame.c00, frame.c01]
     held = validation(tmp_path, frame, frame.truth, rng, numeric=("truth",))
     truth = np.sign(held.parts[0][1].take().dense[:, 0])
-    assert select(held, held.levelled([truth[:, None]])[:, 0]).found == ()
+    assert select(held, held.centred([truth[:, None]])[:, 0]).found == ()
 
 
 def test_a_live_memory_finds_a_key_whose_rate_keeps_changing(tmp_path):

@@ -45,7 +45,7 @@ def test_gauging_recovers_the_rates_of_a_simulated_machine(monkeypatch):
     def simulated(*probe, real=gauge._time):
         work, *_ = real(*probe)
         seconds = sum(rate * work[name] for name, rate in RATES.items())
-        return work, seconds, seconds / 4
+        return gauge._Timing(work, seconds, seconds / 4)
 
     monkeypatch.setattr(gauge, "_time", simulated)
     monkeypatch.setattr(gauge.timeit, "repeat", lambda *_, **__: [1])
@@ -97,7 +97,7 @@ def test_a_run_that_was_stored_without_one_gauges_this_machine(autoctr, gauged, 
 
 
 def test_a_faster_machine_buys_more_trials_or_more_rows(search, demo_data, monkeypatch):
-    monkeypatch.setattr("autoctr_cli.search.loop.time", clock := SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr("autoctr_cli.search.state.time", clock := SimpleNamespace(monotonic=lambda: 0.0))
     monkeypatch.setattr("autoctr_cli.executors.base.time", clock)
     machines = [CostModel({"rows": seconds / 480}, set_up=0) for seconds in (2, 1)]
     keys = {"trainer": "paper", "trials": 999, "minutes": 1, "reseed": 0}

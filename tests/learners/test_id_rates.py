@@ -12,7 +12,7 @@ from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.learners.fitting.id_rates import IdRates
-from autoctr_cli.learners.fitting.trees import STARTS, fit_given_trees
+from autoctr_cli.learners.fitting.trees import STARTS, TreeLearner
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.view import FeatureView
@@ -69,6 +69,6 @@ def test_a_live_memory_takes_the_place_of_time_ordered_rates(tmp_path, refresh, 
     )
     spec = DatasetSpec(path=str(tmp_path / "log.csv"), time="at", user="user", refresh=refresh)
     data = TrainingData(Variants(spec, FeatureSettings(), tmp_path / "cache").open(refresh), {})
-    columns = fit_given_trees(STARTS[1], data, Hardware(), 0, 60).member.core.columns
+    columns = TreeLearner(STARTS[1]).fit(data, Hardware(), 0, 60).member.core.columns
     assert columns.hidden
     assert bool(columns.rates) == rated

@@ -1,6 +1,5 @@
 """What every kind of member does, whichever learner fitted it."""
 
-import functools
 import json
 import os
 import pickle
@@ -11,6 +10,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from made_up_machine import MADE_UP_MACHINE
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
@@ -18,10 +18,10 @@ import autoctr_cli
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.learners.base import _KINDS
-from autoctr_cli.learners.fitting.catboost import fit_catboost
-from autoctr_cli.learners.fitting.linear import fit_base_rate, fit_logistic
-from autoctr_cli.learners.fitting.network import fit_network
-from autoctr_cli.learners.fitting.trees import fit_trees
+from autoctr_cli.learners.fitting.catboost import CatBoostLearner
+from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
+from autoctr_cli.learners.fitting.network import NetworkLearner
+from autoctr_cli.learners.fitting.trees import TunedTreeLearner
 from autoctr_cli.model.calibration import Calibration
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.blocks.catalogue import buildable_types
@@ -39,10 +39,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 CPU, AMPLE = Hardware(), 1e6
 RECIPE = Recipe(lr=0.02, batch_size=64, epochs=3, width=4, bins=8, rare_below=3, batch_norm=True)
 LEARNERS = {
-    "network": functools.partial(fit_network, Candidate(deepfm(1, 16), RECIPE)),
-    "trees": fit_trees,
-    "linear": fit_logistic,
-    "catboost": fit_catboost,
+    "network": NetworkLearner(Candidate(deepfm(1, 16), RECIPE)),
+    "trees": TunedTreeLearner(),
+    "linear": LinearLearner(),
+    "catboost": CatBoostLearner(),
 }
 
 
@@ -80,7 +80,7 @@ def kind(request):
 
 @pytest.fixture(scope="module")
 def fitted(kind, data):
-    return LEARNERS[kind](data, CPU, 0, AMPLE)
+    return LEARNERS[kind].fit(data, CPU, 0, AMPLE)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +90,12 @@ def rows(data):
 
 def test_every_kind_is_tested():
     assert set(LEARNERS) == set(_KINDS)
+
+
+def test_its_learner_predicts_more_seconds_for_more_rows(kind, data):
+    learner = LEARNERS[kind]
+    fewer_rows = data.subsample(500, seed=0)
+    assert 0 < learner.seconds(fewer_rows, MADE_UP_MACHINE) < learner.seconds(data, MADE_UP_MACHINE)
 
 
 def test_it_learns(fitted, data):
@@ -120,12 +126,12 @@ def test_its_fast_path_agrees_with_its_definition(fitted, rows):
 
 def test_a_seed_fits_it_again_without_the_test_rows(kind, fitted, data, rows, tmp_path):
     folder = shutil.copytree(data.store.folder, tmp_path / "cache", ignore=shutil.ignore_patterns("test.*"))
-    again = LEARNERS[kind](TrainingData(Store(folder), data.types), CPU, 0, AMPLE)
+    again = LEARNERS[kind].fit(TrainingData(Store(folder), data.types), CPU, 0, AMPLE)
     assert np.array_equal(again.member.logits(rows, CPU), fitted.member.logits(rows, CPU))
 
 
 def test_without_time_it_gives_finite_logits_and_says_so(kind, data, rows):
-    hurried = LEARNERS[kind](data, CPU, 0, 0.0)
+    hurried = LEARNERS[kind].fit(data, CPU, 0, 0.0)
     assert np.isfinite(hurried.member.logits(rows, CPU)).all()
     assert hurried.shortened
 
@@ -159,6 +165,6 @@ def test_it_exports_to_onnx(kind, fitted, data):
 
 
 def test_the_base_rate_is_a_linear_member_without_work(data, rows):
-    member = fit_base_rate(data, CPU, 0, AMPLE).member
+    member = BaseRateLearner().fit(data, CPU, 0, AMPLE).member
     assert expit(member.logits(rows, CPU)) == pytest.approx(data.store.rows("train").labels.mean())
     assert member.cost.macs == 0

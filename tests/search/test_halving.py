@@ -16,58 +16,59 @@ from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search import fidelity
 from autoctr_cli.search.halving import Halving
-from autoctr_cli.search.journal import Record, read_records
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.search.leaderboard import Leaderboard
+from autoctr_cli.search.schedule import tuned_trial_seconds
 from autoctr_cli.search.starts import StartingPoint
 
 RUNGS = (0.125, 0.25, 0.5)
 
 
 def ended(loss, *rungs, stopped=False):
-    return Record(None, Outcome("ok", loss, rungs=rungs, stopped=stopped), 0.0)
+    return Outcome("ok", loss, rungs=rungs, stopped=stopped)
 
 
-def told(records):
+def told(outcomes):
     halving = Halving()
-    for record in records:
-        halving.tell(record)
+    for outcome in outcomes:
+        halving.tell(outcome)
     return halving
 
 
-def bars(records, fidelity):
-    return told(records).bars(fidelity)
+def thresholds(outcomes, fidelity):
+    return told(outcomes).thresholds(fidelity)
 
 
-def test_a_bar_is_a_quantile_of_those_that_reached_its_rung():
+def test_a_threshold_is_a_quantile_of_those_that_reached_its_rung():
     earlier = [ended(0.1, 0.5, 0.3), ended(0.2, 0.6, 0.4), ended(0.9, 0.9, stopped=True), ended(0.1)]
-    assert bars(earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
-    assert bars(earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
+    assert thresholds(earlier, Fidelity(rungs=RUNGS[:2])) == (0.6, None)
+    assert thresholds(earlier, Fidelity(rungs=RUNGS[:2], keep=0.25)) == (pytest.approx(0.55), None)
 
 
-def test_stretched_architectures_have_bars_from_the_first_trial_on():
+def test_stretched_architectures_have_thresholds_from_the_first_trial_on():
     earlier, stretched = [ended(0.1, 0.5)], Fidelity(rungs=RUNGS[:2], stretch=2)
-    assert bars(earlier, Fidelity(rungs=RUNGS[:2])) == (None, None)
-    assert bars(earlier, stretched) == (0.5, None)
+    assert thresholds(earlier, Fidelity(rungs=RUNGS[:2])) == (None, None)
+    assert thresholds(earlier, stretched) == (0.5, None)
 
 
-def test_only_architectures_are_given_bars(searched):
-    given = {record.trial.stage: len(record.trial.bars) for record in read_records(searched)}
+def test_only_architectures_are_given_thresholds(searched):
+    given = {record.trial.stage: len(record.trial.thresholds) for record in read_records(searched)}
     assert given == {"tune": 0, "initial": 3, "search": 3, "refine": 0, "reseed": 0}
 
 
 RECIPES = RecipeSpace({}, tuple(GRID), max_epochs=24)
 
 
-def fidelity_for(store, cost_model, seconds, recipes=RECIPES):
+def fidelity_for(data, cost_model, seconds, recipes=RECIPES):
     settings = SearchSettings(searcher={"kind": "evo"}, budget=Budget(minutes=seconds / 60))
-    return settings, fidelity.choose_fidelity(settings, store, cost_model, recipes, workers=1)
+    return settings, fidelity.fidelity_of_architecture_search(settings, data, cost_model, recipes, workers=1)
 
 
 @pytest.mark.parametrize(("seconds", "stretch"), [(4000, 1), (1000, 2), (100, 3)])
 def test_trials_are_stretched_only_as_far_as_the_rows_need(demo_data, seconds, stretch):
     """Twelve epochs take 100 seconds, and an unstretched trial has a twentieth of the time."""
     cost_model = CostModel({"rows": 100 / 12 / demo_data.train_rows}, set_up=0)
-    assert fidelity_for(demo_data.store, cost_model, seconds)[1].stretch == pytest.approx(stretch)
+    assert fidelity_for(demo_data, cost_model, seconds)[1].stretch == pytest.approx(stretch)
 
 
 def test_a_stretched_trial_has_time_for_every_starting_recipe(demo_data):
@@ -75,11 +76,11 @@ def test_a_stretched_trial_has_time_for_every_starting_recipe(demo_data):
         CostModel({"rows": 1 / demo_data.train_rows}, set_up=0),
         RecipeSpace({"epochs": 24}, ("lr",), 24),
     )
-    settings, chosen = fidelity_for(demo_data.store, cost_model, 200, long)
+    settings, chosen = fidelity_for(demo_data, cost_model, 200, long)
     start = StartingPoint([product_network(128)], RECIPES.portfolio(demo_data.train_rows))
     start = replace(start, recipes=[replace(start.recipes[0], epochs=24)])
     cut, whole = (
-        start.within(settings.budget.trial_seconds(1, stretch), demo_data, cost_model, RECIPES)
+        start.within(tuned_trial_seconds(settings.budget, 1, stretch), demo_data, cost_model, RECIPES)
         .recipes[0]
         .epochs
         for stretch in (1, chosen.stretch)
@@ -87,12 +88,14 @@ def test_a_stretched_trial_has_time_for_every_starting_recipe(demo_data):
     assert cut < whole == 24
 
 
-def test_strict_bars_never_leave_a_search_without_a_result(
+def test_strict_thresholds_never_leave_a_search_without_a_result(
     monkeypatch, autoctr, clicks, small_search, journal
 ):
     monkeypatch.setattr(fidelity, "_row_seconds", lambda *_: 1e9)
-    real = Halving.bars
-    monkeypatch.setattr(Halving, "bars", lambda *asked: tuple(bar and 0.0 for bar in real(*asked)))
+    real = Halving.thresholds
+    monkeypatch.setattr(
+        Halving, "thresholds", lambda *asked: tuple(threshold and 0.0 for threshold in real(*asked))
+    )
     autoctr("search", *clicks, *small_search, "searcher=grow", "out=run")
     assert [line["stopped"] for line in journal(autoctr.folder / "run", "trials.jsonl")] == [False] + [
         True
@@ -121,8 +124,8 @@ def test_a_stretched_search_resumes_exactly(monkeypatch, autoctr, clicks, small_
 
 def test_a_stopped_trial_is_told_as_far_behind_as_it_was_at_its_rung():
     earlier = [ended(0.1, 0.5), ended(0.2, 0.6), ended(0.3, 0.7)]
-    assert told(earlier).tell(ended(0.65, 0.65, stopped=True)).outcome.valid_logloss == pytest.approx(0.25)
-    assert told(earlier).tell(earlier[2]).outcome.valid_logloss == 0.3
+    assert told(earlier).tell(ended(0.65, 0.65, stopped=True)).valid_logloss == pytest.approx(0.25)
+    assert told(earlier).tell(earlier[2]).valid_logloss == 0.3
 
 
 @pytest.fixture(scope="module")

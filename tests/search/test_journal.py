@@ -15,7 +15,7 @@ def test_records_read_back_as_they_were_written(search, tmp_path):
     assert search() == read_records(tmp_path / "run")
 
 
-def test_a_finished_search_has_nothing_left_to_do(search):
+def test_a_finished_search_has_has_converged_to_do(search):
     assert search() == search()
 
 

@@ -11,20 +11,19 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.nn.space.named import deepfm
 from autoctr_cli.search.history import History
-from autoctr_cli.search.journal import FILES, Record
-from autoctr_cli.search.trial import Trial
+from autoctr_cli.search.trial import JOURNAL_FILES, Record, Trial
 
 
 def random_records(seed):
     rng, ids = np.random.default_rng(seed), {}
     for number in range(60):
         stage = rng.choice(["tune", "search", "refine", "reseed"], p=[0.2, 0.1, 0.3, 0.4]).item()
-        free = [n for n in range(99) if n not in ids.setdefault(FILES[stage], [])]
-        ids[FILES[stage]].append(free[rng.integers(2)])  # workers end out of order
+        free = [n for n in range(99) if n not in ids.setdefault(JOURNAL_FILES[stage], [])]
+        ids[JOURNAL_FILES[stage]].append(free[rng.integers(2)])  # workers end out of order
         candidate = deepfm(1, int(rng.integers(1, 5))), Recipe(epochs=int(rng.integers(1, 4)))
         scored = Outcome("ok", float(rng.integers(4) / 4), stopped=bool(rng.random() < 0.15))
         outcome = Outcome("failed") if rng.random() < 0.3 else scored
-        yield Record(Trial(ids[FILES[stage]][-1], stage, *candidate, 0), outcome, number)
+        yield Record(Trial(ids[JOURNAL_FILES[stage]][-1], stage, *candidate, 0), outcome, number)
 
 
 def rescanned(records):
@@ -47,5 +46,5 @@ def test_the_leaders_and_the_free_ids_are_those_of_a_rescan(seed):
         assert [each.candidate for each in history.leaderboard.leaders()] == rescanned(history.records)
         used = {r.trial.id for r in history.records if r.trial.stage in ("tune", "refine")}
         first, second = itertools.islice((n for n in itertools.count() if n not in used), 2)
-        assert history.free_id("tune", []) == first
-        assert history.free_id("tune", [replace(record.trial, id=first, stage="refine")]) == second
+        assert history.free_id("recipes.jsonl", []) == first
+        assert history.free_id("recipes.jsonl", [replace(record.trial, id=first, stage="refine")]) == second

@@ -127,7 +127,7 @@ def test_repeated_failures_stop_the_run_with_the_cause(search, journal, tmp_path
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    for module in ("search.loop", "executors.base"):
+    for module in ("search.state", "executors.base"):
         monkeypatch.setattr(f"autoctr_cli.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
@@ -161,7 +161,7 @@ def test_progress_counts_the_trials_of_the_current_stage(search, caplog):
     with caplog.at_level("DEBUG", "autoctr_cli.core.progress"):
         search(trials=10)
     shown = [record.msg for record in caplog.records]
-    for activity, total in [("Tuning the recipe", 6), ("Searching architectures", 10)]:
+    for activity, total in [("Tuning hyperparameters", 6), ("Searching architectures", 10)]:
         statuses = [status for status in shown if status.activity == activity]
         assert {status.total for status in statuses} == {total}
         assert total - 1 in {status.done for status in statuses}

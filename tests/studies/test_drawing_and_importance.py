@@ -13,8 +13,7 @@ from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.space.columns import KINDS
 from autoctr_cli.nn.space.space import Space
-from autoctr_cli.search.journal import Record
-from autoctr_cli.search.trial import Trial
+from autoctr_cli.search.trial import Record, Trial
 from autoctr_cli.studies.importance import type_importances
 
 

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import kendalltau
 
 from autoctr_cli.learners.outcome import Outcome
-from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.training import Evaluator
 
 
 @pytest.fixture(scope="module")

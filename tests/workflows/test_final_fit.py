@@ -12,9 +12,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from autoctr_cli.evaluation.model_metrics import read_metrics
-from autoctr_cli.learners.fitting.trees import fit_trees
+from autoctr_cli.learners.fitting.trees import TunedTreeLearner
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.student import Teacher
+from autoctr_cli.model.student import StudentLearner
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -44,12 +44,12 @@ def test_the_model_is_made_of_searched_architectures_and_learns(model, searched,
 def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypatch, tmp_path):
     students = []
 
-    def spy(teacher, student, data, *rest, fit=Teacher.fit_student):
-        fitted = fit(teacher, student, data, *rest)
+    def spy(learner, data, *rest, fit=StudentLearner.fit):
+        fitted = fit(learner, data, *rest)
         students.append(log_loss(data.store.rows("valid").clicks, expit(fitted.valid_logits)))
         return fitted
 
-    monkeypatch.setattr(Teacher, "fit_student", spy)
+    monkeypatch.setattr(StudentLearner, "fit", spy)
     keys = ["device=cpu", "budget.minutes=600", "ensemble=1", "baselines=none"]
     autoctr("final-fit", f"run={searched}", *keys, "out=model")
     metrics = read(tmp_path / "model/metrics.json")
@@ -79,7 +79,7 @@ def test_no_model_is_written_when_every_finalist_fails(
     def train(*_):
         raise MemoryError("cannot allocate")
 
-    monkeypatch.setattr("autoctr_cli.search.final.builder.fit_network", train)
+    monkeypatch.setattr("autoctr_cli.learners.fitting.network.NetworkLearner.fit", train)
     result = autoctr.attempt("final-fit", f"run={searched}", *small_final_fit, "out=model")
     assert result.status == 1
     assert "cannot allocate" in result.err.splitlines()[-1]
@@ -148,12 +148,13 @@ def test_a_rival_without_time_leaves_the_verdict_undecided_everywhere(
     autoctr, searched, monkeypatch, tmp_path
 ):
     monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["lightgbm"])
-    monkeypatch.setattr("autoctr_cli.search.final.baselines.fit_trees", lambda *a: fit_trees(*a[:3], 0.0))
+    fit = TunedTreeLearner.fit
+    monkeypatch.setattr(TunedTreeLearner, "fit", lambda *arguments: fit(*arguments[:-1], 0.0))
     shown = autoctr("final-fit", f"run={searched}", "budget.minutes=600", "ensemble=2", "out=m").out
     verdict = read(tmp_path / "m/metrics.json")["verdict"]
     assert (verdict["result"], verdict["cut_short"]) == ("undecided", ["lightgbm"])
     for text in (" ".join(shown.split()), (tmp_path / "m/report.html").read_text(), verdict["cause"]):
-        assert "lightgbm was cut short: 1 trees" in text
+        assert "lightgbm was cut short: 1 tree of" in text
         assert f"budget.minutes={verdict['minutes_needed']} or more" in text
 
 
@@ -194,8 +195,8 @@ def test_a_final_fit_may_finish_an_interrupted_fit_in_its_folder(
 @pytest.mark.parametrize("least", [0, 1e6])
 def test_a_model_that_had_no_time_says_so(autoctr, searched, monkeypatch, tmp_path, least):
     """Without its least time, the first network would take a single step."""
-    monkeypatch.setattr("autoctr_cli.search.final.member_jobs.LEAST_SECONDS", least)
-    monkeypatch.setattr("autoctr_cli.search.final.builder._GRACE_SECONDS", 1e6)
+    monkeypatch.setattr("autoctr_cli.search.schedule.FIRST_NETWORK_SECONDS", least)
+    monkeypatch.setattr("autoctr_cli.search.schedule._OVERTIME_SECONDS", 1e6)
     shown = autoctr("final-fit", f"run={searched}", "budget.minutes=1e-6", "baselines=none", "out=m").out
     for text in (shown, (tmp_path / "m/report.html").read_text()):
         assert ("was shortened" in text) == (not least)
@@ -236,7 +237,7 @@ def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
 def test_a_limit_that_only_the_cheapest_trial_meets_delivers_it(
     autoctr, searched, journal, small_final_fit, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("autoctr_cli.search.final.finalists._FINALISTS", 1)
+    monkeypatch.setattr("autoctr_cli.search.finalists._FINALISTS", 1)
     cheapest = min(line["macs"] for line in journal(searched))
     autoctr("final-fit", f"run={searched}", *small_final_fit, f"limits.macs={cheapest}", "out=model")
     assert read(tmp_path / "model/metrics.json")["macs"] == cheapest

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import autoctr_cli
 from autoctr_cli import runtime
 from autoctr_cli.model.model import Model
-from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import read_records
 from autoctr_cli.serving.runtime.session import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
@@ -75,7 +75,7 @@ def test_the_terminal_has_a_line_for_each_label_and_the_page_a_section(funnel_mo
 
 
 def test_the_search_has_shared_bottom_and_mmoe_and_trees_for_each(funnel_model):
-    trials = [record.trial for record in read_joint_records(funnel_model / "search")]
+    trials = [record.trial for record in read_records(funnel_model / "search")]
     sharings = {each.architecture.sharing.describe() for each in trials}
     assert {"towers[32]", "experts[4x32] towers[32]"} <= sharings
     assert {each.label for each in trials if each.kind == "trees"} == {0, 1, 2}

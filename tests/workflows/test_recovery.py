@@ -122,12 +122,12 @@ def test_files_are_added_together_or_not_at_all(monkeypatch, tmp_path):
 def test_a_transfer_trains_only_what_it_lacks(autoctr, searched, monkeypatch, tmp_path):
     for name in "ab":
         shutil.copytree(searched, tmp_path / name)
-    real = transfer.fit_network
-    monkeypatch.setattr(transfer, "fit_network", interrupting(real, 2))
+    real = transfer._train_and_score
+    monkeypatch.setattr(transfer, "_train_and_score", interrupting(real, 2))
     assert "autoctr transfer resume=t" in autoctr.attempt("transfer", "runs=[a,b]", "workers=1", "out=t").err
     assert "resume=t" in autoctr.refusal("transfer", "runs=[a,b]", "out=t")
     assert "seed is 42" in autoctr.refusal("transfer", "resume=t", "seed=1")
-    monkeypatch.setattr(transfer, "fit_network", interrupting(real, 2))
+    monkeypatch.setattr(transfer, "_train_and_score", interrupting(real, 2))
     autoctr.folder = tmp_path / "t"
     autoctr("transfer", "resume=.")
     table = pd.read_csv(tmp_path / "t/transfer.csv")

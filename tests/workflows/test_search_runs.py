@@ -13,7 +13,7 @@ import pytest
 
 from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.model.model import Model
-from autoctr_cli.search.evaluator import Evaluator
+from autoctr_cli.search.training import Evaluator
 
 # The real command with real workers, which stands still once it has journalled its second architecture.
 STALLING_SEARCH = """

@@ -1,11 +1,13 @@
-"""LightGBM with native categoricals and rates of ids, tuned on validation rows by local search."""
+"""The learners of LightGBM's boosted trees, on native categoricals and on the click rates of ids."""
 
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import torch
 
@@ -13,15 +15,26 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import level_shift
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import Fitted
 from autoctr_cli.learners.boosting import lightgbm
-from autoctr_cli.learners.fitting import STILL_IMPROVING, rows_note, with_features
+from autoctr_cli.learners.cost_model import CostModel
+from autoctr_cli.learners.fitting.base import (
+    STILL_IMPROVING,
+    Learner,
+    cells_per_row,
+    rows_note,
+    with_features,
+)
 from autoctr_cli.learners.fitting.id_rates import IdRates, numbered_ids
 from autoctr_cli.learners.tree_columns import TreeColumns
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 
+Options = dict[str, Any]  # a value for each name in `GRID`
+
+# The values that tuning may give each option. All but the last three are LightGBM's own parameters.
 GRID: dict[str, tuple[Any, ...]] = {
     "num_leaves": (3, 7, 15, 31, 63, 127, 255, 511),
     "learning_rate": (0.02, 0.05, 0.1, 0.2),
@@ -32,160 +45,265 @@ GRID: dict[str, tuple[Any, ...]] = {
     "cat_l2": (1, 10, 100),
     "min_data_per_group": (5, 20, 100),
     "max_cat_threshold": (4, 16, 32, 128),
-    "rare_below": (2, 10, 50, 200),
+    "rare_below": (2, 10, 50, 200),  # values that were seen less often share one id
     "many_valued": ("rates", "both", "ids"),  # what the trees get of a field that has many values
     "time_ordered": (False, True),  # whether rates follow the time, if there is one, or are out-of-fold
 }
-# In the order of GRID: large trees for strong interactions between ids, trees on their rates, trees on both,
-# and small trees for weak signal. The rival is not whole until the first two have ended.
-_STARTS = (
-    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, "ids", False),
+_STARTING_VALUES = (  # in the order of `GRID`
+    (255, 0.1, 5, 0.8, 1, 1, 1, 5, 32, 2, "ids", False),  # large trees, for strong interactions between ids
     (31, 0.1, 50, 0.5, 10, 30, 10, 100, 32, 2, "rates", True),
     (31, 0.1, 50, 0.35, 10, 30, 10, 100, 32, 10, "both", False),
-    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),
+    (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),  # small trees, for weak signal
 )
-STARTS = tuple(dict(zip(GRID, start, strict=True)) for start in _STARTS)
-_REQUIRED_FITS, _MAX_FITS, _MAX_TREES = 2, 30, 3000
-_HOPE = 15  # a fit is given up if it would still trail after so many times its latest gain
+STARTS = tuple(dict(zip(GRID, values, strict=True)) for values in _STARTING_VALUES)
+TREE_COUNT = "trees"  # an option that fixes the number of trees, in place of early stopping
+
+_REQUIRED_FITS = 2  # the baseline counts as cut short unless both the ids and their rates have had a fit
+_MAX_FITS = 30
+_MAX_TREES = 3000
+_CHANGED_OPTIONS = 3  # between a set of options and its neighbour
+_HOPE = 15  # a fit is given up if it would still trail the best after so many times its latest gain
+
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
-_SAMPLE_FROM = 5  # times the rows that the time is expected to cover; with fewer, it may yet succeed on all
+_SAMPLE_FROM = 5  # times the rows that the time is expected to cover; with fewer, all the rows may yet fit
+_MIN_ROWS = 50_000  # that are used however short the time is
+_GROWING_SHARE = 0.95  # of the time; the rest is for building the member
+_SCORING_COST = 0.3  # of walking the trees for a held-out row, against growing them on a training row
 
-TREE_COUNT = "trees"  # an option that takes the place of early stopping
-Settings = dict[str, Any]
-
-
-class _Fit(NamedTuple):
-    """The trees of one set of settings."""
-
-    loss: float
-    level_free_loss: float  # by which fits are compared, so that none wins by a level that may pass
-    member: TreeMember
-    ended: bool  # by itself, and not by the clock
-    logits: np.ndarray  # [validation rows, 1]
-    grown: int  # trees, with those after the best
+# The time of one fit on a reference core.
+_SET_UP_SECONDS_PER_CELL = 1.5e-7
+_TREE_SECONDS_PER_ROW = 8e-8
+_TREE_SECONDS_PER_CELL = 2.5e-9
+_USUAL_TREES = 150
 
 
-def fit_trees(
-    data: TrainingData, hardware: Hardware, seed: int, seconds: float, tuning_seconds: float = math.inf
-) -> Fitted:
-    """The required fits may take all the `seconds`. Further ones start only within `tuning_seconds`."""
-    hardware.activate()
-    started, (used, deadline, needed) = time.monotonic(), _sized(data, hardware, seed, seconds)
-    best, leader, finished = None, Settings(), 0
-    for fits, settings in enumerate(_proposals(leader, stream(seed, "lightgbm")), 1):
-        params = settings | {"seed": derive_seed(seed, "lightgbm", fits), "num_threads": hardware.threads}
-        fit = _fit(used, params, best.loss if best else math.inf, deadline)
-        if best is None or fit.level_free_loss < best.level_free_loss:
-            best = fit
-            leader.update(settings)
-        finished, until = (
-            finished + fit.ended,
-            started + tuning_seconds if fits >= _REQUIRED_FITS else deadline,
+@dataclass(frozen=True)
+class TreeLearner(Learner):
+    """Boosted trees under one set of options, which grow until the validation logloss stops falling.
+
+    Attributes:
+        options: A value for each name in `GRID`, and optionally the `TREE_COUNT`.
+        features: The derived features that the trees read.
+        label: The position of their label in multi-label data, or None if the data has one label.
+
+    Example::
+
+        fitted = TreeLearner(STARTS[0]).fit(data, hardware, seed=0, seconds=30)
+    """
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    features: FeatureSet = field(default_factory=FeatureSet)
+    label: int | None = None
+
+    adapts_to_time = True
+    learns_one_label = True
+
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+        hardware.activate()
+        data = data.of_label(self.label).under(self.features)
+        plan = _plan_time(data, hardware, seed, seconds)
+        trees = _grow(plan.data, self.options, seed, hardware.threads, math.inf, plan.deadline)
+        note = _size_note(trees, self.options)
+        if not trees.has_converged:
+            note += STILL_IMPROVING
+        has_all_rows = plan.data is data
+        return Fitted(
+            with_features(trees.member, plan.data, self.options),
+            note + rows_note(plan.data.train_rows, data),
+            seconds_needed=None if trees.has_converged and has_all_rows else plan.seconds_needed,
+            valid_logits=trees.logits if has_all_rows else None,
+            rows_seen=trees.grown * plan.data.train_rows,
         )
-        if fits == _MAX_FITS or time.monotonic() > min(until, deadline):
-            break
-    assert best is not None
-    improving = not best.ended or finished < min(_REQUIRED_FITS, _MAX_FITS)
-    note = f"{_size(best, leader)}, the best of {fits} fits"
-    note += STILL_IMPROVING * improving + rows_note(used.train_rows, data)
-    return Fitted(with_features(best.member, used), note, needed if improving or used is not data else None)
+
+    def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
+        """Return a rough estimate, which is the same on every machine."""
+        data = data.of_label(self.label).under(self.features)
+        cells = cells_per_row(data)
+        rows_seen = rows_seen or _USUAL_TREES * data.train_rows
+        set_up = data.train_rows * cells * _SET_UP_SECONDS_PER_CELL
+        return set_up + rows_seen * (_TREE_SECONDS_PER_ROW + cells * _TREE_SECONDS_PER_CELL)
 
 
-def fit_given_trees(
-    settings: Settings, data: TrainingData, hardware: Hardware, seed: int, seconds: float
-) -> Fitted:
-    hardware.activate()
-    used, deadline, needed = _sized(data, hardware, seed, seconds)
-    fit = _fit(used, settings | {"seed": seed, "num_threads": hardware.threads}, math.inf, deadline)
-    note = _size(fit, settings) + STILL_IMPROVING * (not fit.ended) + rows_note(used.train_rows, data)
-    member, whole = with_features(fit.member, used, settings), fit.ended and used is data
-    return Fitted(
-        member,
-        note,
-        None if whole else needed,
-        fit.logits if used is data else None,
-        fit.grown * used.train_rows,
-    )
+@dataclass(frozen=True)
+class TunedTreeLearner(Learner):
+    """The LightGBM baseline: the best of the `STARTS` and of a local search around them.
+
+    Attributes:
+        tuning_seconds: The time within which further fits may start. The first two may take all the time.
+        workers: The number of workers whose threads it may use, because it runs alone.
+    """
+
+    tuning_seconds: float = math.inf
+    workers: int = 1
+
+    adapts_to_time = True
+    learns_one_label = True
+
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+        threads = max(min(self.workers * hardware.threads, joblib.cpu_count()), hardware.threads)
+        hardware = replace(hardware, threads=threads)
+        hardware.activate()
+        tuning_deadline = time.monotonic() + self.tuning_seconds
+        plan = _plan_time(data, hardware, seed, seconds)
+        best: _Trees | None = None
+        best_options: Options = {}
+        converged_fits = 0
+        for fits, options in enumerate(_local_search(best_options, stream(seed, "lightgbm")), 1):
+            to_beat = best.loss if best else math.inf
+            trees = _grow(
+                plan.data, options, derive_seed(seed, "lightgbm", fits), threads, to_beat, plan.deadline
+            )
+            if best is None or trees.centred_loss < best.centred_loss:
+                best = trees
+                best_options.update(options)
+            converged_fits += trees.has_converged
+            deadline = plan.deadline if fits < _REQUIRED_FITS else min(tuning_deadline, plan.deadline)
+            if fits == _MAX_FITS or time.monotonic() > deadline:
+                break
+        assert best is not None
+        is_cut_short = not best.has_converged or converged_fits < _REQUIRED_FITS
+        note = f"{_size_note(best, best_options)}, the best of {fits} {'fit' if fits == 1 else 'fits'}"
+        if is_cut_short:
+            note += STILL_IMPROVING
+        note += rows_note(plan.data.train_rows, data)
+        seconds_needed = plan.seconds_needed if is_cut_short or plan.data is not data else None
+        return Fitted(with_features(best.member, plan.data), note, seconds_needed)
+
+    def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
+        """Return a rough estimate for the fits that it cannot do without."""
+        return _REQUIRED_FITS * TreeLearner().seconds(data, cost_model, rows_seen) / self.workers
 
 
-def neighbour(settings: Settings, rng: np.random.Generator) -> Settings:
-    """Three settings are a step away."""
-    moved = dict(settings)
-    for name in rng.choice(list(GRID), 3, replace=False).tolist():
-        at = GRID[name].index(settings[name])
-        moves = [i for i in (at - 1, at + 1) if 0 <= i < len(GRID[name])]
-        moved[name] = GRID[name][rng.choice(moves)]
+def neighbour(options: Mapping[str, Any], rng: np.random.Generator) -> Options:
+    """Return the options with three of them moved by one step along their `GRID`."""
+    moved = dict(options)
+    for name in rng.choice(list(GRID), _CHANGED_OPTIONS, replace=False).tolist():
+        values = GRID[name]
+        position = values.index(options[name])
+        steps = [step for step in (position - 1, position + 1) if 0 <= step < len(values)]
+        moved[name] = values[rng.choice(steps)]
     return moved
 
 
-def _sized(
-    data: TrainingData, hardware: Hardware, seed: int, seconds: float
-) -> tuple[TrainingData, float, float]:
-    """The rows that the time allows, when to stop growing trees, and the seconds to ask for if so."""
-    pace = (
-        _CELLS_PER_SECOND * hardware.threads / (data.encoder.widths[0] + data.encoder.slots)
-    )  # rows a second
-    whole = data.train_rows <= max(50_000, _SAMPLE_FROM * pace * seconds)
-    used = data if whole else data.subsample(max(50_000, int(pace * seconds)), seed)
-    # Walking the trees for the held-out rows has to fit into the time as well.
-    deadline = time.monotonic() + 0.95 * seconds / (1 + 0.3 * data.held_out_rows / used.train_rows)
-    return used, deadline, max(data.train_rows / pace, 2 * seconds)
+class _TimePlan(NamedTuple):
+    """How a fit makes do with its seconds."""
+
+    data: TrainingData  # all of it, or the subsample that the time allows
+    deadline: float  # on `time.monotonic()`, at which to stop growing trees
+    seconds_needed: float  # to ask for, if the fit turns out to be cut short
 
 
-def _size(fit: _Fit, settings: Settings) -> str:
-    return f"{fit.member.booster.num_trees()} trees of {settings['num_leaves']} leaves"
+class _Trees(NamedTuple):
+    """The trees that one set of options gave."""
+
+    member: TreeMember
+    logits: np.ndarray  # [validation rows, 1]
+    loss: float  # on the validation rows
+    centred_loss: float  # with the best intercept, so that no fit wins by matching a transient drift
+    has_converged: bool  # whether it ended by itself, and not by the clock
+    grown: int  # the number of trees, including those after the best
 
 
-def _proposals(best: Settings, rng: np.random.Generator) -> Iterator[Settings]:
-    """The starting points, and then neighbours of `best`, which the caller keeps up to date."""
+def _plan_time(data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> _TimePlan:
+    rows_per_second = _CELLS_PER_SECOND * hardware.threads / cells_per_row(data)
+    used = data
+    if data.train_rows > max(_MIN_ROWS, _SAMPLE_FROM * rows_per_second * seconds):
+        used = data.subsample(max(_MIN_ROWS, int(rows_per_second * seconds)), seed)
+    scoring = _SCORING_COST * data.held_out_rows / used.train_rows
+    deadline = time.monotonic() + _GROWING_SHARE * seconds / (1 + scoring)
+    return _TimePlan(used, deadline, max(data.train_rows / rows_per_second, 2 * seconds))
+
+
+def _size_note(trees: _Trees, options: Mapping[str, Any]) -> str:
+    count = trees.member.booster.num_trees()
+    return f"{count} {'tree' if count == 1 else 'trees'} of {options['num_leaves']} leaves"
+
+
+def _local_search(best: Options, rng: np.random.Generator) -> Iterator[Options]:
+    """Yield the starting points, and then neighbours of `best`, which the caller keeps up to date."""
     yield from STARTS
     while True:
         yield neighbour(best, rng)
 
 
-def _fit(data: TrainingData, params: Settings, to_beat: float, deadline: float) -> _Fit:
-    (train, valid), view = data.splits(), data.view(Recipe(rare_below=params.pop("rare_below")))
-    rates = IdRates(view, train, params["time_ordered"])
-    given, count = params.pop("many_valued"), params.pop(TREE_COUNT, None)
-    numbers, tables = numbered_ids(data.encoder, view.rare_below), {}
+def _grow(
+    data: TrainingData, options: Mapping[str, Any], seed: int, threads: int, to_beat: float, deadline: float
+) -> _Trees:
+    """Fit trees under `options`. They are given up once they have no hope of a logloss below `to_beat`."""
+    train, valid = data.splits()
+    columns, rates = _tree_columns(data, train, options)
+    ours = ("rare_below", "many_valued", "time_ordered", TREE_COUNT)
+    params = {name: value for name, value in options.items() if name not in ours}
+    params |= {"seed": seed, "num_threads": threads, "objective": "binary", "verbosity": -1}
+    params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+    train_set = _dataset(columns, train, params, training_rates=rates.of_training_rows)
+    booster = lightgbm.Booster(params, train_set)
+    booster.add_valid(_dataset(columns, valid, params, train_set), "valid")
+    best_losses, kept, has_converged = _boost(booster, options, to_beat, deadline)
+    member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(kept)), columns)
+    logits = Fitted(member).predict(valid, Hardware(threads=threads))
+    centred_loss = valid.logloss(logits + level_shift(valid.clicks, logits[:, 0], valid.weights))
+    return _Trees(member, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
+
+
+def _boost(
+    booster: lightgbm.Booster, options: Mapping[str, Any], to_beat: float, deadline: float
+) -> tuple[list[float], int, bool]:
+    """Add trees until they stop early, or until the deadline. There is always at least one.
+
+    Returns:
+        The lowest validation logloss up to each number of trees from zero on, how many trees to keep, and
+        whether they ended by themselves.
+    """
+    fixed_count = options.get(TREE_COUNT)
+    best_losses = [math.inf]
+    kept = 0
+    has_converged = False
+    while not has_converged and (not kept or time.monotonic() < deadline):
+        booster.update()
+        grown = len(best_losses)
+        loss = float(booster.eval_valid()[0][2])
+        if fixed_count or loss < best_losses[-1]:
+            kept = grown
+        best_losses.append(min(loss, best_losses[-1]))
+        if fixed_count:
+            has_converged = grown >= fixed_count
+            continue
+        patience = max(round(1 / options["learning_rate"]), kept // 4)
+        gain = best_losses[max(grown - patience, 0)] - best_losses[-1]
+        has_converged = not gain or best_losses[-1] - _HOPE * gain > to_beat or grown >= _MAX_TREES
+    return best_losses, kept, has_converged
+
+
+def _tree_columns(data: TrainingData, train: Rows, options: Mapping[str, Any]) -> tuple[TreeColumns, IdRates]:
+    """Return what turns encoded rows into the trees' columns, and the rates of the many-valued fields."""
+    view = data.view(Recipe(rare_below=options["rare_below"]))
+    rates = IdRates(view, train, options["time_ordered"])
     # A live memory has fresher rates in the order of time. Beside them, those of the training rows mislead.
     memory = data.store.encoder.derived.memory
-    remembered = params.pop("time_ordered") and memory and memory.features and memory.lag
-    for slot in rates.sizes if given != "ids" and not remembered else ():
-        tables[slot] = torch.from_numpy(
-            np.column_stack([rates.table(slot), *([numbers[slot]] if slot in numbers else [])])
-        )
-    columns = TreeColumns(view, tables, list(rates.sizes) if given == "rates" else ())
-    params |= {"objective": "binary", "verbosity": -1}
-    params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    rows = _dataset(columns, train, params, training_rates=rates.of_training_rows)
-    booster = lightgbm.Booster(params, rows)
-    booster.add_valid(_dataset(columns, valid, params, rows), "valid")
-    lowest, trees, ended = [math.inf], 0, False  # the lowest loss after each number of trees
-    while not ended and (not trees or time.monotonic() < deadline):
-        booster.update()
-        loss = float(booster.eval_valid()[0][2])
-        trees = len(lowest) if loss < lowest[-1] else trees
-        lowest.append(min(loss, lowest[-1]))
-        patience = max(round(1 / params["learning_rate"]), trees // 4)
-        gain = lowest[max(len(lowest) - 1 - patience, 0)] - lowest[-1]
-        ended = not gain or lowest[-1] - _HOPE * gain > to_beat or len(lowest) > _MAX_TREES
-        if count:
-            trees, ended = len(lowest) - 1, len(lowest) > count
-    member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(trees)), columns)
-    logits = Fitted(member).predict(valid, Hardware(threads=params["num_threads"]))
-    level_free = valid.logloss(logits + level_shift(valid.clicks, logits[:, 0], valid.weights))
-    return _Fit(lowest[-1], level_free, member, ended, logits, len(lowest) - 1)
+    has_live_rates = options["time_ordered"] and memory and memory.features and memory.lag
+    tables = {}
+    if options["many_valued"] != "ids" and not has_live_rates:
+        numbers = numbered_ids(data.encoder, view.rare_below)
+        for slot in rates.sizes:
+            parts = [rates.table(slot), numbers[slot]] if slot in numbers else [rates.table(slot)]
+            tables[slot] = torch.from_numpy(np.column_stack(parts))
+    without_ids = list(rates.sizes) if options["many_valued"] == "rates" else []
+    return TreeColumns(view, tables, without_ids), rates
 
 
 def _dataset(
     columns: TreeColumns,
     rows: Rows,
-    params: Settings,
+    params: Options,
     reference: lightgbm.Dataset | None = None,
     training_rates: Callable[[int], np.ndarray] | None = None,
 ) -> lightgbm.Dataset:
-    """The floats wait in a file while LightGBM bins them, since they need not fit into memory."""
+    """Bin the rows for LightGBM. The floats wait in a file meanwhile, since they need not fit into memory.
+
+    Validation rows take the bins of the `reference`. Training rows must not see their own labels, so
+    `training_rates` gives the rates [rows] that replace those of a slot's table.
+    """
     width = columns(rows.take(np.arange(1))).shape[1]
     with tempfile.TemporaryFile() as file:
         matrix = np.memmap(file, np.float32, "w+", shape=(len(rows), width))
@@ -196,5 +314,12 @@ def _dataset(
             if training_rates:
                 matrix[:, start] = training_rates(slot)
             start += table.shape[1]
-        facts = {"weight": rows.weights, "categorical_feature": columns.id_columns, "params": params}
-        return lightgbm.Dataset(matrix, rows.clicks, reference, **facts).construct()  # type: ignore[arg-type]
+        dataset = lightgbm.Dataset(
+            matrix,
+            rows.clicks,
+            reference,
+            rows.weights,
+            categorical_feature=columns.id_columns,
+            params=params,
+        )
+        return dataset.construct()

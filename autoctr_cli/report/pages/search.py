@@ -16,10 +16,8 @@ from autoctr_cli.report.run_tables import ARCHITECTURE_LEGEND, leaders_table, re
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.report.wording import score_text
 from autoctr_cli.runs.directory import UNFINISHED
-from autoctr_cli.search.joint.loop import read_screens
-from autoctr_cli.search.joint.payoffs import NOTHING_LEFT, nothing_left
-from autoctr_cli.search.joint_journal import read_joint_records
-from autoctr_cli.search.journal import architecture_trials, read_records, trial_name
+from autoctr_cli.search.gains import CONVERGED, has_converged
+from autoctr_cli.search.journal import architecture_trials, read_records, read_selections, searched_networks
 from autoctr_cli.search.stored import StoredSearch
 
 _SHOWN_LEADERS = 10
@@ -56,7 +54,7 @@ def search_page(run: Run, *caveats: str) -> Page:
 
 def read_search(run: Run, until: float = math.inf) -> StoredSearch:
     """Read a search with the trials that ended in its first `until` seconds. There may be none."""
-    records = [record for record in read_records(run.folder) if record.elapsed <= until]
+    records = [record for record in searched_networks(read_records(run.folder)) if record.elapsed <= until]
     return StoredSearch(run.folder, run.manifest, parse(SearchSettings, run.config, str(run.folder)), records)
 
 
@@ -95,7 +93,7 @@ def _pareto_front(run: Run, search: StoredSearch) -> list[Part]:
     latencies = {row.get("trial"): row.get("latency_ms", "") for row in read_table(run.folder / "pareto.csv")}
     rows = []
     for network in search.leaderboard.pareto_front():
-        name = trial_name(network.first)
+        name = network.first.short_name
         figures = (f"{network.loss:.5f}", str(len(network.losses)), f"{network.macs:,}")
         rows.append((name, *figures, latencies.get(name, "-")))
     parts: list[Part] = [
@@ -115,9 +113,10 @@ def _ensemble_sections(run: Run, search: StoredSearch) -> Sections:
     The search may have been resumed after its model was made. The section therefore stops before the first
     network trial that `search` lacks.
     """
-    later_records = read_records(run.folder)[len(search.records) :]
+    all_records = read_records(run.folder)
+    later_records = searched_networks(all_records)[len(search.records) :]
     cutoff = min((record.elapsed for record in later_records), default=math.inf)
-    records = [record for record in read_joint_records(run.folder) if record.elapsed < cutoff]
+    records = [record for record in all_records if record.elapsed < cutoff]
     if not (records and records[-1].blend):
         return {}
     parts: list[Part] = [
@@ -126,10 +125,10 @@ def _ensemble_sections(run: Run, search: StoredSearch) -> Sections:
         "it finished.",
         moves_table(records),
     ]
-    rounds = [selection for selection in read_screens(run.folder) if selection.after <= len(records)]
+    rounds = [selection for selection in read_selections(run.folder) if selection.after <= len(records)]
     if rounds:
         title = "Feature selection, with each feature's estimated logloss reduction"
         parts.append(Folded(title, selection_sentences(rounds)))
-    if nothing_left(records):
-        parts.append(NOTHING_LEFT)
+    if has_converged(records):
+        parts.append(CONVERGED)
     return {"What the search found": parts}

@@ -100,6 +100,11 @@ class Searcher(ABC):
         return np.array(self._vectors)
 
 
+def find_searcher(name: str, key: str) -> type[Searcher]:
+    """Import the searcher with this built-in name, or at `package.module:Class`. An error names `key`."""
+    return find_class(name, _BUILT_IN, Searcher, key)
+
+
 def read_searcher(config: Mapping[str, Any]) -> tuple[type[Searcher], Any]:
     """Return the class that the `searcher` config group names, and its checked options.
 
@@ -108,5 +113,5 @@ def read_searcher(config: Mapping[str, Any]) -> tuple[type[Searcher], Any]:
     """
     options = dict(config)
     kind = str(options.pop("kind", ""))
-    searcher_class = find_class(kind, _BUILT_IN, Searcher, "searcher.kind")
+    searcher_class = find_searcher(kind, "searcher.kind")
     return searcher_class, parse(searcher_class.Options, options, "searcher")

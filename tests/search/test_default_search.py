@@ -13,10 +13,10 @@ from autoctr_cli.core.metrics import logloss
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.training.state import TrainingState
-from autoctr_cli.search.joint_journal import read_joint_records
+from autoctr_cli.search.journal import read_records
 
 NETWORKS = "searcher.members=[network]"
-UNFOLDED = "autoctr_cli.search.joint.problem._FEW_CLICKS"
+UNFOLDED = "autoctr_cli.search.fidelity._FEW_CLICKS"
 
 
 def read(path):
@@ -25,11 +25,11 @@ def read(path):
 
 def forbid_training(monkeypatch):
     monkeypatch.setattr(TrainingState, "step", None)
-    monkeypatch.setattr("autoctr_cli.learners.fitting.trees._fit", None)
+    monkeypatch.setattr("autoctr_cli.learners.fitting.trees._grow", None)
 
 
 def test_it_finds_the_planted_pair_and_keeps_it(joint_search):
-    first, second, *_ = records = read_joint_records(joint_search)
+    first, second, *_ = records = read_records(joint_search)
     assert (second.trial.move, second.trial.parent) == ("screened", first.trial.name)
     assert second.held_out_logloss < 0.9 * first.held_out_logloss
     assert ["item", "shop"] in read(joint_search / "best.json")["features"]["counts"]
@@ -46,7 +46,7 @@ def test_the_model_is_the_last_blend_and_nothing_is_trained_twice(autoctr, joint
     out = autoctr("final-fit", f"run={joint_search}", "device=cpu", "budget.minutes=0.5", "out=model").out
     index, metrics = (read(autoctr.folder / "model" / name) for name in ("model.json", "metrics.json"))
     weights = sorted(each["weight"] for each in (*index["networks"], *index["others"]))
-    records = read_joint_records(joint_search)
+    records = read_records(joint_search)
     assert weights == pytest.approx(sorted(records[-1].blend.values()), abs=1e-3)
     assert "trees" in {each["kind"] for each in index["others"]}
     assert metrics["networks"] == len(index["networks"])
@@ -90,7 +90,7 @@ def test_one_network_learns_from_the_blend_and_is_no_worse_than_the_best_trial(a
     err = autoctr("final-fit", f"run={joint_search}", "ensemble=1", "baselines=none", "out=one")
     model, metrics = Model.load(autoctr.folder / "one"), read(autoctr.folder / "one/metrics.json")
     assert (len(model.members), len(model.networks)) == (1, 1), err
-    best = min(r.outcome.valid_logloss for r in read_joint_records(joint_search) if r.trial.kind == "network")
+    best = min(r.outcome.valid_logloss for r in read_records(joint_search) if r.trial.kind == "network")
     assert metrics["valid"]["logloss"] <= best + 1e-4
 
 
@@ -112,7 +112,7 @@ def test_an_interrupted_search_resumes_to_the_same_trials_and_every_move_changes
     autoctr("search", *keys, "budget.trials=7", "out=halves")
     autoctr("search", "resume=halves", "budget.trials=14")
     assert journal(autoctr.folder / "halves") == journal(autoctr.folder / "whole")
-    trials = {each.trial.name: each.trial for each in read_joint_records(autoctr.folder / "whole")}
+    trials = {each.trial.name: each.trial for each in read_records(autoctr.folder / "whole")}
     mutants = [(each, trials[each.parent]) for each in trials.values() if each.parent in trials]
     assert len({each.move for each, _ in mutants}) >= 4
     for child, parent in mutants:
@@ -126,7 +126,7 @@ def test_an_interrupted_search_resumes_to_the_same_trials_and_every_move_changes
 def test_networks_of_a_subsample_go_on_to_all_the_rows(autoctr, planted):
     keys = [*planted, NETWORKS, "fidelity.rows=1000", "budget.trials=2", "ensemble=2", "baselines=none"]
     autoctr("fit", *keys, "out=model")
-    records = {each.trial.name: each for each in read_joint_records(autoctr.folder / "model/search")}
+    records = {each.trial.name: each for each in read_records(autoctr.folder / "model/search")}
     promoted = [each for each in records.values() if each.trial.move == "promote"]
     assert len(promoted) == 2
     assert all(each.held_out_logloss < records[each.trial.parent].held_out_logloss for each in promoted)
@@ -138,7 +138,7 @@ def test_limits_hold_for_all_members_with_their_counts(autoctr, planted, monkeyp
     monkeypatch.setattr(UNFOLDED, 0)
     autoctr("fit", *planted, "budget.trials=3", "limits.params=9000", "baselines=none", "out=model")
     assert read(autoctr.folder / "model/metrics.json")["params"] <= 9000
-    networks = [r for r in read_joint_records(autoctr.folder / "model/search") if r.trial.kind == "network"]
+    networks = [r for r in read_records(autoctr.folder / "model/search") if r.trial.kind == "network"]
     assert max(each.outcome.params for each in networks) <= 9000
     assert "raise limits.macs" in autoctr.refusal("search", *planted, "limits.macs=1")
 
@@ -148,7 +148,7 @@ def test_without_moves_or_derived_features_nothing_is_derived(autoctr, planted, 
     autoctr(
         "search", *planted, NETWORKS, "features=none", "searcher.moves=[key]", "budget.trials=2", "out=run"
     )
-    assert not any(each.trial.architecture.features for each in read_joint_records(autoctr.folder / "run"))
+    assert not any(each.trial.architecture.features for each in read_records(autoctr.folder / "run"))
 
 
 def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, shop, quick, monkeypatch):
@@ -168,7 +168,7 @@ def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, 
     keys = [NETWORKS, "searcher.moves=[half_life,history]", "searcher.portfolio=own.json", "budget.reseed=0"]
     keys += [f"dataset={shop / 'shop.yaml'}", "features.memory=true", "budget.trials=7", "baselines=none"]
     autoctr("fit", *quick, *keys, "out=model")
-    records = read_joint_records(autoctr.folder / "model/search")
+    records = read_records(autoctr.folder / "model/search")
     assert {each.trial.move for each in records} == {"portfolio", "half_life", "history"}
     assert not any(each.outcome.error for each in records)
     assert len(Model.load(autoctr.folder / "model").memory.design.features[0].half_lives) == 4
@@ -185,20 +185,100 @@ def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, 
     ("line", "kind"),
     [
         ("", "joint"),
-        ("fidelity=subsample trainer.lr=0.01 budget.reseed=0 searcher.moves=[]", "joint"),
-        ("searcher=joint trainer=paper", "joint"),
-        *((line, "evo") for line in ("searcher.population=9", "budget.tune=0", "base=dlrm", "trainer=paper")),
-        *((line, "evo") for line in ("fidelity=hash", "fidelity.warm=true", "experiment=paper")),
+        (
+            "searcher.population=9 budget.tune=0 budget.initial=5 base=dlrm trainer=paper fidelity=warm",
+            "joint",
+        ),
+        ("experiment=paper", "evo"),
+        ("searcher.kind=evo searcher.population=9", "evo"),
     ],
 )
-def test_a_key_of_the_architecture_searchers_still_selects_evo(autoctr, line, kind):
+def test_only_naming_a_searcher_changes_the_searcher(autoctr, line, kind):
     assert yaml.safe_load(autoctr("fit", *line.split(), "--cfg").out)["searcher"]["kind"] == kind
+
+
+@pytest.fixture
+def brief(clicks, quick, monkeypatch):
+    monkeypatch.setattr(UNFOLDED, 0)
+    return [*clicks, *quick, NETWORKS, "blocks.types.mlp.units=[32,64,128]"]
+
+
+@pytest.mark.parametrize("fidelity", ["hash", "warm"])
+def test_a_model_holds_only_networks_that_were_trained_again_without_hashing(autoctr, brief, fidelity):
+    keys = [f"fidelity={fidelity}", "fidelity.hash_size=5", "budget.trials=3", "ensemble=2", "baselines=none"]
+    autoctr("fit", *brief, *keys, "out=model")
+    records = {record.trial.name: record for record in read_records(autoctr.folder / "model/search")}
+    assert {record.outcome.status for record in records.values()} == {"ok"}
+    promoted = [record for record in records.values() if record.trial.move == "promote"]
+    assert len(promoted) == 2
+    assert all(record.outcome.params > records[record.trial.parent].outcome.params for record in promoted)
+    members = Model.load(autoctr.folder / "model").members
+    assert {member.cost.params for member in members} <= {record.outcome.params for record in promoted}
+    assert len(list(autoctr.folder.glob(".cache/*/*/warm-*.safetensors"))) == (fidelity == "warm")
+
+
+def test_a_hashed_search_that_promoted_nothing_has_its_finalists_trained_in_full(autoctr, brief):
+    autoctr("search", *brief, "fidelity=hash", "fidelity.hash_size=5", "budget.trials=2", "out=run")
+    (autoctr.folder / "run/members.jsonl").write_text("")
+    autoctr("final-fit", "run=run", "ensemble=2", "baselines=none", "out=model")
+    networks = Model.load(autoctr.folder / "model").networks
+    assert all(max(network.view.features.field_sizes) > 40 for network in networks)  # the log has 40 users
+
+
+def test_every_network_holds_the_base_and_its_features(autoctr, brief):
+    base = {
+        "blocks": [{"type": "mlp", "raw": ["sparse"], "inputs": [], "units": 7}],
+        "features": {"ramps": 8},
+    }
+    (autoctr.folder / "base.json").write_text(json.dumps(base))
+    keys = ["base=base.json", "budget.initial=2", "budget.trials=9", "searcher.moves=[block,embedding,drop]"]
+    autoctr("fit", *brief, *keys, "baselines=none", "out=model")
+    records = read_records(autoctr.folder / "model/search")
+    assert {record.outcome.status for record in records} == {"ok"}
+    assert "block" in {record.trial.move for record in records}
+    architectures = [record.trial.architecture.to_json() for record in records]
+    assert architectures[0]["blocks"] == base["blocks"]
+    for architecture in (
+        *architectures,
+        *(n["architecture"] for n in read(autoctr.folder / "model/model.json")["networks"]),
+    ):
+        assert architecture["blocks"][:1] == base["blocks"]
+        assert architecture["features"]["ramps"] == 8
+
+
+def test_budget_tune_opens_the_search_with_recipes_that_become_members(autoctr, brief):
+    autoctr("search", *brief, "budget.tune=0.5", "budget.trials=2", "out=run")
+    first, second, third, *_ = read_records(autoctr.folder / "run")
+    assert [record.trial.stage for record in (first, second, third)] == ["tune", "tune", "initial"]
+    assert first.blend == {"tune-0": 1.0}
+
+
+def test_the_papers_trainer_gives_every_network_its_recipe(autoctr, brief):
+    autoctr("search", *brief, "trainer=paper", "budget.trials=3", "out=run")
+    recipes = {record.trial.recipe for record in read_records(autoctr.folder / "run")}
+    assert [(recipe.lr, recipe.batch_size, recipe.width) for recipe in recipes] == [(0.001, 4096, 16)]
+
+
+def test_the_manifest_has_the_schedules_that_the_fit_followed(autoctr, brief, monkeypatch):
+    monkeypatch.setattr("autoctr_cli.config.commands.BaselinesSettings.models", ("logistic",))
+    autoctr("fit", *brief, "budget.trials=1", "refit=true", "out=model")
+    schedules = read(autoctr.folder / "model/manifest.json")["schedules"]
+    assert list(schedules) == ["baselines", "search", "final fit", "refit"]
+    search = schedules["search"]
+    assert read(autoctr.folder / "model/search/manifest.json")["schedules"] == {"search": search}
+    assert search["seconds"] + sum(search["reserves"].values()) <= 600 * 60
+    assert search["reserves"]["refit"] == pytest.approx(
+        0.45 * (search["seconds"] + sum(search["reserves"].values()))
+    )
 
 
 @pytest.mark.parametrize(
     ("key", "words"),
     [
-        ("base=dlrm", "Use searcher=evo"),
+        ("searcher.searchers=[evoo]", "Did you mean 'evo'"),
+        ("searcher.searchers=[joint]", "cannot have `joint`"),
+        ("searcher.beam=2", "beam"),
+        ("searcher.population=0", "population"),
         ("searcher.members=[trees]", "must have `network`"),
         ("searcher.moves=[blocks]", "'block'"),
         ("searcher.portfolio=gone.json", "no file at gone.json"),

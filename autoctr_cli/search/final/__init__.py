@@ -1,1 +1,0 @@
-"""Train a search's finalists and the baselines on all the data."""

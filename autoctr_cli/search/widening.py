@@ -1,0 +1,16 @@
+"""Derive a data set's memory again, with the features that a search has added."""
+
+from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.variants import Variants
+
+
+def widened_store(variants: Variants, store: Store, features: FeatureSet) -> Store:
+    """Return `store` with a memory that has all that `features` names, as far as the data allows.
+
+    `store` is one of the `variants`. The result is kept in the cache, so a second call finds it there.
+    """
+    if features.is_in(store.encoder.derived.memory):
+        return store
+    design = features.widened(variants.design_of(store), store.encoder.features)
+    return variants.with_memory(store, design)
