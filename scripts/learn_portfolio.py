@@ -67,9 +67,11 @@ DOTS_BESIDE = Architecture((Block("dp", (SPARSE,)), layer(64, KINDS), layer(64, 
 PLAIN: dict[str, Any] = {"batch_norm": False, "dropout": 0.35, "weight_decay": 1.0}
 WIDE: dict[str, Any] = {"embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0}
 BRISK: dict[str, Any] = {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1}
-RIVAL = Design("trees", options=STARTS[1])  # rates that follow the time: the strongest trees on a live log
+BASELINE_TREES = Design(
+    "trees", options=STARTS[1]
+)  # rates that follow the time: the strongest trees on a live log
 DESIGNS = [
-    network(deepfm(2, 64), 0.5, width=8),  # the first, whose residuals are screened
+    network(deepfm(2, 64), 0.5, width=8),  # the first, by whose errors features are selected
     network(product_network(128), 1),
     network(product_network(128), 0.5, 16, embedding_l2=0.001),
     network(product_network(128), 1, **PLAIN),
@@ -169,7 +171,7 @@ class Regret:
 
 
 def greedy(regrets: list[Regret]) -> list[Design]:
-    """Each next design gains most for its time. The rivals of a verdict are there in any case."""
+    """Each next design gains most for its time. The baselines of a verdict are there in any case."""
     chosen: list[int] = []
 
     def worth(number: int) -> float:
@@ -182,7 +184,7 @@ def greedy(regrets: list[Regret]) -> list[Design]:
         )
 
     add(NETWORK)
-    chosen.append(DESIGNS.index(RIVAL))
+    chosen.append(DESIGNS.index(BASELINE_TREES))
     while len(chosen) < SIZE:
         add(NETWORK, TREES, LINEAR)
     for kind, least in REQUIRED_BASELINES.items():

@@ -1,4 +1,7 @@
-"""Run a fixed list of jobs on an executor. When its turn comes, a job may still decline to run."""
+"""Run work that is no training trial on an executor, such as the calibration of the cost model.
+
+Trials go through the loop of `search.loop`, to which a proposer may also hand a `Job`.
+"""
 
 import math
 import time

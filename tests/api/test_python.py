@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+import yaml
 from made_up_machine import gauge_made_up_machine
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -146,3 +147,14 @@ def test_fit_deletes_no_file_that_is_still_mapped(frame, refused_on_windows, tmp
     copy = pickle.loads(pickle.dumps(model))
     del model, copy
     assert refused_on_windows == []
+
+
+def test_a_fidelity_by_name_and_an_option_of_evo_stay_under_the_default_search(frame, tmp_path):
+    keys = BRIEF | {"fidelity": "hash", "searcher": {"members": ["network"], "population": 9}}
+    autoctr_cli.fit(frame, label="clicked", out=tmp_path / "run", cache=str(tmp_path / "cache"), **keys)
+    config = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
+    assert config["fidelity"]["hash_size"] == 10_000
+    assert (config["searcher"]["kind"], config["searcher"]["searchers"]) == ("joint", ["evo"])
+    assert json.loads((tmp_path / "run/search/members.jsonl").read_text())["move"] == "promote"
+    with pytest.raises(UserError, match="Did you mean 'hash'"):
+        autoctr_cli.fit(frame, label="clicked", **keys | {"fidelity": "hsah"})

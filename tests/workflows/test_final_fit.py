@@ -144,7 +144,7 @@ def test_fit_searches_compares_and_leaves_a_model(
     assert Model.load(tmp_path / "model").members
 
 
-def test_a_rival_without_time_leaves_the_verdict_undecided_everywhere(
+def test_a_baseline_without_time_leaves_the_verdict_undecided_everywhere(
     autoctr, searched, monkeypatch, tmp_path
 ):
     monkeypatch.setattr("autoctr_cli.workflows.final_fit.BaselinesSettings.models", ["lightgbm"])
