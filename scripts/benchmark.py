@@ -1,4 +1,4 @@
-"""Run the stages one by one, for what each gains in docs/training.md. `benchmark_tables.py` prints that.
+"""Run the stages one by one, to measure what each gains. `benchmark_tables.py` prints that.
 
     python scripts/benchmark.py criteo=DIR avazu=DIR kdd=DIR frappe=DIR --out runs/benchmark
 

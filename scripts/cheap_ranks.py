@@ -1,4 +1,4 @@
-"""Compare cheap ways to rank networks, for the figures in docs/search.md.
+"""Compare cheap ways to rank networks, for the figures in docs/fidelity.md.
 
     python scripts/cheap_ranks.py DIR
 
