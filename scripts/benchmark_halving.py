@@ -1,16 +1,17 @@
-"""Race halving against plain evolution, and print the table of docs/benchmarks.md.
+"""Race successive halving against plain evolution, and print a table of the results.
 
     python scripts/benchmark_halving.py frappe=DIR
     python scripts/benchmark_halving.py generated=2000000 --minutes 6
 
 DIR holds train, valid and test files. A number stands for that many rows of the synthetic demo data.
-Each search's named best is trained again on fresh seeds. Finished steps are skipped.
+Each search's best network is trained again on fresh seeds. Finished steps are skipped.
 """
 
 import argparse
 import json
 import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmark import SEEDS, split_paths
 from benchmark_tables import mean, trial_counts
@@ -22,48 +23,81 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.candidate import train_candidate
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
 from autoctr_cli.search.stored import StoredSearch
 
-# Per arm: its keys, and its share of --minutes.
+
+class Arm(NamedTuple):
+    """One of the ways of searching that are compared."""
+
+    overrides: list[str]
+    time_factor: float  # its budget, as a multiple of --minutes
+
+
 ARMS = {
-    # No search: the starting network under the first recipe.
-    "start": (
-        ["fidelity=full", "budget.trials=1", *(f"budget.{s}=0" for s in ("tune", "refine", "reseed"))],
-        10,
+    # This is no search, but the starting network under the first recipe, with all the time that it needs.
+    "start": Arm(
+        ["fidelity=full", "budget.trials=1", "budget.tune=0", "budget.refine=0", "budget.reseed=0"], 10
     ),
-    "plain-whole": (["fidelity=subsample"], 1.0),
-    "plain-third": (["fidelity=subsample"], 1 / 3),
-    "halving-third": (["fidelity=halving"], 1 / 3),
-    "unstretched-third": (["fidelity=halving", "fidelity.stretch=1"], 1 / 3),
-    # No trial reaches this rung before its end, which leaves the stretching alone.
-    "unstopped-third": (["fidelity=halving", "fidelity.rungs=[0.99999]"], 1 / 3),
+    "plain-whole": Arm(["fidelity=subsample"], 1.0),
+    "plain-third": Arm(["fidelity=subsample"], 1 / 3),
+    "halving-third": Arm(["fidelity=halving"], 1 / 3),
+    "unstretched-third": Arm(["fidelity=halving", "fidelity.stretch=1"], 1 / 3),
+    # No trial reaches this rung before its end, so the trials are stretched but never pruned.
+    "unstopped-third": Arm(["fidelity=halving", "fidelity.rungs=[0.99999]"], 1 / 3),
 }
 FRESH_SEEDS = 2
 
 
-def reseeded(folder: Path) -> float:
-    """On all the rows, so that searches on different subsamples can be compared."""
-    kept = folder.with_name(f"{folder.name}.fresh.json")
-    if not kept.exists():
+def loss_on_fresh_seeds(folder: Path) -> float:
+    """Return the mean validation logloss of a search's best network, when it is trained on fresh seeds.
+
+    The training has all the rows, so that searches on different subsamples can be compared. Its losses are
+    kept in a file beside the search's folder.
+    """
+    losses_file = folder.with_name(f"{folder.name}.fresh.json")
+    if not losses_file.exists():
         run = StoredSearch.read(folder)
-        settings, (architecture, tuned) = run.settings, run.best.candidate
+        settings = run.settings
+        architecture, tuned = run.best.candidate
         data = TrainingData(run.store(), block_types(settings.blocks.types))
-        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, data.store.encoder)
-        best = Candidate(architecture, recipes.enforce(carry_over(tuned, run.train_rows, data.train_rows)))
+        recipes = RecipeSpace.from_settings(settings.trainer, settings.dataset.rare_below, data.store.encoder)
+        recipe = recipes.enforce(rescale_recipe(tuned, run.train_rows, data.train_rows))
+        best = Candidate(architecture, recipe)
         hardware = Hardware.choose(settings.device, settings.precision, settings.threads)
-        seeds = (derive_seed(settings.seed, "fresh", n) for n in range(FRESH_SEEDS))
-        kept.write_text(json.dumps([train_candidate(best, data, hardware, seed).best.loss for seed in seeds]))
-    return statistics.fmean(json.loads(kept.read_text()))
+        seeds = [derive_seed(settings.seed, "fresh", number) for number in range(FRESH_SEEDS)]
+        losses = [train_candidate(best, data, hardware, seed).best.loss for seed in seeds]
+        losses_file.write_text(json.dumps(losses))
+    return statistics.fmean(json.loads(losses_file.read_text()))
 
 
-def data_keys(source: str) -> list[str]:
-    return (
-        [f"dataset.generate={source}"] if source.isdigit() else ["dataset=file", *split_paths(Path(source))]
-    )
+def data_overrides(source: str) -> list[str]:
+    """Return the overrides for a source, which is a number of rows to generate or a folder of files."""
+    if source.isdigit():
+        return [f"dataset.generate={source}"]
+    return ["dataset=file", *split_paths(Path(source))]
+
+
+def run_arm(name: str, source: str, arm: str, options: argparse.Namespace) -> str:
+    """Search one data set in one way for each seed, and return that line of the table."""
+    out = options.out / name
+    overrides = [
+        *data_overrides(source),
+        f"cache={options.out / 'cache'}",
+        "workers=1",
+        "searcher=evo",
+        *ARMS[arm].overrides,
+        f"budget.minutes={ARMS[arm].time_factor * options.minutes:g}",
+    ]
+    losses = []
+    for seed in options.seeds:
+        search = autoctr("search", out / f"{arm}-{seed}", *overrides, f"seed={seed}")
+        losses.append(loss_on_fresh_seeds(search))
+    return f"| {name} | {arm} | {mean(losses)} | {trial_counts(out, arm)} |"
 
 
 def main() -> None:
+    """Run each arm on each data set, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", metavar="NAME=SOURCE")
     parser.add_argument("--out", type=Path, default=Path("runs/halving"))
@@ -72,22 +106,9 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     options = parser.parse_args()
     lines = ["| Data | Search | Valid logloss on fresh seeds | Trials |", "|---|---|---|---|"]
-    for name, _, source in (entry.partition("=") for entry in options.data):
-        for arm in options.arms:
-            fidelity, share = ARMS[arm]
-            keys = [
-                *data_keys(source),
-                f"cache={options.out / 'cache'}",
-                "workers=1",
-                "searcher=evo",
-                *fidelity,
-            ]
-            keys.append(f"budget.minutes={share * options.minutes:g}")
-            losses = [
-                reseeded(autoctr("search", options.out / name / f"{arm}-{seed}", *keys, f"seed={seed}"))
-                for seed in options.seeds
-            ]
-            lines.append(f"| {name} | {arm} | {mean(losses)} | {trial_counts(options.out / name, arm)} |")
+    for entry in options.data:
+        name, _, source = entry.partition("=")
+        lines += [run_arm(name, source, arm, options) for arm in options.arms]
     print(*lines, sep="\n")
 
 

@@ -1,4 +1,4 @@
-"""One model of several labels against a model for each, which share the same total time.
+"""Compare one multi-label model with a model for each label, when both sides get the same total time.
 
     python scripts/benchmark_labels.py kuairand=DIR census=DIR --out runs/labels
 
@@ -19,14 +19,17 @@ import yaml
 from peers.sources import original
 
 LABELS = {"kuairand": ["is_click", "long_view", "is_like"], "census": ["income_gt_50k", "never_married"]}
+# KuaiRand's other columns that are only known after the impression.
 _OUTCOMES = ["is_follow", "is_comment", "is_forward", "is_hate", "is_profile_enter", "play_time_ms"]
 _OUTCOMES += ["profile_stay_time", "comment_stay_time"]
-TOGETHER = "together"
+TOGETHER = "together"  # the name of the multi-label run; the other runs are named after their label
+SEPARATE = "separate"
 
 
 def dataset(name: str, folder: Path, labels: list[str]) -> dict[str, Any]:
-    keys: dict[str, Any] = {"label": labels if labels[1:] else labels[0]}
-    keys["drop"] = [each for each in LABELS[name] if each not in labels]
+    """Return the `dataset` keys that learn these labels of a data set, and drop its other labels."""
+    keys: dict[str, Any] = {"label": labels if len(labels) > 1 else labels[0]}
+    keys["drop"] = [label for label in LABELS[name] if label not in labels]
     if name == "census":
         splits = {"path": "train", "valid_path": "valid", "test_path": "test"}
         return keys | {key: str(original(folder, stem)) for key, stem in splits.items()}
@@ -37,7 +40,7 @@ def dataset(name: str, folder: Path, labels: list[str]) -> dict[str, Any]:
 
 
 def fit(work: Path, keys: dict[str, Any], minutes: float, seed: int) -> None:
-    """On one worker, and with an empty cache."""
+    """Fit a model in the folder `work`, on one worker and with an empty cache, unless it is there already."""
     if (work / "model" / "metrics.json").exists():
         return
     shutil.rmtree(work, ignore_errors=True)
@@ -50,41 +53,63 @@ def fit(work: Path, keys: dict[str, Any], minutes: float, seed: int) -> None:
     shutil.rmtree(work / "cache")
 
 
+def fit_all(name: str, folder: Path, options: argparse.Namespace) -> None:
+    """Fit the chosen sides of the comparison on one data set, for each seed."""
+    labels_by_run = {}
+    if options.only != TOGETHER:
+        labels_by_run = {label: [label] for label in LABELS[name]}
+    if options.only != SEPARATE:
+        labels_by_run[TOGETHER] = LABELS[name]
+    for seed in options.seeds:
+        for run, labels in labels_by_run.items():
+            work = options.out / f"{name}-{run}-{seed}"
+            fit(work, dataset(name, folder, labels), options.minutes * len(labels), seed)
+
+
+def mean_and_sd(values: list[float]) -> str:
+    """Return "mean ± standard deviation", or the only value."""
+    if len(values) == 1:
+        return f"{values[0]:.5f}"
+    return f"{statistics.mean(values):.5f} ± {statistics.stdev(values):.5f}"
+
+
 def table(out: Path, name: str, seeds: list[int], split: str) -> Iterator[str]:
-    def read(run: str) -> list[dict[str, Any]]:
+    """Yield one data set's lines of the table: the logloss of each label on `split`, and then the MACs."""
+
+    def read_metrics(run: str) -> list[dict[str, Any]]:
         paths = (out / f"{name}-{run}-{seed}" / "model" / "metrics.json" for seed in seeds)
         return [json.loads(path.read_text()) for path in paths]
 
-    def cell(values: list[float]) -> str:
-        return f"{statistics.mean(values):.5f}" + (f" ± {statistics.stdev(values):.5f}" if values[1:] else "")
-
-    together, separate = read(TOGETHER), {label: read(label) for label in LABELS[name]}
+    together = read_metrics(TOGETHER)
+    separate = {label: read_metrics(label) for label in LABELS[name]}
     for label, runs in separate.items():
-        ours = [run["labels"][label][split]["logloss"] for run in together]
-        theirs = [run[split]["logloss"] for run in runs]
-        yield f"| {name} | `{label}` | {cell(theirs)} | {cell(ours)} | {sum(ours) / sum(theirs) - 1:+.2%} |"
-    one = sum(run["macs"] for run in together) / len(seeds)
-    every = sum(run["macs"] for runs in separate.values() for run in runs) / len(seeds)
-    yield f"| {name} | MACs | {every:,.0f} | {one:,.0f} | {one / every:.0%} of them |"
+        together_losses = [run["labels"][label][split]["logloss"] for run in together]
+        separate_losses = [run[split]["logloss"] for run in runs]
+        change = sum(together_losses) / sum(separate_losses) - 1
+        losses = f"{mean_and_sd(separate_losses)} | {mean_and_sd(together_losses)}"
+        yield f"| {name} | `{label}` | {losses} | {change:+.2%} |"
+    together_macs = sum(run["macs"] for run in together) / len(seeds)
+    separate_macs = sum(run["macs"] for runs in separate.values() for run in runs) / len(seeds)
+    share = together_macs / separate_macs
+    yield f"| {name} | MACs | {separate_macs:,.0f} | {together_macs:,.0f} | {share:.0%} of them |"
 
 
 def main() -> None:
+    """Fit the models that are still missing, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", help=f"NAME=DIR, for {' and '.join(LABELS)}")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=2, help="for each label")
     parser.add_argument("--seeds", type=int, nargs="+", default=[42, 2019, 1234])
-    parser.add_argument("--only", choices=["separate", TOGETHER], help="fit one side, and print nothing")
+    parser.add_argument("--only", choices=[SEPARATE, TOGETHER], help="fit one side, and print nothing")
     parser.add_argument("--split", choices=["valid", "test"], default="test")
     options = parser.parse_args()
-    sources = {name: Path(folder).absolute() for name, _, folder in (x.partition("=") for x in options.data)}
-    for name, folder in sources.items():
-        runs = {label: [label] for label in LABELS[name] if options.only != TOGETHER}
-        runs |= {} if options.only == "separate" else {TOGETHER: LABELS[name]}
-        for seed in options.seeds:
-            for run, labels in runs.items():
-                work = options.out / f"{name}-{run}-{seed}"
-                fit(work, dataset(name, folder, labels), options.minutes * len(labels), seed)
+    sources = {}
+    for entry in options.data:
+        name, _, folder = entry.partition("=")
+        sources[name] = Path(folder).absolute()
+    for name, source in sources.items():
+        fit_all(name, source, options)
     if not options.only:
         print("| Data | Logloss | Separate | Together | Change |\n|---|---|---|---|---|")
         for name in sources:

@@ -1,4 +1,4 @@
-"""Compare the search spaces at equal time, for docs/space.md. The `limited` step is for docs/benchmarks.md.
+"""Compare the search spaces at equal time, and measure what a limit on the MACs costs.
 
     python scripts/benchmark_spaces.py criteo=DIR avazu=DIR kdd=DIR frappe=DIR --workers 1
 
@@ -6,26 +6,38 @@ Each DIR holds train, valid and test files. Finished steps are skipped, so the s
 """
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmark import DATA_SETS, data_overrides, parse_options, run_baselines
 from benchmark_tables import fresh_seeds, macs, metrics, test_scores, trial_counts, valid_loss, verdicts
 from stages import autoctr
 
+
+class Arm(NamedTuple):
+    """One of the search spaces that are compared."""
+
+    data_sets: Collection[str]  # those that it runs on
+    search_overrides: list[str]
+    final_fit_overrides: list[str]
+
+
 MINUTES = {"frappe": 10, "criteo": 3, "avazu": 3, "kdd": 3}  # of one search
 QUARTER_MACS = 80_000  # the two upper layers of a 3 x 400 DeepFM alone cost four times this
-# Per arm: the data sets that it runs on, what it adds to the search, and what to the final fit.
 ARMS = {
-    "paper": (DATA_SETS, ["blocks=paper"], []),
-    "extended": (DATA_SETS, ["blocks=extended"], []),
-    "ungrouped": (["kdd"], ["blocks=extended", "dataset.groups=null"], []),
-    "limited": (["frappe"], ["blocks=extended", f"limits.macs={QUARTER_MACS}"], ["ensemble=1"]),
+    "paper": Arm(DATA_SETS, ["blocks=paper"], []),
+    "extended": Arm(DATA_SETS, ["blocks=extended"], []),
+    "ungrouped": Arm(["kdd"], ["blocks=extended", "dataset.groups=null"], []),
+    "limited": Arm(["frappe"], ["blocks=extended", f"limits.macs={QUARTER_MACS}"], ["ensemble=1"]),
 }
 
 
 def run(name: str, folder: Path, arm: str, options: argparse.Namespace) -> None:
-    data, out = data_overrides(name, folder, options), options.out / name
-    baselines, (_, searching, fitting) = run_baselines(name, folder, options), ARMS[arm]
+    """Search one data set in one arm's space for each seed, and fit each search's final model."""
+    data = data_overrides(name, folder, options)
+    out = options.out / name
+    baselines = run_baselines(name, folder, options)
     for seed in options.seeds:
         search = autoctr(
             "search",
@@ -34,20 +46,33 @@ def run(name: str, folder: Path, arm: str, options: argparse.Namespace) -> None:
             "searcher=evo",
             f"budget.minutes={MINUTES[name]}",
             f"seed={seed}",
-            *searching,
+            *ARMS[arm].search_overrides,
         )
-        autoctr("final-fit", out / f"{arm}-model-{seed}", f"run={search}", f"baselines={baselines}", *fitting)
+        overrides = [f"run={search}", f"baselines={baselines}", *ARMS[arm].final_fit_overrides]
+        autoctr("final-fit", out / f"{arm}-model-{seed}", *overrides)
 
 
 def row(out: Path, arm: str) -> list[str]:
-    search, models = f"{arm}-search", metrics(out, f"{arm}-model")
-    scores = fresh_seeds(out, search), valid_loss(models), test_scores(models)
-    return [out.name, arm, *scores, macs(models), trial_counts(out, search), verdicts(out, f"{arm}-model")]
+    """Return the table's cells for one arm, from the runs in one data set's folder `out`."""
+    search_step = f"{arm}-search"
+    model_step = f"{arm}-model"
+    models = metrics(out, model_step)
+    return [
+        out.name,
+        arm,
+        fresh_seeds(out, search_step),
+        valid_loss(models),
+        test_scores(models),
+        macs(models),
+        trial_counts(out, search_step),
+        verdicts(out, model_step),
+    ]
 
 
 def main() -> None:
+    """Run each arm on the data sets that it is meant for, and print the table."""
     options, folders = parse_options(__doc__, tuple(ARMS), Path("runs/spaces"))
-    pairs = [(name, arm) for name in folders for arm in options.steps if name in ARMS[arm][0]]
+    pairs = [(name, arm) for name in folders for arm in options.steps if name in ARMS[arm].data_sets]
     for name, arm in pairs:
         run(name, folders[name], arm, options)
     header = [

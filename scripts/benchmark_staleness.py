@@ -32,11 +32,12 @@ MODELS = {
     "no-memory": ["features.memory=false"],
 }
 OUTAGE_HOURS = (1, 6, 24, 48)
+SPLIT_STARTS = (0.7, 0.8)  # the shares of the log after which its validation rows and its test rows begin
 
 
 def write_dataset(data: Path, log: pd.DataFrame, out: Path) -> pd.DataFrame:
     """Split the log 70/10/20 by time, write it with its `mind.yaml`, and return the test rows."""
-    starts = [log.time.iloc[int(share * len(log))] for share in (0.7, 0.8)]
+    starts = [log.time.iloc[int(share * len(log))] for share in SPLIT_STARTS]
     splits = np.searchsorted(starts, log.time.to_numpy(), "right")
     dataset = {
         "label": "click",
@@ -59,17 +60,22 @@ def write_dataset(data: Path, log: pd.DataFrame, out: Path) -> pd.DataFrame:
 
 
 def joined(model: Model, rows: pd.DataFrame) -> Chunk:
+    """Return the rows with the columns that the model reads from its side tables."""
     encoder = model.encoder
-    return encoder.joins.complete(read_frame(rows, encoder.dialect, encoder.columns), encoder.read)
+    return encoder.joins.complete(read_frame(rows, encoder.dialect, encoder.columns), encoder.joined_columns)
 
 
-def after_outage(empty: Memory, log: Events, asked: Events, hours: int) -> MemoryValues:
-    """Answer each hour's rows from a memory that was last fed `hours` before that hour began."""
-    hour_of_row = asked.times // HOUR
+def after_outage(empty: Memory, log: Events, queries: Events, hours: int) -> MemoryValues:
+    """Answer each hour's rows from a memory that was last fed `hours` before that hour began.
+
+    `empty` is a memory that has seen nothing, `log` has all the events, and `queries` are the rows to answer.
+    """
+    hour_of_row = queries.times // HOUR
     answers = []
     for hour in np.unique(hour_of_row):
         unfed = empty.with_pending(log.take(log.times <= (hour - hours) * HOUR))
-        answers.append(unfed.look_up(asked.values[hour_of_row == hour], asked.times[hour_of_row == hour]))
+        in_hour = hour_of_row == hour
+        answers.append(unfed.look_up(queries.values[in_hour], queries.times[in_hour]))
     return MemoryValues(*map(np.concatenate, zip(*answers, strict=True)))
 
 
@@ -79,17 +85,32 @@ def encodings(model: Model, log: pd.DataFrame, test: pd.DataFrame) -> dict[str, 
     if not model.memory:
         return {"fed": flat}
     events = model.encoder.events(joined(model, log), needs_times=True).labelled(log.click.to_numpy(), None)
-    asked = events.take(slice(-len(test), None))
+    queries = events.take(slice(-len(test), None))
     empty = Memory.empty(model.memory.design)
-    recalled = {
-        "fed": empty.with_pending(events).look_up(asked.values, asked.times),
-        "never fed": empty.with_pending(events.take(slice(-len(test)))).look_up(asked.values, asked.times),
+    before_test = events.take(slice(-len(test)))
+    answers_by_state = {
+        "fed": empty.with_pending(events).look_up(queries.values, queries.times),
+        "never fed": empty.with_pending(before_test).look_up(queries.values, queries.times),
     }
-    recalled |= {f"{hours} h": after_outage(empty, events, asked, hours) for hours in OUTAGE_HOURS}
-    return {state: flat.with_memory(answers) for state, answers in recalled.items()}
+    answers_by_state |= {f"{hours} h": after_outage(empty, events, queries, hours) for hours in OUTAGE_HOURS}
+    return {state: flat.with_memory(answers) for state, answers in answers_by_state.items()}
+
+
+def print_scores(model: Model, log: pd.DataFrame, test: pd.DataFrame) -> None:
+    """Print a line for each state of the model's memory: its logloss and GAUC, and each member's GAUC."""
+    labels = test.click.to_numpy()
+    requests = test.request_id.to_numpy()
+    for state, encoded in encodings(model, log, test).items():
+        logits = model.logits(encoded, Hardware())[:, 0]
+        scores = f"{logloss(labels, logits):.4f} / {gauc(labels, logits, requests):.3f}"
+        member_gaucs = [
+            gauc(labels, member.logits(encoded, Hardware())[:, 0], requests) for member in model.members
+        ]
+        print(f"  {state:10} {scores}   {' '.join(f'{score:.3f}' for score in member_gaucs)}", flush=True)
 
 
 def main() -> None:
+    """Fit each of MODELS, and print its scores under each state of its memory."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
@@ -99,8 +120,6 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     log = pd.read_csv(arguments.data / "log.csv").sort_values("time", kind="stable")
     test = write_dataset(arguments.data.absolute(), log, out)
-    labels = test.click.to_numpy()
-    requests = test.request_id.to_numpy()
     print("Logloss / GAUC by request, of the model and then the GAUC of each member")
     for name, keys in MODELS.items():
         if not (out / name).exists():
@@ -109,13 +128,7 @@ def main() -> None:
             subprocess.run([*command, f"out={out / name}"], check=True, stdout=subprocess.DEVNULL)
         model = Model.load(out / name)
         print(f"{name}: {', '.join(member.dump().kind for member in model.members)}")
-        for state, encoded in encodings(model, log, test).items():
-            logits = model.logits(encoded, Hardware())[:, 0]
-            members = [
-                gauc(labels, member.logits(encoded, Hardware())[:, 0], requests) for member in model.members
-            ]
-            scores = f"{logloss(labels, logits):.4f} / {gauc(labels, logits, requests):.3f}"
-            print(f"  {state:10} {scores}   {' '.join(f'{score:.3f}' for score in members)}", flush=True)
+        print_scores(model, log, test)
 
 
 if __name__ == "__main__":

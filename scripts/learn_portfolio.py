@@ -1,4 +1,4 @@
-"""Learn the joint search's portfolio: train many designs on each data set, and order them by what they add.
+"""Learn the default search's portfolio: train many designs on each data set, and order them by what they add.
 
     python scripts/learn_portfolio.py frappe=SEARCH kuairand=SEARCH ... --out runs/portfolio
 
@@ -46,18 +46,24 @@ from autoctr_cli.search.stored import StoredSearch
 from autoctr_cli.search.training import learner_of
 from autoctr_cli.search.trial import Trial
 
-TRIAL_SECONDS, SEARCH_SECONDS, SIZE = 13.0, 190.0, 12  # as in a fit of four minutes on one core
-SMALL_ROWS = 50_000
+# The first three are as in a fit of four minutes on one core.
+TRIAL_SECONDS = 13.0
+SEARCH_SECONDS = 190.0
+PORTFOLIO_SIZE = 12
+SMALL_ROWS = 50_000  # with fewer training rows, the designs are cross-validated
+MAX_REGRET = 2.0  # so that one data set on which a design fails cannot outweigh the others
+OVERHEAD_SHARE = 0.03  # of the search's time is added to each design's, so that none counts as free
 
 
 def layer(units: int, raw: tuple[str, ...] = (), *inputs: int) -> Block:
+    """Return an MLP block that reads these raw inputs, and the blocks at the positions `inputs`."""
     return Block("mlp", raw, inputs, (("units", units),))
 
 
-def network(architecture: Architecture, passes: float, ramps: int = 0, **recipe: object) -> Design:
-    return Design(
-        "network", replace(architecture, features=parse(FeatureSet, {"ramps": ramps}, "")), recipe, passes
-    )
+def network(architecture: Architecture, passes: float, pieces: int = 0, **recipe: object) -> Design:
+    """Return a network's design, with this many `pieces` in the piecewise-linear encoding of its numbers."""
+    features = parse(FeatureSet, {"ramps": pieces}, "")
+    return Design("network", replace(architecture, features=features), recipe, passes)
 
 
 TWO_STREAMS = Architecture(
@@ -67,9 +73,8 @@ DOTS_BESIDE = Architecture((Block("dp", (SPARSE,)), layer(64, KINDS), layer(64, 
 PLAIN: dict[str, Any] = {"batch_norm": False, "dropout": 0.35, "weight_decay": 1.0}
 WIDE: dict[str, Any] = {"embedding_l2": 0.01, "lr": 0.007, "weight_decay": 0.0, "linear": 1.0}
 BRISK: dict[str, Any] = {"lr": 0.012, "embedding_l2": 0.001, "dropout": 0.1}
-BASELINE_TREES = Design(
-    "trees", options=STARTS[1]
-)  # rates that follow the time: the strongest trees on a live log
+# Their rates follow the time, which makes them the strongest trees on a live log.
+BASELINE_TREES = Design("trees", options=STARTS[1])
 DESIGNS = [
     network(deepfm(2, 64), 0.5, width=8),  # the first, by whose errors features are selected
     network(product_network(128), 1),
@@ -99,114 +104,138 @@ DESIGNS = [
 ]
 
 
+def trial_of(design: Design, features: FeatureSet, data: TrainingData, cost_model: CostModel) -> Trial:
+    """Return the trial of a design on this data. A network's epochs are cut to fit into TRIAL_SECONDS."""
+    if design.kind != NETWORK:
+        return Trial.of_kind("study", design.kind, features, options=design.options)
+    architecture = replace(design.architecture, features=features)
+    recipes = RecipeSpace.from_settings(AUTO_TRAINER, rare_below=2, encoder=data.store.encoder)
+    recipe: Recipe = recipes.start(data.train_rows, design.options, design.passes)
+    epoch_seconds = cost_model.seconds(data, Candidate(architecture, recipe), data.train_rows)
+    epochs = max(1, min(recipe.epochs, int(TRIAL_SECONDS / epoch_seconds)))
+    return Trial.of_network("study", Candidate(architecture, replace(recipe, epochs=epochs)))
+
+
 def train_all(run: StoredSearch, folder: Path) -> tuple[Validation, list[LibraryEntry]]:
-    data, hardware = TrainingData(run.store(), buildable_types({})), Hardware.choose("cpu", "auto", 1)
-    validation, recipes = (
-        Validation(data, data.train_rows < SMALL_ROWS),
-        RecipeSpace.of(AUTO_TRAINER, 2, data.store.encoder),
-    )
-    cost_model, entries = parse(CostModel, run.manifest["cost_model"], ""), list[LibraryEntry]()
+    """Train each of DESIGNS on a search's data, unless `folder` has its result already.
+
+    Return the held-out rows, and each design's entry with its logits of those rows.
+    """
+    data = TrainingData(run.store(), buildable_types({}))
+    hardware = Hardware.choose("cpu", "auto", 1)
+    validation = Validation(data, data.train_rows < SMALL_ROWS)
+    cost_model = parse(CostModel, run.manifest["cost_model"], "")
+    entries: list[LibraryEntry] = []
 
     @functools.cache
-    def counts() -> tuple[tuple[str, ...], ...]:
+    def selected_counts() -> tuple[tuple[str, ...], ...]:
+        """Return the keys whose counts explain the first design's errors. All later designs get them."""
         selection = select_on_held_out_rows(validation, [entries[0].logits[:, 0]], [KeyCounts])
         return FeatureSet().with_features(selection.features).counts
 
-    for design in DESIGNS:
+    for number, design in enumerate(DESIGNS):
         path = folder / f"{hashlib.sha256(repr(plain(design)).encode()).hexdigest()[:12]}.safetensors"
         if not path.exists():
-            features = replace(design.architecture.features, counts=counts() if entries else ())
-            trial = Trial.of_kind("study", design.kind, features, options=design.options)
-            seconds = 2 * TRIAL_SECONDS
-            if design.kind == NETWORK:
-                architecture = replace(design.architecture, features=features)
-                recipe: Recipe = recipes.start(data.train_rows, design.options, design.passes)
-                epoch = cost_model.seconds(data, Candidate(architecture, recipe), data.train_rows)
-                recipe = replace(recipe, epochs=max(1, min(recipe.epochs, int(TRIAL_SECONDS / epoch))))
-                trial = Trial.of_network("study", Candidate(architecture, recipe))
-                seconds = math.inf
-            entry = fit_entry(
-                learner_of(trial),
-                data,
-                hardware,
-                len(entries),
-                until=time.time() + seconds,
-                folded=validation.folded,
-            )
+            features = replace(design.architecture.features, counts=selected_counts() if entries else ())
+            learner = learner_of(trial_of(design, features, data, cost_model))
+            deadline = math.inf if design.kind == NETWORK else time.time() + 2 * TRIAL_SECONDS
+            entry = fit_entry(learner, data, hardware, number, until=deadline, folded=validation.folded)
             entry.without_weights().save(path)
-        entries.append(entry := LibraryEntry.load(path))
-        loss, seconds = validation.logloss(entry.logits), entry.report.outcome.seconds
-        print(folder.name, len(entries) - 1, design.kind, f"{loss:.5f} in {seconds:.1f} s", flush=True)
+        entry = LibraryEntry.load(path)
+        entries.append(entry)
+        result = f"{validation.logloss(entry.logits):.5f} in {entry.report.outcome.seconds:.1f} s"
+        print(folder.name, number, design.kind, result, flush=True)
     return validation, entries
 
 
 class Regret:
-    """How far the best blend of some designs is from that of all, where the median design alone is at 1.
+    """Measures on one data set how much worse the best blend of some designs is than the blend of all.
 
-    The loss is taken as quadratic around the blend of all, which makes thousands of blends quick.
+    The blend of all has a regret of 0, and the median design alone has 1. The logloss is taken as quadratic
+    around the blend of all. A blend is then a small least-squares problem, so thousands of them are quick.
+
+    Attributes:
+        time_shares: Each design's training time, as a share of a search's.
     """
 
     def __init__(self, validation: Validation, entries: list[LibraryEntry]) -> None:
         offers = {
-            str(n): Offer(validation.by_label(each.logits), each.report.cost, True)
-            for n, each in enumerate(entries)
+            str(number): Offer(validation.by_label(entry.logits), entry.report.cost, True)
+            for number, entry in enumerate(entries)
         }
         blend = Blender(validation.targets, len(entries), Limits()).best(offers)
         assert blend
-        predicted = expit(logits := blend.stacks[0].logits)
+        logits = blend.stacks[0].logits
+        predicted = expit(logits)
+        # These are the weights and the target of one Newton step of logistic regression.
         curvature = validation.weights * (predicted * (1 - predicted) + 1e-9)
         target = logits + validation.weights * (validation.clicks - predicted) / curvature
-        columns = np.column_stack([*(each.logits for each in entries), target])
+        columns = np.column_stack([*(entry.logits for entry in entries), target])
+        # Centring stands for a free intercept, and the QR factor replaces the rows with one for each column.
         columns = (columns - np.average(columns, 0, curvature)) * np.sqrt(curvature)[:, None]
         self._factor = np.linalg.qr(columns).R
-        self.shares = [each.report.outcome.seconds / SEARCH_SECONDS for each in entries]
+        self.time_shares = [entry.report.outcome.seconds / SEARCH_SECONDS for entry in entries]
         self._best = self._loss(list(range(len(entries))))
         self._unit = np.median([self._loss([number]) for number in range(len(entries))]) - self._best
 
     def __call__(self, chosen: list[int]) -> float:
-        return min((self._loss(chosen) - self._best) / self._unit, 2.0) if chosen else 2.0
+        """Return the regret of the best blend of the designs at these positions in DESIGNS."""
+        if not chosen:
+            return MAX_REGRET
+        return min((self._loss(chosen) - self._best) / self._unit, MAX_REGRET)
 
     def _loss(self, chosen: list[int]) -> float:
+        """Return the squared error of these designs' best blend, in which no weight is negative."""
         return nnls(self._factor[:, chosen], self._factor[:, -1])[1] ** 2
 
 
-def greedy(regrets: list[Regret]) -> list[Design]:
-    """Each next design gains most for its time. The baselines of a verdict are there in any case."""
+def choose_portfolio(regrets: list[Regret]) -> list[Design]:
+    """Choose designs one by one, each time the one that lowers the mean regret most for its time.
+
+    `regrets` has one for each data set. The baselines that a verdict needs are chosen in any case.
+    """
     chosen: list[int] = []
 
-    def worth(number: int) -> float:
+    def gain_for_time(number: int) -> float:
         gain = np.mean([regret(chosen) - regret([*chosen, number]) for regret in regrets])
-        return float(gain / (0.03 + np.mean([regret.shares[number] for regret in regrets])))
+        time_share = np.mean([regret.time_shares[number] for regret in regrets])
+        return float(gain / (OVERHEAD_SHARE + time_share))
 
-    def add(*kinds: str) -> None:
-        chosen.append(
-            max((n for n, d in enumerate(DESIGNS) if n not in chosen and d.kind in kinds), key=worth)
-        )
+    def add_best_of(*kinds: str) -> None:
+        eligible = [
+            number for number, design in enumerate(DESIGNS) if number not in chosen and design.kind in kinds
+        ]
+        chosen.append(max(eligible, key=gain_for_time))
 
-    add(NETWORK)
+    add_best_of(NETWORK)
     chosen.append(DESIGNS.index(BASELINE_TREES))
-    while len(chosen) < SIZE:
-        add(NETWORK, TREES, LINEAR)
+    while len(chosen) < PORTFOLIO_SIZE:
+        add_best_of(NETWORK, TREES, LINEAR)
     for kind, least in REQUIRED_BASELINES.items():
         while sum(DESIGNS[number].kind == kind for number in chosen) < least:
-            add(kind)
-    print(chosen, [f"{np.mean([r(chosen[:n]) for r in regrets]):.2f}" for n in range(1, len(chosen) + 1)])
+            add_best_of(kind)
+    curve = [np.mean([regret(chosen[:size]) for regret in regrets]) for size in range(1, len(chosen) + 1)]
+    print(chosen, [f"{mean_regret:.2f}" for mean_regret in curve])
     return [DESIGNS[number] for number in chosen]
 
 
 def main() -> None:
+    """Train the designs on each data set, and write the portfolios."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", metavar="NAME=SEARCH")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    runs = {
-        name: StoredSearch.read(Path(run)) for name, run in (each.split("=", 1) for each in arguments.data)
-    }
+    runs = {}
+    for entry in arguments.data:
+        name, folder = entry.split("=", 1)
+        runs[name] = StoredSearch.read(Path(folder))
     regrets = {name: Regret(*train_all(run, arguments.out / name)) for name, run in runs.items()}
-    save_portfolio(arguments.out / "portfolio.json", greedy(list(regrets.values())))
-    for name in regrets if len(regrets) > 1 else ():
+    save_portfolio(arguments.out / "portfolio.json", choose_portfolio(list(regrets.values())))
+    if len(regrets) == 1:
+        return
+    for name in regrets:
         others = [regret for other, regret in regrets.items() if other != name]
-        save_portfolio(arguments.out / f"without-{name}.json", greedy(others))
+        save_portfolio(arguments.out / f"without-{name}.json", choose_portfolio(others))
 
 
 if __name__ == "__main__":

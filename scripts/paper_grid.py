@@ -18,7 +18,7 @@ PARTS = ("figure-3", "table-1", "table-3", "figure-5", "figure-6", "figure-7")
 SEARCHERS = {name: [f"searcher={name}"] for name in ("random", "rl", "lanas", "lanas_plus", "evo")}
 BASELINES = ("deepfm", "dlrm", "autoint")
 # "evo" is the default of each ablation, and is shared with Table 1.
-INTENSITIES = {"evo": [], **{f"lambda-{n}": [f"searcher.intensity={n}"] for n in (1, 5, 25, 50)}}
+INTENSITIES = {"evo": [], **{f"lambda-{value}": [f"searcher.intensity={value}"] for value in (1, 5, 25, 50)}}
 GUIDERS = {"evo": [], **{f"guider-{name}": [f"searcher.guider={name}"] for name in ("regression", "random")}}
 OBJECTIVES = {
     **{
@@ -29,32 +29,41 @@ OBJECTIVES = {
 
 
 class Grid:
-    """The paper's experiments, as commands that run once each."""
+    """The paper's experiments, as commands that run once each.
+
+    Wherever a method takes a `name`, it is that of a data set: criteo, avazu or kdd.
+    """
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.results = options, options.out / "results"
+        self.options = options
+        self.results = options.out / "results"
         self.paths = dict(entry.split("=", 1) for entry in options.data)
 
     def data(self, name: str) -> list[str]:
-        profiles = [f"dataset.profile_path={self.options.kdd_profiles}"] * (name == "kdd")
+        """Return the overrides of every command that reads a data set."""
         keys = ["experiment=paper", f"dataset={name}", f"dataset.path={self.paths[name]}"]
-        return [*keys, *profiles, *self.options.all]
+        if name == "kdd":
+            keys.append(f"dataset.profile_path={self.options.kdd_profiles}")
+        return [*keys, *self.options.all]
 
     def search(self, name: str, variant: str, seed: int, overrides: Iterable[str]) -> Path:
+        """Run one search, and return its folder, which is named after the variant and the seed."""
         keys = [*self.data(name), f"seed={seed}", *overrides, *self.options.search]
         return autoctr("search", self.options.out / name / f"{variant}-{seed}", *keys)
 
     def searches(self, name: str, variants: dict[str, list[str]]) -> list[Path]:
+        """Search with each variant's overrides on each seed, and return the folders."""
         seeds = self.options.seeds
         return [
             self.search(name, variant, seed, keys) for variant, keys in variants.items() for seed in seeds
         ]
 
     def models(self, searches: Iterable[Path]) -> list[Path]:
+        """Run the final fit of each search, and return the models' folders."""
         return [autoctr("final-fit", run.with_name(f"{run.name}-model"), f"run={run}") for run in searches]
 
     def best_evolved(self, name: str) -> Path:
-        """By the validation logloss of its final fit."""
+        """Return the evolutionary search whose final fit has the lowest validation logloss of all seeds."""
 
         def loss(search: Path) -> float:
             return json.loads((self.models([search])[0] / "metrics.json").read_text())["valid"]["logloss"]
@@ -62,12 +71,15 @@ class Grid:
         return min(self.searches(name, {"evo": []}), key=loss)
 
     def report(self, command: str, title: str, runs: Iterable[Path]) -> None:
+        """Run a command that sums up these runs, into the folder `title` among the results."""
         hardware = (key for key in self.options.all if key.startswith(("workers=", "threads=", "device=")))
         listed = json.dumps([*map(str, runs)], ensure_ascii=False)
         autoctr(command, self.results / title, f"runs={listed}", *hardware)
 
     def main_comparison(self) -> None:
-        searches, models = [], []
+        """Compare the searchers and the hand-designed networks, for Figure 4 and Tables 1 and 2."""
+        searches = []
+        models = []
         for name in self.paths:
             cold = self.searches(name, SEARCHERS)
             searches += cold
@@ -78,12 +90,14 @@ class Grid:
         self.report("compare", "figure-4-tables-1-2", searches + models)
 
     def ablations(self, name: str) -> None:
+        """Vary the selection intensity, the guider and the survivor objective, for Figure 5 and Table 4."""
         self.report("compare", "figure-5a", self.searches(name, INTENSITIES))
         self.report("compare", "figure-5b", self.searches(name, GUIDERS))
         searches = self.searches(name, OBJECTIVES)
         self.report("compare", "figure-5c-table-4", searches + self.models(searches))
 
     def run(self, parts: Iterable[str]) -> None:
+        """Run the experiments behind these of the paper's PARTS."""
         first = next(iter(self.paths))
         if "figure-3" in parts:
             autoctr("rank-consistency", self.results / "figure-3", *self.data(first), *self.options.study)
@@ -103,6 +117,7 @@ class Grid:
 
 
 def main() -> None:
+    """Run the parts that the command line chooses."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+", metavar="NAME=FILE", help="criteo, avazu or kdd, and its file")
     parser.add_argument("--kdd-profiles", default="null", metavar="FILE", help="KDD's userid_profile.txt")

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from criteo_shaped import COUNTS, SIZES, write_log
+from criteo_shaped import NUMERIC_COLUMNS, VOCABULARY_SIZES, write_log
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.recipe import Recipe
@@ -23,18 +23,21 @@ from autoctr_cli.nn.training.loop import TrainingSet
 from autoctr_cli.store.cache import prepare
 
 ONE_EPOCH = Recipe(epochs=1)  # of the paper's recipe
-Timed = tuple[float, float]  # a validation logloss and its seconds
+Timed = tuple[float, float]  # a validation logloss, and the seconds that it took to reach
+TRAINING_ROWS_PER_VALID_ROW = 8
 
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
+    """Return a parser that has the option `--out`, the folder of the generated logs."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/speed"), help="keeps the generated logs")
     return parser
 
 
 def criteo_data(out: Path, rows: int) -> TrainingData:
-    numeric = tuple(f"I{n}" for n in range(COUNTS))
-    categorical = tuple(f"C{n}" for n in range(len(SIZES)))
+    """Return a Criteo-shaped log of this many rows, which is generated and encoded in `out` if need be."""
+    numeric = tuple(f"I{number}" for number in range(NUMERIC_COLUMNS))
+    categorical = tuple(f"C{number}" for number in range(len(VOCABULARY_SIZES)))
     spec = DatasetSpec(
         path=str(write_log(out / f"{rows}.tsv", rows)),
         columns=("label", *numeric, *categorical),
@@ -46,22 +49,26 @@ def criteo_data(out: Path, rows: int) -> TrainingData:
 
 
 def random_architectures(data: TrainingData, count: int) -> list[Architecture]:
+    """Return `count` random architectures of the paper's space, which are the same in every call."""
     space = SpaceSpec(data.types).space(data.features(ONE_EPOCH).columns)
     return [space.sample(stream(0, "speed", number)) for number in range(count)]
 
 
 def sampled(data: TrainingData, recipe: Recipe, rows: int) -> TrainingSet:
-    """`rows` training rows, and an eighth as many for validation."""
-    (training, valid), rng = data.splits(), stream(0, "speed rows")
-    return TrainingSet(training.sample(rows, rng), valid.sample(rows // 8, rng), data.view(recipe))
+    """Return a sample of `rows` training rows and an eighth as many validation rows, always the same."""
+    training, valid = data.splits()
+    rng = stream(0, "speed rows")
+    valid_rows = rows // TRAINING_ROWS_PER_VALID_ROW
+    return TrainingSet(training.sample(rows, rng), valid.sample(valid_rows, rng), data.view(recipe))
 
 
 def run_all(executor: Executor, tasks: Sequence[Task]) -> tuple[list[Any], float]:
-    """The results in the order of the tasks, and the seconds for all of them."""
+    """Run the tasks, and return their results in order and the seconds of them all. Exit if one fails."""
     results: list[Any] = [None] * len(tasks)
-    jobs = [Job.of("", task, partial(results.__setitem__, n)) for n, task in enumerate(tasks)]
+    jobs = [Job.of("", task, partial(results.__setitem__, number)) for number, task in enumerate(tasks)]
     started = time.perf_counter()
     run_jobs(executor, jobs)
-    if failure := next((result for result in results if isinstance(result, Failure)), None):
-        raise SystemExit(failure.reason)
+    for result in results:
+        if isinstance(result, Failure):
+            raise SystemExit(result.reason)
     return results, time.perf_counter() - started

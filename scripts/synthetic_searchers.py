@@ -1,4 +1,4 @@
-"""Run the searchers on a noisy formula over the real space, and print a table of docs/benchmarks.md.
+"""Run the searchers on a noisy formula over the real space, and print a table of what each finds.
 
     python scripts/synthetic_searchers.py --out runs/synthetic
 
@@ -23,7 +23,7 @@ from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.columns import KINDS
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 from autoctr_cli.nn.space.space import Space
 from autoctr_cli.search.searchers.base import read_searcher
 from autoctr_cli.search.trial import Trial
@@ -33,14 +33,20 @@ SEARCHERS = {
     "evo-regression": {"kind": "evo", "guider": "regression"},
     "evo-unguided": {"kind": "evo", "guider": "random"},
 }
-INITIAL, WORKERS = 100, 3
+INITIAL_TRIALS = 100  # random architectures before the searcher takes over, as in the paper
+WORKERS = 3  # as in the paper
+SCALE_SAMPLES = 300  # random architectures from which an objective takes its mean and spread
+TIMED_TRIALS = 100  # the last trials of a run, over which the searcher's seconds are averaged
 NOISE = 0.5  # of the spread among random architectures, which is about what seeds do on Frappe
 TYPES = block_types(paper_blocks())
-CRITEO = Features(13, (10_000,) * 26, 16)
+CRITEO = InputSizes(13, (10_000,) * 26, 16)
 RECIPE = Recipe()
+# A search's record of each trial: its "true" score, the noisy score that was "seen", and its CPU "seconds".
+Run = dict[str, list[float]]
 
 
 def macs(architecture: Architecture) -> int:
+    """Return an architecture's multiply-accumulates for one row of Criteo's shape."""
     return make_plan(architecture, TYPES, CRITEO, RECIPE).cost.macs
 
 
@@ -56,25 +62,31 @@ class Objective:
     """
 
     def __init__(self, seed: int) -> None:
-        self._seed, self._effects = seed, dict[tuple[object, ...], float]()
-        sample = [self._raw(SPACE.sample(stream(seed, "scale", n))) for n in range(300)]
-        self._mean, self._spread = statistics.fmean(sample), statistics.stdev(sample)
+        self._seed = seed
+        self._effects: dict[tuple[object, ...], float] = {}
+        sample = [self._raw(SPACE.sample(stream(seed, "scale", number))) for number in range(SCALE_SAMPLES)]
+        self._mean = statistics.fmean(sample)
+        self._spread = statistics.stdev(sample)
 
     def __call__(self, architecture: Architecture) -> float:
+        """Return an architecture's true score, of which lower is better."""
         return (self._raw(architecture) - self._mean) / self._spread
 
     def _raw(self, architecture: Architecture) -> float:
-        blocks, depths = architecture.blocks, list[int]()
+        """Return the sum of an architecture's effects, before it is standardised."""
+        blocks = architecture.blocks
+        depths: list[int] = []
         terms: list[tuple[object, ...]] = []
         for position, block in enumerate(blocks):
             depths.append(1 + max((depths[source] for source in block.inputs), default=0))
             terms.append(("raw", block.type, block.raw))
             terms += [("width", value, min(depths[-1], 3)) for _, value in block.options]
-            for source in (blocks[i] for i in block.inputs):
+            for source in (blocks[earlier] for earlier in block.inputs):
                 terms.append(("link", source.type, block.type))
-                terms += [("path", blocks[i].type, source.type, block.type) for i in source.inputs]
+                terms += [("path", blocks[first].type, source.type, block.type) for first in source.inputs]
             if not any(position in later.inputs for later in blocks):
                 terms.append(("head", block.type))
+        # A term counts 1, and each repeat of it half as much as the one before.
         return sum(self._effect(term) * 2 * (1 - 0.5 ** terms.count(term)) for term in dict.fromkeys(terms))
 
     def _effect(self, term: tuple[object, ...]) -> float:
@@ -84,14 +96,19 @@ class Objective:
 
 
 def search(name: str, seed: int, trials: int, path: Path) -> None:
-    """Three trials are in flight, as in the paper, unless the searcher allows only one."""
-    cls, options = read_searcher(SEARCHERS[name])
-    searcher, objective = cls(SPACE, options), Objective(seed)
+    """Run the searcher `name` on the seed's objective, and write its `Run` to `path` as JSON.
+
+    Three trials are in flight, as in the paper, unless the searcher allows only one.
+    """
+    searcher_type, options = read_searcher(SEARCHERS[name])
+    searcher = searcher_type(SPACE, options)
+    objective = Objective(seed)
     pending: list[Trial] = []
-    result: dict[str, list[float]] = {"true": [], "seen": [], "seconds": []}
+    result: Run = {"true": [], "seen": [], "seconds": []}
     for number in range(trials):
-        started, rng = time.process_time(), stream(seed, "architecture", number)
-        if number < INITIAL:
+        started = time.process_time()
+        rng = stream(seed, "architecture", number)
+        if number < INITIAL_TRIALS:
             trial = Trial(number, "initial", SPACE.sample(rng, searcher.taken(pending)), RECIPE, 0)
         else:
             trial = Trial(number, "search", searcher.ask(pending, rng), RECIPE, 0)
@@ -100,31 +117,39 @@ def search(name: str, seed: int, trials: int, path: Path) -> None:
         result["seen"].append(result["true"][-1] + NOISE * stream(seed, trial.architecture.key).normal())
         if len(pending) == (WORKERS if searcher.parallel else 1):
             ended = pending.pop(0)
-            loss = 0.45 + 0.001 * result["seen"][ended.id]
+            loss = 0.45 + 0.001 * result["seen"][ended.id]  # on the scale of a real logloss
             searcher.tell(ended, Outcome("ok", loss, 0.8, macs(ended.architecture)))
         result["seconds"].append(time.process_time() - started)
     write_file(path, json.dumps(result))
 
 
-def row(name: str, runs: list[dict[str, list[float]]], randoms: list[dict[str, list[float]]]) -> list[str]:
-    def found(run: dict[str, list[float]]) -> float:
-        return run["true"][int(np.argmin(run["seen"]))]
+def score_of_best(run: Run) -> float:
+    """Return the true score of the architecture that looked best to a search."""
+    return run["true"][int(np.argmin(run["seen"]))]
 
-    def reached(run: dict[str, list[float]], target: float) -> float:
-        return next((count for count, seen in enumerate(run["seen"], 1) if seen <= target), np.inf)
 
-    pairs = list(zip(runs, randoms, strict=True))
-    counts = [reached(run, min(random["seen"])) for run, random in pairs]
+def trials_to_reach(run: Run, target: float) -> float:
+    """Return after how many trials a search saw a score as good as `target`, or infinity if it never did."""
+    return next((count for count, seen in enumerate(run["seen"], 1) if seen <= target), np.inf)
+
+
+def row(name: str, runs: list[Run], random_runs: list[Run]) -> list[str]:
+    """Return the table's cells for one searcher, given its runs and random search's on the same seeds."""
+    pairs = list(zip(runs, random_runs, strict=True))
+    scores = [score_of_best(run) for run in runs]
+    wins = sum(score_of_best(run) < score_of_best(random) for run, random in pairs)
+    counts = [trials_to_reach(run, min(random["seen"])) for run, random in pairs]
     return [
         name,
-        f"{np.mean([*map(found, runs)]):.2f} ± {np.std([*map(found, runs)], ddof=1):.2f}",
-        f"{sum(found(run) < found(random) for run, random in pairs)} of {len(runs)}",
+        f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}",
+        f"{wins} of {len(runs)}",
         f"{np.median(counts):.0f} ({min(counts):.0f} to {max(counts):.0f})".replace("inf", "never"),
-        f"{np.mean([run['seconds'][-100:] for run in runs]):.3f}",
+        f"{np.mean([run['seconds'][-TIMED_TRIALS:] for run in runs]):.3f}",
     ]
 
 
 def main() -> None:
+    """Run the searches that are still missing, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/synthetic"))
     parser.add_argument("--trials", type=int, default=1500)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from made_up_machine import gauge_made_up_machine
+from made_up_machine import calibrate_made_up_machine
 from scipy.special import expit
 
 from autoctr_cli.cli import reproduce
@@ -24,6 +24,7 @@ from autoctr_cli.report import charts
 pytest_plugins = [
     f"fixtures.{path.stem}" for path in sorted(Path(__file__).with_name("fixtures").glob("*.py"))
 ]
+collect_ignore = ["fixtures"]  # or the search for doctests would import each of them a second time
 
 
 def pytest_collection_finish():
@@ -47,7 +48,7 @@ class Autoctr:
 
     def __init__(self, folder, whole_pages=False):
         self.folder = folder
-        self.gauge = gauge_made_up_machine  # timing the machine would slow every test
+        self.calibrate_cost_model = calibrate_made_up_machine  # timing the machine would slow every test
         self.catboost = False  # whether it counts as installed
         self.whole_pages = whole_pages
 
@@ -59,7 +60,7 @@ class Autoctr:
             contextlib.redirect_stderr(io.StringIO()) as err,
         ):
             patch.setattr(workers, "LocalExecutor", InProcessExecutor)  # which spares the start of a worker
-            patch.setattr(workers, "gauge", self.gauge)
+            patch.setattr(workers, "calibrate_cost_model", self.calibrate_cost_model)
             patch.setattr("autoctr_cli.search.baselines.has_catboost", lambda: self.catboost)
             patch.setattr(measure, "_ROW_RUNS", 1)
             patch.setattr(measure, "_BATCH_RUNS", 1)

@@ -6,5 +6,5 @@ _RATES = {"steps": 2.5e-3, "rows": 2e-6, "lookups": 1.2e-8, "macs": 1e-10, "over
 MADE_UP_MACHINE = CostModel(_RATES)
 
 
-def gauge_made_up_machine(hardware):
+def calibrate_made_up_machine(hardware):
     return MADE_UP_MACHINE

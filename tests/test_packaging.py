@@ -86,3 +86,12 @@ def test_the_bare_runtime_says_what_a_command_needs(monkeypatch, capsys, command
     with pytest.raises(SystemExit, match="2"):
         entry_point.main()
     assert cure in capsys.readouterr().err
+
+
+def requirements(folder):
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    return set(project["dependencies"]).union(*project["optional-dependencies"].values())
+
+
+def test_the_runtime_alone_asks_for_the_versions_that_the_whole_does():
+    assert requirements(CHECKOUT / "runtime") < requirements(CHECKOUT)

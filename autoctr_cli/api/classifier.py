@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from autoctr_cli.api.fitting import fit
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.frames import as_table, is_table
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 
 # Validation and test rows can be held out only of this much data. A smaller table is repeated.
 _MIN_ROWS = 100
@@ -170,8 +170,8 @@ def _binary_target(y: Any, row_count: int) -> np.ndarray:
 
 def _unused_label_name(columns: list[str]) -> str:
     """Return a name for the label's column that differs from all of `columns` by more than its case."""
-    taken = set(map(fold, columns))
+    taken = set(map(fold_name, columns))
     name = "label"
-    while fold(name) in taken:
+    while fold_name(name) in taken:
         name += "0"
     return name

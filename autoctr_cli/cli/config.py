@@ -22,7 +22,7 @@ from autoctr_cli.config.searchers import JOINT, OPTIONS, EvolutionOptions
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.formats.settings import RULES, upgrade_given_dataset
-from autoctr_cli.runs.directory import MODELS, RESUMABLE, read_config
+from autoctr_cli.runs.directory import MODEL_COMMANDS, RESUMABLE_COMMANDS, read_config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
@@ -181,11 +181,11 @@ def _with_experiment(
 def _earlier_config(command: Command, overrides: Overrides) -> dict[str, Any]:
     """Return the settings that the command takes from the run named by `resume` or `run`, if any."""
     resumed = overrides.text.get("resume")
-    if command.name in RESUMABLE and resumed:
+    if command.name in RESUMABLE_COMMANDS and resumed:
         return read_config(Path(resumed).expanduser(), command.name) | {"out": None}
     source = overrides.text.get("run")
     if command.name == "final-fit" and source:
-        config = read_config(Path(source).expanduser(), "search", *MODELS)
+        config = read_config(Path(source).expanduser(), "search", *MODEL_COMMANDS)
         return {key: value for key, value in config.items() if key in INHERITED_BY_FINAL_FIT}
     return {}
 

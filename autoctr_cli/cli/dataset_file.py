@@ -7,7 +7,7 @@ import yaml
 
 from autoctr_cli.config.dataset import PATH_KEYS
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io.paths import matches
+from autoctr_cli.data.io.paths import matching_files
 from autoctr_cli.formats.settings import upgrade_dataset_file
 
 SUFFIXES = (".yaml", ".yml")
@@ -47,4 +47,4 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
 def _resolved_path(pattern: str, folder: Path) -> str:
     """Resolve a path or glob from the working directory, or from `folder` if it only matches there."""
     beside_file = str(folder / pattern)
-    return beside_file if not matches(pattern) and matches(beside_file) else pattern
+    return beside_file if not matching_files(pattern) and matching_files(beside_file) else pattern

@@ -13,7 +13,7 @@ from autoctr_cli.cli.config import build_config, compose_option, config_groups
 from autoctr_cli.cli.overrides import NESTED, POSITIVE_KEY, hydra_value, read_overrides
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.core.checked import flat_items, parse, plain
-from autoctr_cli.runs.directory import MODELS, is_run, read_config
+from autoctr_cli.runs.directory import MODEL_COMMANDS, is_run, read_config
 
 _DEFAULT_CACHE = Path(RunSettings.cache).parts
 _ROUNDS = 3  # one key can move another's default, as `trial` does that of `ensemble`
@@ -36,7 +36,7 @@ def format_command(name: str, config: _Config) -> tuple[str, list[str]]:
     inherited = ""
     if source and is_run(Path(source).expanduser()):
         inheriting = run_arguments
-        inherited = repr(read_config(Path(source).expanduser(), "search", *MODELS))
+        inherited = repr(read_config(Path(source).expanduser(), "search", *MODEL_COMMANDS))
 
     def compose(*arguments: str) -> tuple[_Config, _Config]:
         return _composed(command, (*inheriting, *arguments), inherited)

@@ -13,7 +13,7 @@ from autoctr_cli.report.front import FrontRow
 from autoctr_cli.report.joint_tables import ensemble_summary, moves_table
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
-from autoctr_cli.runs.directory import final_fit_line, read_manifest
+from autoctr_cli.runs.directory import final_fit_command, read_manifest
 from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.baselines import BaselinesResult
 from autoctr_cli.workflows.search import SearchResult
@@ -33,7 +33,7 @@ def _show_search(result: SearchResult, out: Console) -> None:
     say(out, f"Best hyperparameters: {recipe_text(run.best.first.recipe)}")
     if result.best_possible is not None:
         say(out, f"Best possible validation logloss on this synthetic data: {result.best_possible:.5f}")
-    say(out, f"Next: {final_fit_line(run.folder)}")
+    say(out, f"Next: {final_fit_command(run.folder)}")
     say(out, "Add trial=NAME to train only that network of the Pareto front.")
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, position
+from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, label_position
 from autoctr_cli.core.checked import Checked, Count, Positive, Share
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.zones import find_zone
@@ -25,7 +25,7 @@ PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # the columns at `profile_path`, 
 
 NEVER = "never"  # the `dataset.refresh` of a memory that is frozen after training
 # The rest of the error that refuses `dataset.negative_rate` for multi-label data.
-SAMPLED_LABELS = (
+NEGATIVE_RATE_NEEDS_ONE_LABEL = (
     "is for a single label. In multi-label data, give the rows that were sampled a weight of 1 over that "
     "rate, in a column that dataset.weight names."
 )
@@ -251,7 +251,7 @@ class DatasetSpec(Checked):
         if has_repeats or len(names) > MAX_LABELS:
             raise UserError(f"dataset.label: name each column once, and at most {MAX_LABELS} columns.")
         if self.negative_rate < 1:
-            raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
+            raise UserError(f"dataset.negative_rate {NEGATIVE_RATE_NEEDS_ONE_LABEL}")
         if self.generate:
             raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
         labels_as_keys = [key for join in self.joins for key in join.key if key in names]
@@ -300,7 +300,7 @@ class DatasetSpec(Checked):
             rules = dict.fromkeys(range(len(names)), self.positive)
         weights = by_position(self.label_weights, names, "dataset.label_weights")
         followed = {
-            number: position(name, names, "dataset.follows")
+            number: label_position(name, names, "dataset.follows")
             for number, name in by_position(self.follows, names, "dataset.follows").items()
         }
         return tuple(
@@ -391,7 +391,7 @@ class DatasetSpec(Checked):
         """Whether any key is set that switches the memory on."""
         return bool(self.user or self.item or self.keys or self.lag is not None)
 
-    def anchored(self) -> "DatasetSpec":
+    def with_absolute_paths(self) -> "DatasetSpec":
         """Return the same spec with absolute paths, so that a run can be continued from any folder."""
         paths: dict[str, Any] = {
             key: _absolute(getattr(self, key)) for key in PATH_KEYS if getattr(self, key)

@@ -82,7 +82,7 @@ def chains(labels: Labels) -> Chains:
     return tuple(all_chains)
 
 
-def position(name: str, names: Sequence[str], key: str) -> int:
+def label_position(name: str, names: Sequence[str], key: str) -> int:
     """Return the position of the label `name` among the labels `names`, ignoring letter case.
 
     `key` is the config key in which the user wrote the name. The error for an unknown label begins with it.
@@ -94,9 +94,9 @@ def position(name: str, names: Sequence[str], key: str) -> int:
 
 
 def by_position(given: Mapping[str, T], names: Sequence[str], key: str) -> dict[int, T]:
-    """Return a mapping whose keys are names of labels with each name replaced by its `position`.
+    """Return a mapping whose keys are names of labels with each name replaced by its `label_position`.
 
     >>> by_position({"Buy": 2.0}, ["click", "buy"], "dataset.label_weights")
     {1: 2.0}
     """
-    return {position(name, names, key): value for name, value in given.items()}
+    return {label_position(name, names, key): value for name, value in given.items()}

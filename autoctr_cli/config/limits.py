@@ -25,7 +25,7 @@ class Limits(Checked):
     >>> cost = Cost(macs=2500, params=300, width=16)
     >>> limits.allow(cost)
     False
-    >>> limits.cure([cost])
+    >>> limits.advice_to_raise([cost])
     'The smallest networks have 2,500 MACs, 300 parameters and a width of 16: raise limits.macs.'
     """
 
@@ -46,7 +46,7 @@ class Limits(Checked):
         """Return whether a cost is within all the limits."""
         return all(getattr(cost, name) <= limit for name, limit in self._bounds.items())
 
-    def cure(self, costs: Sequence[Cost]) -> str:
+    def advice_to_raise(self, costs: Sequence[Cost]) -> str:
         """Return a sentence that tells the user which limits to raise, when none of `costs` is allowed."""
         smallest = Cost(
             macs=min(cost.macs for cost in costs),

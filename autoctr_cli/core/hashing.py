@@ -10,8 +10,8 @@ from autoctr_cli.core.compiled import compiled
 # The published constants of 64-bit FNV-1a.
 _FNV_OFFSET_BASIS = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
-# The constants of the mixing step in `combine`. A product carries each bit only upwards, so the shift brings
-# the high bits back down.
+# The constants of the mixing step in `hash_keys`. A product carries each bit only upwards, so the shift
+# brings the high bits back down.
 _MIX_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 divided by the golden ratio
 _MIX_INCREMENT = np.uint64(0x2545F4914F6CDD1D)  # keeps a product of 0 from becoming the hash of "missing"
 _MIX_SHIFT = np.uint64(29)
@@ -38,7 +38,7 @@ def hash_texts(content: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def combine(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def hash_keys(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return the hash of each row's key as uint64 [rows], or 0 where a cell of the key is missing.
 
     `values` holds the hashes of cells as uint64 [rows, all columns]. `columns` lists the positions of the

@@ -14,10 +14,10 @@ from typing import ParamSpec, TypeVar, cast
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_cache_clearers: list[Callable[[], None]] = []  # one for each function that `cache_of_rows` has decorated
+_cache_clearers: list[Callable[[], None]] = []  # one for each function that `clearable_cache` has decorated
 
 
-def cache_of_rows(maxsize: int) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def clearable_cache(maxsize: int) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Return a decorator like `functools.lru_cache(maxsize)`, whose cache `temporary_cache` can clear.
 
     Use it for any function whose arguments or result may refer to memory-mapped rows.

@@ -101,14 +101,14 @@ def overall_loss(losses: Sequence[float], weights: Sequence[float]) -> float:
     return math.exp(np.average(np.log(np.maximum(losses, _TINY)), weights=weights))
 
 
-def chained(logits: np.ndarray, chains: Sequence[Sequence[int]]) -> np.ndarray:
+def unconditional_logits(logits: np.ndarray, chains: Sequence[Sequence[int]]) -> np.ndarray:
     """Turn conditional logits [rows, labels] into unconditional ones of the same shape.
 
     A label may follow another, as a purchase follows a click. Its conditional logit assumes that the earlier
     label has occurred, so its unconditional probability is the product of the probabilities along its chain.
     `chains` has for each label its own position, then that of the label which it follows, and so on.
 
-    >>> expit(chained(np.zeros((1, 2)), chains=[(0,), (1, 0)])).round(2).tolist()
+    >>> expit(unconditional_logits(np.zeros((1, 2)), chains=[(0,), (1, 0)])).round(2).tolist()
     [[0.5, 0.25]]
     """
     if max(map(len, chains)) == 1:
@@ -187,13 +187,13 @@ def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Me
     return Metrics(loss, auc(labels, logits, weights), loss / entropy, predicted_rate / observed_rate)
 
 
-def level_shift(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
+def intercept_shift(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:
     """Return the intercept to add to the logits so that they predict the observed number of clicks.
 
     It solves mean(sigmoid(logits + shift)) = mean(labels), which also minimises the logloss. It takes four
     Newton steps of at most 1 each, so logits that are off by more than about 2 are corrected only in part.
 
-    >>> round(level_shift(np.array([0, 0, 0, 1]), np.zeros(4)), 3)
+    >>> round(intercept_shift(np.array([0, 0, 0, 1]), np.zeros(4)), 3)
     -1.099
     """
     observed_rate = np.average(labels, weights=weights)

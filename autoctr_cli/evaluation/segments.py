@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from autoctr_cli.config.dataset import KeyColumns
 from autoctr_cli.core.metrics import auc, logloss
-from autoctr_cli.data.io.cells import NO_NUMBER
+from autoctr_cli.data.io.cells import MISSING_WORDS
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.time_numbers import written_in_digits
 from autoctr_cli.features.encoding.encoder import Encoder
@@ -131,7 +131,7 @@ def _by_familiarity(
 
 def _as_numbers(values: pa.Array) -> np.ndarray | None:
     """Parse text as float64, with NaN for a missing value. Return None if any other value is no number."""
-    is_missing = pc.is_in(pc.ascii_lower(values), pa.array(NO_NUMBER))
+    is_missing = pc.is_in(pc.ascii_lower(values), pa.array(MISSING_WORDS))
     try:
         text = pc.if_else(is_missing, None, pc.replace_substring(values, ",", "."))
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False)

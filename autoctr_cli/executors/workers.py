@@ -20,7 +20,7 @@ from autoctr_cli.executors.base import Executor, Failure, Task
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.executors.jobs import Job, run_jobs
 from autoctr_cli.executors.local import LocalExecutor
-from autoctr_cli.learners.cost_calibration import gauge, machine_key
+from autoctr_cli.learners.cost_calibration import calibrate_cost_model, machine_key
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.hardware import Hardware, unsupported_gpus, usable_gpus
 
@@ -115,7 +115,9 @@ class Workers:
                 stack.enter_context(locking(path.with_suffix(".lock")))
             with contextlib.suppress(UserError):  # the file is not there yet, or is damaged
                 return formats.COST_MODEL.load(CostModel, path)
-            model = self.run("Measuring this machine's speed", functools.partial(gauge, self.hardware))
+            model = self.run(
+                "Measuring this machine's speed", functools.partial(calibrate_cost_model, self.hardware)
+            )
             with contextlib.suppress(OSError):
                 formats.COST_MODEL.write(path, plain(model))
             return model

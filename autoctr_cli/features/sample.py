@@ -9,7 +9,7 @@ import numpy as np
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import MISSING, TIME_KINDS
-from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combined
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combine_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
@@ -171,7 +171,7 @@ class Sample:
         """Return [scored rows, 2]: the rows and clicks of each row's value that a frozen state shows it."""
         counts = []
         for part, codes in zip(self.parts, self._codes, strict=True):
-            hashes = combined(len(part.labels), (codes[name] for name in key))
+            hashes = combine_hashes(len(part.labels), (codes[name] for name in key))
             distinct, cells = kernels().distinct(hashes)
             amounts = np.column_stack([part.weights, part.weights * part.labels])
             if part.folds:
@@ -254,7 +254,9 @@ class Sample:
             cells = part.encoded.ids[:, self._fields[name]].T
         else:
             cells = coarse_bins(part.encoded.bins[:, [self.encoder.number(name)]].T.astype(np.int64))
-        return combined(len(part.labels), cells.astype(np.uint64) + np.uint64(1))  # a part of 0 voids a hash
+        return combine_hashes(
+            len(part.labels), cells.astype(np.uint64) + np.uint64(1)
+        )  # a part of 0 voids a hash
 
     def _is_empty(self, part: _Part, name: str) -> np.ndarray:
         return part.encoded.ids[:, self._fields[name].start] == MISSING

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.data.schema.keys import combined
+from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.features.encoding.rows import Rows
 
 FOLDS = 10
@@ -91,4 +91,6 @@ def _period_ends(times: np.ndarray, periods: int) -> np.ndarray:
 def _content_hashes(rows: Rows, positions: np.ndarray) -> np.ndarray:
     stored = positions if rows.subset is None else rows.subset[positions]
     cells = np.hstack([rows.features.ids[stored], rows.features.bins[stored]])
-    return combined(len(positions), cells.T.astype(np.uint64) + np.uint64(1))  # a part of 0 voids a hash
+    return combine_hashes(
+        len(positions), cells.T.astype(np.uint64) + np.uint64(1)
+    )  # a part of 0 voids a hash

@@ -45,7 +45,7 @@ def read_side_table(folder: Path, number: int) -> pa.Table:
 
 def _as_side_table(profiles: pa.Table) -> pa.Table:
     """Versions up to 4 kept KDD's user profiles as numbers, and took the first row of each `UserID`."""
-    from autoctr_cli.core.hashing import combine, hash_texts  # these load numba
+    from autoctr_cli.core.hashing import hash_keys, hash_texts  # these load numba
 
     users, firsts = np.unique(profiles["UserID"].to_numpy(), return_index=True)
     firsts = firsts[~np.isnan(users)]
@@ -55,7 +55,7 @@ def _as_side_table(profiles: pa.Table) -> pa.Table:
     key_hashes = hash_texts(
         np.frombuffer(content, np.uint8), np.frombuffer(offsets, np.int32, len(keys) + 1).astype(np.int64)
     )
-    hashes = combine(key_hashes[:, None], np.arange(1))
+    hashes = hash_keys(key_hashes[:, None], np.arange(1))
     untimed = np.full(len(keys), np.iinfo(np.int64).max)
     table = pa.table({HASH: hashes, MOMENT: untimed, KEY: keys} | cells)
     return table.take(np.argsort(hashes)).combine_chunks()

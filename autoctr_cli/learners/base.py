@@ -121,7 +121,7 @@ class Member(nn.Module, ABC):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedMember:
     """A member that has just been fitted, with an account of how the fit went.
 
     Attributes:
@@ -135,9 +135,9 @@ class Fitted:
 
     Example::
 
-        fitted = Fitted(member, note="120 trees")
+        fitted = FittedMember(member, note="120 trees")
         valid = store.rows("valid")
-        loss = valid.logloss(fitted.logits(valid, Hardware()))
+        loss = valid.logloss(fitted.validation_logits(valid, Hardware()))
     """
 
     member: Member
@@ -157,6 +157,6 @@ class Fitted:
         """Return the member's logits [rows, its labels] of any rows."""
         return rows.predict(lambda encoded: self.member.logits(encoded, hardware))
 
-    def logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
+    def validation_logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
         """Return the logits of the whole validation split `valid`, without scoring it again if possible."""
         return self.predict(valid, hardware) if self.valid_logits is None else self.valid_logits

@@ -21,7 +21,7 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import KINDS
 from autoctr_cli.nn.space.named import deepfm, product_network
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 from autoctr_cli.nn.training.state import TrainingState
 
 
@@ -75,7 +75,7 @@ def machine_key(hardware: Hardware) -> str:
     return digest.hexdigest()[:_KEY_DIGITS]
 
 
-def gauge(hardware: Hardware) -> CostModel:
+def calibrate_cost_model(hardware: Hardware) -> CostModel:
     """Time this machine, and return the non-negative rates with the least squared relative error."""
     hardware.activate()
     timings = [_time(network, hardware, shape) for network in _NETWORKS for shape in _SHAPES]
@@ -98,7 +98,7 @@ def _time(architecture: Architecture, hardware: Hardware, shape: _Shape) -> _Tim
         dropout=0.2,
         linear=1.0,
     )
-    features = Features(_NUMBERS, (shape.values,) * shape.fields, shape.width, 1.0)
+    features = InputSizes(_NUMBERS, (shape.values,) * shape.fields, shape.width, 1.0)
     plan = make_plan(architecture, buildable_types({}), features, recipe)
     state = TrainingState(Network(plan).to(hardware.device), recipe, hardware, 0)
     ids = (

@@ -21,8 +21,13 @@ from autoctr_cli.nn.network import dump_tensors
 
 # Keys of `StoredMember.settings`.
 OPTIONS = "options"  # the hyperparameters of trees or of a linear model
-KNOWN = "known"  # the `FittedSizes`, which tell how many values of each column the member knows
-OWN_SETTINGS = (FEATURES, OPTIONS, KNOWN, LABEL)  # the keys that belong to the wrapper, not the inner member
+FITTED_SIZES = "known"  # the `FittedSizes`, which tell how many values of each column the member knows
+WRAPPER_SETTINGS = (
+    FEATURES,
+    OPTIONS,
+    FITTED_SIZES,
+    LABEL,
+)  # the keys that belong to the wrapper, not the inner member
 
 
 class DerivedMember(Member):
@@ -50,7 +55,7 @@ class DerivedMember(Member):
         self.options = dict(options)
         self.view = inner.view
         self.cost = inner.cost + derivation.cost
-        self.label = derivation.encoder.alone
+        self.label = derivation.encoder.label_position
 
     @property
     def core(self) -> Member:
@@ -80,7 +85,7 @@ class DerivedMember(Member):
         if self.options:
             settings[OPTIONS] = self.options
         if self.derivation.sizes != FittedSizes():
-            settings[KNOWN] = plain(self.derivation.sizes)
+            settings[FITTED_SIZES] = plain(self.derivation.sizes)
         if self.label is not None:
             settings[LABEL] = self.label
         if tensors := self.derivation.tensors():
@@ -91,13 +96,15 @@ class DerivedMember(Member):
     def load(cls, stored: StoredMember, encoder: Encoder, types: Mapping[str, BlockType]) -> Member:
         """Restore the derivation, and load the inner member from the settings and tensors that remain."""
         tensors = safetensors.torch.load(stored.weights)
-        sizes = parse(FittedSizes, stored.settings.get(KNOWN, {}), "model.json")
+        sizes = parse(FittedSizes, stored.settings.get(FITTED_SIZES, {}), "model.json")
         derivation = Derivation.restore(encoder, stored_features(stored), tensors, sizes)
         inner_weights = stored.weights
         if derivation_tensors := derivation.tensors():
             remaining = {name: tensor for name, tensor in tensors.items() if name not in derivation_tensors}
             inner_weights = dump_tensors(remaining)
-        inner_settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
+        inner_settings = {
+            name: value for name, value in stored.settings.items() if name not in WRAPPER_SETTINGS
+        }
         inner = StoredMember(stored.kind, inner_settings, inner_weights).load(derivation.encoder, types)
         return cls(inner, derivation, stored.settings.get(OPTIONS, {}))
 

@@ -36,13 +36,13 @@ class LinearMember(Member):
         self.weights = nn.Buffer(weights)
         features = self.view.features
         is_constant = not weights[:-1].any()
-        macs = 0 if is_constant else features.own_lookups + features.dense
+        macs = 0 if is_constant else features.table_field_lookups + features.dense
         self.cost = Cost(macs, params=len(weights))
 
     def forward(self, encoded: Encoded) -> Tensor:
         batch = self.view.batch(encoded)
         features = self.view.features
-        id_weights = self.weights[batch.ids[:, : features.own_lookups]]
+        id_weights = self.weights[batch.ids[:, : features.table_field_lookups]]
         logits = id_weights.sum(1, keepdim=True) + self.weights[-1]
         if not features.dense:
             return logits

@@ -11,7 +11,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import Checked, parse, plain
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.learners.base import NETWORK, Member, StoredMember
-from autoctr_cli.learners.derived import OWN_SETTINGS
+from autoctr_cli.learners.derived import WRAPPER_SETTINGS
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network, dump_tensors
@@ -74,6 +74,8 @@ class NetworkMember(Member):
 
 def stored_candidate(stored: StoredMember) -> Candidate:
     """Return a stored network's architecture and hyperparameters, without loading its weights."""
-    network_settings = {name: value for name, value in stored.settings.items() if name not in OWN_SETTINGS}
+    network_settings = {
+        name: value for name, value in stored.settings.items() if name not in WRAPPER_SETTINGS
+    }
     settings = parse(_Settings, network_settings, "model.json")
     return Candidate(settings.architecture, settings.recipe)

@@ -44,7 +44,7 @@ class TreeColumns(nn.Module):
         self.view = view
         self.rates = dict(rates or {})
         self.hidden = tuple(hidden)
-        shown_slots = [slot for slot in range(view.features.own_lookups) if slot not in hidden]
+        shown_slots = [slot for slot in range(view.features.table_field_lookups) if slot not in hidden]
         self._shown = torch.tensor(shown_slots).long()
 
     @property
@@ -72,12 +72,12 @@ class TreeColumns(nn.Module):
             return []
         fields = ids.split(list(features.lists), 1)
         parts = []
-        for items, size in zip(fields[: features.own_fields], features.field_sizes, strict=False):
+        for items, size in zip(fields[: features.table_fields], features.field_sizes, strict=False):
             is_list = items.shape[1] > 1
             if is_list:
                 commonest = torch.arange(RESERVED, min(size, RESERVED + _MAX_INDICATORS))
                 parts.append((items.unsqueeze(2) == commonest).any(1))
-        for items, sequence in zip(fields[features.own_fields :], features.sequences, strict=True):
+        for items, sequence in zip(fields[features.table_fields :], features.sequences, strict=True):
             matches = (items == fields[sequence.field]) & (items >= RESERVED)  # unknown values never match
             parts.append((items != MISSING).sum(1, keepdim=True))
             parts.append(matches.sum(1, keepdim=True))

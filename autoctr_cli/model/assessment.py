@@ -14,7 +14,7 @@ from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.calibration import Calibration, calibrated, lasting_calibrations
-from autoctr_cli.model.model import Model, mixed
+from autoctr_cli.model.model import Model, weighted_mean_logits
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.measure import measure_cost
 from autoctr_cli.store.arrays import Store
@@ -124,7 +124,7 @@ def _blended_logits(
 
     def blend(encoded: Encoded) -> np.ndarray:
         member_logits = [member.logits(encoded, hardware) for member in model.members]
-        return np.stack([mixed(member_logits, weights) for weights in weightings], 1)
+        return np.stack([weighted_mean_logits(member_logits, weights) for weights in weightings], 1)
 
     return rows.predict(blend).swapaxes(0, 1)
 

@@ -217,7 +217,9 @@ class Blender:
         """Estimate how much the objective of the blend of `names` rises without each `tested` member."""
 
         def objective(members: Sequence[str]) -> float:
-            return self._label_importances @ [label_stack.among(members)[1] for label_stack in stacks]
+            return self._label_importances @ [
+                label_stack.estimate_subset(members)[1] for label_stack in stacks
+            ]
 
         with_all = objective(names)
         return {name: objective([other for other in names if other != name]) - with_all for name in tested}
@@ -286,7 +288,7 @@ def _with_enough_weight(stacks: Sequence[Stack], names: Sequence[str], tested: S
     """Return the `tested` members that get at least `_MIN_SHARE` of some label in a blend of `names`."""
     weighty: set[str] = set()
     for label_stack in stacks:
-        weights, _ = label_stack.among(names)
+        weights, _ = label_stack.estimate_subset(names)
         threshold = _MIN_SHARE * sum(weights.values())
         weighty.update(name for name, weight in weights.items() if weight >= threshold)
     return [name for name in tested if name in weighty]

@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from autoctr_cli.config.labels import Chains
 from autoctr_cli.core.checked import Checked, Finite
-from autoctr_cli.core.metrics import Weights, chained, level_shift, logloss
+from autoctr_cli.core.metrics import Weights, intercept_shift, logloss, unconditional_logits
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.features.encoding.rows import Rows
 
@@ -52,7 +52,7 @@ class Calibration(Checked):
 def calibrated(calibrations: Sequence[Calibration], logits: np.ndarray, chains: Chains) -> np.ndarray:
     """Apply each label's calibration to conditional logits [rows, labels], and make them unconditional."""
     columns = [calibration.apply(column) for calibration, column in zip(calibrations, logits.T, strict=True)]
-    return chained(np.column_stack(columns), chains)
+    return unconditional_logits(np.column_stack(columns), chains)
 
 
 def lasting_calibrations(
@@ -79,14 +79,14 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
         logits: The model's logits of those rows, as [rows].
         drift: The label's drift, or None if it is not known. This is then just `calibrate`.
     """
-    intercept = level_shift(valid.clicks, logits, valid.weights)
+    intercept = intercept_shift(valid.clicks, logits, valid.weights)
     # A model with fresh click counts follows the drift by itself. Only the error that it has left can be
     # transient, so the offset lies between 0 and that error.
     transient = float(np.clip(drift.passing, min(intercept, 0), max(intercept, 0))) if drift else 0.0
     platt = calibrate(valid.clicks, logits + transient, valid.evidence(expit(logits + intercept)))
     if drift and drift.notable:
         scale = 1 + drift.persistence * (platt.scale - 1) if logits.std() > _MIN_LOGIT_SPREAD else 1.0
-        return Calibration(scale, level_shift(valid.clicks, scale * logits + transient, valid.weights))
+        return Calibration(scale, intercept_shift(valid.clicks, scale * logits + transient, valid.weights))
     # The validation rows are predicted by scale * (logits + transient) + shift.
     # The transient will have passed in later rows, so it is subtracted from that.
     return Calibration(platt.scale, platt.shift + (platt.scale - 1) * transient)

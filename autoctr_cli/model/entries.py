@@ -17,7 +17,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import write_file
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.formats.label_axis import with_label_axis
-from autoctr_cli.learners.base import Fitted, StoredMember
+from autoctr_cli.learners.base import FittedMember, StoredMember
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.model.validation import Validation
@@ -133,7 +133,7 @@ def fit_entry(
     return entry.without_weights() if is_provisional else entry
 
 
-def outcome_of(fitted: Fitted, valid: Rows, logits: np.ndarray, seconds: float) -> Outcome:
+def outcome_of(fitted: FittedMember, valid: Rows, logits: np.ndarray, seconds: float) -> Outcome:
     """Return the outcome of a fit that took `seconds`, given its `logits` [rows, its labels] on `valid`."""
     judged, predicted = valid.for_member(logits, fitted.member.label)
     return Outcome(
@@ -149,7 +149,7 @@ def outcome_of(fitted: Fitted, valid: Rows, logits: np.ndarray, seconds: float) 
     )
 
 
-def _validation_logits(fitted: Fitted, valid: Rows, hardware: Hardware) -> np.ndarray:
+def _validation_logits(fitted: FittedMember, valid: Rows, hardware: Hardware) -> np.ndarray:
     """Return the logits on `valid`. Those of the training serve only if neither had a sample of the rows."""
     from_training = fitted.valid_logits
     if from_training is not None and len(from_training) == len(valid) == len(valid.all_labels):

@@ -25,7 +25,7 @@ from autoctr_cli.core.files import adding_files, file_digest, write_file
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder, save_encoder
-from autoctr_cli.features.encoding.surprises import Shares
+from autoctr_cli.features.encoding.surprises import MissingAndUnseen
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.storage import LEDGER_FILE, empty_ledger, ledger_in, save_ledger
 from autoctr_cli.features.memory.memory import Memory
@@ -38,7 +38,9 @@ from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-MARGIN = 1e-9  # probabilities stay this far from 0 and 1, which would give their reader an infinite logloss
+PROBABILITY_MARGIN = (
+    1e-9  # probabilities stay this far from 0 and 1, which would give their reader an infinite logloss
+)
 _TINY_WEIGHT = 1e-300  # avoids dividing by 0 in a label in which no member has weight
 
 
@@ -66,7 +68,7 @@ class _Index(Checked):
     negative_rate: Rate = 1.0
     key_columns: KeyColumns = field(default_factory=KeyColumns)
     files: dict[str, str] = field(default_factory=dict)
-    usual: dict[str, Shares] = field(default_factory=dict)
+    usual: dict[str, MissingAndUnseen] = field(default_factory=dict)
     others: tuple[dict[str, Any], ...] = ()
     other_calibrations: tuple[Calibration, ...] = ()
     has_ledger: bool = False
@@ -123,7 +125,7 @@ class Model:
         self.calibrations = list(calibrations)
         self.negative_rate = negative_rate
         self.key_columns = KeyColumns()
-        self.usual: dict[str, Shares] = {}
+        self.usual: dict[str, MissingAndUnseen] = {}
         self.memory: Memory | None = None
         self.ledger: Ledger = empty_ledger(self.encoder)
         self._memory_folder = Path()
@@ -197,14 +199,16 @@ class Model:
         It is not calibrated, and the logit of a label that follows another is conditional on the earlier one.
         """
         member_logits = [member.logits(encoded, hardware) for member in self.members[:count]]
-        return mixed(member_logits, self.label_weights[:count])
+        return weighted_mean_logits(member_logits, self.label_weights[:count])
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
         """Return the probabilities [rows, labels] for real traffic, which has all its non-clicks.
 
         Keeping the share r of the non-clicks divides the odds by r, so log(r) is added to the logits.
         """
-        return expit(self.logits(encoded, hardware) + math.log(self.negative_rate)).clip(MARGIN, 1 - MARGIN)
+        return expit(self.logits(encoded, hardware) + math.log(self.negative_rate)).clip(
+            PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN
+        )
 
     def save(self, folder: Path) -> None:
         """Write the model into a folder. The index is written last, so a folder that has one is complete."""
@@ -283,13 +287,14 @@ def is_model(folder: Path) -> bool:
     return (folder / MODEL_INDEX).is_file()
 
 
-def mixed(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+def weighted_mean_logits(logits: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """Return the weighted mean [rows, labels] of some members' logits, under weights [members, labels].
 
     A member of one label has logits [rows, 1], and weight only in that label. A label in which no member has
     weight gets the logit 0.
 
-    >>> mixed([np.array([[1.0]]), np.array([[3.0]])], weights=np.array([[0.75], [0.25]])).tolist()
+    >>> logits = [np.array([[1.0]]), np.array([[3.0]])]
+    >>> weighted_mean_logits(logits, weights=np.array([[0.75], [0.25]])).tolist()
     [[1.5]]
     """
     total = np.sum([member_logits * shares for member_logits, shares in zip(logits, weights, strict=True)], 0)

@@ -19,7 +19,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
 from autoctr_cli.core.forks import HoldingOffForks, is_forked
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, listed
+from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, checked_rows
 from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.features.encoding import intake
@@ -32,7 +32,7 @@ from autoctr_cli.features.memory.notices import Staleness, current_staleness, st
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, copy_run_files
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.groups import matching_columns
 
 _PIECE_ROWS = 1 << 16  # are encoded and scored at a time, which bounds the memory that a large table takes
 
@@ -211,7 +211,7 @@ class Predictor:
             chunk = as_chunk(reader.columns(dicts, context), len(dicts), encoder.dialect)
         else:
             return None
-        return intake.joined(encoder, self._respeller, chunk, remarks)
+        return intake.respell_and_join(encoder, self._respeller, chunk, remarks)
 
     def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
         """Read labelled rows for the memory and the ledger. Return None if there are no rows."""
@@ -233,9 +233,9 @@ class Predictor:
         """Read a table's `needed` columns, and those of the `optional` ones that it has."""
         encoder = self._model.encoder
         names = column_names(frame)
-        present = [name for name in optional if among([name], names)]
+        present = [name for name in optional if matching_columns([name], names)]
         chunk = read_frame(frame, encoder.dialect, list(dict.fromkeys([*needed, *present])))
-        for name in among(encoder.dialect.na_codes, list(chunk.columns)):
+        for name in matching_columns(encoder.dialect.na_codes, list(chunk.columns)):
             if chunk.columns[name].null_count and "NA" not in cells.keys(chunk, name).unique().to_pylist():
                 remarks[name, "NA"] = (
                     f"The frame, column {name!r}: 'NA' was a real value in training, but pandas reads it as "
@@ -261,7 +261,7 @@ def _as_dicts(rows: Any) -> list[Row]:
     """Return rows that are not a table as a list of dicts, or refuse them."""
     if not isinstance(rows, list | tuple | Iterator):
         raise TypeError(f"A model takes a pandas DataFrame or a list of dicts, not {type(rows).__name__}")
-    return listed(rows, "rows")
+    return checked_rows(rows, "rows")
 
 
 @contextmanager

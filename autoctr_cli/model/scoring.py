@@ -68,7 +68,7 @@ class Scoring:
         scoring = Scoring(model, [Path("new.csv")], model.encoder.dialect, Hardware(threads=4))
         parts = scoring.map(lambda chunk, probabilities: probabilities, others=[], verbatim=False)
         probabilities = np.concatenate(list(parts))
-        print(scoring.scored.unseen)
+        print(scoring.stats.unseen)
     """
 
     def __init__(self, model: Model, inputs: Sequence[Path], dialect: Dialect, hardware: Hardware) -> None:
@@ -86,7 +86,7 @@ class Scoring:
         self._staleness: Staleness | None = None
 
     @property
-    def scored(self) -> ScoringStats:
+    def stats(self) -> ScoringStats:
         """The statistics of the rows that `map` has scored so far."""
         unseen_shares = {
             name: int(unseen) / max(int(values), 1) for name, (_, unseen, values) in self._tallies.items()
@@ -156,10 +156,10 @@ class Scoring:
         model = self._model
         encoder = model.encoder
         outcome_columns = outcomes.columns if outcomes else ()
-        wanted = list(dict.fromkeys([*encoder.read, *others, *outcome_columns]))
+        wanted = list(dict.fromkeys([*encoder.joined_columns, *others, *outcome_columns]))
         joins = encoder.joins.only(wanted)
         read_chunks = functools.partial(
-            encoder.joins.unjoined, self._inputs, self._dialect, wanted, keep_blank
+            encoder.joins.read_unjoined, self._inputs, self._dialect, wanted, keep_blank
         )
         replayed: Answers | None = None  # the memory's features of each chunk, by its number
         latest_times: list[int] = []  # of each chunk, unless the rows are replayed

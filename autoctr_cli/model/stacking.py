@@ -79,7 +79,7 @@ class Stack:
         logloss: The mean logloss of `logits`.
         logits: The stacked logits [rows] of the held-out rows, with the fitted scale and intercept.
         objective: The summed loss plus the ridge penalty, in nats.
-        quadratic: The shape of the objective near its minimum, from which `among` estimates.
+        quadratic: The shape of the objective near its minimum, from which `estimate_subset` estimates.
 
     >>> target = Target(labels=np.array([0, 1, 0, 1]), row_weights=np.ones(4))
     >>> right = np.array([-1.0, 1.0, -1.0, 1.0])
@@ -93,7 +93,7 @@ class Stack:
     objective: float
     quadratic: _Quadratic
 
-    def among(self, names: Sequence[str]) -> tuple[dict[str, float], float]:
+    def estimate_subset(self, names: Sequence[str]) -> tuple[dict[str, float], float]:
         """Estimate the weights and the objective if only the named members were stacked.
 
         This makes no pass over the rows. The weights are not scaled to add up to 1, and the objective is off

@@ -12,7 +12,7 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.features.derived_rows import derived_rows
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.learners.base import Fitted, StoredMember
+from autoctr_cli.learners.base import FittedMember, StoredMember
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.network import as_fitted
@@ -60,7 +60,7 @@ class StudentLearner(Learner):
     teacher: Teacher
     student: Candidate
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         deadline = time.monotonic() + seconds
         hardware.activate()
         teacher = self.teacher
@@ -74,7 +74,7 @@ class StudentLearner(Learner):
         )
         real, _ = data.splits()
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
-        student_data = data.under(architecture.features)
+        student_data = data.with_features(architecture.features)
         if student_data.is_derived:
             taught = derived_rows(taught, student_data.derivation)
         rows = TrainingSet(taught, student_data.splits()[1], student_data.view(recipe, architecture.drop))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.core.mapped import cache_of_rows
-from autoctr_cli.core.metrics import level_shift, logloss, overall_loss
+from autoctr_cli.core.mapped import clearable_cache
+from autoctr_cli.core.metrics import intercept_shift, logloss, overall_loss
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.stacking import Target
@@ -87,7 +87,7 @@ class Validation:
         for part_logits, (_, held) in zip(logits, self.parts, strict=True):
             judged, judged_logits = held.for_member(part_logits, label)
             pairs = judged.by_label(judged_logits, conditional=True)
-            shifts = [level_shift(rows.clicks, column, rows.weights) for rows, column in pairs]
+            shifts = [intercept_shift(rows.clicks, column, rows.weights) for rows, column in pairs]
             shifted.append(part_logits + np.array(shifts, part_logits.dtype))
         return np.concatenate(shifted).astype(np.float32)
 
@@ -109,7 +109,7 @@ class Validation:
         return [np.concatenate([held.known(n, conditional=True) for _, held in parts]) for n in labels]
 
 
-@cache_of_rows(maxsize=6)
+@clearable_cache(maxsize=6)
 def _sample(store: Store) -> Rows:
     """Return the validation rows, or a fixed sample of them, which all the labels share."""
     if isinstance(store, LabelStore):

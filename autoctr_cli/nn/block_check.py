@@ -14,14 +14,14 @@ from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 
 # The sizes of the trial input all differ, so that mixing up two axes gives a wrong shape.
 _ROWS = 2
 _DENSE_VALUES = 3
 _WIDTH = 4
 _FIELDS = 5
-_FEATURES = Features(dense=_DENSE_VALUES, field_sizes=(2,) * _FIELDS, width=_WIDTH)
+_FEATURES = InputSizes(dense=_DENSE_VALUES, field_sizes=(2,) * _FIELDS, width=_WIDTH)
 _RAW_INPUTS = (KINDS, (DENSE,), (SPARSE,))
 _RECIPES = (Recipe(), Recipe(batch_norm=True, dropout=0.1))
 

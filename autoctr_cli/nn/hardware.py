@@ -61,7 +61,7 @@ class Hardware:
         bf16 = _has_native_bf16(kind) if precision == "auto" else precision == "bf16"
         return cls(kind, bf16, threads, asked=(device, precision))
 
-    def at(self, precision: PrecisionChoice) -> "Hardware":
+    def with_precision(self, precision: PrecisionChoice) -> "Hardware":
         """Return the same hardware in another precision. "auto" leaves the precision as it is."""
         if precision == "auto":
             return self

@@ -35,8 +35,8 @@ class Network(nn.Module):
         >>> from autoctr_cli.config.recipe import Recipe
         >>> from autoctr_cli.nn.blocks.catalogue import buildable_types
         >>> from autoctr_cli.nn.space.named import deepfm
-        >>> from autoctr_cli.nn.space.plan import Features, make_plan
-        >>> features = Features(dense=2, field_sizes=(10, 5), width=4)
+        >>> from autoctr_cli.nn.space.plan import InputSizes, make_plan
+        >>> features = InputSizes(dense=2, field_sizes=(10, 5), width=4)
         >>> network = Network(make_plan(deepfm(depth=1, units=8), buildable_types({}), features, Recipe()))
         >>> batch = Batch(numbers=torch.zeros(3, 2), ids=torch.tensor([[2, 12], [3, 14], [9, 10]]))
         >>> network.predict(batch, Hardware()).shape

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from autoctr_cli.data.schema.fields import MISSING, UNKNOWN
 from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.space.plan import Features
+from autoctr_cli.nn.space.plan import InputSizes
 
 _PADDING_SCORE = -1e4  # gets no attention, but is finite, so that the softmax of an empty sequence is too
 
@@ -38,10 +38,10 @@ class FieldLayout(NamedTuple):
     first_row: int
 
 
-def field_layouts(features: Features) -> list[FieldLayout]:
+def field_layouts(features: InputSizes) -> list[FieldLayout]:
     """Return the layout of every field, in their order."""
     first_rows = [0, *itertools.accumulate(features.field_sizes)]
-    sequences = dict(enumerate(features.sequences, features.own_fields))
+    sequences = dict(enumerate(features.sequences, features.table_fields))
     layouts = []
     slots = slice(0, 0)
     ages = slice(0, 0)
@@ -58,19 +58,21 @@ def field_layouts(features: Features) -> list[FieldLayout]:
 class Pooling(nn.Module):
     """The layer from looked-up rows, [rows, lookups, columns], to embeddings, [rows, fields, columns]."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: InputSizes) -> None:
         super().__init__()
         self._features = features
         self._layouts = field_layouts(features)
         # The lookups are cut into runs. Neighbouring fields that have one slot each need no pooling, so
         # they share a run. Every other field is a run of its own.
-        is_plain = [slots == 1 and field < features.own_fields for field, slots in enumerate(features.slots)]
+        is_plain = [
+            slots == 1 and field < features.table_fields for field, slots in enumerate(features.slots)
+        ]
         self._run_starts = [
             field for field, plain in enumerate(is_plain) if not (field and plain and is_plain[field - 1])
         ]
         bounds = itertools.pairwise([*self._run_starts, len(is_plain)])
         self._run_slots = [sum(features.slots[start:stop]) for start, stop in bounds]
-        sequence_slots = features.slots[features.own_fields :]
+        sequence_slots = features.slots[features.table_fields :]
         self.attention = nn.ModuleList(
             MeanPooling(features.width)
             if sequence.mean
@@ -84,7 +86,7 @@ class Pooling(nn.Module):
         items_by_run = embeddings.split(self._run_slots, 1)
         pooled: list[Tensor] = []
         for field, ids, items in zip(self._run_starts, ids_by_run, items_by_run, strict=True):
-            if field >= self._features.own_fields:
+            if field >= self._features.table_fields:
                 pooled.append(self._pool_sequence(field, batch, ids, items, pooled))
             elif self._features.slots[field] > 1:
                 pooled.append(_masked_mean(items, ids != self._layouts[field].first_row + MISSING))
@@ -96,7 +98,7 @@ class Pooling(nn.Module):
         self, field: int, batch: Batch, ids: Tensor, items: Tensor, earlier_runs: list[Tensor]
     ) -> Tensor:
         """Return one sequence as [rows, 1, columns]. Its owner's embedding is among the `earlier_runs`."""
-        number = field - self._features.own_fields
+        number = field - self._features.table_fields
         layout = self._layouts[field]
         has_ages = self._features.sequences[number].aged
         ages = batch.ages[:, layout.ages] if has_ages and batch.ages is not None else None

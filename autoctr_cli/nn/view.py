@@ -12,8 +12,8 @@ from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.space.columns import Columns
-from autoctr_cli.nn.space.plan import Attended, Features
+from autoctr_cli.nn.space.columns import InputColumns
+from autoctr_cli.nn.space.plan import InputSizes, SequenceField
 
 
 def column_roles(encoder: Encoder) -> dict[str, list[str]]:
@@ -36,13 +36,13 @@ def columns_of(
     recipe: Recipe,
     recalled: Sequence[str] = (),
     derived: Sequence[str] = (),
-) -> Columns:
+) -> InputColumns:
     """Return the column behind each of a network's numbers and fields.
 
     `recalled` has those behind the derived numbers, and `derived` those behind the derived fields.
     """
     binned = numeric if recipe.bins else ()
-    return Columns((*numeric, *recalled), (*categorical, *binned, *derived))
+    return InputColumns((*numeric, *recalled), (*categorical, *binned, *derived))
 
 
 class FeatureView:
@@ -81,7 +81,7 @@ class FeatureView:
         # A sequence has no rows of its own in the table. It shares those of its column's field.
         sizes = (*map(self._capped, known), *single_sizes, *(0 for _ in lengths))
         sequences = tuple(
-            Attended(
+            SequenceField(
                 encoder.category(column.owner) or 0, column.ages is not None, not encoder.derived.attends
             )
             for column in layout.sequences
@@ -89,7 +89,7 @@ class FeatureView:
         columns = columns_of(**column_roles(encoder), recipe=recipe)
         linear = recipe.linear if sizes else 0.0
         lists = tuple(slots) if sum(slots) > len(slots) or sequences else ()
-        self._whole = Features(
+        self._whole = InputSizes(
             len(columns.dense), sizes, recipe.width, linear, columns, lists, sequences, encoder.chains
         )
         self._items = _indices(layout.slot_positions(layout.sequences))
@@ -101,7 +101,7 @@ class FeatureView:
         field_of_slot = np.arange(len(slots)).repeat(slots)
         self._kept_slots = _indices(np.flatnonzero(np.isin(field_of_slot, self._kept.fields)))
         self._offsets = _first_table_rows(self.features)
-        numbered = enumerate(layout.sequences, self._whole.own_fields)
+        numbered = enumerate(layout.sequences, self._whole.table_fields)
         ages = [column.ages for field, column in numbered if column.ages and field in self._kept.fields]
         self._ages = _indices([position for name in ages for position in layout.span(name)])
         self._key = (tuple(known), tuple(slots), hash_size, recipe.bins, columns, frozenset(drop), *hashed)
@@ -157,10 +157,10 @@ class FeatureView:
         return torch.where(ids < RESERVED, ids, RESERVED + (ids - RESERVED) % (self._hash_size - RESERVED))
 
 
-def _first_table_rows(features: Features) -> Tensor:
+def _first_table_rows(features: InputSizes) -> Tensor:
     """Return for each lookup the row of the one embedding table at which its field begins."""
     starts = np.cumsum([0, *features.field_sizes])
-    fields = [*range(features.own_fields), *(sequence.field for sequence in features.sequences)]
+    fields = [*range(features.table_fields), *(sequence.field for sequence in features.sequences)]
     return _indices(starts[fields].repeat(features.slots))
 
 

@@ -8,7 +8,7 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.columns import Columns
+from autoctr_cli.nn.space.columns import InputColumns
 from autoctr_cli.nn.space.semantics import describe_meaning, propagate
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.search.stored import StoredSearch
@@ -32,7 +32,10 @@ class Node:
 
 
 def graph(
-    architecture: Architecture, columns: Columns, types: Mapping[str, BlockType], labels: Sequence[str] = ()
+    architecture: Architecture,
+    columns: InputColumns,
+    types: Mapping[str, BlockType],
+    labels: Sequence[str] = (),
 ) -> list[Node]:
     """Return the nodes of an architecture, each after those that it reads.
 
@@ -53,13 +56,13 @@ def graph(
         second_inputs = block.raw_b + block.inputs_b
         if second_inputs:
             words.append(f"b={','.join(map(str, second_inputs))}")
-        if position < architecture.fixed:
+        if position < architecture.base_size:
             words.append("(base)")
         sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
         colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
         nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
     owners = [f" of {label}" for label in labels] if len(labels) > 1 else [""]
-    blocks_by_head = architecture.sharing.blocks_read(architecture.to_head(), len(owners))
+    blocks_by_head = architecture.sharing.blocks_read(architecture.head_blocks(), len(owners))
     reads = [
         (*map(raw.index, for_head), *(len(raw) + position for position in positions))
         for positions in blocks_by_head
@@ -120,10 +123,10 @@ def left_out(architecture: Architecture) -> str:
     return f"without {' and '.join(parts)}" if parts else ""
 
 
-def _for_head(architecture: Architecture, columns: Columns) -> list[str]:
+def _for_head(architecture: Architecture, columns: InputColumns) -> list[str]:
     """Return the raw inputs that make up the columns that go straight to the head."""
     groups = architecture.groups
-    taken = architecture.kept_from_head()
+    taken = architecture.consumed_raw_inputs()
     inputs = columns.cover(taken, groups)
     has_rest = any(columns.unread(taken + inputs, groups))
     return [*inputs, _REST] if has_rest else list(inputs)

@@ -9,7 +9,7 @@ A command writes a run like this::
 
     folder = choose_folder(settings.out, "evaluate")  # refuses a bad `out` before any long work
     with new_run(folder):
-        describe(folder, "evaluate", plain(settings), facts={})
+        write_manifest_and_config(folder, "evaluate", plain(settings), facts={})
         ...  # write the results
 """
 
@@ -35,14 +35,14 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_writable, write_file
 from autoctr_cli.core.locks import locking
 from autoctr_cli.formats.settings import CONFIG_FILE, read_run_config
-from autoctr_cli.runs.manifest import REQUIRED
+from autoctr_cli.runs.manifest import REQUIRED_ENTRIES
 
 log = logging.getLogger(__name__)
 
-RESUMABLE = ("search", "rank-consistency", "fit", "transfer")  # the commands that take `resume=DIR`
-MODELS = ("fit", "final-fit")  # the commands whose run directory is also a model
+RESUMABLE_COMMANDS = ("search", "rank-consistency", "fit", "transfer")  # the commands that take `resume=DIR`
+MODEL_COMMANDS = ("fit", "final-fit")  # the commands whose run directory is also a model
 
-UNFINISHED = ".unfinished"  # an empty file in a resumable run that is in progress or was cut short
+UNFINISHED_FILE = ".unfinished"  # an empty file in a resumable run that is in progress or was cut short
 MODEL_INDEX = "model.json"  # the last file of a model to be written, so it shows that the model is complete
 UPDATE_FILE = "update.json"  # marks a model that `update` wrote; its other run files are those of its fit
 _LOCK_FILE = ".lock"
@@ -79,14 +79,18 @@ def choose_folder(out: str | None, command: str, search: Path | None = None) -> 
         return folder
     if folder.exists() and not (folder.is_dir() and _holds_no_results(folder)):
         # The advice on an unfinished fit comes from `how_to_finish` instead.
-        can_resume = command in RESUMABLE and command not in MODELS and _command_that_wrote(folder) == command
+        can_resume = (
+            command in RESUMABLE_COMMANDS
+            and command not in MODEL_COMMANDS
+            and _command_that_wrote(folder) == command
+        )
         or_resume = f", or continue it with resume={out}" if can_resume else ""
         advice = how_to_finish(folder)
         raise UserError(f"out: {folder} already holds files. Choose another folder{or_resume}.{advice}")
     return folder
 
 
-def final_fit_line(search: Path) -> str:
+def final_fit_command(search: Path) -> str:
     """Return the shell command that turns the search in this folder into a model.
 
     If the search belongs to an unfinished `fit`, the command resumes that fit, which keeps the fit's keys.
@@ -96,12 +100,12 @@ def final_fit_line(search: Path) -> str:
     if search.name != "search" or not _is_unfinished_fit(parent):
         return line
     if _command_that_wrote(parent) == "fit":
-        return resume_line(parent, "fit")
+        return resume_command(parent, "fit")
     # An interrupted `final-fit` has replaced the fit's manifest, so the fit can no longer be resumed.
     return f"{line} out={shlex.quote(str(parent))}"
 
 
-def resume_line(folder: Path, command: str) -> str:
+def resume_command(folder: Path, command: str) -> str:
     """Return the shell command that resumes the run of `command` in this folder."""
     return f"autoctr {command} resume={shlex.quote(str(folder))}"
 
@@ -110,7 +114,7 @@ def how_to_finish(folder: Path) -> str:
     """Return lines to append to a message if the folder holds a `fit` without a model, and otherwise ""."""
     if not _is_unfinished_fit(folder):
         return ""
-    return f"\n{folder} holds an unfinished fit. Finish it with\n  {final_fit_line(folder / 'search')}"
+    return f"\n{folder} holds an unfinished fit. Finish it with\n  {final_fit_command(folder / 'search')}"
 
 
 @contextmanager
@@ -141,7 +145,9 @@ def new_run(folder: Path, search: Path | None = None) -> Iterator[None]:
         yield
 
 
-def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+def write_manifest_and_config(
+    folder: Path, command: str, config: Mapping[str, Any], facts: Mapping[str, Any]
+) -> None:
     """Write the manifest and the config of a new run.
 
     The manifest records the command, the time, the versions and the platform. `facts` are further entries for
@@ -160,7 +166,7 @@ def describe(folder: Path, command: str, config: Mapping[str, Any], facts: Mappi
     write_config(folder, config)
 
 
-def carry_on(folder: Path, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+def record_resumed_run(folder: Path, config: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     """Replace the config of a run that is being resumed, and those entries of its manifest in `facts`."""
     # The manifest goes first, because the migration of an old manifest reads the old config.
     manifest = formats.RUN.read(folder / _MANIFEST_FILE)
@@ -225,7 +231,7 @@ def read_manifest(folder: Path, *commands: str) -> dict[str, Any]:
     if command not in commands:
         hint = f" Its search is {folder / 'search'}." if command == "fit" else ""
         raise UserError(f"{folder} was written by `autoctr {command}`, not {_name_commands(commands)}.{hint}")
-    if required_entries := REQUIRED.get(command):
+    if required_entries := REQUIRED_ENTRIES.get(command):
         parse(required_entries, manifest, f"{folder / _MANIFEST_FILE} is damaged")
     return manifest
 
@@ -241,7 +247,7 @@ def is_run(folder: Path) -> bool:
     return (folder / _MANIFEST_FILE).is_file()
 
 
-def has_begun(folder: Path) -> bool:
+def can_be_resumed(folder: Path) -> bool:
     """Return whether the folder has both a manifest and a config, which is what resuming a run needs."""
     return is_run(folder) and (folder / CONFIG_FILE).is_file()
 
@@ -288,5 +294,5 @@ def _holds_no_results(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if not path.match(".*.partial")}
     disposable = {_LOCK_FILE}
     if _command_that_wrote(folder):
-        disposable |= {CONFIG_FILE, _MANIFEST_FILE, UNFINISHED}
+        disposable |= {CONFIG_FILE, _MANIFEST_FILE, UNFINISHED_FILE}
     return names <= disposable

@@ -57,7 +57,7 @@ class _SearchManifest(_TrainingManifest):
 
 
 # Maps each command that trains on one data set to the dataclass that its manifest is checked against.
-REQUIRED: dict[Any, type[Any]] = {
+REQUIRED_ENTRIES: dict[Any, type[Any]] = {
     "search": _SearchManifest,
     "fit": _TrainingManifest,
     "final-fit": _TrainingManifest,

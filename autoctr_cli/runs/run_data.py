@@ -5,7 +5,7 @@ from pathlib import Path
 from autoctr_cli.core.checked import parse
 from autoctr_cli.formats.settings import read_run_config
 from autoctr_cli.runs.directory import read_manifest
-from autoctr_cli.runs.manifest import REQUIRED
+from autoctr_cli.runs.manifest import REQUIRED_ENTRIES
 from autoctr_cli.store.identity import RunData
 
 
@@ -14,7 +14,7 @@ def read_run_data(folder: Path) -> RunData:
 
     A `UserError` is raised unless it is the run of a command that trains on one data set.
     """
-    data = read_manifest(folder, *REQUIRED)["data"]
+    data = read_manifest(folder, *REQUIRED_ENTRIES)["data"]
     config = read_run_config(folder)
     settings = {"dataset": config.get("dataset"), "features": config.get("features", {})}
     return parse(RunData, data | settings, str(folder))

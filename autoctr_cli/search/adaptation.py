@@ -13,14 +13,14 @@ from autoctr_cli.nn.block_check import check_block_types
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.space.architecture import MAX_BLOCKS, Architecture
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.columns import InputColumns, grouping
 from autoctr_cli.nn.space.named import find_architecture
 from autoctr_cli.nn.space.plan import check_blocks, check_size
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.clustering import clustered_groups
-from autoctr_cli.store.groups import among, stated_groups
+from autoctr_cli.store.groups import matching_columns, stated_groups
 
 log = logging.getLogger(__name__)
 
@@ -74,19 +74,21 @@ def load_architecture(name: str, key: str, spec: DatasetSpec, data: TrainingData
     return architecture
 
 
-def merged_with_base(architecture: Architecture, base: Architecture, columns: Columns) -> Architecture:
+def merged_with_base(architecture: Architecture, base: Architecture, columns: InputColumns) -> Architecture:
     """Return one network that has the base, and the architecture's blocks beside it.
 
     Beside a base, some inputs of the architecture's head would be lost. An added `cat` block carries those.
     """
-    if architecture.holds(base):
+    if architecture.has_base(base):
         return architecture
     groups = grouping(dict(architecture.groups) | dict(base.groups))
     blocks = architecture.blocks
-    consumed = set(columns.cover(architecture.kept_from_head(), groups))
-    raw = tuple(sorted(consumed - set(columns.cover(base.kept_from_head(), groups))))
+    consumed = set(columns.cover(architecture.consumed_raw_inputs(), groups))
+    raw = tuple(sorted(consumed - set(columns.cover(base.consumed_raw_inputs(), groups))))
     links = tuple(
-        position for position in architecture.to_head() if any(position in block.links for block in blocks)
+        position
+        for position in architecture.head_blocks()
+        if any(position in block.links for block in blocks)
     )
     if raw or links:
         blocks += (Block("cat", raw, links),)
@@ -119,11 +121,13 @@ class ArchitectureAdapter:
         features = self._store.encoder.features
         grouped = {name for _, names in architecture.groups for name in names}
         # Two logs may share a few column names by chance, as Criteo and Avazu do.
-        is_its_own_log = not grouped or 2 * len(among(grouped, features)) > len(grouped)
+        is_its_own_log = not grouped or 2 * len(matching_columns(grouped, features)) > len(grouped)
         drop = self._dropped_here(architecture) if is_its_own_log else ()
         if not (architecture.groups or architecture.groups_read):
             return replace(architecture, drop=drop)
-        groups = {group: among(names, features) for group, names in architecture.groups if is_its_own_log}
+        groups = {
+            group: matching_columns(names, features) for group, names in architecture.groups if is_its_own_log
+        }
         groups |= self._stated
         for group in sorted(architecture.groups_read):
             names = groups.get(group) or self._stand_in(group, architecture)
@@ -134,9 +138,9 @@ class ArchitectureAdapter:
     def _dropped_here(self, architecture: Architecture) -> tuple[str, ...]:
         features = self._store.encoder.features
         for name in architecture.drop:
-            if not among([name], features):
+            if not matching_columns([name], features):
                 self._warn(f"The architecture drops {name!r}, which is not a feature of this data.")
-        return tuple(sorted(among(architecture.drop, features)))
+        return tuple(sorted(matching_columns(architecture.drop, features)))
 
     def _stand_in(self, group: str, architecture: Architecture) -> list[str] | None:
         """Return the columns for a group that this data lacks, or None if nothing defines the group."""

@@ -14,7 +14,7 @@ from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.learners.base import LINEAR, TREES, Fitted
+from autoctr_cli.learners.base import LINEAR, TREES, FittedMember
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.catboost import CatBoostLearner, has_catboost
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
@@ -71,7 +71,7 @@ class BaselineFitter:
             members.append(replace(fitted, seconds_needed=needed and len(labels) * needed))
         return self.predict(members)
 
-    def predict(self, members: list[Fitted]) -> Predictions:
+    def predict(self, members: list[FittedMember]) -> Predictions:
         """Calibrate a baseline as a searched model is, and only then read the test rows.
 
         `members` has either one member for all the labels, or one for each.
@@ -83,7 +83,10 @@ class BaselineFitter:
             return np.hstack([fitted.predict(rows, self.hardware) for fitted in members])
 
         valid = store.rows("valid")
-        valid_logits = logits_of(valid) if len(members) > 1 else members[0].logits(valid, self.hardware)
+        if len(members) > 1:
+            valid_logits = logits_of(valid)
+        else:
+            valid_logits = members[0].validation_logits(valid, self.hardware)
         calibrations = lasting_calibrations(valid, valid_logits, self.drifts)
         test_logits = logits_of(store.rows("test"))
         by_label = members if len(members) == len(chains) else members * len(chains)
@@ -174,7 +177,7 @@ class BaselineSuite:
                 count = trials[kind, entry.stored.label]
                 note = f"{entry.report.note}, the best of {count} trials" if count > 1 else entry.report.note
                 member = entry.stored.load(data.store.encoder, data.types)
-                members.append(Fitted(member, note, entry.report.seconds_needed))
+                members.append(FittedMember(member, note, entry.report.seconds_needed))
             predictions = replace(self.fitter, data=data, hardware=Hardware()).predict(members)
             self.record(name, predictions, schedule.ADOPTED_SHARE)
             del self._left_to_search[name]

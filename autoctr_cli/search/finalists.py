@@ -16,8 +16,8 @@ from autoctr_cli.model.model import Model, is_model
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.plan import Candidate, check_blocks
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
-from autoctr_cli.runs.directory import MODELS, is_run, read_config, read_manifest
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
+from autoctr_cli.runs.directory import MODEL_COMMANDS, is_run, read_config, read_manifest
 from autoctr_cli.search import schedule
 from autoctr_cli.search.adaptation import ArchitectureAdapter, load_architecture, merged_with_base
 from autoctr_cli.search.journal import read_records, read_widening
@@ -110,7 +110,7 @@ class FinalistFinder:
         """
         folder = Path(self._source).expanduser()
         names_a_trial = self._settings.trial is not None
-        manifest = read_manifest(folder, "search", *MODELS)
+        manifest = read_manifest(folder, "search", *MODEL_COMMANDS)
         if manifest["command"] == "search":
             return self._from_search(StoredSearch.read(folder))
         has_search = manifest["command"] == "fit" or is_run(folder / "search")
@@ -126,7 +126,9 @@ class FinalistFinder:
         trials = [trial_of(member, "final") for member in Model.load(folder).members]
         networks = [trial.candidate for trial in trials if trial.kind == NETWORK]
         others = self._others_among(trials)
-        needs_tuning = self._needs_tuning(networks[0], manifest, read_config(folder, *MODELS)["trainer"])
+        needs_tuning = self._needs_tuning(
+            networks[0], manifest, read_config(folder, *MODEL_COMMANDS)["trainer"]
+        )
         rows = manifest["data"]["splits"]["train"]["rows"]
         candidates = [self._moved(candidate, rows, needs_tuning) for candidate in networks]
         seconds = sum(cost_model.seconds(self._data, candidate) for candidate in candidates)
@@ -206,7 +208,7 @@ class FinalistFinder:
 
     def _moved(self, candidate: Candidate, rows: int, needs_tuning: bool) -> Candidate:
         """Return a candidate that was trained on so many `rows` of its own data, for all of this data."""
-        recipe = self._recipes.enforce(carry_over(candidate.recipe, rows, self._data.train_rows))
+        recipe = self._recipes.enforce(rescale_recipe(candidate.recipe, rows, self._data.train_rows))
         return Candidate(self._placed(candidate.architecture), self._first_recipe if needs_tuning else recipe)
 
     def _place(self, architecture: Architecture) -> Architecture:

@@ -50,12 +50,12 @@ def architecture_trials(records: Iterable[Record]) -> list[Record]:
 
 def append_selection(folder: Path, selection: Selection) -> None:
     """Append the result of one round of feature selection."""
-    append_line(folder / _SELECTIONS_FILE, formats.SCREENS, plain(selection))
+    append_line(folder / _SELECTIONS_FILE, formats.SELECTIONS, plain(selection))
 
 
 def read_selections(folder: Path) -> list[Selection]:
     """Return the result of each round of feature selection, the earliest first."""
-    return [parse(Selection, *line) for line in read_lines(folder / _SELECTIONS_FILE, formats.SCREENS)]
+    return [parse(Selection, *line) for line in read_lines(folder / _SELECTIONS_FILE, formats.SELECTIONS)]
 
 
 def write_widening(folder: Path, features: FeatureSet) -> None:

@@ -46,9 +46,9 @@ def choose_variant(variants: Variants, workers: Workers) -> Store:
 
     Where the click rate drifts, frozen counts suit some periods by luck, so they must gain beyond chance.
     """
-    asked = variants.open(variants.asked)
+    asked = variants.open(variants.requested_refresh)
     design = asked.encoder.derived.memory
-    if not (design and variants.optional):
+    if not (design and variants.memory_is_optional):
         return asked
     valid = asked.rows("valid")
     without = valid.by_label(_probe(variants.open(None), workers)["valid"])
@@ -72,11 +72,15 @@ def memory_scores(variants: Variants, workers: Workers, tries_both: bool) -> tup
 
     With `tries_both`, a log with a time has both a frozen and a live memory scored.
     """
-    if not (variants.asked and variants.open(variants.asked).encoder.derived.memory):
+    if not (variants.requested_refresh and variants.open(variants.requested_refresh).encoder.derived.memory):
         return ()
-    refreshes = [None, variants.asked]
+    refreshes = [None, variants.requested_refresh]
     if tries_both and variants.spec.time:
-        refreshes = [None, NEVER, _LIVE_REFRESH if variants.asked == NEVER else variants.asked]
+        refreshes = [
+            None,
+            NEVER,
+            _LIVE_REFRESH if variants.requested_refresh == NEVER else variants.requested_refresh,
+        ]
     results = []
     for refresh in refreshes:
         store = variants.open(refresh)
@@ -119,7 +123,9 @@ def _train(store: Store, hardware: Hardware) -> dict[str, np.ndarray]:
     """Return calibrated logits [rows, labels] by split. Those of the test rows are only shown."""
     whole = TrainingData(store, buildable_types({}))
     data = whole.subsample(_ROWS, 0)
-    recipe = RecipeSpace.of(AUTO_TRAINER, Recipe.rare_below, store.encoder).portfolio(data.train_rows)[0]
+    recipe = RecipeSpace.from_settings(AUTO_TRAINER, Recipe.rare_below, store.encoder).portfolio(
+        data.train_rows
+    )[0]
     epochs = min(recipe.epochs, max(_MIN_EPOCHS, _ROWS // data.train_rows))
     learner = NetworkLearner(Candidate(deepfm(2, 64), replace(recipe, width=_WIDTH, epochs=epochs)))
     fitted = learner.fit(data, hardware, 0, math.inf)

@@ -187,7 +187,7 @@ class SearchProblem:
 
         It drops no columns, since the default search does that by a move of its own.
         """
-        columns = self.data.under(candidate.architecture.features).features(candidate.recipe).columns
+        columns = self.data.with_features(candidate.architecture.features).features(candidate.recipe).columns
         return replace(self.space, drop_features=False).space(columns)
 
     def may_tune_to(self, candidate: Candidate) -> bool:
@@ -200,7 +200,9 @@ class SearchProblem:
         Under a recipe without bins, numeric data has no embeddings, and a block that reads them would vanish.
         """
         architecture, recipe = candidate
-        columns = data.under(architecture.features).features(recipe).columns.without(architecture.drop)
+        columns = (
+            data.with_features(architecture.features).features(recipe).columns.without(architecture.drop)
+        )
         has_all_blocks = architecture.pruned(columns.raw_inputs(architecture.groups)) == architecture
         return has_all_blocks and self.is_within_limits(candidate, data)
 
@@ -225,7 +227,7 @@ class SearchProblem:
 
 def bare_blocks(space: Space, architecture: Architecture) -> Architecture:
     """Return an architecture's blocks in the canonical form of `space`, without the choices beside them."""
-    return space.express(architecture.blocks[architecture.fixed :])
+    return space.express(architecture.blocks[architecture.base_size :])
 
 
 def with_blocks(architecture: Architecture, source: Architecture) -> Architecture:

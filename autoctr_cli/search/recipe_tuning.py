@@ -9,7 +9,7 @@ from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import RunError
 from autoctr_cli.core.seeds import derive_seed, stream
-from autoctr_cli.learners.base import Fitted
+from autoctr_cli.learners.base import FittedMember
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.network import NetworkLearner
@@ -18,7 +18,7 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.loop import Diverged
-from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
 from autoctr_cli.search import schedule
 from autoctr_cli.search.fidelity import MIN_SUBSAMPLE_ROWS, affordable_rows
 from autoctr_cli.search.searchers.tuner import RecipeResult, propose_recipe
@@ -93,7 +93,7 @@ class RecipeTuner:
 
     def for_all_rows(self, recipe: Recipe) -> Recipe:
         """Return the recipe that does on all the training rows what this one does on `data`."""
-        return self._recipes.enforce(carry_over(recipe, self.data.train_rows, self._all_rows))
+        return self._recipes.enforce(rescale_recipe(recipe, self.data.train_rows, self._all_rows))
 
     def _is_within_limits(self, recipe: Recipe) -> bool:
         return self._limits.allow(self.data.plan(self._architecture, recipe).cost)
@@ -112,7 +112,7 @@ class TunedNetworkLearner(Learner):
 
     adapts_to_time = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         candidate = self._first_candidate(data)
         scoring = _SCORING_PASS * self.cost_model.seconds(data, candidate, data.held_out_rows)
         seconds = max(schedule.BEFORE_DEADLINE * seconds - scoring, seconds / 2)
@@ -131,7 +131,7 @@ class TunedNetworkLearner(Learner):
         needed = fitted.seconds_needed
         if needed:  # tuning would take its share of any further time
             needed = max(2 * needed, 1.5 * seconds)
-        return Fitted(fitted.member, note + fitted.note, needed)
+        return FittedMember(fitted.member, note + fitted.note, needed)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return the time for the few recipes that a fair comparison needs."""
@@ -151,7 +151,7 @@ class TunedNetworkLearner(Learner):
 
     def _tune(
         self, data: TrainingData, hardware: Hardware, seed: int, seconds: float
-    ) -> tuple[RecipeTuner, Fitted]:
+    ) -> tuple[RecipeTuner, FittedMember]:
         """Return the tuner when it is done, and the network of its best trial."""
         deadline = time.monotonic() + seconds
         tuner = RecipeTuner(self.architecture, self.recipes, Limits(), self.cost_model, data, seed, seconds)
@@ -165,7 +165,7 @@ class TunedNetworkLearner(Learner):
                 tuner.tell(recipe, None)
                 continue
             _, valid = tuner.data.splits()
-            tuner.tell(recipe, valid.logloss(fitted.logits(valid, hardware)))
+            tuner.tell(recipe, valid.logloss(fitted.validation_logits(valid, hardware)))
             if tuner.best is tuner.tried[-1]:
                 best = fitted
         if not best:

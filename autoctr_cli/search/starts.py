@@ -16,7 +16,7 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import KINDS, SPARSE
 from autoctr_cli.nn.space.named import deepfm, product_network
-from autoctr_cli.nn.space.plan import Candidate, Features
+from autoctr_cli.nn.space.plan import Candidate, InputSizes
 from autoctr_cli.nn.space.space import Space
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.data import TrainingData
@@ -86,7 +86,7 @@ def find_start(data: TrainingData, spec: SpaceSpec, recipes: RecipeSpace, limits
             if any(network != space.root for network in allowed):
                 return StartingPoint(allowed[:count], [recipe, *other_recipes])
     subject = "No addition to the base" if spec.base else "No architecture"
-    raise UserError(f"{subject} meets the limits. {limits.cure(costs)}")
+    raise UserError(f"{subject} meets the limits. {limits.advice_to_raise(costs)}")
 
 
 def _reductions(
@@ -118,7 +118,7 @@ def _least(values: Sequence[Option]) -> Option:
     return values[0] if any(isinstance(value, str) for value in values) else min(values)
 
 
-def _drop_steps(features: Features) -> list[tuple[str, ...]]:
+def _drop_steps(features: InputSizes) -> list[tuple[str, ...]]:
     """Return ever more columns to leave out, those with the largest tables first, until one is left."""
     table_rows = Counter(dict.fromkeys(features.columns.names, 0))
     for name, size in zip(features.columns.fields, features.field_sizes, strict=True):

@@ -12,7 +12,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.nn.hardware import usable_cores
-from autoctr_cli.nn.space.columns import Columns
+from autoctr_cli.nn.space.columns import InputColumns
 from autoctr_cli.nn.view import columns_of
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
@@ -80,7 +80,7 @@ class StoredSearch:
                 usable_cores(self.settings),
                 read_run_data(self.folder),
             )
-            store = variants.chosen_by_run() or variants.open(variants.asked)
+            store = variants.chosen_by_run() or variants.open(variants.requested_refresh)
         except UserError as error:
             raise UserError(
                 f"The data of {self.folder}: {error}\nIf it has moved, tell that run: "
@@ -105,7 +105,7 @@ class StoredSearch:
         """The feature groups and the base of its space."""
         return parse(StoredSpace, self.manifest["space"], str(self.folder))
 
-    def columns(self, recipe: Recipe) -> Columns:
+    def columns(self, recipe: Recipe) -> InputColumns:
         """Return the columns that its networks read under `recipe`, without opening the data."""
         return columns_of(**self.manifest["data"]["features"], recipe=recipe)
 

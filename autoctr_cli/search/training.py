@@ -79,4 +79,6 @@ class Evaluator:
         started = time.monotonic()
         fitted = learner.fit(self.data, self.hardware, trial.seed, self.seconds)
         _, valid = self.data.splits()
-        return outcome_of(fitted, valid, fitted.logits(valid, self.hardware), time.monotonic() - started)
+        return outcome_of(
+            fitted, valid, fitted.validation_logits(valid, self.hardware), time.monotonic() - started
+        )

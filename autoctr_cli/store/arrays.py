@@ -138,7 +138,7 @@ class Store:
         return [LabelStore(self, label) for label in range(len(self.encoder.labels))]
 
     def _map_if_present(self, split: str, array: str, dtype: str) -> np.ndarray | None:
-        """Map the rows' times or users, or return None if `keys.add_keys` has not written them."""
+        """Map the rows' times or users, or return None if `keys.add_times_and_users` has not written them."""
         if not (self.folder / f"{split}.{array}").exists():
             return None
         return self._map(split, array, dtype, (self.summary.splits[split].rows,))

@@ -28,10 +28,10 @@ from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.fitting import encode_log
 from autoctr_cli.store import demo
 from autoctr_cli.store.arrays import DataSummary, Store, write_store
-from autoctr_cli.store.classes import OneClass
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.classes import OneClassError
+from autoctr_cli.store.groups import matching_columns
 from autoctr_cli.store.identity import RunData, fingerprint_of
-from autoctr_cli.store.keys import add_keys, as_read
+from autoctr_cli.store.keys import add_times_and_users, as_read
 from autoctr_cli.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def prepare(
         stated = _with_roles_for_named_suspects(spec, store.summary.notices)
         if stated != spec:
             return prepare(stated, cache, threads, snapshot)
-    add_keys(spec, snapshot, store)
+    add_times_and_users(spec, snapshot, store)
     _log_splits(spec, files, store)
     _log_columns(spec, store)
     _check_sampling(spec, store)
@@ -122,7 +122,7 @@ def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> Datas
     """
     groups = ([spec.user, spec.item], spec.sequences.values(), *spec.keys, *spec.crosses)
     named = [name for group in groups for name in group if name]
-    for name in among(named, notices.suspects_left_out):
+    for name in matching_columns(named, notices.suspects_left_out):
         role_key = notices.suspects[name]
         roles: dict[str, Any] = {role_key: (*getattr(spec, role_key), name)}
         spec = replace(spec, **roles)
@@ -148,10 +148,10 @@ def _build(
     facts = DataSummary(fingerprint, splits={}, best_logloss=best_logloss)
     try:
         _encode(source, roles, facts, threads, draft, spill)
-    except OneClass as error:
+    except OneClassError as error:
         if spec.splits_by_time and not (spec.valid_path and spec.test_path):
             raise UserError(f"{error} The log is split by column {spec.time!r}; see dataset.split.") from None
-        if not source.draws(error.split):
+        if not source.is_drawn_at_random(error.split):
             raise
         log.info("The random %s split had only one class, so the split is stratified by label.", error.split)
         source = replace(source, stratified=True)

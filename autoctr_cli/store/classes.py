@@ -18,7 +18,7 @@ _KNOWN = 0  # all the rows in which the label is known
 _CONDITIONAL = 1  # only those in which the label that it follows occurred
 
 
-class OneClass(UserError):
+class OneClassError(UserError):
     """The error for a split that has only clicks or only non-clicks. `split` is the split's name."""
 
     def __init__(self, message: str, split: str) -> None:
@@ -68,7 +68,7 @@ class ClassCounts:
     def check(self, source: str) -> None:
         """Raise a `UserError` unless a model can be trained and scored on the rows that were counted.
 
-        A split that lacks a class raises `OneClass`. `source` is what the message calls the data.
+        A split that lacks a class raises `OneClassError`. `source` is what the message calls the data.
         """
         training = self.splits["train"].log_rows
         if training < MIN_TRAIN_ROWS:
@@ -106,11 +106,11 @@ class ClassCounts:
         return contradiction_notices(self._contradictions, clicks, self._encoder.labels)
 
     def _check_classes(self, source: str, split: str, label: int) -> None:
-        """Raise `OneClass` unless the label at this position has both classes in the split."""
+        """Raise `OneClassError` unless the label at this position has both classes in the split."""
         spec = self._encoder.labels[label]
         non_clicks, clicks = self._counts[split][label, _KNOWN]
         if not (non_clicks and clicks):
-            raise OneClass(
+            raise OneClassError(
                 f"{source}: the {split} split has {clicks} clicks in {non_clicks + clicks} rows of column "
                 f"{spec.name!r}. Each split needs both classes: give more rows, "
                 f"or check dataset.{'positive' if spec.positive else 'label'}.",
@@ -118,7 +118,7 @@ class ClassCounts:
             )
         non_clicks, clicks = self._counts[split][label, _CONDITIONAL]
         if not (non_clicks and clicks):
-            raise OneClass(
+            raise OneClassError(
                 f"{source}: in the {split} split, {spec.name!r} is {'always' if clicks else 'never'} "
                 "positive in the rows where the label that it follows is positive. Give more rows, or "
                 "check dataset.follows.",

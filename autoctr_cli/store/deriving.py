@@ -19,7 +19,7 @@ from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.families.crosses import Cross
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import TIMES, Store, users_array, write_store
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.groups import matching_columns
 from autoctr_cli.store.keys import named_column
 from autoctr_cli.store.remembering import Remembered, remember
 
@@ -49,7 +49,7 @@ def derive_store(
     remembered = remember(flat, source, design, draft, spill) if design else None
     if remembered:
         encoder = replace(encoder, derived=replace(encoder.derived, memory=remembered.design))
-    encoder = replace(encoder, joins=source.joins.only(encoder.read))
+    encoder = replace(encoder, joins=source.joins.only(encoder.joined_columns))
     notices = replace(flat.summary.notices, warnings=(*flat.summary.notices.warnings, *warnings))
     facts = replace(flat.summary, fingerprint=fingerprint, notices=notices)
     write_store(draft, encoder, _derived_rows(flat, sequence_ids, remembered), facts, source.spec.name)
@@ -94,7 +94,7 @@ def _derived_rows(
 
 def _categorical_column(encoder: Encoder, source: Log, name: str, key: str) -> str:
     """Return the encoder's spelling of a column that `dataset.KEY` names. It must be a plain category."""
-    matches = among([name], encoder.features)
+    matches = matching_columns([name], encoder.features)
     column = matches[0] if matches else named_column(source, name, key)
     if encoder.category(column) is None:
         raise UserError(

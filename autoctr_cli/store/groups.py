@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from autoctr_cli.config.dataset import PROFILE_COLUMNS, DatasetSpec
 from autoctr_cli.core.errors import UserError, suggest
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
@@ -21,16 +21,16 @@ def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, li
     """
     features = store.encoder.features
     may_be_unused = (*spec.drop, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
-    excused = set(map(fold, may_be_unused))
+    excused = set(map(fold_name, may_be_unused))
     groups = {}
     for group, names in (spec.groups or {}).items():
         for name in names:
-            if not among([name], features) and fold(name) not in excused:
+            if not matching_columns([name], features) and fold_name(name) not in excused:
                 problem = f"dataset.groups.{group}: {name!r} is not a feature. {suggest(name, features)}"
                 if strict:
                     raise UserError(problem)
                 log.warning(problem)
-        members = among(names, features)
+        members = matching_columns(names, features)
         if members:
             groups[group] = members
     grouped = {name for members in groups.values() for name in members}
@@ -40,14 +40,14 @@ def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, li
     return groups
 
 
-def among(names: Iterable[str], features: Sequence[str]) -> list[str]:
+def matching_columns(names: Iterable[str], features: Sequence[str]) -> list[str]:
     """Return those of the `features` that the user's `names` refer to, in the order of the features.
 
     A name that matches no feature exactly is matched whatever its case and spacing.
 
-    >>> among(["price", "SITE", "absent"], ["site", "device", "price"])
+    >>> matching_columns(["price", "SITE", "absent"], ["site", "device", "price"])
     ['site', 'price']
     """
     exact = set(names)
-    folded = {fold(name) for name in exact - set(features)}
-    return [name for name in features if name in exact or fold(name) in folded]
+    folded = {fold_name(name) for name in exact - set(features)}
+    return [name for name in features if name in exact or fold_name(name) in folded]

@@ -16,7 +16,7 @@ from typing import Any
 from autoctr_cli import formats
 from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import Checked, plain
-from autoctr_cli.data.io.paths import Files, partition
+from autoctr_cli.data.io.paths import Files, partition_values
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.store.sizes import SplitSize
 from autoctr_cli.store.snapshot import Snapshot
@@ -144,7 +144,7 @@ def _partitions(files: Files) -> str:
 
 def _partition_values(paths: list[Path]) -> list[dict[str, str | None]]:
     """Return the values that `name=value` folders give to each file, or none if all files have the same."""
-    values = list(map(partition, paths))
+    values = list(map(partition_values, paths))
     return values if any(file_values != values[0] for file_values in values) else []
 
 

@@ -14,7 +14,7 @@ from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.store.arrays import Store
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.groups import matching_columns
 
 # What the user is told that each kind of field is.
 _ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
@@ -56,7 +56,7 @@ def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
             column_roles = roles.get(name, ())
             counts.add(chunk, name, "numeric" in column_roles, "multi-valued" in column_roles)
     notes = _notes_by_column(source, store.summary.notices, names)
-    useless_partitions = source.idle
+    useless_partitions = source.useless_partitions
     summaries = []
     for name in names:
         if name in stats:
@@ -86,14 +86,14 @@ def _roles_by_column(spec: DatasetSpec, encoder: Encoder, names: list[str]) -> d
     uses += [(field.name, role_name(field)) for field in encoder.categorical]
     roles: dict[str, list[str]] = {}
     for used, role in uses:
-        for name in among([used], names):
+        for name in matching_columns([used], names):
             roles.setdefault(name, []).append(role)
     return roles
 
 
 def _notes_by_column(source: Log, notices: Notices, names: list[str]) -> dict[str, str]:
     """Return a note for each column that was dropped, may leak the label, or comes from a side table."""
-    notes = notices.dropped | dict.fromkeys(among(notices.suspects, names), "may leak the label")
+    notes = notices.dropped | dict.fromkeys(matching_columns(notices.suspects, names), "may leak the label")
     for table in source.joins.tables:
         for name in table.columns:
             notes[name] = "; ".join(filter(None, [f"from {table.link.name}", notes.get(name)]))
@@ -123,7 +123,7 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
     """
     encoder = store.encoder
     explicit = replace(
-        spec.anchored(),
+        spec.with_absolute_paths(),
         numeric=tuple(encoder.numbers),
         categorical=tuple(field.name for field in encoder.categorical if field.reading.kind == "category"),
         multi_valued=tuple(field.name for field in encoder.categorical if field.reading.kind == "list"),

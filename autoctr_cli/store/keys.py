@@ -14,7 +14,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import replacing
 from autoctr_cli.core.locks import locking
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema.joins import Joins
@@ -55,12 +55,12 @@ def named_column(source: Log, name: str, key: str) -> str:
         column = names[locate(name, names, source.files["path"][0])]
     except UserError as error:
         raise UserError(f"{error} See dataset.{key}.") from None
-    if fold(column) in map(fold, source.spec.label_names):
+    if fold_name(column) in map(fold_name, source.spec.label_names):
         raise UserError(f"The label {column!r} cannot be in dataset.{key}.")
     return column
 
 
-def add_keys(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> None:
+def add_times_and_users(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> None:
     """Check `dataset.user` and `dataset.item`, and write the users and times that the store lacks."""
     if not (spec.user or spec.item or spec.time):
         return

@@ -19,7 +19,7 @@ from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.selection import merge_selections, select_first_features
 from autoctr_cli.store.arrays import Store
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.groups import matching_columns
 from autoctr_cli.store.keys import named_column
 
 _FEWEST_PERIODS = 4  # the first period sees an empty memory, so it must not be much of the training rows
@@ -115,5 +115,5 @@ def _item_attributes(keys: list[Key], schema: Schema) -> list[str]:
 def _column(flat: Store, source: Log, name: str, key: str) -> str:
     """Return a column that `dataset.KEY` names as the encoder spells it, or else as the log does."""
     in_the_log = named_column(source, name, key)
-    in_the_encoder = among([in_the_log], flat.encoder.features)
+    in_the_encoder = matching_columns([in_the_log], flat.encoder.features)
     return in_the_encoder[0] if in_the_encoder else in_the_log

@@ -47,8 +47,8 @@ class Variants:
     >>> spec = DatasetSpec(generate=1000, label="clicked", keys=(("ad",),))
     >>> with temporary_cache() as cache:
     ...     variants = Variants(spec, FeatureSettings(), Path(cache))
-    ...     store = variants.open(variants.asked)
-    >>> variants.asked, variants.open(None) is variants.flat
+    ...     store = variants.open(variants.requested_refresh)
+    >>> variants.requested_refresh, variants.open(None) is variants.flat
     ('never', True)
     >>> [feature.reads().key for feature in store.encoder.derived.memory.features]
     [('ad',)]
@@ -96,8 +96,8 @@ class Variants:
             )
             self.run = None
             self.flat = prepare(spec, cache, threads, self._snapshot)
-        self.asked = _asked_refresh(spec, settings)
-        self.optional = settings.memory == "auto"
+        self.requested_refresh = _requested_refresh(spec, settings)
+        self.memory_is_optional = settings.memory == "auto"
         if settings.derive and spec.time and not spec.user:
             self._suggest_keys()
 
@@ -162,8 +162,8 @@ class Variants:
         settings_now = _derivation_settings(self.spec, self._settings, self.spec.refresh)
         if settings_then != settings_now:
             return None
-        left_memory_out = self.optional and not run.memory
-        return self.open(None if left_memory_out else self.asked)
+        left_memory_out = self.memory_is_optional and not run.memory
+        return self.open(None if left_memory_out else self.requested_refresh)
 
     def has_rows_of(self, other: RunData) -> bool:
         """Return whether a stored run had the same files, splits of the same sizes, and the same weights."""
@@ -208,7 +208,7 @@ class Variants:
         return Store(folder, self.spec.user)
 
 
-def _asked_refresh(spec: DatasetSpec, settings: FeatureSettings) -> str | None:
+def _requested_refresh(spec: DatasetSpec, settings: FeatureSettings) -> str | None:
     """Return the `refresh` of the variant that the config asks for, which is None if it wants no memory."""
     if not settings.derive or settings.memory is False or not spec.wants_memory:
         return None

@@ -15,7 +15,7 @@ from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
 from autoctr_cli.search.adaptation import ArchitectureAdapter
 from autoctr_cli.search.proposers.base import ListProposer, failed
 from autoctr_cli.search.state import RunState
@@ -98,9 +98,13 @@ def plan_trainings(
     for fingerprint, name in names.items():
         host = next(run for run in runs if run.fingerprint == fingerprint)
         data = TrainingData(host.store(settings.cache), types)
-        recipes = RecipeSpace.of(host.settings.trainer, host.settings.dataset.rare_below, data.store.encoder)
-        recipe = recipes.enforce(carry_over(host.best.first.recipe, host.train_rows, data.train_rows))
-        hardware = machine.at(host.settings.precision if settings.precision == "auto" else settings.precision)
+        recipes = RecipeSpace.from_settings(
+            host.settings.trainer, host.settings.dataset.rare_below, data.store.encoder
+        )
+        recipe = recipes.enforce(rescale_recipe(host.best.first.recipe, host.train_rows, data.train_rows))
+        hardware = machine.with_precision(
+            host.settings.precision if settings.precision == "auto" else settings.precision
+        )
         adapter = ArchitectureAdapter(host.settings.dataset, data.store)
         for run in runs:
             candidate = Candidate(adapter.adapt(run.best.first.architecture), recipe)
@@ -115,7 +119,7 @@ def _train_and_score(trial: Trial, training: Training) -> TransferRow:
     test_logits = fitted.predict(test, hardware)
     return TransferRow(
         *training.cell,
-        valid_logloss=valid.logloss(fitted.logits(valid, hardware)),
+        valid_logloss=valid.logloss(fitted.validation_logits(valid, hardware)),
         test_logloss=test.logloss(test_logits),
         test_auc=test.auc(test_logits),
         macs=fitted.member.cost.macs,

@@ -24,13 +24,13 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
 from autoctr_cli.runs.directory import (
-    MODELS,
+    MODEL_COMMANDS,
     UPDATE_FILE,
     choose_folder,
-    describe,
     new_run,
     read_config,
     read_manifest,
+    write_manifest_and_config,
 )
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import cached_folder
@@ -59,7 +59,7 @@ def column_importance(settings: ImportanceSettings) -> ColumnImportanceResult:
     model, importance = _on_input(settings) if settings.input else _on_validation_rows(settings)
     with new_run(folder):
         facts = {"rows": importance.rows, "members": importance.networks}
-        describe(folder, "importance", plain(settings), facts)
+        write_manifest_and_config(folder, "importance", plain(settings), facts)
         write_column_importance(folder, importance)
     return ColumnImportanceResult(folder, importance, len(model.members), settings.input, settings.top)
 
@@ -141,8 +141,8 @@ def _validation_size_and_cache(source: Path) -> tuple[int, Path | None]:
     The result is (0, None) if the manifest or the config is missing, as a model works without them.
     """
     try:
-        data = read_manifest(source, *MODELS)["data"]
-        cache = read_config(source, *MODELS)["cache"]
+        data = read_manifest(source, *MODEL_COMMANDS)["data"]
+        cache = read_config(source, *MODEL_COMMANDS)["cache"]
     except UserError:
         return 0, None
     return data["splits"]["valid"]["rows"], cached_folder(data["fingerprint"], Path(cache))

@@ -15,7 +15,13 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.evaluation.baselines import BaselineScores
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.study_files import write_comparison
-from autoctr_cli.runs.directory import UNFINISHED, choose_folder, describe, find_runs, new_run
+from autoctr_cli.runs.directory import (
+    UNFINISHED_FILE,
+    choose_folder,
+    find_runs,
+    new_run,
+    write_manifest_and_config,
+)
 from autoctr_cli.studies.comparison import (
     BaselineRow,
     ModelRow,
@@ -79,7 +85,7 @@ def _compare_stored_runs(settings: CompareSettings) -> CompareResult:
     caveats = [*_data_caveats(runs, data_names), *warnings]
     facts = {"runs": [str(run.folder) for run in runs], "caveats": caveats}
     with new_run(folder):
-        describe(folder, "compare", plain(settings), facts)
+        write_manifest_and_config(folder, "compare", plain(settings), facts)
         write_comparison(folder, searches, models, baselines, progress(search_groups))
     return CompareResult(folder, searches, models, baselines)
 
@@ -103,7 +109,7 @@ def _warnings(runs: list[ComparedRun], searches: list[SearchRow]) -> Iterator[st
             )
         elif not (run.measures or BaselineScores.read(run.folder).baselines):
             yield f"Left out: {run.folder} has no result yet."
-        elif run.losses and (run.folder / UNFINISHED).exists():
+        elif run.losses and (run.folder / UNFINISHED_FILE).exists():
             yield (
                 f"{run.folder} is unfinished, so its scores may look worse than they would be. "
                 "Finish it with `autoctr search resume=DIR`."

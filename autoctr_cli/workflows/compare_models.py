@@ -14,7 +14,13 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.report.study_files import write_head_to_head
-from autoctr_cli.runs.directory import MODELS, choose_folder, describe, new_run, read_config
+from autoctr_cli.runs.directory import (
+    MODEL_COMMANDS,
+    choose_folder,
+    new_run,
+    read_config,
+    write_manifest_and_config,
+)
 from autoctr_cli.studies.head_to_head import HeadToHead, entrants
 from autoctr_cli.workflows.labelled_rows import LabelledRows, score_labelled
 from autoctr_cli.workflows.new_rows import NewRows, open_rows
@@ -52,7 +58,7 @@ def compare_models(settings: CompareSettings) -> HeadToHeadResult:
         log.warning(warning)
 
     with new_run(folder):
-        describe(folder, "compare", plain(settings), facts={"caveats": warnings})
+        write_manifest_and_config(folder, "compare", plain(settings), facts={"caveats": warnings})
         write_head_to_head(folder, comparison)
     return HeadToHeadResult(folder, comparison)
 
@@ -143,17 +149,14 @@ def _head_to_head(settings: CompareSettings, scored: list[LabelledRows], weight:
 def _seen_rows_warnings(new_rows: NewRows) -> Iterator[str]:
     """Yield a warning if the input has a file from which the model took training or validation rows."""
     try:
-        dataset = read_config(new_rows.source, *MODELS)["dataset"]
+        dataset = read_config(new_rows.source, *MODEL_COMMANDS)["dataset"]
         train, valid, test = (_files_of(dataset, key) for key in ("path", "valid_path", "test_path"))
     except UserError:  # a model works without its config and its training files
         return
     fitted_on = (train | valid) - test
     seen_inputs = [path for path in new_rows.inputs if path.resolve() in fitted_on]
     if seen_inputs:
-        yield (
-            f"{new_rows.source} was fitted on {seen_inputs[0]}, so its scores are too optimistic: "
-            "rows that a model has seen flatter it."
-        )
+        yield f"{new_rows.source} was fitted on {seen_inputs[0]}, so its scores are too optimistic."
 
 
 def _files_of(dataset: dict[str, Any], key: str) -> set[Path]:

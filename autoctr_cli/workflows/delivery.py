@@ -52,7 +52,7 @@ from autoctr_cli.search.proposers.finalists import FinalFit
 from autoctr_cli.search.proposers.refit import Refit
 from autoctr_cli.search.schedule import importance_seconds, list_schedule
 from autoctr_cli.search.state import RunState
-from autoctr_cli.serving.export.latency import ROWS, within_latency
+from autoctr_cli.serving.export.latency import LATENCY_ROWS, within_latency
 from autoctr_cli.serving.export.onnx_check import require_extra
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.workflows.setup import Setup, record_schedule
@@ -236,7 +236,7 @@ def _fast_enough(blend: Blend, fit: FinalFit, setup: Setup) -> tuple[Blend, floa
         return blend, None
     columns = fit.data.store.encoder.columns
     chunk, _ = next(setup.variants.log.chunks(columns, train_only=True))
-    rows = pa.table({name: chunk.part(0, ROWS).columns[name] for name in columns}).to_pylist()
+    rows = pa.table({name: chunk.part(0, LATENCY_ROWS).columns[name] for name in columns}).to_pylist()
     blends = fit.library.ever_lighter(blend, fit.settings.ensemble, limits)
 
     def model_of(lighter: Blend) -> Model:

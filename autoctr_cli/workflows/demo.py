@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autoctr_cli.config.commands import DemoSettings
 from autoctr_cli.core.checked import plain
-from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.runs.directory import choose_folder, new_run, write_manifest_and_config
 from autoctr_cli.store.demo_log import CONFIG, write_demo_log
 
 
@@ -21,5 +21,5 @@ def demo(settings: DemoSettings) -> DemoResult:
     folder = choose_folder(settings.out, "demo")
     with new_run(folder):
         write_demo_log(folder, settings.rows, settings.seed)
-        describe(folder, "demo", plain(settings), facts={})
+        write_manifest_and_config(folder, "demo", plain(settings), facts={})
     return DemoResult(folder / CONFIG)

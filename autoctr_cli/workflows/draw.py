@@ -10,11 +10,11 @@ from autoctr_cli.core.files import write_file
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.columns import InputColumns, grouping
 from autoctr_cli.nn.space.named import find_architecture
 from autoctr_cli.report.diagram import Node, as_dot, as_text, graph, model_graphs, search_graph
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.runs.directory import choose_folder, describe, new_run, read_manifest
+from autoctr_cli.runs.directory import choose_folder, new_run, read_manifest, write_manifest_and_config
 from autoctr_cli.search.stored import StoredSearch
 
 _MIN_LABELS_TO_SHARE = 2  # an architecture with sharing layers is for multi-label data
@@ -42,7 +42,7 @@ def draw(settings: DrawSettings) -> DrawResult:
         graphs = _run_graphs(Path(settings.run).expanduser())
 
     with new_run(folder):
-        describe(folder, "draw", plain(settings), facts={})
+        write_manifest_and_config(folder, "draw", plain(settings), facts={})
         for name, nodes in graphs.items():
             write_file(folder / f"{name}.dot", as_dot(nodes))
             write_file(folder / f"{name}.svg", as_svg(nodes))
@@ -65,7 +65,7 @@ def _architecture_graph(architecture: Architecture) -> list[Node]:
     return graph(architecture, columns, buildable_types({}), labels)
 
 
-def _with_placeholder_columns(architecture: Architecture) -> tuple[Architecture, Columns]:
+def _with_placeholder_columns(architecture: Architecture) -> tuple[Architecture, InputColumns]:
     """Make up columns that feed every input of an architecture, since a block without inputs is not drawn.
 
     Each column counts as both numeric and categorical. A feature group whose columns the architecture does
@@ -73,4 +73,4 @@ def _with_placeholder_columns(architecture: Architecture) -> tuple[Architecture,
     """
     groups = {group: (group,) for group in architecture.groups_read} | dict(architecture.groups)
     names = tuple(dict.fromkeys(name for members in groups.values() for name in members)) or ("",)
-    return replace(architecture, groups=grouping(groups)), Columns(names, names)
+    return replace(architecture, groups=grouping(groups)), InputColumns(names, names)

@@ -13,7 +13,7 @@ from autoctr_cli.evaluation.segments import Breakdown, by_column, standard_break
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.model.scoring import ScoringStats
 from autoctr_cli.report.tables import write_table
-from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.runs.directory import choose_folder, new_run, write_manifest_and_config
 from autoctr_cli.workflows.input_columns import as_model_spells
 from autoctr_cli.workflows.labelled_rows import LabelledRows, score_labelled
 from autoctr_cli.workflows.new_rows import open_rows
@@ -54,7 +54,7 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     result = EvaluateResult(folder, scores, labelled_rows[0].scored, encoder.is_multi_label)
 
     with new_run(folder):
-        describe(folder, "evaluate", plain(settings), facts={})
+        write_manifest_and_config(folder, "evaluate", plain(settings), facts={})
         formats.EVALUATION.write(folder / "metrics.json", _metrics_document(result, labelled_rows[0].group))
         segments = _segment_table(result)
         if segments:

@@ -15,11 +15,17 @@ from autoctr_cli.core.files import check_writable, replacing, write_file
 from autoctr_cli.core.progress import Status
 from autoctr_cli.features.encoding.intake import output_names
 from autoctr_cli.model.model import Model
-from autoctr_cli.runs.directory import MODEL_INDEX, choose_folder, describe, new_run
+from autoctr_cli.runs.directory import MODEL_INDEX, choose_folder, new_run, write_manifest_and_config
 from autoctr_cli.serving.export.encoder_file import as_json
-from autoctr_cli.serving.export.onnx_check import ROWS, Probe, largest_difference, make_probe, require_extra
+from autoctr_cli.serving.export.onnx_check import (
+    PROBE_ROWS,
+    Probe,
+    largest_difference,
+    make_probe,
+    require_extra,
+)
 from autoctr_cli.serving.export.onnx_file import as_encoded_onnx, as_onnx, check_size
-from autoctr_cli.serving.runtime.storage import Contents, model_id, write_bundle
+from autoctr_cli.serving.runtime.storage import BundleContents, model_id, write_bundle
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +62,17 @@ def export(settings: ExportSettings) -> ExportResult:
 
     with new_run(folder):
         if settings.format == "bundle":
-            write_bundle(output, Contents(identity, model.encoder, model.memory, model.ledger, graph))
+            write_bundle(output, BundleContents(identity, model.encoder, model.memory, model.ledger, graph))
         elif encoder_path:
             with replacing(output) as graph_file, replacing(encoder_path) as encoder_file:
                 graph_file.write(graph)
                 encoder_file.write(as_json(model.encoder))
         else:
             write_file(output, graph)
-        facts = {"inputs": inputs, "checked_rows": ROWS, "largest_difference": difference}
-        describe(folder, "export", plain(settings), facts)
+        facts = {"inputs": inputs, "checked_rows": PROBE_ROWS, "largest_difference": difference}
+        write_manifest_and_config(folder, "export", plain(settings), facts)
     return ExportResult(
-        settings.format, output, encoder_path, inputs, output_names(model.encoder), ROWS, difference
+        settings.format, output, encoder_path, inputs, output_names(model.encoder), PROBE_ROWS, difference
     )
 
 

@@ -12,7 +12,7 @@ from autoctr_cli.core.progress import counting_down
 from autoctr_cli.evaluation.baselines import Baselines, load_baselines, load_scores
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.report.pages.run import CommandFormatter
-from autoctr_cli.runs.directory import MODELS, choose_folder, is_run, new_run, read_manifest
+from autoctr_cli.runs.directory import MODEL_COMMANDS, choose_folder, is_run, new_run, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.baselines import LIGHTGBM, BaselineSuite, default_baselines
 from autoctr_cli.search.finalists import FinalistFinder, Finalists
@@ -23,7 +23,7 @@ from autoctr_cli.search.schedule import affords_other_memory, lightgbm_schedule
 from autoctr_cli.search.state import RunState
 from autoctr_cli.store.cache import same_rows
 from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
-from autoctr_cli.workflows.refit import as_refit
+from autoctr_cli.workflows.refit import adapted_to_newer_log
 from autoctr_cli.workflows.setup import Setup, record_run, record_schedule, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
 
@@ -36,7 +36,7 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
     source = Path(settings.run).expanduser() if settings.run else None
     folder = choose_folder(settings.out, "final-fit", source)
     if source:
-        settings = replace(settings, dataset=as_refit(settings.dataset, source))
+        settings = replace(settings, dataset=adapted_to_newer_log(settings.dataset, source))
     settings = with_split(settings)
     check_delivery(settings)
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
@@ -128,6 +128,6 @@ def _had_this_data(folder: Path, setup: Setup) -> bool:
     """Tell whether a run had the same rows and columns, under a fingerprint of another release or config."""
     if not is_run(folder):
         return False
-    columns = read_manifest(folder, "baselines", *MODELS)["data"]["columns"]
+    columns = read_manifest(folder, "baselines", *MODEL_COMMANDS)["data"]["columns"]
     same_columns = set(columns) == set(setup.data.store.encoder.columns)
     return same_columns and setup.variants.has_rows_of(read_run_data(folder))

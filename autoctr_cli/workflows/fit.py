@@ -23,7 +23,7 @@ from autoctr_cli.model.library import SEARCH_FOLDER
 from autoctr_cli.model.model import is_model
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.report.pages.run import CommandFormatter
-from autoctr_cli.runs.directory import has_begun, read_config, read_manifest
+from autoctr_cli.runs.directory import can_be_resumed, read_config, read_manifest
 from autoctr_cli.search import schedule
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.baselines import BaselineSuite
@@ -85,7 +85,7 @@ class _Interrupted:
     def read(cls, folder: Path, settings: FitSettings, setup: Setup) -> "_Interrupted":
         started_in = Path(resumed_manifest(folder, "fit", setup)["started_in"])
         search = folder / _SEARCH
-        if not has_begun(search):
+        if not can_be_resumed(search):
             return cls(started_in)
         space = parse(StoredSpace, read_manifest(search, "search")["space"], str(search))
         fit_budget = parse(Budget, read_config(folder, "fit").get("budget"), str(folder))

@@ -10,7 +10,7 @@ from autoctr_cli.config.commands import ImportanceSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.report.study_files import write_importance
-from autoctr_cli.runs.directory import choose_folder, describe, new_run
+from autoctr_cli.runs.directory import choose_folder, new_run, write_manifest_and_config
 from autoctr_cli.search.halving import Halving
 from autoctr_cli.search.journal import architecture_trials
 from autoctr_cli.search.searchers.guider import MIN_HISTORY
@@ -66,7 +66,7 @@ def _block_importance(settings: ImportanceSettings, search_folder: Path) -> Impo
         )
 
     with new_run(folder):
-        describe(folder, "importance", plain(settings), facts={"trials": len(records)})
+        write_manifest_and_config(folder, "importance", plain(settings), facts={"trials": len(records)})
         write_importance(folder, importances, settings.top, len(records))
     return ImportanceResult(folder, importances[: settings.top], len(records))
 

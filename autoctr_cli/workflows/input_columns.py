@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autoctr_cli.config.commands import LabelledScoringSettings
-from autoctr_cli.config.dataset import SAMPLED_LABELS, KeyColumns
-from autoctr_cli.config.labels import position
+from autoctr_cli.config.dataset import NEGATIVE_RATE_NEEDS_ONE_LABEL, KeyColumns
+from autoctr_cli.config.labels import label_position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.reader import column_names, locate
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import Outcomes
-from autoctr_cli.store.groups import among
+from autoctr_cli.store.groups import matching_columns
 from autoctr_cli.workflows.new_rows import NewRows
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def outcome_columns(settings: LabelledScoringSettings, new_rows: NewRows) -> Out
     header = column_names(path, new_rows.dialect, encoder.columns)
     negative_rate = asked.negative_rate or 1.0
     if encoder.is_multi_label and negative_rate < 1:
-        raise UserError(f"dataset.negative_rate {SAMPLED_LABELS}")
+        raise UserError(f"dataset.negative_rate {NEGATIVE_RATE_NEEDS_ONE_LABEL}")
     # A multi-label model may take some of its labels from a side table.
     possible_labels = [*header, *encoder.joins.columns] if encoder.is_multi_label else header
     return Outcomes(
@@ -61,7 +61,7 @@ def key_columns(settings: LabelledScoringSettings, new_rows: NewRows, by: Sequen
         name = asked[role] or trained[role]
         if not name:
             continue
-        lacking = [path for path, header in headers.items() if not among([name], header)]
+        lacking = [path for path, header in headers.items() if not matching_columns([name], header)]
         if lacking:
             advice = f"If it has another name, add dataset.{role}=NAME."
             log.warning(
@@ -80,12 +80,12 @@ def picked_label(settings: LabelledScoringSettings, encoder: Encoder) -> int | N
     names = _named_labels(settings)
     if not encoder.is_multi_label or len(names) != 1:
         return None
-    return position(names[0], encoder.label_names, "dataset.label")
+    return label_position(names[0], encoder.label_names, "dataset.label")
 
 
 def as_model_spells(name: str, encoder: Encoder) -> str:
     """Return a column's name with the model's letter case and spacing, if the model reads that column."""
-    matches = among([name], encoder.features)
+    matches = matching_columns([name], encoder.features)
     return matches[0] if matches else name
 
 
@@ -111,7 +111,7 @@ def _label_columns(
         labels = ", ".join(encoder.label_names)
         raise UserError(f"dataset.label names {len(columns)} columns, and the model's labels are: {labels}.")
 
-    present = [name for name in columns if among([name], header)]
+    present = [name for name in columns if matching_columns([name], header)]
     # Where no label is named or present, the error is about the main one.
     for name in named or present or columns[:1]:
         try:
@@ -131,7 +131,7 @@ def _weight_column(asked: str | None, encoder: Encoder, header: list[str], path:
     """Return the column that was asked for, or else the model's if the input has it."""
     if asked or not encoder.weight:
         return asked
-    if among([encoder.weight], header):
+    if matching_columns([encoder.weight], header):
         return encoder.weight
     log.warning("%s has no column %r, so all rows weigh the same.", path, encoder.weight)
     return None
@@ -160,7 +160,7 @@ def _joined_header(path: Path, new_rows: NewRows) -> list[str]:
     """Return the names of a file's columns, followed by those that the model's side tables add."""
     encoder = new_rows.model.encoder
     header = column_names(path, new_rows.dialect, encoder.columns)
-    return [*header, *(name for name in encoder.joins.columns if not among([name], header))]
+    return [*header, *(name for name in encoder.joins.columns if not matching_columns([name], header))]
 
 
 def _require_column(key: str, name: str | None, headers: dict[Path, list[str]]) -> None:

@@ -46,7 +46,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     settings = with_split(settings)
     spec = settings.dataset
     variants = open_variants(settings)
-    store = variants.open(variants.asked)
+    store = variants.open(variants.requested_refresh)
 
     files = {} if spec.generate else dataset_files(spec)
     source = encoded_log(spec, files, variants.flat)

@@ -126,7 +126,7 @@ def score_labelled(
                 keys=keys,
                 group=group,
                 groups=groups,
-                scored=new_rows.scoring.scored,
+                scored=new_rows.scoring.stats,
             )
         )
     if not results:
@@ -204,7 +204,7 @@ def _time_dialect(settings: LabelledScoringSettings, new_rows: NewRows, time: st
     not among those, its own dates decide for it.
     """
     dialect = new_rows.dialect
-    if not time or time in new_rows.model.encoder.dated or settings.dataset.day_first is not None:
+    if not time or time in new_rows.model.encoder.time_columns or settings.dataset.day_first is not None:
         return dialect
     day_first = reading_order(day_order_in(new_rows.inputs, dialect, [time]), dialect.day_first)
     return replace(dialect, day_first=day_first)

@@ -84,7 +84,7 @@ def _input_dialect(asked: InputSettings, encoder: Encoder, inputs: list[Path]) -
         dialect = _in_timezone(dialect, asked.timezone, encoder)
     day_first = asked.day_first
     if day_first is None:
-        day_first = reading_order(day_order_in(inputs, dialect, encoder.dated), trained.day_first)
+        day_first = reading_order(day_order_in(inputs, dialect, encoder.time_columns), trained.day_first)
     return replace(dialect, day_first=day_first)
 
 
@@ -95,7 +95,7 @@ def _in_timezone(dialect: Dialect, timezone: str, encoder: Encoder) -> Dialect:
     that reads times but has not recorded which of the two it had is therefore refused.
     """
     is_recorded = dialect.timezone or dialect.time_forms
-    if encoder.dated and not is_recorded:
+    if encoder.time_columns and not is_recorded:
         raise UserError(
             "dataset.timezone: the model does not record whether its times had a zone. Write the input's "
             "times as training had them, or fit it again with that key."

@@ -8,7 +8,7 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.model.model import is_model
 from autoctr_cli.model.scoring import ScoringStats
-from autoctr_cli.runs.directory import choose_folder, describe, is_run, new_run
+from autoctr_cli.runs.directory import choose_folder, is_run, new_run, write_manifest_and_config
 from autoctr_cli.serving.export.probabilities import Suffixes, holds_scores, write_scores
 from autoctr_cli.workflows.new_rows import NewRows, open_rows
 
@@ -37,8 +37,8 @@ def predict(settings: PredictSettings) -> PredictResult:
 
     with new_run(folder):
         write_scores(scoring, output.resolve(), suffixes, copied_columns, settings.escape)
-        describe(folder, "predict", plain(settings), facts=plain(scoring.scored))
-    return PredictResult(output, scoring.scored, scoring.outputs)
+        write_manifest_and_config(folder, "predict", plain(settings), facts=plain(scoring.stats))
+    return PredictResult(output, scoring.stats, scoring.outputs)
 
 
 def _columns_to_copy(keep: tuple[str, ...], probability_columns: list[str]) -> list[str]:

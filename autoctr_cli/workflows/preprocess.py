@@ -28,7 +28,7 @@ def preprocess(settings: PreprocessSettings) -> PreprocessResult:
     folder = choose_folder(settings.out, "preprocess")
     settings = with_split(settings)
     variants = open_variants(settings)
-    store = variants.open(variants.asked)
+    store = variants.open(variants.requested_refresh)
     with new_run(folder):
         record_run(folder, "preprocess", settings, variants, store, Workers(settings), cache=store.folder)
         if settings.dataset.generate:

@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import dataset_files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder
 from autoctr_cli.model.model import is_model
-from autoctr_cli.runs.directory import MODELS, read_config
-from autoctr_cli.store.groups import among
+from autoctr_cli.runs.directory import MODEL_COMMANDS, read_config
+from autoctr_cli.store.groups import matching_columns
 
 
-def as_refit(spec: DatasetSpec, source: Path) -> DatasetSpec:
+def adapted_to_newer_log(spec: DatasetSpec, source: Path) -> DatasetSpec:
     """Return `spec`, adapted to its files with what the search or model in the folder `source` knows.
 
     A newer log may lack the columns that the run did not use, and these are then removed from the keys. If
     none of its dates shows whether the day or the month comes first, it gets the model's order. On the run's
     own log nothing changes, so that its cache is still found.
     """
-    earlier_dataset = read_config(source, "search", *MODELS).get("dataset") or {}
+    earlier_dataset = read_config(source, "search", *MODEL_COMMANDS).get("dataset") or {}
     encoder = load_encoder(source) if is_model(source) else None
     unused_columns = _unused_columns(earlier_dataset, encoder)
     day_first = encoder.dialect.day_first if encoder and spec.day_first is None else None
@@ -37,7 +37,7 @@ def as_refit(spec: DatasetSpec, source: Path) -> DatasetSpec:
     log, _ = Log(spec, files, Joins.of(spec, files)).with_all_columns()
     if encoder and day_first is not None and not _shows_day_order(log, encoder, spec.time):
         spec = replace(spec, day_first=day_first)
-    absent_columns = set(map(fold, unused_columns)) - set(map(fold, log.names))
+    absent_columns = set(map(fold_name, unused_columns)) - set(map(fold_name, log.names))
     return _without_columns(spec, absent_columns)
 
 
@@ -46,24 +46,26 @@ def _unused_columns(dataset: dict[str, Any], encoder: Encoder | None) -> set[str
     unused = set(dataset.get("drop") or ())
     if encoder:
         with_role = [name for key in ROLE_KEYS for name in dataset.get(key) or ()]
-        unused |= {name for name in with_role if not among([name], encoder.read)}
+        unused |= {name for name in with_role if not matching_columns([name], encoder.joined_columns)}
     return unused
 
 
 def _shows_day_order(log: Log, encoder: Encoder, time: str | None) -> bool:
     """Return whether the log has a date, such as 13/01/2024, that shows whether the day comes first."""
-    date_columns = among([*encoder.dated, *encoder.timestamps, *filter(None, [time])], log.names)
+    date_columns = matching_columns(
+        [*encoder.time_columns, *encoder.timestamps, *filter(None, [time])], log.names
+    )
     return log.with_day_order(date_columns).spec.day_first is not None
 
 
 def _without_columns(spec: DatasetSpec, folded_names: set[str]) -> DatasetSpec:
     """Return the spec without these columns in its roles, `drop`, `groups` and `list_separators`.
 
-    The names are as `fold` gives them. A feature group that loses all its columns is removed too.
+    The names are as `fold_name` gives them. A feature group that loses all its columns is removed too.
     """
 
     def remaining(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if fold(name) not in folded_names)
+        return tuple(name for name in names if fold_name(name) not in folded_names)
 
     groups = spec.groups
     if groups:

@@ -13,11 +13,17 @@ from autoctr_cli.report.pages.run import CommandFormatter, Run
 from autoctr_cli.report.pages.search import search_page
 from autoctr_cli.report.pages.studies import comparison_page, consistency_page, transfer_page
 from autoctr_cli.report.render import PAGE, write_page
-from autoctr_cli.runs.directory import MODELS, choose_folder, describe, is_run, new_run
+from autoctr_cli.runs.directory import (
+    MODEL_COMMANDS,
+    choose_folder,
+    is_run,
+    new_run,
+    write_manifest_and_config,
+)
 
 # The function that builds a run's page, by the command that wrote the run.
 _PAGES: dict[str, Callable[[Run], Page]] = {
-    **dict.fromkeys(MODELS, model_page),
+    **dict.fromkeys(MODEL_COMMANDS, model_page),
     "search": search_page,
     "baselines": baselines_page,
     "rank-consistency": consistency_page,
@@ -48,7 +54,7 @@ def report(settings: ReportSettings, format_command: CommandFormatter | None = N
     run = Run.read(Path(settings.run).expanduser(), format_command)
     page = _PAGES[run.about.command](run)
     with new_run(folder):
-        describe(folder, "report", plain(settings), facts={})
+        write_manifest_and_config(folder, "report", plain(settings), facts={})
         written = write_page(output, page)
     return ReportResult(written, page.headline.verdict)
 

@@ -17,16 +17,16 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_writable
 from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import (
-    MODELS,
-    UNFINISHED,
-    carry_on,
+    MODEL_COMMANDS,
+    UNFINISHED_FILE,
     choose_folder,
-    final_fit_line,
+    final_fit_command,
     locked,
     new_run,
     read_config,
     read_manifest,
-    resume_line,
+    record_resumed_run,
+    resume_command,
 )
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.problem import read_searchers
@@ -115,7 +115,7 @@ def resumable_run(
     with locked(folder) if settings.resume else new_run(folder):
         if settings.resume:
             data = data_facts(setup.variants, setup.data.store)
-            carry_on(folder, stored_config(replace(settings, resume=None)), {"data": data})
+            record_resumed_run(folder, stored_config(replace(settings, resume=None)), {"data": data})
         else:
             record_run(folder, command, settings, setup.variants, setup.data.store, setup.workers, **facts)
         with unfinished(folder, command):
@@ -125,18 +125,18 @@ def resumable_run(
 @contextlib.contextmanager
 def unfinished(folder: Path, command: str) -> Iterator[None]:
     """Mark a run while it works, and say how to go on if it is cut short."""
-    if command not in MODELS:  # which are unfinished while they have no model
-        (folder / UNFINISHED).touch()
+    if command not in MODEL_COMMANDS:  # which are unfinished while they have no model
+        (folder / UNFINISHED_FILE).touch()
     outermost = _outermost.set(_outermost.get() or folder)
     try:
         yield
-        (folder / UNFINISHED).unlink(missing_ok=True)
+        (folder / UNFINISHED_FILE).unlink(missing_ok=True)
     except (KeyboardInterrupt, OSError):
         if is_model(folder):
             log.warning("The model is saved in %s. `autoctr report` writes its page.", folder)
         elif _outermost.get() == folder:
-            use = f"\nor use them with\n  {final_fit_line(folder)}" if command == "search" else ""
-            log.warning("Finished trials are kept. Go on with\n  %s%s", resume_line(folder, command), use)
+            use = f"\nor use them with\n  {final_fit_command(folder)}" if command == "search" else ""
+            log.warning("Finished trials are kept. Go on with\n  %s%s", resume_command(folder, command), use)
         raise
     finally:
         _outermost.reset(outermost)

@@ -15,7 +15,7 @@ from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 from autoctr_cli.serving.runtime.bundle import Bundle
 from autoctr_cli.serving.runtime.storage import BUNDLE_INDEX
 from autoctr_cli.serving.server.access import Access, bound_socket
-from autoctr_cli.serving.server.observations import Observations
+from autoctr_cli.serving.server.observations import ObservedLog
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def serve(settings: ServeSettings) -> ServeResult:
         observations = None
         if settings.observe:
             max_bytes = int(settings.max_log_mb * _BYTES_PER_MB)
-            observations = Observations(_observed_log_folder(settings.out, model), max_bytes)
+            observations = ObservedLog(_observed_log_folder(settings.out, model), max_bytes)
             stack.callback(observations.close)
         service = Service(model, _load_bundle, observations)
         run(service, settings, access, server_socket)

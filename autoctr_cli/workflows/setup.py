@@ -22,7 +22,7 @@ from autoctr_cli.nn.hardware import usable_cores
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.nn.view import column_roles
-from autoctr_cli.runs.directory import add_to_manifest, describe
+from autoctr_cli.runs.directory import add_to_manifest, write_manifest_and_config
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.memory_value import choose_variant
 from autoctr_cli.search.schedule import Schedule
@@ -77,7 +77,7 @@ def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iter
         started = time.monotonic()
         variants = open_variants(settings, _earlier_run(settings))
         store = variants.chosen_by_run() or choose_variant(variants, workers)
-        recipes = RecipeSpace.of(settings.trainer, settings.dataset.rare_below, store.encoder)
+        recipes = RecipeSpace.from_settings(settings.trainer, settings.dataset.rare_below, store.encoder)
         yield Setup(TrainingData(store, types), recipes, workers, variants, started)
 
 
@@ -101,7 +101,7 @@ def _earlier_run(settings: TrainingSettings) -> RunData | None:
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
     """Return the settings as `config.yaml` keeps them. Paths are absolute, so any folder can use the run."""
     cache = str(Path(settings.cache).expanduser().absolute())
-    return plain(replace(settings, cache=cache, dataset=settings.dataset.anchored()))
+    return plain(replace(settings, cache=cache, dataset=settings.dataset.with_absolute_paths()))
 
 
 def record_run(
@@ -117,7 +117,7 @@ def record_run(
     hardware = plain(workers.hardware) | {"cores": joblib.cpu_count(), "workers": workers.count}
     entries = {"data": data_facts(variants, store), "hardware": hardware}
     entries |= {key: plain(value) for key, value in facts.items()}
-    describe(folder, command, stored_config(settings), entries)
+    write_manifest_and_config(folder, command, stored_config(settings), entries)
 
 
 def record_schedule(folder: Path, schedule: Schedule) -> None:

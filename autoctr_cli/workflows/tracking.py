@@ -16,7 +16,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.extras import require
 from autoctr_cli.evaluation.model_metrics import read_metrics
 from autoctr_cli.model.model import is_model
-from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
+from autoctr_cli.runs.directory import MODEL_COMMANDS, read_config, read_manifest
 from autoctr_cli.search.journal import read_records
 
 log = logging.getLogger(__name__)
@@ -89,8 +89,8 @@ def _log_run(client: Any, experiment_id: str, folder: Path) -> str:
     """Log the config, scores and files of the search or model in `folder`, and return MLflow's id for it."""
     from mlflow.entities import Metric, Param
 
-    command = read_manifest(folder, "search", *MODELS)["command"]
-    config = read_config(folder, "search", *MODELS)
+    command = read_manifest(folder, "search", *MODEL_COMMANDS)["command"]
+    config = read_config(folder, "search", *MODEL_COMMANDS)
     run = client.create_run(experiment_id, tags={"command": command}, run_name=folder.resolve().name)
     run_id = run.info.run_id
 

@@ -12,14 +12,14 @@ from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.report.tables import read_table, write_table
 from autoctr_cli.runs.directory import (
-    carry_on,
     choose_folder,
-    describe,
     find_runs,
     locked,
     new_run,
     read_config,
     read_manifest,
+    record_resumed_run,
+    write_manifest_and_config,
 )
 from autoctr_cli.search.loop import run_list
 from autoctr_cli.search.schedule import list_schedule
@@ -69,10 +69,10 @@ def transfer(settings: TransferSettings) -> TransferResult:
 
     with locked(folder) if manifest else new_run(folder), contextlib.closing(workers.executor):
         if manifest:
-            carry_on(folder, plain(replace(settings, resume=None)), {})
+            record_resumed_run(folder, plain(replace(settings, resume=None)), {})
             rows |= _finished_rows(folder, origin, runs)
         else:
-            describe(folder, "transfer", plain(settings), facts)
+            write_manifest_and_config(folder, "transfer", plain(settings), facts)
         with unfinished(folder, "transfer"):
             proposer = Transfers([training for training in trainings if training.cell not in rows], add_row)
             run_list(workers.executor, RunState(list_schedule("transfer"), settings.seed), proposer)

@@ -19,7 +19,7 @@ from autoctr_cli.core.files import check_empty, new_folder
 from autoctr_cli.data.io.paths import find_files
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side
+from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side_rows
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.identity.storage import empty_ledger
 from autoctr_cli.model.model import Model
@@ -28,8 +28,8 @@ from autoctr_cli.model.updating.fresh_rows import FreshRows
 from autoctr_cli.model.updating.update import Comparison, Updater
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import (
+    MODEL_COMMANDS,
     MODEL_INDEX,
-    MODELS,
     UPDATE_FILE,
     choose_folder,
     copy_run_files,
@@ -121,7 +121,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
 def _fit_config(model: Path) -> dict[str, Any]:
     """Return the config of the model's fit, or an empty one, since a model works without it."""
     try:
-        return read_config(model, *MODELS)
+        return read_config(model, *MODEL_COMMANDS)
     except UserError:
         return {}
 
@@ -159,7 +159,7 @@ def _with_side_tables(new_rows: NewRows, given: tuple[Join, ...] | None, spec: D
                 raise
             log.warning("A side table stays as it is. %s", error)
             continue
-        newer = with_newer_side(encoder, SideRows.read(join, paths, encoder.dialect))
+        newer = with_newer_side_rows(encoder, SideRows.read(join, paths, encoder.dialect))
         table_pairs = zip(encoder.joins.tables, newer.joins.tables, strict=True)
         matches_no_table = all(before is after for before, after in table_pairs)
         if given is not None and matches_no_table:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 import torch
 import yaml
-from made_up_machine import gauge_made_up_machine
+from made_up_machine import calibrate_made_up_machine
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -48,7 +48,7 @@ class Stream:
 @pytest.fixture(scope="module", autouse=True)
 def _brief_runs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("autoctr_cli.executors.workers.gauge", gauge_made_up_machine)
+        patch.setattr("autoctr_cli.executors.workers.calibrate_cost_model", calibrate_made_up_machine)
         patch.setattr("autoctr_cli.report.charts._svg", lambda _: "<svg/>")
         patch.setattr("autoctr_cli.search.fidelity._FEW_CLICKS", 0)
         yield

@@ -1,4 +1,4 @@
-"""The verdict: who the rival is, and when the contest was not fair."""
+"""The verdict: which baseline is the strongest, and when the contest was not fair."""
 
 from dataclasses import replace
 
@@ -26,21 +26,21 @@ def baseline(logits, valid_logits=None, note="", minutes=None):
     return Baseline(Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes), logits[:, None])
 
 
-def against(ours, left_out=None, **rivals):
-    return judge(ROWS, ours, Baselines(rivals, left_out or {}))
+def against(ours, left_out=None, **baselines):
+    return judge(ROWS, ours, Baselines(baselines, left_out or {}))
 
 
 @pytest.mark.parametrize(("spread", "result"), [(0.0, "won"), (0.7, "tied"), (1.5, "lost")])
 def test_the_verdict_follows_the_interval_of_the_difference(spread, result):
     ours, theirs = noisy(spread), noisy(0.7, 1)
-    verdict = against(ours, rival=baseline(theirs))
+    verdict = against(ours, strongest=baseline(theirs))
     gap = verdict.difference
     assert (verdict.result, verdict.cause) == (result, None)
     assert gap.mean == pytest.approx(log_loss(LABELS, expit(ours)) - log_loss(LABELS, expit(theirs)))
     assert gap.low < gap.mean < gap.high
 
 
-def test_the_rival_is_chosen_on_validation_rows():
+def test_the_baseline_is_chosen_on_validation_rows():
     assert against(TRUTH, test=baseline(TRUTH, noisy(2)), valid=baseline(noisy(2), TRUTH)).baseline == "valid"
 
 
@@ -49,13 +49,13 @@ def test_beating_the_base_rate_alone_gives_no_verdict():
 
 
 @pytest.mark.parametrize(("spread", "result"), [(0.0, "undecided"), (0.7, "undecided"), (1.5, "lost")])
-def test_only_a_loss_stands_against_a_rival_that_was_cut_short(spread, result):
+def test_only_a_loss_stands_against_a_baseline_that_was_cut_short(spread, result):
     verdict = against(noisy(spread), lightgbm=baseline(noisy(0.7, 1), note="5 trees", minutes=9))
     assert (verdict.result, verdict.cut_short, verdict.minutes_needed) == (result, ("lightgbm",), 9)
     assert ("5 trees" in (verdict.cause or "") and "budget.minutes=9" in verdict.cause) == (result != "lost")
 
 
-def test_a_rival_that_trails_because_it_was_cut_short_leaves_it_undecided():
+def test_a_baseline_that_trails_because_it_was_cut_short_leaves_it_undecided():
     verdict = against(TRUTH, lightgbm=baseline(noisy(3), minutes=9), logistic=baseline(noisy(1)))
     assert (verdict.result, verdict.baseline) == ("undecided", "logistic")
 
@@ -70,19 +70,19 @@ def test_without_lightgbm_it_is_undecided_and_other_absences_are_named():
 
 @pytest.mark.parametrize(("spread", "result"), [(2.0, "won"), (0.6, "undecided")])
 def test_a_sampled_linear_model_matters_only_if_it_leads_the_trees(spread, result):
-    rivals = {"lightgbm": baseline(noisy(1)), "logistic": baseline(noisy(spread), minutes=5)}
-    assert against(TRUTH, **rivals).result == result
+    baselines = {"lightgbm": baseline(noisy(1)), "logistic": baseline(noisy(spread), minutes=5)}
+    assert against(TRUTH, **baselines).result == result
 
 
-def test_a_rival_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
-    rival = baseline(noisy(1))
-    verdict = against(TRUTH, lightgbm=replace(rival, scores=replace(rival.scores, cut_short=True)))
+def test_a_baseline_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
+    strongest = baseline(noisy(1))
+    verdict = against(TRUTH, lightgbm=replace(strongest, scores=replace(strongest.scores, cut_short=True)))
     assert (verdict.result, verdict.minutes_needed) == ("undecided", None)
 
 
 def test_a_few_clicks_decide_nothing():
     rows = replace(ROWS, subset=np.sort(np.r_[np.flatnonzero(LABELS)[:8], np.flatnonzero(LABELS == 0)]))
-    rival = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset, None])
-    verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": rival}, {}))
+    strongest = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset, None])
+    verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": strongest}, {}))
     assert verdict.result == "undecided"
     assert "too few positives (8)" in verdict.cause

@@ -74,7 +74,7 @@ def test_a_training_row_sees_neither_its_own_label_nor_a_later_one(variants, tim
 
 
 def test_a_member_reads_the_same_rows_from_a_wider_memory(variants):
-    store = variants.open(variants.asked)
+    store = variants.open(variants.requested_refresh)
     design = store.encoder.derived.memory
     wanted = FeatureSet(keys=(("site", "user"), ("gone",)), half_lives=(0.3, 1e-4))
     wide = variants.with_memory(store, wanted.widened(design, store.encoder.features))
@@ -89,7 +89,7 @@ def test_a_member_reads_the_same_rows_from_a_wider_memory(variants):
 
 
 def test_a_shorter_history_keeps_the_newest_entries(variants):
-    store = variants.open(variants.asked)
+    store = variants.open(variants.requested_refresh)
     whole, own = store.rows("test").take(), store.encoder.slots
     found = Derivation(store.encoder, FeatureSet(history=2), {})(whole).ids.numpy()
     assert (

@@ -26,7 +26,7 @@ def validation(folder, frame, logits, rng, folded=False, **keys):
     frame.to_csv(folder / "log.csv", index=False)
     spec = DatasetSpec(path=str(folder / "log.csv"), categorical=tuple(COLUMNS), **keys)
     variants = Variants(spec, FeatureSettings(), folder)
-    return Validation(TrainingData(variants.open(variants.asked), {}), folded)
+    return Validation(TrainingData(variants.open(variants.requested_refresh), {}), folded)
 
 
 def select(held, logits, known=(), family=KeyCounts):

@@ -1,4 +1,4 @@
-"""The cost model: how it is gauged, kept, and planned by."""
+"""The cost model: how it is calibrated, kept, and planned by."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.learners import cost_calibration as gauge
+from autoctr_cli.learners import cost_calibration
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.named import deepfm
@@ -24,15 +24,15 @@ def manifest(folder):
 
 
 @pytest.fixture
-def gauged(autoctr):
-    """Each gauging finds the machine twice as slow as the one before."""
+def calibrations(autoctr):
+    """Each calibration finds the machine twice as slow as the one before."""
     found = []
 
     def slower(hardware):
         found.append(CostModel({"rows": 1e-4 * 2 ** len(found)}))
         return found[-1]
 
-    autoctr.gauge = slower
+    autoctr.calibrate_cost_model = slower
     return found
 
 
@@ -41,21 +41,21 @@ def one_trial(clicks, quick):
     return ["search", *clicks, *quick, "searcher=evo", "trainer=paper", "budget.trials=1", "budget.reseed=0"]
 
 
-def test_gauging_recovers_the_rates_of_a_simulated_machine(monkeypatch):
-    def simulated(*probe, real=gauge._time):
+def test_calibration_recovers_the_rates_of_a_simulated_machine(monkeypatch):
+    def simulated(*probe, real=cost_calibration._time):
         work, *_ = real(*probe)
         seconds = sum(rate * work[name] for name, rate in RATES.items())
-        return gauge._Timing(work, seconds, seconds / 4)
+        return cost_calibration._Timing(work, seconds, seconds / 4)
 
-    monkeypatch.setattr(gauge, "_time", simulated)
-    monkeypatch.setattr(gauge.timeit, "repeat", lambda *_, **__: [1])
-    model = gauge.gauge(Hardware())
+    monkeypatch.setattr(cost_calibration, "_time", simulated)
+    monkeypatch.setattr(cost_calibration.timeit, "repeat", lambda *_, **__: [1])
+    model = cost_calibration.calibrate_cost_model(Hardware())
     assert {name: rate for name, rate in model.rates.items() if rate > 1e-14} == pytest.approx(RATES)
     assert model.forward_share == pytest.approx(0.25)
 
 
-def test_a_really_gauged_model_prices_more_work_higher(demo_data):
-    model, recipe = gauge.gauge(Hardware()), Recipe(batch_size=256)
+def test_a_really_calibrated_model_prices_more_work_higher(demo_data):
+    model, recipe = cost_calibration.calibrate_cost_model(Hardware()), Recipe(batch_size=256)
     torch.set_flush_denormal(False)
     small, large = (Candidate(deepfm(depth, units), recipe) for depth, units in ((1, 32), (6, 1024)))
     assert (
@@ -63,37 +63,37 @@ def test_a_really_gauged_model_prices_more_work_higher(demo_data):
     )
 
 
-def test_later_runs_on_the_same_machine_and_cache_reuse_it(autoctr, one_trial, gauged, tmp_path):
+def test_later_runs_on_the_same_machine_and_cache_reuse_it(autoctr, one_trial, calibrations, tmp_path):
     for out, keys in {"first": [], "again": [], "threads": ["threads=2"], "cache": ["cache=other"]}.items():
         autoctr(*one_trial, *keys, f"out={out}-run")
     rates = [
         manifest(tmp_path / f"{out}-run")["cost_model"]["rates"]
         for out in ("first", "again", "threads", "cache")
     ]
-    assert rates == [gauged[n].rates for n in (0, 0, 1, 2)]
+    assert rates == [calibrations[n].rates for n in (0, 0, 1, 2)]
 
 
-def test_a_damaged_one_is_gauged_again(autoctr, one_trial, gauged, tmp_path):
+def test_a_damaged_one_is_calibrated_again(autoctr, one_trial, calibrations, tmp_path):
     autoctr(*one_trial)
     (path,) = tmp_path.glob(".cache/*/cost-*.json")
     path.write_text("{")
     autoctr(*one_trial)
-    assert json.loads(path.read_text())["rates"] == gauged[1].rates
+    assert json.loads(path.read_text())["rates"] == calibrations[1].rates
 
 
-def test_a_run_resumes_by_its_own_until_its_hardware_changes(autoctr, one_trial, gauged, tmp_path):
+def test_a_run_resumes_by_its_own_until_its_hardware_changes(autoctr, one_trial, calibrations, tmp_path):
     autoctr(*one_trial, "out=run")
     shutil.rmtree(tmp_path / ".cache")
     autoctr("search", "resume=run", "budget.trials=2")
-    assert len(gauged) == 1
+    assert len(calibrations) == 1
     autoctr("search", "resume=run", "budget.trials=3", "threads=2")
-    assert len(gauged) == 2
+    assert len(calibrations) == 2
 
 
-def test_a_run_that_was_stored_without_one_gauges_this_machine(autoctr, gauged, tmp_path):
+def test_a_run_that_was_stored_without_one_calibrates_one_on_this_machine(autoctr, calibrations, tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "stored/release-0.1", tmp_path, dirs_exist_ok=True)
     autoctr("search", "resume=fit/search", "budget.trials=9")
-    assert len(gauged) == 1
+    assert len(calibrations) == 1
 
 
 def test_a_faster_machine_buys_more_trials_or_more_rows(search, demo_data, monkeypatch):

@@ -111,7 +111,9 @@ def test_its_logits_have_a_label_axis(fitted, rows):
 
 def test_its_validation_logits_are_its_own(fitted, data):
     valid = data.store.rows("valid")
-    assert fitted.logits(valid, CPU) == pytest.approx(fitted.member.logits(valid.take(), CPU), abs=1e-5)
+    assert fitted.validation_logits(valid, CPU) == pytest.approx(
+        fitted.member.logits(valid.take(), CPU), abs=1e-5
+    )
 
 
 def test_a_row_scores_alone_as_it_does_among_others(fitted, data, rows):

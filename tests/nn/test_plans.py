@@ -14,9 +14,9 @@ from autoctr_cli.nn.measure import measure_cost
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.columns import InputColumns, grouping
 from autoctr_cli.nn.space.named import NAMED, PAPER_BASELINES
-from autoctr_cli.nn.space.plan import Features, check_blocks, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, check_blocks, make_plan
 from autoctr_cli.nn.space.spec import SpaceSpec
 
 BOTH = {"output": ["dense", "embedding"]}
@@ -27,10 +27,12 @@ TYPES = buildable_types(
     | dict.fromkeys(("fm", "dp", "cat"), BOTH)
 )
 FEATURES = {
-    "dense": Features(3, (), 4),
-    "sparse": Features(0, (5, 7, 3), 4),
-    "mixed": Features(3, (5, 7, 3), 4, linear=1.0),
-    "grouped": Features(2, (5, 7, 3, 4), 4, 1.0, Columns(("age", "price"), ("user", "ad", "site", "price"))),
+    "dense": InputSizes(3, (), 4),
+    "sparse": InputSizes(0, (5, 7, 3), 4),
+    "mixed": InputSizes(3, (5, 7, 3), 4, linear=1.0),
+    "grouped": InputSizes(
+        2, (5, 7, 3, 4), 4, 1.0, InputColumns(("age", "price"), ("user", "ad", "site", "price"))
+    ),
 }
 GROUPS = grouping({"ads": ["ad", "price"], "context": ["site"], "users": ["user", "age"]})
 
@@ -68,7 +70,7 @@ def test_random_networks_have_their_planned_shapes_and_costs(kind, recipe):
     ids=["criteo", "avazu", "kdd"],
 )
 def test_four_times_deepfm_macs_are_the_flops_of_table_2(dense, fields, printed):
-    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, Features(dense, (10,) * fields, 16), Recipe())
+    plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, InputSizes(dense, (10,) * fields, 16), Recipe())
     assert 4 * plan.cost.macs == pytest.approx(printed, rel=0.002)
 
 
@@ -78,7 +80,7 @@ def test_four_times_deepfm_macs_are_the_flops_of_table_2(dense, fields, printed)
     ids=["avazu", "kdd"],  # Criteo's printed count does not follow from Table 5; see docs/paper.md
 )
 def test_deepfm_has_the_parameters_of_table_2(dense, fields, rows, printed):
-    features = Features(dense, (rows, *[0] * (fields - 1)), 16)
+    features = InputSizes(dense, (rows, *[0] * (fields - 1)), 16)
     plan = make_plan(PAPER_BASELINES["deepfm"], TYPES, features, Recipe())
     assert plan.cost.params == pytest.approx(printed, rel=0.0002)
 
@@ -179,7 +181,7 @@ def test_the_width_is_that_of_the_widest_layer(block, width):
 
 
 def test_a_large_table_starts_as_normal_noise_throughout():
-    network = Network(make_plan(Architecture(()), TYPES, Features(0, (150_001,), 16), Recipe()))
+    network = Network(make_plan(Architecture(()), TYPES, InputSizes(0, (150_001,), 16), Recipe()))
     for part in network.table.split(10_000)[:-1]:
         assert (part.mean(), part.std()) == pytest.approx((0, 0.01), abs=2e-4)
     assert network.table[-1].abs().max() < 0.06

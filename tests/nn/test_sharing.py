@@ -9,23 +9,23 @@ import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.metrics import chained
+from autoctr_cli.core.metrics import unconditional_logits
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.measure import measure_cost
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import DENSE, SPARSE, Columns
+from autoctr_cli.nn.space.columns import DENSE, SPARSE, InputColumns
 from autoctr_cli.nn.space.named import NAMED, deepfm
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.training.loss import BinaryCrossEntropy
 from autoctr_cli.report.diagram import as_text, graph
 from autoctr_cli.report.diagram_svg import as_svg
 
 CHAINS = ((0, 2), (1, 0, 2), (2,))
-FEATURES = Features(3, (5, 5), 4, chains=CHAINS)
+FEATURES = InputSizes(3, (5, 5), 4, chains=CHAINS)
 APART = Architecture(
     tuple(Block("mlp", (raw,), (), (("units", 8),)) for raw in (DENSE, SPARSE)),
     sharing=Sharing(((0,), (1,)), tower=4),
@@ -65,8 +65,8 @@ def test_the_loss_is_that_of_the_products_over_the_known_rows():
     expected = -(known * (labels * p.log() + (1 - labels) * (1 - p).log())).mean(0).sum().item()
     loss = BinaryCrossEntropy(CHAINS)(logits, replace(batch, labels=labels, weights=known))
     assert loss.item() == pytest.approx(expected, rel=1e-5)
-    assert chained(logits.double().numpy(), CHAINS) == pytest.approx(p.logit().numpy())
-    assert np.isfinite(chained(np.array([[800.0, 800, 800], [-800, -800, -800]]), CHAINS)).all()
+    assert unconditional_logits(logits.double().numpy(), CHAINS) == pytest.approx(p.logit().numpy())
+    assert np.isfinite(unconditional_logits(np.array([[800.0, 800, 800], [-800, -800, -800]]), CHAINS)).all()
 
 
 @pytest.mark.parametrize("architecture", [APART, NAMED["mmoe"], NAMED["shared_bottom"], deepfm(1, 8)])
@@ -76,7 +76,7 @@ def test_its_cost_is_planned_and_it_is_stored_and_drawn(architecture, tmp_path):
     architecture.save(path := tmp_path / "a.json")
     assert Architecture.load(path) == architecture
     assert json.loads(path.read_text())["format"] == 3
-    nodes = graph(architecture, Columns(("x",), ("y",)), buildable_types({}), "abc")
+    nodes = graph(architecture, InputColumns(("x",), ("y",)), buildable_types({}), "abc")
     assert all(f"head of {name}" in text for name in "abc" for text in (as_text(nodes), as_svg(nodes)))
 
 

@@ -24,7 +24,7 @@ LABELS = {"label": ("click", "buy", "stars"), "positive": {"stars": ">=4"}, "fol
 
 def opened(path, cache, **keys):
     variants = Variants(DatasetSpec(path=str(path), **keys), FeatureSettings(memory=True), cache)
-    return variants.open(variants.asked)
+    return variants.open(variants.requested_refresh)
 
 
 def spec_of(*arguments):
@@ -107,7 +107,7 @@ def test_no_row_sees_any_of_its_own_labels(funnel, tmp_path, keys):
 
 def test_a_networks_counts_are_those_of_each_labels_known_rows(funnel, tmp_path):
     store, log = opened(funnel / "log.csv", tmp_path, time="at", **LABELS), pd.read_csv(funnel / "log.csv")
-    data = TrainingData(store, {}).under(FeatureSet(counts=(("item",),)))
+    data = TrainingData(store, {}).with_features(FeatureSet(counts=(("item",),)))
     (train, valid), (mean, spread) = data.splits(), data.derivation.states["counts"].standard.numpy()
     found = np.expm1(valid.take().dense[0, 1:] * spread + mean).reshape(3, 3)[:, :2]
     own = log[: len(train)].query(f"item == '{log.item[len(train)]}'")

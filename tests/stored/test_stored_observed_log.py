@@ -12,7 +12,7 @@ import pytest
 
 from autoctr_cli import runtime
 from autoctr_cli.core.errors import Conflict
-from autoctr_cli.serving.server.observations import Observations
+from autoctr_cli.serving.server.observations import ObservedLog
 from autoctr_cli.serving.server.service import Service
 
 STORED = Path(__file__).parent
@@ -26,7 +26,7 @@ def test_a_server_goes_on_from_a_stored_log(tmp_path, has_snapshot):
     if not has_snapshot:
         next(log.glob("memory-*")).unlink()
     for _ in ("migrated", "opened again"):
-        with contextlib.closing(Observations(log, 10**9)) as observations:
+        with contextlib.closing(ObservedLog(log, 10**9)) as observations:
             service = Service(STORED / "bundle-1", runtime.load, observations)
             assert service.observe(THEN["second"], "second") == 0
             assert service.observe(THEN["second"], None) == 0

@@ -89,8 +89,8 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
     data, small = shared.folder / "data", ("ensemble=1", "device=cpu", "budget.minutes=600")
     pd.read_csv(data / "train.csv").head(500).to_csv(tmp_path / "half.csv", index=False)
     fewer = f"dataset.path={tmp_path / 'half.csv'}", "dataset.drop=[price]"
-    autoctr("baselines", *clicks, *quick, *fewer, "models=[logistic]", "out=rivals")
-    autoctr("final-fit", f"run={model}", *small, *clicks[-2:], *fewer, "baselines=rivals", "out=refit")
+    autoctr("baselines", *clicks, *quick, *fewer, "models=[logistic]", "out=fitted")
+    autoctr("final-fit", f"run={model}", *small, *clicks[-2:], *fewer, "baselines=fitted", "out=refit")
     pd.read_csv(data / "test.csv")[::-1].to_csv(
         tmp_path / "other.csv", index=False
     )  # as many rows and clicks
@@ -98,15 +98,17 @@ def test_runs_share_a_table_if_they_share_their_test_rows(autoctr, model, clicks
         "baselines", *clicks, *quick, f"dataset.test_path={tmp_path / 'other.csv'}", "models=[]", "out=other"
     )
     shutil.copytree(model, tmp_path / "first")
-    scores = json.loads((tmp_path / "rivals/baselines.json").read_text())["baselines"]
+    scores = json.loads((tmp_path / "fitted/baselines.json").read_text())["baselines"]
     for out in ("by-digest", "by-origin"):
-        assert "logistic" in autoctr("compare", "runs=[first,refit,rivals,other]", f"out={out}").out
-        models, rivals = (pd.read_csv(tmp_path / out / f"{name}.csv") for name in ("models", "baselines"))
+        assert "logistic" in autoctr("compare", "runs=[first,refit,fitted,other]", f"out={out}").out
+        models, baselines = (pd.read_csv(tmp_path / out / f"{name}.csv") for name in ("models", "baselines"))
         names = dict(zip(models["runs"], models["name"], strict=True))
         assert names["refit"].startswith(f"refit of {model} ")
         assert 'dataset.drop=["price"]' in names["refit"]
-        beside = rivals[rivals["data"] == "data/test.csv"]
-        assert (set(models["data"]), set(beside["runs"]), len(rivals)) == ({"data/test.csv"}, {"rivals"}, 3)
+        beside = baselines[baselines["data"] == "data/test.csv"]
+        assert set(models["data"]) == {"data/test.csv"}
+        assert set(beside["runs"]) == {"fitted"}
+        assert len(baselines) == 3
         expected = {name: pytest.approx(each["test"]["logloss"]) for name, each in scores.items()}
         assert dict(zip(beside["name"], beside["test_logloss_mean"], strict=True)) == expected
         for name in ("first", "refit", "other"):

@@ -76,7 +76,8 @@ def test_released_models_are_compared_and_their_training_rows_are_named(autoctr,
     old = STORED / "release-0.1"
     pd.read_csv(old / "log.csv").head(20).to_csv(autoctr.folder / "few.csv", index=False)
     assert "cannot tell" in autoctr("compare", f"models=[{old / 'fit'},{old / 'fit'}]", "input=few.csv").out
-    assert "flatter" in autoctr("compare", f"models=[{blind},{model}]", f"input={log.with_stem('train')}").err
+    warnings = autoctr("compare", f"models=[{blind},{model}]", f"input={log.with_stem('train')}").err
+    assert "so its scores are too optimistic." in " ".join(warnings.split())
 
 
 def test_the_folders_of_models_are_text(autoctr, report, model, log, tmp_path):

@@ -242,7 +242,9 @@ def test_export_names_the_memory_as_the_cause(autoctr, live_model):
 
 
 @pytest.mark.parametrize("blocks", ["paper", "extended"])
-def test_both_spaces_search_with_histories_and_the_rivals_get_them_too(autoctr, shop, small_search, blocks):
+def test_both_spaces_search_with_histories_and_the_baselines_get_them_too(
+    autoctr, shop, small_search, blocks
+):
     keys = f"dataset={shop / 'shop.yaml'}", "features.memory=true", "dataset.crosses=[[country,category]]"
     brief = "trainer.max_epochs=1", "searcher.neighbours=10", "budget.reseed=0"
     autoctr("search", *keys, *small_search, *brief, f"blocks={blocks}", "out=search")

@@ -46,15 +46,15 @@ def test_each_label_is_learnt_scored_and_judged(funnel, funnel_model):
     )
     expected = losses(test, autoctr_cli.load(funnel_model).predict_labels(test))
     assert list(metrics["labels"]) == NAMES
-    rivals = json.loads((funnel_model / "baselines.json").read_text())["baselines"]
-    assert set(rivals) == {"base_rate", "lightgbm", "logistic", "shared_bottom", "mmoe"}
+    baselines = json.loads((funnel_model / "baselines.json").read_text())["baselines"]
+    assert set(baselines) == {"base_rate", "lightgbm", "logistic", "shared_bottom", "mmoe"}
     for name, own in metrics["labels"].items():
         assert own["test"]["logloss"] == pytest.approx(expected[name], abs=1e-5)
         assert own["test"]["normalised_entropy"] < 0.92
-        scores = {rival: each["labels"][name] for rival, each in rivals.items()}
-        rival = min(scores, key=lambda rival: scores[rival]["valid"]["logloss"])
-        assert own["verdict"]["baseline"] == rival
-        gap = expected[name] - scores[rival]["test"]["logloss"]
+        scores = {baseline: each["labels"][name] for baseline, each in baselines.items()}
+        baseline = min(scores, key=lambda baseline: scores[baseline]["valid"]["logloss"])
+        assert own["verdict"]["baseline"] == baseline
+        gap = expected[name] - scores[baseline]["test"]["logloss"]
         assert own["verdict"]["difference"]["mean"] == pytest.approx(gap, abs=1e-5)
     assert metrics["test"] == metrics["labels"]["click"]["test"]
     assert metrics["labels"]["buy"]["contradictions"] == 5
@@ -233,8 +233,8 @@ def test_a_final_fit_starts_from_it(autoctr, funnel_model, later, keys):
 def test_a_searcher_of_architectures_and_the_named_baselines_have_them_all(autoctr, funnel_keys, short, read):
     autoctr("search", *funnel_keys, *short, "budget.trials=2", "out=search")
     assert "head of buy" in autoctr("draw", "run=search").out
-    keys = ["workers=1", "trainer=paper", "trainer.max_epochs=1", "models=[mmoe,shared_bottom]", "out=rivals"]
+    keys = ["workers=1", "trainer=paper", "trainer.max_epochs=1", "models=[mmoe,shared_bottom]", "out=deep"]
     assert "Label: stars" in autoctr("baselines", *funnel_keys, *keys).out
-    assert list(read("rivals/baselines.json")["baselines"]["mmoe"]["labels"]) == NAMES
-    autoctr("report", "run=rivals", "output=rivals.html")
-    assert "Label: stars" in (autoctr.folder / "rivals.html").read_text()
+    assert list(read("deep/baselines.json")["baselines"]["mmoe"]["labels"]) == NAMES
+    autoctr("report", "run=deep", "output=deep.html")
+    assert "Label: stars" in (autoctr.folder / "deep.html").read_text()

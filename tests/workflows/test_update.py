@@ -14,7 +14,7 @@ from autoctr_cli.core.metrics import logloss
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.features.encoding.growth import with_new_values
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.members import unchanged, with_new_rows
+from autoctr_cli.model.updating.members import with_frozen_vocabulary, with_new_embeddings
 from autoctr_cli.nn.hardware import Hardware
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -62,9 +62,11 @@ def test_under_a_grown_encoder_every_member_scores_as_it_did(joint_model, new_si
     grown = with_new_values(old.encoder, [chunk], 2, 1000)
     assert (grown.encode(chunk).ids != old.encoder.encode(chunk).ids).any()
     for member in old.members:
-        carried = [unchanged(member, old.encoder, grown).load(grown, old.types)]
+        carried = [with_frozen_vocabulary(member, old.encoder, grown).load(grown, old.types)]
         carried += (
-            [with_new_rows(member, old.encoder, grown, old.types)] if member.core in old.networks else []
+            [with_new_embeddings(member, old.encoder, grown, old.types)]
+            if member.core in old.networks
+            else []
         )
         expected = member.logits(old.encoder.encode(chunk), Hardware())
         for each in carried:

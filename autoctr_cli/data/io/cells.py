@@ -21,7 +21,7 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Rule, is_comparison
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import durations, lists, temporal, values
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import dictionary_encode, may_hold
 
@@ -30,10 +30,10 @@ Reader = Callable[[Chunk, str], T]  # takes a chunk and a column's name, and ret
 
 LARGEST = 1e30  # numbers are clipped to this size, so that infinity becomes finite even as a float32
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-ROUNDED = r"^\d(\.\d+[eE]\+?|[eE]\+)\d+$"  # a long id that has lost digits, such as 1.23457E+11
+ROUNDED_ID = r"^\d(\.\d+[eE]\+?|[eE]\+)\d+$"  # a long id that has lost digits, such as 1.23457E+11
 DECIMAL_COMMA = r"^[+-]?\d*,\d+(e[+-]?\d+)?$"
 # What people and reports write, in lower case, in place of a number or a time.
-NO_NUMBER = (
+MISSING_WORDS = (
     *("", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "(null)", "none", "nil", "\\n"),
     *("?", ".", "-", "--", "\u2013", "\u2014", "missing", "unknown", "undefined"),
 )
@@ -88,7 +88,7 @@ def keys(chunk: Chunk, column: str) -> pa.Array:
     ['a', '7', '']
     """
     text = tidied(_texts(chunk, column), chunk.dialect, column)
-    return durations.as_keys(text) if counts_seconds(chunk.dialect, column) else text
+    return durations.with_na_as_key(text) if is_duration_column(chunk.dialect, column) else text
 
 
 def items(chunk: Chunk, column: str) -> lists.Items:
@@ -128,18 +128,20 @@ def has_lists(cells: pa.Array) -> bool:
 
 def list_separator(dialect: Dialect, column: str) -> str:
     """Return the text between the items of a column's lists: its own separator, or else the default."""
-    overrides = (mark for name, mark in dialect.list_separators.items() if fold(name) == fold(column))
+    overrides = (
+        mark for name, mark in dialect.list_separators.items() if fold_name(name) == fold_name(column)
+    )
     return next(overrides, dialect.list_separator)
 
 
-def counts_seconds(dialect: Dialect, column: str) -> bool:
+def is_duration_column(dialect: Dialect, column: str) -> bool:
     """Return whether the column holds durations, which are read as seconds whatever their form."""
-    return fold(column) in map(fold, dialect.durations)
+    return fold_name(column) in map(fold_name, dialect.durations)
 
 
 def is_literal(dialect: Dialect, column: str) -> bool:
     """Return whether NUL padding, exponents and braces are part of this column's keys."""
-    return fold(column) in map(fold, dialect.literal)
+    return fold_name(column) in map(fold_name, dialect.literal)
 
 
 def _all_items(chunk: Chunk, column: str) -> lists.Items:
@@ -155,7 +157,7 @@ def _all_items(chunk: Chunk, column: str) -> lists.Items:
 
 def _texts(chunk: Chunk, column: str) -> pa.Array:
     """Return a column's cells as text that is not yet tidied, or refuse a type that has no text form."""
-    as_counts = fold(column) in map(fold, chunk.dialect.unit_counts)
+    as_counts = fold_name(column) in map(fold_name, chunk.dialect.unit_counts)
     try:
         return values.as_text(chunk.columns[column], as_counts)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
@@ -195,9 +197,9 @@ def _lookup(pairs: tuple[tuple[str, str], ...]) -> tuple[pc.SetLookupOptions, pa
 
 def spellings(dialect: Dialect, column: str) -> dict[str, str]:
     """Return the words that stand for a missing or a truth value in this column, each with its key."""
-    if fold(column) in map(fold, dialect.verbatim):
+    if fold_name(column) in map(fold_name, dialect.verbatim):
         return {}
-    return SPELLINGS | {"NA": "NA"} if fold(column) in map(fold, dialect.na_codes) else SPELLINGS
+    return SPELLINGS | {"NA": "NA"} if fold_name(column) in map(fold_name, dialect.na_codes) else SPELLINGS
 
 
 def numeric_columns(chunk: Chunk, names: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -233,7 +235,7 @@ def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
 
 def numbers(chunk: Chunk, column: str) -> np.ndarray:
     """Read a column as finite float64 [rows], with NaN for a missing value. Durations become seconds."""
-    if counts_seconds(chunk.dialect, column):
+    if is_duration_column(chunk.dialect, column):
         return _seconds(chunk, column)
     cells = values.canonical(chunk.columns[column])
     if temporal.is_temporal(cells.type):
@@ -317,7 +319,7 @@ def _seconds(chunk: Chunk, column: str) -> np.ndarray:
     """
     text = keys(chunk, column)
     seconds = durations.seconds(text)
-    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(NO_NUMBER)).to_numpy(False)
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)).to_numpy(False)
     problem = "is not a duration with a unit, as the column's others are. Write it as 90s, 0:01:30 or PT90S."
     chunk.refuse_any(column, np.isnan(seconds) & ~is_missing, problem)
     return seconds
@@ -329,7 +331,7 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     If every comma could also separate thousands, as in 1,250, the column is ambiguous and is refused.
     """
     text = with_minus_signs(pc.ascii_lower(keys(chunk, column)))
-    text = pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+    text = pc.if_else(pc.is_in(text, pa.array(MISSING_WORDS)), None, text)
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))

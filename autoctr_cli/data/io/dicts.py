@@ -16,7 +16,7 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import objects
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
 from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.reader import Chunk, check_cells, locate
 
@@ -56,14 +56,16 @@ class DictReader:
     def __init__(self, dialect: Dialect, needed: Sequence[str], welcome: Sequence[str]) -> None:
         self._needed = needed
         self._names = list(dict.fromkeys([*needed, *welcome]))
-        self._optional = set(map(fold, dialect.optional))
-        self._known = set(map(fold, [*self._names, dialect.label, *dialect.other_labels, *dialect.columns]))
+        self._optional = set(map(fold_name, dialect.optional))
+        self._known = set(
+            map(fold_name, [*self._names, dialect.label, *dialect.other_labels, *dialect.columns])
+        )
         self._longest_key = max(map(len, self._names), default=0) + _PADDING
         # The columns within each nested record: the column `user.age` is a leaf of `user`.
         self._leaves = defaultdict[str, list[str]](list)
         for name in self._names:
             for parent in itertools.accumulate(name.split(".")[:-1], "{}.{}".format):
-                self._leaves[fold(parent)].append(name)
+                self._leaves[fold_name(parent)].append(name)
         # A layout says under which keys each column is found. It is cached by the keys of the request.
         self._layouts: dict[tuple[Any, ...], list[_ColumnKeys]] = {}
 
@@ -111,7 +113,7 @@ class DictReader:
     def _flat_items(self, record: Row, prefix: str) -> Iterator[tuple[Any, Any]]:
         for key, cell in record.items():
             name = f"{prefix}{key}"
-            leaves = self._leaves.get(fold(name)) if len(name) <= self._longest_key else None
+            leaves = self._leaves.get(fold_name(name)) if len(name) <= self._longest_key else None
             if leaves and isinstance(cell, Mapping) and cell:
                 yield from self._flat_items(cell, f"{name}.")
             elif leaves and (cell is None or isinstance(cell, Mapping)):
@@ -132,11 +134,11 @@ class DictReader:
         for name in self._names:
             # A key that is exactly another column's name is not this column's, whatever its case.
             row_spellings, context_spellings = (
-                [key for key in keys.get(fold(name), ()) if key == name or key not in self._names]
+                [key for key in keys.get(fold_name(name), ()) if key == name or key not in self._names]
                 for keys in (in_rows, in_context)
             )
             is_given = bool(row_spellings or context_spellings or misspelt[name])
-            if not is_given and name in self._needed and fold(name) not in self._optional:
+            if not is_given and name in self._needed and fold_name(name) not in self._optional:
                 given_keys = [str(key)[:SHOWN_CHARACTERS] for key in (*context_keys, *row_keys)]
                 try:
                     locate(name, given_keys, SOURCE)  # it raises an error that suggests the nearest key
@@ -152,12 +154,14 @@ class DictReader:
         grouped = defaultdict(list)
         for key in keys:
             if len(str(key)) <= self._longest_key:
-                grouped[fold(str(key))].append(key)
+                grouped[fold_name(str(key))].append(key)
         return grouped
 
     @functools.cached_property
     def _misspellings(self) -> Misspellings:
-        optional = {name for name in self._names if name not in self._needed or fold(name) in self._optional}
+        optional = {
+            name for name in self._names if name not in self._needed or fold_name(name) in self._optional
+        }
         return Misspellings(self._names, optional)
 
 
@@ -196,7 +200,7 @@ def _example_keys(keys: Iterable[Any]) -> str:
     return ", ".join(sorted(repr(str(key)[:SHOWN_CHARACTERS]) for key in itertools.islice(keys, _SHOWN_KEYS)))
 
 
-def listed(rows: Iterable[Row], what: str) -> list[Row]:
+def checked_rows(rows: Iterable[Row], what: str) -> list[Row]:
     """Return the rows as a list, and refuse anything but dicts. Errors call the argument `what`."""
     if type(rows) is not list and (isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable)):
         raise UserError(f"{what} must be a list of dicts, not a {type(rows).__name__}.")

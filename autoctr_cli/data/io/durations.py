@@ -46,7 +46,7 @@ def seconds(text: pa.Array) -> np.ndarray:
     return result
 
 
-def as_keys(text: pa.Array) -> pa.Array:
+def with_na_as_key(text: pa.Array) -> pa.Array:
     """Write each duration in one form, such as PT90S, and NaT as nothing. Other cells stay as they are."""
     text = pc.if_else(pc.equal(pc.ascii_lower(text), _MISSING), "", text)
     is_zero = pc.equal(text, "0").to_numpy(False)  # the one bare number that needs no unit

@@ -9,7 +9,7 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import nested, objects, values
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, locate
 
 _SOURCE = "The frame"  # what an error message says in place of a file's name
@@ -66,15 +66,15 @@ def read_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect, wanted: list[st
     unless the dialect calls it optional. It is then empty.
     """
     names = column_names(frame)
-    present = set(map(fold, names))
-    optional = set(map(fold, dialect.optional))
+    present = set(map(fold_name, names))
+    optional = set(map(fold_name, dialect.optional))
     columns = {}
     for name in wanted:
-        is_absent = fold(name) not in present
+        is_absent = fold_name(name) not in present
         leaf = _leaf(frame, name) if is_absent else None
         if leaf is not None:
             columns[name] = leaf
-        elif is_absent and fold(name) in optional:
+        elif is_absent and fold_name(name) in optional:
             columns[name] = pa.repeat("", len(frame))
         else:
             columns[name] = _column(frame, locate(name, names, _SOURCE))
@@ -84,11 +84,11 @@ def read_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect, wanted: list[st
 def _leaf(frame: pd.DataFrame | pa.Table, wanted: str) -> pa.Array | None:
     """Find a column such as `device.os` within a column of records, whatever the case of either."""
     for position, name in enumerate(column_names(frame)):
-        if not nested.is_within(fold(wanted), fold(name)):
+        if not nested.is_within(fold_name(wanted), fold_name(name)):
             continue
         cells = _column(frame, position)
         if nested.is_record(cells.type) or cells.null_count == len(cells):
-            alike = (leaf for leaf in nested.leaf_names(name, cells) if fold(leaf) == fold(wanted))
+            alike = (leaf for leaf in nested.leaf_names(name, cells) if fold_name(leaf) == fold_name(wanted))
             return values.decoded(nested.leaf(name, cells, next(alike, wanted)))
     return None
 

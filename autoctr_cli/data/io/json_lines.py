@@ -18,7 +18,7 @@ import pyarrow as pa
 from autoctr_cli.core.checked import flat_items
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import file_version
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.streams import first_bytes, open_lines
 from autoctr_cli.data.io.text import Batch
@@ -63,11 +63,11 @@ def refuse_misspelt_keys(
     """
     columns = _columns(path, encoding)
     misspellings = Misspellings([*needed, *optional], optional)
-    known = set(map(fold, [*needed, *optional]))
+    known = set(map(fold_name, [*needed, *optional]))
     suspects = [  # (a column, the keys that spell it correctly, a key that may be a typo of it)
         (name, set(_keys_named(name, columns)), key)
         for other, keys in columns.items()
-        if fold(other) not in known
+        if fold_name(other) not in known
         for name in misspellings.columns_like(other)
         for key in keys
     ]
@@ -87,7 +87,7 @@ def refuse_misspelt_keys(
 
 
 def _keys_named(name: str, columns: dict[str, tuple[str, ...]]) -> list[str]:
-    return [key for column, keys in columns.items() if fold(column) == fold(name) for key in keys]
+    return [key for column, keys in columns.items() if fold_name(column) == fold_name(name) for key in keys]
 
 
 def _columns(path: Path, encoding: str) -> dict[str, tuple[str, ...]]:
@@ -104,13 +104,13 @@ def _columns_of_version(path: Path, encoding: str, version: tuple[int, ...]) -> 
     keys = dict.fromkeys(key for _, row in _rows(path, encoding) for key in row)
     alike = defaultdict(list)
     for key in keys:
-        alike[fold(key)].append(key)
+        alike[fold_name(key)].append(key)
     respelt = [set(group) for group in alike.values() if len(group) > 1]
     distinct: set[str] = set()
     if respelt:
         for _, row in _rows(path, encoding):
             distinct.update(*(group for group in respelt if len(group.intersection(row)) > 1))
-    groups = ((key,) if key in distinct else tuple(alike[fold(key)]) for key in keys)
+    groups = ((key,) if key in distinct else tuple(alike[fold_name(key)]) for key in keys)
     return {group[0]: group for group in groups}
 
 

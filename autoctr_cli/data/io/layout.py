@@ -1,6 +1,6 @@
 """Detect the layout of a delimited text file: its separator, its header and its first row of data.
 
-The module also has `fold` and `words`, by which column names are compared everywhere.
+The module also has `fold_name` and `words`, by which column names are compared everywhere.
 """
 
 import contextlib
@@ -36,10 +36,10 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=4 * MAX_COLUMNS)
-def fold(name: str) -> str:
+def fold_name(name: str) -> str:
     """Normalise a column's name, so that names which differ only in case or spacing compare equal.
 
-    >>> fold(" User  ID"), fold("user_id")
+    >>> fold_name(" User  ID"), fold_name("user_id")
     ('user_id', 'user_id')
     """
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
@@ -76,11 +76,11 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     lines = _first_lines(path, dialect.encoding)
     if not any(line.strip() for line in lines):
         raise UserError(f"{path} is empty.")
-    known_names = {fold(name) for name in (*expected, *dialect.columns)}
+    known_names = {fold_name(name) for name in (*expected, *dialect.columns)}
     splits = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
 
     def count_known(row: list[str]) -> int:
-        return len(known_names.intersection(map(fold, row)))
+        return len(known_names.intersection(map(fold_name, row)))
 
     def separator_score(candidate: str) -> tuple[int, int]:
         split_rows, _ = splits[candidate]
@@ -99,7 +99,7 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     # Where files may have no header, a cell of data can happen to equal one of the names.
     has_most_names = count_known(rows[header]) > len(dialect.columns) // 2
     # A model that uses few of the columns may be given a file with only those.
-    has_all_expected = bool(expected) and {*map(fold, expected)} <= {*map(fold, rows[header])}
+    has_all_expected = bool(expected) and {*map(fold_name, expected)} <= {*map(fold_name, rows[header])}
     is_recognised = has_most_names or has_all_expected
     if not is_recognised:
         # A title fills the first cell alone. A row of data may have a single value further on.

@@ -30,7 +30,7 @@ def dataset_files(spec: DatasetSpec) -> Files:
     """Return the files behind each path that the config sets, including those of its side tables."""
     if spec.path is None:
         raise UserError("dataset.path is not set. Name a file, folder or glob: dataset.path=clicks.csv")
-    if spec.source and not matches(spec.path):
+    if spec.source and not matching_files(spec.path):
         raise UserError(
             f"No {spec.name} data at {spec.path}.\nGet {spec.source}\n"
             "Then put it there, or point at it with dataset.path=FILE."
@@ -58,7 +58,7 @@ def find_files(pattern: str, key: str) -> list[Path]:
     Empty, uncommitted and sidecar files of a folder or glob are left out. `key` is the config key that an
     error names.
     """
-    files = matches(pattern)
+    files = matching_files(pattern)
     if not files:
         raise UserError(f"{key}: no file at {pattern}.")
     if files == [Path(pattern).expanduser()]:
@@ -74,7 +74,7 @@ def find_files(pattern: str, key: str) -> list[Path]:
     return sorted(filled or files, key=_natural_order)
 
 
-def matches(pattern: str) -> list[Path]:
+def matching_files(pattern: str) -> list[Path]:
     """Return the named file, or the files of a folder or glob without a writer's markers and work folders."""
     path = Path(pattern).expanduser()
     if path.is_dir():
@@ -83,7 +83,9 @@ def matches(pattern: str) -> list[Path]:
         return [path] if path.is_file() else []
     fixed_parts = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), path.parts)))
     files = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    return [file for file in files if file.is_file() and not sidecars.is_writers(file.parts[fixed_parts:])]
+    return [
+        file for file in files if file.is_file() and not sidecars.is_writer_file(file.parts[fixed_parts:])
+    ]
 
 
 def _files_below(folder: Path) -> list[Path]:
@@ -96,7 +98,7 @@ def _files_below(folder: Path) -> list[Path]:
     return [
         folder / file
         for file in files
-        if not (sidecars.is_hidden(file.parts) or sidecars.is_writers(file.parts))
+        if not (sidecars.is_hidden(file.parts) or sidecars.is_writer_file(file.parts))
     ]
 
 
@@ -119,7 +121,7 @@ def _announce(left_out: str) -> None:
     log.info("Not read as rows: %s", left_out)
 
 
-def partition(path: Path) -> dict[str, str | None]:
+def partition_values(path: Path) -> dict[str, str | None]:
     """Return the partition values that all the rows of a file share, by column.
 
     They come from the log of its Delta table, or else from the `name=value` folders right above it.

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names, refuse_misspelt_keys
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, check_width, find_layout, fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, check_width, find_layout, fold_name
 from autoctr_cli.data.io.parquet import parquet_batches, parquet_leaves
-from autoctr_cli.data.io.paths import partition
+from autoctr_cli.data.io.paths import partition_values
 from autoctr_cli.data.io.streams import FAULTS, not_text
 from autoctr_cli.data.io.text import Batch, is_big, text_batches
 
@@ -73,7 +73,7 @@ class Chunk:
         cell = self.columns[column][index].as_py()
         shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:SHOWN_CHARACTERS])
         place = f"{self.path}, row {self.rows[index]}"
-        if side := self.joined.get(fold(column)):
+        if side := self.joined.get(fold_name(column)):
             return UserError(
                 f"The side table {side}, column {column!r}, as joined to {place}: {shown} {problem}"
             )
@@ -110,7 +110,9 @@ def locate(name: str, names: Sequence[str], path: Path | str) -> int:
     """
     positions = [position for position, candidate in enumerate(names) if candidate == name]
     if not positions:
-        positions = [position for position, candidate in enumerate(names) if fold(candidate) == fold(name)]
+        positions = [
+            position for position, candidate in enumerate(names) if fold_name(candidate) == fold_name(name)
+        ]
     if len(positions) > 1:
         raise UserError(f"{path} has {len(positions)} columns named {name!r}. Rename or remove all but one.")
     if not positions:
@@ -131,8 +133,8 @@ def read_chunks(
         file_names, read_batches = _open(path, dialect, wanted)
         # These columns have one value throughout: partition values, and optional columns that the file lacks.
         constants = _partition_columns(file_names, path)
-        present = set(map(fold, (*file_names, *constants)))
-        constants |= {name: None for name in dialect.optional if fold(name) not in present}
+        present = set(map(fold_name, (*file_names, *constants)))
+        constants |= {name: None for name in dialect.optional if fold_name(name) not in present}
         all_names = [*file_names, *constants]
         positions = {name: locate(name, all_names, path) for name in wanted}
         in_file = {name: position for name, position in positions.items() if position < len(file_names)}
@@ -166,7 +168,7 @@ def check_keys(path: Path, dialect: Dialect, needed: Collection[str], welcome: C
     `needed` are the columns that a model reads, and `welcome` those that it reads if they are there. Files of
     other formats pass.
     """
-    optional = {*welcome, *(name for name in needed if fold(name) in map(fold, dialect.optional))}
+    optional = {*welcome, *(name for name in needed if fold_name(name) in map(fold_name, dialect.optional))}
     with _named_errors(path, dialect):
         if not _is_parquet(path) and is_json(path, dialect.encoding):
             refuse_misspelt_keys(path, dialect.encoding, needed, optional)
@@ -203,8 +205,8 @@ def _open(
 
 def _partition_columns(names: Sequence[str], path: Path) -> dict[str, str | None]:
     """Return the file's partition values, except those for which `names` has a column already."""
-    taken = set(map(fold, names))
-    return {name: cell for name, cell in partition(path).items() if fold(name) not in taken}
+    taken = set(map(fold_name, names))
+    return {name: cell for name, cell in partition_values(path).items() if fold_name(name) not in taken}
 
 
 def check_cells(chunk: Chunk) -> None:

@@ -27,7 +27,7 @@ _SIDECAR = re.compile(
 )
 
 
-def is_writers(parts: Sequence[str]) -> bool:
+def is_writer_file(parts: Sequence[str]) -> bool:
     """Return whether a relative path, given as its parts, is a writer's marker or lies in its work folder."""
     return any(map(_MARKER.fullmatch, parts[-1:])) or any(map(_WORK_FOLDER.fullmatch, parts[:-1]))
 

@@ -42,7 +42,7 @@ class ColumnStats:
     def add(self, chunk: Chunk, column: str, is_number: bool, is_list: bool) -> None:
         """Count a chunk's cells. If the column `is_number`, words such as `unknown` count as missing too."""
         keys, codes = cells.by_value(chunk, column, cells.keys)
-        blanks = pa.array(cells.NO_NUMBER if is_number else [""])
+        blanks = pa.array(cells.MISSING_WORDS if is_number else [""])
         blank = pc.is_in(pc.ascii_lower(keys), blanks).to_numpy(zero_copy_only=False)
         self.rows += len(codes)
         self.missing += int(blank[codes].sum())

@@ -87,7 +87,7 @@ def infer_role(name: str, sample: pa.Array, list_separator: str = "|") -> Role:
     'timestamp'
     """
     text = cells.with_minus_signs(pc.ascii_lower(sample))
-    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.NO_NUMBER))))
+    text = text.filter(pc.invert(pc.is_in(text, pa.array(cells.MISSING_WORDS))))
     numeric = text.filter(pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}"))
     if holds_lists(text, list_separator):
         return "multi_valued"
@@ -146,7 +146,7 @@ def _role_of_integers(name: str, written: pa.Array, values: np.ndarray, has_word
 
 def word_among_numbers(name: str, sample: pa.Array) -> str | None:
     """Return a stray word that makes a category of an otherwise numeric column, or None if there is none."""
-    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.NO_NUMBER))))
+    text = sample.filter(pc.invert(pc.is_in(pc.ascii_lower(sample), pa.array(cells.MISSING_WORDS))))
     numeric = pc.match_substring_regex(text, f"{cells.NUMBER}|{cells.DECIMAL_COMMA}", ignore_case=True)
     others = text.filter(pc.invert(numeric)).unique()
     if 0 < len(others) <= _MAX_STRAY_WORDS and _share(numeric) > 0.5:

@@ -30,7 +30,7 @@ class KeyReading(Checked):
     Keys of the kind `text` match as they are, `number` ignores leading zeros, and `time` compares instants.
 
     >>> reading = KeyReading.of("shop", pa.array(["030"]), pa.array(["30", "31"]), Dialect("click"))
-    >>> reading.kind, reading.of_plain("030")
+    >>> reading.kind, reading.normalise_key("030")
     ('number', '30')
     """
 
@@ -54,7 +54,7 @@ class KeyReading(Checked):
 
     def keys(self, chunk: Chunk, column: str) -> pa.Array:
         """Return text that is equal for equal keys. A time becomes its microseconds since 1970."""
-        text = cells.keys(as_keys(chunk, [column]), column)
+        text = cells.keys(with_na_as_key(chunk, [column]), column)
         if self.kind == "text":
             return text
         if self.kind == "number":
@@ -69,13 +69,13 @@ class KeyReading(Checked):
         """Return a uint64 hash [rows] of each row's normalised key, with NO_KEY for an empty cell."""
         return row_keys(chunk, column, self.keys)
 
-    def of_plain(self, key: str) -> str:
+    def normalise_key(self, key: str) -> str:
         """Return what `keys` gives for one tidied key that is not a time, without the cost of Arrow."""
         padded = self.kind == "number" and _PADDED.fullmatch(key)
         return padded[1] if padded else key
 
 
-def as_keys(chunk: Chunk, keys: Sequence[str]) -> Chunk:
+def with_na_as_key(chunk: Chunk, keys: Sequence[str]) -> Chunk:
     """Return the chunk with `NA` as an ordinary value of these columns, so that it can find Namibia."""
     return replace(chunk, dialect=replace(chunk.dialect, na_codes=tuple(keys)))
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import Files, join_key
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks, read_files
 from autoctr_cli.data.schema import linking
@@ -60,7 +60,7 @@ class Joins:
             table = SideTable.of(rows, linking.link_to(rows, log_cells, spec))
             first_new = len(names)
             for name in table.columns:
-                while fold(name) in map(fold, names):
+                while fold_name(name) in map(fold_name, names):
                     name = f"{table.link.name}.{name}"
                 names.append(name)
             tables.append(table.renamed(names[first_new:]))
@@ -80,24 +80,24 @@ class Joins:
 
     def only(self, wanted: Collection[str]) -> "Joins":
         """Return only the tables and columns that give the `wanted` columns or the keys to them."""
-        needed = set(map(fold, wanted))
+        needed = set(map(fold_name, wanted))
         kept: list[SideTable] = []
         for table in reversed(self.tables):
-            if names := [name for name in table.columns if fold(name) in needed]:
+            if names := [name for name in table.columns if fold_name(name) in needed]:
                 kept.insert(0, table.only(names))
-                needed.update(map(fold, table.linked_by))
+                needed.update(map(fold_name, table.linked_by))
         return Joins(tuple(kept))
 
     def sources(self, wanted: Sequence[str]) -> list[str]:
         """Return the columns that the log itself must have in order to give the `wanted` ones."""
         links = (name for table in self.only(wanted).tables for name in table.linked_by)
-        side = set(map(fold, self.columns))
-        return [name for name in dict.fromkeys((*wanted, *links)) if fold(name) not in side]
+        side = set(map(fold_name, self.columns))
+        return [name for name in dict.fromkeys((*wanted, *links)) if fold_name(name) not in side]
 
     def given(self, names: Iterable[str]) -> list[str]:
         """Return the side columns that an input with the columns `names` already has."""
-        present = set(map(fold, names))
-        return [name for name in self.columns if fold(name) in present]
+        present = set(map(fold_name, names))
+        return [name for name in self.columns if fold_name(name) in present]
 
     def join(self, chunk: Chunk) -> Chunk:
         """Add the side columns to a chunk. They are null in a row that finds no side row.
@@ -113,7 +113,9 @@ class Joins:
                 if name in chunk.columns:
                     given = cells.keys(chunk, name)
                     joined[name] = pc.if_else(pc.equal(given, ""), joined[name], given)
-            origins = {fold(name): table.link.name for name in table.columns if name not in chunk.columns}
+            origins = {
+                fold_name(name): table.link.name for name in table.columns if name not in chunk.columns
+            }
             chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **origins})
         return chunk
 
@@ -126,9 +128,11 @@ class Joins:
         """
         names = list(dict.fromkeys(wanted))
         joins = self.only(names)
-        return (joins.complete(chunk, names) for chunk in self.unjoined(paths, dialect, names, keep_blank))
+        return (
+            joins.complete(chunk, names) for chunk in self.read_unjoined(paths, dialect, names, keep_blank)
+        )
 
-    def unjoined(
+    def read_unjoined(
         self, paths: Iterable[Path], dialect: Dialect, wanted: Sequence[str], keep_blank: bool
     ) -> Iterator[Chunk]:
         """Do the first half of `read`: yield the files' own columns from which `complete` gives the `wanted`.
@@ -146,20 +150,20 @@ class Joins:
     def complete(self, chunk: Chunk, wanted: Sequence[str]) -> Chunk:
         """Do the second half of `read`: join a chunk, and give side columns their `wanted` spelling too."""
         chunk = self.join(chunk)
-        spelt = {fold(name): name for name in self.columns}
-        aliases = {name: chunk.columns[spelt[fold(name)]] for name in wanted if fold(name) in spelt}
+        spelt = {fold_name(name): name for name in self.columns}
+        aliases = {name: chunk.columns[spelt[fold_name(name)]] for name in wanted if fold_name(name) in spelt}
         return replace(chunk, columns=chunk.columns | aliases)
 
     def _cells(self, spec: DatasetSpec, paths: Sequence[Path], column: str) -> Iterator[pa.Array]:
         """Yield the keys in a column of the log or of one of these tables, a chunk at a time."""
-        side = {fold(name): table.table[name] for table in self.tables for name in table.columns}
-        if fold(column) in side:
-            yield from side[fold(column)].chunks
+        side = {fold_name(name): table.table[name] for table in self.tables for name in table.columns}
+        if fold_name(column) in side:
+            yield from side[fold_name(column)].chunks
             return
         for path in paths:
-            present = set(map(fold, column_names(path, spec.dialect, spec.label_names)))
-            if fold(column) in present or path == paths[0]:
+            present = set(map(fold_name, column_names(path, spec.dialect, spec.label_names)))
+            if fold_name(column) in present or path == paths[0]:
                 # The labels are read too, since their names help the reader to find the header.
-                labels = [name for name in spec.label_names if fold(name) in present]
+                labels = [name for name in spec.label_names if fold_name(name) in present]
                 chunks = read_files([path], spec.dialect, [*labels, column])
                 yield from (cells.keys(chunk, column) for chunk in chunks)

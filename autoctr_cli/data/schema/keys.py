@@ -90,15 +90,15 @@ def are_codes(keys: pa.Array) -> bool:
     return pc.match_substring_regex(values, "^[A-Z]{2,5}$").true_count >= max(2, _CODE_SHARE * len(values))
 
 
-def combined(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
+def combine_hashes(rows: int, parts: Iterable[np.ndarray]) -> np.ndarray:
     """Combine the hashes of some columns, each uint64 [rows], into one hash for each of the `rows` rows.
 
     The result is NO_KEY in a row where any part is. If there are no parts, all the rows get the same hash.
     """
-    from autoctr_cli.core.hashing import combine
+    from autoctr_cli.core.hashing import hash_keys
 
     columns = list(parts)
     values = np.empty((rows, len(columns)), np.uint64)  # for one row, np.column_stack is far slower
     for position, column in enumerate(columns):
         values[:, position] = column
-    return combine(values, np.arange(values.shape[1]))
+    return hash_keys(values, np.arange(values.shape[1]))

@@ -64,7 +64,7 @@ def contradiction_notices(counts: np.ndarray, positives: np.ndarray, labels: Lab
     ]
 
 
-def combinations(values: np.ndarray) -> np.ndarray:
+def label_codes(values: np.ndarray) -> np.ndarray:
     """Return one code [rows] for each row's labels [rows, labels]. A single label is its own code."""
     base = NOT_KNOWN + 1
     count = values.shape[1]

@@ -55,7 +55,7 @@ def vector_width(sample: pa.Array) -> int:
     if (lengths == width).mean() <= _NEARLY_ALL:
         return 1
     items = pc.ascii_lower(pc.utf8_trim_whitespace(items))
-    items = _filled(items.filter(pc.invert(pc.is_in(items, pa.array(cells.NO_NUMBER)))))
+    items = _filled(items.filter(pc.invert(pc.is_in(items, pa.array(cells.MISSING_WORDS)))))
     if not pc.all(pc.match_substring_regex(items, cells.NUMBER)).as_py():
         return 1
     values = items.cast(pa.float64()).to_numpy()

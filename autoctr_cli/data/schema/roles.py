@@ -14,7 +14,7 @@ from autoctr_cli.config.dataset import ROLE_KEYS
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
 from autoctr_cli.data.io.reader import locate
 from autoctr_cli.data.schema.counted_labels import refuse_aggregated
 from autoctr_cli.data.schema.day_order import year_comes_last
@@ -201,7 +201,7 @@ def _list_separators(
     list_columns = (*stated_lists, *_having(inferred, "multi_valued"))
     separators = {name: "," for name in list_columns if sample.prints_lists(name)}
     for name in (*stated_lists, *_having(inferred, "categorical", "multi_valued", "numeric", "both")):
-        if fold(name) in map(fold, log.spec.list_separators):
+        if fold_name(name) in map(fold_name, log.spec.list_separators):
             continue
         keys = sample.keys[name]
         separator = own_separator(name, keys, cells.list_separator(log.dialect, name))
@@ -214,7 +214,7 @@ def _list_separators(
 def _infer(name: str, sample: Sample, log: Log) -> Role:
     """Infer one column's role. What the config or the file's type says wins over what the text suggests."""
     keys = sample.keys[name]
-    if fold(name) in map(fold, log.spec.list_separators):
+    if fold_name(name) in map(fold_name, log.spec.list_separators):
         return "multi_valued"
     if are_nested(keys):
         return "nested"
@@ -250,7 +250,7 @@ def _categorical_warnings(sample: Sample, inferred: list[str], stated: list[str]
             )
     for name in (*inferred, *stated):
         keys = sample.keys[name]
-        if rounded := keys.filter(pc.match_substring_regex(keys, cells.ROUNDED)):
+        if rounded := keys.filter(pc.match_substring_regex(keys, cells.ROUNDED_ID)):
             yield (
                 f"Column {name!r} has ids such as {rounded[0]} that have lost digits, so that several "
                 "may count as one. Save them as text."
@@ -307,7 +307,7 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
         codes = [name for name in log.joins.tables[-1].columns if names.index(name) not in taken]
         stated["categorical"] += codes
         taken.update(map(names.index, codes))
-    idle = log.idle
+    idle = log.useless_partitions
     unstated = [name for position, name in enumerate(names) if position not in taken and name not in idle]
     time = names[special["time"]] if spec.time else None
     return stated, unstated if spec.infer_roles else [], time

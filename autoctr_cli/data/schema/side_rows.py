@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect, Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold
+from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_files
 from autoctr_cli.data.schema.day_order import day_order_in
-from autoctr_cli.data.schema.headers import idle_folders, partial_columns
+from autoctr_cli.data.schema.headers import partial_columns, useless_partitions
 from autoctr_cli.data.schema.keys import are_codes
 
 
@@ -42,8 +42,8 @@ class SideRows:
         dialect = replace(dialect, columns=join.columns, separator=None)
         header = column_names(paths[0], dialect, linking)
         partial = [name for name in partial_columns(paths, dialect, linking) if name not in linking]
-        header += [name for name in partial if fold(name) not in map(fold, header)]
-        idle = idle_folders(paths, (), dialect, linking)
+        header += [name for name in partial if fold_name(name) not in map(fold_name, header)]
+        idle = useless_partitions(paths, (), dialect, linking)
         dialect = replace(dialect, optional=tuple(partial))
         try:
             positions = [locate(name, header, paths[0]) for name in (*linking, *ends)]

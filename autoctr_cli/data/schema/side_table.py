@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import side_times
 from autoctr_cli.data.schema.join_keys import KeyReading
-from autoctr_cli.data.schema.keys import NO_MOMENT, combined, row_moments
+from autoctr_cli.data.schema.keys import NO_MOMENT, combine_hashes, row_moments
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.formats.tables import END, HASH, KEY, MOMENT
@@ -90,7 +90,7 @@ class SideTable:
     def is_continued_by(self, rows: SideRows) -> bool:
         """Return whether `rows` can update this table: they are joined alike, and have all its columns."""
         join = rows.join
-        same_key = [*map(fold, self.link.keys)] == [*map(fold, join.key)]
+        same_key = [*map(fold_name, self.link.keys)] == [*map(fold_name, join.key)]
         same_timing = bool(self.link.time) == join.is_timed and (self.ends is None or bool(join.until))
         return same_key and same_timing and None not in self.sources(rows.columns)
 
@@ -116,8 +116,10 @@ class SideTable:
         `Joins.of` may have put the table's name in front of a column, once or twice.
         """
         prefix = f"{self.link.name}."
-        originals = {fold(start + name): name for start in (prefix + prefix, prefix, "") for name in names}
-        return [originals.get(fold(name)) for name in self.columns]
+        originals = {
+            fold_name(start + name): name for start in (prefix + prefix, prefix, "") for name in names
+        }
+        return [originals.get(fold_name(name)) for name in self.columns]
 
     def find(self, chunk: Chunk) -> pa.Array:
         """Return the position in `table` of each chunk row's side row, or null where it has none."""
@@ -129,9 +131,9 @@ class SideTable:
     def positions(self, hashes: np.ndarray, moments: np.ndarray | None) -> np.ndarray:
         """Return the position [rows] of the side row for each key and time, or -1 where there is none.
 
-        `hashes` are the keys as `keys.combined` gives them. `moments` is None unless the join is as of a
-        time. A row then gets the latest side row that has begun and not ended. NO_MOMENT counts as later than
-        every time in the table.
+        `hashes` are the keys as `keys.combine_hashes` gives them. `moments` is None unless the join is as of
+        a time. A row then gets the latest side row that has begun and not ended. NO_MOMENT counts as later
+        than every time in the table.
         """
         first_of_key = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
         positions = first_of_key
@@ -219,7 +221,7 @@ class SideTable:
 def _hashes(chunk: Chunk, keys: Sequence[str], readings: Sequence[KeyReading]) -> np.ndarray:
     """Return one uint64 hash [rows] of each row's normalised key, whose columns are `keys`."""
     parts = (reading.hashes(chunk, key) for key, reading in zip(keys, readings, strict=True))
-    return combined(len(chunk), parts)
+    return combine_hashes(len(chunk), parts)
 
 
 def _as_table(chunk: Chunk, rows: SideRows, link: Link) -> pa.Table:

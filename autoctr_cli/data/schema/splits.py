@@ -10,14 +10,14 @@ import numpy as np
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema import impressions, times
 from autoctr_cli.data.schema.day_order import day_order, day_order_in
-from autoctr_cli.data.schema.headers import idle_folders, partial_columns
+from autoctr_cli.data.schema.headers import partial_columns, useless_partitions
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_times
-from autoctr_cli.data.schema.labels import combinations, read_labels
+from autoctr_cli.data.schema.labels import label_codes, read_labels
 
 SPLITS = ("train", "valid", "test")
 # A split is numbered by its position in SPLITS.
@@ -62,22 +62,22 @@ class Log:
     def names(self) -> list[str]:
         """The names of all columns: the first file's, those of later files only, and the side tables'."""
         in_first_file = column_names(self.files["path"][0], self.dialect, self._expected_columns)
-        listed = set(map(fold, (*in_first_file, *self.joins.columns)))
-        in_later_files = [name for name in self.dialect.optional if fold(name) not in listed]
+        listed = set(map(fold_name, (*in_first_file, *self.joins.columns)))
+        in_later_files = [name for name in self.dialect.optional if fold_name(name) not in listed]
         return [*in_first_file, *in_later_files, *self.joins.columns]
 
     @property
-    def idle(self) -> set[str]:
+    def useless_partitions(self) -> set[str]:
         """The partition columns that are of no use, and so get no role unless the config gives them one."""
         held_out = [path for split in _HELD_OUT for path in self.files.get(f"{SPLITS[split]}_path", ())]
-        return idle_folders(self.files["path"], held_out, self.dialect, self._expected_columns)
+        return useless_partitions(self.files["path"], held_out, self.dialect, self._expected_columns)
 
     @property
     def paths(self) -> list[Path]:
         """The files of all the splits, without the side tables."""
         return [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
 
-    def draws(self, split: str) -> bool:
+    def is_drawn_at_random(self, split: str) -> bool:
         """Return whether chance decides which rows a split gets. `split` is a name in SPLITS."""
         return (
             not self.spec.splits_by_time
@@ -137,10 +137,10 @@ class Log:
         """
         spec = self.spec
         needed = {
-            fold(name) for name in (*spec.label_names, spec.time, spec.weight, spec.impressions) if name
+            fold_name(name) for name in (*spec.label_names, spec.time, spec.weight, spec.impressions) if name
         }
         partial = partial_columns(self.files["path"], self.dialect, self._expected_columns)
-        partial = {name: path for name, path in partial.items() if fold(name) not in needed}
+        partial = {name: path for name, path in partial.items() if fold_name(name) not in needed}
         warnings = [
             f"Column {name!r} is not in {path}. It counts as empty wherever a file lacks it."
             for name, path in partial.items()
@@ -213,7 +213,7 @@ class Log:
         three splits. `rows_by_class` counts the rows of earlier chunks, and is updated.
         """
         parts = self._by_outcome(chunk)  # the first part of an aggregated row has its clicks, if it has any
-        classes = combinations(self.labels(parts))[impressions.starts_a_row(parts)]
+        classes = label_codes(self.labels(parts))[impressions.starts_a_row(parts)]
         rotations = stream(self.spec.split_seed, "stratified split").integers(_BUCKETS, size=_ROTATIONS)
         buckets = np.empty(len(chunk), np.int64)
         for code in np.unique(classes).tolist():

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import ROLE_KEYS
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_names, times
 from autoctr_cli.data.schema.inference import are_calendar_times, infer_role
@@ -68,15 +68,15 @@ def _readable_columns(log: Log) -> list[str]:
     """Return the columns to examine: the possible features, and any named like the event time."""
     spec = log.spec
     taken = [*spec.label_names, spec.weight, spec.impressions, *spec.sequences, *spec.multi_valued]
-    stated = {fold(name) for key in ROLE_KEYS for name in getattr(spec, key)}
-    dropped = set(map(fold, spec.drop))
+    stated = {fold_name(name) for key in ROLE_KEYS for name in getattr(spec, key)}
+    dropped = set(map(fold_name, spec.drop))
 
     def is_read(name: str) -> bool:
-        is_feature = fold(name) not in dropped and (spec.infer_roles or fold(name) in stated)
+        is_feature = fold_name(name) not in dropped and (spec.infer_roles or fold_name(name) in stated)
         return is_feature or time_names.names_the_event_time(name)
 
-    other_uses = {fold(name) for name in taken if name}
-    return [name for name in log.names if fold(name) not in other_uses and is_read(name)]
+    other_uses = {fold_name(name) for name in taken if name}
+    return [name for name in log.names if fold_name(name) not in other_uses and is_read(name)]
 
 
 def _may_hold_times(name: str, keys: pa.Array, log: Log) -> bool:
@@ -100,7 +100,7 @@ def _are_dates_in_digits(keys: pa.Array) -> bool:
 
 
 def _is_stated(name: str, log: Log) -> bool:
-    return fold(name) in map(fold, log.spec.timestamps)
+    return fold_name(name) in map(fold_name, log.spec.timestamps)
 
 
 def _can_split(keys: pa.Array) -> bool:
@@ -212,7 +212,7 @@ def _spread_rows(log: Log, names: Sequence[str]) -> dict[str, pa.Array]:
 
 def _chunks(log: Log, names: Sequence[str]) -> Iterator[Chunk]:
     """Stream the named columns and the labels. Without the labels, a row of empty times would be skipped."""
-    labels = [name for name in log.names if fold(name) in map(fold, log.spec.label_names)]
+    labels = [name for name in log.names if fold_name(name) in map(fold_name, log.spec.label_names)]
     return log.joins.read(log.files["path"], log.dialect, [*labels, *names] if names else [])
 
 

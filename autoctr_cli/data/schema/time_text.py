@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.core.zones import ABBREVIATIONS
-from autoctr_cli.data.io.cells import NO_NUMBER
+from autoctr_cli.data.io.cells import MISSING_WORDS
 from autoctr_cli.data.schema.time_numbers import as_floats, calendar_seconds
 
-NO_TIME_WORDS = (*NO_NUMBER, "nat")  # what stands for a missing time, in lower case
+NO_TIME_WORDS = (*MISSING_WORDS, "nat")  # what stands for a missing time, in lower case
 
 _FIRST_SHORT_YEAR = 70  # a year of two digits is one from 1970 to 2069
 
@@ -38,7 +38,7 @@ _ABBREVIATION = rf"(?P<abbreviation>{'|'.join(ABBREVIATIONS)}|[a-z]{{1,3}}t)"
 _OFFSET = r"(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: [a-z]{3,5}| \([a-z ]+\))?"
 _REGION = r"(?: +|\[)(?P<region>[a-z]+(?:/[\w+-]+){1,2})\]?"
 # A whole cell: perhaps a weekday, then a date, then perhaps a time of day and a zone.
-MOMENT = (
+TIME_PATTERN = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
     rf"(?:(?:t|:|,? +(?:at )?){_TIME_OF_DAY} ?{_ABBREVIATION}?(?: ?{_OFFSET})?)?(?:{_REGION})?$"
 )
@@ -61,7 +61,7 @@ def without_missing(text: pa.Array) -> pa.Array:
 
 def are_spelt(text: pa.Array) -> pa.Array:
     """Return a mask of the cells that have the shape of a date or a time, whether or not it exists."""
-    return pc.match_substring_regex(_year_before_clock(text), MOMENT)
+    return pc.match_substring_regex(_year_before_clock(text), TIME_PATTERN)
 
 
 def parse(text: pa.Array, day_first: bool | None) -> SpeltTimes:
@@ -71,7 +71,7 @@ def parse(text: pa.Array, day_first: bool | None) -> SpeltTimes:
     >>> times.clocks.tolist(), times.offsets.tolist()
     ([90000.0], [7200.0])
     """
-    matches = pc.extract_regex(_year_before_clock(text), MOMENT)
+    matches = pc.extract_regex(_year_before_clock(text), TIME_PATTERN)
     groups = zip(matches.type, matches.flatten(), strict=True)
     parts = {field.name: group.fill_null("") for field, group in groups}
     dates = pc.dictionary_encode(parts["date"])  # dates repeat, so each is parsed only once

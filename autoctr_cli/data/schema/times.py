@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect, TimeForm
 from autoctr_cli.core import zones
 from autoctr_cli.data.io import cells, temporal
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_text
 from autoctr_cli.data.schema.time_numbers import (
@@ -103,7 +103,7 @@ def seconds(chunk: Chunk, column: str, plain_numbers: bool = False, late: bool =
     for form in refused_forms(dialect, column):
         chunk.refuse_any(column, forms == form, _LACKS_A_ZONE if form in _UNZONED else _HAS_A_ZONE)
     # The zone of one input does not hold for the columns that come from a stored side table.
-    zone_name = None if fold(column) in chunk.joined else dialect.input_timezone
+    zone_name = None if fold_name(column) in chunk.joined else dialect.input_timezone
     input_zone = zones.find_zone(zone_name) if zone_name else None
     usual = usual_form(dialect, column) if input_zone else Form.NONE
     if input_zone and not dialect.timezone and usual in _UNZONED:
@@ -135,13 +135,17 @@ def home_zone(dialect: Dialect) -> tzinfo:
 
 def usual_form(dialect: Dialect, column: str) -> Form:
     """Return the form that the column's times had in training."""
-    named = (form for name, form in dialect.time_forms.items() if fold(name) == fold(column))
+    named = (form for name, form in dialect.time_forms.items() if fold_name(name) == fold_name(column))
     return Form[next(named, "none").upper()]
 
 
 def refused_forms(dialect: Dialect, column: str) -> tuple[Form, ...]:
     """Return the forms that cannot be compared with the column's usual one, for want of a zone."""
-    if dialect.timezone or dialect.input_timezone or fold(column) != fold(dialect.compared_time or ""):
+    if (
+        dialect.timezone
+        or dialect.input_timezone
+        or fold_name(column) != fold_name(dialect.compared_time or "")
+    ):
         return ()
     return _INCOMPARABLE[usual_form(dialect, column)]
 
@@ -245,7 +249,7 @@ def _as_written(chunk: Chunk, column: str, plain_numbers: bool, late: bool) -> T
     numeric = _are_numbers(text)
     seconds = np.full(len(text), np.nan)
     forms = np.full(len(text), Form.NONE, np.uint8)
-    short_years = fold(column) in map(fold, chunk.dialect.short_years)
+    short_years = fold_name(column) in map(fold_name, chunk.dialect.short_years)
     numbers = as_floats(text.filter(numeric))
     seconds[numeric], forms[numeric] = _read_numbers(numbers, plain_numbers, short_years)
     spelt = ~(missing | numeric)

@@ -107,7 +107,7 @@ class NumericColumn(Checked):
             values = np.array([np.nan, *self.edges, self.high])[bins]
         return np.where(bins == 0, np.nan, values)
 
-    def of_one(self, value: float) -> tuple[float, int]:
+    def encode_value(self, value: float) -> tuple[float, int]:
         """Return what `dense` and `bins` give for a single value, which must not be missing.
 
         This is plain Python for the sake of serving, where NumPy's overhead would take as long as the model.

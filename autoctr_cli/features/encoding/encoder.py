@@ -66,8 +66,9 @@ class Encoder:
     gives the arrays. If the model has a memory, `events` then gives what the memory needs to look the rows
     up, and `Encoded.with_memory` appends its answers.
 
-    Three properties list column names. `features` are the numeric and categorical inputs. `read` adds the
-    columns that only derived features need. `columns` is what an input file must have to supply `read`.
+    Three properties list column names. `features` are the numeric and categorical inputs. `joined_columns`
+    adds the columns that only derived features need. `columns` is what an input file must have to supply
+    `joined_columns`.
 
     >>> import pyarrow as pa
     >>> from autoctr_cli.config.labels import Label
@@ -89,7 +90,7 @@ class Encoder:
         weight: The column that weighs labelled rows, if there is one.
         joins: The side tables, with their rows.
         derived: The crosses, the sequences and the design of the memory.
-        alone: If `of_label` made this encoder, the position that its one label has among all the labels.
+        label_position: If `of_label` made this encoder, the position of its one label among all the labels.
         impressions: In an aggregated log, the column of impressions out of which the labels count clicks.
         label_values: The values that a label had in the log, by the label's name. It lists the labels that
             have a `positive` rule, except for amounts such as a watch time, which may take any value.
@@ -102,7 +103,7 @@ class Encoder:
     weight: str | None = None
     joins: Joins = field(default_factory=Joins)
     derived: Derived = field(default_factory=Derived)
-    alone: int | None = None
+    label_position: int | None = None
     impressions: str | None = None
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -144,7 +145,7 @@ class Encoder:
         """
         if label is None or not self.is_multi_label:
             return self
-        return replace(self, labels=(self.labels[label].alone(),), alone=label)
+        return replace(self, labels=(self.labels[label].alone(),), label_position=label)
 
     # The log's columns, by name
 
@@ -156,7 +157,7 @@ class Encoder:
         return list(dict.fromkeys(numeric + categorical))
 
     @property
-    def read(self) -> list[str]:
+    def joined_columns(self) -> list[str]:
         """The columns that a joined chunk must have: the `features`, and those that derived ones need."""
         return list(dict.fromkeys([*self.features, *self.derived.reads]))
 
@@ -164,9 +165,10 @@ class Encoder:
     def columns(self) -> list[str]:
         """The columns that a file must have to be scored.
 
-        This is `read`, except that a side table's columns are replaced by the keys that it is joined on.
+        This is `joined_columns`, except that a side table's columns are replaced by the keys that it is
+        joined on.
         """
-        return self.joins.sources(self.read)
+        return self.joins.sources(self.joined_columns)
 
     @functools.cached_property
     def numbers(self) -> dict[str, int]:
@@ -180,12 +182,12 @@ class Encoder:
         return list(dict.fromkeys(names))
 
     @functools.cached_property
-    def dated(self) -> list[str]:
+    def time_columns(self) -> list[str]:
         """The `columns` that are read as times: timestamps, the memory's time, and that of an as-of join."""
-        time_columns = [*self.timestamps, *(table.link.time for table in self.joins.tables)]
+        read_as_times = [*self.timestamps, *(table.link.time for table in self.joins.tables)]
         if self.derived.memory:
-            time_columns.append(self.derived.memory.time)
-        return [name for name in self.columns if name in time_columns]
+            read_as_times.append(self.derived.memory.time)
+        return [name for name in self.columns if name in read_as_times]
 
     # Positions in the encoded arrays
 
@@ -333,7 +335,7 @@ class Encoder:
         numeric = tuple(column for column in self.numeric if column.name in features)
         categorical = tuple(vocabulary for vocabulary in self.categorical if vocabulary.name in features)
         narrowed = replace(self, numeric=numeric, categorical=categorical)
-        return replace(narrowed, joins=self.joins.only(narrowed.read))
+        return replace(narrowed, joins=self.joins.only(narrowed.joined_columns))
 
     def for_memory(self) -> "Encoder":
         """Return an encoder that needs only the columns with which `events` feeds the memory."""

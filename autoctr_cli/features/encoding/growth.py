@@ -36,7 +36,7 @@ def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most:
     return replace(encoder, categorical=tuple(grown))
 
 
-def with_newer_side(encoder: Encoder, rows: SideRows) -> Encoder:
+def with_newer_side_rows(encoder: Encoder, rows: SideRows) -> Encoder:
     """Return the encoder with newer `rows` merged into each side table that they continue.
 
     A newer row replaces a stored one with the same key and start time. The other stored rows stay.

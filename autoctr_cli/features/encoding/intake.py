@@ -64,7 +64,7 @@ class Outcomes:
         return impressions.parts_of(chunk)
 
 
-def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
+def respell_and_join(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
     """Make a chunk of new rows ready for `Encoder.encode`: respell its categories and join its side tables.
 
     If the chunk's dates show whether the day or the month comes first, they are read that way. Warnings for
@@ -74,7 +74,7 @@ def joined(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remark
     def warn(message: str) -> None:
         remarks["", "order"] = message
 
-    shown = day_order(cells.keys(chunk, name) for name in encoder.dated)
+    shown = day_order(cells.keys(chunk, name) for name in encoder.time_columns)
     day_first = reading_order(shown, chunk.dialect.day_first, warn)
     if day_first != chunk.dialect.day_first:
         chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=day_first))

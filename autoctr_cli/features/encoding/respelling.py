@@ -24,8 +24,8 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import may_hold
 from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.schema.fields import UNKNOWN
-from autoctr_cli.data.schema.join_keys import as_keys
-from autoctr_cli.data.schema.keys import combined, row_keys
+from autoctr_cli.data.schema.join_keys import with_na_as_key
+from autoctr_cli.data.schema.keys import combine_hashes, row_keys
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.memory.memory import Memory
@@ -69,7 +69,7 @@ class Respeller:
         self._na_is_a_value = [*encoder.dialect.na_codes, *join_keys]
         self._single_valued = _single_valued(encoder)
 
-        vocabularies = [field for field in encoder.categorical if field.name not in encoder.dated]
+        vocabularies = [field for field in encoder.categorical if field.name not in encoder.time_columns]
         keyed_tables = _keyed_tables(encoder, memory)
         self._spellings: dict[str, _Spellings] = {}
         for vocabulary in vocabularies:
@@ -93,7 +93,7 @@ class Respeller:
         """
         chunk = self._unwrapped(chunk)
         # A join key NA must not be read as missing before it has had the chance to find its side row.
-        keyed = as_keys(chunk, self._na_is_a_value)
+        keyed = with_na_as_key(chunk, self._na_is_a_value)
         respelt = {
             name: column.respell(keyed, name, remarks)
             for name, column in self._columns.items()
@@ -231,7 +231,7 @@ class _Spellings:
             return changes
         name = self._vocabulary.name
         written = replace(chunk, rows=np.arange(len(changes)), columns={name: pa.array(changes.keys())})
-        hashes = combined(len(changes), [row_keys(written, name)])
+        hashes = combine_hashes(len(changes), [row_keys(written, name)])
         occurrences = sum(
             table.searchsorted(hashes, "right") - table.searchsorted(hashes) for table in self._table_hashes
         )
@@ -309,7 +309,7 @@ class _Spellings:
         """Match unknown text such as `7.30001E+18`, which is how a spreadsheet writes a long id."""
         if not may_hold(keys, b"+."):
             return {}
-        keys = keys.filter(pc.match_substring_regex(keys, cells.ROUNDED))
+        keys = keys.filter(pc.match_substring_regex(keys, cells.ROUNDED_ID))
         unknown = keys.filter(self._vocabulary.ids(keys) == UNKNOWN).to_pylist()
         texts = [text for text in unknown if np.isfinite(float(text))]
         margins = np.array([_rounding_margin(text) for text in texts])

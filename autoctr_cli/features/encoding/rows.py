@@ -7,9 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr_cli.config.labels import Label, Labels, chains
-from autoctr_cli.core.metrics import Metrics, auc, chained, effective_size, gauc, logloss, overall_loss, score
+from autoctr_cli.core.metrics import (
+    Metrics,
+    auc,
+    effective_size,
+    gauc,
+    logloss,
+    overall_loss,
+    score,
+    unconditional_logits,
+)
 from autoctr_cli.data.schema.keys import NO_KEY
-from autoctr_cli.data.schema.labels import NOT_KNOWN, combinations
+from autoctr_cli.data.schema.labels import NOT_KNOWN, label_codes
 from autoctr_cli.features.encoding.encoder import Encoded
 
 _PIECE_ROWS = 1 << 16  # so many rows are copied into memory at a time when a whole split is worked through
@@ -326,7 +335,7 @@ class Rows:
             return self
         # These arrays, and the positions that are drawn, have one entry for each row of the log.
         has_weight = self.sums_by_row(self.given_weights) > 0
-        codes = self.sums_by_row(combinations(self.labels) + 1)
+        codes = self.sums_by_row(label_codes(self.labels) + 1)
         strata = [np.flatnonzero((codes == code) & has_weight) for code in np.unique(codes)]
         strata = [stratum for stratum in strata if len(stratum)]
         wanted_log_rows = rows * len(codes) / len(self)
@@ -360,7 +369,7 @@ class Rows:
 
     def _unconditional(self, logits: np.ndarray) -> list[tuple["Rows", np.ndarray]]:
         """Return each label's known rows and their unconditional logits, given the conditional ones."""
-        return self.by_label(chained(logits, chains(self.label_specs)))
+        return self.by_label(unconditional_logits(logits, chains(self.label_specs)))
 
     def _selected(self, array: np.ndarray) -> np.ndarray:
         """Narrow an array that covers the whole split to the selected rows."""

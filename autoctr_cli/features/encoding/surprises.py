@@ -49,14 +49,14 @@ _Finding = tuple[
 
 
 @dataclass(frozen=True)
-class Shares(Checked):
+class MissingAndUnseen(Checked):
     """How often a column is empty, and how often it has a value that the model does not know.
 
     A model stores these for its validation rows, to compare new rows with.
 
     Example::
 
-        Shares(missing=0.02, unseen=0.1)
+        MissingAndUnseen(missing=0.02, unseen=0.1)
     """
 
     missing: float  # as a share of the rows
@@ -91,8 +91,8 @@ def tally(encoder: Encoder, encoded: Encoded) -> dict[str, np.ndarray]:
     return counts
 
 
-def usual_shares(encoder: Encoder, valid: Rows) -> dict[str, Shares]:
-    """Return each column's `Shares` on a store's validation rows, as a model with this encoder sees them.
+def usual_shares(encoder: Encoder, valid: Rows) -> dict[str, MissingAndUnseen]:
+    """Return each column's `MissingAndUnseen` on a store's validation rows, as this encoder sees them.
 
     The store's ids may go beyond the model's vocabularies, which drop rare values. Such ids count as unseen.
     """
@@ -109,7 +109,7 @@ def usual_shares(encoder: Encoder, valid: Rows) -> dict[str, Shares]:
 
 
 def surprises(
-    encoder: Encoder, usual: Mapping[str, Shares], chunk: Chunk, counts: Mapping[str, np.ndarray]
+    encoder: Encoder, usual: Mapping[str, MissingAndUnseen], chunk: Chunk, counts: Mapping[str, np.ndarray]
 ) -> Remarks:
     """Return a warning for each way in which a column of a joined chunk is unlike training.
 
@@ -124,7 +124,7 @@ def surprises(
             kind, problem = finding
             remarks[name, kind] = f"{chunk.path}, column {name!r}: {problem}"
 
-    for name in encoder.dated:
+    for name in encoder.time_columns:
         texts = _filled_keys(sample, name)
         if len(texts):
             report(name, _changed_offset(sample, name, texts))
@@ -148,10 +148,10 @@ def surprises(
     return remarks
 
 
-def _shares(counts: np.ndarray, rows: int) -> Shares:
+def _shares(counts: np.ndarray, rows: int) -> MissingAndUnseen:
     """Turn one column's `tally` of so many rows into shares."""
     missing, unseen, values = counts
-    return Shares(float(missing / rows), float(unseen / max(values, 1)))
+    return MissingAndUnseen(float(missing / rows), float(unseen / max(values, 1)))
 
 
 def _filled_keys(chunk: Chunk, column: str) -> pa.Array:
@@ -160,7 +160,7 @@ def _filled_keys(chunk: Chunk, column: str) -> pa.Array:
     return keys.filter(pc.not_equal(keys, ""))
 
 
-def _emptied(share: Shares, usual: Shares | None, rows: int) -> _Finding | None:
+def _emptied(share: MissingAndUnseen, usual: MissingAndUnseen | None, rows: int) -> _Finding | None:
     """Report a column that is empty in all of so many rows, unless chance can explain that."""
     usually_missing = usual.missing if usual else _DEFAULT_MISSING_SHARE
     if share.missing == 1 and max(usually_missing, _LEAST_MISSING_SHARE) ** rows < _CHANCE:
@@ -168,7 +168,7 @@ def _emptied(share: Shares, usual: Shares | None, rows: int) -> _Finding | None:
     return None
 
 
-def _changed_kind(field: Vocabulary, keys: pa.Array, share: Shares) -> _Finding | None:
+def _changed_kind(field: Vocabulary, keys: pa.Array, share: MissingAndUnseen) -> _Finding | None:
     """Report a field whose filled cells are mostly unseen and of another kind, such as numbers for text."""
     if field.reading.kind == "list" or share.unseen <= (1 - share.missing) / 2:
         return None
@@ -181,7 +181,9 @@ def _changed_kind(field: Vocabulary, keys: pa.Array, share: Shares) -> _Finding 
     return "unseen", f"{problem} The model treats them as unknown values."
 
 
-def _more_unseen(keys: pa.Array, share: Shares, usual: Shares | None, rows: int) -> _Finding | None:
+def _more_unseen(
+    keys: pa.Array, share: MissingAndUnseen, usual: MissingAndUnseen | None, rows: int
+) -> _Finding | None:
     """Report a field that has far more unseen values than it had on the validation rows."""
     if not usual:
         return None
@@ -201,7 +203,7 @@ def _more_unseen(keys: pa.Array, share: Shares, usual: Shares | None, rows: int)
 
 def _kind_of_values(keys: pa.Array) -> str | None:
     """Return whether nearly all the keys are "numbers", "times", "lists" or "text", or None for a mixture."""
-    patterns = {"numbers": cells.NUMBER, "times": time_text.MOMENT, "lists": rf"{lists.BRACKETS}|\|"}
+    patterns = {"numbers": cells.NUMBER, "times": time_text.TIME_PATTERN, "lists": rf"{lists.BRACKETS}|\|"}
     text = pc.ascii_lower(keys)
     counts = {kind: pc.match_substring_regex(text, pattern).true_count for kind, pattern in patterns.items()}
     counts["text"] = len(keys) - sum(counts.values())

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.leaks.evidence import Column, Target
 from autoctr_cli.data.schema.leaks.finding import find_leaks
-from autoctr_cli.data.schema.leaks.totals import Counts, made_of_clicks
+from autoctr_cli.data.schema.leaks.totals import Counts, derived_from_clicks
 from autoctr_cli.data.schema.roles import LEAK, Notices, Roles
 from autoctr_cli.data.schema.splits import TRAIN
 from autoctr_cli.features.encoding.columns import Vocabulary
@@ -57,7 +57,7 @@ def note_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField])
         if name in roles.notices.suspects:  # the roles come from a stored run, which has this warning already
             continue
         suspects[name] = _role_key(name, roles)
-        if name in roles.guessed and fold(name) != fold(spec.time or ""):
+        if name in roles.guessed and fold_name(name) != fold_name(spec.time or ""):
             dropped[name] = LEAK
             warnings.append(f"{sentence} {_LEFT_OUT.format(suspects[name])}")
         else:
@@ -136,7 +136,7 @@ def _find_click_totals(scan: Scan, label: int) -> dict[str, str]:
     counts = Counts(np.concatenate(impressions), np.concatenate(clicks))
     reasons = {}
     for name, column_pieces in zip(scan.roles.numeric, zip(*numbers, strict=True), strict=True):
-        reason = made_of_clicks(np.concatenate(column_pieces), counts)
+        reason = derived_from_clicks(np.concatenate(column_pieces), counts)
         if reason:
             reasons[name] = reason
     return reasons

@@ -1,4 +1,4 @@
-"""Piecewise-linear encoding: each number as a series of ramps between its quantiles."""
+"""Piecewise-linear encoding: each number as how far it has passed through each of its quantile bins."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,10 +59,10 @@ class PiecewiseLinear(GraphFeature):
         )
 
     def restore(self, encoder: Encoder, tensors: Mapping[str, Tensor]) -> GraphState:
-        return _Ramps(self.pieces, encoder)
+        return _PiecewiseState(self.pieces, encoder)
 
 
-class _Ramps(GraphState):
+class _PiecewiseState(GraphState):
     def __init__(self, pieces: tuple[Piece, ...], encoder: Encoder) -> None:
         super().__init__()
         self._positions = torch.tensor(encoder.layout.number_positions(piece.number for piece in pieces))

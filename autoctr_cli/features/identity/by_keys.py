@@ -34,7 +34,7 @@ class MatchByKeys:
 
     def __init__(self, ledger: Ledger, since: int) -> None:
         counted = _anchored_by_keys(ledger.counted_since(since), _COUNTED_LAYOUT)
-        self._ledger = ledger.holding(counted)
+        self._ledger = ledger.with_only(counted)
 
     def gains(self, accepted: Entries) -> Gains:
         """Return what the rows of one request add, and remember them. A repeated request adds nothing."""

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import Outcomes
 from autoctr_cli.features.identity.gains import Entries
 from autoctr_cli.features.identity.impressions import Impressions
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 from autoctr_cli.features.memory.events import counted_weights
 
 
@@ -46,7 +46,7 @@ class EntryReader:
             ledger, gains = ledger.admit(file.entries)
     """
 
-    scheme: Scheme
+    scheme: IdentityScheme
     encoder: Encoder
     joins: Joins  # the side tables, in which a label may lie
     dialect: Dialect
@@ -59,9 +59,9 @@ class EntryReader:
         or leave out rows.
         """
         needed = list(dict.fromkeys([*self.encoder.columns, *self.outcomes.columns]))
-        folded_needed = set(map(fold, needed))
+        folded_needed = set(map(fold_name, needed))
         identifying = self.scheme.identifying(column_names(path, self.dialect, self.joins.sources(needed)))
-        extra = [name for name in identifying if fold(name) not in folded_needed]
+        extra = [name for name in identifying if fold_name(name) not in folded_needed]
         try:
             return self._read(path, needed, extra, prepare)
         except UserError:
@@ -100,7 +100,7 @@ class EntryReader:
     ) -> Iterator[Chunk]:
         """Yield the file's chunks that have rows, prepared and joined with their side tables."""
         joins = self.joins.only(needed)
-        for chunk in self.joins.unjoined([path], self.dialect, [*needed, *extra], keep_blank=False):
+        for chunk in self.joins.read_unjoined([path], self.dialect, [*needed, *extra], keep_blank=False):
             # To other readers, a row that has cells only in the extra columns is blank. They skip it, and
             # this reader has to see the same rows.
             filled = chunk.where(_has_any_cell(chunk, self.joins.sources(needed)))

@@ -65,7 +65,7 @@ class Gains(NamedTuple):
     repeat:
 
     >>> gains = Gains(shown=np.array([[1.0], [0.0], [0.0]]), clicks=np.array([[1.0], [1.0], [0.0]]))
-    >>> gains.late_clicks[:, 0].tolist(), gains.adding.tolist()
+    >>> gains.late_clicks[:, 0].tolist(), gains.adds_anything.tolist()
     ([0.0, 1.0, 0.0], [True, True, False])
     """
 
@@ -78,7 +78,7 @@ class Gains(NamedTuple):
         return _excess(self.clicks, self.shown)
 
     @property
-    def adding(self) -> np.ndarray:
+    def adds_anything(self) -> np.ndarray:
         """A mask [rows] of the rows that add anything, for any label."""
         return (self.shown + self.clicks).max(1) > 0
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combined, key_hash, row_keys, row_moments
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combine_hashes, key_hash, row_keys, row_moments
+from autoctr_cli.features.identity.scheme import IdentityScheme
 
 # Without a time, rows may have no usable anchor. They then hold one of these two markers in its place, until
 # `as_one_input` replaces it with the hash of their cells.
@@ -24,7 +24,9 @@ _UNANCHORED = 1  # the cells identify it, but only among rows of its own layout
 
 ANONYMOUS_LAYOUT = 2  # the layout that `as_one_input` gives to anonymous rows, whatever their columns
 
-_ZERO_STAND_IN = np.uint64(2**63)  # replaces 0 in `hash_columns`, since `combined` takes 0 for "missing"
+_ZERO_STAND_IN = np.uint64(
+    2**63
+)  # replaces 0 in `hash_columns`, since `combine_hashes` takes 0 for "missing"
 
 
 class Impressions(NamedTuple):
@@ -33,8 +35,8 @@ class Impressions(NamedTuple):
     Attributes:
         cells: The hash of the row's identifying cells and of its layout.
         layouts: The hash of the set of columns that those cells are in.
-        anchors: The hash of the cells that rows of every layout have: `Scheme.anchor` and the time.
-        keys: The hash of the cells in `Scheme.keys`, which `MatchByKeys` uses.
+        anchors: The hash of the cells that rows of every layout have: `IdentityScheme.anchor` and the time.
+        keys: The hash of the cells in `IdentityScheme.keys`, which `MatchByKeys` uses.
         times: The row's time in int64 microseconds, or 0 if the scheme has no time.
 
     Example::
@@ -50,7 +52,7 @@ class Impressions(NamedTuple):
     times: np.ndarray
 
     @classmethod
-    def of(cls, scheme: Scheme, chunk: Chunk, labels: Collection[str | None] = ()) -> "Impressions":
+    def of(cls, scheme: IdentityScheme, chunk: Chunk, labels: Collection[str | None] = ()) -> "Impressions":
         """Hash the rows of a chunk. Call `as_one_input` once all the chunks of the input are joined.
 
         `labels` are this input's names for the label columns, which take no part. Nor does a column whose
@@ -60,7 +62,7 @@ class Impressions(NamedTuple):
         columns = {model_name: chunk.columns[given_name] for given_name, model_name in model_names.items()}
         chunk = replace(chunk, columns=columns)
         column_hashes = {}
-        for name in sorted(chunk.columns, key=fold):
+        for name in sorted(chunk.columns, key=fold_name):
             with contextlib.suppress(UserError):
                 column_hashes[name] = _cell_hashes(scheme, chunk, name)
         row_count = len(chunk)
@@ -119,13 +121,18 @@ class Impressions(NamedTuple):
 def hash_columns(row_count: int, columns: Iterable[np.ndarray]) -> np.ndarray:
     """Combine columns of 64-bit integers, each [rows], into one uint64 hash for each row.
 
-    Unlike in `combined`, a 0 is a value like any other, so a row with an empty cell still has an identity.
+    Unlike in `combine_hashes`, a 0 is a value like any other, so a row with an empty cell still has an
+    identity.
     """
     unsigned = (column.astype(np.uint64) for column in columns)
-    return combined(row_count, (np.where(column == NO_KEY, _ZERO_STAND_IN, column) for column in unsigned))
+    return combine_hashes(
+        row_count, (np.where(column == NO_KEY, _ZERO_STAND_IN, column) for column in unsigned)
+    )
 
 
-def _untimed_anchors(scheme: Scheme, column_hashes: dict[str, np.ndarray], row_count: int) -> np.ndarray:
+def _untimed_anchors(
+    scheme: IdentityScheme, column_hashes: dict[str, np.ndarray], row_count: int
+) -> np.ndarray:
     """Return the anchors [rows] under a scheme without time, or a marker if the rows have no usable anchor.
 
     The anchor is unusable if the input lacks some of its columns, or if it often repeats in the training log.
@@ -138,7 +145,7 @@ def _untimed_anchors(scheme: Scheme, column_hashes: dict[str, np.ndarray], row_c
     return np.full(row_count, _ANONYMOUS if is_anonymous else _UNANCHORED, np.uint64)
 
 
-def _name_hash(scheme: Scheme, name: str) -> int:
+def _name_hash(scheme: IdentityScheme, name: str) -> int:
     """Return a column's term in the hash of a layout, which covers its name and the way it is read.
 
     Two models that read a column differently hash its cells differently, so their layouts must differ too.
@@ -151,10 +158,10 @@ def _name_hash(scheme: Scheme, name: str) -> int:
         read_as = "list"
     else:
         read_as = "text"
-    return int(key_hash(f"{read_as} {fold(name)}")[0])
+    return int(key_hash(f"{read_as} {fold_name(name)}")[0])
 
 
-def _cell_hashes(scheme: Scheme, chunk: Chunk, name: str) -> np.ndarray:
+def _cell_hashes(scheme: IdentityScheme, chunk: Chunk, name: str) -> np.ndarray:
     """Return a 64-bit hash [rows] of each cell of a column, the same from CSV, Parquet, a frame or JSON."""
     if name == scheme.time or name in scheme.timestamps:
         holds_dates = scheme.calendar or name != scheme.time  # only the memory's time may be a plain number

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.features.encoding import intake
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.observed import Observed
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 from autoctr_cli.features.memory.memory import Memory
 
 # Callers choose the keys of their rows, and each key costs a pass over the rows. These two bound that work.
@@ -41,16 +41,16 @@ class LabelledReader:
         observed = reader.of_dicts(rows, memory, Remarks())
     """
 
-    def __init__(self, encoder: Encoder, scheme: Scheme, respeller: Respeller) -> None:
+    def __init__(self, encoder: Encoder, scheme: IdentityScheme, respeller: Respeller) -> None:
         self._encoder = encoder.for_memory()
         self._scheme = scheme
         self._respeller = respeller
         self.needed = [*self._encoder.columns, *encoder.outcome_columns]
         self.welcome = [*encoder.columns, *encoder.joins.columns, *filter(None, [encoder.weight])]
         self._dict_reader = DictReader(encoder.dialect, self.needed, self.welcome)
-        self._folded_model_columns = set(map(fold, [*self.needed, *self.welcome]))
+        self._folded_model_columns = set(map(fold_name, [*self.needed, *self.welcome]))
 
-    def own_cells(self, rows: Sequence[Row]) -> list[Row]:
+    def without_extra_columns(self, rows: Sequence[Row]) -> list[Row]:
         """Return the rows without their extra columns, and with the model's spelling of each name."""
         columns = self._dict_reader.columns(rows, {})
         # A column may come as a single cell that all rows share, which is then repeated.
@@ -66,10 +66,10 @@ class LabelledReader:
         keys = [key for key in dict.fromkeys(itertools.chain.from_iterable(rows)) if isinstance(key, str)]
         spellings: dict[str, list[str]] = {}
         for key in keys:
-            spellings.setdefault(fold(key), []).append(key)
+            spellings.setdefault(fold_name(key), []).append(key)
 
         def fetch_column(name: str) -> pa.Array:
-            first_spelling, *other_spellings = spellings[fold(name)][:_MAX_SPELLINGS]
+            first_spelling, *other_spellings = spellings[fold_name(name)][:_MAX_SPELLINGS]
             cells = [row.get(first_spelling) for row in rows]
             for spelling in other_spellings:
                 cells = [row.get(spelling, cell) for row, cell in zip(rows, cells, strict=True)]
@@ -96,9 +96,9 @@ class LabelledReader:
                 beyond it are refused.
             remarks: Collects what the user should be told about how the cells were read.
         """
-        joined = intake.joined(self._encoder, self._respeller, chunk, remarks)
+        joined = intake.respell_and_join(self._encoder, self._respeller, chunk, remarks)
         identifying = self._scheme.identifying(names)
-        extra = sorted(name for name in identifying if fold(name) not in self._folded_model_columns)
+        extra = sorted(name for name in identifying if fold_name(name) not in self._folded_model_columns)
         columns = dict(joined.columns)
         for name in extra[:_MAX_EXTRA_COLUMNS]:
             # A fault in a column that the model does not read is no reason to refuse the rows.

@@ -12,7 +12,7 @@ import numpy as np
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
 from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Entries, Gains, find_gains
 from autoctr_cli.features.identity.impressions import Impressions, hash_columns
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 from autoctr_cli.features.memory.events import BEFORE_ALL
 from autoctr_cli.features.memory.memory import Memory
 
@@ -48,18 +48,18 @@ class Ledger:
     Example::
 
         ledger = Ledger.empty(scheme, labels=1)
-        ledger, gains = ledger.admit(entries)  # `gains.adding` is True for every labelled row
+        ledger, gains = ledger.admit(entries)  # `gains.adds_anything` is True for every labelled row
         ledger, gains = ledger.admit(entries)  # and now it is False for all
     """
 
-    scheme: Scheme
+    scheme: IdentityScheme
     segments: tuple[Entries, Entries]
     forgotten: np.ndarray = field(default_factory=_no_periods)
     sampled: np.ndarray = field(default_factory=_no_periods)
     inputs: int = 0
 
     @classmethod
-    def empty(cls, scheme: Scheme, labels: int) -> "Ledger":
+    def empty(cls, scheme: IdentityScheme, labels: int) -> "Ledger":
         """Return a ledger without entries, for a model with so many labels."""
         hashes = np.empty(0, np.uint64)
         impressions = Impressions(hashes, hashes, hashes, hashes, np.empty(0, np.int64))
@@ -88,7 +88,7 @@ class Ledger:
             cells=anchors, layouts=unknown, anchors=anchors, keys=unknown, times=rows.times
         )
         ledger, _ = ledger.admit(Entries.of(impressions, rows.labels, rows.weights))
-        return ledger.forgetting(np.array([[BEFORE_ALL, memory.settled]]))
+        return ledger.with_forgotten(np.array([[BEFORE_ALL, memory.settled]]))
 
     def numbered_for_fit(self, log: Impressions) -> "Ledger":
         """Return this ledger with its inputs numbered from a start that is a hash of the fit's rows, `log`.
@@ -98,7 +98,7 @@ class Ledger:
         fit_hash = int(log.cells.sum()) % 2**_FIT_BITS
         return replace(self, inputs=fit_hash << _INPUT_BITS)
 
-    def holding(self, entries: Entries) -> "Ledger":
+    def with_only(self, entries: Entries) -> "Ledger":
         """Return a new ledger with the same scheme, which holds these entries and nothing else."""
         no_entries = entries.take(slice(0))
         return Ledger(self.scheme, (_merged(no_entries, entries), no_entries))
@@ -178,7 +178,7 @@ class Ledger:
         times = np.concatenate([segment.impressions.times for segment in self.segments])
         oldest_kept = min(np.partition(times, -horizon)[-horizon], keep_from)
         main, recent = (segment.take(segment.impressions.times >= oldest_kept) for segment in self.segments)
-        return replace(self, segments=(main, recent)).forgetting(periods_of(times[times < oldest_kept]))
+        return replace(self, segments=(main, recent)).with_forgotten(periods_of(times[times < oldest_kept]))
 
     def until(self, time: int) -> "Ledger":
         """Return the ledger without the entries and the parts of periods that are later than `time`."""
@@ -187,13 +187,13 @@ class Ledger:
         sampled = _periods_until(self.sampled, time)
         return replace(self, segments=(main, recent), forgotten=forgotten, sampled=sampled)
 
-    def forgetting(self, periods: np.ndarray) -> "Ledger":
+    def with_forgotten(self, periods: np.ndarray) -> "Ledger":
         """Return the ledger with these periods added to `forgotten`. A scheme without time has no periods."""
         if not self.scheme.time:
             return self
         return replace(self, forgotten=_union(self.forgotten, periods))
 
-    def sampling(self, times: np.ndarray) -> "Ledger":
+    def with_sampled(self, times: np.ndarray) -> "Ledger":
         """Return the ledger with the periods of these rows' `times` added to `sampled`.
 
         The rows of a log with `dataset.negative_rate` stand for all the traffic between them, including rows

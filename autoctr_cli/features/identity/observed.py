@@ -76,7 +76,7 @@ class Observed(NamedTuple):
         ledger, gains = ledger.admit(entries)
         if matcher:
             gains = matcher.gains(entries)
-        new_row_count = len(np.unique(self.rows[gains.adding]))
+        new_row_count = len(np.unique(self.rows[gains.adds_anything]))
         if new_row_count:
             memory = memory.observe(gains.events(self.events))
         return memory, ledger.trimmed(), new_row_count

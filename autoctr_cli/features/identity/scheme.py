@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from autoctr_cli.core.checked import Checked, Count
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.features.encoding.encoder import Encoder
 
 
 @dataclass(frozen=True)
-class Scheme(Checked):
+class IdentityScheme(Checked):
     """A model's rule for identifying rows. It is fixed at the fit and stored, since all hashes depend on it.
 
     A row is identified by all its cells but the `ignored` ones. Two inputs may have different columns, as a
@@ -34,7 +34,8 @@ class Scheme(Checked):
 
     Example::
 
-        scheme = Scheme.of(encoder, horizon=1_000_000)  # of a model that reads `user` and predicts `click`
+        # The model reads `user` and predicts `click`.
+        scheme = IdentityScheme.of(encoder, horizon=1_000_000)
         scheme.identifying(["User", "Request ID", "click"])  # {"User": "user", "Request ID": "request_id"}
     """
 
@@ -51,7 +52,7 @@ class Scheme(Checked):
     indistinct: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, encoder: Encoder, horizon: int, ignored: Iterable[str] = ()) -> "Scheme":
+    def of(cls, encoder: Encoder, horizon: int, ignored: Iterable[str] = ()) -> "IdentityScheme":
         """Return the scheme for a model's encoder. `ignored` adds to the labels and side tables' columns."""
         design = encoder.derived.memory
         time = design.time if design else None
@@ -86,9 +87,9 @@ class Scheme(Checked):
         That is the model's spelling for one of its features, and the folded name for any other column. Of
         names that differ only in case or spacing, the last is taken.
         """
-        ignored = set(map(fold, self.ignored))
-        feature_names = {fold(name): name for name in self.features}
-        given_names = {fold(name): name for name in names}
+        ignored = set(map(fold_name, self.ignored))
+        feature_names = {fold_name(name): name for name in self.features}
+        given_names = {fold_name(name): name for name in names}
         return {
             name: name if name in self.features else feature_names.get(folded, folded)
             for folded, name in given_names.items()

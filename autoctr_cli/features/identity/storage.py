@@ -12,7 +12,7 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.identity.gains import Entries
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 from autoctr_cli.features.memory.arrays_file import load_arrays, save_arrays
 from autoctr_cli.features.memory.memory import Memory
 
@@ -41,7 +41,7 @@ def load_ledger(path: Path) -> Ledger:
         impressions = Impressions(*(arrays[f"{name}.{number}"] for name in Impressions._fields))
         return Entries(impressions, arrays[f"amounts.{number}"])
 
-    scheme = parse(Scheme, json.loads(arrays["scheme"].tobytes()), str(path))
+    scheme = parse(IdentityScheme, json.loads(arrays["scheme"].tobytes()), str(path))
     segments = (segment(0), segment(1))
     return Ledger(scheme, segments, arrays["forgotten"], arrays["sampled"], int(arrays["inputs"][0]))
 
@@ -55,4 +55,4 @@ def ledger_in(folder: Path, encoder: Encoder, memory: Memory | None) -> Ledger:
 
 def empty_ledger(encoder: Encoder) -> Ledger:
     """Return a ledger without entries for a model's encoder, with the default horizon."""
-    return Ledger.empty(Scheme.of(encoder, DatasetSpec.horizon), len(encoder.label_names))
+    return Ledger.empty(IdentityScheme.of(encoder, DatasetSpec.horizon), len(encoder.label_names))

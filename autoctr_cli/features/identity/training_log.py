@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.keys import row_moments
@@ -20,7 +20,7 @@ from autoctr_cli.features.encoding.intake import Outcomes
 from autoctr_cli.features.identity.files import EntryReader, FileEntries
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger, periods_of
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 
 _MAX_PLAIN_CATEGORY_VALUES = 16  # a categorical column with more values may be an id
 _MAX_REPEATED_SHARE = 0.1  # if more of the rows repeat another, equal cells are weak evidence of a duplicate
@@ -36,7 +36,7 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     latest rows: by time if the memory has one, and otherwise by their position in the files.
     """
     spec = source.spec
-    scheme = Scheme.of(encoder, spec.horizon, ignored=_possible_outcomes(source, encoder))
+    scheme = IdentityScheme.of(encoder, spec.horizon, ignored=_possible_outcomes(source, encoder))
     ledger = Ledger.empty(scheme, len(encoder.label_names))
     within_horizon: _RowFilter = _every_row
     if rows > spec.horizon and scheme.time:
@@ -56,11 +56,13 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     for file in files:
         ledger, _ = ledger.admit(file.entries)
         if spec.negative_rate < 1:
-            ledger = ledger.sampling(file.entries.impressions.times)
+            ledger = ledger.with_sampled(file.entries.impressions.times)
     return ledger
 
 
-def _read_files(source: Log, encoder: Encoder, scheme: Scheme, row_filter: _RowFilter) -> list[FileEntries]:
+def _read_files(
+    source: Log, encoder: Encoder, scheme: IdentityScheme, row_filter: _RowFilter
+) -> list[FileEntries]:
     """Return the entries of each of the log's files in which the filter keeps any row."""
     outcomes = Outcomes(encoder.label_names, encoder.weight, source.spec.negative_rate, encoder.impressions)
     reader = EntryReader(scheme, encoder, source.joins, source.dialect, outcomes)
@@ -77,8 +79,8 @@ def _possible_outcomes(source: Log, encoder: Encoder) -> list[str]:
     """
     spec = source.spec
     with_role = [*encoder.columns, *encoder.outcome_columns, spec.time, spec.user, spec.item, spec.weight]
-    folded_with_role = {fold(name) for name in with_role if name}
-    unread = [name for name in source.names if fold(name) not in folded_with_role]
+    folded_with_role = {fold_name(name) for name in with_role if name}
+    unread = [name for name in source.names if fold_name(name) not in folded_with_role]
     side_columns = source.joins.given(unread)
     log_columns = [name for name in unread if name not in side_columns]
     try:
@@ -122,7 +124,7 @@ def _latest_by_time(ledger: Ledger, source: Log, time: str) -> tuple[Ledger, _Ro
     times = np.concatenate([moments(chunk) for chunk in chunks])
     earlier_count = max(len(times) - ledger.scheme.horizon, 0)
     oldest_kept = np.partition(times, earlier_count)[earlier_count]
-    ledger = ledger.forgetting(periods_of(times[times < oldest_kept]))
+    ledger = ledger.with_forgotten(periods_of(times[times < oldest_kept]))
     return ledger, lambda _, chunk: chunk.where(moments(chunk) >= oldest_kept)
 
 
@@ -142,8 +144,8 @@ def _last_by_position(source: Log) -> _RowFilter:
     return lambda path, chunk: chunk.where(chunk.rows >= first_kept_rows.get(path, np.inf))
 
 
-def _indistinct_columns(scheme: Scheme, files: list[FileEntries]) -> tuple[str, ...]:
-    """Return `Scheme.indistinct` for a log without time: the columns that do not tell its rows apart.
+def _indistinct_columns(scheme: IdentityScheme, files: list[FileEntries]) -> tuple[str, ...]:
+    """Return `IdentityScheme.indistinct` for a log without time: the columns that do not tell its rows apart.
 
     There are none if the anchor seldom repeats. If it repeats but whole rows do not, they are the anchor's
     columns. If whole rows repeat too, they are all the columns that the rows were identified by.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoctr_cli.data.schema.keys import combined
+from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.schema import Key
 
@@ -38,7 +38,7 @@ class Inputs:
 
     def key_hashes(self, values: np.ndarray, key: Key) -> np.ndarray:
         """Return one hash of each row's value of a key, or NO_KEY where one of its cells is empty."""
-        return combined(len(values), values.T[self.positions(key)])
+        return combine_hashes(len(values), values.T[self.positions(key)])
 
     def numbers_of(self, values: np.ndarray, names: Iterable[str]) -> np.ndarray:
         """Return some of the numbers in `values`, as float64 [rows, names]."""
@@ -110,7 +110,7 @@ class Events(NamedTuple):
             return labels, weights
         labels = labels.copy()
         columns = (self.times, *self.values.T, *self.items.T)
-        hashes = combined(len(labels), (column.astype(np.uint64) << 1 | 1 for column in columns))
+        hashes = combine_hashes(len(labels), (column.astype(np.uint64) << 1 | 1 for column in columns))
         non_clicks: dict[int, list[int]] = {}
         for row in np.flatnonzero((labels == 0) & (weights > 0) & np.isin(hashes, hashes[late])):
             non_clicks.setdefault(hashes[row], []).append(int(row))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from autoctr_cli.core.compiled import compiled
-from autoctr_cli.core.hashing import combine
+from autoctr_cli.core.hashing import hash_keys
 
 _LIMIT = 10.0  # standard deviations, beyond which a number is clipped
 
@@ -70,7 +70,7 @@ def prepare_walk(
     The walk visits only the pending rows that share a value with a question, which it finds by their
     `chains`. So its time depends on the questions, and not on the size of the memory.
     """
-    wanted, asked = distinct(combine(values, key_columns))
+    wanted, asked = distinct(hash_keys(values, key_columns))
     states = np.zeros((len(wanted), *table_states.shape[1:]), table_states.dtype)
     size = states.size // max(len(wanted), 1)
     source = table_states.ravel()

@@ -239,7 +239,7 @@ class Memory:
         indexes = []
         for feature, table in zip(self.design.all_features, self.tables, strict=True):
             key_columns = inputs.positions(feature.reads().key)
-            hashes = kernels().combine(values, key_columns)
+            hashes = kernels().hash_keys(values, key_columns)
             search = (key_columns, *table, hashes, kernels().chains(hashes), self.pending.times)
             indexes.append(_Index(feature, search, *feature.outcomes(self.pending)))
         return indexes

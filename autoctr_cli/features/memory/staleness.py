@@ -7,7 +7,7 @@ it: they see no row of the outage, and their counts have decayed through it.
 
 import numpy as np
 
-from autoctr_cli.data.schema.keys import SECOND, combined
+from autoctr_cli.data.schema.keys import SECOND, combine_hashes
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import Events
 
@@ -36,7 +36,9 @@ def simulated_outages(design: MemoryDesign, rows: Events) -> np.ndarray:
     if not design.longest_outage:
         return outages
     parts = (rows.times.astype(np.uint64), *rows.values.T[:1])
-    hashes = combined(len(outages), (part << 1 | 1 for part in parts))  # a part of 0 would void the hash
+    hashes = combine_hashes(
+        len(outages), (part << 1 | 1 for part in parts)
+    )  # a part of 0 would void the hash
     draws = hashes / 2.0**64 / design.stale_share
     chosen = draws < 1
     shortest = min(_SHORTEST_OUTAGE * design.span, design.stale_after)

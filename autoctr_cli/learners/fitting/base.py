@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from autoctr_cli.core.cost import Cost
-from autoctr_cli.learners.base import Fitted, Member
+from autoctr_cli.learners.base import FittedMember, Member
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.nn.hardware import Hardware
@@ -36,14 +36,14 @@ class Learner(ABC):
     learns_one_label: ClassVar[bool] = False
 
     @abstractmethod
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         """Fit a member on the training rows in about `seconds` at most. The validation rows may stop it."""
 
     @abstractmethod
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Predict how long `fit` takes if nothing cuts it short.
 
-        `rows_seen` is the `Fitted.rows_seen` of a fit that has ended, which is then priced instead.
+        `rows_seen` is the `FittedMember.rows_seen` of a fit that has ended, which is then priced instead.
         """
 
     def planned_cost(self, data: TrainingData) -> Cost:
@@ -71,5 +71,5 @@ def with_features(member: Member, data: TrainingData, options: Mapping[str, Any]
 
     The wrapper derives the features of `data`, and keeps the `options` that would fit the member again.
     """
-    needs_wrapper = data.is_derived or options or data.encoder.alone is not None
+    needs_wrapper = data.is_derived or options or data.encoder.label_position is not None
     return DerivedMember(member, data.derivation, options or {}) if needs_wrapper else member

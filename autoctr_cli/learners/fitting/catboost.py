@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.learners.base import Fitted
+from autoctr_cli.learners.base import FittedMember
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.base import STILL_IMPROVING, Learner, cells_per_row
 from autoctr_cli.nn.hardware import Hardware
@@ -34,7 +34,7 @@ class CatBoostLearner(Learner):
     adapts_to_time = True
     learns_one_label = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         import catboost
 
         from autoctr_cli.learners.catboost import CatBoostMember
@@ -56,8 +56,10 @@ class CatBoostLearner(Learner):
         grown = len(booster.evals_result_["validation"]["Logloss"])
         note = f"{booster.tree_count_} trees"
         if grown >= min(booster.tree_count_ + _PATIENCE // 2, _MAX_TREES):
-            return Fitted(member, note)
-        return Fitted(member, note + STILL_IMPROVING, max(self._usual_seconds(data), _RETRY_FACTOR * seconds))
+            return FittedMember(member, note)
+        return FittedMember(
+            member, note + STILL_IMPROVING, max(self._usual_seconds(data), _RETRY_FACTOR * seconds)
+        )
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         return self._usual_seconds(data)

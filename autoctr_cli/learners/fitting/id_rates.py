@@ -33,7 +33,7 @@ class IdRates:
         starts = np.cumsum([0, *features.slots]).tolist()
         fields = zip(starts, features.slots, features.field_sizes, strict=False)
         self._single_sizes = {slot: size for slot, slots, size in fields if slots == 1}
-        self._hashed = dict(enumerate(view.hashed, features.own_lookups - len(view.hashed)))
+        self._hashed = dict(enumerate(view.hashed, features.table_field_lookups - len(view.hashed)))
         self.sizes = {
             slot: size for slot, size in self._single_sizes.items() if size > RESERVED + _MANY_VALUES
         }

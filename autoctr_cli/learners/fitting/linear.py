@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from autoctr_cli.core.metrics import log_odds, logloss
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.learners.base import Fitted
+from autoctr_cli.learners.base import FittedMember
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.base import (
     STILL_IMPROVING,
@@ -47,11 +47,11 @@ class BaseRateLearner(Learner):
 
     learns_one_label = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         features = data.features(LINEAR_FEATURES)
         weights = torch.zeros(features.table_shape[0] + features.dense + 1, dtype=torch.float64)
         weights[-1] = log_odds(data.splits()[0].click_rate)
-        return Fitted(LinearMember(weights, data.store.encoder), "the click rate, for every row")
+        return FittedMember(LinearMember(weights, data.store.encoder), "the click rate, for every row")
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         return 0.0
@@ -78,12 +78,12 @@ class LinearLearner(Learner):
     adapts_to_time = True
     learns_one_label = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         hardware.activate()
-        data = data.of_label(self.label).under(self.features)
+        data = data.of_label(self.label).with_features(self.features)
         deadline = time.monotonic() + _PATH_SHARE * seconds
         view = data.view(LINEAR_FEATURES)
-        cells = view.features.own_lookups + view.features.dense - len(data.encoder.numeric)
+        cells = view.features.table_field_lookups + view.features.dense - len(data.encoder.numeric)
         max_rows = max(_MIN_ROWS, int(min(_CELLS_PER_SECOND * seconds, _MAX_CELLS)) // cells)
         used = data.subsample(max_rows, seed) if max_rows < data.train_rows else data
         strengths = [self.strength] if self.strength else list(_STRENGTHS)
@@ -96,12 +96,12 @@ class LinearLearner(Learner):
             note += STILL_IMPROVING
         note += rows_note(used.train_rows, data)
         if not was_interrupted and used is data:
-            return Fitted(member, note)
-        return Fitted(member, note, max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds))
+            return FittedMember(member, note)
+        return FittedMember(member, note, max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds))
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate, which is the same on every machine."""
-        data = data.of_label(self.label).under(self.features)
+        data = data.of_label(self.label).with_features(self.features)
         return data.train_rows * cells_per_row(data) * _SECONDS_PER_CELL
 
 
@@ -135,7 +135,7 @@ def _follow_path(
 
 def _design_matrix(view: FeatureView, encoded: Encoded) -> scipy.sparse.csr_matrix:
     """Return [rows, ids + numbers]: a one-hot column for each id and each bin, and then the numbers."""
-    fields = view.features.own_lookups
+    fields = view.features.table_field_lookups
     ids = view.batch(encoded).ids[:, :fields].numpy()
     row_starts = np.arange(0, ids.size + 1, fields)
     shape = (len(ids), view.features.table_shape[0])

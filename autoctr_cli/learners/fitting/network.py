@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.features.derivation import Derivation
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.learners.base import Fitted, Member, StoredMember
+from autoctr_cli.learners.base import FittedMember, Member, StoredMember
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.learners.fitting.base import Learner
@@ -17,7 +17,7 @@ from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.candidate import start_training
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.loop import Rung, Trained, train
+from autoctr_cli.nn.training.loop import Rung, TrainingResult, train
 from autoctr_cli.nn.training.warm import warm_table
 from autoctr_cli.nn.view import FeatureView
 
@@ -41,7 +41,7 @@ class NetworkLearner(Learner):
     thresholds: Sequence[float | None] = ()
     start: StoredMember | None = None
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         deadline = time.monotonic() + seconds
         state, rows = start_training(self.candidate, data, hardware, seed)
         if self.start:
@@ -64,7 +64,7 @@ class NetworkLearner(Learner):
         """
         memory = data.store.encoder.derived.memory
         all_columns = FeatureSet(added=tuple(memory.added) if memory else ())
-        warm_table(data.under(all_columns), self.candidate.recipe, hardware)
+        warm_table(data.with_features(all_columns), self.candidate.recipe, hardware)
 
 
 def as_member(
@@ -82,19 +82,19 @@ def as_member(
     return DerivedMember(member, derivation, {}) if derivation.is_needed else member
 
 
-def as_fitted(candidate: Candidate, trained: Trained, data: TrainingData) -> Fitted:
+def as_fitted(candidate: Candidate, trained: TrainingResult, data: TrainingData) -> FittedMember:
     """Return the result of a training on `data` as a member, with the weights that validated best."""
-    derivation = data.under(candidate.architecture.features).derivation
+    derivation = data.with_features(candidate.architecture.features).derivation
     member = as_member(candidate, trained.best_network(), derivation, data.fidelity.hash_size)
     note = ""
     if trained.seconds_needed is not None:
         note = f", cut to {trained.rows_seen / data.train_rows:.2g} epochs for lack of time"
-    return Fitted(
+    return FittedMember(
         member,
         note,
         seconds_needed=trained.seconds_needed,
         valid_logits=trained.best.valid_logits,
         rows_seen=trained.rows_seen,
-        rungs=trained.rungs,
-        stopped=trained.stopped,
+        rungs=trained.rung_losses,
+        stopped=trained.pruned,
     )

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from autoctr_cli.config.recipe import Recipe
-from autoctr_cli.core.metrics import level_shift
+from autoctr_cli.core.metrics import intercept_shift
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.learners.base import Fitted
+from autoctr_cli.learners.base import FittedMember
 from autoctr_cli.learners.boosting import lightgbm
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.learners.fitting.base import (
@@ -98,16 +98,16 @@ class TreeLearner(Learner):
     adapts_to_time = True
     learns_one_label = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         hardware.activate()
-        data = data.of_label(self.label).under(self.features)
+        data = data.of_label(self.label).with_features(self.features)
         plan = _plan_time(data, hardware, seed, seconds)
         trees = _grow(plan.data, self.options, seed, hardware.threads, math.inf, plan.deadline)
         note = _size_note(trees, self.options)
         if not trees.has_converged:
             note += STILL_IMPROVING
         has_all_rows = plan.data is data
-        return Fitted(
+        return FittedMember(
             with_features(trees.member, plan.data, self.options),
             note + rows_note(plan.data.train_rows, data),
             seconds_needed=None if trees.has_converged and has_all_rows else plan.seconds_needed,
@@ -117,7 +117,7 @@ class TreeLearner(Learner):
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate, which is the same on every machine."""
-        data = data.of_label(self.label).under(self.features)
+        data = data.of_label(self.label).with_features(self.features)
         cells = cells_per_row(data)
         rows_seen = rows_seen or _USUAL_TREES * data.train_rows
         set_up = data.train_rows * cells * _SET_UP_SECONDS_PER_CELL
@@ -139,7 +139,7 @@ class TunedTreeLearner(Learner):
     adapts_to_time = True
     learns_one_label = True
 
-    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> Fitted:
+    def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         threads = max(min(self.workers * hardware.threads, joblib.cpu_count()), hardware.threads)
         hardware = replace(hardware, threads=threads)
         hardware.activate()
@@ -167,7 +167,7 @@ class TunedTreeLearner(Learner):
             note += STILL_IMPROVING
         note += rows_note(plan.data.train_rows, data)
         seconds_needed = plan.seconds_needed if is_cut_short or plan.data is not data else None
-        return Fitted(with_features(best.member, plan.data), note, seconds_needed)
+        return FittedMember(with_features(best.member, plan.data), note, seconds_needed)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate for the fits that it cannot do without."""
@@ -241,8 +241,8 @@ def _grow(
     booster.add_valid(_dataset(columns, valid, params, train_set), "valid")
     best_losses, kept, has_converged = _boost(booster, options, to_beat, deadline)
     member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(kept)), columns)
-    logits = Fitted(member).predict(valid, Hardware(threads=threads))
-    centred_loss = valid.logloss(logits + level_shift(valid.clicks, logits[:, 0], valid.weights))
+    logits = FittedMember(member).predict(valid, Hardware(threads=threads))
+    centred_loss = valid.logloss(logits + intercept_shift(valid.clicks, logits[:, 0], valid.weights))
     return _Trees(member, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
 
 

@@ -130,8 +130,8 @@ def admit(
 
         ledger, gains = ledger.admit(entries)
         if outcomes.negative_rate < 1:
-            ledger = ledger.sampling(entries.impressions.times)
-        is_admitted = np.isin(rows, rows[gains.adding])  # a row is admitted with all its parts
+            ledger = ledger.with_sampled(entries.impressions.times)
+        is_admitted = np.isin(rows, rows[gains.adds_anything])  # a row is admitted with all its parts
         has_weight = entries.amounts.any((1, 2))
         repeated += len(np.unique(rows[~is_admitted & has_weight]))
         if is_admitted.any():

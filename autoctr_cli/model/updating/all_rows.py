@@ -67,6 +67,6 @@ def _piece(rows: Rows, positions: np.ndarray, encoder: Encoder, chunk: Chunk | N
 
 def _held_out_chunks(source: Log, encoder: Encoder) -> Iterator[tuple[Chunk, str]]:
     """Yield the log's validation and test rows with their split's name, in the order of the store."""
-    for chunk, splits in source.chunks([*encoder.read, *filter(None, [source.spec.weight])]):
+    for chunk, splits in source.chunks([*encoder.joined_columns, *filter(None, [source.spec.weight])]):
         for number in np.unique(splits[splits != TRAIN]):
             yield chunk.where(splits == number), SPLITS[number]

@@ -59,11 +59,11 @@ class FreshRows:
     def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
         """Yield the rows with their side tables joined. An aggregated row is cut into parts by outcome."""
         others = [*self.outcomes.columns, self.keys.time, self.keys.user]
-        wanted = list(dict.fromkeys([*encoder.read, *filter(None, others)]))
+        wanted = list(dict.fromkeys([*encoder.joined_columns, *filter(None, others)]))
         joins = encoder.joins.only(wanted)
         respeller = Respeller(encoder, self.memory)
         for file in self.admission.files:
-            for chunk in encoder.joins.unjoined([file.path], self.dialect, wanted, keep_blank=False):
+            for chunk in encoder.joins.read_unjoined([file.path], self.dialect, wanted, keep_blank=False):
                 if admitted := chunk.where(np.isin(chunk.rows, file.rows)):
                     joined = joins.complete(respeller.respell(admitted, Remarks()), wanted)
                     yield self.outcomes.by_outcome(joined)
@@ -162,7 +162,7 @@ class FreshRows:
         return values
 
 
-def split(rows: Rows, seed: int) -> np.ndarray:
+def assign_uses(rows: Rows, seed: int) -> np.ndarray:
     """Return each row's use [rows]: `LEARN` for the oldest, then `CALIBRATE`, and `SCORE` for the newest.
 
     Rows of the same time get the same use, unless that would shrink some use to half its size. In that case
@@ -180,7 +180,7 @@ def split(rows: Rows, seed: int) -> np.ndarray:
     return rows.same_within_row(uses_by_time if keeps_over_half.all() else uses)
 
 
-def part(rows: Rows, chosen: np.ndarray) -> Rows:
+def rows_where(rows: Rows, chosen: np.ndarray) -> Rows:
     """Return the rows that the mask `chosen` selects. `rows` must not be a subset already."""
     return replace(rows, subset=np.flatnonzero(chosen))
 

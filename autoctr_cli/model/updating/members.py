@@ -20,7 +20,7 @@ from autoctr_cli.features.encoding.growth import NEW_COUNT
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import FEATURES, Member, StoredMember
-from autoctr_cli.learners.derived import KNOWN, DerivedMember
+from autoctr_cli.learners.derived import FITTED_SIZES, DerivedMember
 from autoctr_cli.learners.fitting.network import as_member
 from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.nn.blocks.base import BlockType
@@ -37,7 +37,7 @@ _MIN_BATCH_ROWS = 32
 _MAX_BATCH_ROWS = 256
 
 
-def unchanged(member: Member, before: Encoder, now: Encoder) -> StoredMember:
+def with_frozen_vocabulary(member: Member, before: Encoder, now: Encoder) -> StoredMember:
     """Store a member so that it scores every row under the encoder `now` as it did under `before`.
 
     It records how many values of each column it knows, and treats those that were added since as unknown.
@@ -50,11 +50,13 @@ def unchanged(member: Member, before: Encoder, now: Encoder) -> StoredMember:
         return stored
     # A size that an earlier update has recorded wins, since the member has not learnt any value since then.
     sizes = replace(derivation.sizes, values=old_sizes | derivation.sizes.values)
-    settings = stored.settings | {FEATURES: plain(derivation.features), KNOWN: plain(sizes)}
+    settings = stored.settings | {FEATURES: plain(derivation.features), FITTED_SIZES: plain(sizes)}
     return replace(stored, settings=settings)
 
 
-def with_new_rows(member: Member, before: Encoder, now: Encoder, types: Mapping[str, BlockType]) -> Member:
+def with_new_embeddings(
+    member: Member, before: Encoder, now: Encoder, types: Mapping[str, BlockType]
+) -> Member:
     """Return a copy of a network whose embedding table has a row for every value of the encoder `now`.
 
     `before` is the encoder that the member was loaded with. A value that had no row, because it is new or was

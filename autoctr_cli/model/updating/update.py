@@ -18,8 +18,13 @@ from autoctr_cli.features.encoding.growth import with_new_values
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.calibration import lasting_calibration
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, part, split
-from autoctr_cli.model.updating.members import count_further, train_further, unchanged, with_new_rows
+from autoctr_cli.model.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, assign_uses, rows_where
+from autoctr_cli.model.updating.members import (
+    count_further,
+    train_further,
+    with_frozen_vocabulary,
+    with_new_embeddings,
+)
 from autoctr_cli.nn.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -106,7 +111,7 @@ class Updater:
         """
         full_precision = replace(self.hardware, bf16=False)
         uses = np.full(len(outline), LEARN, np.uint8)
-        uses[traffic] = split(part(outline, traffic), self.seed)
+        uses[traffic] = assign_uses(rows_where(outline, traffic), self.seed)
         _check_enough_rows(outline, uses, traffic)
         is_learnt = uses == LEARN
 
@@ -116,13 +121,16 @@ class Updater:
         reweighted = self._reweighted(as_given)
         for_training = self._with_outages(reweighted, grown)
 
-        self._learn(model, part(for_training, is_learnt))
+        self._learn(model, rows_where(for_training, is_learnt))
         _recalibrate(
-            model, part(reweighted, traffic & is_learnt), part(reweighted, uses == CALIBRATE), full_precision
+            model,
+            rows_where(reweighted, traffic & is_learnt),
+            rows_where(reweighted, uses == CALIBRATE),
+            full_precision,
         )
-        comparison = self._compare(model, part(as_given, uses == SCORE), full_precision)
+        comparison = self._compare(model, rows_where(as_given, uses == SCORE), full_precision)
 
-        held_out = part(for_training, ~is_learnt)
+        held_out = rows_where(for_training, ~is_learnt)
         if refit:
             self._learn(model, held_out)
         else:
@@ -152,9 +160,9 @@ class Updater:
         members = []
         for member in old.members:
             if member.core in old.networks:
-                members.append(with_new_rows(member, old.encoder, grown, old.types).dump())
+                members.append(with_new_embeddings(member, old.encoder, grown, old.types).dump())
             else:
-                members.append(unchanged(member, old.encoder, grown))
+                members.append(with_frozen_vocabulary(member, old.encoder, grown))
         return old.with_members(grown, members)
 
     def _reweighted(self, rows: Rows) -> Rows:
@@ -246,8 +254,10 @@ def _comparison(scored: Rows, old_logits: np.ndarray, new_logits: np.ndarray) ->
 
 def _check_enough_rows(outline: Rows, uses: np.ndarray, traffic: np.ndarray) -> None:
     """Refuse too few rows, or rows in which no label has both classes in all three uses."""
-    new_impressions = part(outline, traffic)
-    labels_by_use = [part(outline, traffic & (uses == use)).each_label() for use in (LEARN, CALIBRATE, SCORE)]
+    new_impressions = rows_where(outline, traffic)
+    labels_by_use = [
+        rows_where(outline, traffic & (uses == use)).each_label() for use in (LEARN, CALIBRATE, SCORE)
+    ]
     uses_by_label = zip(*labels_by_use, strict=True)
     has_usable_label = any(all(rows.has_both_classes for rows in label_uses) for label_uses in uses_by_label)
     if len(outline) < _MIN_ROWS or len(new_impressions) < _MIN_NEW_IMPRESSIONS or not has_usable_label:

@@ -45,7 +45,7 @@ def fuse_lookups(program: Program, network: Network, lookups: Lookups, out: Buff
     features = network.plan.features
     width = features.width
     sequence_modules = (
-        dict(enumerate(network.pooling.attention, features.own_fields)) if network.pooling else {}
+        dict(enumerate(network.pooling.attention, features.table_fields)) if network.pooling else {}
     )
     layouts = field_layouts(features)
     mean_fields = []

@@ -20,7 +20,7 @@ _MIN_COLUMNS = 2 * LANES  # a narrower product would waste most of each panel
 _SLOW_BLAS = LANES == 16 and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
-def multiplying(a: Tensor, b: Tensor, out: Tensor) -> Callable[[], Any]:
+def bind_product(a: Tensor, b: Tensor, out: Tensor) -> Callable[[], Any]:
     """Return a call that computes out = a @ b, from [m, k] and [k, n] to [m, n], whenever it is made.
 
     The factors may be transposed views, but the rows of `out` must be contiguous.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autoctr_cli.core.compiled import Kernel
-from autoctr_cli.nn.fused.products import multiplying
+from autoctr_cli.nn.fused.products import bind_product
 from autoctr_cli.nn.fused.simd import LANES, add_to, load, round_up, store
 
 Call = Callable[[], Any]
@@ -170,14 +170,14 @@ class Program:
         grad_out = out.grad_matrix[:, :outputs]
         forward = [
             copy.bind(weight.detach().numpy(), padded.values),
-            multiplying(x_values, w.T, out.matrix[:, :outputs]),
+            bind_product(x_values, w.T, out.matrix[:, :outputs]),
         ]
         if transposed:
-            backward = [multiplying(x_values.T, grad_out, padded.grad_matrix)]
+            backward = [bind_product(x_values.T, grad_out, padded.grad_matrix)]
         else:
-            backward = [multiplying(grad_out.T, x_values, padded.grad_matrix)]
+            backward = [bind_product(grad_out.T, x_values, padded.grad_matrix)]
         if x.needs_grad:
-            backward.append(multiplying(grad_out, w, x.grad_matrix[:, :inputs]))
+            backward.append(bind_product(grad_out, w, x.grad_matrix[:, :inputs]))
         self.prepend(forward, backward)
 
     def small_weight(self, weight: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,7 @@ class FusedStep(TrainStep):
 
     def __call__(self, batch: Batch, rate: float) -> float:
         fused, differentiate_loss = self._passes(len(batch))
-        table = cast("CompiledTable | None", self.table)
+        table = cast("CompiledTable | None", self.table_optimiser)
         fused.load(batch)
         if table:
             table.begin_step(fused.lookups.ids, fused.lookups.grad_rows)
@@ -64,7 +64,7 @@ class FusedStep(TrainStep):
     def _passes(self, rows: int) -> tuple[FusedNetwork, LossGradient]:
         """Return the network's passes and the loss for batches of so many rows, assembling them once."""
         if rows not in self._passes_by_rows:
-            table = cast("CompiledTable | None", self.table)
+            table = cast("CompiledTable | None", self.table_optimiser)
             table_grads = table.grads if table else np.empty((0, 0), np.float32)
             fused = FusedNetwork(self.network, rows, self.hardware.bf16, table_grads)
             self._passes_by_rows[rows] = (fused, fuse_loss(self.loss, fused.logits, fused.grad_logits))

@@ -75,7 +75,7 @@ class Architecture:
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:_KEY_DIGITS]
 
     @property
-    def fixed(self) -> int:
+    def base_size(self) -> int:
         """The number of leading blocks that belong to a base, and that a search therefore leaves alone."""
         return max(self.bases, default=0)
 
@@ -108,13 +108,13 @@ class Architecture:
         if pruned.sharing.reads:
             return pruned
         added = canonical_order(pruned.blocks, pruned._base_positions())
-        return replace(pruned, blocks=pruned.blocks[: pruned.fixed] + added)
+        return replace(pruned, blocks=pruned.blocks[: pruned.base_size] + added)
 
     def orders(self) -> Iterator[tuple[Block, ...]]:
         """Yield the blocks after the base in every order that keeps each block after those that it reads."""
         return topological_orders(self.blocks, self._base_positions())
 
-    def to_head(self) -> list[int]:
+    def head_blocks(self) -> list[int]:
         """Return the positions of the blocks whose outputs the head reads.
 
         These are the blocks that no other block reads. A block of a base also counts if only blocks
@@ -131,7 +131,7 @@ class Architecture:
         }
         return [position for position in range(count) if position not in consumed]
 
-    def kept_from_head(self) -> tuple[str, ...]:
+    def consumed_raw_inputs(self) -> tuple[str, ...]:
         """Return the raw inputs that blocks consume, whose columns the head therefore does not read.
 
         If there are bases, only the blocks of the smallest one count, so that it keeps its head's inputs.
@@ -139,7 +139,7 @@ class Architecture:
         blocks = self.blocks[: min(self.bases, default=len(self.blocks))]
         return tuple(sorted({name for block in blocks for name in (*block.raw, *block.raw_b)}))
 
-    def holds(self, base: "Architecture") -> bool:
+    def has_base(self, base: "Architecture") -> bool:
         """Tell whether `base` already is a base of this network.
 
         It may have been pruned for data that has only dense or only sparse features.
@@ -155,7 +155,7 @@ class Architecture:
 
         The base decides which columns are dropped. Its features and its sharing win if it has any.
         """
-        if self.holds(base):
+        if self.has_base(base):
             return self
         base_size = len(base.blocks)
         moved = {position: base_size + position for position in range(len(self.blocks))}
@@ -172,7 +172,7 @@ class Architecture:
         """Return a description on one line, such as `0=dp(sparse) 1=mlp[128](dense,0)`."""
         parts = [f"{position}={block.describe()}" for position, block in enumerate(self.blocks)]
         if self.bases:
-            parts[: self.fixed] = ["base"]
+            parts[: self.base_size] = ["base"]
         sharing = self.sharing.describe()
         if sharing:
             parts.append(sharing)
@@ -233,7 +233,7 @@ class Architecture:
 
     def _base_positions(self) -> dict[int, int]:
         """Return the map from old to new positions under which the blocks of the base stay in place."""
-        return {position: position for position in range(self.fixed)}
+        return {position: position for position in range(self.base_size)}
 
 
 def _non_default_fields(settings: FeatureSet | Sharing) -> dict[str, Any]:

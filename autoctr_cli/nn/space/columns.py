@@ -28,18 +28,18 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class InputColumns:
     """The name of the data's column behind each of a network's plain values and embeddings.
 
     A name can occur more than once. A binned number, for instance, is behind a plain value and an embedding.
 
     Example:
-        >>> columns = Columns(dense=("age", "price"), fields=("user_id", "ad_id", "price"))
+        >>> columns = InputColumns(dense=("age", "price"), fields=("user_id", "ad_id", "price"))
         >>> groups = grouping({"user": ["user_id", "age"], "ad": ["ad_id", "price"]})
         >>> columns.select(("ad",), groups)
         Selection(dense=(1,), fields=(1, 2))
         >>> columns.without(["price"])
-        Columns(dense=('age',), fields=('user_id', 'ad_id'))
+        InputColumns(dense=('age',), fields=('user_id', 'ad_id'))
     """
 
     dense: tuple[str, ...]
@@ -50,9 +50,9 @@ class Columns:
         """The distinct names of the columns, in the order of their first occurrence."""
         return list(dict.fromkeys(self.dense + self.fields))
 
-    def subset(self, selection: Selection) -> "Columns":
+    def subset(self, selection: Selection) -> "InputColumns":
         """Return the columns behind the selected values and embeddings."""
-        return Columns(
+        return InputColumns(
             dense=tuple(self.dense[position] for position in selection.dense),
             fields=tuple(self.fields[position] for position in selection.fields),
         )
@@ -64,7 +64,7 @@ class Columns:
             return self.select(KINDS, ())
         return Selection(_positions(self.dense, wanted), _positions(self.fields, wanted))
 
-    def without(self, drop: Collection[str]) -> "Columns":
+    def without(self, drop: Collection[str]) -> "InputColumns":
         """Return the columns that are `kept` when those in `drop` are left out."""
         return self.subset(self.kept(drop)) if drop else self
 

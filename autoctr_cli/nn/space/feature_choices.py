@@ -4,7 +4,7 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from autoctr_cli.nn.space.columns import Columns, Grouping, Selection
+from autoctr_cli.nn.space.columns import Grouping, InputColumns, Selection
 
 Raw = tuple[str, ...]  # the raw inputs of one input set, such as ("dense", "sparse") or ("ad", "user")
 
@@ -22,7 +22,7 @@ class FeatureChoices:
         droppable: Whether an architecture may leave columns out.
     """
 
-    columns: Columns
+    columns: InputColumns
     groups: Grouping = ()
     droppable: bool = False
 
@@ -69,7 +69,7 @@ def subsets(names: tuple[str, ...]) -> list[Raw]:
 
 @functools.lru_cache(maxsize=256)
 def _first_choice_by_selection(
-    columns: Columns, groups: Grouping, choices: tuple[Raw, ...]
+    columns: InputColumns, groups: Grouping, choices: tuple[Raw, ...]
 ) -> dict[Selection, Raw]:
     """Map each set of values and embeddings that some choice holds to the first choice that holds it."""
     first: dict[Selection, Raw] = {}

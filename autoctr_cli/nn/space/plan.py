@@ -16,7 +16,7 @@ from autoctr_cli.nn.blocks.mixture import Mixture
 from autoctr_cli.nn.blocks.mlp import Mlp
 from autoctr_cli.nn.blocks.outputs import plan_output
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE, Columns, Selection
+from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE, InputColumns, Selection
 from autoctr_cli.nn.space.sharing import Sharing
 
 MAX_MACS = 10**9  # per example. The largest networks of the AutoCTR paper have about five million.
@@ -52,7 +52,7 @@ Source = str | Part | int
 Sources = tuple[Source, ...]
 
 
-class Attended(NamedTuple):
+class SequenceField(NamedTuple):
     """A sequence of items, such as a user's recent ads, which the network pools into one embedding.
 
     Attributes:
@@ -68,7 +68,7 @@ class Attended(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Features:
+class InputSizes:
     """The sizes of the inputs that a data set gives to a network under one recipe.
 
     Each field becomes one embedding. A plain categorical field looks up one row of the embedding table.
@@ -88,7 +88,7 @@ class Features:
     Example:
         Two numbers, a categorical field of 100 values, and a list of up to 3 tags out of 20:
 
-        >>> features = Features(dense=2, field_sizes=(100, 20), width=8, lists=(1, 3))
+        >>> features = InputSizes(dense=2, field_sizes=(100, 20), width=8, lists=(1, 3))
         >>> features.lookups, features.table_shape
         (4, (120, 8))
     """
@@ -97,15 +97,15 @@ class Features:
     field_sizes: tuple[int, ...]
     width: int
     linear: float = 0.0
-    names: Columns | None = None
+    names: InputColumns | None = None
     lists: tuple[int, ...] = ()
-    sequences: tuple[Attended, ...] = ()
+    sequences: tuple[SequenceField, ...] = ()
     chains: Chains = ((0,),)
 
     @functools.cached_property
-    def columns(self) -> Columns:
+    def columns(self) -> InputColumns:
         """The columns behind the values and the fields. Their names are blank if none were given."""
-        return self.names or Columns(("",) * self.dense, ("",) * len(self.field_sizes))
+        return self.names or InputColumns(("",) * self.dense, ("",) * len(self.field_sizes))
 
     @property
     def slots(self) -> tuple[int, ...]:
@@ -118,21 +118,21 @@ class Features:
         return sum(self.slots)
 
     @property
-    def own_fields(self) -> int:
+    def table_fields(self) -> int:
         """The number of fields that own rows of the table, which are all the fields before the sequences."""
         return len(self.field_sizes) - len(self.sequences)
 
     @property
-    def own_lookups(self) -> int:
+    def table_field_lookups(self) -> int:
         """The number of table rows that one example looks up for the fields before the sequences."""
-        return sum(self.slots[: self.own_fields])
+        return sum(self.slots[: self.table_fields])
 
     @property
     def pooling_cost(self) -> Cost:
         """The cost of the attention over all sequences. Taking a mean is counted as free."""
         cost = Cost()
         query_weights = self.width**2
-        for sequence, slots in zip(self.sequences, self.slots[self.own_fields :], strict=True):
+        for sequence, slots in zip(self.sequences, self.slots[self.table_fields :], strict=True):
             if sequence.mean:
                 continue
             # A score has a bias for the item's slot, one for a match with the query, and one for its age.
@@ -145,7 +145,7 @@ class Features:
         """The rows and columns of the embedding table. The linear term, if any, is one more column."""
         return sum(self.field_sizes), self.width + 1 if self.linear else self.width
 
-    def without(self, drop: Collection[str]) -> "Features":
+    def without(self, drop: Collection[str]) -> "InputSizes":
         """Return the features that remain when the columns in `drop` are left out."""
         if not drop:
             return self
@@ -153,7 +153,7 @@ class Features:
         # A sequence bears the name of the field that it shares, so the two are kept or dropped together.
         sequences = tuple(
             sequence._replace(field=kept.fields.index(sequence.field))
-            for field, sequence in enumerate(self.sequences, self.own_fields)
+            for field, sequence in enumerate(self.sequences, self.table_fields)
             if field in kept.fields
         )
         return replace(
@@ -212,13 +212,13 @@ class Plan:
     Example:
         >>> from autoctr_cli.nn.blocks.catalogue import buildable_types
         >>> from autoctr_cli.nn.space.named import deepfm
-        >>> features = Features(dense=2, field_sizes=(100, 20), width=8)
+        >>> features = InputSizes(dense=2, field_sizes=(100, 20), width=8)
         >>> plan = make_plan(deepfm(depth=1, units=32), buildable_types({}), features, Recipe())
         >>> [step.output.flat for step in plan.steps], plan.heads
         ([32, 1], (Head(sources=(0, 1), inputs=33),))
     """
 
-    features: Features
+    features: InputSizes
     style: Style
     steps: tuple[Step, ...]
     parts: tuple[Part, ...]
@@ -227,7 +227,7 @@ class Plan:
 
 
 def make_plan(
-    architecture: Architecture, types: Mapping[str, BlockType], features: Features, recipe: Recipe
+    architecture: Architecture, types: Mapping[str, BlockType], features: InputSizes, recipe: Recipe
 ) -> Plan:
     """Plan the network of an architecture for data with these features.
 
@@ -245,8 +245,8 @@ def make_plan(
         second_set = planner.sources(columns.select(block.raw_b, groups), block.inputs_b)
         planner.add_step(types[block.type], dict(block.options), first_set, second_set)
 
-    unread = columns.unread(architecture.kept_from_head(), groups)
-    blocks_by_label = architecture.sharing.blocks_read(architecture.to_head(), len(features.chains))
+    unread = columns.unread(architecture.consumed_raw_inputs(), groups)
+    blocks_by_label = architecture.sharing.blocks_read(architecture.head_blocks(), len(features.chains))
     sources_by_label = [planner.sources(unread, blocks) for blocks in blocks_by_label]
     return planner.finish(_add_sharing(planner, architecture.sharing, sources_by_label))
 
@@ -254,7 +254,7 @@ def make_plan(
 class _Planner:
     """A plan under construction, which knows the shape of every source so far."""
 
-    def __init__(self, features: Features, style: Style) -> None:
+    def __init__(self, features: InputSizes, style: Style) -> None:
         self._features = features
         self._style = style
         self._shapes: dict[Source, Shape] = {}

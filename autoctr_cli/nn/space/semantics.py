@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import Columns, Grouping
+from autoctr_cli.nn.space.columns import Grouping, InputColumns
 
 # The terms that an output carries. Each is a set of feature groups: a single group stands for itself, and
 # a larger set for the interaction of its groups.
@@ -16,7 +16,7 @@ Meaning = frozenset[frozenset[str]]
 
 
 def propagate(
-    blocks: Sequence[Block], types: Mapping[str, BlockType], columns: Columns, groups: Grouping
+    blocks: Sequence[Block], types: Mapping[str, BlockType], columns: InputColumns, groups: Grouping
 ) -> list[Meaning]:
     """Return the `Meaning` of each block's output.
 

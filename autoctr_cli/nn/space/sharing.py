@@ -49,8 +49,8 @@ class Sharing(Checked):
     def blocks_read(self, usual: Sequence[int], labels: int) -> list[list[int]]:
         """Return the positions of the blocks that each of so many `labels` reads.
 
-        `usual` holds the default blocks, from `Architecture.to_head`. Any of them that no label reads goes
-        to all the labels, so that no block is left without a reader.
+        `usual` holds the default blocks, from `Architecture.head_blocks`. Any of them that no label reads
+        goes to all the labels, so that no block is left without a reader.
         """
         chosen = []
         for label in range(labels):

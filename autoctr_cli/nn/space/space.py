@@ -146,7 +146,7 @@ class Space:
         """Return an architecture from elsewhere in this space's canonical form, beside the base if any."""
         if self.base and not architecture.bases:
             architecture = architecture.merged_into(self.base)
-        return self.express(architecture.blocks[architecture.fixed :], architecture.drop)
+        return self.express(architecture.blocks[architecture.base_size :], architecture.drop)
 
     def vector(self, architecture: Architecture) -> np.ndarray:
         """Encode an architecture of this space as float32 features, for a model that predicts its quality.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.columns import Columns, Grouping
+from autoctr_cli.nn.space.columns import Grouping, InputColumns
 from autoctr_cli.nn.space.feature_choices import FeatureChoices
 from autoctr_cli.nn.space.space import Space
 
@@ -28,7 +28,7 @@ class SpaceSpec:
     Example:
         >>> from autoctr_cli.nn.blocks.catalogue import block_types
         >>> spec = SpaceSpec(block_types({"mlp": {}, "fm": {}}), slots=3)
-        >>> spec.space(Columns(dense=("price",), fields=("user_id", "ad_id"))).raw_choices
+        >>> spec.space(InputColumns(dense=("price",), fields=("user_id", "ad_id"))).raw_choices
         [(), ('dense',), ('sparse',), ('dense', 'sparse')]
     """
 
@@ -39,7 +39,7 @@ class SpaceSpec:
     drop_features: bool = False
     base: Architecture | None = None
 
-    def space(self, columns: Columns) -> Space:
+    def space(self, columns: InputColumns) -> Space:
         """Return the search space for data with these columns.
 
         A base decides which columns are left out, so a space that has a base drops no others.

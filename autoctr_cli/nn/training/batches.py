@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr_cli.core.mapped import cache_of_rows
+from autoctr_cli.core.mapped import clearable_cache
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.nn.batch import Batch
@@ -63,13 +63,13 @@ def ordered_pieces(rows: Rows, view: FeatureView, device: torch.device) -> Itera
 def _fits(rows: Rows, view: FeatureView, device: torch.device) -> bool:
     """Tell whether the split is small enough to be resident."""
     features = view.features
-    ages = features.lookups - features.own_lookups  # at most one for each item of a sequence
+    ages = features.lookups - features.table_field_lookups  # at most one for each item of a sequence
     row_values = features.dense + features.lookups + ages + 1  # and a label
     limit = _CPU_RESIDENT_BYTES if device.type == "cpu" else _GPU_RESIDENT_BYTES
     return _BYTES_PER_VALUE * len(rows) * row_values <= limit
 
 
-@cache_of_rows(maxsize=2)  # the training and validation rows, which a search's trials share
+@clearable_cache(maxsize=2)  # the training and validation rows, which a search's trials share
 def _resident(rows: Rows, view: FeatureView, device: torch.device) -> Batch:
     """Return the whole split as one batch on the device."""
     return Batch.join([_read_batch(rows, positions, view).to(device) for positions in rows.pieces()])

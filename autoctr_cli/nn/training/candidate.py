@@ -6,7 +6,7 @@ import time
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.loop import Trained, TrainingSet, new_state, train
+from autoctr_cli.nn.training.loop import TrainingResult, TrainingSet, new_state, train
 from autoctr_cli.nn.training.state import TrainingState
 from autoctr_cli.nn.training.warm import warm_table
 
@@ -16,7 +16,7 @@ def start_training(
 ) -> tuple[TrainingState, TrainingSet]:
     """Return the arguments for `train`: the candidate's untrained state, and the rows with its features."""
     architecture, recipe = candidate
-    data = data.under(architecture.features)
+    data = data.with_features(architecture.features)
     view = data.view(recipe, architecture.drop)
     pretrained = warm_table(data, recipe, hardware)
     rows = TrainingSet(*data.splits(), view, table=None if pretrained is None else view.table(pretrained))
@@ -25,7 +25,7 @@ def start_training(
 
 def train_candidate(
     candidate: Candidate, data: TrainingData, hardware: Hardware, seed: int, seconds: float = math.inf
-) -> Trained:
+) -> TrainingResult:
     """Train a candidate from its first step to its last. The limit of `seconds` includes the set-up."""
     deadline = time.monotonic() + seconds
     state, rows = start_training(candidate, data, hardware, seed)

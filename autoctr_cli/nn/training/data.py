@@ -9,9 +9,9 @@ import numpy as np
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import FidelitySettings
 from autoctr_cli.core.cost import Cost
-from autoctr_cli.core.mapped import cache_of_rows
+from autoctr_cli.core.mapped import clearable_cache
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.schema.labels import combinations
+from autoctr_cli.data.schema.labels import label_codes
 from autoctr_cli.features.derivation import Derivation, member_encoder, needs_derivation
 from autoctr_cli.features.derived_rows import DerivedRows, derived_rows, fit_derivation
 from autoctr_cli.features.encoding.encoder import Encoder
@@ -19,7 +19,7 @@ from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.plan import Features, Plan, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, Plan, make_plan
 from autoctr_cli.nn.view import FeatureView
 from autoctr_cli.store.arrays import LabelStore, Store
 
@@ -60,7 +60,7 @@ class TrainingData:
 
     Example::
 
-        data = TrainingData(store, buildable_types({})).under(FeatureSet(ramps=16))
+        data = TrainingData(store, buildable_types({})).with_features(FeatureSet(ramps=16))
         train, valid = data.subsample(100_000, seed=0).splits()
         plan = data.plan(architecture, recipe)
     """
@@ -136,7 +136,7 @@ class TrainingData:
         """
         return self if self.fold is not None else replace(self, fidelity=Fidelity(rows, seed=seed))
 
-    def under(self, features: FeatureSet) -> "TrainingData":
+    def with_features(self, features: FeatureSet) -> "TrainingData":
         """Return the same rows with another set of features."""
         return replace(self, feature_set=features)
 
@@ -144,13 +144,15 @@ class TrainingData:
         """Return the view through which a model of this recipe reads the rows, without the columns `drop`."""
         return FeatureView(self.encoder, recipe, self.fidelity.hash_size, drop)
 
-    def features(self, recipe: Recipe) -> Features:
+    def features(self, recipe: Recipe) -> InputSizes:
         """Return the sizes of the inputs that a network of this recipe gets, as `make_plan` needs them."""
         return _features(self.store, self.feature_set, recipe, self.fidelity.hash_size)
 
     def plan(self, architecture: Architecture, recipe: Recipe) -> Plan:
         """Work out the shapes and the cost of a network. The architecture's own feature set is used."""
-        return make_plan(architecture, self.types, self.under(architecture.features).features(recipe), recipe)
+        return make_plan(
+            architecture, self.types, self.with_features(architecture.features).features(recipe), recipe
+        )
 
     def final_cost(self, architecture: Architecture, recipe: Recipe) -> Cost:
         """Return the serving cost of the network at full fidelity, which is what the `limits` apply to.
@@ -183,11 +185,11 @@ def _encoder(store: Store, features: FeatureSet) -> Encoder:
 
 
 @functools.lru_cache(maxsize=256)
-def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int | None) -> Features:
+def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int | None) -> InputSizes:
     return FeatureView(_encoder(store, features), recipe, hash_size).features
 
 
-@cache_of_rows(maxsize=6)
+@clearable_cache(maxsize=6)
 def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int) -> tuple[Rows, Rows]:
     return (
         store.rows("train").sample(train_rows, stream(seed, "training subsample")),
@@ -195,7 +197,7 @@ def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int)
     )
 
 
-@cache_of_rows(maxsize=1)
+@clearable_cache(maxsize=1)
 def _derived_splits(
     splits: tuple[Rows, Rows], store: Store, features: FeatureSet
 ) -> tuple[DerivedRows, Rows]:
@@ -205,13 +207,13 @@ def _derived_splits(
     return derived_train, derived_rows(valid, derived_train.derivation)
 
 
-@cache_of_rows(maxsize=4)
+@clearable_cache(maxsize=4)
 def _folds_of_label(store: LabelStore, folds: tuple[_Fold, ...]) -> tuple[_Fold, ...]:
     """Narrow the folds of multi-label data to the rows of one label's store."""
     return tuple((store.part_of(train), store.part_of(held_out)) for train, held_out in folds)
 
 
-@cache_of_rows(maxsize=2)
+@clearable_cache(maxsize=2)
 def _folds(train: Rows) -> tuple[_Fold, ...]:
     """Return each fold's rows to train on and to predict.
 
@@ -234,7 +236,7 @@ def _folds(train: Rows) -> tuple[_Fold, ...]:
 def _random_folds(train: Rows) -> np.ndarray:
     """Return each row's fold [rows]. The rows of each label combination are shuffled and dealt in turn."""
     shuffling = stream(0, "held out").random(len(train))
-    by_labels = np.lexsort((shuffling, combinations(train.labels)))
+    by_labels = np.lexsort((shuffling, label_codes(train.labels)))
     folds = np.empty(len(train), int)
     folds[by_labels] = np.arange(len(train)) % FOLDS
     return folds

@@ -66,7 +66,7 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     """The result of `train`.
 
     Attributes:
@@ -75,8 +75,8 @@ class Trained:
         rows_seen: The training rows of all steps so far, counting a row once for each epoch.
         seconds_needed: An estimate of the seconds that the recipe would take in full, if the time limit
             shortened its schedule. Otherwise it is None.
-        rungs: The lowest validation logloss so far, at each rung that the training reached.
-        stopped: Whether the last of those rungs pruned the training.
+        rung_losses: The lowest validation logloss so far, at each rung that the training reached.
+        pruned: Whether the last of those rungs pruned the training.
 
     Example::
 
@@ -89,8 +89,8 @@ class Trained:
     best: Checkpoint
     rows_seen: int
     seconds_needed: float | None
-    rungs: tuple[float, ...]
-    stopped: bool
+    rung_losses: tuple[float, ...]
+    pruned: bool
 
     def best_network(self) -> Network:
         """Load the best weights into the network, and return it. Its training cannot continue after that."""
@@ -104,15 +104,15 @@ class Rung(NamedTuple):
 
     Attributes:
         share: How far into the training the point lies, as a share of the recipe's usual epochs.
-        bar: The pruning threshold: a higher validation logloss stops the training. None stops nothing.
+        threshold: A validation logloss above this prunes the training. None prunes nothing.
 
     Example::
 
-        train(state, rows, rungs=[Rung(share=0.25, bar=0.47), Rung(share=0.5, bar=0.45)])
+        train(state, rows, rungs=[Rung(share=0.25, threshold=0.47), Rung(share=0.5, threshold=0.45)])
     """
 
     share: float
-    bar: float | None
+    threshold: float | None
 
 
 def new_state(
@@ -137,7 +137,7 @@ def new_state(
 
 def train(
     state: TrainingState, data: TrainingSet, seconds: float = math.inf, rungs: Sequence[Rung] = ()
-) -> Trained:
+) -> TrainingResult:
     """Train from `state` until the recipe's epochs are over, or until the training stops early.
 
     Under a constant learning rate, it stops at the first validation that is no better than the best.
@@ -186,7 +186,7 @@ def train(
     state.rng = torch.get_rng_state()
     best = latest if improved else state.best
     seconds_needed = schedule.seconds_needed(step, progress)
-    return Trained(state.network, best, state.rows_seen, seconds_needed, tuple(rung_losses), pruned)
+    return TrainingResult(state.network, best, state.rows_seen, seconds_needed, tuple(rung_losses), pruned)
 
 
 def validate(state: TrainingState, data: TrainingSet) -> Checkpoint:
@@ -223,7 +223,7 @@ class _Schedule:
         self._thresholds: dict[int, list[float | None]] = {}
         for rung in rungs:
             step = max(1, round(rung.share * recipe.usual_epochs * epoch_steps))
-            self._thresholds.setdefault(step, []).append(rung.bar)
+            self._thresholds.setdefault(step, []).append(rung.threshold)
 
     def progress(self, step: int) -> float:
         """Return the share of the training that this step completes, by steps or by time if that is more."""

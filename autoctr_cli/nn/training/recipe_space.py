@@ -51,7 +51,7 @@ _MAX_UNSCALED_ROWS = 250_000  # for more rows, the starting recipes are rescaled
 # The changes that make a network smaller, in the order in which they are tried to meet a limit.
 _REDUCTIONS = (("width", 8), ("width", 4), ("bins", 0), ("rare_below", 10), ("rare_below", 30))
 
-# `carry_over` scales each of these settings by the growth in rows to this power, or divides it by that.
+# `rescale_recipe` scales each of these settings by the growth in rows to this power, or divides it by that.
 _BATCH_SIZE_EXPONENT = 0.25
 _WEIGHT_DECAY_EXPONENT = 0.25
 _EPOCHS_EXPONENT = 0.4
@@ -83,7 +83,7 @@ class RecipeSpace:
     max_epochs: int
 
     @classmethod
-    def of(cls, trainer: Mapping[str, Any], rare_below: int, encoder: Encoder) -> "RecipeSpace":
+    def from_settings(cls, trainer: Mapping[str, Any], rare_below: int, encoder: Encoder) -> "RecipeSpace":
         """Return the space of the `trainer` settings, in which no setting is free that the data cannot use.
 
         `rare_below` is the data set's own threshold, for which `trainer.rare_below=dataset` stands.
@@ -119,7 +119,7 @@ class RecipeSpace:
             if unscaled_rows < limit
         )
         first = replace(_FIRST_RECIPE, batch_size=batch_size, epochs=max(1, round(passes * epochs)))
-        return self.enforce(carry_over(replace(first, **change), unscaled_rows, rows))
+        return self.enforce(rescale_recipe(replace(first, **change), unscaled_rows, rows))
 
     def mutate(self, recipe: Recipe, rng: np.random.Generator) -> Recipe:
         """Return the recipe with one to three free settings moved by a step or two along their grids."""
@@ -151,14 +151,14 @@ class RecipeSpace:
         ]
 
 
-def carry_over(recipe: Recipe, tuned_rows: int, rows: int) -> Recipe:
+def rescale_recipe(recipe: Recipe, tuned_rows: int, rows: int) -> Recipe:
     """Rescale a recipe that was tuned on `tuned_rows` training rows, so that it suits `rows` of them.
 
     The L2 is a prior, so its weight against the summed loss stays the same. More rows need less weight decay
     and fewer epochs, down to a single one, and they allow larger batches.
 
     Example:
-        >>> recipe = carry_over(Recipe(batch_size=512, epochs=6, embedding_l2=0.16), 10_000, 160_000)
+        >>> recipe = rescale_recipe(Recipe(batch_size=512, epochs=6, embedding_l2=0.16), 10_000, 160_000)
         >>> recipe.batch_size, recipe.epochs, recipe.embedding_l2
         (1024, 2, 0.01)
     """

@@ -46,7 +46,7 @@ class TrainingState:
         loss: The loss to minimise. It defaults to the binary cross-entropy of the network's labels.
 
     Attributes:
-        trainer: The step that updates the network, and that holds its optimisers.
+        train_step: The step that updates the network, and that holds its optimisers.
         steps: The number of steps taken so far.
         rows_seen: The number of rows in those steps, counting a row once for each epoch.
         best: The best checkpoint that has been kept so far.
@@ -71,17 +71,17 @@ class TrainingState:
         self.rng = torch.get_rng_state()
         if loss is None:
             loss = BinaryCrossEntropy(network.plan.features.chains)
-        self.trainer: TrainStep = choose_step(network, loss, recipe, hardware)
+        self.train_step: TrainStep = choose_step(network, loss, recipe, hardware)
 
     def step(self, batch: Batch, lr: float) -> Tensor | float:
         """Take and count one training step, and return its loss. This never waits for the device."""
         self.steps += 1
         self.rows_seen += len(batch)
-        return self.trainer(batch, lr)
+        return self.train_step(batch, lr)
 
     def predict(self, pieces: Iterable[Batch]) -> np.ndarray:
         """Return the logits [rows, labels] of these batches under the current weights."""
-        return self.trainer.predict(pieces)
+        return self.train_step.predict(pieces)
 
     def dump(self) -> bytes:
         """Return the state as safetensors. This is no stored format: only the same release can restore it."""
@@ -104,11 +104,11 @@ class TrainingState:
             if name.startswith(_BEST_PREFIX)
         }
         self.best = Checkpoint(stored["loss"].item(), stored["logits"].numpy(), best_weights)
-        for optimiser in self.trainer.optimisers:
+        for optimiser in self.train_step.optimisers:
             optimiser.steps = self.steps
 
     def _live_tensors(self) -> dict[str, Tensor]:
         """Return the weights, the optimisers' moments and the random state by name, without copying them."""
-        moments = (tensor for optimiser in self.trainer.optimisers for tensor in optimiser.state)
+        moments = (tensor for optimiser in self.train_step.optimisers for tensor in optimiser.state)
         named_moments = {f"moment.{number}": tensor for number, tensor in enumerate(moments)}
         return self.network.state_dict() | named_moments | {"rng": self.rng}

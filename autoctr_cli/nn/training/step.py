@@ -23,7 +23,7 @@ class TrainStep(ABC):
         loss: The loss that it minimises.
         hardware: The device and the precision in which it runs.
         weight_optimisers: The optimisers of all weights outside the embedding table.
-        table: The optimiser of the embedding table, or None if the network looks nothing up.
+        table_optimiser: The optimiser of the embedding table, or None if the network looks nothing up.
 
     Example::
 
@@ -38,7 +38,7 @@ class TrainStep(ABC):
         self.loss = loss
         self.hardware = hardware
         self.weight_optimisers = optimisers.weights
-        self.table = optimisers.table
+        self.table_optimiser = optimisers.table
 
     @abstractmethod
     def __call__(self, batch: Batch, rate: float) -> Tensor | float:
@@ -53,14 +53,16 @@ class TrainStep(ABC):
         This first applies any updates of the table that its optimiser has put off, so that afterwards the
         network's weights are complete and may be saved.
         """
-        if self.table:
-            self.table.flush()
+        if self.table_optimiser:
+            self.table_optimiser.flush()
         return np.concatenate([self._predict_batch(batch) for batch in batches])
 
     @property
     def optimisers(self) -> list[Optimiser]:
         """All the step's optimisers. Their states and the network's weights are all that it remembers."""
-        return [*self.weight_optimisers, self.table] if self.table else [*self.weight_optimisers]
+        if self.table_optimiser:
+            return [*self.weight_optimisers, self.table_optimiser]
+        return list(self.weight_optimisers)
 
     @abstractmethod
     def _predict_batch(self, batch: Batch) -> np.ndarray:
@@ -74,15 +76,15 @@ class AutogradStep(TrainStep):
         if not self.network.training:
             self.network.train()
         # The looked-up rows are a leaf of the graph, so no gradient of the size of the table is ever made.
-        embeddings = self.table.lookup(batch.ids).requires_grad_() if self.table else None
+        embeddings = self.table_optimiser.lookup(batch.ids).requires_grad_() if self.table_optimiser else None
         with self.hardware.autocast():
             logits = self.network(batch, embeddings)
         loss = self.loss(logits, batch)
         loss.backward()
         for optimiser in self.weight_optimisers:
             optimiser.step(rate)
-        if self.table and embeddings is not None and embeddings.grad is not None:
-            self.table.step(embeddings.grad, rate)
+        if self.table_optimiser and embeddings is not None and embeddings.grad is not None:
+            self.table_optimiser.step(embeddings.grad, rate)
         return loss.detach()
 
     def _predict_batch(self, batch: Batch) -> np.ndarray:

@@ -40,7 +40,7 @@ from autoctr_cli.report.wording import (
     relative_change,
     score_text,
 )
-from autoctr_cli.runs.directory import UPDATE_FILE, final_fit_line, is_run
+from autoctr_cli.runs.directory import UPDATE_FILE, final_fit_command, is_run
 from autoctr_cli.search.stored import Provenance
 from autoctr_cli.store.cache import same_rows
 
@@ -116,7 +116,7 @@ def _page_without_model(run: Run) -> Page:
     search_folder = run.folder / "search"
     if not is_run(search_folder):
         raise UserError(f"{run.folder} has no metrics.json: its final fit did not end. Run it again.")
-    cure = f"Make one with `{final_fit_line(search_folder)}`."
+    cure = f"Make one with `{final_fit_command(search_folder)}`."
     page = search_page(Run.read(search_folder), f"This fit is unfinished, and has no model. {cure}")
     return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
 

@@ -15,7 +15,7 @@ from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.report.caveats import data_caveats
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.page import Code, Headline, Page, Part, Sections, Table
-from autoctr_cli.runs.directory import MODELS, read_config, read_manifest
+from autoctr_cli.runs.directory import MODEL_COMMANDS, read_config, read_manifest
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import cached_folder
 from autoctr_cli.store.sizes import LabelSummary, SplitSize
@@ -24,7 +24,7 @@ from autoctr_cli.studies.variants import data_name
 # Takes a command's name and config, and returns its shell line and the keys that no override could set.
 CommandFormatter = Callable[[str, Mapping[str, Any]], tuple[str, list[str]]]
 
-COMMANDS = (*MODELS, "search", "baselines", "rank-consistency", "compare", "transfer")
+COMMANDS = (*MODEL_COMMANDS, "search", "baselines", "rank-consistency", "compare", "transfer")
 _PATHS = ("run", "architecture", "base", "baselines")  # the keys that are stored as they were typed
 
 
@@ -143,7 +143,7 @@ class Run:
     def _data(self, dropped: Mapping[str, str]) -> list[Part]:
         """Return the section on the data. `dropped` has the reason for each column that was left out."""
         spec = self.spec
-        uses_test_rows = self.about.command in (*MODELS, "baselines")
+        uses_test_rows = self.about.command in (*MODEL_COMMANDS, "baselines")
         sizes = {name: size for name, size in self.data.splits.items() if uses_test_rows or name != "test"}
         files = (spec.path, spec.valid_path, spec.test_path, spec.profile_path)
         facts = {

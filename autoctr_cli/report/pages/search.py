@@ -15,7 +15,7 @@ from autoctr_cli.report.run_charts import pareto_chart, trials_chart
 from autoctr_cli.report.run_tables import ARCHITECTURE_LEGEND, leaders_table, recipe_text, trial_counts
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.report.wording import score_text
-from autoctr_cli.runs.directory import UNFINISHED
+from autoctr_cli.runs.directory import UNFINISHED_FILE
 from autoctr_cli.search.gains import CONVERGED, has_converged
 from autoctr_cli.search.journal import architecture_trials, read_records, read_selections, searched_networks
 from autoctr_cli.search.stored import StoredSearch
@@ -28,7 +28,7 @@ def search_page(run: Run, *caveats: str) -> Page:
     search = read_search(run)
     folder = shlex.quote(str(run.folder))
     notes = list(caveats)
-    if (run.folder / UNFINISHED).exists():
+    if (run.folder / UNFINISHED_FILE).exists():
         notes.append(f"The search is unfinished. Continue it with `autoctr search resume={folder}`.")
     if not search.leaderboard.scored:
         verdict = "The search has no finished trial, so no result yet."

@@ -12,7 +12,7 @@ from autoctr_cli.learners.network import stored_candidate
 from autoctr_cli.model.blend import Blend
 from autoctr_cli.model.calibration import Calibration, calibrate
 from autoctr_cli.model.library import MemberLibrary
-from autoctr_cli.model.model import mixed
+from autoctr_cli.model.model import weighted_mean_logits
 from autoctr_cli.model.student import TEACHERS, StudentLearner, Teacher, student_recipes
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.search.proposers.finalists import FinalFit, FinalMembers, FinalState
@@ -56,7 +56,7 @@ def chosen_blend(library: MemberLibrary, size: int, limits: Limits) -> Blend:
     blend = library.blend(size, limits)
     if not blend:
         costs = [entry.report.cost for entry in library.entries.values()]
-        raise UserError(f"No finalist meets the limits on the full data. {limits.cure(costs)}")
+        raise UserError(f"No finalist meets the limits on the full data. {limits.advice_to_raise(costs)}")
     return blend
 
 
@@ -65,7 +65,9 @@ def _teacher_of(fit: FinalFit) -> Teacher:
     library = fit.library
     validation = library.validation
     blend = chosen_blend(library, TEACHERS, Limits())
-    logits = mixed([library.entries[name].logits for name in blend.weights], np.array(blend.label_weights))
+    logits = weighted_mean_logits(
+        [library.entries[name].logits for name in blend.weights], np.array(blend.label_weights)
+    )
     calibrations = [
         Calibration(calibrate(target.labels, label_logits, target.row_weights).scale)
         for target, label_logits in zip(validation.targets, validation.by_label(logits).values(), strict=True)

@@ -102,7 +102,7 @@ class FinalFit:
                     allowed.append(Candidate(architecture, lighter))
                     break
         if not allowed:
-            raise UserError(f"No finalist meets the limits on the full data. {limits.cure(costs)}")
+            raise UserError(f"No finalist meets the limits on the full data. {limits.advice_to_raise(costs)}")
         return list(dict.fromkeys(allowed))
 
 

@@ -208,13 +208,13 @@ def is_sound(architecture: Architecture, space: Space) -> bool:
 def _other_heads(architecture: Architecture, labels: int) -> Iterator[Sharing]:
     """Yield the sharings in which one label's head reads one block more or fewer."""
     sharing = architecture.sharing
-    to_head = architecture.to_head()
-    reads = [tuple(positions) for positions in sharing.blocks_read(to_head, labels)]
+    head_blocks = architecture.head_blocks()
+    reads = [tuple(positions) for positions in sharing.blocks_read(head_blocks, labels)]
     for label, block in itertools.product(range(labels), range(len(architecture.blocks))):
         changed = tuple(sorted(_toggled(reads[label], block)))
         if changed:
             other = replace(sharing, reads=(*reads[:label], changed, *reads[label + 1 :]))
-            if other.blocks_read(to_head, labels)[label] == list(changed):
+            if other.blocks_read(head_blocks, labels)[label] == list(changed):
                 yield other
 
 

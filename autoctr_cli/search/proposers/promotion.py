@@ -8,7 +8,7 @@ import numpy as np
 from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.network import NetworkLearner
-from autoctr_cli.nn.training.recipe_space import carry_over
+from autoctr_cli.nn.training.recipe_space import rescale_recipe
 from autoctr_cli.search.proposers.searching import MemberProposer, seconds_for_last_network
 from autoctr_cli.search.state import SearchState
 from autoctr_cli.search.trial import PROMOTE, Record, Trial
@@ -44,7 +44,7 @@ class Promotion(MemberProposer):
             if parent.name in promoted or not state.ensemble.can_be_promoted(parent.name):
                 continue
             recipe = problem.recipes.enforce(
-                carry_over(parent.recipe, problem.data.train_rows, problem.whole.train_rows)
+                rescale_recipe(parent.recipe, problem.data.train_rows, problem.whole.train_rows)
             )
             trial = replace(
                 parent, stage="promote", recipe=recipe, move=PROMOTE, parent=parent.name, thresholds=()

@@ -11,7 +11,7 @@ from autoctr_cli.learners.base import StoredMember
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.model.entries import TrainingReport
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.members import unchanged
+from autoctr_cli.model.updating.members import with_frozen_vocabulary
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.search.proposers.base import ListProposer, failed
@@ -55,7 +55,9 @@ class Refit(ListProposer[RunState]):
         self._train_rows = train_rows
         self._data = data
         self._hardware = hardware
-        self._members = [unchanged(member, model.encoder, data.store.encoder) for member in model.members]
+        self._members = [
+            with_frozen_vocabulary(member, model.encoder, data.store.encoder) for member in model.members
+        ]
 
     def trials(self, state: RunState) -> list[Trial]:
         trials = []

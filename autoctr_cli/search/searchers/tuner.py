@@ -31,8 +31,8 @@ class RecipeResult:
     Attributes:
         recipe: The recipe.
         loss: Its validation logloss, or None if the training failed.
-        elsewhere: Whether it was trained on an architecture other than the one being tuned. Such a result is
-            only a hint, and its recipe may be proposed again.
+        on_other_architecture: Whether it was trained on an architecture other than the one being tuned.
+            Such a result is only a hint, and its recipe may be proposed again.
 
     Example::
 
@@ -42,7 +42,7 @@ class RecipeResult:
 
     recipe: Recipe
     loss: float | None
-    elsewhere: bool = False
+    on_other_architecture: bool = False
 
 
 def propose_recipe(
@@ -66,7 +66,7 @@ def propose_recipe(
         affordable: Returns whether a recipe fits the time budget and the user's limits.
         rng: The source of the mutations.
     """
-    taken = {*pending, *(result.recipe for result in tried if not result.elsewhere)}
+    taken = {*pending, *(result.recipe for result in tried if not result.on_other_architecture)}
 
     def is_available(recipe: Recipe) -> bool:
         return recipe not in taken and affordable(recipe)
@@ -75,7 +75,7 @@ def propose_recipe(
         if is_available(recipe):
             return recipe
     scored = [result for result in tried if result.loss is not None]
-    scored.sort(key=lambda result: (result.elsewhere, result.loss))
+    scored.sort(key=lambda result: (result.on_other_architecture, result.loss))
     parents = [result.recipe for result in scored[:_PARENTS]] or list(starts)
     if not space.free or not parents:
         return None
@@ -98,12 +98,12 @@ def _most_promising(space: RecipeSpace, candidates: list[Recipe], tried: Sequenc
     # scikit-learn is slow to import, and few of the processes that import this module tune anything.
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-    def point(recipe: Recipe, elsewhere: bool = False) -> list[float]:
-        return [*space.vector(recipe), _OTHER_ARCHITECTURE_DISTANCE if elsewhere else 0.0]
+    def point(recipe: Recipe, on_other_architecture: bool = False) -> list[float]:
+        return [*space.vector(recipe), _OTHER_ARCHITECTURE_DISTANCE if on_other_architecture else 0.0]
 
     kernel = kernels.Matern(_LENGTH_SCALE, nu=_SMOOTHNESS)
     model = GaussianProcessRegressor(kernel, alpha=_NOISE_SHARE, optimizer=None, normalize_y=True)
-    model.fit([point(result.recipe, result.elsewhere) for result in tried], _targets(tried))
+    model.fit([point(result.recipe, result.on_other_architecture) for result in tried], _targets(tried))
     means, deviations = model.predict([point(recipe) for recipe in candidates], return_std=True)
     return candidates[int(np.argmin(means - _EXPLORATION * deviations))]
 

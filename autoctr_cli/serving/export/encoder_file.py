@@ -29,7 +29,7 @@ def as_json(encoder: Encoder) -> bytes:
     content = {
         "format": formats.ONNX_ENCODER.version,
         "numbers": [column.name for column in encoder.numeric],
-        "missing_numbers": list(dict.fromkeys([*cells.NO_NUMBER, *missing_spellings])),
+        "missing_numbers": list(dict.fromkeys([*cells.MISSING_WORDS, *missing_spellings])),
         "spellings": spellings,
         "list_separator": separator,
         "timezone": _zone_name(dialect),

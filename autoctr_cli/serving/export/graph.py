@@ -16,7 +16,7 @@ from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.columns import DENSE_LIMIT, FINE_BINS, NumericColumn
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.intake import as_outputs
-from autoctr_cli.model.model import MARGIN, Model
+from autoctr_cli.model.model import PROBABILITY_MARGIN, Model
 
 # The names of the inputs of `Graph`, which the exporter takes from the arguments of its `forward`.
 NUMBERS = "numbers"
@@ -45,8 +45,8 @@ class EncodedGraph(nn.Module):
         sampling_shift = math.log(model.negative_rate)
         self.scales = _float64(model.label_weights * slopes)  # [members, labels]
         self.shift = _float64([calibration.shift + sampling_shift for calibration in model.calibrations])
-        self.least = _float64(MARGIN)
-        self.most = _float64(1 - MARGIN)
+        self.least = _float64(PROBABILITY_MARGIN)
+        self.most = _float64(1 - PROBABILITY_MARGIN)
 
     def forward(
         self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None

@@ -14,11 +14,11 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.serving.export.onnx_check import make_probe
 from autoctr_cli.serving.export.onnx_file import as_encoded_onnx
 from autoctr_cli.serving.runtime.bundle import Bundle
-from autoctr_cli.serving.runtime.storage import Contents, write_bundle
+from autoctr_cli.serving.runtime.storage import BundleContents, write_bundle
 
 log = logging.getLogger(__name__)
 
-ROWS = 600  # how many rows callers give for a measurement
+LATENCY_ROWS = 600  # how many rows callers give for a measurement
 _TARGET_SHARE = 0.9  # of the limit is aimed for, since timings vary
 
 
@@ -35,7 +35,7 @@ def row_latency(model: Model, rows: Sequence[Row], scratch: Path) -> float:
         warnings.catch_warnings(action="ignore"),
     ):
         folder = Path(temporary, "bundle")
-        write_bundle(folder, Contents("", model.encoder, model.memory, model.ledger, graph))
+        write_bundle(folder, BundleContents("", model.encoder, model.memory, model.ledger, graph))
         bundle = Bundle(folder)
         for row in rows:
             started = time.perf_counter()

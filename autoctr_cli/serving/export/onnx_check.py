@@ -18,7 +18,7 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.serving.export.graph import IDS, NUMBERS
 from autoctr_cli.serving.runtime.session import graph_inputs, open_session
 
-ROWS = 2048  # of a probe
+PROBE_ROWS = 2048  # of a probe
 _BATCH_SIZES = (1, 1, 1, 2, 7, 64, 500)  # and then the remaining rows, since a graph must take any number
 _TOLERANCE = 1e-3  # in probability and in log-odds
 _LOG_ODDS_QUANTILE = 0.99  # In a few extreme rows, rounding alone moves the log-odds by more.
@@ -36,7 +36,7 @@ class Probe:
         difference = largest_difference(as_onnx(model, probe.inputs), probe)
     """
 
-    inputs: Mapping[str, np.ndarray]  # the graph's inputs by name, each with `ROWS` rows
+    inputs: Mapping[str, np.ndarray]  # the graph's inputs by name, each with `PROBE_ROWS` rows
     probabilities: np.ndarray  # [rows, labels], as the model computes them in torch
 
 
@@ -47,7 +47,7 @@ def require_extra() -> None:
 
 
 def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
-    """Make up `ROWS` rows that reach the borders of the model's bins and vocabularies, and score them.
+    """Make up `PROBE_ROWS` rows that reach the borders of the model's bins and vocabularies, and score them.
 
     The inputs are raw numbers and ids for `as_onnx`, or with `encoded_inputs` those for `as_encoded_onnx`.
     """
@@ -56,8 +56,12 @@ def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
     thresholds = [member.view.rare_below for member in model.members]
     numbers = [probing_numbers(column, rng) for column in encoder.numeric]
     ids = [_probing_ids(field, thresholds, rng) for field in encoder.categorical]
-    codes = np.arange(ROWS)  # `assemble` takes distinct values and codes, and here each row has its own.
-    flat = encoder.assemble(ROWS, [(values, codes) for values in numbers], [(slots, codes) for slots in ids])
+    codes = np.arange(
+        PROBE_ROWS
+    )  # `assemble` takes distinct values and codes, and here each row has its own.
+    flat = encoder.assemble(
+        PROBE_ROWS, [(values, codes) for values in numbers], [(slots, codes) for slots in ids]
+    )
     encoded = _with_derived_columns(flat, encoder, thresholds, rng)
     if encoded_inputs:
         inputs = graph_inputs(encoded)
@@ -74,11 +78,11 @@ def _with_derived_columns(
     ids = [flat.ids]
     for column in encoder.layout.slots:
         if column.kind == "ages":
-            ids.append(rng.integers(AGE_BINS, size=(ROWS, column.slots)))
+            ids.append(rng.integers(AGE_BINS, size=(PROBE_ROWS, column.slots)))
         elif column.kind == "sequence":
             field = encoder.categorical[encoder.category(column.owner) or 0]
             ids += [_probing_ids(field, thresholds, rng).T for _ in range(column.slots)]
-    numbers = rng.standard_normal((ROWS, encoder.widths[0] - len(encoder.numeric)), np.float32)
+    numbers = rng.standard_normal((PROBE_ROWS, encoder.widths[0] - len(encoder.numeric)), np.float32)
     return Encoded(np.hstack([flat.dense, numbers]), flat.bins, np.hstack(ids).astype(np.int32))
 
 
@@ -89,7 +93,7 @@ def largest_difference(content: bytes, probe: Probe) -> float:
         ValueError: onnxruntime and torch differ by more than rounding explains.
     """
     session = open_session(content)
-    batches = np.split(np.arange(ROWS), np.cumsum(_BATCH_SIZES))
+    batches = np.split(np.arange(PROBE_ROWS), np.cumsum(_BATCH_SIZES))
     feeds = ({name: values[batch] for name, values in probe.inputs.items()} for batch in batches)
     actual = np.hstack([session.run(None, feed) for feed in feeds])  # [outputs, rows]
     expected = np.array(as_outputs(probe.probabilities))
@@ -120,7 +124,7 @@ def probing_numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarr
     missing = np.full(_SPECIAL_COPIES, np.nan)
     # The transform "log_square" changes its formula at 2.
     special = [0, -1, 2, 2.5, column.low - 1, column.high + 1, -1e30, 1e30]
-    return _shuffled_repeats(np.concatenate([borders, neighbours, inside, missing, special]), ROWS, rng)
+    return _shuffled_repeats(np.concatenate([borders, neighbours, inside, missing, special]), PROBE_ROWS, rng)
 
 
 def _probing_ids(field: Vocabulary, thresholds: list[int], rng: np.random.Generator) -> np.ndarray:
@@ -134,8 +138,8 @@ def _probing_ids(field: Vocabulary, thresholds: list[int], rng: np.random.Genera
     pool = np.concatenate([[UNKNOWN, MISSING] * _SPECIAL_COPIES, borders, np.geomspace(1, size, _SPREAD_IDS)])
     pool = pool.astype(np.int32).clip(max=size - 1)
     if reading.kind != "list":
-        return _shuffled_repeats(pool, ROWS, rng)[None]
-    lengths = _shuffled_repeats(np.arange(reading.slots + 1), ROWS, rng)
+        return _shuffled_repeats(pool, PROBE_ROWS, rng)[None]
+    lengths = _shuffled_repeats(np.arange(reading.slots + 1), PROBE_ROWS, rng)
     return reading.spread(_shuffled_repeats(pool[pool != MISSING], lengths.sum(), rng), lengths)
 
 

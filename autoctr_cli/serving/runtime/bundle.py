@@ -10,7 +10,7 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.forks import HoldingOffForks
-from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, listed, without_long_repeats
+from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, checked_rows, without_long_repeats
 from autoctr_cli.features.encoding import intake
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
@@ -92,7 +92,7 @@ class Bundle:
 
     def predict(self, rows: Iterable[Row]) -> np.ndarray:
         """Return each row's probability of the main label as float64 [rows]. None is a missing value."""
-        return self._probabilities(listed(rows, "rows"), {})[self._labels[0]]
+        return self._probabilities(checked_rows(rows, "rows"), {})[self._labels[0]]
 
     def predict_labels(self, rows: Iterable[Row], context: Row | None = None) -> dict[str, np.ndarray]:
         """Return the probabilities [rows] of every label by its name, the main label first.
@@ -101,7 +101,7 @@ class Bundle:
         """
         context = context or {}
         intake.check_ranking(context, None)
-        return self._probabilities(listed(rows, "rows"), context)
+        return self._probabilities(checked_rows(rows, "rows"), context)
 
     def rank(
         self,
@@ -122,7 +122,9 @@ class Bundle:
                 sum of those labels' probabilities, and the sums are returned in place of the probabilities.
         """
         intake.check_ranking(context, top)
-        return intake.ranked(self._probabilities(listed(candidates, "candidates"), context), top, weights)
+        return intake.ranked(
+            self._probabilities(checked_rows(candidates, "candidates"), context), top, weights
+        )
 
     def observe(self, rows: Iterable[Row]) -> None:
         """Add labelled rows to the memory of this process: all of them, or none if one is bad.
@@ -133,7 +135,7 @@ class Bundle:
         if not self.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
             return
-        rows = listed(rows, "rows")
+        rows = checked_rows(rows, "rows")
         if rows:
             self.add(self.read_labelled(rows))
 
@@ -215,7 +217,9 @@ class Bundle:
     ) -> tuple[Encoded, np.ndarray, np.ndarray]:
         """Return what `Coder.encode` does, but read as a file's rows are, so an error names its row."""
         encoder = self._encoder
-        chunk = intake.joined(encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks)
+        chunk = intake.respell_and_join(
+            encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks
+        )
         encoded = encoder.encode(chunk)
         if not self.memory:
             return encoded, np.empty((count, 0), np.uint64), np.zeros(count, np.int64)

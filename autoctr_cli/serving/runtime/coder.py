@@ -48,7 +48,7 @@ from typing import Any
 import numpy as np
 
 from autoctr_cli.data.io.dicts import Columns
-from autoctr_cli.data.schema.keys import combined
+from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
@@ -176,7 +176,7 @@ class Coder:
             _int64(words, self._part_words[key, reading]).view(np.uint64)
             for key, reading in zip(link.keys, link.readings, strict=True)
         )
-        hashes = combined(len(words), key_hashes)
+        hashes = combine_hashes(len(words), key_hashes)
         times = _int64(words, self._part_words[link.time, ("moment", link.calendar)]) if link.time else None
         return table.positions(hashes, times)
 

@@ -38,7 +38,7 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.day_order import day_order
 from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN
 from autoctr_cli.data.schema.join_keys import KeyReading
-from autoctr_cli.data.schema.keys import combined, key_hash, row_keys, row_moments
+from autoctr_cli.data.schema.keys import combine_hashes, key_hash, row_keys, row_moments
 from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder, number_bits
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
@@ -93,9 +93,9 @@ class ColumnCoder:
         # Most columns have a single role, and then their usual cells need not pass through Arrow.
         roles = self._roles()
         is_key = self._is_memory_key or bool(self._key_readings)
-        is_duration = cells.counts_seconds(encoder.dialect, name)
+        is_duration = cells.is_duration_column(encoder.dialect, name)
         is_temporal = bool(self.calendars) or name in encoder.joins.time_keys or is_duration
-        self.is_time = name in encoder.dated and not is_key and set(roles) <= set(TIME_KINDS)
+        self.is_time = name in encoder.time_columns and not is_key and set(roles) <= set(TIME_KINDS)
         self.is_number = roles == ["number"] and not is_key and not is_temporal
         self._is_category = roles == ["category"] and not is_temporal
 
@@ -143,7 +143,7 @@ class ColumnCoder:
             if type(cell) is str and _PLAIN_NUMBER.fullmatch(cell):
                 cell = float(cell)
             if type(cell) in (int, float) and abs(cell) <= cells.LARGEST:
-                return struct.pack("fi", *self._column_encoder.numeric[0].of_one(float(cell)))
+                return struct.pack("fi", *self._column_encoder.numeric[0].encode_value(float(cell)))
         elif self._is_category and (type(cell) is str or (type(cell) is int and abs(cell) < _INT64_LIMIT)):
             key = str(cell)
             if len(key) < _PLAIN_KEY_CHARACTERS and self._respeller.keeps(self.name, key):
@@ -155,7 +155,9 @@ class ColumnCoder:
         vocabulary = self._column_encoder.categorical[0]
         parts = [np.array([vocabulary.index.get(key, UNKNOWN)], np.int32)]
         if self._is_memory_key or self._key_readings:
-            parts += self._key_parts(key_hash(key), lambda reading: key_hash(reading.of_plain(key))).values()
+            parts += self._key_parts(
+                key_hash(key), lambda reading: key_hash(reading.normalise_key(key))
+            ).values()
         return b"".join(part.tobytes() for part in parts)
 
     def _roles(self) -> list[str]:
@@ -173,7 +175,7 @@ class ColumnCoder:
         """Return the cells as a chunk of one column, with categories spelt as they were in training."""
         name = self.name
         chunk = as_chunk({name: raw_cells}, len(raw_cells), self.dialect)
-        if name in self._encoder.dated:
+        if name in self._encoder.time_columns:
             # A date such as 23/03/2024 may show another order of day and month than training had.
             day_first = day_order([cells.keys(chunk, name)])
             if day_first not in (None, self.dialect.day_first):
@@ -211,7 +213,7 @@ class ColumnCoder:
         for table, reading in self._key_readings.items():
             hashes = hash_as(reading)
             if table.linked_by == [self.name]:
-                parts[table] = table.positions(combined(len(hashes), [hashes]), None)
+                parts[table] = table.positions(combine_hashes(len(hashes), [hashes]), None)
             else:
                 parts[reading] = hashes
         return parts

@@ -38,7 +38,7 @@ class _Index(Checked):
     files: dict[str, str]  # the SHA-256 of each of the other files, by its name
 
 
-class Contents(NamedTuple):
+class BundleContents(NamedTuple):
     """Everything that a bundle holds, loaded into memory.
 
     Example::
@@ -63,7 +63,7 @@ def model_id(index: Path) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:_MODEL_ID_DIGITS]
 
 
-def write_bundle(folder: Path, contents: Contents) -> None:
+def write_bundle(folder: Path, contents: BundleContents) -> None:
     """Write a bundle to a new or empty folder. It appears whole or not at all."""
     with new_folder(folder, last=BUNDLE_INDEX) as draft:
         save_encoder(contents.encoder, draft)
@@ -75,7 +75,7 @@ def write_bundle(folder: Path, contents: Contents) -> None:
         formats.BUNDLE.write(draft / BUNDLE_INDEX, plain(_Index(contents.model, files)))
 
 
-def read_bundle(folder: Path) -> Contents:
+def read_bundle(folder: Path) -> BundleContents:
     """Load a bundle after checking each file's checksum. A missing or damaged file raises `UserError`."""
     if not (folder / BUNDLE_INDEX).is_file():
         model = shlex.quote(str(folder)) if (folder / _ENCODER).is_file() else "DIR"
@@ -90,4 +90,4 @@ def read_bundle(folder: Path) -> Contents:
     design = encoder.derived.memory
     memory = load_memory(folder / MEMORY_FILE, design) if design else None
     ledger = ledger_in(folder, encoder, memory)
-    return Contents(index.model, encoder, memory, ledger, (folder / _GRAPH).read_bytes())
+    return BundleContents(index.model, encoder, memory, ledger, (folder / _GRAPH).read_bytes())

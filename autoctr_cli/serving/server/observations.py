@@ -55,7 +55,7 @@ class Batch(NamedTuple):
     number: int = 0
 
 
-class Observations:
+class ObservedLog:
     """The log of observed rows in `folder`, which keeps about the latest `max_bytes` for later models.
 
     Threads may share it, but only one process may have it open. A database error raises `UserError` while
@@ -63,7 +63,7 @@ class Observations:
 
     Example::
 
-        with contextlib.closing(Observations(Path("model.observed"), max_bytes=512_000_000)) as log:
+        with contextlib.closing(ObservedLog(Path("model.observed"), max_bytes=512_000_000)) as log:
             row_count = sum(len(batch.rows) for page in log.pages(after=0) for batch in page)
     """
 

@@ -19,12 +19,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.features.identity.by_keys import MatchByKeys
 from autoctr_cli.features.identity.impressions import ANONYMOUS_LAYOUT
 from autoctr_cli.features.identity.observed import Observed
 from autoctr_cli.serving.runtime.bundle import Bundle
-from autoctr_cli.serving.server.observations import Batch, Observations
+from autoctr_cli.serving.server.observations import Batch, ObservedLog
 from autoctr_cli.serving.server.snapshots import Snapshot
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Replay:
         added_rows: How many of the replayed rows have added anything so far.
     """
 
-    def __init__(self, bundle: Bundle, observations: Observations) -> None:
+    def __init__(self, bundle: Bundle, observations: ObservedLog) -> None:
         assert bundle.memory
         self._bundle = bundle
         self._observations = observations
@@ -125,8 +125,8 @@ class Replay:
         first = batches[0]
         rows = [row for batch in batches for row in batch.rows]
         # Another model may count by a column that the log has not kept. Its other counts still gain.
-        logged = {fold(str(key)) for row in first.rows for key in row}
-        absent = [name for name in self._bundle.labelled.needed if fold(name) not in logged]
+        logged = {fold_name(str(key)) for row in first.rows for key in row}
+        absent = [name for name in self._bundle.labelled.needed if fold_name(name) not in logged]
         if absent and self._is_timed:
             rows = [dict.fromkeys(absent) | dict(row) for row in rows]
         observed = self._bundle.read_labelled(rows)

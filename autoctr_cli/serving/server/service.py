@@ -11,7 +11,7 @@ from autoctr_cli.features.identity.observed import Observed
 from autoctr_cli.formats.observed_log import request_digest
 from autoctr_cli.serving.runtime.bundle import Bundle
 from autoctr_cli.serving.server.metrics import Metrics
-from autoctr_cli.serving.server.observations import Batch, Observations
+from autoctr_cli.serving.server.observations import Batch, ObservedLog
 from autoctr_cli.serving.server.replay import Replay
 
 log = logging.getLogger(__name__)
@@ -39,9 +39,7 @@ class Service:
         service.reload()  # after the link has been pointed at a new bundle
     """
 
-    def __init__(
-        self, model: Path, load: Callable[[Path], Bundle], observations: Observations | None
-    ) -> None:
+    def __init__(self, model: Path, load: Callable[[Path], Bundle], observations: ObservedLog | None) -> None:
         self.observations = observations
         self.metrics = Metrics()
         self._model = model
@@ -125,7 +123,7 @@ class Service:
             model=self.bundle.id,
             since=self._since,
             latest=int(impressions.times.max()),
-            rows=self.bundle.labelled.own_cells(rows),
+            rows=self.bundle.labelled.without_extra_columns(rows),
             layout=int(impressions.layouts[0]),
             cells=impressions.cells,
         )

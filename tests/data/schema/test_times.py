@@ -5,9 +5,13 @@ from datetime import UTC, datetime, timedelta, timezone
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.schema import splits
+from autoctr_cli.data.io.dicts import as_chunk
+from autoctr_cli.data.schema import splits, times
 from autoctr_cli.data.schema.splits import SPLITS
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
@@ -160,3 +164,27 @@ def test_rows_of_one_time_stay_together(load, save):
 def test_a_split_with_its_own_file_takes_no_rows_by_time(timed, load):
     store = load(timed(), time="shown_at", test_path=timed(), drop=("shown_at",))
     assert [size.rows for size in store.summary.splits.values()] == [270, 30, 300]
+
+
+ANY_MOMENT = st.datetimes(
+    datetime(1900, 1, 1),
+    datetime(2100, 1, 1),
+    timezones=st.sampled_from([None, UTC, timezone(-timedelta(minutes=570))]),
+)
+UNIX_TIMES = st.sampled_from([1, 10**3, 10**6, 10**9]).flatmap(
+    lambda x: st.integers(9 * 10**8 * x, 22 * 10**8 * x)
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(
+    ANY_MOMENT | ANY_MOMENT.map(str) | UNIX_TIMES | UNIX_TIMES.map(str) | st.floats(9e8, 3e9), st.booleans()
+)
+def test_the_short_way_to_a_time_gives_what_the_long_one_does(cell, plain):
+    expected = times.seconds(as_chunk({"x": [cell]}, 1, Dialect("label")), "x", plain)[0]
+    assert times.common_seconds(cell) in (None, expected)
+    assert (
+        times.common_seconds(1711111111123)
+        == times.common_seconds("2024-03-22T12:38:31.123Z")
+        == 1711111111.123
+    )

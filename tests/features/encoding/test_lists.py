@@ -44,9 +44,9 @@ def test_items_are_numbered_one_by_one_and_padded(encode):
 
 def test_a_comma_between_items_is_no_decimal_comma(tagged, load, arrays):
     cells = ["3|0", "1", "2|3|0"] * 100
-    bars = load(tagged(cells), multi_valued=("tags",))
+    piped = load(tagged(cells), multi_valued=("tags",))
     path = tagged([cell.replace("|", ",") for cell in cells], ";")
-    np.testing.assert_equal(arrays(load(path, multi_valued=("tags",), list_separator=",")), arrays(bars))
+    np.testing.assert_equal(arrays(load(path, multi_valued=("tags",), list_separator=",")), arrays(piped))
 
 
 @pytest.mark.parametrize("drop", [(), ("user_id",)])

@@ -19,7 +19,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, read_chunks
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
-from autoctr_cli.features.encoding.columns import FINE_BINS
+from autoctr_cli.features.encoding.columns import FINE_BINS, NumericColumn
 from autoctr_cli.features.encoding.encoder_storage import load_encoder
 from autoctr_cli.store.cache import prepare
 
@@ -130,3 +130,13 @@ def test_the_encoder_numbers_by_frequency_keeps_order_and_survives_saving(rows, 
     assert encoded.bins[order, 0].tolist() == sorted(encoded.bins[:, 0].clip(1, FINE_BINS))
     if transform == "quantile":
         assert encoded.dense[order, 0] == pytest.approx(np.sort(encoded.dense[:, 0]))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(st.floats(-1e30, 1e30) | st.integers(-5, 80).map(float), st.sampled_from(["quantile", "log_square"]))
+def test_the_short_way_to_a_number_gives_what_the_long_one_does(value, transform):
+    edges = tuple(np.arange(63.0) // 3 * 3)
+    column, values = NumericColumn("x", transform, edges, -2.0, 70.0, 0.3, 1.7), np.array([value])
+    assert column.encode_value(value) == pytest.approx(
+        (column.dense(values)[0], column.bins(values)[0]), abs=1e-12
+    )

@@ -12,7 +12,7 @@ from autoctr_cli.features.identity import ledger as ledger_module
 from autoctr_cli.features.identity.gains import Entries
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger
-from autoctr_cli.features.identity.scheme import Scheme
+from autoctr_cli.features.identity.scheme import IdentityScheme
 from autoctr_cli.features.identity.storage import load_ledger, save_ledger
 
 HOUR = 3600
@@ -20,7 +20,7 @@ HOUR = 3600
 
 def empty(time="at", horizon=1000, indistinct=()):
     anchor = ("user",) if time else ("user", "price")
-    scheme = Scheme(
+    scheme = IdentityScheme(
         anchor, (), time, False, ("click",), ("user", "price"), {"price": 1}, (), {}, horizon, indistinct
     )
     return Ledger.empty(scheme, labels=1)

@@ -12,7 +12,7 @@ import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.schema.fields import MISSING
-from autoctr_cli.features.memory.design import AGE_BINS
+from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.fused import products as product_kernel
@@ -27,7 +27,7 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE
 from autoctr_cli.nn.space.named import deepfm, product_network
-from autoctr_cli.nn.space.plan import Attended, Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, SequenceField, make_plan
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.choose_step import choose_step
@@ -37,22 +37,22 @@ from autoctr_cli.nn.training.step import AutogradStep
 
 TYPES = block_types({"mlp": {"units": [5, 16, 37]}, "fm": {}, "dp": {}})
 FEATURES = {
-    "narrow": Features(3, (7, 4, 9), 3, 2.0),
-    "many fields": Features(17, (5,) * 37, 16, 1.0),
-    "wide": Features(0, (6,) * 17, 35),
-    "one field": Features(1, (6,), 1),
-    "numbers": Features(19, (), 8),
-    "histories": Features(
+    "narrow": InputSizes(3, (7, 4, 9), 3, 2.0),
+    "many fields": InputSizes(17, (5,) * 37, 16, 1.0),
+    "wide": InputSizes(0, (6,) * 17, 35),
+    "one field": InputSizes(1, (6,), 1),
+    "numbers": InputSizes(19, (), 8),
+    "histories": InputSizes(
         2,
         (5, 8, 6, 0, 0, 0),
         18,
         1.0,
         None,
         (1, 4, 1, 19, 3, 1),
-        tuple(map(Attended, (0, 2, 0), (False, True, True))),
+        tuple(map(SequenceField, (0, 2, 0), (False, True, True))),
     ),
-    "means": Features(
-        2, (5, 8, 0, 0), 6, 1.0, None, (1, 1, 4, 3), (Attended(0, True, True), Attended(1, True))
+    "means": InputSizes(
+        2, (5, 8, 0, 0), 6, 1.0, None, (1, 1, 4, 3), (SequenceField(0, True, True), SequenceField(1, True))
     ),
 }
 ARCHITECTURES = {
@@ -69,8 +69,8 @@ ARCHITECTURES = {
 def draw(features, rows):
     starts, columns, aged = np.cumsum([0, *features.field_sizes]), [torch.empty(rows, 0).int()], 0
     for field, slots in enumerate(features.slots):
-        if field >= features.own_fields:
-            field, has_ages, _ = features.sequences[field - features.own_fields]
+        if field >= features.table_fields:
+            field, has_ages, _ = features.sequences[field - features.table_fields]
             aged += slots * has_ages
         ids = torch.randint(features.field_sizes[field], (rows, slots)).int()
         columns.append(ids.masked_fill(torch.rand(rows, 1) < 0.2, MISSING) + starts[field])
@@ -179,7 +179,7 @@ def train_with(step, batches):
         float(step(replace(batch, weights=None) if number % 2 else batch, 0.01 / (1 + number % 3)))
         for number, batch in enumerate(batches)
     ]
-    step.table.flush()
+    step.table_optimiser.flush()
     return losses, step.network.state_dict()
 
 
@@ -198,7 +198,7 @@ def assert_trains_as_torch_does(step, start, recipe):
 @pytest.mark.parametrize(("threads", "step_type"), [(8, AutogradStep), (1, FusedStep)])
 @pytest.mark.parametrize(("l2", "size"), [(0, 300), (0.01, 300), (0.01, 9)], ids=["sparse", "lazy", "whole"])
 def test_steps_with_compiled_optimisers_follow_those_of_torch(threads, step_type, l2, size):
-    features = Features(2, (size,) * 3, 17, 1.0)
+    features = InputSizes(2, (size,) * 3, 17, 1.0)
     recipe = Recipe(batch_size=12, embedding_l2=l2, weight_decay=0.3)
     start = build(deepfm(1, 8), features, recipe)
     loss = BinaryCrossEntropy(features.chains)
@@ -269,7 +269,7 @@ def test_the_product_is_that_of_torch(monkeypatch, shape, turned):
     (rows, depth, columns), out = shape, torch.ones(shape[0], shape[2] + 1)
     a = torch.randn(depth, rows).T if turned == "a" else torch.randn(rows, depth)
     b = torch.randn(columns, depth).T if turned == "b" else torch.randn(depth, columns)
-    product_kernel.multiplying(a, b, out[:, :-1])()
+    product_kernel.bind_product(a, b, out[:, :-1])()
     torch.testing.assert_close(out, torch.cat([a @ b, torch.ones(rows, 1)], 1), atol=1e-4, rtol=1e-4)
 
 

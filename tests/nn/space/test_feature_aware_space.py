@@ -15,16 +15,16 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import KINDS, Columns, grouping
+from autoctr_cli.nn.space.columns import KINDS, InputColumns, grouping
 from autoctr_cli.nn.space.named import NAMED, deepfm
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 from autoctr_cli.nn.space.semantics import describe_meaning, propagate
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.report.diagram import graph
 
 (EXTENDED,) = read_overrides(["blocks=extended"], sweep=False)
 TYPES = block_types(build_config(COMMANDS["search"], EXTENDED)["blocks"]["types"])
-COLUMNS = Columns(("age", "price"), ("uid", "city", "ad_id", "site"))
+COLUMNS = InputColumns(("age", "price"), ("uid", "city", "ad_id", "site"))
 GROUPS = grouping({"ad": ["ad_id", "price"], "context": ["site"], "user": ["uid", "city", "age"]})
 SPEC = SpaceSpec(TYPES, groups=GROUPS, drop_features=True)
 SPACE = SPEC.space(COLUMNS)
@@ -128,7 +128,9 @@ def test_some_column_is_always_kept():
 @pytest.mark.parametrize("groups", [1, 2, 9])
 def test_any_number_of_groups_gives_a_space(groups):
     names = tuple(f"c{i}" for i in range(groups))
-    space = replace(SPEC, groups=grouping({f"g{name}": [name] for name in names})).space(Columns((), names))
+    space = replace(SPEC, groups=grouping({f"g{name}": [name] for name in names})).space(
+        InputColumns((), names)
+    )
     assert len(set(samples(space, 20))) > 10
 
 
@@ -144,17 +146,23 @@ def test_a_base_stays_as_it_is_and_keeps_its_links_to_the_head(name, spec):
     for member in family:
         assert member.blocks[: len(base.blocks)] == base.blocks
         assert len(member.blocks) <= len(base.blocks) + 3
-        assert set(base.to_head()) <= set(member.to_head())
+        assert set(base.head_blocks()) <= set(member.head_blocks())
         assert not member.drop
     added = [block for member in family for block in member.blocks[len(base.blocks) :]]
-    assert any(set(block.links) & set(base.to_head()) for block in added)
+    assert any(set(block.links) & set(base.head_blocks()) for block in added)
 
 
 def test_a_merged_network_feeds_the_head_all_that_its_parts_did():
     base, found = Architecture((Block("fm", ("sparse",)),)), deepfm(2, 32)
     merged = found.merged_into(base)
     assert merged.describe() == "base 1=mlp[32](dense,sparse) 2=mlp[32](1) 3=fm(dense,sparse)"
-    assert make_plan(merged, TYPES, Features(2, (5, 5), 4), Recipe()).heads[0].sources == ("dense", 0, 2, 3)
+    assert make_plan(merged, TYPES, InputSizes(2, (5, 5), 4), Recipe()).heads[0].sources == ("dense", 0, 2, 3)
     assert merged.merged_into(base) == merged
     again = Architecture((Block("dp", KINDS),)).merged_into(merged)
-    assert make_plan(again, TYPES, Features(2, (5, 5), 4), Recipe()).heads[0].sources == ("dense", 0, 2, 3, 4)
+    assert make_plan(again, TYPES, InputSizes(2, (5, 5), 4), Recipe()).heads[0].sources == (
+        "dense",
+        0,
+        2,
+        3,
+        4,
+    )

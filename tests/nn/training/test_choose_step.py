@@ -17,8 +17,8 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import KINDS, Columns
-from autoctr_cli.nn.space.plan import Attended, Features, make_plan
+from autoctr_cli.nn.space.columns import KINDS, InputColumns
+from autoctr_cli.nn.space.plan import InputSizes, SequenceField, make_plan
 from autoctr_cli.nn.training import optimisers
 from autoctr_cli.nn.training.state import TrainingState
 from autoctr_cli.nn.training.step import AutogradStep
@@ -28,13 +28,13 @@ RECIPE = Recipe(batch_size=ROWS, width=4)
 UNITS = (("units", 8),)
 MLP = Block("mlp", KINDS, options=UNITS)
 # Two numbers, an item, and a sequence of three more items.
-FEATURES = Features(
+FEATURES = InputSizes(
     dense=2,
     field_sizes=(8, 0),
     width=4,
-    names=Columns(("age", "price"), ("item", "item")),
+    names=InputColumns(("age", "price"), ("item", "item")),
     lists=(1, 3),
-    sequences=(Attended(0, aged=False),),
+    sequences=(SequenceField(0, aged=False),),
 )
 
 
@@ -91,7 +91,7 @@ def assert_learns(state):
 @pytest.mark.parametrize("block", [MLP, MLP._replace(type="renamed")], ids=Block.describe)
 def test_built_in_modules_get_the_fused_step(block):
     state = start(block)
-    assert type(state.trainer) is FusedStep
+    assert type(state.train_step) is FusedStep
     assert_learns(state)
 
 
@@ -108,7 +108,7 @@ def test_built_in_modules_get_the_fused_step(block):
 )
 def test_a_block_without_kernels_trains_by_autograd(block):
     state = start(block)
-    assert type(state.trainer) is AutogradStep
+    assert type(state.train_step) is AutogradStep
     assert_learns(state)
 
 
@@ -119,7 +119,7 @@ def test_a_pooling_without_kernels_trains_by_autograd(monkeypatch):
 
     monkeypatch.setattr(pooling, "AttentionPooling", Halved)
     state = start(MLP)
-    assert type(state.trainer) is AutogradStep
+    assert type(state.train_step) is AutogradStep
     assert_learns(state)
 
 
@@ -130,7 +130,7 @@ def test_an_optimiser_without_a_kernel_trains_by_autograd(monkeypatch):
 
     monkeypatch.setattr(optimisers, "table_optimiser_type", lambda *_: Clipped)
     state = start(MLP)
-    assert (type(state.trainer), type(state.trainer.table)) == (AutogradStep, Clipped)
+    assert (type(state.train_step), type(state.train_step.table_optimiser)) == (AutogradStep, Clipped)
     assert_learns(state)
 
 

@@ -24,7 +24,7 @@ from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.hardware import Hardware, usable_gpus
 from autoctr_cli.nn.network import Network
-from autoctr_cli.nn.space.plan import Features, make_plan
+from autoctr_cli.nn.space.plan import InputSizes, make_plan
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.state import TrainingState
 
@@ -36,7 +36,7 @@ def test_a_step_reads_no_value_from_the_device(monkeypatch, l2, size):
     """The meta device holds no values, so whatever would wait for one fails on it."""
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # which meta does not have
     types = block_types(compose_option("blocks", "extended")["types"])
-    features, recipe = Features(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
+    features, recipe = InputSizes(2, (size,) * 3, 4, 1.0), replace(TUNED, embedding_l2=l2)
     space, rng, untried = SpaceSpec(types).space(features.columns), np.random.default_rng(0), set(types)
     batch = Batch(torch.empty(8, 2), torch.empty(8, 3, dtype=torch.int32), torch.empty(8, 1))
     while untried:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER, Recipe, read_trainer
-from autoctr_cli.nn.training.recipe_space import RecipeSpace, carry_over
+from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
 from autoctr_cli.search.searchers.tuner import RecipeResult, propose_recipe
 
 
@@ -78,9 +78,9 @@ def test_trainer_paper_is_exactly_appendix_c(rows):
 
 def test_a_recipe_carries_over_to_more_rows():
     tuned = Recipe(batch_size=512, epochs=8, embedding_l2=0.01, dropout=0.2, width=32)
-    assert carry_over(tuned, 100_000, 100_000) == tuned
+    assert rescale_recipe(tuned, 100_000, 100_000) == tuned
     for rows in (400_000, 100_000_000):
-        moved = carry_over(tuned, 100_000, rows)
+        moved = rescale_recipe(tuned, 100_000, rows)
         assert moved.embedding_l2 * rows == pytest.approx(0.01 * 100_000)
         assert 1 <= moved.epochs < 8
         assert 512 <= moved.batch_size <= 4096

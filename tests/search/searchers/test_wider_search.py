@@ -11,7 +11,7 @@ from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.nn.blocks.catalogue import block_types
-from autoctr_cli.nn.space.columns import Columns, grouping
+from autoctr_cli.nn.space.columns import InputColumns, grouping
 from autoctr_cli.nn.space.named import deepfm
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.search.searchers.base import read_searcher
@@ -19,7 +19,7 @@ from autoctr_cli.search.trial import Trial
 
 (EXTENDED,) = read_overrides(["blocks=extended"], sweep=False)
 TYPES = block_types(build_config(COMMANDS["search"], EXTENDED)["blocks"]["types"])
-COLUMNS = Columns(("price",), ("uid", "noise", "ad_id"))
+COLUMNS = InputColumns(("price",), ("uid", "noise", "ad_id"))
 SPEC = SpaceSpec(
     TYPES, 4, groups=grouping({"ad": ["ad_id", "price"], "user": ["uid", "noise"]}), drop_features=True
 )
@@ -99,11 +99,11 @@ def test_grow_adds_one_block_or_one_link_to_an_earlier_architecture(base, play):
         return blocks
 
     for number, grown in enumerate(proposals[bool(base) :], bool(base)):
-        added = list(enumerate(grown.blocks))[grown.fixed :]
+        added = list(enumerate(grown.blocks))[grown.base_size :]
         smaller = [without_block(grown, position) for position, _ in added]
         for key in ("inputs", "inputs_b"):
             smaller += [without_link(grown, i, key, source) for i, b in added for source in getattr(b, key)]
-        parents = {space.express(blocks[grown.fixed :]) for blocks in smaller}
+        parents = {space.express(blocks[grown.base_size :]) for blocks in smaller}
         assert parents & {space.root, *proposals[:number]}, grown.describe()
     assert (proposals[0] == space.root) == bool(base)
     assert max(len(each.blocks) for each in proposals) == len(space.root.blocks) + 4

@@ -4,32 +4,23 @@ import json
 import multiprocessing
 import shutil
 import threading
-import tomllib
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import autoctr_cli
 from autoctr_cli import UserError, runtime
-from autoctr_cli.config.dataset import Dialect
-from autoctr_cli.data.io.dicts import as_chunk
-from autoctr_cli.data.schema import times
-from autoctr_cli.features.encoding.columns import NumericColumn
 from autoctr_cli.serving.runtime import coder
 from autoctr_cli.serving.runtime.storage import read_bundle, write_bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (frame|input|model's memory)")
 
-ROOT = Path(__file__).parents[3]
 NOON = datetime(2024, 3, 22, 12, 0, 0, 250)
 ODD = {
     "at": [
@@ -231,44 +222,3 @@ def test_no_folder_is_written_over(autoctr, folders):
         assert "already exists" in autoctr.refusal(
             "export", f"model={folders[0]}", "format=bundle", f"output={output}"
         )
-
-
-MOMENTS = st.datetimes(
-    datetime(1900, 1, 1),
-    datetime(2100, 1, 1),
-    timezones=st.sampled_from([None, UTC, timezone(-timedelta(minutes=570))]),
-)
-NUMBERS = st.sampled_from([1, 10**3, 10**6, 10**9]).flatmap(
-    lambda x: st.integers(9 * 10**8 * x, 22 * 10**8 * x)
-)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(MOMENTS | MOMENTS.map(str) | NUMBERS | NUMBERS.map(str) | st.floats(9e8, 3e9), st.booleans())
-def test_the_short_way_to_a_time_gives_what_the_long_one_does(cell, plain):
-    expected = times.seconds(as_chunk({"x": [cell]}, 1, Dialect("label")), "x", plain)[0]
-    assert times.common_seconds(cell) in (None, expected)
-    assert (
-        times.common_seconds(1711111111123)
-        == times.common_seconds("2024-03-22T12:38:31.123Z")
-        == 1711111111.123
-    )
-
-
-def test_the_runtime_alone_asks_for_the_versions_that_the_whole_does():
-    whole, alone = (
-        tomllib.loads((ROOT / x / "pyproject.toml").read_text())["project"] for x in (".", "runtime")
-    )
-    whole, alone = (
-        {*x["dependencies"], *(y for z in x["optional-dependencies"].values() for y in z)}
-        for x in (whole, alone)
-    )
-    assert alone < whole
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.floats(-1e30, 1e30) | st.integers(-5, 80).map(float), st.sampled_from(["quantile", "log_square"]))
-def test_the_short_way_to_a_number_gives_what_the_long_one_does(value, transform):
-    edges = tuple(np.arange(63.0) // 3 * 3)
-    column, values = NumericColumn("x", transform, edges, -2.0, 70.0, 0.3, 1.7), np.array([value])
-    assert column.of_one(value) == pytest.approx((column.dense(values)[0], column.bins(values)[0]), abs=1e-12)

@@ -12,7 +12,7 @@ from autoctr_cli.config.labels import Label
 from autoctr_cli.data.io.dicts import DictReader, as_chunk
 from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.keys import combined, key_hash
+from autoctr_cli.data.schema.keys import combine_hashes, key_hash
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
@@ -44,7 +44,7 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
         NumericColumn(name, "quantile", tuple(np.arange(63.0)), -2.0, 70.0) for name in ("price", "age")
     )
     user_hash = key_hash("u7")
-    users = pa.table({HASH: combined(1, [user_hash]), MOMENT: [0], KEY: ["u7"], "age": ["31"]})
+    users = pa.table({HASH: combine_hashes(1, [user_hash]), MOMENT: [0], KEY: ["u7"], "age": ["31"]})
     encoder = Encoder(
         DIALECT,
         (Label(DIALECT.label),),

@@ -85,19 +85,19 @@ def test_a_stated_length_is_refused_before_the_body_is_sent(server):
 
 def test_others_are_answered_while_a_large_body_is_parsed(server, monkeypatch):
     parse = bodies._parse
-    has_begun = threading.Event()
+    can_be_resumed = threading.Event()
     may_end = threading.Event()
 
     def parse_large_bodies_slowly(body, max_containers):
         if len(body) > 100_000:
-            has_begun.set()
+            can_be_resumed.set()
             assert may_end.wait(HANG_SECONDS)
         return parse(body, max_containers)
 
     monkeypatch.setattr(bodies, "_parse", parse_large_bodies_slowly)
     with ThreadPoolExecutor(1) as pool:
         large = pool.submit(server.ask, "/predict", REFUSED["numbers for rows"][1])
-        assert has_begun.wait(HANG_SECONDS)
+        assert can_be_resumed.wait(HANG_SECONDS)
         try:
             assert len(server.predict([server.empty_row()])) == 1
             assert not large.done()

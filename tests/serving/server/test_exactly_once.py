@@ -15,8 +15,8 @@ from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
 from autoctr_cli.features.identity.storage import LEDGER_FILE, load_ledger, save_ledger
 from autoctr_cli.model.model import Model
-from autoctr_cli.serving.runtime.storage import Contents, model_id, write_bundle
-from autoctr_cli.serving.server.observations import Observations
+from autoctr_cli.serving.runtime.storage import BundleContents, model_id, write_bundle
+from autoctr_cli.serving.server.observations import ObservedLog
 from autoctr_cli.serving.server.service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -108,12 +108,12 @@ def assert_same(memory, expected, model):
     asked = impressions()[-200:].assign(at="2024-01-01 12:00:00")
     chunk = read_frame(asked, model.encoder.dialect, model.encoder.columns)
     events = model.encoder.events(chunk, needs_times=False)
-    recalled, wanted = (
+    looked_up, wanted = (
         memory.look_up(events.values, events.times),
         expected.look_up(events.values, events.times),
     )
-    np.testing.assert_allclose(recalled.numbers, wanted.numbers, atol=1e-4)
-    np.testing.assert_array_equal(recalled.ids, wanted.ids)
+    np.testing.assert_allclose(looked_up.numbers, wanted.numbers, atol=1e-4)
+    np.testing.assert_array_equal(looked_up.ids, wanted.ids)
 
 
 class Deployment:
@@ -126,7 +126,7 @@ class Deployment:
         self.start()
 
     def start(self):
-        self.observations = Observations(self.log, 10**9)
+        self.observations = ObservedLog(self.log, 10**9)
         self.service = Service(
             self.log, lambda _: runtime.load(self.models[self.serving][1]), self.observations
         )
@@ -149,7 +149,9 @@ class Deployment:
             self.models[-1][2].extend(deliveries)
             return
         model, name = Model.load(folder / "model"), model_id(folder / "model/model.json")
-        write_bundle(folder / "bundle", Contents(name, model.encoder, model.memory, model.ledger, self.graph))
+        write_bundle(
+            folder / "bundle", BundleContents(name, model.encoder, model.memory, model.ledger, self.graph)
+        )
         self.models.append((folder / "model", folder / "bundle", [*held, *deliveries]))
 
     def swap(self, number):

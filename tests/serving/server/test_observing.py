@@ -12,7 +12,7 @@ from autoctr_cli import UserError, runtime
 from autoctr_cli.core.errors import Conflict, RunError
 from autoctr_cli.data.io.dicts import DictReader
 from autoctr_cli.serving.server import snapshots
-from autoctr_cli.serving.server.observations import Observations
+from autoctr_cli.serving.server.observations import ObservedLog
 from autoctr_cli.serving.server.service import Service
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
@@ -40,7 +40,7 @@ def serving(tmp_path):
     def start(*bundles, most=10**9):
         """Each load gives the next of the `bundles`."""
         queue = list(bundles)
-        with contextlib.closing(Observations(tmp_path / "log", most)) as observations:
+        with contextlib.closing(ObservedLog(tmp_path / "log", most)) as observations:
             yield Service(tmp_path, lambda _: queue.pop(0), observations)
 
     return start
@@ -145,4 +145,4 @@ def test_a_model_that_could_not_go_on_serving_is_refused(serving):
 
 def test_two_servers_cannot_share_a_log(serving, tmp_path):
     with serving(knowing([])), pytest.raises(UserError, match="Another server"):
-        Observations(tmp_path / "log", 1)
+        ObservedLog(tmp_path / "log", 1)

@@ -19,7 +19,7 @@ class Counts(NamedTuple):
     """The impressions and the clicks of aggregated rows, each of shape [rows].
 
     >>> counts = Counts(shown=np.full(50, 100.0), clicks=np.arange(50.0))
-    >>> made_of_clicks(counts.clicks / counts.shown, counts)
+    >>> derived_from_clicks(counts.clicks / counts.shown, counts)
     "it follows each row's click rate more closely than chance allows"
     """
 
@@ -27,7 +27,7 @@ class Counts(NamedTuple):
     clicks: np.ndarray
 
 
-def made_of_clicks(values: np.ndarray, counts: Counts) -> str | None:
+def derived_from_clicks(values: np.ndarray, counts: Counts) -> str | None:
     """Return the reason why a numeric column's `values` [rows] seem to come from the clicks, or else None."""
     amounts = np.nan_to_num(values.astype(np.float64))
     if len(amounts) < _MIN_ROWS or not (amounts.std() and (counts.clicks / counts.shown).std()):

@@ -13,7 +13,7 @@ import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core import zones
-from autoctr_cli.data.io.layout import fold
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.time_numbers import DIGITS_ONLY, SPREADSHEET_EPOCH
 from autoctr_cli.serving.export.raw.nodes import Value
@@ -62,7 +62,7 @@ def seconds(
     is_unix = (number >= _LEAST_UNIX_TIME) & (number < _UNIX_TIME_LIMIT)
     from_number = is_unix.choose(number / _units_per_second(number), number if plain_numbers else math.nan)
     if not plain_numbers:
-        dates = _dates_in_numbers(number, fold(column) in map(fold, dialect.short_years))
+        dates = _dates_in_numbers(number, fold_name(column) in map(fold_name, dialect.short_years))
         is_no_date = dates.is_nan()
         from_number = is_no_date.choose(from_number, dates)
         is_unix &= is_no_date

@@ -15,11 +15,11 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Respeller
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
-from autoctr_cli.serving.export.onnx_check import ROWS, Probe, probing_numbers
+from autoctr_cli.serving.export.onnx_check import PROBE_ROWS, Probe, probing_numbers
 from autoctr_cli.serving.export.raw.lookups import spellings
 from autoctr_cli.serving.export.raw.reading import takes_text
 
-_SAMPLE_SIZE = 200  # cells of each kind, so that all the kinds of a column fit into `ROWS`
+_SAMPLE_SIZE = 200  # cells of each kind, so that all the kinds of a column fit into `PROBE_ROWS`
 _COMMON_VALUES = 50  # of a vocabulary are also tried in other spellings
 _DATE_COUNT = 20  # of the times have no time of day
 _EXTRA_ITEMS = 2  # A list may be this much longer than its slots, so that some lists are cut.
@@ -29,7 +29,7 @@ _READABLE_SECONDS = (-2 * 10**9, 7 * 10**9)  # within the years that a raw graph
 
 
 def raw_probe(model: Model) -> Probe:
-    """Return `ROWS` raw rows for a model without a memory, with the probabilities that `predict` gives."""
+    """Return `PROBE_ROWS` raw rows for a model without a memory, with `predict`'s probabilities."""
     encoder = model.encoder
     inputs = _raw_inputs(encoder)
     columns = {name: pa.array(values.tolist()) for name, values in inputs.items()}
@@ -37,7 +37,7 @@ def raw_probe(model: Model) -> Probe:
     in_seconds = inputs.keys() & encoder.numbers.keys()
     durations = tuple(name for name in encoder.dialect.durations if name not in in_seconds)
     dialect = replace(encoder.dialect, durations=durations)
-    chunk = Respeller(encoder).respell(Chunk("The check", np.arange(ROWS), columns, dialect), {})
+    chunk = Respeller(encoder).respell(Chunk("The check", np.arange(PROBE_ROWS), columns, dialect), {})
     return Probe(inputs, model.probabilities(encoder.encode(encoder.joins.join(chunk)), Hardware()))
 
 
@@ -46,7 +46,7 @@ def _raw_inputs(encoder: Encoder) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     inputs = {name: _input_cells(encoder, name, rng) for name in encoder.columns}
     for table in encoder.joins.tables:
-        rows = rng.permutation(ROWS)[: ROWS // 2]
+        rows = rng.permutation(PROBE_ROWS)[: PROBE_ROWS // 2]
         linking = _linking_cells(encoder, table, len(rows), rng)
         for name in linking.keys() & inputs.keys():
             inputs[name][rows] = linking[name]
@@ -97,15 +97,15 @@ def _input_cells(encoder: Encoder, name: str, rng: np.random.Generator) -> np.nd
     numbers = [probing_numbers(column, rng) for column in encoder.numeric if column.name == name]
     if takes_text(encoder, name):
         texts = _texts(encoder, name, numbers, rng)
-        return rng.permutation(np.resize(np.array(texts, object), ROWS))
+        return rng.permutation(np.resize(np.array(texts, object), PROBE_ROWS))
     if len(numbers) > 1:
         return np.array(numbers).T
-    return numbers[0] if numbers else np.zeros(ROWS)
+    return numbers[0] if numbers else np.zeros(PROBE_ROWS)
 
 
 def _texts(encoder: Encoder, name: str, numbers: list[np.ndarray], rng: np.random.Generator) -> list[str]:
     """Return the strings to try in an input. `numbers` are the values to try if it is also numeric."""
-    if name in (*encoder.dated, *encoder.joins.time_keys):
+    if name in (*encoder.time_columns, *encoder.joins.time_keys):
         return _times(encoder, name, rng)
     fields = {field.reading.kind: field for field in encoder.categorical if field.name == name}
     if numbers:

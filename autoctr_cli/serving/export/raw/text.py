@@ -111,7 +111,7 @@ def _without_exponents(text: Value, has_exponent: Value) -> Value:
 def is_missing(key: Value, *more: str) -> Value:
     """Mask the keys that stand for a missing number or time. `more` are further words that do."""
     missing_spellings = [text for text, meant in cells.SPELLINGS.items() if not meant]
-    words = [*cells.NO_NUMBER, *missing_spellings, *more]
+    words = [*cells.MISSING_WORDS, *missing_spellings, *more]
     return key.matches("(?i)" + "|".join(map(re.escape, words)))
 
 
