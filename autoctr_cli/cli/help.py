@@ -52,7 +52,7 @@ _NOTES = {
     "executor.address": "this machine",
     "searcher.portfolio": "the built-in list of starting models",
     "searcher.searchers": "further searchers that propose blocks, such as evo or module:Class",
-    "fidelity.rows": "as many as the time allows, at most 1,600,000",
+    "fidelity.rows": "as many as the time allows; a sample has at most 1,600,000",
     "fidelity.hash_size": "no hashing",
     "study.rows": "5%, 20%, 50% and 100% of min(half the rows, 8,000,000)",
     "study.hash_size": "10,000, or less on a small data set",

@@ -27,8 +27,18 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
     return [family for family in families if settings.memory is not False or not _needs_memory(family)]
 
 
+def proposes_for_memory(family: type[BaseFeature]) -> bool:
+    """Tell whether a family offers the selector features whose state would live in the memory."""
+    return issubclass(family, Feature) and _defines(family, "propose")
+
+
+def _defines(family: type[BaseFeature], method: str) -> bool:
+    """Tell whether a family has a method of its own, in the place of the one that `Feature` gives it."""
+    return any(method in vars(base) for base in family.__mro__ if base not in Feature.__mro__)
+
+
 def _needs_memory(family: type[BaseFeature]) -> bool:
-    return issubclass(family, Feature) and (family.state_size > 0 or family.walk is not Feature.walk)
+    return issubclass(family, Feature) and (family.state_size > 0 or _defines(family, "walk"))
 
 
 def _check_own_family(family: type[BaseFeature]) -> None:
@@ -39,13 +49,12 @@ def _check_own_family(family: type[BaseFeature]) -> None:
     if not (dataclasses.is_dataclass(family) and vars(family).get("__hash__")):
         raise UserError(f"{name} must be decorated with @dataclass(frozen=True).")
     required = ["propose", "reads"]
-    if family.walk is Feature.walk:
+    if not _defines(family, "walk"):
         required += ["transform", "observe"] if family.state_size else ["transform"]
-    own_classes = [base for base in family.__mro__ if base not in Feature.__mro__]
     for method in required:
-        if not any(method in vars(base) for base in own_classes):
+        if not _defines(family, method):
             raise UserError(f"{name} needs a method `{method}`.")
-    if not family.state_size and family.observe is not Feature.observe:
+    if not family.state_size and _defines(family, "observe"):
         raise UserError(f"{name} has an `observe` method but no state. Set its `state_size`.")
     if isinstance(family.outputs, str) or not family.outputs:
         raise UserError(f'{name}: `outputs` must list one or more names, as in outputs = ("gap",).')

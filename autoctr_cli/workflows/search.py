@@ -8,8 +8,8 @@ from autoctr_cli.config.commands import ModelSettings, SearchSettings
 from autoctr_cli.config.searchers import JointOptions, options_of
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import RunError, UserError
-from autoctr_cli.features.base import FAMILIES
-from autoctr_cli.features.catalogue import allowed_families
+from autoctr_cli.features.catalogue import allowed_families, proposes_for_memory
+from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.data import Fidelity, TrainingData
@@ -189,13 +189,14 @@ def _searched_recipes(
 
 
 def _feature_search(settings: SearchSettings, setup: Setup) -> FeatureSearch:
-    """Return what the default search may do about features. A user's family needs no memory to be there."""
+    """Return what the default search may do about features."""
     families = allowed_families(settings.features)
     store = setup.data.store
-    has_own_family = any(family.family() not in FAMILIES for family in families)
+    # Rates only ever join a memory that the data has already. Any other family may begin one.
+    may_begin_memory = any(proposes_for_memory(family) and family is not KeyRates for family in families)
     return FeatureSearch(
         families,
-        design=setup.variants.design_of(store) if has_own_family else store.encoder.derived.memory,
+        design=setup.variants.design_of(store) if may_begin_memory else store.encoder.derived.memory,
         has_stated_keys=bool(settings.dataset.keys),
         widen=setup.widen,
         widens_on_workers=not settings.executor.address,

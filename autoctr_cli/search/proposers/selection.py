@@ -12,7 +12,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job
 from autoctr_cli.features.base import BaseFeature
-from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.catalogue import proposes_for_memory
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.selection import Selection, merge_selections, select_features
@@ -102,7 +102,7 @@ def select_on_held_out_rows(
         design: The design of the memory that selected features would join. Families of the memory need one.
         known: The features that the best network has already.
     """
-    if design and not any(issubclass(family, Feature) for family in families):
+    if design and not any(map(proposes_for_memory, families)):
         design = replace(design, lag=None)  # frozen features are judged on all the rows, not on the latest
     encoder = validation.data.store.encoder
     selections = []
@@ -137,7 +137,7 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
     families = [family for family in features.families if family.family() != unsuited]
     if may_widen or not rounds:
         return families
-    return [family for family in families if not issubclass(family, Feature)]
+    return [family for family in families if not proposes_for_memory(family)]
 
 
 def _finish(state: SearchState, after: int, result: Selection | Failure) -> None:
@@ -152,8 +152,9 @@ def _finish(state: SearchState, after: int, result: Selection | Failure) -> None
     append_selection(state.journal, selection)
     state.selections.append(selection)
     if selection.tested:
-        names = "; ".join(feature.describe() for feature in selection.features) or "none of them helps"
-        log.info("Feature selection tested %d features, and selected: %s", selection.tested, names)
+        names = "; ".join(feature.describe() for feature in selection.features)
+        outcome = f"Selected: {names}." if names else "None of them helps significantly."
+        log.info("Feature selection tested %d features. %s", selection.tested, outcome)
 
 
 def _moves(state: SearchState) -> set[str]:

@@ -82,7 +82,7 @@ def telling_alone(event: Event, target: Target) -> Sign | None:
     rate = odds / (1 + odds)
     if not any(ratio >= least_ratio and rate >= least_rate for least_ratio, least_rate in _TELLING_ALONE):
         return None
-    return Sign(f"it departs from its resting value {target.describe_shares(event.happened)}", event.happened)
+    return Sign(f"it differs from its usual value {target.describe_shares(event.happened)}", event.happened)
 
 
 def accompanies(event: Event, outcome: Event, target: Target) -> Sign | None:
@@ -99,7 +99,7 @@ def accompanies(event: Event, outcome: Event, target: Target) -> Sign | None:
     if not (mostly or (event.rests_blank and odds_ratio(event.happened, target) >= _SUPPORTED_ODDS_RATIO)):
         return None
     return Sign(
-        f"it departs from its resting value {target.describe_shares(event.happened)}, "
+        f"it differs from its usual value {target.describe_shares(event.happened)}, "
         f"and in {percent(share)} of those rows so does the suspected column {outcome.column!r}",
         event.happened,
     )

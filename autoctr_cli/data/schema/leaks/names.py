@@ -61,7 +61,7 @@ def named_among_outcomes(event: Event, target: Target) -> Sign | None:
     if not (event.rests_blank and is_outcome_name(event.column)):
         return None
     return Sign(
-        "it is named like an outcome in a log that has others, and departs from its resting value "
+        "it is named like an outcome in a log that has others, and differs from its usual value "
         + target.describe_shares(event.happened),
         event.happened,
     )
