@@ -43,7 +43,7 @@ class Reads:
     `key` has the columns that say whose state a row belongs to. With no key, all rows share one state.
     `numbers` and `categories` are further cells of the row. `ids` are categories that the feature wants as
     the encoder's ids, because it gives them back for an embedding. `label` is the position of the label that
-    it learns from, where 0 is the main one.
+    it learns from. A family proposes features of label 0, and only the built-in rates are made for others.
 
     >>> Reads(key="user", numbers=["price"]).columns
     ('user', 'price')

@@ -22,9 +22,12 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
     for family in families:
         if family.family() not in FAMILIES:
             _check_own_family(family)
-    if not settings.derive:
-        return []
-    return [family for family in families if settings.memory is not False or not _needs_memory(family)]
+    return [family for family in families if permits(settings, family)]
+
+
+def permits(settings: FeatureSettings, family: type[BaseFeature]) -> bool:
+    """Tell whether `features.derive` and `features.memory` let a model have features of this family."""
+    return settings.derive and (settings.memory is not False or not _needs_memory(family))
 
 
 def proposes_for_memory(family: type[BaseFeature]) -> bool:

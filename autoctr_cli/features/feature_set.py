@@ -124,11 +124,13 @@ class FeatureSet(Checked):
         return crosses
 
     def is_in(self, design: MemoryDesign | None) -> bool:
-        """Tell whether a memory has all that this set names. Rates count only where the memory has any."""
+        """Tell whether a memory has all that this set names, so that `widened` would add nothing to it."""
         if not set(self.added) <= set(design.added if design else ()):
             return False
         held = FeatureSet.of_memory(design)
-        return not held or (set(self.keys) <= set(held.keys) and set(self.half_lives) <= set(held.half_lives))
+        if not held.keys:  # keys and half-lives are only ever added to a memory that has rates over time
+            return True
+        return set(self.keys) <= set(held.keys) and set(self.half_lives) <= set(held.half_lives)
 
     def widened(self, design: MemoryDesign, columns: Collection[str]) -> MemoryDesign:
         """Return a design that also has what this set names, as far as the data has those `columns`."""

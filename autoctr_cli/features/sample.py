@@ -8,8 +8,8 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.schema.fields import MISSING, TIME_KINDS
-from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combine_hashes
+from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combine_hashes, key_hash, key_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
@@ -43,7 +43,7 @@ class _Part:
     labels: np.ndarray  # uint8 [rows]
     weights: np.ndarray  # float32 [rows], under which a state counts each row
     first_scored: int
-    folds: Visibility | None = None  # if all are scored, which of the others each may see in a frozen state
+    folds: Visibility | None = None  # where all are scored; a memory with a time does not use them
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,10 +141,11 @@ class Sample:
     def schema(self) -> Schema:
         """What the families are told when they propose features."""
         design = self.design
-        user = design.user if design else None
-        item = design.item if design else None
         strength = {name: abs(self.association(rates)) for name, rates in self.column_rates.items()}
-        first = [name for name in (user, item) if name in strength] + list(strength)[:_MANY_VALUED_COLUMNS]
+        # A user or an item that is dropped as a column is not encoded, so no feature of it can be tested.
+        user = design.user if design and design.user in self._fields else None
+        item = design.item if design and design.item in self._fields else None
+        first = [name for name in (user, item) if name] + list(strength)[:_MANY_VALUED_COLUMNS]
         ranking = tuple(dict.fromkeys([*first, *sorted(strength, key=lambda name: -strength[name])]))
         kinds = {(field.name, field.reading.kind) for field in self.encoder.categorical}
         return Schema(
@@ -209,7 +210,7 @@ class Sample:
         rows = len(part.labels)
         values = np.empty((rows, len(inputs.hashed) + len(inputs.numbers)), np.uint64)
         for position, name in enumerate(inputs.hashed):
-            values[:, position] = np.where(self._is_empty(part, name), NO_KEY, self._hashes(part, name))
+            values[:, position] = self._cell_hashes(part, name)
         for position, name in enumerate(inputs.numbers, len(inputs.hashed)):
             number = self.encoder.number(name)
             dense = part.encoded.dense[:, number]
@@ -225,6 +226,9 @@ class Sample:
         wrong += [
             (name, "categorical") for name in (*reads.key, *reads.categories) if name not in categorical
         ]
+        wrong += [(name, "categorical") for name in reads.ids if name not in self.schema.categories]
+        if reads.label:
+            raise UserError(f"features.families: {feature.family()} can only learn from the main label.")
         if wrong:
             name, kind = wrong[0]
             choices = ", ".join(self.schema.numbers if kind == "numeric" else categorical) or "none"
@@ -254,12 +258,26 @@ class Sample:
             cells = part.encoded.ids[:, self._fields[name]].T
         else:
             cells = coarse_bins(part.encoded.bins[:, [self.encoder.number(name)]].T.astype(np.int64))
-        return combine_hashes(
-            len(part.labels), cells.astype(np.uint64) + np.uint64(1)
-        )  # a part of 0 voids a hash
+        nonzero = cells.astype(np.uint64) + np.uint64(1)  # since a part of 0 would void the hash
+        return combine_hashes(len(part.labels), nonzero)
 
-    def _is_empty(self, part: _Part, name: str) -> np.ndarray:
-        return part.encoded.ids[:, self._fields[name].start] == MISSING
+    def _cell_hashes(self, part: _Part, name: str) -> np.ndarray:
+        """Return a column's hashes as a memory has them, so that one value is equal in different columns."""
+        ids = part.encoded.ids[:, self._fields[name].start]
+        field = self.encoder.category(name)
+        if field is None:  # a list, which is the same value only where all its items are
+            return np.where(ids == MISSING, NO_KEY, self._hashes(part, name))
+        if name not in self._hashes_by_id:
+            reserved = np.full(RESERVED, NO_KEY, np.uint64)
+            reserved[UNKNOWN] = key_hash(f"a rare value of {name}")[0]
+            values = key_hashes(self.encoder.categorical[field].values)
+            self._hashes_by_id[name] = np.concatenate([reserved, values])
+        return self._hashes_by_id[name][ids]
+
+    @functools.cached_property
+    def _hashes_by_id(self) -> dict[str, np.ndarray]:
+        """The hash of each id of the categories that have been read so far."""
+        return {}
 
     def _dependencies(self, ranking: Sequence[str], user: str | None) -> frozenset[tuple[str, str]]:
         """Return the pairs in which the first column describes the second."""

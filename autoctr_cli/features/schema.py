@@ -22,7 +22,7 @@ class Schema:
     categories: tuple[str, ...] = ()  # categorical columns with one value in a cell
     lists: tuple[str, ...] = ()  # categorical columns with several values in a cell
     numbers: tuple[str, ...] = ()  # numeric columns with one number in a cell
-    user: str | None = None  # the columns that `dataset.user`, `dataset.item` and `dataset.time` name
+    user: str | None = None  # the columns of `dataset.user` and `dataset.item`, unless they are dropped
     item: str | None = None
     time: str | None = None
     lag: float | None = None  # the seconds of `dataset.refresh`, or None if the memory is frozen

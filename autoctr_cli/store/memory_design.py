@@ -91,7 +91,7 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
     user = design.user
     item = design.item
     if design.time and user and item and settings.history and flat.encoder.category(item) is not None:
-        attributes = _item_attributes(keys, samples[0].schema)
+        attributes = _item_attributes(keys, user, samples[0].schema)
         features.append(History(user, (item, *attributes[:1]), settings.history))
     return design.holding(features)
 
@@ -106,9 +106,9 @@ def _selected_keys(samples: list[Sample], design: MemoryDesign) -> list[Key]:
     return [feature.reads().key for feature in merge_selections(selections).features]
 
 
-def _item_attributes(keys: list[Key], schema: Schema) -> list[str]:
+def _item_attributes(keys: list[Key], user: str, schema: Schema) -> list[str]:
     """Return the item's categorical attributes, such as its genre, that some key pairs with the user."""
-    paired = (name for key in keys if schema.user in key for name in key if name != schema.user)
+    paired = (name for key in keys if user in key for name in key if name != user)
     return [name for name in paired if name in schema.categories and schema.describes(name, schema.item)]
 
 

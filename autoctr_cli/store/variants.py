@@ -12,6 +12,7 @@ from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.features.catalogue import permits
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import build_once, cached_folder, prepare
@@ -56,8 +57,8 @@ class Variants:
     Attributes:
         spec: The `dataset` config.
         flat: The store of the log's own columns, without derived features.
-        asked: The `refresh` of the variant that the config asks for.
-        optional: Whether the memory may be left out if it does not help on the validation rows.
+        requested_refresh: The `refresh` of the variant that the config asks for.
+        memory_is_optional: Whether the memory may be left out if it does not help on the validation rows.
         run: The `earlier` run if this is that run's data, and otherwise None.
     """
 
@@ -139,8 +140,11 @@ class Variants:
         """Return a store like the variant `store`, but with a memory of this design in place of its own.
 
         This is how the features that a search has selected are computed for all the rows. If the design has
-        just the features that the variant has, the variant itself is returned.
+        just the features that the variant has, the variant itself is returned. Added features that the
+        settings rule out, as `features.memory=false` does those with a state, are left out.
         """
+        added = [feature for feature in design.added if permits(self._settings, type(feature))]
+        design = design.holding(design.features, added)
         current = store.encoder.derived.memory
         if design.all_features == (current.all_features if current else ()):
             return store

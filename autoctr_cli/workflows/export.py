@@ -118,6 +118,11 @@ def _check_onnx_files(output: Path, encoder_path: Path | None) -> None:
 
 def _check_exportable(model: Model, export_format: str) -> None:
     """Refuse a model that the format cannot hold, or that is too large for ONNX."""
+    if model.memory and model.memory.design.added and export_format != "bundle":
+        raise UserError(
+            f"model: its feature {model.memory.design.added[0].describe()} is Python code, which an ONNX "
+            "graph cannot hold. Use format=bundle."
+        )
     if model.memory and export_format != "bundle":
         raise UserError(
             "model: it has a memory (counts and histories of earlier rows), which an ONNX graph cannot hold. "

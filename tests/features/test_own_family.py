@@ -16,7 +16,12 @@ from scipy.special import expit
 import autoctr_cli
 from autoctr_cli import runtime
 from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.features.encoding.respelling import Respeller
 from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.identity.labelled import LabelledReader
+from autoctr_cli.features.identity.scheme import IdentityScheme
+from autoctr_cli.features.memory.storage import MEMORY_FILE, load_memory
 from autoctr_cli.features.visibility import Visibility
 from autoctr_cli.store.variants import Variants
 
@@ -183,3 +188,21 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
 def test_a_faulty_family_is_refused_with_its_fault(save_family, log, autoctr, quick, old, new, problem):
     save_family((old, new))
     assert problem in " ".join(autoctr.refusal("search", *LOG, *quick, FAMILIES, "budget.trials=2").split())
+
+
+def test_a_row_on_which_the_feature_fails_is_refused_and_changes_nothing(save_family, log, tmp_path):
+    save_family(("row.weight * row[self.number]", "row.weight * math.log(row[self.number])"))
+    store = with_the_feature(small_variants(log, tmp_path, time="time", refresh="30s"))
+    design = store.encoder.derived.memory
+    memory = load_memory(store.folder / MEMORY_FILE, design)
+    reader = LabelledReader(store.encoder, IdentityScheme.of(store.encoder, 100), Respeller(store.encoder))
+    row = log.iloc[2101].to_dict()
+    assert len(reader.of_dicts([row], memory, {}).events.times) == 1
+    with pytest.raises(UserError, match=r"GapToUsual\(shop, price\).*math domain error"):
+        reader.of_dicts([row | {"price": 0}], memory, {})
+
+
+def test_without_a_memory_a_feature_that_has_a_state_is_left_out(save_family, log, tmp_path):
+    spec = small_variants(log, tmp_path).spec
+    variants = Variants(spec, FeatureSettings(memory=False), tmp_path / "cache")
+    assert with_the_feature(variants) is variants.flat

@@ -1,5 +1,7 @@
 """The selector finds the keys that were planted, and none in noise."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,10 +10,12 @@ from scipy.special import expit, logit
 from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
 from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.families.rates import KeyRates
+from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.selection import select_features
 from autoctr_cli.model.validation import Validation
 from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.plugins import Feature, Reads
 from autoctr_cli.store.variants import Variants
 
 COLUMNS = [f"c{number:02d}" for number in range(14)]
@@ -97,3 +101,26 @@ def test_a_live_memory_finds_a_key_whose_rate_keeps_changing(tmp_path):
     held = validation(tmp_path, frame, moods[frame["at"] // 400, frame.c05, frame.c07], rng, **settings)
     found = select(held, level(held), family=KeyRates)
     assert keys(found)[0] == ("c05", "c07")
+
+
+@dataclass(frozen=True)
+class SameValue(Feature):
+    first: str
+    second: str
+
+    @classmethod
+    def propose(cls, schema):
+        return [cls("c00", name) for name in COLUMNS[1:]]
+
+    def reads(self):
+        return Reads(categories=[self.first, self.second])
+
+    def transform(self, state, row):
+        return [row[self.first] == row[self.second]]
+
+
+def test_a_feature_that_compares_two_columns_is_judged_by_their_values(tmp_path):
+    frame = columns(rng := np.random.default_rng(5), 10_000)
+    held = validation(tmp_path, frame, 2.0 * (frame.c00 == frame.c06) - 1, rng)
+    sample = Sample.of_held_out(held.data.store.encoder, held.parts, MemoryDesign((), (0.3,), 100))
+    assert select_features(sample, level(held), [SameValue]).features == [SameValue("c00", "c06")]

@@ -64,16 +64,21 @@ def row_keys(chunk: Chunk, column: str, read: cells.Reader[pa.Array] = cells.key
 
     Unlike the ids of a vocabulary, hashes tell rare and new values apart. `read` turns the cells into keys.
     """
+    values, codes = cells.by_value(chunk, column, read)
+    return key_hashes(values)[codes]
+
+
+def key_hashes(values: pa.Array) -> np.ndarray:
+    """Return the hash that `row_keys` gives for each of some keys that are already tidied."""
     from autoctr_cli.core.hashing import hash_texts
 
-    values, codes = cells.by_value(chunk, column, read)
     values = values.cast(pa.large_string())
     _, offsets, content = values.buffers()
     if len(values):
         bounds = np.frombuffer(offsets, np.int64, count=len(values) + 1, offset=8 * values.offset)
     else:
         bounds = np.zeros(1, int)
-    return hash_texts(np.frombuffer(content or b"", np.uint8), bounds)[codes]
+    return hash_texts(np.frombuffer(content or b"", np.uint8), bounds)
 
 
 def key_hash(key: str) -> np.ndarray:

@@ -49,6 +49,7 @@ class Observed(NamedTuple):
         parts = outcomes.by_outcome(chunk)
         events = labelled_events(encoder, parts, outcomes)
         refuse_future(memory, parts, events.times)
+        memory.rehearse(events)
         return cls(impressions, events, parts.rows)
 
     def where(self, keep: np.ndarray) -> "Observed":

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from autoctr_cli.core.checked import Checked, Count, Natural, Positive, Share
 from autoctr_cli.features.feature import Feature, StoredFeature
-from autoctr_cli.features.layout import Column, Layout, NumberColumn
+from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
 from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
 
 _Rate = Annotated[float, Field(gt=0, lt=1)]
@@ -87,8 +87,8 @@ class MemoryDesign(Checked):
     def gathered(self, answers: Sequence[np.ndarray]) -> MemoryValues:
         """Put side by side what each feature's `walk` returned, and standardise the numbers."""
         rows = len(answers[0])
-        numbers = [answer for answer in answers if answer.dtype == np.float32]
-        ids = [answer for answer in answers if answer.dtype != np.float32]
+        numbers = [answer for answer, is_ids in zip(answers, self._gives_ids, strict=True) if not is_ids]
+        ids = [answer for answer, is_ids in zip(answers, self._gives_ids, strict=True) if is_ids]
         return MemoryValues(
             self.standardised(_side_by_side(numbers, rows, np.float32)), _side_by_side(ids, rows, np.int32)
         )
@@ -105,12 +105,17 @@ class MemoryDesign(Checked):
         return Layout.of(self.columns)
 
     @functools.cached_property
+    def _gives_ids(self) -> list[bool]:
+        """Whether each feature's columns are ids, and not numbers."""
+        return [isinstance(feature.columns()[0], SlotColumn) for feature in self.all_features]
+
+    @functools.cached_property
     def _moments(self) -> np.ndarray:
         return np.array([self.means, self.scales], np.float32)
 
 
 def _side_by_side(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:
-    return np.concatenate(arrays, 1) if arrays else np.empty((rows, 0), dtype)
+    return np.concatenate(arrays, 1, dtype=dtype) if arrays else np.empty((rows, 0), dtype)
 
 
 @functools.cache

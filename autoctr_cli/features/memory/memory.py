@@ -117,6 +117,18 @@ class Memory:
             answers.append(feature.walk(states, walk))
         return self.design.gathered(answers)
 
+    def rehearse(self, rows: Events) -> None:
+        """Take the added features through labelled rows on copies of their states, to raise any error now.
+
+        A pending row reaches a feature only at a later look-up. If a user's code failed on it then, it would
+        fail at every look-up of that key, so such a row has to be refused before it is taken in.
+        """
+        design = self.design
+        if design.added:
+            added = design.holding(design.added)
+            own_columns = design.inputs.narrowed(rows, added.inputs)
+            states_after(added, self.tables[len(design.features) :], own_columns.in_order())
+
     def observe(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows, which may come in any order."""
         memory = self.with_pending(rows)

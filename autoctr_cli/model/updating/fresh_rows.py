@@ -108,7 +108,9 @@ class FreshRows:
         """Return the memory with what these rows add to it, or None if the model has no memory."""
         if not self.memory:
             return None
-        return self.memory.with_pending(self.admission.gains.events(self.events(encoder))).settle()
+        events = self.admission.gains.events(self.events(encoder))
+        self.memory.rehearse(events)
+        return self.memory.with_pending(events).settle()
 
     def ahead_of_the_rest(self, encoder: Encoder) -> np.ndarray:
         """Return a mask [rows] of those that are dated so far ahead that the memory's clock ignores them."""
