@@ -108,10 +108,13 @@ def find_class(kind: str, built_in: Mapping[str, str], base: Any, key: str) -> A
         key: The config key that `kind` came from, for error messages.
     """
     if kind not in built_in and ":" not in kind:
-        raise UserError(f"{key}: {kind!r} is unknown. {suggest(kind, built_in)}")
+        advice = "A class of your own is written as module:Class."
+        raise UserError(f"{key}: {kind!r} is unknown. {suggest(kind, built_in)} {advice}")
     try:
         imported = pkgutil.resolve_name(built_in.get(kind, kind))
-    except (ImportError, AttributeError, ValueError) as error:
+    except AttributeError as error:
+        raise UserError(f"{key}: cannot import {kind!r}: {error}.") from None
+    except (ImportError, ValueError) as error:
         advice = "Install its module, or put its folder on PYTHONPATH."
         raise UserError(f"{key}: cannot import {kind!r}: {error}. {advice}") from None
     if not (isinstance(imported, type) and issubclass(imported, base)):

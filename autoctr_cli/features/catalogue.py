@@ -18,11 +18,16 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
     names: list[str] = []
     for name in settings.families:
         names += FAMILIES if name == ALL_FAMILIES else [name]
-    families = list(dict.fromkeys(find_family(name, _KEY) for name in names))
-    for family in families:
-        if family.family() not in FAMILIES:
-            _check_own_family(family)
+    check_own_families(settings)
+    families = dict.fromkeys(find_family(name, _KEY) for name in names)
     return [family for family in families if permits(settings, family)]
+
+
+def check_own_families(settings: FeatureSettings) -> None:
+    """Refuse a user's family that cannot be imported or lacks something. It imports no built-in family."""
+    for name in settings.families:
+        if name != ALL_FAMILIES and name not in FAMILIES:
+            _check_own_family(find_family(name, _KEY))
 
 
 def permits(settings: FeatureSettings, family: type[BaseFeature]) -> bool:

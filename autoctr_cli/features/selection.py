@@ -14,7 +14,7 @@ from pydantic import PlainSerializer, PlainValidator
 from scipy.special import chdtri, logit
 
 from autoctr_cli.core.checked import Checked
-from autoctr_cli.features.base import BaseFeature, dump_feature, load_feature
+from autoctr_cli.features.base import FAMILIES, BaseFeature, dump_feature, load_feature
 from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.residuals import Residuals
 from autoctr_cli.features.sample import Sample
@@ -41,6 +41,25 @@ class SelectedFeature(Checked):
 
 
 @dataclass(frozen=True)
+class RejectedFamily(Checked):
+    """A family of which no feature was selected, and how near it came."""
+
+    family: str
+    tested: int = 0  # of its features
+    best: str = ""  # the description of the one that came nearest
+    evidence: float = 0.0  # that one's chi-square, as a share of what it needed
+
+    def sentence(self) -> str:
+        """Say why the family gave nothing."""
+        if not self.tested:
+            return f"{self.family} proposed no new feature."
+        nearest = f"{self.best}, with {self.evidence:.0%} of the evidence needed"
+        return (
+            f"Of {self.family}, {self.tested} were tested and none was selected. The nearest was {nearest}."
+        )
+
+
+@dataclass(frozen=True)
 class Selection(Checked):
     """What one run of the selector found. A search appends each to `screens.jsonl`."""
 
@@ -48,6 +67,16 @@ class Selection(Checked):
     found: tuple[SelectedFeature, ...]  # each adds most to those before it
     doubted: tuple[str, ...] = ()  # columns that the model has overfitted, the worst first
     after: int = 0  # the trials that the search had finished
+    rejected: tuple[RejectedFamily, ...] = ()  # among the user's own families
+
+    def describe(self) -> str:
+        """Say what was selected, with each feature's estimated gain, and which own families gave nothing."""
+        selected = "; ".join(f"{chosen.feature.describe()} ({chosen.gain:.5f})" for chosen in self.found)
+        outcome = "None helped significantly."
+        if selected:
+            outcome = f"Selected, with the estimated gain in logloss: {selected}."
+        rejections = (family.sentence() for family in self.rejected)
+        return " ".join([f"{self.tested} candidate features were tested.", outcome, *rejections])
 
     @property
     def features(self) -> list[BaseFeature]:
@@ -74,7 +103,10 @@ def select_features(
     overfitted = _overfitted_columns(sample, residuals)
     selector = _ForwardSelector(sample, residuals, _MAX_TESTED, known)
     selected = selector.run([family.propose(sample.schema) for family in families], MAX_SELECTED)
-    return Selection(selector.tested, selected, overfitted)
+    successful = {type(chosen.feature) for chosen in selected}
+    own_families = (family for family in families if family.family() not in FAMILIES)
+    rejected = tuple(selector.rejection(family) for family in own_families if family not in successful)
+    return Selection(selector.tested, selected, overfitted, rejected=rejected)
 
 
 def select_first_features(
@@ -109,6 +141,7 @@ def merge_selections(selections: Sequence[Selection]) -> Selection:
         tested=sum(selection.tested for selection in selections),
         found=tuple(distinct.values())[:MAX_SELECTED],
         doubted=tuple(name for name in first.doubted if all(name in other.doubted for other in others)),
+        rejected=first.rejected,
     )
 
 
@@ -124,14 +157,15 @@ class _ForwardSelector:
         self._max_tested = max_tested
         self._seen = {feature.identity() for feature in known}
         self._hopeful: dict[BaseFeature, np.ndarray] = {}  # the unexplained part of the numbers of each
-        self._scores: dict[BaseFeature, float] = {}
+        self._scores: dict[BaseFeature, float] = {}  # the latest chi-square of each tested feature
+        self._evidence: dict[BaseFeature, float] = {}  # the same, as a share of what the feature needs
 
     def run(self, proposals: Iterable[Iterable[BaseFeature]], most: int) -> tuple[SelectedFeature, ...]:
         """Select up to `most` features. The lists of `proposals` take turns, so that each gets its share."""
         self._test(_in_turns(proposals), until=int(_FIRST_ROUND_SHARE * self._max_tested))
         selected: list[SelectedFeature] = []
         while len(selected) < most:
-            clear = [feature for feature in self._hopeful if self._scores[feature] >= self._needed(feature)]
+            clear = [feature for feature in self._hopeful if self._evidence[feature] >= 1]
             if not clear:
                 break
             best = max(clear, key=self._scores.__getitem__)
@@ -141,6 +175,14 @@ class _ForwardSelector:
                 self._score(feature, self._residuals.unexplained(numbers, directions))
             self._test(best.refinements(self._sample.schema), until=self._max_tested)
         return tuple(selected)
+
+    def rejection(self, family: type[BaseFeature]) -> RejectedFamily:
+        """Return how near a family came in the finished `run`."""
+        evidence = {feature: share for feature, share in self._evidence.items() if type(feature) is family}
+        if not evidence:
+            return RejectedFamily(family.family())
+        best = max(evidence, key=evidence.__getitem__)
+        return RejectedFamily(family.family(), len(evidence), best.describe(), round(evidence[best], 3))
 
     def _test(self, features: Iterable[BaseFeature], until: int) -> None:
         """Score the features that are new, until that many have been tested in all."""
@@ -154,15 +196,14 @@ class _ForwardSelector:
                 self._score(feature, self._residuals.unexplained(scaled))
 
     def _score(self, feature: BaseFeature, unexplained: np.ndarray) -> None:
-        self._hopeful[feature] = unexplained
-        score = self._residuals.explained(unexplained, self._is_one_sided(feature))
-        self._scores[feature] = score
-        if score < _HOPELESS * self._needed(feature):
-            del self._hopeful[feature]
-
-    def _needed(self, feature: BaseFeature) -> float:
-        """Return the chi-square that chance hardly reaches in as many tests as a selection may make."""
-        return float(chdtri(len(self._hopeful[feature]), _FALSE_SELECTION / _MAX_TESTED))
+        # Chance hardly reaches this chi-square, even in as many tests as a selection may make.
+        needed = float(chdtri(len(unexplained), _FALSE_SELECTION / _MAX_TESTED))
+        self._scores[feature] = self._residuals.explained(unexplained, self._is_one_sided(feature))
+        self._evidence[feature] = self._scores[feature] / needed
+        if self._evidence[feature] >= _HOPELESS:
+            self._hopeful[feature] = unexplained
+        else:
+            self._hopeful.pop(feature, None)
 
     def _is_one_sided(self, feature: BaseFeature) -> bool:
         """Tell whether it gives one column's click rate, which a model can learn and overfit by itself."""

@@ -73,13 +73,7 @@ def ensemble_summary(records: Sequence[Record], folded: bool) -> str:
 
 def selection_sentences(rounds: Sequence[Selection]) -> list[str]:
     """Return a sentence for each round of feature selection, with the features that it selected."""
-    sentences = []
-    for selection in rounds:
-        selected = "; ".join(f"{chosen.feature.describe()} ({chosen.gain:.5f})" for chosen in selection.found)
-        outcome = f"Selected: {selected}." if selected else "None helped significantly."
-        tested = f"{selection.tested} candidate features were tested"
-        sentences.append(f"After trial {selection.after}, {tested}. {outcome}")
-    return sentences
+    return [f"After trial {selection.after}, {selection.describe()}" for selection in rounds]
 
 
 def members_table(model: Model) -> Table:

@@ -53,7 +53,7 @@ def derive_store(
     notices = replace(flat.summary.notices, warnings=(*flat.summary.notices.warnings, *warnings))
     facts = replace(flat.summary, fingerprint=fingerprint, notices=notices)
     write_store(draft, encoder, _derived_rows(flat, sequence_ids, remembered), facts, source.spec.name)
-    for array in (TIMES, users_array(flat.user)):
+    for array in (TIMES, users_array(source.spec.user)):
         for path in flat.folder.glob(f"*.{array}"):
             shutil.copyfile(path, draft / path.name)
 

@@ -12,7 +12,7 @@ from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import Log
-from autoctr_cli.features.catalogue import permits
+from autoctr_cli.features.catalogue import check_own_families, permits
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import build_once, cached_folder, prepare
@@ -80,6 +80,7 @@ class Variants:
             earlier: A stored run that is being continued or built on. If `spec` describes its data, the store
                 gets that run's order of files and column roles, so that its results stay valid.
         """
+        check_own_families(settings)  # before the encoding, which takes long
         self.spec = spec
         self._settings = settings
         self._cache = cache

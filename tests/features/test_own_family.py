@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -206,3 +207,19 @@ def test_without_a_memory_a_feature_that_has_a_state_is_left_out(save_family, lo
     spec = small_variants(log, tmp_path).spec
     variants = Variants(spec, FeatureSettings(memory=False), tmp_path / "cache")
     assert with_the_feature(variants) is variants.flat
+
+
+def test_a_worker_that_derives_the_feature_keeps_the_users_for_gauc(save_family, log, tmp_path):
+    variants = small_variants(log, tmp_path, time="time", user="shop")
+    with_the_feature(pickle.loads(pickle.dumps(variants)))  # as a worker gets it, which fills the cache
+    assert (with_the_feature(variants).rows("test").users == variants.flat.rows("test").users).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [("my_features.GapToUsual", "written as module:Class"), ("my_features:Gap", "has no attribute 'Gap'.")],
+)
+def test_inspect_refuses_a_family_that_cannot_be_found(save_family, log, autoctr, name, problem):
+    message = " ".join(autoctr.refusal("inspect", *LOG, f"features.families=[{name}]").split())
+    assert problem in message
+    assert "PYTHONPATH" not in message

@@ -124,3 +124,14 @@ def test_a_feature_that_compares_two_columns_is_judged_by_their_values(tmp_path)
     held = validation(tmp_path, frame, 2.0 * (frame.c00 == frame.c06) - 1, rng)
     sample = Sample.of_held_out(held.data.store.encoder, held.parts, MemoryDesign((), (0.3,), 100))
     assert select_features(sample, level(held), [SameValue]).features == [SameValue("c00", "c06")]
+
+
+def test_a_users_family_that_gives_nothing_is_named_with_how_near_it_came(tmp_path):
+    frame = columns(rng := np.random.default_rng(6), 4000)
+    held = validation(tmp_path, frame, np.full(len(frame), -1.0), rng)
+    sample = Sample.of_held_out(held.data.store.encoder, held.parts, MemoryDesign((), (0.3,), 100))
+    selection = select_features(sample, level(held), [KeyCounts, SameValue])
+    (rejected,) = selection.rejected
+    assert (rejected.family, rejected.tested) == (SameValue.family(), 13)
+    assert 0 < rejected.evidence < 1
+    assert f"The nearest was {rejected.best}" in selection.describe()
