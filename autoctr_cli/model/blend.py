@@ -23,10 +23,11 @@ _MAX_OTHERS_PER_LABEL = 4  # trees and linear models; a blend may hold this many
 _MIN_SHARE = 0.02  # of a label's weight; a member that has less in every label is not worth scoring
 _TINY = 1e-9  # avoids dividing by 0 for a member whose removal frees nothing
 
-# The next three are in nats of the summed loss.
+# The next four are in nats of the summed loss.
 _RIDGE = 40.0  # the strength of the prior that spreads the weight over members that predict alike
 _MIN_MEMBER_GAIN = 0.25  # by which a member must lower the objective in order to stay
 _MIN_BLEND_GAIN = 1.0  # by which a new blend must lower the objective in order to replace the incumbent
+_MAX_LOSS_RISE = 3.0  # that it may cost all the same; more is a likelihood ratio above 20, and hardly chance
 
 
 class Offer(NamedTuple):
@@ -179,13 +180,25 @@ class Blender:
     def _unless_incumbent_holds(
         self, offers: Mapping[str, Offer], challenger: Blend, incumbent: Collection[str]
     ) -> Blend:
-        """Return the blend of the incumbent members if it is still allowed and not clearly beaten."""
+        """Return the blend of the incumbent members if it is still allowed and not clearly beaten.
+
+        A lower objective is not enough if the loss itself is clearly higher. On few rows, the ridge prefers a
+        member with large logits to a better one with small logits, which needs a larger weight.
+        """
         names = [name for name in offers if name in incumbent]
         lacks_a_network = _networks(offers, offers) and not _networks(offers, names)
         if not names or lacks_a_network or not self._allows([offers[name] for name in names]):
             return challenger
         previous = self._fit(offers, names, _RIDGE)
-        return challenger if challenger.objective < previous.objective - _MIN_BLEND_GAIN else previous
+        has_lower_objective = challenger.objective < previous.objective - _MIN_BLEND_GAIN
+        loss_rise = self._summed_loss(challenger) - self._summed_loss(previous)
+        return challenger if has_lower_objective and loss_rise <= _MAX_LOSS_RISE else previous
+
+    def _summed_loss(self, blend: Blend) -> float:
+        """Return a blend's loss in nats, summed over the rows and, by their importance, over the labels."""
+        pairs = zip(blend.stacks, self._targets, strict=True)
+        losses = [label_stack.logloss * target.row_weights.sum() for label_stack, target in pairs]
+        return self._label_importances @ losses
 
     def _no_worse_than_leaders(
         self, offers: Mapping[str, Offer], chosen: Blend, losses: _Losses, single: Blend

@@ -10,7 +10,8 @@ number. That assumes that the rows' weights add up to the number of independent 
 trained on them.
 
 The weights are returned as shares that add up to 1. Their scale and the intercept are left to the
-calibration.
+calibration. On few rows the ridge shrinks that scale a lot, which no model inherits. So a stack is scored
+under the best scale for its shares, and the loglosses of fits with and without a ridge can be compared.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -77,7 +78,7 @@ class Stack:
     Attributes:
         weights: The share of every member that was offered, in that order. The shares add up to 1.
         logloss: The mean logloss of `logits`.
-        logits: The stacked logits [rows] of the held-out rows, with the fitted scale and intercept.
+        logits: The stacked logits [rows] of the held-out rows, with their best scale and intercept.
         objective: The summed loss plus the ridge penalty, in nats.
         quadratic: The shape of the objective near its minimum, from which `estimate_subset` estimates.
 
@@ -114,13 +115,28 @@ def stack(target: Target, offered: Mapping[str, np.ndarray], ridge: float) -> St
         ridge: The strength of the penalty on the weights, in nats.
     """
     member_logits = np.array(list(offered.values()), np.float64)  # [members, rows]
-    ridge = max(ridge, _MIN_RIDGE)
+    point, objective, quadratic = _minimise(target, member_logits, max(ridge, _MIN_RIDGE))
+    logits = _stacked_logits(point, member_logits)
+    if ridge:
+        logits = _rescaled(target, logits)
+    weights = point[:-1] if point[:-1].any() else np.eye(len(offered))[0]
+    shares = dict(zip(offered, (weights / weights.sum()).tolist(), strict=True))
+    mean_loss = float(np.average(row_losses(target.labels, logits), weights=target.row_weights))
+    return Stack(shares, mean_loss, logits, objective, quadratic)
 
-    # A point holds the members' weights, and then the intercept.
+
+def _minimise(
+    target: Target, member_logits: np.ndarray, ridge: float
+) -> tuple[np.ndarray, float, _Quadratic]:
+    """Return the best point, its objective, and the approximation there.
+
+    A point holds the weights of `member_logits` [members, rows], and then the intercept.
+    """
+
     def objective_at(point: np.ndarray) -> float:
         return target.loss(_stacked_logits(point, member_logits)) + ridge / 2 * point[:-1] @ point[:-1]
 
-    point = np.eye(len(offered) + 1)[0]
+    point = np.eye(len(member_logits) + 1)[0]
     objective = objective_at(point)
     for _ in range(_MAX_NEWTON_STEPS):
         step, quadratic = _newton_step(target, member_logits, point, ridge)
@@ -128,12 +144,14 @@ def stack(target: Target, offered: Mapping[str, np.ndarray], ridge: float) -> St
         point, objective = _line_search(objective_at, point, objective, step)
         if previous_objective - objective < _CONVERGED_GAIN:
             break
+    return point, objective, quadratic
 
-    logits = _stacked_logits(point, member_logits)
-    weights = point[:-1] if point[:-1].any() else np.eye(len(offered))[0]
-    shares = dict(zip(offered, (weights / weights.sum()).tolist(), strict=True))
-    mean_loss = float(np.average(row_losses(target.labels, logits), weights=target.row_weights))
-    return Stack(shares, mean_loss, logits, objective, quadratic)
+
+def _rescaled(target: Target, logits: np.ndarray) -> np.ndarray:
+    """Return the logits [rows] under the scale and the intercept that suit them best, without a penalty."""
+    as_one_member = logits[None]
+    point, _, _ = _minimise(target, as_one_member, _MIN_RIDGE)
+    return _stacked_logits(point, as_one_member)
 
 
 def _stacked_logits(point: np.ndarray, member_logits: np.ndarray) -> np.ndarray:

@@ -11,7 +11,10 @@ _LEAST_GAIN = 1e-4  # as a share of the logloss
 
 
 def gains(records: Sequence[Record]) -> list[float]:
-    """Return what each trial took off the blend's logloss. The first member has nothing to improve on."""
+    """Return what each trial took off the blend's logloss. The first member has nothing to improve on.
+
+    A gain can be a little below 0, since blends are chosen by their penalised loss and not by this one.
+    """
     losses = [None, *(record.blend_logloss for record in records)]
     return [
         0.0 if before is None or after is None else before - after
@@ -26,4 +29,6 @@ def has_converged(records: Sequence[Record]) -> bool:
         return False
     before = records[-1 - latest].blend_logloss
     now = records[-1].blend_logloss
-    return bool(before and now and before - now < _LEAST_GAIN * now)
+    # A rise, as after a resume with a smaller `ensemble`, must not cancel what other trials have gained.
+    gained = sum(max(gain, 0.0) for gain in gains(records[-1 - latest :]))
+    return bool(before and now and gained < _LEAST_GAIN * now)

@@ -65,6 +65,33 @@ def test_a_blend_is_never_behind_its_best_member(rows):
     assert found.logloss <= min(logloss(LABELS[:rows], each[:rows]) for each in logits) + 1e-9
 
 
+def test_on_few_rows_a_further_member_does_not_make_a_blend_of_timid_members_much_worse():
+    """The ridge keeps the weights small, whereas such members need a scale far above 1."""
+    logits = [-1 + 0.2 * (noisy(0.6, seed) + 1) for seed in range(12)]
+    losses = []
+    weights = {}
+    for count in range(1, len(logits)):
+        chosen = blend(logits[:count], incumbent=weights, rows=slice(300))
+        losses.append(chosen.logloss)
+        weights = chosen.weights
+    assert np.diff(losses).max() < 0.005
+    assert max(weights.values()) < 2 / len(weights)  # the ridge still spreads the weight
+
+
+def test_a_bolder_but_worse_member_does_not_displace_a_timid_incumbent():
+    logits = [-1 + 0.1 * (TRUTH + 1), -1 + 0.3 * (noisy(3, 0) + 1)]
+    before = blend(logits[:1], rows=slice(400))
+    assert blend(logits, incumbent=[0], rows=slice(400)).logloss <= before.logloss + 1e-9
+
+
+def test_a_blend_is_scored_under_the_best_scale_for_its_weights():
+    logits = [noisy(0.8, seed) for seed in range(4)]
+    chosen = blend(logits, rows=slice(300))
+    mean = sum(weight * logits[name][:300, None] for name, weight in chosen.weights.items())
+    reference = LogisticRegression(C=1e9, tol=1e-8).fit(mean, LABELS[:300]).decision_function(mean)
+    assert chosen.logloss == pytest.approx(logloss(LABELS[:300], reference), abs=1e-5)
+
+
 def test_many_more_tries_of_nothing_better_do_not_make_new_rows_worse():
     held, new = slice(1500), slice(1500, None)
     logits, chosen, losses = [noisy(0.3, seed) for seed in range(100)], {}, []

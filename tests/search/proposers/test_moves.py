@@ -76,6 +76,7 @@ def test_a_search_ends_only_once_many_trials_have_gained_nothing():
     assert has_converged(records([0.5, 0.45, *[0.4] * 70]))
     assert not has_converged(records([0.5, 0.45, *[0.4] * 30]))
     assert not has_converged(records(np.linspace(0.5, 0.49, 200)))
+    assert not has_converged(records([*[0.4] * 20, *np.linspace(0.45, 0.41, 50)]))
 
 
 @pytest.mark.parametrize(
