@@ -6,10 +6,10 @@ The *driver* is the process that runs the command. It hands *tasks* to an execut
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from autoctr_cli.core.errors import RunError
+from autoctr_cli.core.errors import RunError, UserError
 
 # A task is a call without arguments. It may run in another process, so it and its result must be picklable.
 Task = Callable[[], Any]
@@ -28,6 +28,7 @@ class Failure:
     """
 
     reason: str
+    user_error: str | None = field(default=None, repr=False)  # the whole message, if it raised a `UserError`
 
 
 def attempt(task: Task) -> Any:
@@ -35,7 +36,8 @@ def attempt(task: Task) -> Any:
     try:
         return task()
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}"[:_MAX_REASON_LENGTH])
+        reason = f"{type(error).__name__}: {error}"[:_MAX_REASON_LENGTH]
+        return Failure(reason, str(error) if isinstance(error, UserError) else None)
 
 
 class FailureStreak:
@@ -81,7 +83,10 @@ class Executor(ABC):
 
     @abstractmethod
     def collect(self, timeout: float) -> list[tuple[int, Any]]:
-        """Return (ticket, result) for tasks that have ended. Wait up to `timeout` seconds for the first."""
+        """Return (ticket, result) for tasks that have ended. Wait up to `timeout` seconds for the first.
+
+        A `timeout` of 0 returns at once, with only the results that are already there.
+        """
 
     @abstractmethod
     def close(self) -> None:
@@ -94,10 +99,10 @@ class Work(Protocol):
     It labels each task with a *key* of its own choice, such as the trial that the task trains.
     """
 
-    def next(self, running: list[Any]) -> tuple[Any, Task] | None:
+    def next(self) -> tuple[Any, Task] | None:
         """Return (key, task) for the next task, or None if none should start now.
 
-        `running` holds the keys of the unfinished tasks. If it is empty, None ends the work.
+        If no task is running, None ends the work.
         """
 
     def done(self, key: Any, result: Any) -> None:
@@ -114,17 +119,25 @@ def drive(executor: Executor, work: Work) -> None:
     """Keep the executor's workers busy with the tasks of `work`, until they run out or the deadline comes.
 
     Tasks that are still running at the deadline, or when an exception ends the loop, are stopped. `work` gets
-    no result for them.
+    no result for them. It does get the results that are waiting at the deadline, which may have come in
+    while it was busy with an earlier one.
     """
     running: dict[int, Any] = {}  # the key of each unfinished task, by ticket
     last_ticket = 0
+
+    def hand_over_results(timeout: float) -> None:
+        for ticket, result in executor.collect(timeout):
+            work.done(running.pop(ticket), result)
+
     try:
         while True:
             seconds_left = work.tick() - time.monotonic()
             if seconds_left <= 0:
+                if running:
+                    hand_over_results(timeout=0.0)
                 return
             has_free_worker = len(running) < executor.workers
-            upcoming = work.next(list(running.values())) if has_free_worker else None
+            upcoming = work.next() if has_free_worker else None
             if upcoming:
                 key, task = upcoming
                 last_ticket += 1
@@ -133,8 +146,7 @@ def drive(executor: Executor, work: Work) -> None:
             elif not running:
                 return
             else:
-                for ticket, result in executor.collect(min(seconds_left, _TICK_SECONDS)):
-                    work.done(running.pop(ticket), result)
+                hand_over_results(min(seconds_left, _TICK_SECONDS))
     finally:
         if running:
             executor.close()

@@ -15,7 +15,7 @@ class InProcessExecutor(Executor):
     >>> executor = InProcessExecutor(workers=2)
     >>> executor.submit(1, lambda: "first")
     >>> executor.submit(2, lambda: "second")
-    >>> executor.collect(timeout=0.0)
+    >>> executor.collect(timeout=1.0)
     [(1, 'first')]
     """
 
@@ -28,8 +28,11 @@ class InProcessExecutor(Executor):
         self._waiting.append((ticket, task))
 
     def collect(self, timeout: float) -> list[tuple[int, Any]]:
-        """Run the oldest queued task to its end, ignoring `timeout`, and return its ticket and its result."""
-        if not self._waiting:
+        """Run the oldest queued task to its end, and return its ticket and its result.
+
+        That may take longer than `timeout`. But a `timeout` of 0 asks not to wait, and so runs nothing.
+        """
+        if not (self._waiting and timeout):
             return []
         ticket, task = self._waiting.popleft()
         return [(ticket, attempt(task))]

@@ -64,7 +64,7 @@ class _JobQueue:
         self._running: list[Job] = []
         self._done = 0
 
-    def next(self, running: list[Job]) -> tuple[Job, Task] | None:
+    def next(self) -> tuple[Job, Task] | None:
         """Return the first waiting job that does not decline, with its task."""
         while self._waiting:
             job = self._waiting.pop(0)

@@ -52,6 +52,16 @@ class TreeColumns(nn.Module):
         """The positions of the columns that hold ids, which the trees must treat as categories."""
         return list(range(len(self._shown)))
 
+    @property
+    def odds_columns(self) -> dict[int, int]:
+        """The position of the smoothed click odds of each slot in `rates`, counted back from the end."""
+        positions = {}
+        position = -sum(table.shape[1] for table in self.rates.values())
+        for slot, table in self.rates.items():
+            positions[slot] = position
+            position += table.shape[1]
+        return positions
+
     def forward(self, encoded: Encoded) -> Tensor:
         """Return the table [rows, columns]."""
         ids = self.view.ids(encoded)

@@ -10,7 +10,7 @@ from scipy.special import expit
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.features.derived_rows import derived_rows
-from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.learners.base import FittedMember, StoredMember
 from autoctr_cli.learners.cost_model import CostModel
@@ -27,6 +27,7 @@ from autoctr_cli.nn.training.loop import TrainingSet, new_state, train
 MAX_TEACHING_ROWS = 2_000_000  # they and their copies are held in memory
 TEACHERS = 5  # the most networks in the ensemble that teaches
 _COPIES = 2  # altered copies of each training row
+TAUGHT_ROWS_PER_ROW = 1 + _COPIES  # that a student sees in an epoch, for each training row
 _SWAP_SHARE = 0.15  # of the cells of a copy, which come from another row
 _L2_REDUCTIONS = (10, 50)  # one student for each
 # A student sees three times the rows. It is priced at half of that, since one that has to hurry still learns.
@@ -47,6 +48,10 @@ class Teacher:
     calibrations: Sequence[Calibration]  # one for each label
     weights: Sequence[Sequence[float]]  # [members, labels]
 
+    def as_model(self, encoder: Encoder) -> Model:
+        """Return the ensemble as a model that scores the rows of this encoder."""
+        return Model(encoder, self.members, self.block_types, self.calibrations, weights=self.weights)
+
 
 @dataclass(frozen=True)
 class StudentLearner(Learner):
@@ -63,15 +68,8 @@ class StudentLearner(Learner):
     def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         deadline = time.monotonic() + seconds
         hardware.activate()
-        teacher = self.teacher
         architecture, recipe = self.student
-        model = Model(
-            data.store.encoder,
-            teacher.members,
-            teacher.block_types,
-            teacher.calibrations,
-            weights=teacher.weights,
-        )
+        model = self.teacher.as_model(data.store.encoder)
         real, _ = data.splits()
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
         student_data = data.with_features(architecture.features)

@@ -34,7 +34,6 @@ _LOGISTIC = "logistic"
 _CATBOOST = "catboost"
 _BASE_RATE = "base_rate"
 _STANDS_IN_FOR = {TREES: LIGHTGBM, LINEAR: _LOGISTIC}  # a search's best member of a kind, for a baseline
-_LEAST_SECONDS = 0.1  # that a fit gets, even past its deadline
 _LEAST_RAISE = 1.5  # a baseline that was cut short asks for at least so many times the budget
 
 
@@ -62,7 +61,8 @@ class BaselineFitter:
 
         A learner of one label is fitted for each label in turn, with an equal share of the time.
         """
-        seconds = max(min(seconds, schedule.BEFORE_DEADLINE * (until - time.time())), _LEAST_SECONDS)
+        seconds = min(seconds, schedule.BEFORE_DEADLINE * (until - time.time()))
+        seconds = max(seconds, schedule.MIN_BASELINE_SECONDS)
         labels = self.data.store.encoder.member_labels if learner.learns_one_label else [None]
         members = []
         for label in labels:

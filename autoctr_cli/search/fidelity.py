@@ -11,7 +11,7 @@ from autoctr_cli.nn.space.named import product_network
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.training.data import Fidelity, TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
-from autoctr_cli.search.schedule import ensemble_trial_seconds, tuned_trial_seconds
+from autoctr_cli.search.schedule import STARTING_NETWORK_SHARE, ensemble_trial_seconds, tuned_trial_seconds
 
 FOLDED_COST = 4.0  # of a trial that is also scored on folds, against one that is not
 MIN_SUBSAMPLE_ROWS = 50_000  # fewer rank networks too badly
@@ -66,10 +66,11 @@ def fidelity_of_architecture_search(
     whole_recipes = [
         start.recipe.usual_epochs * cost_model.seconds(data, start, rows) + _ROUNDING for start in starts
     ]
-    ample_seconds = max(2 * rows * _row_seconds(data, cost_model, starts[0]), *whole_recipes)
+    subsample_seconds = rows * _row_seconds(data, cost_model, starts[0])
+    ample_seconds = max(subsample_seconds / STARTING_NETWORK_SHARE, *whole_recipes)
     most_stretch = asked.stretch if asked.rungs and recipes.free else 1.0
     stretch = min(max(ample_seconds / tuned_trial_seconds(settings.budget, workers), 1.0), most_stretch)
-    seconds = tuned_trial_seconds(settings.budget, workers, stretch) / 2
+    seconds = STARTING_NETWORK_SHARE * tuned_trial_seconds(settings.budget, workers, stretch)
     chosen = affordable_rows(data, cost_model, starts[0], seconds) if asked.rows == "auto" else asked.rows
     warm = starts[0].recipe if asked.warm else None
     return Fidelity(chosen, asked.hash_size, settings.seed, warm, asked.rungs, asked.keep, stretch)

@@ -20,6 +20,8 @@ from autoctr_cli.nn.training.recipe_space import RecipeSpace, rescale_recipe
 from autoctr_cli.runs.directory import MODEL_COMMANDS, is_run, read_config, read_manifest
 from autoctr_cli.search import schedule
 from autoctr_cli.search.adaptation import ArchitectureAdapter, load_architecture, merged_with_base
+from autoctr_cli.search.fidelity import is_reduced
+from autoctr_cli.search.history import late_leaders
 from autoctr_cli.search.journal import read_records, read_widening
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.stored import Provenance, StoredSearch
@@ -36,11 +38,8 @@ class SearchedMembers:
     folder: Path  # of the search
     records: list[Record]
     folded: bool  # whether they were also scored on folds of the training rows
-    is_reduced: bool  # whether its networks had a cheaper fidelity, unless they were promoted
-
-    def is_fully_trained(self, name: str) -> bool:
-        """Tell whether the network with this name was trained at full fidelity."""
-        return not self.is_reduced or name.startswith(PROMOTE)
+    fully_trained: frozenset[str]  # the names of the trials at full fidelity
+    late_leaders: int  # how many networks it left unpromoted although they beat promoted ones
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,10 @@ class FinalistFinder:
         return [record.trial.candidate for record in scored]
 
     def _with_members(self, finalists: Finalists, run: StoredSearch) -> Finalists:
-        """Put the search's last blend first, and offer its members unless training would change them."""
+        """Put the search's last blend first, and offer its members unless training would change them.
+
+        If they are offered, any networks that still deserve a promotion come before all other candidates.
+        """
         records = read_records(run.folder)
         trials = {record.trial.name: record.trial for record in records}
         blend = [trials[name] for name in records[-1].blend if name in trials]
@@ -188,11 +190,15 @@ class FinalistFinder:
         same_training = settings.seed == run.settings.seed and settings.trainer == run.settings.trainer
         if settings.base or not same_training or run.fingerprint != self._data.store.summary.fingerprint:
             return finalists
-        fidelity = run.settings.fidelity
-        is_reduced = bool(run.train_rows < all_rows or fidelity.hash_size or fidelity.warm)
-        return replace(
-            finalists, searched=SearchedMembers(run.folder, records, run.manifest["folded"], is_reduced)
-        )
+        fully_trained = frozenset(trials)
+        if is_reduced(replace(self._data, fidelity=run.fidelity)):
+            fully_trained = frozenset(name for name, trial in trials.items() if trial.move == PROMOTE)
+        late = [
+            self._moved(record.trial.candidate, run.train_rows, finalists.needs_tuning)
+            for record in late_leaders(records, settings.ensemble)
+        ]
+        searched = SearchedMembers(run.folder, records, run.manifest["folded"], fully_trained, len(late))
+        return replace(finalists, candidates=[*late, *finalists.candidates], searched=searched)
 
     def _others_among(self, trials: Iterable[Trial]) -> list[Trial]:
         """Return the trees and linear models among the trials, for the labels of this data."""

@@ -1,9 +1,11 @@
 """A run's finished trials, indexed as they come, so that no step has to read them all again."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
+from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.trial import Record, StageName, Trial
 
@@ -74,3 +76,29 @@ class History:
 def identity(trial: Trial) -> Hashable:
     """Return a value that is equal for two trials if they differ at most in their seed and their fidelity."""
     return trial.kind, trial.candidate, tuple(sorted(trial.options.items())), trial.label
+
+
+def late_leaders(records: Sequence[Record], size: int) -> list[Record]:
+    """Return up to `size` networks that came too late for a search's first promotions, but deserve one.
+
+    They ended after the first promotion, have not been promoted, and beat one of the best `size` networks
+    that were. The best comes first. A search that is resumed with a larger budget finds such networks.
+    """
+    losses: dict[str, float] = {}  # of each network at the search's own fidelity
+    promoted: set[str] = set()
+    late = []
+    for record in records:
+        trial = record.trial
+        if trial.kind != NETWORK or record.held_out_logloss is None:
+            continue
+        if trial.stage == "promote":
+            promoted.add(str(trial.parent))
+            continue
+        losses[trial.name] = record.held_out_logloss
+        if promoted:
+            late.append(record)
+    best_promoted = sorted(loss for name, loss in losses.items() if name in promoted)[:size]
+    to_beat = max(best_promoted, default=math.inf)
+    waiting = (record for record in late if record.trial.name not in promoted)
+    leaders = [record for record in waiting if losses[record.trial.name] < to_beat]
+    return sorted(leaders, key=lambda record: losses[record.trial.name])[:size]

@@ -53,7 +53,7 @@ class _Loop(Generic[State]):
         for record in state.records:
             self._tell(record)
 
-    def next(self, running: list[_Started[State]]) -> tuple[_Started[State], Task] | None:
+    def next(self) -> tuple[_Started[State], Task] | None:
         """Ask the proposers of the open phases in turn, and return the first proposal with its task."""
         state = self._state
         rng = stream(state.seed, "proposal", len(state.records) + len(state.running))
@@ -82,9 +82,8 @@ class _Loop(Generic[State]):
         self._tell(record)
         if state.journal:
             state.save()
-            self._failures.note(
-                outcome.error
-            )  # a fixed list ends by itself, but a search would go on failing
+            # A fixed list ends by itself, but a search would go on failing.
+            self._failures.note(outcome.error)
 
     def tick(self) -> float:
         """Report progress, and return the deadline on `time.monotonic()`."""

@@ -24,7 +24,7 @@ from autoctr_cli.nn.space.space import Space
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.data import Fidelity, TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
-from autoctr_cli.search.schedule import MAX_WIDENINGS, Schedule
+from autoctr_cli.search.schedule import MAX_WIDENINGS, STARTING_NETWORK_SHARE, Schedule
 from autoctr_cli.search.searchers.base import Searcher, find_searcher, read_searcher
 from autoctr_cli.search.starts import StartingPoint, find_start
 from autoctr_cli.store.arrays import Store
@@ -156,14 +156,18 @@ class SearchProblem:
         return replace(base, keys=base.keys or memory.keys, half_lives=base.half_lives or memory.half_lives)
 
     @functools.cached_property
+    def deriving_seconds(self) -> float:
+        """The expected time to derive the memory again, with the keys that a selection typically adds."""
+        rows = self.whole.train_rows + self.whole.held_out_rows
+        cells = rows * (len(self.first_features.keys) + _FURTHER_KEYS)
+        return _DERIVING_START_SECONDS + _DERIVING_SECONDS_PER_CELL * cells
+
+    @functools.cached_property
     def widenings(self) -> int:
         """The number of times that there is time to derive the memory again."""
         if not self.features.families:
             return 0
-        rows = self.whole.train_rows + self.whole.held_out_rows
-        cells = rows * (len(self.first_features.keys) + _FURTHER_KEYS)
-        seconds = _DERIVING_START_SECONDS + _DERIVING_SECONDS_PER_CELL * cells
-        return int(min(self.schedule.allowances.widening / seconds, MAX_WIDENINGS))
+        return int(min(self.schedule.allowances.widening / self.deriving_seconds, MAX_WIDENINGS))
 
     @functools.cached_property
     def start(self) -> StartingPoint:
@@ -217,7 +221,8 @@ class SearchProblem:
     @functools.cached_property
     def _most_seconds(self) -> float:
         """A trial's time, or twice the starting network's if that is more, so that there is a choice."""
-        return max(self._seconds_of_tuned_trial, 2 * self.cost_model.seconds(self.data, self.start.candidate))
+        starting_seconds = self.cost_model.seconds(self.data, self.start.candidate)
+        return max(self._seconds_of_tuned_trial, starting_seconds / STARTING_NETWORK_SHARE)
 
     @property
     def _seconds_of_tuned_trial(self) -> float:

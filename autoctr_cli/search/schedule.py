@@ -1,4 +1,6 @@
-"""How a command's minutes are spent. Every constant that divides a budget is in this file.
+"""How a command's minutes are spent. Every constant that divides them among steps and trials is here.
+
+How one trial spends the seconds that it is given, such as on fitting and on scoring, is up to its learner.
 
 A `Schedule` is one run of the loop: its phases in order, the proposers that each phase asks, what single
 trials may take, and the time that is kept back for after the last trial. The functions here build one for
@@ -10,7 +12,7 @@ each use of the loop, and a run's manifest has those that it followed, under `sc
 2. `early_baselines_schedule`, under the default search.
 3. `ensemble_search_schedule`, or with another searcher `architecture_search_schedule`.
 4. `final_fit_schedule`, which after the default search usually has nothing left to train.
-5. `list_schedule`, for `refit=true`.
+5. `list_schedule`, for `refit=true`. A student's teachers have one of their own before it.
 """
 
 import math
@@ -35,9 +37,7 @@ KEEPING_UP_SLACK = 5.0  # less so many seconds for the workers' start
 START_UP_SECONDS = 8.0  # what Python and its imports take before and after the command's own clock
 MIN_TRAINING_SECONDS = 5.0  # with less left after encoding the data, the budget is refused
 UNTIMED_SECONDS = 600.0  # by which baselines and tuning plan where the user has set no time
-_ENSEMBLE_SEARCH_SHARE = (
-    0.85  # about what the default search gets, and the most that a resumed one is charged
-)
+_ENSEMBLE_SEARCH_SHARE = 0.85  # about what the default search gets, and the most that a resume is charged
 _ARCHITECTURE_SEARCH_SHARE = 2 / 3  # any other search leaves the rest to a final fit that trains anew
 _MIN_SEARCH_SHARE = 0.25  # that a search gets, however much the later steps want
 _FINAL_FIT_PASSES = 2.5  # a final fit gets at least the time to train the starting network so many times
@@ -83,6 +83,7 @@ SEARCHER_WEIGHT = 3.0  # of each of `searcher.searchers`, which the user has ask
 _TUNE_SHARE = 0.3  # unless `budget.tune` is set; on these logs the recipe matters more than the blocks
 _TUNED_TRIALS_PER_WORKER = 20
 _MAX_TUNED_TRIAL_SHARE = 1 / 10  # of the clock; halving may stretch it up to `_MAX_TRIAL_SHARE`
+STARTING_NETWORK_SHARE = 1 / 2  # of a trial's time, so that larger networks fit into one too
 INITIAL_SHARE = 1 / 3  # of the architectures or of their time, at most, for the random initial sample
 RESEEDING_RUNS = 2.4  # re-seeding begins early enough for so many times the leader's seconds
 _MAX_PACED_TRIALS = 160  # tuning, refining and re-seeding each have their share of at most so many trials
@@ -94,6 +95,7 @@ _LIGHTGBM_OVERTIME = 0.25  # of its own time, for scoring the held-out rows
 _BASELINES_COMMAND_SHARE = 0.8  # of that command's time is planned, since unequal jobs leave gaps
 _FINAL_BASELINES_SHARE = 0.25  # of the workers' time in a final fit
 BEFORE_DEADLINE = 0.9  # of the time up to a baseline's deadline; the rest is for scoring it
+MIN_BASELINE_SECONDS = 0.1  # that a baseline gets, even past its deadline
 ADOPTED_SHARE = 0.1  # of the budget, about, that a search's trial has had when it stands in for a baseline
 BASELINE_WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0}  # by which they share their time
 NETWORK_BASELINE_WEIGHT = 4.0
@@ -107,9 +109,7 @@ SUBSAMPLE_TUNING_SHARE_OF_BASELINE = 0.4  # if that still has to be trained on a
 # A final fit
 MIN_FINAL_SECONDS = 30.0
 _FINAL_SHARE_OF_SEARCH = 0.47  # half of the search's time, less the start and the end
-_RETRAINING_PACE = (
-    3.0  # times what a model's members take, which leaves time for more seeds and the baselines
-)
+_RETRAINING_PACE = 3.0  # times what a model's members take, to leave time for more seeds and the baselines
 _FINAL_TUNING_SHARE = 0.45
 _TEACHING_SHARE = 0.6  # of the time after tuning, for the teachers; the students get the rest
 OTHER_MEMBERS_SHARE = 0.7  # of the time, by which trees and linear models have to end
@@ -350,14 +350,20 @@ def search_reserves(
     return Reserves(scale * final_fit, scale * scoring, latency, refit, scale * describing)
 
 
-def charged_search_seconds(spent: float, seconds: float, keeps_members: bool) -> float:
-    """Return how much of the time that an interrupted search has `spent` counts towards a fit's `seconds`."""
-    return min(spent, seconds * (_ENSEMBLE_SEARCH_SHARE if keeps_members else _ARCHITECTURE_SEARCH_SHARE))
+def charged_search_seconds(spent: float, seconds: float, keeps_members: bool, reserves: Reserves) -> float:
+    """Return how much of the time that an interrupted search has `spent` counts towards a fit's `seconds`.
+
+    The later steps keep their `reserves` however long it ran, even those that only the resume has asked for.
+    """
+    if not keeps_members:
+        return min(spent, seconds - reserves.total)
+    optional_steps = reserves.final_fit + reserves.latency + reserves.refit
+    return min(spent, _ENSEMBLE_SEARCH_SHARE * (seconds - optional_steps))
 
 
-def final_fit_minutes(search_minutes: float, keeps_members: bool) -> float:
+def planned_final_seconds(search_seconds: float, keeps_members: bool) -> float:
     """Return the length of the final fit that a fit's description of its model is sized for."""
-    return _DESCRIBED_SHARE * search_minutes if keeps_members else search_minutes
+    return _DESCRIBED_SHARE * search_seconds if keeps_members else search_seconds
 
 
 def affords_other_memory(train_rows: int, seconds: float) -> bool:

@@ -13,6 +13,7 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.nn.hardware import usable_cores
 from autoctr_cli.nn.space.columns import InputColumns
+from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.nn.view import columns_of
 from autoctr_cli.runs.directory import read_config, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
@@ -122,7 +123,12 @@ class StoredSearch:
         return named[name].trial
 
     @property
+    def fidelity(self) -> Fidelity:
+        """The fidelity of its networks, unless they were promoted."""
+        return parse(Fidelity, self.manifest["fidelity"], str(self.folder))
+
+    @property
     def train_rows(self) -> int:
         """The number of rows that its networks trained on, unless they were promoted."""
         rows = self.manifest["data"]["splits"]["train"]["rows"]
-        return min(rows, self.manifest["fidelity"]["rows"] or rows)
+        return min(rows, self.fidelity.rows or rows)

@@ -15,6 +15,7 @@ from autoctr_cli.report.pages.run import CommandFormatter
 from autoctr_cli.runs.directory import MODEL_COMMANDS, choose_folder, is_run, new_run, read_manifest
 from autoctr_cli.runs.run_data import read_run_data
 from autoctr_cli.search.baselines import LIGHTGBM, BaselineSuite, default_baselines
+from autoctr_cli.search.final_fit import FinalTime
 from autoctr_cli.search.finalists import FinalistFinder, Finalists
 from autoctr_cli.search.loop import run_list
 from autoctr_cli.search.memory_value import memory_scores
@@ -22,7 +23,7 @@ from autoctr_cli.search.proposers.baselines import LightGbmBaseline
 from autoctr_cli.search.schedule import affords_other_memory, lightgbm_schedule
 from autoctr_cli.search.state import RunState
 from autoctr_cli.store.cache import same_rows
-from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
+from autoctr_cli.workflows.delivery import FitResult, Groundwork, check_delivery, training_ledger, write_model
 from autoctr_cli.workflows.refit import adapted_to_newer_log
 from autoctr_cli.workflows.setup import Setup, record_run, record_schedule, training_setup, with_split
 from autoctr_cli.workflows.tracking import tracked
@@ -53,8 +54,9 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
             memory = worth_of_memory(setup, settings.budget.seconds)
             kinds = {record.trial.kind for record in finalists.searched.records} if finalists.searched else ()
             baselines = given or start_baselines(folder, settings, setup, seconds, is_timed, kinds)
-            end = deadline if is_timed else time.monotonic() + seconds
-            return write_model(folder, settings, setup, finalists, baselines, memory, end, format_command)
+            groundwork = Groundwork(training_ledger(setup), memory, baselines)
+            final_time = FinalTime(deadline, seconds) if is_timed else FinalTime.from_now(seconds)
+            return write_model(folder, settings, setup, finalists, groundwork, final_time, format_command)
 
 
 def start_baselines(

@@ -4,6 +4,7 @@
 """
 
 import logging
+import math
 import shlex
 import shutil
 import time
@@ -27,15 +28,14 @@ from autoctr_cli.runs.directory import can_be_resumed, read_config, read_manifes
 from autoctr_cli.search import schedule
 from autoctr_cli.search.adaptation import StoredSpace
 from autoctr_cli.search.baselines import BaselineSuite
-from autoctr_cli.search.final_fit import network_times
+from autoctr_cli.search.final_fit import FinalTime, network_times, will_distil
 from autoctr_cli.search.finalists import FinalistFinder, Finalists
 from autoctr_cli.search.journal import read_records
 from autoctr_cli.search.loop import run_list
 from autoctr_cli.search.proposers.baselines import OtherBaselines
-from autoctr_cli.search.proposers.finalists import will_distil
 from autoctr_cli.search.starts import find_start
 from autoctr_cli.search.state import RunState
-from autoctr_cli.workflows.delivery import FitResult, check_delivery, write_model
+from autoctr_cli.workflows.delivery import FitResult, Groundwork, check_delivery, training_ledger, write_model
 from autoctr_cli.workflows.final_fit import given_baselines, start_baselines, worth_of_memory
 from autoctr_cli.workflows.resume import resumable_run, resumed_manifest, run_folder, with_searcher_defaults
 from autoctr_cli.workflows.search import NothingFinished, joint_options, search_in
@@ -57,18 +57,25 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
     with tracked(settings.tracking, folder), training_setup(settings, settings.blocks.types) as setup:
         plan = _make_plan(folder, settings, setup)
         run = resumable_run(folder, "fit", settings, setup, cost_model=setup.workers.cost_model)
-        with run, counting_down(plan.deadline):
+        with run, counting_down(plan.clock.deadline):
             _refuse_finished(folder)  # another process may have finished it before the lock was taken
-            memory = worth_of_memory(setup, settings.budget.seconds)
-            baselines = plan.given_baselines or _train_baselines(folder, settings, setup)
-            finalists, final_settings = _search(folder, settings, setup, plan)
-            end = plan.deadline if settings.budget.minutes else time.monotonic() + finalists.seconds
-            result = write_model(
-                folder, final_settings, setup, finalists, baselines, memory, end, format_command
+            groundwork = Groundwork(
+                training_ledger(setup),
+                worth_of_memory(setup, settings.budget.seconds),
+                plan.given_baselines or _train_baselines(folder, settings, setup),
             )
-            shutil.rmtree(
-                folder / _SEARCH / SEARCH_FOLDER, ignore_errors=True
-            )  # the model has those it needs
+            # The search's networks hold the base already.
+            final_settings = _settings_of_step(
+                FinalFitSettings, settings, budget=TimeBudget(settings.budget.minutes), base=None
+            )
+            search_minutes, reserves = plan.clock.divide()
+            finalists = _search(folder, settings, final_settings, setup, plan, search_minutes, reserves)
+            final_time = plan.clock.final_time(search_minutes, finalists)
+            result = write_model(
+                folder, final_settings, setup, finalists, groundwork, final_time, format_command
+            )
+            # The model has copies of the members that it needs.
+            shutil.rmtree(folder / _SEARCH / SEARCH_FOLDER, ignore_errors=True)
             return result
 
 
@@ -79,7 +86,7 @@ class _Interrupted:
     started_in: Path = Path()  # its working directory
     space: StoredSpace | None = None  # of its search, if that had begun
     seconds: float = 0.0  # that the search's finished trials took
-    budget: Budget | None = None  # the search's own, unless the fit's has changed since
+    budget: Budget | None = None  # the search's own, unless a key that sizes it has changed since
 
     @classmethod
     def read(cls, folder: Path, settings: FitSettings, setup: Setup) -> "_Interrupted":
@@ -88,10 +95,12 @@ class _Interrupted:
         if not can_be_resumed(search):
             return cls(started_in)
         space = parse(StoredSpace, read_manifest(search, "search")["space"], str(search))
-        fit_budget = parse(Budget, read_config(folder, "fit").get("budget"), str(folder))
+        earlier = parse(FitSettings, read_config(folder, "fit"), str(folder))
         search_budget = parse(Budget, read_config(search, "search").get("budget"), str(search))
         seconds = max((record.elapsed for record in read_records(search)), default=0.0)
-        return cls(started_in, space, seconds, search_budget if fit_budget == settings.budget else None)
+        # Under its old budget, the search goes on to the very trials that it would have made.
+        is_sized_alike = _keys_that_size_the_search(earlier) == _keys_that_size_the_search(settings)
+        return cls(started_in, space, seconds, search_budget if is_sized_alike else None)
 
     def locate(self, value: str | None) -> str | None:
         """Return a path that was typed in the earlier working directory. Any other value stays as it is."""
@@ -101,15 +110,71 @@ class _Interrupted:
         return str(path) if path.exists() else value
 
 
+def _keys_that_size_the_search(settings: FitSettings) -> tuple[object, ...]:
+    """Return those of the keys that may change on resume which decide how much time the search gets."""
+    return settings.budget, settings.ensemble, settings.refit, settings.limits.latency_ms
+
+
+class _Clock:
+    """A fit's time, which it divides between the search and the steps after it.
+
+    Args:
+        settings: The fit's keys.
+        setup: The data, the workers, and the moment at which the command began.
+        network: A typical network of the model, by which the later steps are sized.
+        searched_seconds: What the search has taken before an interruption.
+
+    Attributes:
+        deadline: When the command should end, on `time.monotonic()`. It is infinite without a time limit.
+    """
+
+    def __init__(
+        self, settings: FitSettings, setup: Setup, network: Candidate, searched_seconds: float
+    ) -> None:
+        self._settings = settings
+        self._distils = will_distil(settings.ensemble, setup.recipes, setup.data)
+        self._times = network_times(network, setup.data, setup.workers.cost_model)
+        self._charged_seconds = 0.0  # of the searched seconds, which count towards the budget
+        self.deadline = math.inf
+        if settings.budget.minutes is None:
+            return
+        end_of_budget = setup.started + settings.budget.seconds - schedule.START_UP_SECONDS
+        seconds = end_of_budget - time.monotonic()
+        if seconds < schedule.MIN_TRAINING_SECONDS:
+            raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
+        self._charged_seconds = schedule.charged_search_seconds(
+            searched_seconds, seconds, settings.is_joint, self._reserves(seconds)
+        )
+        self.deadline = end_of_budget - self._charged_seconds
+
+    def divide(self) -> tuple[float | None, schedule.Reserves]:
+        """Return the search's minutes, with those before an interruption, and what is kept for after it."""
+        if self._settings.budget.minutes is None:
+            return None, schedule.NO_RESERVES
+        seconds = max(self.deadline - time.monotonic(), 1.0) + self._charged_seconds
+        reserves = self._reserves(seconds)
+        return (seconds - reserves.total) / 60, reserves
+
+    def final_time(self, search_minutes: float | None, finalists: Finalists) -> FinalTime:
+        """Return the time of the final fit, which begins now, after a search that had so many minutes."""
+        if search_minutes is None:
+            return FinalTime.from_now(finalists.seconds)
+        planned_seconds = schedule.planned_final_seconds(60 * search_minutes, self._settings.is_joint)
+        return FinalTime(self.deadline, planned_seconds)
+
+    def _reserves(self, seconds: float) -> schedule.Reserves:
+        settings = self._settings
+        return schedule.search_reserves(settings, seconds, settings.is_joint, self._distils, self._times)
+
+
 @dataclass(frozen=True)
 class _Plan:
     """What a fit works out before it makes its run, so that a mistake in the keys leaves no folder behind."""
 
     interrupted: _Interrupted
-    first_network: Candidate  # by which the time after the search is sized
+    first_network: Candidate  # which becomes the model if no trial finishes
     given_baselines: Baselines | None
-    charged_seconds: float  # of an interrupted search, which count towards the budget
-    deadline: float  # on `time.monotonic()`; infinite without a time limit
+    clock: _Clock
 
 
 def _make_plan(folder: Path, settings: FitSettings, setup: Setup) -> _Plan:
@@ -120,12 +185,7 @@ def _make_plan(folder: Path, settings: FitSettings, setup: Setup) -> _Plan:
     start = find_start(data, space.spec(settings.blocks), setup.recipes, settings.limits)
     baselines = given_baselines(interrupted.locate(settings.baselines), setup)
     first = start.within(settings.budget.seconds, data, setup.workers.cost_model, setup.recipes).candidate
-    deadline = setup.started + settings.budget.seconds - schedule.START_UP_SECONDS
-    seconds_left = deadline - time.monotonic()
-    if seconds_left < schedule.MIN_TRAINING_SECONDS:
-        raise UserError("budget.minutes leaves no time to train once the data is encoded. Raise it.")
-    charged = schedule.charged_search_seconds(interrupted.seconds, seconds_left, settings.is_joint)
-    return _Plan(interrupted, first, baselines, charged, deadline - charged)
+    return _Plan(interrupted, first, baselines, _Clock(settings, setup, first, interrupted.seconds))
 
 
 def _train_baselines(folder: Path, settings: FitSettings, setup: Setup) -> BaselineSuite | None:
@@ -144,10 +204,15 @@ def _train_baselines(folder: Path, settings: FitSettings, setup: Setup) -> Basel
 
 
 def _search(
-    folder: Path, settings: FitSettings, setup: Setup, plan: _Plan
-) -> tuple[Finalists, FinalFitSettings]:
-    """Search for the time that the later steps can spare. Return the result and its final fit's keys."""
-    minutes, reserves = _search_time(settings, setup, plan)
+    folder: Path,
+    settings: FitSettings,
+    final_settings: FinalFitSettings,
+    setup: Setup,
+    plan: _Plan,
+    minutes: float | None,
+    reserves: schedule.Reserves,
+) -> Finalists:
+    """Search for so many `minutes` in all, and return what the final fit starts from."""
     search_folder = folder / _SEARCH
     search_settings = _settings_of_step(
         SearchSettings,
@@ -157,28 +222,14 @@ def _search(
         budget=plan.interrupted.budget or replace(settings.budget, minutes=minutes),
         base=plan.interrupted.locate(settings.base),
     )
-    final_budget = TimeBudget(minutes and schedule.final_fit_minutes(minutes, settings.is_joint))
-    # The search's networks hold the base already.
-    final_settings = _settings_of_step(FinalFitSettings, settings, budget=final_budget, base=None)
     try:
         result = search_in(search_folder, search_settings, setup, settings.ensemble, reserves)
     except NothingFinished:
         log.warning("No trial finished in time, so the model is the starting network. Raise budget.minutes.")
-        return Finalists([plan.first_network], False, schedule.MIN_FINAL_SECONDS), final_settings
+        return Finalists([plan.first_network], False, schedule.MIN_FINAL_SECONDS)
     record_schedule(folder, result.schedule)
     finder = FinalistFinder(str(search_folder), final_settings, setup.data, setup.recipes)
-    return finder.from_run(setup.workers.cost_model), final_settings
-
-
-def _search_time(settings: FitSettings, setup: Setup, plan: _Plan) -> tuple[float | None, schedule.Reserves]:
-    """Return the search's minutes, with those before an interruption, and what is kept back for after it."""
-    if settings.budget.minutes is None:
-        return None, schedule.NO_RESERVES
-    seconds = max(plan.deadline - time.monotonic(), 1.0) + plan.charged_seconds
-    distils = will_distil(settings.ensemble, setup.recipes, setup.data)
-    times = network_times(plan.first_network, setup.data, setup.workers.cost_model)
-    reserves = schedule.search_reserves(settings, seconds, settings.is_joint, distils, times)
-    return (seconds - reserves.total) / 60, reserves
+    return finder.from_run(setup.workers.cost_model)
 
 
 def _kinds_left_to_search(settings: FitSettings, setup: Setup) -> set[str]:

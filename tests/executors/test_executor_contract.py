@@ -2,12 +2,14 @@
 
 import contextlib
 import math
+import multiprocessing.connection
 import time
 from functools import partial
 
 import pytest
 
-from autoctr_cli.executors.base import Failure, drive
+from autoctr_cli.core.errors import Conflict
+from autoctr_cli.executors.base import Failure, attempt, drive
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.executors.local import LocalExecutor
 
@@ -23,14 +25,17 @@ class Tasks:
 
     def __init__(self, **tasks):
         self.waiting, self.results, self.most = list(tasks.items()), [], 0
+        self.running = 0
 
-    def next(self, running):
+    def next(self):
         if not self.waiting:
             return None
-        self.most = max(self.most, len(running) + 1)
+        self.running += 1
+        self.most = max(self.most, self.running)
         return self.waiting.pop(0)
 
     def done(self, key, result):
+        self.running -= 1
         self.results.append((key, result))
 
     def tick(self):
@@ -56,3 +61,39 @@ def test_closing_drops_unfinished_tasks_and_later_ones_still_run(executor):
     work = Tasks(later=partial(pow, 2, 3))
     drive(executor, work)
     assert work.results == [("later", 8)]
+
+
+def test_a_result_that_came_in_while_the_driver_was_busy_is_kept_at_the_deadline():
+    executor = LocalExecutor(2)
+
+    class BusyUntilTheDeadline(Tasks):
+        def done(self, key, result):
+            super().done(key, result)
+            if key == "first":
+                self.waiting = [("arrives", list), ("too slow", partial(time.sleep, 600))]
+
+        def tick(self):
+            if self.running == 2:
+                assert multiprocessing.connection.wait([executor._busy[2].pipe], 300)
+                return -math.inf
+            return math.inf
+
+    work = BusyUntilTheDeadline(first=list)
+    with contextlib.closing(executor):
+        drive(executor, work)
+    assert work.results == [("first", []), ("arrives", [])]
+
+
+def test_no_queued_task_is_begun_after_the_deadline():
+    work = Tasks(queued=list)
+    work.tick = lambda: -math.inf if work.running else math.inf
+    drive(InProcessExecutor(), work)
+    assert (work.most, work.results) == (1, [])
+
+
+def test_a_failure_has_the_whole_message_of_any_kind_of_user_error():
+    def refuse():
+        raise Conflict("long " * 200)
+
+    assert attempt(refuse).user_error == "long " * 200
+    assert attempt(partial(math.sqrt, -1)).user_error is None

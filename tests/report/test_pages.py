@@ -13,7 +13,6 @@ import yaml
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.report.caveats import drift_caveat
 from autoctr_cli.report.charts import front_chart
-from autoctr_cli.workflows import delivery
 
 STORED = Path(__file__).parents[1] / "stored"
 OF_SEARCH = {"Search progress", "Pareto front", "Leaderboard"}
@@ -211,11 +210,11 @@ def test_other_folders_damaged_runs_and_their_files_are_refused(autoctr, model, 
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("step", ["permutation_importance", "model_page"])
+@pytest.mark.parametrize("step", ["judging.permutation_importance", "delivery.model_page"])
 def test_a_failure_in_describing_a_model_does_not_lose_it(
     autoctr, searched, small_final_fit, monkeypatch, step
 ):
-    monkeypatch.setattr(delivery, step, lambda *arguments: 1 / 0)
+    monkeypatch.setattr(f"autoctr_cli.workflows.{step}", lambda *arguments: 1 / 0)
     result = autoctr("final-fit", f"run={searched}", *small_final_fit, "trial=0", "out=model")
     assert "The model is saved" in result.err
     autoctr("predict", "model=model", f"input={searched.parent / 'data/test.csv'}", "output=scores.csv")

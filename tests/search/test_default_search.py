@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,7 +14,9 @@ from autoctr_cli.core.metrics import logloss
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.training.state import TrainingState
+from autoctr_cli.search.ensemble import Ensemble
 from autoctr_cli.search.journal import read_records
+from autoctr_cli.search.proposers.finalists import FinalMembers
 
 NETWORKS = "searcher.members=[network]"
 UNFOLDED = "autoctr_cli.search.fidelity._FEW_CLICKS"
@@ -154,7 +157,7 @@ def test_without_moves_or_derived_features_nothing_is_derived(autoctr, planted, 
 def test_a_live_memory_is_widened_and_replays_to_the_scores_of_the_fit(autoctr, shop, quick, monkeypatch):
     monkeypatch.setattr(UNFOLDED, 0)
     monkeypatch.setattr(
-        "autoctr_cli.workflows.delivery.stored_features", lambda _: FeatureSet(half_lives=(0.9,))
+        "autoctr_cli.workflows.judging.stored_features", lambda _: FeatureSet(half_lives=(0.9,))
     )
     portfolio = {
         "designs": [
@@ -223,6 +226,76 @@ def test_a_hashed_search_that_promoted_nothing_has_its_finalists_trained_in_full
     autoctr("final-fit", "run=run", "ensemble=2", "baselines=none", "out=model")
     networks = Model.load(autoctr.folder / "model").networks
     assert all(max(network.view.features.field_sizes) > 40 for network in networks)  # the log has 40 users
+
+
+@pytest.mark.parametrize("fidelity", ["fidelity=hash", "fidelity.rows=500"])
+def test_a_better_network_of_an_extended_search_is_promoted_or_else_trained_by_the_final_fit(
+    autoctr, brief, monkeypatch, fidelity
+):
+    blend_with = Ensemble.blend_with
+    task = FinalMembers.task
+    trained = []
+
+    def favouring_the_tenth(ensemble, record):
+        record = blend_with(ensemble, record)
+        is_favoured = record.trial.is_new_architecture and record.trial.id == 9
+        return replace(record, held_out_logloss=0.01) if is_favoured else record
+
+    def spy(proposer, trial, state):
+        trained.append(trial.architecture)
+        return task(proposer, trial, state)
+
+    monkeypatch.setattr(Ensemble, "blend_with", favouring_the_tenth)
+    monkeypatch.setattr(FinalMembers, "task", spy)
+    keys = [fidelity, "fidelity.rungs=[]", "trainer.max_epochs=1", "budget.minutes=null", "budget.trials=8"]
+    autoctr("search", *brief, *keys, "searcher.moves=[block]", "budget.reseed=0", "out=run")
+    promotions = autoctr.folder / "run/members.jsonl"
+    first_promotions = promotions.read_text()
+    assert first_promotions.count("\n") == 8
+    autoctr("search", "resume=run", "budget.trials=10")
+    records = read_records(autoctr.folder / "run")
+    (best,) = [record.trial for record in records if record.held_out_logloss == 0.01]
+    assert best.name in [record.trial.parent for record in records if record.trial.move == "promote"]
+    autoctr("final-fit", "run=run", "baselines=none", "out=promoted")
+    assert trained == []
+    promotions.write_text(first_promotions)  # as if the time had run out before the further promotions
+    autoctr("final-fit", "run=run", "baselines=none", "out=unpromoted")
+    assert trained[0] == best.architecture
+
+
+@pytest.mark.parametrize(
+    ("key", "reserve"),
+    [("refit=true", "refit"), ("ensemble=1", "final_fit"), ("limits.latency_ms=99", "latency")],
+)
+def test_a_step_that_a_resume_adds_gets_its_time(autoctr, brief, monkeypatch, key, reserve):
+    schedules = []
+
+    def interrupt(executor, state, proposers):
+        schedules.append(state.schedule)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("autoctr_cli.workflows.search.run_loop", interrupt)
+    autoctr.attempt("fit", *brief, "baselines=none", "out=model")
+    autoctr.attempt("fit", "resume=model", "calibrate=false")
+    autoctr.attempt("fit", "resume=model", key)
+    first, unchanged, changed = schedules
+    assert unchanged.seconds == first.seconds
+    assert getattr(changed.reserves, reserve) > 0
+    assert changed.seconds < first.seconds
+    assert changed.seconds + changed.reserves.total <= 600 * 60
+
+
+def test_the_ledger_is_built_before_the_search_is_given_its_time(autoctr, brief, monkeypatch):
+    steps = []
+
+    def interrupt(clock):
+        steps.append("division of the time")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("autoctr_cli.workflows.delivery.ledger_of_log", lambda *_: steps.append("ledger"))
+    monkeypatch.setattr("autoctr_cli.workflows.fit._Clock.divide", interrupt)
+    autoctr.attempt("fit", *brief, "baselines=none", "out=model")
+    assert steps == ["ledger", "division of the time"]
 
 
 def test_every_network_holds_the_base_and_its_features(autoctr, brief):

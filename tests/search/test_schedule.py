@@ -86,3 +86,10 @@ def test_reseeding_borrows_what_its_leader_needs_but_only_from_refining(needs, b
 )
 def test_the_baselines_come_first_only_where_the_first_network_could_starve_them(is_timed, workers, first):
     assert final_fit(is_timed=is_timed, workers=workers).phase("finalists").proposers[0] == first
+
+
+@pytest.mark.parametrize("keeps_members", [True, False])
+def test_a_long_interrupted_search_leaves_the_later_steps_their_reserves(keeps_members):
+    reserves = schedule.search_reserves(ALL_STEPS, 600, keeps_members, True, TIMES)
+    assert 600 - schedule.charged_search_seconds(590, 600, keeps_members, reserves) >= reserves.total - 1e-9
+    assert schedule.charged_search_seconds(20, 600, keeps_members, reserves) == 20

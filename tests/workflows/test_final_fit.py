@@ -1,6 +1,7 @@
 """`final-fit`, `baselines` and `fit`, with real training on a small log."""
 
 import json
+import math
 import shutil
 from dataclasses import replace
 
@@ -12,9 +13,12 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from autoctr_cli.evaluation.model_metrics import read_metrics
+from autoctr_cli.executors.in_process import InProcessExecutor
+from autoctr_cli.learners.fitting.network import NetworkLearner
 from autoctr_cli.learners.fitting.trees import TunedTreeLearner
 from autoctr_cli.model.model import Model
 from autoctr_cli.model.student import StudentLearner
+from autoctr_cli.search.final_fit import FinalState
 
 MODELS = ("logistic", "lightgbm", "deepfm_small")
 
@@ -57,6 +61,57 @@ def test_ensemble_1_distils_and_delivers_one_network(autoctr, searched, monkeypa
     assert students
     assert metrics["valid"]["logloss"] <= min(students) + 1e-6
     assert min(students) < 0.62  # the click rate alone scores about 0.69
+
+
+def test_a_student_is_refitted_by_distilling_its_refitted_teachers(autoctr, searched, monkeypatch, tmp_path):
+    fits = []
+
+    def spying_on(fit):
+        def spy(learner, data, *rest):
+            fitted = fit(learner, data, *rest)
+            fits.append((learner, data.train_rows, fitted.member.dump().weights))
+            return fitted
+
+        return spy
+
+    def among_students(library, size, limits):
+        return library.blend(size, limits, [name for name in library.entries if name.startswith("student")])
+
+    for learner_class in (NetworkLearner, StudentLearner):
+        monkeypatch.setattr(learner_class, "fit", spying_on(learner_class.fit))
+    monkeypatch.setattr("autoctr_cli.workflows.final_members.chosen_blend", among_students)
+    keys = ["device=cpu", "budget.minutes=600", "ensemble=1", "refit=true", "baselines=none"]
+    autoctr("final-fit", f"run={searched}", *keys, "out=model")
+    *teachers, (student, _, weights) = [fit for fit in fits if fit[1] == 1800]
+    assert isinstance(student, StudentLearner)
+    assert [member.weights for member in student.teacher.members] == [fit[2] for fit in teachers]
+    assert [member.dump().weights for member in Model.load(tmp_path / "model").members] == [weights]
+    assert read(tmp_path / "model/metrics.json")["refit"] == pytest.approx(1)
+
+
+def test_an_untimed_final_fit_waits_for_its_first_network_after_another_has_ended(
+    autoctr, searched, monkeypatch
+):
+    allowed_seconds = []
+    collect = InProcessExecutor.collect
+    fit = NetworkLearner.fit
+
+    def newest_first(executor, timeout):
+        executor._waiting.rotate()
+        return collect(executor, timeout)
+
+    def spy(learner, data, hardware, seed, seconds):
+        allowed_seconds.append(seconds)
+        return fit(learner, data, hardware, seed, seconds)
+
+    monkeypatch.setattr(InProcessExecutor, "collect", newest_first)
+    monkeypatch.setattr(NetworkLearner, "fit", spy)
+    # The time runs out as soon as one network has ended.
+    monkeypatch.setattr(FinalState, "elapsed", property(lambda state: 1e6 if state.records else 0.0))
+    monkeypatch.setattr(FinalState, "deadline", property(lambda state: 0.0 if state.records else math.inf))
+    autoctr("final-fit", f"run={searched}", "device=cpu", "workers=2", "baselines=none", "out=model")
+    hurried, first = allowed_seconds
+    assert hurried < first == math.inf
 
 
 @pytest.mark.parametrize("cost", ["macs", "params"])

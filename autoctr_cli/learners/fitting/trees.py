@@ -309,11 +309,9 @@ def _dataset(
         matrix = np.memmap(file, np.float32, "w+", shape=(len(rows), width))
         for piece in rows.pieces():
             matrix[piece] = columns(rows.take(piece)).numpy()
-        start = width - sum(table.shape[1] for table in columns.rates.values())
-        for slot, table in columns.rates.items():
-            if training_rates:
-                matrix[:, start] = training_rates(slot)
-            start += table.shape[1]
+        if training_rates:
+            for slot, position in columns.odds_columns.items():
+                matrix[:, position] = training_rates(slot)
         dataset = lightgbm.Dataset(
             matrix,
             rows.clicks,

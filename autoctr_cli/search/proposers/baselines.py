@@ -15,8 +15,6 @@ from autoctr_cli.search.proposers.base import ListProposer, failed
 from autoctr_cli.search.state import RunState
 from autoctr_cli.search.trial import Trial
 
-_LEAST_SECONDS = 0.1  # that a baseline is given
-
 
 class _Baselines(ListProposer[RunState]):
     """Takes baselines off a suite's list of those that are pending, and gives the suite their results."""
@@ -90,7 +88,8 @@ class OtherBaselines(_Baselines):
         if self._skips_costly:
             suite.leave_out_costly(worker_seconds)
         self._seconds = {
-            name: max(suite.weight(name) * worker_seconds, _LEAST_SECONDS) for name in suite.pending
+            name: max(suite.weight(name) * worker_seconds, schedule.MIN_BASELINE_SECONDS)
+            for name in suite.pending
         }
         self._budget_shares = {name: seconds / suite.seconds for name, seconds in self._seconds.items()}
         return [self._trial(name, state) for name in suite.pending]

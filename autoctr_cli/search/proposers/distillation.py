@@ -15,7 +15,8 @@ from autoctr_cli.model.library import MemberLibrary
 from autoctr_cli.model.model import weighted_mean_logits
 from autoctr_cli.model.student import TEACHERS, StudentLearner, Teacher, student_recipes
 from autoctr_cli.nn.space.plan import Candidate
-from autoctr_cli.search.proposers.finalists import FinalFit, FinalMembers, FinalState
+from autoctr_cli.search.final_fit import FinalFit, FinalState
+from autoctr_cli.search.proposers.finalists import FinalMembers
 from autoctr_cli.search.trial import Trial
 
 
@@ -35,7 +36,8 @@ class Distillation(FinalMembers):
 
     def trials(self, state: FinalState) -> list[Trial]:
         fit = state.fit
-        self._teacher = _teacher_of(fit)
+        state.teacher = chosen_blend(fit.library, TEACHERS, Limits())  # the best, whatever its cost
+        self._teacher = as_teacher(state.teacher, fit)
         (best,) = chosen_blend(fit.library, 1, fit.settings.limits).weights
         architecture, recipe = stored_candidate(fit.library.entries[best].stored)
         recipes = dict.fromkeys(map(fit.recipes.enforce, student_recipes(recipe)))
@@ -60,11 +62,10 @@ def chosen_blend(library: MemberLibrary, size: int, limits: Limits) -> Blend:
     return blend
 
 
-def _teacher_of(fit: FinalFit) -> Teacher:
-    """Return the best blend whatever its cost, with each label's logits scaled on the held-out rows."""
+def as_teacher(blend: Blend, fit: FinalFit) -> Teacher:
+    """Return a blend as a teacher, with each label's logits scaled on the held-out rows."""
     library = fit.library
     validation = library.validation
-    blend = chosen_blend(library, TEACHERS, Limits())
     logits = weighted_mean_logits(
         [library.entries[name].logits for name in blend.weights], np.array(blend.label_weights)
     )

@@ -5,129 +5,27 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from autoctr_cli.config.commands import FinalFitSettings
-from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.executors.base import Failure, Task
-from autoctr_cli.executors.workers import Workers
 from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.model.entries import LibraryEntry, fit_entry
-from autoctr_cli.model.library import MemberLibrary
-from autoctr_cli.model.student import MAX_TEACHING_ROWS, TEACHERS
 from autoctr_cli.nn.space.plan import Candidate
-from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search import schedule
-from autoctr_cli.search.finalists import Finalists
+from autoctr_cli.search.final_fit import FinalFit, FinalState
 from autoctr_cli.search.proposers.base import ListProposer, Proposer, failed
 from autoctr_cli.search.recipe_tuning import RecipeTuner
-from autoctr_cli.search.schedule import Schedule
-from autoctr_cli.search.state import RunState
 from autoctr_cli.search.training import Evaluator, learner_of
 from autoctr_cli.search.trial import RECIPE, Trial
 
 log = logging.getLogger(__name__)
 
-_NETWORKS_PER_PLACE = 1.5  # that are trained for each place in the ensemble, so that the blend has a choice
 _REPEAT_PENALTY = 2.5  # in ranks: a candidate's next seed comes before a candidate this much further down
-
-
-@dataclass(frozen=True)
-class FinalFit:
-    """What a final fit is asked to do.
-
-    Attributes:
-        settings: The command's keys.
-        finalists: What to train.
-        recipes: The hyperparameters that are pinned, and those that may be tuned.
-        library: The members so far, which the new ones join.
-        workers: What the trials run on.
-    """
-
-    settings: FinalFitSettings
-    finalists: Finalists
-    recipes: RecipeSpace
-    library: MemberLibrary
-    workers: Workers
-
-    @property
-    def data(self) -> TrainingData:
-        """All the training rows."""
-        return self.library.validation.data
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether the user has set a time."""
-        return self.settings.budget.minutes is not None
-
-    @property
-    def has_network(self) -> bool:
-        """Whether the library has a network, without which there is no model."""
-        return bool(self.library.ranked(NETWORK))
-
-    @property
-    def distils(self) -> bool:
-        """Whether the members only teach the model's one network."""
-        return will_distil(self.settings.ensemble, self.recipes, self.data)
-
-    @functools.cached_property
-    def networks_wanted(self) -> int:
-        """The number of networks to train, which is 0 where the search has left some at full fidelity."""
-        searched = self.finalists.searched
-        if searched and any(map(searched.is_fully_trained, self.library.ranked(NETWORK))):
-            return 0
-        return TEACHERS if self.distils else int(_NETWORKS_PER_PLACE * self.settings.ensemble)
-
-    @property
-    def tunes(self) -> bool:
-        """Whether a recipe has to be found before the networks are trained."""
-        return bool(self.finalists.needs_tuning and self.recipes.free and self.networks_wanted)
-
-    def within_limits(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Return the candidates that meet the limits, under a lighter recipe if theirs is only a guess."""
-        limits = self.settings.limits
-        allowed = []
-        costs = []
-        for architecture, recipe in candidates:
-            for lighter in self.recipes.lighter(recipe) if self.finalists.needs_tuning else [recipe]:
-                costs.append(self.data.final_cost(architecture, lighter))
-                if limits.allow(costs[-1]):
-                    allowed.append(Candidate(architecture, lighter))
-                    break
-        if not allowed:
-            raise UserError(f"No finalist meets the limits on the full data. {limits.advice_to_raise(costs)}")
-        return list(dict.fromkeys(allowed))
-
-
-class FinalState(RunState):
-    """The state of a final fit.
-
-    Attributes:
-        fit: What it is asked to do.
-        candidates: The networks to train, the best first. Tuning gives them its best recipe so far.
-        pace: The real seconds that members have lately taken for each planned one.
-        cause: Why there is no network, if it ends without one.
-    """
-
-    def __init__(self, fit: FinalFit, candidates: list[Candidate], final_schedule: Schedule) -> None:
-        super().__init__(final_schedule, fit.settings.seed)
-        self.fit = fit
-        self.candidates = candidates
-        self.pace = 1.0
-        self.cause = "the time ran out. Raise budget.minutes"
-
-    @property
-    def needs_first_network(self) -> bool:
-        """Whether no network has been trained, and none is being trained."""
-        is_training = any(trial.stage == "final" and trial.kind == NETWORK for trial in self.running)
-        return not (self.fit.has_network or is_training)
 
 
 class FinalTuning(Proposer[FinalState]):
@@ -185,10 +83,12 @@ class FinalMembers(ListProposer[FinalState]):
     """The base of the lists whose trials join a final fit's library, each if it can end within its phase.
 
     The first network starts whatever the time. It is squeezed into the time if the user has set one.
+    Otherwise the loop waits for it, even if another worker has meanwhile delivered a hurried network.
     """
 
     activity = "Training the finalists"
     _phase = "finalists"
+    _unhurried: Trial | None = None  # the first network of a final fit without a time limit
 
     def learner(self, trial: Trial) -> Learner:
         """Return the learner that fits one of its trials."""
@@ -213,7 +113,10 @@ class FinalMembers(ListProposer[FinalState]):
         until = time.time() + self._seconds_for(trial, state)
         least = 0.0
         if trial.kind == NETWORK and state.needs_first_network:
-            least = schedule.FIRST_NETWORK_SECONDS if fit.is_timed else math.inf
+            least = schedule.FIRST_NETWORK_SECONDS
+            if not fit.is_timed:
+                least = math.inf
+                self._unhurried = trial
         learner = self.learner(trial)
         return functools.partial(
             fit_entry, learner, fit.data, fit.workers.hardware, trial.seed, until=until, seconds=least
@@ -231,7 +134,7 @@ class FinalMembers(ListProposer[FinalState]):
         return outcome
 
     def owes_result(self, state: FinalState) -> bool:
-        return not state.fit.has_network
+        return not state.fit.has_network or self._unhurried in state.running
 
     def _seconds_for(self, trial: Trial, state: FinalState) -> float:
         """Return the seconds in which a trial has to end. A learner that would use them all gets fewer."""
@@ -271,11 +174,6 @@ class FurtherFinalists(FinalMembers):
         networks = _network_trials(state)
         others = [_numbered(trial, number, state) for number, trial in enumerate(self._others, len(networks))]
         return [*others, *networks[1:]]
-
-
-def will_distil(size: int, recipes: RecipeSpace, data: TrainingData) -> bool:
-    """Tell whether a model of `size` networks is distilled. A student needs a recipe of its own."""
-    return size == 1 and bool(recipes.free) and data.train_rows <= MAX_TEACHING_ROWS
 
 
 def _network_trials(state: FinalState) -> list[Trial]:

@@ -9,6 +9,7 @@ from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.network import NetworkLearner
 from autoctr_cli.nn.training.recipe_space import rescale_recipe
+from autoctr_cli.search.history import late_leaders
 from autoctr_cli.search.proposers.searching import MemberProposer, seconds_for_last_network
 from autoctr_cli.search.state import SearchState
 from autoctr_cli.search.trial import PROMOTE, Record, Trial
@@ -16,6 +17,8 @@ from autoctr_cli.search.trial import PROMOTE, Record, Trial
 
 class Promotion(MemberProposer):
     """Promotes up to as many networks as the model may hold, those with the most weight in the blend first.
+
+    Beyond that number it promotes only the `late_leaders`, so that a longer search still improves the model.
 
     A network of a subsample goes on from its weights. One with hashed or pretrained embeddings starts anew.
     """
@@ -32,14 +35,15 @@ class Promotion(MemberProposer):
     def candidates(self, state: SearchState, rng: np.random.Generator) -> Iterator[Trial]:
         assert state.ensemble
         problem = state.problem
+        networks = state.history.members(NETWORK)
         if state.started("promote") >= problem.size:
-            return
+            networks = late_leaders(state.records, problem.size)
         promoted = self._promoted | {trial.parent for trial in state.running if trial.move == PROMOTE}
 
         def rank(record: Record) -> tuple[float, float]:
             return -state.blend.get(record.trial.name, 0.0), record.held_out_logloss or 0.0
 
-        for record in sorted(state.history.members(NETWORK), key=rank):
+        for record in sorted(networks, key=rank):
             parent = record.trial
             if parent.name in promoted or not state.ensemble.can_be_promoted(parent.name):
                 continue
@@ -64,4 +68,4 @@ class Promotion(MemberProposer):
         return NetworkLearner(trial.candidate, start=None if parent.report.is_provisional else parent.stored)
 
     def progress(self, state: SearchState) -> tuple[int, int]:
-        return state.history.ended["promote"], state.problem.size
+        return state.history.ended["promote"], max(state.problem.size, state.started("promote"))

@@ -8,9 +8,11 @@ from dataclasses import replace
 from autoctr_cli.core.seeds import derive_seed
 from autoctr_cli.executors.base import Failure, Task
 from autoctr_cli.learners.base import StoredMember
+from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.model.entries import TrainingReport
 from autoctr_cli.model.model import Model
+from autoctr_cli.model.student import TAUGHT_ROWS_PER_ROW, StudentLearner, Teacher
 from autoctr_cli.model.updating.members import with_frozen_vocabulary
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
@@ -33,8 +35,11 @@ class Refit(ListProposer[RunState]):
         train_rows: How many rows they were trained on.
         data: All the rows, as `store_of_all_rows` gives them.
         hardware: What to train on.
+        teacher: What to learn from in place of the labels, if the model's one network is a student. Its
+            recipe has too little regularisation for the labels themselves.
 
     Attributes:
+        members: The members under the encoder of all the rows, each trained again or as it was.
         refitted_weight: The total weight of the members that have been trained again.
     """
 
@@ -47,6 +52,7 @@ class Refit(ListProposer[RunState]):
         train_rows: int,
         data: TrainingData,
         hardware: Hardware,
+        teacher: Teacher | None = None,
     ) -> None:
         super().__init__()
         self.refitted_weight = 0.0
@@ -55,7 +61,8 @@ class Refit(ListProposer[RunState]):
         self._train_rows = train_rows
         self._data = data
         self._hardware = hardware
-        self._members = [
+        self._teacher = teacher
+        self.members = [
             with_frozen_vocabulary(member, model.encoder, data.store.encoder) for member in model.members
         ]
 
@@ -71,19 +78,20 @@ class Refit(ListProposer[RunState]):
         return growth * self._reports[trial.id].own_seconds <= state.seconds_left
 
     def task(self, trial: Trial, state: RunState) -> Task:
-        return functools.partial(_fit, trial, self._data, self._hardware, state.seconds_left)
+        learner = StudentLearner(self._teacher, trial.candidate) if self._teacher else learner_of(trial)
+        return functools.partial(_fit, learner, self._data, self._hardware, trial.seed, state.seconds_left)
 
     def receive(self, trial: Trial, result: StoredMember | Failure, state: RunState) -> Outcome:
         if isinstance(result, Failure):
             log.warning("A member could not be trained again, and stays as it is: %s", result.reason)
             return failed(result)
-        self._members[trial.id] = result
+        self.members[trial.id] = result
         self.refitted_weight += self._model.weights[trial.id]
         return Outcome("ok")  # no rows are left to score it on
 
     def refitted_model(self) -> Model:
         """Return the model with its new members. A frozen memory now also holds the held-out rows."""
-        model = self._model.with_members(self._data.store.encoder, self._members)
+        model = self._model.with_members(self._data.store.encoder, self.members)
         memory = self._model.memory
         model.memory = memory and replace(memory, training_only=None)
         return model
@@ -93,11 +101,12 @@ class Refit(ListProposer[RunState]):
         recipe = trial.recipe
         if learner_of(trial).adapts_to_time or recipe.schedule != "constant":
             return trial
-        epochs = round(report.outcome.rows_seen / self._train_rows)
+        epoch_rows = self._train_rows * (TAUGHT_ROWS_PER_ROW if self._teacher else 1)
+        epochs = round(report.outcome.rows_seen / epoch_rows)
         if epochs < recipe.epochs:
             epochs -= 1
         return replace(trial, recipe=replace(recipe, epochs=max(epochs, 1)))
 
 
-def _fit(trial: Trial, data: TrainingData, hardware: Hardware, seconds: float) -> StoredMember:
-    return learner_of(trial).fit(data, hardware, trial.seed, seconds).member.dump()
+def _fit(learner: Learner, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> StoredMember:
+    return learner.fit(data, hardware, seed, seconds).member.dump()

@@ -89,7 +89,7 @@ class MemberProposer(SearchProposer):
             if not (_has_room(trial, state) and self.has_time_for(trial, state)):
                 continue
             if state.lacks_features(trial):
-                if is_widening(state):
+                if is_widening(state) or not _has_time_to_widen(trial, state):
                     continue
                 if state.problem.features.widens_on_workers:
                     return widening_job(state, trial)
@@ -99,8 +99,7 @@ class MemberProposer(SearchProposer):
 
     def has_time_for(self, trial: Trial, state: SearchState) -> bool:
         """Tell whether a trial is expected to end before the deadline. A search's first always starts."""
-        is_first = not (state.records or state.running)
-        return is_first or expected_seconds(trial, state) <= state.seconds_left
+        return _is_first(state) or expected_seconds(trial, state) <= state.seconds_left
 
 
 def expected_seconds(trial: Trial, state: SearchState) -> float:
@@ -123,6 +122,16 @@ def is_worth_trying(network: Trial, state: SearchState) -> bool:
 def seconds_for_last_network(network: Trial, state: SearchState) -> float:
     """Return the planned seconds that a network may have, if it is to end safely before the deadline."""
     return schedule.LAST_TRIAL_SHARE * state.seconds_left / state.pace(network.kind)
+
+
+def _is_first(state: SearchState) -> bool:
+    return not (state.records or state.running)
+
+
+def _has_time_to_widen(trial: Trial, state: SearchState) -> bool:
+    """Tell whether deriving the memory again is expected to leave the time for the trial that needs it."""
+    seconds = state.problem.deriving_seconds + expected_seconds(trial, state)
+    return _is_first(state) or seconds <= state.seconds_left
 
 
 def _allowance(trial: Trial, state: SearchState) -> float:

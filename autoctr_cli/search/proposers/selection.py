@@ -28,8 +28,6 @@ from autoctr_cli.search.trial import SELECTED_FEATURES, Record, Trial
 
 log = logging.getLogger(__name__)
 
-_USER_ERROR = f"{UserError.__name__}: "  # how a `Failure` begins if the task raised one
-
 
 class FeatureSelection(SearchProposer):
     """Has a worker run the feature selector after the 1st, 7th and 37th trial, and so on.
@@ -60,7 +58,11 @@ class FeatureSelection(SearchProposer):
 
 
 class SelectedFeatures(MemberProposer):
-    """Proposes the best network with all that the latest round selected, or as much as the limits allow."""
+    """Proposes the best network with all that the latest round selected, or as much as the limits allow.
+
+    A round counts as tried once such a trial has ended after the round began. That is sound because no round
+    begins while such a trial runs, and no such trial begins while a round runs.
+    """
 
     def __init__(self) -> None:
         self._records = 0
@@ -74,6 +76,8 @@ class SelectedFeatures(MemberProposer):
     def candidates(self, state: SearchState, rng: np.random.Generator) -> Iterator[Trial]:
         best = state.best_network
         if not (best and state.selections and "key" in _moves(state)) or state.is_over:
+            return
+        if any(job.activity == FeatureSelection.activity for job in state.jobs):
             return
         selection = state.selections[-1]
         if self._records_at_last_trial > selection.after or _is_trying_a_selection(state):
@@ -124,8 +128,11 @@ def _is_due(state: SearchState) -> bool:
 def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeature]]:
     """Return the families that the selector tests, after so many earlier `rounds`.
 
-    The families of the memory are tested while there is time to derive it again, and in the first round
-    whatever the time. A live memory's rates are fresher than a member's counts, and then take their place.
+    The families of the memory are tested while the schedule's allowance for widening covers a derivation. The
+    first round tests them even if it does not, so that a user's own family is never passed over unseen. That
+    one derivation then takes the trials' time, and starts only if it and its trial can end by the deadline.
+
+    A live memory's rates are fresher than a member's counts, and take their place within the allowance.
     """
     features = problem.features
     memory = problem.data.store.encoder.derived.memory
@@ -143,8 +150,8 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
 def _finish(state: SearchState, after: int, result: Selection | Failure) -> None:
     """Record a round that began `after` so many trials. One that failed is only tried again on resume."""
     if isinstance(result, Failure):
-        if result.reason.startswith(_USER_ERROR):
-            raise UserError(result.reason.removeprefix(_USER_ERROR))
+        if result.user_error is not None:
+            raise UserError(result.user_error)
         log.warning("Feature selection failed, and the search goes on without it: %s", result.reason)
         state.selections.append(Selection(tested=0, found=(), after=after))
         return

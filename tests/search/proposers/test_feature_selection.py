@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from scipy.special import expit
 
 from autoctr_cli.executors.in_process import InProcessExecutor
 from autoctr_cli.search.journal import read_records, read_selections
+from autoctr_cli.search.problem import SearchProblem
+from autoctr_cli.search.proposers.selection import FeatureSelection, SelectedFeatures
 
 FAMILY = """
 import math
@@ -91,6 +94,34 @@ def test_other_workers_train_while_one_selects_and_one_derives(search, monkeypat
     assert {"select_on_held_out_rows", "fit_entry"} in tasks_in_flight
     assert {"_derive", "fit_entry"} in tasks_in_flight
     assert any(record.trial.features.added for record in read_records(tmp_path / "run"))
+
+
+def test_no_trial_of_an_earlier_round_begins_during_a_round_and_so_passes_for_its_trial(search, monkeypatch):
+    candidates = SelectedFeatures.candidates
+    offered_during_a_round = []
+
+    def spy(proposer, state, rng):
+        trials = list(candidates(proposer, state, rng))
+        if trials:
+            state.jobs.append(SimpleNamespace(activity=FeatureSelection.activity))
+            offered_during_a_round.append(list(candidates(proposer, state, rng)))
+            state.jobs.pop()
+        return iter(trials)
+
+    monkeypatch.setattr(SelectedFeatures, "candidates", spy)
+    search()
+    assert offered_during_a_round
+    assert not any(offered_during_a_round)
+
+
+@pytest.mark.parametrize(("minutes", "is_tried"), [(300, True), (700, False)])
+def test_a_users_family_may_exceed_the_time_for_deriving_but_not_the_deadline(
+    search, monkeypatch, tmp_path, minutes, is_tried
+):
+    monkeypatch.setattr(SearchProblem, "deriving_seconds", 60.0 * minutes)
+    search()
+    assert read_selections(tmp_path / "run")[0].features
+    assert any(record.trial.features.added for record in read_records(tmp_path / "run")) == is_tried
 
 
 def test_the_driver_derives_the_memory_if_its_worker_could_not(search, monkeypatch, tmp_path):
