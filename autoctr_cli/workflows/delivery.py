@@ -30,6 +30,7 @@ from autoctr_cli.search.final_fit import FinalTime, start_final_fit
 from autoctr_cli.search.finalists import Finalists
 from autoctr_cli.search.schedule import importance_seconds
 from autoctr_cli.serving.export.onnx_check import require_extra
+from autoctr_cli.store.arrays import Store
 from autoctr_cli.workflows.final_members import gather_members, train_and_blend
 from autoctr_cli.workflows.judging import diagnose, judge, with_facts
 from autoctr_cli.workflows.refit_all_rows import refit_on_all_rows
@@ -66,9 +67,8 @@ class Groundwork:
     baselines: Baselines | BaselineSuite | None
 
 
-def training_ledger(setup: Setup) -> Ledger:
-    """Return the ledger by which the model will recognise its training log's rows. This reads the log."""
-    store = setup.data.store
+def training_ledger(setup: Setup, store: Store) -> Ledger:
+    """Return the ledger by which a model of `store` will recognise its training rows. This reads the log."""
     rows = sum(split.rows for split in store.summary.splits.values())
     return ledger_of_log(setup.variants.log, store.encoder, rows)
 
@@ -115,6 +115,8 @@ def write_model(
         blend = train_and_blend(state, suite)
         judged = judge(blend, fit, setup, groundwork.ledger, baselines)
         model = judged.model
+        if model.encoder.derived.has_added_features:  # a ledger goes by the memory's time and keys
+            model.ledger = training_ledger(setup, judged.data.store)
         metrics = judged.metrics
         if settings.refit:
             deadline = final_time.end - state.schedule.reserves.describing if fit.is_timed else math.inf

@@ -54,7 +54,7 @@ def final_fit(settings: FinalFitSettings, format_command: CommandFormatter | Non
             memory = worth_of_memory(setup, settings.budget.seconds)
             kinds = {record.trial.kind for record in finalists.searched.records} if finalists.searched else ()
             baselines = given or start_baselines(folder, settings, setup, seconds, is_timed, kinds)
-            groundwork = Groundwork(training_ledger(setup), memory, baselines)
+            groundwork = Groundwork(training_ledger(setup, setup.data.store), memory, baselines)
             final_time = FinalTime(deadline, seconds) if is_timed else FinalTime.from_now(seconds)
             return write_model(folder, settings, setup, finalists, groundwork, final_time, format_command)
 

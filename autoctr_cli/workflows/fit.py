@@ -60,7 +60,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
         with run, counting_down(plan.clock.deadline):
             _refuse_finished(folder)  # another process may have finished it before the lock was taken
             groundwork = Groundwork(
-                training_ledger(setup),
+                training_ledger(setup, setup.data.store),
                 worth_of_memory(setup, settings.budget.seconds),
                 plan.given_baselines or _train_baselines(folder, settings, setup),
             )

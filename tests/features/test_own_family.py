@@ -139,12 +139,16 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
     assert added[0] == {"family": "my_features:GapToUsual", "options": {"key": "shop", "number": "price"}}
     assert json.loads((tmp_path / "model/metrics.json").read_text())["test"]["auc"] > 0.8
 
+    # It knows its training rows, also when they come again with the memory's columns alone.
+    asked = log[6910:].drop(columns="click")
+    before = model.predict(asked)
+    model.observe(log[5700:6000].drop(columns="site"))
+    assert (model.predict(asked) == before).all()
+
     # The bundle scores as the model does, before and after both have observed the same rows.
     autoctr("export", "model=model", "format=bundle", "out=export")
     bundle = runtime.load(tmp_path / "export/bundle")
     fresh = log[6000:6900].assign(price=log.price + 5)
-    asked = log[6910:].drop(columns="click")
-    before = model.predict(asked)
     assert bundle.predict(asked.to_dict("records")) == pytest.approx(before, abs=1e-4)
     model.observe(fresh)
     bundle.observe(fresh.to_dict("records"))

@@ -13,6 +13,7 @@ from autoctr_cli.executors.base import Failure
 from autoctr_cli.executors.jobs import Job
 from autoctr_cli.features.base import BaseFeature
 from autoctr_cli.features.catalogue import proposes_for_memory
+from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.selection import Selection, merge_selections, select_features
@@ -113,6 +114,8 @@ def select_on_held_out_rows(
     for of_label, label_logits in zip(validation.each_label, logits, strict=True):
         sample = Sample.of_held_out(encoder, of_label.parts, design)
         selections.append(select_features(sample, label_logits, families, known))
+        # In the memory, only the rates are kept for each label. Any other family learns from the main one.
+        families = [family for family in families if family is KeyRates or not proposes_for_memory(family)]
     return merge_selections(selections)
 
 
@@ -158,10 +161,8 @@ def _finish(state: SearchState, after: int, result: Selection | Failure) -> None
     selection = replace(result, after=after)
     append_selection(state.journal, selection)
     state.selections.append(selection)
-    if selection.tested:
-        names = "; ".join(feature.describe() for feature in selection.features)
-        outcome = f"Selected: {names}." if names else "None of them helps significantly."
-        log.info("Feature selection tested %d features. %s", selection.tested, outcome)
+    if selection.tested or selection.rejected:
+        log.info("Feature selection: %s", selection.describe())
 
 
 def _moves(state: SearchState) -> set[str]:
