@@ -1,7 +1,7 @@
 """Hold what a final fit measures while it has the data, so that a report needs only the model's folder."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -142,12 +142,11 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     bin_weights = np.bincount(bin_of_row, weights)
     predicted_clicks = np.bincount(bin_of_row, weights * expit(logits))
     observed_clicks = np.bincount(bin_of_row, weights * rows.clicks)
-    positions = np.arange(len(rows)) if rows.subset is None else rows.subset
     bins = []
     for number in np.flatnonzero(bin_weights > 0):
         predicted = predicted_clicks[number] / bin_weights[number]
         observed = min(observed_clicks[number] / bin_weights[number], 1)
-        effective_rows = replace(rows, subset=positions[bin_of_row == number]).evidence().sum()
+        effective_rows = rows.select(bin_of_row == number).evidence().sum()
         low, high = _wilson_interval(observed, effective_rows)
         bins.append(Bin(float(predicted), float(observed), low, high))
     return tuple(bins)

@@ -11,14 +11,13 @@ _KEY = "features.families"
 
 
 def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
-    """Import and check the families that the search may use. Under `features=none` there are none.
+    """Import the families that the search may use. Under `features=none` there are none.
 
     Under `features.memory=false`, a family that learns from earlier rows is left out too.
     """
     names: list[str] = []
     for name in settings.families:
         names += FAMILIES if name == ALL_FAMILIES else [name]
-    check_own_families(settings)
     families = dict.fromkeys(find_family(name, _KEY) for name in names)
     return [family for family in families if permits(settings, family)]
 

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
-from autoctr_cli.data.schema.keys import NO_KEY, SECOND, combine_hashes, key_hash, key_hashes
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND, as_moments, combine_hashes, key_hash, key_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
@@ -78,7 +78,7 @@ class Sample:
         positions = np.flatnonzero(times >= oldest)
         log_rows = np.unique(train.log_rows[positions], return_inverse=True)[1]
         positions = positions[log_rows % max(len(positions) // _TRAINING_ROWS, 1) == 0]
-        rows = _subset(train, positions)
+        rows = train.select(positions)
         times = times[positions]
         part = _Part(rows.take(), times, rows.clicks, _weights(rows), 0, Visibility.other_folds(rows))
         horizons = None
@@ -102,12 +102,12 @@ class Sample:
         offered = 0
         for train, held in parts[:1] if is_live else parts:
             if is_live:
-                train = _subset(train, np.sort(np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]))
+                train = train.select(np.sort(np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]))
                 scored = np.sort(np.argsort(_moments(held), kind="stable")[:_HELD_OUT_ROWS])
             else:
                 train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
                 scored = np.arange(len(held))[:: -(-len(held) // _HELD_OUT_ROWS)]
-            sampled.append(_held_out_part(train, _subset(held, scored)))
+            sampled.append(_held_out_part(train, held.select(scored)))
             positions.append(offered + scored)
             evidence.append(held.evidence()[scored])
             offered += len(held)
@@ -311,10 +311,6 @@ def _held_out_part(train: Rows, held: Rows) -> _Part:
     )
 
 
-def _subset(rows: Rows, positions: np.ndarray) -> Rows:
-    return replace(rows, subset=positions if rows.subset is None else rows.subset[positions])
-
-
 def _weights(rows: Rows) -> np.ndarray:
     """Return the weights under which states count the rows. An aggregated row counts as its impressions."""
     is_unitless = rows.impressions is None and rows.weights is not None
@@ -324,4 +320,4 @@ def _weights(rows: Rows) -> np.ndarray:
 def _moments(rows: Rows) -> np.ndarray:
     """Return each row's time in microseconds, or 0 if it has none."""
     times = np.zeros(len(rows)) if rows.times is None else np.nan_to_num(rows.times)
-    return np.round(times * SECOND).astype(np.int64)
+    return as_moments(times)

@@ -89,7 +89,7 @@ def _period_ends(times: np.ndarray, periods: int) -> np.ndarray:
 
 
 def _content_hashes(rows: Rows, positions: np.ndarray) -> np.ndarray:
-    stored = positions if rows.subset is None else rows.subset[positions]
+    stored = rows.in_split(positions)
     cells = np.hstack([rows.features.ids[stored], rows.features.bins[stored]])
     return combine_hashes(
         len(positions), cells.T.astype(np.uint64) + np.uint64(1)

@@ -79,8 +79,7 @@ class MemberLibrary:
         entry = self.load(name)
         data = self.validation.data
         _, valid = self.validation.parts[0]
-        positions = np.arange(len(valid)) if valid.subset is None else valid.subset
-        rows = replace(valid, subset=positions[:_CHECKED_ROWS])
+        rows = valid.select(slice(_CHECKED_ROWS))
         try:
             member = entry.stored.load(data.store.encoder, data.types)
             logits = rows.predict(lambda encoded: member.logits(encoded, Hardware()))

@@ -88,7 +88,7 @@ class Rows:
     def take(self, positions: np.ndarray | None = None) -> Encoded:
         """Copy the features of the rows at these positions into memory, or with None those of all rows."""
         positions = np.arange(len(self)) if positions is None else positions
-        in_split = self._in_split(positions)
+        in_split = self.in_split(positions)
         return Encoded(*(array.take(in_split, axis=0) for array in self.features))
 
     def ids(self, slot: int) -> np.ndarray:
@@ -167,7 +167,7 @@ class Rows:
         return replace(
             self,
             all_labels=self.all_labels[:, label : label + 1],
-            subset=self._in_split(positions) if len(positions) < len(self) else self.subset,
+            subset=self.in_split(positions) if len(positions) < len(self) else self.subset,
             label_specs=(self.label_specs[label].alone(),),
         )
 
@@ -324,6 +324,14 @@ class Rows:
 
     # Selecting rows
 
+    def select(self, chosen: np.ndarray | slice) -> "Rows":
+        """Return some of these rows, chosen by ascending positions, a mask or a slice. No array is copied."""
+        return replace(self, subset=self.in_split(np.arange(len(self))[chosen]))
+
+    def in_split(self, positions: np.ndarray) -> np.ndarray:
+        """Convert positions among the selected rows into positions in the whole split."""
+        return positions if self.subset is None else self.subset[positions]
+
     def sample(self, rows: int | None, rng: np.random.Generator) -> "Rows":
         """Return a random subset of about `rows` rows. If `rows` is None or too large, all are kept.
 
@@ -346,7 +354,7 @@ class Rows:
         chosen = np.sort(np.concatenate(drawn))
         if self.all_parts is not None:
             chosen = np.flatnonzero(np.isin(self.log_rows, chosen))
-        return replace(self, subset=self._in_split(chosen))
+        return self.select(chosen)
 
     def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
         """Return new rows of these `features`, with the labels, weights and parts at `positions` copied.
@@ -374,7 +382,3 @@ class Rows:
     def _selected(self, array: np.ndarray) -> np.ndarray:
         """Narrow an array that covers the whole split to the selected rows."""
         return array if self.subset is None else array[self.subset]
-
-    def _in_split(self, positions: np.ndarray) -> np.ndarray:
-        """Convert positions among the selected rows into positions in the whole split."""
-        return positions if self.subset is None else self.subset[positions]

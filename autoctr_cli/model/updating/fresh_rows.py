@@ -182,11 +182,6 @@ def assign_uses(rows: Rows, seed: int) -> np.ndarray:
     return rows.same_within_row(uses_by_time if keeps_over_half.all() else uses)
 
 
-def rows_where(rows: Rows, chosen: np.ndarray) -> Rows:
-    """Return the rows that the mask `chosen` selects. `rows` must not be a subset already."""
-    return replace(rows, subset=np.flatnonzero(chosen))
-
-
 def _uses_in_order(order: np.ndarray) -> np.ndarray:
     """Return each row's use as uint8 [rows], given the rows' positions from the oldest to the newest."""
     uses = np.empty(len(order), np.uint8)

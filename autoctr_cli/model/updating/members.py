@@ -101,8 +101,7 @@ def train_further(member: Member, rows: Rows, hardware: Hardware, seed: int) -> 
     torch.manual_seed(seed)
     # The training loop always validates at its end. One cycle has no stopping point to choose, so a few of
     # the training rows are enough for that.
-    positions = np.arange(len(rows)) if rows.subset is None else rows.subset
-    validation_rows = replace(rows, subset=positions[:_MAX_BATCH_ROWS])
+    validation_rows = rows.select(slice(_MAX_BATCH_ROWS))
     state = TrainingState(core.network.to(hardware.device), recipe, hardware, seed)
     train(state, TrainingSet(rows, validation_rows, core.view)).best_network().cpu()
 

@@ -18,7 +18,7 @@ from autoctr_cli.features.encoding.growth import with_new_values
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.calibration import lasting_calibration
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, assign_uses, rows_where
+from autoctr_cli.model.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, assign_uses
 from autoctr_cli.model.updating.members import (
     count_further,
     train_further,
@@ -111,7 +111,7 @@ class Updater:
         """
         full_precision = replace(self.hardware, bf16=False)
         uses = np.full(len(outline), LEARN, np.uint8)
-        uses[traffic] = assign_uses(rows_where(outline, traffic), self.seed)
+        uses[traffic] = assign_uses(outline.select(traffic), self.seed)
         _check_enough_rows(outline, uses, traffic)
         is_learnt = uses == LEARN
 
@@ -121,16 +121,16 @@ class Updater:
         reweighted = self._reweighted(as_given)
         for_training = self._with_outages(reweighted, grown)
 
-        self._learn(model, rows_where(for_training, is_learnt))
+        self._learn(model, for_training.select(is_learnt))
         _recalibrate(
             model,
-            rows_where(reweighted, traffic & is_learnt),
-            rows_where(reweighted, uses == CALIBRATE),
+            reweighted.select(traffic & is_learnt),
+            reweighted.select(uses == CALIBRATE),
             full_precision,
         )
-        comparison = self._compare(model, rows_where(as_given, uses == SCORE), full_precision)
+        comparison = self._compare(model, as_given.select(uses == SCORE), full_precision)
 
-        held_out = rows_where(for_training, ~is_learnt)
+        held_out = for_training.select(~is_learnt)
         if refit:
             self._learn(model, held_out)
         else:
@@ -254,9 +254,9 @@ def _comparison(scored: Rows, old_logits: np.ndarray, new_logits: np.ndarray) ->
 
 def _check_enough_rows(outline: Rows, uses: np.ndarray, traffic: np.ndarray) -> None:
     """Refuse too few rows, or rows in which no label has both classes in all three uses."""
-    new_impressions = rows_where(outline, traffic)
+    new_impressions = outline.select(traffic)
     labels_by_use = [
-        rows_where(outline, traffic & (uses == use)).each_label() for use in (LEARN, CALIBRATE, SCORE)
+        outline.select(traffic & (uses == use)).each_label() for use in (LEARN, CALIBRATE, SCORE)
     ]
     uses_by_label = zip(*labels_by_use, strict=True)
     has_usable_label = any(all(rows.has_both_classes for rows in label_uses) for label_uses in uses_by_label)

@@ -223,12 +223,11 @@ def _folds(train: Rows) -> tuple[_Fold, ...]:
     times = train.times
     fold_of_row = _random_folds(train) if times is None else _folds_in_time(times)
     fold_of_row = train.same_within_row(fold_of_row)
-    positions = np.arange(len(train)) if train.subset is None else train.subset
     folds = []
     for fold in range(FOLDS):
         is_trained_on = fold_of_row != fold if times is None else fold_of_row < fold
-        trained_on = replace(train, subset=positions[is_trained_on])
-        held_out = replace(train, subset=positions[fold_of_row == fold])
+        trained_on = train.select(is_trained_on)
+        held_out = train.select(fold_of_row == fold)
         folds.append((trained_on, held_out))
     return tuple(folds)
 
