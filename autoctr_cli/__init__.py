@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from autoctr_cli.model.predictor import Predictor
 
 __all__ = ["AutoCTRClassifier", "UserError", "fit", "load"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def fit(

@@ -199,6 +199,8 @@ class DatasetSpec(Checked):
     split: Literal["auto", "time", "random"] = "auto"  # auto goes by time if the log has an event time
     user: str | None = None  # the column of who sees an item; GAUC and confidence intervals group by it
     item: str | None = None  # the column of what is shown
+    request: str | None = None  # the column that says which rows were scored together; by default inferred
+    position: str | None = None  # the column of the slot in which a row was shown, which `rank` does not need
     refresh: Text = NEVER  # how old a row must be before the memory counts it, such as 60s
     horizon: Count = 1_000_000  # how many of its latest impressions a model recognises, to count none twice
     keys: tuple[Names, ...] = ()  # the columns and pairs to count clicks by; by default they are selected

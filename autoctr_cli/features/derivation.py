@@ -100,10 +100,9 @@ class Derivation(nn.Module):
         parts = [dense if self._numbers is None else dense.index_select(1, self._numbers)]
         parts += [given[name] if name in given else state(encoded) for name, state in self.states.items()]
         parts = [part for part in parts if part.shape[1]] or parts  # ONNX cannot join an empty part
-        return Encoded(
-            torch.cat(parts, 1) if len(parts) > 1 else parts[0],
-            encoded.bins,
-            ids if self._slots is None else ids.index_select(1, self._slots),
+        return encoded._replace(
+            dense=torch.cat(parts, 1) if len(parts) > 1 else parts[0],
+            ids=ids if self._slots is None else ids.index_select(1, self._slots),
         )
 
     def observe(self, rows: Rows, amounts: np.ndarray) -> None:

@@ -23,7 +23,8 @@ class DerivedRows(Rows):
     def take(self, positions: np.ndarray | None = None) -> Encoded:
         chosen = slice(None) if positions is None else positions
         given = {name: torch.tensor(values[chosen]).float() for name, values in self.training_values.items()}
-        return Encoded(*map(np.asarray, self.derivation(super().take(positions), given)))
+        derived = self.derivation(super().take(positions), given)
+        return derived._replace(dense=np.asarray(derived.dense), ids=np.asarray(derived.ids))
 
 
 def derived_rows(

@@ -303,7 +303,7 @@ def _describes(codes: np.ndarray, other: np.ndarray) -> bool:
 
 def _held_out_part(train: Rows, held: Rows) -> _Part:
     return _Part(
-        encoded=Encoded(*map(np.concatenate, zip(train.take(), held.take(), strict=True))),
+        encoded=Encoded.join([train.take(), held.take()]),
         times=np.concatenate([_moments(train), _moments(held)]),
         labels=np.concatenate([train.clicks, held.clicks]),
         weights=np.concatenate([_weights(train), _weights(held)]),

@@ -44,13 +44,13 @@ class Visibility:
         A row's fold comes from what it holds, so neither its label nor its place in the file decides. Equal
         rows go to successive folds, since a new row will see its equals too.
         """
-        hashes = np.concatenate([_content_hashes(rows, piece) for piece in rows.pieces()])
+        hashes = rows.in_order(np.concatenate([_content_hashes(rows, piece) for piece in rows.pieces()]))
         order = np.argsort(hashes, kind="stable")
         in_order = hashes[order]
         repeats = np.empty(len(rows), np.uint64)
         repeats[order] = np.arange(len(rows)) - in_order.searchsorted(in_order)
         folds = (hashes % np.uint64(FOLDS) + repeats) % np.uint64(FOLDS)
-        return cls(rows.same_within_row(folds.astype(np.uint8)), ordered=False)
+        return cls(rows.same_within_unit(folds.astype(np.uint8)), ordered=False)
 
     def sums(self, codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """Add up, for each row, the `amounts` of the rows with the same code that it may see.

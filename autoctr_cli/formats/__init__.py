@@ -7,9 +7,9 @@ from autoctr_cli.formats import baselines, encoder, journal, manifest, memory_fe
 from autoctr_cli.formats.format import Format
 
 # A model, and the files that describe it
-MODEL = Format(6)
+MODEL = Format(7)
 ENCODER = Format(
-    6, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels_and_features}
+    7, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels_and_features}
 )
 MEMORY = Format(4, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
 LEDGER = Format(1)
@@ -19,13 +19,13 @@ BASELINES = Format(3, {1: baselines.flag_cut_short})  # `label_axis.py` migrates
 UPDATE = Format(2)
 
 # What is exported and served
-BUNDLE = Format(2)
+BUNDLE = Format(3)
 ONNX_ENCODER = Format(2)
 OBSERVED_LOG = Format(2)
 
 # A run directory and its search
 RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config
-ARCHITECTURE = Format(4)
+ARCHITECTURE = Format(5)
 JOURNAL = Format(3, {2: journal.name_kind})
 SELECTIONS = Format(2, {1: memory_features.name_families})
 WIDENING = Format(2)
@@ -40,6 +40,6 @@ CONSISTENCY = Format(1)
 HEAD_TO_HEAD = Format(1)
 
 # The cache. These versions are part of the file names, so an older entry is built again and never migrated.
-DATA_CACHE = Format(3)
+DATA_CACHE = Format(4)
 WARM_START = Format(1)
 COST_MODEL = Format(1)

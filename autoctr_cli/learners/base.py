@@ -97,6 +97,11 @@ class Member(nn.Module, ABC):
         return set(self.view.features.columns.names)
 
     @property
+    def looks_across(self) -> bool:
+        """Whether a row's logit depends on the other rows of its request."""
+        return False
+
+    @property
     def rare_below(self) -> int:
         """The number of occurrences in training below which it treats a categorical value as unknown."""
         return self.view.rare_below
@@ -154,8 +159,9 @@ class FittedMember:
         return self.seconds_needed is not None
 
     def predict(self, rows: Rows, hardware: Hardware) -> np.ndarray:
-        """Return the member's logits [rows, its labels] of any rows."""
-        return rows.predict(lambda encoded: self.member.logits(encoded, hardware))
+        """Return the member's logits [rows, its labels] of any rows, with what their positions add."""
+        relevance = rows.predict(lambda encoded: self.member.logits(encoded, hardware))
+        return rows.as_shown(relevance, self.member.label)
 
     def validation_logits(self, valid: Rows, hardware: Hardware) -> np.ndarray:
         """Return the logits of the whole validation split `valid`, without scoring it again if possible."""

@@ -12,7 +12,6 @@ from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.features.encoding.encoder import Encoded
-from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.calibration import Calibration, calibrated, lasting_calibrations
 from autoctr_cli.model.model import Model, weighted_mean_logits
 from autoctr_cli.nn.hardware import Hardware
@@ -59,20 +58,32 @@ def assess(
     if any(works_without_networks):
         weightings.append(weights_without_networks)
 
-    valid_logits = _blended_logits(model, valid, weightings, hardware)
-    calibrations = [
-        lasting_calibrations(valid, logits, drifts) if calibrate else [Calibration()] * len(chains)
-        for logits in valid_logits
-    ]
-    model.calibrations = calibrations[0]
-    test_logits = [
-        calibrated(calibration, logits, chains)
-        for calibration, logits in zip(
-            calibrations, _blended_logits(model, test, weightings, hardware), strict=True
-        )
-    ]
+    def blend(encoded: Encoded) -> np.ndarray:
+        """Return the logits [rows, weightings * labels]. Each member scores the rows only once."""
+        member_logits = [member.logits(encoded, hardware) for member in model.members]
+        return np.hstack([weighted_mean_logits(member_logits, weights) for weights in weightings])
 
-    valid_by_label = valid.by_label(calibrated(model.calibrations, valid_logits[0], chains))
+    def by_weighting(logits: np.ndarray) -> list[np.ndarray]:
+        return np.hsplit(logits, len(weightings))
+
+    valid_blends = by_weighting(valid.predict(blend))
+    calibrations = [Calibration()] * (len(weightings) * len(chains))
+    if calibrate:
+        row_wise: Sequence[np.ndarray | None] = [None] * len(weightings)
+        if model.looks_across:
+            row_wise = by_weighting(valid.predict(lambda encoded: blend(encoded.alone())))
+        calibrations = [
+            calibration
+            for logits, alone in zip(valid_blends, row_wise, strict=True)
+            for calibration in lasting_calibrations(valid, logits, drifts, alone)
+        ]
+    model.calibrations = calibrations[: len(chains)]
+    test_relevance = by_weighting(test.predict(lambda encoded: model.relevance(encoded, blend, calibrations)))
+    test_logits = [model.as_shown(relevance, test.features.positions) for relevance in test_relevance]
+
+    is_alone = True if valid.requests is None else valid.requests.is_alone
+    valid_relevance = calibrated(model.calibrations, valid_blends[0], is_alone)
+    valid_by_label = valid.by_label(model.as_shown(valid_relevance, valid.features.positions))
     without_networks_by_label = test.by_label(test_logits[-1])
     label_metrics = []
     for label, (test_rows, logits) in enumerate(test.by_label(test_logits[0])):
@@ -115,18 +126,6 @@ def _without_networks(model: Model) -> tuple[np.ndarray, list[bool]]:
     has_weight = weights.any(0)
     is_predicted = [bool(has_weight[list(chain)].all()) for chain in model.encoder.chains]
     return np.where(has_weight, weights, model.label_weights), is_predicted
-
-
-def _blended_logits(
-    model: Model, rows: Rows, weightings: Sequence[np.ndarray], hardware: Hardware
-) -> np.ndarray:
-    """Return uncalibrated logits [weightings, rows, labels]. Each member scores the rows only once."""
-
-    def blend(encoded: Encoded) -> np.ndarray:
-        member_logits = [member.logits(encoded, hardware) for member in model.members]
-        return np.stack([weighted_mean_logits(member_logits, weights) for weights in weightings], 1)
-
-    return rows.predict(blend).swapaxes(0, 1)
 
 
 def _combined(label_metrics: Sequence[ModelMetrics], store: Store) -> ModelMetrics:

@@ -240,6 +240,7 @@ def _row_rises(
     )
     unshuffled_losses = row_losses(labels, predict(encoded))
     for column in columns:
-        arrays = zip(sources, donated, encoded, strict=True)
-        shuffled = Encoded(*(np.where(source == column, theirs, ours) for source, theirs, ours in arrays))
+        arrays = zip(sources, donated.cells, encoded.cells, strict=True)
+        dense, bins, ids = (np.where(source == column, theirs, ours) for source, theirs, ours in arrays)
+        shuffled = encoded._replace(dense=dense, bins=bins, ids=ids)
         yield column, row_losses(labels, predict(shuffled)) - unshuffled_losses

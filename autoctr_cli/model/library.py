@@ -9,7 +9,7 @@ import numpy as np
 
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.learners.base import NETWORK
+from autoctr_cli.learners.base import NETWORK, FittedMember
 from autoctr_cli.model.blend import Blend, Blender, Offer
 from autoctr_cli.model.entries import LibraryEntry
 from autoctr_cli.model.validation import Validation
@@ -79,13 +79,14 @@ class MemberLibrary:
         entry = self.load(name)
         data = self.validation.data
         _, valid = self.validation.parts[0]
-        rows = valid.select(slice(_CHECKED_ROWS))
+        is_checked = valid.units < valid.units[:_CHECKED_ROWS].max() + 1
+        rows = valid.select(is_checked)
         try:
             member = entry.stored.load(data.store.encoder, data.types)
-            logits = rows.predict(lambda encoded: member.logits(encoded, Hardware()))
+            logits = FittedMember(member).predict(rows, Hardware())
         except (RuntimeError, LookupError, ValueError, UserError):  # its weights do not fit the encoding
             return False
-        return bool(np.std(logits - entry.logits[: len(rows)], axis=0).max() <= _ROUNDING)
+        return bool(np.std(logits - entry.logits[: len(valid)][is_checked], axis=0).max() <= _ROUNDING)
 
     def ranked(self, kind: str, label: int | None = None) -> list[str]:
         """Return the names of the members of this kind and `Member.label`, the best first."""

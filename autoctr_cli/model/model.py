@@ -4,6 +4,7 @@ The folder needs nothing outside itself, so it can be moved. Its index, model.js
 holds the checksums of their files and of the encoder's.
 """
 
+import functools
 import hashlib
 import json
 import math
@@ -22,6 +23,8 @@ from autoctr_cli.config.dataset import KeyColumns, Rate
 from autoctr_cli.core.checked import Checked, NonNegative, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import adding_files, file_digest, write_file
+from autoctr_cli.core.metrics import unconditional_logits
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder, save_encoder
@@ -31,6 +34,7 @@ from autoctr_cli.features.identity.storage import LEDGER_FILE, empty_ledger, led
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import latest_time, overlap_notice
 from autoctr_cli.features.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
+from autoctr_cli.features.shortlist import score_in_two_passes
 from autoctr_cli.learners.base import NETWORK, StoredMember
 from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.model.calibration import Calibration, calibrated
@@ -146,6 +150,11 @@ class Model:
         return model
 
     @property
+    def looks_across(self) -> bool:
+        """Whether a row's score depends on the other rows of its request."""
+        return any(member.looks_across for member in self.members)
+
+    @property
     def left_out(self) -> list[str]:
         """The encoder's columns that no member reads, and that a saved model therefore does not ask for."""
         if self.encoder.derived:  # a derived feature may depend on any column
@@ -189,9 +198,33 @@ class Model:
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """Return calibrated logits [rows, labels], for rows whose non-clicks are sampled as in training.
 
-        If `count` is given, only that many members are used, from the first on.
+        Rows that share a request are scored together, and a row's position adds its term. If `count` is
+        given, only that many members are used, from the first on.
         """
-        return calibrated(self.calibrations, self.blend(encoded, hardware, count), self.encoder.chains)
+        blend = functools.partial(self.blend, hardware=hardware, count=count)
+        return self.as_shown(self.relevance(encoded, blend, self.calibrations), encoded.positions)
+
+    def relevance(
+        self, encoded: Encoded, blend: Callable[[Encoded], np.ndarray], calibrations: Sequence[Calibration]
+    ) -> np.ndarray:
+        """Return the conditional logits [rows, columns] of a `blend`, each column under its calibration.
+
+        A request that is larger than training's is scored in two passes. No position is taken into account.
+        """
+
+        def score(rows: Encoded) -> np.ndarray:
+            is_alone = True if rows.requests is None else RequestGroups.of(rows.requests).is_alone
+            return calibrated(calibrations, blend(rows), is_alone)
+
+        if not (self.looks_across and self.encoder.request):
+            return score(encoded.alone())
+        return score_in_two_passes(score, encoded, self.encoder.request.size)
+
+    def as_shown(self, relevance: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+        """Return the unconditional logits [rows, labels] of rows of this `relevance` in these positions."""
+        if self.encoder.position and positions is not None:
+            relevance = relevance + self.encoder.position.table[positions]
+        return unconditional_logits(relevance, self.encoder.chains)
 
     def blend(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:
         """Return the weighted mean [rows, labels] of the members' logits, or of the first `count` members'.

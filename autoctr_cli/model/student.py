@@ -91,7 +91,11 @@ def _taught(rows: Rows, teacher: Callable[[Encoded], np.ndarray], rng: np.random
     """
     real = rows.take()
     parts = [real, *(_altered(real, rng) for _ in range(_COPIES))]
-    features = Encoded(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    # The student learns relevance, so no row has a position. A copy's requests are apart from the real ones.
+    features = Encoded.join(Encoded(*part.cells) for part in parts)
+    if rows.requests is not None:
+        numbers = [rows.requests.numbers + 1 + copy * len(rows.requests) for copy in range(len(parts))]
+        features = features._replace(requests=np.concatenate(numbers).astype(np.uint64))
     unlabelled = Rows(features, np.empty((len(features.ids), 1), np.uint8))
     weights = None if rows.weights is None else np.tile(rows.weights, len(parts))
     labels = expit(unlabelled.predict(teacher)).astype(np.float32)
@@ -104,4 +108,5 @@ def _altered(rows: Encoded, rng: np.random.Generator) -> Encoded:
     swaps_number = rng.random(rows.dense.shape, np.float32) < _SWAP_SHARE
     swaps_id = rng.random(rows.ids.shape, np.float32) < _SWAP_SHARE
     swaps = (swaps_number, swaps_number[:, : rows.bins.shape[1]], swaps_id)
-    return Encoded(*(np.where(swap, array[donors], array) for swap, array in zip(swaps, rows, strict=True)))
+    arrays = zip(swaps, rows.cells, strict=True)
+    return Encoded(*(np.where(swap, array[donors], array) for swap, array in arrays))

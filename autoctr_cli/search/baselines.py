@@ -19,7 +19,7 @@ from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.catboost import CatBoostLearner, has_catboost
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
 from autoctr_cli.learners.fitting.trees import TunedTreeLearner
-from autoctr_cli.model.calibration import calibrated, lasting_calibrations
+from autoctr_cli.model.calibration import calibrated_predictions, lasting_calibrations
 from autoctr_cli.model.library import MemberLibrary
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.named import NAMED, SHARING_BASELINES
@@ -87,12 +87,12 @@ class BaselineFitter:
             valid_logits = logits_of(valid)
         else:
             valid_logits = members[0].validation_logits(valid, self.hardware)
-        calibrations = lasting_calibrations(valid, valid_logits, self.drifts)
-        test_logits = logits_of(store.rows("test"))
+        calibrations = lasting_calibrations(valid, valid.relevance(valid_logits), self.drifts)
+        test = store.rows("test")
         by_label = members if len(members) == len(chains) else members * len(chains)
         return Predictions(
-            valid=calibrated(calibrations, valid_logits, chains).astype(np.float32, order="C"),
-            test=calibrated(calibrations, test_logits, chains).astype(np.float32, order="C"),
+            valid=calibrated_predictions(calibrations, valid, valid_logits),
+            test=calibrated_predictions(calibrations, test, logits_of(test)),
             macs=sum(fitted.member.cost.macs for fitted in members),
             notes=[fitted.note for fitted in by_label],
             seconds_needed=[fitted.seconds_needed for fitted in by_label],

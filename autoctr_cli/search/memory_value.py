@@ -19,7 +19,7 @@ from autoctr_cli.evaluation.intervals import paired_interval
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.learners.fitting.network import NetworkLearner
-from autoctr_cli.model.calibration import calibrated, lasting_calibrations
+from autoctr_cli.model.calibration import calibrated_predictions, lasting_calibrations
 from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.named import deepfm
@@ -130,8 +130,9 @@ def _train(store: Store, hardware: Hardware) -> dict[str, np.ndarray]:
     learner = NetworkLearner(Candidate(deepfm(2, 64), replace(recipe, width=_WIDTH, epochs=epochs)))
     fitted = learner.fit(data, hardware, 0, math.inf)
     logits = {split: fitted.predict(store.rows(split), hardware) for split in ("valid", "test")}
-    calibrations = lasting_calibrations(store.rows("valid"), logits["valid"], find_drifts(*whole.splits()))
+    valid = store.rows("valid")
+    calibrations = lasting_calibrations(valid, valid.relevance(logits["valid"]), find_drifts(*whole.splits()))
     return {
-        split: calibrated(calibrations, values, store.encoder.chains).astype(np.float32, order="C")
+        split: calibrated_predictions(calibrations, store.rows(split), values)
         for split, values in logits.items()
     }

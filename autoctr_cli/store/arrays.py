@@ -28,7 +28,7 @@ from autoctr_cli.store.sizes import LabelSummary, SplitSize
 
 TIMES = "times"  # the name of the array of the rows' times
 
-# The type of each array that `write_store` writes, in the order in which it writes them.
+# The type of each array that `write_store` writes.
 _ARRAY_TYPES: dict[str, DTypeLike] = {
     "dense": "<f4",
     "bins": "u1",
@@ -36,6 +36,8 @@ _ARRAY_TYPES: dict[str, DTypeLike] = {
     "labels": "u1",
     "weights": "<f4",
     "parts": PART,
+    "requests": "<u8",
+    "positions": "u1",
 }
 
 
@@ -110,20 +112,21 @@ class Store:
     def rows(self, split: str) -> Rows:
         """Return the rows of "train", "valid" or "test". Each call maps the files anew, and reads nothing."""
         count = self.summary.splits[split].rows
-        widths = dict(zip(Encoded._fields, self.encoder.widths, strict=True))
+        widths = dict(zip(("dense", "bins", "ids"), self.encoder.widths, strict=True))
         widths["labels"] = len(self.encoder.labels)
         arrays = {}
         for name in _array_names(self.encoder):
             shape = (count, widths[name]) if name in widths else (count,)
             arrays[name] = self._map(split, name, _ARRAY_TYPES[name], shape)
         return Rows(
-            features=Encoded(*(arrays[name] for name in Encoded._fields)),
+            features=Encoded(*map(arrays.get, Encoded._fields)),
             all_labels=arrays["labels"],
             all_weights=arrays.get("weights"),
             all_times=self._map_if_present(split, TIMES, "<f8"),
             all_users=self._map_if_present(split, users_array(self.user), "<u8"),
             label_specs=self.encoder.labels,
             all_parts=arrays.get("parts"),
+            position_table=self.encoder.position.table if self.encoder.position else None,
         )
 
     def of_label(self, label: int | None) -> "Store":
@@ -219,9 +222,10 @@ def write_store(
         }
         for chunk in chunks:
             for split, rows in chunk.items():
-                optional = (array for array in (rows.all_weights, rows.all_parts) if array is not None)
-                for file, array in zip(files[split], [*rows.features, rows.labels, *optional], strict=True):
-                    file.write(array.data)
+                arrays = rows.features._asdict()
+                arrays |= {"labels": rows.labels, "weights": rows.all_weights, "parts": rows.all_parts}
+                for file, name in zip(files[split], names, strict=True):
+                    file.write(arrays[name].data)
                 counts.add(split, rows)
     counts.check(source)
     save_encoder(encoder, folder)
@@ -233,5 +237,10 @@ def write_store(
 
 def _array_names(encoder: Encoder) -> list[str]:
     """Return the arrays of `_ARRAY_TYPES` that a store of this encoder has."""
-    is_needed = {"weights": encoder.weight or encoder.impressions, "parts": encoder.impressions}
+    is_needed = {
+        "weights": encoder.weight or encoder.impressions,
+        "parts": encoder.impressions,
+        "requests": encoder.request,
+        "positions": encoder.position,
+    }
     return [name for name in _ARRAY_TYPES if is_needed.get(name, True)]

@@ -98,9 +98,9 @@ def _take_rows(chunks: Iterable[Encoded], positions: np.ndarray) -> Encoded:
         end = start + len(chunk.ids)
         first, last = np.searchsorted(positions, [start, end])
         within_chunk = positions[first:last] - start
-        parts.append([array[within_chunk] for array in chunk])
+        parts.append(chunk.take(within_chunk))
         start = end
-    return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
+    return Encoded.join(parts)
 
 
 def _on_validation_rows(settings: ImportanceSettings) -> tuple[Model, PermutationImportance]:

@@ -285,10 +285,12 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
         position_of("list_separators", name)  # only to refuse a column that does not exist
     # A sequence is encoded by a feature of its own, and not as a field.
     dropped |= {position_of("sequences", name) for name in spec.sequences}
-    special_names = {"time": spec.time, "weight": spec.weight, "impressions": spec.impressions}
+    special_names = {
+        key: getattr(spec, key) for key in ("time", "weight", "impressions", "request", "position")
+    }
     special = {key: position_of(key, name) for key, name in special_names.items() if name}
-    if spec.impressions:
-        dropped.add(special["impressions"])  # how often a row was shown is not known when it is scored
+    # How often and where a row was shown is not known when it is scored, and a request's id never recurs.
+    dropped |= {special[key] for key in ("impressions", "request", "position") if key in special}
     by_role = {key: {name: position_of(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}
 
     used = {key: set(columns.values()) for key, columns in by_role.items()}

@@ -16,7 +16,7 @@ from autoctr_cli.data.schema import impressions, times
 from autoctr_cli.data.schema.day_order import day_order, day_order_in
 from autoctr_cli.data.schema.headers import partial_columns, useless_partitions
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.keys import row_times
+from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.labels import label_codes, read_labels
 
 SPLITS = ("train", "valid", "test")
@@ -106,7 +106,7 @@ class Log:
         """
         spec = self.spec
         rng = stream(spec.split_seed, "split")
-        wanted = [*spec.label_names, *filter(None, [spec.impressions]), *columns]
+        wanted = [*spec.label_names, *filter(None, [spec.impressions, spec.request]), *columns]
         time_columns = [spec.time] if spec.time and self.cuts else []
         rows_by_class = Counter[int]()
         for chunk in self._read("path", [*wanted, *time_columns]):
@@ -129,6 +129,10 @@ class Log:
     def labels(self, chunk: Chunk) -> np.ndarray:
         """Return the chunk's labels as uint8 [rows, labels]."""
         return read_labels(chunk, self.spec.labels, self.spec.label_names)
+
+    def requests(self, chunk: Chunk) -> np.ndarray | None:
+        """Return `Encoded.requests` for a chunk of this log, or None if the log has no `dataset.request`."""
+        return row_keys(chunk, self.spec.request) if self.spec.request else None
 
     def with_all_columns(self) -> tuple["Log", list[str]]:
         """Return the log with the columns that only some training files have as optional, and warnings.

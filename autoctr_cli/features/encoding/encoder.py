@@ -11,6 +11,7 @@ import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Chains, Labels, chains
+from autoctr_cli.core.checked import Checked, Count
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
@@ -22,10 +23,11 @@ from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabula
 from autoctr_cli.features.encoding.derived import Derived, Sequence
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
 from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
+from autoctr_cli.features.position import PositionEffect
 
 
 class Encoded(NamedTuple):
-    """The features of some rows, as the three arrays that every model takes as its input.
+    """The features of some rows, as the arrays that every model takes as its input.
 
     They are NumPy arrays, or tensors while a network runs or is exported. In `dense` and `ids`, the log's own
     columns come first and the derived ones follow. `Encoder.layout` names every position.
@@ -36,6 +38,10 @@ class Encoded(NamedTuple):
             FINE_BINS. Bin 0 marks a missing value, which `dense` cannot show.
         ids: int32 [rows, slots]. The ids of the categorical fields, and then the slots of sequences and
             histories. Each field counts from 0: UNKNOWN, MISSING, and then its values by falling frequency.
+        requests: uint64 [rows], which is equal in the rows that are scored together. A row that is ALONE is
+            scored by itself, and with None all are. A scalar tensor makes all the rows one request.
+        positions: uint8 [rows]. The slot in which each row was shown, as a row of `PositionEffect.table`. It
+            is None if no slot is known. No member reads it.
 
     This is one row with one numeric column and two categories, to which a memory adds one number:
 
@@ -47,11 +53,51 @@ class Encoded(NamedTuple):
     dense: Any
     bins: Any
     ids: Any
+    requests: Any = None
+    positions: Any = None
+
+    @classmethod
+    def join(cls, parts: Iterable["Encoded"]) -> "Encoded":
+        """Return the rows of all the parts, one part after another."""
+        fields = zip(*parts, strict=True)
+        return cls(*(None if arrays[0] is None else np.concatenate(arrays) for arrays in fields))
+
+    @property
+    def cells(self) -> tuple[Any, Any, Any]:
+        """The three arrays that hold a row's own values: `dense`, `bins` and `ids`."""
+        return self.dense, self.bins, self.ids
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        """Return a copy of the rows at these positions."""
+        return Encoded(*(None if array is None else array.take(rows, axis=0) for array in self))
+
+    def alone(self) -> "Encoded":
+        """Return the same rows, each to be scored by itself."""
+        return self._replace(requests=None)
 
     def with_memory(self, values: MemoryValues) -> "Encoded":
         """Return these rows with the numbers and the ids that the memory gave for them appended."""
         dense = np.concatenate([self.dense, values.numbers], 1)
-        return Encoded(dense, self.bins, np.concatenate([self.ids, values.ids], 1))
+        return self._replace(dense=dense, ids=np.concatenate([self.ids, values.ids], 1))
+
+
+@dataclass(frozen=True)
+class RequestColumn(Checked):
+    """The column of `dataset.request`, and how large the training log's requests were.
+
+    >>> RequestColumn("request_id", size=24).allows_looking_across
+    True
+    """
+
+    name: str
+    # The most rows that a model looks across, which few of training's requests exceeded. It is 1 if the
+    # log's requests are not what was shown, because its rows are aggregated or its non-clicks are sampled.
+    size: Count = 1
+
+    @property
+    def allows_looking_across(self) -> bool:
+        """Whether a member may score a row by the other rows of its request."""
+        return self.size > 1
 
 
 @dataclass(frozen=True)
@@ -94,6 +140,10 @@ class Encoder:
         impressions: In an aggregated log, the column of impressions out of which the labels count clicks.
         label_values: The values that a label had in the log, by the label's name. It lists the labels that
             have a `positive` rule, except for amounts such as a watch time, which may take any value.
+        request: The column that says which rows were scored together, if the log has one. It is no feature,
+            and new rows need not have it.
+        position: The effect of the slot in which a row was shown, if the log has one. New rows need not have
+            its column either.
     """
 
     dialect: Dialect
@@ -106,6 +156,13 @@ class Encoder:
     label_position: int | None = None
     impressions: str | None = None
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    request: RequestColumn | None = None
+    position: PositionEffect | None = None
+
+    @property
+    def allows_looking_across(self) -> bool:
+        """Whether a member may score a row by the other rows of its request."""
+        return self.request is not None and self.request.allows_looking_across
 
     # The labels
 
@@ -241,7 +298,10 @@ class Encoder:
     # Encoding a chunk
 
     def encode(self, chunk: Chunk) -> Encoded:
-        """Encode a joined chunk's numbers, fields and sequences. The memory's columns are not included."""
+        """Encode a joined chunk's numbers, fields and sequences.
+
+        The result has neither the memory's columns, nor the rows' requests and positions.
+        """
         numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         ids = (vocabulary.coded(chunk) for vocabulary in self.categorical)
         encoded = self.assemble(len(chunk), numbers, ids)

@@ -21,7 +21,8 @@ from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.side_table import Link, SideTable
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived
-from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
+from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.formats.tables import SIDE_FILE, read_side_table, read_table, write_table
 
 
@@ -47,6 +48,8 @@ class _Header(Checked):
     derived: Derived = field(default_factory=Derived)
     impressions: str | None = None
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    request: RequestColumn | None = None
+    position: PositionEffect | None = None
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
@@ -65,6 +68,8 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         derived=encoder.derived,
         impressions=encoder.impressions,
         label_values=encoder.label_values,
+        request=encoder.request,
+        position=encoder.position,
     )
     values = pa.chunked_array([vocabulary.values for vocabulary in vocabularies], pa.string())
     counts = pa.chunked_array([vocabulary.counts for vocabulary in vocabularies], pa.int64())
@@ -96,6 +101,8 @@ def load_encoder(folder: Path) -> Encoder:
         derived=header.derived,
         impressions=header.impressions,
         label_values=header.label_values,
+        request=header.request,
+        position=header.position,
     )
 
 

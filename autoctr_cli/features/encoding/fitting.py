@@ -10,14 +10,15 @@ import pyarrow.compute as pc
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.core.requests import MAX_REQUEST_ROWS, RequestGroups
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
-from autoctr_cli.data.schema.splits import SPLITS, Log
+from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.features.encoding.columns import FINE_BINS, Coded, NumericColumn, Vocabulary, cuts_between
 from autoctr_cli.features.encoding.counting import count_values, number_values
-from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.encoding.scan import Scan, ScannedField, scan_log
 from autoctr_cli.features.encoding.suspects import note_suspects
@@ -25,6 +26,7 @@ from autoctr_cli.features.encoding.suspects import note_suspects
 _COUNTING_THREADS = 3  # at most, since a column of millions of values takes some hundreds of megabytes
 _ROW_ID_SHARE = 0.01  # a column is a row id if at most this share of its cells is empty or recurs
 _LEAST_SCALE = 1e-9  # a smaller standard deviation is rounding error, so the column is not scaled by it
+_USUAL_REQUEST_SHARE = 0.99  # a model looks across requests as large as this share of training's are
 _SHOWN_REASONS = 5  # how many dropped columns an error explains
 
 
@@ -92,17 +94,19 @@ def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> tuple[ScannedFie
     values, counts, missing = count_values(parts, spec.max_values, scan.big)
     slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
     vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
-    why_useless = _why_useless(spec, scan, vocabulary, missing)
+    why_useless = _why_useless(spec, scan, position, vocabulary, missing)
     ids = [] if why_useless else number_values(vocabulary, parts)
     return ScannedField(position, vocabulary, ids), why_useless
 
 
-def _why_useless(spec: DatasetSpec, scan: Scan, vocabulary: Vocabulary, missing: int) -> str | None:
+def _why_useless(
+    spec: DatasetSpec, scan: Scan, position: int, vocabulary: Vocabulary, missing: int
+) -> str | None:
     """Return why a field can teach a model nothing, or None. `missing` counts its empty training cells.
 
     Lists are always kept, and so are the categories whose role the config states.
     """
-    rows = sum(piece.training_rows for piece in scan.pieces)
+    rows = sum(piece.counted[position] for piece in scan.pieces)
     kind = vocabulary.reading.kind
     may_be_dropped = kind in TIME_KINDS or (kind == "category" and vocabulary.name in scan.roles.guessed)
     if not (rows and may_be_dropped):
@@ -163,8 +167,23 @@ def _build_encoder(
         weight=spec.weight,
         impressions=spec.impressions,
         label_values=scan.label_values,
+        request=RequestColumn(spec.request, _request_size(spec, scan)) if spec.request else None,
     )
     return replace(encoder, joins=log.joins.only(encoder.features))
+
+
+def _request_size(spec: DatasetSpec, scan: Scan) -> int:
+    """Return `RequestColumn.size` from the training rows."""
+    # Which rows such a log holds depends on their labels, so a request's other rows would give them away.
+    if spec.impressions or spec.negative_rate < 1:
+        return 1
+    requests = []
+    for piece in scan.pieces:
+        splits, _, _ = piece.rows.get()
+        requests.append(np.asarray(piece.requests.get())[splits == TRAIN])
+    sizes = RequestGroups.of(np.concatenate(requests)).sizes
+    sizes = sizes[(sizes > 1) & (sizes <= MAX_REQUEST_ROWS)]
+    return int(np.quantile(sizes, _USUAL_REQUEST_SHARE, method="higher")) if len(sizes) else 1
 
 
 def _no_features_error(log: Log, dropped: dict[str, str]) -> UserError:
@@ -210,6 +229,7 @@ def _encode_piece(
 
     kept_numbers = (numbers[position] for position in numeric_positions)
     features = encoder.assemble(len(labels), kept_numbers, map(coded_ids, fields))
+    features = features._replace(requests=piece.requests.get())
     rows = Rows(
         features, labels, all_weights=weights, label_specs=encoder.labels, all_parts=piece.parts.get()
     )

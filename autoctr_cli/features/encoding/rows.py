@@ -17,6 +17,7 @@ from autoctr_cli.core.metrics import (
     score,
     unconditional_logits,
 )
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, label_codes
 from autoctr_cli.features.encoding.encoder import Encoded
@@ -47,6 +48,11 @@ class Rows:
     one outcome each, such as 3 clicks and 97 non-clicks. Here every part is a row, weighted by its
     impressions, and `log_rows` says which parts belong together.
 
+    **Units** are the rows that no sample, fold or batch may tear apart: a request if the log has requests,
+    and otherwise a row of the log with all its parts.
+
+    **Position.** If the log has positions, the logits that the scores here take include the `offsets`.
+
     >>> features = Encoded(np.float32([[0.5], [-1], [2]]), np.uint8([[44], [9], [63]]), np.int32([[2]] * 3))
     >>> labels = np.uint8([[1, 1], [0, NOT_KNOWN], [1, 0]])
     >>> rows = Rows(features, labels, label_specs=(Label("click"), Label("like")))
@@ -65,6 +71,7 @@ class Rows:
         all_users: uint64 hashes [split rows] of the column `dataset.user`, if there is one.
         label_specs: The description of each column of the labels.
         all_parts: An `impressions.PART` for each of the split's rows, if the log is aggregated.
+        position_table: `PositionEffect.table` for these labels, if the log has positions.
     """
 
     features: Encoded
@@ -75,6 +82,7 @@ class Rows:
     all_users: np.ndarray | None = None
     label_specs: Labels = (Label("label"),)
     all_parts: np.ndarray | None = None
+    position_table: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.all_labels.shape[1:] != (len(self.label_specs),):
@@ -88,21 +96,32 @@ class Rows:
     def take(self, positions: np.ndarray | None = None) -> Encoded:
         """Copy the features of the rows at these positions into memory, or with None those of all rows."""
         positions = np.arange(len(self)) if positions is None else positions
-        in_split = self.in_split(positions)
-        return Encoded(*(array.take(in_split, axis=0) for array in self.features))
+        return self.features.take(self.in_split(positions))
 
     def ids(self, slot: int) -> np.ndarray:
         """Return one column of `Encoded.ids` as int32 [rows]. `Encoder.slot` finds a category's column."""
         return self._selected(self.features.ids[:, slot])
 
     def pieces(self) -> Iterator[np.ndarray]:
-        """Yield the positions of all the rows in order, in batches whose features fit into memory."""
+        """Yield the positions of all the rows, in batches whose features fit into memory.
+
+        The rows come in order, except that those of a request always come side by side and in one batch.
+        """
+        if self.requests is not None:
+            yield from self.requests.pieces(_PIECE_ROWS)
+            return
         for start in range(0, len(self), _PIECE_ROWS):
             yield np.arange(start, min(start + _PIECE_ROWS, len(self)))
 
     def predict(self, predict: Callable[[Encoded], np.ndarray]) -> np.ndarray:
-        """Apply `predict` to the features of one batch after another, and concatenate its results."""
-        return np.concatenate([predict(self.take(piece)) for piece in self.pieces()])
+        """Apply `predict` to the features of one batch after another, and return its results by row."""
+        return self.in_order(np.concatenate([predict(self.take(piece)) for piece in self.pieces()]))
+
+    def in_order(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` [rows, ...] that follow the order of `pieces` in the order of the rows."""
+        if self.requests is None or self.requests.are_adjacent:
+            return values
+        return values[np.argsort(self.requests.order)]
 
     @property
     def times(self) -> np.ndarray | None:
@@ -116,6 +135,46 @@ class Rows:
         It is None without a `dataset.user`, and in a worker process, which is not sent the users.
         """
         return None if self.all_users is None else self._selected(self.all_users)
+
+    # Requests and positions
+
+    @functools.cached_property
+    def requests(self) -> RequestGroups | None:
+        """The rows' requests, or None if the data has none."""
+        requests = self.features.requests
+        return None if requests is None else RequestGroups.of(self._selected(requests))
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """The number [rows] of each row's unit. The units count from 0 in the order of their first rows."""
+        if self.requests is None:
+            return self.log_rows
+        return np.unique(self.same_within_row(self.requests.numbers), return_inverse=True)[1]
+
+    def same_within_unit(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` [rows], such as folds, with each row taking that of its unit's first row."""
+        if self.requests is None:
+            return self.same_within_row(values)
+        return values[RequestGroups(self.units).first_rows[self.units]]
+
+    @functools.cached_property
+    def offsets(self) -> np.ndarray | None:
+        """What each row's position adds to its conditional logits, as [rows, labels], or None for nothing."""
+        if self.position_table is None or self.features.positions is None:
+            return None
+        return self.position_table[self._selected(self.features.positions)]
+
+    def as_shown(self, relevance: np.ndarray, label: int | None = None) -> np.ndarray:
+        """Add the `offsets` to a member's logits [rows, its labels]. `label` is the `Member.label`."""
+        if self.offsets is None:
+            return relevance
+        if label is not None and self.is_multi_label:
+            return relevance + self.offsets[:, label : label + 1]
+        return relevance + self.offsets
+
+    def relevance(self, logits: np.ndarray) -> np.ndarray:
+        """Take the `offsets` out of conditional logits [rows, labels], which undoes `as_shown`."""
+        return logits if self.offsets is None else logits - self.offsets
 
     # Labels
 
@@ -169,6 +228,7 @@ class Rows:
             all_labels=self.all_labels[:, label : label + 1],
             subset=self.in_split(positions) if len(positions) < len(self) else self.subset,
             label_specs=(self.label_specs[label].alone(),),
+            position_table=None if self.position_table is None else self.position_table[:, [label]],
         )
 
     def each_label(self, conditional: bool = False) -> list["Rows"]:
@@ -273,7 +333,7 @@ class Rows:
         return values if self.all_parts is None else np.bincount(self.log_rows, values)
 
     def same_within_row(self, values: np.ndarray) -> np.ndarray:
-        """Return `values` [rows], such as folds, with each part of an aggregated row taking the first's."""
+        """Return `values` [rows] with each part of an aggregated row taking the first part's."""
         return values if self.all_parts is None else values[np.searchsorted(self.log_rows, self.log_rows)]
 
     def counts(self, positions: np.ndarray | slice = slice(None)) -> tuple[int, int]:
@@ -336,24 +396,24 @@ class Rows:
         """Return a random subset of about `rows` rows. If `rows` is None or too large, all are kept.
 
         The sample is stratified by the combination of labels, so it has about the click rate of the whole,
-        and at least one row of each combination. Rows without weight are not drawn, and an aggregated row is
-        drawn with all its parts.
+        and at least one row of each combination. Rows without weight are not drawn, and a unit is drawn
+        whole. Requests are stratified by which labels are positive in any of their rows.
         """
         if rows is None or rows >= len(self):
             return self
-        # These arrays, and the positions that are drawn, have one entry for each row of the log.
-        has_weight = self.sums_by_row(self.given_weights) > 0
-        codes = self.sums_by_row(label_codes(self.labels) + 1)
+        # These arrays, and the positions that are drawn, have one entry for each unit.
+        has_weight = self._sums_by_unit(self.given_weights) > 0
+        codes = self._label_codes_of_units()
         strata = [np.flatnonzero((codes == code) & has_weight) for code in np.unique(codes)]
         strata = [stratum for stratum in strata if len(stratum)]
-        wanted_log_rows = rows * len(codes) / len(self)
-        share = min(wanted_log_rows / sum(map(len, strata)), 1)
+        wanted_units = rows * len(codes) / len(self)
+        share = min(wanted_units / sum(map(len, strata)), 1)
         drawn = [
             rng.choice(stratum, max(1, round(len(stratum) * share)), replace=False) for stratum in strata
         ]
         chosen = np.sort(np.concatenate(drawn))
-        if self.all_parts is not None:
-            chosen = np.flatnonzero(np.isin(self.log_rows, chosen))
+        if len(codes) < len(self):
+            chosen = np.flatnonzero(np.isin(self.units, chosen))
         return self.select(chosen)
 
     def stored_with(self, features: Encoded, positions: np.ndarray) -> "Rows":
@@ -369,6 +429,17 @@ class Rows:
             label_specs=self.label_specs,
             all_parts=None if self.all_parts is None else self.all_parts[positions],
         )
+
+    def _sums_by_unit(self, values: np.ndarray) -> np.ndarray:
+        """Sum `values` [rows] within each unit."""
+        return self.sums_by_row(values) if self.requests is None else np.bincount(self.units, values)
+
+    def _label_codes_of_units(self) -> np.ndarray:
+        """Return a code [units] that is equal for the units of one stratum."""
+        if self.requests is None:
+            return self.sums_by_row(label_codes(self.labels) + 1)
+        has_positive = [self._sums_by_unit(values == 1) > 0 for values in self.labels.T]
+        return label_codes(np.column_stack(has_positive).astype(np.uint8))
 
     @functools.cached_property
     def _main_clicks(self) -> np.ndarray:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from autoctr_cli.config.labels import Labels
 from autoctr_cli.core.parallel import ordered_map
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.io import cells
@@ -40,6 +41,9 @@ class ScannedChunk:
         keys: The keys of each field's distinct cells, with how many of the training rows have each.
         longest: The most keys that any training row has in each field.
         training_rows: The number of training rows, where an aggregated row counts once.
+        counted: How many training cells each field's `keys` were counted in. An aggregated row counts once,
+            and so do the equal cells of one request.
+        requests: `Encoded.requests` if the log has requests, and otherwise None.
         label_values: The values, in all the splits, of each label that has a `positive` rule.
         parts: `Rows.all_parts` if the log is aggregated, and otherwise None.
     """
@@ -50,6 +54,8 @@ class ScannedChunk:
     keys: list[Spilled[tuple[pa.Array, np.ndarray]]]
     longest: list[int]
     training_rows: int
+    counted: list[int]
+    requests: Spilled[np.ndarray | None]
     label_values: dict[str, set[str]]
     parts: Spilled[np.ndarray | None]
 
@@ -115,12 +121,19 @@ def _scan_chunk(
     label_values = {label.name: values_in(chunk, label) for label in log.spec.labels if label.positive}
     numbers = [_with_narrow_codes(*coded) for coded in cells.numeric_columns(chunk, roles.numeric)]
     training = np.flatnonzero(_fitted_rows(chunk, splits))
+    requests = log.requests(chunk)
+    training_requests = None if requests is None else RequestGroups.of(requests[training]).numbers
+    counted = []
     field_codes = []
     field_keys = []
     longest = []
     for name, reading in roles.fields:
         keys, codes = _with_narrow_codes(*cells.by_value(chunk, name, reading.keys))
-        counts = np.bincount(codes.take(training), minlength=len(keys)).astype(np.int32)
+        training_codes = codes.take(training)
+        if training_requests is not None:  # a user who had one long request has not recurred
+            training_codes = np.unique(training_requests * len(keys) + training_codes) % len(keys)
+        counted.append(len(training_codes))
+        counts = np.bincount(training_codes, minlength=len(keys)).astype(np.int32)
         if keys.lengths is None:
             longest.append(1)
         else:
@@ -135,6 +148,8 @@ def _scan_chunk(
         keys=field_keys,
         longest=longest,
         training_rows=len(training),
+        counted=counted,
+        requests=spill.put(requests),
         label_values=label_values,
         parts=spill.put(parts_of(chunk)),
     )

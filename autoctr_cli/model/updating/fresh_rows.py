@@ -133,7 +133,7 @@ class FreshRows:
                 fit trained on such rows, so that the model copes with a stale memory.
         """
         chunks = map(encoder.encode, self.chunks(encoder))
-        encoded = Encoded(*map(np.concatenate, zip(*chunks, strict=True)))
+        encoded = Encoded.join(chunks)
         if not self.memory:
             return encoded
         memory = replace(self.memory, training_only=None)  # none of these rows is from the fit

@@ -222,7 +222,7 @@ def _folds(train: Rows) -> tuple[_Fold, ...]:
     """
     times = train.times
     fold_of_row = _random_folds(train) if times is None else _folds_in_time(times)
-    fold_of_row = train.same_within_row(fold_of_row)
+    fold_of_row = train.same_within_unit(fold_of_row)
     folds = []
     for fold in range(FOLDS):
         is_trained_on = fold_of_row != fold if times is None else fold_of_row < fold

@@ -188,7 +188,7 @@ class ColumnCoder:
     def _parts(self, chunk: Chunk) -> Parts:
         """Compute the parts of the records of the column's cells in `chunk`, in the order of a record."""
         name = self.name
-        dense, bins, field_ids = self._column_encoder.encode(chunk)
+        dense, bins, field_ids = self._column_encoder.encode(chunk).cells
         ids = np.hstack([field_ids, *self._encoder.sequence_ids(chunk, name)])
         parts: Parts = {"dense": dense, "bins": bins.astype(np.int32), "ids": ids}
         if self._is_side_column:  # An empty cell in a request leaves the side table's cell in place.

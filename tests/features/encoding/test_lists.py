@@ -53,7 +53,7 @@ def test_a_comma_between_items_is_no_decimal_comma(tagged, load, arrays):
 def test_a_list_scores_as_the_mean_of_its_items(encode, drop):
     """A network without blocks is linear in the embeddings."""
     encoder, encoded = encode("a|b|c", "a", "b", "c", "")
-    for array in encoded:
+    for array in encoded.cells:
         array[:, : array.shape[1] - 3 * (array is encoded.ids)] = 1
     recipe = Recipe(bins=8, linear=1.0)
     view = FeatureView(encoder, recipe, drop=drop)

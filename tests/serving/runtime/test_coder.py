@@ -63,7 +63,7 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
     age_parts = dense[0, 1], bins[0, 1], 1
     assert row == struct.pack("=fi iQq fii", *price_parts, *user_parts, *age_parts)
     encoded, hashes, _ = coder.encode(columns, 1, {})
-    assert [part.tolist() for part in encoded] == [dense.tolist(), bins.tolist(), ids.tolist()]
+    assert [part.tolist() for part in encoded.cells] == [dense.tolist(), bins.tolist(), ids.tolist()]
     assert hashes.tolist() == [user_hash.tolist()]
 
 
