@@ -5,6 +5,7 @@ the members predict *relevance*, and the slot adds a term of its own to their lo
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,9 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 
 NO_POSITION = 0  # in `Encoded.positions`, a row whose slot is not known
+MAX_GROUPS = 255  # of slots, which with NO_POSITION fill a uint8
+
+_SLOT_CURE = "dataset.position takes the number of each slot. Number them as they are seen, from the top."
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,19 @@ class PositionEffect(Checked):
 
     def positions(self, chunk: Chunk) -> np.ndarray:
         """Return `Encoded.positions` for a chunk that has the column."""
-        ((values, codes),) = cells.numeric_columns(chunk, [self.column])
-        groups = np.searchsorted(self.slots, values, "right").clip(min=1)
-        return np.where(np.isnan(values), NO_POSITION, groups).astype(np.uint8)[codes]
+        return group_positions(self.slots, read_slots(chunk, self.column))
+
+
+def read_slots(chunk: Chunk, column: str) -> np.ndarray:
+    """Return a column of slots as float64 [rows], with NaN for an empty cell. A word is refused."""
+    return np.take(*cells.by_value(chunk, column, functools.partial(cells.numbers, cure=_SLOT_CURE)))
+
+
+def group_positions(lowest_slots: Sequence[float], slots: np.ndarray) -> np.ndarray:
+    """Return `Encoded.positions` for `slots` [rows]. A slot beyond the known ones joins the nearest group.
+
+    >>> group_positions((1, 2, 5), np.array([0, 2, 4, 99, np.nan])).tolist()
+    [1, 2, 2, 3, 0]
+    """
+    groups = np.searchsorted(lowest_slots, slots, "right").clip(min=1)
+    return np.where(np.isnan(slots), NO_POSITION, groups).astype(np.uint8)

@@ -32,6 +32,7 @@ from autoctr_cli.store.classes import OneClassError
 from autoctr_cli.store.groups import matching_columns
 from autoctr_cli.store.identity import RunData, fingerprint_of
 from autoctr_cli.store.keys import add_times_and_users, as_read
+from autoctr_cli.store.positions import add_positions
 from autoctr_cli.store.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -164,10 +165,13 @@ def _encode(
     """Fit an encoder on the log, and write it into `draft` with the encoded rows and the summary."""
     encoder, notices, chunks = encode_log(source, spill, threads, roles)
     log.info("Fitted the encoder on the training rows; writing the arrays")
-    matched = _matched_shares(replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect))
+    source = replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect)
+    matched = _matched_shares(source)
     with contextlib.closing(chunks):
         facts = replace(facts, notices=notices, matched=matched)
         write_store(draft, encoder, chunks, facts, source.spec.path or source.spec.name)
+    if source.spec.position:
+        add_positions(Store(draft), source)
 
 
 def _matched_shares(source: Log) -> dict[str, float]:

@@ -44,6 +44,9 @@ SPELLINGS = dict.fromkeys(_NO_VALUE, "") | TRUTHS
 _UNSIGNED = r"[$€£¥]?[\d.,]*\d"
 _SHOWN_NEGATIVE = rf"^(?:\x{{2212}}({_UNSIGNED})|\(({_UNSIGNED})\)|({_UNSIGNED})-)$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # such as 1,250, whose comma may or may not be a decimal one
+_NUMBER_CURE = (
+    "Write it without units or thousands separators, or train with the column in dataset.categorical."
+)
 # The spellings of a binary label, in lower case.
 NO_CLICK = ("0", "-1", "false", "no", "f", "n")
 CLICK = ("1", "+1", "true", "yes", "t", "y")
@@ -233,8 +236,11 @@ def vectors(chunk: Chunk, column: str, width: int) -> np.ndarray:
     return matrix
 
 
-def numbers(chunk: Chunk, column: str) -> np.ndarray:
-    """Read a column as finite float64 [rows], with NaN for a missing value. Durations become seconds."""
+def numbers(chunk: Chunk, column: str, cure: str = _NUMBER_CURE) -> np.ndarray:
+    """Read a column as finite float64 [rows], with NaN for a missing value. Durations become seconds.
+
+    `cure` ends the error about a cell that is not a number.
+    """
     if is_duration_column(chunk.dialect, column):
         return _seconds(chunk, column)
     cells = values.canonical(chunk.columns[column])
@@ -244,7 +250,7 @@ def numbers(chunk: Chunk, column: str) -> np.ndarray:
         present = pc.if_else(pc.equal(cells, ""), None, cells) if pa.types.is_string(cells.type) else cells
         parsed = present.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        parsed = _spelled_numbers(chunk, column)
+        parsed = _spelled_numbers(chunk, column, cure)
     return np.clip(parsed.to_numpy(zero_copy_only=False), -LARGEST, LARGEST)
 
 
@@ -325,7 +331,7 @@ def _seconds(chunk: Chunk, column: str) -> np.ndarray:
     return seconds
 
 
-def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
+def _spelled_numbers(chunk: Chunk, column: str, cure: str) -> pa.Array:
     """Parse what Arrow's cast rejects: words for a missing value, truth values, decimal commas and (1.50).
 
     If every comma could also separate thousands, as in 1,250, the column is ambiguous and is refused.
@@ -335,7 +341,6 @@ def _spelled_numbers(chunk: Chunk, column: str) -> pa.Array:
     text = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", text))
     commas = pc.match_substring_regex(text, DECIMAL_COMMA)
     bad = pc.invert(pc.or_(commas, pc.match_substring_regex(text, NUMBER)))
-    cure = "Write it without units or thousands separators, or train with the column in dataset.categorical."
     chunk.refuse_any(column, bad, f"is not a number. {cure}")
     if pc.all(pc.match_substring_regex(text.filter(commas), _THOUSANDS)).as_py():
         cure = "Save it with a decimal point, ungrouped."
