@@ -23,6 +23,8 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+# The type of a field that only some files have. `plain` leaves its key out if it is None.
+Omitted = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 _MAX_QUOTED_LENGTH = 80  # characters of a bad value that an error message repeats
 # pydantic's messages for these kinds of error name Python types. Ours say what to write on the command line.

@@ -6,10 +6,13 @@ over a whole split at once, since an average of the batches' AUCs is not the spl
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
+
+from autoctr_cli.core.checked import Omitted
+from autoctr_cli.core.ranking import RequestScores, Ties
 
 Weights = np.ndarray | None  # the weight of each row, or None if all rows count equally
 
@@ -30,6 +33,11 @@ class Metrics:
         calibration: The predicted number of clicks divided by the observed number. The ideal is 1.
         gauc: The mean AUC within groups of rows, such as users. It is None if the rows have no groups, or if
             no group has both a click and a non-click.
+        request_auc: The plain mean of the AUCs within the requests that have both classes. Like the next
+            two, it is None if there is no such request.
+        ndcg: The mean NDCG@10 of those requests.
+        mrr: The mean reciprocal rank of each one's first click, which is the click with the highest score.
+        ranked_requests: How many such requests there are. It is None if the rows have no requests.
 
     >>> metrics = score(labels=np.array([0, 0, 1, 1]), logits=np.array([-2.0, 0.5, -0.5, 2.0]))
     >>> round(metrics.logloss, 3), metrics.auc, round(metrics.calibration, 3)
@@ -41,11 +49,27 @@ class Metrics:
     normalised_entropy: float
     calibration: float
     gauc: float | None = None
+    request_auc: Omitted[float] = None
+    ndcg: Omitted[float] = None
+    mrr: Omitted[float] = None
+    ranked_requests: Omitted[int] = None
+
+    def with_ranking(self, ranking: RequestScores) -> "Metrics":
+        """Return these metrics with the means of the requests' scores."""
+        if not len(ranking.requests):
+            return replace(self, ranked_requests=0)
+        return replace(
+            self,
+            request_auc=float(ranking.auc.mean()),
+            ndcg=float(ranking.ndcg.mean()),
+            mrr=float(ranking.reciprocal_rank.mean()),
+            ranked_requests=len(ranking.requests),
+        )
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A mean difference in logloss, in nats, with the ends of its 95% confidence interval.
+    """A mean difference in a score, such as the logloss, with the ends of its 95% confidence interval.
 
     >>> gain = Difference(mean=-0.004, low=-0.006, high=-0.002)
     >>> gain.high < 0  # the interval excludes zero
@@ -152,25 +176,9 @@ def gauc(labels: np.ndarray, logits: np.ndarray, groups: np.ndarray, weights: We
     """
     if not len(labels):
         return None
-    order = np.lexsort((logits, groups))
-    labels = labels[order]
-    logits = logits[order]
-    groups = groups[order]
-    weights = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
-
-    # A run is the rows of one group that have the same logit. The next arrays have an item for each run.
-    starts_group = np.r_[True, groups[1:] != groups[:-1]]
-    run_starts = np.flatnonzero(starts_group | np.r_[True, logits[1:] != logits[:-1]])
-    clicks = np.add.reduceat(weights * (labels == 1), run_starts)
-    non_clicks = np.add.reduceat(weights * (labels == 0), run_starts)
-    first_runs = np.flatnonzero(starts_group[run_starts])
-    runs_per_group = np.diff(first_runs, append=len(run_starts))
-    non_clicks_below = non_clicks.cumsum() - non_clicks
-    non_clicks_below -= np.repeat(non_clicks_below[first_runs], runs_per_group)  # only the group's own count
-
-    pairs_won = np.add.reduceat(clicks * (non_clicks_below + non_clicks / 2), first_runs)
-    group_clicks = np.add.reduceat(clicks, first_runs)
-    group_non_clicks = np.add.reduceat(non_clicks, first_runs)
+    weights = np.ones(len(labels)) if weights is None else weights
+    ties = Ties(groups, logits)
+    pairs_won, group_clicks, group_non_clicks = ties.pairs(weights * (labels == 1), weights * (labels == 0))
     has_both = (group_clicks > 0) & (group_non_clicks > 0)
     if not has_both.any():
         return None
@@ -178,13 +186,19 @@ def gauc(labels: np.ndarray, logits: np.ndarray, groups: np.ndarray, weights: We
     return float(np.average(aucs, weights=(group_clicks + group_non_clicks)[has_both]))
 
 
-def score(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> Metrics:
-    """Return all the metrics but GAUC, which needs groups. The rows must include both classes."""
+def score(
+    labels: np.ndarray, logits: np.ndarray, weights: Weights = None, relevance: np.ndarray | None = None
+) -> Metrics:
+    """Return the metrics that need no groups or requests. The rows must include both classes.
+
+    The AUC is that of `relevance`, if the rows are ranked by something other than their logits.
+    """
     observed_rate = float(np.average(labels, weights=weights))
     predicted_rate = float(np.average(expit(logits), weights=weights))
     loss = logloss(labels, logits, weights)
     entropy = logloss(labels, np.full(len(labels), log_odds(observed_rate)), weights)
-    return Metrics(loss, auc(labels, logits, weights), loss / entropy, predicted_rate / observed_rate)
+    area = auc(labels, logits if relevance is None else relevance, weights)
+    return Metrics(loss, area, loss / entropy, predicted_rate / observed_rate)
 
 
 def intercept_shift(labels: np.ndarray, logits: np.ndarray, weights: Weights = None) -> float:

@@ -1,6 +1,7 @@
-"""Tell whether one model's logloss is below another's by more than chance, even if rows are not independent.
+"""Tell whether one model scores better than another by more than chance, even if rows are not independent.
 
-Both models score the same rows, and the statistic is the weighted mean m of the rows' differences in loss.
+Both models score the same rows, and the statistic is the weighted mean m of the rows' differences in loss, or
+the plain mean of the requests' differences in a ranking metric.
 Its variance comes from a jackknife over G groups of rows that are taken to be independent of each other:
 
     variance = (G - 1) / G * sum over the groups g of (m - m without g)^2
@@ -9,8 +10,8 @@ The 95% interval is m +- t * sqrt(variance), with Student's quantile t. Unlike a
 keeps its coverage when the groups are few or unequal, and it needs no random draws.
 
 The groups are users or blocks of time, whichever gives the wider interval, and the extra variance of the
-other grouping is added. Rows that have neither are their own groups. An aggregated row is always left out
-whole, since its impressions share whatever the models do not know about it.
+other grouping is added. Rows that have neither are their own groups. A request is always left out whole, and
+so is an aggregated row, since their impressions share whatever the models do not know about them.
 
 The interval covers the luck of the sample of rows. It does not cover the luck of training, such as the seed.
 """
@@ -24,12 +25,16 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from autoctr_cli.core.metrics import Difference, effective_size, row_losses
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.features.encoding.rows import Rows
 
-Unit = Literal["rows", "users", "time blocks"]
+Unit = Literal["rows", "requests", "users", "time blocks"]
+Result = Literal["won", "tied", "lost", "undecided"]
+RankingResult = Literal[Result, "mixed"]
 
 MIN_OF_A_CLASS = 30  # positives, and also negatives, that a result other than "undecided" needs
+MIN_REQUESTS = 30  # with both classes, that such a result needs in ranking
 MIN_GROUPS = 5  # independent groups that it needs
 
 _BELOW = -1  # the lower side of an interval
@@ -48,6 +53,7 @@ _MAX_CORRELATION = 0.9  # between neighbouring blocks, which widens the variance
 
 _REMEDIES = {
     "rows": "Use more rows, or more even weights.",
+    "requests": "Use more requests.",
     "users": "Use the rows of more users.",
     "time blocks": "Use a longer period, or a finer dataset.time.",
 }
@@ -58,10 +64,10 @@ class PairedInterval:
     """The comparison of two models on the same rows, as `paired_interval` returns it.
 
     Attributes:
-        difference: Our logloss minus theirs, so a negative value is in our favour.
+        difference: Our score minus theirs. In logloss, a negative value is in our favour.
         resampled: The groups of rows that the interval takes to be independent.
-        result: It is "won" if the whole interval is below 0, "lost" if it is above 0, and "tied" if it
-            includes 0. It is "undecided" if the rows are too few for the interval to be trusted.
+        result: It is "won" if the whole interval is in our favour, "lost" if it is in theirs, and "tied" if
+            it includes 0. It is "undecided" if the rows are too few for the interval to be trusted.
         doubt: If the result is "undecided", sentences that tell the user why and what to do.
 
     >>> labels = np.tile(np.uint8([0, 1]), 100)
@@ -73,8 +79,30 @@ class PairedInterval:
 
     difference: Difference
     resampled: Unit
-    result: Literal["won", "tied", "lost", "undecided"]
+    result: Result
     doubt: str | None = None
+
+
+@dataclass(frozen=True)
+class RankingComparison:
+    """The comparison of two models' orders within the same requests, as `ranking_comparison` returns it.
+
+    Attributes:
+        result: It is "won" or "lost" if one metric says so and the other agrees or is tied, and "mixed" if
+            they contradict each other. Otherwise it is that of both, "tied" or "undecided".
+        request_auc: Our AUC within requests minus theirs, so a positive value is in our favour.
+        ndcg: The same for NDCG@10.
+
+    Example::
+
+        comparison = ranking_comparison(rows, new_relevance, old_relevance)
+        if comparison and comparison.result == "won":
+            print(comparison.ndcg.difference.mean)
+    """
+
+    result: RankingResult
+    request_auc: PairedInterval
+    ndcg: PairedInterval
 
 
 class _Uncertainty(NamedTuple):
@@ -111,32 +139,68 @@ class _Uncertainty(NamedTuple):
 def paired_interval(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> PairedInterval:
     """Compare two models' logits [rows] of the same single-label rows, by a 95% interval of their logloss.
 
-    It reads the rows' labels, weights, users and times. The rows need no features.
+    It reads the rows' labels, weights, requests, users and times. The rows need no other features.
     """
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
     differences = row_losses(rows.clicks, ours) - row_losses(rows.clicks, theirs)
+    return _interval(rows, differences, weights, _BELOW, _lack_of_a_class(rows, weights))
+
+
+def ranking_comparison(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> RankingComparison | None:
+    """Compare the orders that two models' relevance [rows] gives the requests of the same single-label rows.
+
+    Return None if the rows have no request with both classes.
+    """
+    if rows.requests is None:
+        return None
+    our_scores = rows.ranking(ours)
+    their_scores = rows.ranking(theirs)
+    count = len(our_scores.requests)
+    if not count:
+        return None
+    doubt = None
+    if count < MIN_REQUESTS:
+        doubt = f"Too few requests have both classes ({count}): a comparison of orders needs {MIN_REQUESTS}."
+    # Each request is stood for by its first row, which has its user and its time.
+    first_rows = rows.select(RequestGroups(rows.units).first_rows[our_scores.requests])
+    request_auc = _interval(first_rows, our_scores.auc - their_scores.auc, np.ones(count), _ABOVE, doubt)
+    ndcg = _interval(first_rows, our_scores.ndcg - their_scores.ndcg, np.ones(count), _ABOVE, doubt)
+    if {request_auc.result, ndcg.result} == {"won", "lost"}:
+        return RankingComparison("mixed", request_auc, ndcg)
+    result = ndcg.result if request_auc.result == "tied" else request_auc.result
+    return RankingComparison(result, request_auc, ndcg)
+
+
+def _interval(
+    rows: Rows, differences: np.ndarray, weights: np.ndarray, winning_side: int, doubt: str | None
+) -> PairedInterval:
+    """Return the interval of the weighted mean of `differences` [rows], and its result.
+
+    `winning_side` is the side of 0 that is in our favour. A `doubt` leaves the result undecided.
+    """
     mean = float(np.average(differences, weights=weights))
     residuals = (differences - mean) * weights
 
-    by_row = _jackknife(rows.sums_by_row(residuals), rows.sums_by_row(weights))
-    groupings = _by_user_and_by_time(rows, residuals, weights) or {"rows": by_row}
+    by_unit = _jackknife(np.bincount(rows.units, residuals), np.bincount(rows.units, weights))
+    smallest_unit: Unit = "rows" if rows.requests is None else "requests"
+    groupings = _by_user_and_by_time(rows, residuals, weights) or {smallest_unit: by_unit}
     widest_unit = max(groupings, key=lambda unit: groupings[unit].width())
     # What users and times each add to the variance of independent rows adds up. This is two-way clustering
-    # (Cameron, Gelbach and Miller, 2011), with single rows as the intersection of the two groupings.
+    # (Cameron, Gelbach and Miller, 2011), with rows or requests as the intersection of the two groupings.
     others = (uncertainty for unit, uncertainty in groupings.items() if unit != widest_unit)
-    extra_variance = sum(max(other.variance - by_row.variance, 0) for other in others)
+    extra_variance = sum(max(other.variance - by_unit.variance, 0) for other in others)
     below, above = (
-        max(groupings[widest_unit].margin(side, extra_variance), by_row.margin(side))
+        max(groupings[widest_unit].margin(side, extra_variance), by_unit.margin(side))
         for side in (_BELOW, _ABOVE)
     )
     difference = Difference(mean, mean - below, mean + above)
 
-    doubt = _lack_of_a_class(rows, weights) or _lack_of_groups(groupings)
+    doubt = doubt or _lack_of_groups(groupings)
     if doubt:
         return PairedInterval(difference, widest_unit, "undecided", doubt)
-    if difference.high < 0:
-        return PairedInterval(difference, widest_unit, "won")
-    return PairedInterval(difference, widest_unit, "lost" if difference.low > 0 else "tied")
+    if difference.low <= 0 <= difference.high:
+        return PairedInterval(difference, widest_unit, "tied")
+    return PairedInterval(difference, widest_unit, "won" if mean * winning_side > 0 else "lost")
 
 
 def _jackknife(residuals: np.ndarray, weights: np.ndarray) -> _Uncertainty:
@@ -161,20 +225,20 @@ def _by_user_and_by_time(rows: Rows, residuals: np.ndarray, weights: np.ndarray)
     groupings: dict[Unit, _Uncertainty] = {}
     users = rows.users
     if users is not None and (users != NO_KEY).any():
-        groupings["users"] = _by_user(users, rows.log_rows, residuals, weights)
+        groupings["users"] = _by_user(rows.same_within_unit(users), rows.units, residuals, weights)
     times = rows.times
     if times is not None and not np.isnan(times).all():
-        groupings["time blocks"] = _by_time(times, residuals, weights)
+        groupings["time blocks"] = _by_time(rows.same_within_unit(times), residuals, weights)
     return groupings
 
 
 def _by_user(
-    users: np.ndarray, log_rows: np.ndarray, residuals: np.ndarray, weights: np.ndarray
+    users: np.ndarray, units: np.ndarray, residuals: np.ndarray, weights: np.ndarray
 ) -> _Uncertainty:
-    """Return the uncertainty if users are independent. A row of the log without a user is its own group."""
+    """Return the uncertainty if users are independent. A row or request without a user is its own group."""
     groups = pd.factorize(users)[0]
     is_anonymous = users == NO_KEY
-    groups[is_anonymous] = groups.max() + 1 + pd.factorize(log_rows[is_anonymous])[0]
+    groups[is_anonymous] = groups.max() + 1 + pd.factorize(units[is_anonymous])[0]
     return _jackknife(np.bincount(groups, residuals), np.bincount(groups, weights))
 
 

@@ -8,8 +8,15 @@ import numpy as np
 
 from autoctr_cli.core.metrics import Difference
 from autoctr_cli.evaluation.baselines import Baselines
-from autoctr_cli.evaluation.intervals import Unit, paired_interval
+from autoctr_cli.evaluation.intervals import RankingResult, Result, Unit, paired_interval
 from autoctr_cli.features.encoding.rows import Rows
+
+_COMPARATIVES = {
+    "won": "better",
+    "tied": "no better",
+    "lost": "worse",
+    "mixed": "better by one metric and worse by the other",
+}
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,20 @@ def judge(
         minutes_needed=minutes,
         not_compared=tuple(baselines.left_out),
         over_trees=networks_effect,
+    )
+
+
+def disagreement(logloss: Result, ranking: RankingResult) -> str | None:
+    """Say in plain words that two results disagree, or return None if they agree or one is undecided.
+
+    >>> disagreement("won", "tied")
+    'Logloss and ranking disagree: the probabilities are better, but the order within requests is no better.'
+    """
+    if logloss == ranking or "undecided" in (logloss, ranking):
+        return None
+    return (
+        f"Logloss and ranking disagree: the probabilities are {_COMPARATIVES[logloss]}, "
+        f"but the order within requests is {_COMPARATIVES[ranking]}."
     )
 
 

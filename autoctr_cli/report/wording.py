@@ -1,6 +1,7 @@
 """Small pieces of text that the terminal and the pages share, so that both say a thing the same way."""
 
 from autoctr_cli.core.metrics import Difference, Metrics
+from autoctr_cli.evaluation.intervals import RankingComparison
 
 IMPORTANCE_CAVEAT = "A column that is correlated with others may look less important than it is."
 _BASELINE_NAMES = {
@@ -8,6 +9,9 @@ _BASELINE_NAMES = {
     "lightgbm": "LightGBM",
     "catboost": "CatBoost",
     "base_rate": "the base rate",
+    "lambdamart": "LambdaMART",
+    "live_rate": "the live click rate",
+    "logged_order": "the logged order",
 }
 _SMALL_SCORE = 0.1  # up to here, a score needs a fifth decimal to keep four significant digits
 
@@ -41,6 +45,16 @@ def difference_text(difference: Difference) -> str:
     return f"{difference.mean:+.5f} (95% CI {interval_text(difference)})"
 
 
+def ranking_text(comparison: RankingComparison) -> str:
+    """Return the differences in both ranking metrics, each with the ends of its 95% interval."""
+    auc = comparison.request_auc.difference
+    ndcg = comparison.ndcg.difference
+    return (
+        f"request AUC {auc.mean:+.4f} (95% CI {auc.low:+.4f} to {auc.high:+.4f}), "
+        f"NDCG@10 {ndcg.mean:+.4f} ({ndcg.low:+.4f} to {ndcg.high:+.4f})"
+    )
+
+
 def relative_change(difference: Difference, reference: float) -> str:
     """Return a difference as a share of the `reference` score, such as `0.15% lower`."""
     direction = "lower" if difference.mean < 0 else "higher"
@@ -48,11 +62,14 @@ def relative_change(difference: Difference, reference: float) -> str:
 
 
 def named_metrics(metrics: Metrics) -> dict[str, float]:
-    """Return the metrics under their column headings. GAUC is left out if it was not measured."""
+    """Return the metrics under their column headings, without those that were not measured."""
     named = {
         "logloss": metrics.logloss,
         "AUC": metrics.auc,
         "GAUC": metrics.gauc,
+        "request AUC": metrics.request_auc,
+        "NDCG@10": metrics.ndcg,
+        "MRR": metrics.mrr,
         "NE": metrics.normalised_entropy,
         "calibration": metrics.calibration,
     }

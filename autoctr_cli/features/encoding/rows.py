@@ -17,6 +17,7 @@ from autoctr_cli.core.metrics import (
     score,
     unconditional_logits,
 )
+from autoctr_cli.core.ranking import RequestScores, request_scores
 from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, label_codes
@@ -141,7 +142,7 @@ class Rows:
     @functools.cached_property
     def requests(self) -> RequestGroups | None:
         """The rows' requests, or None if the data has none."""
-        requests = self.features.requests
+        requests = getattr(self.features, "requests", None)  # rows that are only scored need no features
         return None if requests is None else RequestGroups.of(self._selected(requests))
 
     @functools.cached_property
@@ -365,22 +366,45 @@ class Rows:
 
     def auc(self, logits: np.ndarray) -> float:
         """Return the AUC of a model's conditional logits [rows, labels], averaged over the labels."""
-        pairs = self._unconditional(logits)
+        pairs = self._unconditional(self.relevance(logits))
         return float(np.mean([auc(rows.clicks, label_logits, rows.weights) for rows, label_logits in pairs]))
 
-    def score(self, logits: np.ndarray) -> Metrics:
-        """Return all the metrics of single-label rows, from a vector [rows] of logits as `by_label` gives it.
+    def score(self, logits: np.ndarray, relevance: np.ndarray | None = None) -> Metrics:
+        """Return all the metrics of single-label rows, from vectors [rows] as `by_label` gives them.
 
         If the users are known, the metrics include GAUC, the mean AUC within a user. It leaves out the rows
-        that have no user.
+        that have no user. If the requests are known, they include the means of `ranking`.
+
+        Args:
+            logits: The unconditional logits as shown, which the logloss and the calibration are about.
+            relevance: The same without the positions' terms, which every metric of order is about. By default
+                the `offsets` are subtracted. That is inexact for a label that follows another, and its
+                rounding can part tied rows.
         """
-        metrics = score(self.clicks, logits, self.weights)
+        if relevance is None:
+            relevance = self.relevance(logits[:, None])[:, 0]
+        metrics = score(self.clicks, logits, self.weights, relevance)
         users = self.users
-        if users is None:
-            return metrics
-        has_user = users != NO_KEY
-        weights = None if self.weights is None else self.weights[has_user]
-        return replace(metrics, gauc=gauc(self.clicks[has_user], logits[has_user], users[has_user], weights))
+        if users is not None:
+            has_user = users != NO_KEY
+            weights = None if self.weights is None else self.weights[has_user]
+            group_auc = gauc(self.clicks[has_user], relevance[has_user], users[has_user], weights)
+            metrics = replace(metrics, gauc=group_auc)
+        return metrics if self.requests is None else metrics.with_ranking(self.ranking(relevance))
+
+    def ranking(self, relevance: np.ndarray) -> RequestScores:
+        """Score the order that `relevance` [rows] gives each request of single-label rows, by its unit.
+
+        Weights play no part, except that a row without any is left out. An aggregated row is one candidate.
+        """
+        impressions = (self.given_weights > 0) * (1.0 if self.impressions is None else self.impressions)
+        first_parts = np.flatnonzero(np.diff(self.log_rows, prepend=-1))
+        return request_scores(
+            self.units[first_parts],
+            relevance[first_parts],
+            self.sums_by_row(impressions * self.clicks),
+            self.sums_by_row(impressions),
+        )
 
     # Selecting rows
 
