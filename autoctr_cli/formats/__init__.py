@@ -12,7 +12,7 @@ ENCODER = Format(
     7, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels_and_features}
 )
 MEMORY = Format(4, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
-LEDGER = Format(1)
+LEDGER = Format(2)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
 BASELINES = Format(3, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
@@ -21,7 +21,7 @@ UPDATE = Format(2)
 # What is exported and served
 BUNDLE = Format(3)
 ONNX_ENCODER = Format(2)
-OBSERVED_LOG = Format(2)
+OBSERVED_LOG = Format(3)
 
 # A run directory and its search
 RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config

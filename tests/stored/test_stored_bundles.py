@@ -46,9 +46,10 @@ def test_a_stored_multi_label_bundle_predicts_each_as_it_did():
 
 
 @pytest.mark.filterwarnings("ignore:The model's memory")
-def test_a_stored_bundle_with_a_ledger_predicts_as_it_did_and_knows_its_rows():
-    rows = list(csv.DictReader((STORED / "release-0.2/log.csv").read_text().splitlines()))
-    then = pd.read_csv(STORED / "release-0.2/probabilities.csv").probability
-    bundle = runtime.load(STORED / "release-0.2/bundle")
+@pytest.mark.parametrize("release", ["release-0.2", "release-0.3"])
+def test_a_stored_bundle_with_a_ledger_predicts_as_it_did_and_knows_its_rows(release):
+    rows = list(csv.DictReader((STORED / release / "log.csv").read_text().splitlines()))
+    then = pd.read_csv(STORED / release / "probabilities.csv").probability
+    bundle = runtime.load(STORED / release / "bundle")
     bundle.observe(rows[-300:])
     assert bundle.predict(rows) == pytest.approx(then, abs=1e-5)

@@ -16,9 +16,10 @@ import autoctr_cli
 from autoctr_cli import formats, runtime
 
 STORED = Path(__file__).parent
+FOLDERS = ["release-0.1", "format-3", "format-3-kdd", "format-4", "format-5", "release-0.2", "release-0.3"]
 
 
-@pytest.fixture(params=["release-0.1", "format-3", "format-3-kdd", "format-4", "format-5", "release-0.2"])
+@pytest.fixture(params=FOLDERS)
 def stored(request, tmp_path):
     """A copy of the folder, with its model in `model` and its search in `search`."""
     shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
@@ -76,6 +77,13 @@ def test_a_stored_search_resumes_under_the_dataset_keys_that_began_it(autoctr, s
     dataset = yaml.safe_load((stored / "search/config.yaml").read_text())["dataset"]
     (stored / "log.yaml").write_text(yaml.safe_dump(dataset))
     assert "Encoding" in autoctr("search", "resume=search", "dataset=log.yaml").err
+
+
+@only("release-0.3")
+def test_a_request_and_a_position_that_a_release_took_for_features_stay_features(autoctr, stored):
+    autoctr("final-fit", "run=search", "baselines=model", "ensemble=2", "out=new")
+    for folder in ("model", "new"):
+        assert {"request_id", "position"} <= set(autoctr_cli.load(stored / folder).columns)
 
 
 @only("format-3")
