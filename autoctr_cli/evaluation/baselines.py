@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _SCORES_FILE = "baselines.json"
 _LOGITS_FILE = "baseline-logits.safetensors"
+_RELEVANCE = ".relevance"  # in that file, it follows a baseline's name in the key of its `test_relevance`
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Scores(Checked):
         cut_short: Whether it ran out of time before its training had finished.
         minutes_needed: If it was cut short, about the `budget.minutes` with which it would finish.
         labels: The scores of each label by name. It is empty unless the data is multi-label.
+        ranks_only: Whether it was made to order requests. Its logits are then only its scores on a logistic
+            scale, and it is no rival in logloss.
+        is_reference: Whether it is shown but is no rival at all, since it knows what a model may not use.
 
     >>> metrics = Metrics(logloss=0.45, auc=0.78, normalised_entropy=0.8, calibration=1.0)
     >>> Scores(valid=metrics, test=metrics, macs=900, note="120 trees").of_label(None).test.auc
@@ -48,6 +52,8 @@ class Scores(Checked):
     cut_short: bool = False
     minutes_needed: int | None = None
     labels: dict[str, "Scores"] = field(default_factory=dict)
+    ranks_only: bool = False
+    is_reference: bool = False
 
     def of_label(self, name: str | None) -> "Scores":
         """Return the scores of the label with this name. None stands for the main label."""
@@ -65,7 +71,13 @@ class Baseline:
     """
 
     scores: Scores
-    test_logits: np.ndarray  # [test rows, labels]
+    test_logits: np.ndarray  # [test rows, labels], as shown
+    test_relevance: np.ndarray | None = None  # the same without the positions' terms, if there are any
+
+    @property
+    def relevance(self) -> np.ndarray:
+        """The logits [test rows, labels] by which it orders the rows."""
+        return self.test_logits if self.test_relevance is None else self.test_relevance
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,9 @@ class Baselines:
         known = test.known(label)
         trained = {
             name: Baseline(
-                baseline.scores.of_label(label_name), baseline.test_logits[known, label : label + 1]
+                baseline.scores.of_label(label_name),
+                baseline.test_logits[known, label : label + 1],
+                None if baseline.test_relevance is None else baseline.relevance[known, label : label + 1],
             )
             for name, baseline in self.trained.items()
         }
@@ -123,6 +137,9 @@ class BaselineScores(Checked):
 def save_baselines(folder: Path, baselines: Baselines, store: Store) -> None:
     """Write the baselines' test logits and scores. `store` holds the rows that they were trained on."""
     logits = {name: baseline.test_logits for name, baseline in baselines.trained.items()}
+    for name, baseline in baselines.trained.items():
+        if baseline.test_relevance is not None:
+            logits[name + _RELEVANCE] = baseline.test_relevance
     write_file(folder / _LOGITS_FILE, safetensors.numpy.save(logits))
     scores = {name: baseline.scores for name, baseline in baselines.trained.items()}
     summary = BaselineScores(store.summary.fingerprint, scores, baselines.left_out)
@@ -147,7 +164,7 @@ def load_baselines(folder: Path, store: Store) -> Baselines:
     try:
         logits = safetensors.numpy.load(path.read_bytes())
         trained = {
-            name: Baseline(scores, with_label_axis(logits[name]))
+            name: Baseline(scores, with_label_axis(logits[name]), logits.get(name + _RELEVANCE))
             for name, scores in summary.baselines.items()
         }
     except (FileNotFoundError, KeyError, safetensors.SafetensorError):

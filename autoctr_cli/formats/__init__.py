@@ -15,7 +15,7 @@ MEMORY = Format(4, former_owners={3: memory_features.former_owner})  # `label_ax
 LEDGER = Format(2)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
-BASELINES = Format(3, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
+BASELINES = Format(4, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
 UPDATE = Format(2)
 
 # What is exported and served
