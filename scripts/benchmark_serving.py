@@ -26,6 +26,8 @@ from catboost import CatBoostClassifier
 from autoctr_cli import runtime
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.frames import read_frame
+from autoctr_cli.serving.runtime.graph import TOGETHER
+from autoctr_cli.serving.runtime.placer import Placed
 from autoctr_cli.serving.runtime.session import graph_inputs
 
 CANDIDATES = 200  # in one ranking
@@ -124,9 +126,10 @@ def print_latencies(title: str, calls: dict[str, list[Call]], calls_per_turn: in
 
 def bare_graph_call(bundle: runtime.Bundle, rows: list[Row]) -> Call:
     """Encode the rows now, and return a call that only runs the bundle's ONNX graph on them."""
-    inputs = graph_inputs(bundle._encode(bundle._reader.columns(rows, {}), len(rows), {}))
-    feed = {name: inputs[name] for name in bundle._inputs}
-    return lambda: bundle._session.run(None, feed)
+    inputs = graph_inputs(bundle._encode(Placed(bundle._candidate_reader.columns(rows, {})), len(rows), {}))
+    inputs[TOGETHER] = np.array(False)
+    feed = {name: inputs[name] for name in bundle._graph._inputs}
+    return lambda: bundle._graph._session.run(None, feed)
 
 
 def load_test(folder: Path, bodies_by_route: dict[str, list[Row]], seconds: int) -> None:

@@ -1,59 +1,80 @@
-"""Score a request that has more candidates than training's had, in two passes.
+"""Score requests of any size, in a way that does not depend on the order of their rows.
 
-A model that has learnt to look across ten candidates is wrong across two hundred. So the first pass scores
-each row by itself, and the second looks across a *shortlist* of the best. A model and a bundle share this.
+A model that has learnt to look across ten candidates is wrong across two hundred. So a request that is larger
+than training's takes two passes. The first scores each row by itself, and the second looks across a
+*shortlist* of the best. The other rows are *left out*, and keep their row-wise logits.
 """
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.features.encoding.encoder import Encoded
 
-_GAP = 1e-3  # in log-odds, between the worst row of a shortlist and the best row that is not on it
+Score = Callable[[Encoded], np.ndarray]  # gives the logits [rows, labels] of rows, under their requests
 
 
-def _main_label(logits: np.ndarray) -> np.ndarray:
-    return logits[:, 0]
+class TwoPasses(NamedTuple):
+    """The result of `score_in_two_passes`."""
+
+    logits: np.ndarray  # float64 [rows, labels]
+    is_left_out: np.ndarray  # bool [rows]
 
 
 def score_in_two_passes(
-    score: Callable[[Encoded], np.ndarray],
-    encoded: Encoded,
-    size: int,
-    merit: Callable[[np.ndarray], np.ndarray] = _main_label,
-) -> np.ndarray:
-    """Return the logits [rows, labels] of rows whose requests may have any size.
+    score: Score, encoded: Encoded, size: int, merit: Callable[[np.ndarray], np.ndarray]
+) -> TwoPasses:
+    """Score each request of at most `size` rows whole, and each larger one by its shortlist.
 
-    A request of at most `size` rows is scored whole, in one pass. In a larger one, the rows that miss the
-    shortlist keep their row-wise logits, which are all lowered alike until they lie below the shortlist's.
+    Equal rows of a request get equal logits, even if the shortlist has room for only some of them.
 
     Args:
-        score: Returns the logits [rows, labels] of rows whose requests have at most `size` rows.
-        encoded: The rows.
+        score: It is never given a request of more than `size` rows.
+        encoded: The rows, with their requests.
         size: The most rows that the model looks across.
         merit: Turns row-wise logits [rows, labels] into the numbers [rows] that choose the shortlist.
     """
-    if encoded.requests is None:
-        return score(encoded)
-    requests = RequestGroups.of(encoded.requests)
-    in_large = np.flatnonzero((requests.sizes > size)[requests.numbers])
-    if not len(in_large):
-        return score(encoded)
+    # With the rows in the order of their content, neither a tie nor a sum's rounding depends on the input's.
+    numbers = RequestGroups.of(encoded.requests).numbers
+    fingerprints = _fingerprints(encoded)
+    order = np.lexsort((fingerprints, numbers))
+    rows = encoded.take(order)
+    requests = RequestGroups(numbers[order])
+    first_copies = _first_copies(requests.numbers, fingerprints[order])
 
-    large = RequestGroups.of(encoded.requests[in_large])
-    row_wise = score(encoded.take(in_large).alone())
-    misses = large.places(merit(row_wise)) >= size
-    is_scored_again = np.ones(len(requests.numbers), bool)
-    is_scored_again[in_large[misses]] = False
-    logits = np.empty((len(is_scored_again), row_wise.shape[1]))
-    logits[is_scored_again] = score(encoded.take(np.flatnonzero(is_scored_again)))
+    is_in_large = (requests.sizes > size)[requests.numbers]
+    if is_in_large.any():
+        row_wise = score(rows.take(np.flatnonzero(is_in_large)).alone())
+        logits = np.zeros((len(order), row_wise.shape[1]))
+        logits[is_in_large] = row_wise
+        is_left_out = requests.places(merit(logits[first_copies])) >= size
+        logits[~is_left_out] = score(rows.take(np.flatnonzero(~is_left_out)))
+    else:
+        logits = score(rows).astype(np.float64)
+        is_left_out = np.zeros(len(order), bool)
 
-    worst_listed = np.full((len(large), row_wise.shape[1]), np.inf)
-    np.minimum.at(worst_listed, large.numbers[~misses], logits[in_large[~misses]])
-    best_missing = np.full_like(worst_listed, -np.inf)
-    np.maximum.at(best_missing, large.numbers[misses], row_wise[misses])
-    shifts = np.minimum(worst_listed - best_missing - _GAP, 0)
-    logits[in_large[misses]] = row_wise[misses] + shifts[large.numbers[misses]]
-    return logits
+    sources = np.empty_like(order)
+    sources[order] = first_copies
+    return TwoPasses(logits[sources], is_left_out[sources])
+
+
+def _fingerprints(encoded: Encoded) -> np.ndarray:
+    """Return a uint64 hash [rows] of each row's numbers, bins and ids."""
+    words = np.hstack([encoded.dense.view(np.uint32), encoded.bins, encoded.ids]).astype(np.uint64)
+    return words @ _multipliers(words.shape[1])
+
+
+@functools.cache
+def _multipliers(count: int) -> np.ndarray:
+    """Return so many fixed random numbers, as uint64. They are odd, so a product loses no bit of a word."""
+    return np.random.PCG64(0).random_raw(count) | np.uint64(1)
+
+
+def _first_copies(numbers: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
+    """Return for each of some sorted rows the position of the first that has its request and its content."""
+    is_first = np.ones(len(numbers), bool)
+    is_first[1:] = (numbers[1:] != numbers[:-1]) | (fingerprints[1:] != fingerprints[:-1])
+    return np.flatnonzero(is_first)[is_first.cumsum() - 1]

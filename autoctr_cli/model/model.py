@@ -28,13 +28,14 @@ from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder, save_encoder
+from autoctr_cli.features.encoding.placement import placed
 from autoctr_cli.features.encoding.surprises import MissingAndUnseen
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.storage import LEDGER_FILE, empty_ledger, ledger_in, save_ledger
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import latest_time, overlap_notice
 from autoctr_cli.features.memory.storage import BEFORE_TEST_FILE, MEMORY_FILE, load_memory, save_memory
-from autoctr_cli.features.shortlist import score_in_two_passes
+from autoctr_cli.features.scorer import PROBABILITY_MARGIN, Scorer
 from autoctr_cli.learners.base import NETWORK, StoredMember
 from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.model.calibration import Calibration, calibrated
@@ -42,9 +43,6 @@ from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
-PROBABILITY_MARGIN = (
-    1e-9  # probabilities stay this far from 0 and 1, which would give their reader an infinite logloss
-)
 _TINY_WEIGHT = 1e-300  # avoids dividing by 0 in a label in which no member has weight
 
 
@@ -180,13 +178,14 @@ class Model:
     def encode(self, chunk: Chunk, warn: Callable[[str], None]) -> tuple[Encoded, int | None]:
         """Encode a chunk that has its side tables joined, and look its features up in the memory.
 
-        `warn` is called if the memory is newer than some rows, which may then see their own labels.
+        The rows get the requests that the chunk is marked with, and any positions that it has. `warn` is
+        called if the memory is newer than some rows, which may then see their own labels.
 
         Returns:
             The encoded rows, and the latest of their times on the memory's clock. That is None if the model
             has no memory, or if the rows have no times.
         """
-        encoded = self.encoder.encode(chunk)
+        encoded = placed(self.encoder, chunk, self.encoder.encode(chunk))
         memory = self.memory  # it is read once, since another thread may replace it
         if not memory:
             return encoded, None
@@ -211,14 +210,17 @@ class Model:
 
         A request that is larger than training's is scored in two passes. No position is taken into account.
         """
+        score = functools.partial(_calibrated_blend, blend, calibrations)
+        return Scorer(score, self.encoder, self.looks_across).relevance(encoded)
+
+    def scorer(self, hardware: Hardware) -> Scorer:
+        """Return what ranks a request for real traffic, with the same code as a bundle does."""
+        blend = functools.partial(self.blend, hardware=hardware)
 
         def score(rows: Encoded) -> np.ndarray:
-            is_alone = True if rows.requests is None else RequestGroups.of(rows.requests).is_alone
-            return calibrated(calibrations, blend(rows), is_alone)
+            return _calibrated_blend(blend, self.calibrations, rows) + math.log(self.negative_rate)
 
-        if not (self.looks_across and self.encoder.request):
-            return score(encoded.alone())
-        return score_in_two_passes(score, encoded, self.encoder.request.size)
+        return Scorer(score, self.encoder, self.looks_across)
 
     def as_shown(self, relevance: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
         """Return the unconditional logits [rows, labels] of rows of this `relevance` in these positions."""
@@ -235,13 +237,15 @@ class Model:
         return weighted_mean_logits(member_logits, self.label_weights[:count])
 
     def probabilities(self, encoded: Encoded, hardware: Hardware) -> np.ndarray:
-        """Return the probabilities [rows, labels] for real traffic, which has all its non-clicks.
+        """Return the probabilities [rows, labels] for real traffic, which has all its non-clicks."""
+        return self.in_real_traffic(self.logits(encoded, hardware))
+
+    def in_real_traffic(self, logits: np.ndarray) -> np.ndarray:
+        """Turn what `logits` or `as_shown` gave into `probabilities`.
 
         Keeping the share r of the non-clicks divides the odds by r, so log(r) is added to the logits.
         """
-        return expit(self.logits(encoded, hardware) + math.log(self.negative_rate)).clip(
-            PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN
-        )
+        return expit(logits + math.log(self.negative_rate)).clip(PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN)
 
     def save(self, folder: Path) -> None:
         """Write the model into a folder. The index is written last, so a folder that has one is complete."""
@@ -333,6 +337,14 @@ def weighted_mean_logits(logits: Sequence[np.ndarray], weights: np.ndarray) -> n
     total = np.sum([member_logits * shares for member_logits, shares in zip(logits, weights, strict=True)], 0)
     total /= np.maximum(weights.sum(0), _TINY_WEIGHT)
     return total
+
+
+def _calibrated_blend(
+    blend: Callable[[Encoded], np.ndarray], calibrations: Sequence[Calibration], rows: Encoded
+) -> np.ndarray:
+    """Return a blend's logits [rows, columns], in which a row that is alone has the row-wise calibration."""
+    is_alone = True if rows.requests is None else RequestGroups.of(rows.requests).is_alone
+    return calibrated(calibrations, blend(rows), is_alone)
 
 
 def _member_file(folder: Path, kind: str, number: int) -> Path:

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,19 +22,22 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, checked_rows
 from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, read_frame
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.request_index import request_ids
 from autoctr_cli.features.encoding import intake
+from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.placement import mark_as_one_request, mark_by_ids, placement_columns
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.surprises import surprises, tally
 from autoctr_cli.features.identity.labelled import LabelledReader
 from autoctr_cli.features.identity.observed import Observed
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import Staleness, current_staleness, stale_notice
+from autoctr_cli.features.scorer import Ranking, checked_weights
 from autoctr_cli.model.model import Model
+from autoctr_cli.model.whole_requests import PIECE_ROWS, score_in_pieces
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import MODEL_INDEX, copy_run_files
 from autoctr_cli.store.groups import matching_columns
-
-_PIECE_ROWS = 1 << 16  # are encoded and scored at a time, which bounds the memory that a large table takes
 
 
 class Predictor:
@@ -99,16 +102,19 @@ class Predictor:
         return current_staleness(self._model.memory, self._last_scored)
 
     def predict(self, frame: Any) -> np.ndarray:
-        """Return the probabilities [rows] of the main label. `frame` is a table or a list of dicts."""
+        """Return the probabilities [rows] of the main label. `frame` is a table or a list of dicts.
+
+        Rows that share a request id are scored together, and a row's position adds its term.
+        """
         remarks = Remarks()
-        by_label = self._probabilities(frame, {}, remarks)
+        by_label = self._probabilities(frame, remarks)
         _warn(remarks)
         return by_label[self.labels[0]]
 
     def predict_labels(self, frame: Any) -> dict[str, np.ndarray]:
         """Return every label's probabilities [rows] by its name. `frame` is a table or a list of dicts."""
         remarks = Remarks()
-        by_label = self._probabilities(frame, {}, remarks)
+        by_label = self._probabilities(frame, remarks)
         _warn(remarks)
         return by_label
 
@@ -120,6 +126,8 @@ class Predictor:
         weights: Mapping[str, float] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rank the candidates of one request, such as the items that could be shown to a user.
+
+        They need no request id and no position, and any that they have is ignored.
 
         Args:
             context: The values that all the candidates share, such as the user's.
@@ -134,11 +142,19 @@ class Predictor:
             Candidates with equal scores keep their order.
         """
         intake.check_ranking(context, top)
+        model = self._model
+        label_weights = checked_weights(weights, model.encoder.label_names)
         rows = as_rows(candidates) if is_table(candidates) else candidates
         remarks = Remarks()
-        by_label = self._probabilities(rows, context, remarks)
+        with _safe_from_forks():
+            chunk = self._read(rows, context, [], mark_as_one_request, remarks)
+            pieces = (piece._replace(positions=None) for piece in self._encode(chunk, remarks))
+            if chunk and model.looks_across:
+                ranking = model.scorer(Hardware()).rank(Encoded.join(pieces), label_weights, top)
+            else:
+                ranking = Ranking.of(self._score(pieces), label_weights, top)
         _warn(remarks)
-        return intake.ranked(by_label, top, weights)
+        return ranking.order, ranking.scores
 
     def observe(self, frame: Any) -> None:
         """Add labelled rows to the memory's counts and histories. The members' weights do not change.
@@ -174,44 +190,58 @@ class Predictor:
             self.save(saved)
             return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
 
-    def _probabilities(self, rows: Any, context: Row, remarks: Remarks) -> dict[str, np.ndarray]:
+    def _probabilities(self, rows: Any, remarks: Remarks) -> dict[str, np.ndarray]:
         """Return the probabilities [rows] by label name. Warnings for the user are added to `remarks`."""
-        encoder = self._model.encoder
-        with _safe_from_forks():
-            chunk = self._read(rows, context, remarks)
-            probabilities = self._score(chunk, remarks) if chunk else np.empty((0, len(encoder.labels)))
-        return intake.by_name(probabilities, encoder)
-
-    def _score(self, chunk: Chunk, remarks: Remarks) -> np.ndarray:
-        """Return the probabilities [rows, labels] of a non-empty chunk, and note if the memory is stale."""
         model = self._model
-        probabilities = []
+        with _safe_from_forks():
+            chunk = self._read(rows, {}, placement_columns(model.encoder), mark_by_ids, remarks)
+            pieces: Iterable[Encoded] = self._encode(chunk, remarks)
+            if chunk and model.looks_across and request_ids(chunk) is not None:
+                pieces = [Encoded.join(pieces)]  # a request may have rows in any of them
+            return intake.by_name(self._score(pieces), model.encoder)
+
+    def _score(self, pieces: Iterable[Encoded]) -> np.ndarray:
+        """Return the probabilities [rows, labels] of any number of pieces, each with whole requests."""
+        score = functools.partial(self._model.probabilities, hardware=Hardware())
+        no_rows = np.empty((0, len(self._model.encoder.labels)))
+        return np.concatenate([no_rows, *(score_in_pieces(score, piece) for piece in pieces)])
+
+    def _encode(self, chunk: Chunk | None, remarks: Remarks) -> Iterator[Encoded]:
+        """Yield a chunk's encoded rows piece by piece, and at the end note if the memory is stale."""
+        if not chunk:
+            return
+        model = self._model
         latest_times = []
-        for start in range(0, len(chunk), _PIECE_ROWS):
-            piece = chunk.part(start, _PIECE_ROWS)
+        for start in range(0, len(chunk), PIECE_ROWS):
+            piece = chunk.part(start, PIECE_ROWS)
             encoded, latest = model.encode(piece, functools.partial(_note, remarks))
             if latest is not None:
                 latest_times.append(latest)
             remarks |= surprises(model.encoder, model.usual, piece, tally(model.encoder, encoded))
-            probabilities.append(model.probabilities(encoded, Hardware()))
+            yield encoded
         latest = max(latest_times, default=None)
         self._last_scored = latest
         notice = stale_notice(model.memory, latest) if model.memory else None
         if notice:
             _note(remarks, notice)
-        return np.concatenate(probabilities)
 
-    def _read(self, rows: Any, context: Row, remarks: Remarks) -> Chunk | None:
-        """Return the rows with their side tables joined, or None for an empty list, which has no columns."""
+    def _read(
+        self, rows: Any, context: Row, optional: Sequence[str], mark: intake.Mark, remarks: Remarks
+    ) -> Chunk | None:
+        """Return the rows with their side tables joined, or None for an empty list, which has no columns.
+
+        The `optional` columns are read too if the rows have them, and `mark` gives the rows their requests.
+        """
         encoder = self._model.encoder
+        welcome = [*encoder.joins.columns, *optional]
         if is_table(rows):
-            chunk = self._frame_chunk(as_frame(rows), self._columns, encoder.joins.columns, remarks)
+            chunk = self._frame_chunk(as_frame(rows), self._columns, welcome, remarks)
         elif dicts := _as_dicts(rows):
-            reader = DictReader(encoder.dialect, self._columns, encoder.joins.columns)
+            reader = DictReader(encoder.dialect, self._columns, welcome)
             chunk = as_chunk(reader.columns(dicts, context), len(dicts), encoder.dialect)
         else:
             return None
-        return intake.respell_and_join(encoder, self._respeller, chunk, remarks)
+        return intake.respell_and_join(encoder, self._respeller, chunk, remarks, mark)
 
     def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
         """Read labelled rows for the memory and the ledger. Return None if there are no rows."""

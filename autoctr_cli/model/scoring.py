@@ -9,22 +9,26 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.core.spill import Spill
-from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.io.layout import fold_name
+from autoctr_cli.data.io.reader import Chunk, column_names
+from autoctr_cli.data.schema.request_index import RequestIndex
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.intake import Outcomes, labelled_events, output_names
+from autoctr_cli.features.encoding.placement import placed, placement_columns, request_column, time_column
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.surprises import surprises, tally
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import Staleness, overlap_notice, stale_notice, staleness_at
 from autoctr_cli.features.memory.replay import Answers, Piece, replay
 from autoctr_cli.model.model import Model
+from autoctr_cli.model.whole_requests import EncodedChunk, score_across_chunks
 from autoctr_cli.nn.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,15 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 # It takes a chunk's number, the raw chunk and the remarks to add to, and returns the joined and encoded rows.
 _ChunkEncoder = Callable[[int, Chunk, Remarks], tuple[Chunk, Encoded]]
+
+
+class Scored(NamedTuple):
+    """What a model gives for the rows of a chunk."""
+
+    probabilities: np.ndarray  # [rows, labels], as the rows were shown
+    relevance: np.ndarray  # the same probabilities without what the rows' positions add
+    requests: np.ndarray | None  # `Encoded.requests`, which hold across the chunks and the files
+    positions: np.ndarray | None  # `Encoded.positions`
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,8 @@ class Scoring:
     """Scores the rows of some files, chunk by chunk. It never changes the model.
 
     If the rows have labels and the model has a live memory, they are *replayed*: each row sees the outcomes
-    of the earlier ones, as it would have in serving. That takes one more pass over the files.
+    of the earlier ones, as it would have in serving. That takes one more pass over the files. So does
+    finding their requests, whose rows may lie anywhere in the files.
 
     Attributes:
         outputs: The names under which the probabilities are written.
@@ -66,7 +80,7 @@ class Scoring:
     Example::
 
         scoring = Scoring(model, [Path("new.csv")], model.encoder.dialect, Hardware(threads=4))
-        parts = scoring.map(lambda chunk, probabilities: probabilities, others=[], verbatim=False)
+        parts = scoring.map(lambda chunk, scored: scored.probabilities, others=[], verbatim=False)
         probabilities = np.concatenate(list(parts))
         print(scoring.stats.unseen)
     """
@@ -95,7 +109,7 @@ class Scoring:
 
     def map(
         self,
-        finish: Callable[[Chunk, np.ndarray], T],
+        finish: Callable[[Chunk, Scored], T],
         others: Sequence[str],
         verbatim: bool,
         outcomes: Outcomes | None = None,
@@ -103,38 +117,76 @@ class Scoring:
         """Score each chunk, and yield what `finish` makes of it, in the order of the files.
 
         Args:
-            finish: It is called with a chunk and its probabilities [rows, labels], on several threads.
-            others: The columns that the chunk must have beside the model's own.
+            finish: It is called with a chunk and its scores, perhaps on several threads.
+            others: The columns that the chunk must have beside the model's own. The request and the
+                position are found without being named.
             verbatim: Whether the output has to match the input line by line. The `others` are then spelt as
                 in the file, and a row of empty cells is scored too.
             outcomes: The columns of the labels, if the rows have any. A live memory then replays the rows.
         """
         model = self._model
         verbatim_columns = set(others) - set(model.encoder.joins.columns) if verbatim else set()
-        with self._encoding(others, verbatim, outcomes) as (chunks, encode):
+        with self._encoding(others, verbatim, outcomes) as (chunks, encode, index):
             chunks, threads, hardware = _share_cores(chunks, self._hardware)
+            blend = functools.partial(model.blend, hardware=hardware)
 
-            def score(numbered: tuple[int, Chunk]) -> tuple[T, int, dict[str, np.ndarray], Remarks]:
+            def prepare(numbered: tuple[int, Chunk]) -> EncodedChunk:
                 number, raw = numbered
-                hardware.activate()
                 remarks = Remarks()
-                chunk, encoded = encode(number, raw, remarks)
+                joined, encoded = encode(number, raw, remarks)
                 tallies = tally(model.encoder, encoded)
-                remarks |= surprises(model.encoder, model.usual, chunk, tallies)
-                as_written = {name: cells for name, cells in raw.columns.items() if name in verbatim_columns}
-                chunk = replace(chunk, columns=chunk.columns | as_written)
-                result = finish(chunk, model.probabilities(encoded, hardware))
-                return result, len(raw), tallies, remarks
+                remarks |= surprises(model.encoder, model.usual, joined, tallies)
+                return EncodedChunk(raw, joined, encoded, tallies, remarks)
 
-            for result, row_count, tallies, remarks in ordered_map(score, enumerate(chunks), threads):
-                self._record(row_count, tallies, remarks)
+            def relevance_of(encoded: Encoded) -> np.ndarray:
+                hardware.activate()
+                return model.relevance(encoded, blend, model.calibrations)
+
+            def complete(chunk: EncodedChunk, relevance: np.ndarray) -> tuple[EncodedChunk, T]:
+                columns = chunk.raw.columns
+                as_written = {name: cells for name, cells in columns.items() if name in verbatim_columns}
+                joined = replace(chunk.joined, columns=chunk.joined.columns | as_written)
+                return chunk, finish(joined, _scored(model, chunk.encoded, relevance))
+
+            def score_row_wise(numbered: tuple[int, Chunk]) -> tuple[EncodedChunk, T]:
+                chunk = prepare(numbered)
+                return complete(chunk, relevance_of(chunk.encoded.alone()))
+
+            results: Iterator[tuple[EncodedChunk, T]]
+            if index and self._looks_across(outcomes):
+                prepared = ordered_map(prepare, enumerate(chunks), threads)
+                results = itertools.starmap(
+                    complete, score_across_chunks(relevance_of, prepared, index, threads)
+                )
+            else:
+                results = ordered_map(score_row_wise, enumerate(chunks), threads)
+            for chunk, result in results:
+                self._record(len(chunk.raw), chunk.tallies, chunk.remarks)
                 yield result
 
     def encoded(self, outcomes: Outcomes) -> Iterator[Encoded]:
-        """Yield the encoded chunks of labelled rows, exactly as `map` would score them."""
-        with self._encoding(others=[], keep_blank=False, outcomes=outcomes) as (chunks, encode):
+        """Yield the encoded chunks of labelled rows, exactly as `map` would score them.
+
+        A request may have rows in several of them.
+        """
+        is_row_wise = self._model.looks_across and not self._looks_across(outcomes)
+        with self._encoding(others=[], keep_blank=False, outcomes=outcomes) as (chunks, encode, _):
             for number, chunk in enumerate(chunks):
-                yield encode(number, chunk, Remarks())[1]
+                _, encoded = encode(number, chunk, Remarks())
+                yield encoded.alone() if is_row_wise else encoded
+
+    def _looks_across(self, outcomes: Outcomes | None) -> bool:
+        """Say whether the rows of a request are scored together."""
+        if not self._model.looks_across:
+            return False
+        # Which rows such an input holds depends on their labels, so a request's other rows would betray them.
+        if outcomes and (outcomes.impressions or outcomes.negative_rate < 1):
+            self._warn_once(
+                "The input's rows are aggregated or sampled, so its requests are not what was shown. Each "
+                "row is scored by itself."
+            )
+            return False
+        return True
 
     def _record(self, row_count: int, tallies: dict[str, np.ndarray], remarks: Remarks) -> None:
         """Add a scored chunk to the statistics, and log each kind of remark on a column only once."""
@@ -148,30 +200,35 @@ class Scoring:
     @contextlib.contextmanager
     def _encoding(
         self, others: Sequence[str], keep_blank: bool, outcomes: Outcomes | None
-    ) -> Iterator[tuple[Iterator[Chunk], _ChunkEncoder]]:
-        """Provide the files' raw chunks, and a function that joins and encodes one of them on any thread.
+    ) -> Iterator[tuple[Iterator[Chunk], _ChunkEncoder, RequestIndex | None]]:
+        """Provide the files' raw chunks, a function that encodes one on any thread, and their requests.
 
         A replay is run before the block begins. Its results wait in a temporary file until the block ends.
         """
         model = self._model
         encoder = model.encoder
         outcome_columns = outcomes.columns if outcomes else ()
-        wanted = list(dict.fromkeys([*encoder.joined_columns, *others, *outcome_columns]))
+        needed = [*encoder.joined_columns, *others, *outcome_columns]
+        optional = self._present([name for name in placement_columns(encoder) if name not in needed], needed)
+        wanted = list(dict.fromkeys([*needed, *optional]))
         joins = encoder.joins.only(wanted)
-        read_chunks = functools.partial(
-            encoder.joins.read_unjoined, self._inputs, self._dialect, wanted, keep_blank
-        )
+        dialect = replace(self._dialect, optional=(*self._dialect.optional, *optional))
+        read_chunks = functools.partial(encoder.joins.read_unjoined, self._inputs, dialect, wanted)
+        index = self._index(read_chunks) if request_column(encoder) in joins.sources(wanted) else None
+        labels = [name for name in outcomes.labels if name] if outcomes else []
         replayed: Answers | None = None  # the memory's features of each chunk, by its number
         latest_times: list[int] = []  # of each chunk, unless the rows are replayed
 
         def joined(chunk: Chunk, remarks: Remarks) -> Chunk:
+            if index:
+                chunk = index.mark(chunk, labels)
             chunk = joins.complete(self._respeller.respell(chunk, remarks), wanted)
             return outcomes.by_outcome(chunk) if outcomes else chunk
 
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)
             if replayed:
-                return chunk, encoder.encode(chunk).with_memory(replayed(number))
+                return chunk, placed(encoder, chunk, encoder.encode(chunk)).with_memory(replayed(number))
             encoded, latest = model.encode(chunk, self._warn_once)
             if latest is not None:
                 latest_times.append(latest)
@@ -182,13 +239,34 @@ class Scoring:
                 spill = Spill(stack.enter_context(tempfile.TemporaryFile()))
                 pieces = [
                     spill.put(labelled_events(encoder, joined(chunk, Remarks()), outcomes))
-                    for chunk in read_chunks()
+                    for chunk in read_chunks(keep_blank)
                 ]
                 if pieces:
                     _, replayed = replay(self._memory_to_replay_from(model.memory, pieces), pieces)
-            yield read_chunks(), encode
+            yield read_chunks(keep_blank), encode, index
         if model.memory and latest_times:
             self._note_staleness(model.memory, max(latest_times))
+
+    def _present(self, names: Sequence[str], needed: Sequence[str]) -> list[str]:
+        """Return those of the `names` that any of the files has. The `needed` ones help to find a header."""
+        if not names:
+            return []
+        expected = self._model.encoder.joins.sources(needed)
+        in_files = {
+            fold_name(name) for path in self._inputs for name in column_names(path, self._dialect, expected)
+        }
+        return [name for name in names if fold_name(name) in in_files]
+
+    def _index(self, read_chunks: Callable[[bool], Iterator[Chunk]]) -> RequestIndex:
+        """Find the requests in the files. `read_chunks` is told whether to keep the rows of empty cells."""
+        encoder = self._model.encoder
+        # Keeping those rows here would repeat the warning about them, so one row without cells stands in.
+        blank_row = Chunk("", np.zeros(1, np.int64), {}, self._dialect)
+        return RequestIndex.of(
+            lambda: itertools.chain(read_chunks(False), [blank_row]),
+            request_column(encoder) or "",
+            time_column(encoder),
+        )
 
     def _memory_to_replay_from(self, memory: Memory, pieces: Sequence[Piece]) -> Memory:
         """Return the model's memory, or the one from before its test rows if only that is old enough.
@@ -213,6 +291,14 @@ class Scoring:
         self._staleness = staleness_at(memory, moment)
         if notice := stale_notice(memory, moment):
             self._warn_once(notice)
+
+
+def _scored(model: Model, encoded: Encoded, relevance: np.ndarray) -> Scored:
+    """Return the scores of some rows, given their `Model.relevance`."""
+    as_shown = model.in_real_traffic(model.as_shown(relevance, encoded.positions))
+    has_positions = encoded.positions is not None
+    without_positions = model.in_real_traffic(model.as_shown(relevance, None)) if has_positions else as_shown
+    return Scored(as_shown, without_positions, encoded.requests, encoded.positions)
 
 
 def _share_cores(chunks: Iterator[Chunk], hardware: Hardware) -> tuple[Iterator[Chunk], int, Hardware]:

@@ -24,7 +24,7 @@ from autoctr_cli.serving.export.onnx_check import (
     make_probe,
     require_extra,
 )
-from autoctr_cli.serving.export.onnx_file import as_encoded_onnx, as_onnx, check_size
+from autoctr_cli.serving.export.onnx_file import as_encoded_onnx, as_onnx, check_size, row_wise_note
 from autoctr_cli.serving.runtime.storage import BundleContents, model_id, write_bundle
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,9 @@ def export(settings: ExportSettings) -> ExportResult:
     _check_exportable(model, settings.format)
     probe, graph, difference = _checked_graph(model, settings.format)
     inputs = {name: math.prod(array.shape[1:]) for name, array in probe.inputs.items()}
+    note = None if settings.format == "bundle" else row_wise_note(model)
+    if note:
+        log.warning("%s", note)
 
     with new_run(folder):
         if settings.format == "bundle":
@@ -66,7 +69,7 @@ def export(settings: ExportSettings) -> ExportResult:
         elif encoder_path:
             with replacing(output) as graph_file, replacing(encoder_path) as encoder_file:
                 graph_file.write(graph)
-                encoder_file.write(as_json(model.encoder))
+                encoder_file.write(as_json(model.encoder, note))
         else:
             write_file(output, graph)
         facts = {"inputs": inputs, "checked_rows": PROBE_ROWS, "largest_difference": difference}

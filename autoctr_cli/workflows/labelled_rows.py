@@ -25,7 +25,7 @@ from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.intake import Outcomes
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.model.scoring import ScoringStats
+from autoctr_cli.model.scoring import Scored, ScoringStats
 from autoctr_cli.workflows.input_columns import key_columns, outcome_columns, picked_label
 from autoctr_cli.workflows.new_rows import NewRows
 
@@ -166,10 +166,10 @@ def _score_and_extract(
         if vocabulary.name in (keys.user, keys.item) and vocabulary.reading.kind == "category"
     ]
 
-    def extract(chunk: Chunk, probabilities: np.ndarray) -> _Extract:
+    def extract(chunk: Chunk, scored: Scored) -> _Extract:
         arrays = {
             "labels": encoder.read_labels(chunk, outcomes.labels),
-            "logits": (logit(probabilities) + sampling_shift).astype(np.float32),
+            "logits": (logit(scored.probabilities) + sampling_shift).astype(np.float32),
         }
         weights = outcomes.weights(chunk)
         if weights is not None:

@@ -93,6 +93,7 @@ class RequestColumn(Checked):
     # The most rows that a model looks across, which few of training's requests exceeded. It is 1 if the
     # log's requests are not what was shown, because its rows are aggregated or its non-clicks are sampled.
     size: Count = 1
+    time: str | None = None  # the log's time column, which tells the uses of a recurring id apart
 
     @property
     def allows_looking_across(self) -> bool:

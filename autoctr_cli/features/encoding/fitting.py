@@ -167,7 +167,7 @@ def _build_encoder(
         weight=spec.weight,
         impressions=spec.impressions,
         label_values=scan.label_values,
-        request=RequestColumn(spec.request, _request_size(spec, scan)) if spec.request else None,
+        request=RequestColumn(spec.request, _request_size(spec, scan), spec.time) if spec.request else None,
     )
     return replace(encoder, joins=log.joins.only(encoder.features))
 

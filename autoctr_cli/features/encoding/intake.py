@@ -1,20 +1,18 @@
 """The steps before and after scoring that a model and a bundle share, so that both answer alike.
 
 Before scoring, new rows are respelt and joined, and labelled ones become events for the memory. Afterwards,
-the probabilities are named or ranked.
+the probabilities are named.
 """
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from autoctr_cli.config.labels import by_position
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import impressions
 from autoctr_cli.data.schema.day_order import day_order, reading_order
@@ -24,7 +22,8 @@ from autoctr_cli.features.memory.events import Events
 
 PROBABILITY = "probability"  # the name of the main label's output
 NO_MEMORY = "This model has no memory of earlier rows, so `observe` changes nothing."
-_MAX_WEIGHT = 1e300  # of a label in a ranking; up to here, the weighted sum cannot overflow
+
+Mark = Callable[[Encoder, Chunk], Chunk]  # gives rows their requests, as `placement.mark_by_ids` does
 
 
 @dataclass(frozen=True)
@@ -64,21 +63,30 @@ class Outcomes:
         return impressions.parts_of(chunk)
 
 
-def respell_and_join(encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks) -> Chunk:
+def respell_and_join(
+    encoder: Encoder, respeller: Respeller, chunk: Chunk, remarks: Remarks, mark: Mark | None = None
+) -> Chunk:
     """Make a chunk of new rows ready for `Encoder.encode`: respell its categories and join its side tables.
 
-    If the chunk's dates show whether the day or the month comes first, they are read that way. Warnings for
-    the user are added to `remarks`.
+    `mark` first gives the rows their requests. Warnings for the user are added to `remarks`.
     """
+    chunk = in_shown_day_order(chunk, encoder.time_columns, remarks)
+    if mark:
+        chunk = mark(encoder, chunk)
+    return encoder.joins.join(respeller.respell(chunk, remarks))
+
+
+def in_shown_day_order(chunk: Chunk, time_columns: list[str], remarks: Remarks) -> Chunk:
+    """If the chunk's dates show whether the day or the month comes first, have them read that way."""
 
     def warn(message: str) -> None:
         remarks["", "order"] = message
 
-    shown = day_order(cells.keys(chunk, name) for name in encoder.time_columns)
+    shown = day_order(cells.keys(chunk, name) for name in time_columns)
     day_first = reading_order(shown, chunk.dialect.day_first, warn)
-    if day_first != chunk.dialect.day_first:
-        chunk = replace(chunk, dialect=replace(chunk.dialect, day_first=day_first))
-    return encoder.joins.join(respeller.respell(chunk, remarks))
+    if day_first == chunk.dialect.day_first:
+        return chunk
+    return replace(chunk, dialect=replace(chunk.dialect, day_first=day_first))
 
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
@@ -118,38 +126,3 @@ def as_outputs(probabilities: Any) -> list[Any]:
 def by_name(probabilities: np.ndarray, encoder: Encoder) -> dict[str, np.ndarray]:
     """Split probabilities [rows, labels] into one vector [rows] for each label's name."""
     return dict(zip(encoder.label_names, np.ascontiguousarray(probabilities.T), strict=True))
-
-
-def ranked(
-    probabilities: Mapping[str, np.ndarray], top: int | None, weights: Any = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of the `top` best rows, best first, and their scores. None keeps all the rows.
-
-    `probabilities` is as `by_name` gives it. A row's score is its probability of the main label, or, if
-    `weights` maps label names to numbers, the weighted sum of its probabilities. Ties keep their order.
-
-    >>> order, scores = ranked({"click": np.array([0.1, 0.4, 0.2])}, top=2)
-    >>> order.tolist(), scores.tolist()
-    ([1, 2], [0.4, 0.2])
-    """
-    columns = list(probabilities.values())
-    scores = columns[0]
-    if weights is not None:
-        weight_by_label = _checked_weights(weights, list(probabilities))
-        scores = np.sum([float(weight) * columns[label] for label, weight in weight_by_label.items()], 0)
-    order = np.argsort(-scores, kind="stable")[:top]
-    return order, scores[order]
-
-
-def _checked_weights(weights: Any, label_names: list[str]) -> dict[int, Any]:
-    """Return a user's ranking weights by the position of their labels, or refuse them."""
-    if not (isinstance(weights, Mapping) and weights):
-        example = {label_names[0]: 1}
-        raise UserError(f"weights must map labels to numbers, as in {example}.")
-    named = {str(name): weight for name, weight in weights.items()}
-    weight_by_label = by_position(named, label_names, "weights")
-    for weight in weight_by_label.values():
-        if not (isinstance(weight, int | float | np.number) and -_MAX_WEIGHT < weight < _MAX_WEIGHT):
-            shown = str(weight)[:SHOWN_CHARACTERS]
-            raise UserError(f"weights must be numbers between -1e300 and 1e300, not {shown!r}.")
-    return weight_by_label

@@ -16,11 +16,12 @@ from autoctr_cli.features.encoding.encoder import Encoder
 _LONG_NUMBER = re.compile(r"[1-9][0-9]{7,15}")  # From 10 ** 7 on, Java writes a double with an exponent.
 
 
-def as_json(encoder: Encoder) -> bytes:
+def as_json(encoder: Encoder, note: str | None = None) -> bytes:
     """Return the content of the file `NAME.encoder.json` that goes beside `NAME.onnx`.
 
     It lists the columns of the graph's `numbers`, and the fields and sequences of its `ids`, in the graph's
-    order. It is not indented, since vocabularies run to millions of values.
+    order. It is not indented, since vocabularies run to millions of values. `note` tells its reader what
+    the graph leaves out of the model.
     """
     dialect = encoder.dialect
     spellings = _shared_spellings(encoder)
@@ -37,6 +38,8 @@ def as_json(encoder: Encoder) -> bytes:
         "fields": [_describe_field(field, dialect, spellings, separator) for field in encoder.categorical],
         "join": None,  # Nothing uses this key, but the format that clients know has it.
     }
+    if note:
+        content = {"note": note} | content
     if encoder.derived.sequences:
         content["sequences"] = [
             {

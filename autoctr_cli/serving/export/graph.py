@@ -16,64 +16,93 @@ from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.columns import DENSE_LIMIT, FINE_BINS, NumericColumn
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.intake import as_outputs
-from autoctr_cli.model.model import PROBABILITY_MARGIN, Model
+from autoctr_cli.features.scorer import PROBABILITY_MARGIN
+from autoctr_cli.model.calibration import Calibration
+from autoctr_cli.model.model import Model
 
 # The names of the inputs of `Graph`, which the exporter takes from the arguments of its `forward`.
 NUMBERS = "numbers"
 IDS = "ids"
 
 
-class EncodedGraph(nn.Module):
-    """Computes `Model.probabilities` from encoded rows. This is the graph of a bundle.
+class LogitGraph(nn.Module):
+    """Computes conditional logits from encoded rows. This is a bundle's graph where a `Scorer` does the rest.
 
-    The inputs are the arrays of `Encoded` that have columns, with the bins and the ids as int64. The outputs
-    are float64 [rows], one for each of `output_names`. Each label's probability is
+    The inputs are the arrays of `Encoded` that have columns, with the bins and the ids as int64. The scalar
+    `together` says whether the rows are one request, and without it each is alone. The output is float64
+    [rows, labels], in which each label's logit is
 
-        sigmoid(sum over the members of scale * logit + shift)
+        sum over the members of scale * logit + shift
 
     where `scale` joins a member's weight with the calibration's slope, and `shift` joins the calibration's
-    intercept with the correction for sampled non-clicks. For a label that follows another, such as a purchase
-    after a click, this is conditional on that label, and so is multiplied by the probability of it.
+    intercept with the correction for sampled non-clicks. Rows that are alone have their own calibration.
     """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.members = nn.ModuleList(model.members)
         self.member_labels = [member.label for member in model.members]
-        self.chains = model.encoder.chains
-        slopes = [calibration.scale for calibration in model.calibrations]
-        sampling_shift = math.log(model.negative_rate)
-        self.scales = _float64(model.label_weights * slopes)  # [members, labels]
-        self.shift = _float64([calibration.shift + sampling_shift for calibration in model.calibrations])
-        self.least = _float64(PROBABILITY_MARGIN)
-        self.most = _float64(1 - PROBABILITY_MARGIN)
+        self.label_count = len(model.calibrations)
+        self.scales, self.shift = _blending(model, model.calibrations)
+        row_wise = [calibration.row_wise for calibration in model.calibrations]
+        self.lone_scales, self.lone_shift = _blending(model, row_wise)
 
     def forward(
-        self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None
-    ) -> list[Tensor]:
+        self,
+        dense: Tensor | None = None,
+        bins: Tensor | None = None,
+        ids: Tensor | None = None,
+        together: Tensor | None = None,
+    ) -> Tensor:
         # A member never reads a kind of input that it has no columns of, so an empty one stands in.
         absent = torch.empty(1, 0, dtype=torch.int64)
         encoded = Encoded(
             dense=absent.float() if dense is None else dense,
             bins=absent if bins is None else bins,
             ids=absent if ids is None else ids,
+            requests=together,
         )
-        probabilities = ((self._member_logits(encoded) * self.scales).sum(1) + self.shift).sigmoid()
+        scales = self.lone_scales
+        shift = self.lone_shift
+        if together is not None:
+            scales = torch.where(together, self.scales, scales)
+            shift = torch.where(together, self.shift, shift)
+        return (self._member_logits(encoded) * scales).sum(1) + shift
+
+    def _member_logits(self, encoded: Encoded) -> Tensor:
+        """Return the logits of all the members as float64 [rows, members, labels]."""
+        columns = []
+        for member, label in zip(self.members, self.member_labels, strict=True):
+            logits = member(encoded).double()
+            # A member of one label has no weight in the others, so it does not matter what it gives them.
+            columns.append(logits if label is None else logits.expand(-1, self.label_count))
+        return torch.cat(columns, 1).unflatten(1, (len(columns), self.label_count))
+
+
+class EncodedGraph(nn.Module):
+    """Computes `Model.probabilities` from encoded rows, each by itself and without a position.
+
+    This is the graph of any other bundle. The inputs are the arrays of `LogitGraph`, and the outputs are
+    float64 [rows], one for each of `output_names`. For a label that follows another, such as a purchase after
+    a click, the logit is conditional on that label, so its sigmoid is multiplied by that one's probability.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.logits = LogitGraph(model)
+        self.chains = model.encoder.chains
+        self.least = _float64(PROBABILITY_MARGIN)
+        self.most = _float64(1 - PROBABILITY_MARGIN)
+
+    def forward(
+        self, dense: Tensor | None = None, bins: Tensor | None = None, ids: Tensor | None = None
+    ) -> list[Tensor]:
+        probabilities = self.logits(dense, bins, ids).sigmoid()
         if max(map(len, self.chains)) > 1:
             conditional = probabilities.unbind(1)
             factors = ([conditional[label] for label in chain] for chain in self.chains)
             probabilities = torch.stack([functools.reduce(torch.mul, chain) for chain in factors], 1)
         return as_outputs(probabilities.clamp(self.least, self.most))
-
-    def _member_logits(self, encoded: Encoded) -> Tensor:
-        """Return the logits of all the members as float64 [rows, members, labels]."""
-        label_count = len(self.chains)
-        columns = []
-        for member, label in zip(self.members, self.member_labels, strict=True):
-            logits = member(encoded).double()
-            # A member of one label has no weight in the others, so it does not matter what it gives them.
-            columns.append(logits if label is None else logits.expand(-1, label_count))
-        return torch.cat(columns, 1).unflatten(1, (len(columns), label_count))
 
 
 class Graph(nn.Module):
@@ -136,6 +165,13 @@ class _NumericEncoding(nn.Module):
         segment = _count_below(values, self.edges) + self.first_segments
         start, width, start_score, rise = nn.functional.embedding(segment, self.segments).unbind(2)
         return start_score + (values.clamp(self.low, self.high) - start) / width * rise
+
+
+def _blending(model: Model, calibrations: Sequence[Calibration]) -> tuple[Tensor, Tensor]:
+    """Return the scales [members, labels] and the shift [labels] of `LogitGraph` under these calibrations."""
+    slopes = [calibration.scale for calibration in calibrations]
+    shifts = [calibration.shift + math.log(model.negative_rate) for calibration in calibrations]
+    return _float64(model.label_weights * slopes), _float64(shifts)
 
 
 def _log_square(values: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from autoctr_cli.core.extras import require
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
@@ -16,10 +17,13 @@ from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.serving.export.graph import IDS, NUMBERS
+from autoctr_cli.serving.export.onnx_file import gives_logits
+from autoctr_cli.serving.runtime.graph import BundleGraph
 from autoctr_cli.serving.runtime.session import graph_inputs, open_session
 
 PROBE_ROWS = 2048  # of a probe
 _BATCH_SIZES = (1, 1, 1, 2, 7, 64, 500)  # and then the remaining rows, since a graph must take any number
+_REQUEST_SIZES = (2, 3, 7, 20)  # are tried in turn after the largest, until half of the rows are used
 _TOLERANCE = 1e-3  # in probability and in log-odds
 _LOG_ODDS_QUANTILE = 0.99  # In a few extreme rows, rounding alone moves the log-odds by more.
 _SPECIAL_COPIES = 16  # of a missing or unknown value among those to try, since they are common in real rows
@@ -38,6 +42,8 @@ class Probe:
 
     inputs: Mapping[str, np.ndarray]  # the graph's inputs by name, each with `PROBE_ROWS` rows
     probabilities: np.ndarray  # [rows, labels], as the model computes them in torch
+    # For a graph that gives logits: the same rows with requests and positions, and the model's encoder.
+    placed: tuple[Encoded, Encoder] | None = None
 
 
 def require_extra() -> None:
@@ -68,7 +74,23 @@ def make_probe(model: Model, encoded_inputs: bool = False) -> Probe:
     else:
         inputs = {NUMBERS: np.array(numbers).T, IDS: encoded.ids.astype(np.int64)}
     with_columns = {name: values for name, values in inputs.items() if values.size}
-    return Probe(with_columns, model.probabilities(encoded, Hardware()))
+    if not (encoded_inputs and gives_logits(model)):
+        return Probe(with_columns, model.probabilities(encoded, Hardware()))
+    placed = _with_requests_and_positions(encoded, encoder, rng)
+    return Probe(with_columns, model.probabilities(placed, Hardware()), (placed, encoder))
+
+
+def _with_requests_and_positions(encoded: Encoded, encoder: Encoder, rng: np.random.Generator) -> Encoded:
+    """Put up to half of the rows into requests that need no shortlist, and all into random positions."""
+    if encoder.request:
+        largest = encoder.request.size
+        sizes = np.minimum([largest, *np.resize(_REQUEST_SIZES, PROBE_ROWS)], largest)
+        requests = np.arange(1, len(sizes) + 1, dtype=np.uint64).repeat(sizes)[:PROBE_ROWS]
+        requests[PROBE_ROWS // 2 :] = ALONE
+        encoded = encoded._replace(requests=requests)
+    if encoder.position:
+        encoded = encoded._replace(positions=rng.integers(len(encoder.position.table), size=PROBE_ROWS))
+    return encoded
 
 
 def _with_derived_columns(
@@ -92,10 +114,7 @@ def largest_difference(content: bytes, probe: Probe) -> float:
     Raises:
         ValueError: onnxruntime and torch differ by more than rounding explains.
     """
-    session = open_session(content)
-    batches = np.split(np.arange(PROBE_ROWS), np.cumsum(_BATCH_SIZES))
-    feeds = ({name: values[batch] for name, values in probe.inputs.items()} for batch in batches)
-    actual = np.hstack([session.run(None, feed) for feed in feeds])  # [outputs, rows]
+    actual = _outputs(content, probe)
     expected = np.array(as_outputs(probe.probabilities))
     is_defined = ~np.isnan(expected)  # An extreme row may overflow a deep stack of products.
     actual = actual[is_defined]
@@ -109,6 +128,20 @@ def largest_difference(content: bytes, probe: Probe) -> float:
             f"and {in_log_odds:.1e} in log-odds"
         )
     return largest
+
+
+def _outputs(content: bytes, probe: Probe) -> np.ndarray:
+    """Return the probabilities [outputs, rows] that a serialised ONNX model gives for the probe's rows."""
+    if probe.placed:
+        rows, encoder = probe.placed
+        graph = BundleGraph(content, encoder)
+        # The last row is alone, and shows whether the graph takes a single one.
+        batches = np.split(np.arange(PROBE_ROWS), [PROBE_ROWS - 1])
+        return np.array(as_outputs(np.hstack([graph.probabilities(rows.take(batch)) for batch in batches]).T))
+    session = open_session(content)
+    batches = np.split(np.arange(PROBE_ROWS), np.cumsum(_BATCH_SIZES))
+    feeds = ({name: values[batch] for name, values in probe.inputs.items()} for batch in batches)
+    return np.hstack([session.run(None, feed) for feed in feeds])
 
 
 def probing_numbers(column: NumericColumn, rng: np.random.Generator) -> np.ndarray:

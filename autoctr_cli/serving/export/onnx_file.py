@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from autoctr_cli import __version__
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.features.encoding.intake import output_names
 from autoctr_cli.model.model import Model
-from autoctr_cli.serving.export.graph import EncodedGraph, Graph
+from autoctr_cli.serving.export.graph import EncodedGraph, Graph, LogitGraph
+from autoctr_cli.serving.runtime.graph import LOGITS, TOGETHER
 
 _OPSET = 18
 _MAX_BYTES = 2**31 - 2**25  # protobuf's limit, less room for the nodes
@@ -35,7 +37,29 @@ def as_onnx(model: Model, inputs: Mapping[str, np.ndarray], opset: int = _OPSET)
 
     `inputs` are example arrays of at least three rows to trace with, such as those of `make_probe`.
     """
-    return _exported(Graph(model), inputs, output_names(model.encoder), opset)
+    onnx_model = _exported(Graph(model), inputs, output_names(model.encoder), opset)
+    if note := row_wise_note(model):
+        onnx_model.doc_string = note
+    return onnx_model.SerializeToString()
+
+
+def row_wise_note(model: Model) -> str | None:
+    """Return how the probabilities of `as_onnx` differ from those of `predict`, or None if they do not."""
+    encoder = model.encoder
+    ways = []
+    columns = []
+    if model.looks_across and encoder.request:
+        ways.append("by itself")
+        columns.append(repr(encoder.request.name))
+    if encoder.position:
+        ways.append("without the effect of its position")
+        columns.append(repr(encoder.position.column))
+    if not ways:
+        return None
+    return (
+        f"This ONNX file scores each row {' and '.join(ways)}, as predict does for rows without "
+        f"{' and '.join(columns)}. For the whole model, export with format=bundle."
+    )
 
 
 def as_encoded_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
@@ -43,17 +67,33 @@ def as_encoded_onnx(model: Model, inputs: Mapping[str, np.ndarray]) -> bytes:
 
     `inputs` are example arrays to trace with, such as those of `make_probe(model, encoded_inputs=True)`.
     """
-    return _exported(EncodedGraph(model), inputs, output_names(model.encoder), _OPSET)
+    if not gives_logits(model):
+        return _exported(EncodedGraph(model), inputs, output_names(model.encoder), _OPSET).SerializeToString()
+    if not model.looks_across:
+        return _exported(LogitGraph(model), inputs, [LOGITS], _OPSET).SerializeToString()
+    from autoctr_cli.serving.export.branches import branch_on  # it imports an optional package
+
+    onnx_model = _exported(LogitGraph(model), {**inputs, TOGETHER: np.array(True)}, [LOGITS], _OPSET)
+    branch_on(onnx_model.graph, TOGETHER)
+    return onnx_model.SerializeToString()
+
+
+def gives_logits(model: Model) -> bool:
+    """Say whether the graph of the model's bundle ends at the logits, for the runtime to change."""
+    return model.looks_across or model.encoder.position is not None
 
 
 def _exported(
     graph: torch.nn.Module, inputs: Mapping[str, np.ndarray], outputs: list[str], opset: int
-) -> bytes:
-    """Trace `graph` on the example `inputs`, and serialise it with a variable number of rows."""
+) -> Any:
+    """Trace `graph` on the example `inputs`, and return an `onnx.ModelProto` for any number of rows."""
     graph.eval()
-    example = {name: torch.tensor(values[:_EXAMPLE_ROWS]) for name, values in inputs.items()}
+    example = {
+        name: torch.tensor(values[:_EXAMPLE_ROWS] if values.ndim else values)
+        for name, values in inputs.items()
+    }
     rows = torch.export.Dim("rows")
-    shapes = {name: {0: rows} for name in example}
+    shapes = {name: {0: rows} if tensor.ndim else None for name, tensor in example.items()}
     with _silence(), torch.no_grad():
         graph(**example)  # Blocks cache their index tensors, and must not cache the tracer's fake ones.
         # Left to trace by itself, the ONNX exporter would fall back on a fixed batch size.
@@ -73,7 +113,7 @@ def _exported(
     for node in onnx_model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with the paths of the exporting machine.
     onnx_model.graph.metadata_props.clear()
-    return program.model_proto.SerializeToString()
+    return program.model_proto
 
 
 @contextmanager

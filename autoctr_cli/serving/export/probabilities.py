@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -27,7 +26,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk, own_columns
 from autoctr_cli.data.io.streams import CODECS
 from autoctr_cli.features.encoding.intake import PROBABILITY, as_outputs
-from autoctr_cli.model.scoring import Scoring
+from autoctr_cli.model.scoring import Scored, Scoring
 
 log = logging.getLogger(__name__)
 
@@ -124,8 +123,8 @@ def _compressed(file: BinaryIO, name: str, suffix: str) -> Iterator[Any]:
 def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: bool, separator: str) -> None:
     """Write CSV or TSV with a header, and warn if any cells were escaped."""
 
-    def as_lines(chunk: Chunk, probabilities: np.ndarray) -> tuple[pa.Buffer, int]:
-        scores = list(map(pa.array, as_outputs(probabilities)))
+    def as_lines(chunk: Chunk, scored: Scored) -> tuple[pa.Buffer, int]:
+        scores = list(map(pa.array, as_outputs(scored.probabilities)))
         return _delimited_lines([_as_written(chunk, name) for name in keep], scores, escape, separator)
 
     names = [pa.array([name]) for name in (*keep, *scoring.outputs)]
@@ -142,9 +141,9 @@ def _write_text(scoring: Scoring, sink: BinaryIO, keep: Sequence[str], escape: b
 def _write_parquet(scoring: Scoring, sink: BinaryIO, keep: Sequence[str]) -> None:
     """Write Parquet, in which a carried column keeps the type that it has in the input's first chunk."""
 
-    def as_table(chunk: Chunk, probabilities: np.ndarray) -> tuple[Path | str, pa.Table]:
+    def as_table(chunk: Chunk, scored: Scored) -> tuple[Path | str, pa.Table]:
         carried = [_without_dictionary(chunk.columns[name]) for name in keep]
-        return chunk.path, pa.table([*carried, *as_outputs(probabilities)], [*keep, *scoring.outputs])
+        return chunk.path, pa.table([*carried, *as_outputs(scored.probabilities)], [*keep, *scoring.outputs])
 
     tables = scoring.map(as_table, keep, verbatim=True)
     types_without_rows = dict.fromkeys(keep, pa.string()) | dict.fromkeys(scoring.outputs, pa.float64())
@@ -164,12 +163,10 @@ def _without_dictionary(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _json_lines(
-    keep: Sequence[str], outputs: Sequence[str], chunk: Chunk, probabilities: np.ndarray
-) -> bytes:
-    """Return one line of JSON for each row of a chunk, given its probabilities [rows, labels]."""
+def _json_lines(keep: Sequence[str], outputs: Sequence[str], chunk: Chunk, scored: Scored) -> bytes:
+    """Return one line of JSON for each row of a chunk."""
     carried = [_as_written(chunk, name) for name in keep]
-    table = pa.table([*carried, *as_outputs(probabilities)], [*keep, *outputs])
+    table = pa.table([*carried, *as_outputs(scored.probabilities)], [*keep, *outputs])
     return "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in table.to_pylist()).encode()
 
 

@@ -4,7 +4,6 @@ import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.forks import HoldingOffForks
 from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, checked_rows, without_long_repeats
 from autoctr_cli.features.encoding import intake
-from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.placement import placement_columns
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.identity.labelled import LabelledReader
 from autoctr_cli.features.identity.observed import Observed
@@ -24,11 +24,11 @@ from autoctr_cli.features.memory.notices import (
     overlap_notice,
     stale_notice,
 )
+from autoctr_cli.features.scorer import Ranking, checked_weights
 from autoctr_cli.serving.runtime.coder import Coder
-from autoctr_cli.serving.runtime.session import graph_inputs, open_session
+from autoctr_cli.serving.runtime.graph import BundleGraph
+from autoctr_cli.serving.runtime.placer import Placed, Placer
 from autoctr_cli.serving.runtime.storage import read_bundle
-
-_GRAPH_ROWS = 256  # The graph is run on at most this many rows at a time, which bounds its memory.
 
 # The keys in `Remarks` of two warnings about the memory, which concern no column.
 _OVERLAP = ("", "overlap")
@@ -61,11 +61,13 @@ class Bundle:
         self._encoder = encoder
         self._labels = encoder.label_names
         self._lock = threading.Lock()  # for changing the memory and the ledger; scoring does not take it
-        self._session = _open_graph(graph, folder)
-        self._inputs = [graph_input.name for graph_input in self._session.get_inputs()]
+        self._graph = _open_graph(graph, encoder, folder)
         self._respeller = Respeller(encoder, self.memory)
         self._warned: set[tuple[str, str]] = set()  # the keys of the remarks that have been issued
-        self._reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
+        welcome = [*encoder.joins.columns, *placement_columns(encoder)]
+        self._row_reader = DictReader(encoder.dialect, encoder.columns, welcome)
+        self._candidate_reader = DictReader(encoder.dialect, encoder.columns, encoder.joins.columns)
+        self._placer = Placer(encoder)
         self._coder = Coder(encoder, self._respeller)
         self._last_scored: int | None = None  # the latest time among the rows of the last call
         self.labelled = LabelledReader(encoder, self.ledger.scheme, self._respeller)
@@ -91,7 +93,10 @@ class Bundle:
         return current_staleness(self.memory, self._last_scored)
 
     def predict(self, rows: Iterable[Row]) -> np.ndarray:
-        """Return each row's probability of the main label as float64 [rows]. None is a missing value."""
+        """Return each row's probability of the main label as float64 [rows]. None is a missing value.
+
+        Rows that share a request id are scored together, and a row's position adds its term.
+        """
         return self._probabilities(checked_rows(rows, "rows"), {})[self._labels[0]]
 
     def predict_labels(self, rows: Iterable[Row], context: Row | None = None) -> dict[str, np.ndarray]:
@@ -112,7 +117,8 @@ class Bundle:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the best candidates, best first, and their probabilities in that order.
 
-        Candidates with equal probabilities keep their order.
+        The candidates are one request. They need no id and no position, and any that they have is ignored.
+        Those with equal probabilities keep their order.
 
         Args:
             context: The values that all the candidates share, such as the user and the time.
@@ -121,10 +127,18 @@ class Bundle:
             weights: A number for each label that should count. The candidates are then ranked by the weighted
                 sum of those labels' probabilities, and the sums are returned in place of the probabilities.
         """
-        intake.check_ranking(context, top)
-        return intake.ranked(
-            self._probabilities(checked_rows(candidates, "candidates"), context), top, weights
-        )
+        ranking = self._ranking(context, candidates, top, weights)
+        return ranking.order, ranking.scores
+
+    def rank_labels(
+        self,
+        context: Row,
+        candidates: Iterable[Row],
+        top: int | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> Ranking:
+        """Do what `rank` does, and also return the best candidates' probabilities of every label."""
+        return self._ranking(context, candidates, top, weights)
 
     def observe(self, rows: Iterable[Row]) -> None:
         """Add labelled rows to the memory of this process: all of them, or none if one is bad.
@@ -164,25 +178,34 @@ class Bundle:
             return {name: np.empty(0) for name in self._labels}
         remarks: Remarks = {}
         with HoldingOffForks():
-            columns = self._reader.columns(rows, context)
-            inputs = graph_inputs(self._encode(columns, len(rows), remarks))
-            by_label = self._run({name: inputs[name] for name in self._inputs}, len(rows))
+            columns = self._row_reader.columns(rows, context)
+            placed = self._placer.by_ids(columns, len(rows), remarks)
+            by_label = self._graph.probabilities(self._encode(placed, len(rows), remarks))
         if remarks:
             self._warn(remarks)
         return dict(zip(self._labels, by_label, strict=True))
 
-    def _run(self, inputs: dict[str, np.ndarray], count: int) -> Sequence[np.ndarray]:
-        """Return each label's probabilities [rows]. A multi-label graph outputs the main label's twice."""
-        if count <= _GRAPH_ROWS:
-            return self._session.run(None, inputs)[-len(self._labels) :]
-        pieces = (
-            {name: values[start : start + _GRAPH_ROWS] for name, values in inputs.items()}
-            for start in range(0, count, _GRAPH_ROWS)
-        )
-        return list(np.hstack([self._run(piece, _GRAPH_ROWS) for piece in pieces]))
+    def _ranking(
+        self, context: Row, candidates: Iterable[Row], top: int | None, weights: Mapping[str, float] | None
+    ) -> Ranking:
+        """Check the arguments of `rank`, and rank the candidates as one request."""
+        intake.check_ranking(context, top)
+        rows = checked_rows(candidates, "candidates")
+        label_weights = checked_weights(weights, self._labels)
+        if not rows:
+            return Ranking.of(np.empty((0, len(self._labels))), label_weights, top)
+        remarks: Remarks = {}
+        with HoldingOffForks():
+            columns = self._candidate_reader.columns(rows, context)
+            placed = self._placer.as_one_request(columns, len(rows), remarks)
+            ranking = self._graph.rank(self._encode(placed, len(rows), remarks), label_weights, top)
+        if remarks:
+            self._warn(remarks)
+        return ranking
 
-    def _encode(self, columns: Columns, count: int, remarks: Remarks) -> Encoded:
+    def _encode(self, placed: Placed, count: int, remarks: Remarks) -> Encoded:
         """Encode `count` rows, by the fast path if it can read them, and append the memory's features."""
+        columns = placed.columns
         memory = self.memory  # It is read once, since another thread may replace it.
         try:
             encoded, hashes, times = self._coder.encode(columns, count, remarks)
@@ -193,6 +216,8 @@ class Bundle:
             if thinned:
                 self._encode_by_slow_path(thinned, count, {})
             encoded, hashes, times = self._encode_by_slow_path(columns, count, remarks)
+        if placed.requests is not None or placed.positions is not None:
+            encoded = encoded._replace(requests=placed.requests, positions=placed.positions)
         if not memory:
             return encoded
         self._check_times(memory, times, remarks)
@@ -233,10 +258,10 @@ class Bundle:
             warnings.warn(remarks[key], stacklevel=4)  # That is the line which called `predict` or `observe`.
 
 
-def _open_graph(graph: bytes, folder: Path) -> Any:
-    """Return an onnxruntime session for the graph of the bundle in `folder`, or raise `UserError`."""
+def _open_graph(graph: bytes, encoder: Encoder, folder: Path) -> BundleGraph:
+    """Load the graph of the bundle in `folder` into onnxruntime, or raise `UserError`."""
     try:
-        return open_session(graph)
+        return BundleGraph(graph, encoder)
     except UserError:
         raise
     except Exception as error:  # onnxruntime's errors have no class in common.

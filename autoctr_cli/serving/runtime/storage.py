@@ -51,7 +51,7 @@ class BundleContents(NamedTuple):
     encoder: Encoder
     memory: Memory | None
     ledger: Ledger  # stored only beside a memory, since a model without one cannot observe rows
-    graph: bytes  # an ONNX model that maps the non-empty arrays of `Encoded` to probabilities
+    graph: bytes  # an ONNX model that maps the non-empty arrays of `Encoded` to scores: see `BundleGraph`
 
 
 def model_id(index: Path) -> str:

@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field
 from autoctr_cli import __version__
 from autoctr_cli.config.serving import ServeSettings
 from autoctr_cli.core.errors import Conflict, RunError, UserError
-from autoctr_cli.features.encoding.intake import PROBABILITY, ranked
+from autoctr_cli.features.encoding.intake import PROBABILITY
 from autoctr_cli.features.memory.notices import Staleness
 from autoctr_cli.serving.runtime.bundle import Bundle
 from autoctr_cli.serving.server.access import Access
@@ -48,6 +48,8 @@ class Rows(BaseModel, extra="forbid"):
 
 class Candidates(BaseModel, extra="forbid"):
     """Candidates to rank. Each is scored as a row of the `context`'s values, overridden by its own.
+
+    They are one request, and need neither its id nor positions.
 
     `top` keeps only that many of the best. `weights` maps labels to numbers, and ranks by the weighted sum
     of their probabilities. By default, all the candidates are ranked by the main label.
@@ -149,9 +151,9 @@ def _add_scoring_routes(app: FastAPI, service: Service, settings: ServeSettings,
 
     @app.post("/predict")
     async def predict(body: Rows, http: Request) -> Probabilities:
-        """Return each row's click probability."""
+        """Return each row's click probability. Rows that share a request id are scored together."""
         by_label = await answer(http, body.rows, lambda bundle: bundle.predict_labels(body.rows))
-        return Probabilities(**_probability_fields(by_label, slice(None)))
+        return Probabilities(**_probability_fields(by_label))
 
     @app.post("/rank")
     async def rank(body: Candidates, http: Request) -> Ranking:
@@ -231,15 +233,15 @@ def _ranking(bundle: Bundle, body: Candidates, settings: ServeSettings) -> Ranki
     if repeated_context_size > _MAX_CONTEXT_GROWTH * settings.max_body_mb * 1e6:
         cure = "Send a smaller one or fewer candidates, or raise max_body_mb."
         raise HTTPException(413, f"The context is too large to repeat for each candidate. {cure}")
-    by_label = bundle.predict_labels(body.candidates, body.context)
-    order, scores = ranked(by_label, body.top, body.weights)
-    weighted = {"score": scores.tolist()} if body.weights else {}
-    return Ranking(order=order.tolist(), **_probability_fields(by_label, order), **weighted)
+    ranking = bundle.rank_labels(body.context, body.candidates, body.top, body.weights)
+    by_label = dict(zip(bundle.labels, ranking.probabilities.T, strict=True))
+    weighted = {"score": ranking.scores.tolist()} if body.weights else {}
+    return Ranking(order=ranking.order.tolist(), **_probability_fields(by_label), **weighted)
 
 
-def _probability_fields(by_label: dict[str, np.ndarray], order: np.ndarray | slice) -> dict[str, Any]:
-    """Return an answer's `probability` for the rows at `order`, and each label's if it is multi-label."""
-    lists = {f"{PROBABILITY}_{name}": values[order].tolist() for name, values in by_label.items()}
+def _probability_fields(by_label: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Return an answer's `probability`, and in a multi-label model also each label's."""
+    lists = {f"{PROBABILITY}_{name}": values.tolist() for name, values in by_label.items()}
     main_label = {PROBABILITY: next(iter(lists.values()))}
     return main_label | lists if len(lists) > 1 else main_label
 

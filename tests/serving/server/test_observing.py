@@ -133,7 +133,8 @@ def test_rows_that_cannot_be_logged_are_not_counted(serving):
 
 def test_a_model_that_could_not_go_on_serving_is_refused(serving):
     needy, forgetful = knowing([], "needy"), knowing([], "forgetful")
-    needy._reader, forgetful.memory = DictReader(needy._encoder.dialect, ["device"], []), None
+    needy._row_reader = DictReader(needy._encoder.dialect, ["device"], [])
+    forgetful.memory = None
     with serving(old := knowing([]), forgetful, needy) as service:
         with pytest.raises(UserError, match="no memory"):
             service.reload()
