@@ -16,13 +16,15 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.encoder_storage import save_encoder
 from autoctr_cli.features.position import MAX_GROUPS, PositionEffect, group_positions, read_slots
-from autoctr_cli.features.position_bias.estimate import estimate_bias
+from autoctr_cli.features.position_bias.estimate import Bias, estimate_bias
 from autoctr_cli.store.arrays import Store
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_ROWS = 300_000  # the effect is learnt from whole requests with about so many rows
+_SAMPLE_ROWS = 250_000  # the effect is learnt from whole requests with about so many rows
 _MIN_GROUP_ROWS = 30  # a slot with fewer rows is pooled with the next
+# In simulations, an old ranker that sorts by relevance alone leaves about 0.2, and its bias is overstated.
+_LOW_UNEXPLAINED_SHARE = 0.25
 
 
 def add_positions(store: Store, source: Log) -> None:
@@ -57,7 +59,7 @@ def add_positions(store: Store, source: Log) -> None:
         positions[split].tofile(store.folder / f"{split}.positions")
     save_encoder(replace(store.encoder, position=effect), store.folder)
     notices = store.summary.notices
-    notices = replace(notices, warnings=(*notices.warnings,))
+    notices = replace(notices, warnings=(*notices.warnings, *_warnings(effect, biases[0])))
     formats.DATA_CACHE.write(store.folder / "data.json", plain(replace(store.summary, notices=notices)))
 
 
@@ -88,6 +90,23 @@ def _group_starts(rows_through: np.ndarray, least_rows: int) -> list[int]:
             return starts
         starts.append(last + 1)
         rows_before = rows_through[last]
+
+
+def _warnings(effect: PositionEffect, main_bias: Bias) -> list[str]:
+    """Return what the user should know if the log cannot show the position's effect."""
+    if len(effect.slots) == 1:
+        return [
+            f"dataset.position has no effect, because column {effect.column!r} does not have two slots with "
+            f"{_MIN_GROUP_ROWS} training rows each."
+        ]
+    if main_bias.unexplained_share < _LOW_UNEXPLAINED_SHARE:
+        return [
+            "The effect of the position can hardly be told from relevance, and may be far off: the other "
+            f"columns predict {1 - main_bias.unexplained_share:.0%} of the variance of {effect.column!r}. If "
+            "one of them describes the slot, list it in dataset.drop. Otherwise log some requests in a "
+            "shuffled order."
+        ]
+    return []
 
 
 def _slots_by_split(source: Log, column: str) -> dict[str, np.ndarray]:
