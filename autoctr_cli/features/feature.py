@@ -82,6 +82,20 @@ class Feature(BaseFeature):
     def observe(self, state: np.ndarray, row: Row) -> None:
         """Add one labelled row to the state of its key, in place. A state begins as zeros."""
 
+    def observe_late_click(self, state: np.ndarray, row: Row) -> None:
+        """Add a click that came with a delay to a state, in place. `observe` has had its row as a non-click.
+
+        The row has the label 1, and the time of its key's latest row. By default the state takes just those
+        changes of `observe` that depend on the label, so it counts the click but not the row again.
+        """
+        after_click = state.copy()
+        self.observe(after_click, row)
+        after_non_click = state.copy()
+        self.observe(after_non_click, Row(row, row.time, 0, row.weight))
+        are_both_unknown = np.isnan(after_click) & np.isnan(after_non_click)
+        depends_on_label = (after_click != after_non_click) & ~are_both_unknown
+        state[depends_on_label] = after_click[depends_on_label]
+
     def transform(self, state: np.ndarray, row: Row) -> Sequence[float]:
         """Return a number for each of `outputs`, from a row and the state of its key. NaN is unknown."""
         raise NotImplementedError("it has no `transform` method")
@@ -134,8 +148,12 @@ class Feature(BaseFeature):
             nonlocal event
             while event and event[0] <= horizon:
                 time, code, row = event
-                states[code, 0] = max(states[code, 0], time)
-                self.observe(states[code, 1:], row)
+                if row.label == LATE_CLICK:
+                    click = Row(row, states[code, 0] / SECOND, 1, row.weight)
+                    self.observe_late_click(states[code, 1:], click)
+                else:
+                    states[code, 0] = max(states[code, 0], time)
+                    self.observe(states[code, 1:], row)
                 event = next(events, None)
 
         read_only = states[:, 1:].view()
@@ -155,18 +173,35 @@ class Feature(BaseFeature):
     def _labelled_rows(self, walk: Walk) -> Iterator[tuple[int, int, Row]]:
         """Yield the time, the state's position and the `Row` of each row that a state learns from.
 
-        A late click whose row is no longer at hand is left out, since it would count that row twice.
+        A delayed click keeps the label LATE_CLICK. Any other late click that is not merged into its row is
+        left out, since that row is no longer at hand.
         """
         if not self.state_size:
             return
-        counts = (walk.weights[walk.positions] > 0) & (walk.labels[walk.positions] != LATE_CLICK)
-        positions = walk.positions[counts]
+        is_left_out = (walk.labels[walk.positions] == LATE_CLICK) & ~walk.rows.take(walk.positions).is_delayed
+        steps = np.flatnonzero((walk.weights[walk.positions] > 0) & ~is_left_out)
+        if walk.rows.requests is not None:
+            steps = steps[self._order_within_requests(walk, walk.positions[steps])]
+        positions = walk.positions[steps]
         times = walk.rows.times[positions]
         rows = self._rows(walk.inputs, walk.rows.values[positions], times)
-        for position, code, time, row in zip(positions, walk.codes[counts], times, rows, strict=True):
+        for position, code, time, row in zip(positions, walk.codes[steps], times, rows, strict=True):
             row.label = int(walk.labels[position])
             row.weight = float(walk.weights[position])
             yield time, code, row
+
+    def _order_within_requests(self, walk: Walk, positions: np.ndarray) -> np.ndarray:
+        """Return the order in time of the rows at these positions, with ties broken by their cells.
+
+        A state may depend on the order of its rows. A file may list a request's clicks first, or follow the
+        slots, and neither would hold for the rows that are observed later.
+        """
+        rows = walk.rows.take(positions)
+        reads = self.reads()
+        numbers = walk.inputs.numbers_of(rows.values, reads.numbers)
+        categories = rows.values[:, walk.inputs.positions(reads.categories)]
+        cells = (walk.weights[positions], walk.labels[positions], *numbers.T, *categories.T)
+        return np.lexsort((*cells, rows.filled("requests"), ~rows.is_delayed, rows.times))
 
     def _rows(self, inputs: Inputs, values: np.ndarray, times: np.ndarray) -> Iterator[Row]:
         reads = self.reads()

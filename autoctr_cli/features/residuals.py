@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
+from autoctr_cli.core.requests import RequestGroups
+
 _LEAST_VARIANCE = 1e-4  # of a row's label, so that a confident mistake does not outweigh all other rows
 _RIDGE = 1e-3  # as a share of a standardised number's own weight; it keeps redundant numbers from scoring
 _LEAST_NEW_VARIANCE = 1e-6  # as a share of the same; a direction with less is taken for rounding
@@ -23,8 +25,18 @@ class Residuals:
     True
     """
 
-    def __init__(self, labels: np.ndarray, weights: np.ndarray, logits: np.ndarray) -> None:
-        """Each argument is [rows]. The weights add up to the number of independent rows."""
+    def __init__(
+        self,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        logits: np.ndarray,
+        requests: RequestGroups | None = None,
+    ) -> None:
+        """Each array is [rows]. The weights add up to the number of rows that would be independent.
+
+        The errors of one of the `requests` may well be alike, so `explained` takes them as one observation.
+        """
+        self._requests = requests
         predicted = expit(logits)
         spread = np.sqrt(predicted * (1 - predicted) + _LEAST_VARIANCE)
         self.rows = float(weights.sum())
@@ -61,13 +73,19 @@ class Residuals:
         """Return the chi-square of the errors that some `unexplained` numbers explain.
 
         It is taken under both the expected and the observed spread, and the lower counts, so that no few rows
-        decide. A model that has overfitted a column asks for less of that column's rate. With `one_sided`,
-        the last number is such a rate, and gets no credit for that.
+        decide. With requests, it is also taken under the spread of their sums, so that no few requests do.
+
+        A model that has overfitted a column asks for less of that column's rate. With `one_sided`, the last
+        number is such a rate, and gets no credit for that.
         """
         pull = (unexplained @ self._errors).astype(np.float64)
         excess = min(pull[-1], 0.0) if one_sided else 0.0
+        pulls_by_row = unexplained * self._errors
+        spreads = [unexplained, pulls_by_row]
+        if self._requests is not None:
+            spreads.append(self._requests.sums(pulls_by_row.T).T)
         chi_squares = []
-        for weighted in (unexplained, unexplained * self._errors):
+        for weighted in spreads:
             gram = weighted @ weighted.T + self._ridge * np.eye(len(unexplained))
             chi_squares.append(float(pull @ np.linalg.solve(gram, pull) - excess**2 / gram[-1, -1]))
         return min(chi_squares)

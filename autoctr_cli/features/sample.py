@@ -1,12 +1,14 @@
 """The rows on which the selector judges features, and what each of them may see of the others."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
 from autoctr_cli.data.schema.keys import NO_KEY, SECOND, as_moments, combine_hashes, key_hash, key_hashes
@@ -18,6 +20,7 @@ from autoctr_cli.features.memory.design import MemoryDesign, kernels
 from autoctr_cli.features.memory.events import Events, Inputs, Questions
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.walking import answers_out_of_fold, walk_features
+from autoctr_cli.features.miss_weights import miss_weights
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
 from autoctr_cli.features.visibility import Visibility, period_horizons
@@ -42,8 +45,19 @@ class _Part:
     times: np.ndarray  # int64 microseconds; 0 without a time
     labels: np.ndarray  # uint8 [rows]
     weights: np.ndarray  # float32 [rows], under which a state counts each row
+    offsets: np.ndarray  # float32 [rows]: what each row's position adds to its logit
     first_scored: int
     folds: Visibility | None = None  # where all are scored; a memory with a time does not use them
+
+    @functools.cached_property
+    def miss_weights(self) -> np.ndarray:
+        """How many non-clicks each row counts as if it is one, as [rows, 1]."""
+        return miss_weights(self.offsets[:, None], chains=((0,),), click_rates=())
+
+    @functools.cached_property
+    def shown(self) -> np.ndarray:
+        """The impressions [rows] that each row counts as, given its position."""
+        return self.weights * np.where(self.labels == 0, self.miss_weights[:, 0], np.float32(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +65,8 @@ class Sample:
     """Rows of one label, from which any feature's values can be had without training a model.
 
     It works on encoded rows, so rare categories are merged and numbers are approximate. That is close enough
-    to judge a feature by. A selected feature is derived from the log's own cells.
+    to judge a feature by. So is taking each click as known at its row's time. A selected feature is derived
+    from the log's own cells and delays. Requests are sampled whole.
 
     Example::
 
@@ -76,11 +91,12 @@ class Sample:
         """
         oldest = np.sort(times)[-_TRAINING_ROWS:][0]
         positions = np.flatnonzero(times >= oldest)
-        log_rows = np.unique(train.log_rows[positions], return_inverse=True)[1]
-        positions = positions[log_rows % max(len(positions) // _TRAINING_ROWS, 1) == 0]
+        units = np.unique(train.units[positions], return_inverse=True)[1]
+        positions = positions[units % max(len(positions) // _TRAINING_ROWS, 1) == 0]
         rows = train.select(positions)
         times = times[positions]
-        part = _Part(rows.take(), times, rows.clicks, _weights(rows), 0, Visibility.other_folds(rows))
+        folds = Visibility.other_folds(rows)
+        part = _Part(rows.take(), times, rows.clicks, _weights(rows), _offsets(rows), 0, folds)
         horizons = None
         if design.time:
             horizons = Memory.empty(design).horizons if design.lag else period_horizons(times, periods)
@@ -102,11 +118,14 @@ class Sample:
         offered = 0
         for train, held in parts[:1] if is_live else parts:
             if is_live:
-                train = train.select(np.sort(np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]))
-                scored = np.sort(np.argsort(_moments(held), kind="stable")[:_HELD_OUT_ROWS])
+                latest = np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]
+                train = train.select(_with_whole_requests(train, latest))
+                earliest = np.argsort(_moments(held), kind="stable")[:_HELD_OUT_ROWS]
+                scored = _with_whole_requests(held, earliest)
             else:
                 train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
-                scored = np.arange(len(held))[:: -(-len(held) // _HELD_OUT_ROWS)]
+                numbers = np.arange(len(held)) if held.requests is None else held.units
+                scored = np.flatnonzero(numbers % math.ceil(len(held) / _HELD_OUT_ROWS) == 0)
             sampled.append(_held_out_part(train, held.select(scored)))
             positions.append(offered + scored)
             evidence.append(held.evidence()[scored])
@@ -120,11 +139,24 @@ class Sample:
         return np.concatenate([part.labels[part.first_scored :] for part in self.parts])
 
     @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """What each scored row's position adds to its logit, which is 0 in a log without positions."""
+        return np.concatenate([part.offsets[part.first_scored :] for part in self.parts])
+
+    @functools.cached_property
+    def requests(self) -> RequestGroups | None:
+        """The requests of the scored rows, or None if the log has none."""
+        if self.parts[0].encoded.requests is None:
+            return None
+        requests = [part.encoded.requests[part.first_scored :] for part in self.parts]
+        return RequestGroups.of(np.concatenate(requests))
+
+    @functools.cached_property
     def click_rate(self) -> float:
-        """The click rate of the rows that states learn from."""
+        """The click rate of the rows that states learn from, corrected for their positions."""
         part = self.parts[0]
         learnt = slice(part.first_scored or None)
-        rate = np.average(part.labels[learnt], weights=part.weights[learnt])
+        rate = np.average(part.labels[learnt], weights=part.shown[learnt])
         return float(np.clip(rate, 1e-6, 1 - 1e-6))
 
     @functools.cached_property
@@ -174,7 +206,7 @@ class Sample:
         for part, codes in zip(self.parts, self._codes, strict=True):
             hashes = combine_hashes(len(part.labels), (codes[name] for name in key))
             distinct, cells = kernels().distinct(hashes)
-            amounts = np.column_stack([part.weights, part.weights * part.labels])
+            amounts = np.column_stack([part.shown, part.weights * part.labels])
             if part.folds:
                 counts.append(part.folds.sums(cells, amounts))
                 continue
@@ -217,7 +249,9 @@ class Sample:
             cells = self.encoder.numeric[number].approximate_values(dense, part.encoded.bins[:, number])
             values[:, position] = cells.view(np.uint64)
         items = part.encoded.ids[:, [self.encoder.slot(name) for name in inputs.ids]]
-        return Events(part.times, values, items, part.labels[:, None], part.weights)
+        events = Events(part.times, values, items, part.labels[:, None], part.weights)
+        corrections = part.miss_weights if self.encoder.position else None
+        return events._replace(miss_weights=corrections, requests=part.encoded.requests)
 
     def _check_reads(self, feature: Feature) -> None:
         reads = feature.reads()
@@ -307,8 +341,20 @@ def _held_out_part(train: Rows, held: Rows) -> _Part:
         times=np.concatenate([_moments(train), _moments(held)]),
         labels=np.concatenate([train.clicks, held.clicks]),
         weights=np.concatenate([_weights(train), _weights(held)]),
+        offsets=np.concatenate([_offsets(train), _offsets(held)]),
         first_scored=len(train),
     )
+
+
+def _with_whole_requests(rows: Rows, positions: np.ndarray) -> np.ndarray:
+    """Return the `positions` in ascending order, with those of the other rows of their requests."""
+    if rows.requests is None:
+        return np.sort(positions)
+    return np.flatnonzero(np.isin(rows.units, rows.units[positions]))
+
+
+def _offsets(rows: Rows) -> np.ndarray:
+    return np.zeros(len(rows), np.float32) if rows.offsets is None else rows.offsets[:, 0]
 
 
 def _weights(rows: Rows) -> np.ndarray:

@@ -92,14 +92,15 @@ def select_features(
 ) -> Selection:
     """Select what the `families` propose, by the errors that a model's `logits` have on the scored rows.
 
-    `logits` has a value for each row that the sample was offered. The model has the `known` features already.
+    `logits` has a value for each row that the sample was offered, with the term of the row's position. The
+    model has the `known` features already.
 
     Example::
 
         sample = Sample.of_held_out(encoder, [(train, valid)], design=None)
         selection = select_features(sample, valid_logits, [KeyCounts])
     """
-    residuals = Residuals(sample.labels, sample.evidence, logits[sample.positions])
+    residuals = Residuals(sample.labels, sample.evidence, logits[sample.positions], sample.requests)
     overfitted = _overfitted_columns(sample, residuals)
     selector = _ForwardSelector(sample, residuals, _MAX_TESTED, known)
     selected = selector.run([family.propose(sample.schema) for family in families], MAX_SELECTED)
@@ -116,9 +117,8 @@ def select_first_features(
 
     The model's place is taken by the frozen click rates of all the columns, which any model would learn.
     """
-    residuals = Residuals(
-        sample.labels, sample.evidence, np.full(len(sample.labels), logit(sample.click_rate))
-    )
+    logits = logit(sample.click_rate) + sample.offsets
+    residuals = Residuals(sample.labels, sample.evidence, logits, sample.requests)
     baseline = list(sample.column_rates.values())
     testable = [feature for feature in required if set(feature.reads().columns) <= set(sample.schema.ranking)]
     baseline += [feature.sample_values(sample) for feature in testable]

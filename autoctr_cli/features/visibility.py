@@ -1,7 +1,8 @@
 """Which other rows a training row may see, so that no feature holds the row's own label.
 
 A live memory shows a row all those that are older by its lag. Anything frozen shows it the earlier periods,
-or in a log without a time the other folds.
+or in a log without a time the other folds. The rows of a request have one time and one fold, so none of them
+sees another.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.features.encoding.rows import Rows
 
@@ -42,7 +44,8 @@ class Visibility:
         """Deal the rows into folds, and show each row the other folds.
 
         A row's fold comes from what it holds, so neither its label nor its place in the file decides. Equal
-        rows go to successive folds, since a new row will see its equals too.
+        rows go to successive folds, since a new row will see its equals too. The rows of a request share a
+        fold, which comes from the request's id.
         """
         hashes = rows.in_order(np.concatenate([_content_hashes(rows, piece) for piece in rows.pieces()]))
         order = np.argsort(hashes, kind="stable")
@@ -50,6 +53,9 @@ class Visibility:
         repeats = np.empty(len(rows), np.uint64)
         repeats[order] = np.arange(len(rows)) - in_order.searchsorted(in_order)
         folds = (hashes % np.uint64(FOLDS) + repeats) % np.uint64(FOLDS)
+        if rows.features.requests is not None:
+            requests = rows.features.requests[rows.in_split(np.arange(len(rows)))]
+            folds = np.where(requests == ALONE, folds, requests % np.uint64(FOLDS))
         return cls(rows.same_within_unit(folds.astype(np.uint8)), ordered=False)
 
     def sums(self, codes: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -91,6 +97,5 @@ def _period_ends(times: np.ndarray, periods: int) -> np.ndarray:
 def _content_hashes(rows: Rows, positions: np.ndarray) -> np.ndarray:
     stored = rows.in_split(positions)
     cells = np.hstack([rows.features.ids[stored], rows.features.bins[stored]])
-    return combine_hashes(
-        len(positions), cells.T.astype(np.uint64) + np.uint64(1)
-    )  # a part of 0 voids a hash
+    nonzero_cells = cells.T.astype(np.uint64) + np.uint64(1)  # a part of 0 voids a hash
+    return combine_hashes(len(positions), nonzero_cells)

@@ -24,6 +24,7 @@ from autoctr_cli.store.keys import named_column
 
 _FEWEST_PERIODS = 4  # the first period sees an empty memory, so it must not be much of the training rows
 _MOST_PERIODS = 16
+_SPARE_ENTRIES = 6  # of a history; few users have more clicks than this on their way at one time
 _STRAY_SHARE = 0.01  # the oldest training rows may have stray dates, so this share is left out of the span
 
 
@@ -92,7 +93,9 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
     item = design.item
     if design.time and user and item and settings.history and flat.encoder.category(item) is not None:
         attributes = _item_attributes(keys, user, samples[0].schema)
-        features.append(History(user, (item, *attributes[:1]), settings.history))
+        may_have_delays = source.spec.request or getattr(source.spec, "outcomes", None)
+        spare = _SPARE_ENTRIES if may_have_delays else None
+        features.append(History(user, (item, *attributes[:1]), settings.history, spare))
     return design.holding(features)
 
 

@@ -2,7 +2,7 @@
 
 No row may see its own label. With a live memory, a row sees the rows that are older by the lag. With a frozen
 one, a training row sees the earlier periods, or without a time the other folds, and a held-out row sees all
-of training.
+of training. In each case, a delayed click is seen only if it had come by the end of what the row sees.
 """
 
 import functools
@@ -16,6 +16,7 @@ import numpy as np
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.derived import Derived
+from autoctr_cli.features.encoding.intake import with_delays, with_places
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import MemoryValues
 from autoctr_cli.features.memory.memory import Memory
@@ -63,12 +64,12 @@ def remember(flat: Store, source: Log, design: MemoryDesign, draft: Path, spill:
 
 
 def _spill_events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) -> Pieces:
-    """Read the memory's columns from the log, and pair them with the labels and weights of the store."""
+    """Read the memory's columns from the log, and pair them with what the store has of each row."""
     encoder = replace(flat.encoder, derived=Derived(memory=design))
     pieces: Pieces = {split: [] for split in SPLITS}
     rows_done = dict.fromkeys(SPLITS, 0)
     for chunk, splits in source.chunks([*encoder.derived.reads, *design.inputs.ids]):
-        events = encoder.events(chunk, needs_times=True)
+        events = with_delays(encoder, encoder.events(chunk, needs_times=True), chunk, encoder.label_names)
         for number in np.unique(splits):
             split = SPLITS[number]
             split_events = events.take(splits == number)
@@ -77,7 +78,9 @@ def _spill_events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) 
             rows_done[split] = positions.stop
             weights = None if stored.all_weights is None else stored.all_weights[positions]
             labelled = split_events.labelled(stored.labels[positions], weights, source.spec.negative_rate)
-            pieces[split].append(spill.put(labelled))
+            places = (stored.features.requests, stored.features.positions)
+            requests, slots = (None if array is None else array[positions] for array in places)
+            pieces[split].append(spill.put(with_places(encoder, labelled, requests, slots)))
     return pieces
 
 

@@ -5,7 +5,7 @@ the probabilities are named.
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,9 +16,14 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import impressions
 from autoctr_cli.data.schema.day_order import day_order, reading_order
+from autoctr_cli.data.schema.delays import delays
+from autoctr_cli.data.schema.keys import as_moments
+from autoctr_cli.data.schema.request_index import request_ids
 from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.placement import positions_in
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Events
+from autoctr_cli.features.miss_weights import miss_weights
 
 PROBABILITY = "probability"  # the name of the main label's output
 NO_MEMORY = "This model has no memory of earlier rows, so `observe` changes nothing."
@@ -90,11 +95,43 @@ def in_shown_day_order(chunk: Chunk, time_columns: list[str], remarks: Remarks) 
 
 
 def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Events:
-    """Return a joined chunk as the labelled and weighted events that the encoder's memory learns from."""
+    """Return a joined chunk as the labelled and weighted events that the encoder's memory learns from.
+
+    The events have the chunk's delays, its requests if it is marked, and its positions if it has the column.
+    """
     chunk = outcomes.by_outcome(chunk)
     weights = outcomes.weights(chunk)
     labels = encoder.read_labels(chunk, outcomes.labels)
-    return encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
+    events = encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
+    events = with_delays(encoder, events, chunk, outcomes.labels)
+    return with_places(encoder, events, request_ids(chunk), positions_in(encoder, chunk))
+
+
+def with_delays(encoder: Encoder, events: Events, chunk: Chunk, columns: Sequence[str | None]) -> Events:
+    """Return a chunk's events with the delays of its labels, which are in these `columns` of the chunk.
+
+    A label waits for those that it follows, since a purchase would give the click away. A memory without a
+    time has no use for delays.
+    """
+    design = encoder.derived.memory
+    names = [column or name for column, name in zip(columns, encoder.label_names, strict=True)]
+    seconds = delays(chunk, names)
+    if not (design and design.time and seconds.any()):
+        return events
+    longest_in_chain = np.column_stack([seconds[:, chain].max(1) for chain in encoder.chains])
+    return events._replace(delays=as_moments(longest_in_chain))
+
+
+def with_places(
+    encoder: Encoder, events: Events, requests: np.ndarray | None, positions: np.ndarray | None
+) -> Events:
+    """Return the events with their requests, and corrected for their positions. Both are as in `Encoded`."""
+    design = encoder.derived.memory
+    events = events._replace(requests=requests)
+    if not (design and encoder.position) or positions is None:
+        return events
+    weights_by_position = miss_weights(encoder.position.table, encoder.chains, design.click_rates)
+    return events._replace(miss_weights=weights_by_position[positions])
 
 
 def check_ranking(context: object, top: Any) -> None:

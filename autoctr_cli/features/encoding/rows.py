@@ -22,6 +22,7 @@ from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.data.schema.labels import NOT_KNOWN, label_codes
 from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.miss_weights import miss_weights
 
 _PIECE_ROWS = 1 << 16  # so many rows are copied into memory at a time when a whole split is worked through
 
@@ -255,10 +256,24 @@ class Rows:
     def outcomes(self) -> list[np.ndarray]:
         """Return what each row adds to a count feature, as two vectors [rows] for each label.
 
-        The first has the row's weight where the label is known, and the second where it is 1.
+        The first has the row's weight where the label is known, and the second where it is 1. If the rows
+        have positions, a non-click counts by its `miss_weights`.
         """
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        return [weights * mask for values in self.labels.T for mask in (values != NOT_KNOWN, values == 1)]
+        is_click = self.labels == 1
+        shown = self.labels != NOT_KNOWN
+        if self.miss_weights is not None:
+            shown = np.where(self.labels == 0, self.miss_weights, is_click)
+        return [weights * share for pair in zip(shown.T, is_click.T, strict=True) for share in pair]
+
+    @functools.cached_property
+    def miss_weights(self) -> np.ndarray | None:
+        """What a non-click in each row's slot counts as, [rows, labels], or None without positions."""
+        if self.offsets is None:
+            return None
+        weights = self.given_weights
+        click_rates = weights @ (self.labels == 1) / (weights.sum() or 1)
+        return miss_weights(self.offsets, chains(self.label_specs), click_rates)
 
     # Weights
 

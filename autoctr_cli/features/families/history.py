@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.core.checked import Checked, Count, Omitted
 from autoctr_cli.core.compiled import compiled
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.data.schema.keys import SECOND
@@ -15,8 +15,8 @@ from autoctr_cli.features.layout import AGE_BINS, Column, SlotColumn
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Walk
 
-# A state is int64 [2, length, 1 + items]: the clicks and then the other rows, each newest first. An entry has
-# its time and then its ids plus 1, so that a state of zeros is empty.
+# A state is int64 [2, length + spare, 1 + items]: the clicks and then the other rows, each newest first. An
+# entry has its time and then its ids plus 1, so that a state of zeros is empty.
 _CLICKED = 0
 _OTHER = 1
 
@@ -32,6 +32,7 @@ class History(Checked, Feature):
     user: str
     items: tuple[str, ...]  # the columns whose ids an entry keeps: the item, and any that describe it
     length: Count  # the entries of each of the two lists
+    spare: Omitted[Count] = None  # older entries, which move up when a late click takes one out of its list
 
     def reads(self) -> Reads:
         return Reads(key=self.user, ids=self.items)
@@ -51,7 +52,7 @@ class History(Checked, Feature):
         return tuple(columns)
 
     def empty_states(self) -> np.ndarray:
-        return np.empty((0, 2, self.length, 1 + len(self.items)), np.int64)
+        return np.empty((0, 2, self.length + (self.spare or 0), 1 + len(self.items)), np.int64)
 
     def freshness(self, states: np.ndarray) -> np.ndarray:
         """Return the time of each user's newest entry."""
@@ -65,6 +66,7 @@ class History(Checked, Feature):
             walk.positions,
             walk.codes,
             walk.rows.times,
+            walk.rows.filled("shown_at"),
             walk.labels,
             walk.weights,
             walk.rows.items,
@@ -89,6 +91,7 @@ def _walk(
     positions: np.ndarray,
     codes: np.ndarray,
     times: np.ndarray,
+    shown_at: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
     items: np.ndarray,
@@ -102,7 +105,7 @@ def _walk(
 
     `item_columns` has the positions in `items` of the ids that an entry keeps.
     """
-    length = states.shape[2]
+    length = answers.shape[3]
     width = len(item_columns)
     entry = np.empty(1 + width, np.int64)
     step = 0
@@ -111,7 +114,7 @@ def _walk(
         while step < len(codes) and (is_past_the_end or times[positions[step]] <= horizons[question]):
             row = positions[step]
             if weights[row] > 0:
-                entry[0] = times[row]
+                entry[0] = shown_at[row]
                 for column in range(width):
                     entry[1 + column] = items[row, item_columns[column]] + 1
                 _insert(states[codes[step], _OTHER if labels[row] == 0 else _CLICKED], entry)

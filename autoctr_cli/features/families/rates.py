@@ -36,6 +36,8 @@ _LAST_CLICK = 1
 _OPEN = 2
 _SUMS = 4
 
+_NO_MISS_WEIGHTS = np.empty((0, 1), np.float32)  # the compiled loop takes this for None
+
 
 @dataclass(frozen=True)
 class KeyRates(Checked, Feature):
@@ -44,6 +46,9 @@ class KeyRates(Checked, Feature):
     Counts and odds are taken over all time and with each half-life. Odds are also taken over about the
     `latest_rows`, where a row's weight falls to 1/e after that many further rows of its value. In a log
     without a time, `span` is 0 and there are only the three numbers over all rows.
+
+    A non-click counts by its `Events.miss_weights`. A late click is counted as of its row's time, except that
+    among the latest rows it joins those of the value's last time, since the others are not kept apart.
 
     >>> [column.name for column in KeyRates(("user",), click_rate=0.1).columns()]
     ['user: rows, all time', 'user: clicks, all time', 'user: rate, all time']
@@ -108,13 +113,17 @@ class KeyRates(Checked, Feature):
 
     def walk(self, states: np.ndarray, walk: Walk) -> np.ndarray:
         answers = np.empty((len(walk.asked), len(self._columns)), np.float32)
+        rows = walk.rows
         _walk(
             states,
             walk.positions,
             walk.codes,
-            walk.rows.times,
+            rows.times,
+            rows.filled("shown_at"),
             walk.labels,
             walk.weights,
+            _NO_MISS_WEIGHTS if rows.miss_weights is None else rows.miss_weights,
+            self.label,
             walk.asked,
             walk.questions.horizons,
             walk.questions.moments,
@@ -177,8 +186,11 @@ def _walk(
     positions: np.ndarray,
     codes: np.ndarray,
     times: np.ndarray,
+    shown_at: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
+    miss_weights: np.ndarray,
+    label: int,
     asked: np.ndarray,
     horizons: np.ndarray,
     moments: np.ndarray,
@@ -205,15 +217,18 @@ def _walk(
             row = positions[step]
             code = codes[step]
             step += 1
-            time = float(times[row])
+            time = float(shown_at[row])
             weight = float(weights[row])
             click = weight * (labels[row] > 0)
             is_known = states[code, _SUMS] > 0
             if weight == 0 or (labels[row] == LATE_CLICK and not is_known):
                 continue
-            if labels[row] == LATE_CLICK:  # its row is counted already, so it is no newer than the last one
+            miss = weight * miss_weights[row, label] if len(miss_weights) else weight
+            if labels[row] == 0:
+                weight = miss
+            elif labels[row] == LATE_CLICK:  # its row is counted as a miss, and is no newer than the last one
                 time = min(time, states[code, _LAST_ROW])
-                weight = 0.0
+                weight -= miss
             passed = time - states[code, _LAST_ROW] if is_known else 0.0
             if passed > 0:  # the rows of the last time now join the latest rows, all together
                 for window in range(len(latest_rows)):
@@ -234,9 +249,16 @@ def _walk(
                 states[code, _LAST_ROW] = time
             if click > 0 and (states[code, _SUMS + 1] == 0 or time > states[code, _LAST_CLICK]):
                 states[code, _LAST_CLICK] = time
-            for cell in (_OPEN, _SUMS):
-                states[code, cell] += weight
-                states[code, cell + 1] += click
+            if passed >= 0 or labels[row] != LATE_CLICK:  # or else its miss has left the open rows
+                states[code, _OPEN] += weight
+            states[code, _OPEN + 1] += click
+            states[code, _SUMS] += weight
+            states[code, _SUMS + 1] += click
+            if weight < 0:  # the miss that was taken back may have been forgotten, or counted in another slot
+                for cell in range(_SUMS, latest_start, 2):
+                    states[code, cell] = max(states[code, cell], states[code, cell + 1])
+                if passed == 0:
+                    states[code, _OPEN] = max(states[code, _OPEN], click)
         if is_past_the_end:
             break
 

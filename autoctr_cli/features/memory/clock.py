@@ -6,6 +6,7 @@ every count would look a year old from then on.
 
 import numpy as np
 
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.keys import NO_KEY, SECOND
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Events
@@ -22,9 +23,12 @@ def advanced_clock(design: MemoryDesign, clock: int, rows: Events) -> int:
     """Return the latest time of these ordered `rows` that the clock can reach, or the clock itself.
 
     The clock follows any row that is a short step ahead of it. It crosses a longer pause once a few requests
-    lie beyond the pause, and a leap that is longer than the whole training log takes more of them.
+    lie beyond the pause, and a leap that is longer than the whole training log takes more of them. A
+    delayed click never moves the clock, since the rows up to its time may be still to come.
     """
     ahead = rows.take(slice(rows.times.searchsorted(clock, "right"), None))
+    if ahead.shown_at is not None:
+        ahead = ahead.take(~ahead.is_delayed)
     if not len(ahead.times):
         return clock
     if not design.time:
@@ -42,16 +46,24 @@ def advanced_clock(design: MemoryDesign, clock: int, rows: Events) -> int:
 def _is_witness(design: MemoryDesign, rows: Events) -> np.ndarray:
     """Mask one row of each request, since a wrong clock dates all the rows of one user and time.
 
-    Where the memory has no user, each impression is a request. Its late outcomes are not further ones.
+    Where the memory has no user, an impression without a request is one, and its late outcomes are none.
     """
-    if design.user not in design.inputs.hashed:
-        labels, weights = rows.outcomes(0)
-        return (weights > 0) & (labels != LATE_CLICK)
-    users = rows.values[:, design.inputs.hashed.index(design.user)]
-    order = np.lexsort((users, rows.times))
-    is_first = np.ones(len(users), bool)
-    is_first[order[1:]] = (np.diff(rows.times[order]) != 0) | (np.diff(users[order]) != 0)
-    return is_first | (users == NO_KEY)
+    if design.user in design.inputs.hashed:
+        users = rows.values[:, design.inputs.hashed.index(design.user)]
+        return _is_first(rows.times, users) | (users == NO_KEY)
+    labels, weights = rows.outcomes(0)
+    is_impression = (weights > 0) & (labels != LATE_CLICK)
+    if rows.requests is None:
+        return is_impression
+    return np.where(rows.requests == ALONE, is_impression, _is_first(rows.times, rows.requests))
+
+
+def _is_first(times: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Mask the first row of each pair of a time and an owner, such as a user."""
+    order = np.lexsort((owners, times))
+    is_first = np.ones(len(owners), bool)
+    is_first[order[1:]] = (np.diff(times[order]) != 0) | (np.diff(owners[order]) != 0)
+    return is_first
 
 
 def _longest_step(design: MemoryDesign, gaps: np.ndarray) -> float:

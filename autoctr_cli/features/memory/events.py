@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.schema import Key
@@ -54,13 +55,22 @@ class Inputs:
 
 
 class Events(NamedTuple):
-    """When each row happened, its cells, and its outcomes. A row of no weight teaches nothing."""
+    """When each row happened, its cells, and its outcomes. A row of no weight teaches nothing.
+
+    A memory is given one event for each row. It keeps them `as_they_became_known`, where a click that came
+    with a delay is an event of its own. Such a click is visible from its `times` on, but it is counted as of
+    its row's time, `shown_at`. The fields that default to None are left so in a log that has no use for them.
+    """
 
     times: np.ndarray  # int64 microseconds [rows]; 0 in a log without a time
     values: np.ndarray  # uint64 [rows, hashed and numbers of the `Inputs`]
     items: np.ndarray  # int32 [rows, ids of the `Inputs`]
     labels: np.ndarray  # uint8 [rows, labels]: 0, 1, NOT_KNOWN or LATE_CLICK
     weights: np.ndarray  # float32 [rows]
+    delays: np.ndarray | None = None  # int64 microseconds [rows, labels] after which a click became known
+    shown_at: np.ndarray | None = None  # int64 microseconds [rows]; before `times` in a delayed click
+    miss_weights: np.ndarray | None = None  # float32 [rows, labels], as features/miss_weights.py explains
+    requests: np.ndarray | None = None  # uint64 [rows], as in `Encoded.requests`
 
     @classmethod
     def unlabelled(cls, times: np.ndarray, values: np.ndarray, items: np.ndarray, labels: int) -> "Events":
@@ -77,15 +87,72 @@ class Events(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Events"]) -> "Events":
         """Return the rows of all the parts, one part after another."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        joined = {}
+        for name, arrays in zip(cls._fields, zip(*parts, strict=True), strict=True):
+            if any(array is not None for array in arrays):
+                joined[name] = np.concatenate([part.filled(name) for part in parts])
+        return cls(**joined)
+
+    def filled(self, name: str) -> np.ndarray:
+        """Return the field with this name. If it is None, return the array that this stands for."""
+        if (array := getattr(self, name)) is not None:
+            return array
+        match name:
+            case "delays":
+                return np.zeros(self.labels.shape, np.int64)
+            case "miss_weights":
+                return np.ones(self.labels.shape, np.float32)
+            case "requests":
+                return np.full(len(self.times), ALONE, np.uint64)
+            case _:
+                return self.times
+
+    @property
+    def is_delayed(self) -> np.ndarray:
+        """A mask [rows] of the clicks that became known after their row's time."""
+        return self.filled("shown_at") < self.times
 
     def take(self, positions: np.ndarray | slice) -> "Events":
         """Return the rows at these positions, or under this mask."""
-        return Events(*(array[positions] for array in self))
+        return Events._make(None if array is None else array[positions] for array in self)
 
     def in_order(self) -> "Events":
-        """Return the rows in order of time. Those of one time keep their order."""
-        return self.take(np.argsort(self.times, kind="stable"))
+        """Return the rows in order of time. Within one time, delayed clicks lead, and the order is kept."""
+        if self.shown_at is None:
+            return self.take(np.argsort(self.times, kind="stable"))
+        return self.take(np.lexsort((~self.is_delayed, self.times)))
+
+    def as_they_became_known(self) -> "Events":
+        """Return the rows with each delayed click as a 0, and then those clicks as late ones at their times.
+
+        Here one row has a click that came 3 microseconds after it:
+
+        >>> row = Events.unlabelled(np.array([10]), np.uint64([[7]]), np.int32([[2]]), labels=1)
+        >>> row = row.labelled(np.array([[1]]), None)._replace(delays=np.array([[3]]))
+        >>> events = row.as_they_became_known()
+        >>> events.times.tolist(), events.shown_at.tolist(), events.labels.tolist() == [[0], [LATE_CLICK]]
+        ([10, 13], [10, 10], True)
+        """
+        if self.delays is None:
+            return self
+        rows = self._replace(delays=None)
+        is_click = (self.labels == 1) | (self.labels == LATE_CLICK)
+        is_delayed = is_click & (self.delays > 0) & (self.weights > 0)[:, None]
+        if not is_delayed.any():
+            return rows
+        known_at_once = self.labels.copy()
+        known_at_once[is_delayed & (self.labels == 1)] = 0
+        known_at_once[is_delayed & (self.labels == LATE_CLICK)] = NOT_KNOWN  # its row was counted before
+        is_emptied = is_delayed.any(1) & (known_at_once == NOT_KNOWN).all(1)
+        shown = rows._replace(labels=known_at_once).take(~is_emptied)
+
+        positions, labels = np.nonzero(is_delayed)
+        clicks = rows.take(positions)
+        click_labels = np.full_like(clicks.labels, NOT_KNOWN)
+        click_labels[np.arange(len(labels)), labels] = LATE_CLICK
+        click_times = clicks.times + self.delays[positions, labels]
+        clicks = clicks._replace(times=click_times, shown_at=clicks.times, labels=click_labels)
+        return Events.join([shown, clicks])
 
     def labelled(
         self, labels: np.ndarray, weights: np.ndarray | None, negative_rate: float = 1.0
@@ -102,10 +169,11 @@ class Events(NamedTuple):
     def merged_outcomes(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         """Return `outcomes`, with each late click merged into the row that it is on, if that row is here.
 
-        A state that depends on the order of its rows then never sees the row as a non-click.
+        A state that depends on the order of its rows then never sees the row as a non-click. A delayed click
+        is not merged, since the questions before its time must not see it.
         """
         labels, weights = self.outcomes(label)
-        late = np.flatnonzero(labels == LATE_CLICK)
+        late = np.flatnonzero((labels == LATE_CLICK) & ~self.is_delayed)
         if not len(late):
             return labels, weights
         labels = labels.copy()

@@ -126,11 +126,12 @@ class Memory:
         design = self.design
         if design.added:
             added = design.holding(design.added)
-            own_columns = design.inputs.narrowed(rows, added.inputs)
+            own_columns = design.inputs.narrowed(rows, added.inputs).as_they_became_known()
             states_after(added, self.tables[len(design.features) :], own_columns.in_order())
 
     def observe(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows, which may come in any order."""
+        rows = rows.as_they_became_known()
         memory = self.with_pending(rows)
         if memory.pending.times.searchsorted(memory._seen_by_all, "right") > _WAITING_ROWS:
             return memory.settle()
@@ -140,7 +141,7 @@ class Memory:
 
     def with_pending(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows among the pending ones, and its clock moved on."""
-        pending = Events.join([self.pending, rows]).in_order()
+        pending = Events.join([self.pending, rows.as_they_became_known()]).in_order()
         newest = advanced_clock(self.design, self.newest, pending)
         return replace(self, pending=pending, newest=newest, training_only=None)
 
@@ -198,12 +199,20 @@ class Memory:
     def _caught_up(self) -> "Memory | None":
         """The memory for rows without a time. In it, the rows beyond the clock count as of the clock.
 
-        It is None while so few are waiting that they may well be mistakes.
+        Rows are left out while so few are waiting that they may well be mistakes. The delayed clicks on
+        earlier rows always count. It is None if that leaves nothing to catch up with.
         """
-        times = self.pending.times
-        if len(times) - times.searchsorted(self.newest, "right") < WITNESSES_OF_A_PAUSE:
+        if not len(self.pending.times) or self.pending.times[-1] <= self.newest:
             return None
-        return replace(self, pending=self.pending._replace(times=times.clip(max=self.newest)))
+        current, waiting = self._split(self.newest)
+        if np.count_nonzero(~waiting.is_delayed) < WITNESSES_OF_A_PAUSE:
+            waiting = waiting.take(waiting.filled("shown_at") <= self.newest)
+        if not len(waiting.times):
+            return None
+        waiting = waiting._replace(times=waiting.times.clip(max=self.newest))
+        if waiting.shown_at is not None:
+            waiting = waiting._replace(shown_at=waiting.shown_at.clip(max=self.newest))
+        return replace(self, pending=Events.join([current, waiting]))
 
     @property
     def _seen_by_all(self) -> int:
@@ -233,13 +242,14 @@ class Memory:
 
         A row of the fit gets BEFORE_ALL instead, which sends it to `training_only`.
         """
-        waiting = self.pending.times[self.pending.times.searchsorted(self.newest, "right") :]
+        first_waiting = self.pending.times.searchsorted(self.newest, "right")
+        waiting = self.pending.times[first_waiting:]
         horizons = np.full(len(times), self.newest)
         of_the_fit = times <= self.newest
         if len(waiting):
             dated = np.where(times == NO_MOMENT, self.newest, times)
             horizons = np.append(self.newest, waiting)[waiting.searchsorted(dated)]
-            of_the_fit |= np.isin(times, waiting)
+            of_the_fit |= np.isin(times, self.pending.filled("shown_at")[first_waiting:])
         if self.training_only:
             horizons[of_the_fit] = BEFORE_ALL
         return horizons

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,24 +20,31 @@ _BLOCK_ROWS = 400_000  # that are in memory at a time
 
 
 class _Buckets:
-    """Rows of some arrays, sorted into numbered heaps that are kept in a temporary file."""
+    """Rows of some arrays, sorted into numbered heaps that are kept in a temporary file.
+
+    An array may be None, as the optional fields of `Events` are.
+    """
 
     def __init__(self, spill: Spill) -> None:
         self._spill = spill
-        self._heaps: dict[int, list[Spilled[list[np.ndarray]]]] = defaultdict(list)
+        self._heaps: dict[int, list[Spilled[list[Any]]]] = defaultdict(list)
 
-    def add(self, heaps: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    def add(self, heaps: np.ndarray, arrays: Sequence[np.ndarray | None]) -> None:
         order = np.argsort(heaps, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(heaps[order])) + 1):
-            self._heaps[int(heaps[rows[0]])].append(
-                self._spill.put([array.take(rows, 0) for array in arrays])
-            )
+            part = [None if array is None else array.take(rows, 0) for array in arrays]
+            self._heaps[int(heaps[rows[0]])].append(self._spill.put(part))
 
     def __contains__(self, heap: int) -> bool:
         return heap in self._heaps
 
+    def parts(self, heap: int) -> list[list[Any]]:
+        """Return the heap's rows of each call of `add`."""
+        return [part.get() for part in self._heaps[heap]]
+
     def get(self, heap: int) -> list[np.ndarray]:
-        return list(map(np.concatenate, zip(*(part.get() for part in self._heaps[heap]), strict=True)))
+        """Return all the heap's rows, of arrays that are never None."""
+        return list(map(np.concatenate, zip(*self.parts(heap), strict=True)))
 
 
 def replay(
@@ -74,7 +82,7 @@ def replay(
     tables = list(memory.tables)
     memory = replace(memory, tables=())
     for block in range(len(block_starts)):
-        memory = memory.with_pending(Events(*events.get(block)))
+        memory = memory.with_pending(Events.join([Events(*part) for part in events.parts(block)]))
         if block in questions:
             arrays = questions.get(block)
             order = np.argsort(arrays[0], kind="stable")

@@ -7,6 +7,7 @@ it: they see no row of the outage, and their counts have decayed through it.
 
 import numpy as np
 
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.keys import SECOND, combine_hashes
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import Events
@@ -29,16 +30,18 @@ def stale_after(times: np.ndarray, lag: int) -> int:
 def simulated_outages(design: MemoryDesign, rows: Events) -> np.ndarray:
     """Return for each training row how long its memory has gone unfed, which for most rows is 0.
 
-    The lengths are log-uniform. They come from a hash of the row's time and its first key column, usually
-    the user, so neither a label nor the order of the file decides, and a request's rows share their outage.
+    The lengths are log-uniform. They come from a hash of the row's time and its request, so neither a label
+    nor the order of the file decides, and a request's rows share their outage. A row without a request goes
+    by its first key column, which is usually the user.
     """
     outages = np.zeros(len(rows.times), np.int64)
     if not design.longest_outage:
         return outages
-    parts = (rows.times.astype(np.uint64), *rows.values.T[:1])
-    hashes = combine_hashes(
-        len(outages), (part << 1 | 1 for part in parts)
-    )  # a part of 0 would void the hash
+    owners = list(rows.values.T[:1])
+    if rows.requests is not None:
+        owners = [np.where(rows.requests == ALONE, owners[0] if owners else ALONE, rows.requests)]
+    nonzero_parts = (part << 1 | 1 for part in (rows.times.astype(np.uint64), *owners))  # a 0 voids a hash
+    hashes = combine_hashes(len(outages), nonzero_parts)
     draws = hashes / 2.0**64 / design.stale_share
     chosen = draws < 1
     shortest = min(_SHORTEST_OUTAGE * design.span, design.stale_after)

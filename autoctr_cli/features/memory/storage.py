@@ -49,7 +49,7 @@ def _as_arrays(memory: Memory) -> Arrays:
 
 
 def _rows_and_tables(rows: Events, tables: Sequence[Table]) -> Arrays:
-    arrays = rows._asdict()
+    arrays = {name: array for name, array in rows._asdict().items() if array is not None}
     for number, table in enumerate(tables):
         arrays |= {f"{part}.{number}": array for part, array in table._asdict().items()}
     return arrays
@@ -57,7 +57,7 @@ def _rows_and_tables(rows: Events, tables: Sequence[Table]) -> Arrays:
 
 def _from_arrays(arrays: Arrays, design: MemoryDesign, prefix: str = "") -> Memory:
     def rows(prefix: str) -> Events:
-        events = Events(*(arrays[prefix + name] for name in Events._fields))
+        events = Events._make(arrays.get(prefix + name) for name in Events._fields)
         return events._replace(labels=with_label_axis(events.labels))
 
     def tables(prefix: str) -> tuple[Table, ...]:
