@@ -11,7 +11,7 @@ MODEL = Format(7)
 ENCODER = Format(
     7, {1: encoder.list_fields, 4: encoder.keep_former_readings, 5: encoder.list_labels_and_features}
 )
-MEMORY = Format(4, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
+MEMORY = Format(5, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
 LEDGER = Format(2)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
