@@ -41,10 +41,13 @@ class IdRates:
     def table(self, slot: int) -> np.ndarray:
         """Return each id's odds and count over all the training rows, as [ids, 2].
 
-        Training rows get these counts too, since running ones would tell the date.
+        Training rows get these counts too, since running ones would tell the date. So the counts are not
+        corrected for position as the odds are: that would make them depend on the row's own label.
         """
-        rows, clicks = (np.bincount(self._ids(slot), amount, self.sizes[slot]) for amount in self._amounts.T)
-        return np.column_stack([smoothed_odds(rows, clicks, *self._prior), rows]).astype(np.float32)
+        ids = self._ids(slot)
+        rows, clicks = (np.bincount(ids, amount, self.sizes[slot]) for amount in self._amounts.T)
+        counts = np.bincount(ids, self._train.weights, self.sizes[slot])
+        return np.column_stack([smoothed_odds(rows, clicks, *self._prior), counts]).astype(np.float32)
 
     def of_training_rows(self, slot: int) -> np.ndarray:
         """Return each training row's odds [rows], from the other rows that it may see."""
