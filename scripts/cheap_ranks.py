@@ -89,7 +89,7 @@ def train_on_shared_table(
         state.network.table = states[0].network.table
         state.train_step.table_optimiser = states[0].train_step.table_optimiser
     batches = shuffled_batches(data.train, data.view, recipe.batch_size, stream(0), hardware.device)
-    rounds = math.ceil(recipe.epochs * batches_per_epoch(len(data.train), recipe.batch_size) / 8)
+    rounds = math.ceil(recipe.epochs * batches_per_epoch(data.train, recipe.batch_size) / 8)
     for done in range(rounds):
         for state in states:
             state.step(next(batches), learning_rate(recipe, (done + 0.5) / rounds))

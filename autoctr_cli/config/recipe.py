@@ -27,6 +27,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "rare_below": (2, 3, 5, 10, 30),
     "bins": (0, 8, 16, 32, 64),
     "linear": (0.0, 1.0, 2.0, 4.0),
+    "listwise": (0.0, 0.25, 0.5, 1.0, 2.0),
 }
 _TYPICAL_EARLY_STOP = 4  # the epochs after which early stopping is expected to end the training
 
@@ -51,6 +52,7 @@ class Recipe(Checked):
         bins: The number of quantile bins by which each numeric column is also embedded, or 0 for none.
         linear: The scale of a learnt term for each categorical value that is added to the logit, like the
             first-order term of a factorisation machine, or 0 for none.
+        listwise: The weight of a listwise term beside the logloss, on a log of requests, or 0 for none.
         base_rate_head: Whether the network is initialised to predict the click rate.
         validate_within_epochs: Whether a large data set is validated several times an epoch, and not once.
 
@@ -72,6 +74,7 @@ class Recipe(Checked):
     rare_below: Annotated[int, Field(ge=2)] = 2
     bins: Annotated[int, Field(ge=0, le=64)] = 0
     linear: NonNegative = 0.0
+    listwise: NonNegative = 0.0
     base_rate_head: bool = False
     validate_within_epochs: bool = False
 

@@ -74,6 +74,7 @@ class BlocksSettings(Checked):
     min_blocks: Count = 1
     feature_groups: bool = False  # whether blocks choose among dataset.groups, or else among clusters
     drop_features: bool = False  # whether an architecture may leave out columns and groups
+    across_requests: bool = True  # whether the blocks across a request join the types, on a log of requests
     types: Annotated[dict[str, dict[str, Any]], Field(min_length=1)] = field(default_factory=paper_blocks)
 
     def __post_init__(self) -> None:

@@ -74,6 +74,13 @@ class RequestGroups:
         """A mask [rows] of the rows that are the only one of their request."""
         return (self.sizes == 1)[self.numbers]
 
+    def without_oversized(self) -> "RequestGroups":
+        """Return the groups that a member looks across: a request above MAX_REQUEST_ROWS is lone rows."""
+        if self.sizes.max(initial=0) <= MAX_REQUEST_ROWS:
+            return self
+        is_oversized = (self.sizes > MAX_REQUEST_ROWS)[self.numbers]
+        return RequestGroups.of(np.where(is_oversized, ALONE, self.numbers + 1))
+
     def rows_of(self, requests: np.ndarray) -> np.ndarray:
         """Return the positions of the rows of the requests with these numbers, one request after another."""
         sizes = self.sizes[requests]

@@ -33,6 +33,7 @@ FAMILIES = {
     "counts": "autoctr_cli.features.families.counts:KeyCounts",
     "crosses": "autoctr_cli.features.families.crosses:Cross",
     "piecewise": "autoctr_cli.features.families.piecewise:PiecewiseLinear",
+    "relative": "autoctr_cli.features.families.relative:RelativeNumbers",
 }
 
 

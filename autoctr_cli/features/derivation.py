@@ -60,6 +60,8 @@ class Derivation(nn.Module):
         self.reads = {name for feature in (*graph_features, *crosses) for name in feature.reads().key}
         computed = {column for feature in graph_features for column in feature.columns()}
         layout = self.encoder.layout
+        if layout.relative_count:  # these know their numbers by place, so none may be taken away
+            self.reads.update(encoder.numbers)
         picked = encoder.layout.number_positions(
             column for column in layout.numbers if column not in computed
         )

@@ -16,8 +16,10 @@ from autoctr_cli.features.families.crosses import Cross
 from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.families.piecewise import PiecewiseLinear
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
+from autoctr_cli.features.families.relative import RelativeNumbers
 from autoctr_cli.features.feature import Feature, StoredFeature
 from autoctr_cli.features.graph_feature import GraphFeature
+from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.schema import MAX_KEY_COLUMNS, Key
 
@@ -25,6 +27,7 @@ CountedKey = Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_KEY_C
 
 _MAX_KEYS = 14  # of the counts, and of the memory's rates
 _MAX_CROSS_SIZE = 1 << 16
+_USUAL_RELATIVE = 16
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class FeatureSet(Checked):
     history: Natural | None = None  # the most entries to read of each history
     pooling: Literal["attention", "mean"] = "attention"  # of histories and sequences
     added: tuple[StoredFeature, ...] = ()  # further features that it reads from the memory
+    relative: Annotated[int, Field(ge=0, le=64)] = 0  # numbers that get a rank and a share in their request
 
     def __bool__(self) -> bool:
         return self != FeatureSet()
@@ -69,6 +73,12 @@ class FeatureSet(Checked):
             half_lives=tuple(sorted({share for features in sets for share in features.half_lives})),
             added=tuple(dict.fromkeys(feature for features in sets for feature in features.added)),
         )
+
+    def for_requests(self, encoder: Encoder) -> "FeatureSet":
+        """Return this set with the usual relative features, if the data has requests and it has none."""
+        if self.relative or not encoder.allows_looking_across:
+            return self
+        return replace(self, relative=_USUAL_RELATIVE)
 
     def with_features(self, selected: Iterable[BaseFeature]) -> "FeatureSet":
         """Return this set with some features that the selector found."""
@@ -111,6 +121,8 @@ class FeatureSet(Checked):
         features: list[GraphFeature] = [PiecewiseLinear.of(encoder, self.ramps)] if self.ramps else []
         if self.counts:
             features.append(KeyCounts.of(encoder, self.counts))
+        if self.relative and encoder.allows_looking_across:
+            features.append(RelativeNumbers(self._stored_numbers(encoder), self.relative))
         return [feature for feature in features if feature.columns()]
 
     def cross_features(self, encoder: Encoder) -> list[Cross]:
@@ -151,6 +163,8 @@ class FeatureSet(Checked):
         parts = self.new_features() + [KeyRates(key).describe() for key in self.keys]
         if self.ramps:
             parts.append(f"piecewise-linear encoding in {self.ramps} bins")
+        if self.relative:
+            parts.append(f"the ranks and shares of {self.relative} numbers within the request")
         parts += [f"a half-life of 1/{1 / share:.0f} of the training period" for share in self.half_lives]
         if self.history is not None:
             parts.append(f"a history of the last {self.history} items" if self.history else "no history")
@@ -169,6 +183,12 @@ class FeatureSet(Checked):
         given = {name: value for name, value in vars(self).items() if value != getattr(FeatureSet, name)}
         sizes = {name: len(value) if isinstance(value, tuple) else value for name, value in given.items()}
         return ",".join(f"{'piecewise' if name == 'ramps' else name}={size}" for name, size in sizes.items())
+
+    def _stored_numbers(self, encoder: Encoder) -> tuple[NumberColumn, ...]:
+        """Return the numbers that a member reads from the encoded rows: the log's, and then the memory's."""
+        design = encoder.derived.memory
+        remembered = design.holding(self.memory_features(design)).layout.numbers if design else ()
+        return (*encoder.layout.numbers[: len(encoder.numeric)], *remembered)
 
     def _rates(self, design: MemoryDesign) -> list[KeyRates]:
         """Return the chosen keys' rates with the chosen half-lives. Where none is there, all are taken."""

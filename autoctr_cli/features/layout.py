@@ -21,6 +21,7 @@ class NumberColumn:
     group: str  # the columns of one group are shuffled together when their importance is measured
     owner: str  # the log's column with which an architecture groups or drops it
     is_rate: bool = False  # whether it is a click rate of earlier rows
+    is_relative: bool = False  # whether it depends on the other rows of the request. Those come last
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ class Layout:
     def sequences(self) -> list[SlotColumn]:
         """The log's ordered lists, and then the memory's histories."""
         return [column for column in self.slots if column.kind == "sequence"]
+
+    @property
+    def relative_count(self) -> int:
+        """How many of the numbers, which are the last ones, depend on the other rows of the request."""
+        return sum(column.is_relative for column in self.numbers)
 
     @property
     def number_groups(self) -> list[str]:

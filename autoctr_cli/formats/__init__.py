@@ -30,7 +30,7 @@ JOURNAL = Format(3, {2: journal.name_kind})
 SELECTIONS = Format(2, {1: memory_features.name_families})
 WIDENING = Format(2)
 LIBRARY_ENTRY = Format(2)  # `label_axis.py` migrates its logits
-PORTFOLIO = Format(1)
+PORTFOLIO = Format(2)
 
 # The results of the other commands
 COLUMNS = Format(1)

@@ -66,6 +66,10 @@ class DerivedMember(Member):
         return self.inner.reads | self.derivation.reads
 
     @property
+    def looks_across(self) -> bool:
+        return self.inner.looks_across
+
+    @property
     def rare_below(self) -> int:
         # The derivation's tables and sizes refer to the whole vocabulary, whatever the inner member ignores.
         needs_all_ids = self.derivation.reads or self.derivation.sizes.values

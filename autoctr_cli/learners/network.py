@@ -48,6 +48,10 @@ class NetworkMember(Member):
         self.cost = network.plan.cost
         self.view = FeatureView(encoder, candidate.recipe, drop=candidate.architecture.drop)
 
+    @property
+    def looks_across(self) -> bool:
+        return self.network.plan.looks_across
+
     def forward(self, encoded: Encoded) -> Tensor:
         return self.network(self.view.batch(encoded))
 

@@ -50,6 +50,10 @@ class TreeMember(Member):
             cost += Cost(macs=tree.depth, params=len(tree.left) + len(tree.values) + len(tree.categories))
         return cost
 
+    @property
+    def looks_across(self) -> bool:
+        return self.view.features.relative > 0
+
     def forward(self, encoded: Encoded) -> Tensor:
         """Return the logits [rows, 1]. Under an export, the trees become one node of the graph."""
         if not torch.compiler.is_exporting():

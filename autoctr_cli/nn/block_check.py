@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.nn.across import SOFTMAX_COLUMNS, AcrossRequests, across_requests
 from autoctr_cli.nn.blocks.base import BlockType, Option
 from autoctr_cli.nn.blocks.inputs import Inputs
 from autoctr_cli.nn.measure import measure_cost
@@ -14,7 +16,7 @@ from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import DENSE, KINDS, SPARSE
-from autoctr_cli.nn.space.plan import InputSizes, make_plan
+from autoctr_cli.nn.space.plan import REQUEST, InputSizes, make_plan
 
 # The sizes of the trial input all differ, so that mixing up two axes gives a wrong shape.
 _ROWS = 2
@@ -66,7 +68,8 @@ def _blocks_to_try(name: str, block_type: BlockType) -> list[Block]:
 
 def _find_problem(block: Block, block_type: BlockType, recipe: Recipe) -> str | None:
     """Build and run a network of one block, and say how it differs from its plan, if it does."""
-    plan = make_plan(Architecture((block,)), {block.type: block_type}, _FEATURES, recipe)
+    features = replace(_FEATURES, has_requests=True)
+    plan = make_plan(Architecture((block,)), {block.type: block_type}, features, recipe)
     (step,) = plan.steps
     network = Network(plan)
     block_type.check(step.options)
@@ -76,7 +79,9 @@ def _find_problem(block: Block, block_type: BlockType, recipe: Recipe) -> str | 
 
     planned_shape = (_ROWS, planned.fields, planned.width) if planned.fields else (_ROWS, planned.dense)
     tensors = {DENSE: torch.randn(_ROWS, _DENSE_VALUES), SPARSE: torch.randn(_ROWS, _FIELDS, _WIDTH)}
-    shape = tuple(network.blocks[0](Inputs(tensors, step.sources, {}, step.second_sources)).shape)
+    tensors[REQUEST] = torch.randn(_ROWS, SOFTMAX_COLUMNS)
+    memo = {AcrossRequests: across_requests(torch.arange(_ROWS) // 2)}
+    shape = tuple(network.blocks[0](Inputs(tensors, step.sources, memo, step.second_sources)).shape)
     if shape != planned_shape:
         return f"its module gives the shape {shape} for {_ROWS} rows, but its plan says {planned_shape}"
 

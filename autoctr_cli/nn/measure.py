@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.network import Network
-from autoctr_cli.nn.space.plan import Plan
+from autoctr_cli.nn.space.plan import InputSizes, Plan
 
 _BATCH_ROWS = 256  # of the batch whose latency is measured
 _MAX_FIELD_ROWS = 10_000  # filling a larger table would take longer than the measuring
@@ -24,7 +24,7 @@ _BATCH_RUNS = 5
 def measure_cost(network: Network) -> Cost:
     """Return the network's parameter count, and the MACs that thop counts in a forward pass of one row."""
     features = network.plan.features
-    batch = Batch(torch.zeros(1, features.dense), torch.zeros(1, features.lookups, dtype=torch.long))
+    batch = _as_one_request(torch.zeros(1, features.dense), torch.zeros(1, features.lookups).long(), features)
     rules: dict[type, Any] = {
         type(module): _count_by_method for module in network.modules() if hasattr(module, "count_macs")
     }
@@ -36,6 +36,12 @@ def measure_cost(network: Network) -> Cost:
         twin = copy.deepcopy(network, {id(network.table): network.table})
         macs, _ = thop.profile(twin, (batch,), custom_ops=rules, verbose=False)
     return Cost(round(macs), sum(parameter.numel() for parameter in network.parameters()))
+
+
+def _as_one_request(numbers: Tensor, ids: Tensor, features: InputSizes) -> Batch:
+    """Return a batch that runs every block, also those across the request."""
+    relative = torch.zeros(len(ids), features.relative)
+    return Batch(numbers, ids, relative=relative, requests=torch.zeros(len(ids), dtype=torch.int32))
 
 
 def _count_by_method(module: Any, arguments: tuple[Any, ...], _output: Any) -> None:
@@ -71,6 +77,6 @@ def _median_seconds(network: Network, rows: int, runs: int) -> float:
     """Return the median seconds of a forward pass over so many `rows`, after one pass to warm up."""
     features = network.plan.features
     ids = torch.randint(max(len(network.table), 1), (rows, features.lookups))
-    batch = Batch(torch.randn(rows, features.dense), ids)
+    batch = _as_one_request(torch.randn(rows, features.dense), ids, features)
     timings = timeit.repeat(lambda: network(batch), number=1, repeat=runs + 1)
     return statistics.median(timings[1:])

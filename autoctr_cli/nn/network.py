@@ -1,6 +1,6 @@
 """The torch module that a plan describes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,18 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from autoctr_cli.nn.across import AcrossRequests, across_requests
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.inputs import Inputs
 from autoctr_cli.nn.blocks.outputs import OutputAdapter
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.pooling import Pooling
 from autoctr_cli.nn.space.columns import DENSE, SPARSE
-from autoctr_cli.nn.space.plan import Plan, Source
+from autoctr_cli.nn.space.plan import REQUEST, Head, Plan, Source
 
 _EMBEDDING_STD = 0.01  # of the initial embeddings, as in the AutoCTR paper
 _MAX_DRAWS = 1 << 20  # the random numbers that are drawn for a table. A larger table repeats them.
+_QUIET_WEIGHT_SCALE = 0.1
 _PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}  # in one forward pass, by the kind of device
 
 
@@ -30,6 +32,13 @@ class Network(nn.Module):
     All fields share one embedding table. If the plan has a linear term, the table's last column holds one
     weight for each value, and the scaled sum of a row's weights is added to the main label's logit.
     The logit of a label that follows another is conditional on that other label being positive.
+
+    A network that looks across the request has a second part, which runs only on a batch with `requests`:
+
+        row-wise logits -> softmax over the request, beside the relative features -> REQUEST
+        REQUEST and the first part's blocks -> blocks across the request -> a second head for each label
+
+    That head's result is added to the row-wise logit, unless the row is alone in its request.
 
     Example:
         >>> from autoctr_cli.config.recipe import Recipe
@@ -59,6 +68,7 @@ class Network(nn.Module):
         self.other_heads = nn.ModuleList(LinearHead(head.inputs, 1) for head in plan.heads[1:])
         self.parts = nn.ModuleList(_SelectPart(part.positions) for part in plan.parts)
         self.pooling = Pooling(plan.features) if plan.features.lists else None
+        self.request_heads = nn.ModuleList(_quiet_head(head.inputs) for head in plan.request_heads)
 
     @property
     def heads(self) -> list[Any]:
@@ -74,7 +84,11 @@ class Network(nn.Module):
         return logits.cpu().numpy()
 
     def forward(self, batch: Batch, embeddings: Tensor | None = None) -> Tensor:
-        """Return the logits [rows, labels].
+        """Return the logits [rows, labels]."""
+        return self.all_logits(batch, embeddings)[-1]
+
+    def all_logits(self, batch: Batch, embeddings: Tensor | None = None) -> list[Tensor]:
+        """Return the row-wise logits [rows, labels], and then those across the request if there are any.
 
         Training looks up the table's rows itself, so that it gets their gradient, and passes them as
         `embeddings`: [rows, lookups, columns of the table].
@@ -86,25 +100,49 @@ class Network(nn.Module):
             embeddings = self.pooling(batch, embeddings)
         if features.linear:
             embeddings, linear_weights = embeddings.split([features.width, 1], 2)
-        memo: dict[Any, Any] = {}
-        tensors = self._run_blocks(batch.numbers, embeddings.contiguous(), memo)
-        logits = [
-            head(*Inputs(tensors, planned.sources, memo).parts(1))
-            for head, planned in zip(self.heads, self.plan.heads, strict=True)
-        ]
-        if features.linear:
-            logits[0] = logits[0] + features.linear * linear_weights.sum((1, 2))
-        return torch.stack(logits, 1)
-
-    def _run_blocks(self, numbers: Tensor, embeddings: Tensor, memo: dict[Any, Any]) -> dict[Source, Tensor]:
-        """Return the tensor of every source: the raw features, their parts and the blocks' outputs."""
-        tensors: dict[Source, Tensor] = {DENSE: numbers, SPARSE: embeddings}
+        tensors: dict[Source, Tensor] = {DENSE: batch.numbers, SPARSE: embeddings.contiguous()}
         for part, select in zip(self.plan.parts, self.parts, strict=True):
             tensors[part] = select(tensors[part.of])
+        memo: dict[Any, Any] = {}
+        self._run_blocks(tensors, memo, looking_across=False)
+        logits = _run_heads(self.heads, self.plan.heads, tensors, memo)
+        if features.linear:
+            logits[0] = logits[0] + features.linear * linear_weights.sum((1, 2))
+        row_wise = torch.stack(logits, 1)
+        if batch.requests is None or not self.plan.looks_across:
+            return [row_wise]
+
+        requests = across_requests(batch.requests)
+        memo[AcrossRequests] = requests
+        softmax = requests.softmax_columns(row_wise[:, :1])
+        tensors[REQUEST] = softmax if batch.relative is None else torch.cat([softmax, batch.relative], 1)
+        self._run_blocks(tensors, memo, looking_across=True)
+        corrections = torch.stack(_run_heads(self.request_heads, self.plan.request_heads, tensors, memo), 1)
+        return [row_wise, row_wise + corrections * (requests.sizes(row_wise) > 1)]
+
+    def _run_blocks(self, tensors: dict[Source, Tensor], memo: dict[Any, Any], looking_across: bool) -> None:
+        """Add to `tensors` the outputs of the blocks that depend on the request, or of those that do not."""
         steps = zip(self.plan.steps, self.blocks, self.outlets, strict=True)
         for position, (step, block, outlet) in enumerate(steps):
-            tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
-        return tensors
+            if step.looks_across == looking_across:
+                tensors[position] = outlet(block(Inputs(tensors, step.sources, memo, step.second_sources)))
+
+
+def _run_heads(
+    heads: Iterable[nn.Module], planned: Iterable[Head], tensors: dict[Source, Tensor], memo: dict[Any, Any]
+) -> list[Tensor]:
+    """Return the logits [rows] of each head."""
+    pairs = zip(heads, planned, strict=True)
+    return [head(*Inputs(tensors, plan.sources, memo).parts(1)) for head, plan in pairs]
+
+
+def _quiet_head(inputs: int) -> "LinearHead":
+    """Return a head whose results start near 0, so that training begins with the row-wise network."""
+    head = LinearHead(inputs, 1)
+    with torch.no_grad():
+        head.weight.mul_(_QUIET_WEIGHT_SCALE)
+        head.bias.zero_()
+    return head
 
 
 class LinearHead(nn.Linear):

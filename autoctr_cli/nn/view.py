@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
@@ -24,7 +26,8 @@ def column_roles(encoder: Encoder) -> dict[str, list[str]]:
     }
     if encoder.derived:
         layout = encoder.layout
-        roles["recalled"] = [column.owner for column in layout.numbers[len(encoder.numeric) :]]
+        derived_numbers = layout.numbers[len(encoder.numeric) :]
+        roles["recalled"] = [column.owner for column in derived_numbers if not column.is_relative]
         roles["derived"] = [field.inputs[0] for field in layout.hashed]
         roles["derived"] += [column.owner for column in layout.sequences]
     return roles
@@ -90,7 +93,16 @@ class FeatureView:
         linear = recipe.linear if sizes else 0.0
         lists = tuple(slots) if sum(slots) > len(slots) or sequences else ()
         self._whole = InputSizes(
-            len(columns.dense), sizes, recipe.width, linear, columns, lists, sequences, encoder.chains
+            len(columns.dense),
+            sizes,
+            recipe.width,
+            linear,
+            columns,
+            lists,
+            sequences,
+            encoder.chains,
+            has_requests=encoder.allows_looking_across,
+            relative=layout.relative_count,
         )
         self._items = _indices(layout.slot_positions(layout.sequences))
         self._known_items = _indices(np.repeat([known[sequence.field] for sequence in sequences], lengths))
@@ -104,7 +116,15 @@ class FeatureView:
         numbered = enumerate(layout.sequences, self._whole.table_fields)
         ages = [column.ages for field, column in numbered if column.ages and field in self._kept.fields]
         self._ages = _indices([position for name in ages for position in layout.span(name)])
-        self._key = (tuple(known), tuple(slots), hash_size, recipe.bins, columns, frozenset(drop), *hashed)
+        self._key: tuple[object, ...] = (
+            tuple(known),
+            tuple(slots),
+            hash_size,
+            recipe.bins,
+            columns,
+            frozenset(drop),
+        )
+        self._key += (layout.relative_count, *hashed)
 
     def __eq__(self, other: object) -> bool:
         """Tell whether both make the same tensors of encoded rows."""
@@ -116,10 +136,20 @@ class FeatureView:
     def batch(self, encoded: Encoded) -> Batch:
         """Return the rows as a batch. An exported graph runs this too, so it keeps to ONNX's operators."""
         dense = torch.as_tensor(encoded.dense)
+        relative = None
+        if self._whole.relative:
+            relative = dense[:, self._whole.dense :]
+            dense = dense[:, : self._whole.dense]
         if self._drops:
             dense = dense.index_select(1, self._kept_dense)
         ages = torch.as_tensor(encoded.ids).index_select(1, self._ages) if len(self._ages) else None
-        return Batch(dense, self.ids(encoded) + self._offsets, ages=ages)
+        return Batch(
+            dense,
+            self.ids(encoded) + self._offsets,
+            ages=ages,
+            relative=relative,
+            requests=_numbered(encoded.requests),
+        )
 
     def ids(self, encoded: Encoded) -> Tensor:
         """Return ids [rows, lookups], numbered within each field. A sequence has its column's numbering."""
@@ -155,6 +185,13 @@ class FeatureView:
         if not self._hash_size:
             return ids
         return torch.where(ids < RESERVED, ids, RESERVED + (ids - RESERVED) % (self._hash_size - RESERVED))
+
+
+def _numbered(requests: Any) -> Tensor | None:
+    """Return `Encoded.requests` as `Batch.requests`."""
+    if requests is None or requests.ndim == 0:
+        return requests
+    return torch.from_numpy(RequestGroups.of(requests).without_oversized().numbers).int()
 
 
 def _first_table_rows(features: InputSizes) -> Tensor:

@@ -10,7 +10,7 @@ from autoctr_cli.config.search import BlocksSettings
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.nn.block_check import check_block_types
-from autoctr_cli.nn.blocks.catalogue import block_types
+from autoctr_cli.nn.blocks.catalogue import ACROSS_REQUESTS, block_types
 from autoctr_cli.nn.space.architecture import MAX_BLOCKS, Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.columns import InputColumns, grouping
@@ -38,6 +38,7 @@ class StoredSpace(Checked):
 
     groups: dict[str, list[str]] = field(default_factory=dict)
     base: Architecture | None = None
+    has_requests: bool = False  # whether the data has requests that a block may look across
 
     @classmethod
     def find(
@@ -50,18 +51,28 @@ class StoredSpace(Checked):
             raise UserError(
                 f"base: its {len(base.blocks)} blocks and blocks.slots add up to more than {MAX_BLOCKS}."
             )
+        has_requests = data.store.encoder.allows_looking_across
         if not blocks.feature_groups:
             if spec.groups and not spec.source:
                 log.warning("dataset.groups has no effect in this space. It needs blocks=extended.")
-            return cls({}, base)
+            return cls({}, base, has_requests)
         # A preset's groups must not keep anyone from choosing among its columns.
         groups = stated_groups(spec, data.store, strict=not spec.source) or clustered_groups(data.store)
         base_groups = {group: list(names) for group, names in base.groups} if base else {}
-        return cls(groups | base_groups, base)
+        return cls(groups | base_groups, base, has_requests)
 
     def spec(self, blocks: BlocksSettings) -> SpaceSpec:
         """Return the space that these make with the `blocks` settings."""
-        types = block_types(blocks.types)
+        configs = dict(blocks.types)
+        if blocks.across_requests:
+            configs |= {name: {} for name in ACROSS_REQUESTS if name not in configs}
+        types = block_types(configs)
+        if not self.has_requests:
+            types = {name: block_type for name, block_type in types.items() if not block_type.looks_across}
+        if not types:
+            raise UserError(
+                "blocks.types has only blocks across a request, and the log has no dataset.request."
+            )
         groups = grouping(self.groups)
         return SpaceSpec(types, blocks.slots, blocks.min_blocks, groups, blocks.drop_features, self.base)
 

@@ -147,13 +147,18 @@ class SearchProblem:
 
     @functools.cached_property
     def first_features(self) -> FeatureSet:
-        """The features of the first trial: those of any base, and by name all that the memory has.
+        """The first trial's features: any base's, the relative ones, and by name all that the memory has.
 
-        Naming them keeps a member to them when the search later widens the memory.
+        Naming those keeps a member to them when the search later widens the memory.
         """
         memory = FeatureSet.of_memory(self.data.store.encoder.derived.memory)
         base = self.space.base.features if self.space.base else FeatureSet()
-        return replace(base, keys=base.keys or memory.keys, half_lives=base.half_lives or memory.half_lives)
+        features = replace(
+            base, keys=base.keys or memory.keys, half_lives=base.half_lives or memory.half_lives
+        )
+        return (
+            features.for_requests(self.data.store.encoder) if self.features.allows("relative") else features
+        )
 
     @functools.cached_property
     def deriving_seconds(self) -> float:

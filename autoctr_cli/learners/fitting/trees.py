@@ -13,6 +13,7 @@ import torch
 
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import intercept_shift
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.core.seeds import derive_seed, stream
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
@@ -31,6 +32,7 @@ from autoctr_cli.learners.tree_columns import TreeColumns
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
+from autoctr_cli.store.arrays import LabelStore
 
 Options = dict[str, Any]  # a value for each name in `GRID`
 
@@ -62,6 +64,7 @@ _REQUIRED_FITS = 2  # the baseline counts as cut short unless both the ids and t
 _MAX_FITS = 30
 _MAX_TREES = 3000
 _CHANGED_OPTIONS = 3  # between a set of options and its neighbour
+_LONE_SHARE = 0.25  # of the training requests, whose rows the trees see without their relative features
 _HOPE = 15  # a fit is given up if it would still trail the best after so many times its latest gain
 
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
@@ -100,7 +103,7 @@ class TreeLearner(Learner):
 
     def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         hardware.activate()
-        data = data.of_label(self.label).with_features(self.features)
+        data = tree_data(data.of_label(self.label), self.features)
         plan = _plan_time(data, hardware, seed, seconds)
         trees = _grow(plan.data, self.options, seed, hardware.threads, math.inf, plan.deadline)
         note = _size_note(trees, self.options)
@@ -174,6 +177,16 @@ class TunedTreeLearner(Learner):
         return _REQUIRED_FITS * TreeLearner().seconds(data, cost_model, rows_seen) / self.workers
 
 
+def tree_data(data: TrainingData, features: FeatureSet) -> TrainingData:
+    """Return the data of one label with these features, but with relative ones only if requests are whole.
+
+    The rows of a purchase, for example, are the clicked ones, whereas in use it is predicted for all.
+    """
+    store = data.store
+    lacks_rows = isinstance(store, LabelStore) and len(store.rows("train")) < len(store.whole.rows("train"))
+    return data.with_features(replace(features, relative=0) if lacks_rows else features)
+
+
 def neighbour(options: Mapping[str, Any], rng: np.random.Generator) -> Options:
     """Return the options with three of them moved by one step along their `GRID`."""
     moved = dict(options)
@@ -236,7 +249,7 @@ def _grow(
     params = {name: value for name, value in options.items() if name not in ours}
     params |= {"seed": seed, "num_threads": threads, "objective": "binary", "verbosity": -1}
     params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    train_set = _dataset(columns, train, params, training_rates=rates.of_training_rows)
+    train_set = _dataset(columns, _partly_alone(train, seed), params, training_rates=rates.of_training_rows)
     booster = lightgbm.Booster(params, train_set)
     booster.add_valid(_dataset(columns, valid, params, train_set), "valid")
     best_losses, kept, has_converged = _boost(booster, options, to_beat, deadline)
@@ -244,6 +257,16 @@ def _grow(
     logits = FittedMember(member).predict(valid, Hardware(threads=threads))
     centred_loss = valid.logloss(logits + intercept_shift(valid.clicks, logits[:, 0], valid.weights))
     return _Trees(member, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
+
+
+def _partly_alone(train: Rows, seed: int) -> Rows:
+    """Return the rows with some requests broken up, from which trees learn to score a row by itself."""
+    if train.requests is None:
+        return train
+    is_broken_up = stream(seed, "lone rows").random(len(train.requests)) < _LONE_SHARE
+    requests = np.array(train.features.requests)
+    requests[train.in_split(np.flatnonzero(is_broken_up[train.requests.numbers]))] = ALONE
+    return replace(train, features=train.features._replace(requests=requests))
 
 
 def _boost(

@@ -88,6 +88,8 @@ class BlockType(Checked, ABC):
         function: "interaction" if the block multiplies its inputs with each other, and else "transform".
             A feature-aware search gives interactions inputs from different feature groups.
         two_sets: Whether the block reads a second input set, `inputs.second`.
+        looks_across: Whether the block reads the other rows of a request, through `inputs.requests`. Its
+            second input set is then the softmax of the row-wise logit, and the relative features.
         defaults: The value of each option that a block may leave out.
         output: The output types to search: dense values, embeddings or both.
 
@@ -111,6 +113,7 @@ class BlockType(Checked, ABC):
 
     function: ClassVar[Function] = "transform"
     two_sets: ClassVar[bool] = False
+    looks_across: ClassVar[bool] = False
     defaults: ClassVar[Options] = {}
 
     output: tuple[Output, ...] = field(default=(), kw_only=True)

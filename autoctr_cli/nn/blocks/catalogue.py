@@ -16,7 +16,10 @@ _BUILT_IN = {
     "cat": "autoctr_cli.nn.blocks.cat:Cat",
     "outer": "autoctr_cli.nn.blocks.outer:Outer",
     "gate": "autoctr_cli.nn.blocks.gate:Gate",
+    "context": "autoctr_cli.nn.blocks.context:Context",
+    "request_attention": "autoctr_cli.nn.blocks.request_attention:RequestAttention",
 }
+ACROSS_REQUESTS = ("context", "request_attention")  # the types that join the space on a log of requests
 
 TypeConfigs = Mapping[str, Mapping[str, Any]]  # the content of `blocks.types`: each type's settings, by name
 

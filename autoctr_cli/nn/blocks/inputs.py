@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.core.cost import Cost
+from autoctr_cli.nn.across import AcrossRequests
 from autoctr_cli.nn.blocks.base import Shape, linear_cost
 from autoctr_cli.nn.blocks.layers import ConcatLinear
 
@@ -28,7 +29,7 @@ class Inputs:
         tensors: The raw features and the outputs of earlier blocks, by source. Each is either
             [rows, dense] values or [rows, fields, width] embeddings.
         sources: The keys of the tensors that this block reads.
-        memo: The cache that all blocks share during one forward pass.
+        memo: The cache that all blocks share during one forward pass. It also holds the `requests`.
         second: The keys of the block's second input set, if it has one.
 
     Example:
@@ -51,6 +52,11 @@ class Inputs:
     def second(self) -> "Inputs":
         """The block's second input set, or the first set again if it has no other."""
         return Inputs(self._tensors, self._second_sources, self._memo) if self._second_sources else self
+
+    @property
+    def requests(self) -> AcrossRequests:
+        """The operations over each row's request. Only a block whose type `looks_across` may use them."""
+        return self._memo[AcrossRequests]
 
     def flat(self) -> Tensor:
         """Return the plain values and then the embeddings as one matrix: [rows, dense + fields * width]."""

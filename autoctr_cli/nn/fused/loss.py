@@ -9,13 +9,35 @@ import torch
 
 from autoctr_cli.core.compiled import Kernel
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.training.loss import BinaryCrossEntropy, Loss
+from autoctr_cli.nn.fused.across import find_ends
+from autoctr_cli.nn.training.loss import LEAST_MASS, BinaryCrossEntropy, Loss, WithListwise
+from autoctr_cli.nn.training.step import loss_shares
 
 # Returns a batch's loss from the logits of the last forward pass, and writes the gradient of those logits.
 LossGradient = Callable[[Batch], float]
 
 _NO_LABEL = -1
 _MIN_PROBABILITY = 1e-30  # keeps a logarithm finite
+
+
+def fuse_losses(loss: Loss, logits: np.ndarray, grad_logits: np.ndarray) -> LossGradient:
+    """Return what `fuse_loss` does for all the outputs of a network, which are [outputs, labels, rows].
+
+    It adds the batch's offsets to the `logits`, and weighs the outputs' losses as `AutogradStep` does.
+    """
+    by_output = [fuse_loss(loss, *buffers) for buffers in zip(logits, grad_logits, strict=True)]
+    shares = np.array(loss_shares(len(logits)), np.float32)
+
+    def differentiate(batch: Batch) -> float:
+        if batch.offsets is not None:
+            np.add(logits, batch.offsets.numpy().T, out=logits)
+        losses = [differentiate_output(batch) for differentiate_output in by_output]
+        if len(losses) == 1:
+            return losses[0]
+        np.multiply(grad_logits, shares[:, None, None], out=grad_logits)
+        return float(shares @ losses)
+
+    return differentiate
 
 
 def fuse_loss(loss: Loss, logits: np.ndarray, grad_logits: np.ndarray) -> LossGradient:
@@ -59,9 +81,67 @@ def _bind_cross_entropy(
     return differentiate
 
 
+def _bind_listwise(loss: WithListwise, logits: np.ndarray, grad_logits: np.ndarray) -> LossGradient:
+    differentiate_logloss = _bind_cross_entropy(loss.logloss, logits, grad_logits)
+    labels, weights = np.zeros((2, logits.shape[1]), np.float32)
+    ends = np.zeros(logits.shape[1], np.int64)
+    run_kernel = _add_listwise.bind(logits[0], labels, weights, ends, float(loss.weight), grad_logits[0])
+
+    def differentiate(batch: Batch) -> float:
+        assert batch.labels is not None
+        logloss = differentiate_logloss(batch)
+        if batch.requests is None:
+            return logloss
+        labels[:] = batch.labels.numpy()[:, 0]
+        weights[:] = 1 if batch.weights is None else batch.weights.numpy()[:, 0]
+        find_ends(batch.requests.numpy(), ends)
+        return logloss + run_kernel()
+
+    return differentiate
+
+
 _LOSS_KERNELS: dict[type, Callable[[Any, np.ndarray, np.ndarray], LossGradient]] = {
     BinaryCrossEntropy: _bind_cross_entropy,
+    WithListwise: _bind_listwise,
 }
+
+
+@Kernel
+def _add_listwise(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    ends: np.ndarray,
+    weight: float,
+    grad_logits: np.ndarray,
+) -> float:
+    """Return the listwise term of `WithListwise`, and add its gradient. All the arrays are [rows].
+
+    With s = weight / rows, p = sigmoid(z), m = w p, and sums over a request:
+
+        L -= s w y log(m / sum(m))
+        dz += s (sum(w y) / sum(m) - w y / m) m (1 - p)
+    """
+    scale = weight / len(logits)
+    loss = 0.0
+    start = 0
+    while start < len(logits):
+        end = ends[start]
+        clicks = 0.0
+        total = 0.0
+        for row in range(start, end):
+            clicks += weights[row] * labels[row]
+            total += weights[row] / (1 + math.exp(-logits[row])) + LEAST_MASS
+        for row in range(start, end if clicks else start):
+            probability = 1 / (1 + math.exp(-logits[row]))
+            mass = weights[row] * probability + LEAST_MASS
+            click = weights[row] * labels[row]
+            if click:
+                loss -= scale * click * math.log(mass / total)
+            slope = weights[row] * probability * (1 - probability)
+            grad_logits[row] += scale * (clicks / total - click / mass) * slope
+        start = end
+    return loss
 
 
 @Kernel

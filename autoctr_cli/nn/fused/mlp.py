@@ -36,13 +36,13 @@ def fuse_mlp(program: Program, tower: Any, sources: BlockSources, out: Buffer) -
     """Add the layers of an `MlpTower`, from the last to the first."""
     for layer in reversed(tower.above):
         below = program.new_buffer(layer.linear.in_features)
-        _fuse_layer(program, layer, below, out)
+        fuse_layer(program, layer, below, out)
         out = below
     with program.joined(sources.flat) as x:
-        _fuse_layer(program, tower, x, out)
+        fuse_layer(program, tower, x, out)
 
 
-def _fuse_layer(program: Program, layer: Any, x: Buffer, out: Buffer) -> None:
+def fuse_layer(program: Program, layer: Any, x: Buffer, out: Buffer) -> None:
     """Add an `MlpLayer` from `x` to `out`."""
     z = program.new_buffer(out.size)
     stats = np.ones((_STATS, out.size), np.float32)

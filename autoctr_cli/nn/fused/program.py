@@ -96,6 +96,7 @@ class Program:
         backward: The calls of the backward pass, in the order in which they run.
         training: Whether dropout and batch normalisation are in training mode. It is read when a call runs.
         weight_grads: The gradient of each weight. Its optimiser clears it after use.
+        request_ends: For each row of the loaded batch, the position after the last row of its request.
     """
 
     def __init__(self, rows: int, bf16: bool, sizes: Mapping[Any, int], constant_source: Hashable) -> None:
@@ -105,7 +106,8 @@ class Program:
         self.backward: list[Call] = []
         self.weight_grads: dict[Tensor, np.ndarray] = {}
         self._dtype = torch.bfloat16 if bf16 else torch.float32
-        self._sizes = sizes
+        self.request_ends = np.arange(1, rows + 1)
+        self._sizes = dict(sizes)
         self._constant_source = constant_source
         self._buffers: dict[Hashable, Buffer] = {}
 
@@ -122,6 +124,19 @@ class Program:
         matrix, grad_matrix = torch.zeros(2, rows or self.rows, row_stride, dtype=self._dtype)[:, :, :columns]
         return Buffer(matrix, grad_matrix, size, needs_grad)
 
+    def add_source(self, source: Hashable, size: int) -> Hashable:
+        """Declare a further source of `size` values in a row, which a block makes for itself. Return it."""
+        self._sizes[source] = size
+        return source
+
+    def size_of(self, source: Hashable) -> int:
+        """Return the number of values that a source has in one row."""
+        return self._sizes[source]
+
+    def needs_grad(self, source: Hashable) -> bool:
+        """Tell whether anything reads a source's gradient."""
+        return source != self._constant_source
+
     def buffer_of(self, source: Hashable) -> Buffer:
         """Return the buffer that holds a source. Whatever reads it there must add to its gradient."""
         if source not in self._buffers:
@@ -136,7 +151,7 @@ class Program:
         Add that operation inside the `with` block. It must overwrite the buffer's gradient. On leaving the
         block, each source is placed in the buffer, or is copied there if it already lies elsewhere.
         """
-        needs_grad = any(source != self._constant_source for source in sources)
+        needs_grad = any(map(self.needs_grad, sources))
         joined = self.new_buffer(sum(self._sizes[source] for source in sources), needs_grad)
         yield joined
         start = 0
@@ -144,7 +159,7 @@ class Program:
             part = joined.columns(start, self._sizes[source])
             start += part.size
             if source in self._buffers:
-                self.prepend_copy(self._buffers[source], part, needs_grad=source != self._constant_source)
+                self.prepend_copy(self._buffers[source], part, self.needs_grad(source))
             else:
                 self._buffers[source] = part
 

@@ -8,12 +8,14 @@ from typing import Any
 
 from torch import nn
 
+from autoctr_cli.nn.blocks.context import PooledContext
 from autoctr_cli.nn.blocks.dp import DotProcessor, PairwiseDots, Square
 from autoctr_cli.nn.blocks.fm import FactorisationMachine, FmValue
 from autoctr_cli.nn.blocks.layers import ConcatLinear, Dropout, Product
 from autoctr_cli.nn.blocks.mixture import ExpertMixture
 from autoctr_cli.nn.blocks.mlp import MlpLayer, MlpTower
 from autoctr_cli.nn.blocks.outputs import OutputAdapter
+from autoctr_cli.nn.fused.across import fuse_context
 from autoctr_cli.nn.fused.dp import fuse_dot_processor, fuse_square
 from autoctr_cli.nn.fused.fm import fuse_fm
 from autoctr_cli.nn.fused.mixture import fuse_mixture
@@ -29,6 +31,7 @@ BLOCK_KERNELS: dict[type[nn.Module], Callable[[Program, Any, BlockSources, Buffe
     DotProcessor: fuse_dot_processor,
     Square: fuse_square,
     ExpertMixture: fuse_mixture,
+    PooledContext: fuse_context,
 }
 
 # The modules inside those blocks, whose work the blocks' kernels do too.

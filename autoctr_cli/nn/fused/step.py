@@ -5,10 +5,11 @@ from typing import cast
 import numpy as np
 
 from autoctr_cli.nn.batch import Batch
-from autoctr_cli.nn.fused.loss import LossGradient, fuse_loss
+from autoctr_cli.nn.fused.loss import LossGradient, fuse_losses
 from autoctr_cli.nn.fused.network import FusedNetwork
 from autoctr_cli.nn.fused.optimisers import CompiledAdam, CompiledTable
 from autoctr_cli.nn.fused.registry import has_kernels
+from autoctr_cli.nn.fused.simd import round_up
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.training.loss import Loss
@@ -58,8 +59,11 @@ class FusedStep(TrainStep):
         return loss
 
     def _predict_batch(self, batch: Batch) -> np.ndarray:
-        fused, _ = self._passes(max(self._passes_by_rows, default=self._batch_size))
-        return fused.predict(batch)
+        size = max(self._passes_by_rows, default=self._batch_size)
+        # Only a part that is one large request is longer.
+        return np.concatenate(
+            [self._passes(round_up(len(part), size))[0].predict(part) for part in batch.split(size)]
+        )
 
     def _passes(self, rows: int) -> tuple[FusedNetwork, LossGradient]:
         """Return the network's passes and the loss for batches of so many rows, assembling them once."""
@@ -67,5 +71,5 @@ class FusedStep(TrainStep):
             table = cast("CompiledTable | None", self.table_optimiser)
             table_grads = table.grads if table else np.empty((0, 0), np.float32)
             fused = FusedNetwork(self.network, rows, self.hardware.bf16, table_grads)
-            self._passes_by_rows[rows] = (fused, fuse_loss(self.loss, fused.logits, fused.grad_logits))
+            self._passes_by_rows[rows] = (fused, fuse_losses(self.loss, fused.logits, fused.grad_logits))
         return self._passes_by_rows[rows]

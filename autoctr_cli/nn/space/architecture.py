@@ -89,11 +89,15 @@ class Architecture:
 
         `raw` lists the raw inputs that the data has, and blocks lose any others. None keeps them all.
         """
+        return self.without_blocks((), raw)
+
+    def without_blocks(self, removed: Collection[int], raw: Collection[str] | None = None) -> "Architecture":
+        """Return the `pruned` network that is left when the blocks at these positions are removed."""
         blocks: list[Block] = []
         moved: dict[int, int] = {}
         for position, block in enumerate(self.blocks):
             remaining = block.pruned(raw, moved)
-            if remaining is not None:
+            if remaining is not None and position not in removed:
                 moved[position] = len(blocks)
                 blocks.append(remaining)
         bases = tuple(sum(position < size for position in moved) for size in self.bases)

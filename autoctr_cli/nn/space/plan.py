@@ -11,6 +11,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.cost import Cost
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.features.layout import AGE_BINS
+from autoctr_cli.nn.across import SOFTMAX_COLUMNS
 from autoctr_cli.nn.blocks.base import BlockType, Options, Shape, Style, linear_cost
 from autoctr_cli.nn.blocks.mixture import Mixture
 from autoctr_cli.nn.blocks.mlp import Mlp
@@ -46,8 +47,11 @@ class Part(NamedTuple):
     positions: tuple[int, ...]
 
 
-# A tensor that a block or a head reads: all of "dense" or "sparse", a `Part` of one of them, or the output
-# of the step at this position.
+# What a row's request tells of it: the softmax of its row-wise logit, and then its relative features.
+REQUEST = "request"
+
+# A tensor that a block or a head reads: all of "dense" or "sparse", a `Part` of one of them, REQUEST, or the
+# output of the step at this position.
 Source = str | Part | int
 Sources = tuple[Source, ...]
 
@@ -84,6 +88,8 @@ class InputSizes:
         lists: The number of slots of each field, or empty if there are no lists or sequences.
         sequences: The sequences, which are the last fields.
         chains: For each label, its position and then those of the labels that it follows.
+        has_requests: Whether the rows come in requests that a network may look across.
+        relative: The number of relative features. They are not among the `dense` values.
 
     Example:
         Two numbers, a categorical field of 100 values, and a list of up to 3 tags out of 20:
@@ -101,6 +107,8 @@ class InputSizes:
     lists: tuple[int, ...] = ()
     sequences: tuple[SequenceField, ...] = ()
     chains: Chains = ((0,),)
+    has_requests: bool = False
+    relative: int = 0
 
     @functools.cached_property
     def columns(self) -> InputColumns:
@@ -179,6 +187,7 @@ class Step:
         inputs: The shape of what it reads.
         produced: The shape that its module returns.
         output: The shape that later blocks get, after conversion to the block's output type.
+        looks_across: Whether its output depends on the other rows of the request, also through its inputs.
     """
 
     type: BlockType
@@ -188,6 +197,7 @@ class Step:
     inputs: Shape
     produced: Shape
     output: Shape
+    looks_across: bool = False
 
 
 class Head(NamedTuple):
@@ -206,8 +216,10 @@ class Plan:
         style: The recipe's batch normalisation and dropout.
         steps: The architecture's blocks, followed by the experts, gates and towers of its `Sharing`.
         parts: The subsets of the raw features that some step or head reads.
-        heads: The head of each label.
+        heads: The head of each label, which gives its row-wise logit.
         cost: The MACs per example, the parameters including the embedding table, and the widest layer.
+        request_heads: If the network looks across the request, the head of each label that corrects its
+            row-wise logit in the rows that are not alone.
 
     Example:
         >>> from autoctr_cli.nn.blocks.catalogue import buildable_types
@@ -224,6 +236,12 @@ class Plan:
     parts: tuple[Part, ...]
     heads: tuple[Head, ...]
     cost: Cost
+    request_heads: tuple[Head, ...] = ()
+
+    @property
+    def looks_across(self) -> bool:
+        """Whether a row's logits depend on the other rows of its request."""
+        return bool(self.request_heads)
 
 
 def make_plan(
@@ -232,23 +250,48 @@ def make_plan(
     """Plan the network of an architecture for data with these features.
 
     The blocks keep their order. They lose the raw inputs that the features lack, and a block that is
-    left without any input is removed.
+    left without any input is removed. So is one that needs requests, if the data has none.
+
+    The blocks that do not depend on the request make a row-wise network by themselves, with heads of its own.
     """
     features = features.without(architecture.drop)
     columns = features.columns
     groups = architecture.groups
     architecture = architecture.pruned(columns.raw_inputs(groups))
+    across = blocks_across(architecture, types)
+    row_wise = architecture.without_blocks(across)
+    if not features.has_requests:
+        architecture = row_wise
+        across = set()
     planner = _Planner(features, Style(recipe.batch_norm, recipe.dropout))
 
     for block in architecture.blocks:
         first_set = planner.sources(columns.select(block.raw, groups), block.inputs)
         second_set = planner.sources(columns.select(block.raw_b, groups), block.inputs_b)
-        planner.add_step(types[block.type], dict(block.options), first_set, second_set)
+        block_type = types[block.type]
+        planner.add_step(
+            block_type, dict(block.options), first_set, (REQUEST,) if block_type.looks_across else second_set
+        )
 
-    unread = columns.unread(architecture.consumed_raw_inputs(), groups)
-    blocks_by_label = architecture.sharing.blocks_read(architecture.head_blocks(), len(features.chains))
-    sources_by_label = [planner.sources(unread, blocks) for blocks in blocks_by_label]
-    return planner.finish(_add_sharing(planner, architecture.sharing, sources_by_label))
+    unread = columns.unread(row_wise.consumed_raw_inputs(), groups)
+    steps = [position for position in range(len(architecture.blocks)) if position not in across]
+    sources_by_label = [
+        planner.sources(unread, [steps[block] for block in blocks])
+        for blocks in row_wise.sharing.blocks_read(row_wise.head_blocks(), len(features.chains))
+    ]
+    request_sources: Sources = ()
+    if across or features.relative:
+        request_sources = (REQUEST, *(block for block in architecture.head_blocks() if block in across))
+    return planner.finish(_add_sharing(planner, architecture.sharing, sources_by_label), request_sources)
+
+
+def blocks_across(architecture: Architecture, types: Mapping[str, BlockType]) -> set[int]:
+    """Return the positions of the blocks that look across the request, or that read one which does."""
+    across: set[int] = set()
+    for position, block in enumerate(architecture.blocks):
+        if types[block.type].looks_across or across.intersection(block.links):
+            across.add(position)
+    return across
 
 
 class _Planner:
@@ -257,7 +300,10 @@ class _Planner:
     def __init__(self, features: InputSizes, style: Style) -> None:
         self._features = features
         self._style = style
-        self._shapes: dict[Source, Shape] = {}
+        self._shapes: dict[Source, Shape] = {
+            REQUEST: Shape(SOFTMAX_COLUMNS + features.relative, 0, features.width)
+        }
+        self._across: set[Source] = {REQUEST}  # the sources that depend on the other rows of the request
         self._steps: list[Step] = []
         self._cost = Cost(params=math.prod(features.table_shape)) + features.pooling_cost
 
@@ -287,17 +333,24 @@ class _Planner:
         produced, block_cost = block_type.plan(inputs, options, self._style)
         output, conversion_cost = plan_output(produced, output_type, self._features.width)
         position = len(self._steps)
-        self._steps.append(Step(block_type, options, sources, second_sources, inputs, produced, output))
+        looks_across = not self._across.isdisjoint((*sources, *second_sources))
+        if looks_across:
+            self._across.add(position)
+        self._steps.append(
+            Step(block_type, options, sources, second_sources, inputs, produced, output, looks_across)
+        )
         self._shapes[position] = output
         self._cost += block_cost + conversion_cost
         return (position,)
 
-    def finish(self, sources_by_label: list[Sources]) -> Plan:
-        """Return the plan, with a head for each label that reads the label's sources."""
+    def finish(self, sources_by_label: list[Sources], request_sources: Sources) -> Plan:
+        """Return the plan, with a head for each label's sources, and another for any `request_sources`."""
         heads = tuple(Head(sources, self._shape(sources).flat) for sources in sources_by_label)
-        cost = sum((linear_cost(head.inputs, 1) for head in heads), self._cost)
+        request_head = Head(request_sources, self._shape(request_sources).flat)
+        request_heads = (request_head,) * len(heads) if request_sources else ()
+        cost = sum((linear_cost(head.inputs, 1) for head in (*heads, *request_heads)), self._cost)
         parts = tuple(source for source in self._shapes if isinstance(source, Part))
-        return Plan(self._features, self._style, tuple(self._steps), parts, heads, cost)
+        return Plan(self._features, self._style, tuple(self._steps), parts, heads, cost, request_heads)
 
     def _shape(self, sources: Sources) -> Shape:
         return sum((self._shapes[source] for source in sources), Shape(0, 0, self._features.width))

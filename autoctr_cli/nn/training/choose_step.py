@@ -5,6 +5,7 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.training.loss import Loss
 from autoctr_cli.nn.training.optimisers import make_optimisers
+from autoctr_cli.nn.training.packing import longest_batch
 from autoctr_cli.nn.training.step import AutogradStep, TrainStep
 
 
@@ -22,7 +23,7 @@ def choose_step(network: Network, loss: Loss, recipe: Recipe, hardware: Hardware
     from autoctr_cli.nn.fused.optimisers import compiled_optimisers
     from autoctr_cli.nn.fused.step import FusedStep
 
-    batch_lookups = recipe.batch_size * network.plan.features.lookups
+    batch_lookups = longest_batch(recipe.batch_size) * network.plan.features.lookups
     optimisers = make_optimisers(network, recipe, replacements=compiled_optimisers(batch_lookups))
     if FusedStep.supports(network, optimisers, hardware):
         return FusedStep(network, loss, optimisers, hardware, recipe.batch_size)

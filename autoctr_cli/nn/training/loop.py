@@ -120,7 +120,7 @@ def new_state(
 ) -> TrainingState:
     """Build and initialise the network of a plan, and return its state before the first step.
 
-    This activates the hardware and seeds torch's global generator. `loss` defaults to binary cross-entropy.
+    This activates the hardware and seeds torch's global generator. `loss` defaults to the recipe's.
     """
     hardware.activate()
     torch.manual_seed(seed)
@@ -192,6 +192,7 @@ def train(
 def validate(state: TrainingState, data: TrainingSet) -> Checkpoint:
     """Score the current weights on the validation rows. The checkpoint holds no copy of the weights."""
     logits = state.predict(ordered_pieces(data.valid, data.view, state.hardware.device))
+    logits = data.valid.as_shown(data.valid.in_order(logits))
     if not np.isfinite(logits).all():
         raise Diverged("the network predicts NaN or infinity on validation rows")
     return Checkpoint(data.valid.logloss(logits), logits)
@@ -216,7 +217,7 @@ class _Schedule:
         self._started = time.monotonic()
         self._recipe = recipe
         self._seconds = max(seconds, 1e-9)  # a limit that has already passed still allows one step
-        epoch_steps = batches_per_epoch(len(data.train), recipe.batch_size)
+        epoch_steps = batches_per_epoch(data.train, recipe.batch_size)
         self._total_steps = recipe.epochs * epoch_steps
         self._usual_steps = recipe.usual_epochs * epoch_steps
         self._checkpoint_steps = max(1, epoch_steps // _validations_per_epoch(recipe, data))

@@ -8,7 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from autoctr_cli.config.labels import Chains
+from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.nn.across import across_requests
 from autoctr_cli.nn.batch import Batch
+
+LEAST_MASS = 1e-12  # of a row in the listwise term, which keeps the logarithm of a row without weight finite
 
 
 class Loss(Protocol):
@@ -62,6 +66,45 @@ class BinaryCrossEntropy:
             logits = torch.stack([_logit_of_product(logits, chain) for chain in self.chains], 1)
         mean_loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, batch.weights)
         return mean_loss * len(self.chains)
+
+
+@dataclass(frozen=True)
+class WithListwise:
+    """The logloss, plus a term that asks each request's clicks to stand out from its other rows.
+
+        L = logloss - (weight / rows) sum_row w y log(w p / sum_request(w p))
+
+    This is the regression-compatible listwise loss of Bai et al. (2023), on the main label. A softmax of the
+    logits would have its minimum elsewhere than the logloss. This term divides the probabilities by their
+    sum, so the true probabilities minimise both, and the result stays calibrated.
+
+    Example:
+        >>> labels = torch.tensor([[1.0], [0.0]])
+        >>> batch = Batch(torch.zeros(2, 0), torch.zeros(2, 0), labels, requests=torch.tensor([0, 0]))
+        >>> WithListwise(BinaryCrossEntropy(((0,),)), weight=2.0)(torch.zeros(2, 1), batch)  # 2 * -log(1/2)
+        tensor(1.3863)
+    """
+
+    logloss: BinaryCrossEntropy
+    weight: float
+
+    def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
+        assert batch.labels is not None
+        loss = self.logloss(logits, batch)
+        if batch.requests is None:
+            return loss
+        weights = 1.0 if batch.weights is None else batch.weights[:, :1]
+        masses = weights * logits[:, :1].sigmoid() + LEAST_MASS
+        log_shares = masses.log() - across_requests(batch.requests).sum(masses).log()
+        return loss - self.weight * (weights * batch.labels[:, :1] * log_shares).mean()
+
+
+def loss_of(recipe: Recipe, chains: Chains) -> Loss:
+    """Return the loss that a recipe trains with, for labels with these chains."""
+    logloss = BinaryCrossEntropy(chains)
+    # The probability of a main label that follows another is not the sigmoid of its own logit.
+    has_listwise = recipe.listwise and len(chains[0]) == 1
+    return WithListwise(logloss, recipe.listwise) if has_listwise else logloss
 
 
 def _logit_of_product(logits: Tensor, chain: tuple[int, ...]) -> Tensor:

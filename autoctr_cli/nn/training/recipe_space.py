@@ -89,7 +89,9 @@ class RecipeSpace:
         `rare_below` is the data set's own threshold, for which `trainer.rare_below=dataset` stands.
         """
         pinned, free, max_epochs = read_trainer(trainer, rare_below)
-        without_effect = {}
+        without_effect: dict[str, float] = {}
+        if not encoder.request:
+            without_effect["listwise"] = Recipe.listwise
         if not encoder.numeric:
             without_effect["bins"] = Recipe.bins
         elif not encoder.categorical:

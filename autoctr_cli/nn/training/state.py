@@ -14,7 +14,7 @@ from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network, dump_tensors
 from autoctr_cli.nn.training.choose_step import choose_step
-from autoctr_cli.nn.training.loss import BinaryCrossEntropy, Loss
+from autoctr_cli.nn.training.loss import Loss, loss_of
 from autoctr_cli.nn.training.step import TrainStep
 
 _BEST_PREFIX = "best."  # of the best weights' names in a dump
@@ -43,7 +43,7 @@ class TrainingState:
         recipe: The settings of the training.
         hardware: The device and the precision of the training.
         seed: The seed of the order of the batches.
-        loss: The loss to minimise. It defaults to the binary cross-entropy of the network's labels.
+        loss: The loss to minimise. It defaults to the recipe's.
 
     Attributes:
         train_step: The step that updates the network, and that holds its optimisers.
@@ -70,7 +70,7 @@ class TrainingState:
         self.best = Checkpoint()
         self.rng = torch.get_rng_state()
         if loss is None:
-            loss = BinaryCrossEntropy(network.plan.features.chains)
+            loss = loss_of(recipe, network.plan.features.chains)
         self.train_step: TrainStep = choose_step(network, loss, recipe, hardware)
 
     def step(self, batch: Batch, lr: float) -> Tensor | float:

@@ -1,9 +1,11 @@
 """The contract of a training step, and the step that gets its gradients from autograd."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from autoctr_cli.nn.batch import Batch
@@ -11,6 +13,14 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.training.loss import Loss
 from autoctr_cli.nn.training.optimisers import Optimiser, Optimisers
+
+# A network that looks across the request learns both its logits. This is the share of the row-wise loss.
+_ROW_WISE_SHARE = 0.25
+
+
+def loss_shares(outputs: int) -> tuple[float, ...]:
+    """Return the weight in the loss of each of the one or two results of `Network.all_logits`."""
+    return (1.0,) if outputs == 1 else (_ROW_WISE_SHARE, 1 - _ROW_WISE_SHARE)
 
 
 class TrainStep(ABC):
@@ -78,8 +88,11 @@ class AutogradStep(TrainStep):
         # The looked-up rows are a leaf of the graph, so no gradient of the size of the table is ever made.
         embeddings = self.table_optimiser.lookup(batch.ids).requires_grad_() if self.table_optimiser else None
         with self.hardware.autocast():
-            logits = self.network(batch, embeddings)
-        loss = self.loss(logits, batch)
+            outputs = self.network.all_logits(batch, embeddings)
+        if batch.offsets is not None:
+            outputs = [logits + batch.offsets for logits in outputs]
+        losses = [self.loss(logits, batch) for logits in outputs]
+        loss = functools.reduce(torch.add, map(torch.mul, losses, loss_shares(len(outputs))))
         loss.backward()
         for optimiser in self.weight_optimisers:
             optimiser.step(rate)

@@ -59,7 +59,7 @@ class SingleLabelMove(MemberProposer):
             parent = draw_parent(state, self._kind, rng, labels[position])
             if not parent:
                 continue
-            architecture = replace(parent.trial.architecture, features=features_for_trees(state))
+            architecture = replace(parent.trial.architecture, features=features_for_trees(state, self._kind))
             child = replace(
                 parent.trial, architecture=architecture, move=self._kind, parent=parent.trial.name
             )

@@ -30,6 +30,7 @@ T = TypeVar("T")
 _RECIPE_MUTANTS = 24  # that are drawn, of which some were tried already or take too long
 _BLOCK_MUTANTS = 48  # likewise, and many are unsound
 _PIECES = (0, 16, 32)  # of the piecewise-linear encoding
+_RELATIVE_NUMBERS = (8, 16, 32)
 _TOWER_UNITS = (0, 16, 32, 64)
 _EXPERTS = ((2, 64), (4, 32), (4, 64), (8, 16))  # their number, and the units of each
 
@@ -129,12 +130,14 @@ def change_dropped_columns(parent: Parent) -> Iterator[Candidate]:
 
 
 def change_embeddings(parent: Parent) -> Iterator[Candidate]:
-    """Halve or double the embeddings' width, or change the piecewise-linear encoding of the numbers."""
+    """Halve or double the embeddings' width, or change the numbers' piecewise-linear or relative forms."""
     problem = parent.problem
     recipe = parent.candidate.recipe
     mutants = []
     if problem.features.allows("piecewise") and problem.data.store.encoder.numeric:
         mutants += [parent.with_choices(ramps=pieces) for pieces in _PIECES]
+    if problem.first_features.relative:
+        mutants += [parent.with_choices(relative=count) for count in _RELATIVE_NUMBERS]
     if "width" in problem.recipes.free and problem.budget.refine:
         widths = [width for width in (recipe.width // 2, 2 * recipe.width) if width in GRID["width"]]
         mutants += [parent.candidate._replace(recipe=replace(recipe, width=width)) for width in widths]
@@ -190,6 +193,9 @@ def is_sound(architecture: Architecture, space: Space) -> bool:
     products = [block for block in blocks if interacts(block, types) and not types[block.type].two_sets]
     layers = [block for block in blocks if not interacts(block, types)]
     has_embeddings = SPARSE in space.kinds
+    # A block across the request must build on another, or the row-wise network would be linear.
+    if any(block.type in types and types[block.type].looks_across and not block.links for block in blocks):
+        return False
     repeats_a_product = len(set(products)) < len(products)
     multiplies_products = any(blocks[link] in products for product in products for link in product.links)
     has_layer_over_one_number = any(

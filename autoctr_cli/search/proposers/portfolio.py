@@ -8,11 +8,13 @@ from typing import Literal
 import numpy as np
 
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.learners.base import NETWORK
+from autoctr_cli.learners.base import NETWORK, TREES
 from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.columns import KINDS
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.space.sharing import Sharing
-from autoctr_cli.nn.space.space import SpaceExhausted
+from autoctr_cli.nn.space.space import Space, SpaceExhausted
 from autoctr_cli.search.halving import no_pruning
 from autoctr_cli.search.portfolio import Design, designs_of
 from autoctr_cli.search.problem import SearchProblem, bare_blocks
@@ -128,11 +130,15 @@ class LastResort(MemberProposer):
             yield trial
 
 
-def features_for_trees(state: SearchState) -> FeatureSet:
+def features_for_trees(state: SearchState, kind: str) -> FeatureSet:
     """Return those of the best network's features that need no embeddings, for trees or a linear model."""
     features = _best_features(state)
     return FeatureSet(
-        features.counts, keys=features.keys, half_lives=features.half_lives, added=features.added
+        features.counts,
+        keys=features.keys,
+        half_lives=features.half_lives,
+        added=features.added,
+        relative=state.problem.first_features.relative if kind == TREES else 0,
     )
 
 
@@ -142,7 +148,7 @@ def _best_features(state: SearchState) -> FeatureSet:
 
 
 def _other_trial(design: Design, label: int | None, state: SearchState) -> Trial:
-    features = features_for_trees(state)
+    features = features_for_trees(state, design.kind)
     stage: StageName = "trees" if design.kind == "trees" else "linear"
     return Trial.of_kind(
         stage, design.kind, features, move=PORTFOLIO, options=dict(design.options), label=label
@@ -157,6 +163,9 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
     for recipe in problem.recipes.lighter(usual_recipe):
         space = problem.blocks_under(Candidate(Architecture((), features=features), recipe))
         architecture = space.adopt(design.architecture)
+        if design.across and design.across in space.types and (design.architecture.blocks or not space.base):
+            with_across = space.adopt(_with_block_on_top(design.architecture, design.across, space))
+            architecture = with_across if space.admits(with_across) else architecture
         sharing = _sharing(design, architecture, state)
         candidate = Candidate(replace(architecture, features=features, sharing=sharing), recipe)
         is_experts_alone = sharing.experts and not design.architecture.blocks and "mlp" in space.types
@@ -165,6 +174,15 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
             # Even one epoch may be too long for a trial, unless nothing else has been trained.
             return trial if not state.best_network or is_worth_trying(trial, state) else None
     return None
+
+
+def _with_block_on_top(architecture: Architecture, name: str, space: Space) -> Architecture:
+    """Return the architecture with a block across the request that reads what its head does."""
+    genes = space.types[name].genes
+    options = tuple((option, values[len(values) // 2]) for option, values in genes.items())
+    inputs = tuple(architecture.head_blocks())
+    block = Block(name, () if inputs else KINDS, inputs, options)
+    return replace(architecture, blocks=(*architecture.blocks, block))
 
 
 def _pieces(design: Design, problem: SearchProblem) -> Literal[0, 8, 16, 32, 64]:

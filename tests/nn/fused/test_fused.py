@@ -16,7 +16,7 @@ from autoctr_cli.features.layout import AGE_BINS
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.blocks.catalogue import block_types
 from autoctr_cli.nn.fused import products as product_kernel
-from autoctr_cli.nn.fused.loss import fuse_loss
+from autoctr_cli.nn.fused.loss import fuse_loss, fuse_losses
 from autoctr_cli.nn.fused.network import FusedNetwork
 from autoctr_cli.nn.fused.optimisers import CompiledAdam, CompiledTable
 from autoctr_cli.nn.fused.registry import has_kernels
@@ -31,11 +31,11 @@ from autoctr_cli.nn.space.plan import InputSizes, SequenceField, make_plan
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.choose_step import choose_step
-from autoctr_cli.nn.training.loss import BinaryCrossEntropy
+from autoctr_cli.nn.training.loss import BinaryCrossEntropy, WithListwise
 from autoctr_cli.nn.training.optimisers import make_optimisers
-from autoctr_cli.nn.training.step import AutogradStep
+from autoctr_cli.nn.training.step import AutogradStep, loss_shares
 
-TYPES = block_types({"mlp": {"units": [5, 16, 37]}, "fm": {}, "dp": {}})
+TYPES = block_types({"mlp": {"units": [5, 16, 37]}, "fm": {}, "dp": {}, "context": {}})
 FEATURES = {
     "narrow": InputSizes(3, (7, 4, 9), 3, 2.0),
     "many fields": InputSizes(17, (5,) * 37, 16, 1.0),
@@ -77,9 +77,15 @@ def draw(features, rows):
     ages = torch.randint(AGE_BINS, (rows, aged)).int() if aged else None
     shape = (rows, len(features.chains))
     labels = (torch.rand(shape) < 0.4).float()
-    return Batch(
+    batch = Batch(
         torch.randn(rows, features.dense), torch.cat(columns, 1), labels, 2 * torch.rand(shape), ages
     )
+    if not features.has_requests:
+        return batch
+    batch.weights[-2:] = 0
+    requests = (torch.rand(rows) < 0.3).cumsum(0).int()
+    relative = torch.randn(rows, features.relative) if features.relative else None
+    return replace(batch, requests=requests, relative=relative, offsets=torch.randn(shape))
 
 
 def build(architecture, features, recipe):
@@ -113,20 +119,23 @@ def compare(architecture, features, recipe, rows, bf16=False, tolerance=2e-4, lo
 
     plain.table.requires_grad_()
     torch.manual_seed(1)  # both cut the same dropout masks
-    expected_loss = loss(plain(batch), batch)
+    outputs = plain.all_logits(batch)
+    offsets = 0 if batch.offsets is None else batch.offsets
+    shares = zip(loss_shares(len(outputs)), outputs, strict=True)
+    expected_loss = sum(share * loss(logits + offsets, batch) for share, logits in shares)
     expected_loss.backward()
     torch.manual_seed(1)
     fused.load(batch)
     fused.lookups.grad_rows[:] = fused.lookups.ids
     fused.forward(training=True)
-    assert_near(fuse_loss(loss, fused.logits, fused.grad_logits)(batch), expected_loss)
+    assert_near(fuse_losses(loss, fused.logits, fused.grad_logits)(batch), expected_loss)
     fused.backward()
     for weight, expected in zip(ours.parameters(), plain.parameters(), strict=True):
         if expected.numel():
             assert_near(sums if weight is ours.table else fused.weight_grads[weight], expected.grad)
     for actual, expected in zip(ours.buffers(), plain.buffers(), strict=True):
         assert_near(actual, expected)
-    other = draw(features, 2 * rows + 1)
+    other = draw(features, max(rows - 2, 1))
     assert_near(fused.predict(other), plain.eval()(other))
 
 
@@ -139,6 +148,34 @@ def test_values_and_gradients_are_those_of_autograd(architecture, features, rows
     compare(
         ARCHITECTURES[architecture], FEATURES[features], Recipe(batch_norm=batch_norm, dropout=dropout), rows
     )
+
+
+def context(raw, inputs):
+    return Block("context", raw, inputs, (("units", 9),))
+
+
+LAYER = Block("mlp", KINDS, (), (("units", 19),))
+ACROSS = {
+    "on top": Architecture((LAYER, context((), (0,)))),
+    "softmax alone": Architecture((LAYER,)),
+    "raw inputs": Architecture((Block("fm", KINDS), context(KINDS, (0,)))),
+    "twice": Architecture(
+        (LAYER, context((), (0,)), LAYER._replace(inputs=(1,)), context((), (0, 2)), Block("dp", KINDS))
+    ),
+}
+
+
+@pytest.mark.parametrize("architecture", ACROSS)
+@pytest.mark.parametrize(
+    ("relative", "chains", "listwise", "recipe"),
+    [(5, ((0,),), 0.7, Recipe(batch_norm=True, dropout=0.3)), (1, ((0,), (1, 0)), 0, Recipe())],
+)
+def test_networks_across_the_request_have_the_gradients_of_autograd(
+    architecture, relative, chains, listwise, recipe
+):
+    features = replace(FEATURES["narrow"], has_requests=True, relative=relative, chains=chains)
+    loss = WithListwise(BinaryCrossEntropy(chains), listwise) if listwise else None
+    compare(ACROSS[architecture], features, recipe, 41, loss=loss)
 
 
 @pytest.mark.parametrize("features", ["narrow", "numbers", "histories"])

@@ -103,7 +103,7 @@ def test_each_epoch_has_every_row_once_across_windows(monkeypatch, count, subset
     view, rng = FeatureView(make_encoder(1, 1), Recipe()), np.random.default_rng(0)
     stream, orders = batches.shuffled_batches(rows, view, 30, rng, CPU.device), []
     for _ in range(3):
-        epoch = list(itertools.islice(stream, batches.batches_per_epoch(count, 30)))
+        epoch = list(itertools.islice(stream, batches.batches_per_epoch(rows, 30)))
         assert all(len(batch) == 30 for batch in epoch[:-1])
         whole = Batch.join(epoch)
         dense, ids, labels = whole.numbers.flatten(), whole.ids.flatten(), whole.labels.flatten()
