@@ -11,7 +11,7 @@ from autoctr_cli.core.compiled import Kernel
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.fused.across import find_ends
 from autoctr_cli.nn.training.loss import LEAST_MASS, BinaryCrossEntropy, Loss, WithListwise
-from autoctr_cli.nn.training.step import loss_shares
+from autoctr_cli.nn.training.step import loss_terms
 
 # Returns a batch's loss from the logits of the last forward pass, and writes the gradient of those logits.
 LossGradient = Callable[[Batch], float]
@@ -26,16 +26,15 @@ def fuse_losses(loss: Loss, logits: np.ndarray, grad_logits: np.ndarray) -> Loss
     It adds the batch's offsets to the `logits`, and weighs the outputs' losses as `AutogradStep` does.
     """
     by_output = [fuse_loss(loss, *buffers) for buffers in zip(logits, grad_logits, strict=True)]
-    shares = np.array(loss_shares(len(logits)), np.float32)
 
     def differentiate(batch: Batch) -> float:
         if batch.offsets is not None:
             np.add(logits, batch.offsets.numpy().T, out=logits)
-        losses = [differentiate_output(batch) for differentiate_output in by_output]
-        if len(losses) == 1:
-            return losses[0]
-        np.multiply(grad_logits, shares[:, None, None], out=grad_logits)
-        return float(shares @ losses)
+        total = 0.0
+        for output, (share, judged) in enumerate(loss_terms(len(logits), batch)):
+            total += share * by_output[output](judged)
+            grad_logits[output] *= share
+        return total
 
     return differentiate
 

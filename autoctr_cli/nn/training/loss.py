@@ -76,7 +76,7 @@ class WithListwise:
 
     This is the regression-compatible listwise loss of Bai et al. (2023), on the main label. A softmax of the
     logits would have its minimum elsewhere than the logloss. This term divides the probabilities by their
-    sum, so the true probabilities minimise both, and the result stays calibrated.
+    sum, so a row's true probabilities, given its request, minimise both, and the result stays calibrated.
 
     Example:
         >>> labels = torch.tensor([[1.0], [0.0]])

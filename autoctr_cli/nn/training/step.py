@@ -1,8 +1,8 @@
 """The contract of a training step, and the step that gets its gradients from autograd."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,9 +18,15 @@ from autoctr_cli.nn.training.optimisers import Optimiser, Optimisers
 _ROW_WISE_SHARE = 0.25
 
 
-def loss_shares(outputs: int) -> tuple[float, ...]:
-    """Return the weight in the loss of each of the one or two results of `Network.all_logits`."""
-    return (1.0,) if outputs == 1 else (_ROW_WISE_SHARE, 1 - _ROW_WISE_SHARE)
+def loss_terms(outputs: int, batch: Batch) -> list[tuple[float, Batch]]:
+    """Return for each result of `Network.all_logits` its weight in the loss, and the batch that judges it.
+
+    Row-wise logits are judged as lone rows. A term that compared them within the request would ask them for
+    what they cannot know, and so spoil their calibration.
+    """
+    if outputs == 1:
+        return [(1.0, batch)]
+    return [(_ROW_WISE_SHARE, replace(batch, requests=None)), (1 - _ROW_WISE_SHARE, batch)]
 
 
 class TrainStep(ABC):
@@ -91,8 +97,8 @@ class AutogradStep(TrainStep):
             outputs = self.network.all_logits(batch, embeddings)
         if batch.offsets is not None:
             outputs = [logits + batch.offsets for logits in outputs]
-        losses = [self.loss(logits, batch) for logits in outputs]
-        loss = functools.reduce(torch.add, map(torch.mul, losses, loss_shares(len(outputs))))
+        terms = zip(outputs, loss_terms(len(outputs), batch), strict=True)
+        loss = torch.stack([share * self.loss(logits, judged) for logits, (share, judged) in terms]).sum()
         loss.backward()
         for optimiser in self.weight_optimisers:
             optimiser.step(rate)

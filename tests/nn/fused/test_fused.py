@@ -33,7 +33,7 @@ from autoctr_cli.nn.space.spec import SpaceSpec
 from autoctr_cli.nn.training.choose_step import choose_step
 from autoctr_cli.nn.training.loss import BinaryCrossEntropy, WithListwise
 from autoctr_cli.nn.training.optimisers import make_optimisers
-from autoctr_cli.nn.training.step import AutogradStep, loss_shares
+from autoctr_cli.nn.training.step import AutogradStep, loss_terms
 
 TYPES = block_types({"mlp": {"units": [5, 16, 37]}, "fm": {}, "dp": {}, "context": {}})
 FEATURES = {
@@ -121,8 +121,8 @@ def compare(architecture, features, recipe, rows, bf16=False, tolerance=2e-4, lo
     torch.manual_seed(1)  # both cut the same dropout masks
     outputs = plain.all_logits(batch)
     offsets = 0 if batch.offsets is None else batch.offsets
-    shares = zip(loss_shares(len(outputs)), outputs, strict=True)
-    expected_loss = sum(share * loss(logits + offsets, batch) for share, logits in shares)
+    terms = zip(outputs, loss_terms(len(outputs), batch), strict=True)
+    expected_loss = sum(share * loss(logits + offsets, judged) for logits, (share, judged) in terms)
     expected_loss.backward()
     torch.manual_seed(1)
     fused.load(batch)
