@@ -1,21 +1,20 @@
 """The learners of the base rate, and of logistic regression on one-hot ids and binned numbers."""
 
-import copy
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import minimize
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from autoctr_cli.core.metrics import log_odds, logloss
-from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.core.metrics import Weights, intercept_shift, log_odds, logloss, row_losses
+from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import FittedMember
 from autoctr_cli.learners.cost_model import CostModel
@@ -34,7 +33,8 @@ from autoctr_cli.nn.view import FeatureView
 STRENGTH = "C"  # the option under which a member keeps the inverse of its L2 penalty
 _STRENGTHS = 0.01 * 2.0 ** np.arange(14)  # from the strongest penalty to the weakest
 _PAST_THE_BEST = 4  # the path of penalties ends at so many times the best C
-_MAX_ITERATIONS = 200  # of L-BFGS, for each penalty
+_SOLVER_OPTIONS = {"maxiter": 200, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}  # of L-BFGS
+_NOTABLE_GAIN = 0.001  # of the logloss; after a penalty that gained less, the next would hardly help
 _PATH_SHARE = 0.7  # of the time, after which no further penalty is begun
 _CELLS_PER_SECOND = 500_000  # that the whole path of penalties gets through
 _SECONDS_PER_CELL = 6e-7  # of a typical fit on a reference core, which ends the path early
@@ -43,14 +43,21 @@ _MIN_ROWS = 50_000  # that are used however short the time is
 
 
 class BaseRateLearner(Learner):
-    """The simplest baseline, which predicts the click rate of the training rows for every row."""
+    """The simplest baseline, which predicts the click rate of the training rows for every row.
+
+    In a log with positions, it predicts the one relevance that gives that rate beside their terms.
+    """
 
     learns_one_label = True
 
     def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         features = data.features(LINEAR_FEATURES)
         weights = torch.zeros(features.table_shape[0] + features.dense + 1, dtype=torch.float64)
-        weights[-1] = log_odds(data.splits()[0].click_rate)
+        train, _ = data.splits()
+        intercept = log_odds(train.click_rate)
+        if train.offsets is not None:
+            intercept += intercept_shift(train.clicks, intercept + train.offsets[:, 0], train.weights)
+        weights[-1] = intercept
         return FittedMember(LinearMember(weights, data.store.encoder), "the click rate, for every row")
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
@@ -89,9 +96,9 @@ class LinearLearner(Learner):
         strengths = [self.strength] if self.strength else list(_STRENGTHS)
         with threadpool_limits(hardware.threads):
             best, was_interrupted = _follow_path(used, view, strengths, deadline)
-        weights = torch.from_numpy(np.append(best.coef_, best.intercept_))
-        member = with_features(LinearMember(weights, data.encoder), used, {STRENGTH: float(best.C)})
-        note = f"C={best.C:g}"
+        weights = torch.from_numpy(best.coefficients)
+        member = with_features(LinearMember(weights, data.encoder), used, {STRENGTH: best.strength})
+        note = f"C={best.strength:g}"
         if was_interrupted:
             note += STILL_IMPROVING
         note += rows_note(used.train_rows, data)
@@ -105,39 +112,79 @@ class LinearLearner(Learner):
         return data.train_rows * cells_per_row(data) * _SECONDS_PER_CELL
 
 
+class _Inputs(NamedTuple):
+    """Rows as logistic regression reads them. Its coefficients are in the order of `LinearMember.weights`."""
+
+    one_hot: scipy.sparse.csr_matrix  # [rows, ids], with a column for each id and each bin
+    numbers: np.ndarray  # float64 [rows, numbers]
+    offsets: np.ndarray | float  # what each row's position adds to its logit
+    clicks: np.ndarray
+    weights: Weights
+
+    @classmethod
+    def of(cls, rows: Rows, view: FeatureView) -> "_Inputs":
+        encoded = rows.take()
+        fields = view.features.table_field_lookups
+        ids = view.batch(encoded).ids[:, :fields].numpy()
+        row_starts = fields * np.arange(len(ids) + 1)
+        shape = (len(ids), view.features.table_shape[0])
+        one_hot = scipy.sparse.csr_matrix((np.ones(ids.size), ids.ravel(), row_starts), shape)
+        offsets = 0.0 if rows.offsets is None else rows.offsets[:, 0]
+        return cls(one_hot, encoded.dense.astype(np.float64), offsets, rows.clicks, rows.weights)
+
+    def logits(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the logits [rows] as shown."""
+        of_ids, of_numbers = np.split(coefficients[:-1], [self.one_hot.shape[1]])
+        return self.one_hot @ of_ids + self.numbers @ of_numbers + coefficients[-1] + self.offsets
+
+
+class _Solution(NamedTuple):
+    """The result of one penalty."""
+
+    coefficients: np.ndarray
+    strength: float
+    loss: float  # on the validation rows
+
+
 def _follow_path(
     data: TrainingData, view: FeatureView, strengths: Sequence[float], deadline: float
-) -> tuple[LogisticRegression, bool]:
+) -> tuple[_Solution, bool]:
     """Fit under ever weaker penalties, each from the solution before it, until the validation logloss rises.
 
     Returns:
-        The best model, and whether the deadline ended the path while the logloss was still falling.
+        The best solution, and whether the deadline ended the path while the logloss still fell notably.
     """
-    train, valid = data.splits()
-    train_matrix = _design_matrix(view, train.take())
-    valid_matrix = _design_matrix(view, valid.take())
-    model = LogisticRegression(max_iter=_MAX_ITERATIONS, warm_start=True)
-    best = model
-    best_loss = math.inf
+    train, valid = (_Inputs.of(rows, view) for rows in data.splits())
+    coefficients = np.zeros(train.one_hot.shape[1] + train.numbers.shape[1] + 1)
+    best = _Solution(coefficients, strengths[0], math.inf)
     for strength in strengths:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.set_params(C=strength).fit(train_matrix, train.clicks, train.weights)
-        loss = logloss(valid.clicks, model.decision_function(valid_matrix), valid.weights)
-        if loss < best_loss:
-            best = copy.deepcopy(model)
-            best_loss = loss
-        if strength >= min(_PAST_THE_BEST * best.C, strengths[-1]):
+        coefficients = _solve(train, strength, coefficients)
+        loss = logloss(valid.clicks, valid.logits(coefficients), valid.weights)
+        gain = best.loss - loss
+        if gain > 0:
+            best = _Solution(coefficients, float(strength), loss)
+        if strength >= min(_PAST_THE_BEST * best.strength, strengths[-1]):
             break
         if time.monotonic() > deadline:
-            return best, bool(strength == best.C)
+            return best, gain > _NOTABLE_GAIN * loss
     return best, False
 
 
-def _design_matrix(view: FeatureView, encoded: Encoded) -> scipy.sparse.csr_matrix:
-    """Return [rows, ids + numbers]: a one-hot column for each id and each bin, and then the numbers."""
-    fields = view.features.table_field_lookups
-    ids = view.batch(encoded).ids[:, :fields].numpy()
-    row_starts = np.arange(0, ids.size + 1, fields)
-    shape = (len(ids), view.features.table_shape[0])
-    one_hot = scipy.sparse.csr_matrix((np.ones(ids.size), ids.ravel(), row_starts), shape)
-    return scipy.sparse.hstack([one_hot, scipy.sparse.csr_matrix(encoded.dense)], "csr")
+def _solve(train: _Inputs, strength: float, start: np.ndarray) -> np.ndarray:
+    """Return the coefficients that minimise the logloss plus the penalty, which spares the intercept.
+
+    This is the problem that scikit-learn's `LogisticRegression` solves, but that class takes no offsets.
+    """
+    weights = np.ones(len(train.clicks)) if train.weights is None else train.weights.astype(np.float64)
+    shares = weights / weights.sum()
+    penalty = 1 / (strength * weights.sum())
+
+    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = train.logits(coefficients)
+        errors = shares * (expit(logits) - train.clicks)
+        penalised = coefficients[:-1]
+        loss = shares @ row_losses(train.clicks, logits) + penalty / 2 * (penalised @ penalised)
+        gradient = np.concatenate([errors @ train.one_hot, errors @ train.numbers]) + penalty * penalised
+        return loss, np.append(gradient, errors.sum())
+
+    return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=_SOLVER_OPTIONS).x
