@@ -100,8 +100,11 @@ class _ManyRequests(AcrossRequests):
         outputs = []
         for rows, is_real in self._padded:
             padded = inputs.index_select(1, rows.flatten()).unflatten(1, rows.shape).transpose(2, 3)
+            is_visible = is_real[:, None, None]
             with torch.autocast(inputs.device.type, enabled=False):
-                attended = nn.functional.scaled_dot_product_attention(*padded, is_real[:, None, None])
+                attended = nn.functional.scaled_dot_product_attention(
+                    padded[0], padded[1], padded[2], is_visible
+                )
             outputs.append(attended.transpose(1, 2)[is_real])
         positions = torch.cat([rows[is_real] for rows, is_real in self._padded])
         return torch.cat(outputs).index_select(0, positions.argsort())

@@ -160,7 +160,7 @@ def _within_requests(numbers: Any, order: Any, starts: Any, sizes: Any, columns:
                 value = values[place]
                 below_less_above = 0
                 for other in range(size):
-                    below_less_above += np.int32(values[other] < value) - np.int32(values[other] > value)
+                    below_less_above += int(values[other] < value) - int(values[other] > value)
                 columns[rows[place], number] = below_less_above * _RANK_SCALE / (2 * size)
                 columns[rows[place], count + number] = (value - largest) - log_mean
         log_size = np.log(size)
