@@ -118,10 +118,8 @@ class Sample:
         offered = 0
         for train, held in parts[:1] if is_live else parts:
             if is_live:
-                latest = np.argsort(_moments(train), kind="stable")[-_RECENT_ROWS:]
-                train = train.select(_with_whole_requests(train, latest))
-                earliest = np.argsort(_moments(held), kind="stable")[:_HELD_OUT_ROWS]
-                scored = _with_whole_requests(held, earliest)
+                train = train.select(_slice_in_time(train, slice(-_RECENT_ROWS, None)))
+                scored = _slice_in_time(held, slice(_HELD_OUT_ROWS))
             else:
                 train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
                 numbers = np.arange(len(held)) if held.requests is None else held.units
@@ -346,10 +344,11 @@ def _held_out_part(train: Rows, held: Rows) -> _Part:
     )
 
 
-def _with_whole_requests(rows: Rows, positions: np.ndarray) -> np.ndarray:
-    """Return the `positions` in ascending order, with those of the other rows of their requests."""
+def _slice_in_time(rows: Rows, part: slice) -> np.ndarray:
+    """Return the ascending positions of a part of the rows in order of time, widened to whole requests."""
     if rows.requests is None:
-        return np.sort(positions)
+        return np.sort(np.argsort(_moments(rows), kind="stable")[part])
+    positions = np.lexsort((rows.units, _moments(rows)))[part]
     return np.flatnonzero(np.isin(rows.units, rows.units[positions]))
 
 
