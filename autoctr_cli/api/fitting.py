@@ -16,7 +16,7 @@ import pyarrow.parquet
 import torch
 
 from autoctr_cli.config.commands import FitSettings
-from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
+from autoctr_cli.config.dataset import PATH_KEYS, TABLE_KEYS, DatasetSpec
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.search import FIDELITIES
 from autoctr_cli.core.checked import parse, plain
@@ -84,23 +84,24 @@ def _refuse_unknown_keys(keys: Mapping[str, Any]) -> None:
 def _dataset_config(data: Any, keys: Mapping[str, Any], cache: Path) -> dict[str, Any]:
     """Return the `dataset` group for `data` and the dataset keys among `keys`. None stands for a default.
 
-    Any table, be it the log, a held-out split or a side table, is written to `cache` and named by its path.
+    Any table, be it the log, a held-out split, a side table or outcomes, is written to `cache`.
     """
     given = {key: keys[key] for key in keys if key in _DATASET_KEYS} | {"path": data}
     dataset = {key: value for key, value in given.items() if value is not None}
     dataset |= {key: _as_path(dataset[key], cache, "log") for key in PATH_KEYS if key in dataset}
     dataset |= {key: [dataset[key]] for key in _COLUMN_LIST_KEYS if isinstance(dataset.get(key), str)}
-    joins = dataset.get("joins")
-    if isinstance(joins, list | tuple):
-        dataset["joins"] = [_join_with_path(join, cache, number) for number, join in enumerate(joins, 1)]
+    for key, file_name in zip(TABLE_KEYS, ("side", "outcomes"), strict=True):
+        if isinstance(dataset.get(key), list | tuple):
+            numbered = enumerate(dataset[key], 1)
+            dataset[key] = [_with_path(entry, cache, f"{file_name}{number}") for number, entry in numbered]
     return plain(DatasetSpec()) | dataset
 
 
-def _join_with_path(join: Any, cache: Path, number: int) -> Any:
-    """Return one entry of `joins` with a path in place of its side table. `number` counts them from 1."""
-    if not isinstance(join, Mapping):
-        return join  # `parse` will say what is wrong with it
-    return {**join, "path": _as_path(join.get("path"), cache, f"side{number}")}
+def _with_path(entry: Any, cache: Path, file_name: str) -> Any:
+    """Return one entry of `joins` or `outcomes` with a path in place of its table."""
+    if not isinstance(entry, Mapping):
+        return entry  # `parse` will say what is wrong with it
+    return {**entry, "path": _as_path(entry.get("path"), cache, file_name)}
 
 
 def _command_config(keys: Mapping[str, Any], minutes: float | None) -> dict[str, Any]:

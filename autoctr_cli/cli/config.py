@@ -17,7 +17,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from autoctr_cli.cli.commands import COMMANDS, Command
 from autoctr_cli.cli.dataset_file import SUFFIXES
 from autoctr_cli.cli.defaults import groups_of, register
-from autoctr_cli.cli.overrides import MAPPINGS, Overrides, read_overrides
+from autoctr_cli.cli.overrides import MAPPINGS, OUTCOMES_KEY, Overrides, read_overrides
 from autoctr_cli.config.searchers import JOINT, OPTIONS, EvolutionOptions
 from autoctr_cli.core.checked import flat_items, plain
 from autoctr_cli.core.errors import UserError, suggest
@@ -105,6 +105,7 @@ def _set_text_overrides(config: dict[str, Any], command: Command, overrides: Ove
     """Set the values that bypassed Hydra, and refuse a key that the command does not have."""
     for key, value in overrides.text.items():
         is_mapping = _is_under(key, MAPPINGS) and "groups" in config.get("dataset", {})
+        is_mapping |= _is_under(key, [OUTCOMES_KEY]) and OUTCOMES_KEY in config
         if key not in _keys(config) and not is_mapping:
             raise _unknown_key(key, command, _keys(config))
         _set(config, key, value)

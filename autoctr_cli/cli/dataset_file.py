@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from autoctr_cli.config.dataset import PATH_KEYS
+from autoctr_cli.config.dataset import PATH_KEYS, TABLE_KEYS
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.paths import matching_files
 from autoctr_cli.formats.settings import upgrade_dataset_file
@@ -36,8 +36,8 @@ def read_dataset_file(path: Path) -> dict[str, Any]:
     if "defaults" in keys:
         cure = f"Put it in DIR/dataset, and use --config-dir DIR dataset={path.stem}."
         raise UserError(f"{path} is a Hydra config. {cure}")
-    joins = keys["joins"] if isinstance(keys.get("joins"), list) else []
-    for entry in (keys, *(join for join in joins if isinstance(join, dict))):
+    tables = [table for key in TABLE_KEYS if isinstance(keys.get(key), list) for table in keys[key]]
+    for entry in (keys, *(table for table in tables if isinstance(table, dict))):
         for key in PATH_KEYS:
             if isinstance(entry.get(key), str):
                 entry[key] = _resolved_path(entry[key], path.parent)

@@ -27,6 +27,8 @@ _NOTES = {
     "dataset.profile_path": "none; KDD Cup 2012's userid_profile.txt",
     "dataset.source": "none; where to get the file, shown if it is missing",
     "dataset.generate": "no synthetic rows; dataset=demo generates them",
+    "dataset.candidates": "each row is one impression, and not a request with a list of them",
+    "dataset.outcomes": "the labels are columns of the log, and not files of their own",
     "dataset.impressions": "each row is one impression",
     "dataset.positive": "the label is 0/1, -1/1, true/false or yes/no",
     "dataset.label_weights": "each label's loss has weight 1",
@@ -75,6 +77,7 @@ _NOTES = {
     "run": "required",
     "architecture": "in place of run: a JSON file or a baseline's name",
     "group": "GAUC is computed per user",
+    "outcomes": "the labels are columns of the input",
 }
 # The commands that score new rows have their own `dataset` keys, which mostly follow the model.
 _NEW_ROWS_NOTES = {

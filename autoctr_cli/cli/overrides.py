@@ -21,10 +21,10 @@ from autoctr_cli.core.errors import UserError
 # brackets, accents, `${x}`, `2024_01`. These keys bypass it.
 _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
-    r"|searcher\.portfolio|tracking"
+    r"|searcher\.portfolio|tracking|outcomes(\..+)?"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
     r"|dataset\.(impressions|refresh|positive|timezone)"
-    r"|dataset\.(sequences|list_separators|positive|label_weights|follows|zone_names)\..+"
+    r"|dataset\.(sequences|list_separators|positive|label_weights|follows|zone_names|candidates)\..+"
 )
 _TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
 GROUPS_KEY = "dataset.groups"
@@ -33,6 +33,8 @@ POSITIVE_KEY = "dataset.positive"
 SEPARATORS_KEY = "dataset.list_separators"
 LABEL_KEY = "dataset.label"
 ZONE_NAMES_KEY = "dataset.zone_names"
+CANDIDATES_KEY = "dataset.candidates"
+OUTCOMES_KEY = "outcomes"
 BY_LABEL = {"dataset.label_weights": "{like:2}", "dataset.follows": "{buy:click}"}
 NESTED = {  # the keys whose values are read as YAML, each with an example
     GROUPS_KEY: "{user:[a,b],ad:[c]}",
@@ -40,12 +42,22 @@ NESTED = {  # the keys whose values are read as YAML, each with an example
     SEPARATORS_KEY: "{tags:'^'}",
     ZONE_NAMES_KEY: "{IST:Asia/Kolkata}",
     "dataset.joins": "[{path:users.csv,key:user_id}]",
+    CANDIDATES_KEY: "{column:shown,clicked:clicked}",
+    "dataset.outcomes": "[{path:clicks.csv,key:[request_id,item_id],time:click_time,window:30m}]",
     "dataset.crosses": "[[a,b],[a,c]]",
     "dataset.keys": "[a,[a,b]]",
     **BY_LABEL,
 }
-# The settings that are mappings whose keys the user chooses.
-MAPPINGS = (GROUPS_KEY, SEQUENCES_KEY, SEPARATORS_KEY, ZONE_NAMES_KEY, POSITIVE_KEY, *BY_LABEL)
+# The settings that are mappings whose keys the defaults do not have.
+MAPPINGS = (
+    GROUPS_KEY,
+    SEQUENCES_KEY,
+    SEPARATORS_KEY,
+    ZONE_NAMES_KEY,
+    POSITIVE_KEY,
+    CANDIDATES_KEY,
+    *BY_LABEL,
+)
 _RULES = "{rating:>=4,event:[click,buy]}"  # `dataset.positive` by label
 _BARE_COMPARISON = r"(?<=: ) *([<>=!][^,}]*)"  # which YAML would take for its own syntax
 _BARE_COLON = r"""([{,] *[^\s{}\[\],:'"]+):(?=\S)"""  # YAML wants a space after it, and a shell does not
@@ -132,7 +144,8 @@ def _choices(
         if all(path.is_file() for path in paths):
             return [(key, path) for path in paths]
     is_rule_by_label = key == POSITIVE_KEY and re.fullmatch(r"\{.+:.+\}", value)
-    if (key in NESTED or is_rule_by_label) and not is_deletion:
+    are_files_by_label = key == OUTCOMES_KEY and re.fullmatch(r"\{.+:.+\}", value)
+    if (key in NESTED or is_rule_by_label or are_files_by_label) and not is_deletion:
         return [(key, nested) for nested in _yaml_values(key, value, sweep)]
     is_feature_group = key.startswith(f"{GROUPS_KEY}.") and not is_deletion
     if is_feature_group or key in text_lists or _is_list_of_names(key, value):
@@ -153,8 +166,9 @@ def _yaml_values(key: str, value: str, sweep: bool) -> list[Any]:
     if key in BY_LABEL or key == POSITIVE_KEY:
         spaced = re.sub(_LABEL_COLON, r"\1: ", value)
         return [_nested(key, re.sub(_BARE_COMPARISON, r"'\1'", spaced)) or {}]
+    nested = _nested(key, re.sub(_BARE_COLON, r"\1: ", value))
     empty: Any = {} if key in MAPPINGS else []
-    return [_nested(key, re.sub(_BARE_COLON, r"\1: ", value)) or empty]
+    return [nested if nested or key == CANDIDATES_KEY else empty]
 
 
 def _text_value(text: str) -> str | None:
@@ -193,7 +207,7 @@ def _is_list_of_names(key: str, value: str) -> bool:
     """Tell whether the value is a list of columns, paths or label values."""
     if _TEXT_LISTS.fullmatch(key):
         return True
-    if key == LABEL_KEY:
+    if key in (LABEL_KEY, OUTCOMES_KEY):
         return bool(re.fullmatch(r"\[.*\]", value))
     is_positive_rule = f"{key}.".startswith(f"{POSITIVE_KEY}.")
     return is_positive_rule and value.startswith("[")

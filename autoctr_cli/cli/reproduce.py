@@ -176,12 +176,9 @@ def _text_spellings(value: str | list[str] | None) -> list[str]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Drop the null settings from a list of joins, in which `null` would be read back as a column's name."""
-    if not isinstance(value, list):
-        return value
-    return [
-        {key: setting for key, setting in item.items() if setting is not None}
-        if isinstance(item, dict)
-        else item
-        for item in value
-    ]
+    """Drop the null settings, as of a join, in which `null` would be read back as a column's name."""
+    if isinstance(value, list):
+        return list(map(_without_nulls, value))
+    if isinstance(value, dict):
+        return {key: setting for key, setting in value.items() if setting is not None}
+    return value

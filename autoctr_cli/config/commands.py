@@ -21,6 +21,9 @@ from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.config.searchers import JOINT, with_defaults
 from autoctr_cli.core.checked import Checked, Count
 
+# The files of outcomes: one, one for each entry of the fit's `dataset.outcomes`, or one by label.
+OutcomePaths = str | tuple[str, ...] | dict[str, str]
+
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings(RunSettings):
@@ -228,6 +231,7 @@ class LabelledScoringSettings(ScoringSettings):
 
     dataset: LabelledInputSettings = LabelledInputSettings()
     group: str | None = None  # the column that groups rows for GAUC; by default the user
+    outcomes: OutcomePaths | None = None  # the clicks or purchases, for a model fitted with dataset.outcomes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +240,7 @@ class EvaluateSettings(LabelledScoringSettings):
 
     model=runs/model input=last-week.csv
     model=runs/model input=last-week.csv group=session_id by=[country,price]
+    model=runs/model input=impressions.csv outcomes=clicks.csv
     """
 
     by: tuple[str, ...] = ()  # columns to break the scores down by

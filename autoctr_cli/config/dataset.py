@@ -11,14 +11,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
+from autoctr_cli.config.key_types import Names, Text, duration_seconds
 from autoctr_cli.config.labels import MAX_LABELS, Label, Labels, by_position, chains, label_position
+from autoctr_cli.config.log_forms import (
+    DEFAULT_ITEM,
+    DEFAULT_REQUEST,
+    CandidateLists,
+    Candidates,
+    OutcomeFile,
+)
 from autoctr_cli.core.checked import Checked, Count, Positive, Share
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.zones import find_zone
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")  # the keys that name files
+TABLE_KEYS = ("joins", "outcomes")  # the keys that list further tables, each with a `path`
 ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")  # the keys that give columns a role
 MAX_ITEMS = 1000  # the upper limit of `dataset.max_items`
 PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # the columns at `profile_path`, of which the first is the key
@@ -29,25 +38,10 @@ NEGATIVE_RATE_NEEDS_ONE_LABEL = (
     "is for a single label. In multi-label data, give the rows that were sampled a weight of 1 over that "
     "rate, in a column that dataset.weight names."
 )
-_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = re.compile(rf"(?P<amount>\d+(?:\.\d+)?) ?(?P<unit>{'|'.join(_SECONDS_PER_UNIT)})")
-_MAX_REFRESH_SECONDS = 1e10  # about 300 years, far beyond the span of any log
+_DEFAULT_LABEL = "label"
 _RESERVED_GROUP_NAMES = ("dense", "sparse")  # architectures use them for all numeric or categorical columns
 
-
-def _number_as_text(value: Any) -> Any:
-    """Turn a number back into text, since YAML reads a column name or a cell such as 4 as a number."""
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _name_as_list(value: Any) -> Any:
-    """Accept a single name in place of a list of one."""
-    return [value] if isinstance(value, str) else value
-
-
 Rate = Annotated[float, Field(gt=0, le=1)]
-Text = Annotated[str, BeforeValidator(_number_as_text)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_name_as_list), Field(min_length=1)]
 Rule = Text | tuple[Text, ...]  # a `labels.Rule` as users write it, in which values may be numbers
 # What a time says about its zone: it is only a date, a clock time with no zone, in UTC, or with an offset.
 TimeForm = Literal["date", "clock", "utc", "offset"]
@@ -81,6 +75,11 @@ class Dialect(Checked):
     compared_time: str | None = None  # the column that may not mix times with and without a zone
     input_timezone: str | None = None  # the zone of times that state none in one input of new rows
     durations: tuple[str, ...] = ()  # the columns of durations, which are read as seconds
+    candidates: CandidateLists | None = None  # how a file with one row a request lists its candidates
+    outcomes: tuple[OutcomeFile, ...] = ()  # how the files of outcomes are written; a model keeps no paths
+    impression_time: str | None = None  # the log's column from which the windows of `outcomes` count
+    # The `outcomes.Attribution` that labels the rows of the files being read. It is never stored.
+    attribution: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
     # Only the migrations in `formats` set these three, so that a stored model reads cells as it was trained.
     verbatim: tuple[str, ...] = ()  # the columns in which NA, null, TRUE and the like are ordinary values
     literal: tuple[str, ...] = ()  # the columns whose keys keep NUL padding, exponents and an array's braces
@@ -101,6 +100,10 @@ class Dialect(Checked):
                     f"dataset.{key}: {zone!r} is not a time zone. Give a name such as Europe/Berlin or UTC, "
                     "or an offset such as '+05:30'."
                 )
+
+    def for_other_table(self, columns: tuple[str, ...]) -> "Dialect":
+        """Return how to read a side table or a file of outcomes, which has `columns` if it has no header."""
+        return replace(self, columns=columns, separator=None, candidates=None, attribution=None)
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,11 @@ class DatasetSpec(Checked):
     profile_path: str | None = None  # KDD Cup 2012's userid_profile.txt, which is joined as a side table
     source: str | None = None  # where to get the file at `path`, which the user is told if it is missing
     generate: Annotated[int, Field(ge=200)] | None = None  # rows of demo data to generate, in place of files
+    candidates: Candidates | None = None  # for a log with one row a request: where it lists its candidates
+    outcomes: tuple[OutcomeFile, ...] = ()  # files of clicks or purchases, which give the log its labels
 
     # The labels.
-    label: str | Names = "label"  # the column to predict, or a list of columns with the main one first
+    label: str | Names = _DEFAULT_LABEL  # the column to predict, or a list with the main one first
     label_is_count: bool = False  # whether the labels are counts, of which any above 0 is a click
     impressions: str | None = None  # for aggregated rows: the label counts clicks out of this column
     positive: Rule | dict[str, Rule] | None = None  # the values that count as clicks, or such a rule by label
@@ -230,10 +235,61 @@ class DatasetSpec(Checked):
     groups: dict[str, tuple[str, ...]] | None = None  # each feature group's columns; None clusters them
 
     def __post_init__(self) -> None:
+        self._name_new_columns()
         self._normalise_and_check_labels()
+        self._check_log_form()
         self._check_keys_that_need_a_time()
         self._check_exclusive_keys()
         self._check_group_names()
+
+    def _name_new_columns(self) -> None:
+        """Fill in the keys that name the columns which `candidates` and `outcomes` add to the log."""
+        candidates = self.candidates
+        labels = [outcome.label for outcome in self.outcomes if outcome.label]
+        if candidates and candidates.has_labels and candidates.label:
+            labels.insert(0, candidates.label)
+        if labels and self.label == _DEFAULT_LABEL:
+            self._set(label=tuple(dict.fromkeys(labels)))
+        main_label = self.label_names[0]
+        self._set(outcomes=tuple(replace(file, label=file.label or main_label) for file in self.outcomes))
+        if not candidates:
+            return
+        separators = dict(self.list_separators)
+        separator = separators.pop(candidates.column, None)
+        separators.pop(candidates.clicked or "", None)
+        self._set(
+            candidates=replace(candidates, separator=candidates.separator or separator),
+            list_separators=separators,
+            item=self.item or candidates.item or DEFAULT_ITEM,
+            request=self.request or candidates.request or DEFAULT_REQUEST,
+        )
+
+    def _set(self, **keys: Any) -> None:
+        """Change keys of this frozen spec while it is being created."""
+        for key, value in keys.items():
+            object.__setattr__(self, key, value)
+
+    def _check_log_form(self) -> None:
+        """Refuse `candidates` and `outcomes` if they contradict other keys, or leave a label unexplained."""
+        for outcome in self.outcomes:
+            label = self.labels[label_position(outcome.label, self.label_names, "dataset.outcomes")]
+            if label.positive:
+                raise UserError(
+                    f"Every row of {outcome.path} is a positive, so {label.name!r} takes no dataset.positive."
+                )
+            self._require_time(f"dataset.outcomes: {outcome.path} is joined within a window of time.")
+        if self.candidates and not (self.candidates.has_labels or self.outcomes):
+            raise UserError(
+                "dataset.candidates does not say which candidates were clicked. Add clicked: COLUMN, or "
+                "label_after: '-' for items such as N123-1, or name a file of clicks in dataset.outcomes."
+            )
+        if self.candidates and self.candidates.label:
+            label_position(self.candidates.label, self.label_names, "dataset.candidates")
+        key = "candidates" if self.candidates else "outcomes"
+        if getattr(self, key) and self.impressions:
+            raise UserError(f"dataset.{key} gives single impressions. Leave out dataset.impressions.")
+        if getattr(self, key) and self.generate:
+            raise UserError(f"dataset.{key} is not for the demo data. Add dataset=file dataset.path=FILE.")
 
     def _normalise_and_check_labels(self) -> None:
         """Write a list of one label as that label, and refuse the labels if they contradict other keys."""
@@ -242,9 +298,7 @@ class DatasetSpec(Checked):
             self._check_multi_label()
         else:
             # Both spellings of a single label must give equal specs, so that they share a cache.
-            object.__setattr__(self, "label", labels[0].name)
-            object.__setattr__(self, "positive", labels[0].positive)
-            object.__setattr__(self, "label_weights", {})
+            self._set(label=labels[0].name, positive=labels[0].positive, label_weights={})
         chains(labels)  # refuses labels that follow one another in a circle
 
     def _check_multi_label(self) -> None:
@@ -359,6 +413,30 @@ class DatasetSpec(Checked):
             list_separator=self.list_separator,
             list_separators=self.list_separators,
             multiline=self.multiline,
+            candidates=self._candidate_lists,
+            outcomes=tuple(replace(outcome, path="") for outcome in self.outcomes),
+            impression_time=self.time if self.outcomes else None,
+        )
+
+    @property
+    def _candidate_lists(self) -> CandidateLists | None:
+        candidates = self.candidates
+        if not candidates:
+            return None
+        from_outcomes = {outcome.label.casefold() for outcome in self.outcomes}
+        other_labels = (name for name in self.label_names if name.casefold() not in from_outcomes)
+        label_name = candidates.label or next(other_labels, self.label_names[0])
+        label = self.labels[label_position(label_name, self.label_names, "dataset.candidates")]
+        return CandidateLists(
+            column=candidates.column,
+            clicked=candidates.clicked,
+            label_after=candidates.label_after,
+            separator=candidates.separator,
+            item=candidates.item or self.item or DEFAULT_ITEM,
+            label=label.name if candidates.has_labels else None,
+            request=candidates.request or self.request or DEFAULT_REQUEST,
+            position=self.position or None,
+            graded=bool(label.positive or label.is_count),
         )
 
     @property
@@ -376,14 +454,11 @@ class DatasetSpec(Checked):
     @property
     def lag(self) -> float | None:
         """The duration `refresh` in seconds, or None if the memory is frozen after training."""
-        text = self.refresh.strip().lower()
-        if text == NEVER:
+        if self.refresh.strip().lower() == NEVER:
             return None
-        duration = _DURATION.fullmatch(text)
-        if duration:
-            seconds = float(duration["amount"]) * _SECONDS_PER_UNIT[duration["unit"]]
-            if seconds <= _MAX_REFRESH_SECONDS:
-                return seconds
+        seconds = duration_seconds(self.refresh)
+        if seconds is not None:
+            return seconds
         raise UserError(
             f"dataset.refresh: {self.refresh!r} is neither `never` nor a duration such as 60s, 1h or 1d."
         )
@@ -399,7 +474,8 @@ class DatasetSpec(Checked):
             key: _absolute(getattr(self, key)) for key in PATH_KEYS if getattr(self, key)
         }
         joins = tuple(replace(join, path=_absolute(join.path)) for join in self.joins)
-        return replace(self, joins=joins, **paths)
+        outcomes = tuple(replace(outcome, path=_absolute(outcome.path)) for outcome in self.outcomes)
+        return replace(self, joins=joins, outcomes=outcomes, **paths)
 
 
 def _absolute(path: str) -> str:

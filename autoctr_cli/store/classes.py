@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
+from autoctr_cli.data.schema.labels import contradiction_notices, contradictions, only_positives
 from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
@@ -74,6 +74,9 @@ class ClassCounts:
         if training < MIN_TRAIN_ROWS:
             raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
         encoder = self._encoder
+        non_clicks, clicks = np.sum(list(self._counts.values()), 0)[0, _KNOWN]
+        if clicks and not non_clicks:
+            raise UserError(only_positives(source, encoder.labels[0]))
         for split in SPLITS:
             for label in range(len(encoder.labels)):
                 self._check_classes(source, split, label)

@@ -51,7 +51,7 @@ def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
     roles = _roles_by_column(source.spec, store.encoder, names)
     # A column that the config leaves out is not read, so that nothing in it can raise an error.
     stats = {name: ColumnStats() for name in names if name in roles or name in store.summary.notices.dropped}
-    for chunk in source.joins.read(source.files["path"], store.encoder.dialect, stats):
+    for chunk in source.joins.read(source.files["path"], source.dialect, stats):
         for name, counts in stats.items():
             column_roles = roles.get(name, ())
             counts.add(chunk, name, "numeric" in column_roles, "multi-valued" in column_roles)
@@ -107,7 +107,7 @@ def flawed_times(source: Log, encoder: Encoder) -> set[str]:
     """
     inferred = [field.name for field in encoder.categorical if field.reading.lenient]
     flawed = set()
-    for chunk in source.joins.read(source.paths, encoder.dialect, inferred):
+    for chunk in source.joins.read(source.paths, source.dialect, inferred):
         for name in inferred:
             seconds, _ = cells.by_value(chunk, name, times.seconds)
             if times.UNREADABLE in seconds:

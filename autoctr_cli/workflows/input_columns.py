@@ -117,6 +117,8 @@ def _label_columns(
         try:
             locate(name, header, path)
         except UserError as error:
+            if name in (entry.label for entry in encoder.dialect.outcomes):
+                raise UserError(f"{error} Give the file of its outcomes with outcomes=FILE.") from None
             value = "[NAME,...]" if encoder.is_multi_label else "NAME"
             raise UserError(
                 f"{error} Name the label column with dataset.label={value}, or use `predict`."

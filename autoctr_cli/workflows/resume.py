@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from autoctr_cli.config.commands import ModelSettings, ResumableSettings, SearchSettings
-from autoctr_cli.config.dataset import PATH_KEYS
+from autoctr_cli.config.dataset import PATH_KEYS, TABLE_KEYS
 from autoctr_cli.config.run import RunSettings
 from autoctr_cli.config.searchers import with_defaults
 from autoctr_cli.core.checked import flat_items, parse
@@ -44,7 +44,7 @@ _FREE = {*vars(RunSettings()), *_FINAL_FIT_KEYS, "resume", "budget", "experiment
     "seed"
 }
 # Paths may change too, since the content of the files decides whether the data is the same.
-_FREE_NESTED = {f"dataset.{key}" for key in (*PATH_KEYS, "joins")} | {"limits.latency_ms"}
+_FREE_NESTED = {f"dataset.{key}" for key in (*PATH_KEYS, *TABLE_KEYS)} | {"limits.latency_ms"}
 # The folder of the outermost unfinished run. A fit says how to go on, and the search inside it keeps quiet.
 _outermost: ContextVar[Path | None] = ContextVar("run", default=None)
 

@@ -21,8 +21,8 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Rule, is_comparison
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import durations, lists, temporal, values
+from autoctr_cli.data.io.chunk import Chunk
 from autoctr_cli.data.io.layout import fold_name
-from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.io.text import dictionary_encode, may_hold
 
 T = TypeVar("T", bound=Sized)

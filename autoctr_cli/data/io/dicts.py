@@ -16,6 +16,7 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import objects
+from autoctr_cli.data.io.candidates import ListReader
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
 from autoctr_cli.data.io.misspelling import Misspellings, misspelt_key
 from autoctr_cli.data.io.reader import Chunk, check_cells, locate
@@ -210,6 +211,25 @@ def checked_rows(rows: Iterable[Row], what: str) -> list[Row]:
         cure = 'A pandas frame gives them with to_dict("records").'
         raise UserError(f"{what} must be dicts, and row {number} is a {type(row).__name__}. {cure}")
     return rows
+
+
+def plain_dicts(rows: list[Row], dialect: Dialect) -> list[Row]:
+    """Return rows that list candidates as one dict for each candidate, and any other rows as they are."""
+    if not dialect.candidates:
+        return rows
+    names = [name for name in dict.fromkeys(itertools.chain.from_iterable(rows)) if isinstance(name, str)]
+    list_reader = ListReader.of(dialect, names, needs_labels=False)
+    if not list_reader:
+        return rows
+    keys = {name: names[locate(name, names, SOURCE)] for name in list_reader.sources(list_reader.new_columns)}
+    columns = {name: [row.get(key) for row in rows] for name, key in keys.items()}
+    positions, new_cells = list_reader.expand_all(
+        as_chunk(columns, len(rows), dialect), list_reader.new_columns
+    )
+    shared = [{name: row[name] for name in list_reader.request_columns if name in row} for row in rows]
+    return [
+        shared[position] | cells for position, cells in zip(positions, new_cells.to_pylist(), strict=True)
+    ]
 
 
 def as_chunk(columns: Columns, count: int, dialect: Dialect) -> Chunk:

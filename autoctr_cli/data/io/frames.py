@@ -9,6 +9,7 @@ import pyarrow as pa
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import nested, objects, values
+from autoctr_cli.data.io.candidates import ListReader
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, locate
 
@@ -57,6 +58,15 @@ def as_frame(data: Any) -> pd.DataFrame | pa.Table:
 def column_names(frame: pd.DataFrame | pa.Table) -> list[str]:
     """Return the names of a frame's columns as text, since pandas also allows numbers and tuples."""
     return list(map(str, frame.columns if isinstance(frame, pd.DataFrame) else frame.column_names))
+
+
+def plain_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect) -> pd.DataFrame | pa.Table:
+    """Return a frame that lists candidates as a table with one row for each, and any other frame as it is."""
+    list_reader = ListReader.of(dialect, column_names(frame), needs_labels=False)
+    if not list_reader:
+        return frame
+    requests = read_frame(frame, dialect, list_reader.sources(list_reader.columns))
+    return list_reader.expand_all(requests, list_reader.columns)[1]
 
 
 def read_frame(frame: pd.DataFrame | pa.Table, dialect: Dialect, wanted: list[str]) -> Chunk:

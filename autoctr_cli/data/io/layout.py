@@ -76,7 +76,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     lines = _first_lines(path, dialect.encoding)
     if not any(line.strip() for line in lines):
         raise UserError(f"{path} is empty.")
-    known_names = {fold_name(name) for name in (*expected, *dialect.columns)}
+    list_columns = dialect.candidates.list_columns if dialect.candidates else []
+    known_names = {fold_name(name) for name in (*expected, *dialect.columns, *list_columns)}
     splits = {separator: _split(lines, separator) for separator in dialect.separator or _SEPARATORS}
 
     def count_known(row: list[str]) -> int:
@@ -100,7 +101,8 @@ def find_layout(path: Path, dialect: Dialect, expected: Collection[str]) -> Layo
     has_most_names = count_known(rows[header]) > len(dialect.columns) // 2
     # A model that uses few of the columns may be given a file with only those.
     has_all_expected = bool(expected) and {*map(fold_name, expected)} <= {*map(fold_name, rows[header])}
-    is_recognised = has_most_names or has_all_expected
+    has_lists = bool(list_columns) and fold_name(list_columns[0]) in map(fold_name, rows[header])
+    is_recognised = has_most_names or has_all_expected or has_lists
     if not is_recognised:
         # A title fills the first cell alone. A row of data may have a single value further on.
         header = next((position for position, row in enumerate(rows) if any(row[1:])), header)
@@ -164,7 +166,8 @@ def _width(rows: list[list[str]]) -> int:
 
 def _names_by_position(path: Path, dialect: Dialect, width: int) -> list[str]:
     """Name the columns of a file without a header. A file that is to be scored may lack the labels."""
-    unlabelled = [name for name in dialect.columns if name not in (dialect.label, *dialect.other_labels)]
+    labels = (dialect.label, *dialect.other_labels, dialect.candidates and dialect.candidates.clicked)
+    unlabelled = [name for name in dialect.columns if name not in labels]
     for names in (list(dialect.columns), unlabelled):
         if width == len(names):
             return names

@@ -20,14 +20,14 @@ from autoctr_cli.data.io.streams import FAULTS, first_bytes
 
 log = logging.getLogger(__name__)
 
-Files = dict[str, list[Path]]  # by config key, such as `path` or `test_path`, or by `join_key`
+Files = dict[str, list[Path]]  # by config key, such as `path` or `test_path`, `join_key` or `outcome_key`
 
 _EMPTY_BYTES = 200  # a compressed file that holds nothing is smaller than this
 _SHOWN_FILES = 3  # in a message
 
 
 def dataset_files(spec: DatasetSpec) -> Files:
-    """Return the files behind each path that the config sets, including those of its side tables."""
+    """Return the files behind each path that the config sets, including side tables and outcomes."""
     if spec.path is None:
         raise UserError("dataset.path is not set. Name a file, folder or glob: dataset.path=clicks.csv")
     if spec.source and not matching_files(spec.path):
@@ -39,9 +39,13 @@ def dataset_files(spec: DatasetSpec) -> Files:
     files = {key: find_files(pattern, f"dataset.{key}") for key, pattern in patterns.items() if pattern}
     for number, join in enumerate(spec.joins):
         files[join_key(number)] = find_files(join.path, "dataset.joins")
-    # A folder or glob at `path` may also match the held-out files, which must not be trained on.
+    outcome_paths: set[Path] = set()
+    for number, outcome in enumerate(spec.outcomes):
+        files[outcome_key(number)] = find_files(outcome.path, "dataset.outcomes")
+        outcome_paths.update(path.resolve() for path in files[outcome_key(number)])
+    # A folder or glob at `path` may also match the held-out files or the outcomes, which it must not hold.
     valid, test = ({path.resolve() for path in files.get(key, [])} for key in ("valid_path", "test_path"))
-    training = [path for path in files["path"] if path.resolve() not in valid | test]
+    training = [path for path in files["path"] if path.resolve() not in valid | test | outcome_paths]
     if valid & test or not training:
         log.warning("One file was given for two splits, so the held-out scores are too optimistic.")
     return files | {"path": training or files["path"]}
@@ -50,6 +54,11 @@ def dataset_files(spec: DatasetSpec) -> Files:
 def join_key(number: int) -> str:
     """Return the key in `Files` of the side table at this position in `dataset.joins`."""
     return f"joins.{number}"
+
+
+def outcome_key(number: int) -> str:
+    """Return the key in `Files` of the entry at this position in `dataset.outcomes`."""
+    return f"outcomes.{number}"
 
 
 def find_files(pattern: str, key: str) -> list[Path]:

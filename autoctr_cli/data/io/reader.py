@@ -1,11 +1,14 @@
-"""Stream a file of delimited text, JSON lines or Parquet as chunks of named columns."""
+"""Stream a file of delimited text, JSON lines or Parquet as chunks of named columns.
+
+A log is read as one labelled row for each impression, however it is written. Where its dialect says so, lists
+of candidates are expanded here, and labels are added from the files of outcomes.
+"""
 
 import csv
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +17,10 @@ import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.data.io.candidates import ListReader
+from autoctr_cli.data.io.chunk import Chunk
 from autoctr_cli.data.io.json_lines import is_json, json_batches, json_names, refuse_misspelt_keys
-from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, check_width, find_layout, fold_name
+from autoctr_cli.data.io.layout import check_width, find_layout, fold_name
 from autoctr_cli.data.io.parquet import parquet_batches, parquet_leaves
 from autoctr_cli.data.io.paths import partition_values
 from autoctr_cli.data.io.streams import FAULTS, not_text
@@ -26,71 +31,19 @@ log = logging.getLogger(__name__)
 MAX_CELL_BYTES = 1_000_000  # a longer cell is far more likely a broken file than a value
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows of a file or a frame, as named Arrow columns of raw cells.
-
-    A chunk knows where its rows came from, so that an error can name the file, the row and the column. The
-    functions in `cells` interpret its columns.
-
-    >>> chunk = Chunk("log.csv", np.array([2, 3]), {"price": pa.array(["1.5", "cheap"])}, Dialect("click"))
-    >>> len(chunk), chunk.part(1, 1).rows.tolist()
-    (2, [3])
-    >>> print(chunk.refuse("price", 1, "is not a number."))
-    log.csv, row 3, column 'price': 'cheap' is not a number.
-    """
-
-    path: Path | str  # the file, or words such as "The frame"
-    rows: np.ndarray  # [rows]: each row's line in a text file, or else its number
-    columns: dict[str, pa.Array]
-    dialect: Dialect
-    big: bool = False  # whether the file is large enough to repay loading the compiled kernels
-    # The name of the side table that each joined column came from, by the column's folded name.
-    joined: Mapping[str, str] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def where(self, keep: np.ndarray) -> "Chunk":
-        """Return the rows at which the bool mask `keep`, of shape [rows], is true."""
-        if keep.all():
-            return self
-        mask = pa.array(keep)
-        columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
-        return replace(self, rows=self.rows[keep], columns=columns)
-
-    def part(self, start: int, size: int) -> "Chunk":
-        """Return at most `size` rows from position `start` on, without copying them."""
-        columns = {name: cells.slice(start, size) for name, cells in self.columns.items()}
-        return replace(self, rows=self.rows[start : start + size], columns=columns)
-
-    def refuse(self, column: str, index: int, problem: str) -> UserError:
-        """Return the error for the cell at position `index`. The caller raises it.
-
-        The message names the cell's place and quotes it. `problem` completes the sentence, as in "is not a
-        number."
-        """
-        cell = self.columns[column][index].as_py()
-        shown = "an empty cell" if cell in (None, "") else repr(str(cell)[:SHOWN_CHARACTERS])
-        place = f"{self.path}, row {self.rows[index]}"
-        if side := self.joined.get(fold_name(column)):
-            return UserError(
-                f"The side table {side}, column {column!r}, as joined to {place}: {shown} {problem}"
-            )
-        return UserError(f"{place}, column {column!r}: {shown} {problem}")
-
-    def refuse_any(self, column: str, bad: np.ndarray | pa.Array, problem: str) -> None:
-        """Raise the error of `refuse` for the first row at which the mask `bad` is true, if there is one."""
-        index = pc.index(pa.array(bad), True).as_py()
-        if index >= 0:
-            raise self.refuse(column, index, problem)
-
-
 def column_names(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
-    """Return the names of a file's columns, followed by those of its partition values.
+    """Return the names of the columns that `read_chunks` can give for a file.
 
     `expected` holds names that the file should have. They help to find the header of a text file.
     """
+    names = written_columns(path, dialect, expected)
+    if list_reader := ListReader.of(dialect, names):
+        names = list_reader.columns
+    return [*names, *dialect.attribution.labels] if dialect.attribution else names
+
+
+def written_columns(path: Path, dialect: Dialect, expected: Collection[str]) -> list[str]:
+    """Return the names of a file's columns as it is written, followed by those of its partition values."""
     names = own_columns(path, dialect, expected)
     return [*names, *_partition_columns(names, path)]
 
@@ -128,6 +81,31 @@ def read_chunks(
     Parquet keeps its types. Other files give text, since inferring types would turn long ids into floats.
     A row in which all the wanted cells are empty is left out, unless `keep_blank` is set.
     """
+    attribution = dialect.attribution
+    if not attribution:
+        yield from _impression_chunks(path, dialect, wanted, keep_blank)
+        return
+    for chunk in _impression_chunks(path, dialect, attribution.sources(wanted), keep_blank):
+        if labelled := attribution.labelled(chunk, wanted):
+            yield labelled
+
+
+def _impression_chunks(
+    path: Path, dialect: Dialect, wanted: Sequence[str], keep_blank: bool
+) -> Iterator[Chunk]:
+    """Yield one row for each impression, whether the file has such rows or lists of candidates."""
+    list_reader = dialect.candidates and ListReader.of(dialect, written_columns(path, dialect, wanted))
+    if not list_reader:
+        yield from written_chunks(path, dialect, wanted, keep_blank)
+        return
+    for name in list_reader.lacking(wanted):
+        locate(name, list_reader.columns, path)  # refuses the column
+    for requests in written_chunks(path, dialect, list_reader.sources(wanted), keep_blank=False):
+        yield from list_reader.expand(requests, wanted)
+
+
+def written_chunks(path: Path, dialect: Dialect, wanted: Sequence[str], keep_blank: bool) -> Iterator[Chunk]:
+    """Do what `read_chunks` does, but give the rows as the file has them."""
     blank_count = 0
     with _named_errors(path, dialect):
         file_names, read_batches = _open(path, dialect, wanted)
@@ -171,6 +149,8 @@ def check_keys(path: Path, dialect: Dialect, needed: Collection[str], welcome: C
     optional = {*welcome, *(name for name in needed if fold_name(name) in map(fold_name, dialect.optional))}
     with _named_errors(path, dialect):
         if not _is_parquet(path) and is_json(path, dialect.encoding):
+            if list_reader := ListReader.of(dialect, json_names(path, dialect.encoding)):
+                needed = list_reader.sources(list(needed))
             refuse_misspelt_keys(path, dialect.encoding, needed, optional)
 
 

@@ -13,6 +13,8 @@ import pyarrow as pa
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 
+_PREFIX = "(delay of "
+
 
 def with_delay(chunk: Chunk, label: str, seconds: np.ndarray) -> Chunk:
     """Return the chunk with a label known at least so many `seconds` [rows] after each row's time."""
@@ -29,5 +31,10 @@ def delays(chunk: Chunk, labels: Sequence[str]) -> np.ndarray:
     return seconds
 
 
+def is_delay(column: str) -> bool:
+    """Return whether a chunk's column is one of these hidden ones, and so no cell of the log."""
+    return column.startswith(_PREFIX)
+
+
 def _column(label: str) -> str:
-    return f"(delay of {fold_name(label)})"
+    return f"{_PREFIX}{fold_name(label)})"

@@ -19,6 +19,7 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import Files, join_key
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks, read_files
 from autoctr_cli.data.schema import linking
+from autoctr_cli.data.schema.candidates import check_list_columns
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.side_table import SideTable
 
@@ -45,6 +46,7 @@ class Joins:
         if not spec.side_tables:
             return cls()
         path = files["path"][0]
+        check_list_columns(path, spec.dialect)  # or else the missing item would be blamed on a join
         tables: list[SideTable] = []
         names = column_names(path, spec.dialect, spec.label_names)  # grows with each table's columns
         file_keys = [*map(join_key, range(len(spec.joins))), "profile_path"]
@@ -57,7 +59,7 @@ class Joins:
             rows = SideRows.read(join, files[file_key], spec.dialect)
             earlier_joins = cls(tuple(tables))
             log_cells = functools.partial(earlier_joins._cells, spec, files["path"])
-            table = SideTable.of(rows, linking.link_to(rows, log_cells, spec))
+            table = SideTable.of(rows, linking.link_to(rows, log_cells, spec.time, spec.dialect))
             first_new = len(names)
             for name in table.columns:
                 while fold_name(name) in map(fold_name, names):

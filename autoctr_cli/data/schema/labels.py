@@ -6,11 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from autoctr_cli.config.labels import Labels, chains
+from autoctr_cli.config.labels import Label, Labels, chains
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 
 NOT_KNOWN = 2  # the value of a label that a row of multi-label data leaves open
+_GIVE_IMPRESSIONS = (
+    "the impressions that were not clicked are missing. Add them with a label of 0, or give all the "
+    "impressions as dataset.path and this file in dataset.outcomes, or list what each request showed in "
+    "dataset.candidates."
+)
+NAME_THE_LABEL = (  # the cure for a log without its label column
+    "Name the label column with dataset.label=NAME. If the clicks are in another file, name that in "
+    f"dataset.outcomes. If this file holds only clicks, {_GIVE_IMPRESSIONS}"
+)
 
 
 def read_labels(chunk: Chunk, labels: Labels, columns: Sequence[str | None]) -> np.ndarray:
@@ -62,6 +71,15 @@ def contradiction_notices(counts: np.ndarray, positives: np.ndarray, labels: Lab
         for count, total, label in zip(counts, positives, labels, strict=True)
         if count and label.follows is not None
     ]
+
+
+def only_positives(source: str, label: Label) -> str:
+    """Return the error message for a log in which every row has the label."""
+    rule = " under dataset.positive" if label.positive else ""
+    return (
+        f"{source} has only positives: column {label.name!r} is a click in every row{rule}. A model needs "
+        f"negatives too, and {_GIVE_IMPRESSIONS}"
+    )
 
 
 def label_codes(values: np.ndarray) -> np.ndarray:

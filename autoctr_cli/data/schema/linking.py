@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
@@ -27,7 +27,7 @@ _UNIT_RATIO = 20  # a little less than the hours of a day, which are the two clo
 _OTHER_EPOCH_SECONDS = 15 * 365 * 86400  # counts since 2000 or 2001 look 30 years older than they are
 
 
-def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
+def link_to(rows: SideRows, log_cells: LogCells, log_time: str | None, dialect: Dialect) -> Link:
     """Return the link from the log to a side table's rows.
 
     Times that seem to count in another unit or from another epoch than the log's are refused, since rows of
@@ -35,31 +35,31 @@ def link_to(rows: SideRows, log_cells: LogCells, spec: DatasetSpec) -> Link:
     """
     join = rows.join
     readings = tuple(
-        KeyReading.of(name, _sample(log_cells, name), rows.text(side_name).unique(), spec.dialect)
+        KeyReading.of(name, log_sample(log_cells, name), rows.text(side_name).unique(), dialect)
         for name, side_name in zip(join.key, rows.keys, strict=True)
     )
     link = Link(rows.name, join.key, readings)
     side_time = join.time or join.until
-    if not (side_time and spec.time):
+    if not (side_time and log_time):
         return link
-    in_log = _sample(log_cells, spec.time)
+    in_log = log_sample(log_cells, log_time)
     in_side = rows.text(side_time)
     side_numbers = np.unique(_numbers(in_side))
     if not (are_calendar_times(in_log) or are_calendar_times(in_side[:_SAMPLE_ROWS])):
         # Both sides hold plain numbers, which are compared as they are.
-        latest = max((_numbers(text).max(initial=0) for text in log_cells(spec.time)), default=0)
+        latest = max((_numbers(text).max(initial=0) for text in log_cells(log_time)), default=0)
         side_times = times.number_seconds(side_numbers, plain_numbers=True)
         latest_in_log = times.number_seconds(np.array([latest]), plain_numbers=True)[0]
         if _differ_in_unit(side_times, latest_in_log):
-            raise _incomparable(rows, side_time, spec.time, in_log)
-        return replace(link, time=spec.time, calendar=False)
+            raise _incomparable(rows, side_time, log_time, in_log)
+        return replace(link, time=log_time, calendar=False)
     not_dates = np.isnan(times.number_seconds(_numbers(in_log)))
     if not_dates.sum() > len(in_log) / 2 or _differ_in_epoch(side_numbers, in_log):
-        raise _incomparable(rows, side_time, spec.time, in_log)
-    return replace(link, time=spec.time, time_form=times.form_of(in_log, spec.dialect))
+        raise _incomparable(rows, side_time, log_time, in_log)
+    return replace(link, time=log_time, time_form=times.form_of(in_log, dialect))
 
 
-def _sample(log_cells: LogCells, column: str) -> pa.Array:
+def log_sample(log_cells: LogCells, column: str) -> pa.Array:
     """Return non-empty keys of a column of the log, from the first chunk that has any."""
     filled = (text.filter(pc.not_equal(text, "")) for text in log_cells(column))
     return next(filter(len, filled), pa.array([], pa.string()))[:_SAMPLE_ROWS]
@@ -100,7 +100,7 @@ def _incomparable(rows: SideRows, side_time: str, log_time: str, in_log: pa.Arra
     side_example = (pc.max(rows.text(side_time)).as_py() or "")[:SHOWN_CHARACTERS]
     log_example = (pc.max(in_log).as_py() or "")[:SHOWN_CHARACTERS]
     return UserError(
-        f"dataset.joins: column {side_time!r} of {rows.chunks[0].path} has times such as "
+        f"{rows.setting}: column {side_time!r} of {rows.chunks[0].path} has times such as "
         f"{side_example!r}, and the log's column {log_time!r} has {log_example!r}. They seem to "
         "count in different units, or from different starts, so rows could see their future. Write both as "
         "dates and times, or as Unix times."

@@ -16,6 +16,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
 from autoctr_cli.data.io.reader import locate
+from autoctr_cli.data.schema.candidates import check_list_columns, survey_lists
 from autoctr_cli.data.schema.counted_labels import refuse_aggregated
 from autoctr_cli.data.schema.day_order import year_comes_last
 from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
@@ -27,6 +28,7 @@ from autoctr_cli.data.schema.inference import (
     may_group_thousands,
     word_among_numbers,
 )
+from autoctr_cli.data.schema.labels import NAME_THE_LABEL
 from autoctr_cli.data.schema.list_forms import (
     are_in_brackets,
     are_nested,
@@ -102,7 +104,10 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
 
     `is_of_stored_run` skips the check for aggregated rows, since such a run has settled what its label means.
     """
-    log, warnings = log.with_all_columns()
+    check_list_columns(log.files["path"][0], log.spec.dialect)
+    dialect, list_warnings = survey_lists(log.paths, log.dialect)
+    log, warnings = replace(log, learnt=dialect).with_all_columns()
+    warnings += [*list_warnings, *(dialect.attribution.notices if dialect.attribution else ())]
     stated, unstated, time = _stated_roles(log)
     validity = {name: why for name, why in validity_columns(log.joins, log.spec).items() if name in unstated}
     unstated = [name for name in unstated if name not in validity]
@@ -272,9 +277,7 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
         try:
             return locate(name, names, path)
         except UserError as error:
-            cure = (
-                "Name the label column with dataset.label=NAME." if key == "label" else f"See dataset.{key}."
-            )
+            cure = NAME_THE_LABEL if key == "label" else f"See dataset.{key}."
             raise UserError(f"{error} {cure}") from None
 
     labels = {position_of("label", name): name for name in spec.label_names}

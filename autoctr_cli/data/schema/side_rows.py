@@ -32,6 +32,7 @@ class SideRows:
     join: Join
     chunks: list[Chunk]
     columns: list[str]  # the columns that the table adds to the log: all but its key and its start time
+    setting: str = "dataset.joins"  # the config key that names the table, for messages
 
     @classmethod
     def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect) -> "SideRows":
@@ -39,7 +40,7 @@ class SideRows:
         keys = join.side_key or join.key
         linking = [*keys, *filter(None, [join.time])]  # the columns by which a side row is found
         ends = [join.until] if join.until else []
-        dialect = replace(dialect, columns=join.columns, separator=None)
+        dialect = dialect.for_other_table(join.columns)
         header = column_names(paths[0], dialect, linking)
         partial = [name for name in partial_columns(paths, dialect, linking) if name not in linking]
         header += [name for name in partial if fold_name(name) not in map(fold_name, header)]
@@ -57,7 +58,7 @@ class SideRows:
         # The log decides what NA means in a column, once it is joined.
         dialect = replace(dialect, na_codes=(*keys, *names))
         chunks = read_files(paths, dialect, [*linking, *ends, *names])
-        filtered = (chunk.where(_have_keys(chunk, keys)) for chunk in chunks)
+        filtered = (chunk.where(have_keys(chunk, keys)) for chunk in chunks)
         keyed = [chunk for chunk in filtered if len(chunk)]
         if not keyed:
             raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
@@ -100,7 +101,7 @@ def _shown_key(row: Chunk, column: str) -> str:
     return cells.keys(row, column)[0].as_py()[:SHOWN_CHARACTERS]
 
 
-def _have_keys(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
+def have_keys(chunk: Chunk, keys: Sequence[str]) -> np.ndarray:
     """Return a mask of the rows whose key is complete. NA is a key only among codes such as EU and DE."""
     keyed = np.ones(len(chunk), bool)
     for name in keys:

@@ -1,0 +1,127 @@
+"""Read a file of outcomes, with keys and times that can be compared with those of the impressions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr_cli.config.dataset import Dialect, Join
+from autoctr_cli.config.log_forms import OutcomeFile
+from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.chunk import Chunk
+from autoctr_cli.data.io.reader import column_names, locate, read_files
+from autoctr_cli.data.schema import linking, times
+from autoctr_cli.data.schema.day_order import day_order_in
+from autoctr_cli.data.schema.keys import SECOND, combine_hashes, row_moments
+from autoctr_cli.data.schema.link import Link
+from autoctr_cli.data.schema.side_rows import SideRows
+from autoctr_cli.data.schema.time_numbers import have_short_years
+
+_SETTING = "dataset.outcomes"
+_GLANCE_ROWS = 1000  # enough to see how a column writes its years
+
+
+@dataclass(frozen=True)
+class OutcomeRows:
+    """The rows of one entry of `dataset.outcomes`. Keys and times are matched as a side table's are.
+
+    Example::
+
+        clicks = OutcomeRows.read(spec.outcomes[0], [Path("clicks.csv")], [Path("log.csv")], spec.dialect)
+        was_ever_clicked = np.isin(clicks.impression_keys(chunk), clicks.keys)
+    """
+
+    entry: OutcomeFile
+    link: Link
+    chunks: list[Chunk]  # with the columns of the key, under the log's names, and the entry's time
+    keys: np.ndarray  # uint64 [outcomes]: the hash of each key, or NO_KEY if it is not complete
+    moments: np.ndarray  # int64 [outcomes]
+
+    @classmethod
+    def read(
+        cls, entry: OutcomeFile, paths: Sequence[Path], log_paths: Sequence[Path], dialect: Dialect
+    ) -> "OutcomeRows":
+        """Read the `paths` of an entry, for the impressions in `log_paths`, which have this `dialect`."""
+        log_time = dialect.impression_time or ""
+        log_columns = [*entry.key, log_time]
+        for path in log_paths:
+            _require(log_columns, path, dialect, f"See dataset.time, and the key in {_SETTING}.")
+
+        def log_cells(column: str) -> Iterator[pa.Array]:
+            return (cells.keys(chunk, column) for chunk in read_files(log_paths, dialect, [column, log_time]))
+
+        file_keys = entry.side_key or entry.key
+        chunks = _read_chunks(entry, paths, dialect)
+        join = Join(entry.path, entry.key, entry.time, file_keys)
+        link = linking.link_to(SideRows(join, chunks, [], _SETTING), log_cells, log_time, dialect)
+        keys = [_hashes(chunk, file_keys, link) for chunk in chunks]
+        moments = [_moments(chunk, entry.time, link) for chunk in chunks]
+        renamed = [_with_log_names(chunk, entry) for chunk in chunks]
+        return cls(entry, link, renamed, np.concatenate(keys), np.concatenate(moments))
+
+    @property
+    def window(self) -> int:
+        """The entry's window in the unit of moments."""
+        return round(self.entry.seconds * SECOND)
+
+    def impression_keys(self, chunk: Chunk) -> np.ndarray:
+        """Return the keys uint64 [rows] of a chunk of the log, which equal the `keys` of their outcomes."""
+        return _hashes(chunk, self.entry.key, self.link)
+
+    def impression_moments(self, chunk: Chunk) -> np.ndarray:
+        """Return the times int64 [rows] of a chunk of the log, and refuse a row that has none."""
+        return _moments(chunk, self.link.time or "", self.link)
+
+    def where(self, keep: np.ndarray) -> "OutcomeRows":
+        """Return the outcomes at which the mask `keep` [outcomes] is true."""
+        masks = np.split(keep, np.cumsum([len(chunk) for chunk in self.chunks]))
+        chunks = [chunk.where(mask) for chunk, mask in zip(self.chunks, masks, strict=False) if mask.any()]
+        return replace(self, chunks=chunks, keys=self.keys[keep], moments=self.moments[keep])
+
+
+def _read_chunks(entry: OutcomeFile, paths: Sequence[Path], log_dialect: Dialect) -> list[Chunk]:
+    """Return the key and the time of all the outcomes. The separator and the day order are detected anew."""
+    columns = [*(entry.side_key or entry.key), entry.time]
+    dialect = replace(log_dialect.for_other_table(entry.columns), optional=())
+    for path in paths:
+        _require(columns, path, dialect, f"See key, side_key and time in {_SETTING}.")
+    day_first = day_order_in(paths, dialect, columns)
+    if day_first is not None:
+        dialect = replace(dialect, day_first=day_first)
+    chunks = list(read_files(paths, dialect, columns))
+    if chunks:
+        return chunks
+    return [
+        Chunk(paths[0], np.empty(0, np.int64), dict.fromkeys(columns, pa.array([], pa.string())), dialect)
+    ]
+
+
+def _require(columns: Sequence[str], path: Path, dialect: Dialect, cure: str) -> None:
+    names = column_names(path, dialect, columns)
+    try:
+        for name in columns:
+            locate(name, names, path)
+    except UserError as error:
+        raise UserError(f"{error} {cure}") from None
+
+
+def _hashes(chunk: Chunk, columns: Sequence[str], link: Link) -> np.ndarray:
+    parts = (reading.hashes(chunk, name) for name, reading in zip(columns, link.readings, strict=True))
+    return combine_hashes(len(chunk), parts)
+
+
+def _moments(chunk: Chunk, column: str, link: Link) -> np.ndarray:
+    """Read times of either file. Those with a zone are refused beside those without, unless one is set."""
+    dialect = times.comparing(chunk.dialect, column, link.time_form)
+    if have_short_years(cells.keys(chunk.part(0, _GLANCE_ROWS), column)):
+        dialect = replace(dialect, short_years=(column,))
+    return row_moments(replace(chunk, dialect=dialect), column, link.calendar, required=True)
+
+
+def _with_log_names(chunk: Chunk, entry: OutcomeFile) -> Chunk:
+    names = zip(entry.key, entry.side_key or entry.key, strict=True)
+    columns = {log_name: chunk.columns[file_name] for log_name, file_name in names}
+    return replace(chunk, columns=columns | {entry.time: chunk.columns[entry.time]})
