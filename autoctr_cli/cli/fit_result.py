@@ -1,4 +1,4 @@
-"""Print the summary with which `fit` and `final-fit` end: about 15 lines at 100 columns.
+"""Print the closing summary of `fit` and `final-fit`: about 15 lines at 100 columns, or 25 with requests.
 
 The details are in the model's report. Every warning that a result may be wrong is printed here too,
 however long that makes the summary.
@@ -6,7 +6,7 @@ however long that makes the summary.
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
@@ -20,29 +20,33 @@ from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import SYNTHETIC, by_reason, downsampling_caveat, split_sentence
 from autoctr_cli.report.joint_tables import member_kind
-from autoctr_cli.report.label_tables import followed_label, verdicts_table
+from autoctr_cli.report.label_tables import followed_label, ranking_verdicts_table, verdicts_table
 from autoctr_cli.report.memory_tables import lag_text
 from autoctr_cli.report.page import Table
-from autoctr_cli.report.run_tables import scores_table
-from autoctr_cli.report.wording import baseline_name, counted, difference_text
+from autoctr_cli.report.ranking import (
+    new_items_sentence,
+    outcome_text,
+    ranking_remarks,
+    ranking_verdict_lines,
+)
+from autoctr_cli.report.run_tables import scores_on_test_rows, scores_table
+from autoctr_cli.report.wording import counted, difference_text
 from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.delivery import FitResult
 
 _SHOWN_BASELINES = 3  # the best ones on the validation rows
 _SHOWN_SCORES = ("model", "test logloss", "test AUC", "test GAUC", "test calibration", "MACs")
 _LIST_WIDTH = 70  # in characters; a longer list of names is cut so that it fits on one line
-_OUTCOMES = {
-    "won": "the model won against",
-    "tied": "the model tied with",
-    "lost": "the model lost to",
-    "undecided": "undecided against",
-}
 
 
 @show.register
 def _show_fit(result: FitResult, out: Console) -> None:
     _print_verdict(out, result)
     print_table(out, _scores(result), compact=True)
+    if ranking := ranking_verdicts_table(result.metrics):
+        print_table(out, ranking, compact=True)
+    for line in _request_notes(result):
+        say(out, line)
     for warning in _warnings(result):
         say(out, warning, "yellow")
     for line in (*_conditions(result), *_left_out(result), *_search_findings(result)):
@@ -61,21 +65,39 @@ def _print_verdict(out: Console, result: FitResult) -> None:
         reason = "only the base rate" if result.baselines else "no baseline"
         say(out, f"No verdict: {reason} was trained to compare the model with.", "bold")
     elif result.metrics.labels:
-        outcomes = Counter(label.verdict.result for label in result.metrics.labels.values() if label.verdict)
-        tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        verdicts = [label.verdict for label in result.metrics.labels.values() if label.verdict]
+        tally = _tally(verdict.result for verdict in verdicts)
         say(out, f"Verdict: {tally}, against each label's best baseline on the validation rows.", "bold")
+        tally = _tally(verdict.ranking.result for verdict in verdicts if verdict.ranking)
+        if tally:
+            say(out, f"Ranking: {tally}, against each label's best baseline at that.", "bold")
     else:
-        outcome = f"{_OUTCOMES[verdict.result]} {baseline_name(verdict.baseline)}"
+        outcome = outcome_text(verdict.result, verdict.baseline)
         say(out, f"Verdict: {outcome}, the best baseline on the validation rows.", "bold")
         say(out, f"Test logloss, model minus baseline: {difference_text(verdict.difference)}.")
+        if verdict.ranking:
+            outcome, differences = ranking_verdict_lines(verdict.ranking)
+            say(out, outcome, "bold")
+            say(out, differences)
+        for remark in ranking_remarks(verdict.ranking, verdict.disagreement):
+            say(out, remark)
+
+
+def _tally(results: Iterable[str]) -> str:
+    return ", ".join(f"{count} {result}" for result, count in Counter(results).items())
 
 
 def _scores(result: FitResult) -> Table:
-    """Return the main test scores: a row for each label, or else for the model and its best baselines."""
+    """Return the main test scores: a row for each label, or else for the model and its best baselines.
+
+    With requests, every baseline is shown, since the best in logloss need not be the best in ranking.
+    """
     if result.metrics.labels:
         return verdicts_table(result.metrics)
     trained = result.baselines.trained if result.baselines else {}
     baselines = {name: baseline.scores for name, baseline in trained.items()}
+    if result.metrics.test.ranked_requests:
+        return scores_on_test_rows(baselines, result.metrics.scores)
     full = scores_table(baselines, result.metrics.scores)
     shown = [position for position, heading in enumerate(full.columns) if heading in _SHOWN_SCORES]
     headings = [full.columns[position] for position in shown]
@@ -85,23 +107,37 @@ def _scores(result: FitResult) -> Table:
     return Table(headings, rows)
 
 
+def _request_notes(result: FitResult) -> list[str]:
+    """Return how new items fared in a log of requests, and which scores leave the position out."""
+    diagnostics = Diagnostics.load(result.folder) if result.metrics.test.ranked_requests else None
+    new_items = new_items_sentence(diagnostics.breakdowns) if diagnostics else None
+    notes = [new_items] if new_items else []
+    if result.model.encoder.position:
+        notes.append("AUC and the ranking metrics leave out the effect of the position, as `rank` does.")
+    return notes
+
+
 def _warnings(result: FitResult) -> list[str]:
     """Return the reasons to doubt the verdict or the scores."""
     metrics = result.metrics
     warnings = []
     if metrics.labels:
         warnings += _label_warnings(result)
-    elif metrics.verdict and metrics.verdict.cause:
-        warnings.append(metrics.verdict.cause)
+    elif metrics.verdict:
+        warnings += metrics.verdict.causes
     return [*warnings, *metrics.leak_sentences, *metrics.warnings]
 
 
 def _label_warnings(result: FitResult) -> list[str]:
-    """Return why labels are undecided, with each cause said once, and which labels contradict `follows`."""
+    """Return the remarks on the labels' verdicts, each said once, and which labels contradict `follows`."""
     labels = result.metrics.labels
-    causes = {name: label.verdict.cause for name, label in labels.items() if label.verdict}
-    grouped = by_reason({name: cause for name, cause in causes.items() if cause})
-    warnings = [f"{', '.join(names)}: {cause}" for cause, names in grouped.items()]
+    names_by_remark = defaultdict(list)
+    for name, label in labels.items():
+        verdict = label.verdict
+        if verdict:
+            for remark in (*verdict.causes, *ranking_remarks(verdict.ranking, verdict.disagreement)):
+                names_by_remark[remark].append(name)
+    warnings = [f"{', '.join(names)}: {remark}" for remark, names in names_by_remark.items()]
     for position, (name, label) in enumerate(labels.items()):
         if label.contradictions:
             rows = counted(label.contradictions, "row")

@@ -12,6 +12,7 @@ from autoctr_cli.report.diagram import as_text, search_graph
 from autoctr_cli.report.front import FrontRow
 from autoctr_cli.report.joint_tables import ensemble_summary, moves_table
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.ranking import ranking_table
 from autoctr_cli.report.run_tables import leaders_table, recipe_text, scores_table, trial_counts
 from autoctr_cli.runs.directory import final_fit_command, read_manifest
 from autoctr_cli.search.journal import read_records
@@ -46,6 +47,8 @@ def _show_baselines(result: BaselinesResult, out: Console) -> None:
             say(out, f"\nLabel: {label}", "bold")
         scores = {name: baseline.scores.of_label(label) for name, baseline in trained.items()}
         print_table(out, scores_table(scores))
+        if ranking := ranking_table(scores):
+            print_table(out, ranking)
         for name, baseline_scores in scores.items():
             say(out, f"{name}: {baseline_scores.note}", "dim")
     for sentence in not_compared(result.baselines.left_out):

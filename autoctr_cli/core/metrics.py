@@ -6,13 +6,13 @@ over a whole split at once, since an average of the batches' AUCs is not the spl
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
 from autoctr_cli.core.checked import Omitted
-from autoctr_cli.core.ranking import RequestScores, Ties
+from autoctr_cli.core.ranking import Ties
 
 Weights = np.ndarray | None  # the weight of each row, or None if all rows count equally
 
@@ -53,18 +53,6 @@ class Metrics:
     ndcg: Omitted[float] = None
     mrr: Omitted[float] = None
     ranked_requests: Omitted[int] = None
-
-    def with_ranking(self, ranking: RequestScores) -> "Metrics":
-        """Return these metrics with the means of the requests' scores."""
-        if not len(ranking.requests):
-            return replace(self, ranked_requests=0)
-        return replace(
-            self,
-            request_auc=float(ranking.auc.mean()),
-            ndcg=float(ranking.ndcg.mean()),
-            mrr=float(ranking.reciprocal_rank.mean()),
-            ranked_requests=len(ranking.requests),
-        )
 
 
 @dataclass(frozen=True)

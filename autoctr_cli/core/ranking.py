@@ -4,7 +4,7 @@ Rows with equal scores are *tied*. Each metric is its mean over all the orders o
 in which the rows are given never matters.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -29,6 +29,13 @@ class RequestScores(NamedTuple):
     auc: np.ndarray
     ndcg: np.ndarray
     reciprocal_rank: np.ndarray
+
+    def means(self, chosen: np.ndarray | slice = slice(None)) -> dict[str, Any]:
+        """Return the number of the `chosen` requests and their means, if any, under their stored names."""
+        count = len(self.requests[chosen])
+        metrics = {"request_auc": self.auc, "ndcg": self.ndcg, "mrr": self.reciprocal_rank}
+        means = {name: float(values[chosen].mean()) for name, values in metrics.items() if count}
+        return means | {"ranked_requests": count}
 
 
 class Ties:

@@ -131,7 +131,7 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     """Sort single-label rows by their `logits` [rows] into bins, and compare each bin's prediction and rate.
 
     There are at most 10 bins of about equally many rows, in ascending order. Equal predictions share a bin.
-    Each rate has a Wilson interval, which takes the rows to be independent and allows for their weights.
+    Each rate has a Wilson interval, which allows for the rows' weights and for their requests.
     """
     bin_count = min(max(int(rows.clicks.sum()) // _CLICKS_PER_BIN, _MIN_BINS), _MAX_BINS)
     sample = logits[:: 1 + len(logits) // _SAMPLE_ROWS]
@@ -146,10 +146,24 @@ def calibration_curve(rows: Rows, logits: np.ndarray) -> tuple[Bin, ...]:
     for number in np.flatnonzero(bin_weights > 0):
         predicted = predicted_clicks[number] / bin_weights[number]
         observed = min(observed_clicks[number] / bin_weights[number], 1)
-        effective_rows = rows.select(bin_of_row == number).evidence().sum()
-        low, high = _wilson_interval(observed, effective_rows)
+        low, high = _wilson_interval(observed, _effective_rows(rows.select(bin_of_row == number)))
         bins.append(Bin(float(predicted), float(observed), low, high))
     return tuple(bins)
+
+
+def _effective_rows(rows: Rows) -> float:
+    """Return how many independent rows would give their click rate as precisely as these do.
+
+    That is fewer than `Rows.evidence` says if the rows of a request tend to be clicked together.
+    """
+    count = float(rows.evidence().sum())
+    if rows.requests is None:
+        return count
+    rate = rows.click_rate
+    shares = rows.given_weights / rows.given_weights.sum(dtype=np.float64)
+    request_errors = np.bincount(rows.units, shares * (rows.clicks - rate))
+    variance = float(request_errors @ request_errors)
+    return min(count, rate * (1 - rate) / variance) if variance and 0 < rate < 1 else count
 
 
 def _wilson_interval(rate: float, trials: float) -> tuple[float, float]:

@@ -92,6 +92,8 @@ class RankingComparison:
             they contradict each other. Otherwise it is that of both, "tied" or "undecided".
         request_auc: Our AUC within requests minus theirs, so a positive value is in our favour.
         ndcg: The same for NDCG@10.
+        every_request_clicked: Whether every request has a click. A model that looks across a request learns
+            that, and so gains in logloss without ranking any better.
 
     Example::
 
@@ -103,6 +105,7 @@ class RankingComparison:
     result: RankingResult
     request_auc: PairedInterval
     ndcg: PairedInterval
+    every_request_clicked: bool = False
 
 
 class _Uncertainty(NamedTuple):
@@ -165,10 +168,12 @@ def ranking_comparison(rows: Rows, ours: np.ndarray, theirs: np.ndarray) -> Rank
     first_rows = rows.select(RequestGroups(rows.units).first_rows[our_scores.requests])
     request_auc = _interval(first_rows, our_scores.auc - their_scores.auc, np.ones(count), _ABOVE, doubt)
     ndcg = _interval(first_rows, our_scores.ndcg - their_scores.ndcg, np.ones(count), _ABOVE, doubt)
+    result: RankingResult = ndcg.result if request_auc.result == "tied" else request_auc.result
     if {request_auc.result, ndcg.result} == {"won", "lost"}:
-        return RankingComparison("mixed", request_auc, ndcg)
-    result = ndcg.result if request_auc.result == "tied" else request_auc.result
-    return RankingComparison(result, request_auc, ndcg)
+        result = "mixed"
+    # No model looks across the requests of an aggregated log, where a click in each is the rule.
+    every_request_clicked = rows.impressions is None and bool(np.bincount(rows.units, rows.clicks).all())
+    return RankingComparison(result, request_auc, ndcg, every_request_clicked)
 
 
 def _interval(

@@ -1,7 +1,8 @@
 """Score a model on segments of the rows: by a column, by period, and for new and known users and items."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import pyarrow.compute as pc
 from scipy.special import expit
 
 from autoctr_cli.config.dataset import KeyColumns
+from autoctr_cli.core.checked import Omitted
 from autoctr_cli.core.metrics import auc, logloss
+from autoctr_cli.core.ranking import RequestScores
 from autoctr_cli.data.io.cells import MISSING_WORDS
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.time_numbers import written_in_digits
@@ -18,6 +21,8 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
 
 EMPTY = "(empty)"  # the name of the segment whose rows have no value
+KNOWN = "known"  # of the segment of the users or items that are in the model's vocabulary
+NEW = "new or rare"  # of the segment of the others
 
 _MAX_VALUES = 20  # that get a segment each; the rarer ones share one
 _MAX_PERIODS = 31  # so that a month is still shown by day
@@ -37,6 +42,9 @@ class Segment:
 
     The counts ignore the rows' weights. A score is None if it is undefined, as the AUC is without a click.
 
+    A request's rows may lie in several segments. The ranking metrics are those of the whole requests that
+    have a click in this one, such as the requests in which a new item was clicked.
+
     >>> Segment("2024-03-21", rows=40, clicks=0, logloss=0.02).auc is None
     True
     """
@@ -47,6 +55,10 @@ class Segment:
     logloss: float | None = None
     calibration: float | None = None  # predicted clicks divided by observed clicks
     auc: float | None = None
+    request_auc: Omitted[float] = None
+    ndcg: Omitted[float] = None
+    mrr: Omitted[float] = None
+    ranked_requests: Omitted[int] = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class Breakdown:
 
     Example::
 
-        breakdown = by_column(encoder, "country", cells, rows, logits)
+        breakdown = by_column(encoder, "country", cells, ScoredRows(rows, logits, relevance))
         worst = max(breakdown.segments, key=lambda segment: segment.logloss or 0)
     """
 
@@ -63,12 +75,67 @@ class Breakdown:
     segments: tuple[Segment, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """Rows of a single label with a model's predictions, from which any segment can be scored.
+
+    >>> rows = Rows(None, np.uint8([[0], [1], [1]]))
+    >>> logits = np.array([-1.0, 1.0, -2.0])
+    >>> ScoredRows(rows, logits, relevance=logits).segment("the first two", np.arange(2)).auc
+    1.0
+    """
+
+    rows: Rows
+    logits: np.ndarray  # [rows], as shown
+    relevance: np.ndarray  # the same without the positions' terms
+
+    def breakdown(self, by: str, names: Sequence[str], segment_of_row: np.ndarray) -> Breakdown:
+        """Score each segment that has rows. `segment_of_row` [rows] holds positions in `names`."""
+        segments = []
+        for number, name in enumerate(names):
+            positions = np.flatnonzero(segment_of_row == number)
+            if len(positions):
+                segments.append(self._with_ranking(self.segment(name, positions), positions))
+        return Breakdown(by, tuple(segments))
+
+    def segment(self, name: str, positions: np.ndarray) -> Segment:
+        """Score the rows at `positions`, without regard to their requests."""
+        rows = self.rows
+        labels = rows.clicks[positions]
+        logits = self.logits[positions]
+        weights = None if rows.weights is None else rows.weights[positions]
+        row_count, click_count = rows.counts(positions)
+        if weights is not None and not weights.any():
+            return Segment(name, row_count, click_count)
+        observed_rate = float(np.average(labels, weights=weights))
+        predicted_rate = float(np.average(expit(logits), weights=weights))
+        weighted_labels = labels if weights is None else labels[weights > 0]
+        has_both_classes = weighted_labels.any() and not weighted_labels.all()
+        return Segment(
+            name,
+            row_count,
+            click_count,
+            logloss=logloss(labels, logits, weights),
+            calibration=predicted_rate / observed_rate if observed_rate else None,
+            auc=auc(labels, self.relevance[positions], weights) if has_both_classes else None,
+        )
+
+    def _with_ranking(self, segment: Segment, positions: np.ndarray) -> Segment:
+        """Add the mean scores of the requests that have a click among the rows at `positions`."""
+        rows = self.rows
+        if rows.requests is None:
+            return segment
+        is_click = (rows.clicks[positions] == 1) & (rows.given_weights[positions] > 0)
+        is_in_segment = np.isin(self._ranking.requests, rows.units[positions[is_click]])
+        return replace(segment, **self._ranking.means(is_in_segment))
+
+    @functools.cached_property
+    def _ranking(self) -> RequestScores:
+        return self.rows.ranking(self.relevance)
+
+
 def standard_breakdowns(
-    encoder: Encoder,
-    keys: KeyColumns,
-    rows: Rows,
-    logits: np.ndarray,
-    ids: Mapping[str, np.ndarray] | None = None,
+    encoder: Encoder, keys: KeyColumns, scored: ScoredRows, ids: Mapping[str, np.ndarray] | None = None
 ) -> tuple[Breakdown, ...]:
     """Break the scores down by period, and by whether the model knows the user and the item.
 
@@ -77,26 +144,24 @@ def standard_breakdowns(
     Args:
         encoder: The model's encoder, which tells which users and items the model knows.
         keys: The names of the user and item columns.
-        rows: Rows with a single label.
-        logits: The model's logits, as [rows].
-        ids: The encoded ids [rows] of the user and item columns by name, if `rows` has no features.
+        scored: The rows, with the model's predictions.
+        ids: The encoded ids [rows] of the user and item columns by name, if the rows have no features.
     """
+    rows = scored.rows
     breakdowns = []
     if rows.times is not None:
-        by_period = _by_period(rows.times, rows, logits)
+        by_period = _by_period(rows.times, scored)
         if by_period:
             breakdowns.append(by_period)
     for role, column in (("user", keys.user), ("item", keys.item)):
         for field, span in zip(encoder.categorical, encoder.spans, strict=True):
             if field.name == column and field.reading.kind == "category":
                 column_ids = rows.ids(span.start) if ids is None else ids[field.name]
-                breakdowns.append(_by_familiarity(role, column_ids, len(field.values), rows, logits))
+                breakdowns.append(_by_familiarity(role, column_ids, len(field.values), scored))
     return tuple(breakdowns)
 
 
-def by_column(
-    encoder: Encoder, column: str, cells: pa.ChunkedArray, rows: Rows, logits: np.ndarray
-) -> Breakdown:
+def by_column(encoder: Encoder, column: str, cells: pa.ChunkedArray, scored: ScoredRows) -> Breakdown:
     """Break the scores down by any column, whose `cells` are given as text with one for each row.
 
     The 20 commonest values get a segment each, and the others share one. A column of more than 20 different
@@ -110,23 +175,21 @@ def by_column(
         numbers = _as_numbers(values)
         if numbers is not None:
             names, bin_of_row = _quantile_bins(numbers[value_of_row])
-            return _breakdown(column, names, bin_of_row, rows, logits)
+            return scored.breakdown(column, names, bin_of_row)
     commonest = np.argsort(-np.bincount(value_of_row), kind="stable")[:_MAX_VALUES]
     segment_of_value = np.full(len(values), len(commonest))
     segment_of_value[commonest] = np.arange(len(commonest))
     names = [name or EMPTY for name in values.take(commonest).to_pylist()]
     names.append(f"({len(values) - len(commonest):,} more)")
-    return _breakdown(column, names, segment_of_value[value_of_row], rows, logits)
+    return scored.breakdown(column, names, segment_of_value[value_of_row])
 
 
-def _by_familiarity(
-    role: str, ids: np.ndarray, known_count: int, rows: Rows, logits: np.ndarray
-) -> Breakdown:
+def _by_familiarity(role: str, ids: np.ndarray, known_count: int, scored: ScoredRows) -> Breakdown:
     """Break the scores down by whether each row's id is among the `known_count` values that the model has."""
     # Cached rows also have ids for values that were too rare for the model. Those come after the known ones.
     is_known = (ids >= RESERVED) & (ids < RESERVED + known_count)
     segment_of_row = np.select([ids == MISSING, is_known], [2, 0], default=1)
-    return _breakdown(role, ("known", "new or rare", EMPTY), segment_of_row, rows, logits)
+    return scored.breakdown(role, (KNOWN, NEW, EMPTY), segment_of_row)
 
 
 def _as_numbers(values: pa.Array) -> np.ndarray | None:
@@ -159,7 +222,7 @@ def _quantile_bins(numbers: np.ndarray) -> tuple[list[str], np.ndarray]:
     return [*names, EMPTY], bins
 
 
-def _by_period(times: np.ndarray, rows: Rows, logits: np.ndarray) -> Breakdown | None:
+def _by_period(times: np.ndarray, scored: ScoredRows) -> Breakdown | None:
     """Break the scores down by day, week, month or year in UTC. Return None if the times are no dates."""
     time_of_row, distinct_times = pd.factorize(times)
     unix_times = _unix_times(distinct_times)
@@ -169,7 +232,7 @@ def _by_period(times: np.ndarray, rows: Rows, logits: np.ndarray) -> Breakdown |
     length, periods, period_of_day = _shortest_periods(days)
     # A missing time has the code -1, so it picks the item that is appended here.
     period_of_time = np.append(period_of_day[day_of_time], len(periods))
-    return _breakdown(length, [*map(str, periods), EMPTY], period_of_time[time_of_row], rows, logits)
+    return scored.breakdown(length, [*map(str, periods), EMPTY], period_of_time[time_of_row])
 
 
 def _shortest_periods(days: np.ndarray) -> tuple[str, np.ndarray, np.ndarray]:
@@ -203,36 +266,3 @@ def _unix_times(times: np.ndarray) -> np.ndarray | None:
             if np.isfinite(seconds).all():
                 return seconds
     return times if times.min() >= _FIRST_UNIX_TIME and times.max() < _LAST_UNIX_TIME else None
-
-
-def _breakdown(
-    by: str, names: Sequence[str], segment_of_row: np.ndarray, rows: Rows, logits: np.ndarray
-) -> Breakdown:
-    """Score each segment that has rows. `segment_of_row` [rows] holds positions in `names`."""
-    segments = []
-    for number, name in enumerate(names):
-        positions = np.flatnonzero(segment_of_row == number)
-        if len(positions):
-            segments.append(_segment(name, positions, rows, logits[positions]))
-    return Breakdown(by, tuple(segments))
-
-
-def _segment(name: str, positions: np.ndarray, rows: Rows, logits: np.ndarray) -> Segment:
-    """Score the rows at `positions`. The `logits` are those of these rows alone."""
-    labels = rows.clicks[positions]
-    weights = None if rows.weights is None else rows.weights[positions]
-    row_count, click_count = rows.counts(positions)
-    if weights is not None and not weights.any():
-        return Segment(name, row_count, click_count)
-    observed_rate = float(np.average(labels, weights=weights))
-    predicted_rate = float(np.average(expit(logits), weights=weights))
-    weighted_labels = labels if weights is None else labels[weights > 0]
-    has_both_classes = weighted_labels.any() and not weighted_labels.all()
-    return Segment(
-        name,
-        row_count,
-        click_count,
-        logloss=logloss(labels, logits, weights),
-        calibration=predicted_rate / observed_rate if observed_rate else None,
-        auc=auc(labels, logits, weights) if has_both_classes else None,
-    )

@@ -1,14 +1,21 @@
-"""Decide whether a model beats the best baseline by more than chance, and whether the comparison was fair."""
+"""Decide whether a model beats the best baselines by more than chance, in logloss and in ranking."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from autoctr_cli.core.metrics import Difference
+from autoctr_cli.core.checked import Omitted
+from autoctr_cli.core.metrics import Difference, Metrics
 from autoctr_cli.evaluation.baselines import Baselines
-from autoctr_cli.evaluation.intervals import RankingResult, Result, Unit, paired_interval
+from autoctr_cli.evaluation.fairness import LOGLOSS, RANKING, Handicaps, find_handicaps
+from autoctr_cli.evaluation.intervals import (
+    RankingComparison,
+    RankingResult,
+    Result,
+    Unit,
+    paired_interval,
+    ranking_comparison,
+)
 from autoctr_cli.features.encoding.rows import Rows
 
 _COMPARATIVES = {
@@ -19,9 +26,24 @@ _COMPARATIVES = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class RankingVerdict(RankingComparison):
+    """A model's result in ranking. It is also "undecided" if the baselines did not get a fair chance.
+
+    Attributes:
+        baseline: The name of the baseline with the highest AUC within the validation requests.
+        cause: If the result is "undecided", sentences that tell the user why and what to do.
+        cut_short: The baselines that might have ranked as well as the model with more time.
+    """
+
+    baseline: str
+    cause: str | None = None
+    cut_short: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """A model's result against the best baseline, for one label.
+    """A model's result against the best baseline, for one label. All but the last two fields are on logloss.
 
     Attributes:
         result: It is "won" or "lost" if the 95% interval of `difference` excludes 0, and else "tied". It is
@@ -30,21 +52,23 @@ class Verdict:
         difference: The model's test logloss minus that baseline's, so a negative value favours the model.
         resampled: The groups of rows that the interval takes to be independent.
         cause: If the result is "undecided", sentences that tell the user why and what to do.
-        cut_short: The baselines that did not get a fair chance: those that ran out of time, and LightGBM if
-            it was not trained.
+        cut_short: The baselines that did not get a fair chance: those that ran out of time and could have
+            caught up, and LightGBM if it was not trained.
         minutes_needed: About the `budget.minutes` with which those would finish, if that is known.
         not_compared: The baselines that were not trained.
         over_trees: The model's test logloss minus that of its trees and linear models alone, which shows what
             the networks add. It is None if the model has only networks.
+        ranking: The verdict on the order within requests, if the test rows have requests with both classes.
+        disagreement: A sentence that says how `result` and that verdict differ, if they do.
 
     Example::
 
-        verdict = judge(test_rows, test_logits, baselines)
+        verdict = judge(test_rows, test_logits, test_metrics, baselines)
         if verdict and verdict.result == "undecided":
             print(verdict.cause)
     """
 
-    result: Literal["won", "tied", "lost", "undecided"]
+    result: Result
     baseline: str
     difference: Difference
     resampled: Unit = "rows"
@@ -53,51 +77,66 @@ class Verdict:
     minutes_needed: int | None = None
     not_compared: tuple[str, ...] = ()
     over_trees: Difference | None = None
+    ranking: Omitted[RankingVerdict] = None
+    disagreement: Omitted[str] = None
+
+    @property
+    def causes(self) -> list[str]:
+        """Why the verdicts on logloss and on ranking are undecided, with a shared cause said once."""
+        causes = (self.cause, self.ranking and self.ranking.cause)
+        return list(dict.fromkeys(filter(None, causes)))
 
 
 def judge(
-    test: Rows, test_logits: np.ndarray, baselines: Baselines, without_networks: np.ndarray | None = None
+    test: Rows,
+    test_logits: np.ndarray,
+    test_metrics: Metrics,
+    baselines: Baselines,
+    without_networks: np.ndarray | None = None,
+    relevance: np.ndarray | None = None,
 ) -> Verdict | None:
-    """Compare a model's test logits with those of the baseline that was best on the validation rows.
+    """Compare a model's test predictions with those of the baselines that were best on the validation rows.
 
-    A baseline that ran out of time could have done better. So a win or a tie then becomes "undecided",
-    whereas a loss stands.
+    A baseline that ran out of time could have done better. If it might have caught up, a win or a tie becomes
+    "undecided", whereas a loss stands.
 
     Args:
         test: The test rows, with a single label.
-        test_logits: The model's logits, as [rows].
+        test_logits: The model's logits as shown, as [rows].
+        test_metrics: The model's metrics on those rows.
         baselines: The baselines of that label, as `Baselines.of_label` gives them.
         without_networks: The logits [rows] of the model's trees and linear models alone, if it has any.
+        relevance: The model's logits without the positions' terms. Without it, the ranking is not judged.
 
     Returns:
         The verdict, or None if only the base rate was trained and LightGBM was not even tried, since beating
         the base rate says nothing.
     """
-    if set(baselines.trained) <= {"base_rate"} and "lightgbm" not in baselines.left_out:
+    rivals = {name: rival.scores for name, rival in baselines.trained.items() if not rival.scores.ranks_only}
+    if set(rivals) <= {"base_rate"} and "lightgbm" not in baselines.left_out:
         return None
-    best_name = min(baselines.trained, key=lambda name: baselines.trained[name].scores.valid.logloss)
+    best_name = min(rivals, key=lambda name: rivals[name].valid.logloss)
     interval = paired_interval(test, test_logits, baselines.trained[best_name].test_logits[:, 0])
-
-    handicaps = _handicaps(baselines)
-    minutes = _minutes_needed(baselines, handicaps)
-    causes = [interval.doubt] if interval.doubt else []
-    if handicaps and interval.result != "lost":
-        budget = f"budget.minutes={minutes} or more" if minutes else "a larger budget.minutes"
-        causes += [*handicaps.values(), f"For a fair comparison, train the baselines with {budget}."]
+    handicaps = find_handicaps(test_metrics, rivals, baselines.left_out, LOGLOSS)
+    cause = _cause(interval.result, interval.doubt, handicaps)
+    result = "undecided" if cause else interval.result
 
     networks_effect = None
     if without_networks is not None:
         networks_effect = paired_interval(test, test_logits, without_networks).difference
+    ranking = None if relevance is None else _judge_ranking(test, relevance, test_metrics, baselines)
     return Verdict(
-        result="undecided" if causes else interval.result,
+        result=result,
         baseline=best_name,
         difference=interval.difference,
         resampled=interval.resampled,
-        cause=" ".join(causes) or None,
-        cut_short=tuple(handicaps),
-        minutes_needed=minutes,
+        cause=cause,
+        cut_short=tuple(handicaps.reasons),
+        minutes_needed=handicaps.minutes_needed,
         not_compared=tuple(baselines.left_out),
         over_trees=networks_effect,
+        ranking=ranking,
+        disagreement=disagreement(result, ranking.result) if ranking else None,
     )
 
 
@@ -115,26 +154,33 @@ def disagreement(logloss: Result, ranking: RankingResult) -> str | None:
     )
 
 
-def _handicaps(baselines: Baselines) -> dict[str, str]:
-    """Return by name the baselines that did not get a fair chance, each with a sentence that says why."""
-    scores_by_name = {name: baseline.scores for name, baseline in baselines.trained.items()}
-    handicaps = {
-        name: f"The baseline {name} was cut short: {scores.note}."
-        for name, scores in scores_by_name.items()
-        if scores.cut_short
+def _judge_ranking(
+    test: Rows, relevance: np.ndarray, test_metrics: Metrics, baselines: Baselines
+) -> RankingVerdict | None:
+    """Compare the model's order within the test requests with that of the baseline that ranks best."""
+    rivals = {
+        name: rival.scores for name, rival in baselines.trained.items() if not rival.scores.is_reference
     }
-    if reason := baselines.left_out.get("lightgbm"):
-        handicaps["lightgbm"] = f"The baseline lightgbm was not trained: {reason.rstrip('.')}."
-    # On a large log, logistic regression gets only a sample of the rows. That does not matter if it trails
-    # trees that were trained in full, since those are then the baseline to beat.
-    trees = scores_by_name.get("lightgbm")
-    linear = scores_by_name.get("logistic")
-    if trees and linear and not trees.cut_short and trees.valid.logloss < linear.valid.logloss:
-        handicaps.pop("logistic", None)
-    return handicaps
+    best_name = max(rivals, key=lambda name: RANKING.gain(rivals[name].valid))
+    comparison = ranking_comparison(test, relevance, baselines.trained[best_name].relevance[:, 0])
+    if not comparison:
+        return None
+    handicaps = find_handicaps(test_metrics, rivals, baselines.left_out, RANKING)
+    cause = _cause(comparison.result, comparison.request_auc.doubt, handicaps)
+    return RankingVerdict(
+        result="undecided" if cause else comparison.result,
+        request_auc=comparison.request_auc,
+        ndcg=comparison.ndcg,
+        every_request_clicked=comparison.every_request_clicked,
+        baseline=best_name,
+        cause=cause,
+        cut_short=tuple(handicaps.reasons),
+    )
 
 
-def _minutes_needed(baselines: Baselines, names: Iterable[str]) -> int | None:
-    """Return the largest budget that any of the named baselines needs, or None if none has an estimate."""
-    estimates = (baselines.trained[name].scores.minutes_needed for name in names if name in baselines.trained)
-    return max(filter(None, estimates), default=None)
+def _cause(result: RankingResult, doubt: str | None, handicaps: Handicaps) -> str | None:
+    """Return why an interval's result cannot be the verdict, or None if it stands."""
+    sentences = [doubt] if doubt else []
+    if result != "lost":
+        sentences += handicaps.sentences
+    return " ".join(sentences) or None

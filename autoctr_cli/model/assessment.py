@@ -24,6 +24,7 @@ class Assessment(NamedTuple):
 
     metrics: ModelMetrics
     test_logits: np.ndarray  # [test rows, labels], calibrated and unconditional
+    test_relevance: np.ndarray  # the same without the positions' terms
 
 
 def assess(
@@ -78,24 +79,29 @@ def assess(
             for calibration in lasting_calibrations(valid, logits, drifts, alone)
         ]
     model.calibrations = calibrations[: len(chains)]
-    test_relevance = by_weighting(test.predict(lambda encoded: model.relevance(encoded, blend, calibrations)))
-    test_logits = [model.as_shown(relevance, test.features.positions) for relevance in test_relevance]
+    test_blends = by_weighting(test.predict(lambda encoded: model.relevance(encoded, blend, calibrations)))
+    test_logits = [model.as_shown(relevance, test.features.positions) for relevance in test_blends]
+    test_relevance = model.as_shown(test_blends[0], positions=None)
 
     is_alone = True if valid.requests is None else valid.requests.is_alone
-    valid_relevance = calibrated(model.calibrations, valid_blends[0], is_alone)
-    valid_by_label = valid.by_label(model.as_shown(valid_relevance, valid.features.positions))
+    valid_blend = calibrated(model.calibrations, valid_blends[0], is_alone)
+    valid_metrics = valid.scores(
+        model.as_shown(valid_blend, valid.features.positions), model.as_shown(valid_blend, positions=None)
+    )
+    test_metrics = test.scores(test_logits[0], test_relevance)
     without_networks_by_label = test.by_label(test_logits[-1])
     label_metrics = []
     for label, (test_rows, logits) in enumerate(test.by_label(test_logits[0])):
         verdict = None
         if baselines:
             without_networks = without_networks_by_label[label][1] if works_without_networks[label] else None
-            verdict = judge(test_rows, logits, baselines.of_label(label, test), without_networks)
-        valid_rows, label_valid_logits = valid_by_label[label]
+            relevance = test_relevance[test.known(label), label]
+            rivals = baselines.of_label(label, test)
+            verdict = judge(test_rows, logits, test_metrics[label], rivals, without_networks, relevance)
         label_metrics.append(
             ModelMetrics(
-                valid=valid_rows.score(label_valid_logits),
-                test=test_rows.score(logits),
+                valid=valid_metrics[label],
+                test=test_metrics[label],
                 macs=cost.macs,
                 params=cost.params,
                 networks=len(model.networks),
@@ -105,7 +111,7 @@ def assess(
                 negative_rate=model.negative_rate,
             )
         )
-    return Assessment(_combined(label_metrics, store), test_logits[0])
+    return Assessment(_combined(label_metrics, store), test_logits[0], test_relevance)
 
 
 def _measured_cost(model: Model) -> Cost:

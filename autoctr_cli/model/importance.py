@@ -1,9 +1,12 @@
 """Measure permutation importance: how much a model's logloss rises when one column is shuffled.
 
 Each row gets the column's value from one other random row, its *donor*, and is scored again. The importance
-is the weighted mean of the rows' rises in loss. Its 95% interval is a normal one that takes the rows of the
-log to be independent. This shows what the model relies on, not what causes clicks: of two columns that say
-the same, each may seem unimportant.
+is the weighted mean of the rows' rises in loss. Its 95% interval is a normal one that takes the log's
+requests, or else its rows, to be independent. This shows what the model relies on, not what causes clicks: of
+two columns that say the same, each may seem unimportant.
+
+In a log of requests the model scores whole requests, and the rows of one request have their donors in one
+other request. So a column that is the same throughout a request, such as the user, stays so.
 
 Every column costs a pass over the rows, so the measurement is fitted to a time allowance. It gives up members
 first, and then rows.
@@ -12,10 +15,12 @@ first, and then rows.
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from autoctr_cli.core.metrics import Difference, row_losses
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.diagnostics import PermutationImportance
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
@@ -50,9 +55,9 @@ class _MeanRise:
     def __init__(self) -> None:
         self._sums = np.zeros(5)  # of w, s, w * w, w * s and s * s
 
-    def add(self, rises: np.ndarray, weights: np.ndarray, log_rows: np.ndarray) -> None:
-        """Add a block of rows. The parts of an aggregated row share their `log_rows`, and count as one."""
-        groups = np.unique(log_rows, return_inverse=True)[1]
+    def add(self, rises: np.ndarray, weights: np.ndarray, units: np.ndarray) -> None:
+        """Add a block of rows. Those that share one of the `units`, as a request's rows do, count as one."""
+        groups = np.unique(units, return_inverse=True)[1]
         s = np.bincount(groups, weights * rises)
         w = np.bincount(groups, weights)
         self._sums += (w.sum(), s.sum(), w @ w, w @ s, s @ s)
@@ -119,9 +124,13 @@ def measure_importance(
         label: The position of the measured label among the model's labels.
     """
     rng = stream(seed, "importance")
-    rows = rows.sample(MAX_ROWS, rng)
-    donors = rows.same_within_row(rng.permutation(len(rows)))
-    order = _stratified_order(rows, rng)
+    rows = with_whole_requests(rows.sample(MAX_ROWS, rng))
+    if rows.requests is None:
+        donors = rows.same_within_row(rng.permutation(len(rows)))
+        order = _stratified_order(rows, rng)
+        block_ends = np.arange(len(order) + 1)
+    else:
+        donors, order, block_ends = _shuffled_requests(rows, rng)
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
     rises = {column: _MeanRise() for column in _columns(model, count)}
 
@@ -132,14 +141,15 @@ def measure_importance(
     done = 0
     block_size = _MIN_BLOCK_ROWS
     while done < len(order) and block_size >= _MIN_BLOCK_ROWS:
-        block = order[done : done + block_size]
+        end = block_ends[block_ends.searchsorted(min(done + block_size, len(order)))]
+        block = order[done:end]
         started = time.monotonic()
         encoded = rows.take(block)
         donated = rows.take(donors[block])
         for column, row_rises in _row_rises(
             predict, encoded, donated, rows.clicks[block], model.encoder, active
         ):
-            rises[column].add(row_rises, weights[block], rows.log_rows[block])
+            rises[column].add(row_rises, weights[block], rows.units[block])
         done += len(block)
 
         # A row is scored once as it is, and once for each shuffled column.
@@ -153,6 +163,35 @@ def measure_importance(
             min(affordable_scores / (len(active) + 1), _MAX_BLOCK_GROWTH * done, _MAX_BLOCK_ROWS)
         )
     return PermutationImportance(done, count, {column: rise.interval() for column, rise in rises.items()})
+
+
+def with_whole_requests(rows: Rows) -> Rows:
+    """Return single-label rows together with the other rows of their requests, which get no weight.
+
+    A label may be known in only some rows of a request, but the model must see all of them.
+    """
+    if rows.requests is None or rows.subset is None:
+        return rows
+    requests = RequestGroups.of(rows.features.requests).numbers
+    whole = np.flatnonzero(np.isin(requests, requests[rows.subset]))
+    weights = np.zeros(len(requests), np.float32)
+    weights[rows.subset] = rows.given_weights
+    return replace(rows, subset=whole, all_weights=weights, all_labels=(rows.all_labels == 1).view(np.uint8))
+
+
+def _shuffled_requests(rows: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shuffle whole requests, and give each the rows of one other as donors, over again if it has fewer.
+
+    Returns:
+        Each row's donor [rows], the positions [rows] of one random request's rows after another's, and the
+        places in that order at which a request ends.
+    """
+    requests = RequestGroups(rows.units)
+    donor_requests = rng.permutation(len(requests))[requests.numbers]
+    places = requests.places(rng.random(len(rows))) % requests.sizes[donor_requests]
+    donors = rows.same_within_row(requests.order[requests.starts[donor_requests] + places])
+    shuffled = rng.permutation(np.flatnonzero(requests.sums(rows.given_weights) > 0))
+    return donors, requests.rows_of(shuffled), requests.sizes[shuffled].cumsum()
 
 
 def _unclear_columns(rises: Mapping[str, _MeanRise], scored_labels: np.ndarray) -> list[str]:

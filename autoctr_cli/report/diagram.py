@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.blocks.catalogue import buildable_types
+from autoctr_cli.nn.blocks.mlp import Mlp
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.columns import InputColumns
+from autoctr_cli.nn.space.plan import blocks_across
 from autoctr_cli.nn.space.semantics import describe_meaning, propagate
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.search.stored import StoredSearch
@@ -18,6 +20,7 @@ _HEAD_COLOUR = "#ffffff"
 _SHARING_COLOUR = "#dfe4ee"
 _COLOURS = ("#cfe3f7", "#fde2c3", "#d5eed1", "#e6d9f2", "#f9d6d5", "#fbf3c4", "#cdeeea", "#e8dfd0")
 _REST = "remaining columns"
+_REQUEST = "the request"  # the input that stands for what a row is told of the other candidates
 _USUAL_TYPES = ("mlp", "fm", "dp")  # they keep their colours from drawing to drawing
 
 
@@ -40,14 +43,22 @@ def graph(
     """Return the nodes of an architecture, each after those that it reads.
 
     The raw inputs come first, then the blocks that they reach, and then a head for each of the `labels`.
+    A network that looks across the request also has a request head, which corrects the row-wise one.
     """
     columns = columns.without(architecture.drop)
     groups = architecture.groups
     architecture = architecture.pruned(columns.raw_inputs(groups))
     blocks = architecture.blocks
-    for_head = _for_head(architecture, columns)
+    # A user's block type may not be at hand. It is then drawn as one that scores row by row.
+    block_types = {block.type: types.get(block.type, Mlp()) for block in blocks}
+    across = blocks_across(architecture, block_types)
+    row_wise = architecture.without_blocks(across)
+    for_head = _for_head(row_wise, columns)
     read = {*for_head, *(name for block in blocks for name in (*block.raw, *block.raw_b))}
     raw = [name for name in (*columns.raw_inputs(groups), _REST) if name in read]
+    looks_across = bool(across or architecture.features.relative)
+    if looks_across:
+        raw.append(_REQUEST)
     kinds = list(dict.fromkeys((*_USUAL_TYPES, *(block.type for block in blocks))))
     nodes = [Node(name, (), _RAW_COLOUR) for name in raw]
     for position, meaning in enumerate(propagate(blocks, types, columns, groups)):
@@ -59,17 +70,24 @@ def graph(
         if position < architecture.base_size:
             words.append("(base)")
         sources = {*map(raw.index, block.raw + block.raw_b), *(len(raw) + source for source in block.links)}
+        if block_types[block.type].looks_across:
+            sources.add(len(raw) - 1)  # the request is the last of the inputs
         colour = _COLOURS[kinds.index(block.type) % len(_COLOURS)]
         nodes.append(Node(" ".join(words), tuple(sorted(sources)), colour, describe_meaning(meaning)))
     owners = [f" of {label}" for label in labels] if len(labels) > 1 else [""]
-    blocks_by_head = architecture.sharing.blocks_read(architecture.head_blocks(), len(owners))
+    row_wise_nodes = [len(raw) + position for position in range(len(blocks)) if position not in across]
+    blocks_by_head = row_wise.sharing.blocks_read(row_wise.head_blocks(), len(owners))
     reads = [
-        (*map(raw.index, for_head), *(len(raw) + position for position in positions))
+        (*map(raw.index, for_head), *(row_wise_nodes[position] for position in positions))
         for positions in blocks_by_head
     ]
     reads = _add_sharing(nodes, architecture.sharing, owners, reads)
     for owner, head_sources in zip(owners, reads, strict=True):
         nodes.append(Node(f"head{owner}", head_sources, _HEAD_COLOUR, left_out(architecture)))
+    if looks_across:
+        last_blocks = [len(raw) + position for position in architecture.head_blocks() if position in across]
+        for head, owner in enumerate(owners, len(nodes) - len(owners)):
+            nodes.append(Node(f"request head{owner}", (len(raw) - 1, *last_blocks, head), _HEAD_COLOUR))
     return nodes
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.ranking import RANKING_HEADINGS, optional_score
 from autoctr_cli.report.wording import interval_text, score_text
 from autoctr_cli.store.classes import LabelSummary
 
@@ -38,6 +39,18 @@ def verdicts_table(metrics: ModelMetrics) -> Table:
             row += ["" for _ in comparison_headings]
         rows.append(row)
     return Table(headings + comparison_headings if has_verdicts else headings, rows)
+
+
+def ranking_verdicts_table(metrics: ModelMetrics) -> Table | None:
+    """Return a row for each label with its ranking metrics and that verdict, or None without requests."""
+    rows = []
+    for name, label in metrics.labels.items():
+        test = label.test
+        if test.ranked_requests:
+            ranking = label.verdict.ranking if label.verdict else None
+            verdict = (ranking.baseline, ranking.result) if ranking else ("", "")
+            rows.append((name, *map(optional_score, (test.request_auc, test.ndcg, test.mrr)), *verdict))
+    return Table(("label", *RANKING_HEADINGS, "best baseline", "verdict"), rows) if rows else None
 
 
 def followed_label(encoder: Encoder, label: int) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autoctr_cli.evaluation.diagnostics import Bin
+from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.report.charts import Line, Panel, front_chart, line_chart
 from autoctr_cli.search.leaderboard import Leaderboard
 from autoctr_cli.search.trial import Record
@@ -45,6 +46,14 @@ def trials_chart(records: Sequence[Record]) -> str:
     spread = float(np.quantile(losses, _SHOWN_SHARE) - best[-1])
     top = best[-1] + _HEADROOM * spread if spread else None
     return line_chart([Panel("", "Trial", "Validation logloss", lines, top=top)], legend_below=True)
+
+
+def position_chart(effect: PositionEffect, labels: Sequence[str]) -> str:
+    """Plot the factor by which each position multiplies the odds of each of the `labels`."""
+    factors = np.exp(effect.log_odds).T.tolist()
+    lines = [Line(label, effect.slots, odds) for label, odds in zip(labels, factors, strict=True)]
+    lines.append(Line("no effect", (effect.slots[0], effect.slots[-1]), (1, 1), reference=True))
+    return line_chart([Panel("", "Position", "Factor on the odds", lines, marked=True)], legend_below=True)
 
 
 def calibration_chart(bins: Sequence[Bin]) -> str:

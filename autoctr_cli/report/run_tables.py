@@ -7,6 +7,7 @@ from autoctr_cli.config.recipe import GRID, Recipe
 from autoctr_cli.core.checked import plain
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.ranking import optional_score
 from autoctr_cli.report.wording import named_metrics, score_text
 from autoctr_cli.search.leaderboard import ScoredCandidate
 from autoctr_cli.search.trial import Record
@@ -18,6 +19,12 @@ ARCHITECTURE_LEGEND = (
     '"with": counts, crosses, keys and half_lives are the numbers of click-count features, feature crosses, '
     "memory tables and time decays, piecewise is the number of bins of a piecewise-linear numeric encoding, "
     "and added is the number of features of your own families."
+)
+ACROSS_LEGEND = (
+    "A context block sets each candidate against the mean of its request, and request_attention lets the "
+    "candidates attend to each other. They feed a request head, which corrects the logit that a row gets by "
+    "itself. relative is how many numeric features also get their rank and share within the request, and the "
+    "hyperparameter listwise is the weight of a softmax loss over each request beside the logloss."
 )
 _MAIN_HYPERPARAMETERS = ("lr", "epochs", "width")
 _SCORE_HEADINGS = (
@@ -33,14 +40,22 @@ _SCORE_HEADINGS = (
 
 def scores_table(baselines: Mapping[str, Scores], model: Scores | None = None) -> Table:
     """Return a row of scores for the model, and then for each baseline in order of validation logloss."""
-    ranked = sorted(baselines.items(), key=lambda item: item[1].valid.logloss)
-    if model:
-        ranked.insert(0, ("autoctr", model))
+    ranked = _by_logloss(baselines, model)
     has_gauc = any(scores.test.gauc is not None for _, scores in ranked)
     headings = [heading for heading in _SCORE_HEADINGS if has_gauc or heading != "test GAUC"]
     return Table(
         ("model", *headings, "MACs"), [_scores_row(name, scores, headings) for name, scores in ranked]
     )
+
+
+def scores_on_test_rows(baselines: Mapping[str, Scores], model: Scores) -> Table:
+    """Return the rows of `scores_table` with all the test scores but NE, under headings that are short."""
+    headings = [heading for heading in named_metrics(model.test) if heading != "NE"]
+    rows = []
+    for name, scores in _by_logloss(baselines, model):
+        named = named_metrics(scores.test)
+        rows.append((name, *(optional_score(named.get(heading)) for heading in headings)))
+    return Table(("test scores", *headings), rows)
 
 
 def leaders_table(leaders: Sequence[ScoredCandidate]) -> Table:
@@ -77,11 +92,20 @@ def trial_counts(records: Sequence[Record]) -> str:
 
 
 def recipe_text(recipe: Recipe, keys: Iterable[str] = GRID) -> str:
-    """Return training hyperparameters as text, such as `lr=0.002 epochs=4`. By default all tunable ones."""
+    """Return training hyperparameters as text, such as `lr=0.002 epochs=4`. By default all tunable ones.
+
+    `listwise` is named only where it is used, since it means nothing to a log without requests.
+    """
     values = {
         key: f"{value:g}" if isinstance(value, float) else value for key, value in plain(recipe).items()
     }
-    return " ".join(f"{key}={values[key]}" for key in keys)
+    return " ".join(f"{key}={values[key]}" for key in keys if key != "listwise" or values[key])
+
+
+def _by_logloss(baselines: Mapping[str, Scores], model: Scores | None) -> list[tuple[str, Scores]]:
+    """Return the named scores of the model, of its rivals in logloss from the best on, and of the others."""
+    ranked = sorted(baselines.items(), key=lambda item: (item[1].ranks_only, item[1].valid.logloss))
+    return [("autoctr", model), *ranked] if model else ranked
 
 
 def _scores_row(name: str, scores: Scores, headings: Sequence[str]) -> tuple[str, ...]:

@@ -78,7 +78,8 @@ def write_head_to_head(folder: Path, comparison: head_to_head.HeadToHead) -> Non
     rows = []
     for entry in comparison.models:
         against_first = plain(entry.against_first) if entry.against_first else {}
-        rows.append({"model": entry.model} | plain(entry.metrics) | against_first)
+        ranking = {"ranking": plain(entry.ranking)} if entry.ranking else {}
+        rows.append({"model": entry.model} | plain(entry.metrics) | against_first | ranking)
     write_table(folder / "comparison.csv", rows)
 
 

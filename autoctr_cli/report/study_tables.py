@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from autoctr_cli.report.page import Table
-from autoctr_cli.report.wording import interval_text, named_metrics, relative_change
+from autoctr_cli.report.ranking import RANKING_HEADINGS, ranking_remarks
+from autoctr_cli.report.wording import interval_text, named_metrics, ranking_text, relative_change
 from autoctr_cli.studies.comparison import BaselineRow, ModelRow, Row, SearchRow
 from autoctr_cli.studies.consistency import TRUSTED_SHARE, Findings
 from autoctr_cli.studies.head_to_head import HeadToHead
@@ -21,6 +22,9 @@ _SEARCH_COLUMNS = {
 _MODEL_COLUMNS = {
     "test logloss": ("test_logloss", ".4f", 1.0),
     "test AUC": ("test_auc", ".4f", 1.0),
+    "request AUC": ("test_request_auc", ".4f", 1.0),
+    "NDCG@10": ("test_ndcg", ".4f", 1.0),
+    "MRR": ("test_mrr", ".4f", 1.0),
     "parameters (M)": ("params", ".2f", 1e-6),
     "MACs (M)": ("macs", ".2f", 1e-6),
     "FLOPs as in the paper (M)": ("macs", ".2f", 1e-6 * _FLOPS_PER_MAC),
@@ -31,6 +35,13 @@ _OUTCOMES = {
     "tied": "{later} and {first} do not differ significantly.",
     "lost": "{later} is worse than {first}.",
     "undecided": "These rows cannot tell whether {later} is better than {first}.",
+}
+_RANKING_OUTCOMES = {
+    "won": "{later} is better.",
+    "tied": "they do not differ significantly.",
+    "lost": "{later} is worse.",
+    "mixed": "{later} is better by one metric and worse by the other.",
+    "undecided": "these requests cannot tell.",
 }
 
 
@@ -87,12 +98,17 @@ def comparison_tables(searches: Sequence[SearchRow], models: Sequence[ModelRow])
     ranked = sorted(models, key=lambda row: (row.data, row.test_logloss.mean))
     for kind, rows, columns in (("searches", searches, _SEARCH_COLUMNS), ("models", ranked, _MODEL_COLUMNS)):
         for data in dict.fromkeys(row.data for row in rows):
+            on_data = [row for row in rows if row.data == data]
+            forms = {
+                heading: form
+                for heading, form in columns.items()
+                if heading not in RANKING_HEADINGS or any(getattr(row, form[0]) for row in on_data)
+            }
             cells = [
-                (row_title(row), str(len(row.seeds)), *(_spread(row, *form) for form in columns.values()))
-                for row in rows
-                if row.data == data
+                (row_title(row), str(len(row.seeds)), *(_spread(row, *form) for form in forms.values()))
+                for row in on_data
             ]
-            tables.setdefault(data, []).append(Table((f"{kind} on {data}", "seeds", *columns), cells))
+            tables.setdefault(data, []).append(Table((f"{kind} on {data}", "seeds", *forms), cells))
     return tables
 
 
@@ -146,7 +162,14 @@ def head_to_head_verdicts(comparison: HeadToHead) -> list[tuple[str, str]]:
             f"with {paired.resampled} as independent samples."
         )
         verdict = _OUTCOMES[paired.result].format(later=later.model, first=first.model)
-        verdicts.append((verdict, f"{scores} {paired.doubt or interval}"))
+        details = [scores, paired.doubt or interval]
+        ranking = later.ranking
+        if ranking:
+            outcome = _RANKING_OUTCOMES[ranking.result].format(later=later.model)
+            verdict = f"{verdict.removesuffix('.')} in logloss. In ranking, {outcome}"
+            details.append(ranking.request_auc.doubt or f"It differs in {ranking_text(ranking)}.")
+            details += ranking_remarks(ranking, later.disagreement)
+        verdicts.append((verdict, " ".join(details)))
     return verdicts
 
 

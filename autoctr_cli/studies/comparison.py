@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from autoctr_cli.core.checked import Omitted
 from autoctr_cli.studies.held_out import first_matches
 from autoctr_cli.studies.stored_runs import ComparedRun
 from autoctr_cli.studies.variants import (
@@ -61,6 +62,9 @@ class ModelRow(Row):
 
     test_logloss: Spread
     test_auc: Spread
+    test_request_auc: Omitted[Spread] = None
+    test_ndcg: Omitted[Spread] = None
+    test_mrr: Omitted[Spread] = None
     params: Spread | None = None
     macs: Spread | None = None
     runs: str = ""  # their folders

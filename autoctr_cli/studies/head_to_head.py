@@ -5,8 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autoctr_cli.core.checked import Omitted
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
+from autoctr_cli.evaluation.intervals import (
+    PairedInterval,
+    RankingComparison,
+    paired_interval,
+    ranking_comparison,
+)
+from autoctr_cli.evaluation.verdict import disagreement
 from autoctr_cli.features.encoding.rows import Rows
 
 FILE = "comparison.json"
@@ -18,7 +25,9 @@ class Entrant:
 
     model: str  # its folder
     metrics: Metrics
-    against_first: PairedInterval | None  # None for the first
+    against_first: PairedInterval | None  # in logloss; None for the first
+    ranking: Omitted[RankingComparison] = None  # against the first, if the rows have requests
+    disagreement: Omitted[str] = None  # how those two results differ, if they do
 
 
 @dataclass(frozen=True)
@@ -36,11 +45,23 @@ class HeadToHead:
 
 
 def entrants(
-    names: Sequence[str], logits: Sequence[np.ndarray], rows: Rows, grouped: Rows
+    names: Sequence[str],
+    logits: Sequence[np.ndarray],
+    relevance: Sequence[np.ndarray],
+    rows: Rows,
+    grouped: Rows,
 ) -> tuple[Entrant, ...]:
-    """Score the named models by their `logits` on the `rows`, and pair each later one with the first.
+    """Score the named models on the `rows`, and pair each later one with the first.
 
-    `grouped` is the same rows, with the groups of the GAUC as its users.
+    Each model has its `logits` as shown and its `relevance`. `grouped` is the same rows, with the groups of
+    the GAUC as its users.
     """
-    intervals = [None, *(paired_interval(rows, later, logits[0]) for later in logits[1:])]
-    return tuple(map(Entrant, names, map(grouped.score, logits), intervals))
+    scored = [Entrant(names[0], grouped.score(logits[0], relevance[0]), against_first=None)]
+    for name, later_logits, later_relevance in zip(names[1:], logits[1:], relevance[1:], strict=True):
+        interval = paired_interval(rows, later_logits, logits[0])
+        ranking = ranking_comparison(rows, later_relevance, relevance[0])
+        conflict = disagreement(interval.result, ranking.result) if ranking else None
+        scored.append(
+            Entrant(name, grouped.score(later_logits, later_relevance), interval, ranking, conflict)
+        )
+    return tuple(scored)

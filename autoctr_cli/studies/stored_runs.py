@@ -124,4 +124,6 @@ def _as_asked(search: Path, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _test_scores(test: Metrics) -> dict[str, float]:
-    return {"test_logloss": test.logloss, "test_auc": test.auc}
+    """Return the scores that a comparison lists. Those of ranking are there if the data has requests."""
+    scores = {name: getattr(test, name) for name in ("logloss", "auc", "request_auc", "ndcg", "mrr")}
+    return {f"test_{name}": score for name, score in scores.items() if score is not None}

@@ -19,7 +19,13 @@ from autoctr_cli.core.seeds import stream
 from autoctr_cli.evaluation.diagnostics import Diagnostics, PermutationImportance
 from autoctr_cli.features.encoding.encoder import Encoded
 from autoctr_cli.features.encoding.encoder_storage import load_encoder
-from autoctr_cli.model.importance import ENOUGH_ROWS, MAX_ROWS, measure_importance, timed_importance
+from autoctr_cli.model.importance import (
+    ENOUGH_ROWS,
+    MAX_ROWS,
+    measure_importance,
+    timed_importance,
+    with_whole_requests,
+)
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import scoring_hardware
 from autoctr_cli.report.study_files import write_column_importance
@@ -71,7 +77,7 @@ def _on_input(settings: ImportanceSettings) -> tuple[Model, PermutationImportanc
     labelled = score_labelled(settings, new_rows)[0]
 
     # Scoring keeps no features, so a second pass over the input encodes the rows of the sample.
-    sample = labelled.rows.sample(MAX_ROWS, stream(settings.seed, "rows"))
+    sample = with_whole_requests(labelled.rows.sample(MAX_ROWS, stream(settings.seed, "rows")))
     positions = np.arange(len(sample)) if sample.subset is None else sample.subset
     features = _take_rows(new_rows.scoring.encoded(labelled.outcomes), positions)
     rows = sample.stored_with(features, positions)

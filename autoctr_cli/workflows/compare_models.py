@@ -120,12 +120,14 @@ def _score_models(settings: CompareSettings, opened: list[NewRows]) -> list[Labe
 def _head_to_head(settings: CompareSettings, scored: list[LabelledRows], weight: str | None) -> HeadToHead:
     """Return each model's metrics, and the confidence interval of its difference from the first model.
 
-    All are judged alike, by the weights, times, users and groups of the first model that knows of them.
+    All are judged alike, by the weights, requests, times, users and groups of the first model that has them.
     """
     first = scored[0]
+    requests = _first_known(labelled.rows.features.requests for labelled in scored)
     # GAUC takes the groups for users. So do the intervals, unless some model knows the real users.
     rows_by_group = replace(
         first.rows,
+        features=first.rows.features._replace(requests=requests),
         all_weights=_first_known(labelled.rows.all_weights for labelled in scored),
         all_times=_first_known(labelled.rows.all_times for labelled in scored),
         all_users=_first_known(labelled.groups for labelled in scored),
@@ -134,6 +136,8 @@ def _head_to_head(settings: CompareSettings, scored: list[LabelledRows], weight:
     rows = rows_by_group if users is None else replace(rows_by_group, all_users=users)
     group = _first_known(labelled.group for labelled in scored)
     row_count, _ = rows.counts()
+    logits = [labelled.logits for labelled in scored]
+    relevance = [labelled.relevance for labelled in scored]
     return HeadToHead(
         input=str(settings.input),
         label=first.outcomes.labels[first.label] or "",
@@ -142,7 +146,7 @@ def _head_to_head(settings: CompareSettings, scored: list[LabelledRows], weight:
         weight=None if rows.weights is None else weight,
         group=group,
         user=_first_known(labelled.keys.user for labelled in scored) or group,
-        models=entrants(settings.models, [labelled.logits for labelled in scored], rows, rows_by_group),
+        models=entrants(settings.models, logits, relevance, rows, rows_by_group),
     )
 
 

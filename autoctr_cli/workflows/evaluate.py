@@ -9,7 +9,7 @@ from autoctr_cli import formats
 from autoctr_cli.config.commands import EvaluateSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Metrics
-from autoctr_cli.evaluation.segments import Breakdown, by_column, standard_breakdowns
+from autoctr_cli.evaluation.segments import Breakdown, ScoredRows, by_column, standard_breakdowns
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.model.scoring import ScoringStats
 from autoctr_cli.report.tables import write_table
@@ -68,9 +68,12 @@ def _label_scores(encoder: Encoder, labelled: LabelledRows) -> LabelScores:
     metrics = labelled.metrics
     if labelled.group and metrics.gauc is None:
         log.warning("No value of %r has both clicks and non-clicks, so there is no GAUC.", labelled.group)
-    breakdowns = standard_breakdowns(encoder, labelled.keys, rows, labelled.logits, labelled.ids)
+    if metrics.ranked_requests == 0:
+        log.warning("No request has both a click and a non-click, so there are no ranking metrics.")
+    scored = ScoredRows(rows, labelled.logits, labelled.relevance)
+    breakdowns = standard_breakdowns(encoder, labelled.keys, scored, labelled.ids)
     for name, cells in labelled.columns.items():
-        breakdowns += (by_column(encoder, as_model_spells(name, encoder), cells, rows, labelled.logits),)
+        breakdowns += (by_column(encoder, as_model_spells(name, encoder), cells, scored),)
     row_count, _ = rows.counts()
     return LabelScores(row_count, metrics, rows.click_rate, breakdowns, labelled.contradictions)
 

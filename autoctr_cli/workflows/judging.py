@@ -11,7 +11,7 @@ from autoctr_cli.evaluation.baselines import Baselines
 from autoctr_cli.evaluation.diagnostics import Diagnostics, LabelDiagnostics, MemoryScore, calibration_curve
 from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
-from autoctr_cli.evaluation.segments import standard_breakdowns
+from autoctr_cli.evaluation.segments import ScoredRows, standard_breakdowns
 from autoctr_cli.features.encoding.surprises import usual_shares
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.learners.base import NETWORK
@@ -42,6 +42,7 @@ class JudgedModel:
     entries: list[LibraryEntry]  # of its members, in their order
     metrics: ModelMetrics
     test_logits: np.ndarray  # [test rows, labels]
+    test_relevance: np.ndarray  # the same without the positions' terms
     drifts: list[Drift | None]  # of each label's click rate
     hardware: Hardware  # that the driver scores on
 
@@ -59,7 +60,9 @@ def judge(
     # The driver of a cluster of GPUs need not have one.
     hardware = scoring_hardware(replace(settings, device="auto") if settings.device == "cuda" else settings)
     drifts = find_drifts(*fit.data.splits())
-    metrics, test_logits = assess(model, store, hardware, settings.calibrate, drifts, baselines)
+    metrics, test_logits, test_relevance = assess(
+        model, store, hardware, settings.calibrate, drifts, baselines
+    )
     entries = [fit.library.entries[name] for name in blend.weights]
     shortened_weight = sum(
         weight
@@ -68,7 +71,7 @@ def judge(
     )
     metrics = with_facts(metrics, shortened=shortened_weight > _SHORTENED_WEIGHT, latency_ms=latency_ms)
     data = replace(fit.data, store=store)
-    return JudgedModel(model, blend, data, entries, metrics, test_logits, drifts, hardware)
+    return JudgedModel(model, blend, data, entries, metrics, test_logits, test_relevance, drifts, hardware)
 
 
 def diagnose(
@@ -79,11 +82,11 @@ def diagnose(
     store = judged.data.store
     importance = permutation_importance(model, judged.data, judged.hardware, seconds, seed)
     by_label = []
-    for (rows, logits), drift in zip(
-        store.rows("test").by_label(judged.test_logits), judged.drifts, strict=True
-    ):
-        breakdowns = standard_breakdowns(store.encoder, model.key_columns, rows, logits)
-        by_label.append(LabelDiagnostics(calibration_curve(rows, logits), breakdowns, drift))
+    test = store.rows("test")
+    for label, (rows, logits) in enumerate(test.by_label(judged.test_logits)):
+        scored = ScoredRows(rows, logits, judged.test_relevance[test.known(label), label])
+        breakdowns = standard_breakdowns(store.encoder, model.key_columns, scored)
+        by_label.append(LabelDiagnostics(calibration_curve(rows, logits), breakdowns, judged.drifts[label]))
     main = by_label[0]
     labels = dict(zip(judged.metrics.labels, by_label, strict=False))
     notices = setup.data.store.summary.notices

@@ -22,7 +22,7 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.day_order import day_order_in, reading_order
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.labels import contradiction_notices, contradictions
-from autoctr_cli.features.encoding.encoder import Encoded
+from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.intake import Outcomes
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.model.scoring import Scored, ScoringStats
@@ -38,9 +38,10 @@ class LabelledRows:
 
     Attributes:
         label: The label's position among the model's labels.
-        rows: The rows' labels, weights, times and users, without features. If the input has no user column,
-            the groups of GAUC stand in for the users.
-        logits: The model's logits, as float32 [rows].
+        rows: The rows' labels, weights, times, users and requests, without other features. If the input has
+            no user column, the groups of GAUC stand in for the users.
+        logits: The model's logits as shown, as float32 [rows].
+        relevance: The same without the positions' terms.
         ids: By column, the vocabulary ids [rows] of the users and items, where the model has a vocabulary.
         columns: By column, the cells [rows] that the scores are to be broken down by.
         contradictions: How many rows have this label without the label that it follows.
@@ -54,6 +55,7 @@ class LabelledRows:
     label: int
     rows: Rows
     logits: np.ndarray
+    relevance: np.ndarray
     ids: dict[str, np.ndarray]
     columns: dict[str, pa.ChunkedArray]
     contradictions: int
@@ -66,13 +68,13 @@ class LabelledRows:
     @property
     def metrics(self) -> Metrics:
         """The metrics of the logits, with GAUC by `group`."""
-        return replace(self.rows, all_users=self.groups).score(self.logits)
+        return replace(self.rows, all_users=self.groups).score(self.logits, self.relevance)
 
 
 class _Extract(NamedTuple):
     """What is kept of some scored rows. Each array has one entry for each of those rows."""
 
-    arrays: dict[str, np.ndarray]  # labels and logits [rows, labels], and any weights, parts and times
+    arrays: dict[str, np.ndarray]  # labels and logits, and any relevance, requests, weights, parts and times
     hashes: dict[str, np.ndarray]  # by column, for the user and the group of GAUC
     ids: dict[str, np.ndarray]  # by column, for the user and the item
     cells: dict[str, Any]  # by column, the Arrow arrays that the scores are to be broken down by
@@ -92,9 +94,10 @@ def score_labelled(
     group = settings.group or keys.user
 
     extract = _score_and_extract(settings, new_rows, outcomes, keys, group, by)
+    _warn_of_missing_placement(str(settings.input), encoder, extract)
     groups = extract.hashes[group] if group else None
     rows = Rows(
-        Encoded(None, None, None),
+        Encoded(None, None, None, extract.arrays.get("requests")),
         extract.arrays["labels"],
         all_weights=extract.arrays.get("weights"),
         all_times=extract.arrays.get("times"),
@@ -102,6 +105,7 @@ def score_labelled(
         label_specs=encoder.labels,
         all_parts=extract.arrays.get("parts"),
     )
+    relevance = extract.arrays.get("relevance", extract.arrays["logits"])
     picked = picked_label(settings, encoder)
     contradiction_counts = warn_of_contradictions(rows)
 
@@ -119,6 +123,7 @@ def score_labelled(
                 label=label,
                 rows=label_rows,
                 logits=logits,
+                relevance=relevance[rows.known(label), label],
                 ids=_at_positions(extract.ids, label_rows.subset),
                 columns=_at_positions(extract.cells, label_rows.subset),
                 contradictions=contradiction_counts[label],
@@ -171,6 +176,10 @@ def _score_and_extract(
             "labels": encoder.read_labels(chunk, outcomes.labels),
             "logits": (logit(scored.probabilities) + sampling_shift).astype(np.float32),
         }
+        if scored.positions is not None:
+            arrays["relevance"] = (logit(scored.relevance) + sampling_shift).astype(np.float32)
+        if scored.requests is not None:
+            arrays["requests"] = scored.requests
         weights = outcomes.weights(chunk)
         if weights is not None:
             arrays["weights"] = weights.astype(np.float64)
@@ -195,6 +204,22 @@ def _score_and_extract(
         ids=_join([part.ids for part in extracts], np.concatenate),
         cells=_join([part.cells for part in extracts], pa.chunked_array),
     )
+
+
+def _warn_of_missing_placement(source: str, encoder: Encoder, extract: _Extract) -> None:
+    """Say what the scores lose if the input lacks the model's request column or its position column."""
+    if encoder.request and "requests" not in extract.arrays:
+        log.warning(
+            "%s has no column %r, so each row is scored by itself and there are no ranking metrics.",
+            source,
+            encoder.request.name,
+        )
+    if encoder.position and "relevance" not in extract.arrays:
+        log.warning(
+            "%s has no column %r, so logloss and calibration do not include the effect of the position.",
+            source,
+            encoder.position.column,
+        )
 
 
 def _time_dialect(settings: LabelledScoringSettings, new_rows: NewRows, time: str | None) -> Dialect:

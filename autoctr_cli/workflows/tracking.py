@@ -100,6 +100,8 @@ def _log_run(client: Any, experiment_id: str, folder: Path) -> str:
     if model_metrics:
         scores += [(_safe_key(key), value, 0) for key, value in flat_items(plain(model_metrics))]
         client.set_tag(run_id, "verdict", model_metrics.verdict and model_metrics.verdict.result)
+        if model_metrics.verdict and model_metrics.verdict.ranking:
+            client.set_tag(run_id, "ranking_verdict", model_metrics.verdict.ranking.result)
     now_ms = int(1000 * time.time())
     # Comparing the type exactly leaves out booleans, as well as text and None.
     metrics = [Metric(key, value, now_ms, step) for key, value, step in scores if type(value) in (int, float)]

@@ -16,7 +16,7 @@ from autoctr_cli.config.dataset import Dialect, KeyColumns
 from autoctr_cli.config.labels import Label
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
-from autoctr_cli.evaluation.segments import Segment, by_column, standard_breakdowns
+from autoctr_cli.evaluation.segments import ScoredRows, Segment, by_column, standard_breakdowns
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
@@ -31,12 +31,16 @@ LOGITS = RNG.normal(size=SIZE)
 ROWS = Rows(None, (RNG.random(SIZE) < expit(LOGITS)).astype(np.uint8)[:, None])
 
 
+def scored(rows):
+    return ScoredRows(rows, LOGITS, LOGITS)
+
+
 def sizes(breakdown):
     return {segment.name: segment.rows for segment in breakdown.segments}
 
 
 def by_cells(cells, column="x", rows=ROWS):
-    return by_column(ENCODER, column, pa.chunked_array([list(map(str, cells))]), rows, LOGITS)
+    return by_column(ENCODER, column, pa.chunked_array([list(map(str, cells))]), scored(rows))
 
 
 def test_many_values_give_the_commonest_and_the_rest():
@@ -66,7 +70,7 @@ def test_scores_that_are_not_defined_are_left_out():
 @pytest.mark.parametrize(("days", "by", "unit"), [(31, "day", "D"), (100, "week", "W"), (500, "month", "M")])
 def test_periods_lengthen_with_the_log(days, by, unit):
     times = pd.Series(1704067200 + np.arange(SIZE) * days * 86.4).mask(lambda t: t.index == 5)
-    (found,) = standard_breakdowns(ENCODER, KeyColumns(), replace(ROWS, all_times=times.to_numpy()), LOGITS)
+    (found,) = standard_breakdowns(ENCODER, KeyColumns(), scored(replace(ROWS, all_times=times.to_numpy())))
     counts = pd.to_datetime(times, unit="s").dt.to_period(unit).value_counts()
     expected = {str(period).split("/")[0]: count for period, count in counts.items()}
     assert (found.by, sizes(found)) == (by, expected | {"(empty)": 1})
@@ -75,7 +79,7 @@ def test_periods_lengthen_with_the_log(days, by, unit):
 @pytest.mark.parametrize("time", [20240331, 2024033114, 202403311.405, 20240331140.5, 17, np.nan])
 def test_dates_in_digits_have_days_and_other_numbers_do_not(time):
     found = standard_breakdowns(
-        ENCODER, KeyColumns(), replace(ROWS, all_times=np.full(SIZE, 1.0 * time)), LOGITS
+        ENCODER, KeyColumns(), scored(replace(ROWS, all_times=np.full(SIZE, 1.0 * time)))
     )
     assert list(map(sizes, found)) == [{"2024-03-31": SIZE}] * (time > 17)
 
@@ -83,7 +87,7 @@ def test_dates_in_digits_have_days_and_other_numbers_do_not(time):
 def test_a_user_whom_the_cache_knows_but_the_model_does_not_is_new():
     ids = (np.arange(2 * SIZE) % 5)[:, None]
     rows = Rows(Encoded(None, None, ids), ROWS.labels.repeat(2, 0), np.arange(SIZE))
-    (found,) = standard_breakdowns(ENCODER.without_rare(3), KeyColumns(None, "who", "unread"), rows, LOGITS)
+    (found,) = standard_breakdowns(ENCODER.without_rare(3), KeyColumns(None, "who", "unread"), scored(rows))
     assert (found.by, sizes(found)) == ("user", {"known": 400, "new or rare": 400, "(empty)": 200})
 
 

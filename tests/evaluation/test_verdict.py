@@ -27,7 +27,7 @@ def baseline(logits, valid_logits=None, note="", minutes=None):
 
 
 def against(ours, left_out=None, **baselines):
-    return judge(ROWS, ours, Baselines(baselines, left_out or {}))
+    return judge(ROWS, ours, score(LABELS, ours), Baselines(baselines, left_out or {}))
 
 
 @pytest.mark.parametrize(("spread", "result"), [(0.0, "won"), (0.7, "tied"), (1.5, "lost")])
@@ -48,11 +48,17 @@ def test_beating_the_base_rate_alone_gives_no_verdict():
     assert against(TRUTH, base_rate=baseline(0 * TRUTH)) is None
 
 
-@pytest.mark.parametrize(("spread", "result"), [(0.0, "undecided"), (0.7, "undecided"), (1.5, "lost")])
-def test_only_a_loss_stands_against_a_baseline_that_was_cut_short(spread, result):
+@pytest.mark.parametrize(("spread", "result"), [(0.65, "undecided"), (0.7, "undecided"), (1.5, "lost")])
+def test_only_a_loss_stands_against_a_baseline_that_was_cut_short_within_reach(spread, result):
     verdict = against(noisy(spread), lightgbm=baseline(noisy(0.7, 1), note="5 trees", minutes=9))
     assert (verdict.result, verdict.cut_short, verdict.minutes_needed) == (result, ("lightgbm",), 9)
     assert ("5 trees" in (verdict.cause or "") and "budget.minutes=9" in verdict.cause) == (result != "lost")
+
+
+def test_a_clear_win_stands_against_baselines_that_were_cut_short():
+    baselines = {"lightgbm": baseline(noisy(0.5), minutes=9), "logistic": baseline(noisy(2), minutes=40)}
+    verdict = against(TRUTH, **baselines)
+    assert (verdict.result, verdict.cause, verdict.cut_short) == ("won", None, ())
 
 
 def test_a_baseline_that_trails_because_it_was_cut_short_leaves_it_undecided():
@@ -68,14 +74,14 @@ def test_without_lightgbm_it_is_undecided_and_other_absences_are_named():
     assert (named.result, named.not_compared) == ("won", ("dlrm",))
 
 
-@pytest.mark.parametrize(("spread", "result"), [(2.0, "won"), (0.6, "undecided")])
-def test_a_sampled_linear_model_matters_only_if_it_leads_the_trees(spread, result):
+@pytest.mark.parametrize(("spread", "result"), [(2.0, "won"), (0.6, "won"), (0.2, "undecided")])
+def test_a_sampled_linear_model_matters_only_if_it_is_close(spread, result):
     baselines = {"lightgbm": baseline(noisy(1)), "logistic": baseline(noisy(spread), minutes=5)}
     assert against(TRUTH, **baselines).result == result
 
 
 def test_a_baseline_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
-    strongest = baseline(noisy(1))
+    strongest = baseline(noisy(0.2))
     verdict = against(TRUTH, lightgbm=replace(strongest, scores=replace(strongest.scores, cut_short=True)))
     assert (verdict.result, verdict.minutes_needed) == ("undecided", None)
 
@@ -83,6 +89,7 @@ def test_a_baseline_that_was_cut_short_by_an_unknown_time_leaves_it_undecided():
 def test_a_few_clicks_decide_nothing():
     rows = replace(ROWS, subset=np.sort(np.r_[np.flatnonzero(LABELS)[:8], np.flatnonzero(LABELS == 0)]))
     strongest = Baseline(baseline(noisy(3)).scores, noisy(3)[rows.subset, None])
-    verdict = judge(rows, TRUTH[rows.subset] - 4, Baselines({"lightgbm": strongest}, {}))
+    ours = TRUTH[rows.subset] - 4
+    verdict = judge(rows, ours, rows.score(ours), Baselines({"lightgbm": strongest}, {}))
     assert verdict.result == "undecided"
     assert "too few positives (8)" in verdict.cause

@@ -48,7 +48,7 @@ def test_shuffling_a_column_equals_shuffling_it_in_the_log(tmp_path):
         return prepare(spec, tmp_path / "cache")
 
     def predict(rows):
-        return np.sin(np.hstack(rows) @ np.arange(1, np.hstack(rows).shape[1] + 1))
+        return np.sin(np.hstack(rows.cells) @ np.arange(1, np.hstack(rows.cells).shape[1] + 1))
 
     def losses(store):
         p = expit(predict(store.rows("valid").features))
@@ -105,3 +105,25 @@ def test_scarce_rows_go_to_the_columns_that_are_in_doubt(measure):
     strong, weak, idle = (found.rises[name] for name in ("a", "weak", "idle"))
     assert found.rows > 15_000
     assert strong.low > weak.high > weak.low > idle.high == 0
+
+
+def test_the_model_gets_whole_requests_whose_shared_columns_stay_shared():
+    rng = np.random.default_rng(0)
+    requests = rng.permutation(np.arange(1, 301).repeat(rng.integers(1, 9, 300)))
+    sizes = np.bincount(requests)
+    dense = np.column_stack([rng.normal(size=301)[requests], rng.normal(size=len(requests))])
+    no_cells = np.zeros((len(dense), 0))
+    labels = (rng.random((len(dense), 1)) < expit(dense[:, 1:])).astype(np.uint8)
+    is_known = rng.random(len(dense)) < 0.7
+    rows = Rows(Encoded(dense, no_cells, no_cells, np.uint64(requests)), labels).select(is_known)
+
+    def predict(encoded):
+        by_request = pd.Series(encoded.dense[:, 0]).groupby(encoded.requests)
+        assert (by_request.size() == sizes[by_request.size().index]).all()
+        assert (by_request.nunique() == 1).all()
+        return encoded.dense[:, 1]
+
+    layout = SimpleNamespace(number_groups=["user", "price"], slot_groups=[])
+    encoder = SimpleNamespace(features=["user", "price"], numeric=[], layout=layout)
+    rises = measure_importance(model_of(predict, encoder), rows, None, 0, 1).rises
+    assert rises["user"].high == 0 < rises["price"].low

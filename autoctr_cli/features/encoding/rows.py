@@ -405,7 +405,14 @@ class Rows:
             weights = None if self.weights is None else self.weights[has_user]
             group_auc = gauc(self.clicks[has_user], relevance[has_user], users[has_user], weights)
             metrics = replace(metrics, gauc=group_auc)
-        return metrics if self.requests is None else metrics.with_ranking(self.ranking(relevance))
+        return metrics if self.requests is None else replace(metrics, **self.ranking(relevance).means())
+
+    def scores(self, logits: np.ndarray, relevance: np.ndarray) -> list[Metrics]:
+        """Return each label's `score`, from unconditional `logits` and `relevance` [rows, labels]."""
+        return [
+            rows.score(label_logits, relevance[self.known(label), label])
+            for label, (rows, label_logits) in enumerate(self.by_label(logits))
+        ]
 
     def ranking(self, relevance: np.ndarray) -> RequestScores:
         """Score the order that `relevance` [rows] gives each request of single-label rows, by its unit.

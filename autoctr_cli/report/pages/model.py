@@ -1,6 +1,7 @@
 """The pages of a model and of the baselines."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from autoctr_cli.evaluation.diagnostics import (
     PermutationImportance,
 )
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
+from autoctr_cli.evaluation.verdict import Verdict
+from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
@@ -24,19 +27,30 @@ from autoctr_cli.report.joint_tables import (
     networks_gain_sentence,
     weights_sentence,
 )
-from autoctr_cli.report.label_tables import follows_sentences, verdicts_table
+from autoctr_cli.report.label_tables import follows_sentences, ranking_verdicts_table, verdicts_table
 from autoctr_cli.report.memory_tables import MEMORY_TABLE_NOTE, derived_facts, memory_table
 from autoctr_cli.report.page import Bars, Folded, Headline, Image, Page, Part, Sections
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
 from autoctr_cli.report.pages.update import lead_with_update
-from autoctr_cli.report.run_charts import calibration_chart
-from autoctr_cli.report.run_tables import ARCHITECTURE_LEGEND, recipe_text, scores_table
+from autoctr_cli.report.ranking import (
+    RANKING_HEADINGS,
+    RANKING_LEGEND,
+    SEGMENT_RANKING_LEGEND,
+    WITHOUT_POSITION,
+    outcome_text,
+    ranking_remarks,
+    ranking_table,
+)
+from autoctr_cli.report.run_charts import calibration_chart, position_chart
+from autoctr_cli.report.run_tables import ACROSS_LEGEND, ARCHITECTURE_LEGEND, recipe_text, scores_table
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.report.wording import (
     IMPORTANCE_CAVEAT,
     baseline_name,
     interval_text,
+    named_metrics,
+    ranking_text,
     relative_change,
     score_text,
 )
@@ -84,6 +98,9 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     if (run.folder / UPDATE_FILE).exists():
         headline, sections = lead_with_update(run.folder, headline, sections)
         caveats = [f"Original fit: {caveat}" for caveat in caveats]
+    if model.encoder.position:
+        caveats.append(WITHOUT_POSITION)
+        sections["Position"] = _position(model.encoder.position, model.encoder.label_names)
     derived = _derived_features(model, diagnostics.memory if diagnostics else ())
     if derived:
         sections["Joined and derived features"] = derived
@@ -97,7 +114,9 @@ def baselines_page(run: Run) -> Page:
     baselines = BaselineScores.read(run.folder)
     if not baselines.baselines:
         raise UserError(f"{run.folder} holds no trained baseline. Run `autoctr baselines` again.")
-    name, best = min(baselines.baselines.items(), key=lambda item: item[1].valid.logloss)
+    name, best = min(
+        baselines.baselines.items(), key=lambda item: (item[1].ranks_only, item[1].valid.logloss)
+    )
     headline = Headline(
         f"The best baseline is {baseline_name(name)}.",
         f"It has the lowest validation logloss, and a test logloss of {score_text(best.test.logloss)}.",
@@ -132,7 +151,7 @@ def _headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline:
         )
     opening, significance = _VERDICTS[verdict.result]
     baseline_loss = metrics.test.logloss - verdict.difference.mean
-    sentences = [verdict.cause] if verdict.cause else []
+    sentences = verdict.causes
     sentences += [
         f"The model's test logloss is {score_text(metrics.test.logloss)} against the baseline's "
         f"{score_text(baseline_loss)}: {relative_change(verdict.difference, baseline_loss)}{significance}.",
@@ -143,7 +162,23 @@ def _headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline:
     if verdict.over_trees:
         sentences.append(networks_gain_sentence(verdict.over_trees))
     title = f"{opening} the best baseline, {baseline_name(verdict.baseline)}."
-    return Headline(title, " ".join(sentences), verdict.result, _figures(metrics))
+    tone: str = verdict.result
+    if verdict.ranking:
+        title += f" In ranking, {outcome_text(verdict.ranking.result, verdict.ranking.baseline)}."
+        sentences = [*ranking_remarks(verdict.ranking, verdict.disagreement), *sentences]
+        sentences.append(
+            f"Against {baseline_name(verdict.ranking.baseline)}, which ranked the validation requests best, "
+            f"the model differs in {ranking_text(verdict.ranking)}."
+        )
+        tone = "" if verdict.disagreement else tone
+    return Headline(title, " ".join(sentences + _out_of_reach(verdict, baselines)), tone, _figures(metrics))
+
+
+def _out_of_reach(verdict: Verdict, baselines: BaselineScores) -> list[str]:
+    """Name the baselines that were cut short without making the comparison unfair."""
+    unfair = {*verdict.cut_short, *(verdict.ranking.cut_short if verdict.ranking else ())}
+    names = [name for name, scores in baselines.baselines.items() if scores.cut_short and name not in unfair]
+    return [f"Cut short, but too far behind to have caught up: {', '.join(names)}."] if names else []
 
 
 def _figures(metrics: ModelMetrics) -> dict[str, str]:
@@ -151,6 +186,8 @@ def _figures(metrics: ModelMetrics) -> dict[str, str]:
     figures = {"Test logloss": score_text(metrics.test.logloss), "Test AUC": score_text(metrics.test.auc)}
     if metrics.test.gauc is not None:
         figures["Test GAUC"] = score_text(metrics.test.gauc)
+    named = named_metrics(metrics.test)
+    figures |= {f"Test {name}": score_text(named[name]) for name in RANKING_HEADINGS if name in named}
     figures["Networks"] = str(metrics.networks)
     figures["Parameters"] = f"{metrics.params:,}"
     figures["MACs per row"] = f"{metrics.macs:,}"
@@ -161,9 +198,11 @@ def _label_sections(
     model: Model, metrics: ModelMetrics, baselines: BaselineScores, diagnostics: Diagnostics | None
 ) -> Sections:
     """Return a table of the labels' verdicts, and then a section with the details of each label."""
-    sections: Sections = {"Labels": [verdicts_table(metrics)]}
+    sections: Sections = {
+        "Labels": [verdicts_table(metrics), *filter(None, [ranking_verdicts_table(metrics)])]
+    }
     for position, (name, label_metrics) in enumerate(metrics.labels.items()):
-        headline = _headline(label_metrics, baselines)
+        headline = _headline(label_metrics, baselines.of_label(name))
         label_diagnostics = diagnostics.labels[name] if diagnostics else None
         details = _calibration_and_segments(label_metrics, label_diagnostics)
         sections[f"Label: {name}"] = [
@@ -201,6 +240,8 @@ def _calibration_and_segments(
             "Scores on segments of the test rows. A user or an item counts as known if it appeared often "
             "enough in training to get its own embedding."
         )
+        if metrics.test.ranked_requests:
+            lead += f" {SEGMENT_RANKING_LEGEND}"
         sections["Segments"] = [lead, *segment_tables(diagnostics.breakdowns)]
     return sections
 
@@ -215,10 +256,34 @@ def _scores(
         parts.append(f"The best possible test logloss on this synthetic data is {score_text(best_possible)}.")
     gauc_legend = " GAUC is the mean AUC within each user." if "test GAUC" in table.columns else ""
     parts.append(_SCORES_LEGEND + gauc_legend)
+    parts += _ranking_scores(baselines, model)
     notes = {name: scores.note for name, scores in baselines.baselines.items()}
     if notes:
         parts.append(Folded("How each baseline was tuned", [notes]))
     return parts
+
+
+def _ranking_scores(baselines: BaselineScores, model: Scores | None) -> list[Part]:
+    """Return the table of ranking metrics with its legend, or nothing if the data has no requests."""
+    table = ranking_table(baselines.baselines, model)
+    if not table:
+        return []
+    references = [
+        f"{name} is no rival in the verdict, because the clicks were made in its order and favour it."
+        for name, scores in baselines.baselines.items()
+        if scores.is_reference
+    ]
+    return [table, " ".join([RANKING_LEGEND, *references])]
+
+
+def _position(effect: PositionEffect, labels: Sequence[str]) -> list[Part]:
+    """Return the chart of what each position adds to a row's odds, with what it means."""
+    lead = (
+        f"How the slot in column {effect.column!r} changes the odds of a row, whatever is shown in it. The "
+        "model learns this apart from relevance. Its predictions include it where a row has a position, "
+        "whereas ranking and the ranking metrics leave it out. Rare positions share one point."
+    )
+    return [lead, Image(position_chart(effect, labels), "The effect of each position")]
 
 
 def _importance(importance: PermutationImportance | None, members: int) -> list[Part]:
@@ -260,6 +325,8 @@ def _members(model: Model, metrics: ModelMetrics) -> list[Part]:
     else:
         parts.append(f"The model is one network: {model.networks[0].candidate.architecture.describe()}")
     parts.append(ARCHITECTURE_LEGEND)
+    if model.encoder.request:
+        parts.append(ACROSS_LEGEND)
     if metrics.left_out:
         parts.append(f"Columns that no member uses: {', '.join(metrics.left_out)}.")
     if metrics.latency_ms:

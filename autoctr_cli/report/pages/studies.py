@@ -118,7 +118,8 @@ def _head_to_head_page(run: Run) -> Page:
     """Return the page of models that were compared on the same new rows."""
     comparison = formats.HEAD_TO_HEAD.load(head_to_head.HeadToHead, run.folder / head_to_head.FILE)
     verdicts, details = zip(*head_to_head_verdicts(comparison), strict=True)
-    results = {entry.against_first.result for entry in comparison.models if entry.against_first}
+    results: set[str] = {entry.against_first.result for entry in comparison.models if entry.against_first}
+    results |= {entry.ranking.result for entry in comparison.models if entry.ranking}
     headline = Headline(" ".join(verdicts), " ".join(details), results.pop() if len(results) == 1 else "")
     caveats = ["The confidence intervals cover sampling noise in these rows, not variation between seeds."]
     paths = {
