@@ -118,7 +118,9 @@ class Network(nn.Module):
         tensors[REQUEST] = softmax if batch.relative is None else torch.cat([softmax, batch.relative], 1)
         self._run_blocks(tensors, memo, looking_across=True)
         corrections = torch.stack(_run_heads(self.request_heads, self.plan.request_heads, tensors, memo), 1)
-        return [row_wise, row_wise + corrections * (requests.sizes(row_wise) > 1)]
+        # In an export, this lets the graph skip all that only the corrections need.
+        has_company = batch.requests if batch.requests.ndim == 0 else requests.sizes(row_wise) > 1
+        return [row_wise, torch.where(has_company, row_wise + corrections, row_wise)]
 
     def _run_blocks(self, tensors: dict[Source, Tensor], memo: dict[Any, Any], looking_across: bool) -> None:
         """Add to `tensors` the outputs of the blocks that depend on the request, or of those that do not."""

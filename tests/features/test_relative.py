@@ -57,7 +57,7 @@ def test_ranks_shares_and_sizes_are_those_of_pandas():
     assert not state(encoded.alone()).any()
 
     positions = np.flatnonzero(encoded.requests == 5)
-    as_exported = encoded.take(positions)._replace(requests=torch.tensor(0))
+    as_exported = encoded.take(positions)._replace(requests=torch.tensor(True))
     assert torch.equal(state(as_exported), state(encoded)[positions])
 
 

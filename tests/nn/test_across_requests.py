@@ -94,7 +94,7 @@ def test_a_score_depends_on_its_own_request_alone_and_not_on_the_order(block_typ
     row_wise = score(encoded.alone())
     for request in (2, 3, 4):
         positions = np.flatnonzero(encoded.requests == request)[::-1]
-        as_exported = view.batch(encoded.take(positions)._replace(requests=torch.tensor(0)))
+        as_exported = view.batch(encoded.take(positions)._replace(requests=torch.tensor(True)))
         np.testing.assert_allclose(network(as_exported).detach(), together[positions], atol=1e-5)
         assert np.abs(together[positions] - row_wise[positions]).max() > 1e-3
     is_alone = np.isin(encoded.requests, [1, 6])

@@ -39,7 +39,9 @@ class Encoded(NamedTuple):
         ids: int32 [rows, slots]. The ids of the categorical fields, and then the slots of sequences and
             histories. Each field counts from 0: UNKNOWN, MISSING, and then its values by falling frequency.
         requests: uint64 [rows], which is equal in the rows that are scored together. A row that is ALONE is
-            scored by itself, and with None all are. A scalar tensor makes all the rows one request.
+            scored by itself, and with None all are. An export has a scalar bool tensor instead, which is
+            true if all the rows are one request, and false if each is alone. Members choose by it with
+            `torch.where`, which `serving/export/branches.py` turns into a branch.
         positions: uint8 [rows]. The slot in which each row was shown, as a row of `PositionEffect.table`. It
             is None if no slot is known. No member reads it.
 

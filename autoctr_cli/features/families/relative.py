@@ -89,10 +89,11 @@ class _RelativeState(GraphState):
         else:
             numbers = None
         some_input = torch.as_tensor(encoded.ids) if numbers is None else numbers
-        if encoded.requests is None:
-            return torch.zeros(some_input.shape[0], 2 * len(self._positions) + 1)
-        if encoded.requests.ndim == 0:
-            return _within_one_request(numbers, some_input)
+        if encoded.requests is None or encoded.requests.ndim == 0:
+            alone = torch.zeros(some_input.shape[0], 2 * len(self._positions) + 1)
+            if encoded.requests is None:
+                return alone
+            return torch.where(encoded.requests, _within_one_request(numbers, some_input), alone)
         requests = RequestGroups.of(encoded.requests).without_oversized()
         columns = np.empty((len(some_input), 2 * len(self._positions) + 1), np.float32)
         values = np.empty((len(columns), 0), np.float32) if numbers is None else numbers.numpy()
