@@ -83,7 +83,7 @@ class Verdict:
     @property
     def causes(self) -> list[str]:
         """Why the verdicts on logloss and on ranking are undecided, with a shared cause said once."""
-        causes = (self.cause, self.ranking and self.ranking.cause)
+        causes = (self.cause, self.ranking.cause if self.ranking else None)
         return list(dict.fromkeys(filter(None, causes)))
 
 

@@ -15,16 +15,15 @@ from autoctr_cli.evaluation.diagnostics import (
     PermutationImportance,
 )
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
-from autoctr_cli.evaluation.verdict import Verdict
 from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.report.headline import model_headline
 from autoctr_cli.report.joint_tables import (
     member_features,
     members_table,
-    networks_gain_sentence,
     weights_sentence,
 )
 from autoctr_cli.report.label_tables import follows_sentences, ranking_verdicts_table, verdicts_table
@@ -34,12 +33,9 @@ from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.pages.search import read_search, search_page, search_sections
 from autoctr_cli.report.pages.update import lead_with_update
 from autoctr_cli.report.ranking import (
-    RANKING_HEADINGS,
     RANKING_LEGEND,
     SEGMENT_RANKING_LEGEND,
     WITHOUT_POSITION,
-    outcome_text,
-    ranking_remarks,
     ranking_table,
 )
 from autoctr_cli.report.run_charts import calibration_chart, position_chart
@@ -48,23 +44,12 @@ from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.report.wording import (
     IMPORTANCE_CAVEAT,
     baseline_name,
-    interval_text,
-    named_metrics,
-    ranking_text,
-    relative_change,
     score_text,
 )
 from autoctr_cli.runs.directory import UPDATE_FILE, final_fit_command, is_run
 from autoctr_cli.search.stored import Provenance
 from autoctr_cli.store.cache import same_rows
 
-# For each result: how the headline opens, and what it says of the difference.
-_VERDICTS = {
-    "won": ("The model beat", ", which is statistically significant"),
-    "tied": ("The model tied with", ", which is not statistically significant"),
-    "lost": ("The model lost to", ", which is statistically significant"),
-    "undecided": ("Undecided against", ""),
-}
 _SHOWN_COLUMNS = 20  # of the column importance; the others are collapsed
 _NOT_STORED = "Not stored with this model. Run `autoctr final-fit` on it for a model that has this."
 _SCORES_LEGEND = (
@@ -84,7 +69,7 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     diagnostics = Diagnostics.load(run.folder)
     caveats = metrics.warnings + not_compared(baselines.left_out)
     importance = _importance(diagnostics.importance, len(model.members)) if diagnostics else [_NOT_STORED]
-    headline = _headline(metrics, baselines)
+    headline = model_headline(metrics, baselines)
     headline = replace(headline, detail=" ".join([headline.detail, *metrics.leak_sentences]))
     if metrics.labels:
         main_label = model.encoder.label_names[0]
@@ -140,60 +125,6 @@ def _page_without_model(run: Run) -> Page:
     return run.page(page.title, page.headline, [*page.caveats], page.sections | {"Reproduce": []})
 
 
-def _headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline:
-    """Return the verdict against the best baseline, with the evidence for it and the main figures."""
-    verdict = metrics.verdict
-    if not verdict:
-        why = "Only the base rate was trained" if baselines.baselines else "The baselines were left out"
-        detail = f"{why}, so it is not known whether a simpler model would do as well."
-        return Headline(
-            "No verdict: the model was not compared with a baseline.", detail, "", _figures(metrics)
-        )
-    opening, significance = _VERDICTS[verdict.result]
-    baseline_loss = metrics.test.logloss - verdict.difference.mean
-    sentences = verdict.causes
-    sentences += [
-        f"The model's test logloss is {score_text(metrics.test.logloss)} against the baseline's "
-        f"{score_text(baseline_loss)}: {relative_change(verdict.difference, baseline_loss)}{significance}.",
-        f"The 95% confidence interval of the difference is {interval_text(verdict.difference)}. It treats "
-        f"the test {verdict.resampled} as independent samples, and does not cover variation between seeds.",
-        "The best baseline was chosen on the validation rows.",
-    ]
-    if verdict.over_trees:
-        sentences.append(networks_gain_sentence(verdict.over_trees))
-    title = f"{opening} the best baseline, {baseline_name(verdict.baseline)}."
-    tone: str = verdict.result
-    if verdict.ranking:
-        title += f" In ranking, {outcome_text(verdict.ranking.result, verdict.ranking.baseline)}."
-        sentences = [*ranking_remarks(verdict.ranking, verdict.disagreement), *sentences]
-        sentences.append(
-            f"Against {baseline_name(verdict.ranking.baseline)}, which ranked the validation requests best, "
-            f"the model differs in {ranking_text(verdict.ranking)}."
-        )
-        tone = "" if verdict.disagreement else tone
-    return Headline(title, " ".join(sentences + _out_of_reach(verdict, baselines)), tone, _figures(metrics))
-
-
-def _out_of_reach(verdict: Verdict, baselines: BaselineScores) -> list[str]:
-    """Name the baselines that were cut short without making the comparison unfair."""
-    unfair = {*verdict.cut_short, *(verdict.ranking.cut_short if verdict.ranking else ())}
-    names = [name for name, scores in baselines.baselines.items() if scores.cut_short and name not in unfair]
-    return [f"Cut short, but too far behind to have caught up: {', '.join(names)}."] if names else []
-
-
-def _figures(metrics: ModelMetrics) -> dict[str, str]:
-    """Return the test scores and serving costs that stand below the headline."""
-    figures = {"Test logloss": score_text(metrics.test.logloss), "Test AUC": score_text(metrics.test.auc)}
-    if metrics.test.gauc is not None:
-        figures["Test GAUC"] = score_text(metrics.test.gauc)
-    named = named_metrics(metrics.test)
-    figures |= {f"Test {name}": score_text(named[name]) for name in RANKING_HEADINGS if name in named}
-    figures["Networks"] = str(metrics.networks)
-    figures["Parameters"] = f"{metrics.params:,}"
-    figures["MACs per row"] = f"{metrics.macs:,}"
-    return figures
-
-
 def _label_sections(
     model: Model, metrics: ModelMetrics, baselines: BaselineScores, diagnostics: Diagnostics | None
 ) -> Sections:
@@ -202,7 +133,7 @@ def _label_sections(
         "Labels": [verdicts_table(metrics), *filter(None, [ranking_verdicts_table(metrics)])]
     }
     for position, (name, label_metrics) in enumerate(metrics.labels.items()):
-        headline = _headline(label_metrics, baselines.of_label(name))
+        headline = model_headline(label_metrics, baselines.of_label(name))
         label_diagnostics = diagnostics.labels[name] if diagnostics else None
         details = _calibration_and_segments(label_metrics, label_diagnostics)
         sections[f"Label: {name}"] = [

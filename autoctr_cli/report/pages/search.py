@@ -12,7 +12,13 @@ from autoctr_cli.report.joint_tables import ensemble_summary, moves_table, selec
 from autoctr_cli.report.page import Folded, Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.run_charts import pareto_chart, trials_chart
-from autoctr_cli.report.run_tables import ARCHITECTURE_LEGEND, leaders_table, recipe_text, trial_counts
+from autoctr_cli.report.run_tables import (
+    ACROSS_LEGEND,
+    ARCHITECTURE_LEGEND,
+    leaders_table,
+    recipe_text,
+    trial_counts,
+)
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.report.wording import score_text
 from autoctr_cli.runs.directory import UNFINISHED_FILE
@@ -69,6 +75,7 @@ def search_sections(run: Run, search: StoredSearch) -> Sections:
             "best sets of hyperparameters.",
             leaders_table(search.leaderboard.finalists()[:_SHOWN_LEADERS]),
             ARCHITECTURE_LEGEND,
+            *([ACROSS_LEGEND] if search.settings.dataset.request else []),
         ],
     }
 

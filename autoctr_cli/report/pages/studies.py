@@ -85,6 +85,7 @@ def comparison_page(run: Run) -> Page:
         sections["Search progress"] = [legend, curves]
     verdicts, details = zip(*(_leader(data, searches, models) for data in tables), strict=True)
     caveats = [f"demo: {SYNTHETIC}"] if "demo" in tables and not run.about.caveats else []
+    caveats += [sentence for data in tables if (sentence := _ranking_leader(data, models))]
     if searches:
         caveats.append(
             "A search's best score is optimistic, so compare close searchers by their test scores."
@@ -152,6 +153,19 @@ def _leader(data: str, searches: list[SearchRow], models: list[ModelRow]) -> tup
         more = "more" if gap > 2 * error else "no more"
         clear = f"which is {more} than twice the standard error over seeds"
     return verdict, f"On {data} it leads {row_title(second)} by {gap:.5f}, {clear}."
+
+
+def _ranking_leader(data: str, models: list[ModelRow]) -> str | None:
+    """Name the model that ranks best on `data`, if it is not the one with the lowest logloss."""
+    # The clicks favour the logged order, so it is no rival.
+    rivals = [row for row in models if row.data == data and not row.name.startswith("logged_order")]
+    request_aucs = {row_title(row): row.test_request_auc.mean for row in rivals if row.test_request_auc}
+    if not request_aucs:
+        return None
+    best = max(request_aucs, key=request_aucs.__getitem__)
+    if best == row_title(min(rivals, key=lambda row: row.test_logloss.mean)):
+        return None
+    return f"On {data}, logloss and ranking disagree: {best} has the highest AUC within requests."
 
 
 def _rows(path: Path, cls: type[T]) -> list[T]:
