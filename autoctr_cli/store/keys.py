@@ -42,7 +42,8 @@ def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
         files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
     spec = as_read(spec, store.encoder)
     joins = Joins.of(spec, files)
-    return Log(spec, files, joins, learnt=store.encoder.dialect, stratified=store.summary.stratified)
+    stratified = store.summary.stratified
+    return Log(spec, files, joins, learnt=store.encoder.dialect, stratified=stratified, folder=store.folder)
 
 
 def named_column(source: Log, name: str, key: str) -> str:

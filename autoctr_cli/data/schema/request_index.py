@@ -6,23 +6,54 @@ time.
 """
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import feather
 
+from autoctr_cli.core.files import replacing
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.delays import delays, with_delay
-from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, are_unreadable, as_moments, row_keys, row_times
+from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, are_unreadable, as_moments, is_calendar, row_keys
 from autoctr_cli.data.schema.requests import Spans
+from autoctr_cli.data.schema.time_numbers import have_short_years
 
 _REQUEST = "(request)"  # the hidden column that `RequestIndex.mark` adds to a chunk
 _UNMERGED_SPANS = 1_000_000  # so many may wait in any case, since each merge sorts all the spans
+_CLOCK_ROWS = 1000  # enough to tell dates from a counter
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """How an index reads times. It keeps this, since a log's dialect is still being learnt as it is built.
+
+    The length of a pause matters here, so 20240331140500 has to be read as a date, and not as a number.
+    """
+
+    calendar: bool = False  # as `keys.is_calendar` says
+    short_years: bool = False  # as in `Dialect.short_years`
+
+    @classmethod
+    def of(cls, chunk: Chunk, time: str) -> "_Clock":
+        """Return the clock that the first times of a chunk show."""
+        first_rows = chunk.part(0, _CLOCK_ROWS)
+        return cls(is_calendar(first_rows, time), have_short_years(cells.keys(first_rows, time)))
+
+    def moments(self, chunk: Chunk, time: str) -> np.ndarray:
+        """Return each row's moment [rows], or NO_MOMENT for a cell that is empty or is not a time."""
+        dialect = replace(chunk.dialect, short_years=(time,) if self.short_years else ())
+        read = functools.partial(times.seconds, plain_numbers=not self.calendar)
+        seconds, codes = cells.by_value(replace(chunk, dialect=dialect), time, read)
+        return as_moments(np.where(are_unreadable(seconds), np.nan, seconds))[codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,26 +74,50 @@ class RequestIndex:
         spans: One for each request, including each row that is ALONE.
         first_cells: The time of each span's first row, as text. It is null for a request that has only one
             time, and None if they all have.
+        clock: How the times are read. It is None if no chunk had any.
     """
 
     column: str
     time: str | None
     spans: Spans
     first_cells: pa.Array | None = None
+    clock: _Clock | None = None
 
     @classmethod
     def of(cls, read: Callable[[], Iterable[Chunk]], column: str, time: str | None) -> "RequestIndex":
         """Index the chunks that `read` yields. It is called again only if a request has several times."""
         parts = [Spans.of_rows(np.empty(0, np.uint64), np.empty(0, np.int64))]
+        index = cls(column, time, parts[0])
         for chunk in read():
-            parts.append(Spans.of_rows(*_hashes_and_moments(chunk, column, time)))
+            if time and time in chunk.columns and not index.clock:
+                index = replace(index, clock=_Clock.of(chunk, time))
+            parts.append(Spans.of_rows(index.hashes(chunk), index.moments(chunk)))
             unmerged = sum(len(part.sizes) for part in parts[1:])
             if unmerged > max(_UNMERGED_SPANS, len(parts[0].sizes)):
                 parts = [Spans.join(parts).merged()]
-        index = cls(column, time, Spans.join(parts).merged().with_timeless_rows_joined())
+        index = replace(index, spans=Spans.join(parts).merged().with_timeless_rows_joined())
         if (index.spans.firsts == index.spans.lasts).all():
             return index
         return replace(index, first_cells=index._read_first_cells(read()))
+
+    @classmethod
+    def load(cls, path: Path) -> "RequestIndex":
+        """Read the index that `save` wrote."""
+        table = feather.read_table(path)
+        facts = json.loads(table.schema.metadata[b"facts"])
+        spans = Spans(*(table[name].to_numpy() for name in Spans._fields))
+        first_cells = table["first_cells"].combine_chunks() if "first_cells" in table.column_names else None
+        clock = _Clock(**facts["clock"]) if facts["clock"] else None
+        return cls(facts["column"], facts["time"], spans, first_cells, clock)
+
+    def save(self, path: Path) -> None:
+        """Write the index as an Arrow file, atomically."""
+        columns = self.spans._asdict()
+        if self.first_cells is not None:
+            columns["first_cells"] = self.first_cells
+        facts = {"column": self.column, "time": self.time, "clock": self.clock and asdict(self.clock)}
+        with replacing(path) as file:
+            feather.write_feather(pa.table(columns, metadata={"facts": json.dumps(facts)}), file)
 
     def mark(self, chunk: Chunk, labels: Sequence[str] = ()) -> Chunk:
         """Return a chunk of the indexed files with its `request_ids`, and with each request's first time.
@@ -70,8 +125,8 @@ class RequestIndex:
         A row that was logged later than its request's first row gets the difference as a further delay of its
         `labels`. Mark a chunk before its side tables are joined, since a join may go by the time.
         """
-        hashes, moments = _hashes_and_moments(chunk, self.column, self.time)
-        row_spans = self.spans.find(hashes, moments)
+        moments = self.moments(chunk)
+        row_spans = self.spans.find(self.hashes(chunk), moments)
         marked = replace(chunk, columns=chunk.columns | {_REQUEST: pa.array(self.ids[row_spans])})
         if self.first_cells is None:
             return marked
@@ -80,16 +135,28 @@ class RequestIndex:
         if not lateness.any():
             return marked
         time = self.time or ""
-        times = pc.if_else(lateness > 0, self.first_cells.take(row_spans), cells.keys(chunk, time))
+        time_cells = pc.if_else(lateness > 0, self.first_cells.take(row_spans), cells.keys(chunk, time))
         spellings = [name for name in chunk.columns if fold_name(name) == fold_name(time)]
-        marked = replace(marked, columns=marked.columns | dict.fromkeys(spellings, times))
+        marked = replace(marked, columns=marked.columns | dict.fromkeys(spellings, time_cells))
         for label in labels:
             marked = with_delay(marked, label, lateness + delays(chunk, [label])[:, 0])
         return marked
 
     def find(self, chunk: Chunk) -> np.ndarray:
         """Return the position in `spans` of the request of each row of a chunk, marked or not."""
-        return self.spans.find(*_hashes_and_moments(chunk, self.column, self.time))
+        return self.spans.find(self.hashes(chunk), self.moments(chunk))
+
+    def hashes(self, chunk: Chunk) -> np.ndarray:
+        """Return the hash [rows] of each row's id, which is ALONE for an empty one."""
+        if self.column not in chunk.columns:
+            return np.full(len(chunk), ALONE, np.uint64)
+        return row_keys(chunk, self.column)
+
+    def moments(self, chunk: Chunk) -> np.ndarray:
+        """Return each row's moment [rows] on the scale of `spans`, or NO_MOMENT if it has no time."""
+        if not (self.clock and self.time and self.time in chunk.columns):
+            return np.full(len(chunk), NO_MOMENT)
+        return self.clock.moments(chunk, self.time)
 
     @functools.cached_property
     def ids(self) -> np.ndarray:
@@ -103,8 +170,8 @@ class RequestIndex:
         texts = []
         text_count = 0
         for chunk in chunks:
-            hashes, moments = _hashes_and_moments(chunk, self.column, self.time)
-            row_spans = self.spans.find(hashes, moments)
+            moments = self.moments(chunk)
+            row_spans = self.spans.find(self.hashes(chunk), moments)
             is_first = is_wanted[row_spans] & (moments == self.spans.firsts[row_spans])
             if is_first.any():
                 spans, first_rows = np.unique(row_spans[is_first], return_index=True)
@@ -175,12 +242,3 @@ class OpenRequests:
             if not is_open.any():
                 del self._waiting[number]
         return whole_rows
-
-
-def _hashes_and_moments(chunk: Chunk, column: str, time: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the arguments of `find_requests` for a chunk. A cell that is not a time counts as empty."""
-    hashes = row_keys(chunk, column) if column in chunk.columns else np.full(len(chunk), ALONE, np.uint64)
-    if time is None or time not in chunk.columns:
-        return hashes, np.full(len(chunk), NO_MOMENT)
-    seconds = row_times(chunk, time)
-    return hashes, as_moments(np.where(are_unreadable(seconds), np.nan, seconds))

@@ -37,12 +37,15 @@ from autoctr_cli.data.schema.list_forms import (
     own_separator,
     vector_width,
 )
+from autoctr_cli.data.schema.request_splits import request_warnings
 from autoctr_cli.data.schema.sample import Sample
-from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.data.schema.splits import FILE_KEYS, Log
 from autoctr_cli.data.schema.validity import validity_columns
 
 # The reasons for leaving a column out, as `Notices.dropped` gives them to the user.
 ROW_ID = "nearly every row has a value of its own"
+REQUEST_ID = "nearly every request has a value of its own"
+NAMED_REQUEST_ID = "it is named like the id of a request, which new rows never repeat"
 CONSTANT = "it is constant"
 NESTED = "it holds lists of records or of lists; unpack what you need into columns of its own"
 LEAK = "it may leak the label"
@@ -113,6 +116,8 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     unstated = [name for name in unstated if name not in validity]
     event_time = [time] if time else []
     log = log.with_day_order([*stated["timestamps"], *event_time, *log.joins.time_keys]).cut_by_time()
+    if log.spec.request:
+        warnings += request_warnings({key: log.request_index(key) for key in FILE_KEYS if key in log.files})
     if not is_of_stored_run:
         refuse_aggregated(log, unstated)
 
@@ -292,6 +297,8 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
         key: getattr(spec, key) for key in ("time", "weight", "impressions", "request", "position")
     }
     special = {key: position_of(key, name) for key, name in special_names.items() if name}
+    if spec.request and log.joins.given([spec.request]):
+        raise UserError(f"dataset.request: {spec.request!r} must be a column of {path}, not of a side table.")
     # How often and where a row was shown is not known when it is scored, and a request's id never recurs.
     dropped |= {special[key] for key in ("impressions", "request", "position") if key in special}
     by_role = {key: {name: position_of(key, name) for name in getattr(spec, key)} for key in ROLE_KEYS}

@@ -1,5 +1,7 @@
 """Stream a data set's rows, each with the split that it belongs to."""
 
+import contextlib
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,7 @@ import numpy as np
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec, Dialect
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.core.requests import ALONE
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
@@ -16,10 +19,13 @@ from autoctr_cli.data.schema import impressions, times
 from autoctr_cli.data.schema.day_order import day_order, day_order_in
 from autoctr_cli.data.schema.headers import partial_columns, useless_partitions
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.keys import row_keys, row_times
+from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, row_times
 from autoctr_cli.data.schema.labels import label_codes, read_labels
+from autoctr_cli.data.schema.request_index import RequestIndex, request_ids
+from autoctr_cli.data.schema.request_splits import deal_requests, request_classes
 
 SPLITS = ("train", "valid", "test")
+FILE_KEYS = ("path", "valid_path", "test_path")  # the `dataset` key that names each split's files
 # A split is numbered by its position in SPLITS.
 TRAIN = 0
 _HELD_OUT = (1, 2)
@@ -38,6 +44,9 @@ class Log:
     the log is split by time, and otherwise random ones. `roles.find_roles` completes a new `Log` with what
     the files show, including the `cuts` that a split by time needs.
 
+    In a log with `dataset.request`, all the rows of a request are in one split, and the chunks are marked as
+    `RequestIndex.mark` does it.
+
     Example::
 
         files = dataset_files(spec)
@@ -52,6 +61,9 @@ class Log:
     cuts: tuple[float, ...] = ()  # in a split by time, the ascending times at which the held-out splits begin
     learnt: Dialect | None = None  # the spec's dialect, completed with what the files have shown
     stratified: bool = False  # whether a random split gives each split its share of every class
+    folder: Path | None = None  # that of the log's store, in which `request_index` keeps what it has built
+    # The results of `request_index`, by the key of the files. The changed copies of a log share them.
+    indexes: dict[str, RequestIndex] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def dialect(self) -> Dialect:
@@ -75,7 +87,7 @@ class Log:
     @property
     def paths(self) -> list[Path]:
         """The files of all the splits, without the side tables."""
-        return [path for key in ("path", "valid_path", "test_path") for path in self.files.get(key, ())]
+        return [path for key in FILE_KEYS for path in self.files.get(key, ())]
 
     def is_drawn_at_random(self, split: str) -> bool:
         """Return whether chance decides which rows a split gets. `split` is a name in SPLITS."""
@@ -106,7 +118,7 @@ class Log:
         """
         spec = self.spec
         rng = stream(spec.split_seed, "split")
-        wanted = [*spec.label_names, *filter(None, [spec.impressions, spec.request]), *columns]
+        wanted = [*spec.label_names, *filter(None, [spec.impressions]), *columns]
         time_columns = [spec.time] if spec.time and self.cuts else []
         rows_by_class = Counter[int]()
         for chunk in self._read("path", [*wanted, *time_columns]):
@@ -117,8 +129,10 @@ class Log:
                 split_of_bucket = [*self._carved_splits, TRAIN]  # the clip below gives TRAIN all the rest
                 # With one draw per row, the split does not depend on how the file is cut into chunks.
                 buckets = (rng.random(len(chunk)) // _HELD_OUT_SHARE).astype(int)
-            if self.stratified:
-                buckets = self._stratified_buckets(chunk, rows_by_class)
+                if self.stratified:
+                    buckets = self._stratified_buckets(chunk, rows_by_class)
+                if spec.request and self._carved_splits:
+                    buckets = self._with_whole_requests(chunk, buckets)
             yield chunk, np.array(split_of_bucket, np.uint8).take(buckets, mode="clip")
         if train_only:
             return
@@ -132,7 +146,27 @@ class Log:
 
     def requests(self, chunk: Chunk) -> np.ndarray | None:
         """Return `Encoded.requests` for a chunk of this log, or None if the log has no `dataset.request`."""
-        return row_keys(chunk, self.spec.request) if self.spec.request else None
+        return request_ids(chunk)
+
+    def request_index(self, key: str = "path") -> RequestIndex:
+        """Return the requests of the files under a key of `files`. The log must have a `dataset.request`."""
+        if key in self.indexes:
+            return self.indexes[key]
+        saved = self.folder / f"{key}.requests.arrow" if self.folder else None
+        if saved and saved.exists():
+            return self.indexes.setdefault(key, RequestIndex.load(saved))
+
+        def read() -> Iterator[Chunk]:
+            for path in self.files[key]:
+                # Without the label, a row that has neither an id nor a time would count as blank.
+                columns = [self.dialect.label, *self._request_columns(key, path)]
+                yield from self.joins.read([path], self.dialect, columns)
+
+        self.indexes[key] = RequestIndex.of(read, self.spec.request or "", self.spec.time)
+        if saved:
+            with contextlib.suppress(OSError):  # a cache may be read-only
+                self.indexes[key].save(saved)
+        return self.indexes[key]
 
     def with_all_columns(self) -> tuple["Log", list[str]]:
         """Return the log with the columns that only some training files have as optional, and warnings.
@@ -174,7 +208,7 @@ class Log:
         cut_count = len(self._carved_splits)
         if not (self.spec.splits_by_time and cut_count):
             return self
-        distinct_times, counts = np.unique(self._time_sample(), return_counts=True)
+        distinct_times, counts = self._rows_by_time()
         if not len(distinct_times):
             return replace(self, cuts=())
         if len(distinct_times) <= cut_count:
@@ -218,29 +252,85 @@ class Log:
         """
         parts = self._by_outcome(chunk)  # the first part of an aggregated row has its clicks, if it has any
         classes = label_codes(self.labels(parts))[impressions.starts_a_row(parts)]
+        requests = self.requests(chunk)
+        is_alone = np.ones(len(chunk), bool) if requests is None else requests == ALONE
         rotations = stream(self.spec.split_seed, "stratified split").integers(_BUCKETS, size=_ROTATIONS)
-        buckets = np.empty(len(chunk), np.int64)
+        buckets = np.zeros(len(chunk), np.int64)  # `_with_whole_requests` deals the rows that are not alone
         for code in np.unique(classes).tolist():
-            in_class = classes == code
+            in_class = (classes == code) & is_alone
             ranks = rows_by_class[code] + np.arange(np.count_nonzero(in_class))
             shifts = rotations.take(ranks // _BUCKETS, mode="wrap") - rotations[0]
             buckets[in_class] = (ranks + shifts) % _BUCKETS
             rows_by_class[code] += len(ranks)
         return buckets
 
+    def _with_whole_requests(self, chunk: Chunk, row_buckets: np.ndarray) -> np.ndarray:
+        """Return each row's bucket [rows]: that of its request, or its own if the row is ALONE."""
+        index = self.request_index()
+        row_spans = index.find(chunk)
+        return np.where(index.ids[row_spans] == ALONE, row_buckets, self._request_buckets[row_spans])
+
+    @functools.cached_property
+    def _request_buckets(self) -> np.ndarray:
+        """The bucket of each request at `dataset.path`."""
+        spec = self.spec
+        index = self.request_index()
+        classes = None
+        if self.stratified:
+            chunks = self._read("path", [*spec.label_names, *filter(None, [spec.impressions])])
+            labelled_chunks = ((parts, self.labels(parts)) for parts in map(self._by_outcome, chunks))
+            classes = request_classes(index, labelled_chunks, len(spec.labels))
+        return deal_requests(index.ids, _BUCKETS, spec.split_seed, classes)
+
     def _read(self, key: str, columns: Sequence[str]) -> Iterator[Chunk]:
         """Stream joined columns of the files under a key of `files`, such as `test_path`."""
-        return self.joins.read(self.files.get(key, ()), self.dialect, columns)
+        paths = self.files.get(key, ())
+        if not self.spec.request:
+            return self.joins.read(paths, self.dialect, columns)
+        return (chunk for path in paths for chunk in self._read_marked(key, path, columns))
+
+    def _read_marked(self, key: str, path: Path, columns: Sequence[str]) -> Iterator[Chunk]:
+        """Stream joined columns of one of the files under `key`, with their requests marked."""
+        mark = functools.partial(self.request_index(key).mark, labels=self.spec.label_names)
+        wanted = list(dict.fromkeys([*columns, *self._request_columns(key, path)]))
+        joins = self.joins.only(wanted)
+        for chunk in self.joins.read_unjoined([path], self.dialect, wanted, keep_blank=False):
+            # A join may go by the request's time, unless that time itself comes from a side table.
+            if self.joins.given([self.spec.time or ""]):
+                yield mark(joins.complete(chunk, wanted))
+            else:
+                yield joins.complete(mark(chunk), wanted)
+
+    def _request_columns(self, key: str, path: Path) -> list[str]:
+        """Return the request column and any time column. A held-out file need not have the time."""
+        request = self.spec.request or ""
+        time = self.spec.time
+        if not time:
+            return [request]
+        names = [*column_names(path, self.dialect, self._expected_columns), *self.joins.columns]
+        return [request, time] if key == "path" or fold_name(time) in map(fold_name, names) else [request]
 
     def _times(self, chunk: Chunk) -> np.ndarray:
         """Return the event time [rows] by which the log is split, and refuse a row that has none."""
         column = self.spec.time or ""
-        seconds = row_times(chunk, column)
+        if self.spec.request:
+            moments = self.request_index().moments(chunk)
+            seconds = np.where(moments == NO_MOMENT, np.nan, moments / SECOND)
+        else:
+            seconds = row_times(chunk, column)
         cure = (
             "The log is split by this column, so every row needs a time. See dataset.time and dataset.split."
         )
         chunk.refuse_any(column, np.isnan(seconds), f"{times.NOT_A_TIME} {cure}")
         return seconds
+
+    def _rows_by_time(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct results of `_times` in ascending order, and how many sampled rows have each."""
+        spans = self.request_index().spans if self.spec.request else None
+        if spans is None or (spans.firsts == NO_MOMENT).any():  # reading a row without a time refuses it
+            return np.unique(self._time_sample(), return_counts=True)
+        distinct_times, positions = np.unique(spans.firsts / SECOND, return_inverse=True)
+        return distinct_times, np.bincount(positions, spans.sizes)
 
     def _time_sample(self) -> np.ndarray:
         """Return every row's time, or in a long log that of every second, fourth or further row."""
