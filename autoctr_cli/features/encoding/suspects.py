@@ -4,6 +4,7 @@ The tests themselves are in `data.schema.leaks`. This module samples the trainin
 second parse of the files, and words the warnings.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,12 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.fields import MISSING, RESERVED
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.leaks.evidence import Column, Target
 from autoctr_cli.data.schema.leaks.finding import find_leaks
+from autoctr_cli.data.schema.leaks.requests import find_request_leaks, is_shared
 from autoctr_cli.data.schema.leaks.totals import Counts, derived_from_clicks
 from autoctr_cli.data.schema.roles import LEAK, Notices, Roles
 from autoctr_cli.data.schema.splits import TRAIN
@@ -41,6 +44,7 @@ class _Sample:
     positions: list[np.ndarray]  # the sampled rows of each of the scan's pieces
     labels: np.ndarray  # [rows, labels]
     weights: np.ndarray  # [rows]: each row's weight in the log, divided by its chance of being drawn
+    requests: np.ndarray | None  # [rows]: `Encoded.requests`, if the log has them
 
 
 def note_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]) -> Notices:
@@ -82,7 +86,8 @@ def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]
     if not (width and any(piece.training_rows for piece in scan.pieces)):
         return {}
     class_count = 2 * len(spec.label_names)
-    sample = _draw_sample(scan, min(_CLASS_ROWS, _SAMPLE_CELLS // (class_count * width)))
+    class_rows = min(_CLASS_ROWS, _SAMPLE_CELLS // (class_count * width))
+    sample = _draw_sample(scan, class_rows)
     if not len(sample.labels):
         return {}
     columns = _read_columns(scan, fields, sample.positions)
@@ -91,6 +96,10 @@ def _find_suspects(spec: DatasetSpec, scan: Scan, fields: Sequence[ScannedField]
         reasons = _find_leaks_of_label(columns, sample, number, spec.negative_rate)
         if spec.impressions:
             reasons |= _find_click_totals(scan, number)
+        elif sample.requests is not None:
+            requests = RequestGroups.of(sample.requests)
+            shared = {column.name for column in columns if is_shared(column, requests)}
+            reasons = _find_outcomes_of_requests(scan, fields, shared, number, class_rows) | reasons
         label_words = f"the label {label!r}" if spec.is_multi_label else "the label"
         for name, reason in reasons.items():
             sentences.setdefault(name, f"Column {name!r} may leak {label_words}: {reason}.")
@@ -105,10 +114,38 @@ def _find_leaks_of_label(
     known = values != NOT_KNOWN
     clicked = values[known] == 1
     # If the log kept only some non-clicks, each stands for those that were left out.
-    target = Target(clicked, sample.weights[known] / np.where(clicked, 1, negative_rate))
+    weights = sample.weights[known] / np.where(clicked, 1, negative_rate)
+    requests = None if sample.requests is None else RequestGroups.of(sample.requests[known]).numbers
+    target = Target(clicked, weights, requests=requests)
     if not known.all():
         columns = [replace(column, values=column.values[known]) for column in columns]
     return find_leaks(columns, target)
+
+
+def _find_outcomes_of_requests(
+    scan: Scan, fields: Sequence[ScannedField], names: set[str], label: int, most_requests: int
+) -> dict[str, str]:
+    """Return the reason for each of the named columns that says whether a request has the label at all.
+
+    It tests the first row of each of at most `most_requests` evenly spaced training requests.
+    """
+    positions = []
+    requests = []
+    clicks = []
+    for piece, (rows, labels, _) in zip(scan.pieces, _training_rows(scan), strict=True):
+        positions.append(rows)
+        requests.append(np.asarray(piece.requests.get())[rows])
+        clicks.append(labels[:, label] == 1)
+    groups = RequestGroups.of(np.concatenate(requests))
+    step = math.ceil(len(groups) / max(most_requests, 1))
+    has_click = groups.sums(np.concatenate(clicks))[::step] > 0
+    if has_click.all() or not (has_click.any() and names):
+        return {}
+    is_tested = np.zeros(len(groups.numbers), bool)
+    is_tested[groups.first_rows[::step]] = True
+    masks = np.split(is_tested, np.cumsum([len(rows) for rows in positions])[:-1])
+    columns = _read_columns(scan, fields, [rows[mask] for rows, mask in zip(positions, masks, strict=True)])
+    return find_request_leaks([column for column in columns if column.name in names], has_click)
 
 
 def _find_click_totals(scan: Scan, label: int) -> dict[str, str]:
@@ -170,7 +207,17 @@ def _draw_sample(scan: Scan, class_rows: int) -> _Sample:
         drawn = rng.random(len(positions)) < chances
         parts.append((positions[drawn], labels[drawn], weights[drawn] / chances[drawn]))
     drawn_positions, drawn_labels, drawn_weights = zip(*parts, strict=True)
-    return _Sample(list(drawn_positions), np.concatenate(drawn_labels), np.concatenate(drawn_weights))
+    requests = [
+        ids[rows]
+        for piece, rows in zip(scan.pieces, drawn_positions, strict=True)
+        if (ids := piece.requests.get()) is not None
+    ]
+    return _Sample(
+        positions=list(drawn_positions),
+        labels=np.concatenate(drawn_labels),
+        weights=np.concatenate(drawn_weights),
+        requests=np.concatenate(requests) if requests else None,
+    )
 
 
 def _read_columns(scan: Scan, fields: Sequence[ScannedField], positions: list[np.ndarray]) -> list[Column]:

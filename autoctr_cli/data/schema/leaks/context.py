@@ -58,7 +58,10 @@ class Context:
 
     @functools.cached_property
     def _groupings(self) -> list[_Grouping]:
-        """A grouping by each trusted column but the lists, and by pairs of those with most values."""
+        """A grouping by each trusted column but the lists, and by pairs of those with most values.
+
+        The requests are a grouping too, since what all the rows of one share is no outcome of a single row.
+        """
         numbers = [
             self._group_by(column.values, ~np.isnan(column.values))
             for column in self._columns
@@ -78,7 +81,9 @@ class Context:
             )
             for first, second in itertools.combinations(largest, 2)
         ]
-        return categories + numbers + pairs
+        requests = self._target.requests
+        by_request = [] if requests is None else [self._group_by(requests, np.ones(len(requests), bool))]
+        return by_request + categories + numbers + pairs
 
     def _group_by(self, values: np.ndarray, known: np.ndarray, all_recur: bool = False) -> _Grouping:
         """Group the rows by `values`, leaving out those that are not `known`. Both have the shape [rows].

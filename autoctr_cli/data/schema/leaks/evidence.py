@@ -43,6 +43,7 @@ class Target:
     # What the reasons that the user reads call the two classes.
     click_word: str = "clicks"
     non_click_word: str = "non-clicks"
+    requests: np.ndarray | None = None  # [rows]: the number of each row's request, if the log has requests
 
     @functools.cached_property
     def click_rate(self) -> float:
@@ -66,7 +67,7 @@ class Target:
 
     def inverted(self) -> "Target":
         """Return the target in which the lack of a click is the event."""
-        return Target(~self.clicked, self.weights, self.non_click_word, self.click_word)
+        return Target(~self.clicked, self.weights, self.non_click_word, self.click_word, self.requests)
 
     def describe_shares(self, marked: np.ndarray) -> str:
         """Return words for the weighted share of each class that the mask `marked` [rows] covers."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.leaks.context import Context
 from autoctr_cli.data.schema.leaks.events import Event, accompanies, find_event, telling_alone
 from autoctr_cli.data.schema.leaks.evidence import Column, Sign, Target
 from autoctr_cli.data.schema.leaks.giveaways import Giveaways
 from autoctr_cli.data.schema.leaks.names import named_among_outcomes, named_and_related
+from autoctr_cli.data.schema.leaks.requests import describes_requests
 
 
 def find_leaks(columns: Sequence[Column], target: Target) -> dict[str, str]:
@@ -36,7 +38,11 @@ def _find_outcomes(columns: Sequence[Column], target: Target, known: dict[str, s
     giveaways = Giveaways(target)
     events: dict[Column, Event] = {}
     signs: dict[Column, Sign | None] = {}
+    requests = None if target.requests is None else RequestGroups(target.requests)
     for column in columns:
+        if requests and describes_requests(column, requests, target.clicked):
+            signs[column] = None
+            continue
         sign = giveaways.sign(column)
         if event := find_event(column, target):
             events[column] = event

@@ -67,6 +67,8 @@ class Giveaways:
     def __init__(self, target: Target) -> None:
         self._target = target
         is_checking = stream(0, "leak halves").random(len(target.clicked)) < 0.5
+        if target.requests is not None:  # or one request with many clicks would confirm itself
+            is_checking = is_checking[target.requests]
         # A row's stratum is its label, plus 2 in the checking half.
         self._strata = np.where(is_checking, 2, 0) + target.clicked
         self._can_judge = np.bincount(self._strata, minlength=_STRATA).all() and not target.mostly_clicks
