@@ -21,7 +21,7 @@ from autoctr_cli.report.page import Table
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.report.wording import named_metrics
 from autoctr_cli.store.arrays import Store
-from autoctr_cli.store.inspection import ColumnSummary, role_name
+from autoctr_cli.store.inspection import ColumnSummary, describe_requests, role_name
 from autoctr_cli.workflows.demo import DemoResult
 from autoctr_cli.workflows.evaluate import EvaluateResult
 from autoctr_cli.workflows.inspect import InspectResult
@@ -112,10 +112,24 @@ def _largest_first(shares: Mapping[str, float]) -> list[tuple[str, float]]:
 
 
 def _print_labels_and_features(out: Console, store: Store) -> None:
-    """Print the rates of a multi-label log, how well the side tables match, and the derived features."""
+    """Print the rates of several labels, the requests, how the side tables match, and derived features."""
     summary = store.summary
     if summary.labels:
         print_table(out, label_counts(summary.labels, list(summary.splits)))
+    request_rows = [
+        (
+            split,
+            f"{requests.count:,}",
+            f"{requests.median_size:,}",
+            f"{requests.largest_size:,}",
+            f"{requests.clicked_share:.1%}",
+        )
+        for split, requests in describe_requests(store).items()
+    ]
+    if request_rows:
+        print_table(
+            out, Table(("split", "requests", "median rows", "most rows", "with a click"), request_rows)
+        )
     if summary.matched:
         matched = [(name, f"{share:.1%}") for name, share in summary.matched.items()]
         print_table(out, Table(("side table", "rows matched"), matched))

@@ -23,7 +23,7 @@ from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.resolved import ResolvedRoles
-from autoctr_cli.data.schema.roles import Notices
+from autoctr_cli.data.schema.roles import REQUEST_ID, Notices
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.fitting import encode_log
 from autoctr_cli.store import demo
@@ -70,7 +70,7 @@ def prepare(
     build_once(folder, build, snapshot)
     store = Store(folder, spec.user)
     if not run:
-        stated = _with_roles_for_named_suspects(spec, store.summary.notices)
+        stated = _with_roles_for_named_columns(spec, store.summary.notices)
         if stated != spec:
             return prepare(stated, cache, threads, snapshot)
     add_times_and_users(spec, snapshot, store)
@@ -115,16 +115,19 @@ def build_once(folder: Path, build: Callable[[Path, Spill], None], source: Snaps
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _with_roles_for_named_suspects(spec: DatasetSpec, notices: Notices) -> DatasetSpec:
-    """Return the spec with a stated role for each dropped suspect that other settings need as a feature.
+def _with_roles_for_named_columns(spec: DatasetSpec, notices: Notices) -> DatasetSpec:
+    """Return the spec with a stated role for each dropped column that other settings need as a feature.
+
+    Such a column is a suspected leak, or is like a user who never returns for a second request.
 
     The user, the item, the keys and the crosses are no part of a fingerprint, so the encoding must not depend
     on them. A stated role keeps the column, and gives that encoding a fingerprint of its own.
     """
     groups = ([spec.user, spec.item], spec.sequences.values(), *spec.keys, *spec.crosses)
     named = [name for group in groups for name in group if name]
-    for name in matching_columns(named, notices.suspects_left_out):
-        role_key = notices.suspects[name]
+    never_recurring = [name for name, why in notices.dropped.items() if why == REQUEST_ID]
+    for name in matching_columns(named, [*notices.suspects_left_out, *never_recurring]):
+        role_key = notices.suspects.get(name, "categorical")
         roles: dict[str, Any] = {role_key: (*getattr(spec, role_key), name)}
         spec = replace(spec, **roles)
     return spec
@@ -145,7 +148,7 @@ def _build(
     if spec.generate:
         files, best_logloss = demo.write_demo(draft, spec.generate)
         spec = replace(spec, label=demo.LABEL)
-    source = Log(spec, files, Joins.of(spec, files))
+    source = Log(spec, files, Joins.of(spec, files), folder=draft)
     facts = DataSummary(fingerprint, splits={}, best_logloss=best_logloss)
     try:
         _encode(source, roles, facts, threads, draft, spill)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import yaml
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
@@ -9,8 +10,9 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.column_stats import ColumnStats
+from autoctr_cli.data.schema.column_uses import SINGLE_COLUMN_KEYS
 from autoctr_cli.data.schema.roles import Notices
-from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.store.arrays import Store
@@ -18,7 +20,6 @@ from autoctr_cli.store.groups import matching_columns
 
 # What the user is told that each kind of field is.
 _ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
-_SINGLE_COLUMN_KEYS = ("time", "user", "item", "weight", "impressions")  # `dataset` keys that name one column
 # The explicit config has these keys even at their defaults, since they are the ones that a user may edit.
 _ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "drop", "time", "split", "weight")
 
@@ -38,6 +39,31 @@ class ColumnSummary:
     missing: float | None  # the share of empty cells; None for a column that was not read
     examples: list[str]
     note: str  # such as why it was dropped, or which side table it comes from
+
+
+@dataclass(frozen=True)
+class RequestSummary:
+    """How many requests a split has, and what they are like. A row without an id is a request of its own."""
+
+    count: int
+    median_size: int  # in rows, as the user's files have them
+    largest_size: int
+    clicked_share: float  # of the requests, in which the main label occurs at least once
+
+
+def describe_requests(store: Store) -> dict[str, RequestSummary]:
+    """Summarise the requests of each split by its name. The result is empty if the log has none."""
+    summaries = {}
+    for split in SPLITS:
+        rows = store.rows(split)
+        if rows.requests is None:
+            return {}
+        parts = rows.all_parts
+        sizes = rows.requests.sizes if parts is None else rows.requests.sums(parts["first"])
+        has_click = rows.requests.sums(rows.labels[:, 0] == 1) > 0
+        median_size = int(np.quantile(sizes, 0.5, method="lower"))
+        summaries[split] = RequestSummary(len(sizes), median_size, int(sizes.max()), float(has_click.mean()))
+    return summaries
 
 
 def role_name(field: Vocabulary) -> str:
@@ -78,7 +104,7 @@ def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
 def _roles_by_column(spec: DatasetSpec, encoder: Encoder, names: list[str]) -> dict[str, list[str]]:
     """Return every use of each column that has any, under its spelling in the log's `names`."""
     uses = [(name, "label") for name in spec.label_names]
-    uses += [(getattr(spec, key), key) for key in _SINGLE_COLUMN_KEYS if getattr(spec, key)]
+    uses += [(getattr(spec, key), key) for key in SINGLE_COLUMN_KEYS if getattr(spec, key)]
     uses += [(name, f"sequence of {item_column}") for name, item_column in spec.sequences.items()]
     uses += [
         (name, "numeric" if width == 1 else f"vector of {width}") for name, width in encoder.numbers.items()

@@ -1,15 +1,9 @@
 """Guess which columns are the user and the item, so that they can be suggested for the config."""
 
-import re
-
-from autoctr_cli.data.io.layout import words
+from autoctr_cli.data.schema.id_names import suggests_a_user, suggests_an_item
 from autoctr_cli.features.encoding.encoder import Encoder
 
-# Words in a column's name that suggest each `dataset` key.
-_NAME_PATTERNS = {
-    "user": r"\b(user|customer|visitor|member|account|client|device|cookie|session|uid)",
-    "item": r"\b(item|product|ad|video|movie|sku|creative|article|song|track|app|offer|content)(id)?\b",
-}
+_IS_TELLING = {"user": suggests_a_user, "item": suggests_an_item}  # of a name, for each `dataset` key
 _FEW_VALUES = 20  # a column with no more values than this is neither a user nor an item
 
 
@@ -25,7 +19,7 @@ def suggested_keys(encoder: Encoder, item: str | None) -> dict[str, str]:
     candidates = [field.name for field in fields if len(field.values) > _FEW_VALUES and field.name != item]
     chosen = {}
     for key in wanted:
-        telling = [name for name in candidates if re.search(_NAME_PATTERNS[key], words(name))]
+        telling = [name for name in candidates if _IS_TELLING[key](name)]
         if telling:
             chosen[key] = telling[0]
             candidates.remove(telling[0])

@@ -3,6 +3,8 @@
 | Question | Start at | Helped by |
 |---|---|---|
 | Which rows are in which split? | `splits` | `event_time`, `time_candidates`, `time_names`, `headers` |
+| Which rows are one request? | `request_index` | `requests`, `request_splits` |
+| Which columns hold requests and positions? | `request_columns` | `id_names`, `column_uses` |
 | What is each column's role? | `roles` | `sample`, `inference`, `list_forms`, `resolved` |
 | Which ids does a cell give? | `fields`, `keys` | |
 | When did a row happen? | `times` | `time_text`, `time_numbers`, `day_order` |

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.inference import are_calendar_times
@@ -30,24 +32,33 @@ class Sample:
 
     @classmethod
     def of(cls, log: Log, columns: Sequence[str]) -> "Sample":
-        """Read a sample of these columns. Validation and test rows are left out, so they decide nothing."""
+        """Read a sample of these columns. Validation and test rows are left out, so they decide nothing.
+
+        A column that describes the request, and not the candidate, is sampled once for each request.
+        """
         if not columns:
             return cls({}, {}, ())
         parts: dict[str, list[pa.Array]] = {name: [] for name in columns}
+        request_parts: dict[str, list[np.ndarray]] = {name: [] for name in columns}
         types = {}
         dialect = log.dialect
         keeping_na = replace(dialect, na_codes=tuple(parts))  # until the sample shows what NA means
         rows_seen = 0
         for chunk, splits in log.whole_rows(columns, train_only=True):
             chunk = replace(chunk.where(splits == TRAIN), dialect=keeping_na)
+            requests = log.requests(chunk)
             for name, column_parts in parts.items():
                 types[name] = chunk.columns[name].type
                 rows = _rows_to_take(chunk.columns[name], _ROWS - rows_seen)
                 column_parts.append(cells.keys(chunk.part(0, rows), name))
+                if requests is not None:
+                    request_parts[name].append(requests[:rows])
             rows_seen += len(chunk)
             if rows_seen >= _ROWS:
                 break
         keys = {name: pa.chunked_array(part, pa.string()).combine_chunks() for name, part in parts.items()}
+        if log.spec.request and rows_seen:
+            keys = {name: _without_copies(keys[name], np.concatenate(request_parts[name])) for name in keys}
         with_na = [name for name, text in keys.items() if pc.equal(text, "NA").true_count]
         # In a column without empty cells, NA may be how this file writes a missing value.
         na_codes = tuple(
@@ -69,6 +80,16 @@ class Sample:
             if form := times.form_of(self.keys[name], dialect):
                 forms[name] = form
         return replace(dialect, na_codes=self.na_codes, short_years=short, time_forms=forms)
+
+
+def _without_copies(keys: pa.Array, requests: np.ndarray) -> pa.Array:
+    """Return one key for each request if no request has two different ones, and otherwise all the keys.
+
+    The copies would make the histogram of a count as rough as that of an id.
+    """
+    groups = RequestGroups.of(requests)
+    first_keys = keys.take(groups.first_rows)
+    return first_keys if first_keys.take(groups.numbers).equals(keys) else keys
 
 
 def _rows_to_take(column: pa.Array, rows_wanted: int) -> int:

@@ -4,7 +4,8 @@ Start with `encoder.Encoder`, which does that for any rows, and with `rows.Rows`
 with their labels. The other modules fall into three groups:
 
 - An encoder's parts and files: `columns`, `derived` and `encoder_storage`.
-- Fitting an encoder: `fitting` leads through `scan`, `counting` and `suspects`. `growth` extends one later.
+- Fitting an encoder: `fitting` leads through `scan`, `counting`, `request_counts` and `suspects`. `growth`
+  extends one later.
 - New rows: `intake` prepares them, `respelling` mends their categories, and `surprises` warns of changes.
 
 These terms are used throughout:

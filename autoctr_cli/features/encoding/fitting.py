@@ -13,18 +13,21 @@ from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.requests import MAX_REQUEST_ROWS, RequestGroups
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
+from autoctr_cli.data.schema.id_names import names_a_request
 from autoctr_cli.data.schema.resolved import ResolvedRoles
-from autoctr_cli.data.schema.roles import CONSTANT, ROW_ID, Notices, find_roles
+from autoctr_cli.data.schema.roles import CONSTANT, NAMED_REQUEST_ID, REQUEST_ID, ROW_ID, Notices, find_roles
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.features.encoding.columns import FINE_BINS, Coded, NumericColumn, Vocabulary, cuts_between
 from autoctr_cli.features.encoding.counting import count_values, number_values
 from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
+from autoctr_cli.features.encoding.request_counts import with_cut_requests
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.encoding.scan import Scan, ScannedField, scan_log
 from autoctr_cli.features.encoding.suspects import note_suspects
 
 _COUNTING_THREADS = 3  # at most, since a column of millions of values takes some hundreds of megabytes
 _ROW_ID_SHARE = 0.01  # a column is a row id if at most this share of its cells is empty or recurs
+_FEW_VALUES = 20  # a column with no more values than this holds no requests, whatever its name
 _LEAST_SCALE = 1e-9  # a smaller standard deviation is rounding error, so the column is not scaled by it
 _USUAL_REQUEST_SHARE = 0.99  # a model looks across requests as large as this share of training's are
 _SHOWN_REASONS = 5  # how many dropped columns an error explains
@@ -91,33 +94,42 @@ def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> tuple[ScannedFie
     """Fit the field at a position of `Roles.fields`. Also return why it is useless, or else None."""
     name, reading = scan.roles.fields[position]
     parts = [piece.keys[position] for piece in scan.pieces]
+    counted = sum(piece.training_rows for piece in scan.pieces)
+    if spec.request:
+        waiting = {
+            number: piece.waiting[position] for number, piece in enumerate(scan.pieces) if piece.waiting
+        }
+        parts = with_cut_requests(parts, waiting)
+        counted = sum(int(part.get()[1].sum()) for part in parts)
     values, counts, missing = count_values(parts, spec.max_values, scan.big)
     slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
     vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
-    why_useless = _why_useless(spec, scan, position, vocabulary, missing)
+    why_useless = _why_useless(spec, scan, vocabulary, counted, missing)
     ids = [] if why_useless else number_values(vocabulary, parts)
     return ScannedField(position, vocabulary, ids), why_useless
 
 
 def _why_useless(
-    spec: DatasetSpec, scan: Scan, position: int, vocabulary: Vocabulary, missing: int
+    spec: DatasetSpec, scan: Scan, vocabulary: Vocabulary, counted: int, missing: int
 ) -> str | None:
-    """Return why a field can teach a model nothing, or None. `missing` counts its empty training cells.
+    """Return why a field can teach a model nothing, or None.
 
-    Lists are always kept, and so are the categories whose role the config states.
+    The vocabulary was `counted` in so many training cells, of which `missing` are empty. The equal cells of a
+    request are one. Lists are always kept, and so are the categories whose role the config states.
     """
-    rows = sum(piece.counted[position] for piece in scan.pieces)
     kind = vocabulary.reading.kind
     may_be_dropped = kind in TIME_KINDS or (kind == "category" and vocabulary.name in scan.roles.guessed)
-    if not (rows and may_be_dropped):
+    if not (counted and may_be_dropped):
         return None
     counts = vocabulary.counts
-    is_constant = rows in (missing, *counts[:1])
+    is_constant = counted in (missing, *counts[:1])
     if is_constant:
         return CONSTANT if kind == "category" else "all its times share an hour and a weekday"
     has_all_recurring_values = len(counts) < spec.max_values
-    if has_all_recurring_values and counts.sum() + missing <= _ROW_ID_SHARE * rows:
-        return ROW_ID
+    if has_all_recurring_values and counts.sum() + missing <= _ROW_ID_SHARE * counted:
+        return REQUEST_ID if spec.request else ROW_ID
+    if names_a_request(vocabulary.name) and len(counts) > _FEW_VALUES:
+        return NAMED_REQUEST_ID
     return None
 
 

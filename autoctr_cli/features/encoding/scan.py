@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from autoctr_cli.config.labels import Labels
 from autoctr_cli.core.parallel import ordered_map
-from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.core.spill import Spill, Spilled
 from autoctr_cli.data.io import cells
@@ -23,6 +22,7 @@ from autoctr_cli.data.schema.label_values import values_in, values_to_keep
 from autoctr_cli.data.schema.roles import Roles
 from autoctr_cli.data.schema.splits import TRAIN, Log
 from autoctr_cli.features.encoding.columns import Coded, Vocabulary
+from autoctr_cli.features.encoding.request_counts import ChunkRequests, Waiting
 
 _SAMPLE_ROWS = 200_000  # the most training rows on which the numeric columns are fitted
 _SAMPLE_CELLS = 20_000_000  # if there are vectors, the sample shrinks to at most this many numbers
@@ -38,11 +38,11 @@ class ScannedChunk:
         numbers: The distinct values and the rows' codes of each entry of `Roles.numeric`.
         codes: The rows' codes of each entry of `Roles.fields`, with the length of each distinct cell if the
             cells are lists.
-        keys: The keys of each field's distinct cells, with how many of the training rows have each.
+        keys: The keys of each field's distinct cells, with how many of the training rows have each. In a
+            log of requests, the requests that are whole in this chunk are counted instead.
+        waiting: Each field's keys in the other requests. It is empty unless there are training requests.
         longest: The most keys that any training row has in each field.
         training_rows: The number of training rows, where an aggregated row counts once.
-        counted: How many training cells each field's `keys` were counted in. An aggregated row counts once,
-            and so do the equal cells of one request.
         requests: `Encoded.requests` if the log has requests, and otherwise None.
         label_values: The values, in all the splits, of each label that has a `positive` rule.
         parts: `Rows.all_parts` if the log is aggregated, and otherwise None.
@@ -52,9 +52,9 @@ class ScannedChunk:
     numbers: Spilled[list[tuple[np.ndarray, np.ndarray]]]
     codes: Spilled[list[tuple[np.ndarray, np.ndarray | None]]]
     keys: list[Spilled[tuple[pa.Array, np.ndarray]]]
+    waiting: list[Spilled[Waiting]]
     longest: list[int]
     training_rows: int
-    counted: list[int]
     requests: Spilled[np.ndarray | None]
     label_values: dict[str, set[str]]
     parts: Spilled[np.ndarray | None]
@@ -122,23 +122,27 @@ def _scan_chunk(
     numbers = [_with_narrow_codes(*coded) for coded in cells.numeric_columns(chunk, roles.numeric)]
     training = np.flatnonzero(_fitted_rows(chunk, splits))
     requests = log.requests(chunk)
-    training_requests = None if requests is None else RequestGroups.of(requests[training]).numbers
-    counted = []
+    training_requests = None
+    if requests is not None and len(training):
+        index = log.request_index()
+        full_sizes = index.spans.sizes[index.find(chunk)[training]]
+        training_requests = ChunkRequests.of(requests[training], full_sizes)
+    waiting = []
     field_codes = []
     field_keys = []
     longest = []
     for name, reading in roles.fields:
         keys, codes = _with_narrow_codes(*cells.by_value(chunk, name, reading.keys))
         training_codes = codes.take(training)
-        if training_requests is not None:  # a user who had one long request has not recurred
-            training_codes = np.unique(training_requests * len(keys) + training_codes) % len(keys)
-        counted.append(len(training_codes))
         counts = np.bincount(training_codes, minlength=len(keys)).astype(np.int32)
         if keys.lengths is None:
             longest.append(1)
         else:
             longest.append(int(keys.lengths[counts > 0].max(initial=1)))
             counts = counts.repeat(keys.lengths)  # each item gets the count of its list
+        if training_requests is not None:
+            counts, waiting_keys = training_requests.count(keys, training_codes, chunk.big)
+            waiting.append(spill.put(waiting_keys))
         field_keys.append(spill.put((keys.values, counts)))
         field_codes.append((codes, keys.lengths))
     piece = ScannedChunk(
@@ -146,9 +150,9 @@ def _scan_chunk(
         numbers=spill.put(numbers),
         codes=spill.put(field_codes),
         keys=field_keys,
+        waiting=waiting,
         longest=longest,
         training_rows=len(training),
-        counted=counted,
         requests=spill.put(requests),
         label_values=label_values,
         parts=spill.put(parts_of(chunk)),
