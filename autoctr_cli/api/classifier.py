@@ -42,6 +42,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
         time: The name of the column that has each row's time.
         user: The name of the column that has the user's id.
         item: The name of the column that has the item's id.
+        request: The name of the column that says which rows were scored together. By default it is inferred.
+        position: The name of the column that has the slot in which a row was shown.
         random_state: The seed, or a `RandomState` to draw one from. None draws it from NumPy's global state.
         options: Further keyword arguments of `autoctr_cli.fit`, which override the estimator's own choices.
 
@@ -63,6 +65,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
         time: str | None = None,
         user: str | None = None,
         item: str | None = None,
+        request: str | None = None,
+        position: str | None = None,
         random_state: int | np.random.RandomState | None = 42,
         options: dict[str, Any] | None = None,
     ) -> None:
@@ -70,6 +74,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
         self.time = time
         self.user = user
         self.item = item
+        self.request = request
+        self.position = position
         self.random_state = random_state
         self.options = options
 
@@ -92,6 +98,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
             "time": self.time,
             "user": self.user,
             "item": self.item,
+            "request": self.request,
+            "position": self.position,
             "baselines": "none",
             "seed": self._seed(),
         }
@@ -105,6 +113,8 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
             )
             rows = pa.concat_tables([rows] * copies)
             keys["split"] = "random"  # the copies of a row share its time, so a split by time would not help
+            # They share its request too, which a split would keep whole.
+            keys |= {"request": None, "infer_requests": False, "drop": self.request}
         if len(y) < _MIN_ROWS_TO_SEARCH:
             keys |= _SINGLE_TRIAL_KEYS
         options = self.options or {}

@@ -39,7 +39,8 @@ def read_config_as_written(folder: Path) -> Content:
 def upgrade_config(config: Content) -> Content:
     """Remove `dataset.rules`, and keep the split and the features as they were.
 
-    Version 0.1 never inferred `dataset.time`, and showed every training row a fresh memory.
+    Version 0.1 never inferred `dataset.time`, and showed every training row a fresh memory. No version
+    before 0.4 recognised requests.
     """
     config = _without_idle_tuning_share(config)
     dataset = config.get("dataset")
@@ -48,6 +49,7 @@ def upgrade_config(config: Content) -> Content:
         return config
     dataset = upgrade_dataset_file(dataset)
     dataset.setdefault("split", "time" if dataset.get("time") else "random")
+    dataset.setdefault("infer_requests", False)
     if isinstance(config.get("features"), dict):
         config = config | {"features": {"stale_share": 0.0} | config["features"]}
     return config | {"dataset": dataset}

@@ -32,6 +32,7 @@ _NOT_ENCODED = {
     "item",
     "refresh",
     "horizon",
+    "infer_requests",
     "keys",
     "crosses",
     *PATH_KEYS,

@@ -33,7 +33,7 @@ class InspectResult:
 
     folder: Path
     config: Path  # the dataset YAML, which states each column's role
-    dataset: DatasetSpec  # the user's keys, with the split and the event time decided
+    dataset: DatasetSpec  # the user's keys, with the split and the inferred columns decided
     store: Store  # the encoded data
     columns: list[ColumnSummary]
     warnings: list[str]
@@ -42,7 +42,7 @@ class InspectResult:
 def inspect(settings: PreprocessSettings) -> InspectResult:
     """Encode the data set, and write a summary of its columns and a dataset YAML that states their roles."""
     folder = choose_folder(settings.out, "inspect")
-    asked_split = settings.dataset.split
+    asked = settings.dataset
     settings = with_split(settings)
     spec = settings.dataset
     variants = open_variants(settings)
@@ -53,7 +53,8 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     columns = describe_columns(source, store)
     warnings = list(store.summary.notices.warnings)
     # Where no time was found, the file keeps `auto`, so that a time which the user adds to it splits the log.
-    written_spec = spec if spec.time else replace(spec, split=asked_split)
+    written_spec = spec if spec.time else replace(spec, split=asked.split)
+    written_spec = replace(written_spec, infer_requests=asked.infer_requests)
     config_text = _dataset_yaml(written_spec, source, store)
 
     config = folder / "dataset.yaml"

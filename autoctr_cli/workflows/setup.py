@@ -14,6 +14,7 @@ from autoctr_cli.config.commands import PreprocessSettings, TrainingSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.event_time import with_split_decided
+from autoctr_cli.data.schema.request_columns import with_requests_decided
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.features.feature_set import FeatureSet
@@ -61,8 +62,15 @@ class Setup:
 
 
 def with_split(settings: Settings) -> Settings:
-    """Decide the split and the event time. A command does so first, so that its run records them."""
-    return replace(settings, dataset=with_split_decided(settings.dataset))
+    """Decide the split, the event time, the request and the position.
+
+    A command does so first, so that its run records them.
+    """
+    spec = with_split_decided(settings.dataset)
+    earlier = _earlier_run(settings)
+    if earlier and not earlier.dataset.request:  # its trials were scored on splits that ignore requests
+        spec = replace(spec, infer_requests=False)
+    return replace(settings, dataset=with_requests_decided(spec))
 
 
 @contextlib.contextmanager
@@ -88,7 +96,7 @@ def open_variants(settings: PreprocessSettings, earlier: RunData | None = None) 
     )
 
 
-def _earlier_run(settings: TrainingSettings) -> RunData | None:
+def _earlier_run(settings: PreprocessSettings) -> RunData | None:
     """Return the data of the run that the command resumes or makes a model of."""
     folder = getattr(settings, "resume", None) or getattr(settings, "run", None)
     if not folder:

@@ -52,9 +52,9 @@ def find_candidates(log: Log) -> list[Candidate]:
     """
     log = log.with_all_columns()[0]
     names = _readable_columns(log)
-    glance = _first_rows(log, names, _GLANCE_ROWS)
+    glance = first_rows(log, names, _GLANCE_ROWS)
     names = [name for name in names if _may_hold_times(name, glance[name], log)]
-    sample = _first_rows(log, names, _SAMPLE_ROWS)
+    sample = first_rows(log, names, _SAMPLE_ROWS)
     dates = [name for name in names if _holds_dates(name, sample[name], log)]
     if any(len(sample[name].unique()) == 1 for name in dates):  # a day's rows may fill the whole sample
         sample = _spread_rows(log, names)
@@ -184,10 +184,10 @@ def _is_in_order(seconds: np.ndarray) -> bool:
     return any(np.corrcoef(order, rows)[0, 1] > _IN_ORDER for order in orders)
 
 
-def _first_rows(log: Log, names: Sequence[str], rows: int) -> dict[str, pa.Array]:
+def first_rows(log: Log, names: Sequence[str], rows: int) -> dict[str, pa.Array]:
     """Return the keys of the named columns in the log's first `rows` rows."""
     chunks = []
-    for chunk in _chunks(log, names):
+    for chunk in rows_with_labels(log, names):
         chunks.append(chunk.part(0, rows))
         rows -= len(chunk)
         if rows <= 0:
@@ -200,7 +200,7 @@ def _spread_rows(log: Log, names: Sequence[str]) -> dict[str, pa.Array]:
     kept = {name: _concatenated([]) for name in names}
     step = 1
     done = 0
-    for chunk in _chunks(log, names):
+    for chunk in rows_with_labels(log, names):
         picked = chunk.where((done + np.arange(len(chunk))) % step == 0)
         kept = {name: _concatenated([keys, cells.keys(picked, name)]) for name, keys in kept.items()}
         done += len(chunk)
@@ -210,7 +210,7 @@ def _spread_rows(log: Log, names: Sequence[str]) -> dict[str, pa.Array]:
     return kept
 
 
-def _chunks(log: Log, names: Sequence[str]) -> Iterator[Chunk]:
+def rows_with_labels(log: Log, names: Sequence[str]) -> Iterator[Chunk]:
     """Stream the named columns and the labels. Without the labels, a row of empty times would be skipped."""
     labels = [name for name in log.names if fold_name(name) in map(fold_name, log.spec.label_names)]
     return log.joins.read(log.files["path"], log.dialect, [*labels, *names] if names else [])
