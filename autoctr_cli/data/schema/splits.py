@@ -21,6 +21,7 @@ from autoctr_cli.data.schema.headers import partial_columns, useless_partitions
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, row_times
 from autoctr_cli.data.schema.labels import label_codes, read_labels
+from autoctr_cli.data.schema.outcomes import with_outcomes
 from autoctr_cli.data.schema.request_index import RequestIndex, request_ids
 from autoctr_cli.data.schema.request_splits import deal_requests, request_classes
 
@@ -65,10 +66,11 @@ class Log:
     # The results of `request_index`, by the key of the files. The changed copies of a log share them.
     indexes: dict[str, RequestIndex] = field(default_factory=dict, compare=False, repr=False)
 
-    @property
+    @functools.cached_property
     def dialect(self) -> Dialect:
         """The settings by which the log's cells are read, as far as they are known yet."""
-        return replace(self.learnt or self.spec.dialect, day_first=self.spec.day_first)
+        dialect = replace(self.learnt or self.spec.dialect, day_first=self.spec.day_first)
+        return with_outcomes(dialect, self.spec, self.files, self.paths)
 
     @property
     def names(self) -> list[str]:
