@@ -28,7 +28,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package. In a checkout they lie beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 # These values ask for inference. On resume they stand for what the run has inferred.
-_INFERRED = {"split": "auto", "time": None}
+_INFERRED = {"split": "auto", "time": None, "request": None, "position": None, "infer_requests": True}
 _RUN_KEYS = ("cache", "seed", "workers", "threads", "precision")
 INHERITED_BY_FINAL_FIT = ("dataset", "features", "trainer", "blocks", "limits", "experiment", *_RUN_KEYS)
 _SIBLING_SIMILARITY = 0.7  # for suggesting a key of the same group, by the last part of its name

@@ -41,6 +41,8 @@ _NOTES = {
     "dataset.split": "by time if the log has an event time, else at random",
     "dataset.user": "none; it is not inferred",
     "dataset.item": "none; it is not inferred",
+    "dataset.request": "inferred, if a column says which rows were scored together",
+    "dataset.position": "inferred, if the log has requests and a column of their slots",
     "dataset.refresh": "counts of past clicks are frozen; 60s makes them live",
     "dataset.keys": "the columns to count past clicks by are selected",
     "dataset.weight": "every row has weight 1",

@@ -206,6 +206,7 @@ class DatasetSpec(Checked):
     item: str | None = None  # the column of what is shown
     request: str | None = None  # the column that says which rows were scored together; by default inferred
     position: str | None = None  # the column of the slot in which a row was shown, which `rank` does not need
+    infer_requests: bool = True  # whether `request` and `position` are looked for if they are not named
     refresh: Text = NEVER  # how old a row must be before the memory counts it, such as 60s
     horizon: Count = 1_000_000  # how many of its latest impressions a model recognises, to count none twice
     keys: tuple[Names, ...] = ()  # the columns and pairs to count clicks by; by default they are selected

@@ -53,9 +53,10 @@ def with_requests_decided(spec: DatasetSpec) -> DatasetSpec:
     """
     refuse_second_uses(spec)
     decided = replace(spec, infer_requests=False)
-    if not (spec.infer_requests and spec.infer_roles) or spec.generate or (spec.request and spec.position):
+    if not (spec.infer_requests and spec.infer_roles) or spec.generate or spec.candidates:
         return decided
-    source = Log(spec, dataset_files(spec)).with_all_columns()[0]
+    # No label is needed, so the outcomes are not joined.
+    source = Log(replace(spec, outcomes=()), dataset_files(spec)).with_all_columns()[0]
     evidence = _Evidence(source)
     if not spec.request and (request := _find_request(evidence)):
         log.info("Column %r holds requests, so it is dataset.request and no feature. %s", request, _TO_UNDO)
