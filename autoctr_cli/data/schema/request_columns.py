@@ -150,7 +150,9 @@ def _find_request(evidence: _Evidence) -> str | None:
     for name in named:
         if name in evidence.glance.columns and _is_named_request(evidence, name):
             return name
-    return next((name for name in _ids_of_one_moment(evidence) if _is_unnamed_request(evidence, name)), None)
+    return next(
+        (name for name in _columns_of_one_moment(evidence) if _is_unnamed_request(evidence, name)), None
+    )
 
 
 def _is_named_request(evidence: _Evidence, name: str) -> bool:
@@ -167,14 +169,16 @@ def _is_unnamed_request(evidence: _Evidence, name: str) -> bool:
 
     The whole log decides, since in the first seconds of a busy one each user has only one request too.
     """
+    if not _are_ids(name, evidence.sample.columns[name]):
+        return False
     if not _groups_candidates(evidence, evidence.index_of_sample(name)):
         return False
     spans = evidence.index_of_all_rows(name).spans
     return _share_a_moment(spans) and not _recurs(spans)
 
 
-def _ids_of_one_moment(evidence: _Evidence) -> Iterator[str]:
-    """Yield the columns of ids whose rows share their time in the log's first rows."""
+def _columns_of_one_moment(evidence: _Evidence) -> Iterator[str]:
+    """Yield the columns whose equal cells share their time in the log's first rows."""
     names = [
         name
         for name in evidence.free_names
@@ -190,7 +194,7 @@ def _ids_of_one_moment(evidence: _Evidence) -> Iterator[str]:
         return
     for name in filter(glance.columns.__contains__, names):
         spans = Spans.of_rows(row_keys(glance, name), moments).merged()
-        if _share_a_moment(spans) and not _recurs(spans) and _are_ids(name, cells.keys(glance, name)):
+        if _share_a_moment(spans) and not _recurs(spans):
             yield name
 
 
