@@ -19,8 +19,8 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import new_folder
 from autoctr_cli.core.forks import HoldingOffForks, is_forked
 from autoctr_cli.data.io import cells
-from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, checked_rows
-from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, read_frame
+from autoctr_cli.data.io.dicts import DictReader, Row, as_chunk, checked_rows, plain_dicts
+from autoctr_cli.data.io.frames import as_frame, as_rows, column_names, is_table, plain_frame, read_frame
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.request_index import request_ids
 from autoctr_cli.features.encoding import intake
@@ -169,7 +169,7 @@ class Predictor:
             return
         remarks = Remarks()
         with _safe_from_forks():
-            observed = self._read_labelled(frame, model.memory, remarks)
+            observed = self._read_labelled(self._plain(frame), model.memory, remarks)
         _warn(remarks)
         if observed:
             with _safe_from_forks(), self._lock:
@@ -190,11 +190,20 @@ class Predictor:
             self.save(saved)
             return _from_files, ({path.name: path.read_bytes() for path in sorted(saved.iterdir())},)
 
+    def _plain(self, rows: Any) -> Any:
+        """Return one row for each impression, also where the rows list their candidates."""
+        dialect = self._model.encoder.dialect
+        if not dialect.candidates:
+            return rows
+        return (
+            plain_frame(as_frame(rows), dialect) if is_table(rows) else plain_dicts(_as_dicts(rows), dialect)
+        )
+
     def _probabilities(self, rows: Any, remarks: Remarks) -> dict[str, np.ndarray]:
         """Return the probabilities [rows] by label name. Warnings for the user are added to `remarks`."""
         model = self._model
         with _safe_from_forks():
-            chunk = self._read(rows, {}, placement_columns(model.encoder), mark_by_ids, remarks)
+            chunk = self._read(self._plain(rows), {}, placement_columns(model.encoder), mark_by_ids, remarks)
             pieces: Iterable[Encoded] = self._encode(chunk, remarks)
             if chunk and model.looks_across and request_ids(chunk) is not None:
                 pieces = [Encoded.join(pieces)]  # a request may have rows in any of them

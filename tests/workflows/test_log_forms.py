@@ -1,4 +1,4 @@
-"""A log of lists, or of impressions with a file of clicks, gives what its plain rows give in every command."""
+"""A log of lists, or of impressions with a file of clicks, gives what its plain rows give."""
 
 import json
 
@@ -10,7 +10,14 @@ from fixtures.requests import request_log
 
 import autoctr_cli
 
-KEYS = {"label": "click", "time": "time", "user": "user", "item": "item", "position": "position", "refresh": "1s"}
+KEYS = {
+    "label": "click",
+    "time": "time",
+    "user": "user",
+    "item": "item",
+    "position": "position",
+    "refresh": "1s",
+}
 WINDOW = {"key": ["request_id", "item"], "time": "clicked_at", "window": "30s"}
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.chunk import row_name
 from autoctr_cli.data.schema.keys import NO_MOMENT
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import Outcomes
@@ -85,7 +86,7 @@ class Admission:
         """Name the file and the row of the admitted part at this position, for a message."""
         for file in self.files:
             if part < len(file.rows):
-                return f"{file.path}, row {file.rows[part]}"
+                return f"{file.path}, {row_name(file.rows[part])}"
             part -= len(file.rows)
         raise IndexError(part)
 

@@ -9,7 +9,15 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.forks import HoldingOffForks
-from autoctr_cli.data.io.dicts import Columns, DictReader, Row, as_chunk, checked_rows, without_long_repeats
+from autoctr_cli.data.io.dicts import (
+    Columns,
+    DictReader,
+    Row,
+    as_chunk,
+    checked_rows,
+    plain_dicts,
+    without_long_repeats,
+)
 from autoctr_cli.features.encoding import intake
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.placement import placement_columns
@@ -97,7 +105,7 @@ class Bundle:
 
         Rows that share a request id are scored together, and a row's position adds its term.
         """
-        return self._probabilities(checked_rows(rows, "rows"), {})[self._labels[0]]
+        return self._probabilities(self._plain(rows), {})[self._labels[0]]
 
     def predict_labels(self, rows: Iterable[Row], context: Row | None = None) -> dict[str, np.ndarray]:
         """Return the probabilities [rows] of every label by its name, the main label first.
@@ -106,7 +114,11 @@ class Bundle:
         """
         context = context or {}
         intake.check_ranking(context, None)
-        return self._probabilities(checked_rows(rows, "rows"), context)
+        return self._probabilities(self._plain(rows), context)
+
+    def predict_impressions(self, rows: Iterable[Row]) -> dict[str, np.ndarray]:
+        """Do what `predict_labels` does, but expand no list of candidates, since a server limits the rows."""
+        return self._probabilities(checked_rows(rows, "rows"), {})
 
     def rank(
         self,
@@ -149,7 +161,7 @@ class Bundle:
         if not self.memory:
             warnings.warn(intake.NO_MEMORY, stacklevel=2)
             return
-        rows = checked_rows(rows, "rows")
+        rows = self._plain(rows)
         if rows:
             self.add(self.read_labelled(rows))
 
@@ -171,6 +183,10 @@ class Bundle:
             assert self.memory
             self.memory, self.ledger, added_rows = observed.count_once(self.memory, self.ledger)
         return added_rows
+
+    def _plain(self, rows: Iterable[Row]) -> list[Row]:
+        """Return one row for each impression, also where the rows list their candidates."""
+        return plain_dicts(checked_rows(rows, "rows"), self._encoder.dialect)
 
     def _probabilities(self, rows: list[Row], context: Row) -> dict[str, np.ndarray]:
         """Return each label's probabilities [rows]. A row takes the values that it lacks from `context`."""

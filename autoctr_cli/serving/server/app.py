@@ -152,7 +152,7 @@ def _add_scoring_routes(app: FastAPI, service: Service, settings: ServeSettings,
     @app.post("/predict")
     async def predict(body: Rows, http: Request) -> Probabilities:
         """Return each row's click probability. Rows that share a request id are scored together."""
-        by_label = await answer(http, body.rows, lambda bundle: bundle.predict_labels(body.rows))
+        by_label = await answer(http, body.rows, lambda bundle: bundle.predict_impressions(body.rows))
         return Probabilities(**_probability_fields(by_label))
 
     @app.post("/rank")
