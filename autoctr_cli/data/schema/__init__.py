@@ -9,6 +9,8 @@
 | Which ids does a cell give? | `fields`, `keys` | |
 | When did a row happen? | `times` | `time_text`, `time_numbers`, `day_order` |
 | What are a row's labels? | `labels` | `impressions`, `label_values`, `counted_labels` |
+| What do files of outcomes add? | `outcomes` | `outcome_*`, `attribution`, `delays` |
+| Are the lists of candidates sound? | `candidates` | |
 | What do side tables add? | `joins` | `side_*`, `link`, `linking`, `join_keys`, `validity` |
 | Does a column leak the label? | `leaks` | |
 """
