@@ -139,7 +139,7 @@ def compare_models(
 
     def predicted_logits(model: Path, rows: str) -> np.ndarray:
         autoctr("predict", f"model={model}", f"input={out / rows}", f"out={model}-{Path(rows).stem}")
-        return logit(pd.read_csv(f"{model}-{Path(rows).stem}/predictions.csv").probability.to_numpy())
+        return logit(pd.read_csv(f"{model}-{Path(rows).stem}/probabilities.csv").probability.to_numpy())
 
     def scores_in_use(logits: np.ndarray) -> dict[str, float | None]:
         return {
