@@ -7,7 +7,7 @@ import pandas as pd
 
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.store.demo_shop import BRANDS, CATEGORIES, PAGE_SIZE, WEEK_SECONDS, Shop
+from autoctr_cli.store.demo_shop import CATEGORIES, PAGE_SIZE, STYLES, WEEK_SECONDS, Shop
 
 CONFIG = "shop.yaml"
 NEW_ROWS = "new-rows.csv"
@@ -74,11 +74,16 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
         "log.csv": log[:rows],
         NEW_ROWS: later.drop(columns=["position", "action"]),
         "later.csv": later,
-        "users.csv": {"user_id": user_ids, "age": shop.age, "country": rng.choice(_COUNTRIES, users)},
+        "users.csv": {
+            "user_id": user_ids,
+            "age": shop.age,
+            "country": rng.choice(_COUNTRIES, users),
+            **{f"likes_{name}": shop.liked_style[:, number] for number, name in enumerate(STYLES)},
+        },
         "items.csv": {
             "item_id": item_ids,
             "category": np.take(CATEGORIES, shop.category),
-            "brand": _ids("b", BRANDS)[shop.brand],
+            **{name: shop.style[:, number] for number, name in enumerate(STYLES)},
         },
         "prices.csv": {
             "item_id": item_ids.repeat(len(week_starts)),

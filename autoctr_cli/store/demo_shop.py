@@ -1,10 +1,11 @@
 """Simulate the shop of the demo log. Each request shows a page of items, which an old ranker has sorted.
 
-A click depends on things that no single row shows, so that there is something for a search to find:
+A click depends on things that no single column shows, so that there is something for a search to find:
 
 - An item's appeal drifts, and each visit has a mood. Recent counts reveal both.
 - Each user has a taste for categories, which counts by that pair reveal.
-- Users and brands have styles, whose match is a dot product. Embeddings that interact learn it.
+- An item has a style, and a user likes one. Their match is a dot product of columns, none of which says
+  anything by itself.
 - A price is judged against the others on the page, and the items compete for the click.
 - A high slot draws clicks. The old ranker fills it with good items, but knows nothing of styles or pages.
 
@@ -19,7 +20,7 @@ from scipy.special import expit, logsumexp
 
 PAGE_SIZE = 8
 CATEGORIES = ("books", "games", "garden", "kitchen", "music", "shoes", "sport", "toys")
-BRANDS = 40
+STYLES = ("bright", "modern", "sporty", "luxury")
 DAY_SECONDS = 86_400
 WEEK_SECONDS = 7 * DAY_SECONDS
 
@@ -28,12 +29,10 @@ _VISIT_SECONDS = 1800
 _REQUESTS_PER_VISIT = 3
 _ON_SALE_SHARE = 0.27  # of the items, at any time
 _DISCOUNTS = (0, 0, 10, 30)  # in percent
-_STYLE_DIMENSIONS = 2
 _APPEAL_KEPT = 0.9  # of an item's appeal, from one day to the next
 
 # The standard deviations of the hidden traits, in log-odds.
 _TASTE_SCALE = 0.5
-_STYLE_SCALE = 1.3
 _DAILY_APPEAL_SCALE = 0.25
 _MOOD_SCALE = 0.5
 _OLD_RANKER_NOISE = 1.0
@@ -42,6 +41,7 @@ _OLD_RANKER_NOISE = 1.0
 _INTERCEPT = 0.2
 _PER_PERCENT_OF_DISCOUNT = 0.02
 _PER_YEAR_OF_AGE = -0.01
+_PER_STYLE_MATCH = 0.6
 _PER_LOG_OF_RELATIVE_PRICE = -0.6
 _CHEAPEST_ON_PAGE = 0.7
 _PER_LOG_OF_PAGE_STRENGTH = -0.7
@@ -59,7 +59,7 @@ class Pages(NamedTuple):
 
 @dataclass(frozen=True)
 class Shop:
-    """The users and the items, with the hidden traits that decide the clicks.
+    """The users and the items, with the traits that decide the clicks.
 
     >>> rng = np.random.default_rng(0)
     >>> Shop.draw(users=20, items=80, rng=rng).draw_pages(3, rng).clicks.shape
@@ -68,9 +68,9 @@ class Shop:
 
     age: np.ndarray  # [users]
     tastes: np.ndarray  # [users, categories], as log-odds
-    style_match: np.ndarray  # [users, brands], as log-odds
+    liked_style: np.ndarray  # [users, styles]
     category: np.ndarray  # [items]: positions in CATEGORIES
-    brand: np.ndarray  # [items]
+    style: np.ndarray  # [items, styles]
     appeal: np.ndarray  # [items, days], as log-odds
     discount: np.ndarray  # [items, weeks], in percent
     price: np.ndarray  # [items, weeks]
@@ -78,8 +78,6 @@ class Shop:
     @classmethod
     def draw(cls, users: int, items: int, rng: np.random.Generator) -> "Shop":
         """Draw so many users and items. The items are numbered in the order in which they go on sale."""
-        user_styles = rng.normal(size=(users, _STYLE_DIMENSIONS))
-        brand_styles = rng.normal(0, _STYLE_SCALE / np.sqrt(_STYLE_DIMENSIONS), (BRANDS, _STYLE_DIMENSIONS))
         # Appeal is an AR(1) process: each day adds a shock, which then fades.
         days = np.arange(_DAYS + 1)  # the last visits run into one more day
         shocks = rng.normal(0, _DAILY_APPEAL_SCALE, (items, len(days)))
@@ -87,9 +85,9 @@ class Shop:
         return cls(
             age=rng.integers(18, 70, users),
             tastes=rng.normal(0, _TASTE_SCALE, (users, len(CATEGORIES))),
-            style_match=user_styles @ brand_styles.T,
+            liked_style=rng.normal(size=(users, len(STYLES))).round(2),
             category=rng.integers(len(CATEGORIES), size=items),
-            brand=rng.integers(BRANDS, size=items),
+            style=rng.normal(size=(items, len(STYLES))).round(2),
             appeal=shocks @ np.triu(_APPEAL_KEPT ** (days - days[:, None])),
             discount=discount,
             price=(rng.lognormal(3, 0.6, (items, 1)) * (1 - discount / 100)).round(2),
@@ -139,5 +137,5 @@ class Shop:
         relative_prices = log_prices - log_prices.mean(axis=1, keepdims=True)
         is_cheapest = log_prices == log_prices.min(axis=1, keepdims=True)
         price_terms = _PER_LOG_OF_RELATIVE_PRICE * relative_prices + _CHEAPEST_ON_PAGE * is_cheapest
-        style_match = self.style_match[users[:, None], self.brand[items]]
-        return self._plain_appeal(seconds, users, items) + style_match + price_terms
+        style_match = np.einsum("rs,rps->rp", self.liked_style[users], self.style[items])
+        return self._plain_appeal(seconds, users, items) + _PER_STYLE_MATCH * style_match + price_terms
