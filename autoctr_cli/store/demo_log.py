@@ -45,8 +45,8 @@ joins:
 def write_demo_log(folder: Path, rows: int, seed: int) -> None:
     """Write a log of `rows` rows into a folder, with its side tables and the config CONFIG that reads them.
 
-    The requests that follow the log are written twice. NEW_ROWS has them as they are before they are ranked,
-    without positions and outcomes. `later.csv` has them as they were logged, for `evaluate` and `update`.
+    The requests that follow the log are written twice: as NEW_ROWS without their outcomes, for `predict`,
+    and as `later.csv` with them, for `update`.
     """
     rng = stream(seed, "demo log")
     users = max(rows // _ROWS_PER_USER, _MIN_USERS)
@@ -72,7 +72,7 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
     week_starts = _START + WEEK_SECONDS * np.arange(shop.price.shape[1])
     tables = {
         "log.csv": log[:rows],
-        NEW_ROWS: later.drop(columns=["position", "action"]),
+        NEW_ROWS: later.drop(columns="action"),
         "later.csv": later,
         "users.csv": {
             "user_id": user_ids,

@@ -18,4 +18,4 @@ def test_it_has_whole_requests_of_items_that_come_and_go(autoctr, rows):
     assert {*log.item_id, *later.item_id} <= set(items.item_id)
     assert not set(later.request_id) & set(log.request_id)
     assert later.groupby("request_id").position.agg(list).tolist() == [list(range(1, 9))] * 25
-    assert new.equals(later.drop(columns=["position", "action"]))
+    assert new.equals(later.drop(columns="action"))

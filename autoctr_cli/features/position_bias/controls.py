@@ -26,7 +26,7 @@ _MAX_PAIRED_COLUMNS = 40  # many, since a user or a category may matter in a pai
 _SCREENED_ROWS = 20_000_000  # over all the pairs; with many columns, each pair is screened on fewer rows
 _SHORTLISTED_PAIRS = 20
 _MIN_Z_SCORE = 2
-_MIN_PAIR_Z_SCORE = 4  # which chance seldom gives to any of a hundred pairs
+_MIN_PAIR_Z_SCORE = 3  # low, since a needless pair costs only precision, and a missing one gives a bias
 # Each cell uses up one row, as a degree of freedom. A control may use this share of those that are left.
 _MAX_CELL_SHARE = 0.75
 _MIN_WITHIN_REQUEST_SHARE = 0.1  # of the slots' variance; with less, the slot is a trait of whole requests
