@@ -23,11 +23,11 @@ import numpy as np
 from scipy.special import logit, stdtrit
 
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.recency import is_split_by_time
 
 _MIN_WINDOWS = 5  # of training rows; with fewer, the regression has too few points
 _MAX_WINDOWS = 16
 _SAMPLE_ROWS = 1_000_000  # are enough to place the edges of the windows
-_MAX_LATE_SHARE = 0.01  # of training rows that may be later than the median validation row in a split by time
 _MAX_TRANSIENT_SIZE = 3.0  # in typical departures; whatever goes beyond that is taken for a lasting change
 _NOTABLE_LOG_ODDS = 0.1  # about 10% of a small click rate
 _NOTABLE_STANDARD_ERRORS = 4.0  # so many that none of the windows should get there by chance
@@ -73,8 +73,7 @@ def find_drift(train: Rows, valid: Rows) -> Drift | None:
     training rows have enough distinct times to fill five windows.
     """
     train_times = train.times
-    valid_times = valid.times
-    if train_times is None or valid_times is None or not _is_split_by_time(train_times, valid_times):
+    if train_times is None or not is_split_by_time(train, valid):
         return None
     windows = _training_windows(train_times, len(valid))
     train_weights = train.given_weights
@@ -87,13 +86,6 @@ def find_drift(train: Rows, valid: Rows) -> Drift | None:
     # The log's weights may have any unit, but smoothing and standard errors need counts of observations.
     rows_per_weight = (_observations(train) + _observations(valid)) / weights.sum()
     return _drift(rows_per_weight * weights[is_filled], rows_per_weight * clicks[is_filled])
-
-
-def _is_split_by_time(train_times: np.ndarray, valid_times: np.ndarray) -> bool:
-    """Tell whether every row has a time, and the validation rows come after nearly all the training rows."""
-    if np.isnan(train_times + valid_times.min()).any():
-        return False
-    return bool(np.mean(train_times > np.median(valid_times)) <= _MAX_LATE_SHARE)
 
 
 def _training_windows(times: np.ndarray, valid_rows: int) -> np.ndarray:

@@ -22,13 +22,16 @@ class TreeColumns(nn.Module):
     2. The numeric columns, with NaN for a missing value, and then the derived numbers.
     3. For each list, a 0/1 indicator of each of its commonest items, which may be in any of its slots.
     4. For each sequence, its length, and how often it contains the row's own value, such as the row's item.
-    5. For each slot in `rates`, the row of that table which belongs to the slot's id.
+    5. With `has_age`, a column of zeros.
+    6. For each slot in `rates`, the row of that table which belongs to the slot's id.
 
     Args:
         view: The view that numbers the ids.
         rates: By slot, a table [ids, 2 or 3] that target-encodes it: each id's smoothed click odds, its
             count, and its value as a number if the column's values are numbers.
         hidden: The slots whose ids are left out, so that the trees see only their `rates`.
+        has_age: Whether training gives the trees each row's age. Any row that they score is as new as the
+            latest training row, so they predict how things stood at the end of training.
 
     Example::
 
@@ -38,12 +41,17 @@ class TreeColumns(nn.Module):
     """
 
     def __init__(
-        self, view: FeatureView, rates: Mapping[int, Tensor] | None = None, hidden: Sequence[int] = ()
+        self,
+        view: FeatureView,
+        rates: Mapping[int, Tensor] | None = None,
+        hidden: Sequence[int] = (),
+        has_age: bool = False,
     ) -> None:
         super().__init__()
         self.view = view
         self.rates = dict(rates or {})
         self.hidden = tuple(hidden)
+        self.has_age = has_age
         shown_slots = [slot for slot in range(view.features.table_field_lookups) if slot not in hidden]
         self._shown = torch.tensor(shown_slots).long()
 
@@ -51,6 +59,11 @@ class TreeColumns(nn.Module):
     def id_columns(self) -> list[int]:
         """The positions of the columns that hold ids, which the trees must treat as categories."""
         return list(range(len(self._shown)))
+
+    @property
+    def age_column(self) -> int:
+        """The position of the age if it `has_age`, counted back from the end."""
+        return -1 - sum(table.shape[1] for table in self.rates.values())
 
     @property
     def odds_columns(self) -> dict[int, int]:
@@ -72,6 +85,9 @@ class TreeColumns(nn.Module):
         parts.append(dense[:, :numeric_count].masked_fill(is_missing, math.nan))
         parts.append(dense[:, numeric_count:])
         parts += self._list_and_sequence_columns(ids)
+        if self.has_age:
+            some_input = ids if ids.shape[1] else dense
+            parts.append(torch.zeros_like(some_input[:, :1]))
         parts += [nn.functional.embedding(ids[:, slot], table) for slot, table in self.rates.items()]
         return torch.cat([part.float() for part in parts if part.shape[1]], 1)
 

@@ -76,6 +76,8 @@ class TreeMember(Member):
             "rated": list(self.columns.rates),
             "hidden": list(self.columns.hidden),
         }
+        if self.columns.has_age:
+            settings["has_age"] = True
         return StoredMember(TREES, settings, save(arrays))
 
     @classmethod
@@ -85,4 +87,4 @@ class TreeMember(Member):
         view = FeatureView(encoder, Recipe(rare_below=settings["rare_below"]))
         rates = {slot: torch.tensor(arrays[str(slot)]) for slot in settings["rated"]}
         booster = lightgbm.Booster(model_str=arrays["text"].tobytes().decode())
-        return cls(booster, TreeColumns(view, rates, settings["hidden"]))
+        return cls(booster, TreeColumns(view, rates, settings["hidden"], settings.get("has_age", False)))

@@ -10,16 +10,20 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.core.extras import missing_extra
+from autoctr_cli.core.metrics import Metrics, unconditional_logits
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import LINEAR, TREES, FittedMember
+from autoctr_cli.learners.derived import OPTIONS, stored_features
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.catboost import CatBoostLearner, has_catboost
+from autoctr_cli.learners.fitting.lambdamart import LambdaMartLearner
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
 from autoctr_cli.learners.fitting.trees import TunedTreeLearner
-from autoctr_cli.model.calibration import calibrated_predictions, lasting_calibrations
+from autoctr_cli.model.calibration import calibrated, lasting_calibrations
 from autoctr_cli.model.library import MemberLibrary
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.named import NAMED, SHARING_BASELINES
@@ -27,12 +31,21 @@ from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search import schedule
 from autoctr_cli.search.recipe_tuning import TunedNetworkLearner
+from autoctr_cli.search.simple_rankers import Ranking, live_rate, logged_order
 from autoctr_cli.search.trial import Record
+from autoctr_cli.store.arrays import Store
+from autoctr_cli.store.variants import Variants
 
 LIGHTGBM = "lightgbm"
 _LOGISTIC = "logistic"
 _CATBOOST = "catboost"
 _BASE_RATE = "base_rate"
+_LIVE_RATE = "live_rate"
+_LOGGED_ORDER = "logged_order"
+_LAMBDAMART = "lambdamart"
+_RANKERS = (_LIVE_RATE, _LOGGED_ORDER, _LAMBDAMART)  # which only order the rows of a request
+_UNTRAINED = (_BASE_RATE, _LIVE_RATE, _LOGGED_ORDER)  # which the driver scores at once
+_HELD_OUT = ("valid", "test")
 _STANDS_IN_FOR = {TREES: LIGHTGBM, LINEAR: _LOGISTIC}  # a search's best member of a kind, for a baseline
 _LEAST_RAISE = 1.5  # a baseline that was cut short asks for at least so many times the budget
 
@@ -41,11 +54,17 @@ _LEAST_RAISE = 1.5  # a baseline that was cut short asks for at least so many ti
 class Predictions:
     """What a worker returns of a fitted baseline."""
 
-    valid: np.ndarray  # calibrated logits, float32 [rows, labels]
-    test: np.ndarray  # the same for the test rows
+    logits: dict[str, np.ndarray]  # of the held-out splits: calibrated and as shown, float32 [rows, labels]
+    relevance: dict[str, np.ndarray]  # the same without the positions' terms
     macs: int
     notes: list[str]  # for each label
     seconds_needed: list[float | None]  # for each label, if lack of time cut it short
+
+    @classmethod
+    def of_ranking(cls, ranking: Ranking, store: Store) -> "Predictions":
+        """Return the predictions of a baseline that needs no training."""
+        logits = {split: store.rows(split).as_shown(ranking.relevance[split]) for split in _HELD_OUT}
+        return cls(logits, ranking.relevance, 0, ranking.notes, [None] * len(ranking.notes))
 
 
 @dataclass(frozen=True)
@@ -79,20 +98,31 @@ class BaselineFitter:
         store = self.data.store
         chains = store.encoder.chains
 
-        def logits_of(rows: Rows) -> np.ndarray:
-            return np.hstack([fitted.predict(rows, self.hardware) for fitted in members])
+        def relevance_of(rows: Rows) -> np.ndarray:
+            # Taking the positions' terms out again would round equal logits apart, by their position.
+            unplaced = replace(rows, position_table=None)
+            return np.hstack([fitted.predict(unplaced, self.hardware) for fitted in members])
 
         valid = store.rows("valid")
-        if len(members) > 1:
-            valid_logits = logits_of(valid)
+        if len(members) > 1 or valid.offsets is not None:
+            valid_relevance = relevance_of(valid)
         else:
-            valid_logits = members[0].validation_logits(valid, self.hardware)
-        calibrations = lasting_calibrations(valid, valid.relevance(valid_logits), self.drifts)
-        test = store.rows("test")
+            valid_relevance = members[0].validation_logits(valid, self.hardware)
+        calibrations = lasting_calibrations(valid, valid_relevance, self.drifts)
+        logits = {}
+        relevance = {}
+        for split in _HELD_OUT:
+            rows = store.rows(split)
+            raw = valid_relevance if split == "valid" else relevance_of(rows)
+            conditional = calibrated(calibrations, raw, is_alone=False)
+            logits[split] = unconditional_logits(rows.as_shown(conditional), chains).astype(
+                np.float32, order="C"
+            )
+            relevance[split] = unconditional_logits(conditional, chains).astype(np.float32, order="C")
         by_label = members if len(members) == len(chains) else members * len(chains)
         return Predictions(
-            valid=calibrated_predictions(calibrations, valid, valid_logits),
-            test=calibrated_predictions(calibrations, test, logits_of(test)),
+            logits,
+            relevance,
             macs=sum(fitted.member.cost.macs for fitted in members),
             notes=[fitted.note for fitted in by_label],
             seconds_needed=[fitted.seconds_needed for fitted in by_label],
@@ -100,37 +130,80 @@ class BaselineFitter:
 
 
 class BaselineSuite:
-    """The named baselines of a command. The base rate is scored at once, and proposers train the others.
+    """The named baselines of a command. Proposers train them, but for those that need no training.
 
     Attributes:
         names: The names of the baselines to train.
         workers: What they run on.
         seconds: The time of the whole command, by which one that is cut short says what it would need.
         labels: The number of labels.
+        tree_features: The features of the trees that do not come from a search.
         fitter: Fits them.
         pending: The learners of those that have not been started, by name.
         results: The scores so far, and why each of the others has none.
 
     Example::
 
-        suite = BaselineSuite(["logistic"], data, recipes, workers, seconds=60)
+        suite = BaselineSuite(["logistic"], data, recipes, workers, 60, FeatureSet())
         state = RunState(early_baselines_schedule(60), seed=0)
         run_list(workers.executor, state, OtherBaselines(suite, "baselines"))
         scores = suite.results.trained["logistic"].scores
     """
 
     def __init__(
-        self, names: Sequence[str], data: TrainingData, recipes: RecipeSpace, workers: Workers, seconds: float
+        self,
+        names: Sequence[str],
+        data: TrainingData,
+        recipes: RecipeSpace,
+        workers: Workers,
+        seconds: float,
+        tree_features: FeatureSet,
     ) -> None:
         self.names = [name for name in dict.fromkeys(names) if name != _BASE_RATE]
         self.workers = workers
         self.seconds = seconds
         self.labels = len(data.store.encoder.chains)
-        self.pending = {name: _learner(name, recipes, workers) for name in self.names}
+        self.tree_features = tree_features
+        _check_rankers(self.names, data)
+        self.pending = {
+            name: _learner(name, recipes, workers, tree_features)
+            for name in self.names
+            if name not in _UNTRAINED
+        }
         self.fitter = BaselineFitter(data, find_drifts(*data.splits()), workers.hardware)
         self.results = Baselines({}, dict.fromkeys(self.names, "ran out of time"))
         self._left_to_search: dict[str, Learner] = {}
+        self._own_fitters: dict[str, BaselineFitter] = {}  # of those that read features which a search added
         self.record(_BASE_RATE, self.fitter.fit(BaseRateLearner(), 0, 0.0, math.inf), 1.0)
+
+    @property
+    def seconds_after_search(self) -> float:
+        """The time to keep back for LambdaMART, if that waits for the columns of a search's best trees."""
+        learner = self._left_to_search.get(_LAMBDAMART)
+        return min(self.required_seconds(_LAMBDAMART), self._seconds_needed(learner)) if learner else 0.0
+
+    def required_seconds(self, name: str) -> float:
+        """Return the time that a baseline gets however late it is, or 0 if it may be left out."""
+        return schedule.required_baseline_seconds(name, self.seconds)
+
+    def fitter_of(self, name: str) -> BaselineFitter:
+        """Return what fits the pending baseline with this name."""
+        return self._own_fitters.get(name, self.fitter)
+
+    def score_simple_rankers(self, variants: Variants) -> None:
+        """Score the logged order and the live click rate, if they are among the names."""
+        store = self.fitter.data.store
+        if _LOGGED_ORDER in self.names:
+            self.record(_LOGGED_ORDER, Predictions.of_ranking(logged_order(store), store), 1.0)
+        if _LIVE_RATE not in self.names:
+            return
+        if not variants.spec.item:
+            self.results.left_out[_LIVE_RATE] = "it needs dataset.item"
+            return
+        try:
+            self.record(_LIVE_RATE, Predictions.of_ranking(live_rate(variants, store), store), 1.0)
+        except UserError as error:  # a memory needs every row's time, which a model without one does not
+            self.results.left_out[_LIVE_RATE] = f"failed: {error}"
 
     def weight(self, name: str) -> float:
         """Return a baseline's share of the time that all the pending ones have."""
@@ -143,12 +216,13 @@ class BaselineSuite:
     def leave_out_costly(self, worker_seconds: float) -> None:
         """Leave out those that could not finish in their share of the time, as they would be straw men.
 
-        The costliest goes first, and the others share its time. LightGBM and logistic regression always stay.
+        The costliest goes first, and the others share its time. LightGBM, LambdaMART and logistic regression
+        always stay.
         """
         needs = {
             name: self._seconds_needed(learner)
             for name, learner in self.pending.items()
-            if name not in _STANDS_IN_FOR.values()
+            if name not in (LIGHTGBM, _LAMBDAMART, _LOGISTIC)
         }
         for name in sorted(needs, key=needs.__getitem__, reverse=True):
             if needs[name] > self.weight(name) * worker_seconds:
@@ -157,14 +231,15 @@ class BaselineSuite:
 
     def leave_to_search(self, kinds: Collection[str]) -> None:
         """Set aside the baselines for which a search trains members of these kinds, until `adopt`."""
-        for kind, name in _STANDS_IN_FOR.items():
+        for kind, name in [*_STANDS_IN_FOR.items(), (TREES, _LAMBDAMART)]:
             if kind in kinds and name in self.pending:
                 self._left_to_search[name] = self.pending.pop(name)
 
     def adopt(self, library: MemberLibrary, records: Iterable[Record]) -> None:
         """Score a search's best trees and linear model as the baselines that were left to it.
 
-        A baseline for which the library lacks a member is pending again.
+        A baseline for which the library lacks a member is pending again. So is LambdaMART, which takes the
+        features and the options of the main label's best trees.
         """
         data = library.validation.data
         trials = Counter((record.trial.kind, record.trial.label) for record in records)
@@ -181,6 +256,12 @@ class BaselineSuite:
             predictions = replace(self.fitter, data=data, hardware=Hardware()).predict(members)
             self.record(name, predictions, schedule.ADOPTED_SHARE)
             del self._left_to_search[name]
+        if _LAMBDAMART in self._left_to_search and (leaders := library.leaders(TREES)):
+            trees = library.entries[leaders[0]].stored
+            self._left_to_search[_LAMBDAMART] = LambdaMartLearner(
+                stored_features(trees), trees.settings[OPTIONS]
+            )
+            self._own_fitters[_LAMBDAMART] = replace(self.fitter, data=data)
         self.pending |= self._left_to_search
 
     def record(self, name: str, predictions: Predictions, budget_share: float) -> Scores:
@@ -189,20 +270,28 @@ class BaselineSuite:
         The driver does this, because only it has the users that the GAUC needs.
         """
         store = self.fitter.data.store
-        valid = store.rows("valid").by_label(predictions.valid)
-        test = store.rows("test").by_label(predictions.test)
+        valid, test = (_metrics_by_label(store.rows(split), predictions, split) for split in _HELD_OUT)
         macs = None if name == _CATBOOST else predictions.macs
         by_label = []
         for label, needed in enumerate(predictions.seconds_needed):
-            valid_scores, test_scores = (rows.score(logits) for rows, logits in (valid[label], test[label]))
             minutes = None
             if needed is not None:
                 minutes = math.ceil(max(needed / budget_share, _LEAST_RAISE * self.seconds) / 60)
             by_label.append(
-                Scores(valid_scores, test_scores, macs, predictions.notes[label], needed is not None, minutes)
+                Scores(
+                    valid[label],
+                    test[label],
+                    macs,
+                    predictions.notes[label],
+                    cut_short=needed is not None,
+                    minutes_needed=minutes,
+                    ranks_only=name in _RANKERS,
+                    is_reference=name == _LOGGED_ORDER,
+                )
             )
         scores = replace(by_label[0], labels=dict(zip(store.summary.labels, by_label, strict=False)))
-        self.results.trained[name] = Baseline(scores, predictions.test)
+        relevance = predictions.relevance["test"] if store.encoder.position else None
+        self.results.trained[name] = Baseline(scores, predictions.logits["test"], relevance)
         self.results.left_out.pop(name, None)
         return scores
 
@@ -212,8 +301,10 @@ class BaselineSuite:
 
 
 def default_baselines(names: Sequence[str], data: TrainingData) -> tuple[str, ...]:
-    """Return the `names`, plus the multi-task networks for multi-label data, and CatBoost if installed."""
+    """Return the `names`, plus those that suit a log of requests or several labels, and CatBoost."""
     names = list(names)
+    if data.store.encoder.request:
+        names = [*_RANKERS, *names]
     if data.store.encoder.is_multi_label:
         names += SHARING_BASELINES
     if has_catboost():
@@ -221,17 +312,36 @@ def default_baselines(names: Sequence[str], data: TrainingData) -> tuple[str, ..
     return tuple(dict.fromkeys(names))
 
 
-def _learner(name: str, recipes: RecipeSpace, workers: Workers) -> Learner:
+def _metrics_by_label(rows: Rows, predictions: Predictions, split: str) -> list[Metrics]:
+    logits = rows.by_label(predictions.logits[split])
+    relevance = rows.by_label(predictions.relevance[split])
+    return [
+        known.score(label_logits, label_relevance)
+        for (known, label_logits), (_, label_relevance) in zip(logits, relevance, strict=True)
+    ]
+
+
+def _check_rankers(names: Sequence[str], data: TrainingData) -> None:
+    for name in names:
+        if name in _RANKERS and not data.store.encoder.request:
+            raise UserError(
+                f"models: {name} orders the rows of a request. Name that column in dataset.request."
+            )
+
+
+def _learner(name: str, recipes: RecipeSpace, workers: Workers, tree_features: FeatureSet) -> Learner:
     """Return the learner of the baseline with this name, or raise a `UserError`."""
     if name in NAMED:
         return TunedNetworkLearner(NAMED[name], recipes, workers.cost_model)
     learners = {
-        LIGHTGBM: TunedTreeLearner(),
+        LIGHTGBM: TunedTreeLearner(features=tree_features),
+        _LAMBDAMART: LambdaMartLearner(tree_features),
         _CATBOOST: CatBoostLearner(workers.hardware.threads),
         _LOGISTIC: LinearLearner(),
     }
     if name not in learners:
-        raise UserError(f"models: {name!r} is not a baseline. {suggest(name, [*learners, *NAMED])}")
+        known = [*learners, _LIVE_RATE, _LOGGED_ORDER, *NAMED]
+        raise UserError(f"models: {name!r} is not a baseline. {suggest(name, known)}")
     if name == _CATBOOST and not has_catboost():
         raise missing_extra("catboost", purpose="models: catboost", extra="catboost")
     return learners[name]

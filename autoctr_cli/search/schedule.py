@@ -97,7 +97,10 @@ _FINAL_BASELINES_SHARE = 0.25  # of the workers' time in a final fit
 BEFORE_DEADLINE = 0.9  # of the time up to a baseline's deadline; the rest is for scoring it
 MIN_BASELINE_SECONDS = 0.1  # that a baseline gets, even past its deadline
 ADOPTED_SHARE = 0.1  # of the budget, about, that a search's trial has had when it stands in for a baseline
-BASELINE_WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0}  # by which they share their time
+_LAMBDAMART_SHARE = 0.035  # of a fit, which keeps that back for after its search
+_MIN_REQUIRED_BASELINE_SECONDS = 2.0  # that LambdaMART and logistic regression get, even past their deadline
+# The baselines share their time by these weights.
+BASELINE_WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0, "lambdamart": 3.0}
 NETWORK_BASELINE_WEIGHT = 4.0
 
 # Tuning the recipe of one given architecture
@@ -385,6 +388,13 @@ def early_baselines_schedule(command_seconds: float) -> Schedule:
     """Return the schedule of the baselines that a fit trains before the default search."""
     phase = Phase("baselines", ("baselines",), 1.0)
     return Schedule("baselines", _EARLY_BASELINES_SHARE * command_seconds, (phase,), baselines_share=1.0)
+
+
+def required_baseline_seconds(name: str, command_seconds: float) -> float:
+    """Return the time that a baseline gets however late it is, or 0 if a verdict can do without it."""
+    if name == "lambdamart":
+        return max(_LAMBDAMART_SHARE * command_seconds, _MIN_REQUIRED_BASELINE_SECONDS)
+    return _MIN_REQUIRED_BASELINE_SECONDS if name == "logistic" else 0.0
 
 
 def baselines_schedule(seconds: float, lightgbm_weight: float) -> Schedule:

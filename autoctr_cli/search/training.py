@@ -9,7 +9,8 @@ from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.learners.fitting.base import Learner
 from autoctr_cli.learners.fitting.linear import STRENGTH, LinearLearner
 from autoctr_cli.learners.fitting.network import NetworkLearner
-from autoctr_cli.learners.fitting.trees import TREE_COUNT, TreeLearner
+from autoctr_cli.learners.fitting.tree_inputs import TREE_COUNT
+from autoctr_cli.learners.fitting.trees import TreeLearner
 from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.learners.trees import TreeMember

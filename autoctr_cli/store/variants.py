@@ -137,12 +137,18 @@ class Variants:
         """Return the design of a variant's memory. If it has none, return an empty one to add features to."""
         return store.encoder.derived.memory or self._empty_design
 
-    def with_memory(self, store: Store, design: MemoryDesign) -> Store:
+    def with_memory(
+        self,
+        store: Store,
+        design: MemoryDesign,
+        description: str = "the features that the search has selected",
+    ) -> Store:
         """Return a store like the variant `store`, but with a memory of this design in place of its own.
 
         This is how the features that a search has selected are computed for all the rows. If the design has
         just the features that the variant has, the variant itself is returned. Added features that the
-        settings rule out, as `features.memory=false` does those with a state, are left out.
+        settings rule out, as `features.memory=false` does those with a state, are left out. `description`
+        tells the user what is being computed.
         """
         added = [feature for feature in design.added if permits(self._settings, type(feature))]
         design = design.holding(design.features, added)
@@ -153,7 +159,7 @@ class Variants:
             design = replace(design, lag=None, stale_share=0.0)
         code_digests = [feature.code_digest() for feature in design.added]  # a user may edit their feature
         fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code_digests])}"
-        return self._derive(fingerprint, "the features that the search has selected", None, design)
+        return self._derive(fingerprint, description, None, design)
 
     def chosen_by_run(self) -> Store | None:
         """Return the variant that the earlier run chose, with a memory or without.

@@ -23,6 +23,7 @@ from autoctr_cli.search.proposers.baselines import LightGbmBaseline
 from autoctr_cli.search.schedule import affords_other_memory, lightgbm_schedule
 from autoctr_cli.search.state import RunState
 from autoctr_cli.store.cache import same_rows
+from autoctr_cli.workflows.baselines import new_suite
 from autoctr_cli.workflows.delivery import FitResult, Groundwork, check_delivery, training_ledger, write_model
 from autoctr_cli.workflows.refit import adapted_to_newer_log
 from autoctr_cli.workflows.setup import Setup, record_run, record_schedule, training_setup, with_split
@@ -80,7 +81,7 @@ def start_baselines(
     if settings.baselines != "auto":
         return None
     names = default_baselines(BaselinesSettings.models, setup.data)
-    suite = BaselineSuite(names, setup.data, setup.recipes, setup.workers, seconds)
+    suite = new_suite(names, settings, setup, seconds)
     suite.leave_to_search(searched)
     if LIGHTGBM in suite.pending:
         schedule = lightgbm_schedule(seconds, is_timed)

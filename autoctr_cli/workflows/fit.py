@@ -68,7 +68,7 @@ def fit(settings: FitSettings, format_command: CommandFormatter | None = None) -
             final_settings = _settings_of_step(
                 FinalFitSettings, settings, budget=TimeBudget(settings.budget.minutes), base=None
             )
-            search_minutes, reserves = plan.clock.divide()
+            search_minutes, reserves = plan.clock.divide(groundwork.baselines)
             finalists = _search(folder, settings, final_settings, setup, plan, search_minutes, reserves)
             final_time = plan.clock.final_time(search_minutes, finalists)
             result = write_model(
@@ -147,12 +147,16 @@ class _Clock:
         )
         self.deadline = end_of_budget - self._charged_seconds
 
-    def divide(self) -> tuple[float | None, schedule.Reserves]:
+    def divide(self, baselines: Baselines | BaselineSuite | None) -> tuple[float | None, schedule.Reserves]:
         """Return the search's minutes, with those before an interruption, and what is kept for after it."""
         if self._settings.budget.minutes is None:
             return None, schedule.NO_RESERVES
         seconds = max(self.deadline - time.monotonic(), 1.0) + self._charged_seconds
         reserves = self._reserves(seconds)
+        if isinstance(baselines, BaselineSuite):
+            # However little time is left, the search keeps half of it.
+            kept_back = min(baselines.seconds_after_search, (seconds - reserves.total) / 2)
+            reserves = replace(reserves, final_fit=reserves.final_fit + kept_back)
         return (seconds - reserves.total) / 60, reserves
 
     def final_time(self, search_minutes: float | None, finalists: Finalists) -> FinalTime:
@@ -189,7 +193,7 @@ def _make_plan(folder: Path, settings: FitSettings, setup: Setup) -> _Plan:
 
 
 def _train_baselines(folder: Path, settings: FitSettings, setup: Setup) -> BaselineSuite | None:
-    """Train the baselines that come before the search. The default search leaves no time for any after it."""
+    """Train the baselines that come before the search. Only those that build on it come after it."""
     is_timed = settings.budget.minutes is not None
     seconds = settings.budget.seconds if is_timed else schedule.UNTIMED_SECONDS
     suite = start_baselines(

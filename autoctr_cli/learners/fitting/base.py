@@ -59,11 +59,12 @@ def cells_per_row(data: TrainingData) -> int:
     return data.encoder.widths[0] + data.encoder.slots
 
 
-def rows_note(used: int, data: TrainingData) -> str:
+def rows_note(used: int, data: TrainingData, are_latest: bool = False) -> str:
     """Return the words that say that only `used` of the training rows were used, or nothing if all were."""
     if used >= data.train_rows:
         return ""
-    return f", on {used:,} of {data.train_rows:,} training rows for lack of time"
+    which = "the latest " if are_latest else ""
+    return f", on {which}{used:,} of {data.train_rows:,} training rows for lack of time"
 
 
 def with_features(member: Member, data: TrainingData, options: Mapping[str, Any] | None = None) -> Member:

@@ -43,21 +43,14 @@ _MIN_ROWS = 50_000  # that are used however short the time is
 
 
 class BaseRateLearner(Learner):
-    """The simplest baseline, which predicts the click rate of the training rows for every row.
-
-    In a log with positions, it predicts the one relevance that gives that rate beside their terms.
-    """
+    """The simplest baseline, which predicts the click rate of the training rows for every row."""
 
     learns_one_label = True
 
     def fit(self, data: TrainingData, hardware: Hardware, seed: int, seconds: float) -> FittedMember:
         features = data.features(LINEAR_FEATURES)
         weights = torch.zeros(features.table_shape[0] + features.dense + 1, dtype=torch.float64)
-        train, _ = data.splits()
-        intercept = log_odds(train.click_rate)
-        if train.offsets is not None:
-            intercept += intercept_shift(train.clicks, intercept + train.offsets[:, 0], train.weights)
-        weights[-1] = intercept
+        weights[-1] = base_logit(data.splits()[0])
         return FittedMember(LinearMember(weights, data.store.encoder), "the click rate, for every row")
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
@@ -110,6 +103,14 @@ class LinearLearner(Learner):
         """Return a rough estimate, which is the same on every machine."""
         data = data.of_label(self.label).with_features(self.features)
         return data.train_rows * cells_per_row(data) * _SECONDS_PER_CELL
+
+
+def base_logit(rows: Rows) -> float:
+    """Return the one logit that predicts the rows' click rate, once their positions' terms are added."""
+    logit = log_odds(rows.click_rate)
+    if rows.offsets is None:
+        return logit
+    return logit + intercept_shift(rows.clicks, logit + rows.offsets[:, 0], rows.weights)
 
 
 class _Inputs(NamedTuple):

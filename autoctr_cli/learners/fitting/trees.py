@@ -1,17 +1,14 @@
 """The learners of LightGBM's boosted trees, on native categoricals and on the click rates of ids."""
 
 import math
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-import torch
 
-from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import intercept_shift
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.core.seeds import derive_seed, stream
@@ -27,12 +24,19 @@ from autoctr_cli.learners.fitting.base import (
     rows_note,
     with_features,
 )
-from autoctr_cli.learners.fitting.id_rates import IdRates, numbered_ids
-from autoctr_cli.learners.tree_columns import TreeColumns
+from autoctr_cli.learners.fitting.linear import base_logit
+from autoctr_cli.learners.fitting.tree_inputs import (
+    FOLLOWS_TIME,
+    TREE_COUNT,
+    TreeInputs,
+    follows_turnover,
+    lightgbm_parameters,
+    should_follow_time,
+    tree_data,
+)
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
-from autoctr_cli.store.arrays import LabelStore
 
 Options = dict[str, Any]  # a value for each name in `GRID`
 
@@ -58,7 +62,8 @@ _STARTING_VALUES = (  # in the order of `GRID`
     (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),  # small trees, for weak signal
 )
 STARTS = tuple(dict(zip(GRID, values, strict=True)) for values in _STARTING_VALUES)
-TREE_COUNT = "trees"  # an option that fixes the number of trees, in place of early stopping
+# For items that turn over fast: trees that may always split on the ids and the age, but only on common ids.
+TURNOVER_START = dict(zip(GRID, (127, 0.1, 20, 1.0, 1, 30, 10, 100, 32, 10, "ids", False), strict=True))
 
 _REQUIRED_FITS = 2  # the baseline counts as cut short unless both the ids and their rates have had a fit
 _MAX_FITS = 30
@@ -85,7 +90,7 @@ class TreeLearner(Learner):
     """Boosted trees under one set of options, which grow until the validation logloss stops falling.
 
     Attributes:
-        options: A value for each name in `GRID`, and optionally the `TREE_COUNT`.
+        options: A value for each name in `GRID`, and optionally for `TREE_COUNT` and `FOLLOWS_TIME`.
         features: The derived features that the trees read.
         label: The position of their label in multi-label data, or None if the data has one label.
 
@@ -106,13 +111,13 @@ class TreeLearner(Learner):
         data = tree_data(data.of_label(self.label), self.features)
         plan = _plan_time(data, hardware, seed, seconds)
         trees = _grow(plan.data, self.options, seed, hardware.threads, math.inf, plan.deadline)
-        note = _size_note(trees, self.options)
+        note = size_note(trees.member, self.options)
         if not trees.has_converged:
             note += STILL_IMPROVING
         has_all_rows = plan.data is data
         return FittedMember(
-            with_features(trees.member, plan.data, self.options),
-            note + rows_note(plan.data.train_rows, data),
+            with_features(trees.member, trees.data, self.options),
+            note + rows_note(plan.data.train_rows, data, trees.data.takes_latest),
             seconds_needed=None if trees.has_converged and has_all_rows else plan.seconds_needed,
             valid_logits=trees.logits if has_all_rows else None,
             rows_seen=trees.grown * plan.data.train_rows,
@@ -129,15 +134,17 @@ class TreeLearner(Learner):
 
 @dataclass(frozen=True)
 class TunedTreeLearner(Learner):
-    """The LightGBM baseline: the best of the `STARTS` and of a local search around them.
+    """The LightGBM baseline: the best of the `starting_options` and of a local search around them.
 
     Attributes:
         tuning_seconds: The time within which further fits may start. The first two may take all the time.
         workers: The number of workers whose threads it may use, because it runs alone.
+        features: The derived features that the trees read.
     """
 
     tuning_seconds: float = math.inf
     workers: int = 1
+    features: FeatureSet = field(default_factory=FeatureSet)
 
     adapts_to_time = True
     learns_one_label = True
@@ -147,11 +154,13 @@ class TunedTreeLearner(Learner):
         hardware = replace(hardware, threads=threads)
         hardware.activate()
         tuning_deadline = time.monotonic() + self.tuning_seconds
+        data = tree_data(data, self.features)
         plan = _plan_time(data, hardware, seed, seconds)
         best: _Trees | None = None
         best_options: Options = {}
         converged_fits = 0
-        for fits, options in enumerate(_local_search(best_options, stream(seed, "lightgbm")), 1):
+        candidates = _local_search(starting_options(data), best_options, stream(seed, "lightgbm"))
+        for fits, options in enumerate(candidates, 1):
             to_beat = best.loss if best else math.inf
             trees = _grow(
                 plan.data, options, derive_seed(seed, "lightgbm", fits), threads, to_beat, plan.deadline
@@ -165,26 +174,39 @@ class TunedTreeLearner(Learner):
                 break
         assert best is not None
         is_cut_short = not best.has_converged or converged_fits < _REQUIRED_FITS
-        note = f"{_size_note(best, best_options)}, the best of {fits} {'fit' if fits == 1 else 'fits'}"
+        note = f"{size_note(best.member, best_options)}, the best of {fits} {'fit' if fits == 1 else 'fits'}"
         if is_cut_short:
             note += STILL_IMPROVING
-        note += rows_note(plan.data.train_rows, data)
+        note += rows_note(plan.data.train_rows, data, best.data.takes_latest)
         seconds_needed = plan.seconds_needed if is_cut_short or plan.data is not data else None
-        return FittedMember(with_features(best.member, plan.data), note, seconds_needed)
+        return FittedMember(with_features(best.member, best.data), note, seconds_needed)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate for the fits that it cannot do without."""
-        return _REQUIRED_FITS * TreeLearner().seconds(data, cost_model, rows_seen) / self.workers
+        return (
+            _REQUIRED_FITS
+            * TreeLearner(features=self.features).seconds(data, cost_model, rows_seen)
+            / self.workers
+        )
 
 
-def tree_data(data: TrainingData, features: FeatureSet) -> TrainingData:
-    """Return the data of one label with these features, but with relative ones only if requests are whole.
+def starting_options(data: TrainingData) -> list[Options]:
+    """Return the `STARTS`, or where trees should follow the time, those that do, with one more in front."""
+    if not should_follow_time(data):
+        return list(STARTS)
+    return [options | {FOLLOWS_TIME: True} for options in (TURNOVER_START, *STARTS[1:], STARTS[0])]
 
-    The rows of a purchase, for example, are the clicked ones, whereas in use it is predicted for all.
-    """
-    store = data.store
-    lacks_rows = isinstance(store, LabelStore) and len(store.rows("train")) < len(store.whole.rows("train"))
-    return data.with_features(replace(features, relative=0) if lacks_rows else features)
+
+def growing_deadline(data: TrainingData, started: float, seconds: float) -> float:
+    """Return when to stop growing trees on `data`, so that the held-out rows are scored within `seconds`."""
+    scoring = _SCORING_COST * data.held_out_rows / data.train_rows
+    return started + _GROWING_SHARE * seconds / (1 + scoring)
+
+
+def size_note(member: TreeMember, options: Mapping[str, Any]) -> str:
+    """Return the words that say how many trees a member has, and how large they may be."""
+    count = member.booster.num_trees()
+    return f"{count} {'tree' if count == 1 else 'trees'} of {options['num_leaves']} leaves"
 
 
 def neighbour(options: Mapping[str, Any], rng: np.random.Generator) -> Options:
@@ -210,6 +232,7 @@ class _Trees(NamedTuple):
     """The trees that one set of options gave."""
 
     member: TreeMember
+    data: TrainingData  # that it was fitted on
     logits: np.ndarray  # [validation rows, 1]
     loss: float  # on the validation rows
     centred_loss: float  # with the best intercept, so that no fit wins by matching a transient drift
@@ -222,19 +245,13 @@ def _plan_time(data: TrainingData, hardware: Hardware, seed: int, seconds: float
     used = data
     if data.train_rows > max(_MIN_ROWS, _SAMPLE_FROM * rows_per_second * seconds):
         used = data.subsample(max(_MIN_ROWS, int(rows_per_second * seconds)), seed)
-    scoring = _SCORING_COST * data.held_out_rows / used.train_rows
-    deadline = time.monotonic() + _GROWING_SHARE * seconds / (1 + scoring)
+    deadline = growing_deadline(used, time.monotonic(), seconds)
     return _TimePlan(used, deadline, max(data.train_rows / rows_per_second, 2 * seconds))
 
 
-def _size_note(trees: _Trees, options: Mapping[str, Any]) -> str:
-    count = trees.member.booster.num_trees()
-    return f"{count} {'tree' if count == 1 else 'trees'} of {options['num_leaves']} leaves"
-
-
-def _local_search(best: Options, rng: np.random.Generator) -> Iterator[Options]:
+def _local_search(starts: Sequence[Options], best: Options, rng: np.random.Generator) -> Iterator[Options]:
     """Yield the starting points, and then neighbours of `best`, which the caller keeps up to date."""
-    yield from STARTS
+    yield from starts
     while True:
         yield neighbour(best, rng)
 
@@ -243,20 +260,37 @@ def _grow(
     data: TrainingData, options: Mapping[str, Any], seed: int, threads: int, to_beat: float, deadline: float
 ) -> _Trees:
     """Fit trees under `options`. They are given up once they have no hope of a logloss below `to_beat`."""
+    if follows_turnover(options) and data.fidelity.rows:
+        data = data.subsample(data.fidelity.rows, data.fidelity.seed, latest=True)
     train, valid = data.splits()
-    columns, rates = _tree_columns(data, train, options)
-    ours = ("rare_below", "many_valued", "time_ordered", TREE_COUNT)
-    params = {name: value for name, value in options.items() if name not in ours}
-    params |= {"seed": seed, "num_threads": threads, "objective": "binary", "verbosity": -1}
-    params |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    train_set = _dataset(columns, _partly_alone(train, seed), params, training_rates=rates.of_training_rows)
-    booster = lightgbm.Booster(params, train_set)
-    booster.add_valid(_dataset(columns, valid, params, train_set), "valid")
+    parameters = lightgbm_parameters(options, seed, threads) | {"objective": "binary"}
+    inputs = TreeInputs(data, options, parameters)
+    # Given the positions' terms to start from, LightGBM fits no intercept of its own.
+    intercept = base_logit(train)
+    train_set = inputs.training_set(_partly_alone(train, seed), init_score=_first_logits(train, intercept))
+    booster = lightgbm.Booster(parameters, train_set)
+    valid_set = inputs.validation_set(valid, train_set, init_score=_first_logits(valid, intercept))
+    booster.add_valid(valid_set, "valid")
     best_losses, kept, has_converged = _boost(booster, options, to_beat, deadline)
-    member = TreeMember(lightgbm.Booster(model_str=booster.model_to_string(kept)), columns)
+    booster = lightgbm.Booster(model_str=booster.model_to_string(kept))
+    if train.offsets is not None:
+        booster = _with_intercept(booster, intercept)
+    member = TreeMember(booster, inputs.columns)
     logits = FittedMember(member).predict(valid, Hardware(threads=threads))
     centred_loss = valid.logloss(logits + intercept_shift(valid.clicks, logits[:, 0], valid.weights))
-    return _Trees(member, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
+    return _Trees(member, data, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
+
+
+def _first_logits(rows: Rows, intercept: float) -> np.ndarray | None:
+    """Return the logits [rows] that boosting starts from, or None in a log without positions."""
+    return None if rows.position_table is None else rows.as_shown(np.full((len(rows), 1), intercept))[:, 0]
+
+
+def _with_intercept(booster: lightgbm.Booster, intercept: float) -> lightgbm.Booster:
+    """Add the intercept to each leaf of the first tree, which is where LightGBM keeps its own."""
+    for leaf in range(booster.dump_model(num_iteration=1)["tree_info"][0]["num_leaves"]):
+        booster.set_leaf_output(0, leaf, booster.get_leaf_output(0, leaf) + intercept)
+    return booster
 
 
 def _partly_alone(train: Rows, seed: int) -> Rows:
@@ -296,51 +330,3 @@ def _boost(
         gain = best_losses[max(grown - patience, 0)] - best_losses[-1]
         has_converged = not gain or best_losses[-1] - _HOPE * gain > to_beat or grown >= _MAX_TREES
     return best_losses, kept, has_converged
-
-
-def _tree_columns(data: TrainingData, train: Rows, options: Mapping[str, Any]) -> tuple[TreeColumns, IdRates]:
-    """Return what turns encoded rows into the trees' columns, and the rates of the many-valued fields."""
-    view = data.view(Recipe(rare_below=options["rare_below"]))
-    rates = IdRates(view, train, options["time_ordered"])
-    # A live memory has fresher rates in the order of time. Beside them, those of the training rows mislead.
-    memory = data.store.encoder.derived.memory
-    has_live_rates = options["time_ordered"] and memory and memory.features and memory.lag
-    tables = {}
-    if options["many_valued"] != "ids" and not has_live_rates:
-        numbers = numbered_ids(data.encoder, view.rare_below)
-        for slot in rates.sizes:
-            parts = [rates.table(slot), numbers[slot]] if slot in numbers else [rates.table(slot)]
-            tables[slot] = torch.from_numpy(np.column_stack(parts))
-    without_ids = list(rates.sizes) if options["many_valued"] == "rates" else []
-    return TreeColumns(view, tables, without_ids), rates
-
-
-def _dataset(
-    columns: TreeColumns,
-    rows: Rows,
-    params: Options,
-    reference: lightgbm.Dataset | None = None,
-    training_rates: Callable[[int], np.ndarray] | None = None,
-) -> lightgbm.Dataset:
-    """Bin the rows for LightGBM. The floats wait in a file meanwhile, since they need not fit into memory.
-
-    Validation rows take the bins of the `reference`. Training rows must not see their own labels, so
-    `training_rates` gives the rates [rows] that replace those of a slot's table.
-    """
-    width = columns(rows.take(np.arange(1))).shape[1]
-    with tempfile.TemporaryFile() as file:
-        matrix = np.memmap(file, np.float32, "w+", shape=(len(rows), width))
-        for piece in rows.pieces():
-            matrix[piece] = columns(rows.take(piece)).numpy()
-        if training_rates:
-            for slot, position in columns.odds_columns.items():
-                matrix[:, position] = training_rates(slot)
-        dataset = lightgbm.Dataset(
-            matrix,
-            rows.clicks,
-            reference,
-            rows.weights,
-            categorical_feature=columns.id_columns,
-            params=params,
-        )
-        return dataset.construct()

@@ -17,6 +17,7 @@ from autoctr_cli.features.derived_rows import DerivedRows, derived_rows, fit_der
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.recency import latest_rows
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.plan import InputSizes, Plan, make_plan
@@ -70,6 +71,7 @@ class TrainingData:
     fidelity: Fidelity = Fidelity()
     feature_set: FeatureSet = field(default_factory=FeatureSet)
     fold: int | None = None  # if set, only the rows that this one of the `folds` trains on are trained on
+    takes_latest: bool = False  # whether a subsample has the latest training rows, and not random ones
 
     @property
     def encoder(self) -> Encoder:
@@ -129,12 +131,18 @@ class TrainingData:
         """
         return replace(self, store=self.store.of_label(label))
 
-    def subsample(self, rows: int, seed: int) -> "TrainingData":
+    def subsample(self, rows: int, seed: int, latest: bool = False) -> "TrainingData":
         """Return the data with a plain subsample of about `rows` training rows as its only fidelity.
 
-        The data of a fold is returned unchanged, since other rows would make other folds.
+        They are random rows, or the `latest` ones if those have both classes. The data of a fold is returned
+        unchanged, since other rows would make other folds.
         """
-        return self if self.fold is not None else replace(self, fidelity=Fidelity(rows, seed=seed))
+        if self.fold is not None:
+            return self
+        if latest:
+            train = latest_rows(self.store.rows("train"), rows)
+            latest = all(narrowed.has_both_classes for narrowed in train.each_label(conditional=True))
+        return replace(self, fidelity=Fidelity(rows, seed=seed), takes_latest=latest)
 
     def with_features(self, features: FeatureSet) -> "TrainingData":
         """Return the same rows with another set of features."""
@@ -167,7 +175,9 @@ class TrainingData:
 
     def _stored_splits(self) -> tuple[Rows, Rows]:
         """Return the rows of `splits` with the store's features, before any derivation."""
-        train, valid = _subsample(self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed)
+        train, valid = _subsample(
+            self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed, self.takes_latest
+        )
         if self.fold is not None:
             train, _ = self.folds()[self.fold]
         return train, valid
@@ -190,11 +200,15 @@ def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int
 
 
 @clearable_cache(maxsize=6)
-def _subsample(store: Store, train_rows: int | None, valid_rows: int, seed: int) -> tuple[Rows, Rows]:
-    return (
-        store.rows("train").sample(train_rows, stream(seed, "training subsample")),
-        store.rows("valid").sample(valid_rows, stream(seed, "validation subsample")),
-    )
+def _subsample(
+    store: Store, train_rows: int | None, valid_rows: int, seed: int, takes_latest: bool
+) -> tuple[Rows, Rows]:
+    train = store.rows("train")
+    if takes_latest and train_rows:
+        train = latest_rows(train, train_rows)
+    else:
+        train = train.sample(train_rows, stream(seed, "training subsample"))
+    return train, store.rows("valid").sample(valid_rows, stream(seed, "validation subsample"))
 
 
 @clearable_cache(maxsize=1)

@@ -53,7 +53,8 @@ class LightGbmBaseline(_Baselines):
         self._budget_shares[LIGHTGBM] = max(
             schedule.LIGHTGBM_SHARE, allowances.lightgbm_tuning / suite.seconds
         )
-        learner = TunedTreeLearner(allowances.lightgbm_tuning / suite.labels, suite.workers.count)
+        tuning_seconds = allowances.lightgbm_tuning / suite.labels
+        learner = TunedTreeLearner(tuning_seconds, suite.workers.count, suite.tree_features)
         return functools.partial(suite.fitter.fit, learner, trial.seed, allowances.lightgbm, math.inf)
 
     def is_waiting(self, state: RunState) -> bool:
@@ -65,6 +66,8 @@ class LightGbmBaseline(_Baselines):
 
 class OtherBaselines(_Baselines):
     """Proposes all the pending baselines, and divides the schedule's time for baselines among them.
+
+    Those that the verdict needs are trained even if a search has left them no time.
 
     Args:
         suite: The baselines.
@@ -88,15 +91,27 @@ class OtherBaselines(_Baselines):
         if self._skips_costly:
             suite.leave_out_costly(worker_seconds)
         self._seconds = {
-            name: max(suite.weight(name) * worker_seconds, schedule.MIN_BASELINE_SECONDS)
+            name: max(
+                suite.weight(name) * worker_seconds,
+                suite.required_seconds(name),
+                schedule.MIN_BASELINE_SECONDS,
+            )
             for name in suite.pending
         }
         self._budget_shares = {name: seconds / suite.seconds for name, seconds in self._seconds.items()}
         return [self._trial(name, state) for name in suite.pending]
 
     def task(self, trial: Trial, state: RunState) -> Task:
-        learner = self._suite.pending.pop(trial.kind)
-        until = time.time() + state.seconds_left_of(self._phase)
-        return functools.partial(
-            self._suite.fitter.fit, learner, trial.seed, self._seconds[trial.kind], until
+        suite = self._suite
+        name = trial.kind
+        seconds_left = max(
+            state.seconds_left_of(self._phase), suite.required_seconds(name) / schedule.BEFORE_DEADLINE
         )
+        fit = suite.fitter_of(name).fit
+        return functools.partial(
+            fit, suite.pending.pop(name), trial.seed, self._seconds[name], time.time() + seconds_left
+        )
+
+    def owes_result(self, state: RunState) -> bool:
+        running = [trial.kind for trial in state.running if trial.stage == "baseline"]
+        return any(map(self._suite.required_seconds, [*self._suite.pending, *running]))
