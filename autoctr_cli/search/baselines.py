@@ -10,7 +10,7 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.core.extras import missing_extra
-from autoctr_cli.core.metrics import Metrics, unconditional_logits
+from autoctr_cli.core.metrics import unconditional_logits
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.executors.workers import Workers
@@ -270,7 +270,8 @@ class BaselineSuite:
         The driver does this, because only it has the users that the GAUC needs.
         """
         store = self.fitter.data.store
-        valid, test = (_metrics_by_label(store.rows(split), predictions, split) for split in _HELD_OUT)
+        valid = store.rows("valid").scores(predictions.logits["valid"], predictions.relevance["valid"])
+        test = store.rows("test").scores(predictions.logits["test"], predictions.relevance["test"])
         macs = None if name == _CATBOOST else predictions.macs
         by_label = []
         for label, needed in enumerate(predictions.seconds_needed):
@@ -310,15 +311,6 @@ def default_baselines(names: Sequence[str], data: TrainingData) -> tuple[str, ..
     if has_catboost():
         names.append(_CATBOOST)
     return tuple(dict.fromkeys(names))
-
-
-def _metrics_by_label(rows: Rows, predictions: Predictions, split: str) -> list[Metrics]:
-    logits = rows.by_label(predictions.logits[split])
-    relevance = rows.by_label(predictions.relevance[split])
-    return [
-        known.score(label_logits, label_relevance)
-        for (known, label_logits), (_, label_relevance) in zip(logits, relevance, strict=True)
-    ]
 
 
 def _check_rankers(names: Sequence[str], data: TrainingData) -> None:

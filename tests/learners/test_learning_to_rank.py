@@ -61,7 +61,9 @@ def biased(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "learner", [LinearLearner(), TreeLearner(STARTS[3]), LambdaMartLearner()], ids=["linear", "trees", "ranker"]
+    "learner",
+    [LinearLearner(), TreeLearner(STARTS[3]), LambdaMartLearner()],
+    ids=["linear", "trees", "ranker"],
 )
 def test_a_learner_leaves_the_effect_of_the_slot_to_its_term(biased, learner):
     features = biased.store.rows("test").take()
@@ -96,7 +98,9 @@ def test_a_path_of_penalties_is_cut_short_only_while_it_gains(biased, monkeypatc
     losses = iter((1 - gain) ** np.arange(2))
     clock = iter([0, 0, np.inf])
     monkeypatch.setattr("autoctr_cli.learners.fitting.linear.logloss", lambda *_: next(losses))
-    monkeypatch.setattr("autoctr_cli.learners.fitting.linear.time", type("Clock", (), {"monotonic": clock.__next__}))
+    monkeypatch.setattr(
+        "autoctr_cli.learners.fitting.linear.time", type("Clock", (), {"monotonic": clock.__next__})
+    )
     assert LinearLearner().fit(biased, CPU, 0, AMPLE).shortened == is_cut_short
 
 
@@ -147,6 +151,8 @@ def test_trees_learn_which_items_are_still_fresh(tmp_path):
     model = Model(data.store.encoder, [member.dump()], {}, [Calibration()])
     assert log_loss(test.clicks, expit(model.members[0].logits(test.take(), CPU))) < 1.02 * plain_loss
     assert test.logloss(TreeLearner(STARTS[0]).fit(data, CPU, 0, AMPLE).predict(test, CPU)) > 1.1 * plain_loss
+    probe = make_probe(model)
+    assert largest_difference(as_onnx(model, probe.inputs), probe) < 1e-5
 
 
 def test_trees_do_not_follow_the_time_under_a_random_split(tmp_path):

@@ -24,7 +24,9 @@ def stored(folder):
 
 def request_auc(rows, scores):
     requests = rows.assign(score=scores).groupby("request_id")
-    return np.mean([roc_auc_score(part.click, part.score) for _, part in requests if part.click.nunique() > 1])
+    return np.mean(
+        [roc_auc_score(part.click, part.score) for _, part in requests if part.click.nunique() > 1]
+    )
 
 
 def test_a_fit_has_the_rankers_and_judges_them_without_the_position(request_model):
@@ -32,10 +34,14 @@ def test_a_fit_has_the_rankers_and_judges_them_without_the_position(request_mode
     assert {name for name, scores in baselines.items() if scores["ranks_only"]} == RANKERS
     assert [name for name, scores in baselines.items() if scores["is_reference"]] == ["logged_order"]
     assert baselines["base_rate"]["test"]["request_auc"] == 0.5
-    assert baselines["lambdamart"]["test"]["request_auc"] > baselines["live_rate"]["test"]["request_auc"] > 0.55
+    assert (
+        baselines["lambdamart"]["test"]["request_auc"] > baselines["live_rate"]["test"]["request_auc"] > 0.55
+    )
     relevance = load_file(request_model / "baseline-logits.safetensors")["logged_order.relevance"]
     test = request_log(position_bias=0.7)[-len(relevance) :]
-    assert baselines["logged_order"]["test"]["request_auc"] == pytest.approx(request_auc(test, -test.position))
+    assert baselines["logged_order"]["test"]["request_auc"] == pytest.approx(
+        request_auc(test, -test.position)
+    )
 
 
 @pytest.mark.parametrize("refresh", ["10m", "never"])
@@ -51,7 +57,9 @@ def test_the_live_rate_needs_no_memory_in_the_model_and_keeps_to_the_refresh(aut
     is_recent = times > times.max() - pd.Timedelta("10m")
     frame.assign(click=frame.click ^ is_recent).to_csv(tmp_path / "log.csv", index=False)
     autoctr("baselines", *KEYS, *keys, "models=[live_rate]", "out=turned")
-    assert np.array_equal(load_file(tmp_path / "turned/baseline-logits.safetensors")["live_rate"][:, 0], logits)
+    assert np.array_equal(
+        load_file(tmp_path / "turned/baseline-logits.safetensors")["live_rate"][:, 0], logits
+    )
 
     test = frame[-len(logits) :]
     is_frozen = (test.assign(logit=logits).groupby("item").logit.nunique() == 1).all()
