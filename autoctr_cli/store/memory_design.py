@@ -93,7 +93,7 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
     item = design.item
     if design.time and user and item and settings.history and flat.encoder.category(item) is not None:
         attributes = _item_attributes(keys, user, samples[0].schema)
-        may_have_delays = source.spec.request or getattr(source.spec, "outcomes", None)
+        may_have_delays = source.spec.request or source.spec.outcomes
         spare = _SPARE_ENTRIES if may_have_delays else None
         features.append(History(user, (item, *attributes[:1]), settings.history, spare))
     return design.holding(features)

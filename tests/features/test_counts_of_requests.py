@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect, FeatureSettings
 from autoctr_cli.config.labels import Label
+from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.features import sample as sampling
 from autoctr_cli.features.encoding.columns import Vocabulary
@@ -182,3 +183,37 @@ def test_a_store_counts_what_other_requests_had_shown_by_then(tmp_path, refresh)
     columns = store.encoder.layout.number_positions(design.layout.numbers[:2])
     stored = train.features.dense[:, columns] * design.scales[:2] + design.means[:2]
     assert stored == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_store_counts_outcomes_from_their_files_times_and_no_purchase_before_its_click(tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"id": range(900), "time": range(900), "item": rng.choice(list("abc"), 900)})
+    is_clicked = rng.random(900) < 0.5
+    log["buy"] = (is_clicked & (rng.random(900) < 0.5)).astype(int)  # which is in the log, without a time
+    log.to_csv(tmp_path / "log.csv", index=False)
+    click_times = log.time.to_numpy() + rng.choice([1, 3, 20], 900)
+    log[["id"]].assign(at=click_times)[is_clicked].to_csv(tmp_path / "clicks.csv", index=False)
+    spec = DatasetSpec(
+        path=str(tmp_path / "log.csv"),
+        label=("click", "buy"),
+        follows={"buy": "click"},
+        outcomes=(OutcomeFile(str(tmp_path / "clicks.csv"), ("id",), "at", window="30s", label="click"),),
+        time="time",
+        refresh="5s",
+        keys=(("item",),),
+    )
+    store = Variants(spec, FeatureSettings(stale_share=0), tmp_path).open("5s")
+    dense = np.concatenate([store.rows(split).features.dense for split in ("train", "valid", "test")])
+    design = store.encoder.derived.memory
+    numbers = dense[:, -len(design.means) :] * design.scales + design.means
+    counts = dict(zip((column.name for column in design.columns), np.expm1(numbers).T, strict=True))
+
+    items = log.item.to_numpy()
+    horizons = np.arange(len(dense))[:, None] - 5
+    sees = (items[: len(dense), None] == items) & (log.time.to_numpy() <= horizons)
+    sees_click = sees & is_clicked & (click_times <= horizons)
+    assert counts["item: rows, all time"] == pytest.approx(sees.sum(1), abs=0.01)
+    assert counts["item: clicks, all time"] == pytest.approx(sees_click.sum(1), abs=0.01)
+    assert counts["item, label 1: clicks, all time"] == pytest.approx(
+        sees_click @ log.buy.to_numpy(), abs=0.01
+    )
