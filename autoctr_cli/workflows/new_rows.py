@@ -134,7 +134,7 @@ def _outcome_entries(given: OutcomePaths, trained: Sequence[OutcomeFile]) -> lis
     paths = [given] if isinstance(given, str) else given
     if len(paths) != len(trained):
         raise UserError(
-            f"outcomes names {len(paths)} files, and the model was fitted with {len(trained)}, for "
+            f"outcomes: the model needs {len(trained)} of them, not {len(paths)}, for "
             f"{', '.join(labels)}. Give {example} in that order, or name each label, as in "
             f"outcomes.{labels[0]}=FILE."
         )

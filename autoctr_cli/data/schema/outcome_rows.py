@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import Dialect, Join
 from autoctr_cli.config.log_forms import OutcomeFile
@@ -91,12 +92,20 @@ def _read_chunks(entry: OutcomeFile, paths: Sequence[Path], log_dialect: Dialect
     day_first = day_order_in(paths, dialect, columns)
     if day_first is not None:
         dialect = replace(dialect, day_first=day_first)
-    chunks = list(read_files(paths, dialect, columns))
+    dialect = replace(dialect, optional=(entry.label,))
+    all_chunks = read_files(paths, dialect, [*columns, entry.label])
+    chunks = list(filter(len, (_without_negatives(chunk, entry.label) for chunk in all_chunks)))
     if chunks:
         return chunks
     return [
         Chunk(paths[0], np.empty(0, np.int64), dict.fromkeys(columns, pa.array([], pa.string())), dialect)
     ]
+
+
+def _without_negatives(chunk: Chunk, label: str) -> Chunk:
+    """Leave out the rows that say of themselves that they are no outcome, in a file that has the label."""
+    is_negative = pc.is_in(pc.ascii_lower(cells.keys(chunk, label)), pa.array(cells.NO_CLICK))
+    return chunk.where(~is_negative.to_numpy(zero_copy_only=False))
 
 
 def _require(columns: Sequence[str], path: Path, dialect: Dialect, cure: str) -> None:

@@ -118,7 +118,7 @@ class _Log:
         impressions = [np.empty(0, IMPRESSION)]
         has_followed = [np.empty(0, bool)]
         bounds = []
-        for file, chunk in self._chunks(outcomes.entry.key, followed and followed.name):
+        for file, chunk in self._chunks(outcomes.entry.key, followed.name if followed else None):
             keys = outcomes.impression_keys(chunk)
             moments = outcomes.impression_moments(chunk)
             bounds += [int(moments.min()), int(moments.max())]

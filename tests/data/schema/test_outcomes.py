@@ -70,6 +70,12 @@ def test_an_outcome_goes_once_to_the_latest_impression_within_the_window(tmp_pat
     assert joined(log) == by_loop(shown, clicks, shown.second.max())
 
 
+def test_a_row_that_says_it_is_no_click_is_no_outcome(tmp_path):
+    shown, clicks = streams()
+    events = pd.concat([clicks.assign(Click=True), shown.assign(Click=False)])
+    assert joined(log_of(tmp_path, shown, {"click": events})) == by_loop(shown, clicks, shown.second.max())
+
+
 def test_the_user_is_told_what_was_not_attributed(tmp_path):
     shown = pd.DataFrame({"user": 1, "item": [1, 2, 3, 4], "second": [0, 50, 60, 400]})
     clicks = pd.DataFrame({"user": 1, "item": [1, 2, 3, 9], "second": [100, 49, 161, 400]})
