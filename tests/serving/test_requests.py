@@ -241,11 +241,12 @@ def test_the_command_keeps_requests_whole_across_chunks_and_files(
     with (autoctr.folder / "part-a.csv").open("a") as file:
         file.write("," * (log.shape[1] - 1) + "\n")
     result = autoctr(
-        "predict", f"model={folders / 'fitted'}", "input=part-*.csv", "output=p.csv", "keep=[line]"
+        "predict", f"model={folders / 'fitted'}", "input=part-*.csv", "output=p.csv", "keep=[line,Request_Id]"
     )
-    written = pd.read_csv(autoctr.folder / "p.csv").dropna()
+    written = pd.read_csv(autoctr.folder / "p.csv").dropna(subset="line")
     assert result.err.count("only empty cells") == 1
     assert written.line.tolist() == [*log.line, *unplaced.line]
+    assert written.Request_Id[: len(log)].tolist() == log.request_id.tolist()
     expected = np.concatenate([opened["fitted"].predict(frame) for frame in (log, unplaced)])
     np.testing.assert_allclose(written.probability, expected, atol=ROUNDING)
 
@@ -275,6 +276,12 @@ def test_a_replay_shows_a_request_none_of_its_own_labels(autoctr, folders, small
     last_row = log.index[in_request][-1]
     assert differences.loc[:last_row].max() < ROUNDING
     assert differences.loc[last_row + 1 :].max() > 10 * ROUNDING
+
+
+def test_rows_whose_non_clicks_were_sampled_are_judged_one_by_one(autoctr, folders):
+    LOG.to_csv(autoctr.folder / "new.csv", index=False)
+    keys = [f"model={folders / 'fitted'}", "input=new.csv", "dataset.negative_rate=0.5", "out=judged"]
+    assert "scored by itself" in autoctr("evaluate", *keys).err
 
 
 def test_the_server_ranks_and_predicts_as_the_bundle_does(folders, opened):

@@ -6,7 +6,7 @@ conditional logits, to which a `Scorer` applies the shortlist and the position's
 
 import numpy as np
 
-from autoctr_cli.core.requests import RequestGroups
+from autoctr_cli.core.requests import ALONE, RequestGroups
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.scorer import Ranking, Scorer, Weights
 from autoctr_cli.serving.runtime.session import graph_inputs, open_session
@@ -55,6 +55,9 @@ class BundleGraph:
         """Return the logits [rows, labels], from one run for each request and from few for the lone rows."""
         if encoded.requests is None:
             return self._run_alone(encoded)[0]
+        first_request = encoded.requests[0]
+        if first_request != ALONE and (encoded.requests == first_request).all():  # as in every ranking
+            return self._run(encoded, together=len(encoded.requests) > 1)[0]
         requests = RequestGroups.of(encoded.requests)
         logits = np.empty((len(encoded.ids), self._label_count))
         lone_rows = np.flatnonzero(requests.is_alone)
