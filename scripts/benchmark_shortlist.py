@@ -7,7 +7,8 @@ live memory, only the rows after the validation rows are ranked: the memory star
 observes each request after it has been ranked. Without one, give only the test rows.
 
 The other items are those that were shown nearest in time. Each brings the cells of its own row in the
-columns that vary within requests, and takes the rest from the request that it joins.
+columns that vary within requests, and takes the rest from the request that it joins. The times are of one
+thread, with the candidates' cells already in the runtime's caches.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,6 +47,14 @@ VARYING_SHARE = 0.05  # a column belongs to the candidates if it varies within m
 NEAREST_ROWS = 1000  # are searched for other items at first, on each side of a request
 
 
+class Keys(NamedTuple):
+    """The columns that say in which request a row was shown, when, and of which item."""
+
+    request: str
+    time: str
+    item: str
+
+
 def bundle_before_test(model: Model) -> Bundle:
     """Return a bundle of the model in which a live memory has not yet counted the test rows."""
     memory = model.memory
@@ -61,22 +71,32 @@ def bundle_before_test(model: Model) -> Bundle:
         return Bundle(folder)
 
 
-def read_log(path: Path, models: list[Model]) -> pd.DataFrame:
+def read_log(path: Path, models: list[Model], keys: Keys) -> pd.DataFrame:
     """Return the cells that the models read, as text and in order of time, with SECONDS and CLICKED."""
     encoder = models[0].encoder
-    keys = models[0].key_columns
-    if not (encoder.request and keys.time and keys.item):
-        raise SystemExit(
-            "The model must have been fitted with dataset.request, dataset.time and dataset.item."
-        )
     read = [name for model in models for name in (*model.encoder.columns, *model.encoder.label_names)]
     parts = []
-    for chunk in read_files([path], encoder.dialect, [*read, keys.item, *placement_columns(encoder)]):
+    for chunk in read_files([path], encoder.dialect, [*read, *keys, *placement_columns(encoder)]):
         part = pd.DataFrame({name: cells.keys(chunk, name).to_pylist() for name in chunk.columns})
         part[SECONDS] = row_times(chunk, keys.time)
         part[CLICKED] = encoder.read_labels(chunk, encoder.label_names)[:, 0] == 1
         parts.append(part)
-    return pd.concat(parts).sort_values([SECONDS, encoder.request.name], ignore_index=True)
+    return pd.concat(parts).sort_values([SECONDS, keys.request], ignore_index=True)
+
+
+def drawn_requests(test: pd.DataFrame, keys: Keys, count: int) -> list[pd.DataFrame]:
+    """Return at most `count` random requests that have a click and a non-click, in order of time."""
+    by_request = test.groupby(keys.request, sort=False)
+    has_order = by_request[CLICKED].nunique() > 1
+    names = has_order.index[has_order]
+    drawn = np.sort(np.random.default_rng(0).permutation(len(names))[:count])
+    return [by_request.get_group(name) for name in names[drawn]]
+
+
+def candidate_columns(test: pd.DataFrame, keys: Keys, columns: list[str]) -> list[str]:
+    """Return those of the `columns` that describe a candidate. The others are a request's context."""
+    varying_shares = (test.groupby(keys.request)[columns].nunique() > 1).mean()
+    return [name for name in columns if varying_shares[name] > VARYING_SHARE and name != keys.time]
 
 
 def as_dicts(rows: pd.DataFrame) -> list[Row]:
@@ -152,31 +172,29 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=3000, help="the most to rank, drawn at random")
     arguments = parser.parse_args()
     models = [Model.load(folder) for folder in (arguments.model, arguments.row_wise) if folder]
-    log = read_log(arguments.log, models)
-    bundles = list(map(bundle_before_test, models))
-    live_bundles = [bundle for bundle in bundles if bundle.memory and bundle.memory.design.lag]
-    counted_until = max((bundle.memory.newest for bundle in live_bundles), default=-np.inf)
-    test = log[(log[SECONDS] * SECOND).round() > counted_until]
-
     request = models[0].encoder.request
-    by_request = test.groupby(request.name, sort=False)
+    named = models[0].key_columns
+    if not (request and named.time and named.item):
+        raise SystemExit("The model must have a dataset.request, a dataset.time and a dataset.item.")
+    keys = Keys(request.name, named.time, named.item)
+    log = read_log(arguments.log, models, keys)
+    bundles = list(map(bundle_before_test, models))
+    live_memories = {
+        bundle: bundle.memory for bundle in bundles if bundle.memory and bundle.memory.design.lag
+    }
+    counted_until = max((memory.newest for memory in live_memories.values()), default=-np.inf)
+    test = log[(log[SECONDS] * SECOND).round() > counted_until]
+    requests = drawn_requests(test, keys, arguments.requests)
     read = list(dict.fromkeys(name for bundle in bundles for name in bundle.columns))
-    varying_shares = (by_request[read].nunique() > 1).mean()
-    varying = [name for name in read if varying_shares[name] > VARYING_SHARE]
-    varying = [name for name in varying if name != models[0].key_columns.time]
+    varying = candidate_columns(test, keys, read)
     shared = [name for name in read if name not in varying]
-    has_order = by_request[CLICKED].nunique() > 1
-    with_order = has_order.index[has_order]
-    rng = np.random.default_rng(0)
-    chosen = with_order[np.sort(rng.permutation(len(with_order))[: arguments.requests])]
-    requests = [by_request.get_group(name) for name in chosen]
 
     scores = defaultdict(list)
     milliseconds = defaultdict(list)
     counts = []
-    for logged in replayed(test, requests, live_bundles):
+    for logged in replayed(test, requests, list(live_memories)):
         context = logged[shared].iloc[0].to_dict()
-        others = other_items(log, logged, models[0].key_columns.item, arguments.others)
+        others = other_items(log, logged, keys.item, arguments.others)
         candidates = as_dicts(pd.concat([logged, others])[varying])
         counts.append(len(candidates))
         bundles[0].predict_labels(candidates, context)  # so that the first way does not fill the caches
