@@ -32,7 +32,8 @@ class ChunkRequests(NamedTuple):
 
     >>> import pyarrow as pa
     >>> requests = ChunkRequests.of(np.uint64([7, 7, 8]), full_sizes=np.array([2, 2, 5]))
-    >>> counts, waiting = requests.count(Keys(pa.array(["ann", "bob"])), np.array([0, 0, 1]), big=False)
+    >>> keys = Keys(pa.array(["ann", "bob"]))
+    >>> counts, waiting = requests.count_keys(keys, np.array([0, 0, 1]), big=False)
     >>> counts.tolist(), waiting.requests.tolist()
     ([1, 0], [8])
     """
@@ -48,7 +49,7 @@ class ChunkRequests(NamedTuple):
         first_rows = groups.first_rows
         return cls(groups.numbers, ids[first_rows], groups.sizes < full_sizes[first_rows])
 
-    def count(self, keys: Keys, codes: np.ndarray, big: bool) -> tuple[np.ndarray, Waiting]:
+    def count_keys(self, keys: Keys, codes: np.ndarray, big: bool) -> tuple[np.ndarray, Waiting]:
         """Return how many whole requests have each of `keys.values`, and the keys of the cut requests.
 
         `codes` [rows] says which cell of `keys` each row has. A key that repeats is counted at one position.

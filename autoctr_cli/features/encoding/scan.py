@@ -141,7 +141,7 @@ def _scan_chunk(
             longest.append(int(keys.lengths[counts > 0].max(initial=1)))
             counts = counts.repeat(keys.lengths)  # each item gets the count of its list
         if training_requests is not None:
-            counts, waiting_keys = training_requests.count(keys, training_codes, chunk.big)
+            counts, waiting_keys = training_requests.count_keys(keys, training_codes, chunk.big)
             waiting.append(spill.put(waiting_keys))
         field_keys.append(spill.put((keys.values, counts)))
         field_codes.append((codes, keys.lengths))

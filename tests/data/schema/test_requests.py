@@ -143,6 +143,21 @@ def test_rows_without_an_id_are_split_as_in_a_log_without_requests(tmp_path, spl
     assert with_requests.split.tolist() == without.split.tolist()
 
 
+def test_the_time_may_come_from_a_side_table(tmp_path):
+    table = requests_log()
+    table[["row", "time"]].to_parquet(tmp_path / "times.parquet", index=False)
+    join = Join(str(tmp_path / "times.parquet"), key=("row",))
+    joined = read(spec_of(tmp_path / "a", table.drop(columns="time"), joins=(join,)))
+    pd.testing.assert_frame_equal(joined, read(spec_of(tmp_path / "b", table)))
+
+
+def test_aggregated_rows_are_dealt_by_their_requests_too(tmp_path):
+    table = requests_log().assign(shown=5)
+    rows = read(spec_of(tmp_path / "log", table, impressions="shown", split="random"), stratified=True)
+    assert (rows.groupby(table.truth).split.nunique() == 1).all()
+    assert rows.split.nunique() == 3
+
+
 def test_a_row_without_a_time_is_refused_by_its_number(tmp_path):
     table = requests_log()
     table.loc[table.index[table.truth.duplicated()][3], "time"] = pd.NaT

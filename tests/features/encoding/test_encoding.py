@@ -108,7 +108,7 @@ def test_counts_follow_the_log_square_formula_negative_ones_too(fit, encode):
 
 def test_quantiles_keep_the_order_and_fill_bins_evenly(fit, encode):
     rows = labelled("price", np.sort(np.random.default_rng(0).lognormal(0, 3, 640)))
-    dense, bins, _ = encode(fit(rows), rows)
+    dense, bins, _ = encode(fit(rows), rows).cells
     assert (np.diff(dense[:, 0]) >= 0).all()
     assert np.abs(dense).max() < 3
     assert np.bincount(bins[:, 0]).tolist() == [0] + [10] * 64
@@ -118,7 +118,7 @@ def test_quantiles_keep_the_order_and_fill_bins_evenly(fit, encode):
 @pytest.mark.parametrize("cells", [range(60), [7] * 60, [""] * 60, ["inf", "-inf", 1] * 20])
 def test_any_number_encodes_to_a_finite_value(fit, encode, transform, cells):
     encoder = fit(labelled("n", cells), numeric=("n",), transform=transform)
-    dense, bins, _ = encode(encoder, labelled("n", ["", "nan", "-inf", "1e300", "-1e300", "-5"]))
+    dense, bins, _ = encode(encoder, labelled("n", ["", "nan", "-inf", "1e300", "-1e300", "-5"])).cells
     assert np.abs(dense).max() <= 100
     assert (bins[:, 0] == 0).tolist() == [True, True, False, False, False, False]
 
