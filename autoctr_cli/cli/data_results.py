@@ -18,6 +18,7 @@ from autoctr_cli.report.caveats import split_sentence
 from autoctr_cli.report.label_tables import label_counts
 from autoctr_cli.report.memory_tables import derived_facts
 from autoctr_cli.report.page import Table
+from autoctr_cli.report.ranking import RANKING_HEADINGS
 from autoctr_cli.report.segment_tables import segment_tables
 from autoctr_cli.report.wording import named_metrics
 from autoctr_cli.store.arrays import Store
@@ -90,8 +91,12 @@ def _show_evaluate(result: EvaluateResult, out: Console) -> None:
         if result.is_multi_label:
             say(out, f"Label: {label}", "bold")
         figures = {"click rate": scores.click_rate, **named_metrics(scores.metrics)}
+        ranking = {name: f"{figures.pop(name):.5f}" for name in RANKING_HEADINGS if name in figures}
         row = (f"{scores.rows:,}", *(f"{figure:.5f}" for figure in figures.values()))
         print_table(out, Table(("rows", *figures), [row]))
+        if ranking:
+            row = (f"{scores.metrics.ranked_requests:,}", *ranking.values())
+            print_table(out, Table(("requests with both classes", *ranking), [row]))
         for segments in segment_tables(scores.breakdowns):
             print_table(out, segments)
     unseen = [(name, f"{share:.1%}") for name, share in _largest_first(result.scored.unseen)]

@@ -70,7 +70,7 @@ def _print_verdict(out: Console, result: FitResult) -> None:
         say(out, f"Verdict: {tally}, against each label's best baseline on the validation rows.", "bold")
         tally = _tally(verdict.ranking.result for verdict in verdicts if verdict.ranking)
         if tally:
-            say(out, f"Ranking: {tally}, against each label's best baseline at that.", "bold")
+            say(out, f"Ranking: {tally}, against each label's best ranker on the validation rows.", "bold")
     else:
         outcome = outcome_text(verdict.result, verdict.baseline)
         say(out, f"Verdict: {outcome}, the best baseline on the validation rows.", "bold")
@@ -111,7 +111,8 @@ def _request_notes(result: FitResult) -> list[str]:
     """Return how new items fared in a log of requests, and which scores leave the position out."""
     diagnostics = Diagnostics.load(result.folder) if result.metrics.test.ranked_requests else None
     new_items = new_items_sentence(diagnostics.breakdowns) if diagnostics else None
-    notes = [new_items] if new_items else []
+    prefix = f"{result.model.encoder.label_names[0]}: " if result.metrics.labels else ""
+    notes = [prefix + new_items] if new_items else []
     if result.model.encoder.position:
         notes.append("AUC and the ranking metrics leave out the effect of the position, as `rank` does.")
     return notes

@@ -49,7 +49,8 @@ def model_headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline
     title = f"{opening} the best baseline, {baseline_name(verdict.baseline)}."
     tone: str = verdict.result
     if verdict.ranking:
-        title += f" In ranking, {outcome_text(verdict.ranking.result, verdict.ranking.baseline)}."
+        outcome = outcome_text(verdict.ranking.result, verdict.ranking.baseline)
+        title = f"{title.removesuffix('.')}, in logloss. In ranking, {outcome}."
         sentences.append(
             f"Against {baseline_name(verdict.ranking.baseline)}, which ranked the validation requests best, "
             f"the model differs in {ranking_text(verdict.ranking)}."

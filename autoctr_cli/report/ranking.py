@@ -41,8 +41,8 @@ def outcome_text(result: str, baseline: str) -> str:
 def ranking_verdict_lines(verdict: RankingVerdict) -> tuple[str, str]:
     """Return a sentence with the verdict on ranking, and one with the differences behind it."""
     return (
-        f"Ranking: {outcome_text(verdict.result, verdict.baseline)}, the best baseline at that.",
-        f"Model minus baseline: {ranking_text(verdict)}.",
+        f"Ranking: {outcome_text(verdict.result, verdict.baseline)}, the best ranker on the validation rows.",
+        f"Difference: {ranking_text(verdict)}.",
     )
 
 
