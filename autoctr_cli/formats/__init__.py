@@ -17,6 +17,7 @@ METRICS = Format(2)
 DIAGNOSTICS = Format(2)
 BASELINES = Format(4, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
 UPDATE = Format(2)
+UNRESOLVED_ROWS = Format(1)
 
 # What is exported and served
 BUNDLE = Format(3)

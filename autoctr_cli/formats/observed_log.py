@@ -13,7 +13,7 @@ _TABLES = (
     """CREATE TABLE batches (
         number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE,
         model TEXT, since INTEGER, latest INTEGER, rows BLOB,
-        digest BLOB, layout BLOB, cells BLOB, only_for TEXT
+        digest BLOB, layout BLOB, cells BLOB, only_for TEXT, kind TEXT
     )""",
     "CREATE TABLE dropped (only INTEGER PRIMARY KEY, number INTEGER, latest INTEGER)",
 )
@@ -34,8 +34,10 @@ def bring_up_to_date(database: sqlite3.Connection, current: Format, name: str) -
     if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'batches'").fetchone():
         for table in _TABLES:
             database.execute(table)
-    elif stored <= 1:
-        _identify_rows(database)
+    elif stored <= 2:
+        if stored <= 1:
+            _identify_rows(database)
+        database.execute("ALTER TABLE batches ADD COLUMN kind TEXT DEFAULT 'labelled'")
     database.execute(f"PRAGMA user_version = {current.version}")
 
 

@@ -157,7 +157,10 @@ class Predictor:
         return ranking.order, ranking.scores
 
     def observe(self, frame: Any) -> None:
-        """Add labelled rows to the memory's counts and histories. The members' weights do not change.
+        """Add impressions or outcomes to the memory's counts and histories. No member's weights change.
+
+        Rows without a label column are impressions that have no click yet. Their outcomes may follow as the
+        same rows with labels, or as only their request, item and label.
 
         The rows must be real traffic, without any sampling of non-clicks. If one cannot be read, none is
         added. A row that the model has counted before adds nothing, or only an outcome that it lacked, such
@@ -253,18 +256,20 @@ class Predictor:
         return intake.respell_and_join(encoder, self._respeller, chunk, remarks, mark)
 
     def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
-        """Read labelled rows for the memory and the ledger. Return None if there are no rows."""
+        """Read rows for the memory and the ledger. Return None if there are no rows."""
         reader = self._labelled
         if not is_table(rows):
             dicts = _as_dicts(rows)
             return reader.of_dicts(dicts, memory, remarks) if dicts else None
         frame = as_frame(rows)
-        chunk = self._frame_chunk(frame, reader.needed, reader.welcome, remarks)
+        names = column_names(frame)
+        form = reader.forms.of(names)
+        chunk = self._frame_chunk(frame, form.needed, reader.forms.welcome, remarks)
 
         def column(name: str) -> pa.Array:
             return read_frame(frame, chunk.dialect, [name]).columns[name]
 
-        return reader.of_chunk(chunk, column_names(frame), column, memory, remarks) if chunk else None
+        return reader.of_chunk(chunk, form, names, column, memory, remarks) if chunk else None
 
     def _frame_chunk(
         self, frame: Any, needed: Sequence[str], optional: Sequence[str], remarks: Remarks

@@ -44,6 +44,7 @@ MODEL_COMMANDS = ("fit", "final-fit")  # the commands whose run directory is als
 
 UNFINISHED_FILE = ".unfinished"  # an empty file in a resumable run that is in progress or was cut short
 MODEL_INDEX = "model.json"  # the last file of a model to be written, so it shows that the model is complete
+UNRESOLVED_FILE = "unresolved.safetensors"
 UPDATE_FILE = "update.json"  # marks a model that `update` wrote; its other run files are those of its fit
 _LOCK_FILE = ".lock"
 _MANIFEST_FILE = "manifest.json"
@@ -184,16 +185,17 @@ def add_to_manifest(folder: Path, entry: str, values: Mapping[str, Any]) -> None
 def copy_run_files(model: Path, target: Path) -> None:
     """Copy the files that a refit and the report need from the folder `model` into the folder `target`.
 
-    These are the manifest, the config and the stored scores, but not the model itself. Documents in an older
-    format are brought up to date, and absent ones are skipped.
+    These are the manifest, the config, the stored scores and the rows that wait for the next update, but not
+    the model itself. Documents in an older format are brought up to date, and absent ones are skipped.
     """
     for name, stored_as in _MODEL_DOCUMENTS.items():
         if (model / name).exists():
             stored_as.write(target / name, stored_as.read(model / name))
     if (model / CONFIG_FILE).exists():
         write_config(target, read_run_config(model))
-    if (model / _BASELINE_LOGITS_FILE).exists():
-        shutil.copyfile(model / _BASELINE_LOGITS_FILE, target / _BASELINE_LOGITS_FILE)
+    for name in (_BASELINE_LOGITS_FILE, UNRESOLVED_FILE):
+        if (model / name).exists():
+            shutil.copyfile(model / name, target / name)
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:

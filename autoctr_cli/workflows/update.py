@@ -22,14 +22,24 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side_rows
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.identity.storage import empty_ledger
+from autoctr_cli.features.memory.events import BEFORE_ALL
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.admission import admit
+from autoctr_cli.model.updating.admission import Admission, admit
+from autoctr_cli.model.updating.comparison import Comparison
 from autoctr_cli.model.updating.fresh_rows import FreshRows
-from autoctr_cli.model.updating.update import Comparison, Updater
+from autoctr_cli.model.updating.unresolved import (
+    Carried,
+    UnresolvedRows,
+    carry,
+    resolved_until,
+    skips_a_period,
+)
+from autoctr_cli.model.updating.update import Updater
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.runs.directory import (
     MODEL_COMMANDS,
     MODEL_INDEX,
+    UNRESOLVED_FILE,
     UPDATE_FILE,
     choose_folder,
     copy_run_files,
@@ -55,6 +65,10 @@ class UpdateResult:
         new_side_rows: By side table, how many rows it gained.
         comparison: The scores of both models on the newest rows, or None if nothing was trained.
         refit: Whether the model also learnt from those held-out rows, after they were scored.
+        unresolved: How many of the `rows` were only counted, because their attribution windows were open.
+        resolved: How many rows that earlier updates left unresolved were used now.
+        earlier_outcomes: How many impressions of earlier inputs got an outcome without being given again.
+        waiting_outcomes: How many outcomes found no impression, and wait for one.
     """
 
     folder: Path
@@ -65,6 +79,10 @@ class UpdateResult:
     new_side_rows: dict[str, int]
     comparison: Comparison | None
     refit: bool
+    unresolved: int
+    resolved: int
+    earlier_outcomes: int
+    waiting_outcomes: int
 
 
 def update(settings: UpdateSettings) -> UpdateResult:
@@ -73,7 +91,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
     The old model is left as it is.
     """
     folder = choose_folder(settings.out, "update")
-    new_rows = open_rows(settings, "update")
+    new_rows = open_rows(settings, "update", keep_unresolved=True)
     check_empty(folder)  # a run may reuse the folder of one that failed, but a new model needs an empty one
     old = new_rows.model
     fit_config = _fit_config(new_rows.source)
@@ -87,35 +105,57 @@ def update(settings: UpdateSettings) -> UpdateResult:
     counts_rows = bool(settings.train or old.memory)
     ledger = old.ledger if counts_rows else empty_ledger(encoder)
     admission = admit(new_rows.inputs, new_rows.dialect, outcomes, encoder, old.memory, ledger)
-    fresh = FreshRows(admission, new_rows.dialect, outcomes, key_columns(settings, new_rows, ()), old.memory)
+    attribution = new_rows.dialect.attribution
+    until = resolved_until(attribution.ends, encoder.dialect.outcomes) if attribution else None
+    earlier = UnresolvedRows.load(new_rows.source / UNRESOLVED_FILE)
+    carried = _carry(earlier, old, admission, until, settings.train) if earlier and counts_rows else None
+    keys = key_columns(settings, new_rows, ())
+    fresh = FreshRows(admission, new_rows.dialect, outcomes, keys, old.memory, carried)
 
     # Only new impressions with a credible time are a fair sample of traffic, to calibrate and compare on.
     rows = fresh.outline(encoder)
     warn_of_contradictions(rows)
-    is_new_impression = rows.same_within_row(admission.wholly_new)
-    is_traffic = is_new_impression & ~_far_future_rows(fresh, encoder)
+    is_traffic = rows.same_within_row(fresh.is_new_impression) & ~_far_future_rows(fresh)
 
+    unresolved = [carried.still_open if carried else earlier]
     if settings.train:
         updater = _updater(settings, old, fresh, fit_config, spec)
         model, comparison = _train(updater, encoder, rows, is_traffic, settings.refit)
+        unresolved.append(fresh.still_unresolved(model.encoder, rows, until))
     else:
         model = old.with_members(encoder, [member.dump() for member in old.members])
         comparison = None
-    model.memory = fresh.next_memory(model.encoder)
-    model.ledger = admission.ledger if counts_rows else old.ledger
+    model.memory, ledger = fresh.next_memory_and_ledger(model.encoder)
+    model.ledger = ledger if counts_rows else old.ledger
 
+    admitted = rows.select(slice(admission.logged.size))
+    is_new_impression = admitted.same_within_row(admission.wholly_new)
     result = UpdateResult(
         folder,
-        rows=rows.counts()[0],
-        late_outcomes=rows.counts(~is_new_impression)[0],
+        rows=admitted.counts(admission.adds_anything)[0],
+        late_outcomes=admitted.counts(admission.adds_anything & ~is_new_impression)[0],
         repeated=admission.repeated,
         new_values=_new_values(old.encoder, model.encoder),
         new_side_rows=_new_side_rows(old.encoder, model.encoder),
         comparison=comparison,
         refit=settings.refit and comparison is not None,
+        unresolved=int(np.count_nonzero(is_new_impression & admission.is_unresolved)),
+        resolved=len(rows) - len(admitted),
+        earlier_outcomes=admission.orphans.credited,
+        waiting_outcomes=admission.orphans.waiting,
     )
-    _save(model, result, settings, new_rows.source)
+    _save(model, [part for part in unresolved if part and part.size], result, settings, new_rows.source)
     return result
+
+
+def _carry(
+    earlier: UnresolvedRows, old: Model, admission: Admission, until: int | None, trains: bool
+) -> Carried:
+    """Decide what becomes of the old model's unresolved rows. Without training, none is used up."""
+    new_moments = admission.logged.marks.moments[admission.wholly_new]
+    if until is None or skips_a_period(old.ledger, new_moments):
+        return carry(earlier, admission.ledger, until=None)
+    return carry(earlier, admission.ledger, until if trains else BEFORE_ALL)
 
 
 def _fit_config(model: Path) -> dict[str, Any]:
@@ -177,9 +217,9 @@ def _list_side_tables(encoder: Encoder) -> str:
     return "; ".join(tables) or "it has none"
 
 
-def _far_future_rows(fresh: FreshRows, encoder: Encoder) -> np.ndarray:
+def _far_future_rows(fresh: FreshRows) -> np.ndarray:
     """Return a mask [rows] of the rows that are dated far ahead of the rest, and warn if there are any."""
-    is_far_ahead = fresh.ahead_of_the_rest(encoder)
+    is_far_ahead = fresh.ahead_of_the_rest()
     if is_far_ahead.any():
         log.warning(
             "%s is dated far ahead of the other rows. Such rows, %d in all, are left out of the model's "
@@ -211,7 +251,7 @@ def _train(
     """Return the trained model and its comparison with the old one, or only count if no row is traffic."""
     if is_traffic.any():
         return updater.train(encoder, rows, is_traffic, refit)
-    log.info("No row is a new impression to train on, so only the counts change.")
+    log.info("No row is a new, resolved impression to train on, so only the counts change.")
     return updater.count_only(encoder, rows), None
 
 
@@ -230,10 +270,19 @@ def _new_side_rows(before: Encoder, after: Encoder) -> dict[str, int]:
     return {name: count for name, count in gained.items() if count}
 
 
-def _save(model: Model, result: UpdateResult, settings: UpdateSettings, old_folder: Path) -> None:
+def _save(
+    model: Model,
+    unresolved: list[UnresolvedRows],
+    result: UpdateResult,
+    settings: UpdateSettings,
+    old_folder: Path,
+) -> None:
     """Write the new model with its `update.json`, and with the config and stored scores of the old one."""
     summary = {key: value for key, value in plain(result).items() if key != "folder"}
     with new_folder(result.folder, last=MODEL_INDEX) as draft:
         model.save(draft)
         copy_run_files(old_folder, draft)
+        (draft / UNRESOLVED_FILE).unlink(missing_ok=True)
+        if unresolved:
+            UnresolvedRows.join(unresolved).save(draft / UNRESOLVED_FILE)
         formats.UPDATE.write(draft / UPDATE_FILE, {"config": plain(settings)} | summary)

@@ -13,12 +13,13 @@ These terms are used throughout the package:
 - An *anchor* is the part of a row that every layout has, such as its time and the memory's keys. Rows of
   different layouts can be compared only by their anchors.
 
-A row passes through the modules in this order:
+A row passes through the modules in this order, led by `counting`:
 
-1. `scheme` says which columns identify it, and `impressions` hashes them.
-2. `gains` works out what it adds to the rows that were counted before.
-3. `ledger` records that, and `storage` saves the record.
+1. `scheme` says which columns identify it. `impressions` and `logged` hash them.
+2. `by_request` finds it among the known rows of its request, if it has a request id.
+3. `gains` works out what it adds to the rows that were counted before.
+4. `ledger` records that, `remembered` keeps it for an outcome that comes by itself, and `storage` saves both.
 
-The rows themselves are read by `training_log` for a fit, by `files` for an update, and by `labelled` and
-`observed` for `observe`. `by_keys` is a server's fallback for rows that cannot be recognised.
+The rows themselves are read by `training_log` for a fit, by `files` for an update, and by `forms`, `labelled`
+and `observed` for `observe`. `by_keys` is a server's fallback for rows that cannot be recognised.
 """

@@ -1,7 +1,7 @@
-"""Read a file of labelled rows as entries for a ledger."""
+"""Read a file of labelled rows for a ledger to count."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,22 +15,25 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.encoding.intake import Outcomes
-from autoctr_cli.features.identity.gains import Entries
+from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
 from autoctr_cli.features.identity.impressions import Impressions
-from autoctr_cli.features.identity.scheme import IdentityScheme
-from autoctr_cli.features.memory.events import counted_weights
+from autoctr_cli.features.identity.logged import LoggedRows, Marks
+from autoctr_cli.features.identity.scheme import IdentityScheme, is_among
+from autoctr_cli.features.memory.events import Events
+from autoctr_cli.features.memory.memory import Memory
+from autoctr_cli.features.memory.notices import refuse_future
 
 
-class FileEntries(NamedTuple):
-    """The ledger entries of one file, as `EntryReader.read` returns them.
+class FileRows(NamedTuple):
+    """The rows of one file, as `EntryReader.read` returns them.
 
-    A row has one entry. An *aggregated* row, which stands for many impressions, has one for each outcome that
-    it holds, such as its clicks and its non-clicks.
+    An *aggregated* row, which stands for many impressions, is here once for each outcome that it holds, such
+    as its clicks and its non-clicks.
     """
 
-    entries: Entries
-    rows: np.ndarray  # [entries]: the row that each came from, as `Chunk.rows` numbers it
+    logged: LoggedRows
+    numbers: np.ndarray  # of the row that each came from, as `Chunk.rows` numbers it
+    is_unresolved: np.ndarray  # a mask of those whose outcomes may be still to come; they count as they stand
     columns: list[str]  # the columns that identified the rows, under the model's names
 
 
@@ -43,7 +46,7 @@ class EntryReader:
         reader = EntryReader(ledger.scheme, encoder, joins, dialect, outcomes)
         file = reader.read(Path("monday.csv"), prepare=lambda chunk: chunk)
         if file:
-            ledger, gains = ledger.admit(file.entries)
+            counted = count_rows(ledger, file.logged)
     """
 
     scheme: IdentityScheme
@@ -51,16 +54,19 @@ class EntryReader:
     joins: Joins  # the side tables, in which a label may lie
     dialect: Dialect
     outcomes: Outcomes  # the columns in which the files have their labels and weights
+    memory: Memory | None = None  # that the rows are meant for; those dated far beyond it are refused
 
-    def read(self, path: Path, prepare: Callable[[Chunk], Chunk]) -> FileEntries | None:
-        """Return the entries of a file, or None if it has no rows.
+    def read(self, path: Path, prepare: Callable[[Chunk], Chunk]) -> FileRows | None:
+        """Return the rows of a file, or None if it has none.
 
         `prepare` is applied to each chunk before side tables are joined. It may correct the spelling of cells
         or leave out rows.
         """
         needed = list(dict.fromkeys([*self.encoder.columns, *self.outcomes.columns]))
+        names = column_names(path, self.dialect, self.joins.sources(needed))
+        needed += optional_columns(self.encoder, self.scheme, names, beside=needed)
         folded_needed = set(map(fold_name, needed))
-        identifying = self.scheme.identifying(column_names(path, self.dialect, self.joins.sources(needed)))
+        identifying = self.scheme.identifying(names)
         extra = [name for name in identifying if fold_name(name) not in folded_needed]
         try:
             return self._read(path, needed, extra, prepare)
@@ -70,30 +76,57 @@ class EntryReader:
 
     def _read(
         self, path: Path, needed: list[str], extra: list[str], prepare: Callable[[Chunk], Chunk]
-    ) -> FileEntries | None:
+    ) -> FileRows | None:
         """Read a file's `needed` columns, and the `extra` ones that only help to identify its rows."""
-        # These lists get one array for each chunk. The first two are by row, and the others by entry.
+        # These lists get one item for each chunk. The first two are by row, and the others by outcome.
         impressions = []
         row_numbers = []
-        labels = []
-        weights = []
-        rows_of_entries = []
+        marks = []
+        events = []
+        click_weights = []
+        are_unresolved = []
+        numbers_of_parts = []
+        attribution = self.dialect.attribution
         for chunk in self._chunks(path, needed, extra, prepare):
             impressions.append(Impressions.of(self.scheme, chunk, self.outcomes.labels))
             row_numbers.append(chunk.rows)
-            parts = self.outcomes.by_outcome(chunk)
-            part_labels = self.encoder.read_labels(parts, self.outcomes.labels)
-            part_weights = self.outcomes.weights(parts)
-            labels.append(part_labels)
-            weights.append(counted_weights(part_labels, part_weights, self.outcomes.negative_rate))
-            rows_of_entries.append(parts.rows)
+            labelled = _with_open_labels_as_zero(chunk)
+            parts = self.outcomes.by_outcome(labelled)
+            weights = self.outcomes.weights(parts)
+            marks.append(Marks.of(self.scheme, parts))
+            events.append(self._events(labelled, parts))
+            click_weights.append(np.ones(len(parts)) if weights is None else weights)
+            are_unresolved.append(
+                attribution.is_unresolved(parts) if attribution else np.zeros(len(parts), bool)
+            )
+            numbers_of_parts.append(parts.rows)
         if not row_numbers:
             return None
-        entry_rows = np.concatenate(rows_of_entries)
-        row_positions = np.concatenate(row_numbers).searchsorted(entry_rows)
-        entry_impressions = Impressions.join(impressions).as_one_input().take(row_positions)
-        entries = Entries.of(entry_impressions, np.concatenate(labels), np.concatenate(weights))
-        return FileEntries(entries, entry_rows, list(self.scheme.identifying([*needed, *extra]).values()))
+        numbers = np.concatenate(numbers_of_parts)
+        row_positions = np.concatenate(row_numbers).searchsorted(numbers)
+        logged = LoggedRows(
+            Impressions.join(impressions).as_one_input().take(row_positions),
+            Marks.join(marks),
+            Events.join(events),
+            np.concatenate(click_weights, dtype=np.float32),
+        )
+        columns = list(self.scheme.identifying([*needed, *extra]).values())
+        return FileRows(logged, numbers, np.concatenate(are_unresolved), columns)
+
+    def _events(self, chunk: Chunk, parts: Chunk) -> Events:
+        """Return the events of a chunk's `parts`. They have the memory's cells only if those will be used."""
+        encoder = self.encoder
+        if encoder.derived.memory and (self.memory or self.scheme.outcome_keys):
+            events = labelled_events(encoder, chunk, self.outcomes)
+            if self.memory:
+                refuse_future(self.memory, parts, events.times)
+            return events
+        labels = encoder.read_labels(parts, self.outcomes.labels)
+        count = len(parts)
+        no_values = np.empty((count, 0), np.uint64)
+        no_items = np.empty((count, 0), np.int32)
+        events = Events.unlabelled(np.zeros(count, np.int64), no_values, no_items, len(encoder.labels))
+        return events.labelled(labels, self.outcomes.weights(parts), self.outcomes.negative_rate)
 
     def _chunks(
         self, path: Path, needed: list[str], extra: list[str], prepare: Callable[[Chunk], Chunk]
@@ -108,6 +141,27 @@ class EntryReader:
                 continue
             if prepared := prepare(filled):
                 yield joins.complete(prepared, needed)
+
+
+def optional_columns(
+    encoder: Encoder, scheme: IdentityScheme, names: Sequence[str], beside: Sequence[str]
+) -> list[str]:
+    """Return the columns of the request, the position and the outcome keys among a file's `names`.
+
+    Those that are among the columns `beside` which they are read are left out.
+    """
+    columns = [encoder.position.column] if encoder.position else []
+    for name in scheme.marked_columns:
+        if not is_among(name, [*columns, *beside]):
+            columns.append(name)
+    return [name for name in columns if is_among(name, names) and name not in beside]
+
+
+def _with_open_labels_as_zero(chunk: Chunk) -> Chunk:
+    """Return the chunk with a 0 for each label whose attribution window is still open."""
+    attribution = chunk.dialect.attribution
+    labels = [name for name in chunk.columns if attribution and is_among(name, attribution.labels)]
+    return replace(chunk, columns=chunk.columns | {name: chunk.columns[name].fill_null(0) for name in labels})
 
 
 def _has_any_cell(chunk: Chunk, columns: list[str]) -> np.ndarray:

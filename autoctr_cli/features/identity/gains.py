@@ -118,7 +118,7 @@ def find_gains(given: Entries, counted: Entries) -> tuple[Gains, Entries]:
     rows = given.impressions
     distinct_cells, first_rows, cells_group = np.unique(rows.cells, return_index=True, return_inverse=True)
     given_totals = _sums_by_group(given.amounts, cells_group, len(distinct_cells))
-    counted_totals = _sums_by_hash(counted.amounts, counted.impressions.cells, distinct_cells)
+    counted_totals = sums_by_hash(counted.amounts, counted.impressions.cells, distinct_cells)
     new_by_cells = given_totals - counted_totals
     new_by_cells[new_by_cells <= _ROUNDING * given_totals] = 0
 
@@ -179,7 +179,7 @@ def _lead_of_other_layouts(counted: Entries, anchors: np.ndarray, layout: np.uin
     this_total, greatest_total = np.zeros((2, len(anchors), *counted.amounts.shape[1:]))
     for counted_layout in np.unique(counted.impressions.layouts):
         entries = counted.take(counted.impressions.layouts == counted_layout)
-        total = _sums_by_hash(entries.amounts, entries.impressions.anchors, anchors)
+        total = sums_by_hash(entries.amounts, entries.impressions.anchors, anchors)
         greatest_total = np.maximum(greatest_total, total)
         if counted_layout == layout:
             this_total = total
@@ -194,7 +194,7 @@ def _sums_by_group(amounts: np.ndarray, groups: np.ndarray, group_count: int) ->
     return sums
 
 
-def _sums_by_hash(amounts: np.ndarray, hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def sums_by_hash(amounts: np.ndarray, hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Sum `amounts` [entries, labels, 2] by their `hashes` [entries], as [wanted, labels, 2].
 
     The `wanted` hashes must ascend. Entries with any other hash are ignored.

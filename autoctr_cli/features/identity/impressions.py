@@ -14,6 +14,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.schema.delays import is_delay
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, combine_hashes, key_hash, row_keys, row_moments
 from autoctr_cli.features.identity.scheme import IdentityScheme
 
@@ -23,6 +24,7 @@ _ANONYMOUS = 0  # the row's cells say too little to identify it
 _UNANCHORED = 1  # the cells identify it, but only among rows of its own layout
 
 ANONYMOUS_LAYOUT = 2  # the layout that `as_one_input` gives to anonymous rows, whatever their columns
+REQUEST_LAYOUT = 3  # that of the rows which are identified by their request and their item
 
 _ZERO_STAND_IN = np.uint64(
     2**63
@@ -58,7 +60,8 @@ class Impressions(NamedTuple):
         `labels` are this input's names for the label columns, which take no part. Nor does a column whose
         cells cannot be read.
         """
-        model_names = scheme.identifying(name for name in chunk.columns if name not in labels)
+        given_names = (name for name in chunk.columns if name not in labels and not is_delay(name))
+        model_names = scheme.identifying(given_names)
         columns = {model_name: chunk.columns[given_name] for given_name, model_name in model_names.items()}
         chunk = replace(chunk, columns=columns)
         column_hashes = {}

@@ -5,18 +5,21 @@ of periods have the shape [periods, 2]. A ledger keeps its periods in order, and
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND
-from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Entries, Gains, find_gains
+from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Entries, Gains, find_gains, sums_by_hash
 from autoctr_cli.features.identity.impressions import Impressions, hash_columns
-from autoctr_cli.features.identity.scheme import IdentityScheme
+from autoctr_cli.features.identity.logged import LoggedRows
+from autoctr_cli.features.identity.remembered import Remembered
+from autoctr_cli.features.identity.scheme import REQUEST_KEY, IdentityScheme
+from autoctr_cli.features.identity.segments import MAX_RECENT_ROWS, positions_of
 from autoctr_cli.features.memory.events import BEFORE_ALL
 from autoctr_cli.features.memory.memory import Memory
 
-_MAX_RECENT_ENTRIES = 16_384  # so many are worth a merge, which takes a pass over the whole main segment
 _TRIM_SLACK = 1.25  # a ledger may outgrow its horizon by this factor, so that old entries leave in bulk
 _PERIOD_GAP = 3600 * SECOND  # a longer pause between rows ends a period
 # `Ledger.inputs` is an int64 with two parts.
@@ -44,6 +47,8 @@ class Ledger:
         sampled: The periods that were counted from a log with only a sample of the non-clicks.
         inputs: The number that the next input will get. Its high bits stand for the fit, so the numbers of
             two ledgers show whether they descend from the same one.
+        remembered: For each of the scheme's `outcome_keys`, the impressions that have it. They leave together
+            with their entries. `counting` fills and reads them.
 
     Example::
 
@@ -57,6 +62,7 @@ class Ledger:
     forgotten: np.ndarray = field(default_factory=_no_periods)
     sampled: np.ndarray = field(default_factory=_no_periods)
     inputs: int = 0
+    remembered: tuple[Remembered, ...] = ()
 
     @classmethod
     def empty(cls, scheme: IdentityScheme, labels: int) -> "Ledger":
@@ -64,7 +70,11 @@ class Ledger:
         hashes = np.empty(0, np.uint64)
         impressions = Impressions(hashes, hashes, hashes, hashes, np.empty(0, np.int64))
         entries = Entries(impressions, np.empty((0, labels, 2), np.float32))
-        return cls(scheme, (entries, entries))
+        keys = range(len(scheme.outcome_keys))
+        remembered = tuple(
+            Remembered(key, by_request=key == REQUEST_KEY and bool(scheme.item)) for key in keys
+        )
+        return cls(scheme, (entries, entries), remembered=remembered)
 
     def inferred_from(self, memory: Memory | None) -> "Ledger":
         """Rebuild what can be known of a ledger from a memory that was stored without one.
@@ -154,17 +164,47 @@ class Ledger:
         """
         if not len(given.amounts):
             return self, Gains(given.amounts[..., SHOWN], given.amounts[..., CLICKED])
-        anchors = np.unique(given.impressions.anchors)
-        counted = Entries.join([_with_anchors(segment, anchors) for segment in self.segments])
-        gains, new_entries = find_gains(given, counted)
-        if not self.scheme.time:
-            new_entries.impressions.times[:] = self.inputs
+        layouts = given.impressions.layouts
+        if (layouts == layouts[0]).all():
+            ledger, gains = self._admit_layout(given)
+            return replace(ledger, inputs=self.inputs + 1), gains
+        # An input has several layouts if only some of its rows have a request id.
+        ledger = self
+        gains = Gains(*np.zeros((2, *given.amounts.shape[:2]), np.float32))
+        for layout in np.unique(layouts):
+            has_layout = layouts == layout
+            ledger, layout_gains = ledger._admit_layout(given.take(has_layout))
+            gains.shown[has_layout] = layout_gains.shown
+            gains.clicks[has_layout] = layout_gains.clicks
+        return replace(ledger, inputs=self.inputs + 1), gains
+
+    def amounts_of(self, cells: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+        """Return the amounts [rows, labels, 2] that stand for some impressions. There is at least one."""
+        counted = self._sharing(anchors)
+        distinct_cells, groups = np.unique(cells, return_inverse=True)
+        return sums_by_hash(counted.amounts, counted.impressions.cells, distinct_cells)[groups]
+
+    def dated(self, impressions: Impressions) -> Impressions:
+        """Return the impressions of the next input with the times that their entries get."""
+        if self.scheme.time:
+            return impressions
+        return impressions._replace(times=np.full(len(impressions.times), self.inputs))
+
+    def _admit_layout(self, given: Entries) -> tuple["Ledger", Gains]:
+        """Do what `admit` does for rows of one layout, without closing the input."""
+        gains, new_entries = find_gains(given, self._sharing(given.impressions.anchors))
         main, recent = self.segments
-        recent = _merged(recent, new_entries)
-        if len(recent.amounts) > _MAX_RECENT_ENTRIES:
+        recent = _merged(recent, new_entries._replace(impressions=self.dated(new_entries.impressions)))
+        if len(recent.amounts) > MAX_RECENT_ROWS:
             main = _merged(main, recent)
             recent = recent.take(slice(0))
-        return replace(self, segments=(main, recent), inputs=self.inputs + 1), gains
+        return replace(self, segments=(main, recent)), gains
+
+    def _sharing(self, anchors: np.ndarray) -> Entries:
+        """Return the entries that have one of these anchors."""
+        wanted = np.unique(anchors)
+        parts = [segment.take(positions_of(segment.impressions.anchors, wanted)) for segment in self.segments]
+        return Entries.join(parts)
 
     def trimmed(self, keep_from: int = NO_MOMENT) -> "Ledger":
         """Return the ledger with only its latest `scheme.horizon` entries, if it has grown well beyond that.
@@ -177,15 +217,25 @@ class Ledger:
             return self
         times = np.concatenate([segment.impressions.times for segment in self.segments])
         oldest_kept = min(np.partition(times, -horizon)[-horizon], keep_from)
-        main, recent = (segment.take(segment.impressions.times >= oldest_kept) for segment in self.segments)
-        return replace(self, segments=(main, recent)).with_forgotten(periods_of(times[times < oldest_kept]))
+        kept = self._with_times(lambda entry_times: entry_times >= oldest_kept)
+        return kept.with_forgotten(periods_of(times[times < oldest_kept]))
 
     def until(self, time: int) -> "Ledger":
         """Return the ledger without the entries and the parts of periods that are later than `time`."""
-        main, recent = (segment.take(segment.impressions.times <= time) for segment in self.segments)
+        kept = self._with_times(lambda entry_times: entry_times <= time)
         forgotten = _periods_until(self.forgotten, time)
         sampled = _periods_until(self.sampled, time)
-        return replace(self, segments=(main, recent), forgotten=forgotten, sampled=sampled)
+        return replace(kept, forgotten=forgotten, sampled=sampled)
+
+    def with_remembered_changed(self, change: Callable[[LoggedRows], LoggedRows]) -> "Ledger":
+        """Return the ledger with `change` applied to the remembered impressions. It must keep their order."""
+        return replace(self, remembered=tuple(remembered.changed(change) for remembered in self.remembered))
+
+    def _with_times(self, keeps: Callable[[np.ndarray], np.ndarray]) -> "Ledger":
+        """Return the ledger with only the entries and remembered impressions whose times `keeps` marks."""
+        main, recent = (segment.take(keeps(segment.impressions.times)) for segment in self.segments)
+        ledger = replace(self, segments=(main, recent))
+        return ledger.with_remembered_changed(lambda rows: rows.take(keeps(rows.impressions.times)))
 
     def with_forgotten(self, periods: np.ndarray) -> "Ledger":
         """Return the ledger with these periods added to `forgotten`. A scheme without time has no periods."""
@@ -245,13 +295,3 @@ def _merged(first: Entries, second: Entries) -> Entries:
     """Return the entries of both, sorted by anchor."""
     entries = Entries.join([first, second])
     return entries.take(np.argsort(entries.impressions.anchors, kind="stable"))
-
-
-def _with_anchors(segment: Entries, anchors: np.ndarray) -> Entries:
-    """Return those entries of a segment, which is sorted by anchor, that have one of `anchors`."""
-    starts = segment.impressions.anchors.searchsorted(anchors, "left")
-    counts = segment.impressions.anchors.searchsorted(anchors, "right") - starts
-    # This concatenates range(start, start + count) for all the anchors, without a Python loop.
-    starts_in_result = np.cumsum(counts) - counts
-    positions = np.repeat(starts - starts_in_result, counts) + np.arange(counts.sum())
-    return segment.take(positions)

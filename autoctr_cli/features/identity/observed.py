@@ -1,31 +1,28 @@
-"""Hold the labelled rows of one call of `observe`, and add what is new in them to a memory."""
+"""Hold the rows of one call of `observe`, and add what is new in them to a memory."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
 from autoctr_cli.features.identity.by_keys import MatchByKeys
-from autoctr_cli.features.identity.gains import Entries
+from autoctr_cli.features.identity.counting import count_outcomes, count_rows
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger
+from autoctr_cli.features.identity.logged import LoggedRows, LoneOutcomes, Marks
 from autoctr_cli.features.memory.events import Events
 from autoctr_cli.features.memory.memory import Memory
-from autoctr_cli.features.memory.notices import refuse_future
-
-_UNSAMPLED = 1.0  # the `negative_rate` of live traffic, which has all its non-clicks
 
 
-class Observed(NamedTuple):
-    """Labelled rows in the two forms that counting them needs: identities for a ledger, events for a memory.
+class ObservedRows(NamedTuple):
+    """Impressions in the two forms that counting them needs: identities for a ledger, events for a memory.
 
     Attributes:
         impressions: The identity of each row.
+        marks: The request and the outcome keys of each row.
         events: One event for each row. An aggregated row, which stands for many impressions, has one for each
             outcome that it holds.
         rows: The position of each event's row in `impressions`. The shape is [events], and they ascend.
+        has_all_labels: Whether the call had a column for every label.
 
     Example::
 
@@ -34,33 +31,20 @@ class Observed(NamedTuple):
     """
 
     impressions: Impressions
+    marks: Marks
     events: Events
     rows: np.ndarray
+    has_all_labels: bool
 
-    @classmethod
-    def of(cls, encoder: Encoder, memory: Memory, chunk: Chunk, impressions: Impressions) -> "Observed":
-        """Read the events of a chunk whose rows have these `impressions`.
-
-        The chunk must be joined with its side tables, and its rows must be numbered from 0. It may lack the
-        weight column. Rows that are dated far beyond the `memory` raise a `UserError`.
-        """
-        weight = encoder.weight if encoder.weight in chunk.columns else None
-        outcomes = Outcomes(encoder.label_names, weight, _UNSAMPLED, encoder.impressions)
-        parts = outcomes.by_outcome(chunk)
-        events = labelled_events(encoder, parts, outcomes)
-        refuse_future(memory, parts, events.times)
-        memory.rehearse(events)
-        return cls(impressions, events, parts.rows)
-
-    def where(self, keep: np.ndarray) -> "Observed":
+    def where(self, keep: np.ndarray) -> "ObservedRows":
         """Return only the events of the rows that the mask `keep` [rows] selects. No row is renumbered."""
         kept_events = keep[self.rows]
-        return Observed(self.impressions, self.events.take(kept_events), self.rows[kept_events])
+        return self._replace(events=self.events.take(kept_events), rows=self.rows[kept_events])
 
-    def between(self, start: int, stop: int) -> "Observed":
+    def between(self, start: int, stop: int) -> "ObservedRows":
         """Return only the events of the rows in `range(start, stop)`. No row is renumbered."""
         kept_events = slice(*self.rows.searchsorted([start, stop]))
-        return Observed(self.impressions, self.events.take(kept_events), self.rows[kept_events])
+        return self._replace(events=self.events.take(kept_events), rows=self.rows[kept_events])
 
     def count_once(
         self, memory: Memory, ledger: Ledger, matcher: MatchByKeys | None = None
@@ -73,11 +57,42 @@ class Observed(NamedTuple):
             The new memory, the new ledger, and the number of rows that added anything. The memory and the
             ledger that were given do not change.
         """
-        entries = Entries.of(self.impressions.take(self.rows), self.events.labels, self.events.weights)
-        ledger, gains = ledger.admit(entries)
+        impressions = self.impressions.take(self.rows)
+        rows = LoggedRows(impressions, self.marks.take(self.rows), self.events, self.events.weights)
+        counted = count_rows(ledger, rows)
         if matcher:
-            gains = matcher.gains(entries)
-        new_row_count = len(np.unique(self.rows[gains.adds_anything]))
+            counted = counted._replace(gains=matcher.gains(counted.rows.entries))
+        new_row_count = len(np.unique(self.rows[counted.gains.adds_anything]))
         if new_row_count:
-            memory = memory.observe(gains.events(self.events))
+            memory = memory.observe(counted.events)
+        return memory, counted.ledger.trimmed(), new_row_count
+
+
+class ObservedOutcomes(NamedTuple):
+    """Outcomes that came by themselves, with only a key to their impressions.
+
+    Attributes:
+        key: The position of that key in `IdentityScheme.outcome_keys`.
+        outcomes: The outcomes. A row has one for each label of which it says something new.
+        marks: The key and the time of each row.
+
+    Example::
+
+        observed = reader.of_dicts([{"request_id": "r1", "item": "i7", "click": 1}], memory, Remarks())
+        memory, ledger, credited_rows = observed.count_once(memory, ledger)
+    """
+
+    key: int
+    outcomes: LoneOutcomes
+    marks: Marks
+
+    def count_once(self, memory: Memory, ledger: Ledger) -> tuple[Memory, Ledger, int]:
+        """Credit the outcomes to their impressions, and return what `ObservedRows.count_once` does."""
+        ledger, counted, _ = count_outcomes(ledger, self.key, self.outcomes, self.marks)
+        new_row_count = int(counted.gains.adds_anything.sum()) if counted else 0
+        if counted and new_row_count:
+            memory = memory.observe(counted.events)
         return memory, ledger.trimmed(), new_row_count
+
+
+Observed = ObservedRows | ObservedOutcomes

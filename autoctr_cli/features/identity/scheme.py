@@ -8,6 +8,8 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.features.encoding.encoder import Encoder
 
+REQUEST_KEY = 0  # the position of the request and the item among the outcome keys of a scheme that has both
+
 
 @dataclass(frozen=True)
 class IdentityScheme(Checked):
@@ -15,7 +17,7 @@ class IdentityScheme(Checked):
 
     A row is identified by all its cells but the `ignored` ones. Two inputs may have different columns, as a
     server's clients and a warehouse's export often do. Their rows are then compared by the `anchor` columns
-    and the `time`, which both must have.
+    and the `time`, which both must have. A row that has a `request` and an `item` is identified by those.
 
     Attributes:
         anchor: The columns by which rows of different layouts are compared. These are the memory's keys if it
@@ -31,6 +33,12 @@ class IdentityScheme(Checked):
         horizon: How many of the latest impressions the ledger keeps.
         indistinct: The columns that, even together, do not tell the rows of the training log apart. It is
             empty unless the scheme has no time and the anchor often repeats.
+        request: The column of the requests' ids, if the log has one.
+        item: The column of the items, if it identifies an impression together with `request`.
+        request_time: The log's time column, if it has requests or outcomes. It is set without a memory too.
+        outcome_keys: Each set of columns by which an outcome may find its impression. If there is an `item`,
+            the first is the request and the item.
+        sparse_labels: The labels that the log often leaves open. An impression is no negative for these.
 
     Example::
 
@@ -50,10 +58,20 @@ class IdentityScheme(Checked):
     lists: dict[str, str]
     horizon: Count
     indistinct: tuple[str, ...] = ()
+    request: str | None = None
+    item: str | None = None
+    request_time: str | None = None
+    outcome_keys: tuple[tuple[str, ...], ...] = ()
+    sparse_labels: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, encoder: Encoder, horizon: int, ignored: Iterable[str] = ()) -> "IdentityScheme":
-        """Return the scheme for a model's encoder. `ignored` adds to the labels and side tables' columns."""
+    def of(
+        cls, encoder: Encoder, horizon: int, ignored: Iterable[str] = (), item: str | None = None
+    ) -> "IdentityScheme":
+        """Return the scheme for a model's encoder and its `dataset.item`.
+
+        `ignored` adds to the labels, the times of outcomes and the side tables' columns.
+        """
         design = encoder.derived.memory
         time = design.time if design else None
         if design and time:
@@ -68,18 +86,48 @@ class IdentityScheme(Checked):
         numbers = {
             name: width for name, width in encoder.numbers.items() if (name, "category") not in readings
         }
+        request = encoder.request.name if encoder.request else None
+        # An aggregated row of the same request and item is other impressions, such as those of the next hour.
+        identifying_item = item if request and not encoder.impressions else None
+        if identifying_item and is_among(identifying_item, encoder.joins.columns):
+            identifying_item = None  # new rows need not have it
+        outcome_files = encoder.dialect.outcomes
+        request_time = encoder.request.time if encoder.request else encoder.dialect.impression_time
+        outcome_times = [file.time for file in outcome_files if not is_among(file.time, [request_time or ""])]
+        outcome_keys = [(request, identifying_item)] if request and identifying_item else []
         return cls(
             anchor=tuple(anchor),
             keys=tuple(encoder.for_memory().columns) if design and not time else (),
             time=time,
             calendar=design.calendar if design else True,
-            ignored=(*encoder.label_names, *encoder.joins.columns, *ignored),
+            ignored=(*encoder.label_names, *outcome_times, *encoder.joins.columns, *ignored),
             features=tuple(encoder.columns),
             numbers=numbers,
             timestamps=tuple(encoder.timestamps),
             lists=dict(sorted(lists.items())),
             horizon=horizon,
+            request=request,
+            item=identifying_item,
+            request_time=request_time,
+            outcome_keys=_distinct_keys([*outcome_keys, *(file.key for file in outcome_files)]),
         )
+
+    @property
+    def event_time(self) -> str | None:
+        """The column by which the uses of an id are told apart, and from which an outcome's window counts."""
+        return self.time or self.request_time
+
+    @property
+    def marked_columns(self) -> list[str]:
+        """The columns that `Marks` are read from, where an input has them."""
+        if not (self.request or self.outcome_keys):
+            return []
+        key_columns = (name for key in self.outcome_keys for name in key)
+        return list(dict.fromkeys(filter(None, [self.request, self.event_time, *key_columns])))
+
+    def position_of_key(self, columns: Iterable[str]) -> int:
+        """Return the position in `outcome_keys` of the key that has these columns, in any order."""
+        return [_folded(key) for key in self.outcome_keys].index(_folded(columns))
 
     def identifying(self, names: Iterable[str]) -> dict[str, str]:
         """Pick the identifying columns among an input's `names`, and map each to its standard name.
@@ -95,3 +143,20 @@ class IdentityScheme(Checked):
             for folded, name in given_names.items()
             if folded and folded not in ignored
         }
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    """Return whether a column is one of `names`, whatever its case and spacing."""
+    return fold_name(name) in map(fold_name, names)
+
+
+def _folded(columns: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(fold_name, columns))
+
+
+def _distinct_keys(keys: Iterable[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
+    """Return the first of the keys that have the same columns."""
+    by_columns: dict[frozenset[str], tuple[str, ...]] = {}
+    for key in keys:
+        by_columns.setdefault(_folded(key), key)
+    return tuple(by_columns.values())

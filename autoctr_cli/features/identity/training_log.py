@@ -14,16 +14,19 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.inference import infer_role
 from autoctr_cli.data.schema.keys import row_moments
+from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import Outcomes
-from autoctr_cli.features.identity.files import EntryReader, FileEntries
+from autoctr_cli.features.identity.counting import count_rows
+from autoctr_cli.features.identity.files import EntryReader, FileRows
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.ledger import Ledger, periods_of
 from autoctr_cli.features.identity.scheme import IdentityScheme
 
 _MAX_PLAIN_CATEGORY_VALUES = 16  # a categorical column with more values may be an id
 _MAX_REPEATED_SHARE = 0.1  # if more of the rows repeat another, equal cells are weak evidence of a duplicate
+_MAX_OPEN_SHARE = 0.1  # if more of the rows leave a label open, its absence does not mean a 0
 
 # Given a file's path and one of its chunks, it returns the rows of that chunk which are to be read.
 _RowFilter = Callable[[Path, Chunk], Chunk]
@@ -36,7 +39,7 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
     latest rows: by time if the memory has one, and otherwise by their position in the files.
     """
     spec = source.spec
-    scheme = IdentityScheme.of(encoder, spec.horizon, ignored=_possible_outcomes(source, encoder))
+    scheme = IdentityScheme.of(encoder, spec.horizon, _possible_outcomes(source, encoder), spec.item)
     ledger = Ledger.empty(scheme, len(encoder.label_names))
     within_horizon: _RowFilter = _every_row
     if rows > spec.horizon and scheme.time:
@@ -52,18 +55,19 @@ def ledger_of_log(source: Log, encoder: Encoder, rows: int) -> Ledger:
         files = _read_files(source, encoder, ledger.scheme, within_horizon)
 
     if files:
-        ledger = ledger.numbered_for_fit(files[0].entries.impressions)
+        ledger = replace(ledger, scheme=replace(ledger.scheme, sparse_labels=_sparse_labels(encoder, files)))
+        ledger = ledger.numbered_for_fit(files[0].logged.impressions)
     for file in files:
-        ledger, _ = ledger.admit(file.entries)
+        ledger = count_rows(ledger, file.logged).ledger
         if spec.negative_rate < 1:
-            ledger = ledger.with_sampled(file.entries.impressions.times)
+            ledger = ledger.with_sampled(file.logged.impressions.times)
     return ledger
 
 
 def _read_files(
     source: Log, encoder: Encoder, scheme: IdentityScheme, row_filter: _RowFilter
-) -> list[FileEntries]:
-    """Return the entries of each of the log's files in which the filter keeps any row."""
+) -> list[FileRows]:
+    """Return the rows of each of the log's files in which the filter keeps any row."""
     outcomes = Outcomes(encoder.label_names, encoder.weight, source.spec.negative_rate, encoder.impressions)
     reader = EntryReader(scheme, encoder, source.joins, source.dialect, outcomes)
     files = (reader.read(path, functools.partial(row_filter, path)) for path in source.paths)
@@ -79,6 +83,11 @@ def _possible_outcomes(source: Log, encoder: Encoder) -> list[str]:
     """
     spec = source.spec
     with_role = [*encoder.columns, *encoder.outcome_columns, spec.time, spec.user, spec.item, spec.weight]
+    with_role += [
+        spec.request or None,
+        spec.position or None,
+        *(name for file in spec.outcomes for name in file.key),
+    ]
     folded_with_role = {fold_name(name) for name in with_role if name}
     unread = [name for name in source.names if fold_name(name) not in folded_with_role]
     side_columns = source.joins.given(unread)
@@ -104,6 +113,13 @@ def _looks_fixed(chunk: Chunk, name: str) -> bool:
     role = infer_role(name, keys)
     may_be_id = role == "row_id" or (role == "categorical" and value_count > _MAX_PLAIN_CATEGORY_VALUES)
     return may_be_id or role == "timestamp" or value_count == 1
+
+
+def _sparse_labels(encoder: Encoder, files: list[FileRows]) -> tuple[str, ...]:
+    """Return the labels that many of the log's rows leave open, such as a rating that few users give."""
+    open_shares = np.concatenate([file.logged.events.labels == NOT_KNOWN for file in files]).mean(0)
+    shares_by_name = zip(encoder.label_names, open_shares, strict=True)
+    return tuple(name for name, share in shares_by_name if share > _MAX_OPEN_SHARE)
 
 
 def _every_row(_: Path, chunk: Chunk) -> Chunk:
@@ -144,7 +160,7 @@ def _last_by_position(source: Log) -> _RowFilter:
     return lambda path, chunk: chunk.where(chunk.rows >= first_kept_rows.get(path, np.inf))
 
 
-def _indistinct_columns(scheme: IdentityScheme, files: list[FileEntries]) -> tuple[str, ...]:
+def _indistinct_columns(scheme: IdentityScheme, files: list[FileRows]) -> tuple[str, ...]:
     """Return `IdentityScheme.indistinct` for a log without time: the columns that do not tell its rows apart.
 
     There are none if the anchor seldom repeats. If it repeats but whole rows do not, they are the anchor's
@@ -152,8 +168,8 @@ def _indistinct_columns(scheme: IdentityScheme, files: list[FileEntries]) -> tup
     """
     parts = []
     for file in files:
-        is_first_entry_of_row = np.diff(file.rows, prepend=-1) != 0  # an aggregated row has several
-        parts.append(file.entries.impressions.take(is_first_entry_of_row))
+        is_first_entry_of_row = np.diff(file.numbers, prepend=-1) != 0  # an aggregated row has several
+        parts.append(file.logged.impressions.take(is_first_entry_of_row))
     rows = Impressions.join(parts)
     if not _often_repeat(rows.anchors):
         return ()

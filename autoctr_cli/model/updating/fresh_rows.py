@@ -1,6 +1,6 @@
-"""Read and encode the rows that an update has admitted, and split them by time for their three uses."""
+"""Read and encode the rows that an update has admitted."""
 
-import logging
+import functools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,34 +8,32 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr_cli.config.dataset import Dialect, KeyColumns
-from autoctr_cli.core.seeds import stream
 from autoctr_cli.core.spill import Spill
-from autoctr_cli.data.io.reader import Chunk
-from autoctr_cli.data.schema.keys import row_keys, row_times
+from autoctr_cli.data.io.reader import Chunk, column_names
+from autoctr_cli.data.schema.keys import NO_KEY, SECOND, row_keys, row_times
+from autoctr_cli.data.schema.request_index import RequestIndex
+from autoctr_cli.data.schema.requests import find_requests
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
-from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
+from autoctr_cli.features.encoding.intake import Outcomes
+from autoctr_cli.features.encoding.placement import positions_in, request_column, time_column
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.features.memory.events import Events, MemoryValues
+from autoctr_cli.features.identity.files import optional_columns
+from autoctr_cli.features.identity.ledger import Ledger
+from autoctr_cli.features.memory.events import BEFORE_ALL, Events, MemoryValues
 from autoctr_cli.features.memory.memory import Memory
-from autoctr_cli.features.memory.notices import refuse_future
 from autoctr_cli.features.memory.replay import replay
+from autoctr_cli.features.position import NO_POSITION
 from autoctr_cli.model.updating.admission import Admission
-
-log = logging.getLogger(__name__)
-
-# What a row is used for, from the oldest rows to the newest.
-LEARN = 0
-CALIBRATE = 1
-SCORE = 2
-_USE_ENDS = (0.75, 0.85)  # so 75% of the rows are learnt from, 10% calibrate, and 15% are scored
+from autoctr_cli.model.updating.unresolved import Carried, UnresolvedRows
 
 
 @dataclass(frozen=True)
 class FreshRows:
-    """The admitted rows of an update. They are not kept in memory: each method reads the files again.
+    """The rows of an update. Their features are not kept in memory: each method reads the files again.
 
-    All the methods give the rows in the same order as the arrays of `admission`.
+    They are the rows of `admission` in its order, and then the earlier rows that this update resolves. Those
+    have been counted, so they come only with their features and labels.
 
     Attributes:
         admission: Which rows of which files are new, and what each adds.
@@ -43,6 +41,7 @@ class FreshRows:
         outcomes: The columns of their labels and weights.
         keys: The names of their time and user columns.
         memory: The old model's point-in-time counts and histories, if it has any.
+        carried: What becomes of the rows that the last update left unresolved, if it left any.
 
     Example::
 
@@ -55,69 +54,92 @@ class FreshRows:
     outcomes: Outcomes
     keys: KeyColumns
     memory: Memory | None
+    carried: Carried | None = None
 
     def chunks(self, encoder: Encoder) -> Iterator[Chunk]:
-        """Yield the rows with their side tables joined. An aggregated row is cut into parts by outcome."""
+        """Yield the admitted rows, joined and at their requests' times. Aggregated ones come as parts."""
         others = [*self.outcomes.columns, self.keys.time, self.keys.user]
         wanted = list(dict.fromkeys([*encoder.joined_columns, *filter(None, others)]))
         joins = encoder.joins.only(wanted)
         respeller = Respeller(encoder, self.memory)
-        for file in self.admission.files:
-            for chunk in encoder.joins.read_unjoined([file.path], self.dialect, wanted, keep_blank=False):
-                if admitted := chunk.where(np.isin(chunk.rows, file.rows)):
-                    joined = joins.complete(respeller.respell(admitted, Remarks()), wanted)
-                    yield self.outcomes.by_outcome(joined)
+        read = functools.partial(self._unjoined_chunks, encoder, wanted)
+        request = request_column(encoder)
+        # The pass that indexes the requests is needed only if some row is later than its request's first.
+        needs_index = request and self._has_later_rows
+        index = RequestIndex.of(read, request or "", time_column(encoder)) if needs_index else None
+        for unmarked in read():
+            chunk = index.mark(unmarked) if index else unmarked
+            yield self.outcomes.by_outcome(joins.complete(respeller.respell(chunk, Remarks()), wanted))
 
     def outline(self, encoder: Encoder) -> Rows:
-        """Return the rows' labels, weights, times and users, without features."""
-        labels = []
+        """Return the rows' labels, weights, times, users and requests, without other features."""
         weights = []
         times = []
         users = []
         parts = []
         for chunk in self.chunks(encoder):
-            labels.append(encoder.read_labels(chunk, self.outcomes.labels))
             weights.append(self.outcomes.weights(chunk))
             times.append(row_times(chunk, self.keys.time) if self.keys.time else None)
             users.append(row_keys(chunk, self.keys.user) if self.keys.user else None)
             parts.append(self.outcomes.parts(chunk))
-        return Rows(
-            Encoded(None, None, None),
-            np.concatenate(labels),
+        outline = Rows(
+            Encoded(None, None, None, self.admission.requests),
+            self.admission.logged.events.labels,
             all_weights=_concatenated(weights),
             all_times=_concatenated(times),
             all_users=_concatenated(users),
             label_specs=encoder.labels,
             all_parts=_concatenated(parts),
+            position_table=encoder.position.table if encoder.position else None,
         )
+        return self.carried.after(outline) if self.carried else outline
+
+    @functools.cached_property
+    def is_new_impression(self) -> np.ndarray:
+        """A mask [rows] of the resolved impressions that no model has learnt from. They are a fair sample."""
+        return self._with_carried(self.admission.wholly_new & ~self.admission.is_unresolved, True)
+
+    @functools.cached_property
+    def new_shares(self) -> np.ndarray:
+        """The shares of each row's weight that are to be learnt as an impression and as a click.
+
+        The shape is [rows, labels, 2]. They are 0 in company, and in a row that is or was unresolved, since
+        that is learnt once from its final labels.
+        """
+        admission = self.admission
+        shares = ratio(np.stack(admission.gains, 2), admission.given[..., None])
+        shares[admission.is_unresolved] = 0
+        if self.carried:
+            shares[np.isin(admission.logged.impressions.cells, self.carried.cells)] = 0
+        return self._with_carried(shares, 1)
 
     def events(self, encoder: Encoder) -> Events:
-        """Return the rows as the memory reads them, and refuse any that is dated in the future.
+        """Return the admitted rows as the memory reads them, with the ids of this encoder.
 
         They have their full weight, including any share that was counted before. `Gains.events` removes that.
         """
-        assert self.memory
-        chunk_events = []
-        for chunk in self.chunks(encoder):
-            events = labelled_events(encoder, chunk, self.outcomes)
-            refuse_future(self.memory, chunk, events.times)
-            chunk_events.append(events)
-        return Events.join(chunk_events)
+        events = self.admission.logged.events
+        if not events.items.size:
+            return events
+        items = [encoder.events(chunk, needs_times=True).items for chunk in self.chunks(encoder)]
+        return events._replace(items=np.concatenate(items))
 
-    def next_memory(self, encoder: Encoder) -> Memory | None:
-        """Return the memory with what these rows add to it, or None if the model has no memory."""
+    def next_memory_and_ledger(self, encoder: Encoder) -> tuple[Memory | None, Ledger]:
+        """Return the memory, if the model has one, and the ledger with what the input adds to them."""
         if not self.memory:
-            return None
-        events = self.admission.gains.events(self.events(encoder))
-        self.memory.rehearse(events)
-        return self.memory.with_pending(events).settle()
-
-    def ahead_of_the_rest(self, encoder: Encoder) -> np.ndarray:
-        """Return a mask [rows] of those that are dated so far ahead that the memory's clock ignores them."""
-        if not (self.memory and self.memory.design.time):
-            return np.zeros(len(self.admission.given), bool)
+            return None, self.admission.ledger
         events = self.events(encoder)
-        return events.times > self.memory.with_pending(self.admission.gains.events(events)).newest
+        added = self._added(events)
+        self.memory.rehearse(added)
+        return self.memory.with_pending(added).settle(), self.admission.ledger_with_items(events.items)
+
+    def ahead_of_the_rest(self) -> np.ndarray:
+        """Return a mask [rows] of those that are dated so far ahead that the memory's clock ignores them."""
+        events = self.admission.logged.events
+        is_ahead = np.zeros(len(events.times), bool)
+        if self.memory and self.memory.design.time:
+            is_ahead = events.times > self.memory.with_pending(self._added(events)).newest
+        return self._with_carried(is_ahead, False)
 
     def encoded(self, encoder: Encoder, known: np.ndarray | None = None, outages: bool = False) -> Encoded:
         """Return the rows' features, including those that are looked up in the memory.
@@ -132,8 +154,66 @@ class FreshRows:
             outages: For a live memory, whether some rows see it as if it had not been fed for a while. The
                 fit trained on such rows, so that the model copes with a stale memory.
         """
-        chunks = map(encoder.encode, self.chunks(encoder))
-        encoded = Encoded.join(chunks)
+        parts = [self.carried.resolved.features] if self.carried else []
+        if admitted_count := self.admission.logged.size:
+            admitted_known = None if known is None else known[:admitted_count]
+            parts.insert(0, self._encode_admitted(encoder, admitted_known, outages))
+        return parts[0] if len(parts) == 1 else Encoded.join(parts)
+
+    def still_unresolved(self, encoder: Encoder, outline: Rows, until: int | None) -> UnresolvedRows | None:
+        """Return the new impressions whose windows reach beyond the moment `until`, for the next update."""
+        admission = self.admission
+        logged = admission.logged
+        is_open = admission.wholly_new & admission.is_unresolved
+        if until is None or not is_open.any():
+            return None
+        units = outline.units[: logged.size]
+        last_moments = np.full(units.max() + 1, BEFORE_ALL)
+        np.maximum.at(last_moments, units, logged.marks.moments)
+        users = np.full(logged.size, NO_KEY, np.uint64) if outline.users is None else outline.users
+        rows = UnresolvedRows(
+            features=self._encode_admitted(encoder, known=None, outages=False),
+            weights=logged.click_weights,
+            times=logged.marks.moments / SECOND if outline.times is None else outline.times[: logged.size],
+            users=users[: logged.size],
+            cells=logged.impressions.cells,
+            anchors=logged.impressions.anchors,
+            last_moments=last_moments[units],
+        )
+        # The other unresolved rows lie before the first of the outcomes, which no later file will mend.
+        return rows.take(is_open & (rows.last_moments > until))
+
+    def _unjoined_chunks(self, encoder: Encoder, wanted: list[str]) -> Iterator[Chunk]:
+        """Yield the admitted rows with the `wanted` columns, and any request and position."""
+        scheme = self.admission.ledger.scheme
+        for file in self.admission.files:
+            if not len(file.rows):
+                continue
+            names = column_names(file.path, self.dialect, encoder.joins.sources(wanted))
+            columns = [*wanted, *optional_columns(encoder, scheme, names, beside=wanted)]
+            for chunk in encoder.joins.read_unjoined([file.path], self.dialect, columns, keep_blank=False):
+                if admitted := chunk.where(np.isin(chunk.rows, file.rows)):
+                    yield admitted
+
+    @functools.cached_property
+    def _has_later_rows(self) -> bool:
+        """Whether any row was logged later than the first row of its request."""
+        marks = self.admission.logged.marks
+        return bool((find_requests(marks.requests, marks.moments).moments != marks.moments).any())
+
+    def _with_carried(self, values: np.ndarray, value: float) -> np.ndarray:
+        """Extend the admitted rows' `values` to all the rows, with `value` for the earlier ones."""
+        count = self.carried.resolved.size if self.carried else 0
+        return np.concatenate([values, np.full((count, *values.shape[1:]), value, values.dtype)])
+
+    def _added(self, events: Events) -> Events:
+        """Return all that the input adds to the memory, given the admitted rows' `events`."""
+        return Events.join([self.admission.gains.events(events), *self.admission.orphans.events])
+
+    def _encode_admitted(self, encoder: Encoder, known: np.ndarray | None, outages: bool) -> Encoded:
+        """Do what `encoded` does for the admitted rows alone."""
+        encoded = Encoded.join(_encode_with_positions(encoder, chunk) for chunk in self.chunks(encoder))
+        encoded = encoded._replace(requests=self.admission.requests)
         if not self.memory:
             return encoded
         memory = replace(self.memory, training_only=None)  # none of these rows is from the fit
@@ -148,14 +228,14 @@ class FreshRows:
         # once without weight, to get the answers, beside the events that hold those shares.
         questions = events._replace(weights=np.zeros_like(events.weights))
         with tempfile.TemporaryFile() as file:
-            piece = Spill(file).put(Events.join([questions, self.admission.gains.events(events)]))
+            piece = Spill(file).put(Events.join([questions, self._added(events)]))
             _, answers = replay(memory, [piece], training_pieces=int(outages))
             return answers(0).take(np.arange(len(questions.times)))
 
     def _look_up_frozen(self, memory: Memory, events: Events, known: np.ndarray | None) -> MemoryValues:
         """Return what a frozen memory gives each row. Rows outside the mask `known` see those inside it."""
         values = memory.look_up(events.values, events.times)
-        if known is not None:
+        if known is not None and not known.all():
             known_events = self.admission.gains.take(known).events(events.take(known))
             extended = memory.with_pending(known_events).settle()
             held_out_values = extended.look_up(events.values[~known], events.times[~known])
@@ -164,29 +244,17 @@ class FreshRows:
         return values
 
 
-def assign_uses(rows: Rows, seed: int) -> np.ndarray:
-    """Return each row's use [rows]: `LEARN` for the oldest, then `CALIBRATE`, and `SCORE` for the newest.
-
-    Rows of the same time get the same use, unless that would shrink some use to half its size. In that case
-    they are divided at random. If any row lacks a time, the order of the input stands for the order in time.
-    """
-    times = rows.times
-    if times is None or np.isnan(times).any():
-        log.info("The rows have no times, so the last ones of the input count as the newest.")
-        return rows.same_within_row(_uses_in_order(np.arange(len(rows))))
-    tie_breakers = stream(seed, "update").random(len(rows))
-    uses = _uses_in_order(np.lexsort((tie_breakers, times)))
-    start_times = [times[uses == use].min(initial=np.inf) for use in (CALIBRATE, SCORE)]
-    uses_by_time = np.searchsorted(start_times, times, "right").astype(np.uint8)
-    keeps_over_half = 2 * np.bincount(uses_by_time, minlength=3) > np.bincount(uses, minlength=3)
-    return rows.same_within_row(uses_by_time if keeps_over_half.all() else uses)
+def ratio(amounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return `amounts / totals`, with 0 wherever the total is 0."""
+    return np.divide(amounts, totals, out=np.zeros_like(amounts), where=totals > 0)
 
 
-def _uses_in_order(order: np.ndarray) -> np.ndarray:
-    """Return each row's use as uint8 [rows], given the rows' positions from the oldest to the newest."""
-    uses = np.empty(len(order), np.uint8)
-    uses[order] = np.searchsorted(np.multiply(_USE_ENDS, len(order)), np.arange(len(order)), "right")
-    return uses
+def _encode_with_positions(encoder: Encoder, chunk: Chunk) -> Encoded:
+    """Encode a chunk. If the model has positions, so do all the rows, since only some files may have them."""
+    positions = positions_in(encoder, chunk)
+    if encoder.position and positions is None:
+        positions = np.full(len(chunk), NO_POSITION, np.uint8)
+    return encoder.encode(chunk)._replace(positions=positions)
 
 
 def _concatenated(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:

@@ -3,61 +3,33 @@
 import functools
 import logging
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.core.progress import Status
 from autoctr_cli.core.seeds import derive_seed
-from autoctr_cli.evaluation.drift import find_drift
-from autoctr_cli.evaluation.intervals import PairedInterval, paired_interval
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import with_new_values
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.model.calibration import lasting_calibration
 from autoctr_cli.model.model import Model
-from autoctr_cli.model.updating.fresh_rows import CALIBRATE, LEARN, SCORE, FreshRows, assign_uses
+from autoctr_cli.model.updating.comparison import Comparison, Logits, compare
+from autoctr_cli.model.updating.fresh_rows import FreshRows, ratio
 from autoctr_cli.model.updating.members import (
     count_further,
     train_further,
     with_frozen_vocabulary,
     with_new_embeddings,
 )
+from autoctr_cli.model.updating.recalibration import recalibrate
+from autoctr_cli.model.updating.uses import CALIBRATE, LEARN, SCORE, UNUSED, HeldOut, assign_uses
 from autoctr_cli.nn.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
 _MIN_ROWS = 100  # that it takes to train
 _MIN_NEW_IMPRESSIONS = 50  # among those rows; the others may be late outcomes
-_MIN_OF_A_CLASS = 10  # to calibrate on; with fewer, chance can turn the scale negative and reverse rankings
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The scores of the old and the updated model on the newest rows, which neither had learnt from.
-
-    Attributes:
-        rows: How many rows were scored.
-        old: The old model's metrics.
-        new: The updated model's metrics.
-        interval: The updated model's logloss minus the old one's, with its 95% interval.
-        labels: The comparison of each label that has both classes among these rows, by name. The fields above
-            are those of the first such label. It is empty unless the model is multi-label.
-
-    Example::
-
-        model, comparison = updater.train(encoder, outline, traffic, refit=False)
-        if comparison.interval.result == "lost":
-            print("The old model was better.")
-    """
-
-    rows: int
-    old: Metrics
-    new: Metrics
-    interval: PairedInterval
-    labels: dict[str, "Comparison"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,9 +50,8 @@ class Updater:
 
         updater = Updater(old, fresh, Hardware(), seed=0, min_count=2, max_values=1_000_000)
         outline = fresh.outline(old.encoder)
-        model, comparison = updater.train(old.encoder, outline, fresh.admission.wholly_new, refit=False)
-        model.memory = fresh.next_memory(model.encoder)
-        model.ledger = fresh.admission.ledger
+        model, comparison = updater.train(old.encoder, outline, fresh.is_new_impression, refit=False)
+        model.memory, model.ledger = fresh.next_memory_and_ledger(model.encoder)
     """
 
     old: Model
@@ -102,7 +73,8 @@ class Updater:
             encoder: The old model's encoder, with newer side tables.
             outline: The fresh rows without features, as `FreshRows.outline` gives them.
             traffic: A mask [rows] of the rows that are a fair sample of new impressions. The others, such as
-                late clicks, are learnt from, but take no part in the calibration or the comparison.
+                late clicks, are learnt from, but take no part in the calibration or the comparison. There
+                they only keep the other rows of their requests company.
             refit: Whether the networks also learn from the held-out 25%, once those have been scored. The
                 members' click counts take those rows in either way.
 
@@ -110,8 +82,7 @@ class Updater:
             UserError: The rows are too few, or lack a class.
         """
         full_precision = replace(self.hardware, bf16=False)
-        uses = np.full(len(outline), LEARN, np.uint8)
-        uses[traffic] = assign_uses(outline.select(traffic), self.seed)
+        uses = assign_uses(outline, traffic, self._has_news, self.seed)
         _check_enough_rows(outline, uses, traffic)
         is_learnt = uses == LEARN
 
@@ -122,15 +93,12 @@ class Updater:
         for_training = self._with_outages(reweighted, grown)
 
         self._learn(model, for_training.select(is_learnt))
-        _recalibrate(
-            model,
-            reweighted.select(traffic & is_learnt),
-            reweighted.select(uses == CALIBRATE),
-            full_precision,
-        )
-        comparison = self._compare(model, as_given.select(uses == SCORE), full_precision)
+        calibrating = HeldOut(reweighted.select(uses == CALIBRATE), traffic[uses == CALIBRATE])
+        recalibrate(model, reweighted.select(traffic & is_learnt), calibrating, full_precision)
+        scored = HeldOut(as_given.select(uses == SCORE), traffic[uses == SCORE])
+        comparison = self._compare(model, scored, full_precision)
 
-        held_out = for_training.select(~is_learnt)
+        held_out = for_training.select((uses == CALIBRATE) | (uses == SCORE))
         if refit:
             self._learn(model, held_out)
         else:
@@ -140,7 +108,8 @@ class Updater:
     def count_only(self, encoder: Encoder, outline: Rows) -> Model:
         """Return a copy of the model with the fresh rows in its members' click counts. Nothing is trained."""
         model = self.old.with_members(encoder, [member.dump() for member in self.old.members])
-        self._count(model, self._reweighted(replace(outline, features=self.fresh.encoded(encoder))))
+        if self._has_news.any():
+            self._count(model, self._reweighted(replace(outline, features=self.fresh.encoded(encoder))))
         return model
 
     @property
@@ -148,11 +117,10 @@ class Updater:
         """The weight that makes the fresh non-clicks as frequent as they were in the model's training log."""
         return self.old.negative_rate / self.fresh.outcomes.negative_rate
 
-    @functools.cached_property
-    def _new_shares(self) -> np.ndarray:
-        """The shares of each row's weight that are a new impression and a new click, as [rows, labels, 2]."""
-        admission = self.fresh.admission
-        return _ratio(np.stack(admission.gains, 2), admission.given[..., None])
+    @property
+    def _has_news(self) -> np.ndarray:
+        """A mask [rows] of the rows from which there is anything to learn."""
+        return self.fresh.new_shares.any((1, 2))
 
     def _with_room_for_new_values(self, grown: Encoder) -> Model:
         """Return a copy of the old model under the `grown` encoder, with embeddings for its new values."""
@@ -167,7 +135,7 @@ class Updater:
 
     def _reweighted(self, rows: Rows) -> Rows:
         """Weight each row by the share of it that is new, and each non-click also by `_non_click_weight`."""
-        factors = self._new_shares.max((1, 2))
+        factors = self.fresh.new_shares.max((1, 2))
         if self._non_click_weight != 1:
             factors = factors * np.where(rows.clicks, 1, self._non_click_weight)
         if (factors == 1).all():
@@ -192,64 +160,22 @@ class Updater:
     def _count(self, model: Model, rows: Rows) -> None:
         """Add the new share of some `_reweighted` rows to the click counts that the members hold."""
         # Each row's weight has already been multiplied by the greatest of its shares.
-        shares = _ratio(self._new_shares, self._new_shares.max((1, 2), keepdims=True))
+        shares = ratio(self.fresh.new_shares, self.fresh.new_shares.max((1, 2), keepdims=True))
         for member in model.members:
             count_further(member, rows, shares)
 
-    def _compare(self, model: Model, scored: Rows, hardware: Hardware) -> Comparison:
+    def _compare(self, model: Model, scored: HeldOut, hardware: Hardware) -> Comparison:
         """Score the old and the updated `model` on the same rows, each under its own encoder."""
-        for_old_model = replace(scored, features=self.fresh.encoded(self.old.encoder))
+        old_rows = replace(scored.requests, features=self.fresh.encoded(self.old.encoder))
+        old_logits = self._logits(self.old, replace(scored, requests=old_rows), hardware)
+        return compare(scored.rows, old_logits, self._logits(model, scored, hardware))
+
+    def _logits(self, model: Model, scored: HeldOut, hardware: Hardware) -> Logits:
+        blend = functools.partial(model.blend, hardware=hardware)
+        relevance = scored.predict(lambda encoded: model.relevance(encoded, blend, model.calibrations))
         shift = math.log(self._non_click_weight)  # from the training log's sampling to that of these rows
-        old_logits = for_old_model.predict(lambda encoded: self.old.logits(encoded, hardware)) + shift
-        new_logits = scored.predict(lambda encoded: model.logits(encoded, hardware)) + shift
-        return _comparison(scored, old_logits, new_logits)
-
-
-def _ratio(amounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Return `amounts / totals`, with 0 wherever the total is 0."""
-    return np.divide(amounts, totals, out=np.zeros_like(amounts), where=totals > 0)
-
-
-def _recalibrate(model: Model, learnt: Rows, held_out: Rows, hardware: Hardware) -> None:
-    """Correct each label's calibration in place, on the `held_out` rows. The `learnt` rows show the drift.
-
-    The correction is fitted on top of the old calibration, so weak evidence leaves that as it is. A label is
-    skipped if the learnt rows lack a class, or if the held-out rows have few of one.
-    """
-    blended = held_out.predict(lambda encoded: model.blend(encoded, hardware))
-    learnt_by_label = learnt.each_label(conditional=True)
-    for label, (rows, logits) in enumerate(held_out.by_label(blended, conditional=True)):
-        learnt_rows = learnt_by_label[label]
-        if learnt_rows.has_both_classes and _has_enough_of_each_class(rows):
-            old_calibration = model.calibrations[label]
-            correction = lasting_calibration(
-                rows, old_calibration.apply(logits), find_drift(learnt_rows, rows)
-            )
-            model.calibrations[label] = correction.after(old_calibration)
-
-
-def _has_enough_of_each_class(rows: Rows) -> bool:
-    impressions = np.bincount(rows.clicks, rows.impressions, minlength=2)
-    return rows.has_both_classes and impressions.min() >= _MIN_OF_A_CLASS
-
-
-def _comparison(scored: Rows, old_logits: np.ndarray, new_logits: np.ndarray) -> Comparison:
-    """Compare two models' logits [rows, labels] on each label that has both classes. Warn of the others."""
-    comparisons = {}
-    labels = zip(scored.label_specs, scored.by_label(old_logits), scored.by_label(new_logits), strict=True)
-    for spec, (rows, old), (_, new) in labels:
-        if not rows.has_both_classes:
-            log.warning(
-                "The newest rows lack a class of %r (no positives, or no negatives), so the old and the new "
-                "model are not compared on that label.",
-                spec.name,
-            )
-            continue
-        row_count, _ = rows.counts()
-        interval = paired_interval(rows, ours=new, theirs=old)
-        comparisons[spec.name] = Comparison(row_count, rows.score(old), rows.score(new), interval)
-    first = next(iter(comparisons.values()))
-    return replace(first, labels=comparisons if scored.is_multi_label else {})
+        as_shown = model.as_shown(scored.rows.as_shown(relevance), positions=None)
+        return Logits(as_shown + shift, model.as_shown(relevance, positions=None) + shift)
 
 
 def _check_enough_rows(outline: Rows, uses: np.ndarray, traffic: np.ndarray) -> None:
@@ -260,7 +186,11 @@ def _check_enough_rows(outline: Rows, uses: np.ndarray, traffic: np.ndarray) -> 
     ]
     uses_by_label = zip(*labels_by_use, strict=True)
     has_usable_label = any(all(rows.has_both_classes for rows in label_uses) for label_uses in uses_by_label)
-    if len(outline) < _MIN_ROWS or len(new_impressions) < _MIN_NEW_IMPRESSIONS or not has_usable_label:
+    if (
+        np.count_nonzero(uses != UNUSED) < _MIN_ROWS
+        or len(new_impressions) < _MIN_NEW_IMPRESSIONS
+        or not has_usable_label
+    ):
         row_count, click_count = new_impressions.of_label(0).counts()
         raise UserError(
             f"input: {row_count:,} new rows with {click_count:,} clicks are too few to train on. An update "

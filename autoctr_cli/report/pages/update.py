@@ -4,11 +4,13 @@ from pathlib import Path
 
 from autoctr_cli import formats
 from autoctr_cli.core.checked import parse
-from autoctr_cli.model.updating.update import Comparison
+from autoctr_cli.evaluation.verdict import disagreement
+from autoctr_cli.model.updating.comparison import Comparison
 from autoctr_cli.report.page import Headline, Sections, Table
-from autoctr_cli.report.wording import interval_text, score_text
+from autoctr_cli.report.wording import interval_text, named_metrics, ranking_text, score_text
 from autoctr_cli.runs.directory import UPDATE_FILE
 
+RANKING_HEADINGS = ("request AUC", "NDCG@10", "MRR")  # as `named_metrics` has them
 _VERDICTS = {
     "won": "The updated model beat the model that it started from.",
     "tied": "The updated model tied with the model that it started from.",
@@ -46,6 +48,10 @@ def _headline(comparison: Comparison, refit: bool) -> Headline:
         f"{score_text(comparison.new.logloss)} against {score_text(comparison.old.logloss)}. "
         f"The 95% confidence interval of the difference is {interval_text(difference)}."
     )
+    if ranking := comparison.ranking:
+        detail += f" Within requests, the differences are: {ranking_text(ranking)}."
+        if remark := disagreement(comparison.interval.result, ranking.result):
+            detail += f" {remark}"
     if refit:
         detail += " The model was then trained on those rows too."
     figures = {
@@ -57,9 +63,11 @@ def _headline(comparison: Comparison, refit: bool) -> Headline:
 
 def _scores_table(comparison: Comparison) -> Table:
     """Return the scores before and after the update, for each label."""
+    has_ranking = all(compared.ranking for compared in (comparison, *comparison.labels.values()))
+    headings = ("logloss", "AUC", *(RANKING_HEADINGS if has_ranking else ()), "calibration")
     rows = []
     for label, compared in (comparison.labels or {"": comparison}).items():
         for name, scores in (("before this update", compared.old), ("updated", compared.new)):
-            numbers = (scores.logloss, scores.auc, scores.calibration)
+            numbers = (named_metrics(scores)[heading] for heading in headings)
             rows.append((f"{label}, {name}" if label else name, *map(score_text, numbers)))
-    return Table(("model", "logloss", "AUC", "calibration"), rows)
+    return Table(("model", *headings), rows)

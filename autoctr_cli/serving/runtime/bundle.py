@@ -153,7 +153,10 @@ class Bundle:
         return self._ranking(context, candidates, top, weights)
 
     def observe(self, rows: Iterable[Row]) -> None:
-        """Add labelled rows to the memory of this process: all of them, or none if one is bad.
+        """Add impressions or outcomes to the memory of this process: all of them, or none if one is bad.
+
+        Rows without a label are impressions that have no click yet. Their outcomes may follow as the same
+        rows with labels, or as only their request, item and label.
 
         The rows must be the whole traffic, and not a sample of its non-clicks. A row that the model has
         counted before adds nothing, or only an outcome that it lacked. The bundle's files do not change.
@@ -166,7 +169,7 @@ class Bundle:
             self.add(self.read_labelled(rows))
 
     def read_labelled(self, rows: Sequence[Row]) -> Observed:
-        """Check and read labelled rows for `add`, without changing anything. The model must have a memory.
+        """Check and read rows for `add`, without changing anything. The model must have a memory.
 
         This is the half of `observe` that may raise `UserError`. A server logs the rows between the halves.
         """

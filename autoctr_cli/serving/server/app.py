@@ -171,8 +171,9 @@ def _add_updating_routes(app: FastAPI, service: Service, settings: ServeSettings
         body: Rows,
         idempotency_key: Annotated[str | None, Header(max_length=_MAX_IDEMPOTENCY_KEY_CHARACTERS)] = None,
     ) -> Observed:
-        """Add labelled rows to the model's memory: all of them, or none if one is refused.
+        """Add impressions or outcomes to the model's memory: all of them, or none if one is refused.
 
+        Rows without a label are impressions. An outcome needs only its request, its item and its label.
         A row that the model has already counted adds nothing.
         """
         if not service.observations:

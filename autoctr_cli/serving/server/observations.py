@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,10 @@ _DATABASE = "observed.sqlite"
 _SNAPSHOT_SHARE = 1 / 8
 _SNAPSHOT_BATCHES = 100_000
 _PAGE_BYTES = 1 << 21  # of JSON are read at a time, which bounds a replay's memory and its hold on the lock
-_COLUMNS = "model, since, latest, rows, layout, cells, only_for"
+_COLUMNS = "model, since, latest, rows, layout, cells, only_for, kind"
+
+# The rows of a batch are impressions with all their labels, impressions that lack some, or outcomes alone.
+Kind = Literal["labelled", "shown", "outcomes"]
 
 
 class Batch(NamedTuple):
@@ -37,11 +40,12 @@ class Batch(NamedTuple):
         since: How far that model had counted when it was exported: the time of its memory's newest row in
             microseconds or, if it has no time column, its `Ledger.inputs`.
         latest: The time of the batch's newest row in microseconds, or 0 without a time column.
-        rows: The rows, with only the columns that the model reads.
+        rows: The rows, with only the columns that the model reads, and their requests and positions.
         layout: A hash of the names of the columns that identify the rows, as in `Impressions.layouts`.
         cells: The uint64 hash [rows] that identifies each row, as in `Impressions.cells`. It also covers the
             columns that `rows` leaves out, so it cannot be computed again.
         only_for: If set, the id of the only model that lacks these rows. All other models skip them.
+        kind: What the rows are. For outcomes, `layout` is 0 and `cells` has the hashes of their keys.
         number: The batch's place in the log, counted from 1. It is 0 until the batch is read from there.
     """
 
@@ -52,6 +56,7 @@ class Batch(NamedTuple):
     layout: int
     cells: np.ndarray
     only_for: str | None = None
+    kind: Kind = "labelled"
     number: int = 0
 
 
@@ -105,7 +110,8 @@ class ObservedLog:
         text = json.dumps(batch.rows, separators=(",", ":")).encode()
         layout = np.array(batch.layout, observed_log.HASH).tobytes()
         cells = np.array(batch.cells, observed_log.HASH).tobytes()
-        values = [key, digest, batch.model, batch.since, batch.latest, text, layout, cells, batch.only_for]
+        values = [key, digest, batch.model, batch.since, batch.latest, text, layout, cells]
+        values += [batch.only_for, batch.kind]
         with self._transaction() as database:
             placeholders = ", ".join("?" * len(values))
             database.execute(f"INSERT INTO batches (key, digest, {_COLUMNS}) VALUES ({placeholders})", values)
@@ -216,7 +222,7 @@ def _open(path: Path) -> sqlite3.Connection:
 
 def _as_batch(record: list[Any]) -> Batch:
     """Decode a row of the table `batches`, given as its `_COLUMNS` and then its number."""
-    model, since, latest, text, layout, cells, only_for, number = record
+    model, since, latest, text, layout, cells, only_for, kind, number = record
     layout = int(np.frombuffer(layout, observed_log.HASH)[0])
     cells = np.frombuffer(cells, observed_log.HASH)
-    return Batch(model, since, latest, json.loads(text), layout, cells, only_for, number)
+    return Batch(model, since, latest, json.loads(text), layout, cells, only_for, kind, number)

@@ -20,9 +20,11 @@ import numpy as np
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.layout import fold_name
+from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.features.identity.by_keys import MatchByKeys
 from autoctr_cli.features.identity.impressions import ANONYMOUS_LAYOUT
-from autoctr_cli.features.identity.observed import Observed
+from autoctr_cli.features.identity.observed import Observed, ObservedOutcomes, ObservedRows
+from autoctr_cli.features.identity.scheme import REQUEST_KEY
 from autoctr_cli.serving.runtime.bundle import Bundle
 from autoctr_cli.serving.server.observations import Batch, ObservedLog
 from autoctr_cli.serving.server.snapshots import Snapshot
@@ -71,7 +73,10 @@ class Replay:
         """Replay the batches that the bundle has not been given yet. Call it again for any logged since."""
         bundle = self._bundle
         for page in self._observations.pages(self._last_batch):
-            for _, similar in itertools.groupby(filter(self._should_replay, page), _group_key):
+            batches = list(filter(self._should_replay, page))
+            if self._is_timed:
+                batches = _with_outcomes_gathered(batches, bundle.ledger.scheme.outcome_keys)
+            for _, similar in itertools.groupby(batches, _group_key):
                 self._add(list(similar))
             self._last_batch = page[-1].number
         assert bundle.memory
@@ -113,9 +118,17 @@ class Replay:
             return
         bundle = self._bundle
         assert bundle.memory
-        matcher = self._matcher_for(batches[0], observed)
+        if isinstance(observed, ObservedOutcomes):
+            bundle.memory, bundle.ledger, added = observed.count_once(bundle.memory, bundle.ledger)
+            self.added_rows += added
+            return
+        # A row with a request and an item is the same impression under any anchor.
+        anchors = observed.impressions.anchors
+        keys = observed.marks.keys[:, REQUEST_KEY] if bundle.ledger.scheme.item else np.zeros_like(anchors)
+        has_key = keys != NO_KEY
+        matcher = None if has_key.all() else self._matcher_for(batches[0], observed)
         batch_sizes = [len(batch.rows) for batch in batches]
-        for rows in _without_repeats(observed.impressions.anchors, batch_sizes):
+        for rows in _without_repeats(np.where(has_key, keys, anchors), batch_sizes):
             part = observed.between(rows.start, rows.stop)
             bundle.memory, bundle.ledger, added = part.count_once(bundle.memory, bundle.ledger, matcher)
             self.added_rows += added
@@ -124,12 +137,18 @@ class Replay:
         """Return the batches' rows, except those that the bundle has counted but its ledger lacks."""
         first = batches[0]
         rows = [row for batch in batches for row in batch.rows]
+        if first.kind == "outcomes":
+            return self._bundle.read_labelled(rows)
         # Another model may count by a column that the log has not kept. Its other counts still gain.
         logged = {fold_name(str(key)) for row in first.rows for key in row}
-        absent = [name for name in self._bundle.labelled.needed if fold_name(name) not in logged]
+        reader = self._bundle.labelled
+        needed = reader.needed if first.kind == "labelled" else reader.forms.of_memory
+        absent = [name for name in needed if fold_name(name) not in logged]
         if absent and self._is_timed:
             rows = [dict.fromkeys(absent) | dict(row) for row in rows]
         observed = self._bundle.read_labelled(rows)
+        if isinstance(observed, ObservedOutcomes):  # to this model, the rows have too few cells to be more
+            return observed
         cells = np.concatenate([batch.cells for batch in batches])
         impressions = observed.impressions.with_cells(cells, np.full(len(cells), first.layout, np.uint64))
         is_counted = self._already_counted(first, impressions.times, has_all_columns=not absent)
@@ -152,7 +171,7 @@ class Replay:
             is_counted |= ledger.has_sampled(times) if has_all_columns else times <= self.since
         return is_counted
 
-    def _matcher_for(self, batch: Batch, observed: Observed) -> MatchByKeys | None:
+    def _matcher_for(self, batch: Batch, observed: ObservedRows) -> MatchByKeys | None:
         """Return a matcher for rows that the ledger could not recognise, or None if it can decide itself."""
         if batch.model == self._bundle.id or not observed.impressions.lack_anchors.any():
             return None
@@ -170,7 +189,41 @@ class Replay:
 
 def _group_key(batch: Batch) -> tuple[object, ...]:
     """Return what batches must share to be read together: the model that took them, and their columns."""
-    return batch.model, batch.since, batch.layout, set().union(*batch.rows)
+    return batch.model, batch.since, batch.kind, batch.layout, set().union(*batch.rows)
+
+
+def _with_outcomes_gathered(batches: Sequence[Batch], keys: Sequence[Sequence[str]]) -> list[Batch]:
+    """Move batches of outcomes behind the impressions that follow them, so that long runs are read together.
+
+    Live traffic alternates between the two. No outcome passes an impression that shares the cells of one of
+    the outcome `keys` with it, since that may be the next use of an id.
+    """
+    if all(batch.kind != "outcomes" for batch in batches):
+        return list(batches)
+    ordered: list[Batch] = []
+    held_back: list[Batch] = []
+    held_cells: set[tuple[str, ...]] = set()
+    for batch in batches:
+        key_cells = _key_cells(batch, keys)
+        if batch.kind == "outcomes" and key_cells:
+            held_back.append(batch)
+            held_cells |= key_cells
+            continue
+        if batch.kind == "outcomes" or not held_cells.isdisjoint(key_cells):
+            ordered += held_back
+            held_back.clear()
+            held_cells.clear()
+        ordered.append(batch)
+    return ordered + held_back
+
+
+def _key_cells(batch: Batch, keys: Sequence[Sequence[str]]) -> set[tuple[str, ...]]:
+    """Return the cells of each row in each of the `keys` that the batch has."""
+    names = {fold_name(name): name for name in batch.rows[0]}
+    present = [
+        [names[fold_name(name)] for name in key] for key in keys if names.keys() >= set(map(fold_name, key))
+    ]
+    return {tuple(str(row.get(name)) for name in key) for key in present for row in batch.rows}
 
 
 def _without_repeats(anchors: np.ndarray, sizes: Sequence[int]) -> Iterator[range]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from autoctr_cli.core.errors import Conflict, RunError, UserError
-from autoctr_cli.features.identity.observed import Observed
+from autoctr_cli.data.schema.keys import NO_MOMENT
+from autoctr_cli.features.identity.observed import Observed, ObservedOutcomes
 from autoctr_cli.formats.observed_log import request_digest
 from autoctr_cli.serving.runtime.bundle import Bundle
 from autoctr_cli.serving.server.metrics import Metrics
@@ -58,7 +59,7 @@ class Service:
         return result
 
     def observe(self, rows: list[dict[str, Any]], key: str | None) -> int:
-        """Write labelled rows to the log, add them to the memory, and return how many added anything.
+        """Write rows to the log, add them to the memory, and return how many added anything.
 
         `key` is the request's idempotency key, if it has one. A retry with the same key and rows returns 0,
         and the same key with other rows raises `Conflict`. A bad row raises `UserError`, and none is added.
@@ -118,14 +119,23 @@ class Service:
 
     def _as_batch(self, rows: list[dict[str, Any]], observed: Observed) -> Batch:
         """Return what the log stores of a request's `rows`, which the model has read as `observed`."""
+        kept_rows = self.bundle.labelled.without_extra_columns(rows)
+        if isinstance(observed, ObservedOutcomes):
+            moments = observed.outcomes.moments
+            latest = int(moments[moments != NO_MOMENT].max(initial=0))
+            keys = observed.marks.keys[:, observed.key]
+            return Batch(
+                self.bundle.id, self._since, latest, kept_rows, layout=0, cells=keys, kind="outcomes"
+            )
         impressions = observed.impressions
         return Batch(
             model=self.bundle.id,
             since=self._since,
             latest=int(impressions.times.max()),
-            rows=self.bundle.labelled.without_extra_columns(rows),
+            rows=kept_rows,
             layout=int(impressions.layouts[0]),
             cells=impressions.cells,
+            kind="labelled" if observed.has_all_labels else "shown",
         )
 
     def _install(self, bundle: Bundle) -> None:

@@ -37,7 +37,7 @@ def admit(ledger, **columns):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_greatest_count_of_any_input_stands(seed, monkeypatch):
-    monkeypatch.setattr(ledger_module, "_MAX_RECENT_ENTRIES", 10)
+    monkeypatch.setattr(ledger_module, "MAX_RECENT_ROWS", 10)
     rng, ledger = np.random.default_rng(seed), empty()
     shown, clicked, total = Counter(), Counter(), np.zeros(2)
     for _ in range(30):
