@@ -62,7 +62,8 @@ class EntryReader:
         `prepare` is applied to each chunk before side tables are joined. It may correct the spelling of cells
         or leave out rows.
         """
-        needed = list(dict.fromkeys([*self.encoder.columns, *self.outcomes.columns]))
+        of_memory = self.encoder.for_memory().joined_columns if self._reads_memory_cells else []
+        needed = list(dict.fromkeys([*self.encoder.columns, *self.outcomes.columns, *of_memory]))
         names = column_names(path, self.dialect, self.joins.sources(needed))
         needed += optional_columns(self.encoder, self.scheme, names, beside=needed)
         folded_needed = set(map(fold_name, needed))
@@ -113,10 +114,15 @@ class EntryReader:
         columns = list(self.scheme.identifying([*needed, *extra]).values())
         return FileRows(logged, numbers, np.concatenate(are_unresolved), columns)
 
+    @property
+    def _reads_memory_cells(self) -> bool:
+        """Whether the cells that the memory reads will be used, by the memory or to remember the rows."""
+        return bool(self.encoder.derived.memory and (self.memory or self.scheme.outcome_keys))
+
     def _events(self, chunk: Chunk, parts: Chunk) -> Events:
-        """Return the events of a chunk's `parts`. They have the memory's cells only if those will be used."""
+        """Return the events of a chunk, whose rows have been cut into these `parts`."""
         encoder = self.encoder
-        if encoder.derived.memory and (self.memory or self.scheme.outcome_keys):
+        if self._reads_memory_cells:
             events = labelled_events(encoder, chunk, self.outcomes)
             if self.memory:
                 refuse_future(self.memory, parts, events.times)

@@ -190,7 +190,7 @@ class LabelledReader:
     def _values_from_times(
         self, chunk: Chunk, form: InputForm, file: OutcomeFile, moments: np.ndarray
     ) -> np.ndarray:
-        """Return the values [rows] of a label without a column, which is 1 wherever its outcome has a time."""
+        """Return the values [rows] of a label without a column. It is 1 where its outcome has a time."""
         if not any(form.labels) and len(form.timed) == 1:
             chunk.refuse_any(
                 file.time, moments == NO_MOMENT, f"is not a time. Give one, or add {file.label!r}."

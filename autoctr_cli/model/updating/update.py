@@ -120,7 +120,7 @@ class Updater:
     @property
     def _has_news(self) -> np.ndarray:
         """A mask [rows] of the rows from which there is anything to learn."""
-        return self.fresh.new_shares.any((1, 2))
+        return self.fresh.new_shares.max((1, 2)) > 0
 
     def _with_room_for_new_values(self, grown: Encoder) -> Model:
         """Return a copy of the old model under the `grown` encoder, with embeddings for its new values."""
