@@ -1,7 +1,7 @@
 """Tell which baselines did not get a fair chance, because they could have caught up with more time.
 
-A baseline's *gain* is how far it is ahead of a constant prediction. One that was cut short has nearly all of
-its gain early on, so a lead of more than a small share of that gain is out of its reach.
+A baseline's *gain* is how far it is ahead of a constant prediction. One that converged on a sample has nearly
+all of its gain already, so a lead of more than a small share of that gain is out of its reach.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,8 +16,7 @@ _LINEAR = "logistic"
 # On a large log these get only a sample of the rows by design. That does not matter while they trail trees
 # that were trained in full, since those are then the baseline to beat.
 _SAMPLED = (_LINEAR, "lambdamart")
-# With less than this share of the model's gain, a baseline may have been stopped while it still rose steeply.
-_BARELY_STARTED = 0.5
+_STILL_IMPROVING = "still improving"  # in the stored note of a baseline that was stopped before it converged
 _CHANCE_AUC = 0.5
 
 
@@ -89,9 +88,10 @@ def _could_catch_up(name: str, model: Metrics, rivals: Mapping[str, Scores], mea
     trails_trees = trees and not trees.cut_short and measure.gain(rival.valid) < measure.gain(trees.valid)
     if name in _SAMPLED and trails_trees:
         return False
-    rival_gain = measure.gain(rival.test)
-    model_gain = measure.gain(model)
-    # Logistic regression is always fitted to convergence, so a low gain is no sign of an early stop.
-    if name != _LINEAR and rival_gain < _BARELY_STARTED * model_gain:
-        return True
-    return model_gain - rival_gain <= measure.headroom * max(rival_gain, 0)
+    reach = max(measure.gain(rival.test), 0)
+    # Any baseline but a linear one may end up as good as the trees, however far behind it was stopped.
+    if name != _LINEAR:
+        if not trees or _STILL_IMPROVING in trees.note:
+            return True
+        reach = max(reach, measure.gain(trees.test))
+    return measure.gain(model) <= (1 + measure.headroom) * reach

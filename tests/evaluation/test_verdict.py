@@ -11,6 +11,7 @@ from autoctr_cli.core.metrics import score
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.learners.fitting.base import STILL_IMPROVING
 
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, 4000)
 LABELS = (np.random.default_rng(1).random(len(TRUTH)) < expit(TRUTH)).astype(np.uint8)
@@ -61,8 +62,16 @@ def test_a_clear_win_stands_against_baselines_that_were_cut_short():
     assert (verdict.result, verdict.cause, verdict.cut_short) == ("won", None, ())
 
 
+@pytest.mark.parametrize(("spread", "result"), [(0.2, "undecided"), (1.0, "won")])
+def test_a_network_that_was_cut_short_could_have_come_as_far_as_the_trees(spread, result):
+    verdict = against(TRUTH, lightgbm=baseline(noisy(spread)), deepfm=baseline(noisy(3), minutes=9))
+    assert verdict.result == result
+
+
 def test_a_baseline_that_trails_because_it_was_cut_short_leaves_it_undecided():
-    verdict = against(TRUTH, lightgbm=baseline(noisy(3), minutes=9), logistic=baseline(noisy(1)))
+    verdict = against(
+        TRUTH, lightgbm=baseline(noisy(3), note=STILL_IMPROVING, minutes=9), logistic=baseline(noisy(1))
+    )
     assert (verdict.result, verdict.baseline) == ("undecided", "logistic")
 
 
