@@ -97,7 +97,7 @@ _FINAL_BASELINES_SHARE = 0.25  # of the workers' time in a final fit
 BEFORE_DEADLINE = 0.9  # of the time up to a baseline's deadline; the rest is for scoring it
 MIN_BASELINE_SECONDS = 0.1  # that a baseline gets, even past its deadline
 ADOPTED_SHARE = 0.1  # of the budget, about, that a search's trial has had when it stands in for a baseline
-_LAMBDAMART_SHARE = 0.035  # of a fit, which keeps that back for after its search
+_LAMBDAMART_SHARE = 0.04  # of a fit, which keeps that back for after its search
 _MIN_REQUIRED_BASELINE_SECONDS = 2.0  # that LambdaMART and logistic regression get, even past their deadline
 # The baselines share their time by these weights.
 BASELINE_WEIGHTS = {"lightgbm": 5.0, "catboost": 8.0, "logistic": 1.0, "lambdamart": 3.0}

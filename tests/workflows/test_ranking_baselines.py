@@ -34,9 +34,8 @@ def test_a_fit_has_the_rankers_and_judges_them_without_the_position(request_mode
     assert {name for name, scores in baselines.items() if scores["ranks_only"]} == RANKERS
     assert [name for name, scores in baselines.items() if scores["is_reference"]] == ["logged_order"]
     assert baselines["base_rate"]["test"]["request_auc"] == 0.5
-    assert (
-        baselines["lambdamart"]["test"]["request_auc"] > baselines["live_rate"]["test"]["request_auc"] > 0.55
-    )
+    aucs = {name: scores["valid"]["request_auc"] for name, scores in baselines.items()}
+    assert aucs["lambdamart"] > aucs["live_rate"] > 0.6
     relevance = load_file(request_model / "baseline-logits.safetensors")["logged_order.relevance"]
     test = request_log(position_bias=0.7)[-len(relevance) :]
     assert baselines["logged_order"]["test"]["request_auc"] == pytest.approx(

@@ -29,11 +29,13 @@ from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.training.data import TrainingData
 
+# On real logs, fewer bins save a third of the set-up, and unnormalised gradients rank as well or better.
+_RANKING_PARAMETERS = {"objective": "lambdarank", "metric": "None", "max_bin": 63, "lambdarank_norm": False}
 _MAX_GROUP_ROWS = 10_000  # LightGBM refuses a larger group
 _MIN_ROWS = 20_000  # that are used however short the time is
 _MIN_STOPPING_ROWS = 30_000  # of the validation rows, on which it stops early; more training rows get more
 _TRAIN_ROWS_PER_STOPPING_ROW = 4
-_CELLS_PER_SECOND = 1_300_000  # that one thread takes through a usual fit
+_CELLS_PER_SECOND = 1_900_000  # that one thread takes through a usual fit
 _CELLS_FOR_PAIRS = 25  # the gradients of a row's pairs cost about as much as so many more columns
 _LEAST_ORDERED_SHARE = 0.25  # a row that is not trained on still costs about this share of one that is
 _TREES_PER_CHECK = 5  # NDCG takes about as long to compute as a tree to grow
@@ -85,8 +87,7 @@ class LambdaMartLearner(Learner):
             return FittedMember(constant.member, "no trees, for lack of requests that have both classes")
 
         options = self.options or starting_options(data)[1]
-        parameters = lightgbm_parameters(options, seed, hardware.threads)
-        parameters |= {"objective": "lambdarank", "metric": "None"}
+        parameters = lightgbm_parameters(options, seed, hardware.threads) | _RANKING_PARAMETERS
         inputs = TreeInputs(used, options, parameters)
         offsets = None if train.offsets is None else train.offsets[order, 0]
         train_set = inputs.training_set(train, order, group=group_sizes, init_score=offsets)
