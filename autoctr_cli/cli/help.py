@@ -87,7 +87,7 @@ _NEW_ROWS_NOTES = {
     "dataset.joins": "the side tables that the model was fitted with",
 }
 _COMMAND_NOTES = {
-    "baselines": {"models": "also the base rate, CatBoost if installed, multi-task networks if multi-label"},
+    "baselines": {"models": "also the base rate, CatBoost if installed, and those for requests or labels"},
     "final-fit": {
         "run": "required, unless architecture is set",
         "trial": "the search's best trials",

@@ -13,7 +13,7 @@ from autoctr_cli.core.checked import Checked, Positive, parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.learners.base import NETWORK, TREES
 from autoctr_cli.learners.fitting import trees
-from autoctr_cli.learners.fitting.tree_inputs import FOLLOWS_TIME, should_follow_time
+from autoctr_cli.learners.fitting.tree_inputs import should_follow_time
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.named import SHARING_BASELINES
 from autoctr_cli.search.problem import SearchProblem
@@ -55,13 +55,15 @@ def designs_of(problem: SearchProblem) -> list[Design]:
     """Return the portfolio of a search: the kinds that it wants, and designs for its labels and its base.
 
     Multi-label data adds the shared-bottom network and MMoE. A base comes first by itself, which shows what
-    the additions to it gain. Both take the recipe of the portfolio's first network.
+    the additions to it gain. Both take the recipe of the portfolio's first network. Trees that follow
+    the time come second among the trees, so that the verdict always has them.
     """
     assert problem.ensemble
     options = problem.ensemble
     designs = [design for design in load_portfolio(options.portfolio) if design.kind in options.members]
-    if should_follow_time(problem.data):
-        designs = _following_time(designs, adds_design=options.portfolio is None)
+    if options.portfolio is None and TREES in options.members and should_follow_time(problem.data):
+        tree_places = [place for place, design in enumerate(designs) if design.kind == TREES]
+        designs.insert(tree_places[1], Design("trees", options=trees.TURNOVER_START))
     first = next((design for design in designs if design.kind == NETWORK), Design("network"))
     if len(problem.labels) > 1:
         features = first.architecture.features
@@ -72,18 +74,6 @@ def designs_of(problem: SearchProblem) -> list[Design]:
     if problem.space.base:
         designs.insert(0, replace(first, architecture=Architecture(())))
     return designs
-
-
-def _following_time(designs: Sequence[Design], adds_design: bool) -> list[Design]:
-    """Return the designs with trees that follow the time. Those for fast turnover become the second trees."""
-    designs = list(designs)
-    tree_places = [place for place, design in enumerate(designs) if design.kind == TREES]
-    if adds_design and tree_places:
-        designs.insert(tree_places[1], Design("trees", options=trees.TURNOVER_START))
-    return [
-        replace(design, options=design.options | {FOLLOWS_TIME: True}) if design.kind == TREES else design
-        for design in designs
-    ]
 
 
 def load_portfolio(path: str | None) -> tuple[Design, ...]:

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.fitting import lambdamart
+from autoctr_cli.learners.fitting.catboost import CatBoostLearner
 from autoctr_cli.learners.fitting.lambdamart import LambdaMartLearner
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
 from autoctr_cli.learners.fitting.trees import STARTS, TreeLearner, starting_options
@@ -62,8 +63,8 @@ def biased(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "learner",
-    [LinearLearner(), TreeLearner(STARTS[3]), LambdaMartLearner()],
-    ids=["linear", "trees", "ranker"],
+    [LinearLearner(), TreeLearner(STARTS[3]), LambdaMartLearner(), CatBoostLearner()],
+    ids=["linear", "trees", "ranker", "catboost"],
 )
 def test_a_learner_leaves_the_effect_of_the_slot_to_its_term(biased, learner):
     features = biased.store.rows("test").take()

@@ -51,6 +51,9 @@ class CatBoostLearner(Learner):
         )
         member = CatBoostMember(booster, data.store.encoder)
         train, valid = (member.pool(rows.take(), rows.clicks, rows.weights) for rows in data.splits())
+        for pool, rows in zip((train, valid), data.splits(), strict=True):
+            if rows.offsets is not None:
+                pool.set_baseline(rows.offsets)
         clock = SimpleNamespace(after_iteration=lambda _: time.monotonic() < deadline)
         booster.fit(train, eval_set=valid, use_best_model=True, callbacks=[clock])
         grown = len(booster.evals_result_["validation"]["Logloss"])

@@ -20,7 +20,9 @@ from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.store.arrays import LabelStore
 
 TREE_COUNT = "trees"  # an option that fixes the number of trees, in place of early stopping
-FOLLOWS_TIME = "follows_time"  # an option under which trees learn how things stand at the end of training
+# An option under which trees learn how things stand at the end of training. They get each row's age, take
+# unknown ids as missing, and prefer the latest rows if they lack the time for all.
+FOLLOWS_TIME = "follows_time"
 _OUR_OPTIONS = ("rare_below", "many_valued", "time_ordered", TREE_COUNT, FOLLOWS_TIME)
 
 
@@ -38,11 +40,6 @@ def should_follow_time(data: TrainingData) -> bool:
     """Tell whether trees are judged on later rows, with no live memory to tell them what has changed."""
     store = data.store
     return not _has_live_memory(data) and is_split_by_time(store.rows("train"), store.rows("valid"))
-
-
-def follows_turnover(options: Mapping[str, Any]) -> bool:
-    """Tell whether trees under these options learn by the ids alone which values are current."""
-    return options.get(FOLLOWS_TIME, False) and options["many_valued"] == "ids"
 
 
 def lightgbm_parameters(options: Mapping[str, Any], seed: int, threads: int) -> dict[str, Any]:
@@ -67,7 +64,7 @@ class TreeInputs:
     """
 
     def __init__(self, data: TrainingData, options: Mapping[str, Any], parameters: dict[str, Any]) -> None:
-        self._options = options
+        self._follows_time = options.get(FOLLOWS_TIME, False)
         self._parameters = parameters
         view = data.view(Recipe(rare_below=options["rare_below"]))
         self._rates = IdRates(view, data.splits()[0], options["time_ordered"])
@@ -80,7 +77,7 @@ class TreeInputs:
                 parts = [self._rates.table(slot), *([numbers[slot]] if slot in numbers else [])]
                 tables[slot] = torch.from_numpy(np.column_stack(parts))
         without_ids = list(self._rates.sizes) if options["many_valued"] == "rates" else []
-        self.columns = TreeColumns(view, tables, without_ids, has_age=options.get(FOLLOWS_TIME, False))
+        self.columns = TreeColumns(view, tables, without_ids, has_age=self._follows_time)
 
     def training_set(self, train: Rows, order: np.ndarray | None = None, **fields: Any) -> lightgbm.Dataset:
         """Bin the training rows, of which none sees its own label.
@@ -118,7 +115,7 @@ class TreeInputs:
             matrix = np.memmap(file, np.float32, "w+", shape=(len(order), width))
             for piece in rows.pieces():
                 table = columns(rows.take(piece)).numpy()
-                if follows_turnover(self._options):
+                if self._follows_time:
                     # New values are unknown too. As a category, they would get the rate of training's rare
                     # ones. As missing values, they stay with whatever a split does not single out.
                     ids = table[:, : len(columns.id_columns)]

@@ -29,7 +29,6 @@ from autoctr_cli.learners.fitting.tree_inputs import (
     FOLLOWS_TIME,
     TREE_COUNT,
     TreeInputs,
-    follows_turnover,
     lightgbm_parameters,
     should_follow_time,
     tree_data,
@@ -62,8 +61,10 @@ _STARTING_VALUES = (  # in the order of `GRID`
     (7, 0.05, 50, 0.35, 10, 30, 10, 100, 16, 2, "rates", False),  # small trees, for weak signal
 )
 STARTS = tuple(dict(zip(GRID, values, strict=True)) for values in _STARTING_VALUES)
-# For items that turn over fast: trees that may always split on the ids and the age, but only on common ids.
-TURNOVER_START = dict(zip(GRID, (127, 0.1, 20, 1.0, 1, 30, 10, 100, 32, 10, "ids", False), strict=True))
+# For items that turn over fast: LightGBM's own defaults. Larger trees fit the validation period better, but
+# do not last beyond it.
+_DEFAULT_VALUES = (31, 0.1, 20, 1.0, 0, 10, 10, 100, 32, 2, "ids", False)
+TURNOVER_START = dict(zip(GRID, _DEFAULT_VALUES, strict=True)) | {FOLLOWS_TIME: True}
 
 _REQUIRED_FITS = 2  # the baseline counts as cut short unless both the ids and their rates have had a fit
 _MAX_FITS = 30
@@ -191,10 +192,10 @@ class TunedTreeLearner(Learner):
 
 
 def starting_options(data: TrainingData) -> list[Options]:
-    """Return the `STARTS`, or where trees should follow the time, those that do, with one more in front."""
+    """Return the `STARTS`, led by trees that follow the time where those are called for."""
     if not should_follow_time(data):
         return list(STARTS)
-    return [options | {FOLLOWS_TIME: True} for options in (TURNOVER_START, *STARTS[1:], STARTS[0])]
+    return [TURNOVER_START, *STARTS[1:], STARTS[0]]
 
 
 def growing_deadline(data: TrainingData, started: float, seconds: float) -> float:
@@ -260,7 +261,7 @@ def _grow(
     data: TrainingData, options: Mapping[str, Any], seed: int, threads: int, to_beat: float, deadline: float
 ) -> _Trees:
     """Fit trees under `options`. They are given up once they have no hope of a logloss below `to_beat`."""
-    if follows_turnover(options) and data.fidelity.rows:
+    if options.get(FOLLOWS_TIME) and data.fidelity.rows:
         data = data.subsample(data.fidelity.rows, data.fidelity.seed, latest=True)
     train, valid = data.splits()
     parameters = lightgbm_parameters(options, seed, threads) | {"objective": "binary"}
