@@ -9,9 +9,9 @@ log in three ways, and scores each model on new requests in a random order. Furt
 """
 
 import argparse
+import contextlib
+import io
 import json
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from autoctr_cli.cli.main import run
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.metrics import auc, gauc
 from autoctr_cli.store.cache import prepare
@@ -28,9 +29,10 @@ USERS = 600
 ITEMS = 400
 CATEGORIES = 8
 INTERCEPT = -1.2
+AS_FEATURE = "position as a feature"
 TREATMENTS = {
     "dataset.position": ["dataset.position=position"],
-    "position as a feature": [],
+    AS_FEATURE: ["dataset.categorical=[position]"],
     "position dropped": ["dataset.drop=[position]"],
 }
 
@@ -41,6 +43,7 @@ class Simulation:
 
     steepness: float = 0.7  # a slot's term is minus this times the logarithm of its number
     noise: float = 1.0  # the standard deviation of the old ranker's error; that of relevance is about 1.1
+    favour: float = 0.0  # that of its lasting error about each item, as when some items are promoted
     unlogged: float = 0.0  # that of a part of relevance which the old ranker knows and no column shows
     sizes: tuple[int, ...] = (10,)  # of the requests; the rows of longer ones are clicked less
     requests: int = 8000
@@ -50,6 +53,7 @@ class Simulation:
         world = np.random.default_rng(0)
         appeal = world.normal(0, 0.6, ITEMS)
         tastes = world.normal(0, 0.6, (USERS, CATEGORIES))
+        favours = self.favour * world.normal(size=ITEMS)
 
         rng = np.random.default_rng([1, seed])
         sizes = rng.choice(self.sizes, self.requests)
@@ -63,7 +67,7 @@ class Simulation:
         relevance += INTERCEPT - 0.8 * np.log(sizes[request] / 10)
 
         errors = rng.normal(size=len(request))
-        old_scores = pd.Series(errors if is_shuffled else relevance + self.noise * errors)
+        old_scores = pd.Series(errors if is_shuffled else relevance + favours[item] + self.noise * errors)
         position = old_scores.groupby(request).rank(ascending=False).to_numpy(int)
         clicks = rng.random(len(request)) < expit(relevance - self.steepness * np.log(position))
         log = {
@@ -88,6 +92,7 @@ CURVE_SIMULATIONS = {
     "noise 1": Simulation(),
     "noise 0.5": Simulation(noise=0.5),
     "no noise": Simulation(noise=0),
+    "favoured items": Simulation(favour=2),
     "no bias": Simulation(steepness=0),
     "4 to 25 rows a request": Simulation(sizes=(4, 4, 10, 10, 25)),
     "800 requests": Simulation(requests=800),
@@ -128,7 +133,8 @@ def compare_models(
     simulation: Simulation, out: Path, keys: list[str], autoctr: Callable[..., object]
 ) -> pd.DataFrame:
     """Fit a model for each of TREATMENTS with the command `autoctr`, and return their scores."""
-    simulation.draw(seed=0)[0].to_csv(out / "log.csv", index=False)
+    log, _ = simulation.draw(seed=0)
+    log.to_csv(out / "log.csv", index=False)
     shuffled, relevance = simulation.draw(seed=1, is_shuffled=True)
     clicks = shuffled.click.to_numpy()
     requests = pd.factorize(shuffled.request)[0]
@@ -149,17 +155,18 @@ def compare_models(
         }
 
     dataset = "dataset=file", f"dataset.path={out / 'log.csv'}", "dataset.label=click"
+    columns = "dataset.request=request", "dataset.user=user", "dataset.item=item"
     results = {}
     for number, (name, treatment) in enumerate(TREATMENTS.items()):
         model = out / f"model-{number}"
-        autoctr("fit", *dataset, "dataset.request=request", *treatment, *keys, f"out={model}")
-        logits = predicted_logits(model, "unranked.csv" if treatment else "at-the-top.csv")
+        autoctr("fit", *dataset, *columns, *treatment, *keys, f"out={model}")
+        logits = predicted_logits(model, "at-the-top.csv" if name == AS_FEATURE else "unranked.csv")
         terms = pd.Series(predicted_logits(model, "as-shown.csv") - logits).groupby(shuffled.position).mean()
         results[name] = {
             "reported AUC": json.loads((model / "metrics.json").read_text())["test"]["auc"],
             **scores_in_use(logits),
             "curve error": simulation.curve_error(terms.to_numpy()),
-            "calibration": expit(logits).mean() / clicks.mean(),
+            "mean probability / click rate": expit(logits).mean() / log.click.mean(),
         }
     results["true relevance"] = scores_in_use(relevance)
     return pd.DataFrame(results).T
@@ -167,7 +174,10 @@ def compare_models(
 
 def run_autoctr(*arguments: str) -> None:
     """Run a command, and show only its errors and notices."""
-    subprocess.run([sys.executable, "-m", "autoctr_cli", *arguments], check=True, stdout=subprocess.DEVNULL)
+    with contextlib.redirect_stdout(io.StringIO()):
+        status = run(arguments)
+    if status:
+        raise SystemExit(status)
 
 
 def main() -> None:
@@ -176,6 +186,7 @@ def main() -> None:
     parser.add_argument("table", choices=["curves", "models"])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3, help="how many logs `curves` averages over")
+    parser.add_argument("--favour", type=float, default=2, help="the old ranker's lasting error in `models`")
     arguments, keys = parser.parse_known_args()
     out = arguments.out.absolute()
     out.mkdir(parents=True, exist_ok=True)
@@ -183,7 +194,7 @@ def main() -> None:
         table = compare_curves(out, arguments.seeds)
     else:
         keys = ["baselines=none", "workers=1", "threads=1", f"cache={out / 'cache'}", *keys]
-        table = compare_models(Simulation(), out, keys, run_autoctr)
+        table = compare_models(Simulation(favour=arguments.favour), out, keys, run_autoctr)
     print(table.round(3).to_string())
 
 

@@ -1,4 +1,4 @@
-"""A synthetic shop's log without requests, with times and side tables, in which recent events predict a click.
+"""A shop's log without requests, with times and side tables, in which recent events predict a click.
 
 Each visit has a mood, each user has tastes, and an item's appeal drifts from day to day. None of these is a
 column, so a model can learn them best from point-in-time counts. Prices change weekly, for an as-of join.

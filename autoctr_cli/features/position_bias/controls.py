@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
 
@@ -36,8 +37,8 @@ _SWEEPS = 2  # through the columns, to take their own effects out of the slots b
 class _Column(NamedTuple):
     """The cells of one column."""
 
-    fine: np.ndarray  # as a control by itself
-    coarse: np.ndarray  # as one of a pair
+    single: np.ndarray  # as a control by itself
+    paired: np.ndarray  # as one of a pair
 
 
 class _Explained(NamedTuple):
@@ -96,20 +97,20 @@ def choose_controls(rows: Rows, encoder: Encoder, depths: np.ndarray) -> list[np
         requests = everything
     slots = slots.within(requests)
 
-    columns = _columns(rows, encoder)
+    columns = _columns(rows, encoder, requests)
     z_scores = [
-        max(slots.explained_by(column.fine).z_score, clicks.explained_by(column.fine).z_score)
+        max(slots.explained_by(column.single).z_score, clicks.explained_by(column.single).z_score)
         for column in columns
     ]
     strongest = np.argsort(z_scores)[::-1]
     controls = [requests]
     for number in strongest[:_MAX_COLUMNS]:
-        cells = columns[number].fine
+        cells = columns[number].single
         if z_scores[number] > _MIN_Z_SCORE and _can_join(cells, controls):
             controls.append(cells)
     for control in controls * _SWEEPS:
         slots = slots.within(control)
-    paired_columns = [columns[number].coarse for number in strongest[:_MAX_PAIRED_COLUMNS]]
+    paired_columns = [columns[number].paired for number in strongest[:_MAX_PAIRED_COLUMNS]]
     return _with_pairs(controls, _promising_pairs(paired_columns, slots, rows.units), slots)
 
 
@@ -125,7 +126,7 @@ def _request_cells(rows: Rows) -> np.ndarray:
     return _numbered(np.where(log_rows_of_unit[units] > 1, units, -1))
 
 
-def _columns(rows: Rows, encoder: Encoder) -> list[_Column]:
+def _columns(rows: Rows, encoder: Encoder, requests: np.ndarray) -> list[_Column]:
     """Return the cells of the numbers, of the categories, and of the rows' places in the log."""
     features = rows.take()
     periods = _numbered(np.arange(len(rows)) * _PERIODS // len(rows))
@@ -135,8 +136,9 @@ def _columns(rows: Rows, encoder: Encoder) -> list[_Column]:
         columns.append(_Column(_numbered(bins), _numbered(coarse_bins)))
     for span in encoder.spans:
         for ids in features.ids[:, span][:, :_LIST_SLOTS].T:
-            cells = _numbered(ids)
-            columns.append(_Column(cells, cells))
+            # Users with a single request share the unknown id, and yet each has tastes of their own.
+            told_apart = np.where(ids == UNKNOWN, -1 - requests, ids)
+            columns.append(_Column(_numbered(ids), _numbered(told_apart)))
     return columns
 
 

@@ -68,15 +68,15 @@ class _Fit:
         weights = rows.given_weights.astype(float)
         self._weights = weights * effective_size(weights, rows.impressions) / weights.sum()
 
-        self._group_rows = np.bincount(groups, self._weights)
+        group_rows = np.bincount(groups, self._weights)
         group_clicks = np.bincount(groups, self._weights * self._clicks)
         rate = rows.click_rate
-        self._group_rates = (group_clicks + _PRIOR_ROWS * rate) / (self._group_rows + _PRIOR_ROWS)
+        group_rates = (group_clicks + _PRIOR_ROWS * rate) / (group_rows + _PRIOR_ROWS)
         self._intercept = float(logit(rate))
-        information = self._group_rows * rate * (1 - rate)
-        self._slot_terms = smoothed(logit(self._group_rates), information, free_share=1)
+        information = group_rows * rate * (1 - rate)
+        self._slot_terms = smoothed(logit(group_rates), information, free_share=1)
 
-        depths = depths_of(len(self._group_rows))[groups]
+        depths = depths_of(len(group_rows))[groups]
         controls = choose_controls(rows, encoder, depths)
         self._cells = CellRegression(controls)
         self._slots_and_cells = CellRegression([groups, *controls])
@@ -117,8 +117,8 @@ class _Fit:
 
     def centred_terms(self) -> np.ndarray:
         """Return the slots' terms, shifted so that relevance alone predicts the clicks that there were."""
-        relevance = logit(self._group_rates) - self._slot_terms
-        return self._slot_terms - intercept_shift(self._group_rates, relevance, self._group_rows)
+        relevance = self._intercept + self._cells.predict(self._cell_terms)
+        return self._slot_terms - intercept_shift(self._clicks, relevance, self._weights)
 
     def _logits(self, cell_terms: np.ndarray) -> np.ndarray:
         logits = self._intercept + self._cells.predict(cell_terms) + self._slot_terms[self._groups]
