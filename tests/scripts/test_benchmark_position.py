@@ -4,17 +4,13 @@ import benchmark_position
 from benchmark_position import Simulation, compare_models
 
 
-def test_relevance_is_recovered_from_an_old_ranker_that_favours_some_items(autoctr, brief_fit, monkeypatch):
+def test_relevance_is_recovered_from_an_old_ranker_that_favours_some_items(autoctr, quick, monkeypatch):
     monkeypatch.setattr(benchmark_position, "ITEMS", 40)
     monkeypatch.setattr(benchmark_position, "USERS", 20)
     monkeypatch.delitem(benchmark_position.TREATMENTS, benchmark_position.AS_FEATURE)
-    final_fit, *keys = brief_fit
-
-    def with_one_network(command, *arguments):
-        autoctr(final_fit if command == "fit" else command, *arguments)
-
+    keys = [*quick, "budget.trials=1", "searcher.members=[network]", "features=none", "baselines=none"]
     simulation = Simulation(steepness=1.2, favour=3, requests=1500)
-    scores = compare_models(simulation, autoctr.folder, [*keys, "features=none"], with_one_network)
+    scores = compare_models(simulation, autoctr.folder, keys, autoctr)
     apart = scores.loc["dataset.position"]
     dropped = scores.loc["position dropped"]
     assert apart["correlation"] > dropped["correlation"] + 0.05
