@@ -325,6 +325,7 @@ def test_unresolved_rows_are_not_learnt_as_negatives_after_a_file_was_skipped(
 def test_an_update_scores_whole_requests_of_which_it_has_counted_some_rows(
     autoctr, request_model, later, tmp_path, learnt
 ):
+    later = later[later.time < later.time.iloc[1000]]
     is_known = (later.position == 2) & (later.time == later.time.max())
     predictor = autoctr_cli.load(request_model)
     predictor.observe(later[is_known])

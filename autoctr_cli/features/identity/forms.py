@@ -99,7 +99,14 @@ class InputForms:
             for key, columns in self._keys:
                 if all(map(has, columns)):
                     return InputForm((*columns, *label_columns), labels, with_own_time or timed, key, columns)
-        return InputForm((*self.of_memory, *label_columns), labels, with_own_time)
+        if any(labels):
+            # Rows that have one label have them all, except for those that come from files of outcomes.
+            from_files = [file.label for file in self._files]
+            labels = tuple(
+                name if has(name) or not is_among(name, from_files) else None for name in encoder.label_names
+            )
+        needed = (*self.of_memory, *filter(None, [*labels, encoder.impressions]))
+        return InputForm(needed, labels, with_own_time)
 
     def _shares_time_column(self, file: OutcomeFile) -> bool:
         """Return whether a file of outcomes has the same name for its time as the log has."""
