@@ -1,10 +1,14 @@
 """Tell how recent rows are, for models that are judged on rows which come after all their training."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.rows import Rows
 
 _MAX_LATE_SHARE = 0.01  # of training rows that may be later than the median validation row in a split by time
+_TURNOVER_ROWS = 100_000  # of each split, at most, on which turnover is measured
 
 
 def is_split_by_time(train: Rows, valid: Rows) -> bool:
@@ -14,6 +18,26 @@ def is_split_by_time(train: Rows, valid: Rows) -> bool:
     if train_times is None or valid_times is None or np.isnan(train_times + valid_times.min()).any():
         return False
     return bool(np.mean(train_times > np.median(valid_times)) <= _MAX_LATE_SHARE)
+
+
+def turnovers(train: Rows, valid: Rows, slots: Sequence[int]) -> list[float]:
+    """Return for each slot the share of validation rows whose id has appeared since the middle of training.
+
+    A long tail gives unseen ids without any turnover. Their share is that of the ids which occur only once
+    (Good, 1953), and is taken off. The training rows must have times.
+    """
+    times = train.times
+    assert times is not None
+    early = _thinned(train.select(times <= np.median(times)))
+    late = _thinned(valid)
+    shares = []
+    for slot in slots:
+        early_ids = early.ids(slot)
+        late_ids = late.ids(slot)
+        counts = np.bincount(early_ids, minlength=max(late_ids.max(), UNKNOWN) + 1)
+        counts[UNKNOWN] = 0
+        shares.append(float(np.mean(counts[late_ids] == 0) - np.mean(counts[early_ids] <= 1)))
+    return shares
 
 
 def row_ages(rows: Rows) -> np.ndarray:
@@ -29,3 +53,7 @@ def latest_rows(rows: Rows, count: int) -> Rows:
     times = rows.times
     order = np.arange(len(rows)) if times is None else np.argsort(times, kind="stable")
     return rows.select(np.isin(rows.units, rows.units[order[-count:]]))
+
+
+def _thinned(rows: Rows) -> Rows:
+    return rows.select(slice(None, None, 1 + len(rows) // _TURNOVER_ROWS))

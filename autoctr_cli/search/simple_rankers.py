@@ -7,6 +7,7 @@ import numpy as np
 from autoctr_cli.core.metrics import intercept_shift, log_odds
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
+from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.position import NO_POSITION
 from autoctr_cli.model.calibration import Calibration, calibrate, calibrated
 from autoctr_cli.store.arrays import Store
@@ -38,7 +39,7 @@ def live_rate(variants: Variants, store: Store) -> Ranking:
     for feature in _item_rates(counted):
         rows = valid.of_label(feature.label)
         windows = counted.encoder.layout.number_positions(
-            column for column in feature.columns() if getattr(column, "is_rate", False)
+            column for column in feature.columns() if isinstance(column, NumberColumn) and column.is_rate
         )
         rates = valid.features.dense[:, windows][valid.known(feature.label)]
         chosen.append(windows[_best_window(rows, rates)])

@@ -16,7 +16,7 @@ from autoctr_cli.learners.fitting import lambdamart
 from autoctr_cli.learners.fitting.catboost import CatBoostLearner
 from autoctr_cli.learners.fitting.lambdamart import LambdaMartLearner
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
-from autoctr_cli.learners.fitting.trees import STARTS, TreeLearner, starting_options
+from autoctr_cli.learners.fitting.trees import STARTS, TURNOVER_START, TreeLearner, starting_options
 from autoctr_cli.learners.linear import LINEAR_FEATURES
 from autoctr_cli.model.calibration import Calibration
 from autoctr_cli.model.model import Model
@@ -148,7 +148,7 @@ def test_trees_learn_which_items_are_still_fresh(tmp_path):
     plain = lightgbm.train({"objective": "binary", "verbosity": -1, "num_threads": 1}, train_set, 40)
     plain_loss = log_loss(test.clicks, plain.predict(table[-len(test) :], num_threads=1))
 
-    member = TreeLearner(starting_options(data)[0]).fit(data, CPU, 0, AMPLE).member
+    member = TreeLearner(TURNOVER_START).fit(data, CPU, 0, AMPLE).member
     model = Model(data.store.encoder, [member.dump()], {}, [Calibration()])
     assert log_loss(test.clicks, expit(model.members[0].logits(test.take(), CPU))) < 1.02 * plain_loss
     assert test.logloss(TreeLearner(STARTS[0]).fit(data, CPU, 0, AMPLE).predict(test, CPU)) > 1.1 * plain_loss
@@ -156,6 +156,17 @@ def test_trees_learn_which_items_are_still_fresh(tmp_path):
     assert largest_difference(as_onnx(model, probe.inputs), probe) < 1e-5
 
 
-def test_trees_do_not_follow_the_time_under_a_random_split(tmp_path):
-    data = encoded(biased_log(200), tmp_path, time="time", split="random")
-    assert starting_options(data) == list(STARTS)
+@pytest.mark.parametrize(
+    ("items", "split", "follows"),
+    [("passing", "time", True), ("passing", "random", False), ("many", "time", False)],
+)
+def test_trees_follow_the_time_only_where_later_rows_have_other_items(tmp_path, items, split, follows):
+    frame = biased_log(500)
+    numbers = (
+        frame.request // 20
+        if items == "passing"
+        else np.random.default_rng(0).integers(1500, size=len(frame))
+    )
+    frame = frame.assign(item=[f"i{number}" for number in numbers]).drop(columns="request")
+    data = encoded(frame, tmp_path, time="time", split=split, categorical=("item",))
+    assert (TURNOVER_START in starting_options(data)) == follows

@@ -12,7 +12,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
-from autoctr_cli.features.recency import is_split_by_time, row_ages
+from autoctr_cli.features.recency import is_split_by_time, row_ages, turnovers
 from autoctr_cli.learners.boosting import lightgbm
 from autoctr_cli.learners.fitting.id_rates import IdRates, numbered_ids
 from autoctr_cli.learners.tree_columns import TreeColumns
@@ -23,6 +23,7 @@ TREE_COUNT = "trees"  # an option that fixes the number of trees, in place of ea
 # An option under which trees learn how things stand at the end of training. They get each row's age, take
 # unknown ids as missing, and prefer the latest rows if they lack the time for all.
 FOLLOWS_TIME = "follows_time"
+_FAST_TURNOVER = 1 / 3  # of the validation rows, whose value in some column is newer than half of training
 _OUR_OPTIONS = ("rare_below", "many_valued", "time_ordered", TREE_COUNT, FOLLOWS_TIME)
 
 
@@ -37,9 +38,18 @@ def tree_data(data: TrainingData, features: FeatureSet) -> TrainingData:
 
 
 def should_follow_time(data: TrainingData) -> bool:
-    """Tell whether trees are judged on later rows, with no live memory to tell them what has changed."""
-    store = data.store
-    return not _has_live_memory(data) and is_split_by_time(store.rows("train"), store.rows("valid"))
+    """Tell whether some column's values turn over fast, and no live memory tells trees what has changed.
+
+    Where the values stay and only the click rate drifts, such trees would take a passing state for good.
+    """
+    train = data.store.rows("train")
+    valid = data.store.rows("valid")
+    if _has_live_memory(data) or not is_split_by_time(train, valid):
+        return False
+    encoder = data.store.encoder
+    fields = zip(encoder.categorical, encoder.spans, strict=True)
+    slots = [span.start for field, span in fields if field.reading.kind == "category"]
+    return max(turnovers(train, valid, slots), default=0.0) > _FAST_TURNOVER
 
 
 def lightgbm_parameters(options: Mapping[str, Any], seed: int, threads: int) -> dict[str, Any]:
