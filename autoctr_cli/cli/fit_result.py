@@ -114,7 +114,8 @@ def _request_notes(result: FitResult) -> list[str]:
     prefix = f"{result.model.encoder.label_names[0]}: " if result.metrics.labels else ""
     notes = [prefix + new_items] if new_items else []
     if result.model.encoder.position:
-        notes.append("AUC and the ranking metrics leave out the effect of the position, as `rank` does.")
+        scores = "AUC and the ranking metrics leave" if result.metrics.test.ranked_requests else "AUC leaves"
+        notes.append(f"{scores} out the effect of the position, as `rank` does.")
     return notes
 
 
@@ -124,8 +125,8 @@ def _warnings(result: FitResult) -> list[str]:
     warnings = []
     if metrics.labels:
         warnings += _label_warnings(result)
-    elif metrics.verdict:
-        warnings += metrics.verdict.causes
+    elif metrics.verdict and metrics.verdict.cause:
+        warnings.append(metrics.verdict.cause)
     return [*warnings, *metrics.leak_sentences, *metrics.warnings]
 
 
@@ -136,7 +137,8 @@ def _label_warnings(result: FitResult) -> list[str]:
     for name, label in labels.items():
         verdict = label.verdict
         if verdict:
-            for remark in (*verdict.causes, *ranking_remarks(verdict.ranking, verdict.disagreement)):
+            remarks = (verdict.cause, *ranking_remarks(verdict.ranking, verdict.disagreement))
+            for remark in filter(None, remarks):
                 names_by_remark[remark].append(name)
     warnings = [f"{', '.join(names)}: {remark}" for remark, names in names_by_remark.items()]
     for position, (name, label) in enumerate(labels.items()):

@@ -35,6 +35,8 @@ class Scores(Checked):
         note: How it was tuned, and what it had to give up for lack of time.
         cut_short: Whether it ran out of time before its training had finished.
         minutes_needed: If it was cut short, about the `budget.minutes` with which it would finish.
+        still_improving: If it was cut short, whether that was before trees or a linear model had converged.
+            Otherwise they converged on a sample of the rows.
         labels: The scores of each label by name. It is empty unless the data is multi-label.
         ranks_only: Whether it was made to order requests. Its logits are then only its scores on a logistic
             scale, and it is no rival in logloss.
@@ -54,6 +56,7 @@ class Scores(Checked):
     labels: dict[str, "Scores"] = field(default_factory=dict)
     ranks_only: bool = False
     is_reference: bool = False
+    still_improving: bool = False
 
     def of_label(self, name: str | None) -> "Scores":
         """Return the scores of the label with this name. None stands for the main label."""

@@ -4,7 +4,7 @@ A baseline's *gain* is how far it is ahead of a constant prediction. One that co
 all of its gain already, so a lead of more than a small share of that gain is out of its reach.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ _LINEAR = "logistic"
 # On a large log these get only a sample of the rows by design. That does not matter while they trail trees
 # that were trained in full, since those are then the baseline to beat.
 _SAMPLED = (_LINEAR, "lambdamart")
-_STILL_IMPROVING = "still improving"  # in the stored note of a baseline that was stopped before it converged
 _CHANCE_AUC = 0.5
 
 
@@ -35,7 +34,9 @@ class Measure(NamedTuple):
 # With 21 times the rows of a news log, LightGBM's gain in logloss rose by 8%.
 LOGLOSS = Measure(lambda metrics: metrics.logloss / metrics.normalised_entropy - metrics.logloss, 0.1)
 # A gain in logloss goes roughly with the square of a gain in AUC, so the same headroom is half as large here.
-RANKING = Measure(lambda metrics: (metrics.request_auc or _CHANCE_AUC) - _CHANCE_AUC, 0.05)
+RANKING = Measure(
+    lambda metrics: 0.0 if metrics.request_auc is None else metrics.request_auc - _CHANCE_AUC, 0.05
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class Handicaps:
 
     reasons: dict[str, str]
     minutes_needed: int | None
+
+    @classmethod
+    def join(cls, parts: Iterable["Handicaps"]) -> "Handicaps":
+        """Return the baselines that are in any of the parts, with the minutes that all of them need."""
+        reasons: dict[str, str] = {}
+        minutes = 0
+        for part in parts:
+            reasons |= part.reasons
+            minutes = max(minutes, part.minutes_needed or 0)
+        return cls(reasons, minutes or None)
 
     @property
     def sentences(self) -> list[str]:
@@ -91,7 +102,7 @@ def _could_catch_up(name: str, model: Metrics, rivals: Mapping[str, Scores], mea
     reach = max(measure.gain(rival.test), 0)
     # Any baseline but a linear one may end up as good as the trees, however far behind it was stopped.
     if name != _LINEAR:
-        if not trees or _STILL_IMPROVING in trees.note:
+        if not trees or trees.still_improving:
             return True
         reach = max(reach, measure.gain(trees.test))
     return measure.gain(model) <= (1 + measure.headroom) * reach

@@ -1,6 +1,8 @@
 """Decide whether a model beats the best baselines by more than chance, in logloss and in ranking."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,28 +34,25 @@ class RankingVerdict(RankingComparison):
 
     Attributes:
         baseline: The name of the baseline with the highest AUC within the validation requests.
-        cause: If the result is "undecided", sentences that tell the user why and what to do.
-        cut_short: The baselines that might have ranked as well as the model with more time.
     """
 
     baseline: str
-    cause: str | None = None
-    cut_short: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A model's result against the best baseline, for one label. All but the last two fields are on logloss.
+    """A model's result against the best baseline, for one label: in logloss, and with requests in ranking.
 
     Attributes:
-        result: It is "won" or "lost" if the 95% interval of `difference` excludes 0, and else "tied". It is
-            "undecided" if the test rows are too few, or if the baselines did not get a fair chance.
+        result: The result in logloss. It is "won" or "lost" if the 95% interval of `difference` excludes 0,
+            and else "tied". It is "undecided" if the test rows are too few, or if the baselines did not get a
+            fair chance.
         baseline: The name of the baseline with the lowest validation logloss.
         difference: The model's test logloss minus that baseline's, so a negative value favours the model.
         resampled: The groups of rows that the interval takes to be independent.
-        cause: If the result is "undecided", sentences that tell the user why and what to do.
+        cause: If that result or the one in ranking is "undecided", sentences on why and on what to do.
         cut_short: The baselines that did not get a fair chance: those that ran out of time and could have
-            caught up, and LightGBM if it was not trained.
+            caught up in logloss or in ranking, and LightGBM if it was not trained.
         minutes_needed: About the `budget.minutes` with which those would finish, if that is known.
         not_compared: The baselines that were not trained.
         over_trees: The model's test logloss minus that of its trees and linear models alone, which shows what
@@ -64,7 +63,7 @@ class Verdict:
     Example::
 
         verdict = judge(test_rows, test_logits, test_metrics, baselines)
-        if verdict and verdict.result == "undecided":
+        if verdict and verdict.cause:
             print(verdict.cause)
     """
 
@@ -80,11 +79,18 @@ class Verdict:
     ranking: Omitted[RankingVerdict] = None
     disagreement: Omitted[str] = None
 
+
+class _Contest(NamedTuple):
+    """What may leave the comparison by one measure undecided."""
+
+    result: RankingResult  # by the interval alone
+    doubt: str | None  # why the test rows are too few, if they are
+    handicaps: Handicaps
+
     @property
-    def causes(self) -> list[str]:
-        """Why the verdicts on logloss and on ranking are undecided, with a shared cause said once."""
-        causes = (self.cause, self.ranking.cause if self.ranking else None)
-        return list(dict.fromkeys(filter(None, causes)))
+    def is_unfair(self) -> bool:
+        """Whether the result might change if the baselines got more time. A loss would not."""
+        return bool(self.handicaps.reasons) and self.result != "lost"
 
 
 def judge(
@@ -117,20 +123,26 @@ def judge(
         return None
     best_name = min(rivals, key=lambda name: rivals[name].valid.logloss)
     interval = paired_interval(test, test_logits, baselines.trained[best_name].test_logits[:, 0])
-    handicaps = find_handicaps(test_metrics, rivals, baselines.left_out, LOGLOSS)
-    cause = _cause(interval.result, interval.doubt, handicaps)
-    result = "undecided" if cause else interval.result
+    in_logloss = _Contest(
+        interval.result, interval.doubt, find_handicaps(test_metrics, rivals, baselines.left_out, LOGLOSS)
+    )
+    result = "undecided" if in_logloss.is_unfair else interval.result
+    contests = [in_logloss]
+    ranking = None
+    if relevance is not None and (judged := _judge_ranking(test, relevance, test_metrics, baselines)):
+        ranking, in_ranking = judged
+        contests.append(in_ranking)
+    handicaps = Handicaps.join(contest.handicaps for contest in contests)
 
     networks_effect = None
     if without_networks is not None:
         networks_effect = paired_interval(test, test_logits, without_networks).difference
-    ranking = None if relevance is None else _judge_ranking(test, relevance, test_metrics, baselines)
     return Verdict(
         result=result,
         baseline=best_name,
         difference=interval.difference,
         resampled=interval.resampled,
-        cause=cause,
+        cause=_cause(contests),
         cut_short=tuple(handicaps.reasons),
         minutes_needed=handicaps.minutes_needed,
         not_compared=tuple(baselines.left_out),
@@ -156,7 +168,7 @@ def disagreement(logloss: Result, ranking: RankingResult) -> str | None:
 
 def _judge_ranking(
     test: Rows, relevance: np.ndarray, test_metrics: Metrics, baselines: Baselines
-) -> RankingVerdict | None:
+) -> tuple[RankingVerdict, _Contest] | None:
     """Compare the model's order within the test requests with that of the baseline that ranks best."""
     rivals = {
         name: rival.scores for name, rival in baselines.trained.items() if not rival.scores.is_reference
@@ -166,21 +178,19 @@ def _judge_ranking(
     if not comparison:
         return None
     handicaps = find_handicaps(test_metrics, rivals, baselines.left_out, RANKING)
-    cause = _cause(comparison.result, comparison.request_auc.doubt, handicaps)
-    return RankingVerdict(
-        result="undecided" if cause else comparison.result,
+    contest = _Contest(comparison.result, comparison.request_auc.doubt, handicaps)
+    verdict = RankingVerdict(
+        result="undecided" if contest.is_unfair else comparison.result,
         request_auc=comparison.request_auc,
         ndcg=comparison.ndcg,
         every_request_clicked=comparison.every_request_clicked,
         baseline=best_name,
-        cause=cause,
-        cut_short=tuple(handicaps.reasons),
     )
+    return verdict, contest
 
 
-def _cause(result: RankingResult, doubt: str | None, handicaps: Handicaps) -> str | None:
-    """Return why an interval's result cannot be the verdict, or None if it stands."""
-    sentences = [doubt] if doubt else []
-    if result != "lost":
-        sentences += handicaps.sentences
-    return " ".join(sentences) or None
+def _cause(contests: Sequence[_Contest]) -> str | None:
+    """Return why any of the results is undecided, with each reason said once, or None if all stand."""
+    doubts = dict.fromkeys(contest.doubt for contest in contests if contest.doubt)
+    handicaps = Handicaps.join(contest.handicaps for contest in contests if contest.is_unfair)
+    return " ".join([*doubts, *handicaps.sentences]) or None

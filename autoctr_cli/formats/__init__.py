@@ -15,7 +15,8 @@ MEMORY = Format(5, former_owners={3: memory_features.former_owner})  # `label_ax
 LEDGER = Format(2)
 METRICS = Format(2)
 DIAGNOSTICS = Format(2)
-BASELINES = Format(4, {1: baselines.flag_cut_short})  # `label_axis.py` migrates their logits
+# `label_axis.py` migrates their logits.
+BASELINES = Format(4, {1: baselines.flag_cut_short, 3: baselines.flag_still_improving})
 UPDATE = Format(2)
 UNRESOLVED_ROWS = Format(1)
 
@@ -30,7 +31,7 @@ ARCHITECTURE = Format(5)
 JOURNAL = Format(3, {2: journal.name_kind})
 SELECTIONS = Format(2, {1: memory_features.name_families})
 WIDENING = Format(2)
-LIBRARY_ENTRY = Format(2)  # `label_axis.py` migrates its logits
+LIBRARY_ENTRY = Format(3, {2: baselines.flag_still_improving_entry})  # `label_axis.py` migrates its logits
 PORTFOLIO = Format(2)
 
 # The results of the other commands

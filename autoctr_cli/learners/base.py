@@ -137,6 +137,8 @@ class FittedMember:
         rows_seen: The work done, in training rows: a row counts once for each epoch or for each tree.
         rungs: Under successive halving, the validation logloss at each checkpoint that it reached.
         stopped: Whether successive halving pruned it at the last of those checkpoints.
+        still_improving: Whether the time ran out before trees or a linear model had converged. One that
+            converged on a sample of the rows is `shortened` too, but is not still improving.
 
     Example::
 
@@ -152,6 +154,7 @@ class FittedMember:
     rows_seen: int = 0
     rungs: tuple[float, ...] = ()
     stopped: bool = False
+    still_improving: bool = False
 
     @property
     def shortened(self) -> bool:

@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from autoctr_cli.config.labels import chains
 from autoctr_cli.core.checked import Checked, Finite
-from autoctr_cli.core.metrics import Weights, intercept_shift, logloss, unconditional_logits
+from autoctr_cli.core.metrics import Weights, intercept_shift, log_odds, logloss, unconditional_logits
 from autoctr_cli.evaluation.drift import Drift
 from autoctr_cli.features.encoding.rows import Rows
 
@@ -27,6 +27,7 @@ _CHANCE_GAIN = 3.0
 # validation ids are new, their logits hardly differ, and a scale that is fitted to them says nothing about
 # the much wider logits of known ids.
 _MIN_LOGIT_SPREAD = 0.15
+_MIN_RANKER_SCALE = 0.01  # it is above 0, so that even an order that is worse than chance is kept
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,19 @@ def lasting_calibration(valid: Rows, logits: np.ndarray, drift: Drift | None) ->
     # The validation rows are predicted by scale * (logits + transient) + shift.
     # The transient will have passed in later rows, so it is subtracted from that.
     return Calibration(platt.scale, platt.shift + (platt.scale - 1) * transient)
+
+
+def order_keeping_calibration(valid: Rows, scores: np.ndarray) -> Calibration:
+    """Fit a map from a ranker's `scores` [rows] on single-label rows to logits that have the same order.
+
+    Such scores compare only the rows of one request. Across requests they may run against the clicks, and
+    plain Platt scaling would then reverse the order within every request.
+    """
+    offsets = 0.0 if valid.offsets is None else valid.offsets[:, 0]
+    scale = max(calibrate(valid.clicks, scores, valid.evidence(), offsets).scale, _MIN_RANKER_SCALE)
+    shift = log_odds(valid.click_rate) - scale * float(scores.mean())
+    shift += intercept_shift(valid.clicks, scale * scores + shift + offsets, valid.weights)
+    return Calibration(scale, shift)
 
 
 def calibrate(

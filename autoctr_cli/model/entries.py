@@ -39,6 +39,7 @@ class TrainingReport(Checked):
     # Whether it had hashed or pretrained embeddings. Its logits then guide a search, but it has no weights,
     # and has to be trained again before a model can hold it.
     is_provisional: bool = False
+    still_improving: bool = False  # as in `FittedMember`
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,13 @@ def fit_entry(
     outcome = outcome_of(fitted, valid, part_logits[0], time.time() - started)
     is_provisional = bool(data.fidelity.hash_size or data.fidelity.warm)
     report = TrainingReport(
-        fitted.member.cost, outcome, fitted.note, fitted.seconds_needed, own_seconds, is_provisional
+        fitted.member.cost,
+        outcome,
+        fitted.note,
+        fitted.seconds_needed,
+        own_seconds,
+        is_provisional,
+        fitted.still_improving,
     )
     entry = LibraryEntry(fitted.member.dump(), logits, report)
     return entry.without_weights() if is_provisional else entry

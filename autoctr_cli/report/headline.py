@@ -37,7 +37,7 @@ def model_headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline
     baseline_loss = metrics.test.logloss - verdict.difference.mean
     sentences = [
         *ranking_remarks(verdict.ranking, verdict.disagreement),
-        *verdict.causes,
+        *filter(None, [verdict.cause]),
         f"The model's test logloss is {score_text(metrics.test.logloss)} against the baseline's "
         f"{score_text(baseline_loss)}: {relative_change(verdict.difference, baseline_loss)}{significance}.",
         f"The 95% confidence interval of the difference is {interval_text(verdict.difference)}. It treats "
@@ -61,8 +61,8 @@ def model_headline(metrics: ModelMetrics, baselines: BaselineScores) -> Headline
 
 def _out_of_reach(verdict: Verdict, baselines: BaselineScores) -> list[str]:
     """Name the baselines that were cut short without making the comparison unfair."""
-    unfair = {*verdict.cut_short, *(verdict.ranking.cut_short if verdict.ranking else ())}
-    names = [name for name, scores in baselines.baselines.items() if scores.cut_short and name not in unfair]
+    cut_short = [name for name, scores in baselines.baselines.items() if scores.cut_short]
+    names = [name for name in cut_short if name not in verdict.cut_short]
     return [f"Cut short, but too far behind to affect the verdict: {', '.join(names)}."] if names else []
 
 

@@ -1,20 +1,15 @@
-"""The baselines of one command: how each is fitted and scored, which are still to come, and their results."""
+"""The baselines of one command: which are still to come, and the scores of those that are done."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.core.extras import missing_extra
-from autoctr_cli.core.metrics import unconditional_logits
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
-from autoctr_cli.evaluation.drift import Drift, find_drifts
+from autoctr_cli.evaluation.drift import find_drifts
 from autoctr_cli.executors.workers import Workers
-from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import LINEAR, TREES, FittedMember
 from autoctr_cli.learners.derived import OPTIONS, stored_features
@@ -23,17 +18,16 @@ from autoctr_cli.learners.fitting.catboost import CatBoostLearner, has_catboost
 from autoctr_cli.learners.fitting.lambdamart import LambdaMartLearner
 from autoctr_cli.learners.fitting.linear import BaseRateLearner, LinearLearner
 from autoctr_cli.learners.fitting.trees import TunedTreeLearner
-from autoctr_cli.model.calibration import calibrated, lasting_calibrations
 from autoctr_cli.model.library import MemberLibrary
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.space.named import NAMED, SHARING_BASELINES
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.nn.training.recipe_space import RecipeSpace
 from autoctr_cli.search import schedule
+from autoctr_cli.search.baseline_fitter import BaselineFitter, Predictions
 from autoctr_cli.search.recipe_tuning import TunedNetworkLearner
-from autoctr_cli.search.simple_rankers import Ranking, live_rate, logged_order
+from autoctr_cli.search.simple_rankers import live_rate, logged_order
 from autoctr_cli.search.trial import Record
-from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.variants import Variants
 
 LIGHTGBM = "lightgbm"
@@ -45,88 +39,8 @@ _LOGGED_ORDER = "logged_order"
 _LAMBDAMART = "lambdamart"
 _RANKERS = (_LIVE_RATE, _LOGGED_ORDER, _LAMBDAMART)  # which only order the rows of a request
 _UNTRAINED = (_BASE_RATE, _LIVE_RATE, _LOGGED_ORDER)  # which the driver scores at once
-_HELD_OUT = ("valid", "test")
 _STANDS_IN_FOR = {TREES: LIGHTGBM, LINEAR: _LOGISTIC}  # a search's best member of a kind, for a baseline
 _LEAST_RAISE = 1.5  # a baseline that was cut short asks for at least so many times the budget
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """What a worker returns of a fitted baseline."""
-
-    logits: dict[str, np.ndarray]  # of the held-out splits: calibrated and as shown, float32 [rows, labels]
-    relevance: dict[str, np.ndarray]  # the same without the positions' terms
-    macs: int
-    notes: list[str]  # for each label
-    seconds_needed: list[float | None]  # for each label, if lack of time cut it short
-
-    @classmethod
-    def of_ranking(cls, ranking: Ranking, store: Store) -> "Predictions":
-        """Return the predictions of a baseline that needs no training."""
-        logits = {split: store.rows(split).as_shown(ranking.relevance[split]) for split in _HELD_OUT}
-        return cls(logits, ranking.relevance, 0, ranking.notes, [None] * len(ranking.notes))
-
-
-@dataclass(frozen=True)
-class BaselineFitter:
-    """Fits a baseline and predicts the held-out rows with it. It can be sent to a worker."""
-
-    data: TrainingData
-    drifts: list[Drift | None]  # of each label's click rate, which calibration allows for
-    hardware: Hardware
-
-    def fit(self, learner: Learner, seed: int, seconds: float, until: float) -> Predictions:
-        """Fit within `seconds`, and by `until` on `time.time()`, which counts the worker's start-up too.
-
-        A learner of one label is fitted for each label in turn, with an equal share of the time.
-        """
-        seconds = min(seconds, schedule.BEFORE_DEADLINE * (until - time.time()))
-        seconds = max(seconds, schedule.MIN_BASELINE_SECONDS)
-        labels = self.data.store.encoder.member_labels if learner.learns_one_label else [None]
-        members = []
-        for label in labels:
-            fitted = learner.fit(self.data.of_label(label), self.hardware, seed, seconds / len(labels))
-            needed = fitted.seconds_needed
-            members.append(replace(fitted, seconds_needed=needed and len(labels) * needed))
-        return self.predict(members)
-
-    def predict(self, members: list[FittedMember]) -> Predictions:
-        """Calibrate a baseline as a searched model is, and only then read the test rows.
-
-        `members` has either one member for all the labels, or one for each.
-        """
-        store = self.data.store
-        chains = store.encoder.chains
-
-        def relevance_of(rows: Rows) -> np.ndarray:
-            # Taking the positions' terms out again would round equal logits apart, by their position.
-            unplaced = replace(rows, position_table=None)
-            return np.hstack([fitted.predict(unplaced, self.hardware) for fitted in members])
-
-        valid = store.rows("valid")
-        if len(members) > 1 or valid.offsets is not None:
-            valid_relevance = relevance_of(valid)
-        else:
-            valid_relevance = members[0].validation_logits(valid, self.hardware)
-        calibrations = lasting_calibrations(valid, valid_relevance, self.drifts)
-        logits = {}
-        relevance = {}
-        for split in _HELD_OUT:
-            rows = store.rows(split)
-            raw = valid_relevance if split == "valid" else relevance_of(rows)
-            conditional = calibrated(calibrations, raw, is_alone=False)
-            logits[split] = unconditional_logits(rows.as_shown(conditional), chains).astype(
-                np.float32, order="C"
-            )
-            relevance[split] = unconditional_logits(conditional, chains).astype(np.float32, order="C")
-        by_label = members if len(members) == len(chains) else members * len(chains)
-        return Predictions(
-            logits,
-            relevance,
-            macs=sum(fitted.member.cost.macs for fitted in members),
-            notes=[fitted.note for fitted in by_label],
-            seconds_needed=[fitted.seconds_needed for fitted in by_label],
-        )
 
 
 class BaselineSuite:
@@ -173,7 +87,7 @@ class BaselineSuite:
         self.fitter = BaselineFitter(data, find_drifts(*data.splits()), workers.hardware)
         self.results = Baselines({}, dict.fromkeys(self.names, "ran out of time"))
         self._left_to_search: dict[str, Learner] = {}
-        self._own_fitters: dict[str, BaselineFitter] = {}  # of those that read features which a search added
+        self._lambdamart_fitter = replace(self.fitter, ranks_only=True)
         self.record(_BASE_RATE, self.fitter.fit(BaseRateLearner(), 0, 0.0, math.inf), 1.0)
 
     @property
@@ -188,20 +102,20 @@ class BaselineSuite:
 
     def fitter_of(self, name: str) -> BaselineFitter:
         """Return what fits the pending baseline with this name."""
-        return self._own_fitters.get(name, self.fitter)
+        return self._lambdamart_fitter if name == _LAMBDAMART else self.fitter
 
     def score_simple_rankers(self, variants: Variants) -> None:
         """Score the logged order and the live click rate, if they are among the names."""
         store = self.fitter.data.store
         if _LOGGED_ORDER in self.names:
-            self.record(_LOGGED_ORDER, Predictions.of_ranking(logged_order(store), store), 1.0)
+            self.record(_LOGGED_ORDER, logged_order(store), 1.0)
         if _LIVE_RATE not in self.names:
             return
         if not variants.spec.item:
             self.results.left_out[_LIVE_RATE] = "it needs dataset.item"
             return
         try:
-            self.record(_LIVE_RATE, Predictions.of_ranking(live_rate(variants, store), store), 1.0)
+            self.record(_LIVE_RATE, live_rate(variants, store), 1.0)
         except UserError as error:  # a memory needs every row's time, which a model without one does not
             self.results.left_out[_LIVE_RATE] = f"failed: {error}"
 
@@ -250,9 +164,12 @@ class BaselineSuite:
             members = []
             for entry in map(library.load, leaders):
                 count = trials[kind, entry.stored.label]
-                note = f"{entry.report.note}, the best of {count} trials" if count > 1 else entry.report.note
+                report = entry.report
+                note = f"{report.note}, the best of {count} trials" if count > 1 else report.note
                 member = entry.stored.load(data.store.encoder, data.types)
-                members.append(FittedMember(member, note, entry.report.seconds_needed))
+                members.append(
+                    FittedMember(member, note, report.seconds_needed, still_improving=report.still_improving)
+                )
             predictions = replace(self.fitter, data=data, hardware=Hardware()).predict(members)
             self.record(name, predictions, schedule.ADOPTED_SHARE)
             del self._left_to_search[name]
@@ -261,7 +178,7 @@ class BaselineSuite:
             self._left_to_search[_LAMBDAMART] = LambdaMartLearner(
                 stored_features(trees), trees.settings[OPTIONS]
             )
-            self._own_fitters[_LAMBDAMART] = replace(self.fitter, data=data)
+            self._lambdamart_fitter = replace(self._lambdamart_fitter, data=data)
         self.pending |= self._left_to_search
 
     def record(self, name: str, predictions: Predictions, budget_share: float) -> Scores:
@@ -274,7 +191,8 @@ class BaselineSuite:
         test = store.rows("test").scores(predictions.logits["test"], predictions.relevance["test"])
         macs = None if name == _CATBOOST else predictions.macs
         by_label = []
-        for label, needed in enumerate(predictions.seconds_needed):
+        for label, account in enumerate(predictions.accounts):
+            needed = account.seconds_needed
             minutes = None
             if needed is not None:
                 minutes = math.ceil(max(needed / budget_share, _LEAST_RAISE * self.seconds) / 60)
@@ -283,9 +201,10 @@ class BaselineSuite:
                     valid[label],
                     test[label],
                     macs,
-                    predictions.notes[label],
+                    account.note,
                     cut_short=needed is not None,
                     minutes_needed=minutes,
+                    still_improving=account.still_improving,
                     ranks_only=name in _RANKERS,
                     is_reference=name == _LOGGED_ORDER,
                 )

@@ -1,38 +1,25 @@
 """The baselines that order a request without being trained: the item's live click rate, and the log."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from autoctr_cli.core.metrics import intercept_shift, log_odds
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
 from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.position import NO_POSITION
-from autoctr_cli.model.calibration import Calibration, calibrate, calibrated
+from autoctr_cli.model.calibration import calibrated, order_keeping_calibration
+from autoctr_cli.search.baseline_fitter import HELD_OUT, FitAccount, Predictions
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.variants import Variants
 
-_HELD_OUT = ("valid", "test")
-_MIN_SCALE = 0.01  # of a calibration, so that it keeps even an order that is worse than chance
 
-
-@dataclass(frozen=True)
-class Ranking:
-    """How a baseline orders the held-out rows."""
-
-    relevance: dict[str, np.ndarray]  # by split, unconditional float32 logits [rows, labels]
-    notes: list[str]  # for each label
-
-
-def live_rate(variants: Variants, store: Store) -> Ranking:
+def live_rate(variants: Variants, store: Store) -> Predictions:
     """Rank by the item's smoothed click rate, as a memory with the config's `refresh` knew it at each row.
 
     Each label takes the window, such as a half-life, that orders the validation requests best. `store`
     has the model's rows, and need not have a memory.
     """
     counted = _with_item_rates(variants, store)
-    held_out = {split: counted.rows(split) for split in _HELD_OUT}
+    held_out = {split: counted.rows(split) for split in HELD_OUT}
     valid = held_out["valid"]
     chosen = []
     notes = []
@@ -46,14 +33,14 @@ def live_rate(variants: Variants, store: Store) -> Ranking:
         note = f"the item's click rate under refresh={variants.spec.refresh}"
         notes.append(f"{note}, the best of {len(windows)} windows" if len(windows) > 1 else note)
     scores = {split: rows.features.dense[:, chosen] for split, rows in held_out.items()}
-    return Ranking(_as_logits(scores, valid), notes)
+    return _predictions(scores, store, notes)
 
 
-def logged_order(store: Store) -> Ranking:
+def logged_order(store: Store) -> Predictions:
     """Rank by `dataset.position`, or without one in the order that each request's rows have in the file."""
     labels = len(store.encoder.labels)
     scores = {
-        split: -np.log(_logged_places(store.rows(split)))[:, None].repeat(labels, 1) for split in _HELD_OUT
+        split: -np.log(_logged_places(store.rows(split)))[:, None].repeat(labels, 1) for split in HELD_OUT
     }
     if store.encoder.position:
         note = f"by column {store.encoder.position.column!r}; it gains from position bias, so it is no rival"
@@ -61,7 +48,7 @@ def logged_order(store: Store) -> Ranking:
         note = (
             "the order of the file's rows; it may gain from position bias or from sorting, so it is no rival"
         )
-    return Ranking(_as_logits(scores, store.rows("valid")), [note] * labels)
+    return _predictions(scores, store, [note] * labels)
 
 
 def _best_window(valid: Rows, rates: np.ndarray) -> int:
@@ -106,16 +93,13 @@ def _item_rates(store: Store) -> list[KeyRates]:
     return [feature for feature in rates_in(design) if design and feature.key == (design.item,)]
 
 
-def _as_logits(scores: dict[str, np.ndarray], valid: Rows) -> dict[str, np.ndarray]:
-    """Map each split's scores [rows, labels] onto logits by Platt scaling, without changing their order."""
-    calibrations = []
-    for rows, label_scores in valid.by_label(scores["valid"]):
-        offsets = 0.0 if rows.offsets is None else rows.offsets[:, 0]
-        scale = max(calibrate(rows.clicks, label_scores, rows.evidence(), offsets).scale, _MIN_SCALE)
-        shift = log_odds(rows.click_rate) - scale * float(label_scores.mean())
-        shift += intercept_shift(rows.clicks, scale * label_scores + shift + offsets, rows.weights)
-        calibrations.append(Calibration(scale, shift))
-    return {
-        split: calibrated(calibrations, values, is_alone=False).astype(np.float32, order="C")
-        for split, values in scores.items()
+def _predictions(scores: dict[str, np.ndarray], store: Store, notes: list[str]) -> Predictions:
+    """Turn each held-out split's scores [rows, labels] into logits that have the same order."""
+    scores_by_label = store.rows("valid").by_label(scores["valid"])
+    calibrations = [order_keeping_calibration(rows, label_scores) for rows, label_scores in scores_by_label]
+    relevance = {
+        split: calibrated(calibrations, scores[split], is_alone=False).astype(np.float32, order="C")
+        for split in HELD_OUT
     }
+    logits = {split: store.rows(split).as_shown(relevance[split]) for split in HELD_OUT}
+    return Predictions(logits, relevance, macs=0, accounts=[FitAccount(note) for note in notes])

@@ -100,7 +100,16 @@ def test_a_ranker_that_was_cut_short_counts_only_in_ranking_and_only_if_it_is_cl
     ranker = baseline(TRUTH + spread * NOISE[1], ranks_only=True, cut_short=True)
     verdict = against(TRUTH, lightgbm=baseline(TRUTH + NOISE[0]), lambdamart=ranker)
     assert (verdict.result, verdict.ranking.result) == ("won", result)
-    assert ("lambdamart was cut short" in " ".join(verdict.causes)) == (result == "undecided")
+    assert ("lambdamart was cut short" in (verdict.cause or "")) == (result == "undecided")
+
+
+def test_a_cause_of_both_verdicts_is_said_once_with_the_time_that_mends_both():
+    trees = baseline(TRUTH + 0.1 * NOISE[0], cut_short=True, minutes_needed=9)
+    ranker = baseline(TRUTH + 0.1 * NOISE[1], ranks_only=True, cut_short=True, minutes_needed=20)
+    verdict = against(TRUTH, lightgbm=trees, lambdamart=ranker)
+    assert (verdict.result, verdict.ranking.result) == ("undecided", "undecided")
+    said = ("lightgbm was cut short", "lambdamart was cut short", "budget.minutes", "budget.minutes=20")
+    assert [verdict.cause.count(words) for words in said] == [1, 1, 1, 1]
 
 
 def test_a_few_requests_decide_nothing_and_a_click_in_each_is_noticed():

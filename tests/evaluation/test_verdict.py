@@ -11,7 +11,6 @@ from autoctr_cli.core.metrics import score
 from autoctr_cli.evaluation.baselines import Baseline, Baselines, Scores
 from autoctr_cli.evaluation.verdict import judge
 from autoctr_cli.features.encoding.rows import Rows
-from autoctr_cli.learners.fitting.base import STILL_IMPROVING
 
 TRUTH = np.random.default_rng(0).normal(-1, 1.5, 4000)
 LABELS = (np.random.default_rng(1).random(len(TRUTH)) < expit(TRUTH)).astype(np.uint8)
@@ -22,9 +21,10 @@ def noisy(spread, seed=0):
     return TRUTH + np.random.default_rng([2, seed]).normal(0, spread, len(TRUTH))
 
 
-def baseline(logits, valid_logits=None, note="", minutes=None):
+def baseline(logits, valid_logits=None, note="", minutes=None, **fields):
     valid = score(LABELS, logits if valid_logits is None else valid_logits)
-    return Baseline(Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes), logits[:, None])
+    scores = Scores(valid, score(LABELS, logits), 0, note, bool(minutes), minutes, **fields)
+    return Baseline(scores, logits[:, None])
 
 
 def against(ours, left_out=None, **baselines):
@@ -70,7 +70,7 @@ def test_a_network_that_was_cut_short_could_have_come_as_far_as_the_trees(spread
 
 def test_a_baseline_that_trails_because_it_was_cut_short_leaves_it_undecided():
     verdict = against(
-        TRUTH, lightgbm=baseline(noisy(3), note=STILL_IMPROVING, minutes=9), logistic=baseline(noisy(1))
+        TRUTH, lightgbm=baseline(noisy(3), minutes=9, still_improving=True), logistic=baseline(noisy(1))
     )
     assert (verdict.result, verdict.baseline) == ("undecided", "logistic")
 

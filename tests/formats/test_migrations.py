@@ -34,6 +34,7 @@ def test_baselines_of_format_1_say_whether_they_were_cut_short(tmp_path, stored,
     (tmp_path / "baselines.json").write_text(json.dumps({"format": 1, "baselines": baselines}))
     lightgbm = BaselineScores.read(tmp_path).baselines["lightgbm"]
     assert lightgbm.cut_short is lightgbm.of_label("buy").cut_short is cut_short
+    assert lightgbm.still_improving is lightgbm.of_label("buy").still_improving is ("still" in stored["note"])
 
 
 def test_an_encoder_of_format_1_lists_its_fields_in_their_order(tmp_path):

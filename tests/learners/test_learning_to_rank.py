@@ -102,7 +102,8 @@ def test_a_path_of_penalties_is_cut_short_only_while_it_gains(biased, monkeypatc
     monkeypatch.setattr(
         "autoctr_cli.learners.fitting.linear.time", type("Clock", (), {"monotonic": clock.__next__})
     )
-    assert LinearLearner().fit(biased, CPU, 0, AMPLE).shortened == is_cut_short
+    fitted = LinearLearner().fit(biased, CPU, 0, AMPLE)
+    assert fitted.shortened == fitted.still_improving == is_cut_short
 
 
 def test_lambdamart_ranks_requests_that_are_scattered_and_too_large_for_one_group(tmp_path):

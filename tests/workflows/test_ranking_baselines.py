@@ -76,6 +76,20 @@ def test_the_order_of_the_file_is_kept_even_if_it_is_the_worst(autoctr, tmp_path
     assert summary["left_out"] == {"live_rate": "it needs dataset.item"}
 
 
+def test_lambdamart_keeps_an_order_that_runs_against_the_clicks_across_requests(autoctr, tmp_path):
+    # Each user clicks the best of five offers. Dear shops have better offers, and also buyers who seldom buy.
+    rng = np.random.default_rng(0)
+    request = np.arange(1000).repeat(5)
+    level = rng.integers(20, size=1000)[request]
+    quality = level + np.tile(np.arange(5), 1000)
+    click = (quality == level + 4) & (rng.random(1000)[request] > level / 20)
+    frame = pd.DataFrame({"request_id": request, "time": 1_700_000_000 + request, "quality": quality})
+    frame.assign(click=1 * click).to_csv(tmp_path / "log.csv", index=False)
+    keys = ["features=none", "dataset.numeric=[quality]", "models=[lambdamart]"]
+    autoctr("baselines", *KEYS, *keys, "out=run")
+    assert stored(tmp_path / "run")["baselines"]["lambdamart"]["test"]["request_auc"] > 0.9
+
+
 def test_a_ranker_needs_requests(autoctr, clicks):
     assert "dataset.request" in autoctr.refusal("baselines", *clicks, "models=[lambdamart]")
 

@@ -60,9 +60,8 @@ class CatBoostLearner(Learner):
         note = f"{booster.tree_count_} trees"
         if grown >= min(booster.tree_count_ + _PATIENCE // 2, _MAX_TREES):
             return FittedMember(member, note)
-        return FittedMember(
-            member, note + STILL_IMPROVING, max(self._usual_seconds(data), _RETRY_FACTOR * seconds)
-        )
+        seconds_needed = max(self._usual_seconds(data), _RETRY_FACTOR * seconds)
+        return FittedMember(member, note + STILL_IMPROVING, seconds_needed, still_improving=True)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         return self._usual_seconds(data)

@@ -100,7 +100,9 @@ class LambdaMartLearner(Learner):
         note += rows_note(used.train_rows, data, used.takes_latest)
         is_complete = has_converged and used is data
         seconds_needed = None if is_complete else max(data.train_rows / rows_per_second, 2 * seconds)
-        return FittedMember(with_features(member, used), note, seconds_needed)
+        return FittedMember(
+            with_features(member, used), note, seconds_needed, still_improving=not has_converged
+        )
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate, which is that of pointwise trees."""

@@ -97,7 +97,8 @@ class LinearLearner(Learner):
         note += rows_note(used.train_rows, data)
         if not was_interrupted and used is data:
             return FittedMember(member, note)
-        return FittedMember(member, note, max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds))
+        seconds_needed = max(data.train_rows * cells / _CELLS_PER_SECOND, 2 * seconds)
+        return FittedMember(member, note, seconds_needed, still_improving=was_interrupted)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate, which is the same on every machine."""

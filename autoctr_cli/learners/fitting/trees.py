@@ -122,6 +122,7 @@ class TreeLearner(Learner):
             seconds_needed=None if trees.has_converged and has_all_rows else plan.seconds_needed,
             valid_logits=trees.logits if has_all_rows else None,
             rows_seen=trees.grown * plan.data.train_rows,
+            still_improving=not trees.has_converged,
         )
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
@@ -180,7 +181,8 @@ class TunedTreeLearner(Learner):
             note += STILL_IMPROVING
         note += rows_note(plan.data.train_rows, data, best.data.takes_latest)
         seconds_needed = plan.seconds_needed if is_cut_short or plan.data is not data else None
-        return FittedMember(with_features(best.member, best.data), note, seconds_needed)
+        member = with_features(best.member, best.data)
+        return FittedMember(member, note, seconds_needed, still_improving=is_cut_short)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         """Return a rough estimate for the fits that it cannot do without."""

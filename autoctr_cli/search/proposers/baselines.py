@@ -10,7 +10,8 @@ from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.fitting.trees import TunedTreeLearner
 from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.search import schedule
-from autoctr_cli.search.baselines import LIGHTGBM, BaselineSuite, Predictions
+from autoctr_cli.search.baseline_fitter import Predictions
+from autoctr_cli.search.baselines import LIGHTGBM, BaselineSuite
 from autoctr_cli.search.proposers.base import ListProposer, failed
 from autoctr_cli.search.state import RunState
 from autoctr_cli.search.trial import Trial
