@@ -200,7 +200,7 @@ def _search_findings(result: FitResult) -> list[str]:
 def _composition(model: Model) -> str:
     """Return a single network's architecture, or else the number and weight of each kind of member."""
     if len(model.members) == 1:
-        return f"one network, {model.networks[0].candidate.architecture.describe()}"
+        return f"one network, {model.architecture_of(model.networks[0]).describe()}"
     weights = defaultdict(list)
     for member, weight in zip(model.members, model.weights, strict=True):
         weights[member_kind(member)].append(weight)

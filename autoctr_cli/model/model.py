@@ -11,7 +11,7 @@ import math
 import shutil
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ from autoctr_cli.learners.network import NetworkMember
 from autoctr_cli.model.calibration import Calibration, calibrated
 from autoctr_cli.nn.blocks.catalogue import TypeConfigs, buildable_types
 from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.plan import blocks_across
 from autoctr_cli.runs.directory import MODEL_INDEX, how_to_finish
 
 _TINY_WEIGHT = 1e-300  # avoids dividing by 0 in a label in which no member has weight
@@ -159,6 +161,15 @@ class Model:
             return []
         read = {name for member in self.members for name in member.reads}
         return [name for name in self.encoder.features if name not in read]
+
+    def architecture_of(self, network: NetworkMember) -> Architecture:
+        """Return a network's architecture as it was built, which without whole requests is row-wise."""
+        architecture = network.candidate.architecture
+        if network.looks_across:
+            return architecture
+        across = blocks_across(architecture, self.types)
+        row_wise = architecture.without_blocks(across) if across else architecture
+        return replace(row_wise, features=replace(row_wise.features, relative=0))
 
     def open_memory(self, folder: Path) -> None:
         """Load the memory from a model's or a store's folder. Do nothing if the encoder uses no memory."""

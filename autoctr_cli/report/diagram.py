@@ -126,7 +126,7 @@ def model_graphs(model: Model) -> list[list[Node]]:
     """Return the graph of each network of a model."""
     labels = model.encoder.label_names
     return [
-        graph(network.candidate.architecture, network.view.features.columns, model.types, labels)
+        graph(model.architecture_of(network), network.view.features.columns, model.types, labels)
         for network in model.networks
     ]
 

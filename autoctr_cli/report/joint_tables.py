@@ -86,7 +86,9 @@ def members_table(model: Model) -> Table:
             weight_text = ", ".join(f"{label} {weight:.2f}" for label, weight in pairs if weight)
         else:
             weight_text = f"{weights[0]:.2f}"
-        rows.append((_member_name(member, model), weight_text, f"{member.cost.macs:,}", _design(member)))
+        rows.append(
+            (_member_name(member, model), weight_text, f"{member.cost.macs:,}", _design(member, model))
+        )
     return Table(("member", "weight", "MACs", "architecture and features"), rows)
 
 
@@ -132,11 +134,11 @@ def _member_name(member: Member, model: Model) -> str:
     return member_kind(member)
 
 
-def _design(member: Member) -> str:
+def _design(member: Member, model: Model) -> str:
     """Return a network's architecture, or the size of another member, with the features that it derives."""
     core = member.core
     if isinstance(core, NetworkMember):
-        return core.candidate.architecture.describe()
+        return model.architecture_of(core).describe()
     design = "logistic regression"
     if isinstance(core, TreeMember):
         design = counted(core.booster.num_trees(), "tree")

@@ -1,7 +1,15 @@
-"""A default fit of a log of requests."""
+"""Fits of a log of requests."""
+
+import json
+
+import pytest
+from fixtures.requests import request_log
 
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.model.model import Model
+from autoctr_cli.nn.space.architecture import Architecture
+from autoctr_cli.nn.space.block import Block
+from autoctr_cli.nn.space.columns import KINDS
 
 
 def test_the_members_look_across_the_request_and_no_row_needs_its_id(request_model):
@@ -10,3 +18,55 @@ def test_the_members_look_across_the_request_and_no_row_needs_its_id(request_mod
     assert all(member.looks_across for member in model.members if isinstance(member.core, TreeMember))
     assert model.calibrations[0].alone
     assert not {"request_id", "position"} & set(model.encoder.columns)
+
+
+def keys_of(frame, folder):
+    """Save a log, and return its overrides. They name its request and its position if it has them."""
+    frame.to_csv(folder / "log.csv", index=False)
+    roles = {"label": "click", "time": "time", "request": "request_id", "position": "position"}
+    keys = [f"dataset.{role}={column}" for role, column in roles.items() if column in frame]
+    return ["dataset=file", "dataset.path=log.csv", *keys]
+
+
+@pytest.fixture
+def with_context(tmp_path, quick):
+    """The arguments of a final fit of one network, which has a block across the request."""
+    blocks = (Block("mlp", KINDS, (), (("units", 32),)), Block("context", (), (0,), (("units", 32),)))
+    Architecture(blocks).save(tmp_path / "context.json")
+    keys = ["trainer=paper", "trainer.batch_size=64", "ensemble=1", "baselines=none", "out=model"]
+    return ["final-fit", "architecture=context.json", *quick, *keys]
+
+
+@pytest.mark.parametrize("rows", ["whole requests", "no requests", "downsampled", "aggregated"])
+def test_a_given_architecture_looks_across_only_whole_requests(autoctr, with_context, tmp_path, rows):
+    frame = request_log(200)
+    keys = []
+    if rows == "no requests":
+        frame = frame.drop(columns=["request_id", "time"])
+    elif rows == "downsampled":
+        keys = ["dataset.negative_rate=0.5"]
+    elif rows == "aggregated":
+        frame = frame.assign(shown=3).drop(columns="position")
+        keys = ["dataset.impressions=shown"]
+    summary = autoctr(*with_context, *keys_of(frame, tmp_path), *keys).out
+    drawing = autoctr("draw", "run=model").out
+    looks_across = Model.load(tmp_path / "model").looks_across
+    assert looks_across == (rows == "whole requests")
+    assert ("context" in summary, "request head" in drawing) == (looks_across, looks_across)
+
+
+def test_evaluate_repeats_the_test_scores_of_a_funnel_with_positions(autoctr, with_context, tmp_path):
+    frame = request_log(300, position_bias=1.0)
+    frame["buy"] = frame.click * (frame.price < 0)
+    frame.loc[frame.index % 40 == 0, "request_id"] = ""  # such a row is scored by itself
+    keys = [key for key in keys_of(frame, tmp_path) if key != "dataset.label=click"]
+    autoctr(*with_context, *keys, "dataset.label=[click,buy]", "dataset.follows.buy=click")
+    splits = json.loads((tmp_path / "model/manifest.json").read_text())["data"]["splits"]
+    frame[-splits["test"]["rows"] :].to_csv(tmp_path / "test.csv", index=False)
+    autoctr("evaluate", "model=model", "input=test.csv", "out=scores")
+
+    fitted = json.loads((tmp_path / "model/metrics.json").read_text())["labels"]
+    evaluated = json.loads((tmp_path / "scores/metrics.json").read_text())["labels"]
+    for label in ("click", "buy"):
+        for metric in ("logloss", "calibration", "auc", "request_auc", "ndcg"):
+            assert evaluated[label][metric] == pytest.approx(fitted[label]["test"][metric], abs=1e-5)

@@ -254,7 +254,7 @@ def _members(model: Model, metrics: ModelMetrics) -> list[Part]:
         lead = f"The model is an ensemble: a weighted mean of the logits of {len(model.members)} members."
         parts += [lead, members_table(model)]
     else:
-        parts.append(f"The model is one network: {model.networks[0].candidate.architecture.describe()}")
+        parts.append(f"The model is one network: {model.architecture_of(model.networks[0]).describe()}")
     parts.append(ARCHITECTURE_LEGEND)
     if model.encoder.request:
         parts.append(ACROSS_LEGEND)
