@@ -258,11 +258,13 @@ class DatasetSpec(Checked):
         separators = dict(self.list_separators)
         separator = separators.pop(candidates.column, None)
         separators.pop(candidates.clicked or "", None)
+        # While the file's own column of request ids is still to be looked for, the request stays open.
+        default_request = None if self.infer_requests else DEFAULT_REQUEST
         self._set(
             candidates=replace(candidates, separator=candidates.separator or separator),
             list_separators=separators,
             item=self.item or candidates.item or DEFAULT_ITEM,
-            request=self.request or candidates.request or DEFAULT_REQUEST,
+            request=self.request or candidates.request or default_request,
         )
 
     def _set(self, **keys: Any) -> None:
@@ -273,6 +275,12 @@ class DatasetSpec(Checked):
     def _check_log_form(self) -> None:
         """Refuse `candidates` and `outcomes` if they contradict other keys, or leave a label unexplained."""
         for outcome in self.outcomes:
+            if outcome.label.casefold() not in map(str.casefold, self.label_names):
+                labels = ",".join([*self.label_names, outcome.label])
+                raise UserError(
+                    f"dataset.outcomes: {outcome.path} gives {outcome.label!r}, which is not one of the "
+                    f"labels. To predict it too, set 'dataset.label=[{labels}]'."
+                )
             label = self.labels[label_position(outcome.label, self.label_names, "dataset.outcomes")]
             if label.positive:
                 raise UserError(
@@ -284,6 +292,8 @@ class DatasetSpec(Checked):
                 "dataset.candidates does not say which candidates were clicked. Add clicked: COLUMN, or "
                 "label_after: '-' for items such as N123-1, or name a file of clicks in dataset.outcomes."
             )
+        if self.candidates and self.candidates.request not in (None, self.request):
+            raise UserError("dataset.request and dataset.candidates.request differ. Leave out one of them.")
         if self.candidates and self.candidates.label:
             label_position(self.candidates.label, self.label_names, "dataset.candidates")
         key = "candidates" if self.candidates else "outcomes"

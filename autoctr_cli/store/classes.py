@@ -72,7 +72,10 @@ class ClassCounts:
         """
         training = self.splits["train"].log_rows
         if training < MIN_TRAIN_ROWS:
-            raise UserError(f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed.")
+            raise UserError(
+                f"{source} gives {training} training rows; at least {MIN_TRAIN_ROWS} are needed."
+                f"{self._outcome_notices}"
+            )
         encoder = self._encoder
         non_clicks, clicks = np.sum(list(self._counts.values()), 0)[0, _KNOWN]
         if clicks and not non_clicks:
@@ -108,6 +111,12 @@ class ClassCounts:
         clicks = np.sum(list(self._counts.values()), 0)[:, _KNOWN, 1]
         return contradiction_notices(self._contradictions, clicks, self._encoder.labels)
 
+    @property
+    def _outcome_notices(self) -> str:
+        """What an error adds of the files of outcomes, which may be why rows or positives are lacking."""
+        attribution = self._encoder.dialect.attribution
+        return "".join(f" {notice}" for notice in attribution.notices) if attribution else ""
+
     def _check_classes(self, source: str, split: str, label: int) -> None:
         """Raise `OneClassError` unless the label at this position has both classes in the split."""
         spec = self._encoder.labels[label]
@@ -116,7 +125,7 @@ class ClassCounts:
             raise OneClassError(
                 f"{source}: the {split} split has {clicks} clicks in {non_clicks + clicks} rows of column "
                 f"{spec.name!r}. Each split needs both classes: give more rows, "
-                f"or check dataset.{'positive' if spec.positive else 'label'}.",
+                f"or check dataset.{'positive' if spec.positive else 'label'}.{self._outcome_notices}",
                 split,
             )
         non_clicks, clicks = self._counts[split][label, _CONDITIONAL]

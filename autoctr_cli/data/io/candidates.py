@@ -34,6 +34,7 @@ _CHUNK_BYTES = 32 << 20
 _SEPARATORS = (",", ";", "^", "\x02", " ")  # tried in turn; a space is last, since it may be part of an id
 _LABEL = r"[+-]?[\pL\pN]+(?:\.\d+)?"
 _ID_BYTES = 8
+_FLAGS = ("0", "false", "1", "true")  # the first two say that a candidate was not clicked
 
 
 class _Listed(NamedTuple):
@@ -169,7 +170,7 @@ class ListReader:
 
     def _listed(self, requests: Chunk, with_labels: bool) -> _Listed:
         form = self._form
-        self.separator = self.separator or self._separator_in(requests, form.column, _SEPARATORS)
+        self.separator = self.separator or self._separator_in(requests, form.column, self._separators)
         items, item_requests = _items(requests, form.column, self.separator)
         if form.label_after:
             return self._with_labels_apart(requests, items, item_requests, with_labels)
@@ -182,13 +183,17 @@ class ListReader:
         labels[first_rows] = np.isin(shown[first_rows], clicked)
         return _Listed(items, item_requests, pa.array(labels))
 
+    @property
+    def _separators(self) -> tuple[str, ...]:
+        return (self._dialect.list_separator, *_SEPARATORS)
+
     def _separator_in(self, requests: Chunk, column: str, separators: Sequence[str]) -> str | None:
-        """Return the first of the dialect's separator and the `separators` that a column's lists hold."""
+        """Return the first of the `separators` that a column's lists hold."""
         if lists.is_list(requests.columns[column]):
             return None
         text = lists.braces_as_brackets(cells.keys(requests, column))
         text = text.filter(pc.invert(pc.match_substring_regex(text, lists.BRACKETS)))
-        for separator in (self._dialect.list_separator, *separators):
+        for separator in separators:
             if separator != self._form.label_after and pc.match_substring(text, separator).true_count:
                 return separator
         return None
@@ -196,16 +201,28 @@ class ListReader:
     def _shown_and_clicked(
         self, requests: Chunk, items: pa.Array, item_requests: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a code for each candidate and each listed click, equal for the same request and item."""
+        """Return a code for each candidate and each click, equal for the same request and item.
+
+        The clicks are listed by their ids, or as one flag for each candidate.
+        """
         column = self._form.clicked
         clicks = items[:0]
         click_requests = item_requests[:0]
         if column and column in requests.columns:
-            separator = self.separator or self._separator_in(requests, column, _SEPARATORS[:-1])
-            clicks, click_requests = _items(requests, column, separator)
+            # The clicks may have a separator of their own, but it cannot be text that an id holds.
+            ids = items.unique()
+            unused = [text for text in self._separators if not pc.match_substring(ids, text).true_count]
+            separator = self._separator_in(requests, column, [*filter(None, [self.separator]), *unused])
+            clicks, click_requests = _items(requests, column, separator or self.separator)
         coded = pc.dictionary_encode(pa.concat_arrays([items, clicks]))
         codes = np.r_[item_requests, click_requests] * len(coded.dictionary) + coded.indices.to_numpy()
-        return codes[: len(items)], codes[len(items) :]
+        shown, clicked = np.split(codes, [len(items)])
+        if np.array_equal(item_requests, click_requests):
+            flags = pc.index_in(pc.ascii_lower(clicks), pa.array(_FLAGS))
+            # 0 and 1 may be ids too, but then each is one of its request's candidates, and is listed once.
+            if not flags.null_count and len(np.intersect1d(clicked, shown)) < len(clicked):
+                return shown, shown[flags.to_numpy() >= _FLAGS.index("1")]
+        return shown, clicked
 
     def _with_labels_apart(
         self, requests: Chunk, entries: pa.Array, entry_requests: np.ndarray, with_labels: bool

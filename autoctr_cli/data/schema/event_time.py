@@ -12,6 +12,7 @@ import numpy as np
 from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.schema.candidates import check_list_columns
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.data.schema.time_candidates import Candidate, find_candidates
 
@@ -32,7 +33,11 @@ def with_split_decided(spec: DatasetSpec) -> DatasetSpec:
         return replace(spec, split="time")
     if not spec.infers_time:
         return spec
-    candidates = [] if spec.generate else find_candidates(Log(spec, dataset_files(spec)))
+    candidates = []
+    if not spec.generate:
+        files = dataset_files(spec)
+        check_list_columns(files["path"][0], spec.dialect)  # or a missing header would seem an unclear time
+        candidates = find_candidates(Log(spec, files))
     likely = _without_repeats([candidate for candidate in candidates if candidate.doubt is None])
     if len(likely) == 1:
         return replace(spec, split="time", time=likely[0].name)

@@ -11,12 +11,14 @@ _REQUEST = re.compile(rf"{_OWNER}(request|req|impression|impr|imp|slate|page ?vi
 _LIKELY_REQUEST = re.compile(
     rf"{_OWNER}(search|srch|serp|auction|display|pv|ranking|recommendation){_ID}|request|slate|qid"
 )
+# Data for learning to rank calls its requests so. Elsewhere a query, a list or a group is used many times.
+_GROUP = re.compile(rf"(query|list|group){_ID}")
 _USER = re.compile(r"\b(user|customer|visitor|member|account|client|device|cookie|session|uid)")
 _PERSON = re.compile(rf"(user|customer|visitor|member|account|cookie)({_ID})?|uid")
 _ITEM = re.compile(
     r"\b(item|product|ad|video|movie|sku|creative|article|song|track|app|offer|content)(id)?\b"
 )
-_OTHER_ENTITY = re.compile(r"\b(query|keyword|campaign|ip|url|name|title|text)")
+_OTHER_ENTITY = re.compile(r"\b(query|keyword|visit|campaign|ip|url|name|title|text)")
 # `price_rank` is a feature, so only these words may stand before a position's name.
 _SHOWN = r"((ad|item|list|feed|page|slot|slate|result|search|display|displayed|shown|served|impression) )?"
 _POSITION = re.compile(rf"{_SHOWN}(position|pos|slot)( (index|idx|no|number|in (list|request|page|slate)))?")
@@ -36,6 +38,11 @@ def names_a_request(name: str) -> bool:
 def may_name_a_request(name: str) -> bool:
     """Return whether a name is usually that of a request's id, as `request_id` and `search_id` are."""
     return names_a_request(name) or bool(_LIKELY_REQUEST.fullmatch(_plain(name)))
+
+
+def names_a_group(name: str) -> bool:
+    """Return whether a name is like `query_id` or `group_id`, which is a request's if it never recurs."""
+    return bool(_GROUP.fullmatch(_plain(name)))
 
 
 def names_a_person(name: str) -> bool:

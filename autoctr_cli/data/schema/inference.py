@@ -55,6 +55,7 @@ _LONG_ID = 1e15  # no count has sixteen digits
 # Signs of row numbers.
 _MIN_CELLS = 30  # fewer integers may be sorted, or all differ, by chance
 _MIN_EXPECTED_REPEATS = 15  # so many repeats are not all absent by chance
+_UNEVENNESS = 2  # times 1 / sqrt(count): Kolmogorov's bound, which 1 in 1,500 uniform samples exceeds
 
 # Signs in the histogram of a column of integers.
 _MIN_COUNT_VALUES = 5  # a small count takes at least this many consecutive values
@@ -142,6 +143,26 @@ def _role_of_integers(name: str, written: pa.Array, values: np.ndarray, has_word
         return "categorical"
     values_repeat = len(distinct) < len(values) / 2
     return "both" if values_repeat else "numeric"
+
+
+def are_random_ids(name: str, sample: pa.Array) -> bool:
+    """Return whether cells are integers that hardly repeat and are spread evenly, as a measure's are not.
+
+    >>> are_random_ids("c1", pa.array([str(number * 7919 % 10007) for number in range(100)]))
+    True
+    >>> are_random_ids("c1", pa.array([str(number**3) for number in range(100)]))
+    False
+    """
+    filled = time_text.without_missing(sample)
+    if _COUNT_NAME.search(words(name)) or _MEASURE_NAME.search(words(name)):
+        return False
+    if len(filled) < _MIN_CELLS or pc.match_substring_regex(filled, r"^-?\d+$").false_count:
+        return False
+    distinct = np.unique(filled.cast(pa.float64()).to_numpy())
+    if len(distinct) <= _NEARLY_ALL * len(filled):
+        return False
+    even_steps = np.linspace(distinct[0], distinct[-1], len(distinct))
+    return bool(np.abs(distinct - even_steps).max() / np.ptp(distinct) < _UNEVENNESS / np.sqrt(len(distinct)))
 
 
 def word_among_numbers(name: str, sample: pa.Array) -> str | None:

@@ -85,6 +85,19 @@ def own_separator(name: str, sample: pa.Array, usual: str) -> str | None:
     return None
 
 
+def lists_items(sample: pa.Array, items: pa.Array, separator: str) -> bool:
+    """Return whether the cells are lists with this separator that hold some of the `items`, as a history does.
+
+    >>> lists_items(pa.array(["N1 N2 N3", "N2 N3"]), items=pa.array(["N3", "N4"]), separator=" ")
+    True
+    """
+    filled = _filled(sample)
+    if not holds_lists(filled, separator):
+        return False
+    listed, _ = lists.split(filled.unique(), separator, brackets=False)
+    return pc.is_in(listed, items.unique()).true_count > (1 - _NEARLY_ALL) * len(listed)
+
+
 def _are_unlike_prose(distinct: pa.Array, separator: str) -> bool:
     """Return whether distinct cells vary in length and far outnumber their items, as lists do.
 

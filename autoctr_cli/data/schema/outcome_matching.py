@@ -54,7 +54,7 @@ class Matches:
         return cls(
             outcomes,
             attributed,
-            delays=outcomes.moments[is_attributed] - attributed["moment"],
+            delays=np.maximum(outcomes.moments[is_attributed] - attributed["moment"], 0),
             is_orphan=is_orphan,
             early=int(np.isin(outcomes.keys[is_orphan], impressions["key"]).sum()),
             late=int((~is_attributed & ~is_orphan).sum()),
@@ -63,6 +63,8 @@ class Matches:
     def notice(self, with_orphans: bool) -> str | None:
         """Say how many outcomes were not attributed, and why. Return None if all of them were."""
         entry = self.outcomes.entry
+        if not len(self.is_orphan):
+            return f"{entry.path} has no outcomes, so it makes no impression a positive."
         counts = {f"came more than {entry.window} after their impression": self.late}
         if with_orphans:
             counts["came before their impression"] = self.early
@@ -85,7 +87,7 @@ def _latest(outcomes: OutcomeRows, impressions: np.ndarray) -> np.ndarray:
     if not count:
         return np.full(len(outcomes.keys), _NONE)
     keys = np.concatenate([impressions["key"], outcomes.keys])
-    moments = np.concatenate([impressions["moment"], outcomes.moments])
+    moments = np.concatenate([impressions["moment"], outcomes.latest_moments])
     ties = np.concatenate([-np.arange(count), np.ones(len(outcomes.keys), int)])
     order = np.lexsort((ties, moments, keys))
     is_impression = order < count

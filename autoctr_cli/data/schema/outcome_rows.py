@@ -13,6 +13,7 @@ from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.chunk import Chunk
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import column_names, locate, read_files
 from autoctr_cli.data.schema import linking, times
 from autoctr_cli.data.schema.day_order import day_order_in
@@ -23,6 +24,8 @@ from autoctr_cli.data.schema.time_numbers import have_short_years
 
 _SETTING = "dataset.outcomes"
 _GLANCE_ROWS = 1000  # enough to see how a column writes its years
+_MINUTE = 60 * SECOND
+_MIN_ROUND_TIMES = 3  # fewer may all be whole minutes by chance
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,17 @@ class OutcomeRows:
         """The entry's window in the unit of moments."""
         return round(self.entry.seconds * SECOND)
 
+    @property
+    def latest_moments(self) -> np.ndarray:
+        """The `moments`, but at the end of their minute or second if the file's times are no finer than that.
+
+        A click that is written as 14:05:07 may follow an impression at 14:05:07.400.
+        """
+        if (self.moments % SECOND).any():
+            return self.moments
+        has_minutes = not (self.moments % _MINUTE).any() and len(np.unique(self.moments)) >= _MIN_ROUND_TIMES
+        return self.moments + (_MINUTE if has_minutes else SECOND) - 1
+
     def impression_keys(self, chunk: Chunk) -> np.ndarray:
         """Return the keys uint64 [rows] of a chunk of the log, which equal the `keys` of their outcomes."""
         return _hashes(chunk, self.entry.key, self.link)
@@ -92,9 +106,7 @@ def _read_chunks(entry: OutcomeFile, paths: Sequence[Path], log_dialect: Dialect
     day_first = day_order_in(paths, dialect, columns)
     if day_first is not None:
         dialect = replace(dialect, day_first=day_first)
-    dialect = replace(dialect, optional=(entry.label,))
-    all_chunks = read_files(paths, dialect, [*columns, entry.label])
-    chunks = list(filter(len, (_without_negatives(chunk, entry.label) for chunk in all_chunks)))
+    chunks = [chunk for path in paths for chunk in _positives(path, dialect, columns, entry.label) if chunk]
     if chunks:
         return chunks
     return [
@@ -102,10 +114,14 @@ def _read_chunks(entry: OutcomeFile, paths: Sequence[Path], log_dialect: Dialect
     ]
 
 
-def _without_negatives(chunk: Chunk, label: str) -> Chunk:
-    """Leave out the rows that say of themselves that they are no outcome, in a file that has the label."""
-    is_negative = pc.is_in(pc.ascii_lower(cells.keys(chunk, label)), pa.array(cells.NO_CLICK))
-    return chunk.where(~is_negative.to_numpy(zero_copy_only=False))
+def _positives(path: Path, dialect: Dialect, columns: Sequence[str], label: str) -> Iterator[Chunk]:
+    """Yield a file's rows. If it has a column of the label, leave out those in which that is 0 or empty."""
+    if fold_name(label) not in map(fold_name, column_names(path, dialect, columns)):
+        yield from read_files([path], dialect, columns)
+        return
+    for chunk in read_files([path], dialect, [*columns, label]):
+        is_negative = pc.is_in(pc.ascii_lower(cells.keys(chunk, label)), pa.array(["", *cells.NO_CLICK]))
+        yield chunk.where(~is_negative.to_numpy(zero_copy_only=False))
 
 
 def _require(columns: Sequence[str], path: Path, dialect: Dialect, cure: str) -> None:

@@ -291,11 +291,11 @@ def _refuse_unusable(all_matches: Sequence[Matches], unresolved: int, row_count:
         return
     if not any(len(matches.delays) for matches in all_matches):
         matches = all_matches[0]
-        if not len(matches.is_orphan):
-            raise UserError(f"{matches.outcomes.entry.path} has no outcomes, so no impression is a positive.")
-        raise UserError(
-            f"{matches.notice(with_orphans=True)} Check the key, time and window in dataset.outcomes, and "
-            "that the times of both files are in one zone."
+        cure = (
+            "Check the key, time and window in dataset.outcomes, and that both files' times are in one zone."
         )
+        if not len(matches.is_orphan):
+            cure = "Give the outcomes of the log's stretch of time."
+        raise UserError(f"{matches.notice(with_orphans=True)} {cure}")
     if unresolved == row_count:
         raise UserError(f"{notices} Give outcomes that reach further, or a shorter window.")

@@ -7,7 +7,7 @@ the more of that its cells must show. Only the files at `dataset.path` are read,
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,14 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.log_forms import DEFAULT_REQUEST
 from autoctr_cli.core.requests import ALONE, MAX_REQUEST_ROWS, RequestGroups
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import dataset_files
-from autoctr_cli.data.io.reader import Chunk
+from autoctr_cli.data.io.reader import Chunk, written_columns
 from autoctr_cli.data.schema import id_names, time_names
+from autoctr_cli.data.schema.candidates import check_list_columns
 from autoctr_cli.data.schema.column_uses import column_uses, refuse_second_uses
-from autoctr_cli.data.schema.inference import are_calendar_times, infer_role
+from autoctr_cli.data.schema.inference import are_calendar_times, are_random_ids, infer_role
 from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, is_calendar, row_keys
 from autoctr_cli.data.schema.request_index import RequestIndex
 from autoctr_cli.data.schema.requests import Spans
@@ -37,10 +39,10 @@ _LONG_CELL_BYTES = 200  # on average; no id is as long
 _MIN_REQUESTS = 10  # fewer requests of several rows show nothing
 _NEARLY_ALL = 0.9  # the share of the requests that must follow a rule, since every log has a few odd ones
 _SURELY_ALL = 0.99  # that share for the rules which tell a request from a user who seldom returns
-_LARGEST_SHARE = 0.25  # a value that has more of the rows than this is a category
+_LARGEST_SHARE = 0.25  # a value that has more of the rows than this, and at several times, is a category
 _SAME_MOMENT = 2 * SECOND  # rows that were scored together are logged this close to each other
 _LONGEST_VIEWING = 600 * SECOND  # unless each is logged when it is scrolled into view
-_MINUTE = 60 * SECOND
+_HOUR = 3600 * SECOND
 _FEW_VALUES = 5  # a column with no more values than this is a kind of event, and not an item
 _TO_UNDO = "If that is wrong, give the column a role, or set dataset.infer_requests=false."
 
@@ -53,14 +55,20 @@ def with_requests_decided(spec: DatasetSpec) -> DatasetSpec:
     """
     refuse_second_uses(spec)
     decided = replace(spec, infer_requests=False)
-    if not (spec.infer_requests and spec.infer_roles) or spec.generate or spec.candidates:
+    if not (spec.infer_requests and spec.infer_roles) or spec.generate or (spec.candidates and spec.request):
         return decided
     # No label is needed, so the outcomes are not joined.
-    source = Log(replace(spec, outcomes=()), dataset_files(spec)).with_all_columns()[0]
-    evidence = _Evidence(source)
-    if not spec.request and (request := _find_request(evidence)):
+    source = Log(spec, dataset_files(spec), joins_outcomes=False)
+    check_list_columns(source.files["path"][0], spec.dialect)
+    evidence = _Evidence(source.with_all_columns()[0])
+    find_request = _find_id_of_lists if spec.candidates else _find_request
+    if not spec.request and (request := find_request(evidence)):
         log.info("Column %r holds requests, so it is dataset.request and no feature. %s", request, _TO_UNDO)
         decided = replace(decided, request=request)
+    if (
+        spec.candidates
+    ):  # the cells of a list's row are the same for all its candidates, so none is a position
+        return decided
     if decided.request and not spec.position and (position := _find_position(evidence, decided.request)):
         log.info(
             "Column %r holds positions, so it is dataset.position and no feature. %s", position, _TO_UNDO
@@ -96,6 +104,11 @@ class _Evidence:
         return self.spelt(self.source.spec.time)
 
     @functools.cached_property
+    def user(self) -> str | None:
+        """The column of users that the config or its own name shows, if there is one."""
+        return self.spelt(self.source.spec.user) or next(filter(id_names.names_a_person, self.names), None)
+
+    @functools.cached_property
     def timed_source(self) -> Log:
         """The log, with what it takes to read its times."""
         return self.source.with_day_order([self.time]) if self.time else self.source
@@ -112,6 +125,24 @@ class _Evidence:
             if name in self.names and column.nbytes <= _LONG_CELL_BYTES * len(chunk)
         }
         return replace(chunk, columns=short_columns).part(0, _GLANCE_ROWS)
+
+    @functools.cached_property
+    def glance_moments(self) -> np.ndarray:
+        """The moment [rows] of each row of the `glance`, or NO_MOMENT."""
+        if not (self.time and self.time in self.glance.columns):
+            return np.full(len(self.glance), NO_MOMENT)
+        return RequestIndex.of(lambda: [self.glance], self.time, self.time).moments(self.glance)
+
+    @functools.cached_property
+    def has_fine_time(self) -> bool:
+        """Whether rows share their time only if they were logged together.
+
+        Rows may share a day or an hour for many reasons, and the steps of a counter may be days.
+        """
+        if not self.time:
+            return False
+        known_moments = self.glance_moments[self.glance_moments != NO_MOMENT]
+        return bool((known_moments % _HOUR).any()) and is_calendar(self.glance, self.time)
 
     @functools.cached_property
     def sample(self) -> Chunk:
@@ -150,9 +181,20 @@ def _find_request(evidence: _Evidence) -> str | None:
     for name in named:
         if name in evidence.glance.columns and _is_named_request(evidence, name):
             return name
-    return next(
-        (name for name in _columns_of_one_moment(evidence) if _is_unnamed_request(evidence, name)), None
-    )
+    return next((name for name in evidence.free_names if _is_unnamed_request(evidence, name)), None)
+
+
+def _find_id_of_lists(evidence: _Evidence) -> str | None:
+    """Return the file's own id for rows that list candidates, or None if the rows are to be given ids."""
+    source = evidence.source
+    written = written_columns(source.files["path"][0], source.dialect, ())
+    names = [name for name in evidence.free_names if name in written and id_names.may_name_a_request(name)]
+    if not names or fold_name(DEFAULT_REQUEST) in _folded(written):
+        return None
+    # The ids that the rows would be given show how many requests there are.
+    keys = first_rows(source, [DEFAULT_REQUEST, *names], _SAMPLE_ROWS)
+    list_count = len(keys[DEFAULT_REQUEST].unique())
+    return next((name for name in names if len(keys[name].unique()) == list_count), None)
 
 
 def _is_named_request(evidence: _Evidence, name: str) -> bool:
@@ -169,7 +211,9 @@ def _is_unnamed_request(evidence: _Evidence, name: str) -> bool:
 
     The whole log decides, since in the first seconds of a busy one each user has only one request too.
     """
-    if not _are_ids(name, evidence.sample.columns[name]):
+    if not (_is_request_at_a_glance(evidence, name) and _are_ids(name, evidence.sample.columns[name])):
+        return False
+    if not (evidence.has_fine_time or _is_written_in_blocks(evidence, name)):
         return False
     if not _groups_candidates(evidence, evidence.index_of_sample(name)):
         return False
@@ -177,25 +221,38 @@ def _is_unnamed_request(evidence: _Evidence, name: str) -> bool:
     return _share_a_moment(spans) and not _recurs(spans)
 
 
-def _columns_of_one_moment(evidence: _Evidence) -> Iterator[str]:
-    """Yield the columns whose equal cells share their time in the log's first rows."""
-    names = [
-        name
-        for name in evidence.free_names
-        if not (id_names.names_an_entity(name) or time_names.names_a_time_or_its_key(name))
-    ]
-    if not (evidence.time and names and evidence.time in evidence.glance.columns):
-        return
-    glance = evidence.glance
-    moments = RequestIndex.of(lambda: [glance], evidence.time, evidence.time).moments(glance)
-    known_moments = moments[moments != NO_MOMENT]
-    # Rows may share a day, an hour or a minute for many reasons, and the steps of a counter may be days.
-    if not (known_moments % _MINUTE).any() or not is_calendar(glance, evidence.time):
-        return
-    for name in filter(glance.columns.__contains__, names):
-        spans = Spans.of_rows(row_keys(glance, name), moments).merged()
-        if _share_a_moment(spans) and not _recurs(spans):
-            yield name
+def _is_request_at_a_glance(evidence: _Evidence, name: str) -> bool:
+    """Return whether neither a column's name nor the log's first rows rule out that it holds requests."""
+    is_group = id_names.names_a_group(name)
+    if not is_group and (id_names.names_an_entity(name) or time_names.names_a_time_or_its_key(name)):
+        return False
+    if not (is_group or evidence.user or evidence.has_fine_time) or name not in evidence.glance.columns:
+        return False
+    runs = Spans.of_rows(row_keys(evidence.glance, name), evidence.glance_moments)
+    spans = runs.merged()
+    return _share_a_moment(spans) and not _recurs(spans) and (evidence.has_fine_time or _are_whole(runs))
+
+
+def _is_written_in_blocks(evidence: _Evidence, name: str) -> bool:
+    """Return whether a column's equal cells are neighbours, which stands in for a time that they share.
+
+    A log that is sorted by user has such blocks too. So unless the name tells, there must be several blocks
+    for each user.
+    """
+    sample = evidence.sample
+    runs = Spans.of_rows(row_keys(sample, name), np.full(len(sample), NO_MOMENT))
+    if not _are_whole(runs):
+        return False
+    if id_names.names_a_group(name):
+        return True
+    users = sample.columns.get(evidence.user or "")
+    return users is not None and len(users.unique()) < _NEARLY_ALL * len(runs.sizes)
+
+
+def _are_whole(runs: Spans) -> bool:
+    """Return whether nearly every id has all its rows in one of these runs of neighbouring rows."""
+    hashes = runs.hashes[runs.hashes != ALONE]
+    return len(np.unique(hashes)) >= _SURELY_ALL * len(hashes)
 
 
 def _are_ids(name: str, keys: pa.Array) -> bool:
@@ -203,7 +260,8 @@ def _are_ids(name: str, keys: pa.Array) -> bool:
     filled = keys.filter(pc.not_equal(keys, ""))
     if pc.match_substring_regex(filled, r"^[\w:-]+$").false_count or are_calendar_times(filled):
         return False
-    return infer_role(name, filled.unique()) in ("categorical", "row_id")
+    distinct = filled.unique()
+    return infer_role(name, distinct) in ("categorical", "row_id") or are_random_ids(name, distinct)
 
 
 def _groups_candidates(evidence: _Evidence, index: RequestIndex) -> bool:
@@ -213,14 +271,14 @@ def _groups_candidates(evidence: _Evidence, index: RequestIndex) -> bool:
     sizes = groups.sizes[groups.sizes > 1]
     if len(sizes) < _MIN_REQUESTS or np.median(sizes) > MAX_REQUEST_ROWS:
         return False
-    if sizes.max() > _LARGEST_SHARE * len(sample):
+    large = index.spans.take(index.spans.sizes > _LARGEST_SHARE * len(sample))
+    if len(large.sizes) and not (evidence.has_fine_time and (_durations(large) <= _SAME_MOMENT).all()):
         return False
-    spec = evidence.source.spec
-    user = evidence.spelt(spec.user) or next(filter(id_names.names_a_person, evidence.names), None)
+    user = evidence.user
     if user and user in sample.columns and np.mean(_distinct_cells(sample, user, groups) == 1) < _NEARLY_ALL:
         return False
     # An impression that is logged again with its click has rows that differ too, but not in their item.
-    item = evidence.spelt(spec.item)
+    item = evidence.spelt(evidence.source.spec.item)
     items = [name for name in sample.columns if name == item] or [
         name
         for name, keys in sample.columns.items()

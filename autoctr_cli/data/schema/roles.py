@@ -23,6 +23,7 @@ from autoctr_cli.data.schema.fields import TIME_KINDS, FieldType
 from autoctr_cli.data.schema.inference import (
     Role,
     are_calendar_times,
+    are_random_ids,
     holds_durations,
     infer_role,
     may_group_thousands,
@@ -34,6 +35,7 @@ from autoctr_cli.data.schema.list_forms import (
     are_nested,
     are_partly_lists,
     lists_integers,
+    lists_items,
     own_separator,
     vector_width,
 )
@@ -215,10 +217,20 @@ def _list_separators(
             continue
         keys = sample.keys[name]
         separator = own_separator(name, keys, cells.list_separator(log.dialect, name))
+        separator = separator or _separator_of_history(log, sample, name)
         # Among numbers, a comma is a decimal one unless the cells can only be lists.
         if separator and (inferred.get(name) not in ("numeric", "both") or lists_integers(keys)):
             separators[name] = separator
     return separators
+
+
+def _separator_of_history(log: Log, sample: Sample, name: str) -> str | None:
+    """Return the separator of the lists of candidates if a column lists items as they do, and else None."""
+    form = log.dialect.candidates
+    items = sample.keys.get(form.item) if form else None
+    if not (form and form.separator) or items is None or are_in_brackets(sample.keys[name]):
+        return None
+    return form.separator if lists_items(sample.keys[name], items, form.separator) else None
 
 
 def _infer(name: str, sample: Sample, log: Log) -> Role:
@@ -235,8 +247,16 @@ def _infer(name: str, sample: Sample, log: Log) -> Role:
     if holds_durations(keys):
         return "numeric"
     role = infer_role(name, keys, log.spec.list_separator)
+    return "categorical" if role in ("numeric", "both") and _numbers_are_codes(name, sample, log) else role
+
+
+def _numbers_are_codes(name: str, sample: Sample, log: Log) -> bool:
+    """Return whether a column's type or its place in the log shows that its numbers are no amounts."""
     is_typed_as_category = pa.types.is_dictionary(sample.types.get(name, pa.null()))
-    return "categorical" if is_typed_as_category and role in ("numeric", "both") else role
+    outcome_keys = {fold_name(key) for outcome in log.spec.outcomes for key in outcome.key}
+    if is_typed_as_category or fold_name(name) in outcome_keys:
+        return True
+    return name in sample.request_columns and are_random_ids(name, sample.keys[name])
 
 
 def _numeric_warnings(sample: Sample, columns: list[str]) -> list[str]:

@@ -29,6 +29,7 @@ class Sample:
     keys: dict[str, pa.Array]
     types: dict[str, pa.DataType]
     na_codes: tuple[str, ...]  # the columns in which NA is a code, such as Namibia's, and not a missing value
+    request_columns: tuple[str, ...] = ()  # the columns that describe the request, and not the candidate
 
     @classmethod
     def of(cls, log: Log, columns: Sequence[str]) -> "Sample":
@@ -57,15 +58,15 @@ class Sample:
             if rows_seen >= _ROWS:
                 break
         keys = {name: pa.chunked_array(part, pa.string()).combine_chunks() for name, part in parts.items()}
-        if log.spec.request and rows_seen:
-            keys = {name: _without_copies(keys[name], np.concatenate(request_parts[name])) for name in keys}
+        request_keys = _request_keys(keys, request_parts) if log.spec.request and rows_seen else {}
+        keys |= request_keys
         with_na = [name for name, text in keys.items() if pc.equal(text, "NA").true_count]
         # In a column without empty cells, NA may be how this file writes a missing value.
         na_codes = tuple(
             name for name in with_na if pc.equal(keys[name], "").true_count and are_codes(keys[name])
         )
         keys |= {name: cells.tidied(keys[name], dialect, name) for name in with_na if name not in na_codes}
-        return cls(keys, types, na_codes)
+        return cls(keys, types, na_codes, tuple(request_keys))
 
     def prints_lists(self, column: str) -> bool:
         """Return whether a column holds lists as text in brackets, as opposed to typed lists."""
@@ -82,14 +83,20 @@ class Sample:
         return replace(dialect, na_codes=self.na_codes, short_years=short, time_forms=forms)
 
 
-def _without_copies(keys: pa.Array, requests: np.ndarray) -> pa.Array:
-    """Return one key for each request if no request has two different ones, and otherwise all the keys.
+def _request_keys(
+    keys: dict[str, pa.Array], request_parts: dict[str, list[np.ndarray]]
+) -> dict[str, pa.Array]:
+    """Return one key for each request, for the columns in which no request has two different keys.
 
     The copies would make the histogram of a count as rough as that of an id.
     """
-    groups = RequestGroups.of(requests)
-    first_keys = keys.take(groups.first_rows)
-    return first_keys if first_keys.take(groups.numbers).equals(keys) else keys
+    request_keys = {}
+    for name, column in keys.items():
+        groups = RequestGroups.of(np.concatenate(request_parts[name]))
+        first_keys = column.take(groups.first_rows)
+        if first_keys.take(groups.numbers).equals(column):
+            request_keys[name] = first_keys
+    return request_keys
 
 
 def _rows_to_take(column: pa.Array, rows_wanted: int) -> int:

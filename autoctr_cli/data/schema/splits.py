@@ -62,6 +62,7 @@ class Log:
     cuts: tuple[float, ...] = ()  # in a split by time, the ascending times at which the held-out splits begin
     learnt: Dialect | None = None  # the spec's dialect, completed with what the files have shown
     stratified: bool = False  # whether a random split gives each split its share of every class
+    joins_outcomes: bool = True  # False saves joining `dataset.outcomes`, where no label will be read
     folder: Path | None = None  # that of the log's store, in which `request_index` keeps what it has built
     # The results of `request_index`, by the key of the files. The changed copies of a log share them.
     indexes: dict[str, RequestIndex] = field(default_factory=dict, compare=False, repr=False)
@@ -70,7 +71,7 @@ class Log:
     def dialect(self) -> Dialect:
         """The settings by which the log's cells are read, as far as they are known yet."""
         dialect = replace(self.learnt or self.spec.dialect, day_first=self.spec.day_first)
-        return with_outcomes(dialect, self.spec, self.files, self.paths)
+        return with_outcomes(dialect, self.spec, self.files, self.paths) if self.joins_outcomes else dialect
 
     @property
     def names(self) -> list[str]:

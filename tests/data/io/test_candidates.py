@@ -12,6 +12,7 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import candidates, cells
 from autoctr_cli.data.io.reader import column_names, read_chunks
 from autoctr_cli.data.schema.candidates import check_list_columns, survey_lists
+from autoctr_cli.data.schema.event_time import with_split_decided
 
 CLICKED = {"column": "shown", "clicked": "clicked"}
 MARKED = {"column": "shown", "label_after": "-"}
@@ -57,6 +58,11 @@ WRITERS = {
     "json": lambda path: REQUESTS.to_json(path, orient="records", lines=True),
     "parquet": REQUESTS.to_parquet,
     "float clicks": REQUESTS.assign(clicked=[[12.0, 13.0], None, [12.0]]).to_parquet,
+    "two separators": lambda path: REQUESTS.assign(
+        shown=["11 12 13", "14", "12 11"], clicked=["12,13", "", "12"]
+    ).to_csv(path, index=False),
+    "flags": REQUESTS.assign(clicked=[[0, 1, 1], [0], [1, 0]]).to_parquet,
+    "truth values": REQUESTS.assign(clicked=[[False, True, True], [False], [True, False]]).to_parquet,
     "capitals": REQUESTS.rename(columns=str.upper).to_parquet,
 }
 
@@ -65,6 +71,23 @@ WRITERS = {
 def test_every_spelling_of_the_lists_gives_the_same_rows(tmp_path, writer):
     WRITERS[writer](tmp_path / "log")
     assert read(tmp_path / "log", dialect_of(CLICKED, position="slot"), EXPLODED) == EXPLODED
+
+
+def test_clicked_ids_of_0_and_1_are_no_flags(tmp_path):
+    path = written(tmp_path, "shown\tclicked\n0 1\t0 1\n")
+    assert read(path, dialect_of(CLICKED), ["click"]) == {"click": ["1", "1"]}
+
+
+def test_a_missing_header_is_named_before_the_time_is_looked_for(tmp_path):
+    path = written(tmp_path, "".join(f"{day * 7 % 9 + 13}/11/2019\tx-1 y-0\n" for day in range(9)))
+    spec = parse(DatasetSpec, {"path": str(path), "candidates": MARKED}, "dataset")
+    with pytest.raises(UserError, match=r"dataset.columns if it has no header"):
+        with_split_decided(spec)
+
+
+def test_two_names_for_the_request_are_refused():
+    with pytest.raises(UserError, match="Leave out one of them"):
+        dialect_of(MARKED | {"request": "page"}, request="slate")
 
 
 def test_labels_follow_the_last_mark_in_a_file_without_a_header(tmp_path):

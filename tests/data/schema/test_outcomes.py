@@ -1,5 +1,7 @@
 """Files of outcomes label a log's impressions as a plain loop over them would."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from autoctr_cli.data.io.reader import read_chunks
 from autoctr_cli.data.schema.delays import delays
 from autoctr_cli.data.schema.outcomes import attribute
 from autoctr_cli.data.schema.splits import Log
+from autoctr_cli.store.cache import prepare
 
 START = pd.Timestamp("2024-03-13")
 WINDOW = 100
@@ -70,10 +73,39 @@ def test_an_outcome_goes_once_to_the_latest_impression_within_the_window(tmp_pat
     assert joined(log) == by_loop(shown, clicks, shown.second.max())
 
 
-def test_a_row_that_says_it_is_no_click_is_no_outcome(tmp_path):
+@pytest.mark.parametrize("no_click", [False, ""])
+def test_a_row_that_says_it_is_no_click_is_no_outcome(tmp_path, no_click):
     shown, clicks = streams()
-    events = pd.concat([clicks.assign(Click=True), shown.assign(Click=False)])
+    events = pd.concat([clicks.assign(Click=True), shown.assign(Click=no_click)])
     assert joined(log_of(tmp_path, shown, {"click": events})) == by_loop(shown, clicks, shown.second.max())
+
+
+@pytest.mark.parametrize("unit", [1, 60])
+def test_an_outcome_whose_time_is_cut_off_still_finds_its_impression(tmp_path, unit):
+    shown = pd.DataFrame({"user": 1, "item": [1, 2, 3, 4], "second": [7, 130, 250, 420]})
+    clicks = shown.assign(second=shown.second // unit * unit)
+    log = log_of(tmp_path, shown.assign(time=at(shown.second + 0.4)), {"click": clicks})
+    assert joined(log) == {7: 0, 130: 0, 250: 0}
+
+
+def test_a_key_of_the_outcomes_is_no_number(tmp_path):
+    shown, _ = streams()
+    shown["user"] = np.random.default_rng(0).choice(10**7, len(shown), replace=False)
+    log = log_of(tmp_path, shown, {"click": shown[::3]})
+    renamed = [replace(log.spec.outcomes[0], key=("event",), side_key=("user",))]
+    shown.rename(columns={"user": "event"}).assign(time=at(shown.second)).to_csv(log.paths[0], index=False)
+    spec = replace(log.spec, outcomes=tuple(renamed))
+    assert "event" not in prepare(spec, tmp_path / "cache").encoder.columns
+
+
+def test_a_lack_of_rows_or_positives_is_traced_to_the_outcomes(tmp_path):
+    shown, clicks = streams()
+    with pytest.raises(UserError, match=r"training rows.*impressions are unresolved"):
+        prepare(log_of(tmp_path, shown[:80], {"click": shown[:80:3]}).spec, tmp_path / "cache")
+    with pytest.raises(UserError, match=r"buy.csv has no outcomes"):
+        prepare(log_of(tmp_path, shown, {"click": clicks, "buy": clicks[:0]}).spec, tmp_path / "cache")
+    with pytest.raises(UserError, match=r"dataset.label=\[click,buy\]"):
+        log_of(tmp_path, shown, {"click": clicks, "buy": clicks}, label="click")
 
 
 def test_the_user_is_told_what_was_not_attributed(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.log_forms import Candidates
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema import request_columns
 from autoctr_cli.data.schema.request_columns import with_requests_decided
@@ -53,7 +54,59 @@ def test_a_request_is_recognised(table, decide, name, shuffled):
     rows = table.assign(**{name: codes(table.number)})
     rows = rows.sample(frac=1, random_state=0) if shuffled else rows
     assert decide(rows).request == name
-    assert decide(rows.drop(columns="time")).request == (None if name == "c7" else name)
+    assert decide(rows.drop(columns="time")).request == (None if name == "c7" and shuffled else name)
+
+
+@pytest.mark.parametrize("name", ["c7", "query_id"])
+@pytest.mark.parametrize("seconds", [1, 60, 3600])
+def test_random_integers_are_recognised_however_coarse_the_time(table, decide, name, seconds):
+    ids = np.random.default_rng(0).choice(10**6, REQUESTS, replace=False)
+    rows = table.assign(**{name: ids[table.number]}, time=table.time // seconds * seconds)
+    assert decide(rows).request == name
+
+
+def test_without_a_time_only_a_name_or_the_users_tell_a_request_from_a_user(table, decide):
+    rows = table.drop(columns="time")
+    assert decide(rows.assign(c1=codes(table.number), user_id=table.number)).request is None
+    assert decide(rows.assign(c1=codes(table.number)).drop(columns="user_id")).request is None
+    assert decide(rows.assign(group_id=table.number).drop(columns="user_id")).request == "group_id"
+    assert decide(rows.assign(group_id=table.number % 100).drop(columns="user_id")).request is None
+
+
+def test_one_huge_request_does_not_hide_the_others(table, decide):
+    huge = table[:1].loc[[0] * 10_000].assign(item_id=np.arange(10_000))
+    rows = pd.concat([huge, table[SIZE:]])
+    assert decide(rows.assign(request_id=rows.number)).request == "request_id"
+
+
+def test_a_second_id_of_the_request_is_no_input_but_a_measure_of_it_is(table, decide, tmp_path):
+    rng = np.random.default_rng(0)
+    ids = rng.choice(10**6, REQUESTS, replace=False)
+    amounts = rng.lognormal(12, 1, REQUESTS).astype(int)
+    spec = decide(table.assign(request_id=table.number, c1=ids[table.number], c2=amounts[table.number]))
+    assert {"c1", "c2"} & set(prepare(spec, tmp_path / "cache").encoder.columns) == {"c2"}
+
+
+def test_a_history_beside_lists_of_candidates_is_a_list(table, decide, tmp_path):
+    rng = np.random.default_rng(0)
+    lists = table[::SIZE].drop(columns=["item_id", "click"])
+    lists["shown"] = [f"N{number}-1 N{number + 1}-0" for number in lists.number]
+    lists["history"] = [" ".join(f"N{item}" for item in rng.integers(600, size=9)) for _ in lists.number]
+    spec = decide(lists, candidates=Candidates("shown", label_after="-"))
+    kinds = {
+        field.name: field.reading.kind for field in prepare(spec, tmp_path / "cache").encoder.categorical
+    }
+    assert kinds["history"] == "list"
+
+
+def test_rows_that_list_candidates_keep_their_own_id(table, decide):
+    lists = table[::SIZE].drop(columns=["item_id", "click"]).assign(shown="a-1 b-0")
+    form = Candidates("shown", label_after="-")
+    with_ids = lists.assign(impression_id=lists.number)
+    assert decide(with_ids, candidates=form).request == "impression_id"
+    assert decide(with_ids, candidates=form, request="request_id").request == "request_id"
+    assert decide(with_ids.assign(Request_ID=lists.number), candidates=form).request == "request_id"
+    assert decide(lists.assign(impression_id=lists.number % 9), candidates=form).request == "request_id"
 
 
 def test_a_named_request_may_recur_and_be_logged_over_some_seconds(table, decide):
@@ -66,11 +119,11 @@ NO_REQUESTS = {
     "a user": lambda rows: {"c1": codes(rows.user_id)},
     "a user with one request": lambda rows: {"visitor_id": codes(rows.number)},
     "a session": lambda rows: {"c1": codes(rows.number // 3), "session_id": rows.number // 3},
-    "a query": lambda rows: {"QueryID": rows.number, "c1": [f"red shoes {n}" for n in rows.number]},
+    "a query": lambda rows: {"QueryID": rows.number % 100, "c1": [f"red shoes {n}" for n in rows.number]},
     "a time": lambda rows: {"c1": rows.time * 1000, "request_time": rows.time},
-    "a measure": lambda rows: {"c1": np.sin(rows.number), "c2": rows.number * 7919 % 10007},
+    "a measure": lambda rows: {"c1": np.sin(rows.number), "c2": (rows.number * 7 % REQUESTS) ** 3},
     "a row id": lambda rows: {"impression_id": rows.index, "c1": codes(rows.index)},
-    "a coarse time": lambda rows: {"c1": codes(rows.number), "time": rows.time // 3600 * 3600},
+    "a user within one day": lambda rows: {"c1": codes(rows.user_id), "time": rows.time // 86400 * 86400},
     "a mailing": lambda rows: {"c1": codes(rows.number), "user_id": rows.item_id},
     "an impression logged again": lambda rows: {"impression_id": rows.number, "item_id": rows.number % 50},
 }
