@@ -4,7 +4,7 @@
 |---|---|---|
 | Which rows are in which split? | `splits` | `event_time`, `time_candidates`, `time_names`, `headers` |
 | Which rows are one request? | `request_index` | `requests`, `request_splits` |
-| Which columns hold requests and positions? | `request_columns` | `id_names`, `column_uses` |
+| Where are the request and position? | `request_columns` | `request_evidence`, `id_names`, `column_uses` |
 | What is each column's role? | `roles` | `sample`, `inference`, `list_forms`, `resolved` |
 | Which ids does a cell give? | `fields`, `keys` | |
 | When did a row happen? | `times` | `time_text`, `time_numbers`, `day_order` |

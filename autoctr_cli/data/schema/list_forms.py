@@ -86,7 +86,7 @@ def own_separator(name: str, sample: pa.Array, usual: str) -> str | None:
 
 
 def lists_items(sample: pa.Array, items: pa.Array, separator: str) -> bool:
-    """Return whether the cells are lists with this separator that hold some of the `items`, as a history does.
+    """Return whether the cells are lists that hold some of the `items`, as a user's history does.
 
     >>> lists_items(pa.array(["N1 N2 N3", "N2 N3"]), items=pa.array(["N3", "N4"]), separator=" ")
     True

@@ -57,6 +57,38 @@ class Coverage(NamedTuple):
         return (moments >= self.start) & (moments <= self.end - self.window)
 
 
+class Silences:
+    """Counts the impressions whose whole window lies between two successive outcomes of a file.
+
+    Very many in one gap suggest that a part of the file is missing. They may also be traffic that nobody
+    clicks, such as a crawler's, so they stay negatives.
+
+    >>> silences = Silences(np.array([0, 10, 500]), window=60)
+    >>> silences.add(np.array([5, 100, 200, 450]))
+    >>> silences.longest
+    (10, 2)
+    """
+
+    def __init__(self, outcome_moments: np.ndarray, window: int) -> None:
+        self._moments = np.unique(outcome_moments)
+        self._window = window
+        self._counts = np.zeros(len(self._moments) + 1, int)  # by the position of the next outcome
+
+    def add(self, moments: np.ndarray) -> None:
+        """Count the impressions at these moments."""
+        next_outcomes = self._moments.searchsorted(moments)
+        is_silent = next_outcomes == self._moments.searchsorted(moments + self._window, "right")
+        np.add.at(self._counts, next_outcomes[is_silent], 1)
+
+    @property
+    def longest(self) -> tuple[int, int]:
+        """The moment at which the gap with the most impressions begins, and their number."""
+        inner_counts = self._counts[1:-1]
+        if not len(inner_counts):
+            return 0, 0
+        return int(self._moments[inner_counts.argmax()]), int(inner_counts.max())
+
+
 def _without_strays(moments: np.ndarray, window: int) -> np.ndarray:
     """Leave out the few sorted moments that lie far from all others, as those of a wrong clock do."""
     early = np.quantile(moments, _STRAY_SHARE, method="higher")

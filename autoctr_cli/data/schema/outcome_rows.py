@@ -90,6 +90,13 @@ class OutcomeRows:
         """Return the times int64 [rows] of a chunk of the log, and refuse a row that has none."""
         return _moments(chunk, self.link.time or "", self.link)
 
+    def place_of(self, moment: int) -> str:
+        """Return the file and the row of an outcome that has this moment, as a message names them."""
+        position = int(np.argmax(self.moments == moment))
+        paths = [chunk.path for chunk in self.chunks]
+        chunk_number = np.cumsum([len(chunk) for chunk in self.chunks]).searchsorted(position, "right")
+        return f"{paths[chunk_number]}, row {np.concatenate([chunk.rows for chunk in self.chunks])[position]}"
+
     def where(self, keep: np.ndarray) -> "OutcomeRows":
         """Return the outcomes at which the mask `keep` [outcomes] is true."""
         masks = np.split(keep, np.cumsum([len(chunk) for chunk in self.chunks]))

@@ -5,10 +5,8 @@ rows of a request share their time and their user, and differ in their item. The
 the more of that its cells must show. Only the files at `dataset.path` are read, and no label is looked at.
 """
 
-import functools
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -25,24 +23,21 @@ from autoctr_cli.data.schema import id_names, time_names
 from autoctr_cli.data.schema.candidates import check_list_columns
 from autoctr_cli.data.schema.column_uses import column_uses, refuse_second_uses
 from autoctr_cli.data.schema.inference import are_calendar_times, are_random_ids, infer_role
-from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, is_calendar, row_keys
+from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, row_keys
+from autoctr_cli.data.schema.request_evidence import Evidence
 from autoctr_cli.data.schema.request_index import RequestIndex
 from autoctr_cli.data.schema.requests import Spans
 from autoctr_cli.data.schema.splits import Log
-from autoctr_cli.data.schema.time_candidates import first_rows, rows_with_labels
 
 log = logging.getLogger(__name__)
 
-_GLANCE_ROWS = 10_000  # enough to see that the rows of a column's values do not share their times
-_SAMPLE_ROWS = 200_000  # even in a shuffled log, some requests have several rows among so many
-_LONG_CELL_BYTES = 200  # on average; no id is as long
 _MIN_REQUESTS = 10  # fewer requests of several rows show nothing
+_MIN_TIMED_REQUESTS = 3  # unless the name and the times agree with them; each split needs one
 _NEARLY_ALL = 0.9  # the share of the requests that must follow a rule, since every log has a few odd ones
 _SURELY_ALL = 0.99  # that share for the rules which tell a request from a user who seldom returns
 _LARGEST_SHARE = 0.25  # a value that has more of the rows than this, and at several times, is a category
 _SAME_MOMENT = 2 * SECOND  # rows that were scored together are logged this close to each other
 _LONGEST_VIEWING = 600 * SECOND  # unless each is logged when it is scrolled into view
-_HOUR = 3600 * SECOND
 _FEW_VALUES = 5  # a column with no more values than this is a kind of event, and not an item
 _TO_UNDO = "If that is wrong, give the column a role, or set dataset.infer_requests=false."
 
@@ -60,7 +55,7 @@ def with_requests_decided(spec: DatasetSpec) -> DatasetSpec:
     # No label is needed, so the outcomes are not joined.
     source = Log(spec, dataset_files(spec), joins_outcomes=False)
     check_list_columns(source.files["path"][0], spec.dialect)
-    evidence = _Evidence(source.with_all_columns()[0])
+    evidence = Evidence(source.with_all_columns()[0])
     find_request = _find_id_of_lists if spec.candidates else _find_request
     if not spec.request and (request := find_request(evidence)):
         log.info("Column %r holds requests, so it is dataset.request and no feature. %s", request, _TO_UNDO)
@@ -77,94 +72,7 @@ def with_requests_decided(spec: DatasetSpec) -> DatasetSpec:
     return decided
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    """What the log's own files show. Nothing is read until it is needed."""
-
-    source: Log
-
-    @functools.cached_property
-    def names(self) -> list[str]:
-        """The columns that may be read, which are all but the labels and the dropped ones."""
-        spec = self.source.spec
-        needed = _folded([spec.time, spec.request])
-        unread = _folded([*spec.label_names, *spec.drop]) - needed
-        return [name for name in self.source.names if fold_name(name) not in unread]
-
-    @functools.cached_property
-    def free_names(self) -> list[str]:
-        """The columns for which the config has no use."""
-        spec = self.source.spec
-        used = _folded(spec.drop).union(*column_uses(spec).values())
-        return [name for name in self.names if fold_name(name) not in used]
-
-    @functools.cached_property
-    def time(self) -> str | None:
-        """The event time, unless it is no column of the log's own files."""
-        return self.spelt(self.source.spec.time)
-
-    @functools.cached_property
-    def user(self) -> str | None:
-        """The column of users that the config or its own name shows, if there is one."""
-        return self.spelt(self.source.spec.user) or next(filter(id_names.names_a_person, self.names), None)
-
-    @functools.cached_property
-    def timed_source(self) -> Log:
-        """The log, with what it takes to read its times."""
-        return self.source.with_day_order([self.time]) if self.time else self.source
-
-    @functools.cached_property
-    def glance(self) -> Chunk:
-        """A few first rows of the `names`, without the columns of long cells, such as texts and vectors."""
-        source = self.timed_source
-        no_rows = Chunk(source.files["path"][0], np.arange(0), {}, source.dialect)
-        chunk = next(rows_with_labels(source, self.names), no_rows)
-        short_columns = {
-            name: column
-            for name, column in chunk.columns.items()
-            if name in self.names and column.nbytes <= _LONG_CELL_BYTES * len(chunk)
-        }
-        return replace(chunk, columns=short_columns).part(0, _GLANCE_ROWS)
-
-    @functools.cached_property
-    def glance_moments(self) -> np.ndarray:
-        """The moment [rows] of each row of the `glance`, or NO_MOMENT."""
-        if not (self.time and self.time in self.glance.columns):
-            return np.full(len(self.glance), NO_MOMENT)
-        return RequestIndex.of(lambda: [self.glance], self.time, self.time).moments(self.glance)
-
-    @functools.cached_property
-    def has_fine_time(self) -> bool:
-        """Whether rows share their time only if they were logged together.
-
-        Rows may share a day or an hour for many reasons, and the steps of a counter may be days.
-        """
-        if not self.time:
-            return False
-        known_moments = self.glance_moments[self.glance_moments != NO_MOMENT]
-        return bool((known_moments % _HOUR).any()) and is_calendar(self.glance, self.time)
-
-    @functools.cached_property
-    def sample(self) -> Chunk:
-        """The first rows of the columns that the `glance` has, as keys."""
-        keys = first_rows(self.timed_source, list(self.glance.columns), _SAMPLE_ROWS)
-        return replace(self.glance, rows=np.arange(max(map(len, keys.values()), default=0)), columns=keys)
-
-    def spelt(self, name: str | None) -> str | None:
-        """Return the one of `names` that the config means by this name, or None."""
-        return next((column for column in self.names if fold_name(column) in _folded([name])), None)
-
-    def index_of_sample(self, column: str) -> RequestIndex:
-        """Return the requests that a column would give in the `sample`."""
-        return RequestIndex.of(lambda: [self.sample], column, self.time)
-
-    def index_of_all_rows(self, column: str) -> RequestIndex:
-        """Return the requests that a column would give in the whole log, which takes a pass over it."""
-        columns = [column, *filter(None, [self.time])]
-        return RequestIndex.of(lambda: rows_with_labels(self.timed_source, columns), column, self.time)
-
-
-def _find_request(evidence: _Evidence) -> str | None:
+def _find_request(evidence: Evidence) -> str | None:
     """Return the column of requests, or None. A better name wins, and then the earlier column."""
     uses = column_uses(evidence.source.spec)
     for name in filter(id_names.names_a_request, evidence.names):
@@ -184,20 +92,20 @@ def _find_request(evidence: _Evidence) -> str | None:
     return next((name for name in evidence.free_names if _is_unnamed_request(evidence, name)), None)
 
 
-def _find_id_of_lists(evidence: _Evidence) -> str | None:
+def _find_id_of_lists(evidence: Evidence) -> str | None:
     """Return the file's own id for rows that list candidates, or None if the rows are to be given ids."""
     source = evidence.source
     written = written_columns(source.files["path"][0], source.dialect, ())
     names = [name for name in evidence.free_names if name in written and id_names.may_name_a_request(name)]
-    if not names or fold_name(DEFAULT_REQUEST) in _folded(written):
+    if not names or fold_name(DEFAULT_REQUEST) in map(fold_name, written):
         return None
     # The ids that the rows would be given show how many requests there are.
-    keys = first_rows(source, [DEFAULT_REQUEST, *names], _SAMPLE_ROWS)
+    keys = evidence.first_keys([DEFAULT_REQUEST, *names])
     list_count = len(keys[DEFAULT_REQUEST].unique())
     return next((name for name in names if len(keys[name].unique()) == list_count), None)
 
 
-def _is_named_request(evidence: _Evidence, name: str) -> bool:
+def _is_named_request(evidence: Evidence, name: str) -> bool:
     """Return whether a column that is named like a request's id behaves like one."""
     index = evidence.index_of_sample(name)
     if not _groups_candidates(evidence, index) or np.median(_durations(index.spans)) > _LONGEST_VIEWING:
@@ -206,7 +114,7 @@ def _is_named_request(evidence: _Evidence, name: str) -> bool:
     return id_names.names_a_request(name) or not _recurs(index.spans)
 
 
-def _is_unnamed_request(evidence: _Evidence, name: str) -> bool:
+def _is_unnamed_request(evidence: Evidence, name: str) -> bool:
     """Return whether a column holds requests by its cells alone.
 
     The whole log decides, since in the first seconds of a busy one each user has only one request too.
@@ -221,7 +129,7 @@ def _is_unnamed_request(evidence: _Evidence, name: str) -> bool:
     return _share_a_moment(spans) and not _recurs(spans)
 
 
-def _is_request_at_a_glance(evidence: _Evidence, name: str) -> bool:
+def _is_request_at_a_glance(evidence: Evidence, name: str) -> bool:
     """Return whether neither a column's name nor the log's first rows rule out that it holds requests."""
     is_group = id_names.names_a_group(name)
     if not is_group and (id_names.names_an_entity(name) or time_names.names_a_time_or_its_key(name)):
@@ -233,7 +141,7 @@ def _is_request_at_a_glance(evidence: _Evidence, name: str) -> bool:
     return _share_a_moment(spans) and not _recurs(spans) and (evidence.has_fine_time or _are_whole(runs))
 
 
-def _is_written_in_blocks(evidence: _Evidence, name: str) -> bool:
+def _is_written_in_blocks(evidence: Evidence, name: str) -> bool:
     """Return whether a column's equal cells are neighbours, which stands in for a time that they share.
 
     A log that is sorted by user has such blocks too. So unless the name tells, there must be several blocks
@@ -264,12 +172,13 @@ def _are_ids(name: str, keys: pa.Array) -> bool:
     return infer_role(name, distinct) in ("categorical", "row_id") or are_random_ids(name, distinct)
 
 
-def _groups_candidates(evidence: _Evidence, index: RequestIndex) -> bool:
+def _groups_candidates(evidence: Evidence, index: RequestIndex) -> bool:
     """Return whether the sample's requests are many and small, each with one user and with several items."""
     sample = evidence.sample
     groups = RequestGroups.of(index.ids[index.find(sample)])
     sizes = groups.sizes[groups.sizes > 1]
-    if len(sizes) < _MIN_REQUESTS or np.median(sizes) > MAX_REQUEST_ROWS:
+    least_requests = _MIN_TIMED_REQUESTS if evidence.has_fine_time else _MIN_REQUESTS
+    if len(sizes) < least_requests or np.median(sizes) > MAX_REQUEST_ROWS:
         return False
     large = index.spans.take(index.spans.sizes > _LARGEST_SHARE * len(sample))
     if len(large.sizes) and not (evidence.has_fine_time and (_durations(large) <= _SAME_MOMENT).all()):
@@ -287,7 +196,7 @@ def _groups_candidates(evidence: _Evidence, index: RequestIndex) -> bool:
     return any(np.mean(_distinct_cells(sample, name, groups) > 1) >= _NEARLY_ALL for name in items)
 
 
-def _find_position(evidence: _Evidence, request: str) -> str | None:
+def _find_position(evidence: Evidence, request: str) -> str | None:
     """Return the column that gives each row of a request a place of its own, or None."""
     names = filter(id_names.may_name_a_position, evidence.free_names)
     spelt_request = evidence.spelt(request)
@@ -297,7 +206,7 @@ def _find_position(evidence: _Evidence, request: str) -> str | None:
     return None
 
 
-def _is_position(evidence: _Evidence, name: str, request: str) -> bool:
+def _is_position(evidence: Evidence, name: str, request: str) -> bool:
     """Return whether a column that is named like a position behaves like one."""
     sample = evidence.sample.where(pc.not_equal(evidence.sample.columns[name], "").to_numpy(False))
     if not len(sample) or pc.ascii_is_decimal(sample.columns[name]).false_count:
@@ -341,7 +250,3 @@ def _recurs(spans: Spans) -> bool:
     """Return whether more than a few ids are used again after a pause."""
     hashes = spans.hashes[spans.hashes != ALONE]
     return bool(np.mean(hashes[1:] != hashes[:-1]) < _SURELY_ALL)
-
-
-def _folded(names: Iterable[str | None]) -> set[str]:
-    return {fold_name(name) for name in names if name}

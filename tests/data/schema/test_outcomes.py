@@ -135,6 +135,15 @@ def test_impressions_from_before_the_outcomes_begin_are_no_negatives(tmp_path):
     assert min(joined(log_of(tmp_path, shown, {"click": clicks[clicks.second > 800]}))) > 800
 
 
+def test_a_hole_in_the_outcomes_is_reported(tmp_path):
+    shown, _ = streams()
+    clicks = shown[::4]
+    assert "in a row" not in " ".join(log_of(tmp_path, shown, {"click": clicks}).dialect.attribution.notices)
+    with_hole = clicks[(clicks.second <= 400) | (clicks.second >= 1200)]
+    notice, _ = log_of(tmp_path, shown, {"click": with_hole}).dialect.attribution.notices
+    assert "click.csv, row 52, 349 impressions in a row have none" in notice
+
+
 def test_a_request_is_unresolved_as_a_whole(tmp_path):
     shown, clicks = streams()
     log = log_of(tmp_path, shown.assign(page=shown.second // 80), {"click": clicks}, request="page")

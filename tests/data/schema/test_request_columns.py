@@ -8,7 +8,7 @@ import yaml
 from autoctr_cli.config.dataset import DatasetSpec, Join
 from autoctr_cli.config.log_forms import Candidates
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.data.schema import request_columns
+from autoctr_cli.data.schema import request_evidence
 from autoctr_cli.data.schema.request_columns import with_requests_decided
 from autoctr_cli.formats.settings import upgrade_config
 from autoctr_cli.store.cache import prepare
@@ -73,6 +73,10 @@ def test_without_a_time_only_a_name_or_the_users_tell_a_request_from_a_user(tabl
     assert decide(rows.assign(group_id=table.number % 100).drop(columns="user_id")).request is None
 
 
+def test_a_few_named_requests_are_recognised_by_their_times(table, decide):
+    assert decide(table.assign(request_id=table.number)[: 8 * SIZE]).request == "request_id"
+
+
 def test_one_huge_request_does_not_hide_the_others(table, decide):
     huge = table[:1].loc[[0] * 10_000].assign(item_id=np.arange(10_000))
     rows = pd.concat([huge, table[SIZE:]])
@@ -135,8 +139,8 @@ def test_no_other_column_is_taken_for_a_request(table, decide, kind):
 
 
 def test_a_user_who_returns_only_after_the_first_rows_is_no_request(table, decide, monkeypatch):
-    monkeypatch.setattr(request_columns, "_GLANCE_ROWS", 400)
-    monkeypatch.setattr(request_columns, "_SAMPLE_ROWS", 400)
+    monkeypatch.setattr(request_evidence, "_GLANCE_ROWS", 400)
+    monkeypatch.setattr(request_evidence, "_SAMPLE_ROWS", 400)
     assert decide(table.assign(c1=codes(table.number % 100))).request is None
 
 
@@ -161,7 +165,7 @@ def test_a_position_is_recognised_by_its_name_and_its_cells(table, decide, monke
     assert decide(rows.assign(slot=2 * slots + 1), request="Request ID").position == "slot"
     assert decide(rows.assign(price_rank=slots, rank=table.item_id, pos=table.number % 2)).position is None
     assert decide(table.assign(position=slots)).position is None
-    monkeypatch.setattr(request_columns, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(request_evidence, "_SAMPLE_ROWS", 300)
     assert decide(rows.assign(rank=slots + 1).sample(frac=1, random_state=0)).position == "rank"
 
 
