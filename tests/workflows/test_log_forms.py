@@ -114,6 +114,32 @@ def test_two_streams_are_evaluated_as_their_labelled_rows(autoctr, stream_model,
     assert "outcomes=FILE" in autoctr.refusal("evaluate", f"model={stream_model}", "input=new.csv")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of the stale memory
+def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(shared, single):
+    folder = shared.folder / "funnel"
+    folder.mkdir()
+    log = request_log(200)
+    log.to_csv(folder / "log.csv", index=False)
+    log[log.click == 1][::2][["user", "item", "time"]].rename(columns={"time": "bought_at"}).to_csv(
+        folder / "orders.csv", index=False
+    )
+    orders = {"path": "orders.csv", "key": ["user", "item"], "time": "bought_at", "window": "10m"}
+    keys = {"label": ["click", "buy"], "follows": {"buy": "click"}, "outcomes": [orders | {"label": "buy"}]}
+    model = fit(shared, single, "funnel", path="log.csv", request="request_id", **keys)
+
+    pair = {"user": "u1", "item": "i1"}
+    clicked = pair | {"request_id": "a", "time": "2024-03-01 04:00:00", "click": 1}
+    shown_again = pair | {"request_id": "b", "time": "2024-03-01 04:01:00", "click": 0}
+    purchase = pair | {"bought_at": "2024-03-01 04:02:00"}
+    for calls in ([[clicked], [shown_again], [purchase]], [[purchase], [clicked, shown_again]]):
+        predictor = autoctr_cli.load(model)
+        for rows in calls:
+            predictor.observe(rows)
+        memory = predictor._model.memory
+        predictor.observe([clicked | {"buy": 1}, shown_again | {"buy": 0}])
+        assert predictor._model.memory is memory  # It had all of that.
+
+
 def test_other_clicks_are_other_data_but_moved_ones_are_not(autoctr, tmp_path):
     def encodes(name):
         entry = json.dumps([{"path": name, **WINDOW}])

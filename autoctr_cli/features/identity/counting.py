@@ -12,7 +12,7 @@ import numpy as np
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.identity.by_request import as_known_by_request
-from autoctr_cli.features.identity.gains import Gains
+from autoctr_cli.features.identity.gains import CLICKED, Gains
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.logged import NO_ROW, LoggedRows, LoneOutcomes, Marks
 from autoctr_cli.features.identity.remembered import Remembered
@@ -54,7 +54,7 @@ def count_rows(ledger: Ledger, rows: LoggedRows) -> Counted:
         rows = as_known_by_request(ledger, rows)
     tables = []
     for remembered in ledger.remembered:
-        remembered, rows = _hand_over_waiting(remembered, rows, is_timed=bool(ledger.scheme.time))
+        remembered, rows = _hand_over_waiting(ledger, remembered, rows)
         tables.append(remembered)
     dated = rows._replace(impressions=ledger.dated(rows.impressions))
     ledger = replace(ledger, remembered=tuple(remembered.with_rows(dated) for remembered in tables))
@@ -73,9 +73,7 @@ def count_outcomes(ledger: Ledger, key: int, outcomes: LoneOutcomes, marks: Mark
     """
     remembered = ledger.remembered[key]
     known = remembered.like(marks)
-    found = np.full(len(outcomes.keys), NO_ROW)
-    if known:
-        found = outcomes.find(known.marks.keys[:, key], known.marks.moments)
+    found = _attribute(ledger, key, outcomes, known) if known else np.full(len(outcomes.keys), NO_ROW)
     is_found = found != NO_ROW
 
     unmatched = outcomes.take(~is_found & (outcomes.keys != NO_KEY))
@@ -95,24 +93,46 @@ def count_outcomes(ledger: Ledger, key: int, outcomes: LoneOutcomes, marks: Mark
     return Credited(ledger, Counted(ledger, rows, gains), len(unmatched.keys))
 
 
+def _attribute(ledger: Ledger, key: int, outcomes: LoneOutcomes, rows: LoggedRows) -> np.ndarray:
+    """Return the position of each outcome's impression among the `rows`, or NO_ROW.
+
+    As in a fit, an outcome whose label follows another prefers the impressions that have the other. So a
+    purchase goes to the one that was clicked, even if the item has been shown again since.
+    """
+    keys = rows.marks.keys[:, key]
+    moments = rows.marks.moments
+    found = outcomes.find(keys, moments)
+    if not ledger.scheme.follows:
+        return found
+    amounts = ledger.amounts_of(rows.impressions.cells, rows.impressions.anchors)
+    is_positive = (amounts[..., CLICKED] > 0) | (rows.events.labels == 1)
+    for label, followed in ledger.scheme.follows:
+        is_beside = (outcomes.labels == followed) & (outcomes.values == 1) & (found != NO_ROW)
+        is_positive[found[is_beside], followed] = True  # the click may come together with its purchase
+        preferred = outcomes.find(np.where(is_positive[:, followed], keys, NO_KEY), moments)
+        found = np.where((outcomes.labels == label) & (preferred != NO_ROW), preferred, found)
+    return found
+
+
 def _hand_over_waiting(
-    remembered: Remembered, rows: LoggedRows, is_timed: bool
+    ledger: Ledger, remembered: Remembered, rows: LoggedRows
 ) -> tuple[Remembered, LoggedRows]:
     """Move the outcomes that have waited for some of these rows into the rows' labels."""
     waiting = remembered.waiting
     if not (len(waiting.keys) and rows.size):
         return remembered, rows
-    keys = rows.marks.keys[:, remembered.key]
-    sorted_keys = np.sort(keys)
+    sorted_keys = np.sort(rows.marks.keys[:, remembered.key])
     nearest_keys = sorted_keys.take(sorted_keys.searchsorted(waiting.keys), mode="clip")
     concerned = np.flatnonzero(nearest_keys == waiting.keys)
-    found = waiting.take(concerned).find(keys, rows.marks.moments)
+    if not len(concerned):
+        return remembered, rows
+    found = _attribute(ledger, remembered.key, waiting.take(concerned), rows)
     is_found = found != NO_ROW
     if not is_found.any():
         return remembered, rows
     still_waits = np.ones(len(waiting.keys), bool)
     still_waits[concerned[is_found]] = False
-    rows = _with_outcomes(rows, waiting.take(concerned[is_found]), found[is_found], is_timed)
+    rows = _with_outcomes(rows, waiting.take(concerned[is_found]), found[is_found], bool(ledger.scheme.time))
     return replace(remembered, waiting=waiting.take(still_waits)), rows
 
 

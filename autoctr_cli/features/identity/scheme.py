@@ -39,6 +39,7 @@ class IdentityScheme(Checked):
         outcome_keys: Each set of columns by which an outcome may find its impression. If there is an `item`,
             the first is the request and the item.
         sparse_labels: The labels that the log often leaves open. An impression is no negative for these.
+        follows: Pairs of the positions of a label and of the one that it follows, from the funnel's top down.
 
     Example::
 
@@ -63,6 +64,7 @@ class IdentityScheme(Checked):
     request_time: str | None = None
     outcome_keys: tuple[tuple[str, ...], ...] = ()
     sparse_labels: tuple[str, ...] = ()
+    follows: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def of(
@@ -95,6 +97,7 @@ class IdentityScheme(Checked):
         request_time = encoder.request.time if encoder.request else encoder.dialect.impression_time
         outcome_times = [file.time for file in outcome_files if not is_among(file.time, [request_time or ""])]
         outcome_keys = [(request, identifying_item)] if request and identifying_item else []
+        follows = [chain[:2] for chain in sorted(encoder.chains, key=len) if len(chain) > 1]
         return cls(
             anchor=tuple(anchor),
             keys=tuple(encoder.for_memory().columns) if design and not time else (),
@@ -110,6 +113,7 @@ class IdentityScheme(Checked):
             item=identifying_item,
             request_time=request_time,
             outcome_keys=_distinct_keys([*outcome_keys, *(file.key for file in outcome_files)]),
+            follows=tuple(follows) if outcome_keys or outcome_files else (),
         )
 
     @property
