@@ -215,6 +215,11 @@ class Scoring:
         dialect = replace(self._dialect, optional=(*self._dialect.optional, *optional))
         read_chunks = functools.partial(encoder.joins.read_unjoined, self._inputs, dialect, wanted)
         index = self._index(read_chunks) if request_column(encoder) in joins.sources(wanted) else None
+        if model.looks_across and not index:
+            self._warn_once(
+                f"The input has no column {request_column(encoder)!r}, so each row is scored by itself. The "
+                "model is more accurate if it knows which rows were shown together."
+            )
         labels = [name for name in outcomes.labels if name] if outcomes else []
         replayed: Answers | None = None  # the memory's features of each chunk, by its number
         latest_times: list[int] = []  # of each chunk, unless the rows are replayed

@@ -284,6 +284,23 @@ def test_rows_whose_non_clicks_were_sampled_are_judged_one_by_one(autoctr, folde
     assert "scored by itself" in autoctr("evaluate", *keys).err
 
 
+def test_a_file_without_request_ids_gets_a_warning(autoctr, folders):
+    LOG.rename(columns={"request_id": "page"}).to_csv(autoctr.folder / "new.csv", index=False)
+    assert "no column 'request_id'" in autoctr("predict", f"model={folders / 'fitted'}", "input=new.csv").err
+
+
+@pytest.mark.parametrize("request_id", ["r-1", 0, "page", "NA", "--", "1.#IND", None])
+@pytest.mark.parametrize("first_slot", [0, -2, 0.5, True])
+def test_a_bundle_reads_the_id_and_the_slots_of_one_request_as_its_model_does(opened, request_id, first_slot):
+    rows = [
+        CONTEXT | candidate | {"request_id": request_id, "position": slot or first_slot}
+        for slot, candidate in enumerate(candidates(6))
+    ]
+    np.testing.assert_allclose(
+        opened["funnel-bundle"].predict(rows), opened["funnel"].predict(rows), atol=ROUNDING
+    )
+
+
 def test_the_server_ranks_and_predicts_as_the_bundle_does(folders, opened):
     bundle = opened["funnel-bundle"]
     rows = LOG.to_dict("records")
