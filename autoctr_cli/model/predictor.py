@@ -172,10 +172,10 @@ class Predictor:
             return
         remarks = Remarks()
         with _safe_from_forks():
-            observed = self._read_labelled(self._plain(frame), model.memory, remarks)
+            inputs = self._read_labelled(self._plain(frame), model.memory, remarks)
         _warn(remarks)
-        if observed:
-            with _safe_from_forks(), self._lock:
+        with _safe_from_forks(), self._lock:
+            for observed in inputs:
                 model.memory, model.ledger, _ = observed.count_once(model.memory, model.ledger)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -255,12 +255,12 @@ class Predictor:
             return None
         return intake.respell_and_join(encoder, self._respeller, chunk, remarks, mark)
 
-    def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> Observed | None:
-        """Read rows for the memory and the ledger. Return None if there are no rows."""
+    def _read_labelled(self, rows: Any, memory: Memory, remarks: Remarks) -> list[Observed]:
+        """Read rows for the memory and the ledger, as no input, one, or one for each of two streams."""
         reader = self._labelled
         if not is_table(rows):
             dicts = _as_dicts(rows)
-            return reader.of_dicts(dicts, memory, remarks) if dicts else None
+            return [stream.observed for stream in reader.of_call(dicts, memory, remarks)] if dicts else []
         frame = as_frame(rows)
         names = column_names(frame)
         form = reader.forms.of(names)
@@ -269,7 +269,7 @@ class Predictor:
         def column(name: str) -> pa.Array:
             return read_frame(frame, chunk.dialect, [name]).columns[name]
 
-        return reader.of_chunk(chunk, form, names, column, memory, remarks) if chunk else None
+        return [reader.of_chunk(chunk, form, names, column, memory, remarks)] if chunk else []
 
     def _frame_chunk(
         self, frame: Any, needed: Sequence[str], optional: Sequence[str], remarks: Remarks

@@ -160,7 +160,7 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
     autoctr("update", "model=model", "input=fresh.csv", "out=updated")
     autoctr("export", "model=updated", "format=bundle", "out=again")
     updated = runtime.load(tmp_path / "again/bundle")
-    events = updated.read_labelled(log[6910:].to_dict("records")).events
+    events = updated.labelled.of_dicts(log[6910:].to_dict("records"), updated.memory, {}).events
     design = updated.memory.design
     position = [column.name for column in design.columns].index("GapToUsual(shop, price): gap")
     numbers = updated.memory.look_up(events.values, events.times).numbers[:, position]

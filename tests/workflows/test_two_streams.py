@@ -125,6 +125,21 @@ def test_impressions_and_outcomes_count_once_in_any_order(request_model, few, se
     assert_counted(request_model, observing(request_model, *(calls[number] for number in order)), few)
 
 
+@pytest.mark.parametrize("columns", [KEY, [*KEY, "time"], [*KEY, "time", "user", "price"]])
+def test_one_call_may_hold_impressions_and_outcomes(request_model, few, columns):
+    rows = shown(few).to_dict("records") + few.loc[few.click == 1, [*columns, "click"]].to_dict("records")
+    np.random.default_rng(0).shuffle(rows)
+    assert_counted(request_model, observing(request_model, rows, rows), few)
+
+
+def test_a_bad_outcome_keeps_the_impressions_of_its_call_out(request_model, few):
+    predictor = autoctr_cli.load(request_model)
+    before = predictor._model.memory
+    with pytest.raises(UserError, match=r"rows with an outcome.*row 0, column 'item'"):
+        predictor.observe([*shown(few).to_dict("records"), {"request_id": "r", "item": None, "click": 1}])
+    assert predictor._model.memory is before
+
+
 def test_a_row_that_comes_again_with_other_cells_adds_only_its_click(request_model, few):
     again = few.assign(time=moved(few.time, 40), user="somebody else").drop(columns="position")
     assert_counted(request_model, observing(request_model, shown(few), again), few.assign(delay=40))
@@ -246,7 +261,9 @@ def test_a_server_keeps_both_streams_through_a_restart_and_a_swap(
     with contextlib.closing(ObservedLog(tmp_path / "log", 10**9)) as observations:
         service = Service(tmp_path / "old.bundle", runtime.load, observations)
         assert service.observe(clicks(requests[-1]).to_dict("records"), None) == 0
-        for rows in requests[:-1]:
+        both = [*clicks(requests[0]).to_dict("records"), *shown(requests[0]).to_dict("records")]
+        assert [service.observe(both, "retried") for _ in range(2)] == [len(both), 0]
+        for rows in requests[1:-1]:
             assert service.observe(shown(rows).to_dict("records"), None) == len(rows)
             assert service.observe(clicks(rows).to_dict("records"), None) == rows.click.sum()
     for bundle in ("old.bundle", "old.bundle", "new.bundle"):  # from the log, its snapshot, and the log again

@@ -19,13 +19,13 @@ _SHARED_ID = "(the id of all the rows)"  # the hidden column that `mark_as_one_r
 
 def request_column(encoder: Encoder) -> str | None:
     """Return the name under which the requests' ids are read, or None if the model's log had none."""
-    return _as_spelt(encoder, encoder.request.name) if encoder.request else None
+    return as_spelt(encoder, encoder.request.name) if encoder.request else None
 
 
 def time_column(encoder: Encoder) -> str | None:
     """Return the name under which the requests' times are read, or None if the model's log had none."""
     time = encoder.request.time if encoder.request else None
-    return _as_spelt(encoder, time) if time else None
+    return as_spelt(encoder, time) if time else None
 
 
 def placement_columns(encoder: Encoder) -> list[str]:
@@ -59,7 +59,7 @@ def positions_in(encoder: Encoder, chunk: Chunk) -> np.ndarray | None:
     return effect.positions(chunk) if effect and effect.column in chunk.columns else None
 
 
-def _as_spelt(encoder: Encoder, name: str) -> str:
+def as_spelt(encoder: Encoder, name: str) -> str:
     """Return a name as `Encoder.columns` spells it, so that a column with two roles is read only once."""
     if name in encoder.columns:
         return name

@@ -20,6 +20,7 @@ A row passes through the modules in this order, led by `counting`:
 3. `gains` works out what it adds to the rows that were counted before.
 4. `ledger` records that, `remembered` keeps it for an outcome that comes by itself, and `storage` saves both.
 
-The rows themselves are read by `training_log` for a fit, by `files` for an update, and by `forms`, `labelled`
-and `observed` for `observe`. `by_keys` is a server's fallback for rows that cannot be recognised.
+The rows themselves are read by `training_log` for a fit, by `files` for an update, and by `forms`,
+`labelled`, `outcome_cells` and `observed` for `observe`. `by_keys` is a server's fallback for rows that
+cannot be recognised.
 """

@@ -71,6 +71,10 @@ class InputForms:
         user = encoder.derived.memory.user if encoder.derived.memory else None
         harmless = [*scheme.marked_columns, *filter(None, [user, position])]
         self._of_impressions = [name for name in encoder.columns if not is_among(name, harmless)]
+        own_times = [file.time for file in self._files if not self._shares_time_column(file)]
+        self._of_outcomes = {
+            key for name in (*encoder.label_names, *own_times) for key in _keys_that_hold(name)
+        }
         self._known = set(map(fold_name, [*welcome, *scheme.ignored, *encoder.dialect.columns]))
         self._misspellings = Misspellings(encoder.label_names)
 
@@ -80,10 +84,7 @@ class InputForms:
         folded = set(map(fold_name, names))
 
         def has(name: str) -> bool:
-            """A column such as `device.os` may lie within a record."""
-            return not folded.isdisjoint(
-                map(fold_name, itertools.accumulate(name.split("."), "{}.{}".format))
-            )
+            return not folded.isdisjoint(_keys_that_hold(name))
 
         # The labels of an aggregated row are counts, which cannot be added to later.
         labels = tuple(name if has(name) or encoder.impressions else None for name in encoder.label_names)
@@ -107,6 +108,13 @@ class InputForms:
             )
         needed = (*self.of_memory, *filter(None, [*labels, encoder.impressions]))
         return InputForm(needed, labels, with_own_time)
+
+    def of_outcomes(self, names: Iterable[str]) -> set[str]:
+        """Return those of the `names` by which a row shows an outcome: a label, or an outcome's own time.
+
+        A model without an outcome key takes only whole rows, so for it no name sets a row apart.
+        """
+        return {name for name in names if fold_name(name) in self._of_outcomes} if self._keys else set()
 
     def _shares_time_column(self, file: OutcomeFile) -> bool:
         """Return whether a file of outcomes has the same name for its time as the log has."""
@@ -135,6 +143,15 @@ class InputForms:
                     f"{SOURCE} has no column {meant[0]!r}, but has {name!r}. If that is the label, rename "
                     "it. If the rows are impressions whose outcomes are not known yet, leave it out."
                 )
+
+
+def _keys_that_hold(name: str) -> list[str]:
+    """Return the folded keys under which a row may have a column, since that may lie within a record.
+
+    >>> _keys_that_hold("Device.OS")
+    ['device', 'device.os']
+    """
+    return [fold_name(key) for key in itertools.accumulate(name.split("."), "{}.{}".format)]
 
 
 def _stem(name: str) -> str:

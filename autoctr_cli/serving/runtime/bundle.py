@@ -22,8 +22,7 @@ from autoctr_cli.features.encoding import intake
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.placement import placement_columns
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
-from autoctr_cli.features.identity.labelled import LabelledReader
-from autoctr_cli.features.identity.observed import Observed
+from autoctr_cli.features.identity.labelled import LabelledReader, Stream
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.notices import (
     Staleness,
@@ -166,9 +165,9 @@ class Bundle:
             return
         rows = self._plain(rows)
         if rows:
-            self.add(self.read_labelled(rows))
+            self.add(self.read_streams(rows))
 
-    def read_labelled(self, rows: Sequence[Row]) -> Observed:
+    def read_streams(self, rows: Sequence[Row]) -> list[Stream]:
         """Check and read rows for `add`, without changing anything. The model must have a memory.
 
         This is the half of `observe` that may raise `UserError`. A server logs the rows between the halves.
@@ -176,16 +175,19 @@ class Bundle:
         assert self.memory
         remarks = Remarks()
         with HoldingOffForks():
-            observed = self.labelled.of_dicts(rows, self.memory, remarks)
+            streams = self.labelled.of_call(rows, self.memory, remarks)
         self._warn(remarks)
-        return observed
+        return streams
 
-    def add(self, observed: Observed) -> int:
-        """Add the result of `read_labelled` to the memory, and return how many rows added anything."""
+    def add(self, streams: Iterable[Stream]) -> int:
+        """Add the result of `read_streams` to the memory, and return how many rows added anything."""
+        total = 0
         with HoldingOffForks(), self._lock:
-            assert self.memory
-            self.memory, self.ledger, added_rows = observed.count_once(self.memory, self.ledger)
-        return added_rows
+            for stream in streams:
+                assert self.memory
+                self.memory, self.ledger, added_rows = stream.observed.count_once(self.memory, self.ledger)
+                total += added_rows
+        return total
 
     def _plain(self, rows: Iterable[Row]) -> list[Row]:
         """Return one row for each impression, also where the rows list their candidates."""

@@ -33,7 +33,7 @@ Kind = Literal["labelled", "shown", "outcomes"]
 
 
 class Batch(NamedTuple):
-    """The rows of one request to /observe, as the log stores them.
+    """The rows of one request to /observe, or of one of its two streams, as the log stores them.
 
     Attributes:
         model: The id of the model that accepted the rows.
@@ -102,21 +102,28 @@ class ObservedLog:
             match = database.execute("SELECT digest FROM batches WHERE key = ?", [key]).fetchone()
         return match[0] if match else None
 
-    def append(self, batch: Batch, key: str | None, digest: bytes | None) -> None:
-        """Add a batch to the log. It is on the disk when this returns.
+    def append(self, batches: Sequence[Batch], key: str | None, digest: bytes | None) -> None:
+        """Add all the batches of one request to the log, or none. They are on the disk when this returns.
 
         `key` is the request's idempotency key and `digest` is its `request_digest`, if it came with a key.
         """
-        text = json.dumps(batch.rows, separators=(",", ":")).encode()
-        layout = np.array(batch.layout, observed_log.HASH).tobytes()
-        cells = np.array(batch.cells, observed_log.HASH).tobytes()
-        values = [key, digest, batch.model, batch.since, batch.latest, text, layout, cells]
-        values += [batch.only_for, batch.kind]
+        size = 0
         with self._transaction() as database:
-            placeholders = ", ".join("?" * len(values))
-            database.execute(f"INSERT INTO batches (key, digest, {_COLUMNS}) VALUES ({placeholders})", values)
-        self._bytes_since_snapshot += len(text) + len(cells)
-        self._batches_since_snapshot += 1
+            for batch in batches:
+                text = json.dumps(batch.rows, separators=(",", ":")).encode()
+                layout = np.array(batch.layout, observed_log.HASH).tobytes()
+                cells = np.array(batch.cells, observed_log.HASH).tobytes()
+                # Keys are unique, so only the last batch has it, which is also the last to be dropped.
+                request = [key, digest] if batch is batches[-1] else [None, None]
+                values = [*request, batch.model, batch.since, batch.latest, text, layout, cells]
+                values += [batch.only_for, batch.kind]
+                placeholders = ", ".join("?" * len(values))
+                database.execute(
+                    f"INSERT INTO batches (key, digest, {_COLUMNS}) VALUES ({placeholders})", values
+                )
+                size += len(text) + len(cells)
+        self._bytes_since_snapshot += size
+        self._batches_since_snapshot += len(batches)
 
     def pages(self, after: int) -> Iterator[list[Batch]]:
         """Yield the batches whose numbers are above `after`, in order and a few megabytes at a time.

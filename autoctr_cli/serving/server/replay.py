@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.io.dicts import Row
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.features.identity.by_keys import MatchByKeys
@@ -138,7 +139,7 @@ class Replay:
         first = batches[0]
         rows = [row for batch in batches for row in batch.rows]
         if first.kind == "outcomes":
-            return self._bundle.read_labelled(rows)
+            return self._read_as_one_input(rows)
         # Another model may count by a column that the log has not kept. Its other counts still gain.
         logged = {fold_name(str(key)) for row in first.rows for key in row}
         reader = self._bundle.labelled
@@ -146,13 +147,18 @@ class Replay:
         absent = [name for name in needed if fold_name(name) not in logged]
         if absent and self._is_timed:
             rows = [dict.fromkeys(absent) | dict(row) for row in rows]
-        observed = self._bundle.read_labelled(rows)
+        observed = self._read_as_one_input(rows)
         if isinstance(observed, ObservedOutcomes):  # to this model, the rows have too few cells to be more
             return observed
         cells = np.concatenate([batch.cells for batch in batches])
         impressions = observed.impressions.with_cells(cells, np.full(len(cells), first.layout, np.uint64))
         is_counted = self._already_counted(first, impressions.times, has_all_columns=not absent)
         return observed._replace(impressions=impressions).where(~is_counted)
+
+    def _read_as_one_input(self, rows: Sequence[Row]) -> Observed:
+        """Read logged rows. Their warnings were given when they were accepted."""
+        assert self._bundle.memory
+        return self._bundle.labelled.of_dicts(rows, self._bundle.memory, remarks={})
 
     def _already_counted(self, batch: Batch, times: np.ndarray, has_all_columns: bool) -> np.ndarray:
         """Mask the rows that the bundle is taken to have counted by their `times`, as bool [rows].

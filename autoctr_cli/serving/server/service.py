@@ -2,11 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from autoctr_cli.core.errors import Conflict, RunError, UserError
+from autoctr_cli.data.io.dicts import Row
 from autoctr_cli.data.schema.keys import NO_MOMENT
 from autoctr_cli.features.identity.observed import Observed, ObservedOutcomes
 from autoctr_cli.formats.observed_log import request_digest
@@ -75,10 +76,10 @@ class Service:
                 )
             if earlier_digest or not rows:
                 return 0
-            observed = self.bundle.read_labelled(rows)
+            streams = self.bundle.read_streams(rows)
             # Even rows that add nothing are logged, since the next model may lack them.
-            self.observations.append(self._as_batch(rows, observed), key or None, digest)
-            added_rows = self.bundle.add(observed)
+            self.observations.append([self._as_batch(*stream) for stream in streams], key or None, digest)
+            added_rows = self.bundle.add(streams)
             if self.observations.needs_compacting:
                 self._compact()
         return added_rows
@@ -117,7 +118,7 @@ class Service:
                     log.warning("Model %s stays in use. %s", self.bundle.id, error)
             previous_stamp = stamp
 
-    def _as_batch(self, rows: list[dict[str, Any]], observed: Observed) -> Batch:
+    def _as_batch(self, rows: Sequence[Row], observed: Observed) -> Batch:
         """Return what the log stores of a request's `rows`, which the model has read as `observed`."""
         kept_rows = self.bundle.labelled.without_extra_columns(rows)
         if isinstance(observed, ObservedOutcomes):
