@@ -27,7 +27,7 @@ CountedKey = Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_KEY_C
 
 _MAX_KEYS = 14  # of the counts, and of the memory's rates
 _MAX_CROSS_SIZE = 1 << 16
-_USUAL_RELATIVE = 16
+_USUAL_RELATIVE = 16  # numbers that get relative features in a search's first trials
 
 
 @dataclass(frozen=True)

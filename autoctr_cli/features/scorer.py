@@ -11,14 +11,13 @@ import numpy as np
 
 from autoctr_cli.config.labels import by_position
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.shortlist import Score, score_in_two_passes
 
 # Probabilities stay this far from 0 and 1, which would give their reader an infinite logloss.
 PROBABILITY_MARGIN = 1e-9
-_GAP = 1e-3  # between a shortlist's worst row and the best row that is left out: in log-odds, or as a share
+_GAP = 1e-3  # between a shortlist's worst score and the best that is left out, as a share of the former
 _MAX_WEIGHT = 1e300  # of a label in a ranking; up to here, the weighted sum cannot overflow
 
 Weights = Mapping[int, float]  # of the labels in a ranking, by their position
@@ -70,20 +69,11 @@ class Scorer:
     def relevance(self, encoded: Encoded) -> np.ndarray:
         """Return the conditional logits [rows, labels] of requests of any size, without their positions.
 
-        The main label chooses a large request's shortlist. In the rows that are left out, its log-odds are
-        all lowered alike until they lie below the shortlist's. The other labels' stay row-wise.
+        The main label chooses a large request's shortlist.
         """
         if not self.looks_across or encoded.requests is None:
             return self.score(encoded.alone())
-        logits, is_left_out = score_in_two_passes(self.score, encoded, self._size, self._main_log_odds)
-        if is_left_out.any():
-            log_odds = self._main_log_odds(logits)
-            drops = _drops(log_odds, is_left_out, RequestGroups.of(encoded.requests))
-            # The main label may follow another, so its conditional probability is scaled as the whole is.
-            log_factors = _log_sigmoid(log_odds - drops) - _log_sigmoid(log_odds)
-            lowered = _logit_of_log(_log_sigmoid(logits[:, 0]) + log_factors)
-            logits[:, 0] = np.where(drops > 0, lowered, logits[:, 0])
-        return logits
+        return score_in_two_passes(self.score, encoded, self._size, self._main_log_odds).logits
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         """Return the probabilities [rows, labels] of rows as they were shown, in their positions."""
@@ -95,11 +85,11 @@ class Scorer:
     def rank(self, encoded: Encoded, weights: Weights | None, top: int | None) -> Ranking:
         """Rank the rows as one request, whatever requests and positions they have.
 
-        If there are `weights`, their sums choose the shortlist, and it is the sums that are lowered in the
-        rows that are left out.
+        The shortlist comes first. The scores of the rows that are left out are lowered as far as that takes.
+        Without `weights`, the scores also stand for the main label's probabilities.
         """
         request = encoded._replace(requests=np.ones(len(encoded.ids), np.uint64), positions=None)
-        if weights is None or not self.looks_across:
+        if not self.looks_across:
             return Ranking.of(self.probabilities(request), weights, top)
 
         def merit(logits: np.ndarray) -> np.ndarray:
@@ -109,7 +99,10 @@ class Scorer:
         sums = merit(logits)
         if is_left_out.any():
             sums[is_left_out] = _below(sums[is_left_out], sums[~is_left_out].min())
-        return Ranking.by(sums, self._probabilities_of(logits), top)
+        probabilities = self._probabilities_of(logits)
+        if weights is None:
+            probabilities[:, 0] = sums
+        return Ranking.by(sums, probabilities, top)
 
     @property
     def _size(self) -> int:
@@ -150,15 +143,6 @@ def _weighted_sums(probabilities: np.ndarray, weights: Weights | None) -> np.nda
     if weights is None:
         return probabilities[:, 0]
     return np.sum([weight * probabilities[:, label] for label, weight in weights.items()], 0)
-
-
-def _drops(log_odds: np.ndarray, is_left_out: np.ndarray, requests: RequestGroups) -> np.ndarray:
-    """Return how far each row [rows] must be lowered for its request's shortlist to come first."""
-    worst_listed = np.full(len(requests), np.inf)
-    np.minimum.at(worst_listed, requests.numbers[~is_left_out], log_odds[~is_left_out])
-    best_left_out = np.full(len(requests), -np.inf)
-    np.maximum.at(best_left_out, requests.numbers[is_left_out], log_odds[is_left_out])
-    return np.maximum(best_left_out - worst_listed + _GAP, 0)[requests.numbers] * is_left_out
 
 
 def _below(sums: np.ndarray, ceiling: float) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 A model that has learnt to look across ten candidates is wrong across two hundred. So a request that is larger
 than training's takes two passes. The first scores each row by itself, and the second looks across a
-*shortlist* of the best. The other rows are *left out*, and keep their row-wise logits.
+*shortlist* of the best. The other rows are *left out*. They get their row-wise logits, moved as far as the
+second pass has moved the shortlist's on average, since a long request lowers the chances of all its rows.
 """
 
 import functools
@@ -51,7 +52,12 @@ def score_in_two_passes(
         logits = np.zeros((len(order), row_wise.shape[1]))
         logits[is_in_large] = row_wise
         is_left_out = requests.places(merit(logits[first_copies])) >= size
-        logits[~is_left_out] = score(rows.take(np.flatnonzero(~is_left_out)))
+        is_listed = ~is_left_out
+        together = score(rows.take(np.flatnonzero(is_listed)))
+        shortlists = RequestGroups(requests.numbers[is_listed])
+        mean_moves = shortlists.sums(together - logits[is_listed]) / shortlists.sizes[:, None]
+        logits[is_left_out] += mean_moves[requests.numbers[is_left_out]]
+        logits[is_listed] = together
     else:
         logits = score(rows).astype(np.float64)
         is_left_out = np.zeros(len(order), bool)

@@ -19,7 +19,7 @@ from autoctr_cli.nn.space.plan import REQUEST, Head, Plan, Source
 
 _EMBEDDING_STD = 0.01  # of the initial embeddings, as in the AutoCTR paper
 _MAX_DRAWS = 1 << 20  # the random numbers that are drawn for a table. A larger table repeats them.
-_QUIET_WEIGHT_SCALE = 0.1
+_QUIET_WEIGHT_SCALE = 0.1  # of the initial weights of a head across the request
 _PREDICT_ROWS = {"cpu": 1024, "cuda": 8192}  # in one forward pass, by the kind of device
 
 

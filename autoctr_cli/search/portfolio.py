@@ -19,6 +19,7 @@ from autoctr_cli.nn.space.named import SHARING_BASELINES
 from autoctr_cli.search.problem import SearchProblem
 
 _BUILT_IN = Path(__file__).with_name("portfolio.json")
+_BUILT_IN_FOR_REQUESTS = Path(__file__).with_name("request_portfolio.json")
 _BEFORE_SHARING = 2  # designs that come before the multi-task networks: the first network and the first trees
 
 
@@ -60,7 +61,10 @@ def designs_of(problem: SearchProblem) -> list[Design]:
     """
     assert problem.ensemble
     options = problem.ensemble
-    designs = [design for design in load_portfolio(options.portfolio) if design.kind in options.members]
+    path = options.portfolio
+    if path is None and problem.data.store.encoder.allows_looking_across:
+        path = str(_BUILT_IN_FOR_REQUESTS)
+    designs = [design for design in load_portfolio(path) if design.kind in options.members]
     if options.portfolio is None and TREES in options.members and should_follow_time(problem.data):
         tree_places = [place for place, design in enumerate(designs) if design.kind == TREES]
         designs.insert(tree_places[1], Design("trees", options=trees.TURNOVER_START))

@@ -26,6 +26,7 @@ _DROP_STEPS = 16  # in which ever more columns are left out to meet the limits
 _HEAVY_MACS = 20_000_000  # a network with more, such as the dot products of hundreds of columns, starts last
 _STARTS = 2  # networks that open the initial sample
 _FEATURE_AWARE_STARTS = 3  # a feature-aware space is larger
+_CONTEXT = "context"
 _DOTS_ALONE = Architecture(  # layers over the dot products alone, and the features straight to the head
     (Block("dp", (SPARSE,)), Block("mlp", (), (0,), (("layers", 2), ("units", 128))), Block("cat", KINDS))
 )
@@ -103,7 +104,10 @@ def _reductions(
 def _networks(space: Space) -> Iterator[tuple[list[Architecture], int]]:
     """Yield lists of ever cheaper networks, each with how many to start from. A base alone comes first."""
     base_alone = [Architecture(())] if space.base else []
-    yield [*base_alone, *_REFERENCES], _FEATURE_AWARE_STARTS if space.features else _STARTS
+    references = list(_REFERENCES)
+    if _CONTEXT in space.types:  # the log has requests
+        references[:0] = [space.with_block_on_top(network, _CONTEXT) for network in _REFERENCES]
+    yield [*base_alone, *references], _FEATURE_AWARE_STARTS if space.features else _STARTS
     single_blocks = []
     for choose in (lambda values: values[0], _least):
         for name, block_type in space.types.items():

@@ -24,7 +24,7 @@ TREE_COUNT = "trees"  # an option that fixes the number of trees, in place of ea
 # unknown ids as missing, and prefer the latest rows if they lack the time for all.
 FOLLOWS_TIME = "follows_time"
 _FAST_TURNOVER = 1 / 3  # of the validation rows, whose value in some column is newer than half of training
-_OUR_OPTIONS = ("rare_below", "many_valued", "time_ordered", TREE_COUNT, FOLLOWS_TIME)
+_OPTIONS_UNKNOWN_TO_LIGHTGBM = ("rare_below", "many_valued", "time_ordered", TREE_COUNT, FOLLOWS_TIME)
 
 
 def tree_data(data: TrainingData, features: FeatureSet) -> TrainingData:
@@ -54,7 +54,7 @@ def should_follow_time(data: TrainingData) -> bool:
 
 def lightgbm_parameters(options: Mapping[str, Any], seed: int, threads: int) -> dict[str, Any]:
     """Return LightGBM's parameters for a repeatable fit under these options, all but the objective."""
-    parameters = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
+    parameters = {name: value for name, value in options.items() if name not in _OPTIONS_UNKNOWN_TO_LIGHTGBM}
     parameters |= {"seed": seed, "num_threads": threads, "verbosity": -1}
     return parameters | {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
 

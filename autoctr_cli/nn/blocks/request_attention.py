@@ -13,7 +13,7 @@ from autoctr_cli.nn.blocks.mlp import MlpLayer
 _HEADS = 2
 _HEAD_UNITS = 16
 _ATTENDED = _HEADS * _HEAD_UNITS
-_SECONDS_PER_ROW = 6e-6  # for padding the requests and attending within them
+_SECONDS_PER_ROW = 1.6e-5  # for padding the requests and attending within them
 
 
 @dataclass(frozen=True)

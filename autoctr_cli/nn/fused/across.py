@@ -12,7 +12,7 @@ from autoctr_cli.nn.across import LEAST_OTHERS_SHARE, SOFTMAX_COLUMNS
 from autoctr_cli.nn.blocks.context import PooledContext
 from autoctr_cli.nn.fused.mlp import fuse_layer
 from autoctr_cli.nn.fused.program import BlockSources, Buffer, Program, copy
-from autoctr_cli.nn.fused.simd import LANES, add_to, load, splat, store
+from autoctr_cli.nn.fused.simd import LANES, load, splat, store
 
 _FROM_MEAN = "difference from the request's mean"  # with a block, the key of a source of its own
 
@@ -30,9 +30,9 @@ def fuse_context(program: Program, context: PooledContext, sources: BlockSources
         centred = program.buffer_of(from_mean)
         # Taking away the mean is a symmetric projection, so the gradient goes back through the same one.
         backward = (
-            [_add_centred.bind(centred.grads, ends, values.grads)] if program.needs_grad(source) else []
+            [_centre.bind(centred.grads, ends, values.grads, True)] if program.needs_grad(source) else []
         )
-        program.prepend([_centre.bind(values.values, ends, centred.values)], backward)
+        program.prepend([_centre.bind(values.values, ends, centred.values, False)], backward)
 
 
 def fuse_softmax(program: Program, logits: np.ndarray, grad_logits: np.ndarray, out: Buffer) -> None:
@@ -97,8 +97,8 @@ def _correct_backward(grad_logits: np.ndarray, grad_corrections: np.ndarray, end
 
 
 @Kernel
-def _centre(x: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
-    """Compute out = x - the mean of x over the request, both [rows, n]."""
+def _centre(x: np.ndarray, ends: np.ndarray, out: np.ndarray, adds: bool) -> None:
+    """Write x less its mean over the request into `out`, or add it to that. Both are [rows, n]."""
     start = 0
     while start < len(x):
         end = ends[start]
@@ -108,23 +108,8 @@ def _centre(x: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
                 total += load(x, (row, column))
             mean = total / (end - start)
             for row in range(start, end):
-                store(out, (row, column), load(x, (row, column)) - mean)
-        start = end
-
-
-@Kernel
-def _add_centred(x: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
-    """Compute out += x - the mean of x over the request, both [rows, n]."""
-    start = 0
-    while start < len(x):
-        end = ends[start]
-        for column in range(0, x.shape[1], LANES):
-            total = splat(0)
-            for row in range(start, end):
-                total += load(x, (row, column))
-            mean = total / (end - start)
-            for row in range(start, end):
-                add_to(out, (row, column), load(x, (row, column)) - mean)
+                centred = load(x, (row, column)) - mean
+                store(out, (row, column), centred + load(out, (row, column)) if adds else centred)
         start = end
 
 

@@ -148,6 +148,15 @@ class Space:
             architecture = architecture.merged_into(self.base)
         return self.express(architecture.blocks[architecture.base_size :], architecture.drop)
 
+    def with_block_on_top(self, architecture: Architecture, name: str) -> Architecture:
+        """Return an architecture with one more block, of this type and a middling size, below its head."""
+        options = tuple(
+            (option, values[len(values) // 2]) for option, values in self.types[name].genes.items()
+        )
+        inputs = tuple(architecture.head_blocks())
+        block = Block(name, () if inputs else KINDS, inputs, options)
+        return replace(architecture, blocks=(*architecture.blocks, block))
+
     def vector(self, architecture: Architecture) -> np.ndarray:
         """Encode an architecture of this space as float32 features, for a model that predicts its quality.
 

@@ -46,13 +46,25 @@ def batches_per_epoch(rows: Rows, batch_size: int) -> int:
 def shuffled_batches(
     rows: Rows, view: FeatureView, batch_size: int, rng: np.random.Generator, device: torch.device
 ) -> Iterator[Batch]:
-    """Yield shuffled batches on `device`, epoch after epoch, without end. An epoch's last may be shorter.
+    """Return shuffled batches on `device`, epoch after epoch, without end. An epoch's last may be shorter.
 
     The host sends data to a GPU once a window, and not once a batch.
     """
     resident = _resident(rows, view, device) if _fits(rows, view, device) else None
     if rows.requests is not None:
-        yield from _shuffled_requests(rows, view, resident, batch_size, rng, device)
+        return _shuffled_requests(rows, view, resident, batch_size, rng, device)
+    return _shuffled_rows(rows, view, resident, batch_size, rng, device)
+
+
+def _shuffled_rows(
+    rows: Rows,
+    view: FeatureView,
+    resident: Batch | None,
+    batch_size: int,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Iterator[Batch]:
+    """Yield batches of single rows without end, from the `resident` rows or else from the memory map."""
     while True:
         for window in _windows(len(rows), _whole_batches(_WINDOW_ROWS, batch_size), rng):
             if resident is not None:

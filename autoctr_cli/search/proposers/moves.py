@@ -10,7 +10,7 @@ from autoctr_cli.learners.fitting.trees import neighbour
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.search.halving import no_pruning, thresholds_below
 from autoctr_cli.search.proposers.mutations import Mutation, Parent
-from autoctr_cli.search.proposers.portfolio import features_for_trees
+from autoctr_cli.search.proposers.portfolio import features_without_embeddings
 from autoctr_cli.search.proposers.searching import MemberProposer, is_worth_trying
 from autoctr_cli.search.state import SearchState
 from autoctr_cli.search.trial import Record, StageName, Trial
@@ -59,7 +59,9 @@ class SingleLabelMove(MemberProposer):
             parent = draw_parent(state, self._kind, rng, labels[position])
             if not parent:
                 continue
-            architecture = replace(parent.trial.architecture, features=features_for_trees(state, self._kind))
+            architecture = replace(
+                parent.trial.architecture, features=features_without_embeddings(state, self._kind)
+            )
             child = replace(
                 parent.trial, architecture=architecture, move=self._kind, parent=parent.trial.name
             )

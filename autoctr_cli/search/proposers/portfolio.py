@@ -10,11 +10,9 @@ import numpy as np
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.learners.base import NETWORK, TREES
 from autoctr_cli.nn.space.architecture import Architecture
-from autoctr_cli.nn.space.block import Block
-from autoctr_cli.nn.space.columns import KINDS
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.space.sharing import Sharing
-from autoctr_cli.nn.space.space import Space, SpaceExhausted
+from autoctr_cli.nn.space.space import SpaceExhausted
 from autoctr_cli.search.halving import no_pruning
 from autoctr_cli.search.portfolio import Design, designs_of
 from autoctr_cli.search.problem import SearchProblem, bare_blocks
@@ -130,7 +128,7 @@ class LastResort(MemberProposer):
             yield trial
 
 
-def features_for_trees(state: SearchState, kind: str) -> FeatureSet:
+def features_without_embeddings(state: SearchState, kind: str) -> FeatureSet:
     """Return those of the best network's features that need no embeddings, for trees or a linear model."""
     features = _best_features(state)
     return FeatureSet(
@@ -148,7 +146,7 @@ def _best_features(state: SearchState) -> FeatureSet:
 
 
 def _other_trial(design: Design, label: int | None, state: SearchState) -> Trial:
-    features = features_for_trees(state, design.kind)
+    features = features_without_embeddings(state, design.kind)
     stage: StageName = "trees" if design.kind == "trees" else "linear"
     return Trial.of_kind(
         stage, design.kind, features, move=PORTFOLIO, options=dict(design.options), label=label
@@ -164,7 +162,7 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
         space = problem.blocks_under(Candidate(Architecture((), features=features), recipe))
         architecture = space.adopt(design.architecture)
         if design.across and design.across in space.types and (design.architecture.blocks or not space.base):
-            with_across = space.adopt(_with_block_on_top(design.architecture, design.across, space))
+            with_across = space.adopt(space.with_block_on_top(design.architecture, design.across))
             architecture = with_across if space.admits(with_across) else architecture
         sharing = _sharing(design, architecture, state)
         candidate = Candidate(replace(architecture, features=features, sharing=sharing), recipe)
@@ -174,15 +172,6 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
             # Even one epoch may be too long for a trial, unless nothing else has been trained.
             return trial if not state.best_network or is_worth_trying(trial, state) else None
     return None
-
-
-def _with_block_on_top(architecture: Architecture, name: str, space: Space) -> Architecture:
-    """Return the architecture with a block across the request that reads what its head does."""
-    genes = space.types[name].genes
-    options = tuple((option, values[len(values) // 2]) for option, values in genes.items())
-    inputs = tuple(architecture.head_blocks())
-    block = Block(name, () if inputs else KINDS, inputs, options)
-    return replace(architecture, blocks=(*architecture.blocks, block))
 
 
 def _pieces(design: Design, problem: SearchProblem) -> Literal[0, 8, 16, 32, 64]:
