@@ -135,14 +135,14 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
     first round tests them even if it does not, so that a user's own family is never passed over unseen. That
     one derivation then takes the trials' time, and starts only if it and its trial can end by the deadline.
 
-    A live memory's rates are fresher than a member's counts, and take their place within the allowance.
+    A live memory's rates are fresher than a member's counts, and take their place within the allowance. In a
+    log of requests they always do: on such logs, frozen counts beside live ones have made networks worse.
     """
     features = problem.features
     memory = problem.data.store.encoder.derived.memory
     may_widen = rounds < problem.widenings
-    adds_live_rates = (
-        memory and memory.lag and may_widen and features.allows("rates") and not features.has_stated_keys
-    )
+    could_add_live_rates = memory and memory.lag and features.allows("rates") and not features.has_stated_keys
+    adds_live_rates = could_add_live_rates and (may_widen or problem.data.store.encoder.request)
     unsuited = "counts" if adds_live_rates else "rates"
     families = [family for family in features.families if family.family() != unsuited]
     if may_widen or not rounds:
