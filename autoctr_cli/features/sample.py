@@ -190,6 +190,7 @@ class Sample:
             click_rate=self.click_rate,
             ranking=ranking,
             dependencies=self._dependencies(ranking, user),
+            has_requests=self.encoder.request is not None,
         )
 
     def association(self, values: np.ndarray) -> float:

@@ -30,6 +30,7 @@ class Schema:
     click_rate: float = 0.5
     ranking: tuple[str, ...] = ()  # the categories, lists and numbers together
     dependencies: frozenset[tuple[str, str]] = frozenset()  # the pairs for which `describes` holds
+    has_requests: bool = False  # whether the log has a `dataset.request`
 
     def describes(self, column: str, other: str | None) -> bool:
         """Tell whether a value of `other` nearly always has one value of `column`, as an item has a brand."""

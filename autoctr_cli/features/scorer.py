@@ -73,7 +73,8 @@ class Scorer:
         """
         if not self.looks_across or encoded.requests is None:
             return self.score(encoded.alone())
-        return score_in_two_passes(self.score, encoded, self._size, self._main_log_odds).logits
+        passes = score_in_two_passes(self.score, encoded, self._size, self._main_log_odds)
+        return passes.logits + passes.shifts
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         """Return the probabilities [rows, labels] of rows as they were shown, in their positions."""
@@ -95,7 +96,7 @@ class Scorer:
         def merit(logits: np.ndarray) -> np.ndarray:
             return _weighted_sums(self._probabilities_of(logits), weights)
 
-        logits, is_left_out = score_in_two_passes(self.score, request, self._size, merit)
+        logits, is_left_out, _ = score_in_two_passes(self.score, request, self._size, merit)
         sums = merit(logits)
         if is_left_out.any():
             sums[is_left_out] = _below(sums[is_left_out], sums[~is_left_out].min())

@@ -2,8 +2,7 @@
 
 A model that has learnt to look across ten candidates is wrong across two hundred. So a request that is larger
 than training's takes two passes. The first scores each row by itself, and the second looks across a
-*shortlist* of the best. The other rows are *left out*. They get their row-wise logits, moved as far as the
-second pass has moved the shortlist's on average, since a long request lowers the chances of all its rows.
+*shortlist* of the best. The other rows are *left out*. They keep their row-wise logits.
 """
 
 import functools
@@ -23,6 +22,9 @@ class TwoPasses(NamedTuple):
 
     logits: np.ndarray  # float64 [rows, labels]
     is_left_out: np.ndarray  # bool [rows]
+    # In a row that is left out, how far the second pass has moved its shortlist's logits on average. A long
+    # request lowers the chances of all its rows, so that row's probability should move too. Elsewhere it is 0.
+    shifts: np.ndarray
 
 
 def score_in_two_passes(
@@ -56,15 +58,16 @@ def score_in_two_passes(
         together = score(rows.take(np.flatnonzero(is_listed)))
         shortlists = RequestGroups(requests.numbers[is_listed])
         mean_moves = shortlists.sums(together - logits[is_listed]) / shortlists.sizes[:, None]
-        logits[is_left_out] += mean_moves[requests.numbers[is_left_out]]
+        shifts = mean_moves[requests.numbers] * is_left_out[:, None]
         logits[is_listed] = together
     else:
         logits = score(rows).astype(np.float64)
         is_left_out = np.zeros(len(order), bool)
+        shifts = np.zeros_like(logits)
 
     sources = np.empty_like(order)
     sources[order] = first_copies
-    return TwoPasses(logits[sources], is_left_out[sources])
+    return TwoPasses(logits[sources], is_left_out[sources], shifts[sources])
 
 
 def _fingerprints(encoded: Encoded) -> np.ndarray:

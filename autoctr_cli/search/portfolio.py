@@ -32,6 +32,7 @@ class Design(Checked):
         architecture: A network's blocks.
         options: The options of trees, or what a network's recipe changes in the usual one.
         passes: A network's epochs, as a multiple of those that so many rows usually get.
+        length: The most time that a network may take, in usual trials. It gets fewer epochs if need be.
         across: The type of the block that a network gets on top of its own, on a log of requests.
 
     >>> load_portfolio(None)[0].kind
@@ -42,6 +43,7 @@ class Design(Checked):
     architecture: Architecture = field(default_factory=lambda: Architecture(()))
     options: dict[str, Any] = field(default_factory=dict)
     passes: Positive = 1.0
+    length: Positive = 1.0
     across: Literal["context", "request_attention"] | None = "context"
 
 

@@ -75,7 +75,7 @@ def test_its_cost_is_planned_and_it_is_stored_and_drawn(architecture, tmp_path):
     assert measure_cost(network) == network.plan.cost
     architecture.save(path := tmp_path / "a.json")
     assert Architecture.load(path) == architecture
-    assert json.loads(path.read_text())["format"] == 4
+    assert json.loads(path.read_text())["format"] == 5
     nodes = graph(architecture, InputColumns(("x",), ("y",)), buildable_types({}), "abc")
     assert all(f"head of {name}" in text for name in "abc" for text in (as_text(nodes), as_svg(nodes)))
 

@@ -288,7 +288,7 @@ def test_a_step_that_a_resume_adds_gets_its_time(autoctr, brief, monkeypatch, ke
 def test_the_ledger_is_built_before_the_search_is_given_its_time(autoctr, brief, monkeypatch):
     steps = []
 
-    def interrupt(clock):
+    def interrupt(clock, *_):
         steps.append("division of the time")
         raise KeyboardInterrupt
 

@@ -212,7 +212,17 @@ def test_equal_candidates_get_equal_scores_in_any_order(scorer, count):
     order = np.random.default_rng(count).permutation(len(rows))
     assert scores_in_place(scorer, [rows[row] for row in order]).tolist() == scores[order].tolist()
     with_id = [CONTEXT | row | {"request_id": 7} for row in rows]
-    np.testing.assert_allclose(scorer.predict(with_id), scores, atol=ROUNDING)
+    best = np.argsort(-scores)[:SIZE]
+    np.testing.assert_allclose(scorer.predict(with_id)[best], scores[best], atol=ROUNDING)
+
+
+def test_predict_moves_the_rows_that_miss_the_shortlist_as_far_as_the_shortlist(opened):
+    scorer = opened["fitted"]
+    rows = [CONTEXT | {"item": f"i{number % 30}", "price": number / 100 - 1} for number in range(200)]
+    row_wise = logit(scorer.predict(rows))
+    moves = logit(scorer.predict([row | {"request_id": 7} for row in rows])) - row_wise
+    best_first = np.argsort(-row_wise)
+    np.testing.assert_allclose(moves[best_first[SIZE:]], moves[best_first[:SIZE]].mean(), atol=1e-4)
 
 
 def test_a_table_that_is_scored_in_pieces_keeps_its_requests_whole(opened, monkeypatch):

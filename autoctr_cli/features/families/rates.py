@@ -73,6 +73,8 @@ class KeyRates(Checked, Feature):
     def propose(cls, schema: Schema) -> Iterable[Self]:
         """Propose columns and pairs, and for a live memory also the rate of all rows, which follows drift."""
         keys = schema.keys(_key_columns(schema))
+        if schema.has_requests:
+            keys[:0] = _item_by_user_attributes(schema)
         if schema.lag is not None:
             keys.insert(0, ())
         return [cls.usual(key, schema.click_rate, round(schema.span * SECOND)) for key in keys]
@@ -175,6 +177,18 @@ def _key_columns(schema: Schema) -> list[str]:
         if name in (*schema.categories, *schema.lists) and not schema.describes(name, schema.user)
     ]
     return list(dict.fromkeys([*named, *others]))[:_MAX_COLUMNS]
+
+
+def _item_by_user_attributes(schema: Schema) -> list[Key]:
+    """Pair the item with each column that describes the user, as an article is paired with a region.
+
+    Such a column is the same in all the rows of a request, and orders them only by which items it favours.
+    """
+    item = schema.item
+    if item is None or item not in schema.ranking:
+        return []
+    attributes = [name for name in schema.categories if schema.describes(name, schema.user)]
+    return [schema.key((item, name)) for name in attributes[:_MAX_COLUMNS] if name != item]
 
 
 _smoothed_odds = compiled(smoothed_odds)

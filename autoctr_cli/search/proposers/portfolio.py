@@ -168,7 +168,7 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
         candidate = Candidate(replace(architecture, features=features, sharing=sharing), recipe)
         is_experts_alone = sharing.experts and not design.architecture.blocks and "mlp" in space.types
         if (is_experts_alone or space.admits(architecture)) and problem.is_allowed(candidate, state.data):
-            trial = _usual_trial(candidate, state)
+            trial = _usual_trial(candidate, state, design.length)
             # Even one epoch may be too long for a trial, unless nothing else has been trained.
             return trial if not state.best_network or is_worth_trying(trial, state) else None
     return None
@@ -216,6 +216,6 @@ def _any_network(state: SearchState, rng: np.random.Generator) -> Trial | None:
         return None
 
 
-def _usual_trial(candidate: Candidate, state: SearchState) -> Trial:
+def _usual_trial(candidate: Candidate, state: SearchState, length: float = 1.0) -> Trial:
     trial = Trial.of_network("initial", candidate, move=PORTFOLIO, thresholds=no_pruning(state.data.fidelity))
-    return state.shortened(trial, state.problem.trial_seconds)
+    return state.shortened(trial, length * state.problem.trial_seconds)

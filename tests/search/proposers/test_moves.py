@@ -11,6 +11,7 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import Budget
 from autoctr_cli.config.searchers import JointOptions
 from autoctr_cli.features.catalogue import allowed_families
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.nn.blocks.catalogue import buildable_types
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
@@ -59,6 +60,7 @@ def test_a_move_is_offered_only_with_its_feature_family(demo_data, family, moves
         space=SpaceSpec(demo_data.types),
         recipes=SimpleNamespace(free=()),
         budget=Budget(),
+        first_features=FeatureSet(),
         ensemble=JointOptions(moves=("key", "cross", "half_life", "history")),
         features=FeatureSearch(allowed_families(FeatureSettings(families=(family,)))),
     )

@@ -55,7 +55,7 @@ def test_a_row_has_the_ten_words_of_the_example_in_the_docstring():
     )
     coder = Coder(encoder, Respeller(encoder))
     columns = {"price": [9.5], "user": ["u7"]}
-    dense, bins, ids = encoder.encode(encoder.joins.join(as_chunk(columns, 1, DIALECT)))
+    dense, bins, ids = encoder.encode(encoder.joins.join(as_chunk(columns, 1, DIALECT))).cells
 
     row = b"".join(cache.records(columns[cache.column.name], {})[0] for cache in coder._input_caches)
     price_parts = dense[0, 0], bins[0, 0]
