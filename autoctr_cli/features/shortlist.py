@@ -23,7 +23,7 @@ class TwoPasses(NamedTuple):
     logits: np.ndarray  # float64 [rows, labels]
     is_left_out: np.ndarray  # bool [rows]
     # In a row that is left out, how far the second pass has moved its shortlist's logits on average. A long
-    # request lowers the chances of all its rows, so that row's probability should move too. Elsewhere it is 0.
+    # request lowers the chances of all its rows, so that row should move too. Elsewhere it is 0.
     shifts: np.ndarray
 
 

@@ -9,7 +9,7 @@ A click depends on things that no single column shows, so that there is somethin
 - A price is judged against the others on the page, and the items compete for the click.
 - A high slot draws clicks. The old ranker fills it with good items, but knows nothing of styles or pages.
 
-Items are on sale for about ten days, so the latest rows show items that training has not seen.
+Items are on sale for about four weeks, so the latest rows show items that training has not seen.
 """
 
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ WEEK_SECONDS = 7 * DAY_SECONDS
 _DAYS = 28
 _VISIT_SECONDS = 1800
 _REQUESTS_PER_VISIT = 3
-_ON_SALE_SHARE = 0.27  # of the items, at any time
+_ON_SALE_SHARE = 0.5  # of the items, at any time
 _DISCOUNTS = (0, 0, 10, 30)  # in percent
 _APPEAL_KEPT = 0.9  # of an item's appeal, from one day to the next
 

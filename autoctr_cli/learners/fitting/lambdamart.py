@@ -33,6 +33,7 @@ from autoctr_cli.nn.training.data import TrainingData
 _RANKING_PARAMETERS = {"objective": "lambdarank", "metric": "None", "max_bin": 63, "lambdarank_norm": False}
 _MAX_GROUP_ROWS = 10_000  # LightGBM refuses a larger group
 _MIN_ROWS = 20_000  # that are used however short the time is
+_SAMPLE_FROM = 1.5  # times the rows that the time is expected to cover; with fewer, all the rows may yet fit
 _MIN_STOPPING_ROWS = 30_000  # of the validation rows, on which it stops early; more training rows get more
 _TRAIN_ROWS_PER_STOPPING_ROW = 4
 _CELLS_PER_SECOND = 1_900_000  # that one thread takes through a usual fit
@@ -40,6 +41,7 @@ _CELLS_FOR_PAIRS = 25  # the gradients of a row's pairs cost about as much as so
 _LEAST_ORDERED_SHARE = 0.25  # a row that is not trained on still costs about this share of one that is
 _TREES_PER_CHECK = 5  # NDCG takes about as long to compute as a tree to grow
 _MIN_PATIENCE = 30  # trees; NDCG is noisier than the logloss
+_NOTABLE_GAIN = 0.001  # in NDCG; a noisy score keeps setting smaller records long after it has levelled off
 _MAX_TREES = 1000
 
 
@@ -75,7 +77,7 @@ class LambdaMartLearner(Learner):
         rows_per_second = cells_per_second / (cells_per_row(data) + _CELLS_FOR_PAIRS) / ordered_share
         max_rows = max(rows_per_second * seconds, _MIN_ROWS / ordered_share)
         used = data
-        if max_rows < data.train_rows:
+        if _SAMPLE_FROM * max_rows < data.train_rows:
             used = data.subsample(int(max_rows), seed, is_split_by_time(stored_train, stored_valid))
 
         train, valid = used.splits()
@@ -135,6 +137,8 @@ def _boost(booster: lightgbm.Booster, valid: Rows, deadline: float) -> tuple[int
 
     best_ndcg = -math.inf
     kept = 0
+    notable_ndcg = -math.inf
+    last_notable = 0  # the number of trees at the latest gain that was more than noise
     for grown in range(_TREES_PER_CHECK, _MAX_TREES + 1, _TREES_PER_CHECK):
         for _ in range(_TREES_PER_CHECK):
             booster.update()
@@ -142,7 +146,10 @@ def _boost(booster: lightgbm.Booster, valid: Rows, deadline: float) -> tuple[int
         if latest_ndcg > best_ndcg:
             best_ndcg = latest_ndcg
             kept = grown
-        if grown - kept >= max(_MIN_PATIENCE, kept // 4):
+        if latest_ndcg > notable_ndcg + _NOTABLE_GAIN:
+            notable_ndcg = latest_ndcg
+            last_notable = grown
+        if grown - last_notable >= max(_MIN_PATIENCE, last_notable // 4):
             break
         if time.monotonic() > deadline:
             return kept, False
