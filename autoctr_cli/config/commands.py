@@ -32,7 +32,7 @@ class DemoSettings(RunSettings):
     out=shop
     """
 
-    rows: Annotated[int, Field(ge=1000, le=50_000_000)] = 60_000  # the length of the log
+    rows: Annotated[int, Field(ge=1000, le=50_000_000)] = 100_000  # the length of the log
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,6 +71,10 @@ _MAX_FITS = 30
 _MAX_TREES = 3000
 _CHANGED_OPTIONS = 3  # between a set of options and its neighbour
 _LONE_SHARE = 0.25  # of the training requests, whose rows the trees see without their relative features
+# Trees have levelled off if their latest quarter gained at most this share of all. Three more such gains
+# would still be within the tenth that a verdict allows any baseline which was cut short.
+_LEVELLED_OFF_SHARE = 0.03
+_FEWEST_TO_EXTRAPOLATE = 20  # trees
 _HOPE = 15  # a fit is given up if it would still trail the best after so many times its latest gain
 
 _CELLS_PER_SECOND = 300_000  # that one thread takes through the required fits
@@ -113,7 +117,7 @@ class TreeLearner(Learner):
         plan = _plan_time(data, hardware, seed, seconds)
         trees = _grow(plan.data, self.options, seed, hardware.threads, math.inf, plan.deadline)
         note = size_note(trees.member, self.options)
-        if not trees.has_converged:
+        if trees.is_still_improving:
             note += STILL_IMPROVING
         has_all_rows = plan.data is data
         return FittedMember(
@@ -122,7 +126,7 @@ class TreeLearner(Learner):
             seconds_needed=None if trees.has_converged and has_all_rows else plan.seconds_needed,
             valid_logits=trees.logits if has_all_rows else None,
             rows_seen=trees.grown * plan.data.train_rows,
-            still_improving=not trees.has_converged,
+            still_improving=trees.is_still_improving,
         )
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
@@ -240,6 +244,7 @@ class _Trees(NamedTuple):
     loss: float  # on the validation rows
     centred_loss: float  # with the best intercept, so that no fit wins by matching a transient drift
     has_converged: bool  # whether it ended by itself, and not by the clock
+    is_still_improving: bool  # whether the clock stopped it while it had much left to gain
     grown: int  # the number of trees, including those after the best
 
 
@@ -281,7 +286,20 @@ def _grow(
     member = TreeMember(booster, inputs.columns)
     logits = FittedMember(member).predict(valid, Hardware(threads=threads))
     centred_loss = valid.logloss(logits + intercept_shift(valid.clicks, logits[:, 0], valid.weights))
-    return _Trees(member, data, logits, best_losses[-1], centred_loss, has_converged, len(best_losses) - 1)
+    is_still_improving = not has_converged and _has_much_to_gain(best_losses)
+    grown = len(best_losses) - 1
+    return _Trees(
+        member, data, logits, best_losses[-1], centred_loss, has_converged, is_still_improving, grown
+    )
+
+
+def _has_much_to_gain(best_losses: Sequence[float]) -> bool:
+    """Tell from the result of `_boost` whether the latest quarter of the trees gained a notable share."""
+    grown = len(best_losses) - 1
+    if grown < _FEWEST_TO_EXTRAPOLATE:
+        return True
+    latest_gain = best_losses[grown - grown // 4] - best_losses[-1]
+    return latest_gain > _LEVELLED_OFF_SHARE * (best_losses[1] - best_losses[-1])
 
 
 def _first_logits(rows: Rows, intercept: float) -> np.ndarray | None:
