@@ -115,7 +115,7 @@ def write_model(
         blend = train_and_blend(state, suite)
         judged = judge(blend, fit, setup, groundwork.ledger, baselines)
         model = judged.model
-        if model.encoder.derived.has_added_features:  # a ledger goes by the memory's time and keys
+        if _needs_new_ledger(model, setup.data.store):
             model.ledger = training_ledger(setup, judged.data.store)
         metrics = judged.metrics
         if settings.refit:
@@ -136,6 +136,16 @@ def write_model(
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), model))
     return FitResult(folder, model, metrics, baselines, page, groundwork.memory, settings.dataset)
+
+
+def _needs_new_ledger(model: Model, first_store: Store) -> bool:
+    """Tell whether the model's memory has outgrown the ledger that was built before the search."""
+    if model.encoder.derived.has_added_features:  # a ledger goes by the memory's time and keys
+        return True
+    designs = (model.encoder.derived.memory, first_store.encoder.derived.memory)
+    inputs, first_inputs = (design.inputs if design else None for design in designs)
+    # To credit a late outcome, a ledger remembers the cells that the memory reads of each impression.
+    return bool(model.ledger.remembered) and inputs != first_inputs
 
 
 @contextlib.contextmanager

@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 from fixtures.requests import request_log
 
+import autoctr_cli
 from autoctr_cli.learners.trees import TreeMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.nn.space.architecture import Architecture
@@ -70,3 +72,26 @@ def test_evaluate_repeats_the_test_scores_of_a_funnel_with_positions(autoctr, wi
     for label in ("click", "buy"):
         for metric in ("logloss", "calibration", "auc", "request_auc", "ndcg"):
             assert evaluated[label][metric] == pytest.approx(fitted[label]["test"][metric], abs=1e-5)
+
+
+def test_a_late_click_reaches_a_key_that_joined_the_memory_during_the_fit(autoctr, tmp_path, single):
+    log = request_log(200).assign(shelf=lambda rows: rows.item.str[-1] + rows.user.str[-1] + "s")
+    log.to_csv(tmp_path / "log.csv", index=False)
+    keys = [["user"], ["item"], ["shelf"]]
+    architecture = {"blocks": [{"type": "mlp", "raw": ["dense"], "units": 8}], "features": {"keys": keys}}
+    (tmp_path / "network.json").write_text(json.dumps({"format": 5, **architecture}))
+    settings = {"path": "log.csv", "label": "click", "user": "user", "item": "item", "refresh": "1s"}
+    settings |= {"request": "request_id", "keys": "[user,item]", "drop": "[position]"}
+    dataset = ["dataset=file", *(f"dataset.{key}={value}" for key, value in settings.items())]
+    autoctr("final-fit", "architecture=network.json", *dataset, "features.memory=true", *single, "out=model")
+    assert "shelf" in Model.load(tmp_path / "model").memory.design.inputs.columns
+
+    shown = log.tail(3).assign(request_id="later", time="2024-03-01 04:00:00", item=["i1", "i2", "i3"])
+    shown = shown.assign(click=[1, 0, 0])
+    asked = shown.assign(time="2024-03-01 04:01:00")
+    at_once = autoctr_cli.load(tmp_path / "model")
+    at_once.observe(shown)
+    in_two_streams = autoctr_cli.load(tmp_path / "model")
+    in_two_streams.observe(shown.drop(columns="click"))
+    in_two_streams.observe(shown.head(1)[["request_id", "item", "click"]])
+    np.testing.assert_allclose(in_two_streams.predict(asked), at_once.predict(asked), atol=1e-6)
