@@ -25,7 +25,7 @@ from autoctr_cli.store.remembering import Remembered, remember
 
 _MAX_CROSS_SIZE = 1 << 20  # the most embedding rows of one of `dataset.crosses`
 _CROSS_SAMPLE_ROWS = 1_000_000  # a cross is sized by its pairs of values in at most so many training rows
-_PIECE_ROWS = 1 << 16  # so many rows are copied at a time, unless derived columns dictate the pieces
+_PIECE_ROWS = 1 << 16  # so many rows are copied at a time, unless the memory dictates the pieces
 _LEAST_KNOWN_SHARE = 0.05  # a sequence gets a warning if a smaller share of its items is in the vocabulary
 
 _SequenceIds = dict[str, list[Spilled[np.ndarray]]]  # each split's pieces, as [rows, slots of all sequences]
@@ -61,35 +61,43 @@ def derive_store(
 def _derived_rows(
     flat: Store, sequence_ids: _SequenceIds, remembered: Remembered | None
 ) -> Iterator[dict[str, Rows]]:
-    """Yield the flat store's rows in pieces, with the columns of the sequences and the memory appended.
-
-    Both were read from the same chunks of the log, so their pieces have the same sizes.
-    """
+    """Yield the flat store's rows in pieces, with the columns of the sequences and the memory appended."""
     for split in SPLITS:
-        sequence_pieces = (piece.get() for piece in sequence_ids[split])
+        sequences = _RowQueue(piece.get() for piece in sequence_ids[split])
         memory_pieces = remembered.values(split) if remembered else iter(())
         size = flat.summary.splits[split].rows
         start = 0
         while start < size:
-            ids = next(sequence_pieces, None)
             memory_values = next(memory_pieces, None)
-            if memory_values is not None:
-                count = len(memory_values.ids)
-            elif ids is not None:
-                count = len(ids)
-            else:
-                count = min(_PIECE_ROWS, size - start)
+            count = min(_PIECE_ROWS, size - start) if memory_values is None else len(memory_values.ids)
             positions = np.arange(start, start + count)
             start += count
-            rows = flat.rows(
-                split
-            )  # mapped anew for each piece, so that the pages read do not stay in memory
+            rows = flat.rows(split)  # mapped anew each time, so that the pages read do not stay in memory
             encoded = rows.take(positions)
-            if ids is not None:
-                encoded = encoded._replace(ids=np.hstack([encoded.ids, ids]))
+            if sequence_ids[split]:
+                encoded = encoded._replace(ids=np.hstack([encoded.ids, sequences.take(count)]))
             if memory_values is not None:
                 encoded = encoded.with_memory(memory_values)
             yield {split: rows.stored_with(encoded, positions)}
+
+
+class _RowQueue:
+    """Hands out the rows of some arrays in pieces of other sizes.
+
+    The sequences and the memory read different columns, and a log's chunks may depend on which are read.
+    """
+
+    def __init__(self, pieces: Iterator[np.ndarray]) -> None:
+        self._pieces = pieces
+        self._waiting: list[np.ndarray] = []
+
+    def take(self, count: int) -> np.ndarray:
+        """Return the next `count` rows, of which there must be at least one."""
+        while sum(map(len, self._waiting)) < count:
+            self._waiting.append(next(self._pieces))
+        rows = np.concatenate(self._waiting)
+        self._waiting = [rows[count:]]
+        return rows[:count]
 
 
 def _categorical_column(encoder: Encoder, source: Log, name: str, key: str) -> str:

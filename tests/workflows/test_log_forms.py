@@ -9,6 +9,9 @@ import yaml
 from fixtures.requests import request_log
 
 import autoctr_cli
+from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.core.checked import parse
+from autoctr_cli.store.variants import Variants
 
 KEYS = {
     "label": "click",
@@ -160,3 +163,17 @@ def test_a_log_of_clicks_alone_is_told_what_it_lacks(autoctr, tmp_path, columns)
     message = autoctr.refusal("preprocess", "dataset=file", "dataset.path=clicks.csv", "dataset.label=click")
     assert "the impressions that were not clicked are missing" in message
     assert "dataset.outcomes" in message
+
+
+def test_a_sequence_stays_with_its_row_when_long_cells_make_smaller_chunks(tmp_path, monkeypatch):
+    rows = request_log(200)
+    lists = as_lists(rows)
+    lists["seen"] = [" ".join([shown.split("-")[0]] * 40) for shown in lists.shown]
+    lists.to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.setattr("autoctr_cli.data.io.candidates._CHUNK_BYTES", 30_000)
+    keys = KEYS | {"path": str(tmp_path / "log.csv"), "request": "request_id", "sequences": {"seen": "item"}}
+    spec = parse(DatasetSpec, keys | {"candidates": {"column": "shown", "label_after": "-"}}, "dataset")
+    store = Variants(spec, FeatureSettings(), tmp_path).open("1s")
+    train = store.rows("train")
+    first_items = train.same_within_unit(train.ids(store.encoder.slot("item")))
+    assert (train.ids(store.encoder.layout.span("sequence seen")[0]) == first_items).all()
