@@ -119,7 +119,7 @@ def test_two_streams_are_evaluated_as_their_labelled_rows(autoctr, stream_model,
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of the stale memory
 def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(shared, single):
-    folder = shared.folder / "funnel"
+    folder = shared.folder / "two-outcomes"
     folder.mkdir()
     log = request_log(200)
     log.to_csv(folder / "log.csv", index=False)
@@ -128,7 +128,7 @@ def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(sha
     )
     orders = {"path": "orders.csv", "key": ["user", "item"], "time": "bought_at", "window": "10m"}
     keys = {"label": ["click", "buy"], "follows": {"buy": "click"}, "outcomes": [orders | {"label": "buy"}]}
-    model = fit(shared, single, "funnel", path="log.csv", request="request_id", **keys)
+    model = fit(shared, single, "two-outcomes", path="log.csv", request="request_id", **keys)
 
     pair = {"user": "u1", "item": "i1"}
     clicked = pair | {"request_id": "a", "time": "2024-03-01 04:00:00", "click": 1}
