@@ -151,6 +151,9 @@ class Rows:
         """The number [rows] of each row's unit. The units count from 0 in the order of their first rows."""
         if self.requests is None:
             return self.log_rows
+        if self.all_parts is None:
+            return self.requests.numbers
+        # The parts of an aggregated row without a request id are each ALONE, and have to be joined.
         return np.unique(self.same_within_row(self.requests.numbers), return_inverse=True)[1]
 
     def same_within_unit(self, values: np.ndarray) -> np.ndarray:

@@ -36,14 +36,14 @@ def pack(requests: RequestGroups, chosen: np.ndarray, batch_size: int) -> Iterat
     starts_request = np.zeros(len(positions), bool)
     starts_request[sizes.cumsum() - sizes] = True
     for start, stop in _cuts(sizes, batch_size):
-        length = _whole_batches(stop - start, batch_size)
+        length = _rounded_up(stop - start, batch_size)
         places = np.arange(start, start + length) % len(positions)  # the last batch is filled from the first
         yield Packed(positions[places], starts_request[places].cumsum(dtype=np.int32) - 1, stop - start)
 
 
 def longest_batch(batch_size: int) -> int:
     """Return the most rows that a batch can have, which a large request may make more than `batch_size`."""
-    return _whole_batches(MAX_REQUEST_ROWS, batch_size)
+    return _rounded_up(MAX_REQUEST_ROWS, batch_size)
 
 
 def packed_count(sizes: np.ndarray, batch_size: int) -> int:
@@ -51,7 +51,7 @@ def packed_count(sizes: np.ndarray, batch_size: int) -> int:
     return sum(1 for _ in _cuts(sizes, batch_size))
 
 
-def _whole_batches(rows: int, batch_size: int) -> int:
+def _rounded_up(rows: int, batch_size: int) -> int:
     """Round a number of rows up to a multiple of `batch_size`."""
     return -(-rows // batch_size) * batch_size
 
