@@ -32,6 +32,12 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_fixture_setup(fixturedef):
+    # A process that takes over tests of a module which it has left sets up that module's fixtures again.
+    is_at_risk = fixturedef.scope == "module" and "shared" in fixturedef.argnames
+    assert not is_at_risk, f"{fixturedef.argname} may write a shared folder twice. Give it scope='session'."
+
+
 @dataclass(frozen=True)
 class Result:
     status: int
@@ -94,6 +100,12 @@ def _no_waiting_for_the_disk():
 @pytest.fixture
 def autoctr(tmp_path):
     return Autoctr(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def autoctr_in_new_folder(tmp_path_factory):
+    """Makes what `autoctr` is, for a fixture that outlives one test and may be set up more than once."""
+    return lambda: Autoctr(tmp_path_factory.mktemp("fixture"))
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ def _brief_runs():
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def frame(shared, clicks):
     return pd.read_csv(shared.folder / "data/train.csv")
 

@@ -69,7 +69,7 @@ FRAMES = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def fit(shared, brief_fit):
     def fit(name, log, offers, **settings):
         folder = shared.folder / name

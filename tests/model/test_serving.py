@@ -18,7 +18,7 @@ def text(real_log):
     return pd.read_csv(real_log, dtype=str, keep_default_na=False)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def scores(shared, real_model, real_log):
     shared("predict", f"model={real_model}", f"input={real_log}", "output=real-scores.csv")
     return pd.read_csv(shared.folder / "real-scores.csv").probability.to_numpy()

@@ -20,7 +20,7 @@ OF_MODEL = {"Scores", "Column importance", "Calibration", "Architecture", "Data"
 NAMES = ["<script>", "[red]", "${x}", "$a$", "=1+1"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def odd_fit(shared, small_search):
     """Fit a model on a weighted, down-sampled log with odd names, a leak and a constant."""
     rng = np.random.default_rng(0)

@@ -128,13 +128,13 @@ def test_a_stopped_trial_is_told_as_far_behind_as_it_was_at_its_rung():
     assert told(earlier).tell(earlier[2]).valid_logloss == 0.3
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def halving(clicks, quick):
     recipes = ["budget.tune=0", "budget.refine=0", "budget.reseed=0", "budget.initial=4"]
     return [*clicks, *quick, *recipes, "blocks=paper", "blocks.types.mlp.units=[32]", "searcher=random"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def halved(shared, halving):
     shared("search", *halving, "fidelity=halving", "budget.trials=14", "out=halved")
     return shared.folder / "halved"

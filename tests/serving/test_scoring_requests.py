@@ -66,7 +66,7 @@ def save_funnel(folder, blocks):
     )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folders(shared, request_model, tmp_path_factory):
     """A folder with two models and their bundles: `fitted`, which has a live memory, and `funnel`."""
     autoctr = type(shared)(tmp_path_factory.mktemp("requests"))

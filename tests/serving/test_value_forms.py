@@ -65,7 +65,7 @@ def expected(predictor):
     return pytest.approx(scores, abs=1e-5)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def bundle_folder(shared, typed_model):
     shared("export", f"model={typed_model}", "format=bundle", "output=typed-bundle")
     return shared.folder / "typed-bundle"

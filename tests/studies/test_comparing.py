@@ -13,7 +13,7 @@ from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.studies.held_out import outcome_digest
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def sweep(shared, clicks, small_search):
     shared(
         "search", "-m", *clicks, *small_search, "trainer=paper", "seed=1,2", "searcher=evo,rl", "out=sweep"

@@ -17,7 +17,7 @@ from autoctr_cli.model.model import Model
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def blind(shared, clicks, quick):
     """A model that sees neither site nor price, of a log that is said to be down-sampled."""
     keys = "dataset.drop=[site,price]", "dataset.negative_rate=0.6", "baselines=none", "ensemble=1"

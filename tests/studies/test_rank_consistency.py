@@ -12,7 +12,7 @@ from autoctr_cli.learners.outcome import Outcome
 from autoctr_cli.search.training import Evaluator
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def study(shared, clicks, quick):
     sizes = ("study.architectures=6", "study.repeats=2", "study.rows=[300]")
     result = shared("rank-consistency", *clicks, *quick, *sizes, "out=study")

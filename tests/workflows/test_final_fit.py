@@ -27,7 +27,7 @@ def read(path):
     return json.loads(path.read_text())
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def baselines(shared, clicks, quick):
     shared("baselines", *clicks, *quick, f"models=[{','.join(MODELS)}]", "out=baselines")
     return shared.folder / "baselines"

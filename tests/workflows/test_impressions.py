@@ -38,7 +38,7 @@ def expanded(table):
     return single.assign(clicks=is_click.astype(int), shown=1).reset_index(drop=True)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folder(tmp_path_factory, shared, brief_fit):
     folder = tmp_path_factory.mktemp("aggregated")
     aggregated(1500, "2024-01-01", 0).to_csv(folder / "log.csv", index=False)

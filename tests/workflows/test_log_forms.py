@@ -47,7 +47,7 @@ def fit(shared, single, name, **keys):
     return folder / "model"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def list_model(shared, single):
     (shared.folder / "lists").mkdir()
     as_lists(request_log(200)).to_csv(shared.folder / "lists/log.tsv", sep="\t", header=False, index=False)
@@ -55,7 +55,7 @@ def list_model(shared, single):
     return fit(shared, single, "lists", path="log.tsv", columns=["time", "user", "shown"], candidates=form)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def stream_model(shared, single):
     (shared.folder / "streams").mkdir()
     write_streams(shared.folder / "streams", request_log(200), "shown")

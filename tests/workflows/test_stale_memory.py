@@ -44,7 +44,7 @@ def days(first, last):
     return LOG[LOG["at"].between(*(START + pd.Timedelta(days=day) for day in (first, last)), "left")]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def models(shared, brief_fit):
     """The folder of the models, which were fitted on the first 8 days. `updated` has 4 more."""
     folder = shared.folder / "staleness"

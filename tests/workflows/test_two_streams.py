@@ -92,7 +92,7 @@ def few(later):
     return later[later.request_id.isin(later.request_id.unique()[:12])]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def streams_model(shared, quick):
     """A model of impressions with a file of clicks."""
     log = with_click_times(request_log(position_bias=0.7))

@@ -9,7 +9,7 @@ from autoctr_cli.report.pages.model import model_page
 from autoctr_cli.report.pages.run import Run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def updated(shared, model):
     rows = pd.read_csv(shared.folder / "data/test.csv")
     rows.assign(price=rows.price + 0.0005).to_csv(shared.folder / "new-rows.csv", index=False)

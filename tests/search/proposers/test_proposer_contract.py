@@ -89,7 +89,7 @@ def move(name):
     return lambda problem: offered_moves(problem)[name]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def situations(shared, planted, clicks, small_search):
     """For each proposer of a search: a search, its builder, and records after which it has a trial."""
     keys = ["fidelity.rows=1000", "trainer.max_epochs=1", "searcher.searchers=[random]", "budget.trials=2"]
@@ -116,7 +116,7 @@ def situations(shared, planted, clicks, small_search):
     }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def turns(situations, shared, clicks, quick, tmp_path_factory):
     """The turns of every class of proposer, and what each proposer of a search proposed."""
     by_class = defaultdict(list)

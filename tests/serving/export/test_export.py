@@ -116,7 +116,7 @@ def write_log(path, rows, seed):
     pd.DataFrame(table).to_csv(path, index=False)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def encoder(shared, quick, tmp_path_factory):
     autoctr = type(shared)(tmp_path_factory.mktemp("export"))
     write_log(autoctr.folder / "log.csv", 600, 0)

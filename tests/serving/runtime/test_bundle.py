@@ -44,7 +44,7 @@ ODD = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folders(shared, fit_market):
     keys = {"user": "user", "item": "item", "refresh": "1h"}
     model = fit_market("live", "features.memory=true", **keys, keys=["user", "item", ["user", "chain"]])

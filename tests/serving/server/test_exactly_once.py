@@ -54,14 +54,14 @@ def impressions():
 
 
 @pytest.fixture(scope="module", params=KINDS)
-def fitted(request, shared, brief_fit):
+def fitted(request, autoctr_in_new_folder, brief_fit):
     """A folder with a model and its bundle."""
-    folder = shared.folder / f"exactly-once-{request.param}"
-    folder.mkdir()
+    autoctr = autoctr_in_new_folder()
+    folder = autoctr.folder
     impressions()[:LOG_ROWS].to_csv(folder / "log.csv", index=False)
     keys = ["dataset.user=user", "dataset.item=item", "features.memory=true", *KINDS[request.param]]
-    shared(*brief_fit, "dataset=file", f"dataset.path={folder / 'log.csv'}", *keys, f"out={folder / 'model'}")
-    shared("export", f"model={folder / 'model'}", "format=bundle", f"output={folder / 'bundle'}")
+    autoctr(*brief_fit, "dataset=file", f"dataset.path={folder / 'log.csv'}", *keys, "out=model")
+    autoctr("export", "model=model", "format=bundle", "output=bundle")
     return folder
 
 

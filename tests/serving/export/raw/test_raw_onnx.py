@@ -21,7 +21,7 @@ from autoctr_cli.serving.runtime.session import open_session
 pytestmark = pytest.mark.filterwarnings("ignore:The frame")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def exported(shared, fit_market):
     model = fit_market("flat")
     shown = shared("export", f"model={model}", "format=onnx-raw", "output=raw.onnx").out
