@@ -8,7 +8,8 @@ from hydra.core.config_store import ConfigStore
 
 from autoctr_cli.cli.commands import Command
 from autoctr_cli.config.commands import ScoringSettings
-from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DEMO, DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.run import ExecutorSettings, RunSettings
 from autoctr_cli.config.search import FIDELITIES, STUDY_BLOCKS, BlocksSettings

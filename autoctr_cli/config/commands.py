@@ -14,7 +14,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from autoctr_cli.config import search
-from autoctr_cli.config.dataset import DEMO, DatasetSpec, FeatureSettings, Names, Rate
+from autoctr_cli.config.dataset import DEMO, DatasetSpec, Names, Rate
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.limits import Limits
 from autoctr_cli.config.recipe import AUTO_TRAINER, read_trainer
 from autoctr_cli.config.run import ExecutorSettings, RunSettings

@@ -23,10 +23,13 @@ from autoctr_cli.features.layout import Column
 from autoctr_cli.features.schema import Key, Schema
 
 if TYPE_CHECKING:
+    from autoctr_cli.features.readings.base import Reading
+    from autoctr_cli.features.row_feature import RowFeature
     from autoctr_cli.features.sample import Sample
 
-# Settings and stored files name a built-in family by its key here. A family is imported when it is first
-# named, so the runtime never imports those that need torch.
+# Settings and stored files name a built-in class of features by its key here. Where a family has several, the
+# part before the dot names them all. A class is imported when it is first named, so the runtime never imports
+# those that need torch.
 FAMILIES = {
     "rates": "autoctr_cli.features.families.rates:KeyRates",
     "history": "autoctr_cli.features.families.history:History",
@@ -34,6 +37,9 @@ FAMILIES = {
     "crosses": "autoctr_cli.features.families.crosses:Cross",
     "piecewise": "autoctr_cli.features.families.piecewise:PiecewiseLinear",
     "relative": "autoctr_cli.features.families.relative:RelativeNumbers",
+    "likeness.clicks": "autoctr_cli.features.families.likeness:ClickLikeness",
+    "likeness.sequence": "autoctr_cli.features.families.likeness:SequenceLikeness",
+    "likeness.co_clicks": "autoctr_cli.features.families.co_clicks:CoClicks",
 }
 
 
@@ -46,6 +52,9 @@ class Reads:
     the encoder's ids, because it gives them back for an embedding. `label` is the position of the label that
     it learns from. A family proposes features of label 0, and only the built-in rates are made for others.
 
+    Built-in families also have `readings`, which read a cell in some richer way. A `RowFeature` lists itself
+    as `computed`.
+
     >>> Reads(key="user", numbers=["price"]).columns
     ('user', 'price')
     """
@@ -55,6 +64,8 @@ class Reads:
     categories: tuple[str, ...]
     ids: tuple[str, ...]
     label: int
+    readings: tuple["Reading", ...]
+    computed: tuple["RowFeature", ...]
 
     def __init__(
         self,
@@ -63,15 +74,25 @@ class Reads:
         categories: str | Sequence[str] = (),
         ids: str | Sequence[str] = (),
         label: int = 0,
+        readings: Sequence["Reading"] = (),
+        computed: Sequence["RowFeature"] = (),
     ) -> None:
         for part, names in {"key": key, "numbers": numbers, "categories": categories, "ids": ids}.items():
             object.__setattr__(self, part, (names,) if isinstance(names, str) else tuple(names))
         object.__setattr__(self, "label", label)
+        object.__setattr__(self, "readings", tuple(readings))
+        object.__setattr__(self, "computed", tuple(computed))
+
+    @property
+    def all_readings(self) -> tuple["Reading", ...]:
+        """The `readings`, and those of the `computed` features."""
+        return (*self.readings, *(reading for feature in self.computed for reading in feature.readings()))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """Every column that is read, once."""
-        return tuple(dict.fromkeys([*self.key, *self.numbers, *self.categories, *self.ids]))
+        read = (reading.column for reading in self.all_readings)
+        return tuple(dict.fromkeys([*self.key, *self.numbers, *self.categories, *self.ids, *read]))
 
 
 class BaseFeature(ABC):
@@ -120,9 +141,23 @@ class BaseFeature(ABC):
         fields = dataclasses.astuple(self)  # type: ignore[call-overload]
         return f"{type(self).__name__}({', '.join(map(str, fields))})"
 
+    @property
+    def serving_cost(self) -> float:
+        """What it costs to serve, in a unit that one key's rates take about 1 of."""
+        return 1.0
+
     def identity(self) -> Hashable:
         """Return a value that is equal for features that tell a model the same, so that one is tested."""
         return self
+
+
+def built_in_names(name: str) -> list[str]:
+    """Return the keys of FAMILIES that a name in `features.families` stands for, if it is a built-in one.
+
+    >>> built_in_names("likeness")
+    ['likeness.clicks', 'likeness.sequence', 'likeness.co_clicks']
+    """
+    return [key for key in FAMILIES if name in (key, key.partition(".")[0])]
 
 
 def find_family(name: str, source: str) -> type[BaseFeature]:

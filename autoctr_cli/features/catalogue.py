@@ -2,10 +2,11 @@
 
 import dataclasses
 
-from autoctr_cli.config.dataset import ALL_FAMILIES, FeatureSettings
+from autoctr_cli.config.features import ALL_FAMILIES, FeatureSettings
 from autoctr_cli.core.errors import UserError
-from autoctr_cli.features.base import FAMILIES, BaseFeature, find_family
+from autoctr_cli.features.base import FAMILIES, BaseFeature, built_in_names, find_family
 from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.row_feature import RowFeature
 
 _KEY = "features.families"
 
@@ -17,7 +18,7 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
     """
     names: list[str] = []
     for name in settings.families:
-        names += FAMILIES if name == ALL_FAMILIES else [name]
+        names += FAMILIES if name == ALL_FAMILIES else built_in_names(name) or [name]
     families = dict.fromkeys(find_family(name, _KEY) for name in names)
     return [family for family in families if permits(settings, family)]
 
@@ -25,7 +26,7 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
 def check_own_families(settings: FeatureSettings) -> None:
     """Refuse a user's family that cannot be imported or lacks something. It imports no built-in family."""
     for name in settings.families:
-        if name != ALL_FAMILIES and name not in FAMILIES:
+        if name != ALL_FAMILIES and not built_in_names(name):
             _check_own_family(find_family(name, _KEY))
 
 
@@ -45,6 +46,8 @@ def _defines(family: type[BaseFeature], method: str) -> bool:
 
 
 def _needs_memory(family: type[BaseFeature]) -> bool:
+    if issubclass(family, RowFeature):
+        return False
     return issubclass(family, Feature) and (family.state_size > 0 or _defines(family, "walk"))
 
 

@@ -1,5 +1,6 @@
 """A feature whose state lives in the memory. A user's own family derives from the class here."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -13,9 +14,12 @@ from autoctr_cli.features.layout import Column, NumberColumn
 from autoctr_cli.features.memory.events import LATE_CLICK, Events, Inputs, Walk
 
 if TYPE_CHECKING:
+    from autoctr_cli.features.encoding.encoder import Encoder
+    from autoctr_cli.features.memory.design import MemoryDesign
     from autoctr_cli.features.sample import Sample
 
 _PIECE_ROWS = 10_000  # rows that are turned into Python objects at a time, which bounds their memory
+_STATE_BYTES_PER_COST = 1024  # a state of this size costs as much to keep and copy as one costs to look up
 _DROPPED_BITS = 11  # of a category's 64-bit hash, so that a float64 state holds the rest exactly
 
 
@@ -78,6 +82,7 @@ class Feature(BaseFeature):
 
     outputs: ClassVar[Sequence[str]] = ("value",)  # a name for each number that `transform` returns
     state_size: ClassVar[int] = 0  # the floats in each state; with none, the feature reads the row alone
+    most_values: ClassVar[int | None] = None  # of its key that keep a state, beside `features.max_values`
 
     def observe(self, state: np.ndarray, row: Row) -> None:
         """Add one labelled row to the state of its key, in place. A state begins as zeros."""
@@ -107,6 +112,19 @@ class Feature(BaseFeature):
 
     def sample_values(self, sample: "Sample") -> np.ndarray:
         return sample.from_memory(self)
+
+    @property
+    def serving_cost(self) -> float:
+        states = self.empty_states()
+        return 1 + math.prod(states.shape[1:]) * states.itemsize / _STATE_BYTES_PER_COST
+
+    def suits(self, encoder: "Encoder", design: "MemoryDesign") -> bool:
+        """Tell whether it can be computed for a data set that has its columns, wherever it was selected."""
+        return all(reading.suits(encoder) for reading in self.reads().all_readings)
+
+    def source(self) -> "Feature | None":
+        """Return a feature of another key, whose answers its `walk` is given as `Walk.sourced`."""
+        return None
 
     @property
     def has_state(self) -> bool:

@@ -144,10 +144,14 @@ class FeatureSet(Checked):
             return True
         return set(self.keys) <= set(held.keys) and set(self.half_lives) <= set(held.half_lives)
 
-    def widened(self, design: MemoryDesign, columns: Collection[str]) -> MemoryDesign:
-        """Return a design that also has what this set names, as far as the data has those `columns`."""
-        columns = {*columns, *design.inputs.columns}
-        added = [feature for feature in self.added if set(feature.reads().columns) <= columns]
+    def widened(self, design: MemoryDesign, encoder: Encoder, outcomes: Collection[str] = ()) -> MemoryDesign:
+        """Return a design that also has what this set names, as far as the encoder's data allows.
+
+        `outcomes` are the data's columns that only labelled rows have.
+        """
+        columns = {*encoder.joined_columns, *design.inputs.columns}
+        added = [feature for feature in self.added if _can_compute(feature, columns, outcomes)]
+        added = [feature for feature in added if feature.suits(encoder, design)]
         features = list(design.features)
         if held := FeatureSet.of_memory(design):
             rates = rates_in(design)
@@ -199,3 +203,10 @@ class FeatureSet(Checked):
         by_share = dict(zip(chosen[0].half_life_shares, chosen[0].half_lives, strict=True))
         half_lives = tuple(by_share[share] for share in self.half_lives if share in by_share)
         return [replace(feature, half_lives=half_lives or feature.half_lives) for feature in chosen]
+
+
+def _can_compute(feature: Feature, columns: Collection[str], outcomes: Collection[str]) -> bool:
+    """Tell whether data has what a feature reads. It may read one of the `outcomes` only as an outcome."""
+    reads = feature.reads()
+    as_outcomes = {reading.column for reading in reads.all_readings if reading.is_outcome}
+    return all(name in (outcomes if name in as_outcomes else columns) for name in reads.columns)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
+from autoctr_cli.core.metrics import logloss
 from autoctr_cli.core.requests import RequestGroups
 
 _LEAST_VARIANCE = 1e-4  # of a row's label, so that a confident mistake does not outweigh all other rows
@@ -34,18 +35,25 @@ class Residuals:
     ) -> None:
         """Each array is [rows]. The weights add up to the number of rows that would be independent.
 
-        The errors of one of the `requests` may well be alike, so `explained` takes them as one observation.
+        With `requests`, each has an intercept of its own, so only the order within a request is explained.
+        The rows that are alone in theirs share one. The errors of one request may well be alike, so
+        `explained` takes them as one observation.
         """
         self._requests = requests
         predicted = expit(logits)
         spread = np.sqrt(predicted * (1 - predicted) + _LEAST_VARIANCE)
         self.rows = float(weights.sum())
+        self.logloss = logloss(labels, logits, weights)
         self._scale = (np.sqrt(weights) * spread).astype(np.float32)
         self._errors = (np.sqrt(weights) * (labels - predicted) / spread).astype(np.float32)
         self._ridge = _RIDGE * float(self._scale @ self._scale)
         self._basis = np.empty((0, len(labels)), np.float32)  # orthonormal directions that were removed
+        self._groups = np.zeros(len(labels), np.intp)  # each has an intercept
+        if requests is not None:
+            self._groups = np.where(requests.is_alone, 0, 1 + requests.numbers)
+        self._group_weights = np.bincount(self._groups, np.square(self._scale)).clip(min=np.finfo(float).tiny)
         # Calibration would mend the logits' intercept and slope, so no feature gets the credit for those.
-        self.remove(self._scale[None])
+        self._errors = self._without_intercepts(self._errors)
         self.remove(self.scaled(logits[:, None]))
 
     def scaled(self, numbers: np.ndarray) -> np.ndarray:
@@ -61,8 +69,13 @@ class Residuals:
             column[~is_known] = 0
             spread = np.sqrt(column @ column / len(column))
             varies = spread > _ROUNDING * abs(mean)
-            column *= self._scale / spread if varies else 0
+            column[:] = self._without_intercepts(column * self._scale / spread) if varies else 0
         return columns
+
+    def _without_intercepts(self, scaled: np.ndarray) -> np.ndarray:
+        """Return one scaled number [rows] less its weighted mean in each group of rows."""
+        means = np.bincount(self._groups, scaled * self._scale) / self._group_weights
+        return scaled - means.astype(np.float32)[self._groups] * self._scale
 
     def unexplained(self, scaled: np.ndarray, directions: np.ndarray | None = None) -> np.ndarray:
         """Return scaled numbers without their part along `directions`, or along all that were removed."""

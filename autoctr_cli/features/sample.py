@@ -10,31 +10,30 @@ import numpy as np
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
-from autoctr_cli.data.schema.keys import NO_KEY, SECOND, as_moments, combine_hashes, key_hash, key_hashes
+from autoctr_cli.data.schema.fields import TIME_KINDS
+from autoctr_cli.data.schema.keys import as_moments, combine_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.log_cells import LogCells, SelectedCells
 from autoctr_cli.features.memory.design import MemoryDesign, kernels
-from autoctr_cli.features.memory.events import Events, Inputs, Questions
+from autoctr_cli.features.memory.events import Events, Questions
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.walking import answers_out_of_fold, walk_features
 from autoctr_cli.features.miss_weights import miss_weights
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
+from autoctr_cli.features.survey import survey
 from autoctr_cli.features.visibility import Visibility, period_horizons
 
 # The most rows that are used, which bounds the time of a selection whatever the size of the log.
 _TRAINING_ROWS = 100_000  # that are scored before there is a model
 _HELD_OUT_ROWS = 50_000  # that are scored in each part
 _LEARNT_ROWS = 300_000  # that a frozen state learns from
-_RECENT_ROWS = 60_000  # that a live state learns from before the first scored row
+_RECENT_ROWS = 150_000  # that a live state learns from before the first scored row
 
 _MAX_COLUMNS = 100  # those with the most values
-_MAX_COMPARED_COLUMNS = 24  # among which `Schema.describes` is worked out for every pair
-_MANY_VALUED_COLUMNS = 4  # which are ranked first, since ids often say little until they are paired
-_EXCEPTIONS = 0.01  # the share of the rows that may break a dependency between two columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +41,7 @@ class _Part:
     """Some rows of one label, of which those from `first_scored` on are scored."""
 
     encoded: Encoded
+    places: np.ndarray  # as `LogCells` counts them
     times: np.ndarray  # int64 microseconds; 0 without a time
     labels: np.ndarray  # uint8 [rows]
     weights: np.ndarray  # float32 [rows], under which a state counts each row
@@ -64,13 +64,13 @@ class _Part:
 class Sample:
     """Rows of one label, from which any feature's values can be had without training a model.
 
-    It works on encoded rows, so rare categories are merged and numbers are approximate. That is close enough
-    to judge a feature by. So is taking each click as known at its row's time. A selected feature is derived
-    from the log's own cells and delays. Requests are sampled whole.
+    A feature of the memory is computed from the log's own `cells`, by the code that will compute it for all
+    the rows. Its states are only younger, since they learn from a limited number of rows. Any other feature
+    is computed from the encoded rows. Requests are sampled whole.
 
     Example::
 
-        sample = Sample.of_held_out(encoder, [(train, valid)], design)
+        sample = Sample.of_held_out(encoder, [(train, valid)], design, cells)
         values = KeyCounts(keys=(("user", "item"),)).sample_values(sample)  # [len(sample.positions), 3]
     """
 
@@ -80,10 +80,19 @@ class Sample:
     positions: np.ndarray  # of the scored rows, among those that were offered for scoring
     evidence: np.ndarray  # each scored row's weight, on a scale on which one independent row has 1
     horizons: Callable[[np.ndarray], np.ndarray] | None = None  # what rows see of a memory with a time
+    cells: LogCells | None = None  # which only features of the memory need
+    label: int = 0  # the position of the rows' label among the data's
 
     @classmethod
     def of_training(
-        cls, encoder: Encoder, train: Rows, times: np.ndarray, design: MemoryDesign, periods: int
+        cls,
+        encoder: Encoder,
+        train: Rows,
+        times: np.ndarray,
+        design: MemoryDesign,
+        periods: int,
+        cells: LogCells | None = None,
+        label: int = 0,
     ) -> "Sample":
         """Score the latest training rows, for use before any model exists. `times` are those of `train`.
 
@@ -96,23 +105,30 @@ class Sample:
         rows = train.select(positions)
         times = times[positions]
         folds = Visibility.other_folds(rows)
-        part = _Part(rows.take(), times, rows.clicks, _weights(rows), _offsets(rows), 0, folds)
+        part = _Part(rows.take(), _places(rows), times, rows.clicks, _weights(rows), _offsets(rows), 0, folds)
         horizons = None
         if design.time:
             horizons = Memory.empty(design).horizons if design.lag else period_horizons(times, periods)
-        return cls(encoder, [part], design, positions, train.evidence()[positions], horizons)
+        return cls(encoder, [part], design, positions, train.evidence()[positions], horizons, cells, label)
 
     @classmethod
     def of_held_out(
-        cls, encoder: Encoder, parts: Sequence[tuple[Rows, Rows]], design: MemoryDesign | None
+        cls,
+        encoder: Encoder,
+        parts: Sequence[tuple[Rows, Rows]],
+        design: MemoryDesign | None,
+        cells: LogCells | None = None,
+        label: int = 0,
     ) -> "Sample":
         """Score held-out rows. Each of the `parts` has the rows to learn from and the rows to score.
+
+        The first part scores validation rows, and any further one scores a fold of the training rows.
 
         For a live memory only the first part is used: its earliest held-out rows, which follow the latest
         training rows and see each other after the lag.
         """
         is_live = bool(design and design.lag)
-        sampled = []
+        sampled: list[_Part] = []
         positions = []
         evidence = []
         offered = 0
@@ -124,12 +140,14 @@ class Sample:
                 train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
                 numbers = np.arange(len(held)) if held.requests is None else held.units
                 scored = np.flatnonzero(numbers % math.ceil(len(held) / _HELD_OUT_ROWS) == 0)
-            sampled.append(_held_out_part(train, held.select(scored)))
+            first_held_place = 0 if sampled else len(train.all_labels)
+            sampled.append(_held_out_part(train, held.select(scored), first_held_place))
             positions.append(offered + scored)
             evidence.append(held.evidence()[scored])
             offered += len(held)
         horizons = Memory.empty(design).horizons if design and is_live else None
-        return cls(encoder, sampled, design, np.concatenate(positions), np.concatenate(evidence), horizons)
+        all_positions = np.concatenate(positions)
+        return cls(encoder, sampled, design, all_positions, np.concatenate(evidence), horizons, cells, label)
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -162,7 +180,7 @@ class Sample:
         """The log-odds of each column's frozen click rate, for each scored row."""
         prior = prior_counts(self.click_rate)
         rates = {}
-        for name in self._codes[0]:
+        for name in self.codes[0]:
             rows, clicks = self.counts((name,)).T
             rates[name] = np.log(smoothed_odds(rows, clicks, *prior))
         return rates
@@ -170,28 +188,7 @@ class Sample:
     @functools.cached_property
     def schema(self) -> Schema:
         """What the families are told when they propose features."""
-        design = self.design
-        strength = {name: abs(self.association(rates)) for name, rates in self.column_rates.items()}
-        # A user or an item that is dropped as a column is not encoded, so no feature of it can be tested.
-        user = design.user if design and design.user in self._fields else None
-        item = design.item if design and design.item in self._fields else None
-        first = [name for name in (user, item) if name] + list(strength)[:_MANY_VALUED_COLUMNS]
-        ranking = tuple(dict.fromkeys([*first, *sorted(strength, key=lambda name: -strength[name])]))
-        kinds = {(field.name, field.reading.kind) for field in self.encoder.categorical}
-        return Schema(
-            categories=tuple(name for name in ranking if (name, "category") in kinds),
-            lists=tuple(name for name in ranking if (name, "list") in kinds),
-            numbers=tuple(name for name in ranking if self.encoder.numbers.get(name) == 1),
-            user=user,
-            item=item,
-            time=design.time if design else None,
-            lag=design.lag / SECOND if design and design.lag else None,
-            span=design.span / SECOND if design else 0.0,
-            click_rate=self.click_rate,
-            ranking=ranking,
-            dependencies=self._dependencies(ranking, user),
-            has_requests=self.encoder.request is not None,
-        )
+        return survey(self)
 
     def association(self, values: np.ndarray) -> float:
         """Return the correlation of one number of each scored row with the label, in standard errors."""
@@ -202,7 +199,7 @@ class Sample:
     def counts(self, key: Key) -> np.ndarray:
         """Return [scored rows, 2]: the rows and clicks of each row's value that a frozen state shows it."""
         counts = []
-        for part, codes in zip(self.parts, self._codes, strict=True):
+        for part, codes in zip(self.parts, self.codes, strict=True):
             hashes = combine_hashes(len(part.labels), (codes[name] for name in key))
             distinct, cells = kernels().distinct(hashes)
             amounts = np.column_stack([part.shown, part.weights * part.labels])
@@ -219,13 +216,13 @@ class Sample:
         assert self.design
         self._check_reads(feature)
         design = self.design.holding([feature])
-        return np.concatenate([self._walked(design, part) for part in self.parts])
+        values = self._selected_cells.values(design.inputs)
+        return np.concatenate([self._walked(design, part, values) for part in self.parts])
 
-    def _walked(self, design: MemoryDesign, part: _Part) -> np.ndarray:
-        (feature,) = design.features
-        rows = self._events(design.inputs, part)
+    def _walked(self, design: MemoryDesign, part: _Part, values: np.ndarray) -> np.ndarray:
+        rows = self._events(design, part, values)
         if part.folds and not self.horizons:
-            return answers_out_of_fold(feature, design.inputs, rows, part.folds.groups)
+            return answers_out_of_fold(design.features[0], design.inputs, rows, part.folds.groups)
         scored = rows.take(slice(part.first_scored, None))
         if self.horizons:
             horizons = self.horizons(scored.times)
@@ -234,23 +231,36 @@ class Sample:
             horizons = np.full(len(scored.times), rows.times.max())
         order = np.argsort(horizons, kind="stable")
         questions = Questions(scored.values[order], scored.times[order], horizons[order], horizons[order])
-        ((_, answers),) = walk_features(design, Memory.empty(design).tables, rows.in_order(), questions)
+        known = rows.as_they_became_known().in_order()
+        _, answers = next(walk_features(design, Memory.empty(design).tables, known, questions))
         return answers[np.argsort(order)]
 
-    def _events(self, inputs: Inputs, part: _Part) -> Events:
-        rows = len(part.labels)
-        values = np.empty((rows, len(inputs.hashed) + len(inputs.numbers)), np.uint64)
-        for position, name in enumerate(inputs.hashed):
-            values[:, position] = self._cell_hashes(part, name)
-        for position, name in enumerate(inputs.numbers, len(inputs.hashed)):
-            number = self.encoder.number(name)
-            dense = part.encoded.dense[:, number]
-            cells = self.encoder.numeric[number].approximate_values(dense, part.encoded.bins[:, number])
-            values[:, position] = cells.view(np.uint64)
-        items = part.encoded.ids[:, [self.encoder.slot(name) for name in inputs.ids]]
-        events = Events(part.times, values, items, part.labels[:, None], part.weights)
-        corrections = part.miss_weights if self.encoder.position else None
-        return events._replace(miss_weights=corrections, requests=part.encoded.requests)
+    def _events(self, design: MemoryDesign, part: _Part, values: np.ndarray) -> Events:
+        """Return a part's rows. `values` are those of all the `_selected_cells`."""
+        rows = self._selected_cells.places.searchsorted(part.places)
+        items = part.encoded.ids[:, [self.encoder.slot(name) for name in design.inputs.ids]]
+        events = Events(part.times, values[rows], items, part.labels[:, None], part.weights)
+        return events._replace(
+            delays=self._delays[rows] if design.time and self._delays.any() else None,
+            miss_weights=part.miss_weights if self.encoder.position else None,
+            requests=part.encoded.requests,
+        )
+
+    @functools.cached_property
+    def _selected_cells(self) -> SelectedCells:
+        """The raw cells of all the parts' rows, in each column that a feature may read."""
+        assert self.cells
+        encoder = self.encoder
+        columns = [name for name in encoder.features if name in self.codes[0] or name not in self.fields]
+        columns += [*(sequence.name for sequence in encoder.derived.sequences), *self.cells.outcomes]
+        columns += [self.design.time] if self.design and self.design.time else []
+        places = np.unique(np.concatenate([part.places for part in self.parts]))
+        return self.cells.select(encoder, columns, places)
+
+    @functools.cached_property
+    def _delays(self) -> np.ndarray:
+        """The delay of the label in each of the `_selected_cells`, as [rows, 1]."""
+        return self._selected_cells.delays()[:, [self.label]]
 
     def _check_reads(self, feature: Feature) -> None:
         reads = feature.reads()
@@ -271,78 +281,44 @@ class Sample:
             )
 
     @functools.cached_property
-    def _fields(self) -> dict[str, slice]:
+    def fields(self) -> dict[str, slice]:
         """The slots of each category and list, beginning with those that have the most values."""
         fields = zip(self.encoder.categorical, self.encoder.spans, strict=True)
         by_size = sorted(fields, key=lambda pair: -len(pair[0].values))
         return {field.name: span for field, span in by_size if field.reading.kind not in TIME_KINDS}
 
     @functools.cached_property
-    def _codes(self) -> list[dict[str, np.ndarray]]:
+    def codes(self) -> list[dict[str, np.ndarray]]:
         """A hash of each row's value of each column, part by part. An empty cell is a value too."""
         numbers = [name for name, width in self.encoder.numbers.items() if width == 1]
-        names = list(dict.fromkeys([*self._fields, *numbers]))
+        names = list(dict.fromkeys([*self.fields, *numbers]))
         named = (self.design.user, self.design.item) if self.design else ()
         names = [name for place, name in enumerate(names) if place < _MAX_COLUMNS or name in named]
         return [{name: self._hashes(part, name) for name in names} for part in self.parts]
 
     def _hashes(self, part: _Part, name: str) -> np.ndarray:
-        if name in self._fields:
-            cells = part.encoded.ids[:, self._fields[name]].T
+        if name in self.fields:
+            cells = part.encoded.ids[:, self.fields[name]].T
         else:
             cells = coarse_bins(part.encoded.bins[:, [self.encoder.number(name)]].T.astype(np.int64))
         nonzero = cells.astype(np.uint64) + np.uint64(1)  # since a part of 0 would void the hash
         return combine_hashes(len(part.labels), nonzero)
 
-    def _cell_hashes(self, part: _Part, name: str) -> np.ndarray:
-        """Return a column's hashes as a memory has them, so that one value is equal in different columns."""
-        ids = part.encoded.ids[:, self._fields[name].start]
-        field = self.encoder.category(name)
-        if field is None:  # a list, which is the same value only where all its items are
-            return np.where(ids == MISSING, NO_KEY, self._hashes(part, name))
-        if name not in self._hashes_by_id:
-            reserved = np.full(RESERVED, NO_KEY, np.uint64)
-            reserved[UNKNOWN] = key_hash(f"a rare value of {name}")[0]
-            values = key_hashes(self.encoder.categorical[field].values)
-            self._hashes_by_id[name] = np.concatenate([reserved, values])
-        return self._hashes_by_id[name][ids]
 
-    @functools.cached_property
-    def _hashes_by_id(self) -> dict[str, np.ndarray]:
-        """The hash of each id of the categories that have been read so far."""
-        return {}
-
-    def _dependencies(self, ranking: Sequence[str], user: str | None) -> frozenset[tuple[str, str]]:
-        """Return the pairs in which the first column describes the second."""
-        names = [name for name in ranking if name in self._fields]
-        codes = {name: kernels().distinct(self._codes[0][name][-_TRAINING_ROWS:])[1] for name in names}
-        pairs = {(name, user) for name in names if user in codes and _describes(codes[name], codes[user])}
-        # A user's many attributes would otherwise take all the places.
-        compared = [name for name in names if (name, user) not in pairs or name == user]
-        compared = compared[:_MAX_COMPARED_COLUMNS]
-        pairs |= {(a, b) for a in compared for b in compared if _describes(codes[a], codes[b])}
-        return frozenset((column, other) for column, other in pairs if other and column != other)
-
-
-def _describes(codes: np.ndarray, other: np.ndarray) -> bool:
-    """Tell whether each value of `other` nearly always comes with one value of `codes`."""
-    is_known = other != np.bincount(other).argmax()  # the commonest may stand for all the rare values
-    if other.max() < 2:
-        is_known[:] = True
-    last = np.zeros(other.max() + 1, codes.dtype)
-    last[other] = codes
-    return bool(np.mean((last[other] != codes) & is_known) < _EXCEPTIONS)
-
-
-def _held_out_part(train: Rows, held: Rows) -> _Part:
+def _held_out_part(train: Rows, held: Rows, first_held_place: int) -> _Part:
     return _Part(
         encoded=Encoded.join([train.take(), held.take()]),
+        places=np.concatenate([_places(train), first_held_place + _places(held)]),
         times=np.concatenate([_moments(train), _moments(held)]),
         labels=np.concatenate([train.clicks, held.clicks]),
         weights=np.concatenate([_weights(train), _weights(held)]),
         offsets=np.concatenate([_offsets(train), _offsets(held)]),
         first_scored=len(train),
     )
+
+
+def _places(rows: Rows) -> np.ndarray:
+    return rows.in_split(np.arange(len(rows)))
 
 
 def _slice_in_time(rows: Rows, part: slice) -> np.ndarray:

@@ -1,8 +1,13 @@
 """What a feature family is told about a data set when it proposes features, and the keys worth proposing."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from autoctr_cli.features.encoding import derived
+    from autoctr_cli.features.readings.content import Content
 
 Key = tuple[str, ...]  # columns whose values together pick one state; the empty key stands for all rows
 
@@ -31,6 +36,21 @@ class Schema:
     ranking: tuple[str, ...] = ()  # the categories, lists and numbers together
     dependencies: frozenset[tuple[str, str]] = frozenset()  # the pairs for which `describes` holds
     has_requests: bool = False  # whether the log has a `dataset.request`
+    contents: tuple["Content", ...] = ()  # the columns by which two rows can be compared
+    sequences: tuple["derived.Sequence", ...] = ()  # those of `dataset.sequences`
+    # The name of a side column's table, by that column and its key, if one column alone finds the side row.
+    side_tables: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    outcomes: tuple[str, ...] = ()  # the columns that are left out because they seem to follow the click
+
+    @property
+    def item_contents(self) -> list["Content"]:
+        """The `contents` that describe the item. Any vector is taken to, unless it is known as the user's."""
+        return [
+            content
+            for content in self.contents
+            if self.describes(content.column, self.item)
+            or (content.is_dense and not self.describes(content.column, self.user))
+        ]
 
     def describes(self, column: str, other: str | None) -> bool:
         """Tell whether a value of `other` nearly always has one value of `column`, as an item has a brand."""

@@ -27,6 +27,7 @@ _MAX_TESTED_AT_FIRST = 100  # every run waits for the first selection, which sco
 _FIRST_ROUND_SHARE = 0.75  # of the features that are tested; the rest is kept for refinements
 _FALSE_SELECTION = 0.01  # the chance of selecting any feature from noise
 _HOPELESS = 0.25  # a feature that explains less than this share of what it needs is not tested again
+_PRICE = 1e-4  # the share of the logloss that a feature has to gain for each unit of its serving cost
 _MAX_OVERFITTED = 5
 # In standard errors. Below this, a value's earlier clicks truly make its later ones less likely.
 _INVERSE_ASSOCIATION = -(chdtri(1, _FALSE_SELECTION / _MAX_TESTED) ** 0.5)
@@ -146,7 +147,7 @@ def merge_selections(selections: Sequence[Selection]) -> Selection:
 
 
 class _ForwardSelector:
-    """Takes the feature that explains most, removes its part of the errors, and repeats."""
+    """Takes the feature that explains most for its cost, removes its part of the errors, and repeats."""
 
     def __init__(
         self, sample: Sample, residuals: Residuals, max_tested: int, known: Iterable[BaseFeature]
@@ -166,10 +167,10 @@ class _ForwardSelector:
         selected: list[SelectedFeature] = []
         while len(selected) < most:
             clear = [feature for feature in self._hopeful if self._evidence[feature] >= 1]
-            if not clear:
+            best = max(clear, key=self._net_gain, default=None)
+            if best is None or self._net_gain(best) <= 0:
                 break
-            best = max(clear, key=self._scores.__getitem__)
-            selected.append(SelectedFeature(best, round(self._scores[best] / (2 * self._residuals.rows), 7)))
+            selected.append(SelectedFeature(best, round(self._gain(best), 7)))
             directions = self._residuals.remove(self._hopeful.pop(best))
             for feature, numbers in list(self._hopeful.items()):
                 self._score(feature, self._residuals.unexplained(numbers, directions))
@@ -183,6 +184,14 @@ class _ForwardSelector:
             return RejectedFamily(family.family())
         best = max(evidence, key=evidence.__getitem__)
         return RejectedFamily(family.family(), len(evidence), best.describe(), round(evidence[best], 3))
+
+    def _gain(self, feature: BaseFeature) -> float:
+        """Return the logloss that a tested feature would save."""
+        return self._scores[feature] / (2 * self._residuals.rows)
+
+    def _net_gain(self, feature: BaseFeature) -> float:
+        """Return a tested feature's gain, less the price of serving it."""
+        return self._gain(feature) - _PRICE * feature.serving_cost * self._residuals.logloss
 
     def _test(self, features: Iterable[BaseFeature], until: int) -> None:
         """Score the features that are new, until that many have been tested in all."""

@@ -15,6 +15,7 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.features.base import BaseFeature
 from autoctr_cli.features.feature_set import FeatureSet
+from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.learners.cost_model import CostModel
 from autoctr_cli.nn.hardware import Hardware
@@ -75,6 +76,7 @@ class FeatureSearch:
     Attributes:
         families: The families of `features.families`.
         design: The design of the memory that selected features would join.
+        cells: The log's raw cells, on which features of the memory are tested.
         has_stated_keys: Whether the user chose the memory's keys, which are then left as they are.
         widen: Returns the data with a memory that has all that a feature set names. It derives that memory
             unless the cache has it.
@@ -83,6 +85,7 @@ class FeatureSearch:
 
     families: Sequence[type[BaseFeature]] = ()
     design: MemoryDesign | None = None
+    cells: LogCells | None = None
     has_stated_keys: bool = False
     widen: Callable[[FeatureSet], Store] | None = None
     widens_on_workers: bool = True

@@ -12,5 +12,5 @@ def widened_store(variants: Variants, store: Store, features: FeatureSet) -> Sto
     """
     if features.is_in(store.encoder.derived.memory):
         return store
-    design = features.widened(variants.design_of(store), store.encoder.features)
+    design = features.widened(variants.design_of(store), store.encoder, variants.cells.outcomes)
     return variants.with_memory(store, design)

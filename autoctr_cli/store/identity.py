@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import PATH_KEYS, DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.data.io.paths import Files, partition_values
 from autoctr_cli.data.schema.resolved import ResolvedRoles

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr_cli.config.dataset import FeatureSettings
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
-from autoctr_cli.data.schema.splits import TRAIN, Log
+from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.features.families.history import History
 from autoctr_cli.features.families.rates import KeyRates, rates_of
 from autoctr_cli.features.feature import Feature
+from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.staleness import stale_after
 from autoctr_cli.features.sample import Sample
@@ -54,7 +55,7 @@ def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[M
         user=_column(flat, source, spec.user, "user") if spec.user else None,
         item=_column(flat, source, spec.item, "item") if spec.item else None,
     )
-    if not spec.time:
+    if not spec.time or not (spec.wants_memory or _has_all_times(flat)):
         return design, np.zeros(len(train), np.int64)
     time = _column(flat, source, spec.time, "time")
     calendar = is_calendar(next(source.chunks([time]))[0], time)
@@ -72,6 +73,12 @@ def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[M
     return design, times
 
 
+def _has_all_times(flat: Store) -> bool:
+    """Tell whether every row has a time. Unless the user has asked for a memory, some may lack one."""
+    times = (flat.rows(split).times for split in SPLITS)
+    return all(of_split is not None and np.isfinite(of_split).all() for of_split in times)
+
+
 def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> MemoryDesign | None:
     """Return the memory that the config asks for, or None if no key is worth counting.
 
@@ -80,8 +87,10 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
     """
     design, times = empty_design(flat, source, settings)
     train = flat.rows("train")
+    cells = LogCells(lambda: source, len(train))
+    periods = frozen_periods(flat)
     samples = [
-        Sample.of_training(flat.encoder, rows, times[train.known(label)], design, frozen_periods(flat))
+        Sample.of_training(flat.encoder, rows, times[train.known(label)], design, periods, cells, label)
         for label, rows in enumerate(train.each_label())
     ]
     stated = (tuple(_column(flat, source, name, "keys") for name in key) for key in source.spec.keys)

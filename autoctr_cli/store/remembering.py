@@ -68,7 +68,8 @@ def _spill_events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) 
     encoder = replace(flat.encoder, derived=Derived(memory=design))
     pieces: Pieces = {split: [] for split in SPLITS}
     rows_done = dict.fromkeys(SPLITS, 0)
-    for chunk, splits in source.chunks([*encoder.derived.reads, *design.inputs.ids]):
+    columns = [*encoder.derived.reads, *design.inputs.ids, *design.inputs.outcome_columns]
+    for chunk, splits in source.chunks(columns):
         events = with_delays(encoder, encoder.events(chunk, needs_times=True), chunk, encoder.label_names)
         for number in np.unique(splits):
             split = SPLITS[number]

@@ -8,11 +8,13 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from autoctr_cli.config.dataset import NEVER, DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import NEVER, DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.catalogue import check_own_families, permits
+from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import build_once, cached_folder, prepare
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 # This is part of each derived store's fingerprint. Raise it when a change to the code gives other derived
 # features for the same settings, so that cached stores are built again.
-_DERIVATION_VERSION = 2
+_DERIVATION_VERSION = 3
 _DIGEST_CHARACTERS = 12
 
 
@@ -108,6 +110,16 @@ class Variants:
         """The log that the stores were encoded from, for reading its raw cells again."""
         return encoded_log(self.spec, self._snapshot.files, self.flat)
 
+    def cut_log(self) -> Log:
+        """Return the `log`, cut into the splits that the stores have."""
+        return self.log.cut_by_time()
+
+    @property
+    def cells(self) -> LogCells:
+        """The raw cells behind the stores' rows, on which the selector tests features."""
+        summary = self.flat.summary
+        return LogCells(self.cut_log, summary.splits["train"].rows, summary.notices.suspects_left_out)
+
     @property
     def source(self) -> Source:
         """The identity of the files, which a run's manifest stores in order to recognise them later."""
@@ -183,7 +195,7 @@ class Variants:
 
     @functools.cached_property
     def _empty_design(self) -> MemoryDesign:
-        design, _ = empty_design(self.flat, self.log.cut_by_time(), self._settings)
+        design, _ = empty_design(self.flat, self.cut_log(), self._settings)
         return design
 
     def _suggest_keys(self) -> None:

@@ -197,6 +197,7 @@ def _feature_search(settings: SearchSettings, setup: Setup) -> FeatureSearch:
     return FeatureSearch(
         families,
         design=setup.variants.design_of(store) if may_begin_memory else store.encoder.derived.memory,
+        cells=setup.variants.cells,
         has_stated_keys=bool(settings.dataset.keys),
         widen=setup.widen,
         widens_on_workers=not settings.executor.address,

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.config.recipe import Recipe
@@ -17,7 +18,6 @@ from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.families.counts import KeyCounts
-from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.features.sample import Sample
@@ -96,7 +96,7 @@ def test_a_key_that_only_tells_the_slot_is_not_selected():
 
     def selected(encoder, rows):
         sample = Sample.of_training(encoder, rows, np.zeros(len(rows), np.int64), design, periods=4)
-        return [feature.key for feature in select_first_features(sample, [KeyRates], []).features]
+        return select_first_features(sample, [KeyCounts], []).features
 
     assert selected(ENCODER, rows) == []
     assert selected(replace(ENCODER, position=None), replace(rows, position_table=None))

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
-from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.features.derivation import Derivation
 from autoctr_cli.features.derived_rows import fit_derivation
 from autoctr_cli.features.feature_set import FeatureSet
@@ -77,7 +78,7 @@ def test_a_member_reads_the_same_rows_from_a_wider_memory(variants):
     store = variants.open(variants.requested_refresh)
     design = store.encoder.derived.memory
     wanted = FeatureSet(keys=(("site", "user"), ("gone",)), half_lives=(0.3, 1e-4))
-    wide = variants.with_memory(store, wanted.widened(design, store.encoder.features))
+    wide = variants.with_memory(store, wanted.widened(design, store.encoder))
     own = FeatureSet.of_memory(design)
     found, expected = Derivation(wide.encoder, own, {})(wide.rows("test").take()), store.rows("test").take()
     assert wide.encoder.widths[0] > store.encoder.widths[0]
@@ -85,7 +86,7 @@ def test_a_member_reads_the_same_rows_from_a_wider_memory(variants):
     assert (found.ids.numpy() == expected.ids).all()
     further = replace(own, keys=(("site", "user"),), half_lives=(0.3,))
     assert (further.is_in(design), further.is_in(wide.encoder.derived.memory)) == (False, True)
-    assert variants.with_memory(store, own.widened(design, store.encoder.features)) is store
+    assert variants.with_memory(store, own.widened(design, store.encoder)) is store
 
 
 def test_a_shorter_history_keeps_the_newest_entries(variants):

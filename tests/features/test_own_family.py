@@ -16,7 +16,8 @@ from scipy.special import expit
 
 import autoctr_cli
 from autoctr_cli import runtime
-from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.features.encoding.respelling import Respeller
 from autoctr_cli.features.feature_set import FeatureSet
@@ -89,7 +90,7 @@ def with_the_feature(variants):
 
     wanted = FeatureSet(added=(GapToUsual("shop", "price"),))
     return variants.with_memory(
-        variants.flat, wanted.widened(variants.design_of(variants.flat), ["shop", "price"])
+        variants.flat, wanted.widened(variants.design_of(variants.flat), variants.flat.encoder)
     )
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.families.rates import KeyRates
 from autoctr_cli.features.memory.design import MemoryDesign
@@ -19,6 +20,7 @@ from autoctr_cli.plugins import Feature, Reads
 from autoctr_cli.store.variants import Variants
 
 COLUMNS = [f"c{number:02d}" for number in range(14)]
+CELLS = {}  # the raw cells of each store, by its folder
 
 
 def columns(rng, rows, size=8):
@@ -30,12 +32,18 @@ def validation(folder, frame, logits, rng, folded=False, **keys):
     frame.to_csv(folder / "log.csv", index=False)
     spec = DatasetSpec(path=str(folder / "log.csv"), categorical=tuple(COLUMNS), **keys)
     variants = Variants(spec, FeatureSettings(), folder)
-    return Validation(TrainingData(variants.open(variants.requested_refresh), {}), folded)
+    store = variants.open(variants.requested_refresh)
+    CELLS[store.folder] = variants.cells
+    return Validation(TrainingData(store, {}), folded)
+
+
+def sample_of(held, design):
+    store = held.data.store
+    return Sample.of_held_out(store.encoder, held.parts, design, CELLS[store.folder])
 
 
 def select(held, logits, known=(), family=KeyCounts):
-    encoder = held.data.store.encoder
-    sample = Sample.of_held_out(encoder, held.parts, encoder.derived.memory)
+    sample = sample_of(held, held.data.store.encoder.derived.memory)
     return select_features(sample, logits, [family], known)
 
 
@@ -122,14 +130,14 @@ class SameValue(Feature):
 def test_a_feature_that_compares_two_columns_is_judged_by_their_values(tmp_path):
     frame = columns(rng := np.random.default_rng(5), 10_000)
     held = validation(tmp_path, frame, 2.0 * (frame.c00 == frame.c06) - 1, rng)
-    sample = Sample.of_held_out(held.data.store.encoder, held.parts, MemoryDesign((), (0.3,), 100))
+    sample = sample_of(held, MemoryDesign((), (0.3,), 100))
     assert select_features(sample, level(held), [SameValue]).features == [SameValue("c00", "c06")]
 
 
 def test_a_users_family_that_gives_nothing_is_named_with_how_near_it_came(tmp_path):
     frame = columns(rng := np.random.default_rng(6), 4000)
     held = validation(tmp_path, frame, np.full(len(frame), -1.0), rng)
-    sample = Sample.of_held_out(held.data.store.encoder, held.parts, MemoryDesign((), (0.3,), 100))
+    sample = sample_of(held, MemoryDesign((), (0.3,), 100))
     selection = select_features(sample, level(held), [KeyCounts, SameValue])
     (rejected,) = selection.rejected
     assert (rejected.family, rejected.tested) == (SameValue.family(), 13)

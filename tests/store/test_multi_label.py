@@ -11,7 +11,8 @@ from autoctr_cli.cli.commands import COMMANDS
 from autoctr_cli.cli.config import build_config
 from autoctr_cli.cli.overrides import read_overrides
 from autoctr_cli.cli.reproduce import format_command
-from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import parse
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.data.schema.splits import SPLITS

@@ -9,7 +9,8 @@ import yaml
 from fixtures.requests import request_log
 
 import autoctr_cli
-from autoctr_cli.config.dataset import DatasetSpec, FeatureSettings
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import parse
 from autoctr_cli.store.variants import Variants
 

@@ -87,7 +87,7 @@ class Derived(Checked):
         """The columns whose raw cells the sequences and the memory read. They need not be features."""
         names = [sequence.name for sequence in self.sequences]
         if self.memory:
-            names += [*self.memory.inputs.hashed, *self.memory.inputs.numbers]
+            names += self.memory.inputs.cell_columns
             if self.memory.time:
                 names.append(self.memory.time)
         return names

@@ -16,7 +16,7 @@ from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import RESERVED, TIME_KINDS
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.keys import row_keys, row_moments
+from autoctr_cli.data.schema.keys import row_moments
 from autoctr_cli.data.schema.label_values import refuse_unseen
 from autoctr_cli.data.schema.labels import read_labels
 from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabulary
@@ -365,11 +365,9 @@ class Encoder:
         times = np.zeros(len(chunk), np.int64)
         if design.time:
             times = row_moments(chunk, design.time, design.calendar, needs_times)
-        values = np.empty((len(chunk), len(inputs.hashed) + len(inputs.numbers)), np.uint64)
-        for position, name in enumerate(inputs.hashed):
-            values[:, position] = row_keys(chunk, name)
-        for position, name in enumerate(inputs.numbers, len(inputs.hashed)):
-            values[:, position] = number_bits(chunk, name)
+        values = np.empty((len(chunk), inputs.width), np.uint64)
+        for part, span in inputs.spans.items():
+            values[:, span] = part.of_chunk(self, chunk)
         items = np.empty((len(chunk), len(inputs.ids)), np.int32)
         for position, name in enumerate(inputs.ids):
             items[:, position] = np.take(*self._vocabulary_of(name).coded(chunk))
@@ -417,9 +415,3 @@ class Encoder:
         dialect = replace(chunk.dialect, list_separator=sequence.separator)
         items, item_rows = cells.items(replace(chunk, dialect=dialect), column)
         return sequence.spread(self._vocabulary_of(sequence.of).ids(items), item_rows, len(chunk))
-
-
-def number_bits(chunk: Chunk, column: str) -> np.ndarray:
-    """Return a numeric column as `Events.values` holds it: the bits of each float64, as uint64 [rows]."""
-    ((values, codes),) = cells.numeric_columns(chunk, [column])
-    return values.astype(np.float64)[codes].view(np.uint64)

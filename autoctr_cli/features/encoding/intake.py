@@ -110,16 +110,20 @@ def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Event
 def with_delays(encoder: Encoder, events: Events, chunk: Chunk, columns: Sequence[str | None]) -> Events:
     """Return a chunk's events with the delays of its labels, which are in these `columns` of the chunk.
 
-    A label waits for those that it follows, since a purchase would give the click away. A memory without a
-    time has no use for delays.
+    A memory without a time has no use for delays.
     """
     design = encoder.derived.memory
+    if not (design and design.time):
+        return events
+    moments = label_delays(encoder, chunk, columns)
+    return events._replace(delays=moments) if moments.any() else events
+
+
+def label_delays(encoder: Encoder, chunk: Chunk, columns: Sequence[str | None]) -> np.ndarray:
+    """Return `Events.delays`. A label waits for those that it follows, which it would give away."""
     names = [column or name for column, name in zip(columns, encoder.label_names, strict=True)]
     seconds = delays(chunk, names)
-    if not (design and design.time and seconds.any()):
-        return events
-    longest_in_chain = np.column_stack([seconds[:, chain].max(1) for chain in encoder.chains])
-    return events._replace(delays=as_moments(longest_in_chain))
+    return as_moments(np.column_stack([seconds[:, chain].max(1) for chain in encoder.chains]))
 
 
 def with_places(

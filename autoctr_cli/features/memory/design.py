@@ -42,8 +42,14 @@ class MemoryDesign(Checked):
 
     @functools.cached_property
     def all_features(self) -> tuple[Feature, ...]:
-        """The features and then the added ones. The memory has a table of states for each, in this order."""
-        return (*self.features, *self.added)
+        """The features, the added ones and their `sources`. The memory has a table of states for each."""
+        return (*self.features, *self.added, *self.sources)
+
+    @functools.cached_property
+    def sources(self) -> tuple[Feature, ...]:
+        """The features that give no column, and whose answers others are computed from."""
+        sources = (feature.source() for feature in (*self.features, *self.added))
+        return tuple(dict.fromkeys(source for source in sources if source))
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -53,6 +59,8 @@ class MemoryDesign(Checked):
             hashed=tuple(dict.fromkeys(name for part in reads for name in (*part.key, *part.categories))),
             numbers=tuple(dict.fromkeys(name for part in reads for name in part.numbers)),
             ids=tuple(dict.fromkeys(name for part in reads for name in part.ids)),
+            readings=tuple(dict.fromkeys(reading for part in reads for reading in part.readings)),
+            computed=tuple(dict.fromkeys(feature for part in reads for feature in part.computed)),
         )
 
     @functools.cached_property
@@ -87,6 +95,7 @@ class MemoryDesign(Checked):
     def gathered(self, answers: Sequence[np.ndarray]) -> MemoryValues:
         """Put side by side what each feature's `walk` returned, and standardise the numbers."""
         rows = len(answers[0])
+        answers = answers[: len(self._gives_ids)]  # those of the sources come last
         numbers = [answer for answer, is_ids in zip(answers, self._gives_ids, strict=True) if not is_ids]
         ids = [answer for answer, is_ids in zip(answers, self._gives_ids, strict=True) if is_ids]
         return MemoryValues(
@@ -107,7 +116,7 @@ class MemoryDesign(Checked):
     @functools.cached_property
     def _gives_ids(self) -> list[bool]:
         """Whether each feature's columns are ids, and not numbers."""
-        return [isinstance(feature.columns()[0], SlotColumn) for feature in self.all_features]
+        return [isinstance(feature.columns()[0], SlotColumn) for feature in (*self.features, *self.added)]
 
     @functools.cached_property
     def _moments(self) -> np.ndarray:

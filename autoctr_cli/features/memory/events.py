@@ -1,16 +1,24 @@
 """Rows as a memory sees them, and what it hands a feature to work through."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.labels import NOT_KNOWN
+from autoctr_cli.features.readings.base import Reading
+from autoctr_cli.features.readings.plain import CellHash, CellNumber
 from autoctr_cli.features.schema import Key
+
+if TYPE_CHECKING:
+    from autoctr_cli.features.row_feature import RowFeature
+
+InputPart: TypeAlias = "Reading | RowFeature"  # each has a `width`, and reads rows by `of_chunk`
 
 LATE_CLICK = 3  # a label that adds a click to a row which was counted before, without one
 BEFORE_ALL = -(2**62)  # a time before any row's, which is the clock of a memory without rows
@@ -20,18 +28,58 @@ BEFORE_ALL = -(2**62)  # a time before any row's, which is the clock of a memory
 class Inputs:
     """The columns that a memory's features read, and so the columns of its `Events`.
 
-    `Events.values` has a hash of each cell of the `hashed` columns, and then the bits of a float64 for each
-    of the `numbers`. `Events.items` has the encoder's id of each cell of the `ids` columns.
+    `Events.values` has the words of all the `parts`: a hash of each cell of the `hashed` columns, the bits of
+    a float64 for each of the `numbers`, and then what the `readings` and the `computed` features give.
+    `Events.items` has the encoder's id of each cell of the `ids` columns.
     """
 
     hashed: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    computed: tuple["RowFeature", ...] = ()
+
+    @functools.cached_property
+    def parts(self) -> tuple[InputPart, ...]:
+        """What `Events.values` holds, in its order."""
+        return (*map(CellHash, self.hashed), *map(CellNumber, self.numbers), *self.readings, *self.computed)
+
+    @functools.cached_property
+    def width(self) -> int:
+        """The number of columns of `Events.values`."""
+        return sum(part.width for part in self.parts)
+
+    @functools.cached_property
+    def all_readings(self) -> tuple[Reading, ...]:
+        """The `readings` and those of the `computed` features, once each."""
+        of_computed = (reading for feature in self.computed for reading in feature.readings())
+        return tuple(dict.fromkeys([*self.readings, *of_computed]))
+
+    @functools.cached_property
+    def cell_columns(self) -> tuple[str, ...]:
+        """The columns from whose raw cells `Events.values` is made, without the `outcome_columns`."""
+        read = (reading.column for reading in self.all_readings if not reading.is_outcome)
+        return tuple(dict.fromkeys([*self.hashed, *self.numbers, *read]))
+
+    @functools.cached_property
+    def outcome_columns(self) -> tuple[str, ...]:
+        """The columns that are read only of labelled rows, and that may be absent."""
+        return tuple(dict.fromkeys(reading.column for reading in self.all_readings if reading.is_outcome))
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
-        """Every column that is read, once."""
-        return tuple(dict.fromkeys([*self.hashed, *self.numbers, *self.ids]))
+        """Every column that a row must have, once."""
+        return tuple(dict.fromkeys([*self.cell_columns, *self.ids]))
+
+    @functools.cached_property
+    def spans(self) -> dict[InputPart, slice]:
+        """The columns of `Events.values` that each of the `parts` takes."""
+        ends = itertools.accumulate((part.width for part in self.parts), initial=0)
+        return dict(zip(self.parts, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+
+    def words_of(self, values: np.ndarray, part: InputPart) -> np.ndarray:
+        """Return one part of `values` as contiguous uint64 [rows, its width]."""
+        return np.ascontiguousarray(values[:, self.spans[part]])
 
     def positions(self, hashed: Iterable[str]) -> np.ndarray:
         """Return the positions of some hashed columns in `Events.values`."""
@@ -48,10 +96,9 @@ class Inputs:
 
     def narrowed(self, rows: "Events", fewer: "Inputs") -> "Events":
         """Return rows of these inputs with only the columns of `fewer`."""
-        hashed = rows.values[:, self.positions(fewer.hashed)]
-        numbers = self.numbers_of(rows.values, fewer.numbers).view(np.uint64)
+        values = np.hstack([rows.values[:, :0], *(rows.values[:, self.spans[part]] for part in fewer.parts)])
         items = rows.items[:, [self.ids.index(name) for name in fewer.ids]]
-        return rows._replace(values=np.hstack([hashed, numbers]), items=items)
+        return rows._replace(values=values, items=items)
 
 
 class Events(NamedTuple):
@@ -81,7 +128,7 @@ class Events(NamedTuple):
     @classmethod
     def none(cls, inputs: Inputs, labels: int) -> "Events":
         """Return no rows, with the types and shapes that rows of these inputs have."""
-        values = np.empty((0, len(inputs.hashed) + len(inputs.numbers)), np.uint64)
+        values = np.empty((0, inputs.width), np.uint64)
         return cls.unlabelled(np.empty(0, np.int64), values, np.empty((0, len(inputs.ids)), np.int32), labels)
 
     @classmethod
@@ -203,6 +250,18 @@ class Questions(NamedTuple):
         no_times = rows.times[:0]
         return cls(rows.values[:0], no_times, no_times, no_times)
 
+    @classmethod
+    def before(cls, rows: Events) -> "Questions":
+        """Ask what was known just before each of some ordered rows was shown."""
+        return cls(rows.values, rows.times, rows.times - 1, rows.filled("shown_at") - 1)
+
+
+class Sourced(NamedTuple):
+    """What the `source` of a feature has answered."""
+
+    rows: np.ndarray  # to `Questions.before` all the rows of the walk
+    questions: np.ndarray  # to the walk's own questions
+
 
 class Walk(NamedTuple):
     """One feature's way through some labelled rows, with questions to answer along it.
@@ -219,6 +278,7 @@ class Walk(NamedTuple):
     codes: np.ndarray  # of each visited row
     questions: Questions
     asked: np.ndarray  # the code of each question
+    sourced: Sourced | None = None
 
 
 class MemoryValues(NamedTuple):

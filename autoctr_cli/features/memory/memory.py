@@ -11,13 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr_cli.data.schema.keys import NO_MOMENT
+from autoctr_cli.features.base import FAMILIES
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.memory.clock import WITNESSES_OF_A_PAUSE, advanced_clock
 from autoctr_cli.features.memory.design import MemoryDesign, kernels
-from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Events, MemoryValues, Questions, Walk
+from autoctr_cli.features.memory.events import (
+    BEFORE_ALL,
+    LATE_CLICK,
+    Events,
+    MemoryValues,
+    Questions,
+    Sourced,
+    Walk,
+)
 from autoctr_cli.features.memory.recent import Recent
 from autoctr_cli.features.memory.table import Table
-from autoctr_cli.features.memory.walking import states_after, walk_features
+from autoctr_cli.features.memory.walking import answers_before, states_after, walk_features
 
 _WAITING_ROWS = 4096  # once this many pending rows are old enough, they are worth a pass over the tables
 _QUICK_ROWS = 20_000  # this few recent rows can be walked through again for every late row
@@ -30,6 +39,8 @@ class _Index(NamedTuple):
     search: tuple[np.ndarray, ...]  # the arguments of `kernels.prepare_walk` from `key_columns` on
     labels: np.ndarray  # with `weights`, the feature's `outcomes` of the pending rows
     weights: np.ndarray
+    source: Feature | None
+    sourced_rows: np.ndarray | None  # `Sourced.rows` of the pending rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,23 +122,32 @@ class Memory:
         inputs = self.design.inputs
         prepare_walk = kernels().prepare_walk
         answers = []
-        for feature, search, labels, weights in self._indexes:
+        of_sources: dict[Feature | None, np.ndarray] = {}
+        for feature, search, labels, weights, source, sourced_rows in reversed(
+            self._indexes
+        ):  # sources first
             states, positions, codes, asked = prepare_walk(values, horizons, *search)
-            walk = Walk(inputs, self.pending, labels, weights, positions, codes, questions, asked)
+            sourced = None if sourced_rows is None else Sourced(sourced_rows, of_sources[source])
+            walk = Walk(inputs, self.pending, labels, weights, positions, codes, questions, asked, sourced)
             answers.append(feature.walk(states, walk))
-        return self.design.gathered(answers)
+            if len(answers) <= len(self.design.sources):
+                of_sources[feature] = answers[-1]
+        return self.design.gathered(answers[::-1])
 
     def rehearse(self, rows: Events) -> None:
-        """Take the added features through labelled rows on copies of their states, to raise any error now.
+        """Take users' own features through labelled rows on copies of their states, to raise any error now.
 
         A pending row reaches a feature only at a later look-up. If a user's code failed on it then, it would
         fail at every look-up of that key, so such a row has to be refused before it is taken in.
         """
         design = self.design
-        if design.added:
-            added = design.holding(design.added)
-            own_columns = design.inputs.narrowed(rows, added.inputs).as_they_became_known()
-            states_after(added, self.tables[len(design.features) :], own_columns.in_order())
+        own_features = [feature for feature in design.added if feature.family() not in FAMILIES]
+        if own_features:
+            own = design.holding(own_features)
+            tables = [self.tables[design.all_features.index(feature)] for feature in own.all_features]
+            states_after(
+                own, tables, design.inputs.narrowed(rows, own.inputs).as_they_became_known().in_order()
+            )
 
     def observe(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows, which may come in any order."""
@@ -262,8 +282,15 @@ class Memory:
         for feature, table in zip(self.design.all_features, self.tables, strict=True):
             key_columns = inputs.positions(feature.reads().key)
             hashes = kernels().hash_keys(values, key_columns)
+            if not feature.has_state:  # it has no use for the pending rows
+                hashes = hashes[:0]
             search = (key_columns, *table, hashes, kernels().chains(hashes), self.pending.times)
-            indexes.append(_Index(feature, search, *feature.outcomes(self.pending)))
+            source = feature.source()
+            sourced_rows = None
+            if source:
+                source_table = self.tables[self.design.all_features.index(source)]
+                sourced_rows = answers_before(source, inputs, source_table, self.pending)
+            indexes.append(_Index(feature, search, *feature.outcomes(self.pending), source, sourced_rows))
         return indexes
 
     def _split(self, until: int) -> tuple[Events, Events]:
@@ -274,4 +301,5 @@ class Memory:
     def _updated(self, feature: Feature, table: Table, changed: Table) -> Table:
         if not feature.has_state:
             return table
-        return table.updated(changed, (self.design.max_values, feature.freshness))
+        most_values = min(self.design.max_values, feature.most_values or self.design.max_values)
+        return table.updated(changed, (most_values, feature.freshness))

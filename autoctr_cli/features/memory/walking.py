@@ -1,5 +1,6 @@
 """Take a memory's features through many rows at once, to get their answers and their states afterwards."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from autoctr_cli.data.schema.keys import NO_KEY
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.memory.design import MemoryDesign, kernels
-from autoctr_cli.features.memory.events import Events, Inputs, Questions, Walk
+from autoctr_cli.features.memory.events import Events, Inputs, Questions, Sourced, Walk
 from autoctr_cli.features.memory.table import Table
+from autoctr_cli.features.schema import Key
 
 
 def walk_features(
@@ -18,23 +20,51 @@ def walk_features(
 
     The `rows` are in order of time, and the `tables` stay as they are.
     """
-    count = len(rows.times)
-    values = np.concatenate([rows.values, questions.values])
-    last_key = None
+    walker = _Walker(design.inputs, rows, questions)
+    sourced: dict[Feature | None, Sourced] = {}
+    for source in design.sources:
+        table = tables[design.all_features.index(source)]
+        _, answers = walker.walk(source, table)
+        sourced[source] = Sourced(answers_before(source, design.inputs, table, rows), answers)
     for number, feature in enumerate(design.all_features):
-        key = feature.reads().key
-        if key != last_key:  # the features of one key lie together, such as its rates of each label
-            hashes = design.inputs.key_hashes(values, key)
-            distinct, codes = kernels().distinct(hashes)
-            positions = np.flatnonzero(hashes[:count] != NO_KEY)
-            last_key = key
-        states = tables[number].gather(distinct)
-        labels, weights = feature.outcomes(rows)
+        yield walker.walk(feature, tables[number], sourced.get(feature.source()))
+
+
+def answers_before(source: Feature, inputs: Inputs, table: Table, rows: Events) -> np.ndarray:
+    """Return `Sourced.rows` for rows in order of time, which the source's `table` does not count yet."""
+    _, answers = _Walker(inputs, rows, Questions.before(rows)).walk(source, table)
+    return answers
+
+
+class _Walker:
+    """Takes one feature after another through the same rows and questions."""
+
+    def __init__(self, inputs: Inputs, rows: Events, questions: Questions) -> None:
+        self._inputs = inputs
+        self._rows = rows
+        self._questions = questions
+        # The features of one key lie together, such as its rates of each label, so one result is kept.
+        self._coded = functools.lru_cache(maxsize=1)(functools.partial(_coded, inputs, rows, questions))
+
+    def walk(
+        self, feature: Feature, table: Table, sourced: Sourced | None = None
+    ) -> tuple[Table, np.ndarray]:
+        """Return the new states of the values that occur, and the feature's answers."""
+        distinct, positions, codes, asked = self._coded(feature.reads().key)
+        states = table.gather(distinct)
+        labels, weights = feature.outcomes(self._rows)
         walk = Walk(
-            design.inputs, rows, labels, weights, positions, codes[positions], questions, codes[count:]
+            self._inputs, self._rows, labels, weights, positions, codes, self._questions, asked, sourced
         )
-        answers = feature.walk(states, walk)
-        yield Table(distinct, states), answers
+        return Table(distinct, states), feature.walk(states, walk)
+
+
+def _coded(inputs: Inputs, rows: Events, questions: Questions, key: Key) -> tuple[np.ndarray, ...]:
+    """Return the distinct hashes of a key's values, and a `Walk`'s positions, codes and asked codes."""
+    of_rows = inputs.key_hashes(rows.values, key)
+    distinct, codes = kernels().distinct(np.concatenate([of_rows, inputs.key_hashes(questions.values, key)]))
+    positions = np.flatnonzero(of_rows != NO_KEY)
+    return distinct, positions, codes[positions], codes[len(of_rows) :]
 
 
 def states_after(design: MemoryDesign, tables: Sequence[Table], rows: Events) -> list[Table]:

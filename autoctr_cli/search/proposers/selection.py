@@ -14,6 +14,7 @@ from autoctr_cli.executors.jobs import Job
 from autoctr_cli.features.base import BaseFeature
 from autoctr_cli.features.catalogue import proposes_for_memory
 from autoctr_cli.features.families.rates import KeyRates
+from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.selection import Selection, merge_selections, select_features
@@ -54,7 +55,11 @@ class FeatureSelection(SearchProposer):
             _families_to_test(problem, len(state.selections)),
             problem.features.design,
             best.trial.features.known_features(state.data.store.encoder.derived.memory),
+            problem.features.cells,
         )
+        if not problem.features.widens_on_workers:  # nor can they read the log's cells
+            _finish(state, len(state.records), task())
+            return None
         return Job.of(self.activity, task, functools.partial(_finish, state, len(state.records)))
 
 
@@ -97,6 +102,7 @@ def select_on_held_out_rows(
     families: Sequence[type[BaseFeature]],
     design: MemoryDesign | None = None,
     known: Sequence[BaseFeature] = (),
+    cells: LogCells | None = None,
 ) -> Selection:
     """Select features for each label, and merge the selections.
 
@@ -106,13 +112,17 @@ def select_on_held_out_rows(
         families: The families whose proposals are tested.
         design: The design of the memory that selected features would join. Families of the memory need one.
         known: The features that the best network has already.
+        cells: The log's raw cells. Families of the memory need them too.
     """
     if design and not any(map(proposes_for_memory, families)):
         design = replace(design, lag=None)  # frozen features are judged on all the rows, not on the latest
     encoder = validation.data.store.encoder
     selections = []
-    for of_label, label_logits in zip(validation.each_label, logits, strict=True):
-        sample = Sample.of_held_out(encoder, of_label.parts, design)
+    for label, (of_label, label_logits) in enumerate(zip(validation.each_label, logits, strict=True)):
+        # A state learns from all the training rows, even where the networks have had only some.
+        (_, valid), *folds = of_label.parts
+        parts = [(of_label.data.store.rows("train"), valid), *folds]
+        sample = Sample.of_held_out(encoder, parts, design, cells, label)
         selections.append(select_features(sample, label_logits, families, known))
         # In the memory, only the rates are kept for each label. Any other family learns from the main one.
         families = [family for family in families if family is KeyRates or not proposes_for_memory(family)]

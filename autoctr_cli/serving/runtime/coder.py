@@ -53,6 +53,8 @@ from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Inputs
+from autoctr_cli.features.readings.base import Reading
+from autoctr_cli.features.readings.plain import CellNumber
 from autoctr_cli.serving.runtime.cache import RecordCache
 from autoctr_cli.serving.runtime.column import WORD_BYTES, ColumnCoder
 from autoctr_cli.serving.runtime.side import SideRecords
@@ -97,9 +99,14 @@ class Coder:
         self._id_words = self._words_in_encoder_order("ids", _id_sources(encoder))
         memory = encoder.derived.memory
         inputs = memory.inputs if memory else Inputs()
-        self._hash_words = np.concatenate(
-            [self._words_of(inputs.hashed, "hash"), self._words_of(inputs.numbers, "number")]
-        )
+        self._encoder = encoder
+        self._outcome_spans = [inputs.spans[reading] for reading in inputs.readings if reading.is_outcome]
+        of_readings = map(self._words_of_reading, (*map(CellNumber, inputs.numbers), *inputs.readings))
+        self._value_words = np.concatenate([self._words_of(inputs.hashed, "hash"), *of_readings])
+        self._computed = {
+            feature: [self._words_of_reading(reading) for reading in feature.readings()]
+            for feature in inputs.computed
+        }
         self._time_words: np.ndarray | None = None
         if memory and memory.time:
             self._time_words = self._words_of([memory.time], ("moment", memory.calendar))
@@ -136,9 +143,22 @@ class Coder:
 
         dense = words.take(self._dense_words, 1).view(np.float32)
         encoded = Encoded(dense, words.take(self._bin_words, 1), words.take(self._id_words, 1))
-        hashes = words.take(self._hash_words, 1).view(np.uint64)
         times = np.zeros(count, np.int64) if self._time_words is None else _int64(words, self._time_words)
-        return encoded, hashes, times
+        return encoded, self._memory_values(words), times
+
+    def _memory_values(self, words: np.ndarray) -> np.ndarray:
+        """Return `Events.values` for whole rows [rows, words]."""
+        values = words.take(self._value_words, 1).view(np.uint64)
+        for span in self._outcome_spans:
+            values[:, span] = 0
+        if not self._computed:
+            return values
+        every_row = np.arange(len(words))
+        parts = [values]
+        for feature, words_of_readings in self._computed.items():
+            coded = [(words.take(indices, 1).view(np.uint64), every_row) for indices in words_of_readings]
+            parts.append(feature.as_words(self._encoder, coded))
+        return np.hstack(parts)
 
     def _complete_joins(self, cached_words: np.ndarray, columns: Columns, remarks: Remarks) -> np.ndarray:
         """Return whole rows [rows, words], with the deferred joins and the side cells that the request gives.
@@ -206,6 +226,12 @@ class Coder:
     def _words_of(self, names: Iterable[str], part: Hashable) -> np.ndarray:
         """Return the indices in a row of the words of one part, for each named column in turn."""
         return np.array([index for name in names for index in self._part_words[name, part]], np.intp)
+
+    def _words_of_reading(self, reading: Reading) -> np.ndarray:
+        """Return the indices in a row of a reading's words. A row to score has no outcome, so any will do."""
+        if reading.is_outcome:
+            return np.zeros(2 * reading.width, np.intp)
+        return self._words_of([reading.column], reading)
 
     def _words_in_encoder_order(self, part: str, sources: Sequence[str]) -> np.ndarray:
         """Return the indices in a row of the words that make up `Encoded.dense`, `.bins` or `.ids`.

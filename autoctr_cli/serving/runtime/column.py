@@ -7,7 +7,7 @@
     "bins"                 int32     n       their quantile bins
     "ids"                  int32     k       the ids in the k slots of the column's fields and its sequence
     "filled"               int32     1       1 unless the cell is empty, if it is a side column
-    "number"               float64   2       the number as it is, if a feature of the memory reads it
+    a `Reading`            uint64    2 w     its w words, if a feature of the memory reads the cell so
     "hash"                 uint64    2       the cell's hash, if the memory counts by the column
     a `SideTable`          int64     2       the side row's position or -1, if this column alone finds it
     a `KeyReading`         uint64    2       the cell's hash as a key, if a join needs other columns too
@@ -40,8 +40,10 @@ from autoctr_cli.data.schema.fields import TIME_KINDS, UNKNOWN
 from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.keys import combine_hashes, key_hash, row_keys, row_moments
 from autoctr_cli.features.encoding.derived import Derived
-from autoctr_cli.features.encoding.encoder import Encoder, number_bits
+from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
+from autoctr_cli.features.memory.events import Inputs
+from autoctr_cli.features.readings.plain import CellNumber
 
 WORD_BYTES = 4
 
@@ -82,7 +84,9 @@ class ColumnCoder:
         memory = encoder.derived.memory
         self._is_side_column = name in encoder.joins.columns
         self._is_memory_key = bool(memory and name in memory.inputs.hashed)
-        self._is_memory_number = bool(memory and name in memory.inputs.numbers)
+        inputs = memory.inputs if memory else Inputs()
+        readings = dict.fromkeys([*map(CellNumber, inputs.numbers), *inputs.all_readings])
+        self._readings = [reading for reading in readings if reading.column == name]
         self._key_readings = {  # how the cell is read by each side table in whose key the column is
             table: table.link.readings[table.link.keys.index(name)]
             for table in encoder.joins.tables
@@ -167,8 +171,7 @@ class ColumnCoder:
         roles += ["sequence" for sequence in self._encoder.derived.sequences if sequence.name == self.name]
         if self._is_side_column:
             roles.append("side column")
-        if self._is_memory_number:
-            roles.append("number for the memory")
+        roles += ["reading for the memory" for _ in self._readings]
         return roles
 
     def _respelt_chunk(self, raw_cells: list[Any], remarks: Remarks) -> Chunk:
@@ -194,8 +197,8 @@ class ColumnCoder:
         if self._is_side_column:  # An empty cell in a request leaves the side table's cell in place.
             is_filled = pc.not_equal(chunk.columns[name].cast("string"), "").fill_null(False)
             parts["filled"] = is_filled.to_numpy(zero_copy_only=False).astype(np.int32)
-        if self._is_memory_number:
-            parts["number"] = number_bits(chunk, name)
+        for reading in self._readings:
+            parts[reading] = reading.of_chunk(self._encoder, chunk)
         memory_hashes = row_keys(chunk, name) if self._is_memory_key else None
         parts |= self._key_parts(memory_hashes, lambda reading: reading.hashes(chunk, name))
         for calendar in self.calendars:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from autoctr_cli.config.dataset import FeatureSettings
+from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.config.search import Budget
 from autoctr_cli.config.searchers import JointOptions
