@@ -19,6 +19,7 @@ REQUIREMENTS = {
     "fastapi": "fastapi>=0.169",
     "fastapi_offline": "fastapi-offline>=1.7.7",
     "httptools": "httptools>=0.9",
+    "huggingface_hub": "huggingface-hub>=1.0",
     "hydra": "hydra-core>=1.3,<1.4",
     "mlflow": "mlflow-skinny>=3.0",
     "omegaconf": "omegaconf>=2.3,<2.4",
@@ -27,6 +28,7 @@ REQUIREMENTS = {
     "onnxscript": "onnxscript>=0.6",
     "prometheus_client": "prometheus-client>=0.27",
     "rich": "rich>=13.7",
+    "tokenizers": "tokenizers>=1.0",
     "uvicorn": "uvicorn>=0.58,<0.59",  # pinned, because the server extends its private HTTP protocol class
     "yaml": "pyyaml>=6",
 }

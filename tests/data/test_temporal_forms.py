@@ -11,7 +11,7 @@ import yaml
 
 import autoctr_cli
 from autoctr_cli import UserError, runtime
-from autoctr_cli.serving.runtime.session import open_session
+from autoctr_cli.core.onnx_sessions import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (frame|input)")
 

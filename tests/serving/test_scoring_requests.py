@@ -17,6 +17,7 @@ from autoctr_cli import runtime
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
 from autoctr_cli.features.position import PositionEffect
@@ -30,7 +31,6 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.block import Block
 from autoctr_cli.nn.space.plan import Candidate, make_plan
 from autoctr_cli.nn.view import FeatureView
-from autoctr_cli.serving.runtime.session import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of a stale memory, and of made-up values
 

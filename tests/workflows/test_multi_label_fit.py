@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss
 
 import autoctr_cli
 from autoctr_cli import runtime
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.model.model import Model
 from autoctr_cli.search.journal import read_records
-from autoctr_cli.serving.runtime.session import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's memory")
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from autoctr_cli.core.extras import require
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
@@ -19,7 +20,7 @@ from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.serving.export.graph import IDS, NUMBERS
 from autoctr_cli.serving.export.onnx_file import gives_logits
 from autoctr_cli.serving.runtime.graph import BundleGraph
-from autoctr_cli.serving.runtime.session import graph_inputs, open_session
+from autoctr_cli.serving.runtime.session import graph_inputs
 
 PROBE_ROWS = 2048  # of a probe
 _BATCH_SIZES = (1, 1, 1, 2, 7, 64, 500)  # and then the remaining rows, since a graph must take any number

@@ -6,10 +6,11 @@ conditional logits, to which a `Scorer` applies the shortlist and the position's
 
 import numpy as np
 
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.core.requests import ALONE, RequestGroups
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.scorer import Ranking, Scorer, Weights
-from autoctr_cli.serving.runtime.session import graph_inputs, open_session
+from autoctr_cli.serving.runtime.session import graph_inputs
 
 LOGITS = "logits"  # the one output of a graph that leaves the probabilities to a `Scorer`
 # The scalar input of a graph that looks across. If it is true the rows are one request, and if not each is

@@ -12,11 +12,11 @@ from onnx import TensorProto, helper
 
 import autoctr_cli
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.serving.export.raw import moments
 from autoctr_cli.serving.export.raw.nodes import Nodes, Value
-from autoctr_cli.serving.runtime.session import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:The frame")
 

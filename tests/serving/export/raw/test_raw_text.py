@@ -10,10 +10,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.data.io import cells
 from autoctr_cli.serving.export.raw import moments, text
 from autoctr_cli.serving.export.raw.nodes import Nodes, Value
-from autoctr_cli.serving.runtime.session import open_session
 
 DIALECT = Dialect("label", literal=("old",))
 NUMBERS = ["9.99", "-0.05", ".5", "5.", "+1.25E2", "1.5e-7", "12", "1e3", "-inf", "0." + "9" * 40, "0.000123"]
