@@ -117,6 +117,14 @@ class BaseFeature(ABC):
         """Return the features of this family that are worth testing on a data set, likeliest first."""
         return ()
 
+    @classmethod
+    def lacks(cls, schema: Schema) -> Sequence[str]:
+        """Return what a data set would need for `propose` to return anything, such as `a column of text`.
+
+        It is asked only if nothing was proposed. The report puts the answers after the words "it needs".
+        """
+        return ()
+
     def refinements(self, schema: Schema) -> Iterable[Self]:
         """Return further features to test once this one has been selected, such as those of a longer key."""
         return ()
@@ -140,6 +148,10 @@ class BaseFeature(ABC):
         """Return a few words for the terminal and the report, which tell this feature from all others."""
         fields = dataclasses.astuple(self)  # type: ignore[call-overload]
         return f"{type(self).__name__}({', '.join(map(str, fields))})"
+
+    def explain(self) -> str:
+        """Return one sentence on what the feature measures, for a reader who has never seen the docs."""
+        return self.describe()
 
     @property
     def serving_cost(self) -> float:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from autoctr_cli.features.encoding import derived
@@ -51,6 +51,14 @@ class Schema:
             if self.describes(content.column, self.item)
             or (content.is_dense and not self.describes(content.column, self.user))
         ]
+
+    def unset(self, *roles: Literal["user", "item", "time"]) -> list[str]:
+        """Return the `dataset` keys of those of these roles that no column has.
+
+        >>> Schema(user="reader").unset("user", "time")
+        ['dataset.time']
+        """
+        return [f"dataset.{role}" for role in roles if not getattr(self, role)]
 
     def describes(self, column: str, other: str | None) -> bool:
         """Tell whether a value of `other` nearly always has one value of `column`, as an item has a brand."""

@@ -6,18 +6,16 @@ search it runs again, against the errors of the best blend so far.
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
 from scipy.special import chdtri, logit
 
-from autoctr_cli.core.checked import Checked
-from autoctr_cli.features.base import FAMILIES, BaseFeature, dump_feature, load_feature
+from autoctr_cli.features.base import BaseFeature
 from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.residuals import Residuals
 from autoctr_cli.features.sample import Sample
+from autoctr_cli.features.selection_record import RejectedFamily, SelectedFeature, Selection
 
 T = TypeVar("T")
 
@@ -31,58 +29,6 @@ _PRICE = 1e-4  # the share of the logloss that a feature has to gain for each un
 _MAX_OVERFITTED = 5
 # In standard errors. Below this, a value's earlier clicks truly make its later ones less likely.
 _INVERSE_ASSOCIATION = -(chdtri(1, _FALSE_SELECTION / _MAX_TESTED) ** 0.5)
-
-
-@dataclass(frozen=True)
-class SelectedFeature(Checked):
-    """A feature that explains more of the errors than chance would."""
-
-    feature: Annotated[BaseFeature, PlainValidator(load_feature), PlainSerializer(dump_feature)]
-    gain: float  # in logloss, if its numbers were added to the logit after those selected before it
-
-
-@dataclass(frozen=True)
-class RejectedFamily(Checked):
-    """A family of which no feature was selected, and how near it came."""
-
-    family: str
-    tested: int = 0  # of its features
-    best: str = ""  # the description of the one that came nearest
-    evidence: float = 0.0  # that one's chi-square, as a share of what it needed
-
-    def sentence(self) -> str:
-        """Say why the family gave nothing."""
-        if not self.tested:
-            return f"{self.family} proposed no new feature."
-        nearest = f"{self.best}, with {self.evidence:.0%} of the evidence needed"
-        return (
-            f"Of {self.family}, {self.tested} were tested and none was selected. The nearest was {nearest}."
-        )
-
-
-@dataclass(frozen=True)
-class Selection(Checked):
-    """What one run of the selector found. A search appends each to `screens.jsonl`."""
-
-    tested: int  # features
-    found: tuple[SelectedFeature, ...]  # each adds most to those before it
-    doubted: tuple[str, ...] = ()  # columns that the model has overfitted, the worst first
-    after: int = 0  # the trials that the search had finished
-    rejected: tuple[RejectedFamily, ...] = ()  # among the user's own families
-
-    def describe(self) -> str:
-        """Say what was selected, with each feature's estimated gain, and which own families gave nothing."""
-        selected = "; ".join(f"{chosen.feature.describe()} ({chosen.gain:.5f})" for chosen in self.found)
-        outcome = "None helped significantly."
-        if selected:
-            outcome = f"Selected, with the estimated gain in logloss: {selected}."
-        rejections = (family.sentence() for family in self.rejected)
-        return " ".join([f"{self.tested} candidate features were tested.", outcome, *rejections])
-
-    @property
-    def features(self) -> list[BaseFeature]:
-        """The selected features, the best first."""
-        return [selected.feature for selected in self.found]
 
 
 def select_features(
@@ -106,8 +52,9 @@ def select_features(
     selector = _ForwardSelector(sample, residuals, _MAX_TESTED, known)
     selected = selector.run([family.propose(sample.schema) for family in families], MAX_SELECTED)
     successful = {type(chosen.feature) for chosen in selected}
-    own_families = (family for family in families if family.family() not in FAMILIES)
-    rejected = tuple(selector.rejection(family) for family in own_families if family not in successful)
+    rejections = (selector.rejection(family) for family in families if family not in successful)
+    # Any other built-in family either never proposes, or has proposed only what the model has already.
+    rejected = tuple(each for each in rejections if each.tested or each.lacks or not each.is_built_in)
     return Selection(selector.tested, selected, overfitted, rejected=rejected)
 
 
@@ -138,11 +85,13 @@ def merge_selections(selections: Sequence[Selection]) -> Selection:
     for selected in _in_turns(selection.found for selection in selections):
         distinct.setdefault(selected.feature.identity(), selected)
     first, *others = selections
+    found = tuple(distinct.values())[:MAX_SELECTED]
+    successful = {selected.feature.family() for selected in found}
     return Selection(
         tested=sum(selection.tested for selection in selections),
-        found=tuple(distinct.values())[:MAX_SELECTED],
+        found=found,
         doubted=tuple(name for name in first.doubted if all(name in other.doubted for other in others)),
-        rejected=first.rejected,
+        rejected=tuple(family for family in first.rejected if family.family not in successful),
     )
 
 
@@ -181,7 +130,9 @@ class _ForwardSelector:
         """Return how near a family came in the finished `run`."""
         evidence = {feature: share for feature, share in self._evidence.items() if type(feature) is family}
         if not evidence:
-            return RejectedFamily(family.family())
+            schema = self._sample.schema
+            has_proposals = any(True for _ in family.propose(schema))
+            return RejectedFamily(family.family(), lacks=() if has_proposals else tuple(family.lacks(schema)))
         best = max(evidence, key=evidence.__getitem__)
         return RejectedFamily(family.family(), len(evidence), best.describe(), round(evidence[best], 3))
 

@@ -14,7 +14,7 @@ ENCODER = Format(
 MEMORY = Format(5, former_owners={3: memory_features.former_owner})  # `label_axis.py` migrates its arrays
 LEDGER = Format(2)
 METRICS = Format(2)
-DIAGNOSTICS = Format(2)
+DIAGNOSTICS = Format(3)
 # `label_axis.py` migrates their logits.
 BASELINES = Format(4, {1: baselines.flag_cut_short, 3: baselines.flag_still_improving})
 UPDATE = Format(2)
@@ -29,7 +29,7 @@ OBSERVED_LOG = Format(3)
 RUN = Format(2, {1: manifest.record_data})  # the manifest; `settings.py` migrates the config
 ARCHITECTURE = Format(5)
 JOURNAL = Format(3, {2: journal.name_kind})
-SELECTIONS = Format(2, {1: memory_features.name_families})
+SELECTIONS = Format(3, {1: memory_features.name_families})
 WIDENING = Format(2)
 LIBRARY_ENTRY = Format(3, {2: baselines.flag_still_improving_entry})  # `label_axis.py` migrates its logits
 PORTFOLIO = Format(2)

@@ -1,7 +1,7 @@
 """Likeness by co-clicks: how an item has fared with users who had just clicked what this user has."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Self
 
@@ -110,6 +110,10 @@ class CoClicks(Checked, Feature):
         if schema.user and schema.item and schema.time:
             yield cls(schema.user, schema.item, schema.click_rate)
 
+    @classmethod
+    def lacks(cls, schema: Schema) -> Sequence[str]:
+        return schema.unset("user", "item", "time")
+
     def reads(self) -> Reads:
         return Reads(key=self.item, categories=self.user)
 
@@ -121,6 +125,9 @@ class CoClicks(Checked, Feature):
 
     def describe(self) -> str:
         return f"co-clicks of {self.item} with the latest clicks of {self.user}"
+
+    def explain(self) -> str:
+        return f"How well this {self.item} did with others who had just clicked what this {self.user} did."
 
     def identity(self) -> tuple[type, str, str]:
         return CoClicks, self.user, self.item

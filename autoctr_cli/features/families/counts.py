@@ -65,6 +65,10 @@ class KeyCounts(Checked, GraphFeature):
     def describe(self) -> str:
         return f"training clicks by {', '.join(map(key_name, self.keys))}"
 
+    def explain(self) -> str:
+        alike = ", or the same ".join(" and ".join(key) for key in self.keys)
+        return f"How many training rows have the same {alike}, and how often they were clicked."
+
     def identity(self) -> Hashable:
         return KeyCounts, frozenset(map(frozenset, self.keys))
 

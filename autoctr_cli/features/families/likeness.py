@@ -56,6 +56,10 @@ class ClickLikeness(Checked, Feature):
             return []
         return [cls(schema.user, content) for content in schema.item_contents]
 
+    @classmethod
+    def lacks(cls, schema: Schema) -> Sequence[str]:
+        return schema.unset("user", "item", "time") or ["a column that describes the item"]
+
     def reads(self) -> Reads:
         return Reads(key=self.user, readings=[self.content])
 
@@ -64,6 +68,10 @@ class ClickLikeness(Checked, Feature):
 
     def describe(self) -> str:
         return f"likeness in {self.content.describe()} to the latest clicks of {self.user}"
+
+    def explain(self) -> str:
+        content = self.content.describe()
+        return f"How alike in {content} the item is to the last {self.length} that this {self.user} clicked."
 
     def empty_states(self) -> np.ndarray:
         return np.empty((0, self.length, self.content.width + 1), np.int64)
@@ -122,11 +130,20 @@ class SequenceLikeness(Checked, RowFeature):
                     yield cls(*listing, content, table)
             yield cls(*listing, Content(sequence.of))
 
+    @classmethod
+    def lacks(cls, schema: Schema) -> Sequence[str]:
+        return ["dataset.sequences"]
+
     def readings(self) -> tuple[Reading, ...]:
         return self.content, self._entries
 
     def describe(self) -> str:
         return f"likeness in {self.content.describe()} to the items in {self.sequence}"
+
+    def explain(self) -> str:
+        if self.table is None:
+            return f"Whether the row's {self.item} is among those in {self.sequence}, and how often."
+        return f"How alike in {self.content.describe()} the item is to those listed in {self.sequence}."
 
     @property
     def serving_cost(self) -> float:
