@@ -35,6 +35,7 @@ _NOTES = {
     "dataset.numeric": _INFERRED_ROLES,
     "dataset.categorical": _INFERRED_ROLES,
     "dataset.multi_valued": _INFERRED_ROLES,
+    "dataset.text": _INFERRED_ROLES,
     "dataset.timestamps": _INFERRED_ROLES,
     "dataset.drop": "suspected leaks and useless columns are dropped too",
     "dataset.time": "inferred, if the log has an event time",

@@ -26,7 +26,9 @@ _TEXT = re.compile(
     r"|dataset\.(impressions|refresh|positive|timezone)"
     r"|dataset\.(sequences|list_separators|positive|label_weights|follows|zone_names|candidates)\..+"
 )
-_TEXT_LISTS = re.compile(r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|timestamps|drop|columns)")
+_TEXT_LISTS = re.compile(
+    r"runs|keep|by|dataset\.(numeric|categorical|multi_valued|text|timestamps|drop|columns)"
+)
 GROUPS_KEY = "dataset.groups"
 SEQUENCES_KEY = "dataset.sequences"
 POSITIVE_KEY = "dataset.positive"

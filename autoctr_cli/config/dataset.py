@@ -28,7 +28,7 @@ from autoctr_cli.core.zones import find_zone
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")  # the keys that name files
 TABLE_KEYS = ("joins", "outcomes")  # the keys that list further tables, each with a `path`
-ROLE_KEYS = ("numeric", "categorical", "multi_valued", "timestamps")  # the keys that give columns a role
+ROLE_KEYS = ("numeric", "categorical", "multi_valued", "text", "timestamps")  # they give columns a role
 MAX_ITEMS = 1000  # the upper limit of `dataset.max_items`
 PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # the columns at `profile_path`, of which the first is the key
 
@@ -192,6 +192,7 @@ class DatasetSpec(Checked):
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     multi_valued: tuple[str, ...] = ()  # columns of lists such as a|b|c, whose items' embeddings are averaged
+    text: tuple[str, ...] = ()  # columns of free text or addresses, which are read as their words
     timestamps: tuple[str, ...] = ()  # columns of times, whose hour and weekday become features
     # Columns of ordered lists, each with the column whose values it lists, such as {watched: video_id}.
     sequences: dict[str, str] = field(default_factory=dict)

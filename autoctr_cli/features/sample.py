@@ -283,7 +283,12 @@ class Sample:
     @functools.cached_property
     def fields(self) -> dict[str, slice]:
         """The slots of each category and list, beginning with those that have the most values."""
-        fields = zip(self.encoder.categorical, self.encoder.spans, strict=True)
+        # A text's words stand for it only if it is no category.
+        fields = [
+            (field, span)
+            for field, span in zip(self.encoder.categorical, self.encoder.spans, strict=True)
+            if field.reading.kind != "words" or self.encoder.category(field.name) is None
+        ]
         by_size = sorted(fields, key=lambda pair: -len(pair[0].values))
         return {field.name: span for field, span in by_size if field.reading.kind not in TIME_KINDS}
 

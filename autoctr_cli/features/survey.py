@@ -8,7 +8,7 @@ import numpy as np
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.memory.design import kernels
-from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, Content
+from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, SHORT_TEXT_TERMS, Content
 from autoctr_cli.features.schema import Schema
 
 if TYPE_CHECKING:
@@ -65,7 +65,10 @@ def _contents(encoder: Encoder, ranking: Sequence[str]) -> Iterator[Content]:
             yield Content(name, "vector", width)
     ranked_fields = [field for field in encoder.categorical if field.name in ranking]
     for field in sorted(ranked_fields, key=lambda field: ranking.index(field.name)):
-        if field.reading.kind == "category":
+        if field.reading.kind == "words":
+            is_short = encoder.texts[field.name].mean_length <= SHORT_TEXT_TERMS
+            yield Content(field.name, "words", SHORT_TEXT_TERMS if is_short else MAX_TERMS)
+        elif field.reading.kind == "category" and field.name not in encoder.texts:
             yield Content(field.name)
         elif field.reading.kind == "list":
             yield Content(field.name, "list", min(field.reading.slots, MAX_TERMS))

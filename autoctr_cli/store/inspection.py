@@ -19,7 +19,13 @@ from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.groups import matching_columns
 
 # What the user is told that each kind of field is.
-_ROLES = {"category": "categorical", "list": "multi-valued", "hour": "timestamp hour", "weekday": "weekday"}
+_ROLES = {
+    "category": "categorical",
+    "list": "multi-valued",
+    "words": "text",
+    "hour": "timestamp hour",
+    "weekday": "weekday",
+}
 # The explicit config has these keys even at their defaults, since they are the ones that a user may edit.
 _ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "drop", "time", "split", "weight")
 
@@ -153,6 +159,7 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
         numeric=tuple(encoder.numbers),
         categorical=tuple(field.name for field in encoder.categorical if field.reading.kind == "category"),
         multi_valued=tuple(field.name for field in encoder.categorical if field.reading.kind == "list"),
+        text=tuple(encoder.texts),
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
         drop=(*spec.drop, *store.summary.notices.dropped),
         day_first=encoder.dialect.day_first,

@@ -1,7 +1,7 @@
 """Describe the fields of a model: the categorical inputs that a column gives, each with its own vocabulary.
 
-A field is a column's value, the items of its list, or the hour or the weekday of its time. A timestamp column
-thus gives two fields.
+A field is a column's value, the items of its list, the words of its text, or the hour or the weekday of its
+time. A timestamp column thus gives two fields, and so does a text that is also read as a value.
 """
 
 from dataclasses import dataclass
@@ -13,17 +13,19 @@ from pydantic import Field
 
 from autoctr_cli.config.dataset import MAX_ITEMS
 from autoctr_cli.core.checked import Checked
-from autoctr_cli.data.io import cells
+from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import times
+from autoctr_cli.data.schema.words import split_words
 
 # Every vocabulary begins with these ids.
 UNKNOWN = 0  # a value that is not in the vocabulary
 MISSING = 1  # an empty cell, or the padding of a list
 RESERVED = 2  # the number of such ids, and so the id of the first real value
 
-Kind = Literal["category", "list", "hour", "weekday"]
+Kind = Literal["category", "list", "words", "hour", "weekday"]
 TIME_KINDS: tuple[Kind, ...] = ("hour", "weekday")
+MANY_KEY_KINDS: tuple[Kind, ...] = ("list", "words")  # those whose cells have any number of keys
 
 NO_TIME = "?"  # the key of a cell that is not a time
 _HOURS = tuple(map(str, range(24)))
@@ -58,7 +60,7 @@ class FieldType(Checked):
     """
 
     kind: Kind = "category"
-    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 1  # ids per row; a longer list is cut
+    slots: Annotated[int, Field(ge=1, le=MAX_ITEMS)] = 1  # ids per row; a longer list or text is cut
     lenient: bool = False  # whether a cell that is not a time gets the key NO_TIME, instead of an error
 
     def keys(self, chunk: Chunk, column: str) -> Keys:
@@ -66,7 +68,9 @@ class FieldType(Checked):
         if self.kind == "category":
             return Keys(cells.keys(chunk, column))
         if self.kind == "list":
-            return self._items(chunk, column)
+            return self._leading(cells.items(chunk, column), len(chunk))
+        if self.kind == "words":
+            return self._leading(split_words(cells.keys(chunk, column)), len(chunk))
         return Keys(self._clock(chunk, column))
 
     def spread(self, ids: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
@@ -85,9 +89,10 @@ class FieldType(Checked):
         matrix.sort(0)
         return np.where(matrix == padding, MISSING, matrix)
 
-    def _items(self, chunk: Chunk, column: str) -> Keys:
-        items, rows = cells.items(chunk, column)
-        lengths = np.bincount(rows, minlength=len(chunk))
+    def _leading(self, listed: lists.Items, cell_count: int) -> Keys:
+        """Return the first `slots` items of each cell."""
+        items, rows = listed
+        lengths = np.bincount(rows, minlength=cell_count)
         return Keys(items.filter(_positions_in_lists(lengths) < self.slots), lengths.clip(max=self.slots))
 
     def _clock(self, chunk: Chunk, column: str) -> pa.Array:

@@ -16,7 +16,7 @@ from autoctr_cli.data.io.layout import words
 from autoctr_cli.data.schema import time_numbers, time_text
 
 # Integers that could be ids or counts are `both`: the model gets them as a number and as a category.
-Role = Literal["numeric", "categorical", "both", "multi_valued", "timestamp", "row_id", "nested"]
+Role = Literal["numeric", "categorical", "both", "multi_valued", "text", "timestamp", "row_id", "nested"]
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|code|hash|zip))$|[a-z](Id|ID)$")
 _ATOMIC_NAME = re.compile(r"(.+):(token|token_seq|float)")  # as RecBole types its columns

@@ -1,7 +1,7 @@
 """Decide each column's role: the one that the config states, or else the one that its cells suggest.
 
-A role says how a model reads a column: as a number, a category, a list or a timestamp. `find_roles` is the
-entry point.
+A role says how a model reads a column: as a number, a category, a list, a text or a timestamp. `find_roles`
+is the entry point.
 """
 
 from collections.abc import Iterator
@@ -42,6 +42,7 @@ from autoctr_cli.data.schema.list_forms import (
 from autoctr_cli.data.schema.request_splits import request_warnings
 from autoctr_cli.data.schema.sample import Sample
 from autoctr_cli.data.schema.splits import FILE_KEYS, Log
+from autoctr_cli.data.schema.text_forms import holds_text, reads_as_prose
 from autoctr_cli.data.schema.validity import validity_columns
 
 # The reasons for leaving a column out, as `Notices.dropped` gives them to the user.
@@ -94,6 +95,13 @@ class Roles:
     fields: tuple[tuple[str, FieldType], ...]  # each field's column and type
     guessed: frozenset[str]  # the columns whose role was inferred, which may yet be dropped as useless
     notices: Notices
+    # The texts that nothing states to be categories too. They are read whole only if their cells recur.
+    optional_categories: frozenset[str] = frozenset()
+
+    @property
+    def texts(self) -> list[str]:
+        """The columns that are read as words."""
+        return [name for name, reading in self.fields if reading.kind == "words"]
 
     @property
     def columns(self) -> list[str]:
@@ -139,6 +147,8 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     durations = _duration_columns(sample, stated, inferred)
     separators = _list_separators(log, sample, stated["multi_valued"], inferred)
     inferred |= {name: "multi_valued" for name in separators if name in inferred}
+    inferred |= dict.fromkeys(_inferred_texts(log, sample, inferred, separators), "text")
+    separators = {name: mark for name, mark in separators.items() if inferred.get(name) != "text"}
     dialect = replace(
         sample.spelling(log.dialect, time_columns),
         compared_time=time,
@@ -153,7 +163,9 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     row_ids = dict.fromkeys(_having(inferred, "row_id"), ROW_ID)
     nested = dict.fromkeys(_having(inferred, "nested"), NESTED)
     notices = Notices(validity | row_ids | nested, tuple(warnings))
-    return replace(log, learnt=dialect), Roles(numeric, fields, frozenset(inferred), notices)
+    optional_categories = frozenset(stated["text"]) - frozenset(stated["categorical"])
+    roles = Roles(numeric, fields, frozenset(inferred), notices, optional_categories)
+    return replace(log, learnt=dialect), roles
 
 
 def _having(inferred: _Inferred, *roles: Role) -> list[str]:
@@ -171,6 +183,21 @@ def _inferred_roles(log: Log, sample: Sample, unstated: list[str], time: str | N
         else:
             del inferred[time]
     return inferred
+
+
+def _inferred_texts(log: Log, sample: Sample, inferred: _Inferred, separators: dict[str, str]) -> list[str]:
+    """Return the supposed categories and lists that hold text. `separators` are those of the lists."""
+    stated_lists = set(map(fold_name, log.spec.list_separators))
+    texts = []
+    for name in _having(inferred, "categorical", "multi_valued"):
+        keys = sample.keys[name]
+        if fold_name(name) in stated_lists or are_in_brackets(keys) or are_partly_lists(keys):
+            continue
+        is_typed_by_name = name.endswith((":token", ":token_seq"))  # as RecBole types its columns
+        is_spaced_list = separators.get(name) == " " and not reads_as_prose(name, keys)
+        if not (is_typed_by_name or is_spaced_list) and holds_text(name, keys):
+            texts.append(name)
+    return texts
 
 
 def _ambiguous_dates(log: Log, sample: Sample, inferred: _Inferred, time: str | None) -> list[str]:
@@ -194,11 +221,14 @@ def _duration_columns(sample: Sample, stated: _Stated, inferred: _Inferred) -> t
 def _fields(
     stated: _Stated, inferred: _Inferred, time: str | None, max_items: int
 ) -> tuple[tuple[str, FieldType], ...]:
-    """Return each field's column and type: the categories, then the lists, then the hours and weekdays."""
-    categories = (*stated["categorical"], *_having(inferred, "categorical", "both"))
-    fields = [(name, FieldType()) for name in categories]
+    """Return each field's column and type: the categories, the lists, the words, and then the times."""
+    # A text is a category too, since it may be all that tells one item from another.
+    categories = (*stated["categorical"], *stated["text"], *_having(inferred, "categorical", "both", "text"))
+    fields = [(name, FieldType()) for name in dict.fromkeys(categories)]
     for name in (*stated["multi_valued"], *_having(inferred, "multi_valued")):
         fields.append((name, FieldType("list", max_items)))
+    for name in (*stated["text"], *_having(inferred, "text")):
+        fields.append((name, FieldType("words", max_items)))
     for name in (*stated["timestamps"], *_having(inferred, "timestamp")):
         # A column that was only guessed to hold times may have a few other cells.
         lenient = name in inferred and name != time

@@ -21,6 +21,7 @@ from autoctr_cli.data.schema.label_values import refuse_unseen
 from autoctr_cli.data.schema.labels import read_labels
 from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived, Sequence
+from autoctr_cli.features.encoding.texts import WordWeights
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
 from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
 from autoctr_cli.features.position import PositionEffect
@@ -147,6 +148,7 @@ class Encoder:
             and new rows need not have it.
         position: The effect of the slot in which a row was shown, if the log has one. New rows need not have
             its column either.
+        texts: The weights of the words of each text column, by which texts are compared.
     """
 
     dialect: Dialect
@@ -161,6 +163,7 @@ class Encoder:
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
     request: RequestColumn | None = None
     position: PositionEffect | None = None
+    texts: dict[str, WordWeights] = field(default_factory=dict)
 
     @property
     def allows_looking_across(self) -> bool:
@@ -396,7 +399,8 @@ class Encoder:
         numeric = tuple(column for column in self.numeric if column.name in features)
         categorical = tuple(vocabulary for vocabulary in self.categorical if vocabulary.name in features)
         narrowed = replace(self, numeric=numeric, categorical=categorical)
-        return replace(narrowed, joins=self.joins.only(narrowed.joined_columns))
+        texts = {name: weights for name, weights in self.texts.items() if name in narrowed.joined_columns}
+        return replace(narrowed, joins=self.joins.only(narrowed.joined_columns), texts=texts)
 
     def for_memory(self) -> "Encoder":
         """Return an encoder that needs only the columns with which `events` feeds the memory."""

@@ -1,7 +1,7 @@
 """Save an encoder into the folder of a cached data set, a model or a bundle, and load it again.
 
 `encoder.json` holds the settings and the numeric columns, and `vocabulary.parquet` the values and counts of
-one field after another. Each side table has a Parquet file of its own.
+one field after another, and then the words of each text. Each side table has a Parquet file of its own.
 """
 
 from dataclasses import dataclass, field
@@ -22,6 +22,7 @@ from autoctr_cli.data.schema.side_table import Link, SideTable
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
+from autoctr_cli.features.encoding.texts import WordWeights
 from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.formats.tables import SIDE_FILE, read_side_table, read_table, write_table
 
@@ -33,6 +34,14 @@ class _Field(Checked):
     name: str
     values: int  # the number of its rows in vocabulary.parquet
     reading: FieldType = field(default_factory=FieldType)
+
+
+@dataclass(frozen=True)
+class _Text(Checked):
+    """The `WordWeights` of a text column as encoder.json lists them."""
+
+    words: _Field
+    texts: int
 
 
 @dataclass(frozen=True)
@@ -50,19 +59,17 @@ class _Header(Checked):
     label_values: dict[str, tuple[str, ...]] = field(default_factory=dict)
     request: RequestColumn | None = None
     position: PositionEffect | None = None
+    texts: tuple[_Text, ...] = ()  # in the order of vocabulary.parquet, after the fields
 
 
 def save_encoder(encoder: Encoder, folder: Path) -> None:
     """Write an encoder's files into an existing folder."""
-    vocabularies = encoder.categorical
-    fields = tuple(
-        _Field(vocabulary.name, len(vocabulary.values), vocabulary.reading) for vocabulary in vocabularies
-    )
+    vocabularies = [*encoder.categorical, *(weights.words for weights in encoder.texts.values())]
     header = _Header(
         dialect=encoder.dialect,
         labels=encoder.labels,
         numeric=encoder.numeric,
-        fields=fields,
+        fields=tuple(map(_listed, encoder.categorical)),
         weight=encoder.weight,
         joins=tuple(table.link for table in encoder.joins.tables),
         derived=encoder.derived,
@@ -70,6 +77,7 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         label_values=encoder.label_values,
         request=encoder.request,
         position=encoder.position,
+        texts=tuple(_Text(_listed(weights.words), weights.texts) for weights in encoder.texts.values()),
     )
     values = pa.chunked_array([vocabulary.values for vocabulary in vocabularies], pa.string())
     counts = pa.chunked_array([vocabulary.counts for vocabulary in vocabularies], pa.int64())
@@ -87,15 +95,17 @@ def load_encoder(folder: Path) -> Encoder:
     if unsound:
         raise UserError(f"{path} is damaged: the quantiles or the scale of {unsound[0]!r} cannot be right.")
     table = read_table(folder / "vocabulary.parquet")
-    if len(table) != sum(listed.values for listed in header.fields):
+    word_lists = tuple(text.words for text in header.texts)
+    if len(table) != sum(listed.values for listed in (*header.fields, *word_lists)):
         raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
-    vocabularies = _split_into_vocabularies(table, header.fields)
+    vocabularies = _split_into_vocabularies(table, (*header.fields, *word_lists))
+    texts = zip(vocabularies[len(header.fields) :], header.texts, strict=True)
     sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
     return Encoder(
         dialect=header.dialect,
         labels=header.labels,
         numeric=header.numeric,
-        categorical=vocabularies,
+        categorical=vocabularies[: len(header.fields)],
         weight=header.weight,
         joins=Joins(tuple(sides)),
         derived=header.derived,
@@ -103,7 +113,12 @@ def load_encoder(folder: Path) -> Encoder:
         label_values=header.label_values,
         request=header.request,
         position=header.position,
+        texts={words.name: WordWeights(words, text.texts) for words, text in texts},
     )
+
+
+def _listed(vocabulary: Vocabulary) -> _Field:
+    return _Field(vocabulary.name, len(vocabulary.values), vocabulary.reading)
 
 
 def _split_into_vocabularies(table: pa.Table, fields: tuple[_Field, ...]) -> tuple[Vocabulary, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Iterable
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec
@@ -12,6 +13,8 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.core.requests import MAX_REQUEST_ROWS, RequestGroups
 from autoctr_cli.core.spill import Spill
+from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.id_names import names_a_request
 from autoctr_cli.data.schema.resolved import ResolvedRoles
@@ -24,6 +27,7 @@ from autoctr_cli.features.encoding.request_counts import with_cut_requests
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.encoding.scan import Scan, ScannedField, scan_log
 from autoctr_cli.features.encoding.suspects import note_suspects
+from autoctr_cli.features.encoding.texts import MAX_WORDS, WordWeights, count_words, distinct_texts
 
 _COUNTING_THREADS = 3  # at most, since a column of millions of values takes some hundreds of megabytes
 _ROW_ID_SHARE = 0.01  # a column is a row id if at most this share of its cells is empty or recurs
@@ -94,6 +98,11 @@ def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> tuple[ScannedFie
     """Fit the field at a position of `Roles.fields`. Also return why it is useless, or else None."""
     name, reading = scan.roles.fields[position]
     parts = [piece.keys[position] for piece in scan.pieces]
+    reading = replace(reading, slots=max([1, *(piece.longest[position] for piece in scan.pieces)]))
+    if reading.kind == "words":
+        words = count_words(name, _training_texts(scan, name), min(spec.max_values, MAX_WORDS))
+        words = replace(words, reading=reading)
+        return ScannedField(position, words, number_values(words, parts)), None
     counted = sum(piece.training_rows for piece in scan.pieces)
     if spec.request:
         waiting = {
@@ -102,11 +111,28 @@ def _fit_field(spec: DatasetSpec, scan: Scan, position: int) -> tuple[ScannedFie
         parts = with_cut_requests(parts, waiting)
         counted = sum(int(part.get()[1].sum()) for part in parts)
     values, counts, missing = count_values(parts, spec.max_values, scan.big)
-    slots = max([1, *(piece.longest[position] for piece in scan.pieces)])
-    vocabulary = Vocabulary(name, values, counts, replace(reading, slots=slots))
+    vocabulary = Vocabulary(name, values, counts, reading)
     why_useless = _why_useless(spec, scan, vocabulary, counted, missing)
     ids = [] if why_useless else number_values(vocabulary, parts)
     return ScannedField(position, vocabulary, ids), why_useless
+
+
+def _training_texts(scan: Scan, column: str) -> pa.Array:
+    """Return the distinct texts of a column's training rows."""
+    return distinct_texts(piece.texts[column].get() for piece in scan.pieces)
+
+
+def _word_weights(log: Log, scan: Scan, column: str) -> WordWeights:
+    """Weigh a column's words by its training texts, or by all those of its side table if it has one.
+
+    A side table also has the items that only the users' histories list.
+    """
+    for side in log.joins.tables:
+        for name in side.columns:
+            if fold_name(name) == fold_name(column):
+                parts = (cells.tidied(part, log.dialect, name) for part in side.table[name].chunks)
+                return WordWeights.of(column, distinct_texts(parts))
+    return WordWeights.of(column, _training_texts(scan, column))
 
 
 def _why_useless(
@@ -118,7 +144,8 @@ def _why_useless(
     request are one. Lists are always kept, and so are the categories whose role the config states.
     """
     kind = vocabulary.reading.kind
-    may_be_dropped = kind in TIME_KINDS or (kind == "category" and vocabulary.name in scan.roles.guessed)
+    is_optional = vocabulary.name in scan.roles.guessed | scan.roles.optional_categories
+    may_be_dropped = kind in TIME_KINDS or (kind == "category" and is_optional)
     if not (counted and may_be_dropped):
         return None
     counts = vocabulary.counts
@@ -181,7 +208,8 @@ def _build_encoder(
         label_values=scan.label_values,
         request=RequestColumn(spec.request, _request_size(spec, scan), spec.time) if spec.request else None,
     )
-    return replace(encoder, joins=log.joins.only(encoder.features))
+    texts = {name: _word_weights(log, scan, name) for name in scan.roles.texts if name in encoder.features}
+    return replace(encoder, joins=log.joins.only(encoder.features), texts=texts)
 
 
 def _request_size(spec: DatasetSpec, scan: Scan) -> int:

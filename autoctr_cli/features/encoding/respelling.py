@@ -69,7 +69,11 @@ class Respeller:
         self._na_is_a_value = [*encoder.dialect.na_codes, *join_keys]
         self._single_valued = _single_valued(encoder)
 
-        vocabularies = [field for field in encoder.categorical if field.name not in encoder.time_columns]
+        vocabularies = [
+            field
+            for field in encoder.categorical
+            if field.name not in encoder.time_columns and field.reading.kind != "words"
+        ]
         keyed_tables = _keyed_tables(encoder, memory)
         self._spellings: dict[str, _Spellings] = {}
         for vocabulary in vocabularies:

@@ -41,6 +41,7 @@ class ScannedChunk:
         keys: The keys of each field's distinct cells, with how many of the training rows have each. In a
             log of requests, the requests that are whole in this chunk are counted instead.
         waiting: Each field's keys in the other requests. It is empty unless there are training requests.
+        texts: The distinct keys of the training rows in each of `Roles.texts`.
         longest: The most keys that any training row has in each field.
         training_rows: The number of training rows, where an aggregated row counts once.
         requests: `Encoded.requests` if the log has requests, and otherwise None.
@@ -53,6 +54,7 @@ class ScannedChunk:
     codes: Spilled[list[tuple[np.ndarray, np.ndarray | None]]]
     keys: list[Spilled[tuple[pa.Array, np.ndarray]]]
     waiting: list[Spilled[Waiting]]
+    texts: dict[str, Spilled[pa.Array]]
     longest: list[int]
     training_rows: int
     requests: Spilled[np.ndarray | None]
@@ -151,6 +153,7 @@ def _scan_chunk(
         codes=spill.put(field_codes),
         keys=field_keys,
         waiting=waiting,
+        texts={name: spill.put(_distinct_keys(chunk, name, training)) for name in roles.texts},
         longest=longest,
         training_rows=len(training),
         requests=spill.put(requests),
@@ -158,6 +161,12 @@ def _scan_chunk(
         parts=spill.put(parts_of(chunk)),
     )
     return piece, numbers
+
+
+def _distinct_keys(chunk: Chunk, column: str, rows: np.ndarray) -> pa.Array:
+    """Return the keys that a column has in some rows, in the order in which they first occur."""
+    keys, codes = cells.by_value(chunk, column, cells.keys)
+    return keys.take(pa.array(codes[rows]).unique())
 
 
 def _merged_label_values(labels: Labels, pieces: list[ScannedChunk]) -> dict[str, tuple[str, ...]]:

@@ -15,7 +15,7 @@ from autoctr_cli.data.io import cells, lists
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import time_text, times
-from autoctr_cli.data.schema.fields import MISSING, RESERVED, TIME_KINDS, UNKNOWN
+from autoctr_cli.data.schema.fields import MANY_KEY_KINDS, MISSING, RESERVED, TIME_KINDS, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.respelling import Remarks
@@ -78,6 +78,10 @@ def tally(encoder: Encoder, encoded: Encoded) -> dict[str, np.ndarray]:
     missing_by_slot = np.count_nonzero(ids == MISSING, axis=0)
     unseen_by_slot = np.count_nonzero(ids == UNKNOWN, axis=0)
     for field, span in zip(encoder.categorical, encoder.spans, strict=True):
+        if (
+            field.name in encoder.texts and field.reading.kind != "words"
+        ):  # only its words can make a text strange
+            continue
         # The first slot counts in every row. In a list's later slots, MISSING is padding and no value.
         values = rows + (rows - missing_by_slot[span][1:]).sum()
         _, earlier_unseen, earlier_values = counts.get(field.name, _NO_COUNTS)  # of the column's other fields
@@ -136,7 +140,8 @@ def surprises(
         report(name, _emptied(share, usual.get(name), rows))
     for field in encoder.categorical:
         name = field.name
-        if name in shares and shares[name].unseen >= _UNSEEN_RISE:
+        is_whole_text = name in encoder.texts and field.reading.kind != "words"
+        if name in shares and shares[name].unseen >= _UNSEEN_RISE and not is_whole_text:
             keys = _filled_keys(sample, name)
             share = shares[name]
             report(
@@ -170,7 +175,7 @@ def _emptied(share: MissingAndUnseen, usual: MissingAndUnseen | None, rows: int)
 
 def _changed_kind(field: Vocabulary, keys: pa.Array, share: MissingAndUnseen) -> _Finding | None:
     """Report a field whose filled cells are mostly unseen and of another kind, such as numbers for text."""
-    if field.reading.kind == "list" or share.unseen <= (1 - share.missing) / 2:
+    if field.reading.kind in MANY_KEY_KINDS or share.unseen <= (1 - share.missing) / 2:
         return None
     before = "times" if field.reading.kind in TIME_KINDS else _kind_of_values(field.values[:_SAMPLE_ROWS])
     now = _kind_of_values(keys)

@@ -32,7 +32,8 @@ _SAMPLE_CELLS = 20_000_000  # fewer rows are sampled where lists or vectors woul
 _AGGREGATED_ROWS = 50_000  # so many aggregated rows are enough to test numbers against their click counts
 _BLANK_WORDS = ["0", "0.0", "false", "f", "no", "n", "none"]  # values that say that nothing happened
 _COMMON_VALUES = 100  # such a value is common, so it is looked for among only so many of a vocabulary
-_ROLE_KEYS = {"category": "categorical", "list": "multi_valued"}  # the `dataset` key of each kind of field
+# The `dataset` key of each kind of field.
+_ROLE_KEYS = {"category": "categorical", "list": "multi_valued", "words": "text"}
 _LEFT_OUT = "It is left out. If it is known before the click, add it to dataset.{}."
 _USED = "It is still used as a feature. If it is not known before the click, add it to dataset.drop."
 

@@ -16,12 +16,14 @@ from autoctr_cli.core.checked import Checked
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import NO_KEY, key_hashes, row_keys
+from autoctr_cli.data.schema.words import split_words
 from autoctr_cli.features.readings.base import Reading
 
 if TYPE_CHECKING:
     from autoctr_cli.features.encoding.encoder import Encoder
 
 MAX_TERMS = 32  # of a list or a text; the heaviest are kept
+SHORT_TEXT_TERMS = 16  # of a title; on news, these compared as well as all its words
 MAX_DIMENSIONS = 1024
 WEIGHT_BITS = 8
 FULL_WEIGHT = (1 << WEIGHT_BITS) - 1
@@ -45,7 +47,7 @@ class Content(Checked, Reading):
     """
 
     column: str
-    kind: Literal["category", "list", "vector"] = "category"
+    kind: Literal["category", "list", "words", "vector"] = "category"
     size: Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)] = 1  # the most terms, or the dimensions
 
     @property
@@ -59,13 +61,15 @@ class Content(Checked, Reading):
 
     def describe(self) -> str:
         """Return how a feature's description names what is compared."""
-        return self.column
+        return f"the words of {self.column}" if self.kind == "words" else self.column
 
     def entries(self, words: np.ndarray) -> np.ndarray:
         """Return results of `read` [..., width] as their uint32 terms or their int8 numbers."""
         return np.ascontiguousarray(words).view(np.int8 if self.is_dense else np.uint32)
 
     def suits(self, encoder: "Encoder") -> bool:
+        if self.kind == "words":
+            return self.column in encoder.texts
         return self.kind != "vector" or encoder.numbers.get(self.column) == self.size
 
     def read(self, encoder: "Encoder", chunk: Chunk) -> np.ndarray:
@@ -77,6 +81,10 @@ class Content(Checked, Reading):
             case "list":
                 items, rows = cells.items(chunk, self.column)
                 return self._sparse(key_hashes(items), rows, np.ones(len(rows)), len(chunk))
+            case "words":
+                words, rows = split_words(cells.keys(chunk, self.column))
+                weights = encoder.texts[self.column].of_words(words)
+                return self._sparse(key_hashes(words), rows, weights, len(chunk))
             case "vector":
                 components = cells.numeric_columns(chunk, [self.column] * self.size)
                 return self._dense(np.column_stack([values[codes] for values, codes in components]))

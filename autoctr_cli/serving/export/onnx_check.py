@@ -10,7 +10,7 @@ from scipy.special import logit
 from autoctr_cli.core.extras import require
 from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.core.requests import ALONE
-from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN
+from autoctr_cli.data.schema.fields import MANY_KEY_KINDS, MISSING, RESERVED, UNKNOWN
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.intake import as_outputs
@@ -171,7 +171,7 @@ def _probing_ids(field: Vocabulary, thresholds: list[int], rng: np.random.Genera
     borders = [field.size(threshold) + step for threshold in thresholds for step in (-1, 0)]
     pool = np.concatenate([[UNKNOWN, MISSING] * _SPECIAL_COPIES, borders, np.geomspace(1, size, _SPREAD_IDS)])
     pool = pool.astype(np.int32).clip(max=size - 1)
-    if reading.kind != "list":
+    if reading.kind not in MANY_KEY_KINDS:
         return _shuffled_repeats(pool, PROBE_ROWS, rng)[None]
     lengths = _shuffled_repeats(np.arange(reading.slots + 1), PROBE_ROWS, rng)
     return reading.spread(_shuffled_repeats(pool[pool != MISSING], lengths.sum(), rng), lengths)
