@@ -54,6 +54,7 @@ _NOTES = {
     "dataset.rare_below": "for trainer=paper; trainer=auto tunes trainer.rare_below",
     "dataset.groups": "found by clustering the columns, for blocks=extended",
     "features.memory": "counts of past clicks are kept if they help on validation",
+    "features.text_model": "no sentence encoder, and no download; try Xenova/all-MiniLM-L6-v2",
     "executor.address": "this machine",
     "searcher.portfolio": "the built-in list of starting models",
     "searcher.searchers": "further searchers that propose blocks, such as evo or module:Class",

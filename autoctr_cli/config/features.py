@@ -1,6 +1,7 @@
 """The `features` group: what is derived from a click log, beside its own columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -24,6 +25,8 @@ class FeatureSettings(Checked):
             seen longest ago, or the rarest if the log has no time.
         stale_share: The share of the training rows that see a live memory as it would be after an outage of
             its updates, so that the model learns to cope with stale counts.
+        text_model: A sentence encoder for the text columns, by its Hugging Face name or as a folder. With
+            none, texts are read as their words alone, and nothing is downloaded.
 
     Example::
 
@@ -36,3 +39,11 @@ class FeatureSettings(Checked):
     history: Annotated[int, Field(ge=0, le=200)] = 10
     max_values: Count = 1_000_000
     stale_share: Share = 0.25
+    text_model: str | None = None
+
+    def with_absolute_paths(self) -> "FeatureSettings":
+        """Return the settings with a `text_model` that is a folder named so that any folder can find it."""
+        folder = Path(self.text_model or "").expanduser()
+        return (
+            replace(self, text_model=str(folder.absolute())) if self.text_model and folder.is_dir() else self
+        )

@@ -40,6 +40,7 @@ FAMILIES = {
     "likeness.clicks": "autoctr_cli.features.families.likeness:ClickLikeness",
     "likeness.sequence": "autoctr_cli.features.families.likeness:SequenceLikeness",
     "likeness.co_clicks": "autoctr_cli.features.families.co_clicks:CoClicks",
+    "text.components": "autoctr_cli.features.families.text_components:TextComponents",
 }
 
 

@@ -49,7 +49,7 @@ class Schema:
             content
             for content in self.contents
             if self.describes(content.column, self.item)
-            or (content.is_dense and not self.describes(content.column, self.user))
+            or (content.kind == "vector" and not self.describes(content.column, self.user))
         ]
 
     def unset(self, *roles: Literal["user", "item", "time"]) -> list[str]:

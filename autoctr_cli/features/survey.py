@@ -10,6 +10,7 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.memory.design import kernels
 from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, SHORT_TEXT_TERMS, Content
 from autoctr_cli.features.schema import Schema
+from autoctr_cli.features.text_model.projection import COMPONENTS
 
 if TYPE_CHECKING:
     from autoctr_cli.features.sample import Sample
@@ -66,6 +67,8 @@ def _contents(encoder: Encoder, ranking: Sequence[str]) -> Iterator[Content]:
     ranked_fields = [field for field in encoder.categorical if field.name in ranking]
     for field in sorted(ranked_fields, key=lambda field: ranking.index(field.name)):
         if field.reading.kind == "words":
+            if encoder.text_model:
+                yield Content(field.name, "embedding", COMPONENTS)
             is_short = encoder.texts[field.name].mean_length <= SHORT_TEXT_TERMS
             yield Content(field.name, "words", SHORT_TEXT_TERMS if is_short else MAX_TERMS)
         elif field.reading.kind == "category" and field.name not in encoder.texts:

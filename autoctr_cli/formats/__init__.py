@@ -43,5 +43,6 @@ HEAD_TO_HEAD = Format(1)
 
 # The cache. These versions are part of the file names, so an older entry is built again and never migrated.
 DATA_CACHE = Format(4)
+TEXT_CACHE = Format(1)
 WARM_START = Format(1)
 COST_MODEL = Format(1)

@@ -23,6 +23,7 @@ from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.encoder_storage import load_encoder, save_encoder
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.text_model.model import TextModel
 from autoctr_cli.store.classes import ClassCounts
 from autoctr_cli.store.sizes import LabelSummary, SplitSize
 
@@ -93,7 +94,7 @@ class Store:
         self.folder = folder
         self.user = user
         self.summary = formats.DATA_CACHE.load(DataSummary, folder / "data.json")
-        self.encoder = load_encoder(folder)
+        self.encoder = load_encoder(folder, is_cached=True)
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         """Pickle only the folder's path. A worker opens it once, and does without the users."""
@@ -107,7 +108,17 @@ class Store:
             *self.folder.glob(f"*.{TIMES}"),
             *self.folder.glob("*.json"),
             *self.folder.glob("*.parquet"),
+            *self.folder.glob("text-*.onnx"),
+            *self.folder.glob("text-*.safetensors"),
         ]
+
+    def with_text_model(self, text_model: TextModel | None) -> "Store":
+        """Return the store with this text model in its encoder, from which to derive one that keeps it."""
+        if not text_model:
+            return self
+        store = Store(self.folder, self.user)
+        store.encoder = replace(store.encoder, text_model=text_model)
+        return store
 
     def rows(self, split: str) -> Rows:
         """Return the rows of "train", "valid" or "test". Each call maps the files anew, and reads nothing."""
@@ -228,7 +239,7 @@ def write_store(
                     file.write(arrays[name].data)
                 counts.add(split, rows)
     counts.check(source)
-    save_encoder(encoder, folder)
+    save_encoder(encoder, folder, is_cached=True)
     warnings = tuple(dict.fromkeys([*facts.notices.warnings, *counts.warnings]))
     notices = replace(facts.notices, warnings=warnings)
     summary = replace(facts, splits=counts.splits, labels=counts.labels, notices=notices)

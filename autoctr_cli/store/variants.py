@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import shlex
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.catalogue import check_own_families, permits
 from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.text_model.model import TextModel
+from autoctr_cli.features.text_model.sources import find_encoder
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.store.cache import build_once, cached_folder, prepare
 from autoctr_cli.store.deriving import derive_store
@@ -24,6 +27,7 @@ from autoctr_cli.store.key_suggestions import suggested_keys
 from autoctr_cli.store.keys import encoded_log
 from autoctr_cli.store.memory_design import chosen_design, empty_design
 from autoctr_cli.store.snapshot import Snapshot
+from autoctr_cli.store.text_vectors import CachedEncoder
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +46,7 @@ class Variants:
 
     A variant is named by the `refresh` of its memory:
 
-    - None has no memory. It has only the config's crosses and sequences, and without those it is `flat`.
+    - None has no memory. It has only the config's crosses, sequences and text model, or else is `flat`.
     - "never" has a frozen memory, which does not learn from new rows as they are scored.
     - A duration such as "60s" has a live memory, in which each row sees the rows that are that much older.
 
@@ -62,6 +66,7 @@ class Variants:
         requested_refresh: The `refresh` of the variant that the config asks for.
         memory_is_optional: Whether the memory may be left out if it does not help on the validation rows.
         run: The `earlier` run if this is that run's data, and otherwise None.
+        text_model_seconds: How long it took to fetch `features.text_model` and to embed the texts.
     """
 
     def __init__(
@@ -78,11 +83,14 @@ class Variants:
             spec: The `dataset` config.
             settings: The `features` config.
             cache: The folder that holds all the stores.
-            threads: How many threads may hash and parse the files.
+            threads: How many threads may hash and parse the files, and embed the texts.
             earlier: A stored run that is being continued or built on. If `spec` describes its data, the store
                 gets that run's order of files and column roles, so that its results stay valid.
         """
         check_own_families(settings)  # before the encoding, which takes long
+        started = time.monotonic()
+        self._sentence_encoder = _sentence_encoder(settings, cache)
+        self.text_model_seconds = time.monotonic() - started
         self.spec = spec
         self._settings = settings
         self._cache = cache
@@ -100,6 +108,9 @@ class Variants:
             )
             self.run = None
             self.flat = prepare(spec, cache, threads, self._snapshot)
+        started = time.monotonic()
+        self._text_model = self._fit_text_model(threads)
+        self.text_model_seconds += time.monotonic() - started
         self.requested_refresh = _requested_refresh(spec, settings)
         self.memory_is_optional = settings.memory == "auto"
         if settings.derive and spec.time and not spec.user:
@@ -134,16 +145,23 @@ class Variants:
         if fingerprint == self.flat.summary.fingerprint:
             return self.flat
         if refresh:
-            return self._derive(fingerprint, f"point-in-time click counts (refresh={refresh})", refresh)
-        return self._derive(fingerprint, "sequences and feature crosses", refresh)
+            description = f"point-in-time click counts (refresh={refresh})"
+        elif self.spec.crosses or self.spec.sequences:
+            description = "sequences and feature crosses"
+        else:
+            description = "the rows for the text model"
+        return self._derive(fingerprint, description, self._text_model, refresh)
 
     def fingerprint(self, refresh: str | None) -> str:
         """Return the fingerprint of the variant with this `refresh`, without building it."""
         spec = self.spec
         flat_fingerprint = self.flat.summary.fingerprint
-        if not (self._settings.derive and (refresh or spec.crosses or spec.sequences)):
+        if not (self._settings.derive and (refresh or spec.crosses or spec.sequences or self._text_model)):
             return flat_fingerprint
-        return f"{flat_fingerprint}-d{_digest(_derivation_settings(spec, self._settings, refresh))}"
+        facts = _derivation_settings(spec, self._settings, refresh)
+        if self._sentence_encoder and self._text_model:
+            facts.append(self._sentence_encoder.digest)
+        return f"{flat_fingerprint}-d{_digest(facts)}"
 
     def design_of(self, store: Store) -> MemoryDesign:
         """Return the design of a variant's memory. If it has none, return an empty one to add features to."""
@@ -171,7 +189,7 @@ class Variants:
             design = replace(design, lag=None, stale_share=0.0)
         code_digests = [feature.code_digest() for feature in design.added]  # a user may edit their feature
         fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code_digests])}"
-        return self._derive(fingerprint, description, None, design)
+        return self._derive(fingerprint, description, store.encoder.text_model, None, design)
 
     def chosen_by_run(self) -> Store | None:
         """Return the variant that the earlier run chose, with a memory or without.
@@ -198,6 +216,18 @@ class Variants:
         design, _ = empty_design(self.flat, self.cut_log(), self._settings)
         return design
 
+    def _fit_text_model(self, threads: int) -> TextModel | None:
+        """Return the text model of the variants, or None if there is no sentence encoder or no text."""
+        if not self._sentence_encoder:
+            return None
+        if not self.flat.encoder.texts:
+            log.warning(
+                "features.text_model is not used, since no column is read as text. If one is a text, name it "
+                "in dataset.text."
+            )
+            return None
+        return self._sentence_encoder.fitted(self.spec, self.flat, self._snapshot, threads)
+
     def _suggest_keys(self) -> None:
         """Tell the user which columns might be `dataset.user` and `dataset.item`, if any look like them."""
         keys = suggested_keys(self.flat.encoder, self.spec.item)
@@ -211,7 +241,12 @@ class Variants:
             )
 
     def _derive(
-        self, fingerprint: str, description: str, refresh: str | None, design: MemoryDesign | None = None
+        self,
+        fingerprint: str,
+        description: str,
+        text_model: TextModel | None,
+        refresh: str | None,
+        design: MemoryDesign | None = None,
     ) -> Store:
         """Open the derived store with this fingerprint, and build it first if the cache lacks it.
 
@@ -224,11 +259,21 @@ class Variants:
             spec = replace(self.spec, refresh=refresh or NEVER)
             source = encoded_log(spec, self._snapshot.files, self.flat).cut_by_time()
             memory = chosen_design(self.flat, source, self._settings) if refresh else design
-            derive_store(self.flat, source, memory, fingerprint, draft, spill)
+            derive_store(self.flat.with_text_model(text_model), source, memory, fingerprint, draft, spill)
 
         folder = cached_folder(fingerprint, self._cache)
         build_once(folder, build, self._snapshot)
         return Store(folder, self.spec.user)
+
+
+def _sentence_encoder(settings: FeatureSettings, cache: Path) -> CachedEncoder | None:
+    """Find or download `features.text_model`, unless there is none or no feature could use it."""
+    if not settings.text_model:
+        return None
+    if not settings.derive:
+        log.warning("features.text_model is not used, since features.derive is false.")
+        return None
+    return CachedEncoder(find_encoder(settings.text_model), cache)
 
 
 def _requested_refresh(spec: DatasetSpec, settings: FeatureSettings) -> str | None:
@@ -244,7 +289,8 @@ def _derivation_settings(spec: DatasetSpec, settings: FeatureSettings, refresh: 
     if refresh:
         facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
         # `memory` and `families` only steer the choice among variants and the search, so they are masked.
-        facts.append(plain(replace(settings, memory=True, families=())))
+        # A text model goes by its content, and not by its name.
+        facts.append(plain(replace(settings, memory=True, families=(), text_model=None)))
     return facts
 
 

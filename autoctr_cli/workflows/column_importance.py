@@ -161,7 +161,10 @@ def _cache_with_memory_of(model: Model, cache: Path) -> Path | None:
     """
     for folder in [cache, *cache.parent.glob(f"{cache.name}-w*")]:
         is_complete = folder.is_dir() and not folder.suffix  # locks and unfinished folders have a suffix
-        if is_complete and load_encoder(folder).derived.memory == model.encoder.derived.memory:
+        if (
+            is_complete
+            and load_encoder(folder, is_cached=True).derived.memory == model.encoder.derived.memory
+        ):
             return folder
     return None
 

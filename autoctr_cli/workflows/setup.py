@@ -46,7 +46,8 @@ class Setup:
         recipes: The recipes that may be tried on them.
         workers: What trials run on.
         variants: The encodings of the data set, of which `data` has one.
-        started: When the budget began, on `time.monotonic()`. Waiting for a cluster is no part of it.
+        started: When the budget began, on `time.monotonic()`. Waiting for a cluster is no part of it, and
+            nor are fetching a text model and embedding the texts.
     """
 
     data: TrainingData
@@ -84,6 +85,7 @@ def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iter
     with contextlib.closing(workers.executor):
         started = time.monotonic()
         variants = open_variants(settings, _earlier_run(settings))
+        started += variants.text_model_seconds
         store = variants.chosen_by_run() or choose_variant(variants, workers)
         recipes = RecipeSpace.from_settings(settings.trainer, settings.dataset.rare_below, store.encoder)
         yield Setup(TrainingData(store, types), recipes, workers, variants, started)
@@ -109,7 +111,10 @@ def _earlier_run(settings: PreprocessSettings) -> RunData | None:
 def stored_config(settings: PreprocessSettings) -> dict[str, Any]:
     """Return the settings as `config.yaml` keeps them. Paths are absolute, so any folder can use the run."""
     cache = str(Path(settings.cache).expanduser().absolute())
-    return plain(replace(settings, cache=cache, dataset=settings.dataset.with_absolute_paths()))
+    dataset = settings.dataset.with_absolute_paths()
+    return plain(
+        replace(settings, cache=cache, dataset=dataset, features=settings.features.with_absolute_paths())
+    )
 
 
 def record_run(

@@ -25,6 +25,7 @@ from autoctr_cli.features.encoding.texts import WordWeights
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
 from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
 from autoctr_cli.features.position import PositionEffect
+from autoctr_cli.features.text_model.model import TextModel
 
 
 class Encoded(NamedTuple):
@@ -149,6 +150,7 @@ class Encoder:
         position: The effect of the slot in which a row was shown, if the log has one. New rows need not have
             its column either.
         texts: The weights of the words of each text column, by which texts are compared.
+        text_model: The sentence encoder of `features.text_model`, with its projection for these texts.
     """
 
     dialect: Dialect
@@ -164,6 +166,7 @@ class Encoder:
     request: RequestColumn | None = None
     position: PositionEffect | None = None
     texts: dict[str, WordWeights] = field(default_factory=dict)
+    text_model: TextModel | None = None
 
     @property
     def allows_looking_across(self) -> bool:

@@ -2,6 +2,7 @@
 
 `encoder.json` holds the settings and the numeric columns, and `vocabulary.parquet` the values and counts of
 one field after another, and then the words of each text. Each side table has a Parquet file of its own.
+The files of a text model begin with `text-`.
 """
 
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
 from autoctr_cli.features.encoding.texts import WordWeights
 from autoctr_cli.features.position import PositionEffect
+from autoctr_cli.features.text_model.model import TextModel
+from autoctr_cli.features.text_model.sentence_encoder import EncoderOptions
+from autoctr_cli.features.text_model.texts import delivered_text_model
 from autoctr_cli.formats.tables import SIDE_FILE, read_side_table, read_table, write_table
 
 
@@ -60,10 +64,17 @@ class _Header(Checked):
     request: RequestColumn | None = None
     position: PositionEffect | None = None
     texts: tuple[_Text, ...] = ()  # in the order of vocabulary.parquet, after the fields
+    text_model: EncoderOptions | None = None
 
 
-def save_encoder(encoder: Encoder, folder: Path) -> None:
-    """Write an encoder's files into an existing folder."""
+def save_encoder(encoder: Encoder, folder: Path, is_cached: bool = False) -> None:
+    """Write an encoder's files into an existing folder.
+
+    A folder of the cache shares the whole text model with others. Any other gets a copy of what it needs.
+    """
+    text_model = encoder.text_model if is_cached else delivered_text_model(encoder)
+    if text_model:
+        text_model.save(folder)
     vocabularies = [*encoder.categorical, *(weights.words for weights in encoder.texts.values())]
     header = _Header(
         dialect=encoder.dialect,
@@ -78,6 +89,7 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
         request=encoder.request,
         position=encoder.position,
         texts=tuple(_Text(_listed(weights.words), weights.texts) for weights in encoder.texts.values()),
+        text_model=text_model.options if text_model else None,
     )
     values = pa.chunked_array([vocabulary.values for vocabulary in vocabularies], pa.string())
     counts = pa.chunked_array([vocabulary.counts for vocabulary in vocabularies], pa.int64())
@@ -87,8 +99,11 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
     formats.ENCODER.write(folder / "encoder.json", plain(header))
 
 
-def load_encoder(folder: Path) -> Encoder:
-    """Read the encoder that `save_encoder` wrote into a folder, and refuse one that is damaged."""
+def load_encoder(folder: Path, is_cached: bool = False) -> Encoder:
+    """Read the encoder that `save_encoder` wrote into a folder, and refuse one that is damaged.
+
+    A text model is read at once, unless the folder is in the cache, where it stays at hand.
+    """
     path = folder / "encoder.json"
     header = formats.ENCODER.load(_Header, path)
     unsound = [column.name for column in header.numeric if not column.is_sound]
@@ -101,6 +116,9 @@ def load_encoder(folder: Path) -> Encoder:
     vocabularies = _split_into_vocabularies(table, (*header.fields, *word_lists))
     texts = zip(vocabularies[len(header.fields) :], header.texts, strict=True)
     sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
+    text_model = TextModel.in_folder(header.text_model, folder) if header.text_model else None
+    if text_model and not is_cached:
+        text_model = text_model.loaded()
     return Encoder(
         dialect=header.dialect,
         labels=header.labels,
@@ -114,6 +132,7 @@ def load_encoder(folder: Path) -> Encoder:
         request=header.request,
         position=header.position,
         texts={words.name: WordWeights(words, text.texts) for words, text in texts},
+        text_model=text_model,
     )
 
 

@@ -30,6 +30,11 @@ class Reading(ABC):
     def width(self) -> int:
         """How many 64-bit words a cell gives."""
 
+    @property
+    def needs_text_model(self) -> bool:
+        """Whether `read` uses `Encoder.text_model`, which a delivered model otherwise does without."""
+        return False
+
     @abstractmethod
     def read(self, encoder: "Encoder", chunk: Chunk) -> np.ndarray:
         """Return the result of each of the chunk's cells, as uint64 [rows, width]."""

@@ -2,7 +2,8 @@
 
 A category, a list or a text is a sparse vector. It is held as uint32 *terms* in descending order, padded with
 zeros. A term has 24 bits of a value's hash, and then 8 bits of its weight. A vector of numbers is dense, and
-is held as int8. Both kinds are scaled so that their largest entry fills its 8 bits.
+is held as int8. So is a text's *embedding*, which is its components from the encoder's text model. Both kinds
+are scaled so that their largest entry fills its 8 bits.
 """
 
 import math
@@ -47,13 +48,17 @@ class Content(Checked, Reading):
     """
 
     column: str
-    kind: Literal["category", "list", "words", "vector"] = "category"
+    kind: Literal["category", "list", "words", "vector", "embedding"] = "category"
     size: Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)] = 1  # the most terms, or the dimensions
 
     @property
     def is_dense(self) -> bool:
         """Whether a cell is held as numbers, and not as terms."""
-        return self.kind == "vector"
+        return self.kind in ("vector", "embedding")
+
+    @property
+    def needs_text_model(self) -> bool:
+        return self.kind == "embedding"
 
     @property
     def width(self) -> int:
@@ -61,6 +66,8 @@ class Content(Checked, Reading):
 
     def describe(self) -> str:
         """Return how a feature's description names what is compared."""
+        if self.kind == "embedding":
+            return f"the meaning of {self.column}"
         return f"the words of {self.column}" if self.kind == "words" else self.column
 
     def entries(self, words: np.ndarray) -> np.ndarray:
@@ -70,6 +77,8 @@ class Content(Checked, Reading):
     def suits(self, encoder: "Encoder") -> bool:
         if self.kind == "words":
             return self.column in encoder.texts
+        if self.kind == "embedding":
+            return self.column in encoder.texts and encoder.text_model is not None
         return self.kind != "vector" or encoder.numbers.get(self.column) == self.size
 
     def read(self, encoder: "Encoder", chunk: Chunk) -> np.ndarray:
@@ -85,6 +94,10 @@ class Content(Checked, Reading):
                 words, rows = split_words(cells.keys(chunk, self.column))
                 weights = encoder.texts[self.column].of_words(words)
                 return self._sparse(key_hashes(words), rows, weights, len(chunk))
+            case "embedding":
+                assert encoder.text_model
+                embeddings = encoder.text_model.components(cells.keys(chunk, self.column))
+                return self._dense(embeddings[:, : self.size].astype(np.float32))
             case "vector":
                 components = cells.numeric_columns(chunk, [self.column] * self.size)
                 return self._dense(np.column_stack([values[codes] for values, codes in components]))
