@@ -34,11 +34,12 @@ def naive(feature, row, seen):
     return numbers
 
 
-def taste_of_a_region(row, seen):
-    return zlib.crc32(f"{row.region} likes {row.category}".encode()) % 3 - 1
+def passing_taste_of_a_region(row, seen):
+    """It changes too often for the counts of the training rows to follow."""
+    return 1.3 * (zlib.crc32(f"{row.region} likes {row.category} in {row.time // 40_000}".encode()) % 3 - 1)
 
 
 CASES = [
-    Case("rates", "rates", rates_by("user", "category"), naive, taste_of_a_region, needs_time=False),
+    Case("rates", "rates", rates_by("user", "category"), naive, passing_taste_of_a_region, needs_time=False),
     Case("rates of an item", "rates", rates_by("item"), naive, needs_time=False),
 ]
