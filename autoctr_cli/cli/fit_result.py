@@ -1,4 +1,4 @@
-"""Print the closing summary of `fit` and `final-fit`: about 15 lines at 100 columns, or 25 with requests.
+"""Print the closing summary of `fit` and `final-fit`: about 20 lines at 100 columns, or 30 with requests.
 
 The details are in the model's report. Every warning that a result may be wrong is printed here too,
 however long that makes the summary.
@@ -6,19 +6,21 @@ however long that makes the summary.
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rich.console import Console
 
 from autoctr_cli.cli.display import print_table, show
 from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.diagnostics import Diagnostics
+from autoctr_cli.evaluation.findings import Findings
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.features.families.rates import rates_in
 from autoctr_cli.features.schema import key_name
 from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import SYNTHETIC, by_reason, downsampling_caveat, split_sentence
+from autoctr_cli.report.feature_tables import rejection_sentence, summary_table, trial_sentence
 from autoctr_cli.report.joint_tables import member_kind
 from autoctr_cli.report.label_tables import followed_label, ranking_verdicts_table, verdicts_table
 from autoctr_cli.report.memory_tables import lag_text
@@ -35,6 +37,7 @@ from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.delivery import FitResult
 
 _SHOWN_BASELINES = 3  # the best ones on the validation rows
+_SHOWN_FEATURES = 3  # of those that the search found and the model uses, by their estimated gain
 _SHOWN_SCORES = ("model", "test logloss", "test AUC", "test GAUC", "test calibration", "MACs")
 _LIST_WIDTH = 70  # in characters; a longer list of names is cut so that it fits on one line
 
@@ -49,8 +52,9 @@ def _show_fit(result: FitResult, out: Console) -> None:
         say(out, line)
     for warning in _warnings(result):
         say(out, warning, "yellow")
-    for line in (*_conditions(result), *_left_out(result), *_search_findings(result)):
+    for line in (*_conditions(result), *_left_out(result), _origin(result)):
         say(out, line)
+    _print_features(out, result)
     say(out, _serving_cost(result.metrics))
     folder = shlex.quote(str(result.folder))
     report = result.page or f"not written; try `autoctr report run={folder}`"
@@ -155,7 +159,7 @@ def _conditions(result: FitResult) -> list[str]:
     if result.metrics.negative_rate < 1:
         lines.append(downsampling_caveat(result.metrics.negative_rate))
     memory = result.model.encoder.derived.memory
-    if memory and memory.lag:
+    if memory and memory.lag and memory.has_state:
         lines.append(
             f"The scores hold only if serving feeds each outcome back within {lag_text(memory.lag)}."
         )
@@ -178,23 +182,39 @@ def _left_out(result: FitResult) -> list[str]:
     return lines
 
 
-def _search_findings(result: FitResult) -> list[str]:
-    """Return what the model is made of, and which features were added to the log's own columns."""
-    model = result.model
+def _origin(result: FitResult) -> str:
+    """Return what the model is made of, and how many trials that took."""
     trials = len(read_records(result.folder / "search"))
     lead = f"Found in {counted(trials, 'trial')}" if trials else "Trained"
-    lines = [f"{lead}: {_composition(model)}"]
+    return f"{lead}: {_composition(result.model)}"
+
+
+def _print_features(out: Console, result: FitResult) -> None:
+    """Print the best features that the search found, the model's other ones, and what gave nothing."""
+    diagnostics = Diagnostics.load(result.folder)
+    findings = diagnostics.features if diagnostics and diagnostics.features else Findings()
+    shown = [feature for feature in findings.found if feature.weight][:_SHOWN_FEATURES]
+    if shown:
+        print_table(out, summary_table(shown), compact=True)
+    lines = [trial_sentence(findings, shown)]
+    others = _added_features(result.model, except_for={feature.name for feature in shown})
+    if others:
+        lines.append(f"{'Other' if shown else 'Added'} features: {_short_list(others)}")
+    lines.append(rejection_sentence(findings))
+    for line in filter(None, lines):
+        say(out, line)
+
+
+def _added_features(model: Model, except_for: Collection[str]) -> list[str]:
+    """Return the names of the features that were added to the log's own columns."""
     derived = (member for member in model.members if isinstance(member, DerivedMember))
-    features = list(
-        dict.fromkeys(name for member in derived for name in member.derivation.features.new_features())
-    )
-    keys = dict.fromkeys(key_name(rates.key) for rates in rates_in(model.encoder.derived.memory))
-    if keys:
-        first, *others = keys
+    names = (name for member in derived for name in member.derivation.features.new_features())
+    features = [name for name in dict.fromkeys(names) if name not in except_for]
+    rates = [rates for rates in rates_in(model.encoder.derived.memory) if rates.describe() not in except_for]
+    if rates:
+        first, *others = dict.fromkeys(key_name(feature.key) for feature in rates)
         features += [f"past clicks by {first}", *(f"by {name}" for name in others)]
-    if features:
-        lines.append(f"Added features: {_short_list(features)}")
-    return lines
+    return features
 
 
 def _composition(model: Model) -> str:

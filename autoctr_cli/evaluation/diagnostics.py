@@ -12,6 +12,7 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.metrics import Difference
 from autoctr_cli.data.schema.roles import Notices
 from autoctr_cli.evaluation.drift import Drift
+from autoctr_cli.evaluation.findings import Findings
 from autoctr_cli.evaluation.segments import Breakdown
 from autoctr_cli.features.encoding.rows import Rows
 
@@ -100,6 +101,8 @@ class Diagnostics:
         drift: How the click rate moved over time, or None if the split is not by time.
         memory: The scores of a small network with and without a memory, if those were compared.
         labels: The diagnostics of each label by name. It is empty unless the model is multi-label.
+        features: The features that the search found, and the others that the model reads. A model of version
+            0.3 or earlier has None.
 
     Example::
 
@@ -115,6 +118,7 @@ class Diagnostics:
     drift: Drift | None = None
     memory: tuple[MemoryScore, ...] = ()
     labels: dict[str, LabelDiagnostics] = field(default_factory=dict)
+    features: Findings | None = None
 
     def save(self, folder: Path) -> None:
         """Write diagnostics.json into a model's folder."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from autoctr_cli.core.metrics import Difference
-from autoctr_cli.features.selection import Selection
 from autoctr_cli.learners.base import Member
 from autoctr_cli.learners.derived import DerivedMember
 from autoctr_cli.learners.network import NetworkMember
@@ -69,11 +68,6 @@ def ensemble_summary(records: Sequence[Record], folded: bool) -> str:
         f"{measure}: {losses[0]:.5f} for the first model, {min(losses):.5f} for the best single model, "
         f"and {final.blend_logloss:.5f} for the ensemble of {len(final.blend)}."
     )
-
-
-def selection_sentences(rounds: Sequence[Selection]) -> list[str]:
-    """Return a sentence for each round of feature selection, with the features that it selected."""
-    return [f"After trial {selection.after}, {selection.describe()}" for selection in rounds]
 
 
 def members_table(model: Model) -> Table:

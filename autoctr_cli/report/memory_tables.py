@@ -11,8 +11,8 @@ from autoctr_cli.features.schema import key_name
 from autoctr_cli.report.page import Table
 
 MEMORY_TABLE_NOTE = (
-    "The memory holds point-in-time click counts and user histories. A live memory is updated while "
-    "serving, and a frozen one is not. Each row above is the same small network, trained "
+    "The memory holds what earlier rows have shown, such as click counts and user histories. A live memory "
+    "is updated while serving, and a frozen one is not. Each row above is the same small network, trained "
     "briefly, so compare the rows with each other and not with the model. The scores of a live memory hold "
     "only if outcomes are known within the refresh time and are fed back to the model."
 )
@@ -46,7 +46,10 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
         if history:
             rows = f"the last {history.length} clicks and {history.length} non-clicks"
             facts["User histories"] = f"{' and '.join(history.items)} of {rows} of each {history.user}"
-        facts["Features of your own families"] = ", ".join(feature.describe() for feature in memory.added)
+        remembered = [feature.describe() for feature in memory.added if feature.has_state]
+        facts["Other features of earlier rows" if keys else f"Memory ({kind})"] = "; ".join(remembered)
+        stateless = [feature.describe() for feature in memory.added if not feature.has_state]
+        facts["Features of the row alone"] = "; ".join(stateless)
     return {name: text for name, text in facts.items() if text}
 
 

@@ -3,11 +3,24 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from autoctr_cli.core.metrics import Difference
 
-_NUMERIC_CELL = re.compile(r"([-+±\d.,%/() ]|to|e[-+]|over)*")  # one number or a few, such as an interval
+_NUMERIC_CELL = re.compile(
+    r"([-+±\d.,%/() ]|to|e[-+]|over|not used|not trained)*"
+)  # one number or a few, such as an interval
+
+
+class Explained(str):
+    """A table's cell, with a `note` that a page shows below it in smaller type."""
+
+    note: str
+
+    def __new__(cls, text: str, note: str) -> Self:
+        cell = super().__new__(cls, text)
+        cell.note = note
+        return cell
 
 
 class Table(NamedTuple):

@@ -18,7 +18,7 @@ ARCHITECTURE_LEGEND = (
     "factorization machine and dp the pairwise dot products of its inputs. Derived features follow "
     '"with": counts, crosses, keys and half_lives are the numbers of click-count features, feature crosses, '
     "memory tables and time decays, piecewise is the number of bins of a piecewise-linear numeric encoding, "
-    "and added is the number of features of your own families."
+    "and added is the number of features of the other families, such as likeness."
 )
 ACROSS_LEGEND = (
     "A context block sets each candidate against the mean of its request, and request_attention lets the "

@@ -53,6 +53,7 @@ class Finalists:
         search: What the model's manifest keeps of the search that they come from, if any.
         others: The trees and linear models to fit beside the networks.
         searched: The members that the search has left, if they can be taken as they are.
+        search_folder: The folder of the search that they come from, if any.
 
     Example::
 
@@ -65,6 +66,7 @@ class Finalists:
     search: Provenance | None = None
     others: Sequence[Trial] = ()
     searched: SearchedMembers | None = None
+    search_folder: Path | None = None
 
     @property
     def widening(self) -> FeatureSet:
@@ -145,7 +147,8 @@ class FinalistFinder:
         ]
         elapsed = run.records[-1].elapsed
         provenance = Provenance(run.settings, run.fingerprint, elapsed)
-        finalists = Finalists(candidates, needs_tuning, schedule.seconds_after_search(elapsed), provenance)
+        seconds = schedule.seconds_after_search(elapsed)
+        finalists = Finalists(candidates, needs_tuning, seconds, provenance, search_folder=run.folder)
         if run.settings.is_joint and self._settings.trial is None:
             return self._with_members(finalists, run)
         return finalists

@@ -131,7 +131,9 @@ def write_model(
     with _optional("the model's diagnostics"):
         seconds_left = final_time.seconds_left if fit.is_timed else None
         seconds = importance_seconds(final_time.planned_seconds, seconds_left)
-        diagnose(judged, setup, groundwork.memory, seconds, settings.seed).save(folder)
+        diagnose(judged, setup, groundwork.memory, finalists.search_folder, seconds, settings.seed).save(
+            folder
+        )
     page = None
     with _optional("the report"):
         page = write_page(folder / PAGE, model_page(Run.read(folder, format_command), model))

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.nn.hardware import Hardware, scoring_hardware
 from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.search.final_fit import FinalFit
+from autoctr_cli.search.findings import model_findings
 from autoctr_cli.serving.export.latency import LATENCY_ROWS, within_latency
 from autoctr_cli.store.arrays import Store
 from autoctr_cli.workflows.setup import Setup
@@ -75,9 +77,17 @@ def judge(
 
 
 def diagnose(
-    judged: JudgedModel, setup: Setup, memory: tuple[MemoryScore, ...], seconds: float, seed: int
+    judged: JudgedModel,
+    setup: Setup,
+    memory: tuple[MemoryScore, ...],
+    search: Path | None,
+    seconds: float,
+    seed: int,
 ) -> Diagnostics:
-    """Return each label's calibration curve and segments, and the columns' importance within `seconds`."""
+    """Return each label's calibration curve and segments, and the columns' importance within `seconds`.
+
+    The result also has the features that the `search` in that folder found.
+    """
     model = judged.model
     store = judged.data.store
     importance = permutation_importance(model, judged.data, judged.hardware, seconds, seed)
@@ -90,7 +100,10 @@ def diagnose(
     main = by_label[0]
     labels = dict(zip(judged.metrics.labels, by_label, strict=False))
     notices = setup.data.store.summary.notices
-    return Diagnostics(notices, main.calibration, importance, main.breakdowns, main.drift, memory, labels)
+    features = model_findings(model, search, importance.rises if importance else {})
+    return Diagnostics(
+        notices, main.calibration, importance, main.breakdowns, main.drift, memory, labels, features
+    )
 
 
 def with_facts(metrics: ModelMetrics, **facts: Any) -> ModelMetrics:

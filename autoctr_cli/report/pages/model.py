@@ -11,7 +11,6 @@ from autoctr_cli.evaluation.baselines import BaselineScores, Scores
 from autoctr_cli.evaluation.diagnostics import (
     Diagnostics,
     LabelDiagnostics,
-    MemoryScore,
     PermutationImportance,
 )
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, read_metrics
@@ -20,6 +19,7 @@ from autoctr_cli.model.model import Model
 from autoctr_cli.report.caveats import drift_caveat, not_compared
 from autoctr_cli.report.diagram import model_graphs
 from autoctr_cli.report.diagram_svg import as_svg
+from autoctr_cli.report.feature_tables import FEATURES_TITLE, findings_parts, other_features_parts
 from autoctr_cli.report.headline import model_headline
 from autoctr_cli.report.joint_tables import (
     member_features,
@@ -71,13 +71,16 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     importance = _importance(diagnostics.importance, len(model.members)) if diagnostics else [_NOT_STORED]
     headline = model_headline(metrics, baselines)
     headline = replace(headline, detail=" ".join([headline.detail, *metrics.leak_sentences]))
+    findings = findings_parts(diagnostics.features) if diagnostics and diagnostics.features else []
+    features: Sections = {FEATURES_TITLE: findings} if findings else {}
     if metrics.labels:
         main_label = model.encoder.label_names[0]
         headline = replace(headline, verdict=f"{main_label}, the main label: {headline.verdict}")
-        sections = _label_sections(model, metrics, baselines, diagnostics)
+        sections = _label_sections(model, metrics, baselines, diagnostics) | features
         sections["Column importance"] = [f"Measured for the main label, {main_label}.", *importance]
     else:
         sections = {"Scores": _scores(baselines, metrics.scores, metrics.best_possible_test_logloss)}
+        sections |= features
         sections |= {"Column importance": importance, **_calibration_and_segments(metrics, diagnostics)}
         caveats += _drift_caveats(diagnostics)
     if (run.folder / UPDATE_FILE).exists():
@@ -86,11 +89,13 @@ def model_page(run: Run, model: Model | None = None) -> Page:
     if model.encoder.position:
         caveats.append(WITHOUT_POSITION)
         sections["Position"] = _position(model.encoder.position, model.encoder.label_names)
-    derived = _derived_features(model, diagnostics.memory if diagnostics else ())
+    derived = _derived_features(model, diagnostics)
     if derived:
         sections["Joined and derived features"] = derived
     sections["Architecture"] = [*_members(model, metrics), *_drawings(model)]
     run, searched = _with_search(replace(run, notices=diagnostics.notices if diagnostics else None), caveats)
+    if features:  # the search's own section has the weights of its last blend, and no importance
+        searched.pop(FEATURES_TITLE, None)
     return run.data_page("Model", headline, caveats, sections | searched)
 
 
@@ -236,14 +241,17 @@ def _importance(importance: PermutationImportance | None, members: int) -> list[
     return parts
 
 
-def _derived_features(model: Model, scores: tuple[MemoryScore, ...]) -> list[Part]:
+def _derived_features(model: Model, diagnostics: Diagnostics | None) -> list[Part]:
     """Return the model's joined and derived features, and how much each kind of memory helped."""
     facts = derived_facts(model.encoder)
     parts: list[Part] = [facts] if facts else []
-    if scores:
-        if not model.memory:
+    if diagnostics and diagnostics.features:
+        parts += other_features_parts(diagnostics.features)
+    if diagnostics and diagnostics.memory:
+        design = model.encoder.derived.memory
+        if not (design and design.has_state):
             parts.append("The model has no memory, because it did not help on the validation rows.")
-        parts += [memory_table(scores), MEMORY_TABLE_NOTE]
+        parts += [memory_table(diagnostics.memory), MEMORY_TABLE_NOTE]
     return parts
 
 

@@ -8,8 +8,9 @@ from autoctr_cli.core.checked import parse
 from autoctr_cli.nn.training.data import Fidelity
 from autoctr_cli.report.diagram import search_graph
 from autoctr_cli.report.diagram_svg import as_svg
-from autoctr_cli.report.joint_tables import ensemble_summary, moves_table, selection_sentences
-from autoctr_cli.report.page import Folded, Headline, Image, Page, Part, Sections, Table
+from autoctr_cli.report.feature_tables import FEATURES_TITLE, findings_parts
+from autoctr_cli.report.joint_tables import ensemble_summary, moves_table
+from autoctr_cli.report.page import Headline, Image, Page, Part, Sections, Table
 from autoctr_cli.report.pages.run import Run
 from autoctr_cli.report.run_charts import pareto_chart, trials_chart
 from autoctr_cli.report.run_tables import (
@@ -22,9 +23,11 @@ from autoctr_cli.report.run_tables import (
 from autoctr_cli.report.tables import read_table
 from autoctr_cli.report.wording import score_text
 from autoctr_cli.runs.directory import UNFINISHED_FILE
+from autoctr_cli.search.findings import search_findings
 from autoctr_cli.search.gains import CONVERGED, has_converged
 from autoctr_cli.search.journal import architecture_trials, read_records, read_selections, searched_networks
 from autoctr_cli.search.stored import StoredSearch
+from autoctr_cli.search.trial import Record
 
 _SHOWN_LEADERS = 10
 
@@ -66,7 +69,8 @@ def read_search(run: Run, until: float = math.inf) -> StoredSearch:
 
 def search_sections(run: Run, search: StoredSearch) -> Sections:
     """Return the sections on a search that has at least one finished trial."""
-    return _ensemble_sections(run, search) | {
+    found = _findings_section(run, search) | _ensemble_sections(run, search)
+    return found | {
         "Search progress": _progress(run, search),
         "Pareto front": _pareto_front(run, search),
         "Leaderboard": [
@@ -114,16 +118,17 @@ def _pareto_front(run: Run, search: StoredSearch) -> list[Part]:
     return parts
 
 
-def _ensemble_sections(run: Run, search: StoredSearch) -> Sections:
-    """Return the section on what each kind of trial added, if the search built an ensemble.
+def _findings_section(run: Run, search: StoredSearch) -> Sections:
+    """Return the section on the features that the search found, if it looked for any."""
+    records = _all_records(run, search)
+    rounds = [selection for selection in read_selections(run.folder) if selection.after <= len(records)]
+    parts = findings_parts(search_findings(records, rounds))
+    return {FEATURES_TITLE: parts} if parts else {}
 
-    The search may have been resumed after its model was made. The section therefore stops before the first
-    network trial that `search` lacks.
-    """
-    all_records = read_records(run.folder)
-    later_records = searched_networks(all_records)[len(search.records) :]
-    cutoff = min((record.elapsed for record in later_records), default=math.inf)
-    records = [record for record in all_records if record.elapsed < cutoff]
+
+def _ensemble_sections(run: Run, search: StoredSearch) -> Sections:
+    """Return the section on what each kind of trial added, if the search built an ensemble."""
+    records = _all_records(run, search)
     if not (records and records[-1].blend):
         return {}
     parts: list[Part] = [
@@ -132,10 +137,17 @@ def _ensemble_sections(run: Run, search: StoredSearch) -> Sections:
         "it finished.",
         moves_table(records),
     ]
-    rounds = [selection for selection in read_selections(run.folder) if selection.after <= len(records)]
-    if rounds:
-        title = "Feature selection, with each feature's estimated logloss reduction"
-        parts.append(Folded(title, selection_sentences(rounds)))
     if has_converged(records):
         parts.append(CONVERGED)
     return {"What the search found": parts}
+
+
+def _all_records(run: Run, search: StoredSearch) -> list[Record]:
+    """Return the records of every kind of trial, up to the first network trial that `search` lacks.
+
+    There is such a trial if the search was resumed after its model was made.
+    """
+    all_records = read_records(run.folder)
+    later_records = searched_networks(all_records)[len(search.records) :]
+    cutoff = min((record.elapsed for record in later_records), default=math.inf)
+    return [record for record in all_records if record.elapsed < cutoff]
