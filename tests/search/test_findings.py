@@ -56,11 +56,17 @@ def test_a_family_gave_nothing_only_if_no_round_and_no_kind_of_it_did():
     no_text = RejectedFamily("text", lacks=("a column of text",))
     no_sequence = RejectedFamily("likeness.sequence", lacks=("dataset.sequences",))
     rounds = [
-        Selection(9, (SelectedFeature(GENRE, 0.02),), rejected=(RejectedFamily("rates", 5, "a", 0.6), no_text)),
+        Selection(
+            9, (SelectedFeature(GENRE, 0.02),), rejected=(RejectedFamily("rates", 5, "a", 0.6), no_text)
+        ),
         Selection(
             7,
             (),
-            rejected=(RejectedFamily("likeness.clicks", 2), RejectedFamily("rates", 5, "b", 0.2), no_sequence),
+            rejected=(
+                RejectedFamily("likeness.clicks", 2),
+                RejectedFamily("rates", 5, "b", 0.2),
+                no_sequence,
+            ),
         ),
     ]
     findings = search_findings([], rounds)

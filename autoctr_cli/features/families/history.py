@@ -40,6 +40,11 @@ class History(Checked, Feature):
     def describe(self) -> str:
         return f"history of {self.user}"
 
+    def explain(self) -> str:
+        return (
+            f"The last {self.length} items that this {self.user} clicked, and as many that were not clicked."
+        )
+
     def columns(self) -> tuple[Column, ...]:
         group = self.describe()
         columns = []

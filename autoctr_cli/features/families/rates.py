@@ -93,6 +93,11 @@ class KeyRates(Checked, Feature):
     def describe(self) -> str:
         return f"past clicks by {key_name(self.key)}"
 
+    def explain(self) -> str:
+        rows = f"rows with the same {' and '.join(self.key)}" if self.key else "rows of any kind"
+        others = "earlier" if self.span else "other"
+        return f"How many {others} {rows} there were, and how often they were clicked."
+
     def identity(self) -> Hashable:
         return KeyRates, frozenset(self.key)
 
