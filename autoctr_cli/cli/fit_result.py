@@ -163,6 +163,8 @@ def _conditions(result: FitResult) -> list[str]:
         lines.append(
             f"The scores hold only if serving feeds each outcome back within {lag_text(memory.lag)}."
         )
+        if memory.impression_lag:
+            lines.append(f"It must also feed each impression back within {lag_text(memory.impression_lag)}.")
     return lines
 
 

@@ -45,6 +45,7 @@ _NOTES = {
     "dataset.request": "inferred, if a column says which rows were scored together",
     "dataset.position": "inferred, if the log has requests and a column of their slots",
     "dataset.refresh": "counts of past clicks are frozen; 60s makes them live",
+    "dataset.impression_refresh": "the same as dataset.refresh",
     "dataset.keys": "the columns to count past clicks by are selected",
     "dataset.weight": "every row has weight 1",
     "dataset.columns": "read from the header",

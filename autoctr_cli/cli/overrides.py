@@ -23,7 +23,7 @@ _TEXT = re.compile(
     r"out|cache|resume|run|architecture|base|baselines|model|input|output|group|host|executor\.address"
     r"|searcher\.portfolio|tracking|outcomes(\..+)?"
     r"|dataset\.((valid_|test_|profile_)?path|name|label|(list_)?separator|encoding|time|weight|user|item)"
-    r"|dataset\.(impressions|refresh|positive|timezone)"
+    r"|dataset\.(impressions|(impression_)?refresh|positive|timezone)"
     r"|dataset\.(sequences|list_separators|positive|label_weights|follows|zone_names|candidates)\..+"
 )
 _TEXT_LISTS = re.compile(

@@ -209,6 +209,7 @@ class DatasetSpec(Checked):
     position: str | None = None  # the column of the slot in which a row was shown, which `rank` does not need
     infer_requests: bool = True  # whether `request` and `position` are looked for if they are not named
     refresh: Text = NEVER  # how old a row must be before the memory counts it, such as 60s
+    impression_refresh: Text | None = None  # the same for the mere impression, if that is known sooner
     horizon: Count = 1_000_000  # how many of its latest impressions a model recognises, to count none twice
     keys: tuple[Names, ...] = ()  # the columns and pairs to count clicks by; by default they are selected
 
@@ -241,6 +242,7 @@ class DatasetSpec(Checked):
         self._normalise_and_check_labels()
         self._check_log_form()
         self._check_keys_that_need_a_time()
+        self._check_impression_refresh()
         self._check_exclusive_keys()
         self._check_group_names()
 
@@ -332,6 +334,27 @@ class DatasetSpec(Checked):
         for join in self.joins:
             if join.is_timed:
                 self._require_time(f"dataset.joins: {join.path} is joined as of a time.")
+
+    def _check_impression_refresh(self) -> None:
+        seconds = _lag_seconds("impression_refresh", self.impression_refresh or self.refresh)
+        if seconds == self.lag:
+            return
+        setting = f"dataset.impression_refresh={self.impression_refresh}"
+        if self.lag is None:
+            raise UserError(
+                f"{setting} needs a live memory, and under dataset.refresh=never it learns of no row. "
+                "Set dataset.refresh to how soon the outcomes are known, such as 1d."
+            )
+        if seconds is None or seconds > self.lag:
+            raise UserError(
+                f"{setting} is longer than dataset.refresh={self.refresh}, but no outcome is known before "
+                "its impression. Shorten it, or set it to null."
+            )
+        if self.negative_rate < 1:
+            raise UserError(
+                f"{setting} cannot be used with dataset.negative_rate, since which impressions were kept "
+                "tells their outcomes. Set it to null, or fit the whole log."
+            )
 
     def _require_time(self, reason: str) -> None:
         """Refuse a missing time, unless it is still to be inferred. Deciding the split checks it again."""
@@ -466,14 +489,17 @@ class DatasetSpec(Checked):
     @property
     def lag(self) -> float | None:
         """The duration `refresh` in seconds, or None if the memory is frozen after training."""
-        if self.refresh.strip().lower() == NEVER:
-            return None
-        seconds = duration_seconds(self.refresh)
-        if seconds is not None:
-            return seconds
-        raise UserError(
-            f"dataset.refresh: {self.refresh!r} is neither `never` nor a duration such as 60s, 1h or 1d."
-        )
+        return _lag_seconds("refresh", self.refresh)
+
+    @property
+    def impression_lag(self) -> float | None:
+        """The duration `impression_refresh` in seconds, or None unless it differs from `refresh`."""
+        seconds = _lag_seconds("impression_refresh", self.impression_refresh or self.refresh)
+        return None if seconds == self.lag else seconds
+
+    def with_refresh(self, refresh: str) -> "DatasetSpec":
+        """Return these settings with a `refresh`. If that is another, it holds for impressions too."""
+        return self if refresh == self.refresh else replace(self, refresh=refresh, impression_refresh=None)
 
     @property
     def wants_memory(self) -> bool:
@@ -492,6 +518,16 @@ class DatasetSpec(Checked):
 
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
+
+
+def _lag_seconds(key: str, text: str) -> float | None:
+    """Return the seconds of the duration in `dataset.KEY`, or None for `never`."""
+    if text.strip().lower() == NEVER:
+        return None
+    seconds = duration_seconds(text)
+    if seconds is None:
+        raise UserError(f"dataset.{key}: {text!r} is neither `never` nor a duration such as 60s, 1h or 1d.")
+    return seconds
 
 
 # The default data set, `dataset=demo`, whose rows are generated.

@@ -83,6 +83,9 @@ class Feature(BaseFeature):
     outputs: ClassVar[Sequence[str]] = ("value",)  # a name for each number that `transform` returns
     state_size: ClassVar[int] = 0  # the floats in each state; with none, the feature reads the row alone
     most_values: ClassVar[int | None] = None  # of its key that keep a state, beside `features.max_values`
+    # A family that reads nothing of a row's outcome may set this to False, and sees the row as soon as
+    # `dataset.impression_refresh` allows.
+    needs_outcomes: ClassVar[bool] = True
 
     def observe(self, state: np.ndarray, row: Row) -> None:
         """Add one labelled row to the state of its key, in place. A state begins as zeros."""

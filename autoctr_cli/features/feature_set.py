@@ -13,6 +13,7 @@ from autoctr_cli.features.encoding.columns import RARE_BELOW
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.families.crosses import Cross
+from autoctr_cli.features.families.exposure import Exposure
 from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.families.piecewise import PiecewiseLinear
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
@@ -46,7 +47,7 @@ class FeatureSet(Checked):
     crosses: tuple[tuple[str, str], ...] = ()  # pairs with an embedding, beside `dataset.crosses`
     ramps: Literal[0, 8, 16, 32, 64] = 0  # pieces of a piecewise-linear encoding of each number
     keys: tuple[Key, ...] = ()  # whose rates it reads from the memory; none stands for all that it has
-    half_lives: tuple[Positive, ...] = ()  # likewise, as shares of the time that the training rows span
+    half_lives: tuple[Positive, ...] = ()  # likewise, as shares of `MemoryDesign.time_scale`
     history: Natural | None = None  # the most entries to read of each history
     pooling: Literal["attention", "mean"] = "attention"  # of histories and sequences
     added: tuple[StoredFeature, ...] = ()  # further features that it reads from the memory
@@ -114,6 +115,7 @@ class FeatureSet(Checked):
         history = history_in(design)
         if history and self.history != 0:
             features.append(replace(history, length=min(self.history or history.length, history.length)))
+        features += [feature for feature in design.features if isinstance(feature, Exposure)]
         return features + [feature for feature in self.added if feature in design.added]
 
     def graph_features(self, encoder: Encoder) -> list[GraphFeature]:
@@ -137,26 +139,33 @@ class FeatureSet(Checked):
 
     def is_in(self, design: MemoryDesign | None) -> bool:
         """Tell whether a memory has all that this set names, so that `widened` would add nothing to it."""
-        if not set(self.added) <= set(design.added if design else ()):
+        if not set(self.added) <= set(design.all_features if design else ()):
             return False
         held = FeatureSet.of_memory(design)
         if not held.keys:  # keys and half-lives are only ever added to a memory that has rates over time
             return True
         return set(self.keys) <= set(held.keys) and set(self.half_lives) <= set(held.half_lives)
 
-    def widened(self, design: MemoryDesign, encoder: Encoder, outcomes: Collection[str] = ()) -> MemoryDesign:
+    def widened(
+        self,
+        design: MemoryDesign,
+        encoder: Encoder,
+        outcomes: Collection[str] = (),
+        dates: Collection[str] = (),
+    ) -> MemoryDesign:
         """Return a design that also has what this set names, as far as the encoder's data allows.
 
-        `outcomes` are the data's columns that only labelled rows have.
+        `outcomes` are the data's columns that only labelled rows have, and `dates` those that give no field.
         """
-        columns = {*encoder.joined_columns, *design.inputs.columns}
+        columns = {*encoder.joined_columns, *design.inputs.columns, *dates}
         added = [feature for feature in self.added if _can_compute(feature, columns, outcomes)]
         added = [feature for feature in added if feature.suits(encoder, design)]
+        added = [feature for feature in added if feature not in design.features]
         features = list(design.features)
         if held := FeatureSet.of_memory(design):
             rates = rates_in(design)
             keys = sorted({key for key in self.keys if set(key) <= columns} - set(held.keys))
-            further = [share * design.span for share in set(self.half_lives) - set(held.half_lives)]
+            further = [share * design.time_scale for share in set(self.half_lives) - set(held.half_lives)]
             half_lives = tuple(sorted([*rates[0].half_lives, *further]))
             wider = [replace(feature, half_lives=half_lives) for feature in (*rates, *rates_of(keys, design))]
             features = [*wider, *(feature for feature in features if feature not in rates)]
@@ -169,7 +178,7 @@ class FeatureSet(Checked):
             parts.append(f"piecewise-linear encoding in {self.ramps} bins")
         if self.relative:
             parts.append(f"the ranks and shares of {self.relative} numbers within the request")
-        parts += [f"a half-life of 1/{1 / share:.0f} of the training period" for share in self.half_lives]
+        parts += [f"a half-life of 1/{1 / share:.0f} of the log's time scale" for share in self.half_lives]
         if self.history is not None:
             parts.append(f"a history of the last {self.history} items" if self.history else "no history")
         if self.pooling == "mean":

@@ -24,11 +24,13 @@ class LogCells:
         open_log: Returns the log, cut into the store's splits. It is picklable, so a worker can call it.
         train_rows: How many training rows the store has.
         outcomes: The columns that were left out of the features because they seem to follow the click.
+        unencoded_dates: The columns of dates that give no field, but whose age a feature may read.
     """
 
     open_log: Callable[[], Log]
     train_rows: int
     outcomes: tuple[str, ...] = ()
+    unencoded_dates: tuple[str, ...] = ()
     _latest: list["SelectedCells"] = field(default_factory=list, repr=False)  # which labels mostly share
 
     def select(self, encoder: Encoder, columns: Sequence[str], places: np.ndarray) -> "SelectedCells":

@@ -11,17 +11,18 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import TIME_KINDS
-from autoctr_cli.data.schema.keys import as_moments, combine_hashes
+from autoctr_cli.data.schema.keys import SECOND, as_moments, combine_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.log_cells import LogCells, SelectedCells
 from autoctr_cli.features.memory.design import MemoryDesign, kernels
-from autoctr_cli.features.memory.events import Events, Questions
+from autoctr_cli.features.memory.events import Events, Inputs, Questions
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.walking import answers_out_of_fold, walk_features
 from autoctr_cli.features.miss_weights import miss_weights
+from autoctr_cli.features.readings.base import Reading
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
 from autoctr_cli.features.survey import survey
@@ -176,6 +177,19 @@ class Sample:
         return float(np.clip(rate, 1e-6, 1 - 1e-6))
 
     @functools.cached_property
+    def learnt_seconds(self) -> float:
+        """The time that the rows span from which states learn."""
+        part = self.parts[0]
+        return float(np.ptp(part.times[: part.first_scored or None])) / SECOND
+
+    def learnt_cells(self, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+        """Return the times [rows] of the rows from which states learn, and a reading's words of them."""
+        part = self.parts[0]
+        learnt = slice(part.first_scored or None)
+        rows = self._selected_cells.places.searchsorted(part.places[learnt])
+        return part.times[learnt], self._selected_cells.values(Inputs(readings=(reading,)))[rows]
+
+    @functools.cached_property
     def column_rates(self) -> dict[str, np.ndarray]:
         """The log-odds of each column's frozen click rate, for each scored row."""
         prior = prior_counts(self.click_rate)
@@ -225,7 +239,7 @@ class Sample:
             return answers_out_of_fold(design.features[0], design.inputs, rows, part.folds.groups)
         scored = rows.take(slice(part.first_scored, None))
         if self.horizons:
-            horizons = self.horizons(scored.times)
+            horizons = self.horizons(scored.times) + design.head_start
         else:  # a frozen memory, which holds all the rows before the scored ones and none of those
             rows = rows.take(slice(part.first_scored))
             horizons = np.full(len(scored.times), rows.times.max())
@@ -253,6 +267,7 @@ class Sample:
         encoder = self.encoder
         columns = [name for name in encoder.features if name in self.codes[0] or name not in self.fields]
         columns += [*(sequence.name for sequence in encoder.derived.sequences), *self.cells.outcomes]
+        columns += self.cells.unencoded_dates
         columns += [self.design.time] if self.design and self.design.time else []
         places = np.unique(np.concatenate([part.places for part in self.parts]))
         return self.cells.select(encoder, columns, places)

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from autoctr_cli.features.pace import Pace
 
 if TYPE_CHECKING:
     from autoctr_cli.features.encoding import derived
@@ -13,6 +15,14 @@ Key = tuple[str, ...]  # columns whose values together pick one state; the empty
 
 MAX_KEY_COLUMNS = 3
 _PAIRED_COLUMNS = 16  # only the strongest columns are combined, since the pairs grow with their square
+
+
+class DateColumn(NamedTuple):
+    """A column of dates before their row's time, and the range of their ages in training, in seconds."""
+
+    name: str
+    youngest: float
+    oldest: float
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,9 @@ class Schema:
     # The name of a side column's table, by that column and its key, if one column alone finds the side row.
     side_tables: Mapping[tuple[str, str], str] = field(default_factory=dict)
     outcomes: tuple[str, ...] = ()  # the columns that are left out because they seem to follow the click
+    pace: Pace = field(default_factory=Pace)
+    has_hours: bool = False  # whether the rows' times are dates with various times of day
+    dates: tuple[DateColumn, ...] = ()
 
     @property
     def item_contents(self) -> list["Content"]:
@@ -59,6 +72,10 @@ class Schema:
         ['dataset.time']
         """
         return [f"dataset.{role}" for role in roles if not getattr(self, role)]
+
+    def half_lives(self, key: Key) -> tuple[int, ...]:
+        """Return ascending half-lives in seconds that suit a key in this log, or none if it has no time."""
+        return self.pace.half_lives(of_user=self.user in key)
 
     def describes(self, column: str, other: str | None) -> bool:
         """Tell whether a value of `other` nearly always has one value of `column`, as an item has a brand."""

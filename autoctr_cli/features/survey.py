@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autoctr_cli.data.schema.keys import SECOND
+from autoctr_cli.features.date_survey import dates_with_an_age
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.memory.design import kernels
+from autoctr_cli.features.pace import Pace
 from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, SHORT_TEXT_TERMS, Content
 from autoctr_cli.features.schema import Schema
 from autoctr_cli.features.text_model.projection import COMPONENTS
@@ -50,6 +52,9 @@ def survey(sample: "Sample") -> Schema:
         sequences=encoder.derived.sequences,
         side_tables=side_tables,
         outcomes=sample.cells.outcomes if sample.cells else (),
+        pace=design.pace if design and design.pace else Pace(),
+        has_hours=bool(design and (design.time, "hour") in kinds),
+        dates=tuple(dates_with_an_age(sample)),
     )
 
 

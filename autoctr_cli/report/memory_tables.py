@@ -37,6 +37,8 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
     if memory:
         if memory.lag:
             kind = f"live, {lag_text(memory.lag)} delay"
+            if memory.impression_lag:
+                kind += f", {lag_text(memory.impression_lag)} for impressions"
         else:
             kind = "frozen" if memory.time else "out-of-fold"
         keys = dict.fromkeys(key_name(rates.key) for rates in rates_in(memory))

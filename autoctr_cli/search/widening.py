@@ -12,5 +12,6 @@ def widened_store(variants: Variants, store: Store, features: FeatureSet) -> Sto
     """
     if features.is_in(store.encoder.derived.memory):
         return store
-    design = features.widened(variants.design_of(store), store.encoder, variants.cells.outcomes)
+    cells = variants.cells
+    design = features.widened(variants.design_of(store), store.encoder, cells.outcomes, cells.unencoded_dates)
     return variants.with_memory(store, design)

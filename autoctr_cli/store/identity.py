@@ -32,6 +32,7 @@ _NOT_ENCODED = {
     "user",
     "item",
     "refresh",
+    "impression_refresh",
     "horizon",
     "infer_requests",
     "keys",
@@ -103,6 +104,7 @@ class RunData:
     roles: ResolvedRoles | None  # the role of each column, or None if the run recorded none
     splits: dict[str, SplitSize]
     memory: bool  # whether it trained with a memory
+    follows_pace: bool = False  # whether that memory's half-lives followed the items' turnover
 
     @property
     def flat_fingerprint(self) -> str:

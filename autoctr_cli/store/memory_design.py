@@ -10,12 +10,14 @@ import numpy as np
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.data.schema.keys import SECOND, is_calendar, row_moments
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
+from autoctr_cli.features.families.exposure import Exposure
 from autoctr_cli.features.families.history import History
 from autoctr_cli.features.families.rates import KeyRates, rates_of
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.staleness import stale_after
+from autoctr_cli.features.pace import Pace
 from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.selection import merge_selections, select_first_features
@@ -64,13 +66,29 @@ def empty_design(flat: Store, source: Log, settings: FeatureSettings) -> tuple[M
         [row_moments(chunk, time, calendar, required=True)[splits == TRAIN] for chunk, splits in chunks]
     )
     first, last = np.quantile(times, [_STRAY_SHARE, 1], method="lower")
-    design = replace(design, time=time, calendar=calendar, span=max(int(last - first), SECOND))
+    span = max(int(last - first), SECOND)
+    pace = Pace.measure(span, times, _training_ids(flat, design.user), _training_ids(flat, design.item))
+    design = replace(design, time=time, calendar=calendar, span=span, pace=pace)
     if spec.lag is not None:
-        lag = max(round(spec.lag * SECOND), 1)
+        lag = _microseconds(spec.lag)
         design = replace(
             design, lag=lag, stale_share=settings.stale_share, stale_after=stale_after(times, lag)
         )
+    if spec.impression_lag is not None:
+        design = replace(design, impression_lag=_microseconds(spec.impression_lag))
     return design, times
+
+
+def _microseconds(lag_seconds: float) -> int:
+    """Return a lag as at least one microsecond, so that the rows of one time never see each other."""
+    return max(round(lag_seconds * SECOND), 1)
+
+
+def _training_ids(flat: Store, column: str | None) -> np.ndarray | None:
+    """Return a column's ids [training rows], or None if it is not encoded as a category."""
+    if column is None or flat.encoder.category(column) is None:
+        return None
+    return np.array(flat.rows("train").features.ids[:, flat.encoder.slot(column)])
 
 
 def _has_all_times(flat: Store) -> bool:
@@ -79,13 +97,20 @@ def _has_all_times(flat: Store) -> bool:
     return all(of_split is not None and np.isfinite(of_split).all() for of_split in times)
 
 
-def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> MemoryDesign | None:
+def chosen_design(
+    flat: Store, source: Log, settings: FeatureSettings, follows_pace: bool = True
+) -> MemoryDesign | None:
     """Return the memory that the config asks for, or None if no key is worth counting.
 
     It has the click rates by `dataset.keys`, or else by the keys that feature selection finds. If the log has
-    a time, a user and a categorical item, it also has each user's history of items.
+    a time, a user and a categorical item, it also has each user's history of items. If impressions are
+    known before their outcomes, it has the exposure of the user and the item, which alone can use that.
+
+    Unless it `follows_pace`, its half-lives are shares of the span however soon the items change.
     """
     design, times = empty_design(flat, source, settings)
+    if design.pace and not follows_pace:
+        design = replace(design, pace=replace(design.pace, turnover=None))
     train = flat.rows("train")
     cells = LogCells(lambda: source, len(train))
     periods = frozen_periods(flat)
@@ -105,15 +130,21 @@ def chosen_design(flat: Store, source: Log, settings: FeatureSettings) -> Memory
         may_have_delays = source.spec.request or source.spec.outcomes
         spare = _SPARE_ENTRIES if may_have_delays else None
         features.append(History(user, (item, *attributes[:1]), settings.history, spare))
+    if design.impression_lag:
+        features += [Exposure.usual(key, samples[0].schema) for key in _named_keys(design) or keys[:1]]
     return design.holding(features)
+
+
+def _named_keys(design: MemoryDesign) -> list[Key]:
+    return [(name,) for name in (design.user, design.item) if name]
 
 
 def _selected_keys(samples: list[Sample], design: MemoryDesign) -> list[Key]:
     """Return the user, the item, and the keys that add most to them. `samples` has one for each label."""
-    named = [(name,) for name in (design.user, design.item) if name]
+    named = _named_keys(design)
     selections = []
     for sample in samples:
-        required = [KeyRates.usual(key, sample.click_rate, design.span) for key in named]
+        required = [KeyRates.usual(key, sample.click_rate, design.time_scale) for key in named]
         selections.append(select_first_features(sample, [KeyRates], required))
     return [feature.reads().key for feature in merge_selections(selections).features]
 

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 # This is part of each derived store's fingerprint. Raise it when a change to the code gives other derived
 # features for the same settings, so that cached stores are built again.
-_DERIVATION_VERSION = 3
+_DERIVATION_VERSION = 4
 _DIGEST_CHARACTERS = 12
 
 
@@ -129,7 +129,14 @@ class Variants:
     def cells(self) -> LogCells:
         """The raw cells behind the stores' rows, on which the selector tests features."""
         summary = self.flat.summary
-        return LogCells(self.cut_log, summary.splits["train"].rows, summary.notices.suspects_left_out)
+        train_rows = summary.splits["train"].rows
+        notices = summary.notices
+        return LogCells(self.cut_log, train_rows, notices.suspects_left_out, notices.unencoded_dates)
+
+    @property
+    def follows_pace(self) -> bool:
+        """Whether the half-lives follow the items' turnover. An earlier run's members keep those they had."""
+        return self.run is None or not self.run.memory or self.run.follows_pace
 
     @property
     def source(self) -> Source:
@@ -158,7 +165,7 @@ class Variants:
         flat_fingerprint = self.flat.summary.fingerprint
         if not (self._settings.derive and (refresh or spec.crosses or spec.sequences or self._text_model)):
             return flat_fingerprint
-        facts = _derivation_settings(spec, self._settings, refresh)
+        facts = [*_derivation_settings(spec, self._settings, refresh), self.follows_pace]
         if self._sentence_encoder and self._text_model:
             facts.append(self._sentence_encoder.digest)
         return f"{flat_fingerprint}-d{_digest(facts)}"
@@ -256,9 +263,11 @@ class Variants:
 
         def build(draft: Path, spill: Spill) -> None:
             log.info("Computing %s", description)
-            spec = replace(self.spec, refresh=refresh or NEVER)
+            spec = self.spec.with_refresh(refresh or NEVER)
             source = encoded_log(spec, self._snapshot.files, self.flat).cut_by_time()
-            memory = chosen_design(self.flat, source, self._settings) if refresh else design
+            memory = (
+                chosen_design(self.flat, source, self._settings, self.follows_pace) if refresh else design
+            )
             derive_store(self.flat.with_text_model(text_model), source, memory, fingerprint, draft, spill)
 
         folder = cached_folder(fingerprint, self._cache)
@@ -287,7 +296,8 @@ def _derivation_settings(spec: DatasetSpec, settings: FeatureSettings, refresh: 
     """Return the settings that decide the derived features of the variant with this `refresh`."""
     facts: list[object] = [_DERIVATION_VERSION, spec.crosses, spec.user]
     if refresh:
-        facts += [replace(spec, refresh=refresh).lag, spec.item, spec.keys, spec.negative_rate]
+        spec = spec.with_refresh(refresh)
+        facts += [spec.lag, spec.impression_lag, spec.item, spec.keys, spec.negative_rate]
         # `memory` and `families` only steer the choice among variants and the search, so they are masked.
         # A text model goes by its content, and not by its name.
         facts.append(plain(replace(settings, memory=True, families=(), text_model=None)))

@@ -156,4 +156,5 @@ def data_facts(variants: Variants, store: Store) -> dict[str, Any]:
         "source": plain(variants.source),
         "roles": plain(roles),
         "memory": encoder.derived.memory is not None,
+        "follows_pace": variants.follows_pace,
     }

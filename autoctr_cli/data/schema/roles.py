@@ -51,6 +51,7 @@ REQUEST_ID = "nearly every request has a value of its own"
 NAMED_REQUEST_ID = "it is named like the id of a request, which new rows never repeat"
 CONSTANT = "it is constant"
 NESTED = "it holds lists of records or of lists; unpack what you need into columns of its own"
+SAME_CLOCK = "all its times share an hour and a weekday"
 LEAK = "it may leak the label"
 
 _Stated = dict[str, list[str]]  # the columns that the config lists under each of ROLE_KEYS
@@ -75,6 +76,11 @@ class Notices(Checked):
     def suspects_left_out(self) -> tuple[str, ...]:
         """The columns that may leak a label, and that the model therefore does not read."""
         return tuple(name for name in self.suspects if name in self.dropped)
+
+    @property
+    def unencoded_dates(self) -> tuple[str, ...]:
+        """The columns of dates that were left out only because their hour and their weekday never change."""
+        return tuple(name for name, reason in self.dropped.items() if reason == SAME_CLOCK)
 
     @property
     def suspects_used(self) -> tuple[str, ...]:

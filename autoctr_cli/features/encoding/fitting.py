@@ -18,7 +18,15 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.fields import NO_TIME, TIME_KINDS
 from autoctr_cli.data.schema.id_names import names_a_request
 from autoctr_cli.data.schema.resolved import ResolvedRoles
-from autoctr_cli.data.schema.roles import CONSTANT, NAMED_REQUEST_ID, REQUEST_ID, ROW_ID, Notices, find_roles
+from autoctr_cli.data.schema.roles import (
+    CONSTANT,
+    NAMED_REQUEST_ID,
+    REQUEST_ID,
+    ROW_ID,
+    SAME_CLOCK,
+    Notices,
+    find_roles,
+)
 from autoctr_cli.data.schema.splits import SPLITS, TRAIN, Log
 from autoctr_cli.features.encoding.columns import FINE_BINS, Coded, NumericColumn, Vocabulary, cuts_between
 from autoctr_cli.features.encoding.counting import count_values, number_values
@@ -151,7 +159,7 @@ def _why_useless(
     counts = vocabulary.counts
     is_constant = counted in (missing, *counts[:1])
     if is_constant:
-        return CONSTANT if kind == "category" else "all its times share an hour and a weekday"
+        return CONSTANT if kind == "category" else SAME_CLOCK
     has_all_recurring_values = len(counts) < spec.max_values
     if has_all_recurring_values and counts.sum() + missing <= _ROW_ID_SHARE * counted:
         return REQUEST_ID if spec.request else ROW_ID

@@ -23,7 +23,7 @@ from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
 if TYPE_CHECKING:
     from autoctr_cli.features.sample import Sample
 
-_HALF_LIFE_SHARES = (1 / 500, 1 / 15)  # of the time that the training rows span
+_HALF_LIFE_SHARES = (1 / 500, 1 / 15)  # of `MemoryDesign.time_scale`
 _LATEST_ROWS = (3.0, 20.0)
 _SPANS_SINCE_NEVER = 10  # what has never happened counts as this many spans old
 _MAX_COLUMNS = 24  # that are proposed as keys
@@ -59,11 +59,11 @@ class KeyRates(Checked, Feature):
     label: Natural = 0  # the position of the label whose clicks it counts
     half_lives: tuple[Positive, ...] = ()  # in microseconds, ascending
     latest_rows: tuple[Positive, ...] = ()
-    span: Natural = 0  # the microseconds that the training rows span
+    span: Natural = 0  # the memory's `time_scale` in microseconds
 
     @classmethod
     def usual(cls, key: Key, click_rate: float, span: int, label: int = 0) -> Self:
-        """Return the rates of a key, with half-lives that suit a log of `span` microseconds."""
+        """Return the rates of a key, with half-lives that suit a time scale of `span` microseconds."""
         if not span:
             return cls(key, click_rate, label)
         half_lives = tuple(share * span for share in _HALF_LIFE_SHARES)
@@ -77,14 +77,15 @@ class KeyRates(Checked, Feature):
             keys[:0] = _item_by_user_attributes(schema)
         if schema.lag is not None:
             keys.insert(0, ())
-        return [cls.usual(key, schema.click_rate, round(schema.span * SECOND)) for key in keys]
+        time_scale = round((schema.pace.time_scale or schema.span) * SECOND)
+        return [cls.usual(key, schema.click_rate, time_scale) for key in keys]
 
     def refinements(self, schema: Schema) -> Iterable[Self]:
         return [replace(self, key=key) for key in schema.longer_keys(self.key, _key_columns(schema))]
 
     @property
     def half_life_shares(self) -> tuple[float, ...]:
-        """The half-lives as shares of the span, by which a `FeatureSet` names them for any data set."""
+        """The half-lives as shares of `span`, by which a `FeatureSet` names them for any data set."""
         return tuple(float(f"{half_life / self.span:.9g}") for half_life in self.half_lives)
 
     def reads(self) -> Reads:
@@ -170,7 +171,7 @@ def rates_in(design: MemoryDesign | None) -> list[KeyRates]:
 def rates_of(keys: Sequence[Key], design: MemoryDesign) -> list[KeyRates]:
     """Return the usual rates of these keys for each of a memory's labels."""
     labels = list(enumerate(design.click_rates))
-    return [KeyRates.usual(key, rate, design.span, label) for key in keys for label, rate in labels]
+    return [KeyRates.usual(key, rate, design.time_scale, label) for key in keys for label, rate in labels]
 
 
 def _key_columns(schema: Schema) -> list[str]:

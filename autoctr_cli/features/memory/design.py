@@ -8,10 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from autoctr_cli.core.checked import Checked, Count, Natural, Positive, Share
+from autoctr_cli.core.checked import Checked, Count, Natural, Omitted, Positive, Share
+from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.features.feature import Feature, StoredFeature
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
 from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
+from autoctr_cli.features.pace import Pace
 
 _Rate = Annotated[float, Field(gt=0, lt=1)]
 
@@ -39,6 +41,8 @@ class MemoryDesign(Checked):
     scales: tuple[Positive, ...] = ()
     stale_share: Share = 0.0  # of the training rows, which saw an unfed memory
     stale_after: Count = 1  # a live memory that has had no row for longer than this is reported as stale
+    impression_lag: Omitted[Count] = None  # that of the features which need no outcome, if it is shorter
+    pace: Omitted[Pace] = None  # of the training rows, if they have a time
 
     @functools.cached_property
     def all_features(self) -> tuple[Feature, ...]:
@@ -83,6 +87,21 @@ class MemoryDesign(Checked):
     def longest_outage(self) -> int:
         """The longest time without feeding that training simulates, or 0 if it simulates none."""
         return self.span // 2 if self.stale_share else 0
+
+    @property
+    def time_scale(self) -> int:
+        """What the rates' half-lives are shares of: the span, or less if the items change sooner."""
+        seconds = self.pace.time_scale if self.pace else None
+        return round(seconds * SECOND) if seconds else self.span
+
+    @functools.cached_property
+    def head_start(self) -> int:
+        """How much sooner an impression is known than its outcome, or 0 if no feature can tell."""
+        if not (self.lag and self.impression_lag):
+            return 0
+        if all(feature.needs_outcomes for feature in self.all_features):
+            return 0
+        return self.lag - self.impression_lag
 
     def holding(self, features: Sequence[Feature], added: Sequence[Feature] = ()) -> "MemoryDesign":
         """Return this design with other features, whose numbers are not standardised yet."""

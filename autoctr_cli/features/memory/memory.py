@@ -26,7 +26,7 @@ from autoctr_cli.features.memory.events import (
 )
 from autoctr_cli.features.memory.recent import Recent
 from autoctr_cli.features.memory.table import Table
-from autoctr_cli.features.memory.walking import answers_before, states_after, walk_features
+from autoctr_cli.features.memory.walking import answers_before, answers_of, states_after, walk_features
 
 _WAITING_ROWS = 4096  # once this many pending rows are old enough, they are worth a pass over the tables
 _QUICK_ROWS = 20_000  # this few recent rows can be walked through again for every late row
@@ -49,6 +49,8 @@ class Memory:
 
     A row is first *pending*: some questions may not see it yet, so each look-up walks through the pending
     rows that concern it. Once every later question will see the row, it is *settled* into the `tables`.
+
+    A feature that needs no outcome may see further among the pending rows, by the design's `head_start`.
 
     A frozen memory that comes from a fit holds the held-out rows too. Until it takes in further rows it keeps
     `training_only`, from which it answers about the rows of the fit, so that none sees its own label.
@@ -101,9 +103,13 @@ class Memory:
         """Return the features of rows with these `Events.values` and times, from what each row may see."""
         values = np.ascontiguousarray(values)
         answers = self.look_up_until(values, times, self.horizons(times))
-        if self._caught_up and (undated := times == NO_MOMENT).any():
+        if not (self._caught_up or self.design.head_start):
+            return answers
+        undated = times == NO_MOMENT
+        # Rows without a time are asked again by themselves, also if they have shared the others' head start.
+        if undated.any() and (self._caught_up or not undated.all()):
             horizons = np.full(undated.sum(), self.newest)
-            latest = self._caught_up.look_up_until(values[undated], times[undated], horizons)
+            latest = (self._caught_up or self).look_up_until(values[undated], times[undated], horizons)
             for array, newer in zip(answers, latest, strict=True):
                 array[undated] = newer
         return answers
@@ -119,6 +125,7 @@ class Memory:
             later = self.look_up_until(values[cut:], times[cut:], horizons[cut:])
             return MemoryValues(*map(np.concatenate, zip(of_the_fit, later, strict=True)))
         questions = Questions(values, times, horizons, self._moments(horizons))
+        sooner = self._with_head_start(questions)
         inputs = self.design.inputs
         prepare_walk = kernels().prepare_walk
         answers = []
@@ -126,9 +133,10 @@ class Memory:
         for feature, search, labels, weights, source, sourced_rows in reversed(
             self._indexes
         ):  # sources first
-            states, positions, codes, asked = prepare_walk(values, horizons, *search)
+            asking = questions if feature.needs_outcomes else sooner
+            states, positions, codes, asked = prepare_walk(values, asking.horizons, *search)
             sourced = None if sourced_rows is None else Sourced(sourced_rows, of_sources[source])
-            walk = Walk(inputs, self.pending, labels, weights, positions, codes, questions, asked, sourced)
+            walk = Walk(inputs, self.pending, labels, weights, positions, codes, asking, asked, sourced)
             answers.append(feature.walk(states, walk))
             if len(answers) <= len(self.design.sources):
                 of_sources[feature] = answers[-1]
@@ -195,13 +203,35 @@ class Memory:
         is answered as if that much time had passed since its horizon, without a row.
         """
         questions = Questions(values, times, horizons, self._moments(horizons, outages))
+        sooner = self._answers_with_head_start(tables, questions, outages)
         memory, answers = self._advance_until(min(int(horizons[-1]), self.newest), tables, questions)
-        return memory, self.design.gathered(answers)
+        return memory, self.design.gathered([sooner.get(*numbered) for numbered in enumerate(answers)])
 
     def after_pass(self, tables: list[Table]) -> "Memory":
         """End a pass of `advance`: settle what every later row sees, and make the `tables` its own."""
         memory, _ = self._advance_until(self._seen_by_all, tables, Questions.none(self.pending))
         return replace(memory, tables=tuple(tables))
+
+    def _with_head_start(self, questions: Questions, outages: np.ndarray | int = 0) -> Questions:
+        """Return the questions for the features that need no outcome. Rows without a time see all anyway."""
+        if not self.design.head_start or (questions.times == NO_MOMENT).all():
+            return questions
+        horizons = questions.horizons + self.design.head_start
+        return questions._replace(horizons=horizons, moments=self._moments(horizons, outages))
+
+    def _answers_with_head_start(
+        self, tables: list[Table], questions: Questions, outages: np.ndarray | int
+    ) -> dict[int, np.ndarray]:
+        """Return the answers of the features with a head start by their positions, and settle no row."""
+        if not self.design.head_start:
+            return {}
+        questions = self._with_head_start(questions, outages)
+        shown, _ = self._split(min(int(questions.horizons[-1]), self.newest))
+        return {
+            number: answers_of(feature, self.design.inputs, tables[number], shown, questions)
+            for number, feature in enumerate(self.design.all_features)
+            if not feature.needs_outcomes
+        }
 
     def _advance_until(
         self, until: int, tables: list[Table], questions: Questions

@@ -32,7 +32,14 @@ def walk_features(
 
 def answers_before(source: Feature, inputs: Inputs, table: Table, rows: Events) -> np.ndarray:
     """Return `Sourced.rows` for rows in order of time, which the source's `table` does not count yet."""
-    _, answers = _Walker(inputs, rows, Questions.before(rows)).walk(source, table)
+    return answers_of(source, inputs, table, rows, Questions.before(rows))
+
+
+def answers_of(
+    feature: Feature, inputs: Inputs, table: Table, rows: Events, questions: Questions
+) -> np.ndarray:
+    """Return one feature's answers from its `table` and some further rows, and keep none of their states."""
+    _, answers = _Walker(inputs, rows, questions).walk(feature, table)
     return answers
 
 

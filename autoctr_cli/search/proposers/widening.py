@@ -10,7 +10,7 @@ from autoctr_cli.search.journal import write_widening
 from autoctr_cli.search.state import SearchState
 from autoctr_cli.search.trial import Trial
 
-FURTHER_HALF_LIVES = (0.0002, 0.0125)  # that the search may add, as shares of the training rows' time span
+FURTHER_HALF_LIVES = (0.0002, 0.0125)  # that the search may add, as shares of `MemoryDesign.time_scale`
 _ACTIVITY = "Deriving the selected features"
 
 

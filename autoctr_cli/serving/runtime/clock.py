@@ -15,6 +15,7 @@ from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.fields import CLOCKS
 from autoctr_cli.data.schema.keys import SECOND
+from autoctr_cli.features.readings.moments import Moment
 from autoctr_cli.serving.runtime.column import ColumnCoder
 
 _HOUR_SECONDS = 3600
@@ -24,14 +25,16 @@ _MOMENT_BYTES = 8  # A moment is an int64 of microseconds.
 class TimeRecords:
     """Makes the records of Unix times and ISO 8601 times, for a column whose `is_time` is true.
 
-    Such a column's record is the ids of its hour and weekday fields, followed by its "moment" parts. The ids
-    depend only on the local hour of the week, so the training code computes them once for all 168 hours.
+    Such a column's record is the ids of its hour and weekday fields, followed by its `Moment` readings and
+    its "moment" parts. The ids depend only on the local hour of the week, so the training code computes them
+    once for all 168 hours.
     The record of 12:38:31 on a Friday is then the stored ids of Friday 12:00, and the exact time.
     """
 
     def __init__(self, column: ColumnCoder) -> None:
         dialect = column.dialect
-        self._moment_count = len(column.calendars)
+        self._are_local = _are_local(column)
+        self._pack = struct.Struct(f"{len(self._are_local)}q").pack
         self._zone = times.home_zone(dialect)
         self._is_utc = not dialect.timezone
         self._refused_forms = times.refused_forms(dialect, column.name)
@@ -44,15 +47,22 @@ class TimeRecords:
             seconds = times.common_seconds(cell, self._zone, self._refused_forms)
             if seconds is None:
                 return None
-            hour = int((seconds + self._utc_offset(seconds)) // _HOUR_SECONDS) % len(self._ids_by_hour)
-            moment = struct.pack("q", round(seconds * SECOND))
-            records.append(self._ids_by_hour[hour] + moment * self._moment_count)
+            clock = seconds + self._utc_offset(seconds)
+            hour = int(clock // _HOUR_SECONDS) % len(self._ids_by_hour)
+            moments = [round((clock if is_local else seconds) * SECOND) for is_local in self._are_local]
+            records.append(self._ids_by_hour[hour] + self._pack(*moments))
         return records
 
     def _utc_offset(self, seconds: float) -> float:
         """Return how many seconds the model's time zone is ahead of UTC at this Unix time."""
         offset = None if self._is_utc else datetime.fromtimestamp(seconds, self._zone).utcoffset()
         return offset.total_seconds() if offset else 0.0
+
+
+def _are_local(column: ColumnCoder) -> list[bool]:
+    """Tell of each of the moments that end the column's record whether it is a local time or a Unix time."""
+    of_readings = [part.is_local for part in column.spans if isinstance(part, Moment)]
+    return of_readings + [False] * len(column.calendars)
 
 
 def _ids_by_hour(column: ColumnCoder) -> list[bytes]:
@@ -62,5 +72,5 @@ def _ids_by_hour(column: ColumnCoder) -> list[bytes]:
     # These hours are local already, so the dialect must neither convert them nor ask for their zone.
     as_written = replace(column.dialect, timezone=None, compared_time=None)
     records = map(bytes, column.words(as_chunk({column.name: hours}, len(hours), as_written)))
-    moment_bytes = _MOMENT_BYTES * len(column.calendars)
+    moment_bytes = _MOMENT_BYTES * len(_are_local(column))
     return [record[: len(record) - moment_bytes] for record in records]

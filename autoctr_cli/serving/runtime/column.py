@@ -43,6 +43,7 @@ from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Inputs
+from autoctr_cli.features.readings.moments import Moment
 from autoctr_cli.features.readings.plain import CellNumber
 
 WORD_BYTES = 4
@@ -99,7 +100,7 @@ class ColumnCoder:
         is_key = self._is_memory_key or bool(self._key_readings)
         is_duration = cells.is_duration_column(encoder.dialect, name)
         is_temporal = bool(self.calendars) or name in encoder.joins.time_keys or is_duration
-        self.is_time = name in encoder.time_columns and not is_key and set(roles) <= set(TIME_KINDS)
+        self.is_time = name in encoder.time_columns and not is_key and set(roles) <= {*TIME_KINDS, "moment"}
         self.is_number = roles == ["number"] and not is_key and not is_temporal
         self._is_category = roles == ["category"] and not is_temporal
 
@@ -171,7 +172,7 @@ class ColumnCoder:
         roles += ["sequence" for sequence in self._encoder.derived.sequences if sequence.name == self.name]
         if self._is_side_column:
             roles.append("side column")
-        roles += ["reading for the memory" for _ in self._readings]
+        roles += ["moment" if isinstance(reading, Moment) else "reading" for reading in self._readings]
         return roles
 
     def _respelt_chunk(self, raw_cells: list[Any], remarks: Remarks) -> Chunk:
