@@ -32,7 +32,7 @@ from autoctr_cli.store.arrays import Store
 
 # The time to derive the memory again.
 _DERIVING_START_SECONDS = 1.0
-_DERIVING_SECONDS_PER_CELL = 2e-6  # for one key of one row
+_DERIVING_SECONDS_PER_CELL = 1e-6  # for one key of one row
 _FURTHER_KEYS = 4  # that a selection typically adds
 
 

@@ -1,5 +1,6 @@
 """Build the proposers of a search, under the names by which its schedule lists them."""
 
+from autoctr_cli.features.catalogue import proposes_for_memory
 from autoctr_cli.learners.base import LINEAR, TREES
 from autoctr_cli.search.problem import SearchProblem
 from autoctr_cli.search.proposers import mutations
@@ -85,7 +86,7 @@ def _is_allowed(move: str, problem: SearchProblem) -> bool:
     base = problem.space.base
     is_warm = bool(problem.data.fidelity.warm)
     conditions = {
-        "key": features.allows("counts") or features.allows("rates"),
+        "key": features.allows("counts") or any(map(proposes_for_memory, features.families)),
         "cross": features.allows("crosses") and not is_warm,  # no embeddings were pretrained for a new cross
         "half_life": features.allows("rates"),
         "history": features.allows("history"),

@@ -71,13 +71,15 @@ Mutation = Callable[[Parent], Iterator[Candidate]]
 
 
 def change_keys(parent: Parent) -> Iterator[Candidate]:
-    """Add one selected feature. If the network has them all, take away one of its counted keys."""
+    """Add one selected feature. If the network has them all, take away one of those or a counted key."""
     more = [with_features(parent.candidate, [feature]) for feature in parent.selected]
     more = [candidate for candidate in more if candidate != parent.candidate]
     yield from more
     if more:
         return
     features = parent.features
+    for feature in reversed(features.added):
+        yield parent.with_choices(added=_toggled(features.added, feature))
     for key in reversed(features.counts):
         yield parent.with_choices(counts=_toggled(features.counts, key))
     allowed = parent.problem.features

@@ -13,6 +13,7 @@ from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.plan import Candidate
 from autoctr_cli.nn.space.sharing import Sharing
 from autoctr_cli.nn.space.space import SpaceExhausted
+from autoctr_cli.search.current_features import current_features
 from autoctr_cli.search.halving import no_pruning
 from autoctr_cli.search.portfolio import Design, designs_of
 from autoctr_cli.search.problem import SearchProblem, bare_blocks
@@ -28,28 +29,31 @@ from autoctr_cli.search.trial import PORTFOLIO, RECIPE, Record, StageName, Trial
 
 
 class Portfolio(MemberProposer):
-    """Proposes each design of the portfolio once, in order, with the features of the best network so far."""
+    """Proposes each design of the portfolio in order, with the search's `current_features`.
+
+    A design is proposed once, and again whenever those have gained a feature that its trial lacked.
+    """
 
     def __init__(self, problem: SearchProblem) -> None:
         self._designs = designs_of(problem)
-        self._ended: set[tuple[str | None, int | None]] = set()  # each design's number, with a label
+        self._ended: list[Trial] = []  # each has its design's number as its `parent`
 
     def tell(self, record: Record) -> None:
         if record.trial.move == PORTFOLIO:
-            self._ended.add((record.trial.parent, record.trial.label))
+            self._ended.append(record.trial)
 
     def candidates(self, state: SearchState, rng: np.random.Generator) -> Iterator[Trial]:
         if not state.is_over:
             yield from self._untried(state, {design.kind for design in self._designs})
 
-    def _started(self, state: SearchState) -> set[tuple[str | None, int | None]]:
-        return self._ended | {
-            (trial.parent, trial.label) for trial in state.running if trial.move == PORTFOLIO
-        }
+    def _started(self, state: SearchState) -> list[Trial]:
+        return [*self._ended, *(trial for trial in state.running if trial.move == PORTFOLIO)]
 
     def _untried(self, state: SearchState, kinds: set[str]) -> Iterator[Trial]:
-        """Yield the trials of the designs of these kinds that have not started."""
-        started = self._started(state)
+        """Yield the trials of the designs of these kinds that have not started with today's features."""
+        added = set(current_features(state).added)
+        up_to_date = (trial for trial in self._started(state) if added <= set(trial.features.added))
+        started = {(trial.parent, trial.label) for trial in up_to_date}
         for number, design in enumerate(self._designs):
             labels = [None] if design.kind == NETWORK else state.problem.labels
             for label in labels:
@@ -68,7 +72,7 @@ class OpeningPortfolio(Portfolio):
     """The portfolio while it comes before all moves, which is for at most `budget.initial` designs."""
 
     def candidates(self, state: SearchState, rng: np.random.Generator) -> Iterator[Trial]:
-        designs = {number for number, _ in self._started(state)}
+        designs = {trial.parent for trial in self._started(state)}
         if len(designs) < state.problem.budget.initial:
             yield from super().candidates(state, rng)
 
@@ -129,8 +133,8 @@ class LastResort(MemberProposer):
 
 
 def features_without_embeddings(state: SearchState, kind: str) -> FeatureSet:
-    """Return those of the best network's features that need no embeddings, for trees or a linear model."""
-    features = _best_features(state)
+    """Return those of the `current_features` that need no embeddings, for trees or a linear model."""
+    features = current_features(state)
     return FeatureSet(
         features.counts,
         keys=features.keys,
@@ -138,11 +142,6 @@ def features_without_embeddings(state: SearchState, kind: str) -> FeatureSet:
         added=features.added,
         relative=state.problem.first_features.relative if kind == TREES else 0,
     )
-
-
-def _best_features(state: SearchState) -> FeatureSet:
-    best = state.best_network
-    return best.trial.features if best else state.problem.first_features
 
 
 def _other_trial(design: Design, label: int | None, state: SearchState) -> Trial:
@@ -156,7 +155,7 @@ def _other_trial(design: Design, label: int | None, state: SearchState) -> Trial
 def _network_trial(design: Design, state: SearchState) -> Trial | None:
     """Fit a design to the data, the space and the limits, under a lighter recipe if need be."""
     problem = state.problem
-    features = replace(_best_features(state), ramps=_pieces(design, problem))
+    features = replace(current_features(state), ramps=_pieces(design, problem))
     usual_recipe = problem.recipes.start(state.data.train_rows, design.options, design.passes)
     for recipe in problem.recipes.lighter(usual_recipe):
         space = problem.blocks_under(Candidate(Architecture((), features=features), recipe))

@@ -20,6 +20,7 @@ from autoctr_cli.features.sample import Sample
 from autoctr_cli.features.selection import Selection, merge_selections, select_features
 from autoctr_cli.model.validation import Validation
 from autoctr_cli.search import schedule
+from autoctr_cli.search.current_features import current_features
 from autoctr_cli.search.journal import append_selection
 from autoctr_cli.search.problem import SearchProblem
 from autoctr_cli.search.proposers.moves import child_of
@@ -54,7 +55,7 @@ class FeatureSelection(SearchProposer):
             [stack.logits for stack in blend.stacks],
             _families_to_test(problem, len(state.selections)),
             problem.features.design,
-            best.trial.features.known_features(state.data.store.encoder.derived.memory),
+            current_features(state).known_features(state.data.store.encoder.derived.memory),
             problem.features.cells,
         )
         if not problem.features.widens_on_workers:  # nor can they read the log's cells
@@ -88,10 +89,12 @@ class SelectedFeatures(MemberProposer):
         selection = state.selections[-1]
         if self._records_at_last_trial > selection.after or _is_trying_a_selection(state):
             return
+        adopted = with_features(best.trial.candidate, current_features(state).added)
+        usual_seconds = max(state.problem.trial_seconds, state.planned_seconds(best.trial))
         for count in range(len(selection.features), 0, -1):
-            candidate = with_features(best.trial.candidate, selection.features[:count])
+            candidate = with_features(adopted, selection.features[:count])
             trial = child_of(best, candidate, SELECTED_FEATURES, state, prunes=False)
-            trial = state.shortened(trial, schedule.LONG_TRIAL * state.problem.trial_seconds)
+            trial = state.shortened(trial, schedule.LONG_TRIAL * usual_seconds)
             if state.is_new(trial) and is_worth_trying(trial, state):
                 yield trial
 
@@ -111,7 +114,7 @@ def select_on_held_out_rows(
         logits: For each label, the blend's logits on the rows where that label is judged.
         families: The families whose proposals are tested.
         design: The design of the memory that selected features would join. Families of the memory need one.
-        known: The features that the best network has already.
+        known: The features that the search has already.
         cells: The log's raw cells. Families of the memory need them too.
     """
     if design and not any(map(proposes_for_memory, families)):
@@ -142,8 +145,8 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
     """Return the families that the selector tests, after so many earlier `rounds`.
 
     The families of the memory are tested while the schedule's allowance for widening covers a derivation. The
-    first round tests them even if it does not, so that a user's own family is never passed over unseen. That
-    one derivation then takes the trials' time, and starts only if it and its trial can end by the deadline.
+    first round tests them even if it does not, so that no family is passed over unseen. That one
+    derivation then takes the trials' time, and starts only if it and its trial can end by the deadline.
 
     A live memory's rates are fresher than a member's counts, and take their place within the allowance. In a
     log of requests they always do: on such logs, frozen counts beside live ones have made networks worse.
