@@ -43,6 +43,7 @@ FAMILIES = {
     "likeness.clicks": "autoctr_cli.features.families.likeness:ClickLikeness",
     "likeness.sequence": "autoctr_cli.features.families.likeness:SequenceLikeness",
     "likeness.co_clicks": "autoctr_cli.features.families.co_clicks:CoClicks",
+    "likeness.numbers": "autoctr_cli.features.families.taste:NumberTaste",
     "text.components": "autoctr_cli.features.families.text_components:TextComponents",
 }
 
@@ -171,7 +172,7 @@ def built_in_names(name: str) -> list[str]:
     """Return the keys of FAMILIES that a name in `features.families` stands for, if it is a built-in one.
 
     >>> built_in_names("likeness")
-    ['likeness.clicks', 'likeness.sequence', 'likeness.co_clicks']
+    ['likeness.clicks', 'likeness.sequence', 'likeness.co_clicks', 'likeness.numbers']
     """
     return [key for key in FAMILIES if name in (key, key.partition(".")[0])]
 

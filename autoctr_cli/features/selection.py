@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import chdtri, logit
 
-from autoctr_cli.features.base import BaseFeature
+from autoctr_cli.features.base import FAMILIES, BaseFeature
 from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.residuals import Residuals
 from autoctr_cli.features.sample import Sample
@@ -24,6 +24,7 @@ _MAX_TESTED = 300
 _MAX_TESTED_AT_FIRST = 100  # every run waits for the first selection, which scores twice as many rows
 _FIRST_ROUND_SHARE = 0.75  # of the features that are tested; the rest is kept for refinements
 _FALSE_SELECTION = 0.01  # the chance of selecting any feature from noise
+_FALSE_ADDITION = 0.05  # the chance of adding a feature from noise, in a family that has given a real one
 _HOPELESS = 0.25  # a feature that explains less than this share of what it needs is not tested again
 _PRICE = 1e-4  # the share of the logloss that a feature has to gain for each unit of its serving cost
 _MAX_OVERFITTED = 5
@@ -105,6 +106,7 @@ class _ForwardSelector:
         self._sample = sample
         self._residuals = residuals
         self._max_tested = max_tested
+        self._proven: set[type[BaseFeature]] = set()  # the classes of the features that have been selected
         self._seen = {feature.identity() for feature in known}
         self._hopeful: dict[BaseFeature, np.ndarray] = {}  # the unexplained part of the numbers of each
         self._scores: dict[BaseFeature, float] = {}  # the latest chi-square of each tested feature
@@ -120,6 +122,7 @@ class _ForwardSelector:
             if best is None or self._net_gain(best) <= 0:
                 break
             selected.append(SelectedFeature(best, round(self._gain(best), 7)))
+            self._proven.add(type(best))
             directions = self._residuals.remove(self._hopeful.pop(best))
             for feature, numbers in list(self._hopeful.items()):
                 self._score(feature, self._residuals.unexplained(numbers, directions))
@@ -156,14 +159,25 @@ class _ForwardSelector:
                 self._score(feature, self._residuals.unexplained(scaled))
 
     def _score(self, feature: BaseFeature, unexplained: np.ndarray) -> None:
-        # Chance hardly reaches this chi-square, even in as many tests as a selection may make.
-        needed = float(chdtri(len(unexplained), _FALSE_SELECTION / _MAX_TESTED))
+        needed = float(chdtri(len(unexplained), self._significance_level(feature)))
         self._scores[feature] = self._residuals.explained(unexplained, self._is_one_sided(feature))
         self._evidence[feature] = self._scores[feature] / needed
         if self._evidence[feature] >= _HOPELESS:
             self._hopeful[feature] = unexplained
         else:
             self._hopeful.pop(feature, None)
+
+    def _significance_level(self, feature: BaseFeature) -> float:
+        """Return the chance with which a feature that is only noise may pass.
+
+        At first that allows for as many tests as a selection may make. Once a family has given one feature,
+        its others are likely to be real too, and have to stand out only among themselves.
+        """
+        family = _family_name(type(feature))
+        if family not in map(_family_name, self._proven):
+            return _FALSE_SELECTION / _MAX_TESTED
+        relatives = sum(_family_name(type(tested)) == family for tested in self._scores)
+        return _FALSE_ADDITION / (relatives + 1)
 
     def _is_one_sided(self, feature: BaseFeature) -> bool:
         """Tell whether it gives one column's click rate, which a model can learn and overfit by itself."""
@@ -172,6 +186,12 @@ class _ForwardSelector:
         if len(reads) != 1 or not gives_rate:
             return False
         return self._sample.association(self._sample.column_rates[reads[0]]) > _INVERSE_ASSOCIATION
+
+
+def _family_name(family: type[BaseFeature]) -> str:
+    """Return the name that `features.families` has for a class and for any others of its family."""
+    name = family.family()
+    return name.partition(".")[0] if name in FAMILIES else name
 
 
 def _overfitted_columns(sample: Sample, residuals: Residuals) -> tuple[str, ...]:

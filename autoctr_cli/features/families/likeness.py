@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from autoctr_cli.core.checked import Checked, Count
+from autoctr_cli.core.checked import Checked, Count, Natural
 from autoctr_cli.core.compiled import compiled
 from autoctr_cli.features.base import Reads
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.memory.design import MemoryDesign
-from autoctr_cli.features.memory.events import BEFORE_ALL, Walk
+from autoctr_cli.features.memory.events import BEFORE_ALL, LATE_CLICK, Walk
 from autoctr_cli.features.readings.base import Reading
 from autoctr_cli.features.readings.content import Content
 from autoctr_cli.features.readings.cosines import POOLED, pool_cosines
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from autoctr_cli.features.encoding.encoder import Encoder
 
 _LATEST_CLICKS = 20
+_LATEST_SHOWN = 48
 _SEQUENCE_COST = 3.0  # of comparing a hundred items, as `BaseFeature.serving_cost` counts
 
 
@@ -35,9 +36,12 @@ _SEQUENCE_COST = 3.0  # of comparing a hundred items, as `BaseFeature.serving_co
 class ClickLikeness(Checked, Feature):
     """The cosines of a candidate with the user's latest clicks: their mean, the greatest and the latest.
 
-    A state is int64 [length, width + 1], the latest click first. An entry has the click's content and then
-    its time, so an item that training never saw is compared like any other. A click on an item whose cell is
-    empty is not kept.
+    With `shown`, a fourth number is the mean cosine with that many of the user's latest rows, clicked or not.
+    It tells what the user chose from what they were merely offered.
+
+    A state is int64 [length + shown, width + 1]: the clicks and then the rows, each with the latest first. An
+    entry has an item's content and then its time, so an item that training never saw is compared like any
+    other. An item whose cell is empty is not kept.
 
     >>> ClickLikeness("user", Content("genre")).describe()
     'likeness in genre to the latest clicks of user'
@@ -46,15 +50,20 @@ class ClickLikeness(Checked, Feature):
     user: str
     content: Content
     length: Count = _LATEST_CLICKS
+    shown: Natural = 0
 
-    outputs = POOLED
+    @property
+    def outputs(self) -> Sequence[str]:  # type: ignore[override]
+        """The names of its numbers."""
+        return (*POOLED, "mean with all that were shown") if self.shown else POOLED
 
     @classmethod
     def propose(cls, schema: Schema) -> Iterable[Self]:
         """Propose each column that describes the item, if a user's clicks have an order."""
         if not (schema.user and schema.time):
             return []
-        return [cls(schema.user, content) for content in schema.item_contents]
+        shown = _LATEST_SHOWN if schema.has_requests else 0  # elsewhere, they have not been seen to help
+        return [cls(schema.user, content, shown=shown) for content in schema.item_contents]
 
     @classmethod
     def lacks(cls, schema: Schema) -> Sequence[str]:
@@ -74,25 +83,34 @@ class ClickLikeness(Checked, Feature):
         return f"How alike in {content} the item is to the last {self.length} that this {self.user} clicked."
 
     def empty_states(self) -> np.ndarray:
-        return np.empty((0, self.length, self.content.width + 1), np.int64)
+        return np.empty((0, self.length + self.shown, self.content.width + 1), np.int64)
 
     def freshness(self, states: np.ndarray) -> np.ndarray:
-        """Return the time of each user's latest click."""
-        return np.where(states[:, 0, :-1].any(1), states[:, 0, -1], BEFORE_ALL)
+        """Return the time of each user's latest entry."""
+        return np.where(states[:, :, :-1].any(2), states[:, :, -1], BEFORE_ALL).max(1)
 
     def walk(self, states: np.ndarray, walk: Walk) -> np.ndarray:
-        is_click = (walk.labels[walk.positions] > 0) & (walk.weights[walk.positions] > 0)
-        clicks = walk.positions[is_click]
-        contents = walk.inputs.words_of(walk.rows.values[clicks], self.content).view(np.int64)
-        is_filled = contents.any(1)
+        labels = walk.labels[walk.positions]
+        cosines = self._walk_list(states[:, : self.length], walk, labels > 0)
+        if not self.shown:
+            return cosines
+        is_impression = labels != LATE_CLICK
+        with_shown = self._walk_list(states[:, self.length :], walk, is_impression)
+        return np.column_stack([cosines, with_shown[:, POOLED.index("mean")]])
+
+    def _walk_list(self, lists: np.ndarray, walk: Walk, is_listed: np.ndarray) -> np.ndarray:
+        """Add to one list of each state the visited rows under a mask, and return the POOLED cosines with it."""
+        contents = walk.rows.values[walk.positions, walk.inputs.spans[self.content]].view(np.int64)
+        is_listed = is_listed & (walk.weights[walk.positions] > 0) & contents.any(1)
+        rows = walk.positions[is_listed]
         candidates = self.content.entries(walk.inputs.words_of(walk.questions.values, self.content))
         answers = np.empty((len(walk.asked), len(POOLED)), np.float32)
         _walk(
-            states,
-            self.content.entries(states)[:, :, : candidates.shape[1]],
-            np.column_stack([contents, walk.rows.filled("shown_at")[clicks]])[is_filled],
-            walk.codes[is_click][is_filled],
-            walk.rows.times[clicks][is_filled],
+            lists,
+            lists.view(candidates.dtype)[:, :, : candidates.shape[1]],
+            np.column_stack([contents[is_listed], walk.rows.filled("shown_at")[rows]]),
+            walk.codes[is_listed],
+            walk.rows.times[rows],
             candidates,
             walk.asked,
             walk.questions.horizons,
@@ -175,7 +193,7 @@ def _compare_with_lists(
 def _walk(
     states: np.ndarray,
     contents: np.ndarray,
-    clicks: np.ndarray,
+    entries: np.ndarray,
     codes: np.ndarray,
     times: np.ndarray,
     candidates: np.ndarray,
@@ -183,7 +201,7 @@ def _walk(
     horizons: np.ndarray,
     answers: np.ndarray,
 ) -> None:
-    """Add `clicks` [clicks, width + 1] to `states`, each at its time, and answer the questions on the way.
+    """Add `entries` [rows, width + 1] to `states`, each at its time, and answer the questions on the way.
 
     `contents` is a view of the states' memory, as `Content.entries` [states, length, entries].
     """
@@ -192,7 +210,7 @@ def _walk(
     for question in range(len(asked) + 1):
         is_past_the_end = question == len(asked)
         while step < len(codes) and (is_past_the_end or times[step] <= horizons[question]):
-            _insert(states[codes[step]], clicks[step])
+            _insert(states[codes[step]], entries[step])
             step += 1
         if not is_past_the_end:
             pool_cosines(candidates, question, contents[asked[question]], every_entry, answers[question])

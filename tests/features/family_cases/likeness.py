@@ -44,6 +44,14 @@ def to_clicks(feature, row, seen, weights_of=as_weights):
     return [mean, greatest, None if len(times) > 1 and times[0] == times[1] else latest]
 
 
+def to_clicks_and_rows(feature, row, seen):
+    rows = [other for other in reversed(seen.rows(user=row.user)) if other.tags]
+    kept = [as_weights(other.tags) for other in rows[: feature.shown]]
+    cuts_a_request = len(rows) > feature.shown and rows[feature.shown - 1].time == rows[feature.shown].time
+    mean, _, _ = pooled(as_weights(row.tags), kept)
+    return [*to_clicks(feature, row, seen), None if cuts_a_request else mean]
+
+
 def to_sequence(feature, row, seen, weights_of=as_weights):
     column = feature.content.column
     listed = [
@@ -79,6 +87,7 @@ SEQUENCE = "likeness.sequence"
 CASES = [
     Case("clicked categories", CLICKS, of_clicks(CATEGORY), to_clicks),
     Case("clicked tags", CLICKS, of_clicks(TAGS), to_clicks, likes_the_tags_of_the_last_click),
+    Case("shown tags", CLICKS, lambda *_: ClickLikeness("user", TAGS, 5, shown=12), to_clicks_and_rows),
     Case("clicked vectors", CLICKS, of_clicks(VECTOR), to_clicks, tolerance=ROUNDED),
     Case(
         "viewed categories", SEQUENCE, of_sequence(CATEGORY), to_sequence, likes_the_categories_viewed, False
