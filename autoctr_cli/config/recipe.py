@@ -28,6 +28,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "bins": (0, 8, 16, 32, 64),
     "linear": (0.0, 1.0, 2.0, 4.0),
     "listwise": (0.0, 0.25, 0.5, 1.0, 2.0),
+    "id_dropout": (0.0, 0.25, 0.5, 0.75, 0.9),
 }
 _TYPICAL_EARLY_STOP = 4  # the epochs after which early stopping is expected to end the training
 
@@ -53,6 +54,8 @@ class Recipe(Checked):
         linear: The scale of a learnt term for each categorical value that is added to the logit, like the
             first-order term of a factorisation machine, or 0 for none.
         listwise: The weight of a listwise term beside the logloss, on a log of requests, or 0 for none.
+        id_dropout: How often training hides the ids of a column whose values turn over, as a multiple of
+            that column's share of new values, or 0 for never.
         base_rate_head: Whether the network is initialised to predict the click rate.
         validate_within_epochs: Whether a large data set is validated several times an epoch, and not once.
 
@@ -75,6 +78,7 @@ class Recipe(Checked):
     bins: Annotated[int, Field(ge=0, le=64)] = 0
     linear: NonNegative = 0.0
     listwise: NonNegative = 0.0
+    id_dropout: Share = 0.0
     base_rate_head: bool = False
     validate_within_epochs: bool = False
 

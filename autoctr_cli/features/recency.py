@@ -23,8 +23,16 @@ def is_split_by_time(train: Rows, valid: Rows) -> bool:
 def turnovers(train: Rows, valid: Rows, slots: Sequence[int]) -> list[float]:
     """Return for each slot the share of validation rows whose id has appeared since the middle of training.
 
-    A long tail gives unseen ids without any turnover. Their share is that of the ids which occur only once
-    (Good, 1953), and is taken off. The training rows must have times.
+    The share that a long tail would give without any turnover is taken off.
+    """
+    return [found - expected for found, expected in unseen_shares(train, valid, slots)]
+
+
+def unseen_shares(train: Rows, valid: Rows, slots: Sequence[int]) -> list[tuple[float, float]]:
+    """Return two shares of the validation rows for each slot. The training rows must have times.
+
+    The first is that of the rows whose id the earlier half of training lacks. The second is what a long tail
+    alone would make the first, which is the share of the ids that occur only once (Good, 1953).
     """
     times = train.times
     assert times is not None
@@ -36,7 +44,7 @@ def turnovers(train: Rows, valid: Rows, slots: Sequence[int]) -> list[float]:
         late_ids = late.ids(slot)
         counts = np.bincount(early_ids, minlength=max(late_ids.max(), UNKNOWN) + 1)
         counts[UNKNOWN] = 0
-        shares.append(float(np.mean(counts[late_ids] == 0) - np.mean(counts[early_ids] <= 1)))
+        shares.append((float(np.mean(counts[late_ids] == 0)), float(np.mean(counts[early_ids] <= 1))))
     return shares
 
 

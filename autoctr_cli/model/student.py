@@ -75,7 +75,8 @@ class StudentLearner(Learner):
         student_data = data.with_features(architecture.features)
         if student_data.is_derived:
             taught = derived_rows(taught, student_data.derivation)
-        rows = TrainingSet(taught, student_data.splits()[1], student_data.view(recipe, architecture.drop))
+        view = student_data.view(recipe, architecture.drop)
+        rows = TrainingSet(taught, student_data.splits()[1], view, turnovers=data.turnovers)
         state = new_state(data.plan(architecture, recipe), recipe, rows, hardware, seed)
         return as_fitted(self.student, train(state, rows, deadline - time.monotonic()), data)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.data.schema.fields import RESERVED
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.layout import HashedField
 from autoctr_cli.nn.batch import Batch
 from autoctr_cli.nn.space.columns import InputColumns
 from autoctr_cli.nn.space.plan import InputSizes, SequenceField
@@ -48,12 +49,23 @@ def columns_of(
     return InputColumns((*numeric, *recalled), (*categorical, *binned, *derived))
 
 
+class Lookup(NamedTuple):
+    """Where a field of one value lies in a batch and in the embedding table."""
+
+    slot: int  # its column of `Batch.ids`
+    first_row: int  # the row of the table from which its ids count
+
+    def own_ids(self, ids: Tensor) -> Tensor:
+        """Return the field's ids as int64 [rows], numbered within the field, given `Batch.ids`."""
+        return ids[:, self.slot].long() - self.first_row
+
+
 class FeatureView:
     """Applies a recipe's rarity threshold, hashing, bins and dropped columns, so trials share one encoding.
 
     Its fields are, in order: the categorical ones, the binned numbers, the hashed fields and the sequences.
     `features` describes what is left of them after `drop`, and `hashed` has each hashed field with the slots
-    of its two inputs.
+    of its two inputs. `category_lookups` and `cross_lookups` locate the kept ones in a batch.
 
     Example::
 
@@ -113,6 +125,19 @@ class FeatureView:
         field_of_slot = np.arange(len(slots)).repeat(slots)
         self._kept_slots = _indices(np.flatnonzero(np.isin(field_of_slot, self._kept.fields)))
         self._offsets = _first_table_rows(self.features)
+        first_slots = np.cumsum([0, *self.features.slots]).tolist()
+        first_rows = np.cumsum([0, *self.features.field_sizes]).tolist()
+        lookups = dict(zip(self._kept.fields, map(Lookup, first_slots, first_rows), strict=False))
+        self.category_lookups: dict[str, Lookup] = {
+            vocabulary.name: lookups[field]
+            for field, vocabulary in enumerate(encoder.categorical)
+            if field in lookups and vocabulary.reading.kind == "category"
+        }
+        self.cross_lookups: list[tuple[HashedField, Lookup]] = [
+            (cross, lookups[field])
+            for field, cross in enumerate(hashed, self._whole.table_fields - len(hashed))
+            if field in lookups
+        ]
         numbered = enumerate(layout.sequences, self._whole.table_fields)
         ages = [column.ages for field, column in numbered if column.ages and field in self._kept.fields]
         self._ages = _indices([position for name in ages for position in layout.span(name)])

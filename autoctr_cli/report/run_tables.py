@@ -27,6 +27,7 @@ ACROSS_LEGEND = (
     "hyperparameter listwise is the weight of a softmax loss over each request beside the logloss."
 )
 _MAIN_HYPERPARAMETERS = ("lr", "epochs", "width")
+_SPECIAL_HYPERPARAMETERS = ("listwise", "id_dropout")  # they need requests, and ids that turn over
 _SCORE_HEADINGS = (
     "valid logloss",
     "valid AUC",
@@ -94,12 +95,14 @@ def trial_counts(records: Sequence[Record]) -> str:
 def recipe_text(recipe: Recipe, keys: Iterable[str] = GRID) -> str:
     """Return training hyperparameters as text, such as `lr=0.002 epochs=4`. By default all tunable ones.
 
-    `listwise` is named only where it is used, since it means nothing to a log without requests.
+    Those that mean nothing to most logs are named only where they are used.
     """
     values = {
         key: f"{value:g}" if isinstance(value, float) else value for key, value in plain(recipe).items()
     }
-    return " ".join(f"{key}={values[key]}" for key in keys if key != "listwise" or values[key])
+    return " ".join(
+        f"{key}={values[key]}" for key in keys if key not in _SPECIAL_HYPERPARAMETERS or values[key]
+    )
 
 
 def _by_logloss(baselines: Mapping[str, Scores], model: Scores | None) -> list[tuple[str, Scores]]:

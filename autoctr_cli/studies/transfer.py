@@ -99,7 +99,7 @@ def plan_trainings(
         host = next(run for run in runs if run.fingerprint == fingerprint)
         data = TrainingData(host.store(settings.cache), types)
         recipes = RecipeSpace.from_settings(
-            host.settings.trainer, host.settings.dataset.rare_below, data.store.encoder
+            host.settings.trainer, host.settings.dataset.rare_below, data.store.encoder, bool(data.turnovers)
         )
         recipe = recipes.enforce(rescale_recipe(host.best.first.recipe, host.train_rows, data.train_rows))
         hardware = machine.with_precision(

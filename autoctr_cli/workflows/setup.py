@@ -87,8 +87,11 @@ def training_setup(settings: TrainingSettings, block_types: TypeConfigs) -> Iter
         variants = open_variants(settings, _earlier_run(settings))
         started += variants.text_model_seconds
         store = variants.chosen_by_run() or choose_variant(variants, workers)
-        recipes = RecipeSpace.from_settings(settings.trainer, settings.dataset.rare_below, store.encoder)
-        yield Setup(TrainingData(store, types), recipes, workers, variants, started)
+        data = TrainingData(store, types)
+        recipes = RecipeSpace.from_settings(
+            settings.trainer, settings.dataset.rare_below, store.encoder, bool(data.turnovers)
+        )
+        yield Setup(data, recipes, workers, variants, started)
 
 
 def open_variants(settings: PreprocessSettings, earlier: RunData | None = None) -> Variants:

@@ -19,7 +19,8 @@ def start_training(
     data = data.with_features(architecture.features)
     view = data.view(recipe, architecture.drop)
     pretrained = warm_table(data, recipe, hardware)
-    rows = TrainingSet(*data.splits(), view, table=None if pretrained is None else view.table(pretrained))
+    table = None if pretrained is None else view.table(pretrained)
+    rows = TrainingSet(*data.splits(), view, table, data.turnovers)
     return new_state(data.plan(architecture, recipe), recipe, rows, hardware, seed), rows
 
 

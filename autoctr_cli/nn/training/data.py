@@ -18,6 +18,7 @@ from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.features.recency import latest_rows
+from autoctr_cli.features.turnover import Turnover, find_turnovers
 from autoctr_cli.nn.blocks.base import BlockType
 from autoctr_cli.nn.space.architecture import Architecture
 from autoctr_cli.nn.space.plan import InputSizes, Plan, make_plan
@@ -108,6 +109,11 @@ class TrainingData:
         """The number of all the validation and test rows, which a finished model has to score."""
         return sum(self.store.summary.splits[split].rows for split in ("valid", "test"))
 
+    @property
+    def turnovers(self) -> tuple[Turnover, ...]:
+        """The columns whose values turn over. They are those of the whole store, whatever the fidelity."""
+        return _turnovers(self.store)
+
     def splits(self) -> tuple[Rows, Rows]:
         """Return the training rows and the validation rows, at this fidelity and with these features."""
         stored = self._stored_splits()
@@ -197,6 +203,11 @@ def _encoder(store: Store, features: FeatureSet) -> Encoder:
 @functools.lru_cache(maxsize=256)
 def _features(store: Store, features: FeatureSet, recipe: Recipe, hash_size: int | None) -> InputSizes:
     return FeatureView(_encoder(store, features), recipe, hash_size).features
+
+
+@functools.lru_cache(maxsize=8)
+def _turnovers(store: Store) -> tuple[Turnover, ...]:
+    return find_turnovers(store.encoder, store.rows("train"), store.rows("valid"))
 
 
 @clearable_cache(maxsize=6)

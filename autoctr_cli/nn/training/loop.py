@@ -16,10 +16,12 @@ from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.turnover import Turnover
 from autoctr_cli.nn.hardware import Hardware
 from autoctr_cli.nn.network import Network
 from autoctr_cli.nn.space.plan import Plan
 from autoctr_cli.nn.training.batches import batches_per_epoch, ordered_pieces, shuffled_batches
+from autoctr_cli.nn.training.id_dropout import IdDropout
 from autoctr_cli.nn.training.loss import Loss
 from autoctr_cli.nn.training.state import Checkpoint, TrainingState
 from autoctr_cli.nn.view import FeatureView
@@ -52,6 +54,7 @@ class TrainingSet:
         valid: The rows that decide when to stop, and which weights to keep.
         view: The view that turns both into the network's batches.
         table: A pretrained embedding table to start from, in the shape of the network's.
+        turnovers: The columns whose ids the recipe's `id_dropout` hides.
 
     Example::
 
@@ -63,6 +66,7 @@ class TrainingSet:
     valid: Rows
     view: FeatureView
     table: Tensor | None = None
+    turnovers: tuple[Turnover, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -157,12 +161,13 @@ def train(
     torch.set_rng_state(state.rng)
     batch_rng = stream(state.seed, "batches")
     batches = shuffled_batches(data.train, data.view, recipe.batch_size, batch_rng, state.hardware.device)
+    hide_ids = IdDropout(data.turnovers, recipe.id_dropout, data.view)
     rung_losses: list[float] = []
     pruned = False
     # A state that continues skips the batches that it has already seen.
     for step, batch in itertools.islice(enumerate(batches, 1), state.steps, None):
         progress = schedule.progress(step)
-        loss = state.step(batch, schedule.rate(progress))
+        loss = state.step(hide_ids(batch), schedule.rate(progress))
         if step % _NAN_CHECK_STEPS == 0 and not math.isfinite(loss):
             raise Diverged(f"the training loss became {float(loss)} by step {step}")
 

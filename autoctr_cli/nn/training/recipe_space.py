@@ -33,6 +33,7 @@ _FIRST_RECIPE = Recipe(
     batch_norm=True,
     bins=16,
     linear=2.0,
+    id_dropout=0.5,
     base_rate_head=True,
     validate_within_epochs=True,
 )
@@ -83,15 +84,20 @@ class RecipeSpace:
     max_epochs: int
 
     @classmethod
-    def from_settings(cls, trainer: Mapping[str, Any], rare_below: int, encoder: Encoder) -> "RecipeSpace":
+    def from_settings(
+        cls, trainer: Mapping[str, Any], rare_below: int, encoder: Encoder, ids_turn_over: bool = True
+    ) -> "RecipeSpace":
         """Return the space of the `trainer` settings, in which no setting is free that the data cannot use.
 
         `rare_below` is the data set's own threshold, for which `trainer.rare_below=dataset` stands.
+        `ids_turn_over` is false if the data is known to have no `TrainingData.turnovers`.
         """
         pinned, free, max_epochs = read_trainer(trainer, rare_below)
         without_effect: dict[str, float] = {}
         if not encoder.request:
             without_effect["listwise"] = Recipe.listwise
+        if not ids_turn_over:
+            without_effect["id_dropout"] = Recipe.id_dropout
         if not encoder.numeric:
             without_effect["bins"] = Recipe.bins
         elif not encoder.categorical:
