@@ -14,7 +14,7 @@ _KEY = "features.families"
 def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
     """Import the families that the search may use. Under `features=none` there are none.
 
-    Under `features.memory=false`, a family that learns from earlier rows is left out too.
+    Under `features.memory=false`, those that `permits` refuses are left out too.
     """
     names: list[str] = []
     for name in settings.families:
@@ -31,8 +31,17 @@ def check_own_families(settings: FeatureSettings) -> None:
 
 
 def permits(settings: FeatureSettings, family: type[BaseFeature]) -> bool:
-    """Tell whether `features.derive` and `features.memory` let a model have features of this family."""
-    return settings.derive and (settings.memory is not False or not _needs_memory(family))
+    """Tell whether `features.derive` and `features.memory` let a model have features of this family.
+
+    `features.memory=false` is how users get a model that an ONNX graph can hold. So it also leaves out the
+    built-in features of a row's own cells, unless their family or a text model is asked for by name.
+    """
+    if not settings.derive or settings.memory is not False:
+        return settings.derive
+    if issubclass(family, RowFeature):
+        named = (key for name in settings.families for key in built_in_names(name) or [name])
+        return bool(settings.text_model) or family.family() in named
+    return not _needs_memory(family)
 
 
 def proposes_for_memory(family: type[BaseFeature]) -> bool:
@@ -46,8 +55,6 @@ def _defines(family: type[BaseFeature], method: str) -> bool:
 
 
 def _needs_memory(family: type[BaseFeature]) -> bool:
-    if issubclass(family, RowFeature):
-        return False
     return issubclass(family, Feature) and (family.state_size > 0 or _defines(family, "walk"))
 
 
