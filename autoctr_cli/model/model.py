@@ -172,8 +172,8 @@ class Model:
         return replace(row_wise, features=replace(row_wise.features, relative=0))
 
     def open_memory(self, folder: Path) -> None:
-        """Load the memory from a model's or a store's folder. Do nothing if the encoder uses no memory."""
-        if design := self.encoder.derived.memory:
+        """Load the memory from a model's or a store's folder. Do nothing if the model keeps no memory."""
+        if design := self.encoder.derived.kept_memory:
             self.memory = load_memory(folder / MEMORY_FILE, design)
             self._memory_folder = folder
             self._stored_memory = weakref.ref(self.memory)

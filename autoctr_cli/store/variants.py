@@ -6,6 +6,7 @@ import json
 import logging
 import shlex
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.catalogue import check_own_families, permits
+from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.log_cells import LogCells
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.text_model.model import TextModel
@@ -26,6 +29,7 @@ from autoctr_cli.store.identity import RunData, Source
 from autoctr_cli.store.key_suggestions import suggested_keys
 from autoctr_cli.store.keys import encoded_log
 from autoctr_cli.store.memory_design import chosen_design, empty_design
+from autoctr_cli.store.narrowing import narrow_store
 from autoctr_cli.store.snapshot import Snapshot
 from autoctr_cli.store.text_vectors import CachedEncoder
 
@@ -192,11 +196,22 @@ class Variants:
         current = store.encoder.derived.memory
         if design.all_features == (current.all_features if current else ()):
             return store
-        if not design.has_state:  # no feature depends on earlier rows, so nothing can be live or go stale
-            design = replace(design, lag=None, stale_share=0.0)
+        design = _without_needless_time(design, store.encoder)
         code_digests = [feature.code_digest() for feature in design.added]  # a user may edit their feature
         fingerprint = f"{store.summary.fingerprint}-w{_digest([plain(design), code_digests])}"
         return self._derive(fingerprint, description, store.encoder.text_model, None, design)
+
+    def with_only(self, store: Store, added: Collection[Feature]) -> Store:
+        """Return a store from `with_memory` without its added features other than these."""
+        wide = store.encoder.derived.memory
+        if not wide or set(wide.added) <= set(added):
+            return store
+        design = _without_needless_time(wide.with_only(added), store.encoder)
+        fingerprint = f"{store.summary.fingerprint}-n{_digest(plain(design))}"
+        kept = design if design.all_features else None
+        folder = cached_folder(fingerprint, self._cache)
+        build_once(folder, lambda draft, _: narrow_store(store, kept, fingerprint, draft), self._snapshot)
+        return Store(folder, self.spec.user)
 
     def chosen_by_run(self) -> Store | None:
         """Return the variant that the earlier run chose, with a memory or without.
@@ -283,6 +298,16 @@ def _sentence_encoder(settings: FeatureSettings, cache: Path) -> CachedEncoder |
         log.warning("features.text_model is not used, since features.derive is false.")
         return None
     return CachedEncoder(find_encoder(settings.text_model), cache)
+
+
+def _without_needless_time(design: MemoryDesign, encoder: Encoder) -> MemoryDesign:
+    """Return a design that is live only if it has states, and that has a time only if that may be read."""
+    if design.has_state:
+        return design
+    design = replace(design, lag=None, stale_share=0.0)
+    timeless = replace(design, time=None)
+    ignores_time = design.is_row_wise and all(feature.suits(encoder, timeless) for feature in design.added)
+    return timeless if ignores_time else design
 
 
 def _requested_refresh(spec: DatasetSpec, settings: FeatureSettings) -> str | None:

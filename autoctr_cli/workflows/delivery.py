@@ -142,10 +142,13 @@ def write_model(
 
 def _needs_new_ledger(model: Model, first_store: Store) -> bool:
     """Tell whether the model's memory has outgrown the ledger that was built before the search."""
-    if model.encoder.derived.has_added_features:  # a ledger goes by the memory's time and keys
+    design = model.encoder.derived.kept_memory
+    if design and design.added:  # a ledger goes by the memory's time and keys
         return True
-    designs = (model.encoder.derived.memory, first_store.encoder.derived.memory)
-    inputs, first_inputs = (design.inputs if design else None for design in designs)
+    if set(model.encoder.columns) - set(first_store.encoder.columns):  # and without a memory by the columns
+        return True
+    designs = (design, first_store.encoder.derived.memory)
+    inputs, first_inputs = (each.inputs if each else None for each in designs)
     # To credit a late outcome, a ledger remembers the cells that the memory reads of each impression.
     return bool(model.ledger.remembered) and inputs != first_inputs
 

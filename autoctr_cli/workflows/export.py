@@ -13,7 +13,9 @@ from autoctr_cli.core.checked import plain
 from autoctr_cli.core.errors import RunError, UserError
 from autoctr_cli.core.files import check_writable, replacing, write_file
 from autoctr_cli.core.progress import Status
+from autoctr_cli.features.base import FAMILIES
 from autoctr_cli.features.encoding.intake import output_names
+from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.model.model import Model
 from autoctr_cli.runs.directory import MODEL_INDEX, choose_folder, new_run, write_manifest_and_config
 from autoctr_cli.serving.export.encoder_file import as_json
@@ -121,17 +123,27 @@ def _check_onnx_files(output: Path, encoder_path: Path | None) -> None:
 
 def _check_exportable(model: Model, export_format: str) -> None:
     """Refuse a model that the format cannot hold, or that is too large for ONNX."""
-    if model.memory and model.memory.design.added and export_format != "bundle":
-        raise UserError(
-            f"model: its feature {model.memory.design.added[0].describe()} is Python code, which an ONNX "
-            "graph cannot hold. Use format=bundle."
-        )
-    if model.memory and export_format != "bundle":
-        raise UserError(
-            "model: it has a memory (counts and histories of earlier rows), which an ONNX graph cannot hold. "
-            "Use format=bundle, or train a model without one: autoctr final-fit run=DIR features.memory=false"
-        )
+    design = model.encoder.derived.memory
+    if design and export_format != "bundle":
+        raise UserError(f"model: {_beyond_a_graph(design, bool(model.encoder.text_model))}")
     check_size(model)
+
+
+def _beyond_a_graph(design: MemoryDesign, has_text_model: bool) -> str:
+    """Say what of a memory's design an ONNX graph cannot hold, and what to do instead."""
+    own = [feature for feature in design.added if feature.family() not in FAMILIES]
+    if own:
+        name = own[0].describe()
+        return f"its feature {name} is Python code, which an ONNX graph cannot hold. Use format=bundle."
+    what = "a memory (counts and histories of earlier rows)"
+    if not design.has_state:
+        names = "; ".join(feature.describe() for feature in design.added)
+        what = f"features that are computed outside the graph ({names})"
+    keys = "features.memory=false features.text_model=null" if has_text_model else "features.memory=false"
+    return (
+        f"it has {what}, which an ONNX graph cannot hold. Use format=bundle, or train a model that it can "
+        f"hold: autoctr final-fit run=DIR {keys}"
+    )
 
 
 def _checked_graph(model: Model, export_format: str) -> tuple[Probe, bytes, float]:

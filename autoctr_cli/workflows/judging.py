@@ -14,6 +14,7 @@ from autoctr_cli.evaluation.drift import Drift, find_drifts
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
 from autoctr_cli.evaluation.segments import ScoredRows, standard_breakdowns
 from autoctr_cli.features.encoding.surprises import usual_shares
+from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.learners.base import NETWORK
 from autoctr_cli.learners.derived import stored_features
@@ -113,16 +114,13 @@ def with_facts(metrics: ModelMetrics, **facts: Any) -> ModelMetrics:
 
 
 def _as_model(blend: Blend, fit: FinalFit, setup: Setup) -> tuple[Model, Store]:
-    """Return the blend as an uncalibrated model, and its data. The memory is wider only if need be."""
+    """Return the blend as an uncalibrated model, and its data with only the features that it reads."""
     settings = fit.settings
     members = [fit.library.load(name).stored for name in blend.weights]
     store = setup.data.store
-    has_their_features = all(
-        stored_features(member).is_in(store.encoder.derived.memory) for member in members
-    )
-    refits_teachers = settings.refit and fit.distils  # which may read more features than their student
-    if refits_teachers or not has_their_features:
-        store = fit.data.store
+    read = FeatureSet.memory_of_all(map(stored_features, members))
+    if not read.is_in(store.encoder.derived.memory):
+        store = setup.variants.with_only(fit.data.store, read.added)
     calibrations = [Calibration()] * len(blend.stacks)
     negative_rate = settings.dataset.negative_rate
     model = Model(

@@ -33,7 +33,7 @@ def refit_on_all_rows(
         setup: The data and the workers.
         deadline: When to be done, on `time.monotonic()`.
     """
-    data = judged.data
+    data = fit.data if teacher else judged.data  # a teacher may read more features than its student
     all_rows = replace(data, store=store_of_all_rows(data.store, setup.variants.log, fit.library.folder))
     hardware = setup.workers.hardware
     reports = [entry.report for entry in judged.entries]

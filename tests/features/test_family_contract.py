@@ -149,9 +149,9 @@ class Trained:
         changed = Variants(log.write(folder, self.refresh), SETTINGS, folder / "cache")
         return [self._raw_training_values(variants).take(own) for variants in (self.variants, changed)]
 
-    def look_up(self, memory, rows, path):
+    def look_up(self, memory, rows, path, encoder=None):
         """The memory's columns of new rows, by one of the ways to read them."""
-        encoder = self.encoder
+        encoder = encoder or self.encoder
         dicts = [as_dict(row, self.refresh) for row in rows]
         columns = DictReader(encoder.dialect, encoder.columns, []).columns(dicts, {})
         if path == "fast":
@@ -249,6 +249,21 @@ def test_features_are_stored_as_they_are_and_have_words_of_their_own(train):
     features = list(train("live").features.values())
     assert [load_feature(dump_feature(feature)) for feature in features] == features
     assert len({feature.describe() for feature in features}) == len(features)
+
+
+@pytest.mark.parametrize("kind", REFRESH)
+def test_a_store_without_some_features_keeps_the_values_and_the_states_of_the_others(train, kind):
+    trained = train(kind)
+    kept = list(trained.features.values())[::2]
+    store = trained.variants.with_only(trained.store, kept)
+    design = store.encoder.derived.memory
+    assert design.added == tuple(kept)
+    numbers = trained.design.layout.number_positions(design.layout.numbers)
+    stored = store.rows("test").features.dense[:, -len(numbers) :]
+    assert (stored == trained.stored.numbers[trained.log.splits["test"], numbers]).all()
+    memory = replace(load_memory(store.folder / MEMORY_FILE, design), training_only=None)
+    looked_up = trained.look_up(memory, trained.later_rows, "slow", store.encoder).numbers
+    assert (looked_up == trained.after_observing["trained"].numbers[:, numbers]).all()
 
 
 @every_case

@@ -12,6 +12,7 @@ from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.features.families.crosses import Cross
 from autoctr_cli.features.layout import Column, SlotColumn
 from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.memory.events import Inputs
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,16 @@ class Derived(Checked):
         return bool(self.memory and self.memory.added)
 
     @property
+    def kept_memory(self) -> MemoryDesign | None:
+        """The design of the `Memory` that a model keeps. It keeps none for features of a row's own cells."""
+        return None if self.memory is None or self.memory.is_row_wise else self.memory
+
+    @property
+    def memory_inputs(self) -> Inputs:
+        """What `Encoder.events` reads of a row."""
+        return self.memory.inputs if self.memory else Inputs()
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         """The derived columns, in the order in which they follow the log's own in the encoded rows."""
         crosses = (column for cross in self.crosses for column in cross.columns())
@@ -87,10 +98,22 @@ class Derived(Checked):
         """The columns whose raw cells the sequences and the memory read. They need not be features."""
         names = [sequence.name for sequence in self.sequences]
         if self.memory:
-            names += self.memory.inputs.cell_columns
+            names += self.memory_inputs.cell_columns
             if self.memory.time:
                 names.append(self.memory.time)
         return names
+
+
+@dataclass(frozen=True)
+class ObservedDerived(Derived):
+    """The derived features of rows that only feed the memory, and are not scored. It is never stored.
+
+    Such rows need no column that is read only by a feature of the row's own cells, such as a long sequence.
+    """
+
+    @property
+    def memory_inputs(self) -> Inputs:
+        return super().memory_inputs.of_states
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from autoctr_cli.data.schema.keys import row_moments
 from autoctr_cli.data.schema.label_values import refuse_unseen
 from autoctr_cli.data.schema.labels import read_labels
 from autoctr_cli.features.encoding.columns import Coded, NumericColumn, Vocabulary
-from autoctr_cli.features.encoding.derived import Derived, Sequence
+from autoctr_cli.features.encoding.derived import Derived, ObservedDerived, Sequence
 from autoctr_cli.features.encoding.texts import WordWeights
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
-from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
+from autoctr_cli.features.memory.events import Events, MemoryValues
 from autoctr_cli.features.position import PositionEffect
 from autoctr_cli.features.text_model.model import TextModel
 
@@ -309,14 +309,18 @@ class Encoder:
     def encode(self, chunk: Chunk) -> Encoded:
         """Encode a joined chunk's numbers, fields and sequences.
 
-        The result has neither the memory's columns, nor the rows' requests and positions.
+        The result lacks the rows' requests and positions, and the columns of a memory that the model keeps.
         """
         numbers = cells.numeric_columns(chunk, [column.name for column in self.numeric])
         ids = (vocabulary.coded(chunk) for vocabulary in self.categorical)
         encoded = self.assemble(len(chunk), numbers, ids)
-        if not self.derived.sequences:
+        if self.derived.sequences:
+            encoded = encoded._replace(ids=np.hstack([encoded.ids, *self.sequence_ids(chunk)]))
+        design = self.derived.memory
+        if not (design and design.is_row_wise):
             return encoded
-        return encoded._replace(ids=np.hstack([encoded.ids, *self.sequence_ids(chunk)]))
+        events = self.events(chunk, needs_times=False)
+        return encoded.with_memory(design.of_rows(events.values, events.times))
 
     def assemble(self, rows: int, numbers: Iterable[Coded], ids: Iterable[Coded]) -> Encoded:
         """Build the arrays of the log's own columns from columns that are already parsed.
@@ -371,8 +375,8 @@ class Encoder:
         times = np.zeros(len(chunk), np.int64)
         if design.time:
             times = row_moments(chunk, design.time, design.calendar, needs_times)
-        values = np.empty((len(chunk), inputs.width), np.uint64)
-        for part, span in inputs.spans.items():
+        values = np.zeros((len(chunk), inputs.width), np.uint64)
+        for part, span in self.derived.memory_inputs.spans.items():
             values[:, span] = part.of_chunk(self, chunk)
         items = np.empty((len(chunk), len(inputs.ids)), np.int32)
         for position, name in enumerate(inputs.ids):
@@ -387,7 +391,7 @@ class Encoder:
         The remaining values keep their ids. A column whose ids the memory holds, as in a user's history of
         items, keeps all its values.
         """
-        held_by_memory = self._memory_inputs.ids
+        held_by_memory = self.derived.memory_inputs.ids
         shortened = []
         for vocabulary in self.categorical:
             threshold = 0 if vocabulary.name in held_by_memory else rare_below
@@ -407,11 +411,8 @@ class Encoder:
 
     def for_memory(self) -> "Encoder":
         """Return an encoder that needs only the columns with which `events` feeds the memory."""
-        return replace(self, derived=Derived(memory=self.derived.memory)).only(self._memory_inputs.columns)
-
-    @property
-    def _memory_inputs(self) -> Inputs:
-        return self.derived.memory.inputs if self.derived.memory else Inputs()
+        derived = ObservedDerived(memory=self.derived.memory)
+        return replace(self, derived=derived).only(derived.memory_inputs.columns)
 
     def _vocabulary_of(self, column: str) -> Vocabulary:
         """Return the vocabulary of a column that has a `category`."""

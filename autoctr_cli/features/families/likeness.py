@@ -99,7 +99,7 @@ class ClickLikeness(Checked, Feature):
         return np.column_stack([cosines, with_shown[:, POOLED.index("mean")]])
 
     def _walk_list(self, lists: np.ndarray, walk: Walk, is_listed: np.ndarray) -> np.ndarray:
-        """Add to one list of each state the visited rows under a mask, and return the POOLED cosines with it."""
+        """Add the visited rows under a mask to one list of each state, and return the POOLED cosines."""
         contents = walk.rows.values[walk.positions, walk.inputs.spans[self.content]].view(np.int64)
         is_listed = is_listed & (walk.weights[walk.positions] > 0) & contents.any(1)
         rows = walk.positions[is_listed]
@@ -154,6 +154,17 @@ class SequenceLikeness(Checked, RowFeature):
 
     def readings(self) -> tuple[Reading, ...]:
         return self.content, self._entries
+
+    def suits(self, encoder: "Encoder", design: MemoryDesign) -> bool:
+        """Tell whether other data lists its items in the same way, and has their content in that table."""
+        lists = [(sequence.name, sequence.separator, sequence.of) for sequence in encoder.derived.sequences]
+        tables = [table.link.name for table in encoder.joins.tables if self.content.column in table.columns]
+        has_content = self.table is None or self.table in tables
+        return (
+            (self.sequence, self.separator, self.item) in lists
+            and has_content
+            and super().suits(encoder, design)
+        )
 
     def describe(self) -> str:
         return f"likeness in {self.content.describe()} to the items in {self.sequence}"

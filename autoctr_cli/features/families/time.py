@@ -86,7 +86,8 @@ class DateAge(Checked, RowFeature):
     """The time from a column's date to the row's time, as the logarithm of its seconds plus 1, and in days.
 
     The age is kept within the range that training saw, since a catalogue only grows older. It is unknown if
-    the cell is no date. A row without a time is taken to have that of the memory's newest row.
+    the cell is no date. A row without a time is taken to have that of the memory's newest row, and in a model
+    without a memory its age is unknown.
 
     >>> DateAge("published", youngest=60, oldest=86_400).describe()
     'age of published, from 1 minute to 1 day'
@@ -175,7 +176,7 @@ def _measure_ages(
     """Write the outputs of `DateAge` for `dates` [rows, 1]. A row without a time goes by its moment."""
     for row, time in enumerate(times):
         now = moments[row] if time == NO_MOMENT else time
-        age = (now - dates[row, 0]) / SECOND
+        age = math.nan if now == NO_MOMENT else (now - dates[row, 0]) / SECOND
         if not math.isnan(age):
             age = min(max(age, youngest), oldest)
         answers[row, 0] = math.log1p(age)

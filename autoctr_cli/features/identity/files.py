@@ -62,7 +62,8 @@ class EntryReader:
         `prepare` is applied to each chunk before side tables are joined. It may correct the spelling of cells
         or leave out rows.
         """
-        of_memory = self.encoder.for_memory().joined_columns if self._reads_memory_cells else []
+        derived = self.encoder.derived
+        of_memory = [*derived.reads, *derived.memory_inputs.ids] if self._reads_memory_cells else []
         needed = list(dict.fromkeys([*self.encoder.columns, *self.outcomes.columns, *of_memory]))
         names = column_names(path, self.dialect, self.joins.sources(needed))
         needed += optional_columns(self.encoder, self.scheme, names, beside=needed)
@@ -117,7 +118,7 @@ class EntryReader:
     @property
     def _reads_memory_cells(self) -> bool:
         """Whether the cells that the memory reads will be used, by the memory or to remember the rows."""
-        return bool(self.encoder.derived.memory and (self.memory or self.scheme.outcome_keys))
+        return bool(self.encoder.derived.kept_memory and (self.memory or self.scheme.outcome_keys))
 
     def _events(self, chunk: Chunk, parts: Chunk) -> Events:
         """Return the events of a chunk, whose rows have been cut into these `parts`."""

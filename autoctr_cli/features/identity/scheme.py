@@ -74,7 +74,7 @@ class IdentityScheme(Checked):
 
         `ignored` adds to the labels, the times of outcomes and the side tables' columns.
         """
-        design = encoder.derived.memory
+        design = encoder.derived.kept_memory
         time = design.time if design else None
         if design and time:
             anchor = [name for name in encoder.columns if name in design.inputs.hashed]

@@ -1,7 +1,7 @@
 """A memory without its content: its features, its clock's rules, and how its numbers are standardised."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -12,8 +12,9 @@ from autoctr_cli.core.checked import Checked, Count, Natural, Omitted, Positive,
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.features.feature import Feature, StoredFeature
 from autoctr_cli.features.layout import Column, Layout, NumberColumn, SlotColumn
-from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues
+from autoctr_cli.features.memory.events import Events, Inputs, MemoryValues, Questions, Walk
 from autoctr_cli.features.pace import Pace
+from autoctr_cli.features.row_feature import RowFeature
 
 _Rate = Annotated[float, Field(gt=0, lt=1)]
 
@@ -83,6 +84,11 @@ class MemoryDesign(Checked):
         """Whether any feature depends on earlier rows."""
         return any(feature.has_state for feature in self.all_features)
 
+    @functools.cached_property
+    def is_row_wise(self) -> bool:
+        """Whether all its features come from a row's own cells, so that a model keeps no `Memory`."""
+        return all(isinstance(feature, RowFeature) for feature in self.all_features)
+
     @property
     def longest_outage(self) -> int:
         """The longest time without feeding that training simulates, or 0 if it simulates none."""
@@ -106,6 +112,21 @@ class MemoryDesign(Checked):
     def holding(self, features: Sequence[Feature], added: Sequence[Feature] = ()) -> "MemoryDesign":
         """Return this design with other features, whose numbers are not standardised yet."""
         return replace(self, features=tuple(features), added=tuple(added), means=(), scales=())
+
+    def with_only(self, added: Collection[Feature]) -> "MemoryDesign":
+        """Return this design with only these of its added features, which stay standardised as they were."""
+        narrow = self.holding(self.features, [feature for feature in self.added if feature in added])
+        positions = self.layout.number_positions(narrow.layout.numbers)
+        means = tuple(self.means[position] for position in positions)
+        return replace(narrow, means=means, scales=tuple(self.scales[position] for position in positions))
+
+    def of_rows(self, values: np.ndarray, times: np.ndarray) -> MemoryValues:
+        """Return the features of rows with these `Events.values` and times, if the design `is_row_wise`."""
+        nothing = self._nothing_seen
+        questions = Questions(values, times, times, times)
+        asked = np.zeros(len(times), np.int64)
+        walk = Walk(self.inputs, nothing, *nothing.outcomes(0), asked[:0], asked[:0], questions, asked)
+        return self.gathered([feature.walk(feature.empty_states(), walk) for feature in self.all_features])
 
     def no_events(self) -> Events:
         """Return no rows, with the types and shapes that this memory's rows have."""
@@ -136,6 +157,10 @@ class MemoryDesign(Checked):
     def _gives_ids(self) -> list[bool]:
         """Whether each feature's columns are ids, and not numbers."""
         return [isinstance(feature.columns()[0], SlotColumn) for feature in (*self.features, *self.added)]
+
+    @functools.cached_property
+    def _nothing_seen(self) -> Events:
+        return self.no_events()
 
     @functools.cached_property
     def _moments(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,6 +70,11 @@ class Inputs:
     def columns(self) -> tuple[str, ...]:
         """Every column that a row must have, once."""
         return tuple(dict.fromkeys([*self.cell_columns, *self.ids]))
+
+    @functools.cached_property
+    def of_states(self) -> "Inputs":
+        """The inputs from which states learn. In `Events.values`, they come before the computed ones."""
+        return replace(self, computed=())
 
     @functools.cached_property
     def spans(self) -> dict[InputPart, slice]:

@@ -76,6 +76,19 @@ class Memory:
         tables = tuple(Table(no_hashes, feature.empty_states()) for feature in design.all_features)
         return cls(design, tables, design.no_events(), Recent(design.no_events(), tables))
 
+    def narrowed(self, design: MemoryDesign) -> "Memory":
+        """Return the memory with only the states and the cells of a design that has some of its features."""
+        kept = [self.design.all_features.index(feature) for feature in design.all_features]
+        narrow = functools.partial(self.design.inputs.narrowed, fewer=design.inputs)
+        return replace(
+            self,
+            design=design,
+            tables=tuple(self.tables[number] for number in kept),
+            pending=narrow(self.pending),
+            recent=Recent(narrow(self.recent.rows), tuple(self.recent.before[number] for number in kept)),
+            training_only=self.training_only and self.training_only.narrowed(design),
+        )
+
     def horizons(self, times: np.ndarray) -> np.ndarray:
         """Return the time up to which rows of these times see. A row without a time sees up to `newest`."""
         if self.design.lag is None:
@@ -170,6 +183,8 @@ class Memory:
     def with_pending(self, rows: Events) -> "Memory":
         """Return the memory with these labelled rows among the pending ones, and its clock moved on."""
         pending = Events.join([self.pending, rows.as_they_became_known()]).in_order()
+        # `observe` does not compute these, and a late click must equal its row however that came.
+        pending.values[:, self.design.inputs.of_states.width :] = 0
         newest = advanced_clock(self.design, self.newest, pending)
         return replace(self, pending=pending, newest=newest, training_only=None)
 

@@ -91,7 +91,8 @@ class Refit(ListProposer[RunState]):
 
     def refitted_model(self) -> Model:
         """Return the model with its new members. A frozen memory now also holds the held-out rows."""
-        model = self._model.with_members(self._data.store.encoder, self.members)
+        grown = replace(self._model.encoder, categorical=self._data.store.encoder.categorical)
+        model = self._model.with_members(grown, self.members)
         memory = self._model.memory
         model.memory = memory and replace(memory, training_only=None)
         return model

@@ -122,7 +122,7 @@ class Coder:
             remarks: Collects a warning for each column in which cells were respelt.
 
         Returns:
-            The model's inputs without the memory's features, and then what the memory is looked up by:
+            The model's inputs as `Encoder.encode` gives them, and then what a memory is looked up by:
             `Events.values` as uint64 [rows, columns], and int64 times [rows] in microseconds. The times are 0
             unless the model has a memory with a time column.
 
@@ -144,7 +144,11 @@ class Coder:
         dense = words.take(self._dense_words, 1).view(np.float32)
         encoded = Encoded(dense, words.take(self._bin_words, 1), words.take(self._id_words, 1))
         times = np.zeros(count, np.int64) if self._time_words is None else _int64(words, self._time_words)
-        return encoded, self._memory_values(words), times
+        values = self._memory_values(words)
+        design = self._encoder.derived.memory
+        if design and design.is_row_wise:
+            encoded = encoded.with_memory(design.of_rows(values, times))
+        return encoded, values, times
 
     def _memory_values(self, words: np.ndarray) -> np.ndarray:
         """Return `Events.values` for whole rows [rows, words]."""

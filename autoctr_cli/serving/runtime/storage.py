@@ -87,7 +87,7 @@ def read_bundle(folder: Path) -> BundleContents:
         if not (folder / name).is_file() or file_digest(folder / name) != index.files.get(name):
             raise UserError(f"{folder / name} is missing, damaged or was edited. Copy the bundle again.")
     encoder = load_encoder(folder)
-    design = encoder.derived.memory
+    design = encoder.derived.kept_memory
     memory = load_memory(folder / MEMORY_FILE, design) if design else None
     ledger = ledger_in(folder, encoder, memory)
     return BundleContents(index.model, encoder, memory, ledger, (folder / _GRAPH).read_bytes())
