@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import PlainSerializer, PlainValidator
 
 from autoctr_cli.core.checked import Checked
+from autoctr_cli.core.phrases import listed
 from autoctr_cli.features.base import FAMILIES, BaseFeature, dump_feature, load_feature
 
 
@@ -39,7 +40,7 @@ class RejectedFamily(Checked):
     def reason(self) -> str:
         """Say why the family gave nothing."""
         if self.lacks:
-            return f"It had nothing to propose, since it needs {' and '.join(self.lacks)}."
+            return f"It had nothing to propose, since it needs {listed(self.lacks)}."
         if not self.tested:
             return "It proposed no new feature."
         tested = "1 feature was tested" if self.tested == 1 else f"{self.tested} features were tested"

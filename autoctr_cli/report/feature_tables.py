@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from autoctr_cli.core.phrases import listed
 from autoctr_cli.evaluation.findings import FeatureFinding, Findings
 from autoctr_cli.features.base import FAMILIES
 from autoctr_cli.report.page import Explained, Folded, Part, Table
@@ -105,13 +106,17 @@ def rejection_sentence(findings: Findings) -> str:
             needs.setdefault(name, family.lacks)
     names_by_need = defaultdict(list)
     for name, lacks in needs.items():
-        names_by_need[" and ".join(lacks)].append(name)
+        names_by_need[listed(lacks)].append(name)
     sentences = []
     in_vain = [name for name in tested if name not in successful]
     if in_vain:
-        sentences.append(f"Nothing found in {', '.join(in_vain)}.")
-    for need, names in names_by_need.items():
-        sentences.append(f"For {' and '.join(names)} features, add {need}.")
+        sentences.append(f"Nothing new found in {listed(in_vain)}.")
+    untested = [
+        f"{listed(names)} {'need' if len(names) > 1 else 'needs'} {need}"
+        for need, names in names_by_need.items()
+    ]
+    if untested:
+        sentences.append(f"Not tested: {'; '.join(untested)}.")
     return " ".join(sentences)
 
 
@@ -143,7 +148,7 @@ def _estimate_text(feature: FeatureFinding) -> str:
 def _trial_text(feature: FeatureFinding) -> str:
     trial = feature.first_trial
     if not trial:
-        return "not trained"
+        return _NOT_MEASURED
     gain = f"{trial.gain:.5f}"
     return Explained(gain, f"with {trial.features - 1} more") if trial.features > 1 else gain
 

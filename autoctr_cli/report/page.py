@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from autoctr_cli.core.metrics import Difference
 
 _NUMERIC_CELL = re.compile(
-    r"([-+±\d.,%/() ]|to|e[-+]|over|not used|not trained)*"
+    r"([-+±\d.,%/() ]|to|e[-+]|over|not used)*"
 )  # one number or a few, such as an interval
 
 

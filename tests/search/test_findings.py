@@ -71,7 +71,9 @@ def test_a_family_gave_nothing_only_if_no_round_and_no_kind_of_it_did():
     ]
     findings = search_findings([], rounds)
     assert findings.rejected == (RejectedFamily("rates", 5, "a", 0.6), no_text, no_sequence)
-    assert rejection_sentence(findings) == "Nothing found in rates. For text features, add a column of text."
+    assert (
+        rejection_sentence(findings) == "Nothing new found in rates. Not tested: text needs a column of text."
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
