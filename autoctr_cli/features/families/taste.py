@@ -24,7 +24,8 @@ _MAX_COLUMNS = 8
 _PRIOR_CLICKS = 5.0  # without any leaning, towards which a user's few clicks are smoothed
 _MAX_DEVIATIONS = 3.0  # of the candidate's number from those that the user was shown
 _LEAST_VARIANCE = 1e-6  # of those numbers; with less, they are all the same
-_YEAR = 365 * 24 * 3600 * SECOND  # the unit of dates
+_ROUNDING = 1e-12  # of the squared mean, which a variance from sums of squares may be wrong by
+_DAY = 24 * 3600 * SECOND  # the unit of dates
 
 # A state is float64 [columns + 1, 5]. Each column has these sums, and the last entry begins with a time.
 _ROWS = 0
@@ -60,7 +61,7 @@ class NumberTaste(Checked, Feature):
 
     @classmethod
     def propose(cls, schema: Schema) -> Iterable[Self]:
-        """Propose the item's side columns together, and then each alone, since one may be all that matters."""
+        """Propose the columns together, and then each alone, since one may be all that matters."""
         if not (schema.user and schema.time):
             return []
         dates = [date.name for date in schema.dates if schema.describes(date.name, schema.item)]
@@ -122,7 +123,7 @@ class NumberTaste(Checked, Feature):
         columns = [np.sign(numbers) * np.log1p(np.abs(numbers))]
         for name in self.dates:
             moments = inputs.words_of(values, Moment(name)).view(np.int64)
-            columns.append(np.where(moments == NO_MOMENT, np.nan, moments / _YEAR))
+            columns.append(np.where(moments == NO_MOMENT, np.nan, moments / _DAY))
         return np.hstack(columns)
 
 
@@ -169,7 +170,8 @@ def _walk(
             rows = states[code, column, _ROWS]
             mean = states[code, column, _SUM] / rows
             variance = states[code, column, _SQUARES] / rows - mean * mean
-            if variance > _LEAST_VARIANCE and not math.isnan(candidates[question, column]):
+            varies = variance > _LEAST_VARIANCE + _ROUNDING * mean * mean
+            if varies and not math.isnan(candidates[question, column]):
                 spread = math.sqrt(variance)
                 clicks = states[code, column, _CLICKS]
                 leaning = (states[code, column, _CLICKED_SUM] - clicks * mean) / (clicks + _PRIOR_CLICKS)

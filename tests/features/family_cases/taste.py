@@ -11,15 +11,15 @@ def compressed_price(row):
     return None if row.price is None else math.log1p(row.price)
 
 
-def year_published(row):
-    return None if row.published is None else row.published / (365 * 86400)
+def day_published(row):
+    return None if row.published is None else row.published / 86400
 
 
 def suitability(number_of, row, seen):
     shown = [number_of(other) for other in seen.rows(user=row.user) if number_of(other) is not None]
     clicked = [number_of(other) for other in seen.clicks(user=row.user) if number_of(other) is not None]
     spread = statistics.pstdev(shown) if shown else 0.0
-    if spread <= 1e-3 or number_of(row) is None:
+    if spread**2 <= 1e-6 + 1e-12 * max(shown, default=0) ** 2 or number_of(row) is None:
         return math.nan
     mean = statistics.fmean(shown)
     deviations = min(max((number_of(row) - mean) / spread, -3), 3)
@@ -27,7 +27,7 @@ def suitability(number_of, row, seen):
 
 
 def naive(feature, row, seen):
-    return [suitability(compressed_price, row, seen), suitability(year_published, row, seen)]
+    return [suitability(compressed_price, row, seen), suitability(day_published, row, seen)]
 
 
 def half_of_the_users_like_high_prices(row, seen):
