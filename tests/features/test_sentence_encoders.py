@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -112,6 +113,21 @@ def test_a_failed_download_says_what_to_do(monkeypatch, error_name, message):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
     with pytest.raises(UserError, match=message):
         find_encoder("nobody/nothing")
+
+
+def test_a_mirror_may_deny_a_file_with_a_bare_404(tiny_encoder, monkeypatch):
+    from huggingface_hub import errors
+
+    def download(_, file):
+        if (tiny_encoder.folder / file).exists():
+            return str(tiny_encoder.folder / file)
+        response = SimpleNamespace(status_code=404, headers={}, request=None)
+        raise errors.LocalEntryNotFoundError("not cached") from errors.HfHubHTTPError(
+            "404", response=response
+        )
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert find_encoder("nobody/tiny").graph == tiny_encoder.folder / "onnx" / "model.onnx"
 
 
 def test_a_missing_extra_is_named(tiny_encoder, monkeypatch):

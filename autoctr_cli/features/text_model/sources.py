@@ -8,6 +8,7 @@ import logging
 import os
 import re
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -156,3 +157,9 @@ def _download_file(name: str, file: str) -> Path | None:
         return Path(hf_hub_download(name, file))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror may answer with a bare 404, which the library takes for a fault of the network.
+        cause = error.__cause__
+        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        raise
