@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from autoctr_cli.data.io.cells import by_value
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.splits import TRAIN, Log
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import label_delays
 from autoctr_cli.features.memory.events import InputPart, Inputs
+from autoctr_cli.features.readings.outcome import OutcomeCell, outcome_numbers
 
 _VALID = 1  # that split's position in SPLITS
 
@@ -66,6 +68,7 @@ class SelectedCells:
     chunks: Sequence[Chunk]
     order: np.ndarray  # of the chunks' rows, by place
     _words: dict[InputPart, np.ndarray] = field(default_factory=dict, repr=False)  # what has been read so far
+    _outcomes: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     def values(self, inputs: Inputs) -> np.ndarray:
         """Return `Events.values` for these inputs."""
@@ -75,6 +78,19 @@ class SelectedCells:
                 self._words[part] = words[self.order]
         no_words = np.empty((len(self.places), 0), np.uint64)
         return np.hstack([no_words, *(self._words[part] for part in inputs.parts)])
+
+    def outcome_numbers(self, column: str) -> np.ndarray:
+        """Return the numbers [rows] in one of `LogCells.outcomes`, with NaN for a cell that has none."""
+        if column not in self._outcomes:
+            parts = [np.take(*by_value(chunk, column, outcome_numbers)) for chunk in self.chunks]
+            self._outcomes[column] = np.concatenate(parts)[self.order]
+        return self._outcomes[column]
+
+    def outcome_values(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray | None:
+        """Return `Events.outcome_values` for these inputs, and for the rows at these positions."""
+        readings = [reading for reading in inputs.outcomes if isinstance(reading, OutcomeCell)]
+        values = [reading.as_values(self.outcome_numbers(reading.column)[rows]) for reading in readings]
+        return np.stack(values, 1) if values else None
 
     def delays(self) -> np.ndarray:
         """Return `Events.delays`, with zeros where an outcome is known at its row's time."""

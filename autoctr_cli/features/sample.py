@@ -14,6 +14,7 @@ from autoctr_cli.data.schema.fields import TIME_KINDS
 from autoctr_cli.data.schema.keys import SECOND, as_moments, combine_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.intake import with_outcome_values
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.log_cells import LogCells, SelectedCells
@@ -233,6 +234,11 @@ class Sample:
         values = self._selected_cells.values(design.inputs)
         return np.concatenate([self._walked(design, part, values) for part in self.parts])
 
+    def outcome_numbers(self, column: str) -> np.ndarray:
+        """Return the number that each row of the first part has in a suspected leak, or NaN."""
+        cells = self._selected_cells
+        return cells.outcome_numbers(column)[cells.places.searchsorted(self.parts[0].places)]
+
     def _walked(self, design: MemoryDesign, part: _Part, values: np.ndarray) -> np.ndarray:
         rows = self._events(design, part, values)
         if part.folds and not self.horizons:
@@ -254,7 +260,8 @@ class Sample:
         rows = self._selected_cells.places.searchsorted(part.places)
         items = part.encoded.ids[:, [self.encoder.slot(name) for name in design.inputs.ids]]
         events = Events(part.times, values[rows], items, part.labels[:, None], part.weights)
-        return events._replace(
+        outcome_values = self._selected_cells.outcome_values(design.inputs, rows)
+        return with_outcome_values(self.encoder, events, outcome_values)._replace(
             delays=self._delays[rows] if design.time and self._delays.any() else None,
             miss_weights=part.miss_weights if self.encoder.position else None,
             requests=part.encoded.requests,

@@ -20,7 +20,7 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema.request_index import RequestIndex
 from autoctr_cli.features.encoding.encoder import Encoded
-from autoctr_cli.features.encoding.intake import Outcomes, labelled_events, output_names
+from autoctr_cli.features.encoding.intake import Outcomes, labelled_events, outcome_remarks, output_names
 from autoctr_cli.features.encoding.placement import placed, placement_columns, request_column, time_column
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.encoding.surprises import surprises, tally
@@ -209,7 +209,10 @@ class Scoring:
         encoder = model.encoder
         outcome_columns = outcomes.columns if outcomes else ()
         needed = [*encoder.joined_columns, *others, *outcome_columns]
-        optional = self._present([name for name in placement_columns(encoder) if name not in needed], needed)
+        replayed_memory = model.memory if outcomes and model.memory and model.memory.design.lag else None
+        aggregated = replayed_memory.design.inputs.outcome_columns if replayed_memory else ()
+        welcome = [name for name in (*placement_columns(encoder), *aggregated) if name not in needed]
+        optional = self._present(welcome, needed)
         wanted = list(dict.fromkeys([*needed, *optional]))
         joins = encoder.joins.only(wanted)
         dialect = replace(self._dialect, optional=(*self._dialect.optional, *optional))
@@ -233,6 +236,7 @@ class Scoring:
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)
             if replayed:
+                remarks |= outcome_remarks(encoder, chunk)
                 return chunk, placed(encoder, chunk, encoder.encode(chunk)).with_memory(replayed(number))
             encoded, latest = model.encode(chunk, self._warn_once)
             if latest is not None:
@@ -240,14 +244,14 @@ class Scoring:
             return chunk, encoded
 
         with contextlib.ExitStack() as stack:
-            if outcomes and model.memory and model.memory.design.lag:
+            if outcomes and replayed_memory:
                 spill = Spill(stack.enter_context(tempfile.TemporaryFile()))
                 pieces = [
                     spill.put(labelled_events(encoder, joined(chunk, Remarks()), outcomes))
                     for chunk in read_chunks(keep_blank)
                 ]
                 if pieces:
-                    _, replayed = replay(self._memory_to_replay_from(model.memory, pieces), pieces)
+                    _, replayed = replay(self._memory_to_replay_from(replayed_memory, pieces), pieces)
             yield read_chunks(keep_blank), encode, index
         if model.memory and latest_times:
             self._note_staleness(model.memory, max(latest_times))

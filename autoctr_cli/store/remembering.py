@@ -16,7 +16,7 @@ import numpy as np
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.derived import Derived
-from autoctr_cli.features.encoding.intake import with_delays, with_places
+from autoctr_cli.features.encoding.intake import outcome_values, with_delays, with_outcome_values, with_places
 from autoctr_cli.features.memory.design import MemoryDesign
 from autoctr_cli.features.memory.events import MemoryValues
 from autoctr_cli.features.memory.memory import Memory
@@ -71,6 +71,7 @@ def _spill_events(flat: Store, source: Log, design: MemoryDesign, spill: Spill) 
     columns = [*encoder.derived.reads, *design.inputs.ids, *design.inputs.outcome_columns]
     for chunk, splits in source.chunks(columns):
         events = with_delays(encoder, encoder.events(chunk, needs_times=True), chunk, encoder.label_names)
+        events = with_outcome_values(encoder, events, outcome_values(encoder, chunk))
         for number in np.unique(splits):
             split = SPLITS[number]
             split_events = events.take(splits == number)

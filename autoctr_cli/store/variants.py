@@ -134,8 +134,21 @@ class Variants:
         """The raw cells behind the stores' rows, on which the selector tests features."""
         summary = self.flat.summary
         train_rows = summary.splits["train"].rows
-        notices = summary.notices
-        return LogCells(self.cut_log, train_rows, notices.suspects_left_out, notices.unencoded_dates)
+        return LogCells(self.cut_log, train_rows, self._outcome_columns, summary.notices.unencoded_dates)
+
+    @functools.cached_property
+    def _outcome_columns(self) -> tuple[str, ...]:
+        """The suspected leaks whose earlier cells may be read. A side table's may be totals over all time.
+
+        A run that continues another has that one's suspects, which its own log or config may not allow.
+        """
+        suspects = self.flat.summary.notices.suspects_left_out
+        if not suspects:
+            return ()
+        source = self.log
+        barred = set(map(fold_name, [*source.joins.columns, *self.spec.drop]))
+        readable = set(map(fold_name, source.names)) - barred
+        return tuple(name for name in suspects if fold_name(name) in readable)
 
     @property
     def follows_pace(self) -> bool:

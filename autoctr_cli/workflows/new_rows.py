@@ -1,5 +1,6 @@
 """Load a model and prepare to read new files for it: the first step of every command that takes `input=`."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,8 +17,10 @@ from autoctr_cli.data.schema.candidates import survey_lists
 from autoctr_cli.data.schema.day_order import day_order_in, reading_order
 from autoctr_cli.data.schema.outcomes import attribute
 from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.respelling import Respeller
 from autoctr_cli.model.model import Model
 from autoctr_cli.model.scoring import Scoring
+from autoctr_cli.model.updating.orphans import follows_earlier
 from autoctr_cli.nn.hardware import scoring_hardware
 
 log = logging.getLogger(__name__)
@@ -56,7 +59,7 @@ def open_rows(settings: ScoringSettings, command: str, keep_unresolved: bool = F
     dialect = _input_dialect(settings.dataset, model.encoder, inputs)
     dialect, notices = survey_lists(inputs, dialect)
     if isinstance(settings, LabelledScoringSettings) and settings.outcomes:
-        dialect = _with_outcomes(settings, model.encoder, inputs, dialect, keep_unresolved)
+        dialect = _with_outcomes(settings, model, inputs, dialect, keep_unresolved)
         notices += dialect.attribution.notices
     for notice in notices:
         log.warning("%s", notice)
@@ -102,7 +105,7 @@ def _input_dialect(asked: InputSettings, encoder: Encoder, inputs: list[Path]) -
 
 def _with_outcomes(
     settings: LabelledScoringSettings,
-    encoder: Encoder,
+    model: Model,
     inputs: list[Path],
     dialect: Dialect,
     keep_unresolved: bool,
@@ -116,8 +119,14 @@ def _with_outcomes(
     entries = _outcome_entries(settings.outcomes or (), dialect.outcomes)
     files = {entry: find_files(entry.path, "outcomes") for entry in entries}
     dialect = replace(dialect, impression_time=settings.dataset.time or dialect.impression_time)
+    encoder = model.encoder
     request = encoder.request.name if encoder.request else None
-    return attribute(inputs, dialect, files, encoder.labels, request, keep_unresolved)
+    in_ledger = None
+    if keep_unresolved:  # only an update can credit an outcome to an impression of an earlier input
+        in_ledger = functools.partial(
+            follows_earlier, model.ledger, encoder, Respeller(encoder, model.memory)
+        )
+    return attribute(inputs, dialect, files, encoder.labels, request, keep_unresolved, in_ledger)
 
 
 def _outcome_entries(given: OutcomePaths, trained: Sequence[OutcomeFile]) -> list[OutcomeFile]:

@@ -119,7 +119,9 @@ def test_two_streams_are_evaluated_as_their_labelled_rows(autoctr, stream_model,
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of the stale memory
-def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(shared, single):
+def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(
+    autoctr, shared, single, tmp_path
+):
     folder = shared.folder / "two-outcomes"
     folder.mkdir()
     log = request_log(200)
@@ -142,6 +144,23 @@ def test_a_purchase_that_comes_alone_goes_to_the_impression_that_was_clicked(sha
         memory = predictor._model.memory
         predictor.observe([clicked | {"buy": 1}, shown_again | {"buy": 0}])
         assert predictor._model.memory is memory  # It had all of that.
+
+    # In an update, the clicked impression may have been in an earlier input.
+    later = {"price": 0, "position": 1}
+    no_order = purchase | {"user": "nobody", "bought_at": "2024-03-01 05:00:00"}
+    for name, row, orders in (("first", clicked, [no_order]), ("second", shown_again, [purchase, no_order])):
+        pd.DataFrame([row | later]).to_csv(tmp_path / "input.csv", index=False)
+        pd.DataFrame(orders).to_csv(tmp_path / f"{name}.csv", index=False)
+        autoctr(
+            "update",
+            f"model={model}",
+            "input=input.csv",
+            f"outcomes={name}.csv",
+            "train=false",
+            f"out={name}",
+        )
+        model = tmp_path / name
+    assert json.loads((model / "update.json").read_text())["earlier_outcomes"] == 1
 
 
 def test_other_clicks_are_other_data_but_moved_ones_are_not(autoctr, tmp_path):

@@ -19,7 +19,8 @@ class Matches:
         outcomes: The entry's rows.
         impressions: An IMPRESSION for each outcome that was attributed. One may occur several times.
         delays: The time from each of those impressions to its outcome, in the unit of moments.
-        is_orphan: A mask [outcomes] of those that have no impression at or before their time.
+        is_orphan: A mask [outcomes] of those that have no impression at or before their time, or whose
+            impression is in an earlier input.
         early: How many of the orphans have an impression that is later than they are.
         late: How many outcomes came after the window of their latest impression.
 
@@ -37,10 +38,17 @@ class Matches:
     late: int
 
     @classmethod
-    def of(cls, outcomes: OutcomeRows, impressions: np.ndarray, is_preferred: np.ndarray) -> "Matches":
+    def of(
+        cls,
+        outcomes: OutcomeRows,
+        impressions: np.ndarray,
+        is_preferred: np.ndarray,
+        is_preferred_earlier: np.ndarray | None = None,
+    ) -> "Matches":
         """Give each outcome to the latest impression with its key at or before it, if that is in the window.
 
-        The impressions in the mask `is_preferred` go first, as the clicked ones do for a purchase.
+        The impressions in the mask `is_preferred` go first, as the clicked ones do for a purchase. The mask
+        `is_preferred_earlier` [outcomes] marks the outcomes that have such an impression in an earlier input.
         """
         latest = _latest(outcomes, impressions)
         chosen = _within_window(outcomes, impressions, latest)
@@ -48,15 +56,17 @@ class Matches:
             preferred = impressions[is_preferred]
             among_preferred = _within_window(outcomes, preferred, _latest(outcomes, preferred))
             chosen = np.where(among_preferred == _NONE, chosen, np.flatnonzero(is_preferred)[among_preferred])
-        is_attributed = chosen != _NONE
         is_orphan = latest == _NONE
+        if is_preferred_earlier is not None:
+            is_orphan |= is_preferred_earlier & ~np.append(is_preferred, False)[chosen]  # _NONE is the last
+        is_attributed = (chosen != _NONE) & ~is_orphan
         attributed = impressions[chosen[is_attributed]]
         return cls(
             outcomes,
             attributed,
             delays=np.maximum(outcomes.moments[is_attributed] - attributed["moment"], 0),
             is_orphan=is_orphan,
-            early=int(np.isin(outcomes.keys[is_orphan], impressions["key"]).sum()),
+            early=int(np.isin(outcomes.keys[latest == _NONE], impressions["key"]).sum()),
             late=int((~is_attributed & ~is_orphan).sum()),
         )
 

@@ -8,7 +8,7 @@ only the early positives of that stretch would raise the click rate.
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +28,10 @@ from autoctr_cli.data.schema.outcome_coverage import Coverage, Silences
 from autoctr_cli.data.schema.outcome_log import ImpressionLog, are_among, are_resolved, has_column
 from autoctr_cli.data.schema.outcome_matching import Matches
 from autoctr_cli.data.schema.outcome_rows import OutcomeRows
+
+# It is given the outcomes of a label that follows another, and the orphans of the files that were joined
+# before. It masks the outcomes for which an earlier input has an impression with the followed label.
+FollowsEarlier = Callable[[OutcomeRows, Sequence[OutcomeRows]], np.ndarray]
 
 # A gap in a file of outcomes is reported if it lacks so many of them, and has such a share of the log's rows.
 _MIN_MISSED_OUTCOMES = 50
@@ -53,6 +57,7 @@ def attribute(
     labels: Labels = (),
     request: str | None = None,
     keep_unresolved: bool = False,
+    follows_earlier: FollowsEarlier | None = None,
 ) -> Dialect:
     """Return the dialect with an `Attribution`, under which the impressions in `paths` have their labels.
 
@@ -65,17 +70,21 @@ def attribute(
         labels: The data set's labels. One that follows another goes to an impression that has the other.
         request: The log's column of request ids, if it has one. A request is unresolved as a whole.
         keep_unresolved: Whether unresolved rows are read too.
+        follows_earlier: For an update, finds the purchases whose clicked impression was in an earlier input.
     """
     entries = tuple((entry, tuple(entry_paths)) for entry, entry_paths in files.items())
     all_paths = [*paths, *(path for entry_paths in files.values() for path in entry_paths)]
     versions = tuple((path.absolute(), file_version(path)) for path in all_paths)
     log = ImpressionLog(tuple(dict.fromkeys(paths)), json.dumps(plain(dialect)), labels, request, versions)
-    return replace(dialect, attribution=_attribution(log, entries, keep_unresolved))
+    return replace(dialect, attribution=_attribution(log, entries, keep_unresolved, follows_earlier))
 
 
 @functools.lru_cache(maxsize=2)
 def _attribution(
-    log: ImpressionLog, files: tuple[tuple[OutcomeFile, tuple[Path, ...]], ...], keep_unresolved: bool
+    log: ImpressionLog,
+    files: tuple[tuple[OutcomeFile, tuple[Path, ...]], ...],
+    keep_unresolved: bool,
+    follows_earlier: FollowsEarlier | None,
 ) -> Attribution:
     all_matches: list[Matches] = []
     coverages = []
@@ -84,9 +93,12 @@ def _attribution(
         _refuse_own_label(log, entry)
         outcomes = OutcomeRows.read(entry, paths, log.paths, log.dialect)
         impressions, has_followed, span = log.with_keys_of(outcomes)
+        is_preferred_earlier = None
         if followed := log.followed_by(entry):
             has_followed |= _were_attributed(impressions, _of_label(all_matches, followed.name), log.paths)
-        all_matches.append(Matches.of(outcomes, impressions, has_followed))
+            if follows_earlier:
+                is_preferred_earlier = follows_earlier(outcomes, _orphans(all_matches))
+        all_matches.append(Matches.of(outcomes, impressions, has_followed, is_preferred_earlier))
         coverages.append(Coverage.of(outcomes.moments, outcomes.window, span))
     silences = [Silences(matches.outcomes.moments, matches.outcomes.window) for matches in all_matches]
     unresolved, row_count = log.unresolved(all_matches[0].outcomes, coverages, silences)
@@ -109,10 +121,14 @@ def _attribution(
             for label, of_label in by_label.items()
         },
         ends={label: min(coverage.end for coverage in of_label) for label, of_label in by_label.items()},
-        orphans=tuple(matches.outcomes.where(matches.is_orphan) for matches in all_matches),
+        orphans=_orphans(all_matches),
         notices=tuple(filter(None, notices)),
         keep_unresolved=keep_unresolved,
     )
+
+
+def _orphans(all_matches: Sequence[Matches]) -> tuple[OutcomeRows, ...]:
+    return tuple(matches.outcomes.where(matches.is_orphan) for matches in all_matches)
 
 
 def _of_label(all_matches: Sequence[Matches], label: str) -> list[Matches]:

@@ -17,13 +17,14 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import impressions
 from autoctr_cli.data.schema.day_order import day_order, reading_order
 from autoctr_cli.data.schema.delays import delays
-from autoctr_cli.data.schema.keys import as_moments
+from autoctr_cli.data.schema.keys import SECOND, as_moments
 from autoctr_cli.data.schema.request_index import request_ids
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.placement import positions_in
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Events
 from autoctr_cli.features.miss_weights import miss_weights
+from autoctr_cli.features.readings.outcome import unreadable_outcomes
 
 PROBABILITY = "probability"  # the name of the main label's output
 NO_MEMORY = "This model has no memory of earlier rows, so `observe` changes nothing."
@@ -103,8 +104,42 @@ def labelled_events(encoder: Encoder, chunk: Chunk, outcomes: Outcomes) -> Event
     weights = outcomes.weights(chunk)
     labels = encoder.read_labels(chunk, outcomes.labels)
     events = encoder.events(chunk, needs_times=True).labelled(labels, weights, outcomes.negative_rate)
+    events = with_outcome_values(encoder, events, outcome_values(encoder, chunk))
     events = with_delays(encoder, events, chunk, outcomes.labels)
     return with_places(encoder, events, request_ids(chunk), positions_in(encoder, chunk))
+
+
+def outcome_values(encoder: Encoder, chunk: Chunk) -> np.ndarray | None:
+    """Return a chunk's `Events.outcome_values`, with zeros for a column that it lacks."""
+    design = encoder.derived.memory
+    words = [reading.of_chunk(encoder, chunk) for reading in design.inputs.outcomes] if design else []
+    return np.stack(words, 1).view(np.float32) if words else None
+
+
+def with_outcome_values(encoder: Encoder, events: Events, values: np.ndarray | None) -> Events:
+    """Return the events with these values, which wait until every window of `dataset.outcomes` has closed.
+
+    Until then, a play time of 0 would tell that no click is still to come.
+    """
+    window = round(max((file.seconds for file in encoder.dialect.outcomes), default=0) * SECOND)
+    delays = np.full(len(events.times), window) if window and values is not None else None
+    return events._replace(outcome_values=values, outcome_delays=delays)
+
+
+def outcome_remarks(encoder: Encoder, chunk: Chunk) -> Remarks:
+    """Warn of each column of outcomes that the memory reads, if labelled rows lack it or a cell is bad."""
+    design = encoder.derived.memory
+    remarks = Remarks()
+    for name in design.inputs.outcome_columns if design else ():
+        if name not in chunk.columns:
+            remarks[name, "outcome"] = (
+                f"{chunk.path} has labels but no column {name!r}. The model reads that outcome of earlier "
+                "rows, so it is less accurate without it. Give it together with the labels."
+            )
+        elif (is_bad := np.take(*cells.by_value(chunk, name, unreadable_outcomes))).any():
+            problem = "is neither a number nor yes or no, so this outcome counts as unknown."
+            remarks[name, "bad outcome"] = str(chunk.refuse(name, int(is_bad.argmax()), problem))
+    return remarks
 
 
 def with_delays(encoder: Encoder, events: Events, chunk: Chunk, columns: Sequence[str | None]) -> Events:

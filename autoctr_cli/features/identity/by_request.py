@@ -62,7 +62,10 @@ def _with_labels_of(events: Events, given: Events) -> Events:
     """Return the `events` with the outcomes of the `given` ones, which become known no sooner than there."""
     delays = (given.filled("delays") + (given.times - events.times)[:, None]).clip(min=0)
     return events._replace(
-        labels=given.labels, weights=given.weights, delays=delays if delays.any() else None
+        labels=given.labels,
+        weights=given.weights,
+        delays=delays if delays.any() else None,
+        outcome_values=given.outcome_values,
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.identity.by_request import as_known_by_request
-from autoctr_cli.features.identity.gains import CLICKED, Gains
+from autoctr_cli.features.identity.gains import CLICKED, SHOWN, Gains
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.logged import NO_ROW, LoggedRows, LoneOutcomes, Marks
 from autoctr_cli.features.identity.remembered import Remembered
@@ -86,11 +86,29 @@ def count_outcomes(ledger: Ledger, key: int, outcomes: LoneOutcomes, marks: Mark
     positions, found_rows = np.unique(found[is_found], return_inverse=True)
     rows = known.take(positions)
     unlabelled = rows.events._replace(labels=np.full_like(rows.events.labels, NOT_KNOWN))
+    if ledger.scheme.outcome_columns:
+        no_values = np.zeros((rows.size, len(ledger.scheme.outcome_columns), 2), np.float32)
+        unlabelled = unlabelled._replace(outcome_values=no_values)
     rows = _with_outcomes(
         rows._replace(events=unlabelled), outcomes.take(is_found), found_rows, bool(ledger.scheme.time)
     )
     ledger, gains = ledger.admit(rows.entries)
     return Credited(ledger, Counted(ledger, rows, gains), len(unmatched.keys))
+
+
+def follow_counted(
+    ledger: Ledger, key: int, outcomes: LoneOutcomes, marks: Marks, followed: int
+) -> np.ndarray:
+    """Mask the outcomes that have a remembered impression with the label at the position `followed`.
+
+    The other arguments are those of `count_outcomes`.
+    """
+    known = ledger.remembered[key].like(marks)
+    if not known:
+        return np.zeros(len(outcomes.keys), bool)
+    amounts = ledger.amounts_of(known.impressions.cells, known.impressions.anchors)
+    keys = np.where(amounts[:, followed, CLICKED] > 0, known.marks.keys[:, key], NO_KEY)
+    return outcomes.find(keys, known.marks.moments) != NO_ROW
 
 
 def _attribute(ledger: Ledger, key: int, outcomes: LoneOutcomes, rows: LoggedRows) -> np.ndarray:
@@ -141,6 +159,11 @@ def _with_outcomes(
 ) -> LoggedRows:
     """Put each outcome into the labels of the row at its position. A click counts from its first time on."""
     events = rows.events
+    is_label = outcomes.labels < events.labels.shape[1]
+    if not is_label.all():
+        events = _with_outcome_values(events, outcomes.take(~is_label), positions[~is_label], is_timed)
+        outcomes = outcomes.take(is_label)
+        positions = positions[is_label]
     labels = events.labels.copy()
     is_click = outcomes.values == 1
     misses = (positions[~is_click], outcomes.labels[~is_click])
@@ -158,3 +181,19 @@ def _with_outcomes(
     np.minimum.at(delays, clicks, waits)
     delays[labels != 1] = 0
     return rows._replace(events=with_labels._replace(delays=delays if delays.any() else None))
+
+
+def _with_outcome_values(
+    events: Events, outcomes: LoneOutcomes, positions: np.ndarray, is_timed: bool
+) -> Events:
+    """Put each outcome into the outcome values of the row at its position. The greater number stands."""
+    values = events.filled("outcome_values").copy()
+    cells = (positions, outcomes.labels - events.labels.shape[1])
+    values[..., SHOWN][cells] = 1
+    np.maximum.at(values[..., CLICKED], cells, outcomes.values)
+    if not is_timed:
+        return events._replace(outcome_values=values)
+    delays = events.filled("outcome_delays").copy()
+    waits = np.where(outcomes.moments == NO_MOMENT, 0, outcomes.moments - events.times[positions])
+    np.maximum.at(delays, positions, waits)
+    return events._replace(outcome_values=values, outcome_delays=delays)

@@ -15,7 +15,7 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.encoding.intake import Outcomes, labelled_events
+from autoctr_cli.features.encoding.intake import Outcomes, labelled_events, outcome_values
 from autoctr_cli.features.identity.impressions import Impressions
 from autoctr_cli.features.identity.logged import LoggedRows, Marks
 from autoctr_cli.features.identity.scheme import IdentityScheme, is_among
@@ -133,6 +133,7 @@ class EntryReader:
         no_values = np.empty((count, 0), np.uint64)
         no_items = np.empty((count, 0), np.int32)
         events = Events.unlabelled(np.zeros(count, np.int64), no_values, no_items, len(encoder.labels))
+        events = events._replace(outcome_values=outcome_values(encoder, parts))
         return events.labelled(labels, self.outcomes.weights(parts), self.outcomes.negative_rate)
 
     def _chunks(
@@ -153,12 +154,12 @@ class EntryReader:
 def optional_columns(
     encoder: Encoder, scheme: IdentityScheme, names: Sequence[str], beside: Sequence[str]
 ) -> list[str]:
-    """Return the columns of the request, the position and the outcome keys among a file's `names`.
+    """Return the columns of the request, the position, the outcome keys and the aggregated outcomes.
 
-    Those that are among the columns `beside` which they are read are left out.
+    They are those among a file's `names`, and not among the columns `beside` which they are read.
     """
     columns = [encoder.position.column] if encoder.position else []
-    for name in scheme.marked_columns:
+    for name in (*scheme.marked_columns, *scheme.outcome_columns):
         if not is_among(name, [*columns, *beside]):
             columns.append(name)
     return [name for name in columns if is_among(name, names) and name not in beside]

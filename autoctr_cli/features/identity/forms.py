@@ -61,7 +61,7 @@ class InputForms:
         self.of_memory = encoder.for_memory().columns
         position = encoder.position.column if encoder.position else None
         welcome = [*encoder.columns, *encoder.joins.columns, *filter(None, [encoder.weight, position])]
-        for name in (*scheme.marked_columns, *(file.time for file in self._files)):
+        for name in (*scheme.marked_columns, *(file.time for file in self._files), *scheme.outcome_columns):
             if not is_among(name, welcome):
                 welcome.append(name)
         self.welcome = [name for name in welcome if not is_among(name, encoder.label_names)]

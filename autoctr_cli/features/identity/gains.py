@@ -9,6 +9,10 @@ which it raises what stands. For three inputs in turn, all with copies of one un
     2 non-clicks             (2, 0)         (2, 0)              2 impressions
     1 click                  (1, 1)         (2, 1)              1 late click
     3 non-clicks             (3, 0)         (3, 1)              1 impression
+
+Each of `Events.outcome_values`, such as a play time, is counted like one more label. Its amounts are the
+weight with which it is known, and that weight times its number. So it counts once, and if it comes again with
+another number, as when a play time was 0 until the click, the greater stands.
 """
 
 from typing import NamedTuple
@@ -36,15 +40,24 @@ class Entries(NamedTuple):
     """
 
     impressions: Impressions
-    amounts: np.ndarray  # float32 [entries, labels, 2], with `SHOWN` and `CLICKED` on the last axis
+    # float32 [entries, labels and then outcome values, 2], with `SHOWN` and `CLICKED` on the last axis
+    amounts: np.ndarray
 
     @classmethod
-    def of(cls, impressions: Impressions, labels: np.ndarray, weights: np.ndarray) -> "Entries":
+    def of(
+        cls,
+        impressions: Impressions,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        outcome_values: np.ndarray | None = None,
+    ) -> "Entries":
         """Return an entry for each row. `labels` is [rows, labels], and `weights` is [rows].
 
         A row does not count as shown for a label that is `NOT_KNOWN`, so a later row can still bring it.
         """
         outcomes = np.stack([labels != NOT_KNOWN, labels == 1], 2)
+        if outcome_values is not None:
+            outcomes = np.concatenate([outcomes, outcome_values], 1)
         return cls(impressions, (outcomes * weights[:, None, None]).astype(np.float32))
 
     @classmethod
@@ -60,6 +73,8 @@ class Entries(NamedTuple):
 
 class Gains(NamedTuple):
     """What each of some rows adds to a ledger, for each label. Both arrays are float32 [rows, labels].
+
+    After the labels come the outcome values, if the ledger has any.
 
     Here the first row is a new click, the second is a late click on a known impression, and the third is a
     repeat:
@@ -86,22 +101,32 @@ class Gains(NamedTuple):
         """Return the gains of the rows that an index array or a mask selects."""
         return Gains(self.shown[positions], self.clicks[positions])
 
+    def of_labels(self, count: int) -> "Gains":
+        """Return the gains of the `count` labels, without those of any outcome values."""
+        return Gains(self.shown[:, :count], self.clicks[:, :count])
+
     def events(self, rows: Events) -> Events:
         """Return the events that bring a memory up to date, given the `rows` that these gains belong to.
 
         A row gives up to three events: a new impression with its own label, a new impression without its
-        click, and a late click. In each, a label to which it adds nothing is `NOT_KNOWN`.
+        click, and a late click. In each, a label to which it adds nothing is `NOT_KNOWN`. The first has
+        what the row adds to the outcome values, so it may have no label at all.
         """
+        label_count = rows.labels.shape[1]
+        gains = self.of_labels(label_count)
+        bare_rows = rows._replace(outcome_values=None, outcome_delays=None)
         # Where rows are matched only by their number, a clicked row may be a new impression although its
         # click has been counted with another row. It then has to enter the memory as a non-click.
-        shown_without_click = _excess(self.shown, self.clicks) * (rows.labels == 1)
-        return Events.join(
-            [
-                _events_of(rows, self.shown - shown_without_click, rows.labels),
-                _events_of(rows, shown_without_click, np.uint8(0)),
-                _events_of(rows, self.late_clicks, np.uint8(LATE_CLICK)),
-            ]
-        )
+        shown_without_click = _excess(gains.shown, gains.clicks) * (rows.labels == 1)
+        with_own_label = _events_of(rows, gains.shown - shown_without_click, rows.labels)
+        if rows.outcome_values is not None:
+            with_own_label = _with_outcome_gains(with_own_label, np.stack(self, 2)[:, label_count:])
+        parts = [
+            with_own_label,
+            _events_of(bare_rows, shown_without_click, np.uint8(0)),
+            _events_of(bare_rows, gains.late_clicks, np.uint8(LATE_CLICK)),
+        ]
+        return Events.join([part.take(part.weights > 0) for part in parts])
 
 
 def find_gains(given: Entries, counted: Entries) -> tuple[Gains, Entries]:
@@ -159,10 +184,16 @@ def _gains_within_quotas(amounts: np.ndarray, groupings: list[tuple[np.ndarray, 
 
 
 def _events_of(rows: Events, amounts: np.ndarray, labels: np.ndarray | np.uint8) -> Events:
-    """Return the rows that have any of `amounts` [rows, labels], with that weight and with these `labels`."""
+    """Return the rows with the weight of their `amounts` [rows, labels], which may be 0, and these labels."""
     known_labels = np.where(amounts > 0, labels, np.uint8(NOT_KNOWN))
-    weights = amounts.max(1)
-    return rows._replace(labels=known_labels, weights=weights).take(weights > 0)
+    return rows._replace(labels=known_labels, weights=amounts.max(1))
+
+
+def _with_outcome_gains(rows: Events, amounts: np.ndarray) -> Events:
+    """Return the rows with outcome values that, under their weights, add the `amounts` [rows, values, 2]."""
+    weights = np.where(rows.weights > 0, rows.weights, amounts.max((1, 2)))
+    outcome_values = amounts / np.where(weights > 0, weights, np.float32(1))[:, None, None]
+    return rows._replace(weights=weights, outcome_values=outcome_values)
 
 
 def _excess(amounts: np.ndarray, others: np.ndarray) -> np.ndarray:

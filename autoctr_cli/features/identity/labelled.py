@@ -133,6 +133,8 @@ class LabelledReader:
                 beyond it are refused.
             remarks: Collects what the user should be told about how the cells were read.
         """
+        if any(form.labels) or form.key is not None:
+            remarks |= intake.outcome_remarks(self._encoder, chunk)
         if form.key is not None:
             return self._outcome_reader.lone_outcomes(chunk, form, form.key, memory, remarks)
         joined = intake.respell_and_join(self._encoder, self._respeller, chunk, remarks)

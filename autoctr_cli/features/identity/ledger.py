@@ -69,7 +69,7 @@ class Ledger:
         """Return a ledger without entries, for a model with so many labels."""
         hashes = np.empty(0, np.uint64)
         impressions = Impressions(hashes, hashes, hashes, hashes, np.empty(0, np.int64))
-        entries = Entries(impressions, np.empty((0, labels, 2), np.float32))
+        entries = Entries(impressions, np.empty((0, labels + len(scheme.outcome_columns), 2), np.float32))
         keys = range(len(scheme.outcome_keys))
         remembered = tuple(
             Remembered(key, by_request=key == REQUEST_KEY and bool(scheme.item)) for key in keys
@@ -84,8 +84,7 @@ class Ledger:
         the result is empty.
         """
         scheme = self.scheme
-        main, _ = self.segments
-        ledger = Ledger.empty(scheme, labels=main.amounts.shape[1])
+        ledger = Ledger.empty(scheme, self.label_count)
         if not (memory and scheme.time):
             return ledger
         rows = memory.pending
@@ -97,7 +96,7 @@ class Ledger:
         impressions = Impressions(
             cells=anchors, layouts=unknown, anchors=anchors, keys=unknown, times=rows.times
         )
-        ledger, _ = ledger.admit(Entries.of(impressions, rows.labels, rows.weights))
+        ledger, _ = ledger.admit(Entries.of(impressions, rows.labels, rows.weights, rows.outcome_values))
         return ledger.with_forgotten(np.array([[BEFORE_ALL, memory.settled]]))
 
     def numbered_for_fit(self, log: Impressions) -> "Ledger":
@@ -130,6 +129,11 @@ class Ledger:
     def _has_same_fit(self, inputs: int) -> bool:
         """Return whether a ledger with this `inputs` descends from the same fit as this one."""
         return inputs >> _INPUT_BITS == self.inputs >> _INPUT_BITS
+
+    @property
+    def label_count(self) -> int:
+        """The number of the model's labels."""
+        return int(self.segments[0].amounts.shape[1]) - len(self.scheme.outcome_columns)
 
     @property
     def size(self) -> int:
@@ -182,7 +186,8 @@ class Ledger:
         """Return the amounts [rows, labels, 2] that stand for some impressions. There is at least one."""
         counted = self._sharing(anchors)
         distinct_cells, groups = np.unique(cells, return_inverse=True)
-        return sums_by_hash(counted.amounts, counted.impressions.cells, distinct_cells)[groups]
+        of_labels = counted.amounts[:, : self.label_count]
+        return sums_by_hash(of_labels, counted.impressions.cells, distinct_cells)[groups]
 
     def dated(self, impressions: Impressions) -> Impressions:
         """Return the impressions of the next input with the times that their entries get."""

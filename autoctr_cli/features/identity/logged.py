@@ -106,7 +106,8 @@ class LoggedRows(NamedTuple):
     @property
     def entries(self) -> Entries:
         """The rows as a ledger takes them."""
-        return Entries.of(self.impressions, self.events.labels, self.events.weights)
+        events = self.events
+        return Entries.of(self.impressions, events.labels, events.weights, events.outcome_values)
 
 
 class LoneOutcomes(NamedTuple):
@@ -116,8 +117,9 @@ class LoneOutcomes(NamedTuple):
         keys: The hash of the key, as in `Marks.keys`.
         moments: When the outcome happened, or NO_MOMENT if that is not known.
         earliest: The earliest time of an impression whose attribution window reaches the outcome.
-        labels: The position of the outcome's label among the model's.
-        values: The label's value, which is 1 or 0.
+        labels: The position of the outcome's label among the model's. The positions after the last label's
+            are those of `Events.outcome_values`.
+        values: The label's value, which is 1 or 0, or the outcome value's number.
 
     Here the click at 25 belongs to the second showing of key 7, and the one at 90 is too late for any:
 

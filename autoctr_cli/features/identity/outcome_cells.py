@@ -11,6 +11,7 @@ from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.keys import NO_KEY, NO_MOMENT, SECOND, row_moments
 from autoctr_cli.data.schema.labels import NOT_KNOWN
 from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.intake import outcome_values
 from autoctr_cli.features.encoding.placement import as_spelt
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.identity.forms import InputForm
@@ -78,15 +79,31 @@ class OutcomeReader:
         values = self.encoder.read_labels(chunk, form.labels)
         files = {self._label_of(file): file for file in self._files_meant(form)}
         parts = []
+        earliest = marks.moments  # of any time that the row has, since NO_MOMENT is later than all
         for label, column in enumerate(form.labels):
             moments = self._moments(chunk, files[label].time) if label in files else marks.moments
+            earliest = np.minimum(earliest, moments)
             label_values = values[:, label]
             if not column and label in files:
                 label_values = _values_from_times(chunk, form, files[label], moments)
             is_news = label_values == 1 if self._starts_at_zero(label) else label_values != NOT_KNOWN
             outcomes = LoneOutcomes.of(marks.keys[:, key], moments, self._longest_window(label), label)
             parts.append(outcomes._replace(values=label_values).take(is_news))
+        parts += self._outcome_values(chunk, marks.keys[:, key], earliest)
         return ObservedOutcomes(key, LoneOutcomes.join(parts), marks)
+
+    def _outcome_values(self, chunk: Chunk, keys: np.ndarray, moments: np.ndarray) -> list[LoneOutcomes]:
+        """Return the cells that lone outcomes have in the columns which the memory aggregates."""
+        values = outcome_values(self.encoder, chunk)
+        if values is None:
+            return []
+        label_count = len(self.encoder.labels)
+        window = max(map(_window, self.encoder.dialect.outcomes), default=None)
+        parts = []
+        for position, (is_known, numbers) in enumerate(values.transpose(1, 2, 0)):
+            outcomes = LoneOutcomes.of(keys, moments, window, label_count + position)
+            parts.append(outcomes._replace(values=numbers).take(is_known > 0))
+        return parts
 
     def _starts_at_zero(self, label: int) -> bool:
         """Say whether the label at this position is 0 in an impression until an outcome says otherwise."""

@@ -61,7 +61,8 @@ class Remembered:
             is_new &= ~np.isin(rows.impressions.cells[first_rows], known.impressions.cells)
         if not is_new.any():
             return self
-        new_rows = rows._replace(events=rows.events._replace(delays=None)).take(first_rows[is_new])
+        without_outcomes = rows.events._replace(delays=None, outcome_values=None)
+        new_rows = rows._replace(events=without_outcomes).take(first_rows[is_new])
         recent = self._merged(self.recent, new_rows)
         if recent.size <= MAX_RECENT_ROWS:
             return replace(self, recent=recent)

@@ -40,6 +40,7 @@ class IdentityScheme(Checked):
             the first is the request and the item.
         sparse_labels: The labels that the log often leaves open. An impression is no negative for these.
         follows: Pairs of the positions of a label and of the one that it follows, from the funnel's top down.
+        outcome_columns: The column of each of `Events.outcome_values`, which the ledger counts too.
 
     Example::
 
@@ -65,6 +66,7 @@ class IdentityScheme(Checked):
     outcome_keys: tuple[tuple[str, ...], ...] = ()
     sparse_labels: tuple[str, ...] = ()
     follows: tuple[tuple[int, ...], ...] = ()
+    outcome_columns: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -72,7 +74,7 @@ class IdentityScheme(Checked):
     ) -> "IdentityScheme":
         """Return the scheme for a model's encoder and its `dataset.item`.
 
-        `ignored` adds to the labels, the times of outcomes and the side tables' columns.
+        `ignored` adds to the labels, the outcomes and their times, and the side tables' columns.
         """
         design = encoder.derived.kept_memory
         time = design.time if design else None
@@ -98,6 +100,8 @@ class IdentityScheme(Checked):
         outcome_times = [file.time for file in outcome_files if not is_among(file.time, [request_time or ""])]
         outcome_keys = [(request, identifying_item)] if request and identifying_item else []
         follows = [chain[:2] for chain in sorted(encoder.chains, key=len) if len(chain) > 1]
+        outcome_columns = tuple(reading.column for reading in design.inputs.outcomes) if design else ()
+        ignored = dict.fromkeys([*ignored, *outcome_columns])
         return cls(
             anchor=tuple(anchor),
             keys=tuple(encoder.for_memory().columns) if design and not time else (),
@@ -114,6 +118,7 @@ class IdentityScheme(Checked):
             request_time=request_time,
             outcome_keys=_distinct_keys([*outcome_keys, *(file.key for file in outcome_files)]),
             follows=tuple(follows) if outcome_keys or outcome_files else (),
+            outcome_columns=outcome_columns,
         )
 
     @property

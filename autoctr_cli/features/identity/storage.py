@@ -50,7 +50,7 @@ def load_ledger(path: Path) -> Ledger:
 
     scheme = parse(IdentityScheme, json.loads(arrays["scheme"].tobytes()), str(path))
     segments = (segment(0), segment(1))
-    empty = Ledger.empty(scheme, labels=segments[0].amounts.shape[1])
+    empty = Ledger.empty(scheme, Ledger(scheme, segments).label_count)
     remembered = tuple(_filled(table, arrays) for table in empty.remembered)
     inputs = int(arrays["inputs"][0])
     return Ledger(scheme, segments, arrays["forgotten"], arrays["sampled"], inputs, remembered)

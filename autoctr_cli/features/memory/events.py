@@ -30,7 +30,8 @@ class Inputs:
 
     `Events.values` has the words of all the `parts`: a hash of each cell of the `hashed` columns, the bits of
     a float64 for each of the `numbers`, and then what the `readings` and the `computed` features give.
-    `Events.items` has the encoder's id of each cell of the `ids` columns.
+    `Events.items` has the encoder's id of each cell of the `ids` columns. The readings of `outcomes` go into
+    `Events.outcome_values` instead, which no question has.
     """
 
     hashed: tuple[str, ...] = ()
@@ -42,7 +43,13 @@ class Inputs:
     @functools.cached_property
     def parts(self) -> tuple[InputPart, ...]:
         """What `Events.values` holds, in its order."""
-        return (*map(CellHash, self.hashed), *map(CellNumber, self.numbers), *self.readings, *self.computed)
+        readings = (reading for reading in self.readings if not reading.is_outcome)
+        return (*map(CellHash, self.hashed), *map(CellNumber, self.numbers), *readings, *self.computed)
+
+    @functools.cached_property
+    def outcomes(self) -> tuple[Reading, ...]:
+        """What `Events.outcome_values` holds, in its order."""
+        return tuple(reading for reading in self.readings if reading.is_outcome)
 
     @functools.cached_property
     def width(self) -> int:
@@ -64,7 +71,7 @@ class Inputs:
     @functools.cached_property
     def outcome_columns(self) -> tuple[str, ...]:
         """The columns that are read only of labelled rows, and that may be absent."""
-        return tuple(dict.fromkeys(reading.column for reading in self.all_readings if reading.is_outcome))
+        return tuple(dict.fromkeys(reading.column for reading in self.outcomes))
 
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
@@ -86,6 +93,12 @@ class Inputs:
         """Return one part of `values` as contiguous uint64 [rows, its width]."""
         return np.ascontiguousarray(values[:, self.spans[part]])
 
+    def outcome_values_of(self, rows: "Events", positions: np.ndarray, reading: Reading) -> np.ndarray:
+        """Return one of the `outcomes` of the rows at these positions, as float32 [positions, 2]."""
+        if rows.outcome_values is None:
+            return np.zeros((len(positions), 2), np.float32)
+        return rows.outcome_values[positions, self.outcomes.index(reading)]
+
     def positions(self, hashed: Iterable[str]) -> np.ndarray:
         """Return the positions of some hashed columns in `Events.values`."""
         return np.array([self.hashed.index(name) for name in hashed], np.int64)
@@ -103,7 +116,9 @@ class Inputs:
         """Return rows of these inputs with only the columns of `fewer`."""
         values = np.hstack([rows.values[:, :0], *(rows.values[:, self.spans[part]] for part in fewer.parts)])
         items = rows.items[:, [self.ids.index(name) for name in fewer.ids]]
-        return rows._replace(values=values, items=items)
+        kept = [self.outcomes.index(reading) for reading in fewer.outcomes]
+        outcome_values = rows.outcome_values[:, kept] if kept and rows.outcome_values is not None else None
+        return rows._replace(values=values, items=items, outcome_values=outcome_values)
 
 
 class Events(NamedTuple):
@@ -112,6 +127,8 @@ class Events(NamedTuple):
     A memory is given one event for each row. It keeps them `as_they_became_known`, where a click that came
     with a delay is an event of its own. Such a click is visible from its `times` on, but it is counted as of
     its row's time, `shown_at`. The fields that default to None are left so in a log that has no use for them.
+
+    Outcome values that come late are an event of their own too. It has a weight, but none of the labels.
     """
 
     times: np.ndarray  # int64 microseconds [rows]; 0 in a log without a time
@@ -123,6 +140,9 @@ class Events(NamedTuple):
     shown_at: np.ndarray | None = None  # int64 microseconds [rows]; before `times` in a delayed click
     miss_weights: np.ndarray | None = None  # float32 [rows, labels], as features/miss_weights.py explains
     requests: np.ndarray | None = None  # uint64 [rows], as in `Encoded.requests`
+    # float32 [rows, outcomes of the `Inputs`, 2]: a count of 1 and a number from 0 to 1, or zeros if unknown
+    outcome_values: np.ndarray | None = None
+    outcome_delays: np.ndarray | None = None  # int64 microseconds [rows] that those wait, at the least
 
     @classmethod
     def unlabelled(cls, times: np.ndarray, values: np.ndarray, items: np.ndarray, labels: int) -> "Events":
@@ -140,6 +160,8 @@ class Events(NamedTuple):
     def join(cls, parts: Sequence["Events"]) -> "Events":
         """Return the rows of all the parts, one part after another."""
         joined = {}
+        if width := max(part.filled("outcome_values").shape[1] for part in parts):
+            parts = [part._with_room_for(width) for part in parts]
         for name, arrays in zip(cls._fields, zip(*parts, strict=True), strict=True):
             if any(array is not None for array in arrays):
                 joined[name] = np.concatenate([part.filled(name) for part in parts])
@@ -156,8 +178,18 @@ class Events(NamedTuple):
                 return np.ones(self.labels.shape, np.float32)
             case "requests":
                 return np.full(len(self.times), ALONE, np.uint64)
+            case "outcome_values":
+                return np.zeros((len(self.times), 0, 2), np.float32)
+            case "outcome_delays":
+                return np.zeros(len(self.times), np.int64)
             case _:
                 return self.times
+
+    def _with_room_for(self, outcome_values: int) -> "Events":
+        """Return the rows with so many unknown outcome values, if they have none."""
+        if self.outcome_values is not None:
+            return self
+        return self._replace(outcome_values=np.zeros((len(self.times), outcome_values, 2), np.float32))
 
     @property
     def is_delayed(self) -> np.ndarray:
@@ -185,6 +217,26 @@ class Events(NamedTuple):
         >>> events.times.tolist(), events.shown_at.tolist(), events.labels.tolist() == [[0], [LATE_CLICK]]
         ([10, 13], [10, 10], True)
         """
+        if self.outcome_values is None:
+            return self._with_clicks_apart()
+        # Outcome values wait as long in a non-click as in a click, or their arrival would betray the label.
+        delays = np.maximum(self.filled("outcome_delays"), self.filled("delays").max(1))
+        waits = (delays > 0) & self.outcome_values.any((1, 2)) & (self.weights > 0)
+        rows = self._replace(outcome_delays=None)
+        if not waits.any():
+            return rows._with_clicks_apart()
+        later = rows.take(waits)
+        later = later._replace(
+            times=later.times + delays[waits],
+            shown_at=later.times,
+            labels=np.full_like(later.labels, NOT_KNOWN),
+            delays=None,
+        )
+        rows = rows._replace(outcome_values=self.outcome_values * ~waits[:, None, None])
+        return Events.join([rows._with_clicks_apart(), later])
+
+    def _with_clicks_apart(self) -> "Events":
+        """Do what `as_they_became_known` does for the labels."""
         if self.delays is None:
             return self
         rows = self._replace(delays=None)

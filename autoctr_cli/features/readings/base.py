@@ -22,7 +22,7 @@ class Reading(ABC):
 
     column: str
     # Whether the column is known only together with the label, as a play time is. Rows to score then need not
-    # have it, and a feature is given zeros in its place.
+    # have it. Its one word is the two float32 of an entry of `Events.outcome_values`.
     is_outcome: ClassVar[bool] = False
 
     @property

@@ -20,11 +20,11 @@ import numpy as np
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import ALONE
-from autoctr_cli.data.io.chunk import row_name
+from autoctr_cli.data.io.chunk import Chunk, row_name
 from autoctr_cli.data.schema.keys import NO_MOMENT
 from autoctr_cli.data.schema.requests import find_requests
 from autoctr_cli.features.encoding.encoder import Encoder
-from autoctr_cli.features.encoding.intake import Outcomes
+from autoctr_cli.features.encoding.intake import Outcomes, outcome_remarks
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.identity.counting import count_rows
 from autoctr_cli.features.identity.files import EntryReader
@@ -102,9 +102,14 @@ class Admission:
         )
 
     @functools.cached_property
+    def label_gains(self) -> Gains:
+        """What each part adds to the labels, as opposed to the outcomes that the memory aggregates."""
+        return self.gains.of_labels(self.ledger.label_count)
+
+    @functools.cached_property
     def given(self) -> np.ndarray:
         """Each part's weight in its file as float32 [parts, labels], with 0 where a label is unknown."""
-        return self.logged.entries.amounts[..., SHOWN]
+        return self.logged.entries.amounts[:, : self.ledger.label_count, SHOWN]
 
     @functools.cached_property
     def adds_anything(self) -> np.ndarray:
@@ -125,8 +130,8 @@ class Admission:
     @property
     def wholly_new(self) -> np.ndarray:
         """A mask [parts] of the new impressions, as opposed to known ones, with or without a late outcome."""
-        is_new_for_all_its_labels = ((self.gains.shown > 0) == (self.given > 0)).all(1)
-        return is_new_for_all_its_labels & ~self.gains.late_clicks.any(1) & self.adds_anything
+        is_new_for_all_its_labels = ((self.label_gains.shown > 0) == (self.given > 0)).all(1)
+        return is_new_for_all_its_labels & ~self.label_gains.late_clicks.any(1) & self.adds_anything
 
     def place(self, part: int) -> str:
         """Name the file and the row of the part at this position, for a message."""
@@ -183,8 +188,14 @@ def admit(
     # The ledger keeps every entry from this time on, so however many rows one update has, the next one
     # recognises them all. In a log without times, an entry's time is the number of its input.
     keep_from = NO_MOMENT if ledger.scheme.time else ledger.inputs
+    remarks = Remarks()
+
+    def prepare(chunk: Chunk) -> Chunk:
+        remarks.update(outcome_remarks(encoder, chunk) | remarks)  # the first of each kind stays
+        return respeller.respell(chunk, Remarks())
+
     for path in inputs:
-        content = reader.read(path, lambda chunk: respeller.respell(chunk, Remarks()))
+        content = reader.read(path, prepare)
         if not content:
             continue
         is_recent = ~ledger.has_forgotten(content.logged.impressions.times)
@@ -200,9 +211,12 @@ def admit(
         if ledger.scheme.time:
             keep_from = int(logged.impressions.times[is_admitted].min(initial=keep_from))
 
-    ledger, orphans = credit_orphans(ledger, dialect, encoder, respeller)
+    left_over = dialect.attribution.orphans if dialect.attribution else ()
+    ledger, orphans = credit_orphans(ledger, left_over, encoder, respeller)
     if not (files and (orphans.credited or any(file.gains.adds_anything.any() for file in files))):
         raise UserError(_nothing_new_message(inputs[0], repeated, too_old))
+    for remark in remarks.values():
+        log.warning("%s", remark)
     if too_old:
         log.warning("%s", _too_old_message(too_old))
     if encoder.request:

@@ -107,7 +107,7 @@ class FreshRows:
         that is learnt once from its final labels.
         """
         admission = self.admission
-        shares = ratio(np.stack(admission.gains, 2), admission.given[..., None])
+        shares = ratio(np.stack(admission.label_gains, 2), admission.given[..., None])
         shares[admission.is_unresolved] = 0
         if self.carried:
             shares[np.isin(admission.logged.impressions.cells, self.carried.cells)] = 0

@@ -1,14 +1,15 @@
 """Credit the outcomes of an update that belong to none of its impressions, but maybe to earlier ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import label_position
+from autoctr_cli.data.schema.outcome_rows import OutcomeRows
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
-from autoctr_cli.features.identity.counting import count_outcomes
+from autoctr_cli.features.identity.counting import count_outcomes, follow_counted
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.logged import LoneOutcomes, Marks
 from autoctr_cli.features.memory.events import Events
@@ -29,23 +30,41 @@ class Orphans(NamedTuple):
 
 
 def credit_orphans(
-    ledger: Ledger, dialect: Dialect, encoder: Encoder, respeller: Respeller
+    ledger: Ledger, orphans: Sequence[OutcomeRows], encoder: Encoder, respeller: Respeller
 ) -> tuple[Ledger, Orphans]:
-    """Offer the ledger the outcomes that the dialect's attribution has left over, if it has one."""
-    scheme = ledger.scheme
+    """Offer the ledger the outcomes that an attribution has left over."""
     events = []
     credited = 0
     waiting = 0
-    for rows in dialect.attribution.orphans if dialect.attribution else ():
+    for rows in orphans:
         if not len(rows.moments):
             continue
-        key = scheme.position_of_key(rows.entry.key)
-        marks = Marks.join([Marks.of(scheme, respeller.respell(chunk, Remarks())) for chunk in rows.chunks])
-        label = label_position(rows.entry.label, encoder.label_names, "outcomes")
-        outcomes = LoneOutcomes.of(marks.keys[:, key], rows.moments, rows.window, label)
-        ledger, counted, unmatched = count_outcomes(ledger, key, outcomes, marks)
+        ledger, counted, unmatched = count_outcomes(ledger, *_as_lone(rows, ledger, encoder, respeller))
         waiting += unmatched
         if counted:
             events.append(counted.events)
             credited += int(np.count_nonzero(counted.gains.adds_anything))
     return ledger, Orphans(tuple(events), credited, waiting)
+
+
+def follows_earlier(
+    ledger: Ledger, encoder: Encoder, respeller: Respeller, rows: OutcomeRows, orphans: Sequence[OutcomeRows]
+) -> np.ndarray:
+    """Be the `FollowsEarlier` of a model. The click on the earlier impression may be among the `orphans`."""
+    if not len(rows.moments):
+        return np.zeros(0, bool)
+    ledger, _ = credit_orphans(ledger, orphans, encoder, respeller)
+    key, outcomes, marks = _as_lone(rows, ledger, encoder, respeller)
+    _, followed, *_ = encoder.chains[outcomes.labels[0]]
+    return follow_counted(ledger, key, outcomes, marks, followed)
+
+
+def _as_lone(
+    rows: OutcomeRows, ledger: Ledger, encoder: Encoder, respeller: Respeller
+) -> tuple[int, LoneOutcomes, Marks]:
+    """Return the position of some outcomes' key, the outcomes as a ledger takes them, and their marks."""
+    scheme = ledger.scheme
+    key = scheme.position_of_key(rows.entry.key)
+    marks = Marks.join([Marks.of(scheme, respeller.respell(chunk, Remarks())) for chunk in rows.chunks])
+    label = label_position(rows.entry.label, encoder.label_names, "outcomes")
+    return key, LoneOutcomes.of(marks.keys[:, key], rows.moments, rows.window, label), marks

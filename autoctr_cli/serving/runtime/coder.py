@@ -100,8 +100,8 @@ class Coder:
         memory = encoder.derived.memory
         inputs = memory.inputs if memory else Inputs()
         self._encoder = encoder
-        self._outcome_spans = [inputs.spans[reading] for reading in inputs.readings if reading.is_outcome]
-        of_readings = map(self._words_of_reading, (*map(CellNumber, inputs.numbers), *inputs.readings))
+        readings = [reading for reading in inputs.readings if not reading.is_outcome]
+        of_readings = map(self._words_of_reading, (*map(CellNumber, inputs.numbers), *readings))
         self._value_words = np.concatenate([self._words_of(inputs.hashed, "hash"), *of_readings])
         self._computed = {
             feature: [self._words_of_reading(reading) for reading in feature.readings()]
@@ -153,8 +153,6 @@ class Coder:
     def _memory_values(self, words: np.ndarray) -> np.ndarray:
         """Return `Events.values` for whole rows [rows, words]."""
         values = words.take(self._value_words, 1).view(np.uint64)
-        for span in self._outcome_spans:
-            values[:, span] = 0
         if not self._computed:
             return values
         every_row = np.arange(len(words))
@@ -232,9 +230,7 @@ class Coder:
         return np.array([index for name in names for index in self._part_words[name, part]], np.intp)
 
     def _words_of_reading(self, reading: Reading) -> np.ndarray:
-        """Return the indices in a row of a reading's words. A row to score has no outcome, so any will do."""
-        if reading.is_outcome:
-            return np.zeros(2 * reading.width, np.intp)
+        """Return the indices in a row of a reading's words."""
         return self._words_of([reading.column], reading)
 
     def _words_in_encoder_order(self, part: str, sources: Sequence[str]) -> np.ndarray:
