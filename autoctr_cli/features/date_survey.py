@@ -1,4 +1,4 @@
-"""Find the columns of a sample whose dates have an age at the row's time, such as an item's upload date."""
+"""Survey a sample's dates for the time family: how fine the rows' times are, and which dates have an age."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,6 +22,14 @@ _PROBED_VALUES = 100  # of a category, the commonest
 _LEAST_UNIX_SHARE = 0.5  # of a column's numbers; the others may stand for a missing date, as 0 does
 _STRAY_SHARE = 0.01  # of the rows, which may lie outside the range of ages or have a later date
 _DAY = DAY_SECONDS * SECOND
+_HOUR = _DAY // 24
+
+
+def has_minutes(sample: "Sample") -> bool:
+    """Tell whether the rows' times say more about the time of day than their hour does."""
+    if not (sample.design and sample.design.time in sample.encoder.timestamps):
+        return False
+    return bool(np.ptp(sample.parts[0].times % _HOUR))
 
 
 def dates_with_an_age(sample: "Sample") -> Iterator[DateColumn]:
@@ -50,7 +58,7 @@ def dates_with_an_age(sample: "Sample") -> Iterator[DateColumn]:
         youngest, oldest = np.quantile(ages, [_STRAY_SHARE, 1 - _STRAY_SHARE])
         youngest = _rounded(youngest)
         oldest = _rounded(oldest)
-        if youngest < oldest:
+        if oldest > max(youngest, slack / SECOND):  # or else it is the row's own day
             yield DateColumn(name, youngest, oldest)
 
 

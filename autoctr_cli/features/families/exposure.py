@@ -68,6 +68,8 @@ class Exposure(Checked, Feature):
         item = [name for name in schema.categories if name == schema.item]
         user = [name for name in schema.categories if name == schema.user]
         attributes = [name for name in schema.categories if schema.describes(name, schema.item)]
+        # A title tells the items apart as their id does, so its exposure would be the item's.
+        attributes = [name for name in attributes if not (item and schema.describes(item[0], name))]
         keys = [item, user, [*user, *item]]
         for name in attributes[:_ITEM_ATTRIBUTES]:
             keys += [[name], [*user, name]]
