@@ -40,6 +40,8 @@ FAMILIES = {
     "exposure": "autoctr_cli.features.families.exposure:Exposure",
     "time.of_day": "autoctr_cli.features.families.time:TimeOfDay",
     "time.age": "autoctr_cli.features.families.time:DateAge",
+    "words": "autoctr_cli.features.families.words:WordScores",
+    "text.match": "autoctr_cli.features.families.text:TextMatch",
     "likeness.clicks": "autoctr_cli.features.families.likeness:ClickLikeness",
     "likeness.sequence": "autoctr_cli.features.families.likeness:SequenceLikeness",
     "likeness.co_clicks": "autoctr_cli.features.families.co_clicks:CoClicks",

@@ -115,7 +115,7 @@ class Derivation(nn.Module):
 
 def needs_derivation(encoder: Encoder, features: FeatureSet) -> bool:
     """Tell whether a member with these features reads anything else than the encoded rows as they are."""
-    return bool(features) or encoder.derived.has_added_features
+    return bool(features or encoder.texts) or encoder.derived.has_added_features
 
 
 def member_encoder(encoder: Encoder, features: FeatureSet, sizes: FittedSizes | None = None) -> Encoder:
@@ -135,7 +135,13 @@ def member_encoder(encoder: Encoder, features: FeatureSet, sizes: FittedSizes | 
         ),
         pools_by_mean=features.pooling == "mean",
     )
-    fields = tuple(_first_values(field, sizes.values.get(field.key)) for field in encoder.categorical)
+    # The many words of a long text would slow every member, so they reach it only as their score.
+    long_texts = {name for name, weights in encoder.texts.items() if not weights.is_short}
+    fields = tuple(
+        _first_values(field, sizes.values.get(field.key))
+        for field in encoder.categorical
+        if not (field.reading.kind == "words" and field.name in long_texts)
+    )
     return replace(encoder, categorical=fields, derived=derived)
 
 

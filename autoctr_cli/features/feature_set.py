@@ -18,6 +18,7 @@ from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.families.piecewise import PiecewiseLinear
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
 from autoctr_cli.features.families.relative import RelativeNumbers
+from autoctr_cli.features.families.words import WordScores
 from autoctr_cli.features.feature import Feature, StoredFeature
 from autoctr_cli.features.graph_feature import GraphFeature
 from autoctr_cli.features.layout import NumberColumn
@@ -120,7 +121,9 @@ class FeatureSet(Checked):
 
     def graph_features(self, encoder: Encoder) -> list[GraphFeature]:
         """Return the features that a member computes for itself, in the order of its columns."""
-        features: list[GraphFeature] = [PiecewiseLinear.of(encoder, self.ramps)] if self.ramps else []
+        features: list[GraphFeature] = [WordScores.of(encoder)]  # which is how every member reads a text
+        if self.ramps:
+            features.append(PiecewiseLinear.of(encoder, self.ramps))
         if self.counts:
             features.append(KeyCounts.of(encoder, self.counts))
         if self.relative and encoder.allows_looking_across:

@@ -36,6 +36,7 @@ class Schema:
 
     categories: tuple[str, ...] = ()  # categorical columns with one value in a cell
     lists: tuple[str, ...] = ()  # categorical columns with several values in a cell
+    texts: tuple[str, ...] = ()  # columns of free text, which are categories too if their cells recur
     numbers: tuple[str, ...] = ()  # numeric columns with one number in a cell
     user: str | None = None  # the columns of `dataset.user` and `dataset.item`, unless they are dropped
     item: str | None = None

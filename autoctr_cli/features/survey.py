@@ -8,9 +8,10 @@ import numpy as np
 from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.features.date_survey import dates_with_an_age
 from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.encoding.texts import SHORT_TEXT_WORDS
 from autoctr_cli.features.memory.design import kernels
 from autoctr_cli.features.pace import Pace
-from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, SHORT_TEXT_TERMS, Content
+from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, Content
 from autoctr_cli.features.schema import Schema
 from autoctr_cli.features.text_model.projection import COMPONENTS
 
@@ -38,6 +39,7 @@ def survey(sample: "Sample") -> Schema:
     return Schema(
         categories=tuple(name for name in ranking if (name, "category") in kinds),
         lists=tuple(name for name in ranking if (name, "list") in kinds),
+        texts=tuple(name for name in ranking if name in encoder.texts),
         numbers=tuple(name for name in ranking if encoder.numbers.get(name) == 1),
         user=user,
         item=item,
@@ -74,8 +76,8 @@ def _contents(encoder: Encoder, ranking: Sequence[str]) -> Iterator[Content]:
         if field.reading.kind == "words":
             if encoder.text_model:
                 yield Content(field.name, "embedding", COMPONENTS)
-            is_short = encoder.texts[field.name].mean_length <= SHORT_TEXT_TERMS
-            yield Content(field.name, "words", SHORT_TEXT_TERMS if is_short else MAX_TERMS)
+            is_short = encoder.texts[field.name].is_short
+            yield Content(field.name, "words", SHORT_TEXT_WORDS if is_short else MAX_TERMS)
         elif field.reading.kind == "category" and field.name not in encoder.texts:
             yield Content(field.name)
         elif field.reading.kind == "list":

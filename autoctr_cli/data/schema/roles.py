@@ -227,18 +227,19 @@ def _duration_columns(sample: Sample, stated: _Stated, inferred: _Inferred) -> t
 def _fields(
     stated: _Stated, inferred: _Inferred, time: str | None, max_items: int
 ) -> tuple[tuple[str, FieldType], ...]:
-    """Return each field's column and type: the categories, the lists, the words, and then the times."""
+    """Return each field's column and type: the categories, the lists, the times, and then the words."""
     # A text is a category too, since it may be all that tells one item from another.
     categories = (*stated["categorical"], *stated["text"], *_having(inferred, "categorical", "both", "text"))
     fields = [(name, FieldType()) for name in dict.fromkeys(categories)]
     for name in (*stated["multi_valued"], *_having(inferred, "multi_valued")):
         fields.append((name, FieldType("list", max_items)))
-    for name in (*stated["text"], *_having(inferred, "text")):
-        fields.append((name, FieldType("words", max_items)))
     for name in (*stated["timestamps"], *_having(inferred, "timestamp")):
         # A column that was only guessed to hold times may have a few other cells.
         lenient = name in inferred and name != time
         fields += [(name, FieldType(kind, lenient=lenient)) for kind in TIME_KINDS]
+    # The words come last, so that a member which leaves some out finds the other fields in their slots.
+    for name in (*stated["text"], *_having(inferred, "text")):
+        fields.append((name, FieldType("words", max_items)))
     return tuple(fields)
 
 

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 from autoctr_cli.data.io.layout import words as name_words
 from autoctr_cli.data.schema.words import ADDRESS, HAN, KANA, MAX_CHARACTERS, SOUTHEAST_ASIAN, split_words
 
+_QUERY_NAME = re.compile(r"\b(query|keyword|search( terms?)?)$")
 _TEXT_NAME = re.compile(
-    r"(?<!job )\b(text|title|headline|subject|caption|description|abstract|summary|snippet|query"
-    r"|search( terms?)?)$"
+    r"(?<!job )\b(text|title|headline|subject|caption|description|abstract|summary|snippet)$"
 )
 _OTHER_NAME = re.compile(r"\b(id|agent|authors?|artists?|actors?|directors?|writers?|(full|user) ?name)$")
 
 _JUDGED_CELLS = 2000
 _FEW_PHRASES = 30  # up to this many distinct cells are the choices of a menu, however long they are
-_MOST_CELLS = 0.8  # the share of the distinct cells that must be addresses
+_MOST_CELLS = 0.8  # the share of the distinct cells that must be addresses, or as queries have a word
 _COMMON_WORD_SHARE = 0.9  # a word that more of the cells have, as a host, tells none of them apart
 
 # The least mean number of words in a phrase, which is a cell or an item of its list.
@@ -36,7 +36,7 @@ _LETTERS_IN_A_WORD = {HAN: 1.6, KANA: 3.0, SOUTHEAST_ASIAN: 4.5}
 
 def names_a_text(name: str) -> bool:
     """Return whether a column is named like a text, as `title` and `search_query` are."""
-    return bool(_TEXT_NAME.search(name_words(name)))
+    return any(pattern.search(name_words(name)) for pattern in (_TEXT_NAME, _QUERY_NAME))
 
 
 def holds_text(name: str, sample: pa.Array) -> bool:
@@ -57,6 +57,8 @@ def holds_text(name: str, sample: pa.Array) -> bool:
     pieces = pc.utf8_split_whitespace(phrases).flatten()
     words = pieces.filter(pc.match_substring_regex(pieces, _PLAIN_WORD))
     length = _word_count(words) / len(phrases)
+    if _QUERY_NAME.search(name_words(name)) and not pc.match_substring(distinct, "|").true_count:
+        return length >= _MOST_CELLS  # a query may be one word, which a title can then match
     if names_a_text(name):
         return length >= _WORDS_UNDER_A_TEXT_NAME
     is_lower_case = pc.match_substring_regex(words, r"^\p{Ll}").true_count > len(words) / 2

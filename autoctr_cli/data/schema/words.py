@@ -22,31 +22,35 @@ KANA = r"\p{Hiragana}\p{Katakana}\x{30FC}"  # the last is the mark of a long vow
 SOUTHEAST_ASIAN = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 UNSPACED = HAN + KANA + SOUTHEAST_ASIAN
 
-_BETWEEN_WORDS = r"[^\pL\pM\pN]+"
+_SIGNS = r'?!:%"\p{Sc}'  # these set a headline's tone, so each counts as a word
+_BETWEEN_WORDS = rf"[^\pL\pM\pN{_SIGNS}]+"
 # What the same word is written with and without: the vowel points of Hebrew and Arabic, Arabic's stretching
 # stroke, soft hyphens, joiners, and the selectors of a glyph's variant.
 _OPTIONAL_MARKS = (
     r"[\x{591}-\x{5BD}\x{5BF}\x{5C1}\x{5C2}\x{64B}-\x{652}\x{640}\x{AD}\x{200C}\x{200D}\x{FE00}-\x{FE0F}]"
 )
+_TYPESET_QUOTES = r"[\x{201C}-\x{201E}\x{AB}\x{BB}]"
 _UNSPACED_LETTER = rf"[{UNSPACED}]\pM*"
 
 
 def split_words(texts: pa.Array) -> Items:
     """Return the distinct words of each text in their order, and the position of each word's text.
 
-    A word is a run of letters, marks and digits, in lower case. In a script without spaces, each pair of
-    neighbouring letters counts as a word. An address gives the words of its host and its path.
+    A word is a run of letters, marks and digits, in lower case, or a sign such as ? or $. In a script without
+    spaces, each pair of neighbouring letters counts as a word. An address gives those of its host and path.
 
     >>> words, rows = split_words(pa.array(["Go, go West!", "", "東京都", "https://www.bbc.com/news?id=7"]))
     >>> words.to_pylist(), rows.tolist()
-    (['go', 'west', '東京', '京都', 'bbc', 'com', 'news'], [0, 0, 2, 2, 3, 3, 3])
+    (['go', 'west', '!', '東京', '京都', 'bbc', 'com', 'news'], [0, 0, 0, 2, 2, 3, 3, 3])
     """
     texts = _with_plain_addresses(pc.utf8_slice_codeunits(texts, 0, MAX_CHARACTERS))
     is_ascii = not pc.string_is_ascii(texts).false_count
     if not is_ascii:
         # Releases of Arrow differ in whether they compose characters, but all of them decompose alike.
         texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKD"), _OPTIONAL_MARKS, "")
+        texts = pc.replace_substring_regex(texts, _TYPESET_QUOTES, '"')
     texts = pc.replace_substring_regex(pc.utf8_lower(texts), _BETWEEN_WORDS, " ")
+    texts = pc.replace_substring_regex(texts, f"[{_SIGNS}]", r" \0 ")
     if is_ascii or not pc.match_substring_regex(texts, _UNSPACED_LETTER).true_count:
         return _once_each(*_split(texts))
     runs, rows = _split(pc.replace_substring_regex(texts, rf"(?:{_UNSPACED_LETTER})+", r" \0 "))

@@ -288,6 +288,13 @@ class Encoder:
         """The number of columns of `Encoded.ids` that the fields take. The derived slots come after them."""
         return sum(vocabulary.reading.slots for vocabulary in self.categorical)
 
+    @property
+    def word_slots(self) -> list[int]:
+        """The columns of `Encoded.ids` that hold the words of texts."""
+        fields = zip(self.categorical, self.spans, strict=True)
+        spans = (span for vocabulary, span in fields if vocabulary.reading.kind == "words")
+        return [slot for span in spans for slot in range(span.start, span.stop)]
+
     def number(self, column: str) -> int:
         """Return the position of a numeric column in `Encoded.dense` and `Encoded.bins`."""
         return [number.name for number in self.numeric].index(column)

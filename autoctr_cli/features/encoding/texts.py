@@ -18,6 +18,7 @@ from autoctr_cli.features.encoding.columns import RARE_BELOW, Vocabulary
 
 MAX_TEXTS = 100_000  # the most distinct texts of a column whose words are counted
 MAX_WORDS = 50_000  # the most words that are kept of a column, the commonest first
+SHORT_TEXT_WORDS = 16  # the most listed words that short texts have on average
 
 _TEXTS_AT_ONCE = 10_000  # that are cut into words, which bounds the memory
 
@@ -40,9 +41,9 @@ class WordWeights:
         return cls(count_words(column, texts, MAX_WORDS), len(texts))
 
     @property
-    def mean_length(self) -> float:
-        """How many of the listed words a text has on average."""
-        return int(self.words.counts.sum()) / max(self.texts, 1)
+    def is_short(self) -> bool:
+        """Whether the texts are like titles or queries, and not like descriptions."""
+        return int(self.words.counts.sum()) <= SHORT_TEXT_WORDS * self.texts
 
     def of_words(self, words: pa.Array) -> np.ndarray:
         """Return the weight of each word. One that is not listed has the greatest, as if one text had it."""

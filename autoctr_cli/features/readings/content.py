@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from autoctr_cli.features.encoding.encoder import Encoder
 
 MAX_TERMS = 32  # of a list or a text; the heaviest are kept
-SHORT_TEXT_TERMS = 16  # of a title; on news, these compared as well as all its words
 MAX_DIMENSIONS = 1024
 WEIGHT_BITS = 8
 FULL_WEIGHT = (1 << WEIGHT_BITS) - 1

@@ -93,7 +93,7 @@ class LambdaMartLearner(Learner):
         inputs = TreeInputs(used, options, parameters)
         offsets = None if train.offsets is None else train.offsets[order, 0]
         train_set = inputs.training_set(train, order, group=group_sizes, init_score=offsets)
-        booster = lightgbm.Booster(parameters, train_set)
+        booster = lightgbm.Booster(parameters | inputs.constraints(train_set), train_set)
         booster.add_valid(inputs.validation_set(valid, train_set), "valid")
         kept, has_converged = _boost(booster, valid, growing_deadline(used, started, seconds))
 

@@ -39,6 +39,7 @@ _PATH_SHARE = 0.7  # of the time, after which no further penalty is begun
 _CELLS_PER_SECOND = 500_000  # that the whole path of penalties gets through
 _SECONDS_PER_CELL = 6e-7  # of a typical fit on a reference core, which ends the path early
 _MAX_CELLS = 100_000_000  # the sparse matrix is held in memory
+_BASE_RATE_NOTE = "the click rate, for every row"
 _MIN_ROWS = 50_000  # that are used however short the time is
 
 
@@ -51,7 +52,10 @@ class BaseRateLearner(Learner):
         features = data.features(LINEAR_FEATURES)
         weights = torch.zeros(features.table_shape[0] + features.dense + 1, dtype=torch.float64)
         weights[-1] = base_logit(data.splits()[0])
-        return FittedMember(LinearMember(weights, data.store.encoder), "the click rate, for every row")
+        member = LinearMember(weights, data.encoder)
+        if data.is_derived:
+            return FittedMember(with_features(member, data), _BASE_RATE_NOTE)
+        return FittedMember(member, _BASE_RATE_NOTE)
 
     def seconds(self, data: TrainingData, cost_model: CostModel, rows_seen: int | None = None) -> float:
         return 0.0
@@ -124,13 +128,19 @@ class _Inputs(NamedTuple):
     weights: Weights
 
     @classmethod
-    def of(cls, rows: Rows, view: FeatureView) -> "_Inputs":
+    def of(cls, rows: Rows, view: FeatureView, word_slots: Sequence[int] = ()) -> "_Inputs":
         encoded = rows.take()
         fields = view.features.table_field_lookups
         ids = view.batch(encoded).ids[:, :fields].numpy()
         row_starts = fields * np.arange(len(ids) + 1)
         shape = (len(ids), view.features.table_shape[0])
-        one_hot = scipy.sparse.csr_matrix((np.ones(ids.size), ids.ravel(), row_starts), shape)
+        # The score of a text has its words' weights already. Fitted again here, they would learn where and
+        # when each known text was shown.
+        is_read = ~np.isin(np.arange(fields), word_slots)
+        one_hot = scipy.sparse.csr_matrix(
+            (np.tile(is_read, len(ids)) * 1.0, ids.flatten(), row_starts), shape
+        )
+        one_hot.eliminate_zeros()
         offsets = 0.0 if rows.offsets is None else rows.offsets[:, 0]
         return cls(one_hot, encoded.dense.astype(np.float64), offsets, rows.clicks, rows.weights)
 
@@ -156,7 +166,7 @@ def _follow_path(
     Returns:
         The best solution, and whether the deadline ended the path while the logloss still fell notably.
     """
-    train, valid = (_Inputs.of(rows, view) for rows in data.splits())
+    train, valid = (_Inputs.of(rows, view, data.encoder.word_slots) for rows in data.splits())
     coefficients = np.zeros(train.one_hot.shape[1] + train.numbers.shape[1] + 1)
     best = _Solution(coefficients, strengths[0], math.inf)
     for strength in strengths:

@@ -11,6 +11,7 @@ import torch
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.features.encoding.rows import Rows
+from autoctr_cli.features.families.words import WordScores
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.features.recency import is_split_by_time, row_ages, turnovers
 from autoctr_cli.learners.boosting import lightgbm
@@ -87,7 +88,23 @@ class TreeInputs:
                 parts = [self._rates.table(slot), *([numbers[slot]] if slot in numbers else [])]
                 tables[slot] = torch.from_numpy(np.column_stack(parts))
         without_ids = list(self._rates.sizes) if options["many_valued"] == "rates" else []
+        # A slot of a text holds whichever word sorts there, so a split on it means nothing and costs much.
+        without_ids += data.encoder.word_slots
         self.columns = TreeColumns(view, tables, without_ids, has_age=self._follows_time)
+        self._score_columns = [
+            len(self.columns.id_columns) + position
+            for position in data.encoder.layout.number_positions(WordScores.of(data.store.encoder).columns())
+        ]
+
+    def constraints(self, train_set: lightgbm.Dataset) -> dict[str, Any]:
+        """Return the parameters under which a better score of a text's words never lowers the prediction.
+
+        Without them, trees would use the score to tell the known texts apart.
+        """
+        if not self._score_columns:
+            return {}
+        is_rising = np.isin(np.arange(train_set.num_feature()), self._score_columns)
+        return {"monotone_constraints": is_rising.astype(int).tolist()}
 
     def training_set(self, train: Rows, order: np.ndarray | None = None, **fields: Any) -> lightgbm.Dataset:
         """Bin the training rows, of which none sees its own label.

@@ -276,7 +276,7 @@ def _grow(
     # Given the positions' terms to start from, LightGBM fits no intercept of its own.
     intercept = base_logit(train)
     train_set = inputs.training_set(_partly_alone(train, seed), init_score=_first_logits(train, intercept))
-    booster = lightgbm.Booster(parameters, train_set)
+    booster = lightgbm.Booster(parameters | inputs.constraints(train_set), train_set)
     valid_set = inputs.validation_set(valid, train_set, init_score=_first_logits(valid, intercept))
     booster.add_valid(valid_set, "valid")
     best_losses, kept, has_converged = _boost(booster, options, to_beat, deadline)
