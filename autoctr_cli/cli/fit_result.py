@@ -15,6 +15,7 @@ from autoctr_cli.cli.terminal import say
 from autoctr_cli.evaluation.diagnostics import Diagnostics
 from autoctr_cli.evaluation.findings import Findings
 from autoctr_cli.evaluation.model_metrics import ModelMetrics
+from autoctr_cli.features.families.exposure import exposures_in
 from autoctr_cli.features.families.rates import rates_in
 from autoctr_cli.features.schema import key_name
 from autoctr_cli.learners.derived import DerivedMember
@@ -211,7 +212,8 @@ def _added_features(model: Model, except_for: Collection[str]) -> list[str]:
     """Return the names of the features that were added to the log's own columns."""
     derived = (member for member in model.members if isinstance(member, DerivedMember))
     names = (name for member in derived for name in member.derivation.features.new_features())
-    features = [name for name in dict.fromkeys(names) if name not in except_for]
+    exposures = (feature.describe() for feature in exposures_in(model.encoder.derived.memory))
+    features = [name for name in dict.fromkeys([*names, *exposures]) if name not in except_for]
     rates = [rates for rates in rates_in(model.encoder.derived.memory) if rates.describe() not in except_for]
     if rates:
         first, *others = dict.fromkeys(key_name(feature.key) for feature in rates)

@@ -13,7 +13,7 @@ from autoctr_cli.features.encoding.columns import RARE_BELOW
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.families.counts import KeyCounts
 from autoctr_cli.features.families.crosses import Cross
-from autoctr_cli.features.families.exposure import Exposure
+from autoctr_cli.features.families.exposure import exposures_in
 from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.families.piecewise import PiecewiseLinear
 from autoctr_cli.features.families.rates import KeyRates, rates_in, rates_of
@@ -116,7 +116,7 @@ class FeatureSet(Checked):
         history = history_in(design)
         if history and self.history != 0:
             features.append(replace(history, length=min(self.history or history.length, history.length)))
-        features += [feature for feature in design.features if isinstance(feature, Exposure)]
+        features += exposures_in(design)
         return features + [feature for feature in self.added if feature in design.added]
 
     def graph_features(self, encoder: Encoder) -> list[GraphFeature]:

@@ -53,7 +53,7 @@ class Schema:
     side_tables: Mapping[tuple[str, str], str] = field(default_factory=dict)
     outcomes: tuple[str, ...] = ()  # the columns that are left out because they seem to follow the click
     pace: Pace = field(default_factory=Pace)
-    has_hours: bool = False  # whether the rows' times are dates with various times of day
+    has_minutes: bool = False  # whether the rows' times are dates whose time of day is finer than the hour
     dates: tuple[DateColumn, ...] = ()
 
     @property

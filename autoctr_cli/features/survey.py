@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autoctr_cli.data.schema.keys import SECOND
-from autoctr_cli.features.date_survey import dates_with_an_age
+from autoctr_cli.features.date_survey import dates_with_an_age, has_minutes
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.texts import SHORT_TEXT_WORDS
 from autoctr_cli.features.memory.design import kernels
@@ -55,7 +55,7 @@ def survey(sample: "Sample") -> Schema:
         side_tables=side_tables,
         outcomes=sample.cells.outcomes if sample.cells else (),
         pace=design.pace if design and design.pace else Pace(),
-        has_hours=bool(design and (design.time, "hour") in kinds),
+        has_minutes=has_minutes(sample),
         dates=tuple(dates_with_an_age(sample)),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from autoctr_cli.config.dataset import NEVER
 from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.features.encoding.encoder import Encoder
+from autoctr_cli.features.families.exposure import exposures_in
 from autoctr_cli.features.families.history import history_in
 from autoctr_cli.features.families.rates import rates_in
 from autoctr_cli.features.schema import key_name
@@ -48,7 +49,9 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
         if history:
             rows = f"the last {history.length} clicks and {history.length} non-clicks"
             facts["User histories"] = f"{' and '.join(history.items)} of {rows} of each {history.user}"
-        remembered = [feature.describe() for feature in memory.added if feature.has_state]
+        remembered = [
+            feature.describe() for feature in (*exposures_in(memory), *memory.added) if feature.has_state
+        ]
         facts["Other features of earlier rows" if keys else f"Memory ({kind})"] = "; ".join(remembered)
         stateless = [feature.describe() for feature in memory.added if not feature.has_state]
         facts["Features of the row alone"] = "; ".join(stateless)

@@ -145,6 +145,11 @@ class Exposure(Checked, Feature):
         return -math.log(2) / SECOND / np.array(self.half_lives, np.float64)
 
 
+def exposures_in(design: MemoryDesign | None) -> list[Exposure]:
+    """Return the exposures that a memory begins with under `dataset.impression_refresh`."""
+    return [feature for feature in design.features if isinstance(feature, Exposure)] if design else []
+
+
 @compiled
 def _walk(
     states: np.ndarray,

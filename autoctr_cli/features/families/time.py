@@ -50,13 +50,13 @@ class TimeOfDay(Checked, RowFeature):
 
     @classmethod
     def propose(cls, schema: Schema) -> Iterable[Self]:
-        """Propose the event time, if its hour is a field. In less than a day, it would stand for the date."""
+        """Propose the event time, if it has minutes. In less than a day, it would stand for the date."""
         is_long_enough = schema.span * SECOND >= _DAY
-        return [cls(schema.time)] if schema.time and schema.has_hours and is_long_enough else []
+        return [cls(schema.time)] if schema.time and schema.has_minutes and is_long_enough else []
 
     @classmethod
     def lacks(cls, schema: Schema) -> Sequence[str]:
-        return schema.unset("time") or ["times of day, over more than a day"]
+        return schema.unset("time") or ["times with minutes, over more than a day"]
 
     def readings(self) -> tuple[Reading, ...]:
         return (Moment(self.column, is_local=True),)
