@@ -84,13 +84,13 @@ def _refuse_unknown_keys(keys: Mapping[str, Any]) -> None:
 def _dataset_config(data: Any, keys: Mapping[str, Any], cache: Path) -> dict[str, Any]:
     """Return the `dataset` group for `data` and the dataset keys among `keys`. None stands for a default.
 
-    Any table, be it the log, a held-out split, a side table or outcomes, is written to `cache`.
+    Any table, be it the log, a held-out split, a side table, events or outcomes, is written to `cache`.
     """
     given = {key: keys[key] for key in keys if key in _DATASET_KEYS} | {"path": data}
     dataset = {key: value for key, value in given.items() if value is not None}
     dataset |= {key: _as_path(dataset[key], cache, "log") for key in PATH_KEYS if key in dataset}
     dataset |= {key: [dataset[key]] for key in _COLUMN_LIST_KEYS if isinstance(dataset.get(key), str)}
-    for key, file_name in zip(TABLE_KEYS, ("side", "outcomes"), strict=True):
+    for key, file_name in zip(TABLE_KEYS, ("side", "events", "outcomes"), strict=True):
         if isinstance(dataset.get(key), list | tuple):
             numbered = enumerate(dataset[key], 1)
             dataset[key] = [_with_path(entry, cache, f"{file_name}{number}") for number, entry in numbered]
@@ -98,7 +98,7 @@ def _dataset_config(data: Any, keys: Mapping[str, Any], cache: Path) -> dict[str
 
 
 def _with_path(entry: Any, cache: Path, file_name: str) -> Any:
-    """Return one entry of `joins` or `outcomes` with a path in place of its table."""
+    """Return one entry of `joins`, `events` or `outcomes` with a path in place of its table."""
     if not isinstance(entry, Mapping):
         return entry  # `parse` will say what is wrong with it
     return {**entry, "path": _as_path(entry.get("path"), cache, file_name)}

@@ -88,6 +88,7 @@ _NOTES = {
 _NEW_ROWS_NOTES = {
     "dataset.negative_rate": "1: the input has all its non-clicks",
     "dataset.joins": "the side tables that the model was fitted with",
+    "dataset.events": "the tables of events that the model was fitted with",
 }
 _COMMAND_NOTES = {
     "baselines": {"models": "also the base rate, CatBoost if installed, and those for requests or labels"},

@@ -44,6 +44,7 @@ NESTED = {  # the keys whose values are read as YAML, each with an example
     SEPARATORS_KEY: "{tags:'^'}",
     ZONE_NAMES_KEY: "{IST:Asia/Kolkata}",
     "dataset.joins": "[{path:users.csv,key:user_id}]",
+    "dataset.events": "[{path:orders.csv,key:user_id,time:ordered_at}]",
     CANDIDATES_KEY: "{column:shown,clicked:clicked}",
     "dataset.outcomes": "[{path:clicks.csv,key:[request_id,item_id],time:click_time,window:30m}]",
     "dataset.crosses": "[[a,b],[a,c]]",

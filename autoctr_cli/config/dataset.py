@@ -22,12 +22,13 @@ from autoctr_cli.config.log_forms import (
     Candidates,
     OutcomeFile,
 )
+from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.checked import Checked, Count, Positive
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.zones import find_zone
 
 PATH_KEYS = ("path", "valid_path", "test_path", "profile_path")  # the keys that name files
-TABLE_KEYS = ("joins", "outcomes")  # the keys that list further tables, each with a `path`
+TABLE_KEYS = ("joins", "events", "outcomes")  # the keys that list further tables, each with a `path`
 ROLE_KEYS = ("numeric", "categorical", "multi_valued", "text", "timestamps")  # they give columns a role
 MAX_ITEMS = 1000  # the upper limit of `dataset.max_items`
 PROFILE_COLUMNS = ("UserID", "Gender", "Age")  # the columns at `profile_path`, of which the first is the key
@@ -122,40 +123,6 @@ class KeyColumns(Checked):
 
 
 @dataclass(frozen=True)
-class Join(Checked):
-    """An entry of `dataset.joins`: a side table, and how a row of the log finds its row in that table.
-
-    Attributes:
-        path: The side table's file, folder or glob.
-        key: The log's columns to join on.
-        time: The side table's column that says from when a side row holds. A row of the log then gets the
-            latest side row that is not newer than itself, which is an as-of join.
-        side_key: The side table's names for the `key` columns, if they differ from the log's.
-        until: The side table's column that says when a side row stops being valid.
-        columns: The column names of a side table that has no header.
-
-    >>> Join("prices.csv", key=("item_id",), time="valid_from").is_timed
-    True
-    """
-
-    path: str
-    key: Names
-    time: str | None = None
-    side_key: Names | None = None
-    until: str | None = None
-    columns: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if len(self.side_key or self.key) != len(self.key):
-            raise UserError(f"dataset.joins: key and side_key of {self.path} need equally many columns.")
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether a row's time decides which side row it gets."""
-        return bool(self.time or self.until)
-
-
-@dataclass(frozen=True)
 class DatasetSpec(Checked):
     """The `dataset` group: a log's files, its labels, the roles of its columns and how it is split.
 
@@ -189,6 +156,7 @@ class DatasetSpec(Checked):
 
     # The columns and their roles.
     joins: tuple[Join, ...] = ()
+    events: tuple[EventFile, ...] = ()  # tables with many rows for a key, which are aggregated
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     multi_valued: tuple[str, ...] = ()  # columns of lists such as a|b|c, whose items' embeddings are averaged
@@ -324,9 +292,9 @@ class DatasetSpec(Checked):
             raise UserError(f"dataset.negative_rate {NEGATIVE_RATE_NEEDS_ONE_LABEL}")
         if self.generate:
             raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
-        labels_as_keys = [key for join in self.joins for key in join.key if key in names]
-        if labels_as_keys:
-            raise UserError(f"The label {labels_as_keys[0]!r} cannot be a key in dataset.joins.")
+        for table in (*self.joins, *self.events):
+            if labels_as_keys := [key for key in table.key if key in names]:
+                raise UserError(f"The label {labels_as_keys[0]!r} cannot be a key in {table.setting}.")
 
     def _check_keys_that_need_a_time(self) -> None:
         if self.lag is not None:
@@ -334,6 +302,8 @@ class DatasetSpec(Checked):
         for join in self.joins:
             if join.is_timed:
                 self._require_time(f"dataset.joins: {join.path} is joined as of a time.")
+        for file in self.events:
+            self._require_time(f"dataset.events: a row gets the events of {file.path} before its own time.")
 
     def _check_impression_refresh(self) -> None:
         seconds = _lag_seconds("impression_refresh", self.impression_refresh or self.refresh)
@@ -511,9 +481,9 @@ class DatasetSpec(Checked):
         paths: dict[str, Any] = {
             key: _absolute(getattr(self, key)) for key in PATH_KEYS if getattr(self, key)
         }
-        joins = tuple(replace(join, path=_absolute(join.path)) for join in self.joins)
-        outcomes = tuple(replace(outcome, path=_absolute(outcome.path)) for outcome in self.outcomes)
-        return replace(self, joins=joins, outcomes=outcomes, **paths)
+        for key in TABLE_KEYS:
+            paths[key] = tuple(replace(table, path=_absolute(table.path)) for table in getattr(self, key))
+        return replace(self, **paths)
 
 
 def _absolute(path: str) -> str:

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from autoctr_cli.config.commands import LabelledInputSettings, LabelledScoringSettings
-from autoctr_cli.config.dataset import Join
 from autoctr_cli.config.run import RunSettings
+from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.checked import Count, NonNegative, Positive
 
 
@@ -58,6 +58,7 @@ class UpdateInputSettings(LabelledInputSettings):
     """The `dataset` keys of `update`: how to read the new rows, and where their side tables are."""
 
     joins: tuple[Join, ...] | None = None  # by default the files that the model was fitted with
+    events: tuple[EventFile, ...] | None = None  # newer or further events; by default the fit's files
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ HASH = ""
 MOMENT = " "
 KEY = "  "
 END = "   "
+CONTENT = "    "  # in a table of events, a hash of all the other cells of an event
 
 _PROFILES_FILE = "profiles.parquet"
 

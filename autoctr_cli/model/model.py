@@ -190,19 +190,22 @@ class Model:
         """Encode a chunk that has its side tables joined, and look its features up in the memory.
 
         The rows get the requests that the chunk is marked with, and any positions that it has. `warn` is
-        called if the memory is newer than some rows, which may then see their own labels.
+        called if the memory is newer than some rows, which may then see their own labels, and if they are
+        much newer than a table of events.
 
         Returns:
             The encoded rows, and the latest of their times on the memory's clock. That is None if the model
             has no memory, or if the rows have no times.
         """
         encoded = placed(self.encoder, chunk, self.encoder.encode(chunk))
+        for notice in self.encoder.joins.stale_notices(chunk):
+            warn(notice)
         memory = self.memory  # it is read once, since another thread may replace it
         if not memory:
             return encoded, None
         events = self.encoder.events(chunk, needs_times=False)
-        if notice := overlap_notice(memory, events.times):
-            warn(notice)
+        if overlap := overlap_notice(memory, events.times):
+            warn(overlap)
         return encoded.with_memory(memory.look_up(events.values, events.times)), latest_time(events.times)
 
     def logits(self, encoded: Encoded, hardware: Hardware, count: int | None = None) -> np.ndarray:

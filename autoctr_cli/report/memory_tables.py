@@ -30,7 +30,7 @@ def derived_facts(encoder: Encoder) -> dict[str, str]:
     derived = encoder.derived
     links = [table.link for table in encoder.joins.tables]
     facts = {
-        "Side tables": ", ".join(f"{link.name} on {', '.join(link.keys)}" for link in links),
+        "Side tables": ", ".join(dict.fromkeys(link.describe() for link in links)),
         "Feature crosses": ", ".join(f"{cross.first} & {cross.second}" for cross in derived.crosses),
         "Sequences": ", ".join(f"{sequence.name} of {sequence.of}" for sequence in derived.sequences),
     }

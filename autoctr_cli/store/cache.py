@@ -22,6 +22,7 @@ from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.link import EVENTS_OF
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import REQUEST_ID, Notices
 from autoctr_cli.data.schema.splits import Log
@@ -187,7 +188,7 @@ def _matched_shares(source: Log) -> dict[str, float]:
     for chunk, _ in source.chunks([name for table in tables for name in table.linked_by]):
         rows += len(chunk)
         matches += [len(chunk) - table.find(chunk).null_count for table in tables]
-    names = [f"{table.link.name} on {', '.join(table.link.keys)}" for table in tables]
+    names = [table.link.describe() for table in tables]
     return dict(zip(names, (matches / max(rows, 1)).tolist(), strict=True))
 
 
@@ -211,7 +212,10 @@ def _log_columns(spec: DatasetSpec, store: Store) -> None:
     log.info("Columns: %d numeric, %d categorical", len(encoder.numeric), len(encoder.categorical))
     for name, share in store.summary.matched.items():
         joined = f"Joined {name}: {share:.1%} of the rows match."
-        if share < _LOW_MATCH_SHARE:
+        are_events = name.startswith(EVENTS_OF)  # most keys may well have none
+        if are_events and not share:
+            log.warning("No row comes after any %s. Check their key and time in dataset.events.", name)
+        elif share < _LOW_MATCH_SHARE and not are_events:
             log.warning("%s Check its key in dataset.joins.", joined)
         else:
             log.info("%s", joined)

@@ -133,6 +133,8 @@ def _encoded_settings(spec: DatasetSpec) -> dict[str, Any]:
     settings["split"] = "time" if spec.splits_by_time else "random"
     # A side table goes by its content and its file's name, so it may move to another folder.
     settings["joins"] = [plain(replace(join, path=Path(join.path).name)) for join in spec.joins]
+    # When an event becomes known decides its aggregates, so `refresh` is encoded if there are events.
+    settings["events"] = [(plain(replace(file, path=Path(file.path).name)), spec.lag) for file in spec.events]
     settings["outcomes"] = [plain(replace(outcome, path="")) for outcome in spec.outcomes]
     # `dataset.item` is not encoded, except where it names the column that the candidates become.
     settings["candidates"] = plain(spec.dialect)["candidates"]

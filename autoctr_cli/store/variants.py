@@ -291,8 +291,9 @@ class Variants:
 
         def build(draft: Path, spill: Spill) -> None:
             log.info("Computing %s", description)
-            spec = self.spec.with_refresh(refresh or NEVER)
-            source = encoded_log(spec, self._snapshot.files, self.flat).cut_by_time()
+            # Tables of events keep the config's own `refresh`, with which the flat store was encoded.
+            source = encoded_log(self.spec, self._snapshot.files, self.flat)
+            source = replace(source, spec=source.spec.with_refresh(refresh or NEVER)).cut_by_time()
             memory = (
                 chosen_design(self.flat, source, self._settings, self.follows_pace) if refresh else design
             )

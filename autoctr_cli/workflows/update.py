@@ -4,19 +4,21 @@ A model's *ledger* records the impressions that it has counted, so that a row wh
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.serving import UpdateSettings
+from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.checked import parse, plain
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.files import check_empty, new_folder
 from autoctr_cli.data.io.paths import find_files
+from autoctr_cli.data.schema.newer_events import with_newer_events
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side_rows
@@ -101,6 +103,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
     # Read the side tables again, and pick out the rows that the model has not counted yet.
     outcomes = outcome_columns(settings, new_rows)
     encoder = _with_side_tables(new_rows, settings.dataset.joins, spec)
+    encoder = _with_events(encoder, settings.dataset.events, spec)
     # An update of the side tables alone learns nothing from its rows, so they may be given again.
     counts_rows = bool(settings.train or old.memory)
     ledger = old.ledger if counts_rows else empty_ledger(encoder)
@@ -211,6 +214,22 @@ def _with_side_tables(new_rows: NewRows, given: tuple[Join, ...] | None, spec: D
     return encoder
 
 
+def _with_events(encoder: Encoder, given: tuple[EventFile, ...] | None, spec: DatasetSpec) -> Encoder:
+    """Return the encoder with the events of the `given` files, or else with those that the fit's have now."""
+    joins = encoder.joins
+    for entry, file in enumerate(spec.events if given is None else given):
+        try:
+            paths = find_files(file.path, file.setting)
+        except UserError as error:
+            if given is not None:
+                raise
+            log.warning("A table of events stays as it is. %s", error)
+            continue
+        rows = SideRows.read(file, paths, encoder.dialect)
+        joins = with_newer_events(joins, rows, entry if given is None else None)
+    return replace(encoder, joins=joins)
+
+
 def _list_side_tables(encoder: Encoder) -> str:
     """Return the columns and keys of the model's side tables, as in "price, brand on item_id"."""
     tables = [f"{', '.join(table.columns)} on {', '.join(table.link.keys)}" for table in encoder.joins.tables]
@@ -266,7 +285,7 @@ def _new_values(before: Encoder, after: Encoder) -> dict[str, int]:
 def _new_side_rows(before: Encoder, after: Encoder) -> dict[str, int]:
     """Return how many rows each side table gained, for the tables whose length changed."""
     table_pairs = zip(before.joins.tables, after.joins.tables, strict=True)
-    gained = {new.link.name: len(new.table) - len(old.table) for old, new in table_pairs}
+    gained = {new.link.name: len(new.stored) - len(old.stored) for old, new in table_pairs}
     return {name: count for name, count in gained.items() if count}
 
 

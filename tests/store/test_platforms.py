@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.config.dataset import Join
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.store import cache
 

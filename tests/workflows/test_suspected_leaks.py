@@ -10,7 +10,8 @@ import yaml
 from scipy.special import expit
 
 import autoctr_cli
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.data.schema.splits import SPLITS
 from autoctr_cli.features.encoding import fitting, suspects
 from autoctr_cli.store.cache import prepare

@@ -20,7 +20,7 @@ from autoctr_cli.data.io.streams import FAULTS, first_bytes
 
 log = logging.getLogger(__name__)
 
-Files = dict[str, list[Path]]  # by config key, such as `path` or `test_path`, `join_key` or `outcome_key`
+Files = dict[str, list[Path]]  # by config key, such as `path`, `test_path` or what `join_key` gives
 
 _EMPTY_BYTES = 200  # a compressed file that holds nothing is smaller than this
 _SHOWN_FILES = 3  # in a message
@@ -38,7 +38,9 @@ def dataset_files(spec: DatasetSpec) -> Files:
     patterns = {key: getattr(spec, key) for key in PATH_KEYS}
     files = {key: find_files(pattern, f"dataset.{key}") for key, pattern in patterns.items() if pattern}
     for number, join in enumerate(spec.joins):
-        files[join_key(number)] = find_files(join.path, "dataset.joins")
+        files[join_key(number)] = find_files(join.path, join.setting)
+    for number, events in enumerate(spec.events):
+        files[event_key(number)] = find_files(events.path, events.setting)
     outcome_paths: set[Path] = set()
     for number, outcome in enumerate(spec.outcomes):
         files[outcome_key(number)] = find_files(outcome.path, "dataset.outcomes")
@@ -54,6 +56,17 @@ def dataset_files(spec: DatasetSpec) -> Files:
 def join_key(number: int) -> str:
     """Return the key in `Files` of the side table at this position in `dataset.joins`."""
     return f"joins.{number}"
+
+
+def event_key(number: int) -> str:
+    """Return the key in `Files` of the table at this position in `dataset.events`."""
+    return f"events.{number}"
+
+
+def side_table_keys(spec: DatasetSpec) -> list[str]:
+    """Return the keys in `Files` of `DatasetSpec.side_tables`, and then of the tables of events."""
+    profile = ["profile_path"] if spec.profile_path else []
+    return [*map(join_key, range(len(spec.joins))), *profile, *map(event_key, range(len(spec.events)))]
 
 
 def outcome_key(number: int) -> str:

@@ -12,5 +12,6 @@
 | What do files of outcomes add? | `outcomes` | `outcome_*`, `attribution`, `delays` |
 | Are the lists of candidates sound? | `candidates` | |
 | What do side tables add? | `joins` | `side_*`, `link`, `linking`, `join_keys`, `validity` |
+| What do tables of events add? | `event_table` | `event_aggregates`, `event_times`, `running` |
 | Does a column leak the label? | `leaks` | |
 """

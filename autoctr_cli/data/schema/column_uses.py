@@ -18,6 +18,7 @@ def column_uses(spec: DatasetSpec) -> dict[str, set[str]]:
         "crosses": [name for pair in spec.crosses for name in pair],
         "keys": [name for key in spec.keys for name in key],
         "joins": [name for join in spec.side_tables for name in join.key],
+        "events": [name for file in spec.events for name in file.key],
     }
     return {key: set(map(fold_name, names)) for key, names in names_by_key.items()}
 

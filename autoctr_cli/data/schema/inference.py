@@ -145,6 +145,17 @@ def _role_of_integers(name: str, written: pa.Array, values: np.ndarray, has_word
     return "both" if values_repeat else "numeric"
 
 
+def names_a_code(name: str) -> bool:
+    """Return whether a name says that its column's numbers stand for things, and are no amounts.
+
+    >>> [names_a_code(name) for name in ("shop_id", "Category", "rating", "clicks_per_user")]
+    [True, True, False, False]
+    """
+    plain = words(name)
+    names_an_entity = _ENTITY_NAME.search(plain) and not _RATIO_NAME.search(plain)
+    return bool(_ID_NAME.search(name) or _JOINED_ID.search(plain) or names_an_entity)
+
+
 def are_random_ids(name: str, sample: pa.Array) -> bool:
     """Return whether cells are integers that hardly repeat and are spread evenly, as a measure's are not.
 

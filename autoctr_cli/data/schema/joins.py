@@ -1,10 +1,12 @@
 """Read a log together with the columns of its side tables. Training and scoring both go through this.
 
 A side table is a separate file, such as one of users or of items, in which each row of the log looks up at
-most one row by a key. `dataset.joins` lists them.
+most one row by a key. `dataset.joins` lists them. The tables of `dataset.events` follow those, as side tables
+of their aggregates.
 """
 
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,13 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.side_tables import EventFile
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
-from autoctr_cli.data.io.paths import Files, join_key
+from autoctr_cli.data.io.paths import Files, side_table_keys
 from autoctr_cli.data.io.reader import Chunk, column_names, locate, read_chunks, read_files
 from autoctr_cli.data.schema import linking
+from autoctr_cli.data.schema.aggregation import Aggregate
 from autoctr_cli.data.schema.candidates import check_list_columns
+from autoctr_cli.data.schema.event_aggregates import event_tables
+from autoctr_cli.data.schema.event_table import EventTable
+from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.side_table import SideTable
 
@@ -43,30 +50,40 @@ class Joins:
 
         A side column whose name is taken gets the name of its table in front, as in `planes.year`.
         """
-        if not spec.side_tables:
+        entries = (*spec.side_tables, *spec.events)
+        if not entries:
             return cls()
         path = files["path"][0]
         check_list_columns(path, spec.dialect)  # or else the missing item would be blamed on a join
         tables: list[SideTable] = []
         names = column_names(path, spec.dialect, spec.label_names)  # grows with each table's columns
-        file_keys = [*map(join_key, range(len(spec.joins))), "profile_path"]
-        for join, file_key in zip(spec.side_tables, file_keys, strict=False):
+        for number, (entry, file_key) in enumerate(zip(entries, side_table_keys(spec), strict=True)):
             try:
-                keys = tuple(names[locate(key, names, path)] for key in join.key)
+                keys = tuple(names[locate(key, names, path)] for key in entry.key)
             except UserError as error:
-                raise UserError(f"{error} See the key of {join.path} in dataset.joins.") from None
-            join = replace(join, key=keys, side_key=join.side_key or join.key)
-            rows = SideRows.read(join, files[file_key], spec.dialect)
+                raise UserError(f"{error} See the key of {entry.path} in {entry.setting}.") from None
+            entry = replace(entry, key=keys, side_key=entry.side_key or entry.key)
+            rows = SideRows.read(entry, files[file_key], spec.dialect)
             earlier_joins = cls(tuple(tables))
             log_cells = functools.partial(earlier_joins._cells, spec, files["path"])
-            table = SideTable.of(rows, linking.link_to(rows, log_cells, spec.time, spec.dialect))
-            first_new = len(names)
-            for name in table.columns:
-                while fold_name(name) in map(fold_name, names):
-                    name = f"{table.link.name}.{name}"
-                names.append(name)
-            tables.append(table.renamed(names[first_new:]))
+            link = linking.link_to(rows, log_cells, spec.time, spec.dialect)
+            if isinstance(entry, EventFile):
+                link = replace(link, name=earlier_joins._unused_name(link))
+                aggregated = event_tables(spec, number - len(spec.side_tables), rows, link)
+                tables += [_named_apart(table, names) for table in aggregated]
+            else:
+                tables.append(_named_apart(SideTable.of(rows, link), names))
         return cls(tuple(tables))
+
+    @property
+    def event_tables(self) -> list[EventTable]:
+        """The `tables` that are computed from events. An entry of `dataset.events` gives one or two."""
+        return [table for table in self.tables if isinstance(table, EventTable)]
+
+    @property
+    def aggregates(self) -> dict[str, Aggregate]:
+        """The columns that are computed from tables of events, by their names."""
+        return {column.name: column for table in self.event_tables for column in table.aggregation.aggregates}
 
     @property
     def columns(self) -> list[str]:
@@ -102,7 +119,7 @@ class Joins:
         return [name for name in self.columns if fold_name(name) in present]
 
     def join(self, chunk: Chunk) -> Chunk:
-        """Add the side columns to a chunk. They are null in a row that finds no side row.
+        """Add the side columns to a chunk. In a row without a side row they are null, but a count is 0.
 
         If the chunk has such a column itself, its cells win over the stored ones, except where they are
         empty.
@@ -111,15 +128,20 @@ class Joins:
             positions = table.find(chunk)
             joined = {}
             for name in table.columns:
-                joined[name] = table.table[name].take(positions).combine_chunks()
+                joined[name] = table.cells(name, positions)
                 if name in chunk.columns:
                     given = cells.keys(chunk, name)
-                    joined[name] = pc.if_else(pc.equal(given, ""), joined[name], given)
+                    joined[name] = pc.if_else(pc.equal(given, ""), joined[name].cast(pa.string()), given)
             origins = {
                 fold_name(name): table.link.name for name in table.columns if name not in chunk.columns
             }
             chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **origins})
         return chunk
+
+    def stale_notices(self, chunk: Chunk) -> list[str]:
+        """Return a warning for each table of events that ends well before some of the chunk's rows."""
+        tables = {table.aggregation.entry: table for table in self.event_tables}.values()
+        return list(filter(None, (table.stale_notice(chunk) for table in tables)))
 
     def read(
         self, paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str], keep_blank: bool = False
@@ -156,11 +178,18 @@ class Joins:
         aliases = {name: chunk.columns[spelt[fold_name(name)]] for name in wanted if fold_name(name) in spelt}
         return replace(chunk, columns=chunk.columns | aliases)
 
+    def _unused_name(self, link: Link) -> str:
+        """Return a name for a table of events that no other one has, as when one file is listed twice."""
+        taken = {table.link.name for table in self.event_tables}
+        with_key = f"{link.name}_by_{'_'.join(link.keys)}"
+        numbered = (f"{with_key}_{number}" for number in itertools.count(2))
+        return next(name for name in itertools.chain([link.name, with_key], numbered) if name not in taken)
+
     def _cells(self, spec: DatasetSpec, paths: Sequence[Path], column: str) -> Iterator[pa.Array]:
         """Yield the keys in a column of the log or of one of these tables, a chunk at a time."""
         side = {fold_name(name): table.table[name] for table in self.tables for name in table.columns}
         if fold_name(column) in side:
-            yield from side[fold_name(column)].chunks
+            yield from side[fold_name(column)].cast(pa.string()).chunks
             return
         for path in paths:
             present = set(map(fold_name, column_names(path, spec.dialect, spec.label_names)))
@@ -169,3 +198,13 @@ class Joins:
                 labels = [name for name in spec.label_names if fold_name(name) in present]
                 chunks = read_files([path], spec.dialect, [*labels, column])
                 yield from (cells.keys(chunk, column) for chunk in chunks)
+
+
+def _named_apart(table: SideTable, names: list[str]) -> SideTable:
+    """Return the table with column names that are not yet among `names`, and append them to that list."""
+    first_new = len(names)
+    for name in table.columns:
+        while fold_name(name) in map(fold_name, names):
+            name = f"{table.link.name}.{name}"
+        names.append(name)
+    return table.renamed(names[first_new:])

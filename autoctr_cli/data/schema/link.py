@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from autoctr_cli.config.dataset import TimeForm
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema.aggregation import Aggregation
 from autoctr_cli.data.schema.join_keys import KeyReading
+
+EVENTS_OF = "events of "  # begins the description of a table of events
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,12 @@ class Link(Checked):
     time: str | None = None  # the log's time column, if a row gets the side row that was valid at its time
     calendar: bool = True  # whether the times are dates. Any other numbers are compared as they are
     time_form: TimeForm | None = None  # what the log's times say about their zone
+    aggregation: Aggregation | None = None  # for a table of `dataset.events`, what is computed from them
 
     def __post_init__(self) -> None:
         if len(self.readings) != len(self.keys):
             raise UserError(f"The side table {self.name} needs one reading for each column of its key.")
+
+    def describe(self) -> str:
+        """Return words such as `items on item_id`, or `events of orders on user_id`."""
+        return f"{EVENTS_OF if self.aggregation else ''}{self.name} on {', '.join(self.keys)}"

@@ -273,6 +273,9 @@ def _separator_of_history(log: Log, sample: Sample, name: str) -> str | None:
 def _infer(name: str, sample: Sample, log: Log) -> Role:
     """Infer one column's role. What the config or the file's type says wins over what the text suggests."""
     keys = sample.keys[name]
+    aggregate = log.joins.aggregates.get(name)
+    if aggregate and aggregate.is_number:
+        return "numeric"
     if fold_name(name) in map(fold_name, log.spec.list_separators):
         return "multi_valued"
     if are_nested(keys):
@@ -291,7 +294,7 @@ def _numbers_are_codes(name: str, sample: Sample, log: Log) -> bool:
     """Return whether a column's type or its place in the log shows that its numbers are no amounts."""
     is_typed_as_category = pa.types.is_dictionary(sample.types.get(name, pa.null()))
     outcome_keys = {fold_name(key) for outcome in log.spec.outcomes for key in outcome.key}
-    if is_typed_as_category or fold_name(name) in outcome_keys:
+    if is_typed_as_category or fold_name(name) in outcome_keys or name in log.joins.aggregates:
         return True
     return name in sample.request_columns and are_random_ids(name, sample.keys[name])
 
@@ -373,7 +376,7 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
         for key, columns in by_role.items()
     }
     if spec.profile_path:  # its columns are codes, and are used even where no role is inferred
-        codes = [name for name in log.joins.tables[-1].columns if names.index(name) not in taken]
+        codes = [name for name in log.joins.tables[len(spec.joins)].columns if names.index(name) not in taken]
         stated["categorical"] += codes
         taken.update(map(names.index, codes))
     idle = log.useless_partitions

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect, Join
+from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import SHOWN_CHARACTERS, fold_name
@@ -32,11 +33,13 @@ class SideRows:
     join: Join
     chunks: list[Chunk]
     columns: list[str]  # the columns that the table adds to the log: all but its key and its start time
-    setting: str = "dataset.joins"  # the config key that names the table, for messages
+    setting: str = Join.setting  # the config key that names the table, for messages
 
     @classmethod
-    def read(cls, join: Join, paths: Sequence[Path], dialect: Dialect) -> "SideRows":
-        """Read the files of one join. `dialect` is the log's; separator and day order are detected anew."""
+    def read(cls, entry: Join | EventFile, paths: Sequence[Path], dialect: Dialect) -> "SideRows":
+        """Read the files of one table. `dialect` is the log's; separator and day order are detected anew."""
+        join = entry.as_join if isinstance(entry, EventFile) else entry
+        setting = entry.setting
         keys = join.side_key or join.key
         linking = [*keys, *filter(None, [join.time])]  # the columns by which a side row is found
         ends = [join.until] if join.until else []
@@ -49,7 +52,8 @@ class SideRows:
         try:
             positions = [locate(name, header, paths[0]) for name in (*linking, *ends)]
         except UserError as error:
-            raise UserError(f"{error} See key, side_key, time and until in dataset.joins.") from None
+            keys_to_check = "key, side_key, time and until" if entry is join else "key, side_key and time"
+            raise UserError(f"{error} See {keys_to_check} in {setting}.") from None
         taken = positions[: len(linking)]
         names = [name for position, name in enumerate(header) if position not in taken and name not in idle]
         day_first = day_order_in(paths, dialect, [*linking, *ends])
@@ -61,8 +65,13 @@ class SideRows:
         filtered = (chunk.where(have_keys(chunk, keys)) for chunk in chunks)
         keyed = [chunk for chunk in filtered if len(chunk)]
         if not keyed:
-            raise UserError(f"dataset.joins: {paths[0]} has no rows with a key.")
-        return cls(join, keyed, names)
+            raise UserError(f"{setting}: {paths[0]} has no rows with a key.")
+        return cls(join, keyed, names, setting)
+
+    @property
+    def are_events(self) -> bool:
+        """Whether the rows are those of an entry of `dataset.events`."""
+        return self.setting == EventFile.setting
 
     @property
     def name(self) -> str:
@@ -88,7 +97,10 @@ class SideRows:
         cure = "Keep one of them"
         if not self.join.time:
             cure += ", or add a column to its key, or give it a time"
-        return UserError(f"dataset.joins: the key {spelt[0]} repeats{alias}, in {places}. {cure}.")
+        return UserError(
+            f"dataset.joins: the key {spelt[0]} repeats{alias}, in {places}. {cure}. If the rows are events, "
+            "such as orders, list the table under dataset.events."
+        )
 
     def _row(self, position: int) -> Chunk:
         """Return the row at a position among all the chunks, as a chunk of its own."""

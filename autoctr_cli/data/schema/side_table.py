@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
@@ -43,7 +44,7 @@ class SideTable:
 
         side = SideTable.of(rows, link)
         positions = side.find(chunk)  # null where a row of the log has no side row
-        brands = side.table["brand"].take(positions)
+        brands = side.cells("brand", positions)
     """
 
     link: Link
@@ -78,6 +79,22 @@ class SideTable:
         """The columns that a row of the log needs in order to find its side row."""
         return [*self.link.keys, *filter(None, [self.link.time])]
 
+    @property
+    def stored(self) -> pa.Table:
+        """What a model stores of the table, beside its link."""
+        return self.table
+
+    def cells(self, name: str, positions: pa.Array) -> pa.Array:
+        """Return a column's cells at `positions`, in which null stands for a row without a side row."""
+        return self.table[name].take(positions).combine_chunks()
+
+    def as_chunk(self, dialect: Dialect) -> Chunk:
+        """Return all the side rows, and after them the cells that a row without a side row gets."""
+        numbers = np.arange(len(self.table) + 1)
+        positions = pa.array(numbers, mask=numbers == len(self.table))
+        columns = {name: self.cells(name, positions) for name in self.columns}
+        return Chunk(self.link.name, numbers, columns, dialect)
+
     def renamed(self, names: Sequence[str]) -> "SideTable":
         """Return the table with these names for its `columns`, in order."""
         return replace(self, table=self.table.rename_columns([*self._hidden, *names]))
@@ -90,9 +107,12 @@ class SideTable:
     def is_continued_by(self, rows: SideRows) -> bool:
         """Return whether `rows` can update this table: they are joined alike, and have all its columns."""
         join = rows.join
-        same_key = [*map(fold_name, self.link.keys)] == [*map(fold_name, join.key)]
         same_timing = bool(self.link.time) == join.is_timed and (self.ends is None or bool(join.until))
-        return same_key and same_timing and None not in self.sources(rows.columns)
+        has_columns = None not in self.sources(rows.columns)
+        return not rows.are_events and self._has_key_of(rows) and same_timing and has_columns
+
+    def _has_key_of(self, rows: SideRows) -> bool:
+        return [*map(fold_name, self.link.keys)] == [*map(fold_name, rows.join.key)]
 
     def updated(self, rows: SideRows) -> "SideTable":
         """Return the table with `rows` added. A new row replaces an old one with the same key and start."""
@@ -224,14 +244,17 @@ def _hashes(chunk: Chunk, keys: Sequence[str], readings: Sequence[KeyReading]) -
     return combine_hashes(len(chunk), parts)
 
 
+def key_columns(chunk: Chunk, rows: SideRows, link: Link) -> dict[str, np.ndarray | pa.Array]:
+    """Return the index columns HASH and KEY of one of the chunks of `rows`."""
+    keys = (reading.keys(chunk, key) for key, reading in zip(rows.keys, link.readings, strict=True))
+    text = pc.binary_join_element_wise(*keys, KEY_SEPARATOR)
+    return {HASH: _hashes(chunk, rows.keys, link.readings), KEY: text}
+
+
 def _as_table(chunk: Chunk, rows: SideRows, link: Link) -> pa.Table:
     """Return a chunk of side rows as the index columns, followed by the user's columns as text."""
-    keys = (reading.keys(chunk, key) for key, reading in zip(rows.keys, link.readings, strict=True))
-    hidden = {
-        HASH: _hashes(chunk, rows.keys, link.readings),
-        MOMENT: side_times.starts(chunk, rows.join.time, link),
-        KEY: pc.binary_join_element_wise(*keys, KEY_SEPARATOR),
-    }
+    keys = key_columns(chunk, rows, link)
+    hidden = {HASH: keys[HASH], MOMENT: side_times.starts(chunk, rows.join.time, link), KEY: keys[KEY]}
     if rows.join.until:
         hidden[END] = side_times.ends(chunk, rows.join.until, link)
     return pa.table(hidden | {name: cells.keys(chunk, name) for name in rows.columns})

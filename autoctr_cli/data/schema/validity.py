@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.layout import words
 from autoctr_cli.data.io.reader import Chunk
@@ -39,7 +40,7 @@ _NEARLY_ALL = 0.98  # the share of the side rows in which a column must behave l
 
 def validity_columns(joins: Joins, spec: DatasetSpec) -> dict[str, str]:
     """Return each side column that reveals how long its row stayed valid, with the reason to leave it out."""
-    pairs = zip(joins.tables, spec.side_tables, strict=True)
+    pairs = zip(joins.tables, spec.side_tables, strict=False)  # the tables of events come last
     return {name: reason for table, join in pairs for name, reason in _validity_columns_of(table, join, spec)}
 
 

@@ -17,9 +17,10 @@ from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.config.labels import Labels
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError
+from autoctr_cli.data.schema.event_table import open_side_table
 from autoctr_cli.data.schema.fields import FieldType
 from autoctr_cli.data.schema.joins import Joins
-from autoctr_cli.data.schema.side_table import Link, SideTable
+from autoctr_cli.data.schema.link import Link
 from autoctr_cli.features.encoding.columns import NumericColumn, Vocabulary
 from autoctr_cli.features.encoding.derived import Derived
 from autoctr_cli.features.encoding.encoder import Encoder, RequestColumn
@@ -95,7 +96,7 @@ def save_encoder(encoder: Encoder, folder: Path, is_cached: bool = False) -> Non
     counts = pa.chunked_array([vocabulary.counts for vocabulary in vocabularies], pa.int64())
     write_table(folder / "vocabulary.parquet", pa.table({"value": values, "count": counts}))
     for number, side in enumerate(encoder.joins.tables):
-        write_table(folder / SIDE_FILE.format(number), side.table)
+        write_table(folder / SIDE_FILE.format(number), side.stored)
     formats.ENCODER.write(folder / "encoder.json", plain(header))
 
 
@@ -115,7 +116,9 @@ def load_encoder(folder: Path, is_cached: bool = False) -> Encoder:
         raise UserError(f"{folder / 'vocabulary.parquet'} does not belong to {path}.")
     vocabularies = _split_into_vocabularies(table, (*header.fields, *word_lists))
     texts = zip(vocabularies[len(header.fields) :], header.texts, strict=True)
-    sides = (SideTable(link, read_side_table(folder, number)) for number, link in enumerate(header.joins))
+    sides = (
+        open_side_table(link, read_side_table(folder, number)) for number, link in enumerate(header.joins)
+    )
     text_model = TextModel.in_folder(header.text_model, folder) if header.text_model else None
     if text_model and not is_cached:
         text_model = text_model.loaded()

@@ -205,7 +205,7 @@ def _build_encoder(
     """Return the encoder of these fitted columns, with only those joins that they need."""
     spec = log.spec
     # New rows' times are compared with stored ones, and so need the same kind of zone, only in an as-of join.
-    is_joined_as_of = any(join.is_timed for join in spec.joins)
+    is_joined_as_of = any(table.link.time for table in log.joins.tables)
     encoder = Encoder(
         dialect=log.dialect if is_joined_as_of else replace(log.dialect, compared_time=None),
         labels=spec.labels,

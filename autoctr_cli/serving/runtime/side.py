@@ -4,7 +4,6 @@
 """
 
 import numpy as np
-import pyarrow as pa
 
 from autoctr_cli.config.dataset import Dialect
 from autoctr_cli.core.errors import UserError
@@ -39,11 +38,8 @@ class SideRecords:
     def __init__(self, table: SideTable, columns: list[ColumnCoder], dialect: Dialect) -> None:
         self.table = table
         self.columns = columns
-        row_count = len(table.table) + 1
-        empty_cell = pa.nulls(1, pa.string())
-        texts = {name: pa.concat_arrays([*table.table[name].chunks, empty_cell]) for name in table.columns}
-        chunk = Chunk(table.link.name, np.arange(row_count), texts, dialect)
-        self._is_suspect = np.zeros(row_count, bool)
+        chunk = table.as_chunk(dialect)
+        self._is_suspect = np.zeros(len(chunk), bool)
         self._words = np.hstack([self._encode_column(column, chunk) for column in columns])
         self.is_readable = not self._is_suspect.any()
 

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.log_forms import Candidates
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema import request_evidence
 from autoctr_cli.data.schema.request_columns import with_requests_decided

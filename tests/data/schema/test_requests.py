@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import ALONE, RequestGroups
 from autoctr_cli.data.io import cells, parquet

@@ -17,8 +17,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.log_forms import OutcomeFile
+from autoctr_cli.config.side_tables import Join
 
 START = 1_700_000_000
 LAG = 60  # seconds, of the live memory

@@ -96,7 +96,8 @@ class InputReader:
         if name not in self._joined:
             return self._input_keys[name]
         chunk, positions = self._joined[name]
-        return positions.take_from(chunk.columns[name].fill_null("").to_numpy(zero_copy_only=False))
+        text_cells = chunk.columns[name].cast(pa.string()).fill_null("")
+        return positions.take_from(text_cells.to_numpy(zero_copy_only=False))
 
     def _read_instants(self, name: str, plain_numbers: bool, lenient: bool) -> tuple[Value, Value]:
         """Return a column's Unix times and the mask of its missing cells, as `moments.seconds` does."""
@@ -164,11 +165,8 @@ class InputReader:
     def _join(self, table: SideTable) -> None:
         """Make a side table's columns readable. A cell of it that cannot be encoded raises `UserError`."""
         positions = self._side_positions(table)
-        columns = {}
-        for name in table.columns:
-            stored = table.table[name]
-            columns[name] = pa.concat_arrays([*stored.chunks, pa.nulls(1, stored.type)])
-        chunk = Chunk(table.link.name, np.arange(len(table.table) + 1), columns, self._encoder.dialect)
+        chunk = table.as_chunk(self._encoder.dialect)
+        columns = table.columns
         try:
             replace(self._encoder, derived=derived.Derived()).only(columns).encode(chunk)
         except UserError as error:
