@@ -14,6 +14,7 @@ from autoctr_cli.config.dataset import NEVER, DatasetSpec
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.catalogue import check_own_families, permits
 from autoctr_cli.features.encoding.encoder import Encoder
