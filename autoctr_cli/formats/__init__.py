@@ -22,7 +22,8 @@ UNRESOLVED_ROWS = Format(1)
 
 # What is exported and served
 BUNDLE = Format(3)
-ONNX_ENCODER = Format(2)
+ONNX_ENCODER = Format(3)
+ONNX_ENCODER_WITHOUT_WORDS = Format(2)  # which a file keeps if it can, so that older clients still take it
 OBSERVED_LOG = Format(3)
 
 # A run directory and its search

@@ -126,6 +126,12 @@ def _check_exportable(model: Model, export_format: str) -> None:
     design = model.encoder.derived.memory
     if design and export_format != "bundle":
         raise UserError(f"model: {_beyond_a_graph(design, bool(model.encoder.text_model))}")
+    if model.encoder.texts and export_format == "onnx-raw":
+        names = ",".join(model.encoder.texts)
+        raise UserError(
+            f"model: it reads the words of {names}, and an ONNX graph cannot cut a text into words. Use "
+            f"format=bundle or format=onnx, or fit again with 'dataset.categorical=[{names}]'."
+        )
     check_size(model)
 
 

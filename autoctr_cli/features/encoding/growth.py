@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.fields import UNKNOWN
 from autoctr_cli.data.schema.joins import Joins
@@ -21,13 +22,19 @@ NEW_COUNT = 2
 def with_new_values(encoder: Encoder, chunks: Iterable[Chunk], least: int, most: int) -> Encoder:
     """Return the encoder with the unknown values that occur at least `least` times in the joined chunks.
 
-    They are appended after the known values, commonest first, so no existing id changes. No vocabulary grows
-    beyond `most` values.
+    A word occurs once for each distinct text of a chunk that has it, as in a fit. The weights of words stay.
+
+    The values are appended after the known values, commonest first, so no existing id changes. No vocabulary
+    grows beyond `most` values.
     """
     unknown_by_field: list[list[pa.Array]] = [[] for _ in encoder.categorical]
     for chunk in chunks:
         for vocabulary, unknown in zip(encoder.categorical, unknown_by_field, strict=True):
-            keys = vocabulary.reading.keys(chunk, vocabulary.name).values
+            reading = vocabulary.reading
+            if reading.kind == "words":
+                keys = cells.by_value(chunk, vocabulary.name, reading.keys)[0].values
+            else:
+                keys = reading.keys(chunk, vocabulary.name).values
             unknown.append(keys.filter(vocabulary.ids(keys) == UNKNOWN))
     grown = (
         _grown(vocabulary, unknown, least, most)

@@ -137,11 +137,11 @@ def _keyed_tables(encoder: Encoder, memory: Memory | None) -> list[tuple[tuple[s
 
 
 def _single_valued(encoder: Encoder) -> set[str]:
-    """Return the columns that a model reads as one value, and not as a list, a sequence or a vector."""
+    """Return the columns that a model reads as one value, and not as a list, sequence, vector or text."""
     multi_valued = {field.name for field in encoder.categorical if field.reading.kind == "list"}
     multi_valued.update(sequence.name for sequence in encoder.derived.sequences)
     multi_valued.update(name for name, width in encoder.numbers.items() if width > 1)
-    return {*encoder.columns, *encoder.joins.columns} - multi_valued
+    return {*encoder.columns, *encoder.joins.columns} - multi_valued - set(encoder.texts)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def as_json(encoder: Encoder, note: str | None = None) -> bytes:
     separator = _shared_separator(encoder)
     missing_spellings = [text.lower() for text, key in cells.SPELLINGS.items() if not key]
     content = {
-        "format": formats.ONNX_ENCODER.version,
+        "format": (formats.ONNX_ENCODER if encoder.texts else formats.ONNX_ENCODER_WITHOUT_WORDS).version,
         "numbers": [column.name for column in encoder.numeric],
         "missing_numbers": list(dict.fromkeys([*cells.MISSING_WORDS, *missing_spellings])),
         "spellings": spellings,
