@@ -168,6 +168,24 @@ def _encode_sequences(encoder: Encoder, source: Log, spill: Spill) -> tuple[_Seq
         f"Hardly any item of the sequence {sequence.name!r} is a value of column {sequence.of!r}. Check "
         "dataset.sequences and dataset.list_separator."
         for sequence, known_share in zip(sequences, known_items / np.maximum(all_items, 1), strict=True)
-        if known_share < _LEAST_KNOWN_SHARE
+        if known_share < _LEAST_KNOWN_SHARE and not _has_side_rows(sequence, source)
     ]
     return pieces, warnings
+
+
+def _has_side_rows(sequence: Sequence, source: Log) -> bool:
+    """Tell whether a side table knows a sequence's items, by the first chunk that lists any.
+
+    The log itself need not know them, since the news that a user read last week is no longer shown.
+    """
+    tables = [table for table in source.joins.tables if table.linked_by == [sequence.of]]
+    if not tables:
+        return False
+    for chunk, _ in source.chunks([sequence.name]):
+        dialect = replace(chunk.dialect, list_separator=sequence.separator)
+        items, rows = cells.items(replace(chunk, dialect=dialect), sequence.name)
+        if len(rows):
+            listed = replace(chunk, rows=chunk.rows[rows], columns={sequence.of: items})
+            least_missing = min(table.find(listed).null_count for table in tables)
+            return 1 - least_missing / len(rows) >= _LEAST_KNOWN_SHARE
+    return False
