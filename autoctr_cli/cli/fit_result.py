@@ -27,12 +27,12 @@ from autoctr_cli.report.label_tables import followed_label, ranking_verdicts_tab
 from autoctr_cli.report.memory_tables import lag_text
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.ranking import (
-    new_items_sentence,
     outcome_text,
     ranking_remarks,
     ranking_verdict_lines,
 )
 from autoctr_cli.report.run_tables import scores_on_test_rows, scores_table
+from autoctr_cli.report.segment_tables import newcomer_sentences
 from autoctr_cli.report.wording import counted, difference_text
 from autoctr_cli.search.journal import read_records
 from autoctr_cli.workflows.delivery import FitResult
@@ -49,7 +49,7 @@ def _show_fit(result: FitResult, out: Console) -> None:
     print_table(out, _scores(result), compact=True)
     if ranking := ranking_verdicts_table(result.metrics):
         print_table(out, ranking, compact=True)
-    for line in _request_notes(result):
+    for line in _score_notes(result):
         say(out, line)
     for warning in _warnings(result):
         say(out, warning, "yellow")
@@ -112,12 +112,12 @@ def _scores(result: FitResult) -> Table:
     return Table(headings, rows)
 
 
-def _request_notes(result: FitResult) -> list[str]:
-    """Return how new items fared in a log of requests, and which scores leave the position out."""
-    diagnostics = Diagnostics.load(result.folder) if result.metrics.test.ranked_requests else None
-    new_items = new_items_sentence(diagnostics.breakdowns) if diagnostics else None
+def _score_notes(result: FitResult) -> list[str]:
+    """Return how new items and users fared, and which scores leave the position out."""
+    diagnostics = Diagnostics.load(result.folder)
+    newcomers = newcomer_sentences(diagnostics.breakdowns if diagnostics else ())
     prefix = f"{result.model.encoder.label_names[0]}: " if result.metrics.labels else ""
-    notes = [prefix + new_items] if new_items else []
+    notes = [prefix + sentence for sentence in newcomers]
     if result.model.encoder.position:
         scores = "AUC and the ranking metrics leave" if result.metrics.test.ranked_requests else "AUC leaves"
         notes.append(f"{scores} out the effect of the position, as `rank` does.")

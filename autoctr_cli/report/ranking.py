@@ -1,10 +1,9 @@
 """Tables and sentences about the order within requests, for the terminal and the pages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from autoctr_cli.evaluation.baselines import Scores
 from autoctr_cli.evaluation.intervals import RankingComparison
-from autoctr_cli.evaluation.segments import KNOWN, NEW, Breakdown
 from autoctr_cli.evaluation.verdict import RankingVerdict
 from autoctr_cli.report.page import Table
 from autoctr_cli.report.wording import baseline_name, named_metrics, ranking_text, score_text
@@ -75,21 +74,3 @@ def ranking_table(baselines: Mapping[str, Scores], model: Scores | None = None) 
 def optional_score(score: float | None) -> str:
     """Return a score as the cell of a table, which is empty if it was not measured."""
     return "" if score is None else score_text(score)
-
-
-def new_items_sentence(breakdowns: Iterable[Breakdown]) -> str | None:
-    """Set the scores of the items that are new to the model against the others', if there are both."""
-    by_item = next((breakdown.segments for breakdown in breakdowns if breakdown.by == "item"), ())
-    segments = {segment.name: segment for segment in by_item}
-    if not (NEW in segments and KNOWN in segments):
-        return None
-    new = segments[NEW]
-    known = segments[KNOWN]
-    pairs = {
-        "logloss": (new.logloss, known.logloss),
-        "calibration": (new.calibration, known.calibration),
-        "request AUC": (new.request_auc, known.request_auc),
-    }
-    scores = [f"{name} {pair[0]:.3f}/{pair[1]:.3f}" for name, pair in pairs.items() if None not in pair]
-    share = new.rows / sum(segment.rows for segment in by_item)
-    return f"New/known items ({share:.0%} new): {', '.join(scores)}."

@@ -96,7 +96,7 @@ def diagnose(
     test = store.rows("test")
     for label, (rows, logits) in enumerate(test.by_label(judged.test_logits)):
         scored = ScoredRows(rows, logits, judged.test_relevance[test.known(label), label])
-        breakdowns = standard_breakdowns(store.encoder, model.key_columns, scored)
+        breakdowns = standard_breakdowns(model.encoder, model.key_columns, scored)
         by_label.append(LabelDiagnostics(calibration_curve(rows, logits), breakdowns, judged.drifts[label]))
     main = by_label[0]
     labels = dict(zip(judged.metrics.labels, by_label, strict=False))

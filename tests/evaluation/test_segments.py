@@ -16,11 +16,12 @@ from autoctr_cli.config.dataset import Dialect, KeyColumns
 from autoctr_cli.config.labels import Label
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores
-from autoctr_cli.evaluation.segments import ScoredRows, Segment, by_column, standard_breakdowns
+from autoctr_cli.evaluation.segments import Breakdown, ScoredRows, Segment, by_column, standard_breakdowns
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.report.run_tables import scores_table
+from autoctr_cli.report.segment_tables import newcomer_sentences
 
 SIZE = 1000
 ENCODER = Encoder(
@@ -89,6 +90,16 @@ def test_a_user_whom_the_cache_knows_but_the_model_does_not_is_new():
     rows = Rows(Encoded(None, None, ids), ROWS.labels.repeat(2, 0), np.arange(SIZE))
     (found,) = standard_breakdowns(ENCODER.without_rare(3), KeyColumns(None, "who", "unread"), scored(rows))
     assert (found.by, sizes(found)) == ("user", {"known": 400, "new or rare": 400, "(empty)": 200})
+
+
+def test_the_summary_names_new_items_and_users_unless_they_are_few():
+    known = Segment("known", 75, 9, logloss=0.4, calibration=1.0, auc=0.7)
+    new = Segment("new or rare", 25, 5, logloss=0.5, calibration=0.9, auc=0.6)
+    assert newcomer_sentences([Breakdown("user", (known, new)), Breakdown("item", (new,))]) == [
+        "All the items of the test rows are new to the model.",
+        "New/known users (25% new): logloss 0.500/0.400, calibration 0.900/1.000, AUC 0.600/0.700.",
+    ]
+    assert not newcomer_sentences([Breakdown("item", (known, replace(new, rows=1)))])
 
 
 def test_the_scores_table_has_gauc_only_if_a_line_does():
