@@ -70,7 +70,7 @@ class StudentLearner(Learner):
         hardware.activate()
         architecture, recipe = self.student
         model = self.teacher.as_model(data.store.encoder)
-        real, _ = data.splits()
+        real, _ = data.stored_splits()  # each of the teacher's members picks its own columns
         taught = _taught(real, lambda rows: model.logits(rows, hardware), stream(seed, "teaching rows"))
         student_data = data.with_features(architecture.features)
         if student_data.is_derived:

@@ -87,7 +87,7 @@ class TrainingData:
     @property
     def derivation(self) -> Derivation:
         """The derivation of the `feature_set`, fitted on the training rows of `splits`."""
-        train, _ = _derived_splits(self._stored_splits(), self.store, self.feature_set)
+        train, _ = _derived_splits(self.stored_splits(), self.store, self.feature_set)
         return train.derivation
 
     @property
@@ -116,8 +116,17 @@ class TrainingData:
 
     def splits(self) -> tuple[Rows, Rows]:
         """Return the training rows and the validation rows, at this fidelity and with these features."""
-        stored = self._stored_splits()
+        stored = self.stored_splits()
         return _derived_splits(stored, self.store, self.feature_set) if self.is_derived else stored
+
+    def stored_splits(self) -> tuple[Rows, Rows]:
+        """Return the rows of `splits` with the store's features, before any derivation."""
+        train, valid = _subsample(
+            self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed, self.takes_latest
+        )
+        if self.fold is not None:
+            train, _ = self.folds()[self.fold]
+        return train, valid
 
     def folds(self) -> tuple[_Fold, ...]:
         """Cut the training rows into FOLDS folds, and return each one's rows to train on and to predict.
@@ -127,7 +136,7 @@ class TrainingData:
         store = self.store
         if isinstance(store, LabelStore):
             return _folds_of_label(store, replace(self, store=store.whole).folds())
-        train, _ = replace(self, fold=None)._stored_splits()
+        train, _ = replace(self, fold=None).stored_splits()
         return _folds(train)
 
     def of_label(self, label: int | None) -> "TrainingData":
@@ -178,15 +187,6 @@ class TrainingData:
         features = architecture.features.graph_features(encoder)
         feature_costs = (feature.greatest_cost(encoder, whole.train_rows) for feature in features)
         return sum(feature_costs, whole.plan(architecture, recipe).cost)
-
-    def _stored_splits(self) -> tuple[Rows, Rows]:
-        """Return the rows of `splits` with the store's features, before any derivation."""
-        train, valid = _subsample(
-            self.store, self.fidelity.rows, self.valid_rows, self.fidelity.seed, self.takes_latest
-        )
-        if self.fold is not None:
-            train, _ = self.folds()[self.fold]
-        return train, valid
 
 
 # The functions below are memoised, so that the trials of one process share their results. A `Store` and a
