@@ -57,7 +57,8 @@ class EventFile(Checked):
         side_key: The table's names for the `key` columns, if they differ from the log's.
         columns: The column names of a table that has no header.
         values: The table's columns to aggregate. By default they are its numbers and its categories.
-        windows: The durations within which events are counted. By default they suit the table's span.
+        windows: The durations within which events are counted. By default they suit the table's span. If
+            the times are plain numbers, so are the windows.
 
     >>> EventFile("orders.csv", key=("user_id",), time="ordered_at").as_join.is_timed
     True
@@ -79,7 +80,7 @@ class EventFile(Checked):
         if not self.time:
             raise UserError(f"dataset.events: name the column of {self.path} that has each event's time.")
         for window in self.windows or ():
-            if not duration_seconds(window):
+            if not (duration_seconds(window) or (window.isdecimal() and int(window))):
                 raise UserError(
                     f"dataset.events: the window {window!r} of {self.path} is not a duration such as 10m, 1h "
                     "or 7d."

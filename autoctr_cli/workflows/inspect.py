@@ -9,6 +9,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.files import write_file
 from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.schema.event_aggregates import with_stated_windows
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.executors.workers import Workers
 from autoctr_cli.runs.directory import choose_folder, new_run
@@ -55,6 +56,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     # Where no time was found, the file keeps `auto`, so that a time which the user adds to it splits the log.
     written_spec = spec if spec.time else replace(spec, split=asked.split)
     written_spec = replace(written_spec, infer_requests=asked.infer_requests)
+    written_spec = with_stated_windows(written_spec, source.joins.event_tables)
     config_text = _dataset_yaml(written_spec, source, store)
 
     config = folder / "dataset.yaml"

@@ -24,7 +24,8 @@ from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.time_text import without_missing
 
 _CALENDAR_WINDOWS = ("10s", "1m", "10m", "1h", "1d", "7d", "30d")
-_PLAIN_WINDOWS = tuple(10**power for power in range(9))  # for times that are mere numbers, of whatever unit
+_PLAIN_WINDOWS = tuple(str(10**power) for power in range(9))  # for times that are numbers of any unit
+_WINDOW_MARK = ".count_"  # between the names of a table and of a window
 _WINDOW_COUNT = 4  # each window adds up to a side row for each event
 _STRAY_SHARE = 0.01  # of the events at either end, whose times may be mistakes and so do not widen the span
 _SAMPLE_ROWS = 20_000
@@ -44,7 +45,9 @@ def event_tables(spec: DatasetSpec, entry: int, rows: SideRows, link: Link) -> l
     resolution = event_times.find_resolution(rows, moments, link)
     windows = _windows(file, moments, resolution, link.calendar)
     counts = [Aggregate(f"{link.name}.count", "count")]
-    counts += [Aggregate(f"{link.name}.count_{name}", "count", window=size) for size, name in windows.items()]
+    counts += [
+        Aggregate(f"{link.name}{_WINDOW_MARK}{name}", "count", window=size) for size, name in windows.items()
+    ]
     others = list(_aggregates_of_columns(file, rows, moments, link.name))
 
     def link_of(aggregates: list[Aggregate]) -> Link:
@@ -55,23 +58,36 @@ def event_tables(spec: DatasetSpec, entry: int, rows: SideRows, link: Link) -> l
     return [EventTable.from_events(link_of(group), events) for group in (counts, others) if group]
 
 
+def with_stated_windows(spec: DatasetSpec, tables: list[EventTable]) -> DatasetSpec:
+    """Return the spec with the windows that its `tables` got, so that more events give the same columns."""
+    files = list(spec.events)
+    for table in tables:
+        aggregation = table.aggregation
+        if not aggregation.sources:
+            names = (aggregate.name for aggregate in aggregation.aggregates if aggregate.window)
+            windows = tuple(name.rpartition(_WINDOW_MARK)[2] for name in names)
+            files[aggregation.entry] = replace(files[aggregation.entry], windows=windows)
+    return replace(spec, events=tuple(files))
+
+
 def _windows(file: EventFile, moments: np.ndarray, resolution: int, calendar: bool) -> dict[int, str]:
     """Return the name of each window by its microseconds: the file's own, or the longest that suit it.
 
     A window suits if the events span it twice over, since its count would otherwise just grow with the date.
     """
     if file.windows is not None:
+        if calendar and any(window.isdecimal() for window in file.windows):
+            raise UserError(f"dataset.events: give each window of {file.path} a unit, as in 10m, 1h or 7d.")
         return _by_length(file.windows)
-    ladder = (
-        _by_length(_CALENDAR_WINDOWS) if calendar else {size * SECOND: str(size) for size in _PLAIN_WINDOWS}
-    )
+    ladder = _by_length(_CALENDAR_WINDOWS if calendar else _PLAIN_WINDOWS)
     first, last = np.quantile(moments, [_STRAY_SHARE, 1 - _STRAY_SHARE])
     suitable = [size for size in ladder if resolution <= size <= (last - first) / 2]
     return {size: ladder[size] for size in suitable[-_WINDOW_COUNT:]}
 
 
-def _by_length(durations: tuple[str, ...]) -> dict[int, str]:
-    return {round((duration_seconds(name) or 0) * SECOND): name.replace(" ", "") for name in durations}
+def _by_length(windows: tuple[str, ...]) -> dict[int, str]:
+    """Return the windows by their microseconds. A plain number counts as seconds, as it does in a time."""
+    return {round((duration_seconds(name) or int(name)) * SECOND): name.replace(" ", "") for name in windows}
 
 
 def _aggregates_of_columns(

@@ -9,6 +9,7 @@ from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.schema.event_aggregates import with_stated_windows
 from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.newer_events import with_newer_events
 from autoctr_cli.data.schema.side_rows import SideRows
@@ -134,6 +135,13 @@ def test_values_and_windows_can_be_named_and_ratings_get_a_mean(spec_of, log, or
     entry = {"values": ("Stars", "item_id"), "windows": ("2h",)}
     names = ["count", "count_2h", "mean_stars", "recent_stars", "latest_stars", "latest_item_id"]
     assert list(aggregates(spec_of(log, orders, entry))) == names
+
+
+def test_times_that_are_plain_numbers_get_windows_that_a_config_can_state(spec_of):
+    spec = spec_of({"user": 1, "at": [20, 21]}, {"user": 1, "at": range(30)})
+    stated = with_stated_windows(spec, joins_of(spec).event_tables)
+    assert stated.events[0].windows == ("1", "10")
+    assert aggregates(stated).to_dict("list") == {"count": [20, 21], "count_1": [1, 1], "count_10": [10, 10]}
 
 
 @pytest.mark.parametrize("by_day", [False, True])
