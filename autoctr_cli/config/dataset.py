@@ -292,7 +292,7 @@ class DatasetSpec(Checked):
             raise UserError(f"dataset.negative_rate {NEGATIVE_RATE_NEEDS_ONE_LABEL}")
         if self.generate:
             raise UserError("dataset.label: the demo data has one label. Add dataset=file dataset.path=FILE.")
-        for table in (*self.joins, *self.events):
+        for table in self.joined_tables:
             if labels_as_keys := [key for key in table.key if key in names]:
                 raise UserError(f"The label {labels_as_keys[0]!r} cannot be a key in {table.setting}.")
 
@@ -450,6 +450,11 @@ class DatasetSpec(Checked):
         if not self.profile_path:
             return self.joins
         return (*self.joins, Join(self.profile_path, key=PROFILE_COLUMNS[:1], columns=PROFILE_COLUMNS))
+
+    @property
+    def joined_tables(self) -> tuple[Join | EventFile, ...]:
+        """The `side_tables` and then the `events`, which is the order in which they give the log columns."""
+        return (*self.side_tables, *self.events)
 
     @property
     def key_columns(self) -> KeyColumns:

@@ -63,7 +63,7 @@ def inspect(settings: PreprocessSettings) -> InspectResult:
     with new_run(folder):
         record_run(folder, "inspect", settings, variants, store, Workers(settings))
         summary: dict[str, object] = {"columns": list(map(plain, columns)), "warnings": warnings}
-        if spec.side_tables or spec.events:
+        if spec.joined_tables:
             summary["matched"] = store.summary.matched
         formats.COLUMNS.write(folder / "columns.json", summary)
         write_file(config, config_text)

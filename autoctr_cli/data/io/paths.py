@@ -64,7 +64,7 @@ def event_key(number: int) -> str:
 
 
 def side_table_keys(spec: DatasetSpec) -> list[str]:
-    """Return the keys in `Files` of `DatasetSpec.side_tables`, and then of the tables of events."""
+    """Return the keys in `Files` of `DatasetSpec.joined_tables`."""
     profile = ["profile_path"] if spec.profile_path else []
     return [*map(join_key, range(len(spec.joins))), *profile, *map(event_key, range(len(spec.events)))]
 

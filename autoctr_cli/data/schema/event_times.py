@@ -51,7 +51,8 @@ def find_resolution(rows: SideRows, moments: np.ndarray, link: Link) -> int:
 def known_from(rows: SideRows, moments: np.ndarray, link: Link) -> np.ndarray:
     """Return the moment from which each event is known, given the `written_moments`."""
     aggregation = link.aggregation
-    assert aggregation and rows.join.time
+    assert aggregation
+    assert rows.join.time
     ends = moments + aggregation.resolution
     if link.calendar:
         clocks = _on_local_clock(rows, moments)

@@ -50,7 +50,7 @@ class Joins:
 
         A side column whose name is taken gets the name of its table in front, as in `planes.year`.
         """
-        entries = (*spec.side_tables, *spec.events)
+        entries = spec.joined_tables
         if not entries:
             return cls()
         path = files["path"][0]
