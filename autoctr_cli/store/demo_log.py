@@ -7,13 +7,15 @@ import pandas as pd
 
 from autoctr_cli.core.files import write_file
 from autoctr_cli.core.seeds import stream
-from autoctr_cli.store.demo_shop import CATEGORIES, PAGE_SIZE, STYLES, WEEK_SECONDS, Shop
+from autoctr_cli.store.demo_shop import CATEGORIES, PAGE_SIZE, STYLES, THEMES, WEEK_SECONDS, Shop
 
 CONFIG = "shop.yaml"
 NEW_ROWS = "new-rows.csv"
 
 _START = np.datetime64("2024-03-01T00:00:00")
 _COUNTRIES = ("BR", "DE", "JP", "US")
+_ADJECTIVES = ("Big", "Classic", "Handmade", "Little", "Original", "Simple")
+_NOUNS = ("novel", "puzzle", "planter", "mug", "album", "slippers", "frisbee", "figure")  # of the CATEGORIES
 _NEW_REQUESTS = 25  # that come after the log
 _PURCHASE_SHARE = 0.1  # of the clicks
 
@@ -82,6 +84,7 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
         },
         "items.csv": {
             "item_id": item_ids,
+            "title": _titles(shop, stream(seed, "demo titles")),
             "category": np.take(CATEGORIES, shop.category),
             **{name: shop.style[:, number] for number, name in enumerate(STYLES)},
         },
@@ -95,6 +98,13 @@ def write_demo_log(folder: Path, rows: int, seed: int) -> None:
     for name, table in tables.items():
         write_file(folder / name, pd.DataFrame(table).to_csv(index=False, lineterminator="\n"))
     write_file(folder / CONFIG, _YAML)
+
+
+def _titles(shop: Shop, rng: np.random.Generator) -> list[str]:
+    """Return each item's title, such as `Little pirate ship mug`."""
+    adjectives = rng.choice(_ADJECTIVES, len(shop.theme))
+    items = zip(adjectives, shop.theme, shop.category, strict=True)
+    return [f"{adjective} {THEMES[theme]} {_NOUNS[category]}" for adjective, theme, category in items]
 
 
 def _ids(prefix: str, count: int) -> np.ndarray:

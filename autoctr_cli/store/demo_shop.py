@@ -4,10 +4,12 @@ A click depends on things that no single column shows, so that there is somethin
 
 - An item's appeal drifts, and each visit has a mood. Recent counts reveal both.
 - Each user has a taste for categories, which counts by that pair reveal.
+- Each user is a fan of a few themes, which only the titles name. An item's likeness in title to the user's
+  earlier clicks reveals them.
 - An item has a style, and a user likes one. Their match is a dot product of columns, none of which says
   anything by itself.
 - A price is judged against the others on the page, and the items compete for the click.
-- A high slot draws clicks. The old ranker fills it with good items, but knows nothing of styles or pages.
+- A high slot draws clicks. The old ranker fills it with good items, but knows no theme, style or page.
 
 Items are on sale for about four weeks, so the latest rows show items that training has not seen.
 """
@@ -21,6 +23,11 @@ from scipy.special import expit, logsumexp
 PAGE_SIZE = 8
 CATEGORIES = ("books", "games", "garden", "kitchen", "music", "shoes", "sport", "toys")
 STYLES = ("bright", "modern", "sporty", "luxury")
+THEMES = (
+    *("arctic fox", "castle knight", "circus clown", "desert camel", "dinosaur egg", "dragon fire"),
+    *("forest owl", "galaxy rocket", "jungle parrot", "ocean whale", "orchard apple", "panda bamboo"),
+    *("pirate ship", "railway engine", "rainbow unicorn", "robot factory", "safari lion", "viking helmet"),
+)
 DAY_SECONDS = 86_400
 WEEK_SECONDS = 7 * DAY_SECONDS
 
@@ -29,6 +36,7 @@ _VISIT_SECONDS = 1800
 _REQUESTS_PER_VISIT = 3
 _ON_SALE_SHARE = 0.5  # of the items, at any time
 _DISCOUNTS = (0, 0, 10, 30)  # in percent
+_FAN_SHARE = 0.15  # of the themes, for each user
 _APPEAL_KEPT = 0.9  # of an item's appeal, from one day to the next
 
 # The standard deviations of the hidden traits, in log-odds.
@@ -42,6 +50,7 @@ _INTERCEPT = 0.2
 _PER_PERCENT_OF_DISCOUNT = 0.02
 _PER_YEAR_OF_AGE = -0.01
 _PER_STYLE_MATCH = 0.6
+_LIKED_THEME = 2.5
 _PER_LOG_OF_RELATIVE_PRICE = -0.6
 _CHEAPEST_ON_PAGE = 0.7
 _PER_LOG_OF_PAGE_STRENGTH = -0.7
@@ -69,6 +78,8 @@ class Shop:
     age: np.ndarray  # [users]
     tastes: np.ndarray  # [users, categories], as log-odds
     liked_style: np.ndarray  # [users, styles]
+    is_fan: np.ndarray  # bool [users, themes]
+    theme: np.ndarray  # [items]: positions in THEMES
     category: np.ndarray  # [items]: positions in CATEGORIES
     style: np.ndarray  # [items, styles]
     appeal: np.ndarray  # [items, days], as log-odds
@@ -82,10 +93,13 @@ class Shop:
         days = np.arange(_DAYS + 1)  # the last visits run into one more day
         shocks = rng.normal(0, _DAILY_APPEAL_SCALE, (items, len(days)))
         discount = rng.choice(_DISCOUNTS, (items, _DAYS * DAY_SECONDS // WEEK_SECONDS + 1))
+        (theme_rng,) = rng.spawn(1)
         return cls(
             age=rng.integers(18, 70, users),
             tastes=rng.normal(0, _TASTE_SCALE, (users, len(CATEGORIES))),
             liked_style=rng.normal(size=(users, len(STYLES))).round(2),
+            is_fan=theme_rng.random((users, len(THEMES))) < _FAN_SHARE,
+            theme=theme_rng.integers(len(THEMES), size=items),
             category=rng.integers(len(CATEGORIES), size=items),
             style=rng.normal(size=(items, len(STYLES))).round(2),
             appeal=shocks @ np.triu(_APPEAL_KEPT ** (days - days[:, None])),
@@ -138,4 +152,6 @@ class Shop:
         is_cheapest = log_prices == log_prices.min(axis=1, keepdims=True)
         price_terms = _PER_LOG_OF_RELATIVE_PRICE * relative_prices + _CHEAPEST_ON_PAGE * is_cheapest
         style_match = np.einsum("rs,rps->rp", self.liked_style[users], self.style[items])
-        return self._plain_appeal(seconds, users, items) + _PER_STYLE_MATCH * style_match + price_terms
+        likes_theme = self.is_fan[users[:, None], self.theme[items]]
+        liking = _PER_STYLE_MATCH * style_match + _LIKED_THEME * likes_theme
+        return self._plain_appeal(seconds, users, items) + liking + price_terms
