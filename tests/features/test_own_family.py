@@ -29,7 +29,7 @@ from autoctr_cli.store.variants import Variants
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
 SOURCE = re.search(r"```python\n# my_features.py\n(.*?)```", PAGE, re.DOTALL)[1]
-FAMILIES = "features.families=[all,my_features:GapToUsual]"
+FAMILIES = "features.families=[all,my_features:GapToLowest]"
 LOG = "dataset=file", "dataset.path=log.csv", "dataset.label=click", "dataset.categorical=[shop,site]"
 LIVE = "dataset.time=time", "dataset.refresh=30s"
 
@@ -56,17 +56,20 @@ def save_family(tmp_path, monkeypatch):
 
 @pytest.fixture
 def log(tmp_path):
-    """A bargain is clicked: a price below what its shop usually asks. The last 1,000 rows are not saved."""
+    """A bargain is clicked: a price near its shop's lowest. The last 1,000 rows are not saved.
+
+    A shop's mean price says little of that, since some shops often ask far more.
+    """
     rng = np.random.default_rng(0)
     shops = rng.integers(400, size=7000)
-    discounts = rng.normal(size=7000)
+    markups = rng.uniform(0, 1, 7000) + (rng.random(7000) < 0.5) * rng.uniform(2, 8, 400)[shops]
     frame = pd.DataFrame(
         {
             "time": pd.date_range("2024-01-01", periods=7000, freq="10s").astype(str),
             "shop": [f"s{shop}" for shop in shops],
             "site": rng.choice(["a", "b", "c"], 7000),
-            "price": (rng.uniform(20, 60, 400)[shops] - discounts).round(2),
-            "click": (rng.random(7000) < expit(2.5 * discounts - 0.5)).astype(int),
+            "price": (rng.uniform(20, 60, 400)[shops] + markups).round(2),
+            "click": (rng.random(7000) < expit(2.5 - markups)).astype(int),
         }
     )
     frame.loc[::50, "price"] = np.nan
@@ -77,8 +80,8 @@ def log(tmp_path):
 def gaps(asked, seen, sees):
     """The feature by a loop, where `sees` is [asked, seen]."""
     peers = sees & (asked.shop.to_numpy()[:, None] == seen.shop.to_numpy()) & seen.price.notna().to_numpy()
-    with np.errstate(invalid="ignore"):
-        return asked.price.to_numpy() - peers @ seen.price.fillna(0).to_numpy() / peers.sum(1)
+    lowest = np.where(peers, seen.price.to_numpy(), np.inf).min(1)
+    return asked.price.to_numpy() - np.where(peers.any(1), lowest, np.nan)
 
 
 def standardised(values, design):
@@ -86,9 +89,9 @@ def standardised(values, design):
 
 
 def with_the_feature(variants):
-    from my_features import GapToUsual
+    from my_features import GapToLowest
 
-    wanted = FeatureSet(added=(GapToUsual("shop", "price"),))
+    wanted = FeatureSet(added=(GapToLowest("shop", "price"),))
     return variants.with_memory(
         variants.flat, wanted.widened(variants.design_of(variants.flat), variants.flat.encoder)
     )
@@ -125,7 +128,7 @@ def test_each_row_sees_what_a_loop_would_show_it(save_family, log, tmp_path, ref
 
 def test_an_edited_family_is_derived_again(save_family, log, tmp_path):
     before = with_the_feature(small_variants(log, tmp_path)).rows("valid").features.dense[:, -1]
-    save_family(("row[self.number] - state[1] / state[0]", "state[1] / state[0] - row[self.number]"))
+    save_family(("row[self.number] - state[1]", "state[1] - row[self.number]"))
     after = with_the_feature(small_variants(log, tmp_path)).rows("valid").features.dense[:, -1]
     assert after == pytest.approx(-before, abs=1e-4)
 
@@ -137,7 +140,7 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
     autoctr("final-fit", "run=search", "baselines=none", "out=model")
     model = autoctr_cli.load(tmp_path / "model")
     added = json.loads((tmp_path / "model/encoder.json").read_text())["derived"]["memory"]["added"]
-    assert added[0] == {"family": "my_features:GapToUsual", "options": {"key": "shop", "number": "price"}}
+    assert added[0] == {"family": "my_features:GapToLowest", "options": {"key": "shop", "number": "price"}}
     assert json.loads((tmp_path / "model/metrics.json").read_text())["test"]["auc"] > 0.8
 
     # It knows its training rows, also when they come again with the memory's columns alone.
@@ -149,11 +152,11 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
     # The bundle scores as the model does, before and after both have observed the same rows.
     autoctr("export", "model=model", "format=bundle", "out=export")
     bundle = runtime.load(tmp_path / "export/bundle")
-    fresh = log[6000:6900].assign(price=log.price + 5)
+    fresh = log[6000:6900].assign(price=log.price - 5)
     assert bundle.predict(asked.to_dict("records")) == pytest.approx(before, abs=1e-4)
     model.observe(fresh)
     bundle.observe(fresh.to_dict("records"))
-    assert model.predict(asked).mean() > before.mean() + 0.1  # the old prices are bargains now
+    assert model.predict(asked).mean() < before.mean() - 0.1  # the old prices are no bargains now
     assert bundle.predict(asked.to_dict("records")) == pytest.approx(model.predict(asked), abs=1e-4)
 
     # An update leaves the state that a loop over all the rows gives.
@@ -163,7 +166,7 @@ def test_it_goes_through_the_search_a_bundle_and_an_update(save_family, log, aut
     updated = runtime.load(tmp_path / "again/bundle")
     events = updated.labelled.of_dicts(log[6910:].to_dict("records"), updated.memory, {}).events
     design = updated.memory.design
-    position = [column.name for column in design.columns].index("GapToUsual(shop, price): gap")
+    position = [column.name for column in design.columns].index("GapToLowest(shop, price): gap")
     numbers = updated.memory.look_up(events.values, events.times).numbers[:, position]
     expected = gaps(asked, pd.concat([log[:6000], fresh]), sees=True)
     expected = np.nan_to_num((expected - design.means[position]) / design.scales[position])
@@ -197,14 +200,14 @@ def test_a_faulty_family_is_refused_with_its_fault(save_family, log, autoctr, qu
 
 
 def test_a_row_on_which_the_feature_fails_is_refused_and_changes_nothing(save_family, log, tmp_path):
-    save_family(("row.weight * row[self.number]", "row.weight * math.log(row[self.number])"))
+    save_family(("min(state[1], row[self.number])", "min(state[1], math.log(row[self.number]))"))
     store = with_the_feature(small_variants(log, tmp_path, time="time", refresh="30s"))
     design = store.encoder.derived.memory
     memory = load_memory(store.folder / MEMORY_FILE, design)
     reader = LabelledReader(store.encoder, IdentityScheme.of(store.encoder, 100), Respeller(store.encoder))
     row = log.iloc[2101].to_dict()
     assert len(reader.of_dicts([row], memory, {}).events.times) == 1
-    with pytest.raises(UserError, match=r"GapToUsual\(shop, price\).*math domain error"):
+    with pytest.raises(UserError, match=r"GapToLowest\(shop, price\).*math domain error"):
         reader.of_dicts([row | {"price": 0}], memory, {})
 
 
@@ -222,7 +225,7 @@ def test_a_worker_that_derives_the_feature_keeps_the_users_for_gauc(save_family,
 
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [("my_features.GapToUsual", "written as module:Class"), ("my_features:Gap", "has no attribute 'Gap'.")],
+    [("my_features.GapToLowest", "written as module:Class"), ("my_features:Gap", "has no attribute 'Gap'.")],
 )
 def test_inspect_refuses_a_family_that_cannot_be_found(save_family, log, autoctr, name, problem):
     message = " ".join(autoctr.refusal("inspect", *LOG, f"features.families=[{name}]").split())
