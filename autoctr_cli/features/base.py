@@ -179,6 +179,15 @@ def built_in_names(name: str) -> list[str]:
     return [key for key in FAMILIES if name in (key, key.partition(".")[0])]
 
 
+def whole_family(name: str) -> str:
+    """Return the name that `features.families` has for a class and for any others of its family.
+
+    >>> whole_family("likeness.clicks"), whole_family("my.features:Gap")
+    ('likeness', 'my.features:Gap')
+    """
+    return name.partition(".")[0] if name in FAMILIES else name
+
+
 def find_family(name: str, source: str) -> type[BaseFeature]:
     """Import the family with this built-in name or `module:Class`. An error names `source`."""
     return find_class(name, FAMILIES, BaseFeature, source)

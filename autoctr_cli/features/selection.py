@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import chdtri, logit
 
-from autoctr_cli.features.base import FAMILIES, BaseFeature
+from autoctr_cli.features.base import BaseFeature, whole_family
 from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.residuals import Residuals
 from autoctr_cli.features.sample import Sample
@@ -173,10 +173,10 @@ class _ForwardSelector:
         At first that allows for as many tests as a selection may make. Once a family has given one feature,
         its others are likely to be real too, and have to stand out only among themselves.
         """
-        family = _family_name(type(feature))
-        if family not in map(_family_name, self._proven):
+        family = whole_family(feature.family())
+        if family not in (whole_family(proven.family()) for proven in self._proven):
             return _FALSE_SELECTION / _MAX_TESTED
-        relatives = sum(_family_name(type(tested)) == family for tested in self._scores)
+        relatives = sum(whole_family(tested.family()) == family for tested in self._scores)
         return _FALSE_ADDITION / (relatives + 1)
 
     def _is_one_sided(self, feature: BaseFeature) -> bool:
@@ -186,12 +186,6 @@ class _ForwardSelector:
         if len(reads) != 1 or not gives_rate:
             return False
         return self._sample.association(self._sample.column_rates[reads[0]]) > _INVERSE_ASSOCIATION
-
-
-def _family_name(family: type[BaseFeature]) -> str:
-    """Return the name that `features.families` has for a class and for any others of its family."""
-    name = family.family()
-    return name.partition(".")[0] if name in FAMILIES else name
 
 
 def _overfitted_columns(sample: Sample, residuals: Residuals) -> tuple[str, ...]:

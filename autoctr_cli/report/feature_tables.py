@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from autoctr_cli.core.phrases import listed
 from autoctr_cli.evaluation.findings import FeatureFinding, Findings
-from autoctr_cli.features.base import FAMILIES
+from autoctr_cli.features.base import whole_family
 from autoctr_cli.report.page import Explained, Folded, Part, Table
 from autoctr_cli.report.wording import counted
 
@@ -30,7 +30,7 @@ def findings_parts(findings: Findings) -> list[Part]:
         used = sum(feature.weight > 0 for feature in findings.found)
         parts.append(
             f"The search made {counted(findings.tested, 'test')} of derived features against its models' "
-            f"errors. It selected {len(findings.found)}, and the ensemble uses {used or 'none'} of them."
+            f"errors. It selected {len(findings.found)}, and the ensemble uses {used or 'none'}."
         )
         has_importance = any(feature.importance for feature in findings.found)
         parts.append(_found_table(findings.found, has_importance))
@@ -52,7 +52,7 @@ def other_features_parts(findings: Findings) -> list[Part]:
     if not findings.others:
         return []
     rows = [
-        (_explained(feature), feature.family, _weight_text(feature), _importance_text(feature))
+        (_explained(feature), whole_family(feature.family), _weight_text(feature), _importance_text(feature))
         for feature in findings.others
     ]
     title = "What each means, beside those that the search found" if findings.found else "What each means"
@@ -64,7 +64,7 @@ def summary_table(features: Sequence[FeatureFinding]) -> Table:
     rows = [
         (
             feature.explanation,
-            _whole_family(feature.family),
+            whole_family(feature.family),
             _estimate_text(feature),
             _importance_text(feature),
         )
@@ -97,11 +97,11 @@ def rejection_sentence(findings: Findings) -> str:
 
     A family of several kinds counts by the kind that got furthest.
     """
-    successful = {_whole_family(feature.family) for feature in findings.found}
-    tested = _distinct(_whole_family(family.family) for family in findings.rejected if family.tested)
+    successful = {whole_family(feature.family) for feature in findings.found}
+    tested = _distinct(whole_family(family.family) for family in findings.rejected if family.tested)
     needs: dict[str, tuple[str, ...]] = {}
     for family in findings.rejected:
-        name = _whole_family(family.family)
+        name = whole_family(family.family)
         if family.lacks and name not in successful and name not in tested:
             needs.setdefault(name, family.lacks)
     names_by_need = defaultdict(list)
@@ -127,7 +127,7 @@ def _found_table(features: Sequence[FeatureFinding], has_importance: bool) -> Ta
     rows = []
     for feature in features:
         gains = (_estimate_text(feature), _trial_text(feature))
-        row = [_explained(feature), feature.family, *gains, _weight_text(feature)]
+        row = [_explained(feature), whole_family(feature.family), *gains, _weight_text(feature)]
         if has_importance:
             row.append(_importance_text(feature))
         rows.append(row)
@@ -159,11 +159,6 @@ def _weight_text(feature: FeatureFinding) -> str:
 
 def _importance_text(feature: FeatureFinding) -> str:
     return f"{feature.importance.mean:.5f}" if feature.importance else _NOT_MEASURED
-
-
-def _whole_family(name: str) -> str:
-    """Return a built-in family's name without its kind, such as `likeness` for `likeness.clicks`."""
-    return name.partition(".")[0] if name in FAMILIES else name
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -80,7 +80,7 @@ class ClickLikeness(Checked, Feature):
 
     def explain(self) -> str:
         content = self.content.describe()
-        return f"How alike in {content} the item is to the last {self.length} that this {self.user} clicked."
+        return f"How alike the item is to the last {self.length} that this {self.user} clicked, in {content}."
 
     def empty_states(self) -> np.ndarray:
         return np.empty((0, self.length + self.shown, self.content.width + 1), np.int64)
@@ -172,7 +172,7 @@ class SequenceLikeness(Checked, RowFeature):
     def explain(self) -> str:
         if self.table is None:
             return f"Whether the row's {self.item} is among those in {self.sequence}, and how often."
-        return f"How alike in {self.content.describe()} the item is to those listed in {self.sequence}."
+        return f"How alike the item is to those listed in {self.sequence}, in {self.content.describe()}."
 
     @property
     def serving_cost(self) -> float:
