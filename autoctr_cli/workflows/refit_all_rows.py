@@ -34,7 +34,8 @@ def refit_on_all_rows(
         deadline: When to be done, on `time.monotonic()`.
     """
     data = fit.data if teacher else judged.data  # a teacher may read more features than its student
-    all_rows = replace(data, store=store_of_all_rows(data.store, setup.variants.log, fit.library.folder))
+    merged = store_of_all_rows(data.store, setup.variants.log, fit.library.folder)
+    all_rows = replace(data, store=merged, given_turnovers=data.turnovers)
     hardware = setup.workers.hardware
     reports = [entry.report for entry in judged.entries]
 

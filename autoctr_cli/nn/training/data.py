@@ -73,6 +73,7 @@ class TrainingData:
     feature_set: FeatureSet = field(default_factory=FeatureSet)
     fold: int | None = None  # if set, only the rows that this one of the `folds` trains on are trained on
     takes_latest: bool = False  # whether a subsample has the latest training rows, and not random ones
+    given_turnovers: tuple[Turnover, ...] | None = None  # for a store without later rows to measure them on
 
     @property
     def encoder(self) -> Encoder:
@@ -112,7 +113,7 @@ class TrainingData:
     @property
     def turnovers(self) -> tuple[Turnover, ...]:
         """The columns whose values turn over. They are those of the whole store, whatever the fidelity."""
-        return _turnovers(self.store)
+        return _turnovers(self.store) if self.given_turnovers is None else self.given_turnovers
 
     def splits(self) -> tuple[Rows, Rows]:
         """Return the training rows and the validation rows, at this fidelity and with these features."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -117,3 +118,22 @@ def test_ids_are_hidden_by_default_only_where_they_turn_over(trainer, turns_over
     space = RecipeSpace.from_settings(trainer, 2, ENCODER, turns_over)
     assert ("id_dropout" in space.free) == is_on
     assert all(bool(recipe.id_dropout) == is_on for recipe in space.portfolio(10_000))
+
+
+def test_a_refit_on_all_rows_hides_the_ids_that_the_search_hid(autoctr, quick, monkeypatch):
+    train, _ = news_log()
+    log = {"time": 1_700_000_000 + 60 * train.times.astype(int), "click": train.clicks}
+    log |= {"item": [f"n{item}" for item in train.ids(ITEM)], "quality": train.take().dense[:, 0]}
+    pd.DataFrame(log).to_csv(autoctr.folder / "news.csv", index=False)
+    hidden_by_row_count = {}
+
+    def noting_train(state, data, *limits):
+        columns = [turnover.column for turnover in data.turnovers]
+        hidden_by_row_count[len(data.train)] = columns if state.recipe.id_dropout else []
+        return loop.train(state, data, *limits)
+
+    monkeypatch.setattr("autoctr_cli.learners.fitting.network.train", noting_train)
+    data = "dataset.path=news.csv", "dataset.label=click", "dataset.time=time", "features=none"
+    fit = "budget.trials=1", "searcher.members=[network]", "baselines=none", "refit=true", "out=model"
+    autoctr("fit", "dataset=file", *data, *quick, *fit)
+    assert hidden_by_row_count[4800] == hidden_by_row_count[6000] == ["item"]
