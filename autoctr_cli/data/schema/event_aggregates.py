@@ -21,6 +21,7 @@ from autoctr_cli.data.schema.keys import SECOND
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.list_forms import are_in_brackets, are_nested, vector_width
 from autoctr_cli.data.schema.side_rows import SideRows
+from autoctr_cli.data.schema.text_forms import holds_text
 from autoctr_cli.data.schema.time_text import without_missing
 
 _CALENDAR_WINDOWS = ("10s", "1m", "10m", "1h", "1d", "7d", "30d")
@@ -99,7 +100,7 @@ def _aggregates_of_columns(
         sample = without_missing(rows.text(name).take(sampled))
         role = infer_role(name, sample, rows.chunks[0].dialect.list_separator)
         is_number = role in ("numeric", "both") or _are_grades(name, sample, role)
-        if file.values is None and not _describes_events(sample, role, is_number):
+        if file.values is None and not _describes_events(name, sample, role, is_number):
             continue
         if is_number:
             yield Aggregate(f"{table}.mean_{name}", "mean", name)
@@ -124,9 +125,10 @@ def _are_grades(name: str, sample: pa.Array, role: str) -> bool:
     return not pc.match_substring_regex(sample, f"{cells.NUMBER}|^(true|false)$").false_count
 
 
-def _describes_events(sample: pa.Array, role: str, is_number: bool) -> bool:
+def _describes_events(name: str, sample: pa.Array, role: str, is_number: bool) -> bool:
     """Return whether a column is worth aggregating. Another time, such as a delivery's, may lie ahead."""
     is_vector = are_in_brackets(sample) and vector_width(sample) > 1
     if role in ("timestamp", "row_id") or is_vector or are_nested(sample) or not len(sample):
         return False
-    return is_number or len(sample.unique()) <= max(_FEW_VALUES, _ID_SHARE * len(sample))
+    values_recur = len(sample.unique()) <= max(_FEW_VALUES, _ID_SHARE * len(sample))
+    return is_number or values_recur or holds_text(name, sample)

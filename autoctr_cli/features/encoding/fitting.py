@@ -133,9 +133,10 @@ def _training_texts(scan: Scan, column: str) -> pa.Array:
 def _word_weights(log: Log, scan: Scan, column: str) -> WordWeights:
     """Weigh a column's words by its training texts, or by all those of its side table if it has one.
 
-    A side table also has the items that only the users' histories list.
+    A side table also has the items that only the users' histories list. A table of events is not read,
+    since its later texts were not known in training.
     """
-    for side in log.joins.tables:
+    for side in (table for table in log.joins.tables if not table.link.aggregation):
         for name in side.columns:
             if fold_name(name) == fold_name(column):
                 parts = (cells.tidied(part, log.dialect, name) for part in side.table[name].chunks)

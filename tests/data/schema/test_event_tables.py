@@ -137,6 +137,16 @@ def test_values_and_windows_can_be_named_and_ratings_get_a_mean(spec_of, log, or
     assert list(aggregates(spec_of(log, orders, entry))) == names
 
 
+def test_texts_that_never_recur_are_kept_and_such_ids_are_not(spec_of, log, orders):
+    rng = np.random.default_rng(0)
+    words = ["cheap", "red", "shoes", "for", "the", "winter", "garden", "with", "best", "small", "chair"]
+    searches = orders[["user", "at"]].assign(
+        query=[" ".join(rng.choice(words, 6)) for _ in orders.index],
+        token=[rng.bytes(8).hex() for _ in orders.index],
+    )
+    assert [name for name in aggregates(spec_of(log, searches)) if "count" not in name] == ["latest_query"]
+
+
 def test_times_that_are_plain_numbers_get_windows_that_a_config_can_state(spec_of):
     spec = spec_of({"user": 1, "at": [20, 21]}, {"user": 1, "at": range(30)})
     stated = with_stated_windows(spec, joins_of(spec).event_tables)
