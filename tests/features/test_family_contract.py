@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from family_cases import all_cases
 from family_cases.log import LAG, Log, Seen, as_dict, draw_outcomes, without_outcomes
+from family_cases.text_model import ENCODER
 
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.spill import Spill
@@ -35,7 +36,6 @@ from autoctr_cli.store.variants import Variants
 
 CASES = all_cases()
 REFRESH = {"live": f"{LAG}s", "frozen": "never", "timeless": None}
-SETTINGS = FeatureSettings(stale_share=0)
 
 every_case = pytest.mark.parametrize(
     ("kind", "case"),
@@ -56,7 +56,8 @@ class Trained:
         self.folder = folder
         self.refresh = REFRESH[kind]
         self.log = Log(requests=240, users=12, items=30)
-        self.variants = Variants(self.log.write(folder, self.refresh), SETTINGS, folder / "cache")
+        self.settings = FeatureSettings(stale_share=0, text_model=str(ENCODER.write(folder / "tiny")))
+        self.variants = Variants(self.log.write(folder, self.refresh), self.settings, folder / "cache")
         base = self.variants.open(None)
         design = self.variants.design_of(base)
         cases = [case for case in CASES if self.refresh or not case.needs_time]
@@ -146,7 +147,7 @@ class Trained:
         for row, cells in zip(others, [(row.user, row.price) for row in reversed(others)], strict=True):
             row.user, row.price = cells
         folder = self.folder / "changed"
-        changed = Variants(log.write(folder, self.refresh), SETTINGS, folder / "cache")
+        changed = Variants(log.write(folder, self.refresh), self.settings, folder / "cache")
         return [self._raw_training_values(variants).take(own) for variants in (self.variants, changed)]
 
     def look_up(self, memory, rows, path, encoder=None):
@@ -213,7 +214,7 @@ class Trained:
     def _raw_training_values(self, variants):
         design = replace(self.design, means=(), scales=())
         with tempfile.TemporaryFile() as file:
-            remembered = remember(variants.flat, variants.cut_log(), design, self.folder, Spill(file))
+            remembered = remember(variants.open(None), variants.cut_log(), design, self.folder, Spill(file))
             answers, pieces = remembered.answers["train"]
             return MemoryValues(*map(np.concatenate, zip(*map(answers, pieces), strict=True)))
 

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from family_cases import all_cases
 from family_cases.log import LAG, Log, as_dict
+from family_cases.text_model import ENCODER
 
 import autoctr_cli
 from autoctr_cli import runtime
@@ -35,7 +36,8 @@ class Delivery:
         self.test_rows = self.log.rows[self.log.splits["test"]]
         spec = self.log.write(self.folder, f"{LAG}s")
         (self.folder / "log.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(plain(spec)))))
-        self.keys = ["dataset=log.yaml", "cache=cache", *keys]
+        ENCODER.write(self.folder / "tiny")
+        self.keys = ["dataset=log.yaml", "cache=cache", "features.text_model=tiny", *keys]
         variants = Variants(spec, FeatureSettings(), self.folder / "cache")
         base = variants.open(None)
         cases = (case for case in all_cases() if case.family not in ("rates", "history"))

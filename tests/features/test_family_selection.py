@@ -55,7 +55,8 @@ def planted_log(tmp_path_factory):
 
 def test_every_family_that_proposes_has_a_planted_signal():
     proposing = {name for name in FAMILIES if proposes_for_memory(find_family(name, name))}
-    assert {case.family for case in PLANTED} == proposing
+    # That one needs a different text in each row, so test_text_model.py plants its signal.
+    assert {case.family for case in PLANTED} == proposing - {"text.components"}
 
 
 @pytest.mark.parametrize("case", PLANTED, ids=lambda case: case.name)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fixtures.text_encoder import TINY
 
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.onnx_sessions import open_session
@@ -30,21 +31,21 @@ def open_encoder(name):
         ({"pooling_mode_max_tokens": True}, lambda tokens: tokens.max(0)),
     ],
 )
-def test_tokens_are_pooled_as_the_folder_says(new_tiny_encoder, tmp_path, settings, pool):
-    tiny = new_tiny_encoder(tmp_path)
+def test_tokens_are_pooled_as_the_folder_says(tmp_path, settings, pool):
+    TINY.write(tmp_path)
     if settings:
         (tmp_path / "1_Pooling").mkdir()
         (tmp_path / "1_Pooling" / "config.json").write_text(json.dumps(settings))
-    expected = pool(tiny.token_vectors(TEXT))
+    expected = pool(TINY.token_vectors(TEXT))
     assert open_encoder(tmp_path).embed(TEXT) == pytest.approx(expected / np.linalg.norm(expected), abs=1e-3)
 
 
-def test_a_long_text_is_cut_and_one_without_tokens_is_zeros(tiny_encoder):
-    encoder = open_encoder(tiny_encoder.folder)
+def test_a_long_text_is_cut_and_one_without_tokens_is_zeros(tiny_folder):
+    encoder = open_encoder(tiny_folder)
     start = "sportaa " * MAX_TOKENS
     assert np.array_equal(encoder.embed(start + "foodaa " * 1_000_000), encoder.embed(start))
     assert not encoder.embed("\u2003").any()
-    assert encoder.embed("東京の天気") == pytest.approx(tiny_encoder.vector("[UNK]"), abs=1e-3)
+    assert encoder.embed("東京の天気") == pytest.approx(TINY.vector("[UNK]"), abs=1e-3)
 
 
 def test_the_projection_is_that_of_scikit_learn_and_ignores_the_batch():
@@ -74,8 +75,8 @@ def test_few_texts_have_only_the_components_in_which_they_differ():
         ("sentence_bert_config.json", "{", "sentence_bert_config.json is damaged"),
     ],
 )
-def test_a_folder_that_holds_no_encoder_is_refused(new_tiny_encoder, tmp_path, file, content, message):
-    new_tiny_encoder(tmp_path)
+def test_a_folder_that_holds_no_encoder_is_refused(tmp_path, file, content, message):
+    TINY.write(tmp_path)
     (tmp_path / file).unlink(missing_ok=True)
     if content:
         (tmp_path / file).write_text(content)
@@ -83,8 +84,8 @@ def test_a_folder_that_holds_no_encoder_is_refused(new_tiny_encoder, tmp_path, f
         open_encoder(tmp_path)
 
 
-def test_a_classifier_is_refused(new_tiny_encoder, tmp_path):
-    new_tiny_encoder(tmp_path, output="logits")
+def test_a_classifier_is_refused(tmp_path):
+    TINY.write(tmp_path, output="logits")
     with pytest.raises(UserError, match="gives logits, and no vector"):
         open_encoder(tmp_path)
 
@@ -115,25 +116,25 @@ def test_a_failed_download_says_what_to_do(monkeypatch, error_name, message):
         find_encoder("nobody/nothing")
 
 
-def test_a_mirror_may_deny_a_file_with_a_bare_404(tiny_encoder, monkeypatch):
+def test_a_mirror_may_deny_a_file_with_a_bare_404(tiny_folder, monkeypatch):
     from huggingface_hub import errors
 
     def download(_, file):
-        if (tiny_encoder.folder / file).exists():
-            return str(tiny_encoder.folder / file)
+        if (tiny_folder / file).exists():
+            return str(tiny_folder / file)
         response = SimpleNamespace(status_code=404, headers={}, request=None)
         raise errors.LocalEntryNotFoundError("not cached") from errors.HfHubHTTPError(
             "404", response=response
         )
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert find_encoder("nobody/tiny").graph == tiny_encoder.folder / "onnx" / "model.onnx"
+    assert find_encoder("nobody/tiny").graph == tiny_folder / "onnx" / "model.onnx"
 
 
-def test_a_missing_extra_is_named(tiny_encoder, monkeypatch):
+def test_a_missing_extra_is_named(tiny_folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(UserError, match=r"(?s)needs the extra 'text'.*tokenizers>="):
-        find_encoder(str(tiny_encoder.folder))
+        find_encoder(str(tiny_folder))
 
 
 def test_minilm_gives_the_mean_of_its_tokens_and_finds_a_paraphrase(monkeypatch):

@@ -15,19 +15,23 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from fixtures.servers import threaded
-from fixtures.text_encoder import TOPICS, TinyEncoder
+from fixtures.text_encoder import TINY, TOPICS, TinyEncoder, words_of
 
 import autoctr_cli
 from autoctr_cli import runtime
 from autoctr_cli.config.commands import SearchSettings
-from autoctr_cli.config.dataset import DatasetSpec, Join
+from autoctr_cli.config.dataset import DatasetSpec
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.run import ExecutorSettings
+from autoctr_cli.config.side_tables import Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.features.base import dump_feature
+from autoctr_cli.features.catalogue import allowed_families
 from autoctr_cli.features.families.likeness import ClickLikeness
 from autoctr_cli.features.families.text_components import TextComponents
 from autoctr_cli.features.readings.content import Content
+from autoctr_cli.features.sample import Sample
+from autoctr_cli.features.selection import select_features
 from autoctr_cli.features.text_model import model as text_model
 from autoctr_cli.features.text_model.sentence_encoder import SentenceEncoder
 from autoctr_cli.store.arrays import Store
@@ -41,11 +45,11 @@ START = 1_700_000_000
 
 
 def sentence(rng, topic):
-    return " ".join(rng.choice(TinyEncoder.words_of(topic)[NEW_WORDS:], 6))
+    return " ".join(rng.choice(words_of(topic)[NEW_WORDS:], 6))
 
 
 def new_sentence(topic, length=6):
-    return " ".join(TinyEncoder.words_of(topic)[:length])
+    return " ".join(words_of(topic)[:length])
 
 
 def write_log(folder, rows=ROWS):
@@ -91,25 +95,25 @@ def embedded(monkeypatch):
     return texts
 
 
-def test_each_text_is_embedded_once_across_runs_and_logs(tiny_encoder, tmp_path, embedded):
+def test_each_text_is_embedded_once_across_runs_and_logs(tiny_folder, tmp_path, embedded):
     spec = write_log(tmp_path / "first", 300)
-    open_store(spec, tiny_encoder.folder, tmp_path, threads=2)
+    open_store(spec, tiny_folder, tmp_path, threads=2)
     assert sorted(embedded) == sorted(texts_of(tmp_path / "first"))
-    moved = shutil.copytree(tiny_encoder.folder, tmp_path / "moved")
+    moved = shutil.copytree(tiny_folder, tmp_path / "moved")
     open_store(spec, moved, tmp_path)
     open_store(write_log(tmp_path / "longer", 400), moved, tmp_path)
     assert sorted(embedded) == sorted(texts_of(tmp_path / "longer"))
 
 
-def test_the_components_are_those_of_the_training_texts_and_the_side_table(tiny_encoder, tmp_path):
+def test_the_components_are_those_of_the_training_texts_and_the_side_table(tiny_folder, tmp_path):
     from sklearn.decomposition import PCA
 
-    store = open_store(write_log(tmp_path, 300), tiny_encoder.folder, tmp_path)
+    store = open_store(write_log(tmp_path, 300), tiny_folder, tmp_path)
     queries = pd.read_csv(tmp_path / "log.csv")["query"]
     training = {*queries[: len(store.rows("train"))].dropna(), *pd.read_csv(tmp_path / "items.csv").title}
-    analysis = PCA(3, svd_solver="full").fit([tiny_encoder.vector(text) for text in training])
+    analysis = PCA(3, svd_solver="full").fit([TINY.vector(text) for text in training])
     texts = [*queries.dropna()[-20:], new_sentence("food")]
-    expected = analysis.transform([tiny_encoder.vector(text) for text in texts])
+    expected = analysis.transform([TINY.vector(text) for text in texts])
     components = store.encoder.text_model.components(pa.array([*texts, ""]))
     assert np.abs(components[:-1, :3]) == pytest.approx(np.abs(expected), abs=2e-3)
     assert not components[-1].any()
@@ -118,12 +122,12 @@ def test_the_components_are_those_of_the_training_texts_and_the_side_table(tiny_
     assert np.array_equal(forgetful.components(pa.array(texts)), components[:-1])
 
 
-def test_stores_share_the_graph_and_go_by_the_encoder(tiny_encoder, new_tiny_encoder, tmp_path, embedded):
+def test_stores_share_the_graph_and_go_by_the_encoder(tiny_folder, tmp_path, embedded):
     spec = write_log(tmp_path, 300)
-    store = open_store(spec, tiny_encoder.folder, tmp_path)
-    crossed = open_store(replace(spec, crosses=(("user", "item"),)), tiny_encoder.folder, tmp_path)
+    store = open_store(spec, tiny_folder, tmp_path)
+    crossed = open_store(replace(spec, crosses=(("user", "item"),)), tiny_folder, tmp_path)
     assert (store.folder / text_model.GRAPH_FILE).samefile(crossed.folder / text_model.GRAPH_FILE)
-    other = open_store(spec, new_tiny_encoder(tmp_path / "other", seed=1).folder, tmp_path)
+    other = open_store(spec, TinyEncoder.draw(seed=1).write(tmp_path / "other"), tmp_path)
     without = Variants(spec, FeatureSettings(), tmp_path).open(None)
     assert len({store.folder, other.folder, without.folder}) == 3
     assert without.encoder.text_model is None
@@ -138,15 +142,36 @@ def test_stores_share_the_graph_and_go_by_the_encoder(tiny_encoder, new_tiny_enc
     assert embedded == [new_sentence("food")]
 
 
-def test_only_the_latest_new_texts_are_kept(tiny_encoder, tmp_path, embedded, monkeypatch):
-    model = open_store(write_log(tmp_path, 300), tiny_encoder.folder, tmp_path).encoder.text_model
+@pytest.mark.parametrize("effect", [0.0, 2.0])
+def test_the_selector_takes_the_meaning_of_a_text_only_if_it_matters(tiny_folder, tmp_path, effect):
+    spec = write_log(tmp_path, 6000)
+    log = pd.read_csv(tmp_path / "log.csv")
+    logits = effect * log["query"].fillna("").str.startswith("food") - 1
+    clicks = np.random.default_rng(1).random(len(log)) < 1 / (1 + np.exp(-logits))
+    log.assign(click=clicks.astype(int)).to_csv(tmp_path / "log.csv", index=False)
+    settings = FeatureSettings(text_model=str(tiny_folder))
+    variants = Variants(replace(spec, user="user", item="item"), settings, tmp_path)
+    store = variants.open(None)
+    parts = [(store.rows("train"), store.rows("valid"))]
+    sample = Sample.of_held_out(store.encoder, parts, variants.design_of(store), variants.cells)
+    assert Content("title", "embedding", 64) in [
+        each.content for each in ClickLikeness.propose(sample.schema)
+    ]
+    level = np.log(clicks.mean() / (1 - clicks.mean()))
+    blind_logits = np.full(len(store.rows("valid")), level, np.float32)
+    selection = select_features(sample, blind_logits, allowed_families(settings))
+    assert list(selection.features[:1]) == ([TextComponents("query")] if effect else []), selection.describe()
+
+
+def test_only_the_latest_new_texts_are_kept(tiny_folder, tmp_path, embedded, monkeypatch):
+    model = open_store(write_log(tmp_path, 300), tiny_folder, tmp_path).encoder.text_model
     monkeypatch.setattr(text_model, "MAX_RECENT_TEXTS", 2)
     embedded.clear()
     model.components(pa.array(["a", "b", "a", "c", "b", "a"]))
     assert embedded == ["a", "b", "c", "a"]
 
 
-def test_embedding_takes_nothing_from_the_budget(tiny_encoder, tmp_path, monkeypatch):
+def test_embedding_takes_nothing_from_the_budget(tiny_folder, tmp_path, monkeypatch):
     real_clock = time.monotonic
     texts = []
     embed = SentenceEncoder.embed
@@ -154,7 +179,7 @@ def test_embedding_takes_nothing_from_the_budget(tiny_encoder, tmp_path, monkeyp
     monkeypatch.setattr(time, "monotonic", lambda: real_clock() + 3600 * len(texts))
     settings = SearchSettings(
         dataset=write_log(tmp_path, 300),
-        features=FeatureSettings(memory=False, text_model=str(tiny_encoder.folder)),
+        features=FeatureSettings(memory=False, text_model=str(tiny_folder)),
         executor=ExecutorSettings(kind="in_process"),
         cache=str(tmp_path),
     )
@@ -163,10 +188,10 @@ def test_embedding_takes_nothing_from_the_budget(tiny_encoder, tmp_path, monkeyp
         assert 0 <= time.monotonic() - setup.started < 3600
 
 
-def test_an_encoder_that_nothing_can_use_gets_a_warning(tiny_encoder, tmp_path, caplog, monkeypatch):
+def test_an_encoder_that_nothing_can_use_gets_a_warning(tiny_folder, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("autoctr_cli"), "propagate", True)
     spec = replace(write_log(tmp_path, 300), text=(), drop=("title", "query"))
-    assert open_store(spec, tiny_encoder.folder, tmp_path).encoder.text_model is None
+    assert open_store(spec, tiny_folder, tmp_path).encoder.text_model is None
     assert "no column is read as text" in caplog.text
     Variants(spec, FeatureSettings(derive=False, text_model="./absent"), tmp_path)
     assert "features.derive is false" in caplog.text
@@ -198,10 +223,10 @@ def fit_with(autoctr, single, encoder_folder, features):
 
 
 @pytest.fixture(scope="module")
-def delivered(autoctr_in_new_folder, single, new_tiny_encoder):
+def delivered(autoctr_in_new_folder, single):
     """A model and its bundle, whose encoder and cache have been deleted."""
     autoctr = autoctr_in_new_folder()
-    new_tiny_encoder(autoctr.folder / "tiny")
+    TINY.write(autoctr.folder / "tiny")
     likeness = ClickLikeness("user", Content("title", "embedding", 64))
     fit_with(autoctr, single, "tiny", [TextComponents("title"), TextComponents("query"), likeness])
     shutil.rmtree(autoctr.folder / "tiny")
@@ -287,6 +312,6 @@ def test_loading_without_the_extra_says_how_to_install_it(delivered, monkeypatch
         runtime.load(delivered.folder / "export/bundle")
 
 
-def test_a_model_that_reads_no_embedding_does_not_carry_the_encoder(autoctr, single, tiny_encoder):
-    fit_with(autoctr, single, tiny_encoder.folder, [ClickLikeness("user", Content("title", "words", 16))])
+def test_a_model_that_reads_no_embedding_does_not_carry_the_encoder(autoctr, single, tiny_folder):
+    fit_with(autoctr, single, tiny_folder, [ClickLikeness("user", Content("title", "words", 16))])
     assert not list((autoctr.folder / "model").glob("text-*"))

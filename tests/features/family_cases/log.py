@@ -130,6 +130,7 @@ class Log:
             sequences={"viewed": "item"},
             categorical=("user", "item", "category", "region"),
             multi_valued=("tags",),
+            text=("title",),
             **{"request": "request"} | keys,
         )
 
