@@ -3,7 +3,7 @@
 A row has every cell, also those that the files keep in side tables. Times are Unix seconds, an empty cell is
 None, and an empty list is [].
 
-    The log      time, request, user, item, price, viewed (a sequence of items, the oldest first)
+    The log      time, request, user, item, price, viewed (a sequence of items, the oldest first), query
     Outcomes     click, clicked_at, play_time (0 without a click, and sometimes empty)
     users.csv    region
     items.csv    category, tags (a list), title (a text), vector, published (a time)
@@ -29,7 +29,7 @@ DIMENSIONS = 6
 OUTCOMES = ("click", "clicked_at", "play_time")
 
 _GAPS = (0, 20, 60, 300)  # between two requests; some share their time, and some are exactly one lag apart
-_CELLS = ("time", "request", "user", "item", "price", "viewed")
+_CELLS = ("time", "request", "user", "item", "price", "viewed", "query")
 _TIMES = ("time", "published", "clicked_at")
 _WORDS = (  # noqa: SIM905
     "storm market league recipe senate garden rocket violin border harvest cinema vaccine island budget "
@@ -155,6 +155,7 @@ class Log:
         published.append("unlisted")
         viewed = [published[place] for place in rng.integers(len(published), size=rng.integers(7))]
         shared = {"time": time, "request": request, "user": user, "region": self.regions.get(user)}
+        shared["query"] = _query(request)
         rows = []
         for place in rng.permutation(len(published))[:REQUEST_SIZE]:
             item = published[place]
@@ -163,6 +164,12 @@ class Log:
                 SimpleNamespace(**shared, viewed=viewed, item=item, price=price, **self.cells_of_item(item))
             )
         return rows
+
+
+def _query(request):
+    """A request's keywords, or None. They have their own random stream."""
+    rng = np.random.default_rng(int(request[1:]))
+    return " ".join(rng.permutation(_WORDS)[: rng.integers(5)]) or None
 
 
 def draw_outcomes(rng, row, click):
