@@ -130,7 +130,7 @@ class Log:
             sequences={"viewed": "item"},
             categorical=("user", "item", "category", "region"),
             multi_valued=("tags",),
-            text=("title",),
+            text=("title", "query"),
             **{"request": "request"} | keys,
         )
 
