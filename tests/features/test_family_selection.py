@@ -24,6 +24,7 @@ LEVEL = -0.5
 class HeldOut:
     """A log's validation rows, as they are written and as the selector has them."""
 
+    log: Log
     rows: list
     sample: Sample
 
@@ -35,7 +36,7 @@ class HeldOut:
         sample = Sample.of_held_out(store.encoder, parts, variants.design_of(store), variants.cells)
         # A feature's values do not depend on the logits, so all the selections of one log can share them.
         object.__setattr__(sample, "from_memory", functools.cache(sample.from_memory))
-        return cls(log.rows[log.splits["valid"]], sample)
+        return cls(log, log.rows[log.splits["valid"]], sample)
 
     def select(self, logits):
         return select_features(self.sample, np.asarray(logits, np.float32), EVERY_FAMILY)
@@ -60,8 +61,10 @@ def test_every_family_that_proposes_has_a_planted_signal():
 
 
 @pytest.mark.parametrize("case", PLANTED, ids=lambda case: case.name)
-def test_the_one_signal_that_a_model_lacks_is_found_in_its_family(planted_log, case):
+def test_the_one_signal_that_a_model_lacks_is_found_in_its_family(planted_log, case, tmp_path):
     held_out, parts = planted_log
+    if case.moves_whole_requests:
+        held_out = HeldOut.of(held_out.log, tmp_path, request=None, infer_requests=False, drop=("request",))
     selection = held_out.select(LEVEL + parts.sum(1) - parts[:, PLANTED.index(case)])
     assert case.family in [feature.family() for feature in selection.features[:2]], selection.describe()
 

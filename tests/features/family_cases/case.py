@@ -18,6 +18,8 @@ class Case:
             the selector should take a feature of this family. It is None if the family proposes nothing.
         needs_time: Whether the feature is left out of a log without a time.
         tolerance: How far a number may be from the naive one, in the feature's own units.
+        moves_whole_requests: Whether the planted signal is the same in all the rows of a request, so that
+            it is found only in a log without requests.
     """
 
     name: str
@@ -27,3 +29,4 @@ class Case:
     planted: Callable | None = None
     needs_time: bool = True
     tolerance: float = 1e-3
+    moves_whole_requests: bool = False

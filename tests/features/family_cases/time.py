@@ -25,8 +25,9 @@ def clicks_early_in_the_hour(row, seen):
     return 1.4 * math.sin(2 * math.pi * row.time / HOUR)
 
 
-def likes_what_is_new(row, seen):
-    return 2.0 * bool(row.published and row.time - row.published < 6 * HOUR) - 0.8
+def likes_what_is_old(row, seen):
+    """This goes on growing after an item's exposure has come to call it old."""
+    return min((row.time - row.published) / DAY, 3) - 1.8 if row.published else 0.0
 
 
 def published(design, encoder):
@@ -34,6 +35,13 @@ def published(design, encoder):
 
 
 CASES = [
-    Case("time of day", "time.of_day", lambda *_: TimeOfDay("time"), time_of_day, clicks_early_in_the_hour),
-    Case("age of a date", "time.age", published, age, likes_what_is_new),
+    Case(
+        "time of day",
+        "time.of_day",
+        lambda *_: TimeOfDay("time"),
+        time_of_day,
+        clicks_early_in_the_hour,
+        moves_whole_requests=True,
+    ),
+    Case("age of a date", "time.age", published, age, likes_what_is_old),
 ]
