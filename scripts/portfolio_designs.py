@@ -74,7 +74,7 @@ REQUEST_DESIGNS = [
     replace(network(product_network(128), 0.5, 16, embedding_l2=0.01, listwise=2.0), length=1.5),
     network(product_network(64), 0.5, 16, width=8, embedding_l2=0.03, listwise=2.0),
     network(product_network(64), 0.5, width=8, rare_below=10, **BRISK),
-    network(product_network(64), 0.5, width=8, embedding_l2=0.003, id_dropout=0.0, listwise=1.0, **QUICK),
+    network(product_network(64), 0.5, width=8, embedding_l2=0.0003, id_dropout=0.75, listwise=1.0, **QUICK),
     network(ONE_STREAM, 0.5, width=8, embedding_l2=0.03, id_dropout=0.9, listwise=2.0, bins=0),
     network(ONE_STREAM, 1, width=4, embedding_l2=0.1, listwise=1.0, **PLAIN),
     network(NUMBERS_ALONE, 0.5, width=4, embedding_l2=0.03, listwise=2.0, bins=0),
