@@ -19,7 +19,11 @@ from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.features.base import dump_feature
 from autoctr_cli.features.feature_set import FeatureSet
 from autoctr_cli.model.model import Model
+from autoctr_cli.model.student import StudentLearner, Teacher
+from autoctr_cli.nn.hardware import Hardware
+from autoctr_cli.nn.training.data import TrainingData
 from autoctr_cli.search.finalists import Finalists
+from autoctr_cli.search.widening import widened_store
 from autoctr_cli.store.variants import Variants
 
 BY_VECTORS = "likeness in vector to the items in viewed"
@@ -40,6 +44,7 @@ class Delivery:
         self.keys = ["dataset=log.yaml", "cache=cache", "features.text_model=tiny", *keys]
         variants = Variants(spec, FeatureSettings(), self.folder / "cache")
         base = variants.open(None)
+        self.widen = lambda features: widened_store(variants, base, features)
         cases = (case for case in all_cases() if case.family not in ("rates", "history"))
         self.features = {case.name: case.feature(variants.design_of(base), base.encoder) for case in cases}
         monkeypatch.setattr(Finalists, "widening", FeatureSet(added=tuple(self.features.values())))
@@ -143,6 +148,16 @@ def test_a_model_whose_features_have_no_state_is_one_without_a_memory(delivery, 
     pd.DataFrame(delivery.rows_after_the_log("click")).to_csv(tmp_path / "later.csv", index=False)
     autoctr("update", "model=model", "input=later.csv", "out=updated")
     assert autoctr_cli.load(tmp_path / "updated").predict(old_rows).shape == (200,)
+
+
+@pytest.mark.usefixtures("without_a_memory_of_its_own")
+def test_a_model_with_added_features_can_teach_a_student(delivery):
+    model = delivery.fit(["viewed tags"])
+    candidate = model.networks[0].candidate
+    data = TrainingData(delivery.widen(candidate.architecture.features), model.types)
+    teacher = Teacher([model.members[0].dump()], model.block_types, model.calibrations, [[1.0]])
+    student = StudentLearner(teacher, candidate).fit(data, Hardware(), seed=0, seconds=600)
+    assert np.isfinite(student.predict(data.store.rows("valid"), Hardware())).all()
 
 
 @pytest.mark.usefixtures("without_a_memory_of_its_own")

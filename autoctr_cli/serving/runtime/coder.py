@@ -50,6 +50,7 @@ import numpy as np
 from autoctr_cli.data.io.dicts import Columns
 from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.side_table import SideTable
+from autoctr_cli.features.encoding.columns import Coded
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.respelling import Remarks, Respeller
 from autoctr_cli.features.memory.events import Inputs
@@ -103,10 +104,11 @@ class Coder:
         readings = [reading for reading in inputs.readings if not reading.is_outcome]
         of_readings = map(self._words_of_reading, (*map(CellNumber, inputs.numbers), *readings))
         self._value_words = np.concatenate([self._words_of(inputs.hashed, "hash"), *of_readings])
-        self._computed = {
-            feature: [self._words_of_reading(reading) for reading in feature.readings()]
-            for feature in inputs.computed
-        }
+        self._computed = {feature: feature.readings() for feature in inputs.computed}
+        self._spans_to_compute_from: dict[Reading, slice] = {}
+        for reading in itertools.chain.from_iterable(self._computed.values()):
+            indices = self._words_of([reading.column], reading)
+            self._spans_to_compute_from[reading] = slice(int(indices[0]), int(indices[-1]) + 1)
         self._time_words: np.ndarray | None = None
         if memory and memory.time:
             self._time_words = self._words_of([memory.time], ("moment", memory.calendar))
@@ -155,11 +157,10 @@ class Coder:
         values = words.take(self._value_words, 1).view(np.uint64)
         if not self._computed:
             return values
-        every_row = np.arange(len(words))
+        coded = {reading: _coded(words[:, span]) for reading, span in self._spans_to_compute_from.items()}
         parts = [values]
-        for feature, words_of_readings in self._computed.items():
-            coded = [(words.take(indices, 1).view(np.uint64), every_row) for indices in words_of_readings]
-            parts.append(feature.as_words(self._encoder, coded))
+        for feature, readings in self._computed.items():
+            parts.append(feature.as_words(self._encoder, [coded[reading] for reading in readings]))
         return np.hstack(parts)
 
     def _complete_joins(self, cached_words: np.ndarray, columns: Columns, remarks: Remarks) -> np.ndarray:
@@ -243,6 +244,16 @@ class Coder:
         for name in self._first_word:
             indices[[source == name for source in sources]] = self._part_words[name, part]
         return indices
+
+
+def _coded(words: np.ndarray) -> Coded:
+    """Return one reading's words [rows, words] as its results, and each row's index into those.
+
+    A result that all the rows share, as candidates do their context's sequence, is given only once.
+    """
+    if (words == words[0]).all():
+        return words[:1].copy().view(np.uint64), np.zeros(len(words), np.int64)
+    return words.copy().view(np.uint64), np.arange(len(words))
 
 
 def _id_sources(encoder: Encoder) -> list[str]:
