@@ -76,7 +76,8 @@ class ClickLikeness(Checked, Feature):
         return bool(design.time) and super().suits(encoder, design)
 
     def describe(self) -> str:
-        return f"likeness in {self.content.describe()} to the latest clicks of {self.user}"
+        compared = "clicks and rows" if self.shown else "clicks"
+        return f"likeness in {self.content.describe()} to the latest {compared} of {self.user}"
 
     def explain(self) -> str:
         content = self.content.describe()
