@@ -47,6 +47,8 @@ FAMILIES = {
     "likeness.co_clicks": "autoctr_cli.features.families.co_clicks:CoClicks",
     "likeness.numbers": "autoctr_cli.features.families.taste:NumberTaste",
     "text.components": "autoctr_cli.features.families.text_components:TextComponents",
+    "aggregates.outcomes": "autoctr_cli.features.families.aggregates:OutcomeAggregate",
+    "aggregates.numbers": "autoctr_cli.features.families.aggregates:NumberAggregate",
 }
 
 

@@ -9,6 +9,7 @@ from autoctr_cli.features.pace import Pace
 
 if TYPE_CHECKING:
     from autoctr_cli.features.encoding import derived
+    from autoctr_cli.features.number_survey import NumberSummary
     from autoctr_cli.features.readings.content import Content
 
 Key = tuple[str, ...]  # columns whose values together pick one state; the empty key stands for all rows
@@ -51,7 +52,9 @@ class Schema:
     sequences: tuple["derived.Sequence", ...] = ()  # those of `dataset.sequences`
     # The name of a side column's table, by that column and its key, if one column alone finds the side row.
     side_tables: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    outcomes: tuple[str, ...] = ()  # the columns that are left out because they seem to follow the click
+    # The numbers that are left out because they seem to follow the click. Only earlier rows' may be read.
+    outcomes: tuple["NumberSummary", ...] = ()
+    varying_numbers: tuple["NumberSummary", ...] = ()  # the first `numbers` that do not follow the date
     pace: Pace = field(default_factory=Pace)
     has_minutes: bool = False  # whether the rows' times are dates whose time of day is finer than the hour
     dates: tuple[DateColumn, ...] = ()

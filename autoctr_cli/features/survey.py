@@ -10,6 +10,7 @@ from autoctr_cli.features.date_survey import dates_with_an_age, has_minutes
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.texts import SHORT_TEXT_WORDS
 from autoctr_cli.features.memory.design import kernels
+from autoctr_cli.features.number_survey import summarise_numbers, summarise_outcomes
 from autoctr_cli.features.pace import Pace
 from autoctr_cli.features.readings.content import MAX_DIMENSIONS, MAX_TERMS, Content
 from autoctr_cli.features.schema import Schema
@@ -36,11 +37,13 @@ def survey(sample: "Sample") -> Schema:
     ranking = tuple(dict.fromkeys([*first, *sorted(strength, key=lambda name: -strength[name])]))
     kinds = {(field.name, field.reading.kind) for field in encoder.categorical}
     side_tables = _side_tables(encoder)
+    numbers = tuple(name for name in ranking if encoder.numbers.get(name) == 1)
+    owners = [name for name in (user, item) if name]
     return Schema(
         categories=tuple(name for name in ranking if (name, "category") in kinds),
         lists=tuple(name for name in ranking if (name, "list") in kinds),
         texts=tuple(name for name in ranking if name in encoder.texts),
-        numbers=tuple(name for name in ranking if encoder.numbers.get(name) == 1),
+        numbers=numbers,
         user=user,
         item=item,
         time=design.time if design else None,
@@ -53,7 +56,8 @@ def survey(sample: "Sample") -> Schema:
         contents=tuple(_contents(encoder, ranking)),
         sequences=encoder.derived.sequences,
         side_tables=side_tables,
-        outcomes=sample.cells.outcomes if sample.cells else (),
+        outcomes=tuple(summarise_outcomes(sample, ranking, owners)),
+        varying_numbers=tuple(summarise_numbers(sample, numbers, owners)),
         pace=design.pace if design and design.pace else Pace(),
         has_minutes=has_minutes(sample),
         dates=tuple(dates_with_an_age(sample)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from family_cases import all_cases
-from family_cases.log import LAG, Log, Seen, as_dict, draw_outcomes, without_outcomes
+from family_cases.log import LAG, LONGEST_DELAY, Log, Seen, as_dict, draw_outcomes, without_outcomes
 from family_cases.text_model import ENCODER
 
 from autoctr_cli.config.features import FeatureSettings
@@ -294,7 +294,7 @@ def test_the_runtime_gives_the_test_rows_what_the_store_has(train, kind, case):
 def test_rows_may_be_observed_in_any_batches_and_order_and_saved_in_between(train, kind, case):
     trained = train(kind)
     log = trained.log
-    last_event = max(row.clicked_at or row.time for row in log.rows)
+    last_event = log.rows[-1].time + LONGEST_DELAY  # at which the last play times count
     horizon = {"live": trained.later_rows[0].time - LAG, "frozen": last_event, "timeless": None}[kind]
     seen = Seen(log, horizon, lambda row: True, trained.encoder)
     answers = trained.after_observing
