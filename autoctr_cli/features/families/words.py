@@ -22,7 +22,7 @@ from autoctr_cli.features.base import Reads
 from autoctr_cli.features.encoding.encoder import Encoded, Encoder
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.graph_feature import GraphFeature, GraphState
-from autoctr_cli.features.layout import Column, NumberColumn
+from autoctr_cli.features.layout import NumberColumn
 from autoctr_cli.features.word_effects import Showings, best_context
 
 _FOLDS = 5
@@ -63,7 +63,7 @@ class WordScores(Checked, GraphFeature):
     def explain(self) -> str:
         return f"How well other texts with the same words in {' and '.join(self.texts)} were clicked."
 
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[NumberColumn, ...]:
         columns = []
         for text in self.texts:
             group = WordScores((text,)).describe()
@@ -80,7 +80,7 @@ class WordScores(Checked, GraphFeature):
         categories = tuple(span.start for field, span in fields if field.reading.kind == "category")
         sizes = {field.name: len(field.values) for field, _ in fields if field.reading.kind == "words"}
         slots = _word_slots(encoder)
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         scores = []
         for number, text in enumerate(self.texts):
             folds, effects, training_scores = _fitted(train, slots[text], RESERVED + sizes[text], categories)
@@ -196,7 +196,7 @@ def _effects(
     """Return `effects`, under which the texts' scores are standardised. `texts` has each row's text."""
     outcomes = np.array(rows.outcomes(), np.float64)
     if rows.impressions is not None:  # the texts' own effects allow for what `Rows.weights` discounts
-        outcomes *= rows.impressions.sum() / np.sum(rows.weights)
+        outcomes *= rows.impressions.sum() / rows.evidence().sum()
     contexts = _contexts(rows, texts, outcomes[0], outcomes[1], categories)
     slot_count = wording[0].sum()
     effects = np.empty((_FOLDS + 1, wording.shape[1], len(rows.label_specs)), np.float32)
