@@ -68,7 +68,8 @@ def summarise_outcomes(
     if not (sample.cells and sample.cells.outcomes) or sample.encoder.impressions:
         return []
     rows = _SurveyedRows(sample)
-    keys: list[Key] = [(name,) for name in ranking if name in sample.fields][:_MAX_OWNERS]
+    fields = [name for name in ranking if name in sample.fields]
+    keys: list[Key] = [(name,) for name in fields[:_MAX_OWNERS]]
     if len(owners) > 1:
         keys.append(tuple(owners))
     summaries = []

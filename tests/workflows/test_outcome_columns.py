@@ -128,7 +128,9 @@ def test_evaluate_replays_the_outcomes_that_the_input_has(autoctr, play_model, l
         probabilities.extend(predictor.predict(request))
         predictor.observe(request)
     losses = -np.log(np.where(later.click, probabilities, 1 - np.array(probabilities)))
-    assert f"{losses.mean():.4f}" in autoctr("evaluate", f"model={play_model}", "input=with.csv").out
+    autoctr("evaluate", f"model={play_model}", "input=with.csv", "out=scores")
+    logloss = json.loads((tmp_path / "scores/metrics.json").read_text())["logloss"]
+    assert logloss == pytest.approx(losses.mean(), abs=1e-5)
     assert autoctr("evaluate", f"model={play_model}", "input=without.csv").err.count("'play_time'") == 1
 
 
