@@ -211,8 +211,9 @@ def _print_features(out: Console, result: FitResult) -> None:
 def _added_features(model: Model, except_for: Collection[str]) -> list[str]:
     """Return the names of the features that were added to the log's own columns."""
     derived = (member for member in model.members if isinstance(member, DerivedMember))
-    names = (name for member in derived for name in member.derivation.features.new_features())
-    exposures = (feature.describe() for feature in exposures_in(model.encoder.derived.memory))
+    design = model.encoder.derived.memory
+    names = (name for member in derived for name in member.derivation.features.within(design).new_features())
+    exposures = (feature.describe() for feature in exposures_in(design))
     features = [name for name in dict.fromkeys([*names, *exposures]) if name not in except_for]
     rates = [rates for rates in rates_in(model.encoder.derived.memory) if rates.describe() not in except_for]
     if rates:

@@ -140,6 +140,11 @@ class FeatureSet(Checked):
                 crosses.append(Cross.sized(first, second, math.prod(sizes), _MAX_CROSS_SIZE))
         return crosses
 
+    def within(self, design: MemoryDesign | None) -> "FeatureSet":
+        """Return this set without the added features that a memory lacks, as that of other data may."""
+        held = design.added if design else ()
+        return replace(self, added=tuple(feature for feature in self.added if feature in held))
+
     def is_in(self, design: MemoryDesign | None) -> bool:
         """Tell whether a memory has all that this set names, so that `widened` would add nothing to it."""
         if not set(self.added) <= set(design.all_features if design else ()):
