@@ -140,7 +140,8 @@ def test_a_users_family_that_gives_nothing_is_named_with_how_near_it_came(tmp_pa
     sample = sample_of(held, MemoryDesign((), (0.3,), 100))
     selection = select_features(sample, level(held), [KeyCounts, SameValue])
     built_in, rejected = selection.rejected
-    assert built_in.family == "counts" and built_in.best not in selection.describe()
+    assert built_in.family == "counts"
+    assert built_in.best not in selection.describe()
     assert (rejected.family, rejected.tested) == (SameValue.family(), 13)
     assert 0 < rejected.evidence < 1
     assert f"The nearest was {rejected.best}" in selection.describe()

@@ -28,6 +28,7 @@ _BUCKET_BITS = 9  # on news, 512 buckets ranked as well as exact counts, and 128
 _BUCKETS = 1 << _BUCKET_BITS
 _MOST_ITEMS = 100_000  # that keep a state, since each takes 4 kB
 _PRIOR_ROWS = 5.0  # by which a pair's rate is smoothed towards its item's, and that towards the log's
+_LARGEST_COUNT = 1 << 20  # an item's counts are halved here, since a float32 soon could not add a row to them
 _HASH_MIX = np.uint64(0x9E3779B97F4A7C15)  # spreads a hash's low bits into its top ones
 
 # An item's state is float32 [_BUCKETS + 2, 2]: the non-clicks and the clicks of each bucket of earlier items,
@@ -240,6 +241,8 @@ def _walk_pairs(
                 for cell in (np.int64(bucket), np.int64(_ALL)):
                     states[code, cell, 0] = max(states[code, cell, 0] + miss, 0.0)
                     states[code, cell, 1] += click
+            if states[code, _ALL, 0] + states[code, _ALL, 1] > _LARGEST_COUNT:
+                states[code, :_TIME] /= 2
             states[code, _TIME, 0] = max(states[code, _TIME, 0], times[row] / SECOND)
         if is_past_the_end:
             break
