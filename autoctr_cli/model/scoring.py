@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.parallel import MAX_THREADS, ordered_map
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.layout import fold_name

@@ -14,7 +14,8 @@ import pyarrow as pa
 from scipy.special import logit
 
 from autoctr_cli.config.commands import LabelledScoringSettings
-from autoctr_cli.config.dataset import Dialect, KeyColumns
+from autoctr_cli.config.dataset import KeyColumns
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.data.io import cells

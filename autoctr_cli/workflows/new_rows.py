@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr_cli.config.commands import InputSettings, LabelledScoringSettings, OutcomePaths, ScoringSettings
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import label_position
 from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.core.errors import UserError

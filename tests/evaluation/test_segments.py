@@ -12,7 +12,8 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import autoctr_cli
-from autoctr_cli.config.dataset import Dialect, KeyColumns
+from autoctr_cli.config.dataset import KeyColumns
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.core.metrics import Metrics
 from autoctr_cli.evaluation.baselines import Scores

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.log_forms import OutcomeFile

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.features.encoding.columns import NumericColumn

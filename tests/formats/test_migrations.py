@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema.join_keys import KeyReading
 from autoctr_cli.data.schema.joins import Joins

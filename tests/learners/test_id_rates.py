@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe

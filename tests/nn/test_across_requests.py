@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy.special import expit, logit, softmax
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.requests import ALONE, MAX_REQUEST_ROWS

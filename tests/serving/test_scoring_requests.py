@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 import autoctr_cli
 from autoctr_cli import runtime
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.onnx_sessions import open_session

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.io import reader
 from autoctr_cli.data.schema.fields import MISSING, RESERVED, UNKNOWN

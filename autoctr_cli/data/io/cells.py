@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Rule, is_comparison
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import durations, lists, temporal, values

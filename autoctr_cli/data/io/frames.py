@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import nested, objects, values
 from autoctr_cli.data.io.candidates import ListReader

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError, suggest
 from autoctr_cli.data.io.candidates import ListReader
 from autoctr_cli.data.io.chunk import Chunk

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.layout import Layout
 from autoctr_cli.data.io.records import Block, text_blocks

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.candidates import EMPTY_LISTS, REPEATS, UNSHOWN_CLICKS, ListReader
 from autoctr_cli.data.io.layout import fold_name

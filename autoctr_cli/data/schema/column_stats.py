@@ -17,7 +17,7 @@ class ColumnStats:
     """A running count of one column's rows, missing cells and distinct values. List items count one by one.
 
     >>> import numpy as np
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> chunk = Chunk("log.csv", np.arange(3), {"site": pa.array(["a", "", "a"])}, Dialect("click"))
     >>> stats = ColumnStats()
     >>> stats.add(chunk, "site", is_number=False, is_list=False)

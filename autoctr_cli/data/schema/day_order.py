@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import read_chunks
 from autoctr_cli.data.schema.time_text import YEAR_LAST

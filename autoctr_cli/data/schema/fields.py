@@ -49,7 +49,7 @@ class Keys:
 class FieldType(Checked):
     """How a field turns the cells of its column into category keys.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> chunk = Chunk("log.csv", np.arange(2), {"tags": pa.array(["a|b|c", "d"])}, Dialect("click"))
     >>> tags = FieldType("list", slots=2)
     >>> keys = tags.keys(chunk, "tags")

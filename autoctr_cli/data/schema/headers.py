@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.paths import partition_values
 from autoctr_cli.data.io.reader import column_names, own_columns

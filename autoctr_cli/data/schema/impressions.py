@@ -30,7 +30,7 @@ def by_outcome(chunk: Chunk, labels: Sequence[str], impressions: str, is_multi_l
     In multi-label data, an empty count stays unknown, and the impressions of a rarer label are taken to be
     among those of a commoner one. That keeps each label's own count, and the order of `dataset.follows`.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> columns = {"clicks": pa.array([3]), "shown": pa.array([100])}
     >>> chunk = Chunk("log.csv", np.array([2]), columns, Dialect("clicks"))
     >>> parts = by_outcome(chunk, ["clicks"], "shown", is_multi_label=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect, TimeForm
+from autoctr_cli.config.dialect import Dialect, TimeForm
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.reader import Chunk

@@ -14,7 +14,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.side_tables import EventFile
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from autoctr_cli.config.dataset import TimeForm
+from autoctr_cli.config.dialect import TimeForm
 from autoctr_cli.core.checked import Checked
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.schema.aggregation import Aggregation

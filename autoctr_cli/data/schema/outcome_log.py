@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label, Labels, chains, label_position
 from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.core.checked import parse

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Labels
 from autoctr_cli.config.log_forms import OutcomeFile
 from autoctr_cli.core.checked import plain

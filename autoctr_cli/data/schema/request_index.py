@@ -60,7 +60,7 @@ class _Clock:
 class RequestIndex:
     """The requests of some files.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> columns = {"page": pa.array(["a", "b", "a"]), "time": pa.array(["12", "11", "10"])}
     >>> chunk = Chunk("log.csv", np.arange(3), columns, Dialect("click"))
     >>> index = RequestIndex.of(lambda: [chunk.part(0, 2), chunk.part(2, 1)], "page", "time")
@@ -202,7 +202,7 @@ class OpenRequests:
     A reader keeps each chunk until `finished` has passed its number. If the rows of a request are neighbours,
     that is one chunk at a time. In a shuffled file, it is nearly all of them.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> chunk = Chunk("log.csv", np.arange(4), {"page": pa.array(["a", "b", "b", "c"])}, Dialect("click"))
     >>> requests = OpenRequests(RequestIndex.of(lambda: [chunk], "page", time=None))
     >>> requests.add(chunk.part(0, 2)), requests.finished

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.side_tables import EventFile, Join
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells

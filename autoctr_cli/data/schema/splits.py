@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec, Dialect
+from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.core.seeds import stream

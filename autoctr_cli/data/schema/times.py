@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr_cli.config.dataset import Dialect, TimeForm
+from autoctr_cli.config.dialect import Dialect, TimeForm
 from autoctr_cli.core import zones
 from autoctr_cli.data.io import cells, temporal
 from autoctr_cli.data.io.layout import fold_name

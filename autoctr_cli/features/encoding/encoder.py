@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Chains, Labels, chains
 from autoctr_cli.core.checked import Checked, Count
 from autoctr_cli.data.io import cells

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Labels
 from autoctr_cli.core.checked import Checked, plain
 from autoctr_cli.core.errors import UserError

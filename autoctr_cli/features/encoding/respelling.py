@@ -54,7 +54,7 @@ class Respeller:
     All new rows pass through it before they are joined and encoded, whether they come from a file, a frame or
     a request. Values that the encoder knows as they are, and values that are simply new, stay unchanged.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> from autoctr_cli.config.labels import Label
     >>> device = Vocabulary("device", pa.array(["TV", "phone"]), counts=np.array([9, 4]))
     >>> encoder = Encoder(Dialect("click"), (Label("click"),), numeric=(), categorical=(device,))

@@ -39,7 +39,7 @@ class Content(Checked, Reading):
     """One column's cells as vectors.
 
     >>> import pyarrow as pa
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> chunk = Chunk("log.csv", np.arange(2), {"tags": pa.array(["a|b|c", ""])}, Dialect("click"))
     >>> tags = Content("tags", "list", size=4)
     >>> np.count_nonzero(tags.entries(tags.read(None, chunk)), axis=1).tolist()

@@ -47,7 +47,7 @@ def outcome_numbers(chunk: Chunk, column: str) -> np.ndarray:
 
     The model does not need the column, so a bad cell in it is no reason to refuse a row.
 
-    >>> from autoctr_cli.config.dataset import Dialect
+    >>> from autoctr_cli.config.dialect import Dialect
     >>> raw = {"played": pa.array(["12.5", "Yes", "0,5", "", "long"])}
     >>> outcome_numbers(Chunk("log.csv", np.arange(5), raw, Dialect("click")), "played").tolist()
     [12.5, 1.0, 0.5, nan, nan]

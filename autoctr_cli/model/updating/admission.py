@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import ALONE
 from autoctr_cli.data.io.chunk import Chunk, row_name

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect, KeyColumns
+from autoctr_cli.config.dataset import KeyColumns
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.reader import Chunk, column_names
 from autoctr_cli.data.schema.keys import NO_KEY, SECOND, row_keys, row_times

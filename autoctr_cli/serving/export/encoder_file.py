@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from autoctr_cli import formats
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.values import EXACT_INTEGERS
 from autoctr_cli.data.schema.fields import MISSING, RESERVED

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema.side_table import SideTable

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import text
 from autoctr_cli.data.io.paths import find_files

@@ -9,7 +9,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from autoctr_cli.config.dataset import DatasetSpec, Dialect
+from autoctr_cli.config.dataset import DatasetSpec
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import reader
 from autoctr_cli.data.io.paths import dataset_files

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.errors import UserError
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.dicts import as_chunk

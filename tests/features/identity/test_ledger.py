@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io.frames import read_frame
 from autoctr_cli.features.identity import ledger as ledger_module
 from autoctr_cli.features.identity.gains import Entries

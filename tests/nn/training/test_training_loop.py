@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.config.recipe import Recipe
 from autoctr_cli.core.errors import UserError

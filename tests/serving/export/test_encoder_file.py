@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.config.labels import Label
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.serving.export.encoder_file import as_json

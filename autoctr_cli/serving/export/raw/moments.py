@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core import zones
 from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema import times

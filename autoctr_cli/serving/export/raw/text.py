@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.data.io import cells, lists, values
 from autoctr_cli.data.schema.fields import MISSING
 from autoctr_cli.serving.export.raw.nodes import Value

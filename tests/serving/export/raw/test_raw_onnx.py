@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import autoctr_cli
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.data.io.dicts import as_chunk
 from autoctr_cli.data.schema import times

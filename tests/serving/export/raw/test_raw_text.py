@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from onnx import TensorProto, helper
 
-from autoctr_cli.config.dataset import Dialect
+from autoctr_cli.config.dialect import Dialect
 from autoctr_cli.core.onnx_sessions import open_session
 from autoctr_cli.data.io import cells
 from autoctr_cli.serving.export.raw import moments, text
