@@ -49,6 +49,7 @@ FAMILIES = {
     "text.components": "autoctr_cli.features.families.text_components:TextComponents",
     "aggregates.outcomes": "autoctr_cli.features.families.aggregates:OutcomeAggregate",
     "aggregates.numbers": "autoctr_cli.features.families.aggregates:NumberAggregate",
+    "aggregates.lengths": "autoctr_cli.features.families.list_lengths:ListLengths",
 }
 
 
