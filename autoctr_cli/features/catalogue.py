@@ -3,8 +3,8 @@
 import dataclasses
 
 from autoctr_cli.config.features import ALL_FAMILIES, FeatureSettings
-from autoctr_cli.core.errors import UserError
-from autoctr_cli.features.base import FAMILIES, BaseFeature, built_in_names, find_family
+from autoctr_cli.core.errors import UserError, suggest
+from autoctr_cli.features.base import FAMILIES, BaseFeature, built_in_names, find_family, whole_family
 from autoctr_cli.features.feature import Feature
 from autoctr_cli.features.row_feature import RowFeature
 
@@ -24,10 +24,14 @@ def allowed_families(settings: FeatureSettings) -> list[type[BaseFeature]]:
 
 
 def check_own_families(settings: FeatureSettings) -> None:
-    """Refuse a user's family that cannot be imported or lacks something. It imports no built-in family."""
+    """Refuse an unknown name, and a user's family that lacks something. It imports no built-in family."""
     for name in settings.families:
-        if name != ALL_FAMILIES and not built_in_names(name):
+        if ":" in name:
             _check_own_family(find_family(name, _KEY))
+        elif name != ALL_FAMILIES and not built_in_names(name):
+            known = FAMILIES if "." in name else dict.fromkeys([ALL_FAMILIES, *map(whole_family, FAMILIES)])
+            advice = "A class of your own is written as module:Class."
+            raise UserError(f"{_KEY}: {name!r} is unknown. {suggest(name, known)} {advice}")
 
 
 def permits(settings: FeatureSettings, family: type[BaseFeature]) -> bool:

@@ -66,14 +66,13 @@ def _possible_dates(sample: "Sample") -> list[str]:
     """Return the timestamps, and the numbers and categories that look like Unix times."""
     assert sample.cells
     encoder = sample.encoder
-    numbers = {
-        column.name: np.array(column.edges) for column in encoder.numeric if encoder.numbers[column.name] == 1
-    }
+    surveyed = sample.codes[0]
+    numbers = {column.name: np.array(column.edges) for column in encoder.numeric if column.name in surveyed}
     for field in encoder.categorical:
         values = field.values[:_PROBED_VALUES]
         is_digits = len(values) and not pc.ascii_is_decimal(values).false_count
         is_id = words(field.name).endswith("id")
-        if field.reading.kind == "category" and field.name in sample.codes[0] and is_digits and not is_id:
+        if field.reading.kind == "category" and field.name in surveyed and is_digits and not is_id:
             numbers[field.name] = as_floats(values)
     unix_times = [name for name, values in numbers.items() if _are_unix_times(values)]
     return list(dict.fromkeys([*encoder.timestamps, *sample.cells.unencoded_dates, *unix_times]))

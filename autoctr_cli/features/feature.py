@@ -125,7 +125,7 @@ class Feature(BaseFeature):
         """Tell whether it can be computed for a data set that has its columns, wherever it was selected."""
         return all(reading.suits(encoder) for reading in self.reads().all_readings)
 
-    def source(self) -> "Feature | None":
+    def source_feature(self) -> "Feature | None":
         """Return a feature of another key, whose answers its `walk` is given as `Walk.sourced`."""
         return None
 

@@ -11,9 +11,9 @@ from autoctr_cli.core.errors import UserError
 from autoctr_cli.core.requests import RequestGroups
 from autoctr_cli.core.seeds import stream
 from autoctr_cli.data.schema.fields import TIME_KINDS
-from autoctr_cli.data.schema.keys import SECOND, as_moments, combine_hashes
+from autoctr_cli.data.schema.keys import SECOND, combine_hashes
 from autoctr_cli.features.encoding.columns import coarse_bins
-from autoctr_cli.features.encoding.encoder import Encoded, Encoder
+from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.intake import with_outcome_values
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.feature import Feature
@@ -22,12 +22,12 @@ from autoctr_cli.features.memory.design import MemoryDesign, kernels
 from autoctr_cli.features.memory.events import Events, Inputs, Questions
 from autoctr_cli.features.memory.memory import Memory
 from autoctr_cli.features.memory.walking import answers_out_of_fold, walk_features
-from autoctr_cli.features.miss_weights import miss_weights
 from autoctr_cli.features.readings.base import Reading
+from autoctr_cli.features.sample_part import SamplePart, slice_in_time
 from autoctr_cli.features.schema import Key, Schema
 from autoctr_cli.features.smoothing import prior_counts, smoothed_odds
 from autoctr_cli.features.survey import survey
-from autoctr_cli.features.visibility import Visibility, period_horizons
+from autoctr_cli.features.visibility import period_horizons
 
 # The most rows that are used, which bounds the time of a selection whatever the size of the log.
 _TRAINING_ROWS = 100_000  # that are scored before there is a model
@@ -36,30 +36,6 @@ _LEARNT_ROWS = 300_000  # that a frozen state learns from
 _RECENT_ROWS = 150_000  # that a live state learns from before the first scored row
 
 _MAX_COLUMNS = 100  # those with the most values
-
-
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """Some rows of one label, of which those from `first_scored` on are scored."""
-
-    encoded: Encoded
-    places: np.ndarray  # as `LogCells` counts them
-    times: np.ndarray  # int64 microseconds; 0 without a time
-    labels: np.ndarray  # uint8 [rows]
-    weights: np.ndarray  # float32 [rows], under which a state counts each row
-    offsets: np.ndarray  # float32 [rows]: what each row's position adds to its logit
-    first_scored: int
-    folds: Visibility | None = None  # where all are scored; a memory with a time does not use them
-
-    @functools.cached_property
-    def miss_weights(self) -> np.ndarray:
-        """How many non-clicks each row counts as if it is one, as [rows, 1]."""
-        return miss_weights(self.offsets[:, None], chains=((0,),), click_rates=())
-
-    @functools.cached_property
-    def shown(self) -> np.ndarray:
-        """The impressions [rows] that each row counts as, given its position."""
-        return self.weights * np.where(self.labels == 0, self.miss_weights[:, 0], np.float32(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +53,7 @@ class Sample:
     """
 
     encoder: Encoder
-    parts: Sequence[_Part]
+    parts: Sequence[SamplePart]
     design: MemoryDesign | None  # the memory that selected features would join
     positions: np.ndarray  # of the scored rows, among those that were offered for scoring
     evidence: np.ndarray  # each scored row's weight, on a scale on which one independent row has 1
@@ -104,10 +80,8 @@ class Sample:
         positions = np.flatnonzero(times >= oldest)
         units = np.unique(train.units[positions], return_inverse=True)[1]
         positions = positions[units % max(len(positions) // _TRAINING_ROWS, 1) == 0]
-        rows = train.select(positions)
         times = times[positions]
-        folds = Visibility.other_folds(rows)
-        part = _Part(rows.take(), _places(rows), times, rows.clicks, _weights(rows), _offsets(rows), 0, folds)
+        part = SamplePart.of_training(train.select(positions), times)
         horizons = None
         if design.time:
             horizons = Memory.empty(design).horizons if design.lag else period_horizons(times, periods)
@@ -130,20 +104,20 @@ class Sample:
         training rows and see each other after the lag.
         """
         is_live = bool(design and design.lag)
-        sampled: list[_Part] = []
+        sampled: list[SamplePart] = []
         positions = []
         evidence = []
         offered = 0
         for train, held in parts[:1] if is_live else parts:
             if is_live:
-                train = train.select(_slice_in_time(train, slice(-_RECENT_ROWS, None)))
-                scored = _slice_in_time(held, slice(_HELD_OUT_ROWS))
+                train = train.select(slice_in_time(train, slice(-_RECENT_ROWS, None)))
+                scored = slice_in_time(held, slice(_HELD_OUT_ROWS))
             else:
                 train = train.sample(_LEARNT_ROWS, stream(0, "feature selection"))
                 numbers = np.arange(len(held)) if held.requests is None else held.units
                 scored = np.flatnonzero(numbers % math.ceil(len(held) / _HELD_OUT_ROWS) == 0)
             first_held_place = 0 if sampled else len(train.all_labels)
-            sampled.append(_held_out_part(train, held.select(scored), first_held_place))
+            sampled.append(SamplePart.of_held_out(train, held.select(scored), first_held_place))
             positions.append(offered + scored)
             evidence.append(held.evidence()[scored])
             offered += len(held)
@@ -231,7 +205,9 @@ class Sample:
         assert self.design
         self._check_reads(feature)
         design = self.design.holding([feature])
-        values = self._selected_cells.values(design.inputs)
+        reads_vector = any(self.encoder.numbers.get(name, 1) > 1 for name in feature.reads().columns)
+        cells = self._cells_with_vectors if reads_vector else self._selected_cells
+        values = cells.values(design.inputs)
         return np.concatenate([self._walked(design, part, values) for part in self.parts])
 
     def outcome_numbers(self, column: str) -> np.ndarray:
@@ -239,7 +215,7 @@ class Sample:
         cells = self._selected_cells
         return cells.outcome_numbers(column)[cells.places.searchsorted(self.parts[0].places)]
 
-    def _walked(self, design: MemoryDesign, part: _Part, values: np.ndarray) -> np.ndarray:
+    def _walked(self, design: MemoryDesign, part: SamplePart, values: np.ndarray) -> np.ndarray:
         rows = self._events(design, part, values)
         if part.folds and not self.horizons:
             return answers_out_of_fold(design.features[0], design.inputs, rows, part.folds.groups)
@@ -255,7 +231,7 @@ class Sample:
         _, answers = next(walk_features(design, Memory.empty(design).tables, known, questions))
         return answers[np.argsort(order)]
 
-    def _events(self, design: MemoryDesign, part: _Part, values: np.ndarray) -> Events:
+    def _events(self, design: MemoryDesign, part: SamplePart, values: np.ndarray) -> Events:
         """Return a part's rows. `values` are those of all the `_selected_cells`."""
         rows = self._selected_cells.places.searchsorted(part.places)
         items = part.encoded.ids[:, [self.encoder.slot(name) for name in design.inputs.ids]]
@@ -269,15 +245,26 @@ class Sample:
 
     @functools.cached_property
     def _selected_cells(self) -> SelectedCells:
-        """The raw cells of all the parts' rows, in each column that a feature may read."""
+        """The raw cells of all the parts' rows, in each column that a feature may read but the vectors."""
+        assert self.cells
+        places = np.unique(np.concatenate([part.places for part in self.parts]))
+        return self.cells.select(self.encoder, self._narrow_columns, places)
+
+    @functools.cached_property
+    def _cells_with_vectors(self) -> SelectedCells:
+        """The same with the vectors, which are large, and so are read only once a feature asks for one."""
+        assert self.cells
+        vectors = [content.column for content in self.schema.contents if content.kind == "vector"]
+        return self.cells.select(self.encoder, [*self._narrow_columns, *vectors], self._selected_cells.places)
+
+    @functools.cached_property
+    def _narrow_columns(self) -> list[str]:
         assert self.cells
         encoder = self.encoder
-        columns = [name for name in encoder.features if name in self.codes[0] or name not in self.fields]
-        columns += [*(sequence.name for sequence in encoder.derived.sequences), *self.cells.outcomes]
-        columns += self.cells.unencoded_dates
+        columns = [*self.codes[0], *encoder.timestamps, *self.cells.unencoded_dates, *self.cells.outcomes]
+        columns += [sequence.name for sequence in encoder.derived.sequences]
         columns += [self.design.time] if self.design and self.design.time else []
-        places = np.unique(np.concatenate([part.places for part in self.parts]))
-        return self.cells.select(encoder, columns, places)
+        return list(dict.fromkeys(columns))
 
     @functools.cached_property
     def _delays(self) -> np.ndarray:
@@ -323,50 +310,10 @@ class Sample:
         names = [name for place, name in enumerate(names) if place < _MAX_COLUMNS or name in named]
         return [{name: self._hashes(part, name) for name in names} for part in self.parts]
 
-    def _hashes(self, part: _Part, name: str) -> np.ndarray:
+    def _hashes(self, part: SamplePart, name: str) -> np.ndarray:
         if name in self.fields:
             cells = part.encoded.ids[:, self.fields[name]].T
         else:
             cells = coarse_bins(part.encoded.bins[:, [self.encoder.number(name)]].T.astype(np.int64))
         nonzero = cells.astype(np.uint64) + np.uint64(1)  # since a part of 0 would void the hash
         return combine_hashes(len(part.labels), nonzero)
-
-
-def _held_out_part(train: Rows, held: Rows, first_held_place: int) -> _Part:
-    return _Part(
-        encoded=Encoded.join([train.take(), held.take()]),
-        places=np.concatenate([_places(train), first_held_place + _places(held)]),
-        times=np.concatenate([_moments(train), _moments(held)]),
-        labels=np.concatenate([train.clicks, held.clicks]),
-        weights=np.concatenate([_weights(train), _weights(held)]),
-        offsets=np.concatenate([_offsets(train), _offsets(held)]),
-        first_scored=len(train),
-    )
-
-
-def _places(rows: Rows) -> np.ndarray:
-    return rows.in_split(np.arange(len(rows)))
-
-
-def _slice_in_time(rows: Rows, part: slice) -> np.ndarray:
-    """Return the ascending positions of a part of the rows in order of time, widened to whole requests."""
-    if rows.requests is None:
-        return np.sort(np.argsort(_moments(rows), kind="stable")[part])
-    positions = np.lexsort((rows.units, _moments(rows)))[part]
-    return np.flatnonzero(np.isin(rows.units, rows.units[positions]))
-
-
-def _offsets(rows: Rows) -> np.ndarray:
-    return np.zeros(len(rows), np.float32) if rows.offsets is None else rows.offsets[:, 0]
-
-
-def _weights(rows: Rows) -> np.ndarray:
-    """Return the weights under which states count the rows. An aggregated row counts as its impressions."""
-    is_unitless = rows.impressions is None and rows.weights is not None
-    return np.asarray(rows.weights if is_unitless else rows.given_weights, np.float32)
-
-
-def _moments(rows: Rows) -> np.ndarray:
-    """Return each row's time in microseconds, or 0 if it has none."""
-    times = np.zeros(len(rows)) if rows.times is None else np.nan_to_num(rows.times)
-    return as_moments(times)

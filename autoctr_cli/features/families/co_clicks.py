@@ -43,8 +43,8 @@ _NO_MISS_WEIGHTS = np.empty((0, 1), np.float32)  # the compiled loop takes this 
 class LatestClicks(Checked, Feature):
     """The buckets of the items that a user clicked last, the latest first and padded with -1.
 
-    It is the `source` of `CoClicks`, and gives a model no column. A state is int64 [clicks, 2], where each
-    entry has the time at which the click became known, and then its item's bucket plus 1.
+    It is the `source_feature` of `CoClicks`, and gives a model no column. A state is int64 [clicks, 2], where
+    each entry has the time at which the click became known, and then its item's bucket plus 1.
     """
 
     user: str
@@ -118,7 +118,7 @@ class CoClicks(Checked, Feature):
     def reads(self) -> Reads:
         return Reads(key=self.item, categories=self.user)
 
-    def source(self) -> Feature:
+    def source_feature(self) -> Feature:
         return LatestClicks(self.user, self.item)
 
     def suits(self, encoder: "Encoder", design: MemoryDesign) -> bool:

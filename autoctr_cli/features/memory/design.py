@@ -53,7 +53,7 @@ class MemoryDesign(Checked):
     @functools.cached_property
     def sources(self) -> tuple[Feature, ...]:
         """The features that give no column, and whose answers others are computed from."""
-        sources = (feature.source() for feature in (*self.features, *self.added))
+        sources = (feature.source_feature() for feature in (*self.features, *self.added))
         return tuple(dict.fromkeys(source for source in sources if source))
 
     @functools.cached_property

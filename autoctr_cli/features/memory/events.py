@@ -314,7 +314,7 @@ class Questions(NamedTuple):
 
 
 class Sourced(NamedTuple):
-    """What the `source` of a feature has answered."""
+    """What the `source_feature` of a feature has answered."""
 
     rows: np.ndarray  # to `Questions.before` all the rows of the walk
     questions: np.ndarray  # to the walk's own questions

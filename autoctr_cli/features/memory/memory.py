@@ -143,9 +143,8 @@ class Memory:
         prepare_walk = kernels().prepare_walk
         answers = []
         of_sources: dict[Feature | None, np.ndarray] = {}
-        for feature, search, labels, weights, source, sourced_rows in reversed(
-            self._indexes
-        ):  # sources first
+        # A design lists its sources last, and their answers are needed first.
+        for feature, search, labels, weights, source, sourced_rows in reversed(self._indexes):
             asking = questions if feature.needs_outcomes else sooner
             states, positions, codes, asked = prepare_walk(values, asking.horizons, *search)
             sourced = None if sourced_rows is None else Sourced(sourced_rows, of_sources[source])
@@ -330,7 +329,7 @@ class Memory:
             if not feature.has_state:  # it has no use for the pending rows
                 hashes = hashes[:0]
             search = (key_columns, *table, hashes, kernels().chains(hashes), self.pending.times)
-            source = feature.source()
+            source = feature.source_feature()
             sourced_rows = None
             if source:
                 source_table = self.tables[self.design.all_features.index(source)]

@@ -27,7 +27,7 @@ def walk_features(
         _, answers = walker.walk(source, table)
         sourced[source] = Sourced(answers_before(source, design.inputs, table, rows), answers)
     for number, feature in enumerate(design.all_features):
-        yield walker.walk(feature, tables[number], sourced.get(feature.source()))
+        yield walker.walk(feature, tables[number], sourced.get(feature.source_feature()))
 
 
 def answers_before(source: Feature, inputs: Inputs, table: Table, rows: Events) -> np.ndarray:
