@@ -225,7 +225,11 @@ def test_a_worker_that_derives_the_feature_keeps_the_users_for_gauc(save_family,
 
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [("my_features.GapToLowest", "written as module:Class"), ("my_features:Gap", "has no attribute 'Gap'.")],
+    [
+        ("my_features.GapToLowest", "written as module:Class"),
+        ("my_features:Gap", "has no attribute 'Gap'."),
+        ("likenes", "Did you mean 'likeness'?"),
+    ],
 )
 def test_inspect_refuses_a_family_that_cannot_be_found(save_family, log, autoctr, name, problem):
     message = " ".join(autoctr.refusal("inspect", *LOG, f"features.families=[{name}]").split())

@@ -113,18 +113,18 @@ def test_a_live_memory_finds_a_key_whose_rate_keeps_changing(tmp_path):
 
 @dataclass(frozen=True)
 class SameValue(Feature):
-    first: str
-    second: str
+    source: str  # a user may give a field this name, so no method of `Feature` may have it
+    target: str
 
     @classmethod
     def propose(cls, schema):
         return [cls("c00", name) for name in COLUMNS[1:]]
 
     def reads(self):
-        return Reads(categories=[self.first, self.second])
+        return Reads(categories=[self.source, self.target])
 
     def transform(self, state, row):
-        return [row[self.first] == row[self.second]]
+        return [row[self.source] == row[self.target]]
 
 
 def test_a_feature_that_compares_two_columns_is_judged_by_their_values(tmp_path):
@@ -145,3 +145,15 @@ def test_a_users_family_that_gives_nothing_is_named_with_how_near_it_came(tmp_pa
     assert (rejected.family, rejected.tested) == (SameValue.family(), 13)
     assert 0 < rejected.evidence < 1
     assert f"The nearest was {rejected.best}" in selection.describe()
+
+
+def test_no_raw_cell_is_read_of_a_number_that_takes_no_part_or_of_a_vector_that_nobody_asks_for(tmp_path):
+    rng = np.random.default_rng(7)
+    numbers = pd.DataFrame(rng.normal(size=(300, 100)).round(2)).add_prefix("n")
+    vectors = [str(vector) for vector in rng.normal(size=(300, 3)).round(2).tolist()]
+    frame = columns(rng, 300).join(numbers).assign(vector=vectors)
+    sample = sample_of(validation(tmp_path, frame, np.zeros(300), rng), MemoryDesign((), (0.5,), 100))
+    sample.from_memory(SameValue("c00", "c01"))
+    read = set(sample.cells._latest[0].chunks[0].columns)
+    assert read >= set(sample.schema.ranking)
+    assert not read & {"n99", "vector"}
