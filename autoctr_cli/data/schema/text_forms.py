@@ -12,15 +12,22 @@ import pyarrow.compute as pc
 from autoctr_cli.data.io.layout import words as name_words
 from autoctr_cli.data.schema.words import ADDRESS, HAN, KANA, MAX_CHARACTERS, SOUTHEAST_ASIAN, split_words
 
-_QUERY_NAME = re.compile(r"\b(query|keyword|search( terms?)?)$")
+_QUERY_NAME = re.compile(r"\b(query|keyword|search)( (terms?|phrase|string|text))?$|^q$")
 _TEXT_NAME = re.compile(
-    r"(?<!job )\b(text|title|headline|subject|caption|description|abstract|summary|snippet)$"
+    r"\b(text|title|headline|subject|caption|description|abstract|summary|snippet|(product|item) ?name)"
+    r"( [a-z]{2})?$"  # a language, as in `title_en`
 )
-_OTHER_NAME = re.compile(r"\b(id|agent|authors?|artists?|actors?|directors?|writers?|(full|user) ?name)$")
+# The cells of these are labels, even where they are long or in lower case.
+_OTHER_NAME = re.compile(
+    r"\b(id|agent|ua|browser|device|city|region|occupation|profession|job( title)?"
+    r"|authors?|artists?|actors?|directors?|writers?|person|customer"
+    r"|(full|first|last|user|person|customer|contact|device|city|region) ?name)$"
+)
+_USER_AGENT = r"^[\w.-]+/\d+\.\d"  # it begins with a product and its version, as in Mozilla/5.0
 
 _JUDGED_CELLS = 2000
 _FEW_PHRASES = 30  # up to this many distinct cells are the choices of a menu, however long they are
-_MOST_CELLS = 0.8  # the share of the distinct cells that must be addresses, or as queries have a word
+_MOST_CELLS = 0.8  # the share of the distinct cells that must be of one form, or as queries have a word
 _COMMON_WORD_SHARE = 0.9  # a word that more of the cells have, as a host, tells none of them apart
 
 # The least mean number of words in a phrase, which is a cell or an item of its list.
@@ -51,6 +58,8 @@ def holds_text(name: str, sample: pa.Array) -> bool:
     if len(distinct) <= _FEW_PHRASES or _OTHER_NAME.search(name_words(name)):
         return False
     distinct = pc.utf8_slice_codeunits(distinct, 0, MAX_CHARACTERS)
+    if pc.match_substring_regex(distinct, _USER_AGENT).true_count > _MOST_CELLS * len(distinct):
+        return False
     if pc.match_substring_regex(distinct, f"(?i){ADDRESS}").true_count > _MOST_CELLS * len(distinct):
         return _share_telling_words(distinct)
     phrases = pc.utf8_trim_whitespace(pc.split_pattern_regex(distinct, _BETWEEN_ITEMS).flatten()).unique()

@@ -24,12 +24,13 @@ UNSPACED = HAN + KANA + SOUTHEAST_ASIAN
 
 _SIGNS = r'?!:%"\p{Sc}'  # these set a headline's tone, so each counts as a word
 _BETWEEN_WORDS = rf"[^\pL\pM\pN{_SIGNS}]+"
-# What the same word is written with and without: the vowel points of Hebrew and Arabic, Arabic's stretching
-# stroke, soft hyphens, joiners, and the selectors of a glyph's variant.
+# What the same word is written with and without: the vowel points of Hebrew and Arabic, Arabic's hamza on a
+# letter and its stretching stroke, soft hyphens, joiners, and the selectors of a glyph's variant.
 _OPTIONAL_MARKS = (
-    r"[\x{591}-\x{5BD}\x{5BF}\x{5C1}\x{5C2}\x{64B}-\x{652}\x{640}\x{AD}\x{200C}\x{200D}\x{FE00}-\x{FE0F}]"
+    r"[\x{591}-\x{5BD}\x{5BF}\x{5C1}\x{5C2}\x{64B}-\x{655}\x{640}\x{AD}\x{200C}\x{200D}\x{FE00}-\x{FE0F}]"
 )
 _TYPESET_QUOTES = r"[\x{201C}-\x{201E}\x{AB}\x{BB}]"
+_DOTTED_CAPITAL_I = "I\u0307"  # as Turkish has it, decomposed; its lower case is a plain i
 _UNSPACED_LETTER = rf"[{UNSPACED}]\pM*"
 
 
@@ -49,6 +50,7 @@ def split_words(texts: pa.Array) -> Items:
         # Releases of Arrow differ in whether they compose characters, but all of them decompose alike.
         texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKD"), _OPTIONAL_MARKS, "")
         texts = pc.replace_substring_regex(texts, _TYPESET_QUOTES, '"')
+        texts = pc.replace_substring(texts, _DOTTED_CAPITAL_I, "i")
     texts = pc.replace_substring_regex(pc.utf8_lower(texts), _BETWEEN_WORDS, " ")
     texts = pc.replace_substring_regex(texts, f"[{_SIGNS}]", r" \0 ")
     if is_ascii or not pc.match_substring_regex(texts, _UNSPACED_LETTER).true_count:
