@@ -266,7 +266,7 @@ class Variants:
 
     def _suggest_keys(self) -> None:
         """Tell the user which columns might be `dataset.user` and `dataset.item`, if any look like them."""
-        keys = suggested_keys(self.flat.encoder, self.spec.item)
+        keys = suggested_keys(self.flat.encoder, self.spec)
         suggestions = [shlex.quote(f"dataset.{key}={name}") for key, name in keys.items()]
         if suggestions:
             log.warning(

@@ -130,3 +130,12 @@ def test_a_user_is_suggested_only_if_a_column_could_be_one(autoctr, frame, tmp_p
     keys = "dataset.path=log.csv", "dataset.label=label", "dataset.time=time", "dataset.item=item_id"
     messages = " ".join(autoctr("inspect", "dataset=file", *keys).err.split())
     assert ("Try " in messages) == ("Try dataset.user=reader, and" in messages) == has_other_id
+
+
+@pytest.mark.parametrize("key", ["dataset.text=[banner]", "dataset.impressions=shown"])
+def test_no_user_is_guessed_among_texts_or_in_an_aggregated_log(autoctr, frame, tmp_path, key):
+    frame["time"] = pd.date_range("2024", periods=ROWS, freq="h")
+    frame["banner"] = np.char.add("x", np.random.default_rng(0).integers(30, size=ROWS).astype(str))
+    frame.assign(shown=5).to_csv(tmp_path / "log.csv", index=False)
+    keys = "dataset.path=log.csv", "dataset.label=label", "dataset.time=time", key
+    assert "no dataset.user" not in " ".join(autoctr("inspect", "dataset=file", *keys).err.split())
