@@ -11,9 +11,16 @@ from autoctr_cli.evaluation.verdict import Verdict
 
 _FILE = "metrics.json"
 _USELESS_ENTROPY = 0.9995  # a normalised entropy that prints as 1.000
+_MISCALIBRATION = 0.1  # a share of the observed clicks, by which the predicted ones are clearly off
+_USEFUL_AUC = 0.53  # which chance seldom reaches on both the validation and the test rows
 _WHOLE_WEIGHT = 0.999  # the members' weights add up to 1 only within rounding
 
 _USELESS = "On the test rows, the model is no better than predicting their average rate. Do not rely on it."
+_OFF_LEVEL = (
+    "On the test rows, the model predicts {:.2f} times the clicks that came, and its logloss is no better "
+    "than that of their average rate. Do not rely on it for probabilities. With an AUC of {:.3f}, its order "
+    "may still be of use."
+)
 _SUSPECTED = (
     "Left out as suspected leaks: {}. To keep a column that is known before the click, list it in "
     "dataset.numeric=[NAME] or dataset.categorical=[NAME]."
@@ -90,7 +97,7 @@ class ModelMetrics:
         """The warnings that the model is useless, was trained too briefly, or changed after it was scored."""
         by_prefix = {f"{name}: ": metrics for name, metrics in self.labels.items()} or {"": self}
         warnings = [
-            prefix + _USELESS
+            prefix + _worthless_logloss(metrics)
             for prefix, metrics in by_prefix.items()
             if metrics.test.normalised_entropy >= _USELESS_ENTROPY
         ]
@@ -100,6 +107,18 @@ class ModelMetrics:
             is_partial = self.refit < _WHOLE_WEIGHT
             warnings.append(f"{_REFIT} {_PARTLY_REFIT.format(self.refit)}" if is_partial else _REFIT)
         return warnings
+
+
+def _worthless_logloss(metrics: ModelMetrics) -> str:
+    """Word the warning for a test logloss that is no better than the average rate's.
+
+    Where the click rate drifts, a wrong level can cost more than a good order gains.
+    """
+    test = metrics.test
+    is_off_level = abs(test.calibration - 1) > _MISCALIBRATION
+    if is_off_level and min(metrics.valid.auc, test.auc) >= _USEFUL_AUC:
+        return _OFF_LEVEL.format(test.calibration, test.auc)
+    return _USELESS
 
 
 def write_metrics(folder: Path, report: ModelMetrics) -> None:

@@ -264,6 +264,14 @@ def test_a_model_no_better_than_the_click_rate_is_warned_of(model):
     assert "Do not rely on it" in warning
 
 
+@pytest.mark.parametrize("auc", [0.5, 0.57])
+def test_a_wrong_level_is_told_from_a_useless_order(model, auc):
+    report = read_metrics(model)
+    drifted = replace(report.test, normalised_entropy=1.002, calibration=1.3, auc=auc)
+    (warning,) = replace(report, valid=drifted, test=drifted).warnings
+    assert ("1.30 times the clicks" in warning) == (auc > 0.5)
+
+
 def test_a_moved_model_needs_neither_the_data_nor_the_cache_nor_the_run(
     autoctr, write_clicks, quick, small_final_fit, tmp_path
 ):
