@@ -123,15 +123,17 @@ def _check_onnx_files(output: Path, encoder_path: Path | None) -> None:
 
 def _check_exportable(model: Model, export_format: str) -> None:
     """Refuse a model that the format cannot hold, or that is too large for ONNX."""
-    design = model.encoder.derived.memory
-    if design and export_format != "bundle":
-        raise UserError(f"model: {_beyond_a_graph(design, bool(model.encoder.text_model))}")
     if model.encoder.texts and export_format == "onnx-raw":
         names = ",".join(model.encoder.texts)
         raise UserError(
             f"model: it reads the words of {names}, and an ONNX graph cannot cut a text into words. Use "
-            f"format=bundle or format=onnx, or fit again with 'dataset.categorical=[{names}]'."
+            f"format=bundle, or fit again with features.memory=false and 'dataset.categorical=[{names}]'. If "
+            "your config has dataset.categorical or dataset.text, add these columns to the first and take "
+            "them out of the second."
         )
+    design = model.encoder.derived.memory
+    if design and export_format != "bundle":
+        raise UserError(f"model: {_beyond_a_graph(design, bool(model.encoder.text_model))}")
     check_size(model)
 
 

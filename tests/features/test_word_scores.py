@@ -1,6 +1,7 @@
 """A model scores a text that is new by its words, in training, in its exports and after an update."""
 
 import contextlib
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ EFFECTS = dict(zip(WORDS, np.random.default_rng(0).normal(0, 0.5, len(WORDS)), s
 ODD_TITLES = [
     "",
     "😀",
+    "Mİb أحمر",
     "東京の天気は?",
     "สวัสดี “Bab” 5€",
     "https://www.x.org/bab/kob%20mic?q=1",
@@ -63,10 +65,12 @@ def news_store(news):
 
 
 @pytest.fixture(scope="session")
-def news_model(shared, news, quick, small_final_fit):
+def news_model(shared, news, single):
+    blocks = [{"type": "mlp", "raw": ["dense", "sparse"], "inputs": [], "units": 16}]
+    (shared.folder / "news-network.json").write_text(json.dumps({"blocks": blocks}))
     log = ["dataset=file", f"dataset.path={news}", "dataset.label=click", "dataset.time=day"]
-    shared("search", *log, *quick, "searcher=evo", "budget.trials=2", "out=news-search")
-    shared("final-fit", "run=news-search", *small_final_fit, "out=news-model")
+    training = [*single, "trainer.batch_size=64", "budget.minutes=600"]
+    shared("final-fit", "architecture=news-network.json", *log, *training, "out=news-model")
     return shared.folder / "news-model"
 
 
@@ -116,9 +120,10 @@ def test_new_and_odd_texts_score_alike_in_the_model_and_its_exports(autoctr, new
     with contextlib.chdir(tmp_path):
         exec(re.search(r"```python\n(.*?)```", page, re.S)[1], client)
     np.testing.assert_allclose(client["predict"](rows), expected, atol=1e-5)
-    assert client["words"](ODD_TITLES[2]) == ["東京", "京の", "の天", "天気", "気は", "?"]
+    assert client["words"]("東京の天気は?") == ["東京", "京の", "の天", "天気", "気は", "?"]
 
-    assert "format=bundle" in autoctr.refusal("export", f"model={news_model}", "format=onnx-raw")
+    refusal = autoctr.refusal("export", f"model={news_model}", "format=onnx-raw")
+    assert all(cure in refusal for cure in ("format=bundle", "features.memory=false", "[title,body]"))
 
 
 def test_an_update_adds_the_words_of_several_texts_and_keeps_the_weights(autoctr, news_model, tmp_path):

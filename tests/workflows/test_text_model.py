@@ -205,7 +205,7 @@ def test_without_the_key_no_package_of_the_extra_is_imported():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
-def fit_with(autoctr, single, encoder_folder, features):
+def fit_with(autoctr, single, encoder_folder, features, epochs=8):
     write_log(autoctr.folder)
     blocks = [{"type": "mlp", "raw": ["dense"], "inputs": [], "units": 16}]
     architecture = {"blocks": blocks, "features": {"added": list(map(dump_feature, features))}}
@@ -216,7 +216,7 @@ def fit_with(autoctr, single, encoder_folder, features):
     keys += [
         f"features.text_model={encoder_folder}",
         *single,
-        "trainer.max_epochs=8",
+        f"trainer.max_epochs={epochs}",
         "trainer.batch_size=64",
     ]
     autoctr("final-fit", "architecture=network.json", *keys, "out=model")
@@ -313,5 +313,5 @@ def test_loading_without_the_extra_says_how_to_install_it(delivered, monkeypatch
 
 
 def test_a_model_that_reads_no_embedding_does_not_carry_the_encoder(autoctr, single, tiny_folder):
-    fit_with(autoctr, single, tiny_folder, [ClickLikeness("user", Content("title", "words", 16))])
+    fit_with(autoctr, single, tiny_folder, [ClickLikeness("user", Content("title", "words", 16))], epochs=1)
     assert not list((autoctr.folder / "model").glob("text-*"))
