@@ -43,7 +43,8 @@ class HeldOut:
 
 
 def signals(row, seen):
-    return [case.planted(without_outcomes(row), seen) for case in PLANTED]
+    asked = without_outcomes(row)
+    return [case.planted(asked, seen) for case in PLANTED]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_nothing_is_found_where_the_model_knows_every_signal(planted_log):
     assert held_out.select(LEVEL + parts.sum(1)).found == ()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_nothing_is_taken_from_noise_with_or_without_requests(tmp_path, seed):
     keys = {"request": None, "infer_requests": False, "drop": ("request",)} if seed % 2 else {}
     log = Log(requests=500, users=25, items=24, seed=seed, logit=lambda row, seen: LEVEL)

@@ -50,15 +50,20 @@ def of_numbers(feature, row, seen):
     return [*tally, own - tally[1]]
 
 
+def latest_cell(rows, column):
+    cells = (getattr(row, column) for row in reversed(rows))
+    return next((cell for cell in cells if cell is not None), None)
+
+
 def follows_the_last_play_time(row, seen):
     rows = seen.until(seen.horizon - LONGEST_DELAY).rows(item=row.item)
-    play_times = [other.play_time for other in rows if other.play_time is not None]
-    return min(play_times[-1], 50) / 18 - 0.7 if play_times else 0.0
+    play_time = latest_cell(rows, "play_time")
+    return 0.0 if play_time is None else min(play_time, 50) / 18 - 0.7
 
 
 def follows_the_last_price(row, seen):
-    prices = [other.price for other in seen.rows(item=row.item) if other.price is not None]
-    return 0.4 * (prices[-1] - 5) if prices else 0.0
+    price = latest_cell(seen.rows(item=row.item), "price")
+    return 0.0 if price is None else 0.4 * (price - 5)
 
 
 def aggregate(family, key, column, softenings):

@@ -9,6 +9,7 @@ None, and an empty list is [].
     items.csv    category, tags (a list), title (a text), vector, published (a time)
 """
 
+import bisect
 import csv
 import math
 from collections import defaultdict
@@ -57,7 +58,7 @@ class Seen:
         rows = self.log.rows_with(key)
         if self._is_visible:
             return [row for row in rows if self._is_visible(row)]
-        return [row for row in rows if row.time <= self.horizon]
+        return rows[: bisect.bisect_right(rows, self.horizon, key=lambda row: row.time)]
 
     def is_click(self, row):
         """Whether a visible row is known as a click. Until its click has come, it counts as a non-click."""

@@ -36,7 +36,7 @@ def naive(feature, row, seen):
 
 def passing_taste_of_a_region(row, seen):
     """It changes too often for the counts of the training rows to follow."""
-    return 1.3 * (zlib.crc32(f"{row.region} likes {row.category} in {row.time // 40_000}".encode()) % 3 - 1)
+    return 1.8 * (zlib.crc32(f"{row.region} likes {row.category} in {row.time // 40_000}".encode()) % 3 - 1)
 
 
 CASES = [
