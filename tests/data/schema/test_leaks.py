@@ -215,6 +215,21 @@ def test_an_outcome_of_impressions_that_were_logged_twice_is_no_fact_about_them(
     }
 
 
+def test_a_few_repeated_impressions_that_share_an_outcome_do_not_clear_it():
+    rng = np.random.default_rng(0)
+    labels = rng.random(50_000) < 0.4
+    columns = {
+        "user": RESERVED + rng.integers(5000, size=50_000),
+        "item": RESERVED + rng.integers(5000, size=50_000),
+        "outcome": event(rng, labels, 0.1, 0.003),
+    }
+    repeated = np.flatnonzero((columns["outcome"] != columns["outcome"].min()) & labels)[:5]
+    rows = np.r_[:50_000, repeated]
+    repeats_without_clicks = np.r_[labels, np.zeros(len(repeated), bool)]
+    with_repeats = {name: values[rows] for name, values in columns.items()}
+    assert set(suspects(repeats_without_clicks, **with_repeats)) == {"outcome"}
+
+
 @pytest.mark.parametrize(("rate", "rows"), [*SIZES, (0.3, 300), (0.85, 5000)])
 def test_a_rare_cause_that_nearly_quadruples_the_odds_is_no_leak(rate, rows):
     rng = np.random.default_rng(0)

@@ -18,6 +18,7 @@ _NO_GROUP = 0  # the code of a row whose value is missing or unknown, and which 
 # How often a marked row's peers must be marked too, from 0 (as often as their labels explain) to 1 (always).
 _AGREEMENT = 0.6
 _MIN_ROWS = 5  # fewer marked rows with peers show nothing
+_MIN_SHARE = 0.01  # nor does a smaller share of all the marked rows, which may be a few stray repeats
 _MIN_SURE_ROWS = 50  # a smaller group may be all clicks by luck
 _PAIRED_KEYS = 4  # the columns with the most values are also tried in pairs, as for a user with an item
 
@@ -127,7 +128,7 @@ def _determines(
         # share their label, so only groups with both labels count.
         usable &= (grouping.clicks > 0) & (grouping.clicks < grouping.rows)
     marked = marked_rows[usable]
-    if marked.sum() < _MIN_ROWS:
+    if marked.sum() < max(_MIN_ROWS, _MIN_SHARE * marked_rows.sum()):
         return False
     peers = grouping.rows[usable] - 1
     peer_click_rates = (grouping.clicks[usable] - marked_clicks[usable] / marked) / peers
