@@ -16,7 +16,7 @@ import pyarrow.parquet
 import torch
 
 from autoctr_cli.config.commands import FitSettings
-from autoctr_cli.config.dataset import PATH_KEYS, TABLE_KEYS, DatasetSpec
+from autoctr_cli.config.dataset import PATH_KEYS, ROLE_KEYS, TABLE_KEYS, DatasetSpec
 from autoctr_cli.config.recipe import AUTO_TRAINER, PAPER_TRAINER
 from autoctr_cli.config.search import FIDELITIES
 from autoctr_cli.core.checked import parse, plain
@@ -33,7 +33,7 @@ from autoctr_cli.workflows.fit import fit as fit_command
 _DATASET_KEYS = {field.name for field in fields(DatasetSpec)} - {"name", "source", "generate", "path"}
 _COMMAND_KEYS = {field.name for field in fields(FitSettings)} - {"dataset", "resume", "experiment"}
 # These dataset keys take a list of columns, and a single name is accepted too.
-_COLUMN_LIST_KEYS = ("numeric", "categorical", "multi_valued", "text", "timestamps", "drop")
+_COLUMN_LIST_KEYS = (*ROLE_KEYS, "outcome_columns", "drop")
 # A dict for one of these groups is laid over the group's defaults, unless it names a `kind`.
 _MERGED_GROUPS = ("trainer", "searcher", "fidelity")
 # These groups also take the name of an option, as on the command line.

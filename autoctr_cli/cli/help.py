@@ -37,6 +37,7 @@ _NOTES = {
     "dataset.multi_valued": _INFERRED_ROLES,
     "dataset.text": _INFERRED_ROLES,
     "dataset.timestamps": _INFERRED_ROLES,
+    "dataset.outcome_columns": "the suspected leaks",
     "dataset.drop": "suspected leaks and useless columns are dropped too",
     "dataset.time": "inferred, if the log has an event time",
     "dataset.split": "by time if the log has an event time, else at random",

@@ -103,6 +103,7 @@ class DatasetSpec(Checked):
     # Columns of ordered lists, each with the column whose values it lists, such as {watched: video_id}.
     sequences: dict[str, str] = field(default_factory=dict)
     crosses: tuple[tuple[str, str], ...] = ()  # pairs of categorical columns, each embedded as one
+    outcome_columns: tuple[str, ...] = ()  # known only with the label, and so read only of earlier rows
     drop: tuple[str, ...] = ()  # columns to leave out
     infer_roles: bool = True  # whether a column that no list names gets an inferred role, or is left out
 
@@ -393,6 +394,11 @@ class DatasetSpec(Checked):
     def joined_tables(self) -> tuple[Join | EventFile, ...]:
         """The `side_tables` and then the `events`, which is the order in which they give the log columns."""
         return (*self.side_tables, *self.events)
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """The columns whose cells must not be features of their own rows."""
+        return (*self.drop, *self.outcome_columns)
 
     @property
     def key_columns(self) -> KeyColumns:

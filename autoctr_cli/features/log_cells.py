@@ -25,7 +25,7 @@ class LogCells:
     Attributes:
         open_log: Returns the log, cut into the store's splits. It is picklable, so a worker can call it.
         train_rows: How many training rows the store has.
-        outcomes: The columns that were left out of the features because they seem to follow the click.
+        outcomes: The columns that were left out of the features because they follow the click, or seem to.
         unencoded_dates: The columns of dates that give no field, but whose age a feature may read.
     """
 

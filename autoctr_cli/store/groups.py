@@ -20,7 +20,7 @@ def stated_groups(spec: DatasetSpec, store: Store, strict: bool) -> dict[str, li
     dropped is skipped. Any other unknown name is refused if `strict` is set, and otherwise gets a warning.
     """
     features = store.encoder.features
-    may_be_unused = (*spec.drop, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
+    may_be_unused = (*spec.left_out, *spec.columns, *PROFILE_COLUMNS, *store.summary.notices.dropped)
     excused = set(map(fold_name, may_be_unused))
     groups = {}
     for group, names in (spec.groups or {}).items():

@@ -1,5 +1,6 @@
 """Gather what `autoctr inspect` shows: what became of each column, and a config that states those roles."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +9,11 @@ import yaml
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.checked import plain
 from autoctr_cli.data.io import cells
+from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.schema import times
 from autoctr_cli.data.schema.column_stats import ColumnStats
-from autoctr_cli.data.schema.column_uses import SINGLE_COLUMN_KEYS
-from autoctr_cli.data.schema.roles import Notices
+from autoctr_cli.data.schema.column_uses import SINGLE_COLUMN_KEYS, column_uses
+from autoctr_cli.data.schema.roles import Notices, stated_outcomes
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.columns import Vocabulary
 from autoctr_cli.features.encoding.encoder import Encoder
@@ -27,7 +29,7 @@ _ROLES = {
     "weekday": "weekday",
 }
 # The explicit config has these keys even at their defaults, since they are the ones that a user may edit.
-_ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "drop", "time", "split", "weight")
+_ALWAYS_WRITTEN = ("label", *ROLE_KEYS, "outcome_columns", "drop", "time", "split", "weight")
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ def describe_columns(source: Log, store: Store) -> list[ColumnSummary]:
     """Summarise each column of the log that a store was encoded from, by reading `dataset.path` again."""
     names = source.names
     roles = _roles_by_column(source.spec, store.encoder, names)
+    roles |= {name: ["outcome"] for name in stated_outcomes(source)}
     # A column that the config leaves out is not read, so that nothing in it can raise an error.
     stats = {name: ColumnStats() for name in names if name in roles or name in store.summary.notices.dropped}
     for chunk in source.joins.read(source.files["path"], source.dialect, stats):
@@ -147,13 +150,17 @@ def flawed_times(source: Log, encoder: Encoder) -> set[str]:
     return flawed
 
 
-def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
+def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str], outcomes: Collection[str]) -> str:
     """Return the YAML of a `dataset` config that states the roles which the store's columns were given.
 
     Other keys are written only where they differ from the default. The timestamp columns in `flawed`, as
-    `flawed_times` finds them, are left to inference.
+    `flawed_times` finds them, are left to inference. The suspects among `outcomes` become
+    `outcome_columns`, and every other column that was left out is dropped.
     """
     encoder = store.encoder
+    left_out = store.summary.notices.dropped
+    used = set[str]().union(*column_uses(spec).values())  # a suspect may be the key of a side table
+    new_outcomes = [name for name in left_out if name in outcomes and fold_name(name) not in used]
     explicit = replace(
         spec.with_absolute_paths(),
         numeric=tuple(encoder.numbers),
@@ -161,7 +168,8 @@ def explicit_config(spec: DatasetSpec, store: Store, flawed: set[str]) -> str:
         multi_valued=tuple(field.name for field in encoder.categorical if field.reading.kind == "list"),
         text=tuple(encoder.texts),
         timestamps=tuple(name for name in encoder.timestamps if name not in flawed),
-        drop=(*spec.drop, *store.summary.notices.dropped),
+        outcome_columns=(*spec.outcome_columns, *new_outcomes),
+        drop=(*spec.drop, *(name for name in left_out if name not in new_outcomes)),
         day_first=encoder.dialect.day_first,
         list_separators=encoder.dialect.list_separators,
     )

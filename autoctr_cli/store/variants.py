@@ -15,6 +15,7 @@ from autoctr_cli.config.features import FeatureSettings
 from autoctr_cli.core.checked import plain
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.layout import fold_name
+from autoctr_cli.data.schema.roles import stated_outcomes
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.features.catalogue import check_own_families, permits
 from autoctr_cli.features.encoding.encoder import Encoder
@@ -135,21 +136,23 @@ class Variants:
         """The raw cells behind the stores' rows, on which the selector tests features."""
         summary = self.flat.summary
         train_rows = summary.splits["train"].rows
-        return LogCells(self.cut_log, train_rows, self._outcome_columns, summary.notices.unencoded_dates)
+        return LogCells(self.cut_log, train_rows, self.outcome_columns, summary.notices.unencoded_dates)
 
     @functools.cached_property
-    def _outcome_columns(self) -> tuple[str, ...]:
-        """The suspected leaks whose earlier cells may be read. A side table's may be totals over all time.
+    def outcome_columns(self) -> tuple[str, ...]:
+        """The stated outcomes and the suspected leaks whose earlier cells may be read.
 
-        A run that continues another has that one's suspects, which its own log or config may not allow.
+        A side table's are not, since they may be totals over all time. A run that continues another has that
+        one's suspects, which its own log or config may not allow.
         """
         suspects = self.flat.summary.notices.suspects_left_out
-        if not suspects:
+        if not (suspects or self.spec.outcome_columns):
             return ()
         source = self.log
         barred = set(map(fold_name, [*source.joins.columns, *self.spec.drop]))
         readable = set(map(fold_name, source.names)) - barred
-        return tuple(name for name in suspects if fold_name(name) in readable)
+        outcomes = dict.fromkeys([*stated_outcomes(source), *suspects])
+        return tuple(name for name in outcomes if fold_name(name) in readable)
 
     @property
     def follows_pace(self) -> bool:
@@ -293,7 +296,7 @@ class Variants:
         def build(draft: Path, spill: Spill) -> None:
             log.info("Computing %s", description)
             # Tables of events keep the config's own `refresh`, with which the flat store was encoded.
-            source = encoded_log(self.spec, self._snapshot.files, self.flat)
+            source = self.log
             source = replace(source, spec=source.spec.with_refresh(refresh or NEVER)).cut_by_time()
             memory = (
                 chosen_design(self.flat, source, self._settings, self.follows_pace) if refresh else design

@@ -18,6 +18,8 @@ from autoctr_cli.model.model import is_model
 from autoctr_cli.runs.directory import MODEL_COMMANDS, read_config
 from autoctr_cli.store.groups import matching_columns
 
+_LEFT_OUT_KEYS = ("drop", "outcome_columns")
+
 
 def adapted_to_newer_log(spec: DatasetSpec, source: Path) -> DatasetSpec:
     """Return `spec`, adapted to its files with what the search or model in the folder `source` knows.
@@ -42,8 +44,8 @@ def adapted_to_newer_log(spec: DatasetSpec, source: Path) -> DatasetSpec:
 
 
 def _unused_columns(dataset: dict[str, Any], encoder: Encoder | None) -> set[str]:
-    """Return the columns that a run's `dataset` group drops, or gives a role that its model does not use."""
-    unused = set(dataset.get("drop") or ())
+    """Return the columns that a run's `dataset` group leaves out, or that its model does not use."""
+    unused = {name for key in _LEFT_OUT_KEYS for name in dataset.get(key) or ()}
     if encoder:
         with_role = [name for key in ROLE_KEYS for name in dataset.get(key) or ()]
         unused |= {name for name in with_role if not matching_columns([name], encoder.joined_columns)}
@@ -59,7 +61,7 @@ def _shows_day_order(log: Log, encoder: Encoder, time: str | None) -> bool:
 
 
 def _without_columns(spec: DatasetSpec, folded_names: set[str]) -> DatasetSpec:
-    """Return the spec without these columns in its roles, `drop`, `groups` and `list_separators`.
+    """Return the spec without these columns in its lists of columns, `groups` and `list_separators`.
 
     The names are as `fold_name` gives them. A feature group that loses all its columns is removed too.
     """
@@ -71,5 +73,6 @@ def _without_columns(spec: DatasetSpec, folded_names: set[str]) -> DatasetSpec:
     if groups:
         groups = {group: remaining(names) for group, names in groups.items() if remaining(names)}
     separators = {name: spec.list_separators[name] for name in remaining(tuple(spec.list_separators))}
-    column_lists: dict[str, Any] = {key: remaining(getattr(spec, key)) for key in (*ROLE_KEYS, "drop")}
+    list_keys = (*ROLE_KEYS, *_LEFT_OUT_KEYS)
+    column_lists: dict[str, Any] = {key: remaining(getattr(spec, key)) for key in list_keys}
     return replace(spec, groups=groups, list_separators=separators, **column_lists)

@@ -161,6 +161,13 @@ def test_a_server_logs_the_outcomes_and_replays_them(play_model, later, tmp_path
         )
 
 
+def proposed_columns(variants):
+    flat = variants.flat
+    parts = [(flat.rows("train"), flat.rows("valid"))]
+    sample = Sample.of_held_out(flat.encoder, parts, variants.design_of(flat), variants.cells)
+    return {feature.column for feature in OutcomeAggregate.propose(sample.schema)}
+
+
 def test_only_the_outcomes_of_single_rows_are_proposed(tmp_path):
     log = played(500, seed=0)
     log["item"] = np.char.add("i", (np.arange(len(log)) // 3).astype(str))
@@ -174,8 +181,34 @@ def test_only_the_outcomes_of_single_rows_are_proposed(tmp_path):
     joins = (Join(str(tmp_path / "items.csv"), ("item",)),)
     spec = DatasetSpec(path=str(tmp_path / "log.csv"), joins=joins, drop=("dwell",), **ROLES)
     variants = Variants(spec, FeatureSettings(), tmp_path / "cache")
-    flat = variants.flat
-    assert {"lifetime_clicks", "lifetime_rate"} <= set(flat.summary.notices.suspects_left_out)
-    parts = [(flat.rows("train"), flat.rows("valid"))]
-    sample = Sample.of_held_out(flat.encoder, parts, variants.design_of(flat), variants.cells)
-    assert {feature.column for feature in OutcomeAggregate.propose(sample.schema)} == {"play_time", "is_like"}
+    assert {"lifetime_clicks", "lifetime_rate"} <= set(variants.flat.summary.notices.suspects_left_out)
+    assert proposed_columns(variants) == {"play_time", "is_like"}
+
+
+@pytest.mark.parametrize("session_rows", [2, 3])
+def test_a_sessions_total_is_not_aggregated_since_it_tells_of_the_clicks_to_come(tmp_path, session_rows):
+    rng = np.random.default_rng(0)
+    sessions = np.arange(12_000) // session_rows
+    log = pd.DataFrame({"user": rng.integers(100, size=len(sessions))[sessions]})
+    log["item"] = rng.integers(50, size=len(log))
+    log["time"] = 1_709_251_200 + 60 * log.index
+    log["click"] = (rng.random(len(log)) < 0.03).astype(int)
+    log["is_like"] = log.click * (rng.random(len(log)) < 0.5)
+    log["session_clicks"] = log.click.groupby(sessions).transform("sum")
+    log.to_csv(tmp_path / "log.csv", index=False)
+    variants = Variants(DatasetSpec(path=str(tmp_path / "log.csv"), **ROLES), FeatureSettings(), tmp_path)
+    assert set(variants.outcome_columns) == {"is_like", "session_clicks"}
+    assert proposed_columns(variants) == {"is_like"}
+
+
+def test_a_stated_outcome_is_aggregated_and_no_feature_although_nothing_suspects_it(tmp_path):
+    log = played(300, seed=0)
+    seconds = np.random.default_rng(0).integers(60, size=len(log))
+    log["play_time"] = [f"00:01:{number:02}" for number in seconds]
+    log["refund"] = seconds
+    log.to_csv(tmp_path / "log.csv", index=False)
+    keys = {"outcome_columns": ("Play_Time", "refund"), "drop": ("refund",)}
+    spec = DatasetSpec(path=str(tmp_path / "log.csv"), **keys, **ROLES)
+    variants = Variants(spec, FeatureSettings(), tmp_path / "cache")
+    assert not {"play_time", "refund"} & set(variants.flat.encoder.columns)
+    assert proposed_columns(variants) == {"play_time"}

@@ -154,11 +154,20 @@ def test_a_log_of_nothing_but_outcomes_is_refused_with_the_cure(log, autoctr):
     assert "name it in dataset.numeric" in message
 
 
-def test_inspect_writes_the_suspects_under_drop(log, autoctr, tmp_path):
+def test_inspect_writes_the_suspects_as_outcome_columns(log, autoctr, tmp_path):
     autoctr("inspect", *DATA, "out=run")
     keys = yaml.safe_load((tmp_path / "run/dataset.yaml").read_text())
-    assert set(keys["drop"]) == set(OUTCOMES)
+    assert set(keys["outcome_columns"]) == set(OUTCOMES)
+    assert not keys["drop"]
     assert keys["numeric"] + keys["categorical"] + keys["multi_valued"] == ["price", "user", "is_member"]
+
+
+def test_an_outcome_column_cannot_also_be_read_of_its_own_row(log, autoctr):
+    for use in ("dataset.numeric=[Seconds]", "dataset.keys=[[user,seconds]]", "dataset.item=seconds"):
+        message = " ".join(
+            autoctr.refusal("inspect", *DATA, "dataset.outcome_columns=[seconds]", use).split()
+        )
+        assert f"cannot be in {use.partition('=')[0]} too" in message
 
 
 def test_fit_names_the_suspects_beside_the_verdict(log, autoctr, brief, read, read_page, tmp_path):

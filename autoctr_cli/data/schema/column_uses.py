@@ -1,4 +1,4 @@
-"""List what the config uses each column for, and refuse a second use of the request or the position."""
+"""List what the config uses each column for, and refuse a second use of one that `rank` is not given."""
 
 from autoctr_cli.config.dataset import ROLE_KEYS, DatasetSpec
 from autoctr_cli.core.errors import UserError
@@ -13,7 +13,7 @@ def column_uses(spec: DatasetSpec) -> dict[str, set[str]]:
     names_by_key = {
         "label": spec.label_names,
         **{key: [getattr(spec, key)] for key in SINGLE_COLUMN_KEYS if getattr(spec, key)},
-        **{key: getattr(spec, key) for key in ROLE_KEYS},
+        **{key: getattr(spec, key) for key in (*ROLE_KEYS, "outcome_columns")},
         "sequences": [*spec.sequences, *spec.sequences.values()],
         "crosses": [name for pair in spec.crosses for name in pair],
         "keys": [name for key in spec.keys for name in key],
@@ -24,8 +24,15 @@ def column_uses(spec: DatasetSpec) -> dict[str, set[str]]:
 
 
 def refuse_second_uses(spec: DatasetSpec) -> None:
-    """Refuse any other use of `dataset.request` or `dataset.position`, since `rank` is given neither."""
+    """Refuse any other use of the request, the position or an outcome column, since `rank` is given none."""
     uses = column_uses(spec)
+    for column in spec.outcome_columns:
+        for other_key, names in uses.items():
+            if other_key != "outcome_columns" and fold_name(column) in names:
+                raise UserError(
+                    f"Column {column!r} is in dataset.outcome_columns, so it is not known when its row is "
+                    f"scored, and cannot be in dataset.{other_key} too. Remove it from one of them."
+                )
     for key in ("request", "position"):
         column = getattr(spec, key)
         for other_key, names in uses.items():

@@ -39,7 +39,7 @@ class Evidence:
         """The columns that may be read, which are all but the labels and the dropped ones."""
         spec = self.source.spec
         needed = _folded([spec.time, spec.request])
-        unread = _folded([*spec.label_names, *spec.drop]) - needed
+        unread = _folded([*spec.label_names, *spec.left_out]) - needed
         return [name for name in self.source.names if fold_name(name) not in unread]
 
     @functools.cached_property

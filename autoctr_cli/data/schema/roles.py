@@ -138,7 +138,8 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
         refuse_aggregated(log, unstated)
 
     stated_columns = [name for names in stated.values() for name in names]
-    sample = Sample.of(log, [*unstated, *stated_columns, *event_time])
+    outcomes = stated_outcomes(log)
+    sample = Sample.of(log, [*unstated, *stated_columns, *outcomes, *event_time])
     inferred = _inferred_roles(log, sample, unstated, time)
     log = log.with_day_order(_having(inferred, "timestamp"))
     for name in _ambiguous_dates(log, sample, inferred, time):
@@ -150,7 +151,7 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     warnings += _numeric_warnings(sample, _having(inferred, "numeric"))
 
     time_columns = dict.fromkeys((*stated["timestamps"], *_having(inferred, "timestamp"), *event_time))
-    durations = _duration_columns(sample, stated, inferred)
+    durations = _duration_columns(sample, stated, inferred, outcomes)
     separators = _list_separators(log, sample, stated["multi_valued"], inferred)
     inferred |= {name: "multi_valued" for name in separators if name in inferred}
     inferred |= dict.fromkeys(_inferred_texts(log, sample, inferred, separators), "text")
@@ -172,6 +173,12 @@ def find_roles(log: Log, is_of_stored_run: bool = False) -> tuple[Log, Roles]:
     optional_categories = frozenset(stated["text"]) - frozenset(stated["categorical"])
     roles = Roles(numeric, fields, frozenset(inferred), notices, optional_categories)
     return replace(log, learnt=dialect), roles
+
+
+def stated_outcomes(log: Log) -> list[str]:
+    """Return the `dataset.outcome_columns` that are not dropped, as the log spells them."""
+    stated = set(map(fold_name, log.spec.outcome_columns)) - set(map(fold_name, log.spec.drop))
+    return [name for name in log.names if fold_name(name) in stated] if stated else []
 
 
 def _having(inferred: _Inferred, *roles: Role) -> list[str]:
@@ -215,12 +222,15 @@ def _ambiguous_dates(log: Log, sample: Sample, inferred: _Inferred, time: str | 
     ]
 
 
-def _duration_columns(sample: Sample, stated: _Stated, inferred: _Inferred) -> tuple[str, ...]:
+def _duration_columns(
+    sample: Sample, stated: _Stated, inferred: _Inferred, outcomes: list[str]
+) -> tuple[str, ...]:
     """Return the columns whose cells are durations, which `cells` then reads as seconds."""
     candidates = (*_having(inferred, "numeric"), *stated["categorical"])
+    numeric = (*stated["numeric"], *outcomes)
     return (
         *(name for name in candidates if holds_durations(sample.keys[name])),
-        *(name for name in stated["numeric"] if holds_durations(sample.keys[name], is_numeric=True)),
+        *(name for name in numeric if holds_durations(sample.keys[name], is_numeric=True)),
     )
 
 
@@ -349,6 +359,7 @@ def _stated_roles(log: Log) -> tuple[_Stated, list[str], str | None]:
     if len(labels) < len(spec.label_names):
         raise UserError(f"dataset.label names a column of {path} twice.")
     dropped = {position_of("drop", name) for name in spec.drop}
+    dropped |= {position_of("outcome_columns", name) for name in spec.outcome_columns}
     for name in spec.list_separators:
         position_of("list_separators", name)  # only to refuse a column that does not exist
     # A sequence is encoded by a feature of its own, and not as a field.

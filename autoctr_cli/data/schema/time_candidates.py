@@ -68,6 +68,7 @@ def _readable_columns(log: Log) -> list[str]:
     """Return the columns to examine: the possible features, and any named like the event time."""
     spec = log.spec
     taken = [*spec.label_names, spec.weight, spec.impressions, *spec.sequences, *spec.multi_valued]
+    taken += spec.outcome_columns
     stated = {fold_name(name) for key in ROLE_KEYS for name in getattr(spec, key)}
     dropped = set(map(fold_name, spec.drop))
 

@@ -103,9 +103,9 @@ class Run:
             caveats.append(
                 "Suspected leaks and automatically dropped columns are not shown: the run's cache is gone."
             )
-        dropped = dict.fromkeys(self.spec.drop, "listed in dataset.drop") | (
-            notices.dropped if notices else {}
-        )
+        dropped = dict.fromkeys(self.spec.outcome_columns, "an outcome, which is read only of earlier rows")
+        dropped |= dict.fromkeys(self.spec.drop, "listed in dataset.drop")
+        dropped |= notices.dropped if notices else {}
         title = f"{kind} on {data_name(plain(self.spec))}"
         sections = sections | {"Data": self._data(dropped)}
         return self.page(title, headline, caveats, sections)
