@@ -198,7 +198,7 @@ class Model:
             has no memory, or if the rows have no times.
         """
         encoded = placed(self.encoder, chunk, self.encoder.encode(chunk))
-        for notice in self.encoder.joins.stale_notices(chunk):
+        for notice in self.encoder.joins.stale_notices(chunk).values():
             warn(notice)
         memory = self.memory  # it is read once, since another thread may replace it
         if not memory:

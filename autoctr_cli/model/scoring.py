@@ -236,7 +236,7 @@ class Scoring:
         def encode(number: int, chunk: Chunk, remarks: Remarks) -> tuple[Chunk, Encoded]:
             chunk = joined(chunk, remarks)
             if replayed:
-                remarks |= outcome_remarks(encoder, chunk)
+                remarks |= outcome_remarks(encoder, chunk) | encoder.joins.stale_notices(chunk)
                 return chunk, placed(encoder, chunk, encoder.encode(chunk)).with_memory(replayed(number))
             encoded, latest = model.encode(chunk, self._warn_once)
             if latest is not None:

@@ -21,7 +21,7 @@ from autoctr_cli.core.locks import locking
 from autoctr_cli.core.metrics import log_odds
 from autoctr_cli.core.spill import Spill
 from autoctr_cli.data.io.paths import Files
-from autoctr_cli.data.schema.joins import Joins
+from autoctr_cli.data.schema.event_coverage import check_times_against_events
 from autoctr_cli.data.schema.link import EVENTS_OF
 from autoctr_cli.data.schema.resolved import ResolvedRoles
 from autoctr_cli.data.schema.roles import REQUEST_ID, Notices
@@ -67,7 +67,7 @@ def prepare(
     files = snapshot.files
     fingerprint = run.flat_fingerprint if run else fingerprint_of(spec, snapshot)
     folder = cached_folder(fingerprint, cache)
-    build = functools.partial(_build, spec, files, fingerprint, run.roles if run else None, threads)
+    build = functools.partial(_build, spec, snapshot, fingerprint, run.roles if run else None, threads)
     build_once(folder, build, snapshot)
     store = Store(folder, spec.user)
     if not run:
@@ -136,7 +136,7 @@ def _with_roles_for_named_columns(spec: DatasetSpec, notices: Notices) -> Datase
 
 def _build(
     spec: DatasetSpec,
-    files: Files,
+    snapshot: Snapshot,
     fingerprint: str,
     roles: ResolvedRoles | None,
     threads: int,
@@ -145,11 +145,12 @@ def _build(
 ) -> None:
     """Write the flat store into `draft`. A random split that lacks a class is drawn again, stratified."""
     log.info("Encoding %s into %s", spec.name, draft.with_suffix(""))
+    files = snapshot.files
     best_logloss = None
     if spec.generate:
         files, best_logloss = demo.write_demo(draft, spec.generate)
         spec = replace(spec, label=demo.LABEL)
-    source = Log(spec, files, Joins.of(spec, files), folder=draft)
+    source = Log(spec, files, snapshot.joins(spec), folder=draft)
     facts = DataSummary(fingerprint, splits={}, best_logloss=best_logloss)
     try:
         _encode(source, roles, facts, threads, draft, spill)
@@ -172,6 +173,7 @@ def _encode(
     source = replace(source, spec=as_read(source.spec, encoder), learnt=encoder.dialect)
     matched = _matched_shares(source)
     with contextlib.closing(chunks):
+        notices = replace(notices, warnings=(*notices.warnings, *check_times_against_events(source)))
         facts = replace(facts, notices=notices, matched=matched)
         write_store(draft, encoder, chunks, facts, source.spec.path or source.spec.name)
     if source.spec.position:

@@ -15,9 +15,7 @@ from autoctr_cli.core.files import replacing
 from autoctr_cli.core.locks import locking
 from autoctr_cli.data.io import cells
 from autoctr_cli.data.io.layout import fold_name
-from autoctr_cli.data.io.paths import Files
 from autoctr_cli.data.io.reader import locate
-from autoctr_cli.data.schema.joins import Joins
 from autoctr_cli.data.schema.keys import row_keys, row_times
 from autoctr_cli.data.schema.splits import SPLITS, Log
 from autoctr_cli.features.encoding.encoder import Encoder
@@ -32,16 +30,17 @@ def as_read(spec: DatasetSpec, encoder: Encoder) -> DatasetSpec:
     return replace(spec, label=encoder.label_names, day_first=encoder.dialect.day_first)
 
 
-def encoded_log(spec: DatasetSpec, files: Files, store: Store) -> Log:
+def encoded_log(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> Log:
     """Return the log that a flat store was encoded from, set up to read its cells in the same way again.
 
-    Call `Log.cut_by_time` on it before relying on the rows' splits. Generated data has no `files`, and is
+    Call `Log.cut_by_time` on it before relying on the rows' splits. Generated data has no files, and is
     read from the store's folder.
     """
+    files = snapshot.files
     if spec.generate:
         files = {key: [store.folder / f"{split}.csv"] for key, split in zip(PATH_KEYS, SPLITS, strict=False)}
     spec = as_read(spec, store.encoder)
-    joins = Joins.of(spec, files)
+    joins = snapshot.joins(spec)
     stratified = store.summary.stratified
     return Log(spec, files, joins, learnt=store.encoder.dialect, stratified=stratified, folder=store.folder)
 
@@ -65,7 +64,7 @@ def add_times_and_users(spec: DatasetSpec, snapshot: Snapshot, store: Store) -> 
     """Check `dataset.user` and `dataset.item`, and write the users and times that the store lacks."""
     if not (spec.user or spec.item or spec.time):
         return
-    source = encoded_log(spec, snapshot.files, store)
+    source = encoded_log(spec, snapshot, store)
     for key, name in (("user", spec.user), ("item", spec.item)):
         if name:
             named_column(source, name, key)

@@ -10,6 +10,7 @@ from autoctr_cli.core.files import file_digest, file_version
 from autoctr_cli.core.parallel import ordered_map
 from autoctr_cli.data.io.delta import delta_file
 from autoctr_cli.data.io.paths import dataset_files
+from autoctr_cli.data.schema.joins import Joins
 
 
 class Snapshot:
@@ -34,6 +35,17 @@ class Snapshot:
         self.files = {} if spec.generate else dataset_files(spec)
         self._versions = {path: _version(path) for paths in self.files.values() for path in paths}
         self.digests = dict(zip(self._versions, ordered_map(_digest, self._versions, threads), strict=True))
+        self._joins: tuple[DatasetSpec, Joins] | None = None  # the latest result of `joins`, with its spec
+
+    def __getstate__(self) -> dict[str, object]:
+        """Send no side tables to a worker, which seldom needs them, and can read them itself."""
+        return vars(self) | {"_joins": None}
+
+    def joins(self, spec: DatasetSpec) -> Joins:
+        """Return the side tables. They are kept, since a fit reopens its log often and events take long."""
+        if not self._joins or self._joins[0] != spec:
+            self._joins = spec, Joins.of(spec, self.files)
+        return self._joins[1]
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

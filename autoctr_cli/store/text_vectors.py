@@ -94,7 +94,7 @@ class CachedEncoder:
         """Return the text model of a flat store that has texts, and embed those that the cache lacks."""
 
         def build(draft: Path, _: Spill) -> None:
-            source = encoded_log(spec, snapshot.files, flat).cut_by_time()
+            source = encoded_log(spec, snapshot, flat).cut_by_time()
             self._fit(_distinct_texts(flat.encoder, source), threads, draft)
 
         folder = self._folder / f"fitted-{flat.summary.fingerprint}"

@@ -125,7 +125,7 @@ class Variants:
     @property
     def log(self) -> Log:
         """The log that the stores were encoded from, for reading its raw cells again."""
-        return encoded_log(self.spec, self._snapshot.files, self.flat)
+        return encoded_log(self.spec, self._snapshot, self.flat)
 
     def cut_log(self) -> Log:
         """Return the `log`, cut into the splits that the stores have."""

@@ -22,6 +22,7 @@ from autoctr_cli.data.schema.newer_events import with_newer_events
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.features.encoding.encoder import Encoder
 from autoctr_cli.features.encoding.growth import NEW_COUNT, with_newer_side_rows
+from autoctr_cli.features.encoding.respelling import Remarks
 from autoctr_cli.features.encoding.rows import Rows
 from autoctr_cli.features.identity.storage import empty_ledger
 from autoctr_cli.features.memory.events import BEFORE_ALL
@@ -118,6 +119,7 @@ def update(settings: UpdateSettings) -> UpdateResult:
     # Only new impressions with a credible time are a fair sample of traffic, to calibrate and compare on.
     rows = fresh.outline(encoder)
     warn_of_contradictions(rows)
+    _warn_of_ended_events(encoder, fresh)
     is_traffic = rows.same_within_row(fresh.is_new_impression) & ~_far_future_rows(fresh)
 
     unresolved = [carried.still_open if carried else earlier]
@@ -228,6 +230,17 @@ def _with_events(encoder: Encoder, given: tuple[EventFile, ...] | None, spec: Da
         rows = SideRows.read(file, paths, encoder.dialect)
         joins = with_newer_events(joins, rows, entry if given is None else None)
     return replace(encoder, joins=joins)
+
+
+def _warn_of_ended_events(encoder: Encoder, fresh: FreshRows) -> None:
+    """Warn of each table of events that ends before the rows do, whose windows they would find empty."""
+    if not encoder.joins.event_tables:
+        return
+    remarks = Remarks()
+    for chunk in fresh.chunks(encoder):
+        remarks |= encoder.joins.stale_notices(chunk)
+    for notice in remarks.values():
+        log.warning("%s", notice)
 
 
 def _list_side_tables(encoder: Encoder) -> str:

@@ -81,6 +81,10 @@ def test_a_bundle_and_a_raw_graph_score_as_predict_does(fitted):
     autoctr("export", "model=model", "format=bundle", "output=bundle")
     bundle = runtime.load(autoctr.folder / "bundle")
     assert bundle.predict(rows.to_dict("records")) == pytest.approx(expected, abs=1e-5)
+    later = {"shown_at": str(START + DAYS * 24 * HOUR)}
+    with pytest.warns(UserWarning, match="The events of searches end at 2024-03-19") as caught:
+        _ = [bundle.rank(later, [{"user": user}]) for user in "12"]
+    assert len(caught) == 1
     given = rows.assign(**{"searches.count_1h": [3, None] * (len(rows) // 2) + [3] * (len(rows) % 2)})
     assert model.predict(given)[::2].mean() > expected[::2].mean()
     assert model.predict(given)[1::2] == pytest.approx(expected[1::2], abs=1e-6)
@@ -90,6 +94,18 @@ def test_a_bundle_and_a_raw_graph_score_as_predict_does(fitted):
     session = onnxruntime.InferenceSession(autoctr.folder / "raw.onnx")
     probabilities = session.run(None, {name: rows[name].to_numpy(object) for name in rows})[0]
     assert probabilities.ravel() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_fit_warns_of_events_that_end_early_and_refuses_a_row_without_a_time(fitted):
+    autoctr, log, searches = fitted
+    searches[searches["at"] < START + 10 * 24 * HOUR].to_csv(autoctr.folder / "early.csv", index=False)
+    log.assign(shown_at=["", *log.shown_at[1:]]).to_csv(autoctr.folder / "undated.csv", index=False)
+    dataset = ["dataset=file", "dataset.label=clicked", "dataset.time=shown_at", "dataset.split=random"]
+    dataset += ["dataset.events=[{path:early.csv,key:user,time:at}]"]
+    assert "The events of early end at" in autoctr("preprocess", *dataset, "dataset.path=log.csv").err
+    assert "gives no time" in " ".join(
+        autoctr.refusal("preprocess", *dataset, "dataset.path=undated.csv").split()
+    )
 
 
 def test_predict_warns_once_the_events_have_ended_and_update_adds_the_newer_ones(fitted):
@@ -102,5 +118,6 @@ def test_predict_warns_once_the_events_have_ended_and_update_adds_the_newer_ones
     assert gained == {"searches": len(searches) - len(pd.read_csv(autoctr.folder / "searches.csv"))}
     assert "events of" not in autoctr("predict", "model=updated", "input=next.csv", "output=new.csv").err
     # Without the key it reads the fit's file again, which has nothing new.
-    autoctr("update", "model=model", "input=next.csv", "train=false", "out=same")
+    same = autoctr("update", "model=model", "input=next.csv", "train=false", "out=same")
+    assert same.err.count("The events of searches end") == 1
     assert not json.loads((autoctr.folder / "same/update.json").read_text())["new_side_rows"]

@@ -25,12 +25,14 @@ from autoctr_cli.data.io.layout import fold_name
 from autoctr_cli.data.io.reader import Chunk
 from autoctr_cli.data.schema import event_times
 from autoctr_cli.data.schema.aggregation import Aggregate, Aggregation
-from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, combine_hashes, row_keys, row_moments
+from autoctr_cli.data.schema.keys import NO_MOMENT, SECOND, combine_hashes, row_keys
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.running import RECENT_TIMES, Steps, count_changes
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.side_table import SideTable, key_columns
 from autoctr_cli.formats.tables import CONTENT, HASH, KEY, MOMENT
+
+EVENTS_ENDED = "events ended"  # the kind of a `stale_notice` among `Remarks`
 
 _INDEX = (HASH, MOMENT, KEY, CONTENT)  # the columns of the stored events, which come before the user's
 _TIMES_BY_KIND = {"mean": None, "recent": RECENT_TIMES, "latest": 1}  # how far back each mean reaches
@@ -111,19 +113,17 @@ class EventTable(SideTable):
         kept = self.events.filter(~_are_given_again(self.events, newer))
         return self.from_events(self.link, _sorted(pa.concat_tables([kept, newer])))
 
-    def stale_notice(self, chunk: Chunk) -> str | None:
-        """Return a warning if some rows are dated further past the last event than a pause would explain."""
+    def stale_notice(self, moments: np.ndarray) -> str | None:
+        """Return a warning if some rows' times lie further past the last event than a pause would explain."""
         link = self.link
-        assert link.time
         last_event, longest_pause = self._last_event_and_longest_pause
-        moments = row_moments(chunk, link.time, link.calendar, required=False)
-        if not (moments[moments != NO_MOMENT] > last_event + longest_pause).any():
+        if not ((moments > last_event + longest_pause) & (moments != NO_MOMENT)).any():
             return None
         seconds = (last_event - self.aggregation.lag - self.aggregation.resolution) // SECOND
         when = str(np.datetime64(seconds, "s")).replace("T", " ") if link.calendar else seconds
         return (
-            f"The events of {link.name} end at {when}, so later rows are scored as if none had happened "
-            "since. Give newer ones to `autoctr update`, in dataset.events."
+            f"The events of {link.name} end at {when}, so later rows are read as if none had happened "
+            "since. Give newer ones in dataset.events, to a fit or to `autoctr update`."
         )
 
     @functools.cached_property

@@ -26,7 +26,8 @@ from autoctr_cli.data.schema import linking
 from autoctr_cli.data.schema.aggregation import Aggregate
 from autoctr_cli.data.schema.candidates import check_list_columns
 from autoctr_cli.data.schema.event_aggregates import event_tables
-from autoctr_cli.data.schema.event_table import EventTable
+from autoctr_cli.data.schema.event_table import EVENTS_ENDED, EventTable
+from autoctr_cli.data.schema.keys import row_moments
 from autoctr_cli.data.schema.link import Link
 from autoctr_cli.data.schema.side_rows import SideRows
 from autoctr_cli.data.schema.side_table import SideTable
@@ -139,10 +140,15 @@ class Joins:
             chunk = replace(chunk, columns=chunk.columns | joined, joined={**chunk.joined, **origins})
         return chunk
 
-    def stale_notices(self, chunk: Chunk) -> list[str]:
-        """Return a warning for each table of events that ends well before some of the chunk's rows."""
-        tables = {table.aggregation.entry: table for table in self.event_tables}.values()
-        return list(filter(None, (table.stale_notice(chunk) for table in tables)))
+    def stale_notices(self, chunk: Chunk) -> dict[tuple[str, str], str]:
+        """Return `Remarks` on each table of events that ends well before some of the chunk's rows."""
+        notices = {}
+        for table in self.event_tables:
+            link = table.link
+            assert link.time
+            if notice := table.stale_notice(row_moments(chunk, link.time, link.calendar, required=False)):
+                notices[link.name, EVENTS_ENDED] = notice
+        return notices
 
     def read(
         self, paths: Iterable[Path], dialect: Dialect, wanted: Iterable[str], keep_blank: bool = False

@@ -266,6 +266,7 @@ class Bundle:
         chunk = intake.respell_and_join(
             encoder, self._respeller, as_chunk(columns, count, encoder.dialect), remarks
         )
+        remarks |= encoder.joins.stale_notices(chunk)
         encoded = encoder.encode(chunk)
         if not self.memory:
             return encoded, np.empty((count, 0), np.uint64), np.zeros(count, np.int64)

@@ -48,6 +48,7 @@ from typing import Any
 import numpy as np
 
 from autoctr_cli.data.io.dicts import Columns
+from autoctr_cli.data.schema.event_table import EVENTS_ENDED, EventTable
 from autoctr_cli.data.schema.keys import combine_hashes
 from autoctr_cli.data.schema.side_table import SideTable
 from autoctr_cli.features.encoding.columns import Coded
@@ -121,7 +122,8 @@ class Coder:
         Args:
             columns: The cells of every input column, and of any side column that the request overrides.
                 A column has `count` cells, or one cell that all the rows share.
-            remarks: Collects a warning for each column in which cells were respelt.
+            remarks: Collects a warning for each column in which cells were respelt, and for each
+                table of events that has ended.
 
         Returns:
             The model's inputs as `Encoder.encode` gives them, and then what a memory is looked up by:
@@ -173,7 +175,7 @@ class Coder:
         words[:, : cached_words.shape[1]] = cached_words
         for side in self._sides:
             if side in self._deferred_sides:
-                side_words = side.words(self._side_positions(side.table, words))
+                side_words = side.words(self._side_positions(side.table, words, remarks))
                 start = self._first_word[side.columns[0].name]
                 words[:, start : start + side_words.shape[1]] = side_words
             for column in side.columns:
@@ -189,7 +191,7 @@ class Coder:
         start = self._first_word[column.name]
         np.copyto(words[:, start : start + column.width], given, where=is_filled)
 
-    def _side_positions(self, table: SideTable, words: np.ndarray) -> np.ndarray:
+    def _side_positions(self, table: SideTable, words: np.ndarray, remarks: Remarks) -> np.ndarray:
         """Return the position in `table` of each row's side row, or -1 where there is none, as [rows]."""
         link = table.link
         position_words = self._part_words.get((link.keys[0], table))
@@ -201,6 +203,8 @@ class Coder:
         )
         hashes = combine_hashes(len(words), key_hashes)
         times = _int64(words, self._part_words[link.time, ("moment", link.calendar)]) if link.time else None
+        if isinstance(table, EventTable) and times is not None and (notice := table.stale_notice(times)):
+            remarks[link.name, EVENTS_ENDED] = notice
         return table.positions(hashes, times)
 
     def _input_cache(self, column: ColumnCoder, encoder: Encoder) -> RecordCache:

@@ -21,6 +21,7 @@ from autoctr_cli.data.schema.requests import find_requests
 from autoctr_cli.data.schema.splits import Log
 from autoctr_cli.store.cache import prepare
 from autoctr_cli.store.keys import encoded_log
+from autoctr_cli.store.snapshot import Snapshot
 
 START = pd.Timestamp("2024-03-01")
 
@@ -199,7 +200,7 @@ def test_a_store_keeps_its_index_for_later_readings(tmp_path, monkeypatch):
     store = prepare(spec, tmp_path / "cache")
     expected = read(spec, ["time"])
     monkeypatch.setattr(RequestIndex, "of", None)
-    folder = encoded_log(spec, dataset_files(spec), store).folder
+    folder = encoded_log(spec, Snapshot(spec), store).folder
     pd.testing.assert_frame_equal(read(spec, ["time"], folder=folder), expected)
 
 
