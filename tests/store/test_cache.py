@@ -95,7 +95,7 @@ def test_a_bad_row_in_the_last_file_leaves_nothing_in_the_cache(tmp_path, table,
 
 @pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
 def test_an_interrupted_write_leaves_nothing_in_the_cache(monkeypatch, tmp_path, table, save, load, failure):
-    def fail(*_):
+    def fail(*_, **__):
         raise failure
 
     monkeypatch.setattr("autoctr_cli.store.arrays.save_encoder", fail)

@@ -19,7 +19,7 @@ def check_times_against_events(log: Log) -> list[str]:
         return []
     link = tables[0].link
     assert link.time
-    warnings = {}
+    warnings: dict[tuple[str, str], str] = {}
     for chunk, _ in log.whole_rows([link.time]):
         moments = row_moments(chunk, link.time, link.calendar, required=False)
         chunk.refuse_any(link.time, moments == NO_MOMENT, _NO_TIME)
