@@ -119,6 +119,7 @@ def select_on_held_out_rows(
     """
     if design and not any(map(proposes_for_memory, families)):
         design = replace(design, lag=None)  # frozen features are judged on all the rows, not on the latest
+        cells = None  # and they need no reading of the log
     encoder = validation.data.store.encoder
     selections = []
     for label, (of_label, label_logits) in enumerate(zip(validation.each_label, logits, strict=True)):
@@ -151,6 +152,7 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
     A live memory's rates are fresher than a member's counts, and take their place within the allowance. In a
     log of requests they always do: on such logs, frozen counts beside live ones have made networks worse.
     """
+    assert problem.ensemble
     features = problem.features
     memory = problem.data.store.encoder.derived.memory
     may_widen = rounds < problem.widenings
@@ -158,7 +160,7 @@ def _families_to_test(problem: SearchProblem, rounds: int) -> list[type[BaseFeat
     adds_live_rates = could_add_live_rates and (may_widen or problem.data.store.encoder.request)
     unsuited = "counts" if adds_live_rates else "rates"
     families = [family for family in features.families if family.family() != unsuited]
-    if may_widen or not rounds:
+    if "key" in problem.ensemble.moves and (may_widen or not rounds):
         return families
     return [family for family in families if not proposes_for_memory(family)]
 
