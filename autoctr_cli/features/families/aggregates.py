@@ -139,7 +139,7 @@ class OutcomeAggregate(_Aggregate):
 
     @classmethod
     def lacks(cls, schema: Schema) -> Sequence[str]:
-        return ["a column of outcomes, such as a play time"]
+        return _unasked(schema) or ["a column of outcomes, such as a play time"]
 
     def reads(self) -> Reads:
         return Reads(key=self.key, readings=self._readings)
@@ -192,7 +192,7 @@ class NumberAggregate(_Aggregate):
 
     @classmethod
     def lacks(cls, schema: Schema) -> Sequence[str]:
-        return ["a numeric column that varies within a key"]
+        return _unasked(schema) or ["a numeric column that varies within a key"]
 
     def reads(self) -> Reads:
         return Reads(key=self.key, numbers=self.column)
@@ -236,8 +236,15 @@ def _other_columns(schema: Schema) -> list[str]:
     return [name for name in others if not schema.describes(name, schema.user)]
 
 
+def _unasked(schema: Schema) -> list[str]:
+    """Return the keys that would switch the memory on, if none does. A model of such data gets no state."""
+    return [] if schema.user or schema.item or schema.lag else schema.unset("user", "item")
+
+
 def _keys(schema: Schema) -> list[Key]:
     """Return the user, the item, the user with each of the strongest other columns, and those alone."""
+    if _unasked(schema):
+        return []
     owners = [(name,) for name in (schema.user, schema.item) if name in schema.categories]
     others = _other_columns(schema)[:_OTHER_KEYS]
     with_user = schema.longer_keys((schema.user,), others) if schema.user in schema.categories else ()

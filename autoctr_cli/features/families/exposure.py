@@ -46,7 +46,7 @@ class Exposure(Checked, Feature):
     date and leave the range that training saw.
 
     >>> Exposure(("item",), half_lives=(600, 21_600), longest_age=86_400).describe()
-    'exposure of item over 10 minutes and 6 hours, and its age up to 1 day'
+    'exposure of item (half-lives of 10 minutes and 6 hours; age up to 1 day)'
     """
 
     key: Key
@@ -90,7 +90,7 @@ class Exposure(Checked, Feature):
         *shorter, longest = map(duration_name, self.half_lives)
         windows = f"{', '.join(shorter)} and {longest}" if shorter else longest
         age = duration_name(self.longest_age)
-        return f"exposure of {key_name(self.key)} over {windows}, and its age up to {age}"
+        return f"exposure of {key_name(self.key)} (half-lives of {windows}; age up to {age})"
 
     def explain(self) -> str:
         return f"How often this {key_name(self.key)} was in the log lately, and how long ago it first was."
