@@ -46,13 +46,16 @@ class BaselineFitter:
     hardware: Hardware
     ranks_only: bool = False  # whether the baseline gives scores that only order a request, and no logits
 
-    def fit(self, learner: Learner, seed: int, seconds: float, until: float) -> Predictions:
+    def fit(
+        self, learner: Learner, seed: int, seconds: float, until: float, least_seconds: float = 0.0
+    ) -> Predictions:
         """Fit within `seconds`, and by `until` on `time.time()`, which counts the worker's start-up too.
 
-        A learner of one label is fitted for each label in turn, with an equal share of the time.
+        It gets `least_seconds` however long that start-up took. A learner of one label is fitted for each
+        label in turn, with an equal share of the time.
         """
         seconds = min(seconds, schedule.BEFORE_DEADLINE * (until - time.time()))
-        seconds = max(seconds, schedule.MIN_BASELINE_SECONDS)
+        seconds = max(seconds, least_seconds, schedule.MIN_BASELINE_SECONDS)
         labels = self.data.store.encoder.member_labels if learner.learns_one_label else [None]
         members = []
         for label in labels:

@@ -105,13 +105,9 @@ class OtherBaselines(_Baselines):
     def task(self, trial: Trial, state: RunState) -> Task:
         suite = self._suite
         name = trial.kind
-        seconds_left = max(
-            state.seconds_left_of(self._phase), suite.required_seconds(name) / schedule.BEFORE_DEADLINE
-        )
-        fit = suite.fitter_of(name).fit
-        return functools.partial(
-            fit, suite.pending.pop(name), trial.seed, self._seconds[name], time.time() + seconds_left
-        )
+        until = time.time() + state.seconds_left_of(self._phase)
+        fit = functools.partial(suite.fitter_of(name).fit, least_seconds=suite.required_seconds(name))
+        return functools.partial(fit, suite.pending.pop(name), trial.seed, self._seconds[name], until)
 
     def owes_result(self, state: RunState) -> bool:
         running = [trial.kind for trial in state.running if trial.stage == "baseline"]
