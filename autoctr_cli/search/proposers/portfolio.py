@@ -169,7 +169,8 @@ def _network_trial(design: Design, state: SearchState) -> Trial | None:
         if (is_experts_alone or space.admits(architecture)) and problem.is_allowed(candidate, state.data):
             trial = _usual_trial(candidate, state, design.length)
             # Even one epoch may be too long for a trial, unless nothing else has been trained.
-            return trial if not state.best_network or is_worth_trying(trial, state) else None
+            is_affordable = not state.best_network or is_worth_trying(trial, state, design.length)
+            return trial if is_affordable else None
     return None
 
 

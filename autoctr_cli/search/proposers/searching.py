@@ -110,10 +110,10 @@ def expected_seconds(trial: Trial, state: SearchState) -> float:
     return schedule.SAFETY_MARGIN * seconds
 
 
-def is_worth_trying(network: Trial, state: SearchState) -> bool:
-    """Tell whether a network meets the limits, and is not much slower than a usual trial or the best."""
+def is_worth_trying(network: Trial, state: SearchState, length: float = 1.0) -> bool:
+    """Tell whether a network meets the limits, and is not much slower than `length` trials or the best."""
     best = state.best_network
-    usual = max(state.problem.trial_seconds, state.planned_seconds(best.trial) if best else 0.0)
+    usual = max(length * state.problem.trial_seconds, state.planned_seconds(best.trial) if best else 0.0)
     if not state.problem.is_allowed(network.candidate, state.data):
         return False
     return state.planned_seconds(network) <= schedule.LONG_TRIAL * usual
