@@ -20,6 +20,8 @@ from autoctr_cli.evaluation.diagnostics import MemoryScore
 from autoctr_cli.evaluation.model_metrics import ModelMetrics, write_metrics
 from autoctr_cli.features.identity.ledger import Ledger
 from autoctr_cli.features.identity.training_log import ledger_of_log
+from autoctr_cli.features.memory.design import MemoryDesign
+from autoctr_cli.features.memory.events import Inputs
 from autoctr_cli.model.model import Model
 from autoctr_cli.report.pages.model import model_page
 from autoctr_cli.report.pages.run import CommandFormatter, Run
@@ -142,15 +144,19 @@ def write_model(
 
 def _needs_new_ledger(model: Model, first_store: Store) -> bool:
     """Tell whether the model's memory has outgrown the ledger that was built before the search."""
+    if set(model.encoder.columns) - set(first_store.encoder.columns):  # a ledger goes by the rows' columns
+        return True
     design = model.encoder.derived.kept_memory
-    if design and design.added:  # a ledger goes by the memory's time and keys
-        return True
-    if set(model.encoder.columns) - set(first_store.encoder.columns):  # and without a memory by the columns
-        return True
-    designs = (design, first_store.encoder.derived.memory)
-    inputs, first_inputs = (each.inputs if each else None for each in designs)
-    # To credit a late outcome, a ledger remembers the cells that the memory reads of each impression.
-    return bool(model.ledger.remembered) and inputs != first_inputs
+    first_design = first_store.encoder.derived.memory
+    if _time_and_inputs(design) == _time_and_inputs(first_design):
+        return False
+    # It also goes by the memory's time and keys. To credit a late outcome, it remembers the cells that the
+    # memory reads of each impression.
+    return bool(design and design.added) or bool(model.ledger.remembered)
+
+
+def _time_and_inputs(design: MemoryDesign | None) -> tuple[str | None, Inputs] | None:
+    return (design.time, design.inputs) if design else None
 
 
 @contextlib.contextmanager
