@@ -90,7 +90,8 @@ def test_a_model_of_every_family_is_served_fed_and_updated(delivery, autoctr, tm
     model = delivery.fit(names, "features.memory=true")
     assert model.memory.design.added == tuple(delivery.features[name] for name in names)
     delivery.assert_scores_its_test_rows_as_the_fit_did()
-    assert "a memory" in autoctr.refusal("export", "model=model", "format=onnx-raw")
+    assert "a memory" in autoctr.refusal("export", "model=model", "format=onnx")
+    assert "format=bundle" in autoctr.refusal("export", "model=model", "format=onnx-raw")
 
     autoctr("export", "model=model", "format=bundle", "out=export")
     bundle = runtime.load(tmp_path / "export/bundle")
